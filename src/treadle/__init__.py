@@ -1,0 +1,121 @@
+"""Treadle, a coding agent that you can leave alone. These are its public names, and each loads when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from treadle.agent import Agent as Agent
+    from treadle.config.folders import Folders as Folders
+    from treadle.config.profiles import profiles as profiles
+    from treadle.config.settings import McpServer as McpServer, Profile as Profile, Settings as Settings
+    from treadle.display import plain_text as plain_text
+    from treadle.kernel.cancel import CancelToken as CancelToken
+    from treadle.kernel.errors import (
+        Cancelled as Cancelled,
+        ConfigError as ConfigError,
+        JournalError as JournalError,
+        ProviderError as ProviderError,
+        SteerRefused as SteerRefused,
+        ThreadBusy as ThreadBusy,
+        ToolError as ToolError,
+        TreadleError as TreadleError,
+        TurnStopped as TurnStopped,
+    )
+    from treadle.kernel.events import (
+        ApprovalRequested as ApprovalRequested,
+        Change as Change,
+        Compacted as Compacted,
+        Denial as Denial,
+        Event as Event,
+        MessageAdded as MessageAdded,
+        MessageRemoved as MessageRemoved,
+        PlanStep as PlanStep,
+        PlanUpdated as PlanUpdated,
+        QuestionAsked as QuestionAsked,
+        RateLimits as RateLimits,
+        ReasoningDelta as ReasoningDelta,
+        Retrying as Retrying,
+        SandboxChanged as SandboxChanged,
+        SettingsChanged as SettingsChanged,
+        StatusChanged as StatusChanged,
+        SubAgentEvent as SubAgentEvent,
+        TextDelta as TextDelta,
+        ThreadStarted as ThreadStarted,
+        TitleChanged as TitleChanged,
+        ToolDrafted as ToolDrafted,
+        ToolFinished as ToolFinished,
+        ToolStarted as ToolStarted,
+        ToolUpdated as ToolUpdated,
+        TurnFinished as TurnFinished,
+        TurnStarted as TurnStarted,
+        UsageUpdated as UsageUpdated,
+        Warned as Warned,
+    )
+    from treadle.kernel.messages import (
+        Diff as Diff,
+        Image as Image,
+        Message as Message,
+        Reasoning as Reasoning,
+        Text as Text,
+        ToolCall as ToolCall,
+        ToolResult as ToolResult,
+        Usage as Usage,
+    )
+    from treadle.kernel.prompts import Answer as Answer, Choice as Choice, Reply as Reply
+    from treadle.kernel.provider import (
+        ArgumentsDelta as ArgumentsDelta,
+        Chunk as Chunk,
+        Model as Model,
+        Provider as Provider,
+        ReplyEnd as ReplyEnd,
+        Request as Request,
+        ToolSpec as ToolSpec,
+    )
+    from treadle.kernel.state import State as State
+    from treadle.kernel.tool import Call as Call, Tool as Tool, Traits as Traits
+    from treadle.kernel.turn import Turn as Turn
+    from treadle.scope import Feature as Feature, Scope as Scope
+    from treadle.thread import Thread as Thread
+    from treadle.tools.function import tool as tool
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "agent": "Agent",
+    "config.folders": "Folders",
+    "config.profiles": "profiles",
+    "config.settings": "McpServer Profile Settings",
+    "display": "plain_text",
+    "kernel.cancel": "CancelToken",
+    "kernel.errors": (
+        "Cancelled ConfigError JournalError ProviderError SteerRefused ThreadBusy ToolError TreadleError TurnStopped"
+    ),
+    "kernel.events": (
+        "ApprovalRequested Change Compacted Denial Event MessageAdded MessageRemoved PlanStep "
+        "PlanUpdated QuestionAsked RateLimits ReasoningDelta Retrying SandboxChanged "
+        "SettingsChanged StatusChanged SubAgentEvent TextDelta ThreadStarted TitleChanged "
+        "ToolDrafted ToolFinished ToolStarted ToolUpdated TurnFinished TurnStarted UsageUpdated "
+        "Warned"
+    ),
+    "kernel.messages": "Diff Image Message Reasoning Text ToolCall ToolResult Usage",
+    "kernel.prompts": "Answer Choice Reply",
+    "kernel.provider": "ArgumentsDelta Chunk Model Provider ReplyEnd Request ToolSpec",
+    "kernel.state": "State",
+    "kernel.tool": "Call Tool Traits",
+    "kernel.turn": "Turn",
+    "scope": "Feature Scope",
+    "thread": "Thread",
+    "tools.function": "tool",
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a name that does not exist
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+        return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from treadle.frontends.cli.main import main
+
+main()

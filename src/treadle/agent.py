@@ -1,0 +1,218 @@
+"""The one place where the parts are put together."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
+
+from treadle.config.folders import Folders, workspace_of
+from treadle.config.layers import Layer, checked, environment_layer, file_layer, layered
+from treadle.config.profiles import profile_named
+from treadle.config.settings import HookEvent, Settings
+from treadle.context.compaction import Compaction
+from treadle.context.instructions import Instructions
+from treadle.context.memory import Memory
+from treadle.context.skills import Skills
+from treadle.context.surroundings import Surroundings
+from treadle.context.titles import Titles
+from treadle.extensions.mcp.feature import Mcp
+from treadle.kernel.errors import ConfigError
+from treadle.kernel.events import ApprovalRequested, QuestionAsked
+from treadle.kernel.messages import new_id
+from treadle.kernel.prompts import Answer
+from treadle.kernel.provider import Provider
+from treadle.kernel.state import Journal, State
+from treadle.kernel.tool import Tool
+from treadle.limits.budget import Budget
+from treadle.limits.loops import LoopGuard
+from treadle.limits.output import StructuredOutput
+from treadle.policy.permissions import Permissions
+from treadle.policy.redaction import Redaction
+from treadle.providers.models import Models
+from treadle.providers.recovery import Recovery
+from treadle.sandbox.feature import Sandbox
+from treadle.scope import Feature, Scope
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.store.journal import FileJournal, Header, NoJournal, read_header, read_state
+from treadle.store.threads import Threads
+from treadle.thread import Thread
+from treadle.tools.truncation import Truncation
+
+StrPath = str | os.PathLike[str]
+IMPERSONAL = ("providers", "model")
+"""All that a program takes from the user's `config.toml`, unless it asks for their personal settings."""
+
+
+class Service(Protocol):
+    """Something that all of an agent's threads share, such as its MCP servers."""
+
+    def __init__(self, agent: "Agent") -> None: ...
+
+    def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=Service)
+
+
+class Agent:
+    """Starts and resumes threads in one folder. Any setting of `config.toml` can be given as a keyword."""
+
+    def __init__(
+        self,
+        cwd: StrPath = ".",
+        *,
+        tools: Sequence[Tool] = (),
+        on_approval: Callable[[ApprovalRequested], Answer | bool] | None = None,
+        on_question: Callable[[QuestionAsked], str | None] | None = None,
+        interactive: bool = False,
+        personal: bool = False,
+        custom_providers: Mapping[str, Provider] | None = None,
+        callbacks: Mapping[HookEvent, Sequence[Callable[..., Any]]] | None = None,
+        features: Sequence[type[Feature]] = (),
+        home: StrPath | None = None,
+        face: str = "library",
+        **settings: Any,
+    ) -> None:
+        self.cwd = _existing_folder(cwd)
+        self.workspace = workspace_of(self.cwd)
+        self.folders = Folders.find(home)
+        self.tools = tuple(tools)
+        self.on_approval, self.on_question = on_approval, on_question
+        self.interactive = interactive
+        """Whether a subscriber answers prompts through the reply in their event."""
+        self.personal = personal
+        """Whether the user's own settings, grants, instructions, memory and MCP servers apply."""
+        self.custom_providers = dict(custom_providers or {})
+        self.callbacks = dict(callbacks or {})
+        self.face = face
+        self._features = tuple(features)
+        self._given = checked({key: value for key, value in settings.items() if value is not None}, "Options")
+        self.settings = layered(Settings(), *self._saved_layers(), environment_layer(), self._given)
+        self.threads = Threads(self.folders, self.cwd)
+        self._open: list[Thread] = []
+        self._services: dict[type, Any] = {}
+        self._lock = threading.RLock()
+        self.models = self.service(Models)
+
+    def thread(
+        self, *, ephemeral: bool = False, cwd: StrPath | None = None, parent: Scope | None = None, **settings: Any
+    ) -> Thread:
+        """Start a thread. An ephemeral one leaves no journal, and one with a `parent` is its sub-agent."""
+        folder = _existing_folder(cwd) if cwd else parent.cwd if parent else self.cwd
+        header = Header(new_id(), str(folder), "agent" if parent else self.face, parent.header.id if parent else None)
+        chosen = layered(parent.settings if parent else self.settings, checked(settings, "Options"))
+        if chosen.profile:
+            profile_named(chosen.profile, chosen)
+        if ephemeral or (parent and not parent.journal_path):
+            return self._assemble(header, NoJournal(), None, State(), chosen, parent)
+        path = self.threads.new_path(header.id, sub_agent=bool(parent))
+        return self._assemble(header, FileJournal(path, header), path, State(), chosen, parent)
+
+    def resume(self, thread_id: str | None = None, *, parent: Scope | None = None, **settings: Any) -> Thread:
+        """Open a saved thread: by default, this folder's latest."""
+        path = self.threads.path(thread_id)
+        damage: list[str] = []
+        if not (header := read_header(path)):
+            header = Header(path.stem, str(self.cwd), self.face)
+            damage.append(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
+        if not os.path.isdir(header.cwd):
+            damage.append(f"{header.cwd} is gone. The thread goes on in {self.cwd}.")
+            header = Header(header.id, str(self.cwd), header.face, header.parent, header.created)
+        journal = FileJournal(path)
+        try:
+            state = read_state(path, damage.append)
+            kept = state.facts.get("settings", {})
+            base = parent.settings if parent else self.settings
+            given = {} if parent else self._given
+            chosen = layered(base, kept, given, checked(settings, "Options"))
+            if not chosen.model and state.epoch:
+                chosen = layered(chosen, {"model": state.epoch.model})
+            thread = self._assemble(header, journal, path, state, chosen, parent)
+            thread.scope.engine.recover()
+        except BaseException:
+            journal.close()
+            raise
+        for warning in dict.fromkeys(damage):
+            thread.scope.warn(warning)
+        return thread
+
+    def service(self, kind: type[S]) -> S:
+        """This agent's one instance of `kind`, made when first wanted and closed with the agent."""
+        with self._lock:
+            if kind not in self._services:
+                self._services[kind] = kind(self)
+            service: S = self._services[kind]
+            return service
+
+    def close(self) -> None:
+        """Close every thread, and stop every process."""
+        with self._lock:
+            threads, self._open = self._open, []
+        for thread in threads:
+            thread.cancel()
+        for thread in reversed(threads):
+            thread.close()
+        while self._services:
+            self._services.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _saved_layers(self) -> Iterator[Layer]:
+        user = file_layer(self.folders.config / "config.toml")
+        yield user if self.personal else {key: user[key] for key in IMPERSONAL if key in user}
+        if (project := self.workspace / ".treadle/config.toml").exists():
+            from treadle.policy.trust import is_trusted
+
+            if is_trusted(self.folders, self.workspace):
+                yield file_layer(project)
+
+    def _assemble(
+        self,
+        header: Header,
+        journal: Journal,
+        path: Path | None,
+        state: State,
+        settings: Settings,
+        parent: Scope | None,
+    ) -> Thread:
+        scope = Scope(self, header, journal, path, state, settings, parent)
+        thread = Thread(scope)
+        with self._lock:
+            self._open = [*(other for other in self._open if other.status != "closed"), thread]
+        for kind in self._feature_kinds(settings):
+            scope.feature(kind)
+        return thread
+
+    def _feature_kinds(self, settings: Settings) -> Iterator[type[Feature]]:
+        """In the order in which their hooks run. A call passes through them from the top, and its result returns."""
+        if settings.telemetry != "off":
+            from treadle.extensions.telemetry import Telemetry
+
+            yield Telemetry
+        yield from (Surroundings, Truncation, Redaction, Instructions, Skills, Memory)
+        yield from self._features
+        if settings.hooks or self.callbacks:
+            from treadle.extensions.hooks import Hooks
+
+            yield Hooks
+        if settings.language_servers:
+            from treadle.extensions.lsp.feature import LanguageServers
+
+            yield LanguageServers
+        yield from (Permissions, Checkpoints, Sandbox, Mcp, Compaction, Recovery, LoopGuard)
+        if settings.until:
+            from treadle.unattended.until import Until
+
+            yield Until
+        yield from (StructuredOutput, Budget, Titles)
+
+
+def _existing_folder(path: StrPath) -> Path:
+    if not (folder := Path(path).expanduser().resolve()).is_dir():
+        raise ConfigError(f"{folder} is not a folder.")
+    return folder

@@ -1,0 +1,61 @@
+"""Where Treadle keeps its settings and data, and which folder is the workspace."""
+
+import os
+import zlib
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Folders(Struct, frozen=True):
+    config: Path
+    data: Path
+    cache: Path
+
+    @classmethod
+    def find(cls, home: str | os.PathLike[str] | None = None) -> "Folders":
+        """All under `home` or `$TREADLE_HOME` if either is set, and otherwise the platform's."""
+        if home := home or os.environ.get("TREADLE_HOME"):
+            root = Path(home).expanduser().resolve()
+            return cls(root, root, root / "cache")
+        from platformdirs import PlatformDirs
+
+        platform = PlatformDirs("treadle")
+        return cls(platform.user_config_path, platform.user_data_path, platform.user_cache_path)
+
+
+def workspace_of(cwd: Path) -> Path:
+    """The enclosing git root, unless that is the home folder or above it. Otherwise `cwd` itself."""
+    home = Path.home().resolve()
+    for folder in (cwd, *cwd.parents):
+        if home.is_relative_to(folder):
+            break
+        if (folder / ".git").exists():
+            return folder
+    return cwd
+
+
+def folder_key(folder: Path) -> str:
+    """A short, readable name under which to file what belongs to `folder`."""
+    return f"{folder.name[:40]}-{zlib.crc32(os.fsencode(folder)):08x}"
+
+
+def private_folder(folder: Path) -> Path:
+    """Make sure that `folder` exists. Only the user can enter what this creates."""
+    if not folder.is_dir():
+        private_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+    return folder
+
+
+def write_private(file: Path, data: bytes) -> None:
+    """Replace one of Treadle's own files whole, so that a crash leaves the old contents or the new."""
+    draft = private_folder(file.parent) / f".{file.name}.{os.urandom(4).hex()}"
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

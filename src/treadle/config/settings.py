@@ -1,0 +1,149 @@
+"""Every setting, with its type and default. `docs/configuration.md` explains them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+SandboxMode = Literal["read-only", "workspace-write", "off"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+HookEvent = Literal["before_tool", "after_tool", "prompt", "before_compaction", "stop"]
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(gt=0)]
+Price = Annotated[float, Meta(ge=0)]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table of `config.toml`."""
+
+
+class ModelSettings(Section, frozen=True):
+    """Overrides what the catalogue knows. Prices are USD for a million tokens."""
+
+    context_window: Count | None = None
+    max_output: Count | None = None
+    images: bool | None = None
+    reasoning: bool | None = None
+    patches: bool | None = None
+    input_price: Price | None = None
+    output_price: Price | None = None
+    cached_price: Price | None = None
+    cache_write_price: Price | None = None
+
+
+class ProviderSettings(Section, frozen=True):
+    """Under a preset's name, it overrides that preset."""
+
+    api: Literal["chat", "responses", "anthropic", "gemini", "ollama"] | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    preset: str | None = None
+    """The preset whose dialect this server speaks."""
+    models: dict[str, ModelSettings] = {}
+
+
+class McpServer(Section, frozen=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    enabled: bool = True
+    timeout: Amount = 300
+
+
+class LanguageServer(Section, frozen=True):
+    command: str
+    extensions: tuple[str, ...]
+    args: tuple[str, ...] = ()
+
+
+class WebSearch(Section, frozen=True):
+    service: Literal["brave", "tavily", "searxng"]
+    url: str | None = None
+    api_key_env: str | None = None
+
+
+class HookCommand(Section, frozen=True):
+    command: str
+    matcher: str = ""
+    """A regular expression for the tool's name."""
+    timeout: Amount = 60
+
+
+class Profile(Section, frozen=True):
+    description: str = ""
+    tools: tuple[str, ...] = ("*",)
+    """Patterns for the tools that it has."""
+    listed: tuple[str, ...] | None = None
+    """The tools that each request offers. By default, all that are not deferred."""
+    read_only: bool = False
+    brief: bool = False
+    """Use the shortest system prompt, for small models."""
+    model: str | None = None
+    prompt: str = ""
+
+
+class Settings(Section, frozen=True):
+    # Models
+    model: str | None = None
+    fallback_model: str | None = None
+    summary_model: str | None = None
+    effort: Effort | None = None
+    service_tier: str | None = None
+    providers: dict[str, ProviderSettings] = {}
+    max_retries: Annotated[int, Meta(ge=0)] = 8
+    idle_timeout: Amount = 120
+    first_token_timeout: Amount = 600
+
+    # Budget
+    max_cost: Amount | None = None
+    max_tokens: Count | None = None
+    max_steps: Count | None = None
+
+    # Prompt and context
+    profile: str | None = None
+    """If unset, the model's window decides."""
+    profiles: dict[str, Profile] = {}
+    personality: str = ""
+    instructions_budget: Count = 32_768
+    compact_at: Annotated[float, Meta(ge=0.1, le=0.95)] = 0.65
+    parallel_tools: bool = True
+
+    # Sandbox and permissions
+    sandbox: SandboxMode = "workspace-write"
+    sandbox_backend: Literal["auto", "bubblewrap", "landlock", "seatbelt"] = "auto"
+    writable_roots: tuple[str, ...] = ()
+    allow_hosts: tuple[str, ...] = ()
+    deny_hosts: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    approval: Literal["on-request", "always", "never"] = "on-request"
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    reviewer_model: str | None = None
+    restricted: bool = False
+
+    # Checkpoints
+    checkpoints: bool = True
+    checkpoint_file_mb: Amount = 50
+    checkpoint_store_mb: Amount = 2048
+
+    # Extensions
+    mcp_servers: dict[str, McpServer] = {}
+    language_servers: dict[str, LanguageServer] = {}
+    web_search: WebSearch | None = None
+    hooks: dict[HookEvent, tuple[HookCommand, ...]] = {}
+    max_agent_depth: Annotated[int, Meta(ge=0)] = 2
+    max_agents_at_once: Count = 4
+    max_agents: Count = 16
+
+    # Unattended runs
+    until: str | None = None
+    until_rounds: Count = 10
+    telemetry: Literal["off", "spans", "content"] = "off"
+
+    # Terminal
+    theme: Literal["auto", "dark", "light"] = "auto"
+    notify: bool = True

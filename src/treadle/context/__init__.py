@@ -1,0 +1,1 @@
+"""What the model is told: the prompt, instructions, skills, memory and compaction."""

@@ -1,0 +1,1 @@
+"""Treadle's faces. Each uses only the public library."""

@@ -1,0 +1,1 @@
+"""The `treadle` command: one module per sub-command."""

@@ -1,0 +1,100 @@
+"""`treadle exec`: one turn, with nobody to ask."""
+
+import argparse
+import select
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from treadle import ConfigError, Event, TurnFinished, plain_text
+from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.progress import Progress, trace
+
+EXIT_CODES = {"end_turn": 0, "error": 1, "limit": 3, "max_tokens": 3, "refusal": 3, "cancelled": 130}
+DENIED = 4
+LONGEST_INPUT = 10_000_000
+SILENT_STDIN = 1.0
+
+
+def parser() -> argparse.ArgumentParser:
+    made = shared.parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
+    add = made.add_argument
+    add(
+        "prompt",
+        nargs="*",
+        metavar="PROMPT",
+        help="piped input is added to it; leave it out to finish an interrupted turn",
+    )
+    shared.add_thread_choice(made)
+    shared.add_settings(made)
+    add("--image", action="append", default=[], metavar="FILE", help="show the model this image")
+    add("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema")
+    add("--json", action="store_true", help="print every event to stdout, one JSON object a line")
+    add("--verbose", action="store_true", help="trace every event on stderr, with its time and source")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_intermixed_args(argv)
+    schema = _schema(options.output_schema) if options.output_schema else None
+    with shared.open_agent(options, "exec") as agent:
+        words = "" if options.prompt == ["-"] else " ".join(options.prompt)
+        prompt = "\n\n".join(filter(str.strip, (words, _piped_input())))
+        if not (prompt or options.image or options.latest or options.resume):
+            raise ConfigError('Give a prompt, as in: treadle exec "fix the failing test"')
+        thread = shared.open_thread(agent, options)
+        thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
+        images = [Path(image).absolute() for image in options.image]
+        if options.verbose:
+            thread.listen(trace())
+        cancel_on_signals(thread.cancel)
+        show = _print_json if options.json else Progress().show
+        for event in thread.stream(prompt, images=images, output=schema):
+            show(event)
+        assert isinstance(event, TurnFinished)
+        if not options.json:
+            _print_answer(event)
+    return exit_code(event)
+
+
+def exit_code(result: TurnFinished) -> int:
+    return EXIT_CODES[result.stop] or (DENIED if result.denied else 0)
+
+
+def cancel_on_signals(cancel: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
+            signal.signal(number, lambda *_: cancel())
+
+
+def _piped_input() -> str:
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], SILENT_STDIN)[0]:
+        print("treadle: waiting for stdin to end. If there is no input, add </dev/null.", file=sys.stderr, flush=True)
+    data = sys.stdin.buffer.read(LONGEST_INPUT + 1)
+    if len(data) > LONGEST_INPUT:
+        raise ConfigError("Piped input may hold 10 MB. Put it in a file, and name that in the prompt.")
+    return data.decode("utf-8-sig", "replace")
+
+
+def _schema(file: Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(file.read_text("utf-8-sig"), type=dict[str, Any])
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        raise ConfigError(f"--output-schema {file}: {error}") from None
+
+
+def _print_json(event: Event) -> None:
+    sys.stdout.buffer.write(event.to_json() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _print_answer(result: TurnFinished) -> None:
+    text = result.text if result.value is None else msgspec.json.encode(result.value).decode()
+    if text:
+        print(plain_text(text) if sys.stdout.isatty() else text, flush=True)

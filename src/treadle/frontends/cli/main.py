@@ -1,0 +1,58 @@
+"""Picks the sub-command, and imports only that."""
+
+import os
+import sys
+from importlib import import_module
+
+# Each is the function `main(argv) -> exit code` in the module of its name.
+COMMANDS = {
+    "exec": "Run one turn: the answer on stdout, progress on stderr",
+    "undo": "Revert the last turn's changes, or go back further",
+    "redo": "Reverse the last undo",
+    "diff": "Show what a step, a turn or the thread changed",
+    "threads": "List, search, rename, fork or delete threads",
+    "review": "Review uncommitted work, a commit or a branch",
+    "batch": "Run many tasks, across repositories",
+    "export": "Write a thread as HTML, Markdown or ATIF",
+    "replay": "Run a saved thread again without a model",
+    "models": "List the models that you can use",
+    "login": "Store a provider's key",
+    "usage": "Show tokens, cache hits and cost",
+    "mcp": "Add, list or remove MCP servers",
+    "trust": "Let this project's own settings take effect",
+    "doctor": "Test what the sandbox really enforces",
+    "acp": "Serve an editor over the Agent Client Protocol",
+    "completions": "Print completions for your shell",
+}
+
+
+def main() -> None:
+    code = _dispatch(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            code = code or 1
+    # Everything is closed by now, and tearing the interpreter down would take longer than a step.
+    os._exit(code)
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv[:1] in (["--version"], ["-V"]):
+        from treadle import __version__
+
+        print(f"treadle {__version__}")
+        return 0
+    from treadle import ConfigError, TreadleError, plain_text
+
+    name, arguments = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("terminal", argv)
+    try:
+        code: int = import_module(f"treadle.frontends.cli.{name}").main(arguments)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (TreadleError, OSError) as error:
+        print(f"treadle: {plain_text(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    return code

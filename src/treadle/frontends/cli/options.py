@@ -1,0 +1,52 @@
+"""The options that every sub-command which runs a thread shares."""
+
+import argparse
+from typing import Any
+
+from treadle import Agent, Settings, Thread
+
+
+def parser(command: str, description: str) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(f"treadle {command}".strip(), description=description, allow_abbrev=False)
+    made.add_argument("--cwd", default=".", metavar="DIR", help="work in this folder")
+    return made
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """Each of these sets the setting that its `dest` names."""
+    add = parser.add_argument
+    add("--model", "-m", metavar="PROVIDER/MODEL")
+    add("--effort", metavar="LEVEL", help="how hard the model reasons: none, minimal, low, medium, high, xhigh, max")
+    add("--profile", metavar="NAME", help="default, plan, minimal, or one of your own")
+    add("--sandbox", metavar="MODE", help="read-only, workspace-write (the default) or off")
+    add("--approval", metavar="POLICY", help="on-request (the default), always or never")
+    add("--allow", action="append", metavar="RULE", help="allow without asking, such as 'git commit'")
+    add("--deny", action="append", metavar="RULE", help="never allow")
+    add("--allow-host", action="append", dest="allow_hosts", metavar="HOST", help="let commands reach this host")
+    add("--add-dir", action="append", dest="writable_roots", metavar="DIR", help="let commands write here too")
+    add("--restricted", action="store_const", const=True, help="offer only the tools that are marked safe")
+    add("--max-cost", metavar="USD")
+    add("--max-tokens", metavar="N")
+    add("--max-steps", metavar="N")
+    add("--until", metavar="COMMAND", help="keep working until this command passes")
+
+
+def add_thread_choice(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--continue", "-c", action="store_true", dest="latest", help="go on with this folder's latest thread")
+    add("--resume", metavar="ID", help="go on with this thread")
+    add("--ephemeral", action="store_true", help="save nothing of this thread")
+
+
+def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key, value in vars(options).items() if key in Settings.__struct_fields__}
+
+
+def open_agent(options: argparse.Namespace, face: str, **more: Any) -> Agent:
+    return Agent(options.cwd, personal=True, face=face, **given_settings(options), **more)
+
+
+def open_thread(agent: Agent, options: argparse.Namespace) -> Thread:
+    if options.latest or options.resume is not None:
+        return agent.resume(options.resume)
+    return agent.thread(ephemeral=options.ephemeral)

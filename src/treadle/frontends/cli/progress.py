@@ -1,0 +1,117 @@
+"""A running turn as lines on stderr."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from treadle import (
+    Compacted,
+    Event,
+    MessageAdded,
+    MessageRemoved,
+    PlanUpdated,
+    Retrying,
+    SubAgentEvent,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+    TurnFinished,
+    Warned,
+    plain_text,
+)
+
+WIDTH = 160
+MOST_PATHS = 20
+STOPS = {
+    "cancelled": "Cancelled. `treadle exec --continue` goes on from here.",
+    "max_tokens": "The reply was cut off by the model's output limit.",
+    "refusal": "The model refused.",
+}
+
+
+class Progress:
+    def __init__(self) -> None:
+        # Text is shown as it streams only where the answer will not appear a second time.
+        self._live = sys.stderr.isatty() and not sys.stdout.isatty()
+        self._text: list[str] = []
+
+    def show(self, event: Event) -> None:
+        match event:
+            case TextDelta() if self._live:
+                self._text = ["\n"]
+                sys.stderr.write(plain_text(event.text))
+                sys.stderr.flush()
+            case TextDelta():
+                self._text.append(event.text)
+            case MessageRemoved() if not self._live:
+                self._text.clear()
+            case MessageAdded(message=message) if message.calls:
+                self._flush_text()
+            case TurnFinished():
+                self._print(_summary(event), after_text=self._live)
+            case _:
+                self._print(_lines(event), after_text=True)
+
+    def _print(self, lines: list[str], *, after_text: bool) -> None:
+        if lines and after_text:
+            self._flush_text()
+        if lines:
+            print(plain_text("\n".join(lines)), file=sys.stderr, flush=True)
+
+    def _flush_text(self) -> None:
+        """Text that turns out not to be the answer is progress."""
+        if self._text and (self._live or "".join(self._text).strip()):
+            print(plain_text("".join(self._text).strip()), file=sys.stderr, flush=True)
+        self._text.clear()
+
+
+def trace() -> Callable[[Event], None]:
+    """A listener that prints each event with its time and the worker that it came from."""
+    began = time.monotonic()
+
+    def show(event: Event) -> None:
+        line = f"{time.monotonic() - began:9.4f} [{threading.current_thread().name}] {event.to_json().decode()}"
+        sys.stderr.write(f"{plain_text(line)}\n")
+
+    return show
+
+
+def _lines(event: Event) -> list[str]:
+    match event:
+        case ToolStarted():
+            return [_one_line(f"> {event.name} {event.title}")]
+        case ToolFinished() if event.status != "success":
+            return [_one_line(f"  {event.status}: {event.output}")]
+        case PlanUpdated():
+            return [_one_line(f"  [{'x' if step.status == 'completed' else ' '}] {step.step}") for step in event.steps]
+        case Retrying():
+            return [_one_line(f"Retry {event.attempt} in {event.seconds:.1f} s: {event.reason}")]
+        case Compacted():
+            return [f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens."]
+        case Warned():
+            return [f"warning: {event.message}"]
+        case SubAgentEvent():
+            return [f"    {line}" for line in _lines(event.event)]
+    return []
+
+
+def _summary(result: TurnFinished) -> list[str]:
+    lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MOST_PATHS]]
+    if count := len(result.changes):
+        more = [f"  and {count - MOST_PATHS} more"] if count > MOST_PATHS else []
+        lines = [f"Changed {count} file{'s' * (count > 1)} (`treadle undo` reverts this):", *lines, *more]
+    for denial in dict.fromkeys(result.denied):
+        lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
+        lines += [f"  To allow it, add: {denial.flag}"] if denial.flag else []
+    if problem := result.error or STOPS.get(result.stop):
+        lines.append(f"treadle: {problem}")
+    if (usage := result.usage).total_tokens:
+        cost = f", ${usage.cost:.4f}" if usage.cost else ""
+        lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
+    return lines
+
+
+def _one_line(text: str) -> str:
+    line = text[: WIDTH + 1].rstrip().replace("\n", " ")
+    return line if len(text) <= WIDTH else f"{line[: WIDTH - 1]}…"

@@ -1,0 +1,109 @@
+"""Carries events to any number of subscribers. Emitting never blocks, so no reader can delay a cancel."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from msgspec.structs import replace
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.events import Event, ReasoningDelta, TextDelta, ToolUpdated
+
+BACKLOG = 1024
+"""The unread events at which a subscriber holds the model's stream back."""
+MERGED_CHARACTERS = 16_384
+
+Listener = Callable[[Event], object]
+
+
+class Bus:
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self._subscriptions: set[Subscription] = set()
+
+    def emit(self, event: Event) -> None:
+        for listener in tuple(self._listeners):
+            listener(event)
+
+    def listen(self, listener: Listener) -> Callable[[], None]:
+        """Call `listener` on the worker that emits each event, so it must be quick. Returns what stops that."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def subscribe(self) -> "Subscription":
+        def leave() -> None:
+            self._subscriptions.discard(subscription)
+            stop_listening()
+
+        subscription = Subscription(leave)
+        self._subscriptions.add(subscription)
+        stop_listening = self.listen(subscription.put)
+        return subscription
+
+    def wait_for_readers(self, cancel: CancelToken) -> None:
+        for subscription in tuple(self._subscriptions):
+            subscription.wait_for_room(cancel)
+
+    def close(self) -> None:
+        for subscription in tuple(self._subscriptions):
+            subscription.close()
+
+
+class Subscription:
+    """Events in order, until it or the thread is closed. Deltas that wait unread are merged."""
+
+    def __init__(self, leave: Callable[[], None]) -> None:
+        self._leave = leave
+        self._events: deque[Event] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def put(self, event: Event) -> None:
+        with self._changed:
+            if self._events and (merged := _merged(self._events[-1], event)):
+                self._events[-1] = merged
+            else:
+                self._events.append(event)
+                self._changed.notify_all()
+
+    def wait_for_room(self, cancel: CancelToken) -> None:
+        if len(self._events) >= BACKLOG:
+            with cancel.on_cancel(self._wake), self._changed:
+                self._changed.wait_for(lambda: len(self._events) < BACKLOG or self._closed or cancel.cancelled)
+
+    def close(self) -> None:
+        with self._changed:
+            if not self._closed:
+                self._closed = True
+                self._leave()
+                self._changed.notify_all()
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        with self._changed:
+            self._changed.wait_for(lambda: self._events or self._closed)
+            if not self._events:
+                raise StopIteration
+            self._changed.notify_all()
+            return self._events.popleft()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+
+def _merged(waiting: Event, new: Event) -> Event | None:
+    if isinstance(waiting, ToolUpdated) and isinstance(new, ToolUpdated) and waiting.id == new.id:
+        return replace(waiting, text=(waiting.text + new.text)[-MERGED_CHARACTERS:])
+    if isinstance(waiting, TextDelta | ReasoningDelta) and isinstance(new, type(waiting)):
+        return replace(waiting, text=waiting.text + new.text) if len(waiting.text) < MERGED_CHARACTERS else None
+    return None

@@ -1,0 +1,250 @@
+"""One thread's worker. Commands come in as method calls from any worker, and events go out on the bus."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from treadle.kernel.bus import Bus
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, SteerRefused, ThreadBusy, TreadleError, TurnStopped
+from treadle.kernel.events import Activity, Event, StatusChanged, TurnFinished, TurnStarted, Warned
+from treadle.kernel.hooks import Outfit
+from treadle.kernel.messages import Message, Stop, new_id
+from treadle.kernel.prompts import Reply, WorkClock
+from treadle.kernel.recovery import loose_ends
+from treadle.kernel.state import Fact, Journal, Record, Snapshot, Spent, State, TurnBegan, TurnEnded, apply
+from treadle.kernel.turn import Turn
+
+T = TypeVar("T")
+MOST_QUEUED = 100
+
+
+class Engine:
+    def __init__(self, id: str, journal: Journal, state: State, outfit: Outfit, clock: WorkClock) -> None:
+        self.id = id
+        self.state = state
+        self.outfit = outfit
+        self.clock = clock
+        self.bus = Bus()
+        self.emit = self.bus.emit
+        self.turn: Turn | None = None
+        self._activity: Activity = "idle"
+        self._journal = journal
+        self._journal_lock = threading.RLock()
+        self._call_ids = _call_ids(state)
+        self._queue: deque[Turn] = deque()
+        self._changes: deque[Callable[[], None]] = deque()
+        self._commands = threading.Condition()
+        self._closed = self._warm = False
+        self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
+        self._worker.start()
+
+    # Commands
+
+    def submit(self, turn: Turn) -> Turn:
+        """Queue a turn."""
+        with self._commands:
+            if self._closed:
+                raise TreadleError("This thread is closed.")
+            if len(self._queue) >= MOST_QUEUED:
+                raise ThreadBusy(f"{MOST_QUEUED} messages are already waiting on this thread.")
+            self._queue.append(turn)
+            self._commands.notify()
+        return turn
+
+    def steer(self, message: Message, turn_id: str | None = None) -> None:
+        """Add input to the running turn, for its next step."""
+        with self._commands:
+            turn = self.turn or next(iter(self._queue), None)
+        if not message.items:
+            raise SteerRefused("empty", "There is nothing to add: the input is empty.")
+        if turn and turn_id not in (None, turn.id):
+            raise SteerRefused("other_turn", f"The running turn is {turn.id}, not {turn_id}.")
+        if turn and turn.kind != "chat":
+            raise SteerRefused("not_steerable", f"A {turn.kind} takes no input. Send it as the next message.")
+        if not turn or not turn.offer(message):
+            raise SteerRefused("idle", "No turn is running. Send the input as a new message.")
+
+    def cancel(self) -> None:
+        """Cancel the running turn and those that wait. It returns at once."""
+        for turn in filter(None, (*self._queue.copy(), self.turn)):
+            turn.cancel.cancel()
+
+    def change(self, action: Callable[[], None]) -> None:
+        """Run `action` now if the thread is idle, and otherwise before its next step."""
+        with self._commands:
+            self._changes.append(action)
+            if not self.turn:
+                self.apply_changes()
+
+    @contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """Keep any turn from starting during the block, as an undo needs."""
+        with self._commands:
+            if self.turn or self._queue:
+                raise ThreadBusy("A turn is running. Wait for it, or cancel it first.")
+            yield
+
+    def shutdown(self) -> None:
+        with self._commands:
+            if self._closed:
+                return
+            self._closed = True
+            self._commands.notify()
+        self.cancel()
+        self._worker.join()
+        for hooks in reversed(self.outfit.hooks):
+            with self._warning_of_failure():
+                hooks.close()
+        self._journal.close()
+        self.show("closed")
+        self.bus.close()
+
+    # What turns, tools and hooks use
+
+    @property
+    def status(self) -> Activity:
+        return "waiting_for_user" if self.clock.open_prompts and self.turn else self._activity
+
+    def show(self, activity: Activity) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            self.emit(StatusChanged(self.status))
+
+    def record(self, record: Record, *, durable: bool = False) -> State:
+        """The only way in which the state changes. What could not be written has not happened."""
+        with self._journal_lock:
+            self._journal.append(record, durable=durable)
+            self.state = apply(self.state, record)
+            if isinstance(record, Spent) and self.turn:
+                self.turn.usage += record.usage
+            elif isinstance(record, Snapshot):
+                self._call_ids |= _call_ids(self.state)
+            return self.state
+
+    def remember(self, key: str, value: Any) -> None:
+        """Keep a JSON value in `state.facts`."""
+        self.record(Fact(key=key, value=value))
+
+    def rewrite(self, messages: Sequence[Message], reason: str) -> None:
+        """Replace the history. The next request begins a new epoch."""
+        with self._journal_lock:
+            state = replace(self.state, messages=tuple(messages), epoch=None, context_tokens=0)
+            self.record(Snapshot(reason=reason, state=state))
+
+    def recover(self) -> None:
+        """End a turn that a crash or a full disk left open."""
+        for record in loose_ends(self.state):
+            self.record(record)
+
+    def ask(self, prompt: Event, reply: Reply[T], cancel: CancelToken) -> T:
+        """Emit an approval or a question, and wait for its reply."""
+        try:
+            with self.clock.paused():
+                self.emit(StatusChanged(self.status))
+                self.emit(prompt)
+                return reply.wait(cancel)
+        finally:
+            self.emit(StatusChanged(self.status))
+
+    def claim_call_id(self, wanted: str) -> str:
+        """Some servers leave ids out, or repeat them."""
+        call_id = wanted if wanted and wanted not in self._call_ids else f"call_{new_id()}"
+        self._call_ids.add(call_id)
+        return call_id
+
+    def apply_changes(self) -> None:
+        while self._changes:
+            self._changes.popleft()()
+
+    def warm_up(self) -> None:
+        def warm() -> None:
+            for hooks in self.outfit.hooks:
+                if not self._closed:
+                    with suppress(Exception, Cancelled):  # the first real use meets the failure again, and reports it
+                        hooks.warm_up()
+
+        if not self._warm:
+            self._warm = True
+            threading.Thread(target=warm, name="warm-up", daemon=True).start()
+
+    # The worker
+
+    def _serve(self) -> None:
+        while turn := self._next_turn():
+            self.emit(TurnStarted(turn.id, turn.kind))
+            result = self._conclude(turn, *self._attempt(turn))
+            with self._commands:
+                self.turn = None
+                with self._warning_of_failure():
+                    self.apply_changes()
+                self.show("idle")
+            self.emit(result)
+            turn.result.send(result)
+
+    def _next_turn(self) -> Turn | None:
+        with self._commands:
+            self._commands.wait_for(lambda: self._queue or self._closed)
+            # It becomes the running turn before it leaves the queue, so that a cancel always finds it.
+            self.turn = next(iter(self._queue), None)
+            return self.turn and self._queue.popleft()
+
+    def _attempt(self, turn: Turn) -> tuple[Stop, str]:
+        try:
+            turn.cancel.check()
+            self.recover()
+            self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
+            for hooks in self.outfit.hooks:
+                hooks.before_turn(turn)
+            return turn.work(turn), ""
+        except Cancelled:
+            return "cancelled", ""
+        except TurnStopped as error:
+            return error.stop, str(error)
+        except Exception as error:
+            return "error", _describe(error)
+
+    def _conclude(self, turn: Turn, stop: Stop, error: str) -> TurnFinished:
+        began = self.state.turn_id == turn.id
+        # Input that came too late for a step stays in the history, so that the next turn sees it.
+        while began and not turn.close_input():
+            with self._warning_of_failure():
+                turn.take_input()
+        result = TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
+        if not began:
+            return result
+        for hooks in self.outfit.hooks:
+            with self._warning_of_failure():
+                result = hooks.after_turn(turn, result)
+        try:
+            if not self.state.running:  # else a result could not be written, and recovery will end the turn
+                self.record(TurnEnded(stop=result.stop, error=result.error), durable=True)
+        except TreadleError as failure:
+            return replace(result, stop="error", error=str(failure))
+        return result
+
+    @contextmanager
+    def _warning_of_failure(self) -> Iterator[None]:
+        """For clean-up, which must go on whatever fails."""
+        try:
+            yield
+        except Cancelled:
+            pass
+        except Exception as error:
+            self.emit(Warned(_describe(error)))
+
+
+def _call_ids(state: State) -> set[str]:
+    return {call.id for message in state.messages for call in message.calls}
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TreadleError | OSError):
+        return str(error)
+    import traceback
+
+    return "Treadle failed unexpectedly. Please report this:\n" + "".join(traceback.format_exception(error))

@@ -1,0 +1,60 @@
+"""The failures that Treadle expects. Each message is written for its reader: a user, or the model."""
+
+from typing import Literal
+
+from treadle.kernel.messages import Status, Stop
+
+Fault = Literal["transient", "overflow", "quota", "auth", "image", "malformed_call", "refusal", "rejected"]
+
+
+class TreadleError(Exception):
+    """A failure whose message says all that a user needs, so that no face prints a traceback for it."""
+
+
+class ConfigError(TreadleError):
+    """The settings, the flags or an input file are wrong."""
+
+
+class JournalError(TreadleError):
+    """A thread's file cannot be opened or written."""
+
+
+class ThreadBusy(TreadleError):
+    """The thread is in use: by another process, or by a running turn."""
+
+
+class SteerRefused(TreadleError):
+    """Input could not be added to a running turn."""
+
+    def __init__(self, reason: Literal["empty", "idle", "other_turn", "not_steerable"], message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class ToolError(TreadleError):
+    """A call could not be carried out. The message goes to the model, and says what to do next."""
+
+    def __init__(self, message: str, status: Status = "error") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ProviderError(TreadleError):
+    """A model request failed. `fault` decides what may be tried next."""
+
+    def __init__(self, message: str, fault: Fault = "rejected", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+
+
+class TurnStopped(TreadleError):
+    """A hook ends the turn early, at a budget for example."""
+
+    def __init__(self, message: str, stop: Stop = "limit") -> None:
+        super().__init__(message)
+        self.stop = stop
+
+
+class Cancelled(BaseException):
+    """The work was cancelled. As with `KeyboardInterrupt`, a tool's `except Exception` does not swallow it."""

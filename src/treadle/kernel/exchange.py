@@ -1,0 +1,56 @@
+"""The path of every model request, a step's or one on the side: hooks, the provider, then the account."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+from contextlib import closing
+from itertools import count
+from typing import TYPE_CHECKING
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.events import TextDelta, UsageUpdated
+from treadle.kernel.hooks import Failure
+from treadle.kernel.provider import Chunk, ReplyEnd, Request
+from treadle.kernel.state import Spent
+
+if TYPE_CHECKING:
+    from treadle.kernel.engine import Engine
+
+
+def exchange(engine: Engine, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+    for hooks in engine.outfit.hooks:
+        request = hooks.before_request(request, cancel)
+    cancel.check()
+    model, began = request.model, time.monotonic()
+    with closing(model.provider.stream(request, cancel)) as chunks:
+        for chunk in chunks:
+            engine.warm_up()
+            if isinstance(chunk, ReplyEnd):
+                seconds = round(time.monotonic() - began, 3)
+                state = engine.record(
+                    Spent(model=model.id, purpose=request.purpose, usage=chunk.usage, seconds=seconds)
+                )
+                window = engine.outfit.setup().model.window if request.purpose != "step" else model.window
+                engine.emit(
+                    UsageUpdated(model.id, chunk.usage, state.usage, state.context_tokens, window, chunk.limits)
+                )
+            cancel.check()
+            yield chunk
+
+
+def recover(engine: Engine, failure: Failure) -> None:
+    """Return once a hook has made another attempt worthwhile. Otherwise raise the failure's error."""
+    if not any(hooks.recover(failure) for hooks in engine.outfit.hooks):
+        raise failure.error
+
+
+def consult(engine: Engine, request: Request, cancel: CancelToken) -> str:
+    """Ask a model something on the side. It is budgeted and retried like a step, but leaves the history alone."""
+    attempts = count(1)
+    while True:
+        try:
+            return "".join(chunk.text for chunk in exchange(engine, request, cancel) if isinstance(chunk, TextDelta))
+        except ProviderError as error:
+            recover(engine, Failure(request, error, next(attempts), cancel))

@@ -1,0 +1,123 @@
+"""Provider-neutral messages. They are immutable, so workers share them freely and a provider encodes each once."""
+
+import os
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Status = Literal["success", "error", "cancelled", "denied"]
+Stop = Literal["end_turn", "cancelled", "max_tokens", "refusal", "limit", "error"]
+
+Native = dict[str, Any] | None
+"""What only the model that made an item can read: a signature, encrypted reasoning, an item id."""
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """An immutable value that is stored without its defaults."""
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+    native: Native = None
+
+
+class Reasoning(Value, frozen=True, tag="reasoning"):
+    text: str
+    native: Native = None
+
+
+class Image(Value, frozen=True, tag="image"):
+    media_type: str
+    data: bytes
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    """In a thread's history, `id` is unique and `arguments` is a JSON object. From a provider, neither need be."""
+
+    id: str
+    name: str
+    arguments: str
+    native: Native = None
+
+
+class Diff(Value, frozen=True):
+    """A change to one file, as a unified diff. It is for people, and is never sent to a model."""
+
+    path: str
+    unified: str
+
+
+class ToolResult(Value, frozen=True, tag="tool_result"):
+    call_id: str
+    status: Status
+    output: str
+    images: tuple[Image, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    ran: bool = True
+    """False when the tool was never entered, so that it can have had no effect."""
+
+
+Item = Text | Reasoning | Image | ToolCall | ToolResult
+Content = Text | Image
+
+
+class Message(Value, frozen=True):
+    """A `tool` message holds one result. A `user` message is the user's words or, as a note, Treadle's."""
+
+    id: str
+    role: Literal["user", "assistant", "tool"]
+    items: tuple[Item, ...]
+    kind: Literal["said", "steer", "note", "summary"] = "said"
+    origin: str = ""
+    """The model that wrote an assistant message, as `provider/model`."""
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(item.text for item in self.items if isinstance(item, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [item for item in self.items if isinstance(item, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [item for item in self.items if isinstance(item, ToolResult)]
+
+
+class Usage(Struct, frozen=True):
+    """Input includes the cached and cache-write tokens, and output the reasoning. `cost` is USD, if it is known."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cost if other.cost is None else other.cost + (self.cost or 0),
+        )
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def note(text: str) -> Message:
+    """Treadle's own words to the model. They travel as the user's, since many models allow only one system message."""
+    return Message(new_id(), "user", (Text(text),), "note")
+
+
+def answer(result: ToolResult) -> Message:
+    """The message that carries a call's result."""
+    return Message(new_id(), "tool", (result,))

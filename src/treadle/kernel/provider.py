@@ -1,0 +1,78 @@
+"""What the kernel needs from a model."""
+
+from collections.abc import Generator, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.events import RateLimits, ReasoningDelta, TextDelta
+from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, Usage
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class Model(Struct, frozen=True):
+    id: str
+    """`provider/model`."""
+    provider: "Provider"
+    window: int = 128_000
+    max_output: int | None = None
+    images: bool = True
+    patches: bool = False
+    """Whether it was trained on `apply_patch`, which it is then offered in place of `edit`."""
+
+    @property
+    def name(self) -> str:
+        return self.id.partition("/")[2]
+
+
+class Request(Struct, frozen=True):
+    model: Model
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    purpose: str = "step"
+    """`step`, or the reason for a request on the side: `summary`, `title`, `approval`."""
+    cache_key: str = ""
+    effort: str | None = None
+    service_tier: str | None = None
+    max_output: int | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+class Sent(Struct, frozen=True):
+    """The request has left, so other work can no longer delay it."""
+
+
+class ArgumentsDelta(Struct, frozen=True):
+    """More of the arguments of a call that is not yet complete."""
+
+    id: str
+    name: str
+    text: str
+
+
+class ReplyEnd(Struct, frozen=True):
+    """The last chunk. A reply with calls is answered whatever its `stop`."""
+
+    stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+    usage: Usage = Usage()
+    limits: RateLimits | None = None
+
+
+Chunk = Sent | TextDelta | ReasoningDelta | ArgumentsDelta | Text | Reasoning | ToolCall | ReplyEnd
+
+
+class Provider(Protocol):
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """Yield one reply, or raise `ProviderError` or `Cancelled`. Closing the generator closes the connection.
+
+        Deltas become items by themselves. To attach a signature, follow them with the whole `Text` or `Reasoning`,
+        which takes their place. Yield each `ToolCall` as soon as it is complete, because it starts at once, and one
+        that was cut off as it is: broken JSON never runs.
+        """

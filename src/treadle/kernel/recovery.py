@@ -1,0 +1,26 @@
+"""How a turn that was cut short is brought to a valid end. No call is ever run again."""
+
+from collections.abc import Iterator
+
+from treadle.kernel.messages import ToolResult, answer
+from treadle.kernel.state import Added, Record, Resumed, State, TurnEnded
+
+OUTCOME_UNKNOWN = (
+    "Outcome unknown: Treadle stopped while this call was running. It was not run again. "
+    "Check what it did before repeating it."
+)
+NEVER_STARTED = "Cancelled: this call never started."
+
+
+def loose_ends(state: State) -> Iterator[Record]:
+    """The records that close a turn which its writer left open."""
+    if state.turn_id is None:
+        return
+    yield Resumed()
+    answered = {result.call_id for message in state.messages for result in message.results}
+    for call in (call for message in state.messages for call in message.calls if call.id not in answered):
+        if call.id in state.running:
+            yield Added(message=answer(ToolResult(call.id, "error", OUTCOME_UNKNOWN)))
+        else:
+            yield Added(message=answer(ToolResult(call.id, "cancelled", NEVER_STARTED, ran=False)))
+    yield TurnEnded(stop="cancelled")

@@ -1,0 +1,128 @@
+"""The turn loop: from a user's message to the final answer."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.events import Denial, MessageAdded, TurnFinished
+from treadle.kernel.exchange import recover
+from treadle.kernel.history import prepare
+from treadle.kernel.hooks import Failure, Setup
+from treadle.kernel.messages import Message, Stop, Usage, new_id, note
+from treadle.kernel.prompts import Reply
+from treadle.kernel.provider import Request
+from treadle.kernel.state import Added, Epoch, TurnKind
+from treadle.kernel.step import Step
+
+if TYPE_CHECKING:
+    from treadle.kernel.engine import Engine
+
+
+class Turn:
+    """One turn, from the moment it is queued.
+
+    `work` takes the place of the loop, as for a compaction. `output` is the type or JSON Schema of the answer.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        prompt: Sequence[Message] = (),
+        kind: TurnKind = "chat",
+        work: Callable[[Turn], Stop] | None = None,
+        output: Any = None,
+    ) -> None:
+        self.output = output
+        self.engine = engine
+        self.id = new_id()
+        self.kind = kind
+        self.work = work or Turn.loop
+        self.cancel = CancelToken()
+        self.text = ""
+        """The answer so far."""
+        self.usage = Usage()
+        self.denied: list[Denial] = []
+        self.yielding = False
+        """Set to end the turn after its current step."""
+        self.result = Reply[TurnFinished]()
+        self._input: list[Message] | None = list(prompt)
+        self._input_lock = threading.Lock()
+
+    def loop(self) -> Stop:
+        while True:
+            step = self._step()
+            for hooks in self.engine.outfit.hooks:
+                hooks.after_step(self, step)
+            if self.yielding:
+                return "end_turn"
+            if step.results or self._input:
+                continue
+            if objection := self._objection(step):
+                self.note(objection)
+            elif self.close_input():
+                return step.end.stop
+
+    def _step(self) -> Step:
+        attempts = count(1)
+        while True:
+            self.cancel.check()
+            self.engine.apply_changes()
+            self.take_input()
+            for hooks in self.engine.outfit.hooks:
+                hooks.before_step(self)
+            setup = self.engine.outfit.setup()
+            step = Step(self, setup, self._request(setup))
+            try:
+                self.engine.show("thinking")
+                step.run()
+            except ProviderError as error:
+                recover(self.engine, Failure(step.request, error, next(attempts), self.cancel))
+            else:
+                self.cancel.check()
+                return step
+            finally:
+                self.text = step.reply.text
+
+    def _request(self, setup: Setup) -> Request:
+        engine, model = self.engine, setup.model
+        epoch = engine.state.epoch
+        if not epoch or (epoch.model, epoch.variant, epoch.tools) != (model.id, setup.variant, setup.tools):
+            epoch = Epoch(model=model.id, variant=setup.variant, system=setup.system(), tools=setup.tools)
+            engine.record(epoch)
+        messages = prepare(engine.state.messages, model.id, images=model.images)
+        return Request(model, epoch.system, messages, epoch.tools, "step", engine.id, setup.effort, setup.service_tier)
+
+    def _objection(self, step: Step) -> str | None:
+        return next(filter(None, (hooks.before_stop(self, step) for hooks in self.engine.outfit.hooks)), None)
+
+    def note(self, text: str) -> None:
+        """Tell the model something. During a call, the note reaches it after the step's results."""
+        self._admit(note(text))
+
+    def offer(self, message: Message) -> bool:
+        """Add input for the next step, from any worker. False if the turn is already past taking any."""
+        with self._input_lock:
+            if self._input is not None:
+                self._input.append(message)
+            return self._input is not None
+
+    def take_input(self) -> None:
+        while self._input:
+            self._admit(self._input.pop(0))
+
+    def close_input(self) -> bool:
+        """Take no more input. False if some is waiting, which must be taken first."""
+        with self._input_lock:
+            self._input = self._input or None
+            return self._input is None
+
+    def _admit(self, message: Message) -> None:
+        for hooks in self.engine.outfit.hooks:
+            message = hooks.on_input(self, message)
+        self.engine.record(Added(message=message))
+        self.engine.emit(MessageAdded(message))

@@ -1,0 +1,1 @@
+"""What may run: shell parsing, rules, grants, trust and secrets."""

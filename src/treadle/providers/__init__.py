@@ -1,0 +1,1 @@
+"""One module per wire protocol, over one transport; the model catalogue; recovery from faults."""

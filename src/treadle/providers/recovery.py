@@ -1,0 +1,5 @@
+from treadle.scope import Feature
+
+
+class Recovery(Feature):
+    """UNBUILT."""

@@ -1,0 +1,168 @@
+"""What the features of one thread share, and the base class through which a feature joins in."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from treadle.config.folders import workspace_of
+from treadle.config.layers import checked, layered
+from treadle.config.profiles import SMALL_WINDOW, profile_named
+from treadle.config.settings import Profile, SandboxMode, Settings
+from treadle.context.prompt import system_prompt
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.engine import Engine
+from treadle.kernel.events import ApprovalRequested, Event, QuestionAsked, SettingsChanged, ThreadStarted, Warned
+from treadle.kernel.hooks import Setup, TurnHooks
+from treadle.kernel.prompts import Answer, WorkClock
+from treadle.kernel.provider import Model
+from treadle.kernel.state import Journal, State
+from treadle.kernel.tool import Tool
+from treadle.store.journal import Header
+from treadle.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from treadle.agent import Agent
+
+F = TypeVar("F", bound="Feature")
+STICKY = ("model", "profile", "effort")
+"""Changes to these settings are kept with the thread, and hold again after a resume."""
+
+
+class Feature(TurnHooks):
+    """One capability of one thread. Constructing it must be cheap, since that delays the first request."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    def instructions(self) -> str:
+        """Its part of the system prompt, read when an epoch begins. What changes later goes in a note."""
+        return ""
+
+    def tools(self) -> Iterable[Tool]:
+        """Tools that are known only while running."""
+        return ()
+
+
+class Scope:
+    """One thread's engine, settings, place and features."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        header: Header,
+        journal: Journal,
+        path: Path | None,
+        state: State,
+        settings: Settings,
+        parent: Scope | None,
+    ) -> None:
+        self.agent = agent
+        self.header = header
+        self.journal_path = path
+        """None for an ephemeral thread, which must leave nothing on the disk."""
+        self.settings = settings
+        """A frozen snapshot. It is replaced only between steps."""
+        self.parent = parent
+        self.root: Scope = parent.root if parent else self
+        self.folders = agent.folders
+        self.cwd = Path(header.cwd)
+        self.workspace = workspace_of(self.cwd)
+        self.toolbox = Toolbox(self)
+        self.features: tuple[Feature, ...] = ()
+        self.unheard: list[Event] | None = [ThreadStarted(header.id)]
+        """What happened before anyone could subscribe."""
+        self._features_lock = threading.RLock()
+        self.engine: Engine = Engine(header.id, journal, state, self, parent.engine.clock if parent else WorkClock())
+
+    def feature(self, kind: type[F]) -> F:
+        """This thread's instance of a feature. One that `agent.py` does not list joins when it is first wanted."""
+        with self._features_lock:
+            if not (found := next((f for f in self.features if isinstance(f, kind)), None)):
+                found = kind(self)
+                self.features = (*self.features, found)
+            return found
+
+    @property
+    def hooks(self) -> Sequence[TurnHooks]:
+        return self.features
+
+    @property
+    def model(self) -> Model:
+        name, profile = self.settings.model, self.settings.profile
+        if profile and self.engine.state.facts.get("settings", {}).get("model") is None:
+            name = profile_named(profile, self.settings).model or name
+        return self.agent.models.resolve(name)
+
+    @property
+    def profile_name(self) -> str:
+        return self.settings.profile or ("minimal" if self.model.window <= SMALL_WINDOW else "default")
+
+    @property
+    def profile(self) -> Profile:
+        return profile_named(self.profile_name, self.settings)
+
+    @property
+    def read_only(self) -> bool:
+        """Whether the profile, or that of a thread above this one, forbids any change."""
+        profile = profile_named(self.settings.profile or "default", self.settings)
+        return profile.read_only or bool(self.parent and self.parent.read_only)
+
+    @property
+    def sandbox_mode(self) -> SandboxMode:
+        return "read-only" if self.read_only else self.root.settings.sandbox
+
+    @property
+    def output_limit(self) -> int:
+        """The most characters that one result may add to the history: about a tenth of the window, within bounds."""
+        return max(2_000, min(40_000, self.model.window * 4 // 10))
+
+    def setup(self) -> Setup:
+        settings = self.settings
+        return Setup(
+            self.model,
+            f"{self.profile_name} {settings.personality}".strip(),
+            lambda: system_prompt(self),
+            self.toolbox.listed(),
+            self.toolbox.resolve,
+            settings.parallel_tools,
+            settings.effort,
+            settings.service_tier,
+        )
+
+    def configure(self, **changes: Any) -> None:
+        """Change settings: at once if the thread is idle, and otherwise for its next step."""
+        layer = checked(changes, "The new settings")
+        if name := layer.get("model"):
+            self.agent.models.resolve(name)
+        if name := layer.get("profile"):
+            profile_named(name, layered(self.settings, layer))
+
+        def change() -> None:
+            if sticky := {key: layer[key] for key in STICKY if key in layer}:
+                self.engine.remember("settings", self.engine.state.facts.get("settings", {}) | sticky)
+            self.settings = layered(self.settings, layer)
+            self.emit(SettingsChanged(tuple(layer)))
+
+        self.engine.change(change)
+
+    def emit(self, event: Event) -> None:
+        if (unheard := self.unheard) is None:
+            self.engine.emit(event)
+        else:
+            unheard.append(event)
+
+    def warn(self, message: str) -> None:
+        self.emit(Warned(message))
+
+    def approve(self, request: ApprovalRequested, cancel: CancelToken) -> Answer | None:
+        """Ask the user, through the top thread. None if nobody can answer."""
+        asks = self.agent.interactive or self.agent.on_approval
+        return self.root.engine.ask(request, request.reply, cancel) if asks else None
+
+    def question(self, question: QuestionAsked, cancel: CancelToken) -> str | None:
+        """Ask the user, through the top thread. None if nobody can answer, or they decline."""
+        asks = self.agent.interactive or self.agent.on_question
+        return self.root.engine.ask(question, question.reply, cancel) if asks else None

@@ -1,0 +1,1 @@
+"""What Treadle keeps on disk: journals and checkpoints."""

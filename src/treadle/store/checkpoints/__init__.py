@@ -1,0 +1,1 @@
+"""Records what each step changed in the workspace, and undoes it."""

@@ -1,0 +1,182 @@
+"""A thread's file: a header, then one JSON record a line. It only grows, and has one writer at a time."""
+
+import fcntl
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from treadle.config.folders import private_folder
+from treadle.kernel.errors import JournalError, ThreadBusy
+from treadle.kernel.state import Record, Snapshot, State, apply
+
+VERSION = 1
+SNAPSHOT_LINE = b'\n{"type":"snapshot"'
+
+Report = Callable[[str], object]
+_encode = msgspec.json.Encoder().encode
+_decode: Callable[[bytes], Record] = msgspec.json.Decoder(Record).decode
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class Header(msgspec.Struct, frozen=True, tag="thread"):
+    id: str
+    cwd: str
+    face: str
+    """What started the thread: `terminal`, `exec`, `acp`, `library`, `batch` or `agent`."""
+    parent: str | None = None
+    """The thread that this one is a sub-agent of."""
+    created: float = msgspec.field(default_factory=time.time)
+    version: int = VERSION
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class FileJournal:
+    """The writer. Its lock belongs to the open file, so the system releases it however the process ends."""
+
+    def __init__(self, path: Path, header: Header | None = None) -> None:
+        """Create the journal if `header` is given, and otherwise open it."""
+        self.path = path
+        try:
+            private_folder(path.parent)
+            self._file = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if header else 0), 0o600)
+        except OSError as error:
+            raise _failure(path, error) from None
+        try:
+            self._lock()
+            self._size = os.fstat(self._file).st_size
+            if header:
+                self._write(_encode(header) + b"\n", durable=False)
+            elif self._size and os.pread(self._file, 1, self._size - 1) != b"\n":
+                self._write(b"\n", durable=False)  # so that a torn record cannot take the next one with it
+        except BaseException:
+            self.close()
+            raise
+        self._entry_synced = not header
+
+    def append(self, record: Record, *, durable: bool = False) -> None:
+        self._write(_encode(record) + b"\n", durable=durable)
+
+    def close(self) -> None:
+        file, self._file = self._file, -1
+        if file >= 0:
+            os.close(file)
+
+    def _write(self, line: bytes, *, durable: bool) -> None:
+        try:
+            written = 0
+            while written < len(line):
+                written += os.write(self._file, memoryview(line)[written:])
+            if durable:
+                _sync(self._file)
+                self._sync_entry()
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._file, self._size)
+            raise _failure(self.path, error) from None
+        self._size += len(line)
+
+    def _sync_entry(self) -> None:
+        """A new file survives a power cut only once its folder is synced too."""
+        if not self._entry_synced:
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+            self._entry_synced = True
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ThreadBusy(
+                f"Thread {self.path.stem} is open in {_owner(self._file)}. "
+                f"Close it there, or work on a copy: treadle threads fork {self.path.stem}"
+            ) from None
+        # The lock itself cannot say who holds it, so the holder signs the file. Not every file system can.
+        with suppress(OSError, AttributeError):
+            os.setxattr(self._file, "user.treadle.owner", b"%d" % os.getpid())
+
+
+class NoJournal:
+    """For an ephemeral thread."""
+
+    def append(self, record: Record, *, durable: bool = False) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def read_header(path: Path) -> Header | None:
+    """None if it is damaged, which costs the thread nothing else."""
+    with _open(path) as stream:
+        line = stream.readline()
+    try:
+        if (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
+            raise JournalError(f"{path} has format {version}, from a newer Treadle. Upgrade to open it.")
+        return msgspec.json.decode(line, type=Header)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def read_records(path: Path, report: Report = lambda _: None, start: int | None = None) -> Iterator[Record]:
+    """Every record after the header, or from the byte `start`. A damaged one is reported and skipped."""
+    with _open(path) as stream:
+        offset = len(stream.readline()) if start is None else stream.seek(start)
+        for line in stream:
+            try:
+                yield _decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if line.strip():
+                    report(f"Skipped a damaged record at byte {offset} of {path}.")
+            offset += len(line)
+
+
+def read_state(path: Path, report: Report = lambda _: None) -> State:
+    """Fold from the last sound snapshot, so that time and memory follow the live context, not the file."""
+    for start in _snapshots(path):
+        records = read_records(path, report, start)
+        if isinstance(first := next(records, None), Snapshot):
+            return reduce(apply, records, first.state)
+    return reduce(apply, read_records(path, report), State())
+
+
+def _snapshots(path: Path) -> Iterator[int]:
+    """Where each snapshot starts, latest first."""
+    with _open(path) as stream:
+        if end := os.fstat(stream.fileno()).st_size:
+            with mmap.mmap(stream.fileno(), end, access=mmap.ACCESS_READ) as data:
+                while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
+                    yield end + 1
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise JournalError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _owner(file: int) -> str:
+    try:
+        return f"process {int(os.getxattr(file, 'user.treadle.owner'))}"
+    except (OSError, AttributeError, ValueError):
+        return "another process"
+
+
+def _failure(path: Path, error: OSError) -> JournalError:
+    import errno
+
+    remedy = " The disk is full: free some space, then continue." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+    return JournalError(f"Cannot write the journal {path}: {error.strerror}.{remedy}")

@@ -1,0 +1,7 @@
+from treadle.tools.function import tool
+
+
+@tool
+def apply_patch() -> str:
+    """UNBUILT."""
+    raise NotImplementedError

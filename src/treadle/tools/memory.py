@@ -1,0 +1,7 @@
+from treadle.tools.function import tool
+
+
+@tool
+def memory() -> str:
+    """UNBUILT."""
+    raise NotImplementedError

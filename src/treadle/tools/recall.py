@@ -1,0 +1,7 @@
+from treadle.tools.function import tool
+
+
+@tool
+def recall() -> str:
+    """UNBUILT."""
+    raise NotImplementedError

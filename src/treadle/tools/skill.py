@@ -1,0 +1,7 @@
+from treadle.tools.function import tool
+
+
+@tool
+def skill() -> str:
+    """UNBUILT."""
+    raise NotImplementedError

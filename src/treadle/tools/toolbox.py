@@ -1,0 +1,105 @@
+"""The tools that a thread has now: built in, the user's own, and those of its features."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.provider import ToolSpec
+from treadle.kernel.tool import Arguments, Tool
+
+if TYPE_CHECKING:
+    from treadle.scope import Scope
+
+# Each tool's module under `treadle.tools`. A module is imported when its tool is first wanted.
+LISTED = {
+    "shell": "shell",
+    "read": "read",
+    "write": "write",
+    "edit": "edit",
+    "apply_patch": "apply_patch",
+    "grep": "grep",
+    "glob": "glob",
+    "agent": "agent",
+    "find_tools": "find_tools",
+    "call_tool": "find_tools",
+}
+DEFERRED = {
+    "job": "job",
+    "recall": "recall",
+    "skill": "skill",
+    "plan": "plan",
+    "memory": "memory",
+    "ask_user": "ask_user",
+    "confirm": "ask_user",
+    "fetch": "fetch",
+    "web_search": "web_search",
+    "diagnostics": "language",
+    "definition": "language",
+    "references": "language",
+    "rename": "language",
+}
+BUILT_IN = LISTED | DEFERRED
+
+
+class Toolbox:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.own = {tool.name: tool for tool in scope.agent.tools}
+        """The user's tools, which every profile has. One takes the place of a built-in tool of its name."""
+        self._listed: tuple[object, tuple[ToolSpec, ...]] = (None, ())
+
+    def listed(self) -> tuple[ToolSpec, ...]:
+        """What a request offers. It depends on nothing that changes by itself, so the prompt cache stays warm."""
+        scope = self._scope
+        profile, patches = scope.profile, scope.model.patches
+        if (key := (scope.settings, profile, patches, scope.read_only, self.own)) != self._listed[0]:
+            names = [*(LISTED if profile.listed is None else profile.listed)]
+            if profile.listed is None:
+                names += (name for name in profile.tools if name in DEFERRED)
+            names += (name for name, tool in self.own.items() if not tool.traits.deferred)
+            if {"edit", "apply_patch"} <= {name for name in names if self._in_profile(name)}:
+                names.remove("edit" if patches else "apply_patch")
+            self._listed = key, tuple(tool.spec for name in dict.fromkeys(names) if (tool := self.find(name)))
+        return self._listed[1]
+
+    def all(self) -> list[Tool]:
+        """Every tool that can be called, deferred ones too."""
+        named = filter(None, map(self.find, BUILT_IN | self.own))
+        return [*named, *filter(self._permitted, self._of_features())]
+
+    def find(self, name: str) -> Tool | None:
+        tool = self.own.get(name)
+        if not tool and name in BUILT_IN:
+            tool = getattr(import_module(f"treadle.tools.{BUILT_IN[name]}"), name)
+        tool = tool or next((tool for tool in self._of_features() if tool.name == name), None)
+        return tool if tool and self._permitted(tool) else None
+
+    def resolve(self, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
+        """The tool that a call means, looking through `call_tool`."""
+        if not (tool := self.find(name)):
+            names = ", ".join(spec.name for spec in self.listed())
+            raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.")
+        if name != "call_tool":
+            return tool, arguments
+        inner = tool.validate(arguments)
+        return self.resolve(inner["name"], inner["arguments"] or {})
+
+    def _of_features(self) -> list[Tool]:
+        return [tool for feature in self._scope.features for tool in feature.tools()]
+
+    def _permitted(self, tool: Tool) -> bool:
+        scope, traits = self._scope, tool.traits
+        # What a built-in tool executes, the sandbox keeps from writing.
+        confined = tool.name not in self.own and tool.name in BUILT_IN and traits.kind != "edit"
+        if scope.read_only and not (traits.read_only or confined):
+            return False
+        return (traits.safe or not scope.root.settings.restricted) and self._in_profile(tool.name)
+
+    def _in_profile(self, name: str) -> bool:
+        """A sub-agent has no tool that its parent lacks."""
+        scope = self._scope
+        has = name in self.own or any(fnmatchcase(name, pattern) for pattern in scope.profile.tools)
+        return has and (not scope.parent or scope.parent.toolbox._in_profile(name))

@@ -1,0 +1,7 @@
+from treadle.tools.function import tool
+
+
+@tool
+def web_search() -> str:
+    """UNBUILT."""
+    raise NotImplementedError

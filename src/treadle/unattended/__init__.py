@@ -1,0 +1,1 @@
+"""Runs with nobody watching: until a check passes, several attempts, batches, replay."""

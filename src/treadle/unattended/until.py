@@ -1,0 +1,5 @@
+from treadle.scope import Feature
+
+
+class Until(Feature):
+    """UNBUILT."""
