@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from treadle.agent import Agent as Agent
+    from treadle.aio import AsyncAgent as AsyncAgent, AsyncThread as AsyncThread
     from treadle.config.folders import Folders as Folders
     from treadle.config.profiles import profiles as profiles
     from treadle.config.settings import McpServer as McpServer, Profile as Profile, Settings as Settings
     from treadle.display import plain_text as plain_text
+    from treadle.kernel.bus import Subscription as Subscription
     from treadle.kernel.cancel import CancelToken as CancelToken
     from treadle.kernel.errors import (
         Cancelled as Cancelled,
@@ -82,10 +84,12 @@ __version__ = "0.1.0"
 
 _NAMES = {
     "agent": "Agent",
+    "aio": "AsyncAgent AsyncThread",
     "config.folders": "Folders",
     "config.profiles": "profiles",
     "config.settings": "McpServer Profile Settings",
     "display": "plain_text",
+    "kernel.bus": "Subscription",
     "kernel.cancel": "CancelToken",
     "kernel.errors": (
         "Cancelled ConfigError JournalError ProviderError SteerRefused ThreadBusy ToolError TreadleError TurnStopped"

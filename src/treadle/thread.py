@@ -11,10 +11,9 @@ from typing import Any, Self, TypeVar
 
 from treadle.config.settings import Settings
 from treadle.kernel.bus import Listener, Subscription
-from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.events import Activity, ApprovalRequested, Event, QuestionAsked, TurnFinished, TurnStarted, Warned
-from treadle.kernel.messages import Content, Image, Message, Text, new_id, note
+from treadle.kernel.events import Activity, ApprovalRequested, Event, QuestionAsked, TurnFinished, Warned
+from treadle.kernel.messages import Content, Image, Message, Text, encodable, new_id, note
 from treadle.kernel.prompts import Answer, Reply
 from treadle.kernel.state import State
 from treadle.kernel.tool import Tool
@@ -56,41 +55,47 @@ class Thread:
         """Run a turn to its end. With no prompt, go on with the turn that was interrupted."""
         with closing(self.stream(prompt, images=images, output=output)) as events:
             for event in events:
-                if isinstance(event, Warned):
-                    _log(event.message)
+                log_warning(event)
         assert isinstance(event, TurnFinished)
         return event
 
     def stream(self, prompt: str = "", *, images: Images = (), output: Any = None) -> Generator[Event, None, None]:
         """Run a turn, and yield its events. Leaving early cancels it."""
-        with self.events() as events:
-            turn = self.send(prompt, images=images, output=output)
-            ours = self._engine.turn in (None, turn)
-            try:
+        turn, events = self.follow(prompt, images, output)
+        try:
+            with events:
                 for event in events:
-                    if isinstance(event, TurnStarted):
-                        ours = event.turn_id == turn.id
+                    yield event
                     if isinstance(event, TurnFinished):
-                        if event.turn_id == turn.id:
-                            yield event
-                            return
-                    elif ours:
-                        yield event
-            finally:
-                if turn.result.open:
-                    turn.cancel.cancel()
-                    turn.result.wait(CancelToken())
+                        return
+        finally:
+            if turn.result.open:
+                turn.cancel.cancel()
+                turn.wait()
 
     def send(self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False) -> Turn:
         """Queue a turn, and return at once. With `interrupt`, the running turn ends after its current step."""
-        self._announce()
-        content = self._content(prompt, images)
         running = self._engine.turn
-        messages = [Message(new_id(), "user", content)] if content else self._continuation()
-        turn = self._engine.submit(Turn(self._engine, messages, output=output))
+        turn = self._submit(self._turn(prompt, images, output))
         if interrupt and running:
             running.yielding = True
         return turn
+
+    def follow(
+        self, prompt: str, images: Images, output: Any, wake: Callable[[], object] | None = None
+    ) -> tuple[Turn, Subscription]:
+        """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
+        turn = self._turn(prompt, images, output)
+
+        def is_ours(event: Event) -> bool:
+            return event.turn_id == turn.id if isinstance(event, TurnFinished) else self._engine.turn in (None, turn)
+
+        events = self._engine.bus.subscribe(is_ours, wake)
+        try:
+            return self._submit(turn), events
+        except BaseException:
+            events.close()
+            raise
 
     def steer(self, text: str, *, images: Images = (), turn_id: str | None = None) -> None:
         """Add input to the running turn at its next step, or raise `SteerRefused`."""
@@ -107,9 +112,9 @@ class Thread:
         if tools is not None:
             self._engine.change(lambda: setattr(self.scope.toolbox, "own", {tool.name: tool for tool in tools}))
 
-    def events(self) -> Subscription:
+    def events(self, wake: Callable[[], object] | None = None) -> Subscription:
         """Every event from now on, across turns. Read it or close it: an unread backlog holds the model back."""
-        subscription = self._engine.bus.subscribe()
+        subscription = self._engine.bus.subscribe(wake=wake)
         self._announce()
         return subscription
 
@@ -127,6 +132,16 @@ class Thread:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _turn(self, prompt: str, images: Images, output: Any) -> Turn:
+        content = self._content(prompt, images)
+        return Turn(
+            self._engine, [Message(new_id(), "user", content)] if content else self._continuation(), output=output
+        )
+
+    def _submit(self, turn: Turn) -> Turn:
+        self._announce()
+        return self._engine.submit(turn)
+
     def _announce(self) -> None:
         unheard, self.scope.unheard = self.scope.unheard, None
         for event in unheard or ():
@@ -135,7 +150,7 @@ class Thread:
     def _content(self, text: str, images: Images) -> tuple[Content, ...]:
         if len(text) > LONGEST_PROMPT:
             raise ConfigError(f"A prompt may hold {LONGEST_PROMPT:,} characters. Put the text in a file, and name it.")
-        words = (Text(text.encode(errors="replace").decode()),) if text.strip() else ()
+        words = (Text(encodable(text)),) if text.strip() else ()
         return (*words, *(image if isinstance(image, Image) else self._image(Path(image)) for image in images))
 
     def _image(self, path: Path) -> Image:
@@ -172,7 +187,9 @@ def _as_answer(answer: Answer | bool) -> Answer:
     return answer if isinstance(answer, Answer) else Answer("once" if answer is True else "deny")
 
 
-def _log(warning: str) -> None:
-    import logging
+def log_warning(event: Event) -> None:
+    """A caller that reads no events still hears of warnings, through `logging`."""
+    if isinstance(event, Warned):
+        import logging
 
-    logging.getLogger("treadle").warning("%s", warning)
+        logging.getLogger("treadle").warning("%s", event.message)

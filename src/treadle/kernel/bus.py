@@ -24,21 +24,28 @@ class Bus:
 
     def emit(self, event: Event) -> None:
         for listener in tuple(self._listeners):
-            listener(event)
+            try:
+                listener(event)
+            except Exception:  # a subscriber's fault must not take the emitting worker down
+                import logging
+
+                logging.getLogger("treadle").exception("A listener failed on %s", event.type)
 
     def listen(self, listener: Listener) -> Callable[[], None]:
         """Call `listener` on the worker that emits each event, so it must be quick. Returns what stops that."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
-    def subscribe(self) -> "Subscription":
+    def subscribe(
+        self, wanted: Callable[[Event], bool] = lambda _: True, wake: Callable[[], object] | None = None
+    ) -> "Subscription":
         def leave() -> None:
             self._subscriptions.discard(subscription)
             stop_listening()
 
-        subscription = Subscription(leave)
+        subscription = Subscription(leave, wake)
         self._subscriptions.add(subscription)
-        stop_listening = self.listen(subscription.put)
+        stop_listening = self.listen(lambda event: subscription.put(event) if wanted(event) else None)
         return subscription
 
     def wait_for_readers(self, cancel: CancelToken) -> None:
@@ -51,21 +58,33 @@ class Bus:
 
 
 class Subscription:
-    """Events in order, until it or the thread is closed. Deltas that wait unread are merged."""
+    """Events in order, until it or the thread is closed. Deltas that wait unread are merged.
 
-    def __init__(self, leave: Callable[[], None]) -> None:
+    Reading blocks. A reader that must not, such as an event loop, gives `wake` and reads while there are `unread`.
+    """
+
+    def __init__(self, leave: Callable[[], None], wake: Callable[[], object] | None) -> None:
         self._leave = leave
+        self._wake_reader = wake
         self._events: deque[Event] = deque()
         self._changed = threading.Condition()
         self._closed = False
 
+    @property
+    def unread(self) -> int:
+        return len(self._events)
+
     def put(self, event: Event) -> None:
         with self._changed:
+            if self._closed:
+                return
             if self._events and (merged := _merged(self._events[-1], event)):
                 self._events[-1] = merged
             else:
                 self._events.append(event)
                 self._changed.notify_all()
+                if self._wake_reader and len(self._events) == 1:
+                    self._wake_reader()
 
     def wait_for_room(self, cancel: CancelToken) -> None:
         if len(self._events) >= BACKLOG:

@@ -1,9 +1,9 @@
 """Provider-neutral messages. They are immutable, so workers share them freely and a provider encodes each once."""
 
 import os
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Status = Literal["success", "error", "cancelled", "denied"]
 Stop = Literal["end_turn", "cancelled", "max_tokens", "refusal", "limit", "error"]
@@ -66,7 +66,7 @@ class Message(Value, frozen=True):
 
     id: str
     role: Literal["user", "assistant", "tool"]
-    items: tuple[Item, ...]
+    items: Annotated[tuple[Item, ...], Meta(min_length=1)]
     kind: Literal["said", "steer", "note", "summary"] = "said"
     origin: str = ""
     """The model that wrote an assistant message, as `provider/model`."""
@@ -113,9 +113,14 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
+def encodable(text: str) -> str:
+    """Python keeps the undecodable bytes of a file name or argument as lone surrogates, which JSON cannot carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def note(text: str) -> Message:
     """Treadle's own words to the model. They travel as the user's, since many models allow only one system message."""
-    return Message(new_id(), "user", (Text(text),), "note")
+    return Message(new_id(), "user", (Text(encodable(text)),), "note")
 
 
 def answer(result: ToolResult) -> Message:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import ToolKind, ToolUpdated
-from treadle.kernel.messages import Diff, Image, Status, ToolResult
+from treadle.kernel.messages import Diff, Image, Status, ToolResult, encodable
 from treadle.kernel.provider import ToolSpec
 
 if TYPE_CHECKING:
@@ -90,4 +90,4 @@ class Call:
     def result(
         self, output: str, status: Status = "success", *, images: Sequence[Image] = (), diffs: Sequence[Diff] = ()
     ) -> ToolResult:
-        return ToolResult(self.id, status, output, tuple(images), tuple(diffs), ran=self.began)
+        return ToolResult(self.id, status, encodable(output), tuple(images), tuple(diffs), ran=self.began)

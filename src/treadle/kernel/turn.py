@@ -100,6 +100,10 @@ class Turn:
     def _objection(self, step: Step) -> str | None:
         return next(filter(None, (hooks.before_stop(self, step) for hooks in self.engine.outfit.hooks)), None)
 
+    def wait(self) -> TurnFinished:
+        """Block until the turn has finished."""
+        return self.result.wait(CancelToken())
+
     def note(self, text: str) -> None:
         """Tell the model something. During a call, the note reaches it after the step's results."""
         self._admit(note(text))

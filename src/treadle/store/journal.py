@@ -56,7 +56,7 @@ class FileJournal:
             self._size = os.fstat(self._file).st_size
             if header:
                 self._write(_encode(header) + b"\n", durable=False)
-            elif self._size and os.pread(self._file, 1, self._size - 1) != b"\n":
+            elif not self._size or os.pread(self._file, 1, self._size - 1) != b"\n":
                 self._write(b"\n", durable=False)  # so that a torn record cannot take the next one with it
         except BaseException:
             self.close()
@@ -64,7 +64,11 @@ class FileJournal:
         self._entry_synced = not header
 
     def append(self, record: Record, *, durable: bool = False) -> None:
-        self._write(_encode(record) + b"\n", durable=durable)
+        try:
+            line = _encode(record) + b"\n"
+        except (UnicodeEncodeError, TypeError) as error:
+            raise JournalError(f"A record cannot be stored as JSON: {error}") from None
+        self._write(line, durable=durable)
 
     def close(self) -> None:
         file, self._file = self._file, -1

@@ -4,6 +4,8 @@ import os
 import sys
 from importlib import import_module
 
+import treadle
+
 # Each is the function `main(argv) -> exit code` in the module of its name.
 COMMANDS = {
     "exec": "Run one turn: the answer on stdout, progress on stderr",
@@ -39,12 +41,8 @@ def main() -> None:
 
 def _dispatch(argv: list[str]) -> int:
     if argv[:1] in (["--version"], ["-V"]):
-        from treadle import __version__
-
-        print(f"treadle {__version__}")
+        print(f"treadle {treadle.__version__}")
         return 0
-    from treadle import ConfigError, TreadleError, plain_text
-
     name, arguments = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("terminal", argv)
     try:
         code: int = import_module(f"treadle.frontends.cli.{name}").main(arguments)
@@ -52,7 +50,7 @@ def _dispatch(argv: list[str]) -> int:
         return 130
     except BrokenPipeError:
         return 141
-    except (TreadleError, OSError) as error:
-        print(f"treadle: {plain_text(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
+    except (treadle.TreadleError, OSError) as error:
+        print(f"treadle: {treadle.plain_text(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, treadle.ConfigError) else 1
     return code

@@ -1,9 +1,11 @@
 """The options that every sub-command which runs a thread shares."""
 
+from __future__ import annotations
+
 import argparse
 from typing import Any
 
-from treadle import Agent, Settings, Thread
+import treadle  # its names load when used, so a face can parse its options and draw before the agent is imported
 
 
 def parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -39,14 +41,14 @@ def add_thread_choice(parser: argparse.ArgumentParser) -> None:
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {key: value for key, value in vars(options).items() if key in Settings.__struct_fields__}
+    return {key: value for key, value in vars(options).items() if key in treadle.Settings.__struct_fields__}
 
 
-def open_agent(options: argparse.Namespace, face: str, **more: Any) -> Agent:
-    return Agent(options.cwd, personal=True, face=face, **given_settings(options), **more)
+def open_agent(options: argparse.Namespace, face: str, **more: Any) -> treadle.Agent:
+    return treadle.Agent(options.cwd, personal=True, face=face, **given_settings(options), **more)
 
 
-def open_thread(agent: Agent, options: argparse.Namespace) -> Thread:
+def open_thread(agent: treadle.Agent, options: argparse.Namespace) -> treadle.Thread:
     if options.latest or options.resume is not None:
         return agent.resume(options.resume)
     return agent.thread(ephemeral=options.ephemeral)

@@ -1,0 +1,150 @@
+import json
+import random
+import stat
+
+import pytest
+
+from treadle import ConfigError, JournalError, Reasoning, ThreadBusy, tool
+from treadle.store.journal import read_state
+from treadle.testing import ScriptedModel, call
+
+
+def assert_valid(messages):
+    """The rule of every provider: each call is directly followed by its one result."""
+    owed, seen = [], set()
+    for message in messages:
+        if message.role == "tool":
+            assert message.results[0].call_id == owed.pop(0)
+            continue
+        assert not owed
+        owed = [each.id for each in message.calls]
+        assert seen.isdisjoint(owed)
+        seen.update(owed)
+    assert not owed
+
+
+class Run:
+    """A finished thread of seeded random turns, and the calls that took effect."""
+
+    def __init__(self, project, seed):
+        self.project, self.effects = project, []
+        dice, numbers = random.Random(seed), iter(range(1000))
+
+        def effect(number: int):
+            self.effects.append(number)
+            return f"did {number}"
+
+        self.tools = [tool(name="change")(effect), tool(name="look", read_only=True)(effect)]
+        with self.agent(project.model) as agent:
+            thread = agent.thread()
+            for turn in range(2):
+                for _ in range(dice.randint(1, 2)):
+                    names = dice.choices(["change", "look", "unknown"], k=dice.randint(1, 3))
+                    parts = [call(name, number=next(numbers)) for name in names]
+                    parts.insert(dice.randint(0, len(parts)), dice.choice(["é text", Reasoning("hm", {"s": 1})]))
+                    project.model.replies(parts)
+                project.model.replies("done")
+                thread.run(f"prompt {turn}")
+                if dice.random() < 0.5:
+                    thread.scope.engine.rewrite(thread.state.messages, "test")
+            self.path, self.state = thread.scope.journal_path, thread.state
+        self.lines = self.path.read_bytes().splitlines(keepends=True)
+
+    def agent(self, model):
+        return self.project.agent(tools=self.tools, sandbox="off", checkpoints=False, **model.options)
+
+    def resume_from(self, data):
+        self.path.write_bytes(data)
+        self.effects.clear()
+        model = ScriptedModel("resumed")
+        with self.agent(model) as agent:
+            events = list(agent.resume(self.path.stem).stream("go on"))
+        assert events[-1].text == "resumed"
+        assert not self.effects
+        assert_valid(model.requests[0].messages)
+        return model, [event.message for event in events if event.type == "warning" and "damaged" in event.message]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_journal_cut_at_any_point_resumes_and_runs_nothing_twice(project, seed):
+    run = Run(project, seed)
+    assert read_state(run.path) == run.state
+
+    for count, line in enumerate(run.lines):
+        # Whatever byte a line is cut at, it is absent, torn, or whole but for its newline.
+        for kept in (0, random.Random(count).randrange(1, len(line) - 1), len(line) - 1):
+            whole = run.lines[:count] + [line] * (kept == len(line) - 1)
+            model, damage = run.resume_from(b"".join(run.lines[:count]) + line[:kept])
+
+            records = [json.loads(each) for each in whole]
+            began = {record["call_id"] for record in records if record["type"] == "call_began"}
+            items = [item for record in records if record["type"] == "message" for item in record["message"]["items"]]
+            answered = {item["call_id"]: item["output"] for item in items if item["type"] == "tool_result"}
+            assert len(model.results) == sum(item["type"] == "tool_call" for item in items)
+            for result in model.results:
+                unfinished = "Outcome unknown" if result.call_id in began else "never started"
+                assert answered.get(result.call_id, unfinished) in result.output
+            assert bool(damage) == (0 < kept < len(line) - 1 or not whole)
+            assert read_state(run.path).messages[-1].text == "resumed"
+
+
+@pytest.mark.parametrize(
+    "junk", [b"{oops\n", b"\x00\xff\xfe\n", b'{"type":"message","message":{"id":"1","role":"user","items":[]}}\n']
+)
+def test_a_damaged_record_costs_only_itself(project, junk):
+    run = Run(project, 1)
+    wanted = {text for message in run.state.messages for text in (message.text, *(r.output for r in message.results))}
+
+    for index in range(len(run.lines)):
+        model, damage = run.resume_from(b"".join([*run.lines[:index], junk, *run.lines[index + 1 :]]))
+
+        sent = "\n".join([*(m.text for m in model.requests[0].messages), *(r.output for r in model.results)])
+        assert sum(text not in sent for text in wanted) <= 1
+        assert damage or any(b'"snapshot"' in line for line in run.lines[index + 1 :])
+
+
+def test_a_journal_is_private_and_versioned(project):
+    path = project.thread.scope.journal_path
+
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
+    assert json.loads(path.read_text())["version"] == 1
+
+
+def test_a_journal_of_a_newer_format_is_refused_untouched(project):
+    path = project.thread.scope.journal_path
+    project.thread.close()
+    path.write_text('{"version": 2}')
+
+    with pytest.raises(JournalError, match="newer Treadle"):
+        project.agent().resume(path.stem)
+    assert path.read_text() == '{"version": 2}'
+
+
+def test_a_thread_has_one_writer(project):
+    thread = project.thread
+
+    with pytest.raises(ThreadBusy, match="fork"):
+        project.agent().resume(thread.id)
+    thread.close()
+    assert project.agent().resume(thread.id).id == thread.id
+
+
+def test_an_ephemeral_thread_leaves_no_journal(project, model):
+    model.replies("done")
+
+    project.agent().thread(ephemeral=True).run("go")
+
+    assert not list(project.home.rglob("*.jsonl"))
+    with pytest.raises(ConfigError, match="no thread"):
+        project.agent().resume()
+
+
+def test_a_resumed_thread_keeps_the_profile_that_was_chosen_in_it(project, model):
+    model.replies("done")
+    project.thread.configure(profile="plan")
+    project.thread.run("go")
+    project.thread.close()
+
+    resumed = project.agent().resume()
+
+    assert (resumed.settings.profile, resumed.face) == ("plan", "library")
