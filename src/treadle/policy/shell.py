@@ -1,0 +1,228 @@
+"""Parses a command line into the simple commands that it would run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.policy.words import Unexpanded, word_of
+from treadle.policy.wrappers import SHELLS, Wrapped, unwrap
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+LONGEST_LINE = 1_000_000
+DEEPEST = 12
+"""How many wrappers, such as `sh -c` and `env`, are seen through."""
+_NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "heredoc_redirect", "comment")
+_HIDDEN_BACKTICKS = r"(?s)\\.|`((?:\\.|[^\\`])*)`"
+
+
+class Command(Struct, frozen=True):
+    """One simple command, with its quotes removed. A word that the shell will still expand is `Unexpanded`."""
+
+    words: tuple[str, ...]
+    folder: str = "."
+    """Where it runs if each earlier `cd` succeeds, from where the line starts."""
+    wrapper: bool = False
+    """It only starts other commands of the script, as `env` and `sh -c` do."""
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.words[0])
+
+    def path(self, word: str, cwd: Path) -> Path:
+        """What one of its words names as a path, with `~` and `$HOME` expanded, when the line starts in `cwd`."""
+        folder = cwd / _at_home(self.folder)
+        return Path(os.path.normpath(folder / _at_home(re.sub(r"^\$(PWD\b|\{PWD\})", ".", word))))
+
+
+class Script(Struct, frozen=True):
+    commands: tuple[Command, ...]
+    writes: tuple[Command, ...] = ()
+    """Each redirection into a file, as the operator and the file: `(">>", "log")`."""
+    assigned: tuple[str, ...] = ()
+    """The variables that it sets."""
+    understood: bool = True
+    """False if it may run something that `commands` lacks."""
+
+
+@lru_cache(maxsize=16)
+def parse(line: str) -> Script:
+    """It sees through chains, pipes, substitutions, here-documents, `sh -c`, `eval`, `env`, `xargs` and their kin."""
+    reader = _Reader()
+    reader.read(line, depth=0)
+    return Script(tuple(reader.commands), tuple(reader.writes), tuple(reader.assigned), reader.understood)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.writes: list[Command] = []
+        self.assigned: list[str] = []
+        self.understood = True
+        self._folder = "."
+        self._budget = LONGEST_LINE
+
+    def read(self, line: str, depth: int) -> None:
+        self._budget -= len(line)
+        if depth > DEEPEST or self._budget < 0:
+            self.understood = False
+            return
+        root = _tree(line)
+        self.understood &= not root.has_error and "\0" not in line
+        redirects: dict[int, list[Node]] = {}
+        pending: list[Node | str] = [root]
+        while pending:
+            if isinstance(node := pending.pop(), str):
+                self._folder = node
+                continue
+            if node.type in ("subshell", "command_substitution"):
+                pending.append(self._folder)  # a `cd` inside ends with it
+            pending += reversed(self._visit(node, redirects, depth))
+
+    def _visit(self, node: Node, redirects: dict[int, list[Node]], depth: int) -> Sequence[Node]:
+        """Note what a node does, and return the children that remain to be read."""
+        children = node.named_children
+        match node.type:
+            case "redirected_statement":
+                redirects.setdefault(_last_command(node).id, []).extend(children[1:])
+            case "command":
+                self._command(node, [*children, *redirects.pop(node.id, ())], depth)
+            case "declaration_command" | "unset_command":
+                self._add([word_of(child) for child in node.children], None, depth)
+            case "variable_assignment" | "for_statement" if children:
+                self.assigned.append(_text(children[0]))
+            case "file_redirect":
+                self._redirect(node)
+            case "command_substitution" if _text(node).lstrip().startswith("`"):
+                self._backticks(_text(node), depth)
+                return ()
+            case "heredoc_redirect" if not _is_quoted(node):
+                for body in (child for child in children if child.type == "heredoc_body"):
+                    self._unparsed(body, depth)
+            case "expansion":
+                self._unparsed(node, depth)
+        return children
+
+    def _command(self, node: Node, parts: Iterable[Node], depth: int) -> None:
+        words, stdin = [], None
+        for part in parts:
+            if part.type not in _NOT_WORDS:
+                words.append(part)
+            elif part.type == "file_redirect":
+                words += part.children_by_field_name("destination")[1:]  # the grammar takes `a > f b` for two files
+            elif part.type == "herestring_redirect":
+                stdin = word_of(part.children[-1])
+            elif part.type == "heredoc_redirect":
+                words += part.children_by_field_name("argument")
+                stdin = "".join(_text(child) for child in part.children if child.type == "heredoc_body")
+        self._add(_joined(words), stdin, depth)
+
+    def _add(self, words: Sequence[str], stdin: str | None, depth: int) -> None:
+        if not words or depth > DEEPEST:
+            self.understood &= not words
+            return
+        inner = unwrap(words) or Wrapped(transparent=False)
+        if os.path.basename(words[0]) in SHELLS and inner.reads_stdin:
+            inner = Wrapped(scripts=(Unexpanded() if stdin is None else stdin,))
+        self.commands.append(Command(tuple(words), self._folder, inner.transparent))
+        self.assigned += inner.assigned
+        self.understood &= not any(isinstance(word, Unexpanded) for word in (words[0], *inner.scripts))
+        if words[0] in ("cd", "pushd"):
+            target = next((word for word in words[1:] if not word.startswith("-")), "~")
+            self._folder = target if target.startswith(("~", "$")) else os.path.join(self._folder, target)
+        for command in inner.commands:
+            self._add(command, stdin, depth + 1)
+        for script in inner.scripts:
+            self._read_apart(script, depth)
+
+    def _redirect(self, node: Node) -> None:
+        operator = next((child.type for child in node.children if not child.is_named), "")
+        if ">" in operator and (target := node.child_by_field_name("destination")):
+            file = word_of(target)
+            if not (file == "/dev/null" or (operator == ">&" and file.isdigit())):
+                self.writes.append(Command((operator, file), self._folder))
+
+    def _unparsed(self, node: Node, depth: int) -> None:
+        """In a here-document or `${...}`, the grammar misses some substitutions."""
+        text = node.text or b""
+        seen = [child for child in node.named_children if child.type in ("command_substitution", "expansion", "string")]
+        edges = [0, *(edge - node.start_byte for child in seen for edge in child.byte_range), len(text)]
+        rest = b" ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        self._backticks(rest.decode(errors="replace"), depth)
+        if b"$(" in (live := re.sub(rb"(?s)\\.", b"", rest)):
+            self.understood = False
+            self._read_apart('"' + live.decode(errors="replace").replace('"', "") + '"', depth)
+
+    def _backticks(self, text: str, depth: int) -> None:
+        for found in re.finditer(_HIDDEN_BACKTICKS, text):
+            if found[1]:
+                self._read_apart(re.sub(r"\\([\\`$])", r"\1", found[1]), depth)
+
+    def _read_apart(self, script: str, depth: int) -> None:
+        folder = self._folder
+        self.read(script, depth + 1)
+        self._folder = folder
+
+
+def _tree(line: str) -> Node:
+    from tree_sitter import Parser
+
+    # The grammar reads a line that starts with a backslash as more of the one before. `''` in front changes no word.
+    source = line.replace("\n\\", "\n''\\") if "\n\\" in line else line
+    return Parser(_grammar()).parse(source.encode(errors="replace")).root_node
+
+
+@cache
+def _grammar() -> Language:
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _joined(nodes: Sequence[Node]) -> list[str]:
+    """The grammar splits a word at a line continuation, where the shell does not."""
+    words: list[str] = []
+    for before, node in zip((None, *nodes), nodes, strict=False):
+        word = word_of(node)
+        if before and _gap(before, node).replace(b"\\\n", b"") == b"":
+            last = words.pop()
+            word = (Unexpanded if Unexpanded in (type(last), type(word)) else str)(last + word)
+        words.append(word)
+    return words[1:] if words[:1] == [""] else words
+
+
+def _gap(before: Node, after: Node) -> bytes:
+    parent = before.parent
+    if not parent or parent.end_byte < after.start_byte or (after.start_byte - before.end_byte) % 2:
+        return b" "
+    return (parent.text or b"")[before.end_byte - parent.start_byte : after.start_byte - parent.start_byte]
+
+
+def _last_command(node: Node) -> Node:
+    """The grammar hangs a redirection on the whole of `a && b > f`."""
+    node = node.named_children[0]
+    while node.type in ("list", "pipeline", "negated_command") and node.named_children:
+        node = node.named_children[-1]
+    return node
+
+
+def _is_quoted(heredoc: Node) -> bool:
+    start = "".join(_text(child) for child in heredoc.children if child.type == "heredoc_start")
+    return any(mark in start for mark in "'\"\\")
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _at_home(word: str) -> str:
+    return os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME(:?[-?=][^}]*)?\})", "~", word).replace("\0", ""))
