@@ -45,6 +45,10 @@ class Feature(TurnHooks):
         """Tools that are known only while running."""
         return ()
 
+    def tool(self, name: str) -> Tool | None:
+        """One of its tools by name. It is called while a reply streams, so it must not block."""
+        return next((tool for tool in self.tools() if tool.name == name), None)
+
 
 class Scope:
     """One thread's engine, settings, place and features."""

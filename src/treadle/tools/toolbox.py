@@ -68,27 +68,26 @@ class Toolbox:
     def all(self) -> list[Tool]:
         """Every tool that can be called, deferred ones too."""
         named = filter(None, map(self.find, BUILT_IN | self.own))
-        return [*named, *filter(self._permitted, self._of_features())]
+        of_features = (tool for feature in self._scope.features for tool in feature.tools())
+        return [*named, *filter(self._permitted, of_features)]
 
     def find(self, name: str) -> Tool | None:
         tool = self.own.get(name)
         if not tool and name in BUILT_IN:
             tool = getattr(import_module(f"treadle.tools.{BUILT_IN[name]}"), name)
-        tool = tool or next((tool for tool in self._of_features() if tool.name == name), None)
+        tool = tool or next(filter(None, (feature.tool(name) for feature in self._scope.features)), None)
         return tool if tool and self._permitted(tool) else None
 
     def resolve(self, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
         """The tool that a call means, looking through `call_tool`."""
         if not (tool := self.find(name)):
             names = ", ".join(spec.name for spec in self.listed())
-            raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.")
+            search = " Or search with find_tools." if "find_tools" in names else ""
+            raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.{search}")
         if name != "call_tool":
             return tool, arguments
         inner = tool.validate(arguments)
         return self.resolve(inner["name"], inner["arguments"] or {})
-
-    def _of_features(self) -> list[Tool]:
-        return [tool for feature in self._scope.features for tool in feature.tools()]
 
     def _permitted(self, tool: Tool) -> bool:
         scope, traits = self._scope, tool.traits
