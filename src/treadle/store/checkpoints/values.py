@@ -1,0 +1,69 @@
+"""What checkpoints tell their callers. Every path is relative to the workspace."""
+
+from msgspec import Struct
+
+from treadle.kernel.events import Change
+
+
+class Point(Struct, frozen=True):
+    """A moment that a thread can go back to: just before a turn, or just before one of its steps."""
+
+    turn: int
+    step: int
+    """Counted from 1 within the turn, or 0 for the turn as a whole."""
+    label: str
+    """A turn's prompt, or the calls of a step."""
+    at: float
+    changes: tuple[Change, ...] = ()
+    """What the turn or step changed, and is not undone."""
+
+    @property
+    def name(self) -> str:
+        """`3` or `3.2`. It can stand for the point wherever one is wanted."""
+        return f"{self.turn}.{self.step}" if self.step else str(self.turn)
+
+
+class Caveat(Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class Undo(Struct, frozen=True):
+    """What an undo or a redo did, or would do."""
+
+    point: Point
+    conversation: bool
+    """Whether the conversation moves too."""
+    changes: tuple[Change, ...] = ()
+    """What happens to each file: `added` means that it comes back."""
+    merged: tuple[str, ...] = ()
+    """Those of `changes` in which later edits are kept."""
+    kept: tuple[str, ...] = ()
+    """Left out on request."""
+    uncertain: tuple[Caveat, ...] = ()
+    """Left alone, because the agent may not have made the change. Ask, then pass these paths as `uncertain`."""
+    conflicts: tuple[Caveat, ...] = ()
+    """Left alone, because reverting them would lose later work."""
+    lost: tuple[Caveat, ...] = ()
+    """Left alone, because no copy exists."""
+    remains: tuple[str, ...] = ()
+    """Commits and effects outside the workspace, which stay."""
+
+    @property
+    def complete(self) -> bool:
+        return not (self.uncertain or self.conflicts or self.lost)
+
+    def describe(self) -> str:
+        """Every path and its fate, one a line."""
+        verbs, merged = {"added": "restore", "modified": "revert", "deleted": "remove"}, set(self.merged)
+        rows = [
+            ("merge", f"{change.path}: later edits are kept")
+            if change.path in merged
+            else (verbs[change.kind], change.path)
+            for change in self.changes
+        ]
+        rows += [("keep", path) for path in self.kept]
+        for word, caveats in (("uncertain", self.uncertain), ("conflict", self.conflicts), ("lost", self.lost)):
+            rows += [(word, f"{caveat.path}: {caveat.reason}") for caveat in caveats]
+        rows += [("remains", effect) for effect in self.remains]
+        return "\n".join(f"  {word:9} {text}" for word, text in rows) or "  No file changes."
