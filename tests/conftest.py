@@ -3,16 +3,32 @@ import os
 import pytest
 from hypothesis import settings
 
+from treadle.providers.presets import PRESETS, url_override
 from treadle.testing import ScriptedModel
 
 from support.project import Project
+from support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def bare_server():
+    """Where every preset's URL leads, under the preset's name. No settings mention it."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(bare_server, home):
+    """A scripted HTTP model, which the user's `config.toml` names as `test/m`."""
+    bare_server.configure()
+    return bare_server
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, bare_server):
     """A scratch home and a clean environment, so that no test meets the user's keys, settings or servers."""
     for name in set(os.environ) - {"PATH", "PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)
@@ -21,6 +37,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("TREADLE_HOME", str(home / "treadle"))
     monkeypatch.setenv("LANG", "C.UTF-8")
+    for name in PRESETS:
+        monkeypatch.setenv(url_override(name), f"{bare_server.root}/{name}/v1")
     return home
 
 

@@ -1,0 +1,46 @@
+"""Where a provider is and what it speaks: its preset, under the user's settings."""
+
+import os
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.config.settings import ProviderSettings
+from treadle.kernel.errors import ConfigError
+from treadle.providers.presets import ALIASES, PRESETS, Preset, url_override
+
+
+class Endpoint(Struct, frozen=True):
+    name: str
+    preset: Preset
+    """With the user's `api`, URL and key variable in place."""
+    headers: dict[str, str] = {}
+    needs_key: bool = False
+
+    @classmethod
+    def named(cls, name: str, section: ProviderSettings) -> "Endpoint":
+        kind = (section.preset or name).lower()
+        kind = ALIASES.get(kind, kind)
+        if section.preset and kind not in PRESETS:
+            raise ConfigError(f"providers.{name}: there is no preset `{kind}`. Choose from: {', '.join(PRESETS)}.")
+        preset = PRESETS.get(kind) or Preset(section.api or "chat", "")
+        url = section.base_url or (kind in PRESETS and _preset_url(kind))
+        if not url or not url.lower().startswith(("http://", "https://")):
+            raise ConfigError(f'providers.{name} needs a base_url, such as "http://127.0.0.1:8080/v1".')
+        # A server that only borrows a vendor's dialect must not be handed that vendor's key.
+        borrowed = kind != name and bool(section.base_url)
+        keys = (section.api_key_env,) if section.api_key_env else () if borrowed else preset.keys
+        preset = replace(preset, api=section.api or preset.api, url=url.rstrip("/"), keys=keys)
+        return cls(name, preset, section.headers, not (section.base_url or preset.local))
+
+    def under(self, version: str) -> str:
+        """The URL with `version` as its last part, whether or not the user wrote one."""
+        return self.preset.url.removesuffix("/v1").removesuffix(version) + version
+
+
+def _preset_url(name: str) -> str:
+    preset = PRESETS[name]
+    url = os.environ.get(url_override(name)) or os.environ.get(preset.url_variable) or preset.url
+    if name == "ollama" and "://" not in url:  # its own variable holds `host` or `host:port`
+        return f"http://{url}" if url.rpartition(":")[2].isdigit() and ":" in url else f"http://{url}:11434"
+    return url

@@ -1,0 +1,136 @@
+"""The providers that need no settings, and how each one's dialect differs."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Api = Literal["chat", "responses", "anthropic", "gemini", "ollama"]
+
+
+class Dialect(Struct, frozen=True):
+    """The defaults suit a server of which nothing is known."""
+
+    alternate: bool = True
+    """Its chat templates may demand that user and assistant take turns."""
+    text_calls: bool = True
+    """Its models may write a call, or their reasoning, as text."""
+    extra: dict[str, Any] = {}
+    """Added to every request."""
+    efforts: tuple[str, ...] = ()
+    """The levels that it accepts, if not all."""
+    cache_key: bool = False
+    """It accepts `prompt_cache_key`."""
+
+    # Chat Completions only
+    output_limit: str = "max_tokens"
+    usage_option: bool = True
+    json_schema: bool = True
+    nested_effort: bool = False
+    reasoning_required: bool = False
+    """Every assistant message must have `reasoning_content`, if only an empty one."""
+    reasoning_apart: bool = False
+    """`completion_tokens` leaves the reasoning out."""
+    cache_marks: bool = False
+    """Claude behind it caches only what is marked."""
+
+
+class Preset(Struct, frozen=True):
+    api: Api
+    url: str
+    keys: tuple[str, ...] = ()
+    """The variables that may hold its key."""
+    default_model: str = ""
+    window: int = 128_000
+    """For a model that nothing else describes."""
+    catalogue: str = ""
+    """Its id in genai-prices."""
+    url_variable: str = ""
+    """The variable through which the vendor's own tools move `url`."""
+    local: bool = False
+    """It runs on the user's machine: it is free, needs no key, and is asked for its models and their windows."""
+    dialect: Dialect = Dialect()
+
+
+_NATIVE = Dialect(alternate=False, text_calls=False)
+PRESETS = {
+    "anthropic": Preset(
+        "anthropic",
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY",),
+        "claude-sonnet-5-6",
+        200_000,
+        "anthropic",
+        "ANTHROPIC_BASE_URL",
+        dialect=_NATIVE,
+    ),
+    "openai": Preset(
+        "responses",
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "gpt-6.2-sol",
+        272_000,
+        "openai",
+        "OPENAI_BASE_URL",
+        dialect=Dialect(alternate=False, text_calls=False, cache_key=True, output_limit="max_completion_tokens"),
+    ),
+    "google": Preset(
+        "gemini",
+        "https://generativelanguage.googleapis.com/v1beta",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "gemini-3.8-flash",
+        1_000_000,
+        "google",
+        "GOOGLE_GEMINI_BASE_URL",
+        dialect=_NATIVE,
+    ),
+    "xai": Preset(
+        "chat",
+        "https://api.x.ai/v1",
+        ("XAI_API_KEY",),
+        "grok-4.7",
+        catalogue="x-ai",
+        dialect=Dialect(alternate=False, reasoning_apart=True),
+    ),
+    "mistral": Preset(
+        "chat",
+        "https://api.mistral.ai/v1",
+        ("MISTRAL_API_KEY",),
+        "mistral-large-latest",
+        catalogue="mistral",
+        dialect=Dialect(usage_option=False, efforts=("none", "high")),
+    ),
+    "openrouter": Preset(
+        "chat",
+        "https://openrouter.ai/api/v1",
+        ("OPENROUTER_API_KEY",),
+        "anthropic/claude-sonnet-5.6",
+        catalogue="openrouter",
+        dialect=Dialect(nested_effort=True, cache_marks=True),
+    ),
+    "deepseek": Preset(
+        "chat",
+        "https://api.deepseek.com",
+        ("DEEPSEEK_API_KEY",),
+        "deepseek-v4-pro",
+        catalogue="deepseek",
+        dialect=Dialect(efforts=("low", "high", "max"), json_schema=False, reasoning_required=True),
+    ),
+    "groq": Preset(
+        "chat",
+        "https://api.groq.com/openai/v1",
+        ("GROQ_API_KEY",),
+        "openai/gpt-oss-120b",
+        catalogue="groq",
+        dialect=Dialect(efforts=("none", "low", "medium", "high")),
+    ),
+    "ollama": Preset("ollama", "http://localhost:11434", window=32_768, url_variable="OLLAMA_HOST", local=True),
+    "lmstudio": Preset("chat", "http://localhost:1234/v1", ("LM_API_TOKEN",), window=8_192, local=True),
+    "llamacpp": Preset("chat", "http://localhost:8080/v1", ("LLAMA_API_KEY",), window=8_192, local=True),
+    "vllm": Preset("chat", "http://localhost:8000/v1", ("VLLM_API_KEY",), window=8_192, local=True),
+}
+ALIASES = {"gemini": "google", "llama.cpp": "llamacpp", "lm-studio": "lmstudio", "x-ai": "xai"}
+
+
+def url_override(name: str) -> str:
+    """The variable that moves a preset's URL."""
+    return f"TREADLE_{name.upper()}_URL"

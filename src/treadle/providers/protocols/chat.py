@@ -1,0 +1,255 @@
+"""Chat Completions, in all of its dialects."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from treadle.kernel.messages import Message, Reasoning, ToolCall, Usage
+from treadle.kernel.provider import Request, ToolSpec
+from treadle.providers.presets import Dialect
+from treadle.providers.protocols import reader, writer
+from treadle.providers.protocols.reader import ErrorInStream, OpenCall
+from treadle.providers.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+
+
+class Writer(writer.Writer):
+    _images_in_results = False
+
+    @property
+    def url(self) -> str:
+        return f"{self._endpoint.preset.url}/chat/completions"
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        dialect, effort = self._dialect, self._effort(request)
+        marked = dialect.cache_marks and "claude" in self._model
+        system = [{"type": "text", "text": request.system, **_CACHE}] if marked else request.system
+        body = {
+            "model": self._model,
+            "stream": True,
+            "stream_options": {"include_usage": True} if dialect.usage_option else None,
+            "tools": [function_tool(tool) for tool in request.tools] or None,
+            "messages": [{"role": "system", "content": system}, *history] if request.system else history,
+            dialect.output_limit: request.max_output or request.model.max_output,
+            "service_tier": request.service_tier,
+            "prompt_cache_key": (dialect.cache_key and request.cache_key) or None,
+            **(_CACHE if marked else {}),
+        }
+        if request.effort == "none" and dialect.reasoning_required:
+            body["thinking"] = {"type": "disabled"}
+        elif effort:
+            body |= {"reasoning": {"effort": effort}} if dialect.nested_effort else {"reasoning_effort": effort}
+        if request.output_schema and dialect.json_schema:
+            schema = {"name": "answer", "schema": request.output_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return body
+
+    def _encode(self, messages: Round) -> Iterator[Json]:
+        for message in messages:
+            if message.role == "assistant":
+                yield self._reply(message)
+            elif message.role == "tool":
+                for result in message.results:
+                    yield {"role": "tool", "tool_call_id": self._call_id(result.call_id), "content": output_of(result)}
+            elif images := [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in images_of(message)]:
+                words = [{"type": "text", "text": message.text}] if message.text else []
+                yield {"role": "user", "content": [*words, *images]}
+            else:
+                yield {"role": "user", "content": message.text}
+
+    def _reply(self, message: Message) -> Json:
+        reply: Json = {"role": "assistant", "content": message.text}
+        thoughts = [item for item in message.items if isinstance(item, Reasoning)]
+        native = {key: value for thought in thoughts for key, value in (thought.native or {}).items()}
+        reasoning, field = "".join(thought.text for thought in thoughts), native.get("field", "reasoning_content")
+        if details := native.get("details"):
+            reply["reasoning_details"] = details
+        elif field == "content":
+            thinking = {"type": "thinking", "thinking": [{"type": "text", "text": reasoning}]}
+            reply["content"] = [thinking, *([{"type": "text", "text": message.text}] if message.text else [])]
+        elif reasoning or self._dialect.reasoning_required:
+            reply[field] = reasoning
+        return present(reply | {"tool_calls": [self._call(call) for call in message.calls] or None})
+
+    def _call(self, call: ToolCall) -> Json:
+        function = {"name": tool_name(call.name), "arguments": call.arguments}
+        return {"id": self._call_id(call.id), "type": "function", "function": function, **(call.native or {})}
+
+
+def function_tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "function": function}
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _CallPiece(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Part(Struct):
+    text: str = ""
+    thinking: "list[_Part]" = []
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_CallPiece] | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Details(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None
+    cost: Any = None
+
+
+class _Event(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    x_groq: "_Event | None" = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        super().__init__(request, dialect)
+        self._by_index: dict[int | None, OpenCall] = {}
+        self._field = ""
+        """Where the reasoning came, if not in `reasoning_content`. It goes back the same way."""
+        self._details: list[Json] = []
+        self._unsigned = False
+
+    def finish(self) -> None:
+        self._sign_reasoning()
+        super().finish()
+
+    def _read(self, payload: bytes) -> None:
+        if payload == b"[DONE]":
+            self.complete = self.over = True
+            return
+        event = _decode(payload)
+        if usage := event.usage or (event.x_groq and event.x_groq.usage):
+            self._count(usage)
+        if event.error or event.object == "error":
+            raise ErrorInStream(payload)
+        for choice in event.choices or ():
+            if choice.error or choice.finish_reason in ("error", "insufficient_system_resource"):
+                raise ErrorInStream(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
+            if choice.delta:
+                self._read_delta(choice.delta)
+            if choice.finish_reason:
+                self.complete = True
+                if choice.finish_reason in ("length", "model_length"):
+                    self.stop = "max_tokens"
+                elif choice.finish_reason == "content_filter":
+                    self.stop = "refusal"
+
+    def _read_delta(self, delta: _Delta) -> None:
+        if delta.reasoning_content:
+            self._reasoning(delta.reasoning_content)
+        elif delta.reasoning:
+            self._reason_in("reasoning", delta.reasoning)
+        for detail in delta.reasoning_details or ():
+            self._details.append(detail)
+            self._unsigned = True
+        if isinstance(delta.content, list):
+            for part in delta.content:
+                for thought in part.thinking:
+                    self._reason_in("content", thought.text)
+                self._read_delta(_Delta(part.text))
+        elif text := delta.content or delta.refusal:
+            if self._unsigned:
+                self._sign_reasoning()
+            self._text(text)
+        if delta.refusal:
+            self.stop = "refusal"
+        for piece in delta.tool_calls or ():
+            self._sign_reasoning()
+            self._read_call(piece)
+
+    def _reason_in(self, field: str, text: str) -> None:
+        self._unsigned |= field != self._field
+        self._field = field
+        self._reasoning(text)
+
+    def _sign_reasoning(self) -> None:
+        if self._unsigned:
+            self._unsigned = False
+            self._sign(Reasoning, present({"field": self._field or None, "details": _joined(self._details) or None}))
+
+    def _read_call(self, piece: _CallPiece) -> None:
+        """Servers leave out ids and indexes, number every call 0, and repeat ids and names or send them empty."""
+        function = piece.function or _Function()
+        call = self._by_index.get(piece.index)
+        if call and function.name and not piece.id:
+            self._release_calls()  # to learn whether it has closed, in which case this is another
+        renamed = call and piece.id and piece.id != call.id and function.name
+        if not call or renamed or (call.closed and function.name and not piece.id and function.arguments):
+            call = self._by_index[piece.index] = self._open_call(piece.id or "", "")
+        call.name = call.name or function.name or ""
+        if piece.extra_content:
+            call.native = {"extra_content": piece.extra_content}
+        if isinstance(function.arguments, dict):
+            call.pieces.append(msgspec.json.encode(function.arguments).decode())
+        elif function.arguments:
+            call.pieces.append(function.arguments)
+
+    def _count(self, usage: _Usage) -> None:
+        prompt, completion = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
+        reasoning = completion.reasoning_tokens or 0
+        self.usage = Usage(
+            usage.prompt_tokens or 0,
+            (usage.completion_tokens or 0) + (reasoning if self._dialect.reasoning_apart else 0),
+            prompt.cached_tokens or usage.prompt_cache_hit_tokens or 0,
+            prompt.cache_write_tokens or 0,
+            reasoning,
+            usage.cost if isinstance(usage.cost, int | float) else None,
+        )
+
+
+def _joined(details: list[Json]) -> list[Json]:
+    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    blocks: list[list[Json]] = []
+    for detail in details:
+        kind = detail.get("type"), detail.get("index")
+        if blocks and "data" not in detail and kind == (blocks[-1][0].get("type"), blocks[-1][0].get("index")):
+            blocks[-1].append(detail)
+        else:
+            blocks.append([detail])
+    return [
+        {key: value for piece in block for key, value in piece.items() if value not in (None, "")}
+        | {key: "".join(piece.get(key) or "" for piece in block) for key in ("text", "summary") if key in block[0]}
+        for block in blocks
+    ]

@@ -1,0 +1,147 @@
+"""What every protocol's writer shares: a history that is encoded once, and forms that all providers accept."""
+
+import re
+import threading
+from binascii import b2a_base64
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.config.settings import Effort, ModelSettings
+from treadle.kernel.messages import Image, Message, Text, ToolResult
+from treadle.kernel.provider import Request
+from treadle.providers.endpoint import Endpoint
+
+Json = dict[str, Any]
+Round = Sequence[Message]
+"""A reply and all that follows it before the next. The first round has no reply."""
+
+MOST_THREADS = 64
+NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
+EFFORTS: tuple[str, ...] = get_args(Effort)
+
+
+class Writer:
+    """Writes the requests for one model. A subclass implements `url`, `_body` and `_encode`."""
+
+    _images_in_results = True
+
+    def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
+        self._endpoint, self._model, self._facts = endpoint, model, facts
+        self._dialect = endpoint.preset.dialect
+        # Mistral's rules live in its models' chat templates too, so they hold on any server.
+        self._mistral = endpoint.preset.catalogue == "mistral" or bool(re.search("[sx]tral(?![a-z])", model.lower()))
+        self._encoded: dict[str, dict[str, tuple[Round, list[msgspec.Raw]]]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def url(self) -> str:
+        raise NotImplementedError
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def write(self, request: Request) -> bytes:
+        body = self._body(request, self._history(request))
+        return msgspec.json.encode(present(body) | self._dialect.extra)
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        """What may change from step to step comes after the history. A field that is None is left out."""
+        raise NotImplementedError
+
+    def _encode(self, messages: Round) -> Iterable[Json]:
+        raise NotImplementedError
+
+    def _history(self, request: Request) -> list[msgspec.Raw]:
+        """Only the rounds of each thread's last request are kept, so memory follows the live context."""
+        known, used, history = self._encoded.get(request.cache_key, {}), {}, []
+        for messages in _rounds(request.messages):
+            entry = known.get(messages[0].id)
+            if not entry or entry[0] != messages:
+                fitted = messages if self._images_in_results else _with_images_apart(messages)
+                if self._dialect.alternate:
+                    fitted = list(self._taking_turns(fitted))
+                entry = messages, [msgspec.Raw(msgspec.json.encode(part)) for part in self._encode(fitted)]
+            used[messages[0].id] = entry
+            history += entry[1]
+        if request.purpose == "step":
+            with self._lock:
+                self._encoded.pop(request.cache_key, None)
+                self._encoded[request.cache_key] = used
+                if len(self._encoded) > MOST_THREADS:
+                    del self._encoded[next(iter(self._encoded))]
+        return history
+
+    def _taking_turns(self, messages: Round) -> Iterator[Message]:
+        """Notes join the message beside them. A second prompt does not, since that would change one already sent."""
+        held, prompted = messages[0], messages[0].role == "user" and messages[0].kind == "said"
+        for message in messages[1:]:
+            prompt = message.role == "user" and message.kind == "said"
+            if held.role == message.role == "user" and not (prompt and prompted):
+                held = replace(held, items=held.items + message.items)
+            else:
+                yield held
+                if message.role == "user" and (held.role == "user" or (held.role == "tool" and self._mistral)):
+                    yield NO_REPLY
+                held = message
+            prompted |= prompt
+        yield held
+
+    def _call_id(self, id: str) -> str:
+        if re.fullmatch("[A-Za-z0-9]{9}" if self._mistral else "[A-Za-z0-9_-]{1,40}", id):
+            return id
+        from hashlib import sha256
+
+        return sha256(id.encode()).hexdigest()[:9]
+
+    def _effort(self, request: Request, accepted: Sequence[str] = ()) -> str | None:
+        """The accepted level that is nearest to the one asked for, and the higher of two as near."""
+        if not request.effort or self._facts.reasoning is False:
+            return None
+        wanted, levels = EFFORTS.index(request.effort), accepted or self._dialect.efforts or EFFORTS
+        if wanted:  # a little reasoning is nearer to a lot than to none
+            levels = [level for level in levels if level != "none"]
+        return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted))
+
+
+def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
+    starts = [index for index, message in enumerate(messages) if not index or message.role == "assistant"]
+    return (messages[start:end] for start, end in pairwise([*starts, len(messages)]))
+
+
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def tool_name(name: str) -> str:
+    """A model may have called a tool by a name that no provider would take back."""
+    return re.sub("[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:64]
+
+
+def output_of(result: ToolResult) -> str:
+    return result.output if result.output.strip() else "(no output)"
+
+
+def base64(image: Image) -> str:
+    return b2a_base64(image.data, newline=False).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64(image)}"
+
+
+def images_of(message: Message) -> list[Image]:
+    return [item for item in message.items if isinstance(item, Image)]
+
+
+def _with_images_apart(messages: Round) -> list[Message]:
+    """For protocols whose results hold only text: their images follow in a user's message."""
+    images = [image for message in messages for result in message.results for image in result.images]
+    if not images:
+        return list(messages)
+    end = 1 + sum(message.role == "tool" for message in messages)
+    shown = Message("", "user", (Text("The images from the tool results above:"), *images), "note")
+    return [*messages[:end], shown, *messages[end:]]
