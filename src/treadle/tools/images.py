@@ -1,8 +1,76 @@
-from pathlib import Path
+"""Turns a file into an image that every provider accepts, since a rejected one would be resent with each request."""
 
+from __future__ import annotations
+
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ico")
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "ICO")
+SENT_AS_IS = {"PNG": "image/png", "JPEG": "image/jpeg", "WEBP": "image/webp"}
+LARGEST_FILE = 64 << 20
+MOST_PIXELS = 80_000_000
+LONGEST_SIDE = 2000
+"""The strictest provider's limit, for a request with many images."""
+LARGEST_SENT = 3_700_000
+"""Just under 5 MB in base64."""
+ORIENTATION = 0x0112
 
 
 def load_image(path: Path) -> Image:
-    """UNBUILT. An image that the user attaches; ConfigError if it is none."""
-    raise NotImplementedError
+    """An image that the user attaches. Raises `ConfigError` if it is none."""
+    try:
+        with path.open("rb") as file:
+            return image_from_bytes(file.read(LARGEST_FILE + 1), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read the image {path}: {error.strerror}.") from None
+
+
+def image_from_bytes(data: bytes, name: str = "The image") -> Image:
+    """Decode all of `data`, and convert or shrink it if need be. Raises `ConfigError` if it is no image."""
+    import PIL.Image
+
+    too_large = ConfigError(f"{name} is too large. The limits are {LARGEST_FILE >> 20} MB and {MOST_PIXELS:,} pixels.")
+    if len(data) > LARGEST_FILE:
+        raise too_large
+    try:
+        with PIL.Image.open(BytesIO(data), formats=FORMATS) as picture:
+            if picture.width * picture.height > MOST_PIXELS:
+                raise too_large
+            picture.load()
+            fits = max(picture.size) <= LONGEST_SIDE and len(data) <= LARGEST_SENT
+            simple = picture.getexif().get(ORIENTATION, 1) == 1 and not getattr(picture, "is_animated", False)
+            if fits and simple and picture.format in SENT_AS_IS and picture.mode != "CMYK":
+                return Image(SENT_AS_IS[picture.format], data)
+            return _converted(picture)
+    except PIL.Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, ValueError, SyntaxError, EOFError):  # Pillow's decoders raise all of these for damaged data
+        raise ConfigError(f"{name} is damaged, or not an image. It starts with {data[:40]!r}.") from None
+
+
+def _converted(picture: Picture) -> Image:
+    from PIL.ImageOps import exif_transpose
+
+    photo = picture.format in ("JPEG", "MPO")
+    picture = exif_transpose(picture)
+    if picture.mode.startswith("I;16"):
+        picture = picture.convert("I").point(lambda level: level / 256)
+    picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    kind = "JPEG" if photo else "PNG"
+    while True:
+        picture.save(encoded := BytesIO(), kind, quality=85)
+        if encoded.tell() <= LARGEST_SENT:
+            return Image(SENT_AS_IS[kind], encoded.getvalue())
+        if kind == "PNG" and picture.mode == "RGB":
+            kind = "JPEG"
+        else:
+            picture.thumbnail((max(picture.size) * 2 // 3,) * 2)

@@ -1,0 +1,1 @@
+"""What the file tools share: matching, patches, safe writing and search."""

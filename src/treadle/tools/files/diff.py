@@ -1,0 +1,99 @@
+"""Compares two lists of lines in about linear time. `difflib` alone takes minutes on a large, repetitive file."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import pairwise
+
+Lines = Sequence[str]
+Gap = tuple[int, int, int, int]
+"""`old[a:b]` became `new[c:d]`."""
+
+CONTEXT = 3
+SMALL = 2_500
+"""Up to this many pairs of lines, a gap is compared thoroughly."""
+LONGEST_DIFF = 200_000
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their endings. Unlike `splitlines`, a form feed or U+2028 ends none."""
+    *whole, last = text.split("\n")
+    return [line + "\n" for line in whole] + ([last] if last else [])
+
+
+def gaps(old: Lines, new: Lines) -> Iterator[Gap]:
+    """Where the two differ, in order. Lines that occur once in each are lined up first, as in a patience diff."""
+    start, old_end, _, new_end = whole = _trimmed(old, new, (0, len(old), 0, len(new)))
+    fixed = [(start - 1, start - 1), *_landmarks(old, new, whole), (old_end, new_end)]
+    for (i, j), (next_i, next_j) in pairwise(fixed):
+        if i + 1 < next_i or j + 1 < next_j:
+            yield from _refined(old, new, _trimmed(old, new, (i + 1, next_i, j + 1, next_j)))
+
+
+def unified(old_name: str, new_name: str, before: str, after: str) -> str:
+    old, new = split_lines(before), split_lines(after)
+    hunks: list[list[Gap]] = []
+    for gap in gaps(old, new):
+        if hunks and gap[0] - hunks[-1][-1][1] <= 2 * CONTEXT:
+            hunks[-1].append(gap)
+        else:
+            hunks.append([gap])
+    text = f"--- {old_name}\n+++ {new_name}\n"
+    for line in (line for hunk in hunks for line in _hunk(old, new, hunk)):
+        if len(text) + len(line) > LONGEST_DIFF:
+            return text + "\\ The rest of this diff is too long to show\n"
+        text += line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
+    return text
+
+
+def _hunk(old: Lines, new: Lines, changes: list[Gap]) -> Iterator[str]:
+    lead, trail = min(CONTEXT, changes[0][0]), min(CONTEXT, len(old) - changes[-1][1])
+    at, end = changes[0][0] - lead, changes[-1][1] + trail
+    yield f"@@ -{_span(at, end)} +{_span(changes[0][2] - lead, changes[-1][3] + trail)} @@\n"
+    for a, b, c, d in [*changes, (end, end, 0, 0)]:
+        for mark, lines in ((" ", old[at:a]), ("-", old[a:b]), ("+", new[c:d])):
+            yield from (mark + line for line in lines)
+        at = b
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + (end > start)},{end - start}"
+
+
+def _trimmed(old: Lines, new: Lines, gap: Gap) -> Gap:
+    a, b, c, d = gap
+    while a < b and c < d and old[a] == new[c]:
+        a, c = a + 1, c + 1
+    while a < b and c < d and old[b - 1] == new[d - 1]:
+        b, d = b - 1, d - 1
+    return a, b, c, d
+
+
+def _landmarks(old: Lines, new: Lines, gap: Gap) -> list[tuple[int, int]]:
+    """The longest run, in order on both sides, of lines that each side has once."""
+    a, b, c, d = gap
+    in_old, in_new = Counter(old[a:b]), Counter(new[c:d])
+    places = {new[j]: j for j in range(c, d) if in_new[new[j]] == 1 == in_old.get(new[j])}
+    pairs = [(i, places[old[i]]) for i in range(a, b) if old[i] in places]
+    tails: list[int] = []
+    lengths = []
+    for _, j in pairs:
+        lengths.append(length := bisect_left(tails, j))
+        tails[length : length + 1] = [j]
+    run: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(tails) - len(run) - 1:
+            run.append(pair)
+    return run[::-1]
+
+
+def _refined(old: Lines, new: Lines, gap: Gap) -> Iterator[Gap]:
+    a, b, c, d = gap
+    if 1 < (b - a) * (d - c) <= SMALL:
+        steps = SequenceMatcher(None, old[a:b], new[c:d], autojunk=False).get_opcodes()
+        yield from ((a + i, a + j, c + k, c + m) for kind, i, j, k, m in steps if kind != "equal")
+    elif b - a == d - c:
+        yield from ((a + k, a + k + 1, c + k, c + k + 1) for k in range(b - a) if old[a + k] != new[c + k])
+    else:
+        yield gap

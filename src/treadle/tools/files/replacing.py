@@ -1,0 +1,98 @@
+"""Works out what `edit` replaces: an exact match if there is one, and otherwise the strictest loose one."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from treadle.kernel.errors import ToolError
+from treadle.tools.files.document import Replacement, with_newlines
+from treadle.tools.files.fitting import Fitting, Misfit, brings_spaces_among_tabs
+from treadle.tools.files.matching import MOST_NAMED, TOLERANCES, LineIndex, line_list, plain
+
+NO_CHANGE = "old_text and new_text are the same, so nothing would change. Put the changed text in new_text."
+MOST_REPLACEMENTS = 1_000_000
+
+
+def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[Replacement]:
+    old, new = with_newlines(old).removeprefix("\ufeff"), with_newlines(new).removeprefix("\ufeff")
+    if old == new:
+        raise ToolError(NO_CHANGE)
+    if not old:
+        if text:
+            raise ToolError("old_text is empty. To add text, put a line beside it in both old_text and new_text.")
+        return [Replacement(0, 0, new)]
+    return _within_lines(text, old, new, every) or _whole_lines(text, old, new, every)
+
+
+def _within_lines(text: str, old: str, new: str, every: bool) -> list[Replacement]:
+    exact = old in text
+    found = _occurrences(text, old, every) if exact else _occurrences(plain(text), plain(old), every)
+    starts = list(islice(found, MOST_REPLACEMENTS + 1 if every else MOST_NAMED + 1))
+    if len(starts) > 1 and not every:
+        raise _ambiguous([text.count("\n", 0, start) for start in starts])
+    if len(starts) > MOST_REPLACEMENTS:
+        raise ToolError(f"old_text occurs more than {MOST_REPLACEMENTS:,} times. Use sed in the shell.")
+    old_lines, new_lines = old.split("\n"), new.split("\n")
+    if starts and brings_spaces_among_tabs(text, old_lines, new_lines[1:]):
+        index, first = LineIndex(text), text.count("\n", 0, starts[0])
+        if any(line.startswith("\t") for line in index.lines[first : first + len(old_lines) + 1]):
+            raise Misfit().explained(index, first, len(old_lines) + 1)
+
+    def fitted(start: int) -> str:
+        return "\n".join(Fitting(old_lines, text[start : start + len(old)].split("\n")).lines(new_lines))
+
+    try:
+        return [Replacement(start, start + len(old), new if exact else fitted(start)) for start in starts]
+    except Misfit as misfit:
+        raise misfit.explained(LineIndex(text), text.count("\n", 0, starts[0]), len(old_lines)) from None
+
+
+def _occurrences(text: str, part: str, apart: bool) -> Iterator[int]:
+    """Matches that overlap count as two, unless they must lie `apart`."""
+    at = text.find(part)
+    while at >= 0:
+        yield at
+        at = text.find(part, at + (len(part) if apart else 1))
+
+
+def _whole_lines(text: str, old: str, new: str, every: bool) -> list[Replacement]:
+    index = LineIndex(text)
+    old_lines, new_lines = _without_margins(old.split("\n"), new.split("\n") if new else [])
+    for tolerance in TOLERANCES[1:] if old_lines else ():
+        found = index.find(old_lines, tolerance)
+        if not (firsts := list(found if every else islice(found, MOST_NAMED + 1))):
+            continue
+        if len(firsts) > 1 and (not every or any(b - a < len(old_lines) for a, b in pairwise(firsts))):
+            raise _ambiguous(firsts)
+        result = []
+        for first in firsts:
+            end = first + len(old_lines)
+            try:
+                lines = Fitting(old_lines, index.lines[first:end]).lines(new_lines)
+            except Misfit as misfit:
+                raise misfit.explained(index, first, len(old_lines)) from None
+            stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(text))
+            result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
+        return result
+    if old_lines and all(re.match(r"\s*\d+\|", line) for line in old_lines):
+        raise ToolError("old_text was not found. Leave out the line numbers: they are not part of the file.")
+    raise ToolError(f"old_text was not found. {index.nearest(old_lines)}")
+
+
+def _without_margins(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    """Blank lines around the old text need not be in the file. As many go from around the new."""
+    for _ in ("end", "start"):
+        while old and not old[-1].strip():
+            old.pop()
+            if new and not new[-1].strip():
+                new.pop()
+        old.reverse()
+        new.reverse()
+    return old, new
+
+
+def _ambiguous(lines: list[int]) -> ToolError:
+    return ToolError(
+        f"old_text matches more than once, at lines {line_list(lines)}. "
+        "Add nearby lines to old_text and new_text so that it matches once, or set replace_all."
+    )
