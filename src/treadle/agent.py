@@ -34,7 +34,7 @@ from treadle.providers.recovery import Recovery
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
 from treadle.store.checkpoints.feature import Checkpoints
-from treadle.store.journal import FileJournal, Header, NoJournal, read_header, read_state
+from treadle.store.journal import FileJournal, Header, MemoryJournal, read_header, read_state
 from treadle.store.threads import Threads
 from treadle.thread import Thread
 from treadle.tools.truncation import Truncation
@@ -105,7 +105,7 @@ class Agent:
         if chosen.profile:
             profile_named(chosen.profile, chosen)
         if ephemeral or (parent and not parent.journal_path):
-            return self._assemble(header, NoJournal(), None, State(), chosen, parent)
+            return self._assemble(header, MemoryJournal(), None, State(), chosen, parent)
         path = self.threads.new_path(header.id, sub_agent=bool(parent))
         return self._assemble(header, FileJournal(path, header), path, State(), chosen, parent)
 

@@ -65,6 +65,7 @@ class Scope:
     ) -> None:
         self.agent = agent
         self.header = header
+        self.records = journal.records
         self.journal_path = path
         """None for an ephemeral thread, which must leave nothing on the disk."""
         self.settings = settings

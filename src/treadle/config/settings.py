@@ -49,8 +49,6 @@ class McpServer(Section, frozen=True):
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
-    client_id: str | None = None
-    """For an OAuth server that does not register clients by itself."""
     enabled: bool = True
     timeout: Amount = 300
 

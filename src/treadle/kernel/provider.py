@@ -43,6 +43,8 @@ class Request(Struct, frozen=True):
     service_tier: str | None = None
     max_output: int | None = None
     output_schema: dict[str, Any] | None = None
+    first_token_timeout: float = 600
+    idle_timeout: float = 120
 
 
 class Sent(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """A thread's state is a fold over its journal. Live runs, resume, fork, replay and export all use `apply`."""
 
 import time
+from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
 from msgspec import field
@@ -103,6 +104,9 @@ Record = Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | Spent | F
 class Journal(Protocol):
     def append(self, record: Record, *, durable: bool = False) -> None:
         """Write one record or raise `JournalError`. A durable one is on the disk when this returns."""
+
+    def records(self) -> Iterator[Record]:
+        """Every record so far, oldest first."""
 
     def close(self) -> None: ...
 

@@ -70,6 +70,9 @@ class FileJournal:
             raise JournalError(f"A record cannot be stored as JSON: {error}") from None
         self._write(line, durable=durable)
 
+    def records(self) -> Iterator[Record]:
+        return read_records(self.path)
+
     def close(self) -> None:
         file, self._file = self._file, -1
         if file >= 0:
@@ -112,11 +115,17 @@ class FileJournal:
             os.setxattr(self._file, "user.treadle.owner", b"%d" % os.getpid())
 
 
-class NoJournal:
+class MemoryJournal:
     """For an ephemeral thread."""
 
+    def __init__(self) -> None:
+        self._records: list[Record] = []
+
     def append(self, record: Record, *, durable: bool = False) -> None:
-        pass
+        self._records.append(record)
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._records.copy())
 
     def close(self) -> None:
         pass
