@@ -1,0 +1,104 @@
+"""The built-in rules: what never runs, and what asks first because it throws work away."""
+
+import os
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+
+from treadle.policy import git
+from treadle.policy.rules import has_option
+from treadle.policy.shell import Command
+from treadle.policy.wrappers import after_options
+
+_SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/usr", "/var", "/Applications", "/Library", "/System")
+_DISKS = ("/dev/sd", "/dev/hd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/disk", "/dev/rdisk")
+# For each git sub-command, the options or first words with which it discards something. Git accepts `--har`.
+_DISCARDING = {
+    "reset": ("--ha*", "--merge"),
+    "checkout": ("-f", "--force", "--", "-B", "-p", "--ours", "--theirs", "--pathspec-from-file"),
+    "switch": ("-f", "--force", "--discard-changes", "-C"),
+    "checkout-index": ("-f", "--force"),
+    "read-tree": ("--reset",),
+    "rm": ("-f", "--force"),
+    "stash": ("drop", "clear"),
+    "branch": ("-D", "-M", "-f", "--force"),
+    "push": ("-f", "--force*", "-d", "--delete", "--mirror"),
+    "worktree": ("-f", "--force"),
+    "submodule": ("-f", "--force"),
+    "reflog": ("expire", "delete"),
+    "gc": ("--prune",),
+    "update-ref": ("-d",),
+}
+
+
+def forbidden(command: Command, cwd: Path, home: Path) -> str:
+    """Why the command may never run, or nothing."""
+    recursive = command.program in ("chmod", "chown", "chgrp") and has_option(command.words, "-R", "--recursive")
+    for target in _operands(command, cwd) if recursive else _removed(command, cwd):
+        if any(_takes(target, Path(precious)) for precious in (home, *_SYSTEM)):
+            return f"it would wipe out {target}"
+    if command.program.startswith(("mkfs", "wipefs", "shred", ">", "&>")):
+        devices = command.words[1:]
+    else:
+        devices = tuple(word[3:] for word in command.words if command.program == "dd" and word.startswith("of="))
+    return next((f"it would overwrite the disk {word}" for word in devices if word.startswith(_DISKS)), "")
+
+
+def destructive(command: Command, cwd: Path, workspace: Path) -> str:
+    """What the command would throw away, or nothing."""
+    if _discards(command, cwd):
+        return f"`{' '.join(git.plain(command)[:2])}` in this form discards work or history."
+    for target in _removed(command, cwd):
+        if workspace.is_relative_to(target) or (target.name == ".git" and target.is_relative_to(workspace)):
+            return f"It removes {target}."
+    return ""
+
+
+def _discards(command: Command, cwd: Path) -> bool:
+    if len(words := git.plain(command)) < 2:
+        return False
+    name, arguments = words[1], words[2:]
+    operands = [word for word in arguments if not word.startswith("-")]
+    match name:
+        case "clean":
+            return not has_option(arguments, "-n", "--dry-run")
+        case "restore":
+            return not has_option(arguments, "-S", "--staged") or has_option(arguments, "-W", "--worktree")
+        case "filter-branch" | "filter-repo" | "prune":
+            return True
+        case "push" if any(word.startswith(("+", ":")) for word in operands):
+            return True
+        case "checkout" if not has_option(arguments, "-b", "--orphan"):
+            here = git.folder(command, cwd)
+            if len(operands) > 1 or any("*" in word or os.path.lexists(here / word) for word in operands):
+                return True
+    return has_option(arguments, *_DISCARDING.get(name, ()))
+
+
+def _removed(command: Command, cwd: Path) -> list[Path]:
+    """The trees that the command removes whole."""
+    words = command.words
+    if command.program == "rm" and has_option(words, "-r", "-R", "--r*"):
+        return _operands(command, cwd)
+    if command.program == "mv" and not has_option(words, "-t", "--target-directory"):
+        return _operands(command, cwd)[:-1]
+    if command.program == "find":
+        rest = after_options(words[1:], ()) if words[1:2] in (("-H",), ("-L",), ("-P",)) else words[1:]
+        starts = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), rest))
+        tests = [word for word in rest[len(starts) :] if word not in ("-depth", "-xdev", "-mindepth", "1")]
+        if tests[:1] == ["-delete"] or tests[:2] == ["-exec", "rm"] or tests[:3] == ["-type", "f", "-delete"]:
+            return [command.path(word, cwd) for word in starts or ["."]]
+    return []
+
+
+def _operands(command: Command, cwd: Path) -> list[Path]:
+    """A final link is followed only if the word ends in a slash, as the system does."""
+    named = ((word, command.path(word, cwd)) for word in command.words[1:] if word and not word.startswith("-"))
+    real = os.path.realpath
+    return [Path(real(path)) if word.endswith("/") else Path(real(path.parent), path.name) for word, path in named]
+
+
+def _takes(target: Path, precious: Path) -> bool:
+    """Whether the pattern `target` is `precious`, a folder above it, or everything in it."""
+    patterns = target.parts[:-1] if target.name in ("*", ".*", "{*,.*}") else target.parts
+    return len(patterns) <= len(precious.parts) and all(map(fnmatchcase, precious.parts, patterns))

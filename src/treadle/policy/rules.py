@@ -1,0 +1,158 @@
+"""The language of rules. Settings, flags and remembered answers all speak it."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path, PurePath
+
+from msgspec import Struct
+
+from treadle.kernel.errors import ConfigError
+from treadle.policy import git
+from treadle.policy.shell import Command
+from treadle.policy.words import Unexpanded
+from treadle.policy.wrappers import is_standard
+
+KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
+END = "$"
+"""As a rule's last word, it lets no further word follow."""
+_SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "read", "glob": "read"}
+_OF_COMMANDS = ("shell", "network", "dotenv", "unsandboxed")
+_WITH_SUBCOMMANDS = frozenset((
+    "apt", "brew", "bun", "bundle", "cargo", "composer", "conda", "docker", "dotnet", "gem", "gh", "git", "go",
+    "kubectl", "make", "npm", "pip", "pip3", "pnpm", "poetry", "terraform", "uv", "yarn",
+))  # fmt: skip
+_RUN_ANYTHING = ("run", "exec", "x", "dlx", "tool", "api")
+HARMLESS = frozenset((
+    "cat", "cd", "cut", "date", "echo", "false", "grep", "head", "ls", "mkdir", "printf", "pwd", "tail", "tee", "test",
+    "true", "wc", "which",
+))  # fmt: skip
+"""Programs that start no other program and open no connection, whatever their arguments."""
+
+
+class Rule(Struct, frozen=True):
+    """`kind(pattern)`. A bare pattern is both a `shell` rule and a pattern for tools' names."""
+
+    text: str
+    kind: str
+    pattern: str
+    words: tuple[str, ...] = ()
+
+    def names_tool(self, name: str) -> bool:
+        if self.text != self.pattern:
+            return False
+        return fnmatchcase(name, self.text) or (self.text.startswith("mcp__") and name.startswith(f"{self.text}__"))
+
+    def covers(self, command: Command) -> bool:
+        """For allowing: the command certainly starts with the rule's words."""
+        if self.kind != "unsandboxed" and (plain := git.plain(command)):
+            staging = plain[1:2] == ("add",) and self.words in (("git", "commit"), ("git", "commit", "*"))
+            if is_standard(command.words[0]) and (staging or _starts_with(plain, self.words)):
+                return True
+        usual = (command.program, *command.words[1:]) if is_standard(command.words[0]) else command.words
+        return _starts_with(command.words, self.words) or _starts_with(usual, self.words)
+
+    def catches(self, command: Command) -> bool:
+        """For denying and asking: wherever the program lives, and however its options are ordered or joined."""
+        if self.words[-1:] == (END,):
+            return self.covers(command)
+        program, *arguments = git.plain(command) or (command.program, *command.words[1:])
+        if not fnmatchcase(program, os.path.basename(self.words[0])):
+            return False
+        operands = iter(word for word in arguments if not word.startswith("-"))
+        wanted = [word for word in self.words[1:] if word != "*"]
+        # After options, an operand may be an option's value, so the rule's operands need only come in order.
+        skips = "*" in self.words[1:-1] or (bool(arguments) and arguments[0].startswith("-"))
+        for index, word in enumerate(word for word in wanted if not word.startswith("-")):
+            candidates = operands if index or skips or program != "git" else [next(operands, "")]
+            if not any(fnmatchcase(candidate, word) for candidate in candidates):
+                return False
+        return all(has_option(arguments, word) for word in wanted if word.startswith("-"))
+
+    def holds(self, path: Path, workspace: Path) -> bool:
+        """Whether the pattern matches the path, or a folder above it. Without a slash, it matches at any depth."""
+        pattern = os.path.expanduser(self.pattern).rstrip("/") or "/"
+        if "/" not in pattern and pattern not in (".", ".."):
+            pattern = f"**/{pattern}"
+        whole = os.path.normpath(os.path.join(glob.escape(str(workspace)), pattern))
+        return _leads_to(PurePath(whole).parts, path.parts)
+
+
+@lru_cache(maxsize=4096)
+def rule_of(text: str) -> Rule:
+    """Raises `ConfigError` for a rule that could match nothing, since a `deny` that is ignored is a hole."""
+    text = text.strip()
+    kind, pattern = "shell", text
+    if found := re.fullmatch(r"(?s)([\w-]+)\((.*)\)", text):
+        kind, pattern = _SYNONYMS.get(found[1].lower(), found[1].lower()), found[2].strip()
+    elif re.match(r"[\w-]+\(", text):
+        raise ConfigError(f"The rule `{text}` lacks its closing parenthesis.")
+    if kind not in KINDS:
+        raise ConfigError(f"The rule `{text}` is of no known kind. Use a command, a tool, or: {', '.join(KINDS)}.")
+    if not pattern:
+        raise ConfigError(f"The rule `{text}` is empty. `*` matches anything.")
+    if kind not in _OF_COMMANDS:
+        return Rule(text, kind, pattern)
+    try:
+        words = shlex.split(pattern.removesuffix(":*") or "*")
+    except ValueError as error:
+        raise ConfigError(f"The rule `{text}` cannot be split into words: {error}.") from None
+    return Rule(text, kind, pattern, tuple(words))
+
+
+def narrow(command: Command) -> str:
+    """The pattern worth remembering: a sub-command, a harmless program, or else these very words."""
+    words = (is_standard(command.words[0]) and git.plain(command)) or command.words
+    second = words[1] if len(words) > 1 and type(words[1]) is str else "-"
+    if words[0] == "git" and second == "add":
+        return "git commit"
+    if command.program in _WITH_SUBCOMMANDS and not second.startswith("-") and second not in _RUN_ANYTHING:
+        return spelled(words[:2])
+    return spelled(words[:1]) if command.program in HARMLESS else exact(command)
+
+
+def exact(command: Command) -> str:
+    return f"{spelled(command.words)} {END}"
+
+
+def spelled(words: Sequence[str]) -> str:
+    """The pattern for these words and no others. One that only the shell knows must be `*`."""
+    return " ".join("*" if isinstance(word, Unexpanded) else shlex.quote(glob.escape(word)) for word in words)
+
+
+def has_option(arguments: Sequence[str], *options: str) -> bool:
+    """Whether any of `options` is given. `-rf` is found in `-f -r`, and `--force` in `--force=yes`."""
+    given = [word for word in arguments[: (*arguments, "--").index("--")] if word.startswith("-")]
+    letters = {letter for word in given if not word.startswith("--") for letter in word[1:]}
+    return any(
+        option in arguments
+        or any(fnmatchcase(word.partition("=")[0], option) or fnmatchcase(word, option) for word in given)
+        or (option[1:].isalpha() and set(option[1:]) <= letters)
+        for option in options
+    )
+
+
+def _starts_with(words: Sequence[str], patterns: Sequence[str]) -> bool:
+    if patterns[-1] == END:
+        if len(words) != len(patterns := patterns[:-1]):
+            return False
+    elif patterns[-1] == "*":
+        patterns = patterns[:-1]
+    return len(words) >= len(patterns) and all(
+        pattern == "*" or (not isinstance(word, Unexpanded) and fnmatchcase(word, pattern))
+        for word, pattern in zip(words, patterns, strict=False)
+    )
+
+
+def _leads_to(patterns: Sequence[str], parts: Sequence[str]) -> bool:
+    reached = {0}
+    for pattern in patterns:
+        if pattern == "**":
+            reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
+        else:
+            reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], pattern)}
+    return bool(reached)
