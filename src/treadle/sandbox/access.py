@@ -1,0 +1,60 @@
+"""What can be granted beyond the sandbox's base policy."""
+
+import os
+
+from msgspec import Struct
+
+from treadle.kernel.errors import TreadleError
+
+
+class SandboxUnavailable(TreadleError):
+    """No backend works here. The message names the remedy."""
+
+
+class Access(Struct, frozen=True, omit_defaults=True):
+    """Paths are absolute, and cover what is below them. An empty `Access` is false."""
+
+    write: frozenset[str] = frozenset()
+    """Also lets commands connect to a Unix socket that it names. It never opens a protected path."""
+    read: frozenset[str] = frozenset()
+    """Credentials, or files in the user's own `/tmp`. It never opens Treadle's data."""
+    hosts: frozenset[str] = frozenset()
+    """`host`, `*.domain` or `host:port`."""
+    git: bool = False
+    """Write the repositories' metadata, except for hooks and config."""
+    dotenv: bool = False
+    """Commands load the real `.env` files. File tools never do."""
+    unsandboxed: bool = False
+
+    def __or__(self, other: "Access") -> "Access":
+        return Access(
+            self.write | other.write,
+            self.read | other.read,
+            self.hosts | other.hosts,
+            self.git or other.git,
+            self.dotenv or other.dotenv,
+            self.unsandboxed or other.unsandboxed,
+        )
+
+    def __bool__(self) -> bool:
+        return self != NOTHING
+
+
+NOTHING = Access()
+
+
+class Blocked(Struct, frozen=True):
+    """Why the sandbox stopped something."""
+
+    cause: str
+    """A sentence for the model and the user."""
+    access: Access = NOTHING
+    """The narrowest grant that would let it through. Empty if only leaving the sandbox would."""
+
+
+def grantable(path: str) -> str:
+    """What to grant so that a command can write `path`: the path itself, or else its nearest folder that exists."""
+    path = os.path.realpath(path)
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    return path

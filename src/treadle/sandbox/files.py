@@ -1,0 +1,69 @@
+"""The file system as commands see it."""
+
+import os
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from treadle.sandbox.link import Runner
+
+StrPath = str | os.PathLike[str]
+Kind = Literal["file", "folder", "link", "other"]
+_KINDS: dict[str, Kind] = {"f": "file", "d": "folder", "l": "link", "o": "other"}
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: Kind
+
+
+class SandboxFiles:
+    """Each method acts inside the sandbox, and raises `OSError` as its namesake in `os` does.
+
+    A relative path starts at the thread's working folder.
+    """
+
+    def __init__(self, runner: Callable[[], Runner], cwd: StrPath) -> None:
+        self._runner = runner
+        self._cwd = cwd
+
+    def open(self, path: StrPath, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
+        """A real descriptor, which the caller closes. It is non-blocking, so that a named pipe cannot hang a tool."""
+        return self._ask("open", path, flags, mode)[1][0]
+
+    def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result:
+        numbers = [int(word) for word in self._ask("stat" if follow_symlinks else "lstat", path)[0]]
+        times = numbers[7:]
+        return os.stat_result((*numbers[:7], *(ns // 10**9 for ns in times), *(ns / 1e9 for ns in times), *times))
+
+    def list(self, path: StrPath) -> list[Entry]:
+        return [Entry(word[1:], _KINDS[word[0]]) for word in self._ask("list", path)[0]]
+
+    def resolve(self, path: StrPath) -> str:
+        """The absolute path, with every link followed. It need not exist."""
+        return self._ask("resolve", path)[0][0]
+
+    def readlink(self, path: StrPath) -> str:
+        return self._ask("readlink", path)[0][0]
+
+    def mkdir(self, path: StrPath, mode: int = 0o777) -> None:
+        self._ask("mkdir", path, mode)
+
+    def rmdir(self, path: StrPath) -> None:
+        self._ask("rmdir", path)
+
+    def unlink(self, path: StrPath) -> None:
+        self._ask("unlink", path)
+
+    def rename(self, source: StrPath, target: StrPath) -> None:
+        """Replaces `target` if it exists."""
+        self._ask("replace", source, os.path.join(self._cwd, target))
+
+    def chmod(self, path: StrPath, mode: int) -> None:
+        self._ask("chmod", path, mode)
+
+    def _ask(self, verb: str, path: StrPath, *more: object) -> "Reply":
+        with self._runner().line() as line:
+            return line.ask(verb, os.path.join(self._cwd, path), *more)
+
+
+Reply = tuple[list[str], list[int]]

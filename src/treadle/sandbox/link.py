@@ -1,0 +1,173 @@
+"""Treadle's end of a runner."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from treadle.kernel.errors import ToolError
+from treadle.sandbox.access import SandboxUnavailable
+from treadle.sandbox.runner.wire import Wire
+
+MAX_IDLE_KEEPERS = 4
+
+
+class RunnerLost(ToolError):
+    def __init__(self) -> None:
+        super().__init__("The process that runs commands has ended. Try again.")
+
+
+def runner_command(module: str = "main") -> list[str]:
+    code = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); from runner.{module} import main; main()"
+    return [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", "-c", code]
+
+
+class Line:
+    """The wire to one keeper. One worker uses it at a time."""
+
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.broken = False
+        self.pid = int(self._reply()[0][0])
+        """As the runner sees it."""
+
+    def ask(self, *fields: object, fds: Sequence[int] = ()) -> tuple[list[str], list[int]]:
+        """Raises the `OSError` that the keeper met."""
+        with suppress(ConnectionError):
+            self.wire.send(*fields, fds=list(fds))
+        return self._reply()
+
+    def _reply(self) -> tuple[list[str], list[int]]:
+        self.broken = True
+        try:
+            (error, *words), fds = self.wire.receive()
+        except ConnectionError:
+            raise RunnerLost from None
+        self.broken = False
+        if error:
+            raise OSError(int(error), os.strerror(int(error)), words[0] or None)
+        return words, fds
+
+
+class Runner:
+    """Starts a runner, and lends out its keepers. `wrapper` is the command that confines it, if one does."""
+
+    def __init__(self, wrapper: Sequence[str] = (), orders: Sequence[str] = (), fds: Sequence[int] = ()) -> None:
+        self._lock = threading.Lock()
+        self._idle: list[Line] = []
+        self._lent: set[Line] = set()
+        self._retired = False
+        self.closed = False
+        self._wire, far = Wire.pair()
+        complaints, complain = os.pipe()
+        with open(complaints, "rb") as errors:
+            try:
+                self._pid = start_detached([*wrapper, *runner_command()], {0: far, 2: complain})
+            finally:
+                os.close(far)
+                os.close(complain)
+            try:
+                self._wire.send("start", *orders, fds=list(fds))
+                self.handed = self._wire.receive()[1]
+                """What the runner sent with its greeting."""
+            except ConnectionError:
+                self.close()
+                raise SandboxUnavailable(errors.read().decode(errors="replace").strip()) from None
+
+    def borrow(self) -> Line:
+        with self._lock:
+            while self._idle:
+                # An idle keeper says nothing, so a wire that can be read has been closed.
+                if not ready([(line := self._idle.pop()).wire.socket.fileno()], 0):
+                    break
+                line.wire.close()
+            else:
+                line = self._new_line()
+            self._lent.add(line)
+            return line
+
+    def give_back(self, line: Line) -> None:
+        with self._lock:
+            self._lent.discard(line)
+            if line.broken or self.closed or len(self._idle) >= MAX_IDLE_KEEPERS:
+                line.wire.close()
+            else:
+                self._idle.append(line)
+        if self._retired:
+            self.retire()
+
+    @contextmanager
+    def line(self) -> Iterator[Line]:
+        line = self.borrow()
+        try:
+            yield line
+        finally:
+            self.give_back(line)
+
+    @property
+    def alive(self) -> bool:
+        with self._lock:
+            return not self.closed and not ready([self._wire.socket.fileno()], 0)
+
+    def retire(self) -> None:
+        """Close once the commands that are running have ended."""
+        self._retired = True
+        if not self._lent:
+            self.close()
+
+    def close(self) -> None:
+        """The runner stops its processes by itself, so this does not wait."""
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+            for line in self._lent:
+                line.wire.hang_up()
+            for wire in (self._wire, *(line.wire for line in self._idle)):
+                wire.hang_up()
+                wire.close()
+            self._idle.clear()
+        reap_later(self._pid)
+
+    def _new_line(self) -> Line:
+        wire, far = Wire.pair()
+        try:
+            self._wire.send("keeper", fds=[far])
+        except OSError:
+            wire.close()
+            raise RunnerLost from None
+        finally:
+            os.close(far)
+        return Line(wire)
+
+
+def start_detached(argv: Sequence[str], streams: Mapping[int, int]) -> int:
+    """In a session of its own, so that Ctrl-C does not reach it, and with none of Treadle's environment."""
+    actions = [
+        (os.POSIX_SPAWN_DUP2, streams[fd], fd) if fd in streams else (os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0)
+        for fd in range(3)
+    ]
+    needed = {name: value for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if (value := os.environ.get(name))}
+    return os.posix_spawn(argv[0], argv, needed, file_actions=actions, setsid=True, setsigmask=())
+
+
+def reap_later(pid: int) -> None:
+    def reap() -> None:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+    with suppress(RuntimeError):  # the interpreter is shutting down
+        threading.Thread(target=reap, name="reap", daemon=True).start()
+
+
+def ready(fds: Sequence[int], seconds: float | None = None) -> set[int]:
+    """Those of `fds` that can be read or have been closed, once there is one or the time is up."""
+    import select
+
+    if sys.platform == "darwin":  # whose `poll` does not support terminals
+        return set(select.select(fds, [], [], seconds)[0])
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, select.POLLIN)
+    return {fd for fd, _ in poll.poll(None if seconds is None else min(max(seconds, 0), 1e6) * 1000)}

@@ -1,0 +1,259 @@
+"""A running command, with everything that it has started."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Self
+
+from msgspec import Struct
+
+from treadle.kernel.cancel import CancelToken
+from treadle.sandbox.access import Blocked
+from treadle.sandbox.link import Line, Runner, ready
+
+Command = str | Sequence[str]
+"""A line for the shell, or a program and its arguments."""
+MAX_PIPE_BYTES = 1 << 20
+
+
+class Finished(Struct, frozen=True):
+    code: int | None
+    """None if the time ran out. Negative for a signal."""
+    output: bytes
+    """Its start and end, if there was more than the limit."""
+    omitted: int = 0
+    """How many bytes are missing from the middle of `output`."""
+    errors: bytes = b""
+    """The end of standard error, if that was kept apart."""
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+class Process:
+    """Any worker may use it. Its owner must `close` it, once no other worker is reading."""
+
+    def __init__(self, runner: Runner, line: Line) -> None:
+        self.stdout = -1
+        """A descriptor for its output, standard error included unless that is kept apart. The process owns it."""
+        self.stderr: int | None = None
+        self.stdin: int | None = None
+        self.exited = -1
+        """A descriptor that is readable from the moment the command itself ends, for use with `poll`."""
+        self.blocked: list[Blocked] = []
+        """What the sandbox is known to have refused it."""
+        self.ports: list[int] = []
+        """Its listening ports that are open on the user's loopback."""
+        self.at_close = ExitStack()
+        self._runner, self._line = runner, line
+        self._gone = -1
+        self._code: int | None = None
+        self._tty = self._closed = False
+        self._lock = threading.Lock()
+        self._closing = threading.RLock()
+
+    def start(
+        self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
+    ) -> Self:
+        argv = [_shell(), "-c", command] if isinstance(command, str) else list(command)
+        self._tty = tty
+        self.exited, exited = os.pipe()
+        self._gone, gone = os.pipe()
+        theirs = [exited, gone]
+        try:
+            if not tty:
+                source, self.stdin = os.pipe() if stdin else (os.open(os.devnull, os.O_RDONLY), None)
+                self.stdout, sink = os.pipe()
+                self.stderr, error_sink = os.pipe() if stderr else (None, os.dup(sink))
+                theirs += [source, sink, error_sink]
+            entries = (f"{name}={value}" for name, value in env.items())
+            _, handed = self._line.ask("spawn", cwd, len(argv), *argv, *entries, fds=theirs)
+        except BaseException:
+            self._release()
+            raise
+        finally:
+            for fd in theirs:
+                os.close(fd)
+        if tty:
+            self.stdout, self.stdin = handed[0], os.dup(handed[0])
+        return self
+
+    @property
+    def code(self) -> int | None:
+        """The command's exit code, negative for a signal, or None while it runs."""
+        with self._lock:
+            if self._code is None and ready([self.exited], 0):
+                self._code = int(os.read(self.exited, 16) or -9)
+            return self._code
+
+    @property
+    def alive(self) -> bool:
+        """Whether the command, or anything that it left behind, is still running."""
+        with self._lock:
+            return not self._closed and not ready([self._gone], 0)
+
+    def wait(self, cancel: CancelToken | None = None, timeout: float | None = None) -> int | None:
+        """The exit code, or None if the time ran out. Neither that nor a cancel stops the command."""
+        if self.code is None:
+            with _alarm(cancel) as alarm:
+                ready([self.exited, alarm], timeout)
+        return self.code
+
+    def output(
+        self,
+        cancel: CancelToken | None = None,
+        timeout: float | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> Iterator[bytes]:
+        """Output as it comes, until the command itself has ended or `timeout` has passed on `clock`.
+
+        It does not wait for what the command left running. Neither a timeout nor a cancel stops the command.
+        """
+        return (data for _, data in self._streams([self.stdout], cancel, timeout, clock))
+
+    def write(self, data: bytes, cancel: CancelToken | None = None, timeout: float | None = None) -> None:
+        """Raises `BrokenPipeError` if it takes no input, and `TimeoutError` if it stops reading for that long."""
+        import selectors
+
+        if (fd := self.stdin) is None:
+            raise BrokenPipeError
+        os.set_blocking(fd, False)
+        left = memoryview(data)
+        with _alarm(cancel) as alarm, selectors.DefaultSelector() as selector:
+            selector.register(fd, selectors.EVENT_WRITE)
+            selector.register(alarm, selectors.EVENT_READ)
+            while left and not (cancel and cancel.cancelled):
+                if not selector.select(timeout):
+                    raise TimeoutError
+                with suppress(BlockingIOError):
+                    left = left[os.write(fd, left) :]
+
+    def close_input(self) -> None:
+        if self._tty:
+            self.write(b"\x04")
+        elif (fd := self.stdin) is not None:
+            self.stdin = None
+            os.close(fd)
+
+    def stop(self) -> None:
+        """End it and all its descendants, politely and then by force. Returns when they are gone."""
+        with self._closing:
+            if self.alive:
+                with suppress(OSError):
+                    self._line.wire.send("stop")
+                ready([self._gone])
+            self.wait()
+
+    def close(self) -> None:
+        """Stop whatever is left, and free its descriptors."""
+        with self._closing:
+            if not self._closed:
+                self.stop()
+                self._release()
+
+    def finish(
+        self,
+        cancel: CancelToken | None = None,
+        timeout: float | None = None,
+        *,
+        input: bytes = b"",
+        limit: int = 1 << 20,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> Finished:
+        """Give it `input`, collect at most `limit` bytes of output, and close it."""
+        head, tail, errors, total = bytearray(), bytearray(), b"", 0
+        feeder = threading.Thread(target=self._feed, args=(input,), name="stdin", daemon=True)
+        streams = [fd for fd in (self.stdout, self.stderr) if fd is not None]
+        try:
+            if self.stdin is not None:
+                feeder.start()
+            for fd, data in self._streams(streams, cancel, timeout, clock):
+                if fd == self.stderr:
+                    errors = (errors + data)[-limit:]
+                    continue
+                total += len(data)
+                room = limit // 2 - len(head)
+                head += data[:room]
+                tail += data[room:]
+                del tail[: -(limit - limit // 2)]
+            return Finished(self.code, bytes(head + tail), total - len(head) - len(tail), errors)
+        finally:
+            self.stop()
+            if feeder.ident:
+                feeder.join()
+            self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _feed(self, data: bytes) -> None:
+        with suppress(OSError):
+            self.write(data)
+            self.close_input()
+
+    def _streams(
+        self, fds: list[int], cancel: CancelToken | None, timeout: float | None, clock: Callable[[], float]
+    ) -> Iterator[tuple[int, bytes]]:
+        deadline = None if timeout is None else clock() + timeout
+        with _alarm(cancel) as alarm:
+            while True:
+                left = None if deadline is None else deadline - clock()
+                found = ready([*fds, self.exited, alarm], left)
+                if alarm in found or self.exited in found:
+                    break
+                for fd in found:
+                    if data := _read(fd):
+                        yield fd, data
+                    elif data is not None:
+                        fds.remove(fd)
+                if left is not None and left <= 0:
+                    return
+        for fd in fds:
+            # What was left running may write for ever, so take no more than a pipe can have held.
+            taken = 0
+            while taken < MAX_PIPE_BYTES and ready([fd], 0) and (data := _read(fd)):
+                taken += len(data)
+                yield fd, data
+
+    def _release(self) -> None:
+        with self._lock:
+            self._closed = True
+        self.at_close.close()
+        for fd in (self.stdout, self.stderr, self.stdin, self.exited, self._gone):
+            if fd is not None and fd >= 0:
+                os.close(fd)
+        self.stdin = None
+        self._runner.give_back(self._line)
+
+
+def _read(fd: int) -> bytes | None:
+    try:
+        return os.read(fd, 1 << 16)
+    except BlockingIOError:
+        return None
+    except OSError:  # how a terminal says that its last user has gone
+        return b""
+
+
+@contextmanager
+def _alarm(cancel: CancelToken | None) -> Iterator[int]:
+    """A descriptor that a cancel makes readable. Leaving the block then raises `Cancelled`."""
+    cancel = cancel or CancelToken()
+    alarm, ring = os.pipe()
+    try:
+        with cancel.on_cancel(lambda: os.write(ring, b"!")):
+            yield alarm
+        cancel.check()
+    finally:
+        os.close(alarm)
+        os.close(ring)
+
+
+def _shell() -> str:
+    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"

@@ -1,0 +1,63 @@
+"""Finds and stops every descendant of this process."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+SIGKILL = 9
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant that loses its own, so that `setsid` and a double fork hide nothing."""
+    if sys.platform == "linux":
+        from .libc import PR_SET_CHILD_SUBREAPER, prctl
+
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def lineage(pid: int) -> list[int]:
+    """`pid` and its ancestors, as far as this process's child. Empty if it does not descend from this process."""
+    line = []
+    while pid > 1 and pid != os.getpid():
+        line.append(pid)
+        pid = _parent(pid)
+    return line if pid == os.getpid() else []
+
+
+def descendants(of: int = 0, spare: int = 0) -> list[int]:
+    """Parents come before their children. `spare` and its own descendants are left out."""
+    children = _children_lookup()
+    found = [of or os.getpid()]
+    for pid in found:
+        found += (child for child in children(pid) if child != spare)
+    return found[1:]
+
+
+def signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue
+
+
+def _parent(pid: int) -> int:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return int(stat.read(512).rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return 0
+
+
+def _children_lookup() -> "Callable[[int], list[int]]":
+    if sys.platform == "darwin":
+        from .libc import children_on_macos
+
+        return children_on_macos
+    table: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        table.setdefault(_parent(pid), []).append(pid)
+    return lambda pid: table.pop(pid, [])

@@ -1,0 +1,201 @@
+"""A keeper serves one request at a time: a file operation, or a command with everything that it starts.
+
+Since it runs one command at a time and adopts orphans, its descendants are exactly the processes of that command.
+It is used again afterwards, so a command costs one `posix_spawn` and no fork of Python.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import _socket
+import errno
+import os
+import select
+import time
+
+from . import family
+from .wire import Wire
+
+GRACE = 0.4
+"""Seconds between asking processes to end and killing them."""
+_SWEEP = 0.02
+_PATIENCE = 2.0
+"""A process that even SIGKILL has not ended by then, such as one under `sudo`, is given up."""
+
+
+class Keeper:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.command = 0
+        self.code: int | None = None
+        family.adopt_orphans()
+        self.signals, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def serve(self) -> None:
+        """Until Treadle hangs up or dies."""
+        try:
+            self.wire.send("", os.getpid())
+            while True:
+                (verb, *words), fds = self.wire.receive()
+                try:
+                    if verb == "spawn":
+                        self._keep(words, *fds)
+                    elif verb in ("open", "socket"):
+                        self._hand_over(_open(verb, words))
+                    elif verb != "stop":
+                        self.wire.send("", *_operate(verb, *words))
+                except OSError as error:
+                    self.wire.send(error.errno or errno.EIO, error.filename or "")
+        finally:
+            self._stop(grace=GRACE / 2)
+
+    def _hand_over(self, fd: int) -> None:
+        self.wire.send("", fds=[fd])
+        os.close(fd)
+
+    def _keep(self, words: list[str], exited: int, gone: int, *streams: int) -> None:
+        """`exited` gets the exit code and is closed. `gone` is closed once no descendant is left."""
+        pending = [gone, exited]
+        try:
+            self._start(words, streams)
+            while self._reap():
+                if self.code is not None and exited in pending:
+                    _report(pending.pop(), self.code)
+                if self.wire.socket in select.select([self.wire.socket, self.signals], [], [])[0]:
+                    self.wire.receive()
+                    self._stop(GRACE)
+                    break
+                os.read(self.signals, 4096)
+        finally:
+            os.close(gone)
+            if exited in pending:
+                _report(exited, -family.SIGKILL if self.code is None else self.code)
+
+    def _start(self, words: list[str], streams: tuple[int, ...]) -> None:
+        try:
+            cwd, count, *rest = words
+            argv = rest[: int(count)]
+            env = dict(entry.split("=", 1) for entry in rest[int(count) :])
+            os.chdir(cwd)
+            program = _find(argv[0], env)
+            self.code = None
+            if streams:
+                self.command = os.posix_spawn(
+                    program,
+                    argv,
+                    env,
+                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(streams)],
+                    setsid=True,
+                    setsigdef=_RESTORED,
+                )
+                self.wire.send("")
+            else:
+                self.command, terminal = _spawn_on_terminal(program, argv, env)
+                self._hand_over(terminal)
+        finally:
+            os.chdir("/")
+            for fd in streams:
+                os.close(fd)
+
+    def _reap(self) -> bool:
+        """Collect the processes that have ended, and say whether any is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.command:
+                    self.code = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return _ADOPTS_NOTHING and self._group_lives()
+        return True
+
+    def _group_lives(self) -> bool:
+        try:
+            return bool(self.command) and os.killpg(self.command, 0) is None  # type: ignore[func-returns-value]
+        except OSError:
+            self.command = 0
+            return False
+
+    def _stop(self, grace: float) -> None:
+        began, asked = time.monotonic(), set[int]()
+        while self._reap() and (waited := time.monotonic() - began) < _PATIENCE:
+            pids = family.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
+            if waited >= grace:
+                family.signal_all(pids, family.SIGKILL)
+            elif not asked:
+                # Only once: what a process starts in order to clean up after itself gets its time too.
+                asked.update(pids)
+                family.signal_all(pids, signal.SIGTERM)
+                family.signal_all(pids, signal.SIGCONT)
+            if select.select([self.signals], [], [], _SWEEP if _ADOPTS_NOTHING else max(grace - waited, _SWEEP))[0]:
+                os.read(self.signals, 4096)
+
+
+_ADOPTS_NOTHING = os.uname().sysname != "Linux"
+"""macOS has no subreapers, so there the command's process group stands in for its orphans."""
+_RESTORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+
+
+def _report(exited: int, code: int) -> None:
+    try:
+        os.write(exited, b"%d" % code)
+    except BrokenPipeError:
+        return
+    finally:
+        os.close(exited)
+
+
+def _find(name: str, env: dict[str, str]) -> str:
+    if "/" in name:
+        return name
+    for folder in env.get("PATH", os.defpath).split(":"):
+        if os.access(path := os.path.join(folder, name), os.X_OK) and not os.path.isdir(path):
+            return path
+    raise OSError(errno.ENOENT, "", name)
+
+
+def _spawn_on_terminal(program: str, argv: list[str], env: dict[str, str]) -> tuple[int, int]:
+    import termios
+
+    terminal, inside = os.openpty()
+    termios.tcsetwinsize(inside, (40, 120))
+    if not (pid := os.fork()):
+        try:
+            os.login_tty(inside)
+            for number in _RESTORED:
+                signal.signal(number, signal.SIG_DFL)
+            os.execve(program, argv, env)
+        finally:
+            os._exit(127)
+    os.close(inside)
+    return pid, terminal
+
+
+def _open(verb: str, words: list[str]) -> int:
+    if verb == "socket":
+        return _socket.socket(int(words[0])).detach()
+    path, flags, mode = words
+    # A named pipe must not hold the keeper up.
+    return os.open(path, int(flags) | os.O_NONBLOCK | os.O_NOCTTY, int(mode))
+
+
+def _operate(verb: str, path: str, *more: str) -> "list[str] | list[int]":
+    match verb:
+        case "stat" | "lstat":
+            found = os.stat(path, follow_symlinks=verb == "stat")
+            return [*found[:7], found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns]  # type: ignore[return-value]
+        case "list":
+            with os.scandir(path) as entries:
+                return [_kind(entry) + entry.name for entry in entries]
+        case "readlink":
+            return [os.readlink(path)]
+        case "resolve":
+            return [os.path.realpath(path)]
+        case "mkdir" | "chmod":
+            getattr(os, verb)(path, int(more[0]))
+        case "unlink" | "rmdir" | "replace":
+            getattr(os, verb)(path, *more)
+    return []
+
+
+def _kind(entry: os.DirEntry[str]) -> str:
+    return "l" if entry.is_symlink() else "d" if entry.is_dir() else "f" if entry.is_file() else "o"

@@ -1,0 +1,81 @@
+"""A runner is three kinds of process.
+
+The warden is the ancestor of all the others, and kills whatever is left when its one child ends. That child, the
+nursery, confines itself and forks a keeper whenever Treadle asks for one. Keepers do the work.
+
+All of them end when their wire to Treadle closes, which even `kill -9` brings about.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import family
+from .keeper import Keeper
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def main() -> None:
+    wire = Wire(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    os.chdir("/")
+    if sys.platform == "linux":
+        from .libc import PR_SET_NAME, prctl
+
+        prctl(PR_SET_NAME, b"treadle-runner")  # so that `pkill python` spares it
+    family.adopt_orphans()
+    wire.receive()
+    if not (nursery := os.fork()):
+        _finally_exit(lambda: _nurse(wire))
+    wire.close()
+    _finally_exit(lambda: _outlive(nursery))
+
+
+def _outlive(nursery: int) -> None:
+    while os.wait()[0] != nursery:
+        pass
+    while True:
+        family.signal_all(family.descendants(), family.SIGKILL)
+        os.wait()
+
+
+def _nurse(wire: Wire) -> None:
+    wire.send("")
+    os.dup2(0, 2)
+    keepers: set[int] = set()
+
+    def bury(*_: object) -> None:
+        """A keeper that was killed leaves its processes to the warden, and they must not live on there."""
+        for pid in list(keepers):
+            if (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                keepers.discard(pid)
+                if ended[1]:
+                    family.signal_all(family.descendants(of=os.getppid(), spare=os.getpid()), family.SIGKILL)
+
+    signal.signal(signal.SIGCHLD, bury)
+    try:
+        while True:
+            _, (fd,) = wire.receive()
+            if not (pid := os.fork()):
+                wire.close()
+                _finally_exit(Keeper(Wire(fd)).serve)
+            keepers.add(pid)
+            os.close(fd)
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for pid in keepers:
+            os.waitpid(pid, 0)
+
+
+def _finally_exit(work: "Callable[[], None]") -> None:
+    try:
+        work()
+    except (ConnectionError, ChildProcessError):
+        os._exit(0)
+    except BaseException as error:
+        os.write(2, f"{error}\n".encode())
+    os._exit(1)
