@@ -1,15 +1,23 @@
+"""Deferred tools are found and called through these two, so that the list of tools in a request never changes."""
+
 from typing import Any
 
+from treadle.extensions.mcp.feature import Mcp
+from treadle.kernel.tool import Call
 from treadle.tools.function import tool
 
 
-@tool
-def find_tools() -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+@tool(kind="search", read_only=True, safe=True)
+def find_tools(query: str, call: Call, mcp: Mcp) -> str:
+    """Search more tools: background jobs, plan, memory, ask_user, fetch a URL, web search, language servers \
+(definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
+    from treadle.extensions.tool_search import search
+
+    servers = mcp.status(call.cancel, wait=5)
+    return search(query, mcp.scope, servers)
 
 
-@tool
+@tool(read_only=True, safe=True)
 def call_tool(name: str, arguments: dict[str, Any] | None = None) -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+    """Call a tool that find_tools showed."""
+    raise AssertionError("The toolbox unwraps this call, so that hooks and rules see the tool that is meant.")

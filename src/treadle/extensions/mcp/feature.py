@@ -1,5 +1,126 @@
-from treadle.scope import Feature
+"""A thread's view of its MCP servers. Nothing here loads the SDK or starts a process before the first request."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from treadle.config.settings import McpServer
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError
+from treadle.kernel.events import TurnFinished
+from treadle.kernel.messages import Content
+from treadle.kernel.tool import Tool
+from treadle.kernel.turn import Turn
+from treadle.scope import Feature, Scope
+
+if TYPE_CHECKING:
+    from treadle.extensions.mcp.server import Server
+    from treadle.extensions.mcp.values import McpPrompt, ServerStatus
+
+MOST_NAMED = 20
 
 
 class Mcp(Feature):
-    """UNBUILT."""
+    """The tools are always deferred, so a slow, changing or badly described server cannot disturb a request."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._warned: set[str] = set()
+        self._of_project = {} if scope.parent else self._read_project()
+
+    @property
+    def configured(self) -> dict[str, McpServer]:
+        """The servers of `.mcp.json`, and those of the settings, which win."""
+        root = self.scope.root
+        return root.feature(Mcp).configured if self.scope.parent else self._of_project | root.settings.mcp_servers
+
+    def status(self, cancel: CancelToken | None = None, *, wait: float = 0) -> list[ServerStatus]:
+        """How each server is doing, after up to `wait` seconds for those that are starting. It starts them."""
+        servers, deadline = self._servers(), time.monotonic() + wait
+        for server in servers:
+            server.start()
+        return [server.wait(cancel or CancelToken(), deadline - time.monotonic()) for server in servers]
+
+    def prompts(self) -> list[McpPrompt]:
+        """The prompts of the servers that are ready."""
+        return [prompt for status in self.status() for prompt in status.prompts]
+
+    def prompt(
+        self, server: str, name: str, arguments: Mapping[str, str] | None = None, cancel: CancelToken | None = None
+    ) -> tuple[Content, ...]:
+        """Have a server fill in one of its prompts. The text and images are for `Thread.send`."""
+        from treadle.extensions.mcp.server import Caller
+
+        caller = Caller(self.scope, cancel or CancelToken())
+        found = self._named(server)
+        return found.connection(caller.cancel).prompt(name, dict(arguments or {}), caller)
+
+    def login(self, server: str) -> ServerStatus:
+        """Sign in to a server in the user's browser, and connect to it again."""
+        return self._named(server).login()
+
+    def logout(self, server: str) -> None:
+        """Forget a server's tokens."""
+        self._named(server).logout()
+
+    def instructions(self) -> str:
+        names = [name for name, server in self.configured.items() if server.enabled][:MOST_NAMED]
+        return f"find_tools also searches these MCP servers: {', '.join(names)}." if names and self._in_use() else ""
+
+    def warm_up(self) -> None:
+        if self.configured and self._in_use():
+            self.status()
+
+    def tools(self) -> Iterable[Tool]:
+        return [tool for server in self._servers() for tool in server.tools.values()]
+
+    def tool(self, name: str) -> Tool | None:
+        servers = self._servers() if name.startswith("mcp__") else []
+        known = (server.tools[name] for server in servers if name in server.tools)
+        return next(known, None) or next(filter(None, (server.expected(name) for server in servers)), None)
+
+    def before_step(self, turn: Turn) -> None:
+        self._warn()
+
+    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
+        self._warn()
+        return result
+
+    def _warn(self) -> None:
+        for server in () if self.scope.parent else self._servers():
+            for warning in server.warnings():
+                if warning not in self._warned:
+                    self._warned.add(warning)
+                    self.scope.warn(warning)
+
+    def _in_use(self) -> bool:
+        return not self.scope.root.settings.restricted and bool(self.scope.toolbox.find("find_tools"))
+
+    def _servers(self) -> list[Server]:
+        if not (configured := self.configured) or self.scope.root.settings.restricted:
+            return []
+        from treadle.extensions.mcp.server import Servers
+
+        root = self.scope.root
+        shared, own = root.agent.service(Servers), root.settings.mcp_servers
+        return [shared.get(name, config, root.workspace, name not in own) for name, config in configured.items()]
+
+    def _named(self, name: str) -> Server:
+        if not (server := next((server for server in self._servers() if server.name == name), None)):
+            raise ConfigError(f"There is no MCP server `{name}`. `treadle mcp list` shows them.")
+        return server
+
+    def _read_project(self) -> dict[str, McpServer]:
+        scope = self.scope
+        if not (file := scope.agent.workspace / ".mcp.json").is_file():
+            return {}
+        from treadle.extensions.mcp.config import read_mcp_json
+        from treadle.policy.trust import is_trusted
+
+        try:
+            return read_mcp_json(file) if is_trusted(scope.folders, scope.agent.workspace) else {}
+        except ConfigError as error:
+            scope.warn(f"{error} Its servers are not used.")
+            return {}

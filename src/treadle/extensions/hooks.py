@@ -1,5 +1,0 @@
-from treadle.scope import Feature
-
-
-class Hooks(Feature):
-    """UNBUILT."""

@@ -1,0 +1,190 @@
+"""One session with a server. The SDK's event loop stays in here: other workers make blocking requests."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import mcp_types as types
+from mcp import Client, MCPError
+from mcp.client import Transport
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, UrlElicitationRequiredError
+from msgspec.structs import replace
+
+from treadle import __version__
+from treadle.extensions.mcp import content
+from treadle.extensions.mcp.catalogue import Catalogue, every
+from treadle.extensions.mcp.elicitation import elicit
+from treadle.extensions.mcp.server import START_SECONDS, Caller, Server
+from treadle.extensions.mcp.values import ServerStatus
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ToolError, TreadleError
+from treadle.kernel.messages import Content, ToolResult
+from treadle.kernel.tool import Call
+from treadle.scope import Scope
+
+T = TypeVar("T")
+_CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
+LIST_CHANGES = (types.ToolListChangedNotification, types.PromptListChangedNotification)
+
+
+class Connection:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._catalogue = Catalogue(server)
+        self._callers: list[Caller] = []
+        self._stale = asyncio.Event()
+        self._listing = asyncio.Lock()
+        self._ended = CancelToken()
+
+    def serve(self, transport: Transport, closing: CancelToken) -> ServerStatus:
+        """Run the session until it breaks or `closing` flips, and say why it ended."""
+        # Otherwise the SDK prints tracebacks over the user's screen, for failures that the status reports.
+        if not (log := logging.getLogger("mcp")).handlers:
+            log.addHandler(logging.NullHandler())
+        failure: BaseException = TreadleError("The connection was closed.")
+        try:
+            with closing.on_cancel(self._ended.cancel):
+                asyncio.run(self._session(transport))
+        except asyncio.CancelledError:
+            pass
+        except Exception as error:
+            failure = _cause(error)
+        finally:
+            self._ended.cancel()
+        state = "needs_login" if isinstance(failure, AuthorizationRequiredError) else "failed"
+        return ServerStatus(self._server.name, state, _describe(failure))
+
+    def call_tool(self, name: str, call: Call) -> ToolResult:
+        async def show(progress: float, total: float | None, message: str | None) -> None:
+            call.update(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
+
+        async def send() -> types.CallToolResult:
+            result = await self._client.call_tool(name, call.arguments, progress_callback=show)
+            await self._relist()  # so that a tool which this call added is there for the next step
+            return result
+
+        return content.of_result(self._request(send, _caller(call)), call)
+
+    def list_resources(self, call: Call) -> ToolResult:
+        async def send() -> list[str]:
+            lines = [content.entry(r.uri, r) for r in await every(self._client.list_resources, "resources")]
+            with suppress(MCPError):  # templates are optional
+                templates = await every(self._client.list_resource_templates, "resource_templates")
+                lines += [content.entry(template.uri_template, template) for template in templates]
+            return lines
+
+        return call.result("\n".join(self._request(send, _caller(call))) or "It has no resources.")
+
+    def read_resource(self, call: Call) -> ToolResult:
+        found = self._request(lambda: self._client.read_resource(call.arguments["uri"]), _caller(call))
+        return content.as_result([content.of_resource(part) for part in found.contents], call)
+
+    def prompt(self, name: str, arguments: dict[str, str], caller: Caller) -> tuple[Content, ...]:
+        filled = self._request(lambda: self._client.get_prompt(name, arguments), caller)
+        return tuple(content.of_block(message.content) for message in filled.messages)
+
+    def _request(self, send: Callable[[], Awaitable[T]], caller: Caller) -> T:
+        """Wait for one request. Abandoning it, on a cancel or at its time limit, tells the server to stop."""
+        name, seconds, done = self._server.name, self._server.config.timeout, threading.Event()
+
+        async def attributed(caller: Caller) -> T:
+            _CALLER.set(caller)
+            self._callers.append(caller)
+            try:
+                return await send()
+            finally:
+                self._callers.remove(caller)
+
+        with caller.cancel.child() as questions, self._ended.on_cancel(done.set):
+            if self._ended.cancelled:
+                raise self._lost(caller)
+            future = asyncio.run_coroutine_threadsafe(attributed(replace(caller, cancel=questions)), self._loop)
+            future.add_done_callback(lambda _: done.set())
+            try:
+                if not caller.scope.engine.clock.wait(done, seconds, caller.cancel):
+                    raise ToolError(f"The MCP server `{name}` gave no answer in {seconds:g} s. The call was cancelled.")
+            finally:
+                future.cancel()
+                questions.cancel()
+        if future.cancelled():
+            raise self._lost(caller)
+        if not (error := future.exception()):
+            return future.result()
+        if isinstance(error := _cause(error), ConnectionClosedError | SessionNotFoundError):
+            self._ended.cancel()
+            raise self._lost(caller)
+        raise ToolError(f"The MCP server `{name}` answered with an error: {_describe(error)}")
+
+    def _lost(self, caller: Caller) -> ToolError:
+        status = self._server.wait_for_end(self, caller.cancel)
+        return ToolError(f"{status.summary}\nThe call's outcome is unknown. The next call starts the server again.")
+
+    async def _session(self, transport: Transport) -> None:
+        self._loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+        self._client = Client(
+            transport,
+            client_info=types.Implementation(name="treadle", version=__version__),
+            elicitation_callback=self._elicit,
+            message_handler=self._notice,
+            middleware=[self._catalogue.sift],
+            validate_tool_results=False,
+            cache=None,
+        )
+        with self._ended.on_cancel(lambda: self._loop.call_soon_threadsafe(task.cancel)):
+            async with asyncio.timeout(START_SECONDS) as starting, self._client, asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._listen())
+                self._stale.set()
+                await self._relist()
+                starting.reschedule(None)
+                while await self._stale.wait():
+                    with suppress(MCPError):  # the old lists serve until the next change
+                        await self._relist()
+
+    async def _relist(self) -> None:
+        async with self._listing:
+            if self._stale.is_set():
+                self._stale.clear()
+                await self._catalogue.publish(self._client)
+
+    async def _listen(self) -> None:
+        """Since the protocol's version of July 2026, a server reports changes only to those who subscribe."""
+        with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
+            async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                async for _ in changes:
+                    self._stale.set()
+
+    async def _notice(self, message: Any) -> None:
+        if isinstance(message, LIST_CHANGES):
+            self._stale.set()
+
+    async def _elicit(self, context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
+        # Older servers do not say which request a question belongs to, so it goes to the latest.
+        if caller := _CALLER.get() or next(reversed(self._callers), None):
+            with suppress(Cancelled):
+                return await asyncio.to_thread(elicit, self._server.name, params, caller)
+        return types.ElicitResult(action="cancel")
+
+
+def _caller(call: Call) -> Caller:
+    scope = call.engine.outfit
+    assert isinstance(scope, Scope)
+    return Caller(scope, call.cancel, call)
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, UrlElicitationRequiredError):
+        return " ".join(f"{wanted.message} The user must open {wanted.url}" for wanted in error.elicitations)
+    if isinstance(error, TimeoutError):
+        return f"It did not finish starting in {START_SECONDS} s."
+    return (str(error) or type(error).__name__).rstrip(".") + "."

@@ -1,0 +1,164 @@
+"""The life of one MCP server, as blocking calls. Its connection runs on a worker of its own, which loads the SDK."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from treadle.config.settings import McpServer
+from treadle.extensions.mcp.config import expanded
+from treadle.extensions.mcp.tools import ExpectedTool, tool_name
+from treadle.extensions.mcp.values import ServerStatus
+from treadle.extensions.project import ProjectSettings
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, ToolError, TreadleError
+from treadle.kernel.tool import Call, Tool
+
+if TYPE_CHECKING:
+    from treadle.agent import Agent
+    from treadle.extensions.mcp.connection import Connection
+    from treadle.scope import Scope
+
+START_SECONDS = 120
+"""Long enough for `npx` or `uvx` to download a server."""
+END_SECONDS = 10
+
+
+class Caller(Struct, frozen=True):
+    """Who waits for a request, and so gets its progress and its questions."""
+
+    scope: Scope
+    cancel: CancelToken
+    call: Call | None = None
+
+
+class Servers:
+    """The servers of one agent. Threads with the same settings for a server share it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.project = agent.service(ProjectSettings)
+        self.closing = CancelToken()
+        self._servers: dict[tuple[str, bytes, Path], Server] = {}
+
+    def get(self, name: str, config: McpServer, workspace: Path, in_mcp_json: bool) -> Server:
+        key = name, msgspec.json.encode(config), workspace
+        if key not in self._servers:
+            of_project = in_mcp_json or name in self.project.settings.mcp_servers
+            self._servers.setdefault(key, Server(name, config, workspace, self, of_project))
+        return self._servers[key]
+
+    def close(self) -> None:
+        self.closing.cancel()
+
+
+class Server:
+    def __init__(self, name: str, config: McpServer, workspace: Path, shared: Servers, of_project: bool) -> None:
+        self.name = name
+        self.config = config
+        self.status = ServerStatus(name, "starting" if config.enabled else "disabled")
+        self.tools: dict[str, Tool] = {}
+        """They outlast a crash, so that the next call can start the server again."""
+        self._workspace, self._shared, self._of_project = workspace, shared, of_project
+        self._agent = shared.agent
+        self._connection: Connection | None = None
+        self._started = self._kept_waiting = False
+        self._changed = threading.Condition()
+
+    def start(self, *, again: bool = False) -> None:
+        """Start it in the background: once, or `again` if it has stopped."""
+        with self._changed:
+            stopped = again and self.status.state in ("failed", "needs_login")
+            if self.config.enabled and (stopped or not self._started):
+                self._started, self.status = True, ServerStatus(self.name, "starting")
+                threading.Thread(target=self._work, name=f"mcp {self.name}", daemon=True).start()
+
+    def wait(self, cancel: CancelToken, seconds: float) -> ServerStatus:
+        """Its status, once it is past starting or the time is up."""
+        with cancel.on_cancel(self._wake), self._changed:
+            settled = self._changed.wait_for(lambda: self.status.state != "starting" or cancel.cancelled, seconds)
+            self._kept_waiting |= seconds > 0 and not settled
+        cancel.check()
+        return self.status
+
+    def wait_for_end(self, connection: Connection, cancel: CancelToken) -> ServerStatus:
+        """Its status, once that tells why `connection` broke."""
+        with cancel.on_cancel(self._wake), self._changed:
+            self._changed.wait_for(lambda: self._connection is not connection or cancel.cancelled, END_SECONDS)
+        cancel.check()
+        return self.status
+
+    def connection(self, cancel: CancelToken) -> Connection:
+        """The live connection. A server that has stopped gets another start."""
+        self.start(again=True)
+        status = self.wait(cancel, min(START_SECONDS, self.config.timeout))
+        if status.state != "ready" or not self._connection:
+            raise ToolError(status.summary)
+        return self._connection
+
+    def expected(self, name: str) -> Tool | None:
+        """A stand-in for a tool that it may turn out to have, so that a call need not wait for `find_tools`."""
+        unknown = self.status.state not in ("ready", "disabled")
+        return ExpectedTool(name, self) if unknown and name.startswith(tool_name(self.name, "")) else None
+
+    def warnings(self) -> tuple[str, ...]:
+        status = self.status
+        troubled = status.state in ("failed", "needs_login") or (status.state == "starting" and self._kept_waiting)
+        return (status.summary,) if troubled else status.warnings
+
+    def login(self) -> ServerStatus:
+        from treadle.extensions.mcp import oauth
+
+        oauth.login(self._url(), self._agent.folders)
+        self.start(again=True)
+        return self.wait(CancelToken(), START_SECONDS)
+
+    def logout(self) -> None:
+        from treadle.extensions.mcp import oauth
+
+        oauth.logout(self._url(), self._agent.folders)
+
+    def publish(self, status: ServerStatus, tools: dict[str, Tool] | None = None) -> None:
+        with self._changed:
+            self.status, self.tools = status, self.tools if tools is None else tools
+            self._changed.notify_all()
+
+    def _url(self) -> str:
+        if not (url := expanded(self.config, self._workspace).url):
+            raise ConfigError(f"`{self.name}` is a local program. Only a server with a `url` has a sign-in.")
+        return url
+
+    def _work(self) -> None:
+        try:
+            with ExitStack() as stack:
+                from treadle.extensions.mcp.program import Program
+
+                self._shared.closing.check()
+                if self._of_project:
+                    self._shared.project.check_trust()
+                config = expanded(self.config, self._workspace)
+                # The program starts up while the SDK loads.
+                program = stack.enter_context(Program(config, self._agent)) if config.command else None
+                from treadle.extensions.mcp.connection import Connection
+                from treadle.extensions.mcp.transports import over_http, over_stdio
+
+                self._connection = Connection(self)
+                transport = over_stdio(program) if program else over_http(config, self._agent)
+                status = self._connection.serve(transport, self._shared.closing)
+            if program and (last_words := program.last_words()):
+                status = msgspec.structs.replace(status, problem=f"{status.problem} It said: {last_words}")
+        except BaseException as error:  # whatever happened, those who wait must hear of it
+            problem = str(error) if isinstance(error, TreadleError | OSError) else repr(error)
+            status = ServerStatus(self.name, "failed", problem)
+        with self._changed:
+            self._connection = None
+            self.publish(status)
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()

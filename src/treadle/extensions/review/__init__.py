@@ -1,0 +1,1 @@
+"""Code review: a read-only sub-agent reports located findings on a set of changes."""

@@ -1,0 +1,173 @@
+"""An isolated copy of a workspace, whose changes come back as one patch.
+
+The copy of a git repository is a repository of its own that borrows the original's objects, so nothing is registered
+in the user's `.git`. Changes are measured by a second, private repository, the ledger. Work in the copy can neither
+confuse the ledger by committing nor make it run a program, and a plain folder needs no other treatment.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, Self
+
+import rignore
+
+from treadle.config.folders import Folders, private_folder, workspace_of
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
+from treadle.kernel.events import Change
+
+MOST_FILES = 500_000
+MOST_BYTES = 10 << 30
+KINDS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
+_APPLYING = threading.Lock()
+
+
+class WorktreeError(TreadleError):
+    """A copy could not be made, or its changes no longer fit the workspace."""
+
+
+class Worktree:
+    """A copy of the workspace around `cwd`, with its uncommitted work and without what git ignores."""
+
+    def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
+        self.source = workspace_of(cwd)
+        self.root = Path(tempfile.mkdtemp(prefix="treadle-")).resolve() / (self.source.name or "root")
+        self.cwd = self.root / cwd.relative_to(self.source)
+        """The place in the copy that matches the given `cwd`."""
+        self._ledger = private_folder(folders.data / "worktrees") / self.root.parent.name
+        try:
+            self._fill(cancel or CancelToken())
+        except BaseException:
+            self.close()
+            raise
+
+    def changes(self) -> tuple[Change, ...]:
+        """The files that differ from when the copy was made."""
+        fields = _names(self._difference("--name-status", "-z"))
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return tuple(Change(path, KINDS.get(status, "modified")) for status, path in pairs)
+
+    def patch(self) -> bytes:
+        """Those changes, in the form that `git apply` takes. Empty if there are none."""
+        return self._difference("--patch", "--binary")
+
+    def apply(self) -> tuple[Change, ...]:
+        """Make the same changes in the original, keeping edits made there meanwhile. It does all or nothing."""
+        if changes := self.changes():
+            with _APPLYING, _keeping_modes([self.source / change.path for change in changes]):
+                try:
+                    self._in_ledger("apply", "--whitespace=nowarn", tree=self.source, input=self.patch())
+                except WorktreeError as error:
+                    raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
+        return changes
+
+    def close(self) -> None:
+        """Delete the copy."""
+        for folder in (self.root.parent, self._ledger):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _fill(self, cancel: CancelToken) -> None:
+        _git(self.root.parent, "init", "--bare", "--template=", str(self._ledger))
+        (private_folder(self._ledger / "info") / "attributes").write_text(BYTE_FOR_BYTE)
+        tracked = self._clone() if (self.source / ".git").exists() else []
+        self.cwd.mkdir(parents=True, exist_ok=True)
+        self._copied = _files(self.source, tracked)
+        if sum(self._copied.values()) > MOST_BYTES:
+            raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
+        for name in self._copied:
+            cancel.check()
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
+        self._record()
+        self._start = self._in_ledger("write-tree").decode().strip()
+
+    def _clone(self) -> list[str]:
+        """Give the copy the original's history and branch. Returns the files that git tracks."""
+        _git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
+        _git(self.root, "config", "--remove-section", "remote.origin")
+        _git(self.root, "reset", "--quiet", "--no-refresh")
+        with suppress(FileNotFoundError):  # so that the ledger stores only what the repository lacks
+            shutil.copy(self.root / ".git/objects/info/alternates", self._ledger / "objects/info")
+        return _names(_git(self.source, "ls-files", "-z"))
+
+    def _record(self) -> None:
+        present = _files(self.root, list(self._copied))
+        gone = [name for name in _names(self._in_ledger("ls-files", "-z")) if name not in present]
+        for flag, names in (("--force-remove", gone), ("--add", list(present))):
+            if names:
+                self._in_ledger("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
+
+    def _difference(self, *form: str) -> bytes:
+        self._record()
+        return self._in_ledger("diff-index", "--cached", *form, self._start)
+
+    def _in_ledger(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
+        return _git(tree or self.root, f"--git-dir={self._ledger}", "--work-tree=.", *words, input=input)
+
+
+def _files(root: Path, also: list[str]) -> dict[str, int]:
+    """The size of each file and link below `root` that git does not ignore, and of those in `also` that exist."""
+    walk = rignore.walk(
+        root,
+        ignore_hidden=False,
+        read_ignore_files=False,
+        read_parents_ignores=False,
+        require_git=False,
+        should_exclude_entry=lambda path: path.name == ".git",
+    )
+    sizes = {}
+    for path in walk:
+        if path.is_symlink() or path.is_file():
+            sizes[str(path.relative_to(root))] = path.lstat().st_size
+        if len(sizes) > MOST_FILES:
+            raise WorktreeError(f"{root} holds over {MOST_FILES:,} files that git does not ignore: too many to copy.")
+    for name in set(also) - sizes.keys():
+        path = root / name
+        if (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
+            sizes[name] = path.lstat().st_size
+    return sizes
+
+
+@contextmanager
+def _keeping_modes(paths: list[Path]) -> Iterator[None]:
+    """Git knows only whether a file is executable, and would make a private one readable to all."""
+    modes = {path: path.stat().st_mode for path in paths if path.is_file() and not path.is_symlink()}
+    yield
+    for path, mode in modes.items():
+        if path.is_file() and not path.is_symlink():
+            executable = path.stat().st_mode & 0o100
+            if executable != mode & 0o100:
+                mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
+            path.chmod(mode & 0o777)
+
+
+def _git(cwd: Path, *words: str, input: bytes = b"") -> bytes:
+    """Run git with no way to start a program that a repository names."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    settings = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "apply.ignoreWhitespace=no")
+    argv = ["git", *(word for setting in settings for word in ("-c", setting)), *words]
+    try:
+        done = subprocess.run(argv, cwd=cwd, env=environment, input=input, capture_output=True)
+    except FileNotFoundError:
+        raise WorktreeError("An isolated copy needs git. Install it.") from None
+    if done.returncode:
+        raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout
+
+
+def _names(output: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in output.split(b"\0") if name]

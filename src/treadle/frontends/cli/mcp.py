@@ -1,0 +1,114 @@
+"""`treadle mcp`: add, list and remove MCP servers, and sign in to them."""
+
+import argparse
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import msgspec
+
+from treadle import Agent, ConfigError, McpServer, Warned, plain_text
+from treadle.extensions.mcp.editing import add_mcp_server, remove_mcp_server
+from treadle.extensions.mcp.feature import Mcp
+from treadle.frontends.cli import options as shared
+from treadle.policy.trust import is_trusted, needs_trust, trust
+
+
+def parser() -> argparse.ArgumentParser:
+    made = shared.parser("mcp", "Add, list or remove MCP servers.")
+    made.set_defaults(action="list", json=False, wait=30.0, project=False)
+    command = made.add_subparsers(dest="action", metavar="ACTION").add_parser
+    listing = command("list", help="start each server, and show its status (the default)")
+    listing.add_argument("--json", action="store_true", help="print the status as JSON")
+    listing.add_argument("--wait", type=float, default=30.0, metavar="SECONDS", help="how long a server may take")
+    adding = command("add", help="add a server", usage="%(prog)s NAME [OPTIONS] (URL | -- COMMAND [ARGUMENT ...])")
+    removing = command("remove", help="remove a server")
+    signing = command("login", help="sign in to a server, in your browser"), command("logout", help="forget its tokens")
+    for each in (adding, removing, *signing):
+        each.add_argument("name", metavar="NAME")
+    for each in (adding, removing):
+        each.add_argument("--project", action="store_true", help="use this project's .treadle/config.toml")
+    adding.add_argument("--env", "-e", action="append", default=[], metavar="NAME=VALUE", help="for a command")
+    adding.add_argument("--header", "-H", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    split = argv.index("--") if "--" in argv else len(argv)
+    options, words = parser().parse_known_args(argv[:split])
+    words += argv[split + 1 :]
+    if words and (options.action != "add" or words[0].startswith("-")):
+        raise ConfigError(f"`{words[0]}` is not understood here. See: treadle mcp --help")
+    with Agent(options.cwd, personal=True, face="mcp") as agent:
+        if options.action in ("add", "remove"):
+            return _edit(agent, options, words)
+        thread = agent.thread(ephemeral=True)
+        thread.listen(lambda event: _say(f"warning: {event.message}") if isinstance(event, Warned) else None)
+        thread.events().close()  # delivers the warnings from before anyone listened
+        mcp = thread.feature(Mcp)
+        if options.action == "login":
+            status = mcp.login(options.name)
+            print(plain_text(status.summary))
+            return int(status.state != "ready")
+        if options.action == "logout":
+            mcp.logout(options.name)
+            print(plain_text(f"Signed out of `{options.name}`."))
+            return 0
+        return _list(agent, mcp, options)
+
+
+def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
+    if needs_trust(agent.workspace) and not is_trusted(agent.folders, agent.workspace):
+        _say("This project's own servers are left out until you run: treadle trust")
+    statuses = mcp.status(wait=options.wait)
+    if options.json:
+        print(msgspec.json.encode(statuses).decode())
+    elif not statuses:
+        print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
+    for status in () if options.json else statuses:
+        server = mcp.configured[status.name]
+        place = server.url.partition("?")[0] if server.url else shlex.join([server.command or "", *server.args])
+        print(plain_text("\n  ".join((status.summary, place, *status.warnings))))
+    return int(any(status.state not in ("ready", "disabled") for status in statuses))
+
+
+def _edit(agent: Agent, options: argparse.Namespace, words: list[str]) -> int:
+    workspace, name = agent.workspace, options.name
+    file = workspace / ".treadle/config.toml" if options.project else agent.folders.config / "config.toml"
+    # The user's own edit should not cost them their trust, nor extend it to what they have not seen.
+    keep_trust = options.project and (not needs_trust(workspace) or is_trusted(agent.folders, workspace))
+    if options.action == "add":
+        add_mcp_server(file, name, _server(options, words, agent.cwd))
+        print(plain_text(f"Added `{name}` to {file}. `treadle mcp list` tries it."))
+    else:
+        remove_mcp_server(file, name)
+        print(plain_text(f"Removed `{name}` from {file}."))
+    if keep_trust:
+        trust(agent.folders, workspace)
+    return 0
+
+
+def _server(options: argparse.Namespace, words: list[str], cwd: Path) -> McpServer:
+    if not words:
+        raise ConfigError("Give a URL, or -- and a command, as in: treadle mcp add docs -- npx -y docs-server")
+    env, headers = _pairs(options.env, "="), _pairs(options.header, ":")
+    if words[0].lower().startswith(("http://", "https://")):
+        if env or words[1:]:
+            raise ConfigError("A server with a URL takes no arguments and no --env. Use --header.")
+        return McpServer(url=words[0], headers=headers)
+    if headers:
+        raise ConfigError("A server with a command takes no --header. Use --env.")
+    if not options.project:  # it starts in every project, where a relative path would name someone else's program
+        words = [str(cwd / word) if {"/", "."} & set(word) and os.path.isfile(cwd / word) else word for word in words]
+    return McpServer(words[0], tuple(words[1:]), env)
+
+
+def _pairs(entries: list[str], separator: str) -> dict[str, str]:
+    if wrong := [entry for entry in entries if separator not in entry]:
+        raise ConfigError(f"`{wrong[0]}` must look like NAME{separator}VALUE.")
+    return {name.strip(): value.strip() for name, _, value in (entry.partition(separator) for entry in entries)}
+
+
+def _say(text: str) -> None:
+    print(plain_text(text), file=sys.stderr)

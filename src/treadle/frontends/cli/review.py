@@ -1,0 +1,53 @@
+"""`treadle review`: located findings on uncommitted work, a commit or a branch."""
+
+import argparse
+import sys
+
+import msgspec
+
+from treadle import CancelToken, Event, TextDelta, plain_text
+from treadle.extensions.review.findings import SEVERITIES
+from treadle.extensions.review.reviewer import review
+from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.exec import cancel_on_signals, exit_code
+from treadle.frontends.cli.progress import Progress
+
+FOUND = 5
+
+
+def parser() -> argparse.ArgumentParser:
+    made = shared.parser("review", "Review changes. The findings go to stdout, and progress to stderr.")
+    choose = made.add_mutually_exclusive_group().add_argument
+    choose("target", nargs="?", default="", help="a commit, a range A..B or a branch; by default, uncommitted work")
+    choose("--commit", metavar="REVISION", help="review this one commit")
+    choose("--base", metavar="BRANCH", help="review what the current branch adds to this one")
+    add = made.add_argument
+    add("--focus", default="", metavar="TEXT", help="what to look at most closely")
+    add("--json", action="store_true", help="print the findings as one JSON object")
+    add("--fail-on", choices=SEVERITIES, help=f"exit {FOUND} if a finding is at least this severe")
+    add("--ephemeral", action="store_true", help="save nothing of this review")
+    shared.add_settings(made)
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_args(argv)
+    target = f"{options.commit}^0" if options.commit else f"{options.base}...HEAD" if options.base else options.target
+    with shared.open_agent(options, "review") as agent:
+        thread = agent.thread(ephemeral=options.ephemeral)
+        thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
+        progress = Progress()
+
+        def show(event: Event) -> None:
+            if not isinstance(event, TextDelta):
+                progress.show(event)
+
+        thread.listen(show)
+        thread.events().close()  # delivers the warnings from before anyone listened
+        cancel_on_signals(thread.cancel)
+        result = review(thread, target, options.focus).result.wait(CancelToken())
+    if not result.value:
+        return exit_code(result)
+    sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")
+    severe = SEVERITIES[: SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
+    return FOUND if any(finding.severity in severe for finding in result.value.findings) else exit_code(result)
