@@ -41,6 +41,10 @@ class Feature(TurnHooks):
         """Its part of the system prompt, read when an epoch begins. What changes later goes in a note."""
         return ""
 
+    def redact(self, text: str) -> str:
+        """The text without what must not be sent, shown or stored."""
+        return text
+
     def tools(self) -> Iterable[Tool]:
         """Tools that are known only while running."""
         return ()
@@ -129,7 +133,7 @@ class Scope:
         return Setup(
             self.model,
             f"{self.profile_name} {settings.personality}".strip(),
-            lambda: system_prompt(self),
+            lambda: self.redact(system_prompt(self)),
             self.toolbox.listed(),
             self.toolbox.resolve,
             settings.parallel_tools,
@@ -160,7 +164,12 @@ class Scope:
             unheard.append(event)
 
     def warn(self, message: str) -> None:
-        self.emit(Warned(message))
+        self.emit(Warned(self.redact(message)))
+
+    def redact(self, text: str) -> str:
+        for feature in self.features:
+            text = feature.redact(text)
+        return text
 
     def approve(self, request: ApprovalRequested, cancel: CancelToken) -> Answer | None:
         """Ask the user, through the top thread. None if nobody can answer."""

@@ -71,6 +71,8 @@ class Call:
         self.arguments = arguments
         self.began = False
         self.finished = False
+        self.update: Callable[[str], None] = self._update
+        """Shows more live output. A hook may wrap it."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -82,8 +84,8 @@ class Call:
             return ", ".join(self.paths)
         return next((value for value in self.arguments.values() if isinstance(value, str)), "")
 
-    def update(self, text: str) -> None:
-        """Show more live output. A call that has its result falls silent, so that it cannot disturb a later turn."""
+    def _update(self, text: str) -> None:
+        """A call that has its result falls silent, so that it cannot disturb a later turn."""
         if not self.finished:
             self.engine.emit(ToolUpdated(self.id, text))
 
