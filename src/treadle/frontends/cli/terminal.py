@@ -1,0 +1,37 @@
+"""`treadle` with no sub-command: the terminal app."""
+
+import argparse
+import gc
+import sys
+
+import treadle
+from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.main import COMMANDS
+from treadle.frontends.terminal.device.tty import Tty
+
+
+def parser() -> argparse.ArgumentParser:
+    made = shared.parser("", "A coding agent that you can leave alone. With no command, it opens the terminal app.")
+    made.usage = "treadle [OPTIONS] [PROMPT]\n       treadle COMMAND [--help]"
+    made.epilog = "commands:\n" + "\n".join(f"  {name:22}{summary}" for name, summary in COMMANDS.items())
+    made.formatter_class = argparse.RawDescriptionHelpFormatter
+    made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
+    shared.add_thread_choice(made)
+    shared.add_settings(made)
+    made.add_argument("--image", action="append", default=[], metavar="FILE", help="show the model this image")
+    made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    gc.disable()  # imports leave no garbage, and looking for some delays the prompt
+    options = parser().parse_intermixed_args(argv)
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
+        raise treadle.ConfigError('The app needs a terminal. In a script or a pipe, use: treadle exec "PROMPT"')
+    with Tty() as tty:  # before the slow imports, so that early keys wait unechoed
+        from treadle.frontends.terminal.app import App
+
+        app = App(tty, options)
+        gc.freeze()
+        gc.enable()
+        return app.run()

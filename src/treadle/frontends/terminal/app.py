@@ -1,0 +1,183 @@
+"""Puts the app's parts together, and runs its loop: wait, take keys, take events, paint."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
+from treadle.frontends.terminal.controls import Controls
+from treadle.frontends.terminal.device.keys import ESCAPE_WAIT, Keyboard
+from treadle.frontends.terminal.device.screen import Screen
+from treadle.frontends.terminal.device.tty import ASK_BACKGROUND, Tty
+from treadle.frontends.terminal.errands import Errands, Work
+from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.outbox import Outbox
+from treadle.frontends.terminal.reading.status import TICK, Activity
+from treadle.frontends.terminal.reading.transcript import Transcript
+from treadle.frontends.terminal.session import Session
+from treadle.frontends.terminal.view import live_area
+from treadle.frontends.terminal.writing.completion import Completion
+from treadle.frontends.terminal.writing.composer import Composer
+from treadle.frontends.terminal.writing.dialogs import Dialog
+from treadle.frontends.terminal.writing.prompts import Prompts, approval, question
+
+if TYPE_CHECKING:
+    from treadle import Thread
+
+FRAME = 1 / 30
+"""The least time between two frames that no key caused."""
+LONG_TURN = 15
+
+
+class App:
+    def __init__(self, tty: Tty, options: argparse.Namespace) -> None:
+        self.tty, self.options = tty, options
+        self.loop = Loop()
+        self.screen = Screen(tty)
+        self.transcript = Transcript(self.screen)
+        self.activity = Activity()
+        self.composer = Composer(Completion(self.loop))
+        self.prompts = Prompts(self.composer, self.transcript.answered)
+        self.dialog: Dialog | None = None
+        self.controls = Controls(self)
+        self.outbox = Outbox(self)
+        self.errands = Errands(self.loop, self.transcript.complain)
+        self.session: Session | None = None
+        """None until the agent has loaded, which happens behind the first prompt."""
+        self.at_exit = ExitStack()
+        self._keyboard = Keyboard()
+        self._exit_code: int | None = None
+        self._painted = self._typed = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self.errands.busy or bool(self.session and self.session.running)
+
+    @property
+    def working(self) -> bool:
+        """Whether to show the spinner, which a quick command does not get."""
+        if self.dialog or self.prompts.current:
+            return False
+        return bool(self.session and self.session.running) or (self.errands.busy and self.activity.seconds > 0.4)
+
+    def run(self) -> int:
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            self.loop.on_signal(number, partial(self.quit, 128 + number))
+        self.loop.on_signal(signal.SIGWINCH, self.screen.invalidate)
+        self.loop.on_signal(signal.SIGCONT, self.tty.take)
+        self.tty.write(ASK_BACKGROUND)
+        self.transcript.greet(self.options.cwd)
+        self._paint()
+        self.start(self._start_up, "Starting")
+        with self.at_exit:
+            try:
+                while self._exit_code is None:
+                    self._turn_over()
+            finally:
+                with suppress(OSError):  # the window may be gone
+                    self._sign_off()
+        return self._exit_code
+
+    def start(self, work: Work, verb: str) -> None:
+        if not self.busy:
+            self.activity.start(verb)
+        self.errands.start(work)
+
+    def attach(self, thread: Thread) -> None:
+        if self.session:
+            self.session.close()
+        self.session = Session(thread, self.loop)
+        self.screen.theme.setting = thread.settings.theme
+        self.composer.completion.folder = thread.scope.cwd
+
+    def interrupt(self) -> None:
+        """Stop what runs. What was waiting goes back to the user, since it may no longer make sense."""
+        if self.busy:
+            self.composer.restore(self.outbox.take_back())
+            if self.session or self.prompts.current:
+                self.errands.cancel()
+            if self.session:
+                self.session.thread.cancel()
+
+    def suspend(self) -> None:
+        self.screen.clear_live()
+        self.tty.suspend()
+        self.screen.invalidate()
+
+    def quit(self, code: int) -> None:
+        self._exit_code = code
+
+    def fail(self, error: BaseException) -> None:
+        """End the app with an error from another worker."""
+        if not isinstance(error, Cancelled):
+            raise error
+        self.quit(130)
+
+    def _start_up(self, cancel: CancelToken) -> None:
+        from treadle.frontends.terminal.desk import Desk
+        from treadle.frontends.terminal.start_up import start_up
+
+        start_up(Desk(self, cancel), self.options)
+
+    def _turn_over(self) -> None:
+        if self.loop.wait(self.tty.input, self._patience()):
+            self._typed = time.monotonic()
+            keys = self._keyboard.feed(self._read_keys())
+        else:
+            keys = self._keyboard.flush() if time.monotonic() - self._typed >= ESCAPE_WAIT else []
+        for key in keys:
+            self.controls.press(key)
+        unread = self.session and self.session.unread
+        if keys or not unread or time.monotonic() - self._painted >= FRAME:
+            for event in self.session.read() if self.session else ():
+                self._show(event)
+            self.outbox.advance()
+            self._paint()
+
+    def _patience(self) -> float | None:
+        """How long to sleep if nothing happens. At rest, that is for ever."""
+        if self.session and self.session.unread:
+            return max(0, min(ESCAPE_WAIT if self._keyboard.undecided else FRAME, self._painted + FRAME - time.monotonic()))
+        if self._keyboard.undecided:
+            return ESCAPE_WAIT
+        animated = not self.dialog and (self.prompts.settling or (self.busy and not self.prompts.current))
+        return TICK if animated else None
+
+    def _read_keys(self) -> bytes:
+        with suppress(OSError):
+            if data := os.read(self.tty.input, 65_536):
+                return data
+        self.quit(128 + signal.SIGHUP)
+        return b""
+
+    def _show(self, event: Event) -> None:
+        self.transcript.show(event)
+        self.activity.follow(event)
+        if isinstance(event, ApprovalRequested | QuestionAsked):
+            self.prompts.add(approval(event) if isinstance(event, ApprovalRequested) else question(event))
+            self.controls.call_user("needs your answer")
+        elif isinstance(event, TurnFinished) and event.stop != "cancelled":
+            if event.stop != "end_turn":
+                self.composer.restore(self.outbox.take_back())
+            if self.activity.seconds >= LONG_TURN:
+                self.controls.call_user("has finished")
+
+    def _paint(self) -> None:
+        self._painted = time.monotonic()
+        self.screen.measure()
+        self.screen.paint(live_area(self))
+
+    def _sign_off(self) -> None:
+        self.errands.cancel()
+        thread = self.session and self.session.thread
+        if self.session:
+            self.session.close()
+        saved = thread and thread.state.messages and thread.scope.journal_path
+        self.transcript.sign_off(self.outbox.take_back(), thread.id if thread and saved else "")
+        self.screen.clear_live()

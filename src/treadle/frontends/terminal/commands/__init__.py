@@ -1,0 +1,2 @@
+def run(desk, line): desk.say(line)
+def command_options(desk): return []

@@ -1,0 +1,107 @@
+"""What each key does. A dialog is offered a key first, then a waiting prompt, the completion menu, and the message."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from treadle import TreadleError
+from treadle.frontends.terminal.device.keys import Key
+from treadle.frontends.terminal.writing.dialogs import Picker
+from treadle.frontends.terminal.writing.menu import Option
+
+if TYPE_CHECKING:
+    from treadle.frontends.terminal.app import App
+
+HINTS = {"c-c": "Press ctrl+c again to quit", "escape": "Press esc again to rewind"}
+
+
+class Controls:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._first_of_two = ""
+        """The last key, if pressing it again would do something more."""
+        self._focused: bool | None = None
+
+    @property
+    def hint(self) -> str:
+        return "" if self._app.busy else HINTS.get(self._first_of_two, "")
+
+    def call_user(self, reason: str) -> None:
+        """Ring, unless the terminal has said that the user is looking at it."""
+        session = self._app.session
+        if session and session.thread.settings.notify and not self._focused:
+            self._app.tty.notify(f"Treadle {reason}")
+
+    def press(self, key: Key) -> None:
+        app = self._app
+        if key.name == "focus":
+            self._focused = key.text == "I"
+        elif key.name == "background":
+            app.screen.theme.learn_background(key.text)
+        elif key.name == "c-z":
+            app.suspend()
+        elif dialog := app.dialog:
+            app.dialog = None if dialog.press(key) else dialog
+        else:
+            again, self._first_of_two = key.name == self._first_of_two, ""
+            if not (app.prompts.press(key) or app.composer.complete(key)):
+                self._act(key, again=again)
+
+    def _act(self, key: Key, *, again: bool) -> None:
+        app, composer = self._app, self._app.composer
+        written = composer.text.strip()
+        match key.name:
+            case "enter" if written and not composer.continues:
+                app.outbox.enter(composer.take().strip())
+            case "tab" if written and app.busy:
+                app.outbox.queued.append(composer.take().strip())
+            case "enter" if not written:
+                pass
+            case "up" if app.outbox.queued and not written:
+                composer.text = app.outbox.queued.pop()
+            case "up" | "down" if app.prompts.current and not written:
+                pass  # meant for a prompt that is not yet listening
+            case "c-c" if composer.text:
+                composer.take()
+            case "escape" if again:
+                app.outbox.queued.append("/rewind")
+            case "c-c" if again:
+                app.quit(0)
+            case "escape" | "c-c":
+                self._first_of_two = key.name
+                app.interrupt()
+            case "c-d" if not composer.text:
+                app.quit(0)
+            case "c-r":
+                self._search_history()
+            case "c-g":
+                self._edit_outside()
+            case "c-o" if app.busy or app.transcript.expanded:
+                app.transcript.expanded = not app.transcript.expanded
+            case "c-o":
+                app.transcript.expand_last()
+            case "c-l":
+                app.screen.clear()
+            case _:
+                composer.press(key)
+
+    def _search_history(self) -> None:
+        composer = self._app.composer
+
+        def use(entry: str | None) -> None:
+            composer.text = entry or composer.text
+
+        options = [Option(entry, entry) for entry in dict.fromkeys(reversed(composer.history.entries))]
+        self._app.dialog = Picker("Search your earlier messages", options, use)
+
+    def _edit_outside(self) -> None:
+        from treadle.frontends.terminal.writing.external import edited
+
+        app, composer = self._app, self._app.composer
+        app.screen.clear_live()
+        try:
+            with app.tty.lent():
+                composer.text = edited(composer.pastes.expand(composer.text))
+        except (TreadleError, OSError) as error:
+            app.transcript.complain(str(error))
+        app.screen.invalidate()

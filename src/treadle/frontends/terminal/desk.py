@@ -1,0 +1,101 @@
+"""What a command can do with the app. It runs on the command's worker, so asking the user simply blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from wcwidth import ljust, width
+
+from treadle import Agent, Cancelled, CancelToken, Image, Reply, Thread
+from treadle.frontends.terminal.device.style import dim, one_line, safe_lines
+from treadle.frontends.terminal.reading.calls import KEPT_CHARACTERS
+from treadle.frontends.terminal.writing.dialogs import Dialog, Picker, Question
+from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.writing.prompts import Prompt
+
+if TYPE_CHECKING:
+    from treadle.frontends.terminal.app import App
+
+T = TypeVar("T")
+
+
+class Desk:
+    def __init__(self, app: App, cancel: CancelToken) -> None:
+        self.app, self.cancel = app, cancel
+        self.later = app.loop.post
+        """Anything that changes the app must go through this, since only the screen's worker may."""
+
+    @property
+    def thread(self) -> Thread:
+        assert self.app.session
+        return self.app.session.thread
+
+    @property
+    def agent(self) -> Agent:
+        return self.thread.scope.agent
+
+    def show(self, lines: Sequence[str]) -> None:
+        """Lines that are styled, and already safe."""
+        self.later(lambda: self.app.transcript.say(lines, self))
+
+    def say(self, text: str) -> None:
+        self.show(safe_lines(text))
+
+    def table(self, rows: Sequence[tuple[str, str]]) -> None:
+        names = [one_line(name) for name, _ in rows]
+        widest = max(map(width, names), default=0)
+        self.show([f"  {ljust(name, widest)}  {dim(one_line(row[1]))}" for name, row in zip(names, rows, strict=True)])
+
+    def progress(self, output: str) -> None:
+        self.app.errands.tail = (self.app.errands.tail + output)[-KEPT_CHARACTERS:]
+
+    def pick(self, title: str, options: Sequence[Option[T]]) -> T:
+        """Closing the dialog cancels the command."""
+        return self._open(lambda answer: Picker(title, options, answer))
+
+    def ask(self, title: str, *, secret: bool = False) -> str:
+        return self._open(lambda answer: Question(title, answer, secret=secret))
+
+    def prompt(self, title: str, options: Sequence[Option[T]]) -> T:
+        """Ask what the user did not expect to be asked, without taking their keys."""
+        reply = Reply[T]()
+        self.later(lambda: self.app.prompts.add(Prompt(title, options, reply)))
+        return reply.wait(self.cancel)
+
+    def draft(self, text: str) -> None:
+        composer = self.app.composer
+        self.later(lambda: composer.restore(composer.pastes.collapse(text)))
+
+    def send(self, text: str, images: Sequence[Image] = ()) -> None:
+        """Send a message as the user."""
+        outbox = self.app.outbox
+
+        def send() -> None:
+            outbox.images += images
+            if not outbox.send(text):
+                outbox.queued.append(text)
+
+        self.later(send)
+
+    def switch(self, thread: Thread, heading: str = "") -> None:
+        """Make `thread` the open one, and close the last."""
+        old = self.app.session
+        done = Reply[None]()
+
+        def attach() -> None:
+            self.app.attach(thread)
+            self.app.transcript.recall(heading, thread.state.messages)
+            done.send(None)
+
+        self.later(attach)
+        done.wait(CancelToken())
+        if old:
+            old.thread.close()
+
+    def _open(self, make: Callable[[Callable[[T | None], object]], Dialog]) -> T:
+        reply = Reply[T | None]()
+        self.later(lambda: setattr(self.app, "dialog", make(reply.send)))
+        if (answer := reply.wait(self.cancel)) is None:
+            raise Cancelled
+        return answer

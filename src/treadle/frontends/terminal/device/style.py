@@ -1,0 +1,95 @@
+"""Styled text is a string with SGR codes in it, written for a dark terminal. A theme adapts it on its way out."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from wcwidth import clip, iter_graphemes, propagate_sgr, width
+
+from treadle import plain_text
+
+Ink = Callable[[str], str]
+SGR = r"(\x1b\[[\d;]*m)"
+
+
+def _ink(on: str, off: str) -> Ink:
+    return lambda text: f"\x1b[{on}m{text}\x1b[{off}m" if text else ""
+
+
+bold, dim, italic = _ink("1", "22"), _ink("2", "22"), _ink("3", "23")
+underline, struck = _ink("4", "24"), _ink("9", "29")
+# The terminal's own colours, which its user has chosen to suit its background.
+red, green, yellow, blue, magenta, cyan = (_ink(str(code), "39") for code in range(31, 37))
+
+BAND, ADDED, REMOVED = "48;5;236;38;5;254", "48;5;22;38;5;194", "48;5;52;38;5;224"
+ON_LIGHT = {BAND: "48;5;254;38;5;235", ADDED: "48;5;194;38;5;22", REMOVED: "48;5;224;38;5;52"}
+
+
+def shaded(shade: str, text: str) -> str:
+    """A whole row on a background. Erasing paints it, so no padding is copied or rewrapped."""
+    return f"\x1b[{shade}m\x1b[K" + text.replace("\x1b[39m", f"\x1b[{shade}m") + "\x1b[0m"
+
+
+class Theme:
+    def __init__(self) -> None:
+        self.setting = "auto"
+        self._light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
+        self._colourless = bool(os.environ.get("NO_COLOR"))
+
+    def learn_background(self, report: str) -> None:
+        """`report` is the terminal's answer, such as `rgb:ffff/ffff/ffff`."""
+        if found := re.match(r"rgba?:([\da-f]{2})\w*/([\da-f]{2})\w*/([\da-f]{2})", report.lower()):
+            self._light = sum(int(part, 16) for part in found.groups()) > 3 * 127
+
+    def apply(self, text: str) -> str:
+        if self._colourless:
+            return re.sub(r"\x1b\[[34]\d[\d;]*m", "", text)
+        if self.setting == "light" or (self.setting == "auto" and self._light):
+            for dark, light in ON_LIGHT.items():
+                text = text.replace(f"\x1b[{dark}m", f"\x1b[{light}m")
+        return text
+
+
+def one_line(text: str, most: int = 400) -> str:
+    """Anyone's text, made safe to show on one row."""
+    return " ".join(plain_text(text[:most]).split())
+
+
+def safe_lines(text: str) -> list[str]:
+    """Anyone's text, made safe to show."""
+    return plain_text(text).rstrip("\n").split("\n") if text else []
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@lru_cache(256)
+def fit(line: str, columns: int) -> str:
+    """`line` cut to one row."""
+    line = line.replace("\t", "    ")
+    return line if width(line) <= columns else clip(line, 0, max(columns - 1, 0)) + dim("…")
+
+
+def fold(line: str, columns: int) -> list[str]:
+    """The rows into which the terminal would wrap `line`."""
+    line = line.replace("\t", "    ")
+    if width(line) <= columns:
+        return [line]
+    rows, room = [""], columns
+    for index, part in enumerate(re.split(SGR, line)):
+        if index % 2:
+            rows[-1] += part
+        elif part.isascii():
+            rows[-1] += part[:room]
+            rows += (part[start : start + columns] for start in range(room, len(part), columns))
+            room = (room - len(part)) % columns if len(part) > room else room - len(part)
+        else:
+            for character in iter_graphemes(part):
+                if (cells := width(character)) > room:
+                    rows.append("")
+                    room = columns
+                rows[-1] += character
+                room -= cells
+    return list(propagate_sgr(rows))

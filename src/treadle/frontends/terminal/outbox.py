@@ -1,0 +1,68 @@
+"""What the user has entered, on its way to the thread or to a command. What cannot go yet waits here."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from treadle import CancelToken, Image, TreadleError
+
+if TYPE_CHECKING:
+    from treadle.frontends.terminal.app import App
+
+COMMAND = r"!.*|/[\w:-]+(?:\s.*)?"
+
+
+class Outbox:
+    def __init__(self, app: App) -> None:
+        self.queued: list[str] = []
+        self.images: list[Image] = []
+        """They go with the next message."""
+        self._app = app
+
+    def enter(self, typed: str) -> None:
+        """Act on it now if that can be done, steering a running turn."""
+        if not self._deliver(typed):
+            self.queued.append(typed)
+
+    def advance(self) -> None:
+        """Send the next of those that wait, if the thread is at rest."""
+        while self.queued and self._app.session and not self._app.busy:
+            self._deliver(self.queued.pop(0))
+
+    def take_back(self) -> str:
+        queued, self.queued = self.queued, []
+        return "\n".join(queued)
+
+    def send(self, typed: str) -> bool:
+        """Give it to the model, even if it looks like a command. False if the running turn takes no input."""
+        app = self._app
+        assert app.session
+        try:
+            if not app.session.send(app.composer.pastes.expand(typed), typed, self.images):
+                return False
+            self.images = []
+        except (TreadleError, OSError) as error:
+            app.transcript.complain(str(error))
+            app.composer.restore("\n".join(filter(None, (typed, self.take_back()))))
+        return True
+
+    def _deliver(self, typed: str) -> bool:
+        app = self._app
+        text = app.composer.pastes.expand(typed)
+        is_command = re.fullmatch(COMMAND, typed, re.DOTALL)
+        if not app.session or (app.errands.busy and (is_command or not app.session.running)):
+            return False
+        if is_command:
+            app.start(lambda cancel: _command(app, text, cancel), "Running")
+        elif not self.send(typed):
+            return False
+        app.composer.history.save(text)
+        return True
+
+
+def _command(app: App, line: str, cancel: CancelToken) -> None:
+    from treadle.frontends.terminal.commands import run
+    from treadle.frontends.terminal.desk import Desk
+
+    run(Desk(app, cancel), line)

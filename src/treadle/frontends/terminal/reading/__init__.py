@@ -1,0 +1,1 @@
+"""Turns a thread's events into lines to read."""

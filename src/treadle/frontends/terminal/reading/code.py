@@ -1,0 +1,49 @@
+"""Highlights code one line at a time, as it streams."""
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+from pygments.util import ClassNotFound
+
+from treadle.frontends.terminal.device.style import blue, bold, cyan, dim, green, magenta, red, yellow
+
+LONGEST_CONTEXT = 4_000
+INKS = (
+    (Comment, dim),
+    (String, green),
+    (Number, yellow),
+    (Keyword, magenta),
+    (Operator.Word, magenta),
+    (Name.Function, blue),
+    (Name.Class, blue),
+    (Name.Tag, blue),
+    (Name.Builtin, cyan),
+    (Name.Decorator, cyan),
+    (Generic.Inserted, green),
+    (Generic.Deleted, red),
+    (Generic.Subheading, cyan),
+    (Generic.Heading, bold),
+)
+
+
+class Highlighter:
+    def __init__(self, language: str) -> None:
+        self._open = ""
+        """The earlier lines of a string or comment that has not ended. Only those are read again."""
+        try:
+            self._lexer = get_lexer_by_name(language)
+        except ClassNotFound:
+            self._lexer = get_lexer_by_name("text")
+
+    def line(self, line: str) -> str:
+        context, self._open = self._open, ""
+        source = f"{context}{line}\n"
+        if len(source) > LONGEST_CONTEXT:
+            return line
+        painted, position = [], 0
+        for _, kind, text in self._lexer.get_tokens_unprocessed(source):
+            new = text[max(0, len(context) - position) :].removesuffix("\n")
+            position += len(text)
+            painted.append(next((ink(new) for family, ink in INKS if kind in family), new))
+            self._open = source if kind in String or kind in Comment.Multiline else ""
+        # A lexer may drop or alter text that it does not understand, and the code matters more than its colours.
+        return "".join(painted) if position == len(source) else line

@@ -1,0 +1,200 @@
+"""The conversation: what each event adds to the scrollback, and what is still in motion above the prompt."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from wcwidth import strip_sequences
+
+from treadle import (
+    ApprovalRequested,
+    Compacted,
+    Event,
+    Image,
+    Message,
+    MessageAdded,
+    MessageRemoved,
+    PlanStep,
+    PlanUpdated,
+    QuestionAsked,
+    ReasoningDelta,
+    TextDelta,
+    ToolDrafted,
+    ToolStarted,
+    TurnFinished,
+    Warned,
+    __version__,
+)
+from treadle.frontends.terminal.device.screen import Screen
+from treadle.frontends.terminal.device.style import (
+    BAND,
+    bold,
+    counted,
+    cyan,
+    dim,
+    fit,
+    green,
+    italic,
+    one_line,
+    red,
+    safe_lines,
+    shaded,
+    yellow,
+)
+from treadle.frontends.terminal.reading.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls
+from treadle.frontends.terminal.reading.diffs import diff_lines
+from treadle.frontends.terminal.reading.markdown import MarkdownStream
+from treadle.frontends.terminal.reading.recall import events_of, recent
+
+ECHOED_LINES = 12
+STOPS = {
+    "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind.",
+    "max_tokens": "The reply was cut off by the model's output limit.",
+    "refusal": "The model refused.",
+}
+
+
+class Transcript:
+    def __init__(self, screen: Screen) -> None:
+        self.expanded = False
+        self._screen = screen
+        self._calls = Calls()
+        self._stream = MarkdownStream()
+        self._streaming: type[Event] | None = None
+        self._last_kind: object = None
+        """Lines of one kind stay together, and a blank line parts them from the next."""
+        self._owes_blank = False
+
+    def say(self, lines: Sequence[str], kind: object = None) -> None:
+        """Add finished lines, which must already be safe to show."""
+        if lines:
+            gap = [] if kind is not None and kind == self._last_kind else [""]
+            self._screen.write([*gap, *lines])
+            self._last_kind = kind
+
+    def greet(self, cwd: str) -> None:
+        folder = Path(cwd).expanduser().resolve()
+        place = "~" / folder.relative_to(Path.home()) if folder.is_relative_to(Path.home()) else folder
+        self.say([f"{bold('Treadle')} {dim(__version__)}  {one_line(str(place))}"])
+
+    def recall(self, heading: str, messages: Sequence[Message]) -> None:
+        shown = recent(messages)
+        self.say([dim(f"── {one_line(heading)} ──")] if heading else [])
+        self.say([dim("Earlier messages are not shown. /export writes them all.")] if len(shown) < len(messages) else [])
+        for event in events_of(shown):
+            self.show(event)
+
+    def sign_off(self, unsent: str, thread_id: str) -> None:
+        self._end_stream()
+        self.say(safe_lines(unsent and f"Not sent: {unsent}"))
+        self.say([f"{dim('To go on:')} treadle --resume {thread_id}"] if thread_id else [])
+
+    def answered(self, answer: str) -> None:
+        self._screen.write([dim(f"  └ {one_line(answer)}")])
+
+    def complain(self, problem: str) -> None:
+        self.say([red(line) for line in safe_lines(f"✗ {problem}")])
+
+    def echo(self, text: str) -> None:
+        lines = safe_lines(text)
+        if len(lines) > ECHOED_LINES:
+            lines[ECHOED_LINES - 2 :] = [dim(f"… {len(lines) - ECHOED_LINES + 2:,} more lines")]
+        marked = (f"{' ' if index else cyan('›')} {fit(line[:4000], 2000)}" for index, line in enumerate(lines))
+        self.say([shaded(BAND, line) for line in marked])
+
+    def show(self, event: Event) -> None:
+        columns = self._screen.columns
+        if isinstance(event, ToolStarted | ToolDrafted | MessageAdded | MessageRemoved | TurnFinished):
+            streamed = self._end_stream()
+        if ended := self._calls.follow(event, columns):
+            call, result = ended
+            if call.started.name != "plan" or result.status != "success":  # the plan itself has been shown
+                details = call.details(result, columns, whole=self.expanded)
+                self.say([call.summary(result, columns), *details], "calls")
+                self._last_kind = None if details else "calls"
+        match event:
+            case TextDelta() | ReasoningDelta():
+                if type(event) is not self._streaming:
+                    self._end_stream()
+                    self._streaming = type(event)
+                self._add_streamed(self._stream.feed(event.text, columns))
+            case MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
+                self.echo(_said(message))
+            case MessageRemoved():
+                self._calls.drop_draft()
+                self.say([dim("The reply broke off here. The model will not see it.")] if streamed else [])
+            case ApprovalRequested():
+                self.say(_approval(event))
+            case QuestionAsked():
+                self.say([bold(line) for line in safe_lines(f"? {event.question}")])
+            case PlanUpdated():
+                self.say([f"{cyan('●')} {bold('plan')}", *map(_plan_step, event.steps)])
+            case Compacted():
+                self.say([dim(f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens.")])
+            case Warned():
+                self.say([yellow(line) for line in safe_lines(f"! {event.message}")], "warnings")
+            case TurnFinished():
+                self._calls.drop_draft()
+                self._conclude(event)
+
+    def expand_last(self) -> None:
+        if self._calls.last:
+            call, result = self._calls.last
+            columns = self._screen.columns
+            self.say([call.summary(result, columns), *call.details(result, columns, whole=True)])
+
+    def live(self, rows: int) -> list[str]:
+        text = self._inked(self._stream.preview(self._screen.columns, rows))
+        calls = self._calls.live(min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS))
+        if text and (self._owes_blank or self._last_kind is not self._stream):
+            text.insert(0, "")
+        if calls and (text or self._last_kind != "calls"):
+            calls.insert(0, "")
+        return [*text, *calls]
+
+    def _add_streamed(self, lines: Iterable[str]) -> None:
+        """Blank lines are held back, so that none lead or trail."""
+        for line in self._inked(lines):
+            if line:
+                self.say([""] * self._owes_blank + [line], self._stream)
+            self._owes_blank = not line and self._last_kind is self._stream
+
+    def _inked(self, lines: Iterable[str]) -> list[str]:
+        if self._streaming is ReasoningDelta:
+            return [dim(italic(strip_sequences(line))) for line in lines]
+        return list(lines)
+
+    def _end_stream(self) -> bool:
+        """Write out what is left of the reply, and say whether there was one."""
+        if not self._streaming:
+            return False
+        self._add_streamed(self._stream.finish(self._screen.columns))
+        self._stream, self._streaming, self._owes_blank = MarkdownStream(), None, False
+        return True
+
+    def _conclude(self, result: TurnFinished) -> None:
+        if result.stop == "error":
+            self.complain(result.error)
+        elif problem := result.error or STOPS.get(result.stop):
+            self.say([yellow(line) for line in safe_lines(f"■ {problem}")])
+        if result.changes:
+            paths = ", ".join(one_line(change.path) for change in result.changes[:20])
+            line = f"Changed {counted(len(result.changes), 'file')} (/diff, /undo): {paths}"
+            self.say([dim(fit(line, self._screen.columns))])
+
+
+def _said(message: Message) -> str:
+    return message.text + " [image]" * sum(isinstance(item, Image) for item in message.items)
+
+
+def _approval(request: ApprovalRequested) -> list[str]:
+    """All of it goes to the scrollback, since a long command or diff would not fit the live area."""
+    heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
+    subject = [] if request.diffs else [f"  {bold(line)}" for line in safe_lines(request.subject)]
+    return [heading, *subject, *diff_lines(request.diffs), *(f"  {line}" for line in safe_lines(request.reason))]
+
+
+def _plan_step(step: PlanStep) -> str:
+    text = one_line(step.step)
+    if step.status == "completed":
+        return f"  {green('✓')} {dim(text)}"
+    return f"  {cyan('▸')} {bold(text)}" if step.status == "in_progress" else f"  {dim('○')} {text}"

@@ -1,0 +1,50 @@
+"""Lays out the live area, from the top: what is streaming, what waits, and what takes the keys."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from treadle.frontends.terminal.device.screen import Panel, stack
+from treadle.frontends.terminal.device.style import dim, one_line
+from treadle.frontends.terminal.reading.calls import TAIL_ROWS, output_lines
+
+if TYPE_CHECKING:
+    from treadle.frontends.terminal.app import App
+
+MOST_WAITING = 4
+
+
+def live_area(app: App) -> Panel:
+    columns, height = app.screen.columns, app.screen.height
+    if app.dialog:
+        below = stack([""], app.dialog.panel(columns))
+    else:
+        prompt = app.prompts.rows(columns)
+        doing = prompt or ([app.activity.row(columns)] if app.working else [])
+        notices = [*doing, *_waiting(app)]
+        message = app.composer.panel(columns, max(1, min(10, height // 3)), _placeholder(app))
+        below = stack(["", *notices] if notices else [], [""], message, _footer(app, columns))
+    tail = [dim(line) for line in output_lines(app.errands.tail)[-2 * TAIL_ROWS :]]
+    return stack(app.transcript.live(max(2, height - len(below.rows) - 2)), tail, below)
+
+
+def _waiting(app: App) -> list[str]:
+    steering = app.session.steering if app.session else []
+    rows = [dim(f"  ↳ at the next step: {one_line(text)}") for text in steering[-MOST_WAITING:]]
+    return rows + [dim(f"  ↳ queued: {one_line(text)}") for text in app.outbox.queued[-MOST_WAITING:]]
+
+
+def _placeholder(app: App) -> str:
+    if app.outbox.queued:
+        return "↑ edits the queued message"
+    if app.session and app.session.running:
+        return "Enter steers this turn · tab queues a message for the next"
+    return "Describe a task · / commands · @ files · ! shell"
+
+
+def _footer(app: App, columns: int) -> list[str]:
+    if menu := app.composer.completion.menu.rows(columns):
+        return menu
+    if hint := app.controls.hint:
+        return [f"  {hint}"]
+    return [app.session.status.row(columns) if app.session else ""]

@@ -1,0 +1,1 @@
+"""What takes the user's keys: the message being written, menus and prompts."""

@@ -1,0 +1,63 @@
+"""Completes `/command` and `@file` as they are typed."""
+
+import os
+import re
+import threading
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.writing.menu import MOST_MATCHES, Menu, Option, fuzzy
+
+MOST_FILES = 200_000
+
+
+class Completion:
+    def __init__(self, loop: Loop) -> None:
+        self.folder = Path()
+        self.commands: Sequence[Option[str]] = ()
+        self.menu: Menu[str] = Menu()
+        self.word = ""
+        """What the chosen option would replace."""
+        self._loop = loop
+        self._files: list[str] | None = None
+        self._searching = threading.Lock()
+
+    def update(self, before_caret: str) -> None:
+        found = re.search(r"\A/[\w:.-]*\Z|(?<!\S)@\S*\Z", before_caret)
+        word = found[0] if found else ""
+        if word == self.word:
+            return
+        if not self.word.startswith("@"):
+            self._files = None  # each mention sees the files as they are now
+        self.word = word
+        if word.startswith("@"):
+            threading.Thread(target=self._search, args=(word,), name="file search", daemon=True).start()
+        else:
+            self.menu = Menu(fuzzy(word[1:], self.commands, lambda option: option.value[1:]) if word else ())
+
+    def close(self) -> None:
+        self.menu = Menu()
+
+    def _search(self, word: str) -> None:
+        """On a worker, so that a large tree cannot delay a key."""
+        with self._searching:
+            if word == self.word:
+                files = self._files = self._files or _files_under(self.folder)
+                found = fuzzy(word[1:], files, str)[:MOST_MATCHES]
+                self._loop.post(lambda: self._offer(word, found))
+
+    def _offer(self, word: str, paths: list[str]) -> None:
+        if word == self.word:
+            self.menu = Menu([Option(f'@"{path}"' if " " in path else f"@{path}", path) for path in paths])
+
+
+def _files_under(folder: Path) -> list[str]:
+    """Shortest first, so that those win a tie."""
+    import rignore
+
+    walk = rignore.walk(folder, ignore_hidden=False, require_git=False, additional_ignores=[".git"])
+    prefix = os.path.join(folder, "")
+    paths = (str(path).removeprefix(prefix) for path in islice(walk, MOST_FILES) if path != folder)
+    return sorted(paths, key=lambda path: (path.count("/"), len(path), path))

@@ -1,0 +1,84 @@
+"""The message being written: an editor with history, completion and collapsed pastes."""
+
+from treadle.frontends.terminal.device.keys import Key
+from treadle.frontends.terminal.device.screen import Panel, stack
+from treadle.frontends.terminal.device.style import BAND, shaded
+from treadle.frontends.terminal.writing.completion import Completion
+from treadle.frontends.terminal.writing.dialogs import field
+from treadle.frontends.terminal.writing.editor import Editor
+from treadle.frontends.terminal.writing.history import History
+from treadle.frontends.terminal.writing.pastes import Pastes
+
+
+class Composer:
+    def __init__(self, completion: Completion) -> None:
+        self.completion = completion
+        self.history = History()
+        self.pastes = Pastes()
+        self._editor = Editor()
+        self._back = 0
+        """How many entries back in the history the text is from."""
+        self._draft = ""
+
+    @property
+    def text(self) -> str:
+        return self._editor.text
+
+    @text.setter
+    def text(self, text: str) -> None:
+        self._editor.text, self._back = text, 0
+        self.completion.update("")
+
+    def take(self) -> str:
+        text, self.text = self.text, ""
+        self.history.add(text)
+        return text
+
+    def restore(self, text: str) -> None:
+        """Give back a message that was not sent, ahead of whatever has been typed since."""
+        self.text = "\n".join(filter(None, (text, self.text)))
+
+    def complete(self, key: Key) -> bool:
+        """Let the open menu act on the key, and say whether that is all the key does."""
+        completion = self.completion
+        if not (option := completion.menu.chosen):
+            return False
+        if key.name in ("tab", "enter"):
+            self._editor.insert(f"{option.value} ", replacing=len(completion.word))
+            completion.update("")
+            return key.name == "tab" or option.value.startswith("@")  # Enter also runs a command
+        if key.name == "escape":
+            completion.close()
+            return True
+        return completion.menu.move(key)
+
+    def press(self, key: Key) -> None:
+        editor, document = self._editor, self._editor.document
+        if key.name in ("up", "c-p") and document.on_first_line:
+            return self._recall(self._back + 1)
+        if key.name in ("down", "c-n") and document.on_last_line:
+            return self._recall(self._back - 1)
+        if key.name == "paste":
+            editor.insert(self.pastes.collapse(key.text))
+        elif key.name in ("newline", "enter"):
+            editor.insert("\n", replacing=int(key.name == "enter"))
+        elif key.name == "backspace" and (label := self.pastes.label_ending(document.text_before_cursor)):
+            editor.insert("", replacing=len(label))
+        else:
+            editor.press(key)
+        return self.completion.update(editor.document.text_before_cursor)
+
+    @property
+    def continues(self) -> bool:
+        """Whether Enter should start a new line, as it does after a backslash."""
+        return self._editor.document.text_before_cursor.endswith("\\")
+
+    def panel(self, columns: int, most_rows: int, placeholder: str) -> Panel:
+        margin = [shaded(BAND, "")]
+        return stack(margin, field(self._editor.panel(columns - 3, most_rows), placeholder), margin)
+
+    def _recall(self, back: int) -> None:
+        if 0 <= back <= len(self.history.entries):
+            self._draft = self._draft if self._back else self.text
+            self.text = self.history.entries[-back] if back else self._draft
+            self._back = back

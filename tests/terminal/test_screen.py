@@ -1,0 +1,148 @@
+"""The app as a guest in the user's terminal."""
+
+import signal
+import threading
+
+import pytest
+
+from treadle import ReasoningDelta
+
+from support.project import TREADLE
+from support.terminal import BACKSPACE, ENTER, FRAME_END, LEFT, ctrl
+
+
+def test_a_long_answer_keeps_the_scrollback_and_costs_the_same_for_each_line(launch, server):
+    gates = [threading.Event() for _ in range(30)]
+    lines = [f"line {number:03}" for number in range(300)]
+    server.replies([part for at, gate in enumerate(gates) for part in ("\n".join(lines[at * 10 :][:10]) + "\n", gate)])
+    app = launch(command=("sh", "-c", f"echo earlier output; exec {TREADLE} go"))
+
+    sizes = []
+    for at, gate in enumerate(gates):
+        app.sees(lines[at * 10 + 9])
+        sizes += [len(frame) for frame in app.raw.split(FRAME_END) if lines[at * 10 + 9].encode() in frame]
+        if at == 15:
+            app.resize(70)
+        gate.set()
+    app.at_rest()
+
+    assert [line for line in app.lines if line.startswith(("line", "earlier"))] == ["earlier output", *lines]
+    assert app.text.count("Describe a task") == 1
+    assert b"\x1b[3J" not in app.raw and b"\x1b[2J" not in app.raw
+    assert max(sizes[20:]) <= max(sizes[:10]) + 10
+
+
+def test_the_real_cursor_is_at_the_caret_while_output_streams(app, server):
+    gates = [threading.Event() for _ in range(4)]
+    server.replies([part for number, gate in enumerate(gates) for part in (f"part {number}\nand", gate)])
+    app.send("go")
+    app.type("한글a" + LEFT + LEFT)
+    app.until(lambda: app.caret_row == "› 한글a" and app.screen.cursor.x == 4)
+
+    for number, gate in enumerate(gates):
+        app.sees(f"part {number}")
+        assert (app.caret_row, app.screen.cursor.x, app.screen.cursor.hidden) == ("› 한글a", 2 + 2, False)
+        gate.set()
+
+    app.type(BACKSPACE)
+    app.writing("글a")
+
+
+def test_a_model_cannot_act_on_the_terminal(app, server):
+    attack = "\x1b]52;c;aGk=\x07\x1b[2J\x9b2J &#27;[2J [x](&#27;[2J)"
+    server.replies([ReasoningDelta(attack), f"{attack}\n```sh\n{attack}\n```\n| {attack} |\n|-|\nthe end"])
+
+    app.send("go")
+    app.sees("the end")
+
+    assert not any(code in app.raw for code in (b"\x1b]52", b"\x1b[2J", "\x9b".encode()))
+
+
+@pytest.mark.parametrize(
+    ("leave", "code"),
+    [(ctrl("d"), 0), (ctrl("c") * 2, 0), (signal.SIGTERM, 143), (signal.SIGHUP, 129)],
+)
+def test_every_exit_restores_the_terminal(app, leave, code):
+    assert app.modes != app.modes_before
+
+    app.type(leave) if isinstance(leave, str) else app.process.send_signal(leave)
+
+    assert app.exit_code() == code
+    assert app.modes == app.modes_before
+    assert app.raw.rfind(b"\x1b[?2004l") > app.raw.rfind(b"\x1b[?2004h")
+    assert not app.screen.cursor.hidden
+    assert "Describe a task" not in app.text
+
+
+def test_bad_settings_end_the_app_with_their_cause_and_a_restored_terminal(launch, project):
+    project.configure("modle = 'x'")
+
+    app = launch()
+
+    assert app.exit_code() == 2
+    assert "modle" in app.text and "Traceback" not in app.text
+    assert app.modes == app.modes_before
+
+
+def test_ctrl_z_hands_the_terminal_to_the_shell_and_fg_brings_the_draft_back(launch, server):
+    app = launch(command=("bash", "--norc", "--noediting", "-i"), env={"PS1": "shell> "})
+    app.send(TREADLE)
+    app.at_rest()
+    app.type("half a thought" + ctrl("z"))
+    app.sees("Stopped")
+    app.until(lambda: app.caret_row == "shell>")
+    assert app.modes == app.modes_before
+
+    app.send("fg")
+    app.writing("half a thought")
+    app.type(ctrl("u") + ctrl("d"))
+    app.until(lambda: app.caret_row == "shell>")
+
+
+def test_keys_typed_during_the_launch_are_kept(launch, server):
+    server.replies("heard")
+    app = launch()
+    app.type("early bird")
+    app.writing("early bird")
+    app.type(ENTER)
+
+    app.sees("heard")
+    assert "early bird" in server.requests[0].text
+
+
+def test_no_color_leaves_no_colour(launch, server):
+    server.replies("`code`\n```python\nimport os\n```\nend")
+    app = launch("go", env={"NO_COLOR": "1"})
+    app.sees("end")
+
+    cells = [cell for line in app.screen.buffer.values() for cell in line.values()]
+    assert {(cell.fg, cell.bg) for cell in cells} == {("default", "default")}
+
+
+def test_the_theme_follows_the_terminals_background(app):
+    assert b"\x1b]11;?" in app.raw
+    assert app.cell("Describe").bg == "303030"
+
+    app.type("\x1b]11;rgb:ffff/ffff/ffff\x1b\\x")
+
+    app.writing("x")
+    assert app.cell("› x").bg == "e4e4e4"
+
+
+def test_a_narrow_window_wraps_the_message_and_leaves_nothing_behind(launch, server):
+    server.replies("fine")
+    app = launch(columns=20, rows=8)
+    app.sees("test/m")
+    app.type("one two three four five six")
+    app.until(lambda: app.caret_row == "  four five six")
+    app.type(ENTER)
+
+    app.sees("fine", "Describe")
+    assert app.text.count("one two") == 1
+
+
+def test_without_a_terminal_it_points_to_exec(project):
+    run = project.treadle("hello")
+
+    assert run.returncode == 2
+    assert "treadle exec" in run.stderr
