@@ -66,7 +66,10 @@ def test_markdown_reads_the_same_however_the_stream_is_cut(cuts):
     assert rendered(*pieces(DOCUMENT, cuts)) == rendered(DOCUMENT)
 
 
-@given(st.sampled_from(["python", "sh", "c", "json", "console", "diff", "nonesuch"]), st.text("ab\"'#/*$ \t\n", max_size=40))
+@given(
+    st.sampled_from(["python", "sh", "c", "json", "console", "diff", "nonesuch"]),
+    st.text("ab\"'#/*$ \t\n", max_size=40),
+)
 def test_highlighting_never_changes_the_code(language, code):
     assert list(map(strip_sequences, rendered(f"```{language}\n{code}\n```")[1:-1])) == code.split("\n")
 

@@ -143,7 +143,9 @@ class App:
     def _patience(self) -> float | None:
         """How long to sleep if nothing happens. At rest, that is for ever."""
         if self.session and self.session.unread:
-            return max(0, min(ESCAPE_WAIT if self._keyboard.undecided else FRAME, self._painted + FRAME - time.monotonic()))
+            return max(
+                0, min(ESCAPE_WAIT if self._keyboard.undecided else FRAME, self._painted + FRAME - time.monotonic())
+            )
         if self._keyboard.undecided:
             return ESCAPE_WAIT
         animated = not self.dialog and (self.prompts.settling or (self.busy and not self.prompts.current))

@@ -4,12 +4,12 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from treadle import Cancelled, Folders, TreadleError
+from treadle import Folders
 from treadle.config.folders import folder_key, workspace_of
 from treadle.frontends.cli.options import open_agent, open_thread
 from treadle.frontends.terminal.commands import command_options
 from treadle.frontends.terminal.desk import Desk
-from treadle.frontends.terminal.device.style import safe_lines, yellow
+from treadle.frontends.terminal.device.style import yellow
 from treadle.frontends.terminal.reading.inline import parser
 from treadle.frontends.terminal.writing.menu import Option
 from treadle.policy.redaction import Redaction

@@ -1,2 +1,6 @@
-def run(desk, line): desk.say(line)
-def command_options(desk): return []
+def run(desk, line):
+    desk.say(line)
+
+
+def command_options(desk):
+    return []

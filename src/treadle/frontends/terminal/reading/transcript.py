@@ -79,7 +79,9 @@ class Transcript:
     def recall(self, heading: str, messages: Sequence[Message]) -> None:
         shown = recent(messages)
         self.say([dim(f"── {one_line(heading)} ──")] if heading else [])
-        self.say([dim("Earlier messages are not shown. /export writes them all.")] if len(shown) < len(messages) else [])
+        self.say(
+            [dim("Earlier messages are not shown. /export writes them all.")] if len(shown) < len(messages) else []
+        )
         for event in events_of(shown):
             self.show(event)
 
