@@ -1,5 +1,141 @@
-from treadle.scope import Feature
+"""Decides when the history must shrink, and keeps what the user has pinned."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.context.size import BYTES_A_TOKEN, Gauge, byte_length, epoch_tokens, tokens
+from treadle.context.standing import Standing
+from treadle.kernel.errors import ConfigError, ProviderError, TreadleError
+from treadle.kernel.events import Compacted
+from treadle.kernel.hooks import Failure
+from treadle.kernel.messages import Message, Stop
+from treadle.kernel.turn import Turn
+from treadle.scope import Scope
+
+Trigger = Literal["auto", "overflow", "manual"]
+PINS_SHARE = 0.1
+MOST_OVERFLOWS = 10
 
 
-class Compaction(Feature):
-    """UNBUILT."""
+class CompactionFailed(TreadleError):
+    """The history is as it was."""
+
+
+class ContextUsage(Struct, frozen=True):
+    """What fills the window, in tokens. The parts are estimates, scaled to add up to about `tokens`."""
+
+    window: int
+    tokens: int
+    compact_at: int
+    parts: dict[str, int]
+
+
+class Compaction(Standing):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self.dropped: list[Message] = []
+        """What has left the history of an ephemeral thread, which has no journal for `recall` to search."""
+        self._gauge = Gauge()
+        self._last_attempt = ("", 0)
+        self._announced_pins = self.pins
+
+    def compact(self, focus: str = "") -> Turn:
+        """Queue a turn that summarises the history, with attention to `focus`. It returns at once."""
+
+        def work(turn: Turn) -> Stop:
+            if not self._compact(turn, "manual", self.redact(focus)):
+                self.scope.warn("There is nothing to compact yet.")
+            return "end_turn"
+
+        return self.scope.engine.submit(Turn(self.scope.engine, kind="compaction", work=work))
+
+    @property
+    def summary(self) -> str:
+        """What stands in for the compacted history, as the model sees it. Empty if nothing does."""
+        return next((message.text for message in self.scope.engine.state.messages if message.kind == "summary"), "")
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        return tuple(self.scope.engine.state.facts.get("pins", ()))
+
+    def pin(self, text: str) -> None:
+        """Keep `text` before the model, word for word, for the rest of the thread."""
+        if not text.strip():
+            raise ConfigError("There is nothing to pin: the note is empty.")
+        most = int(self.scope.model.window * PINS_SHARE) * BYTES_A_TOKEN
+        if sum(map(byte_length, (*self.pins, text))) > most:
+            raise ConfigError(f"Pinned notes may hold {most:,} bytes with this model. Shorten this one, or unpin one.")
+        self.scope.engine.remember("pins", [*dict.fromkeys((*self.pins, self.redact(text.strip())))])
+
+    def unpin(self, text: str) -> None:
+        """Remove one of `pins`."""
+        if text not in self.pins:
+            raise ConfigError("No such note is pinned.")
+        self.scope.engine.remember("pins", [pin for pin in self.pins if pin != text])
+
+    def usage(self) -> ContextUsage:
+        state, window = self.scope.engine.state, self.scope.model.window
+        system, tools = epoch_tokens(state.epoch) if state.epoch else (self._gauge.fixed, 0)
+        parts = {"instructions": system, "tools": tools, "summary": 0, "your messages": 0, "replies": 0}
+        for message in state.messages:
+            by_role = {"user": "your messages", "assistant": "replies", "tool": "tool output"}[message.role]
+            part = {"summary": "summary", "note": "notes"}.get(message.kind, by_role)
+            parts[part] = parts.get(part, 0) + tokens([message])
+        estimate = sum(parts.values())
+        total = max(estimate, Gauge().read(state))
+        scaled = {part: size * total // estimate for part, size in parts.items() if size}
+        return ContextUsage(window, total, int(window * self.scope.settings.compact_at), scaled)
+
+    def sections(self) -> dict[str, str]:
+        return {"Notes that the user pinned": "\n".join(f"- {pin}" for pin in self.pins)}
+
+    def before_step(self, turn: Turn) -> None:
+        if (pins := self.pins) != self._announced_pins:
+            self._announced_pins = pins
+            self.announce(turn)
+        model, size = self.scope.model, self._gauge.read(turn.engine.state)
+        if size < model.window * self.scope.settings.compact_at:
+            return
+        # When little could be dropped, trying again at every step would only cost requests and disk.
+        if model.id == self._last_attempt[0] and size < self._last_attempt[1] + model.window // 10:
+            return
+        try:
+            compacted = self._compact(turn, "auto")
+        except (CompactionFailed, ProviderError) as error:
+            compacted = None
+            self.scope.warn(f"Could not compact the context, so the history was kept. {error}")
+        self._last_attempt = (model.id, compacted.tokens_after if compacted else size)
+
+    def recover(self, failure: Failure) -> bool:
+        turn = self.scope.engine.turn
+        if failure.error.fault != "overflow" or failure.request.purpose != "step" or not turn:
+            return False
+        compacted = self._compact(turn, "overflow") if failure.attempt <= MOST_OVERFLOWS else None
+        if compacted and (compacted.tokens_after < compacted.tokens_before or failure.attempt == 1):
+            return True
+        self.scope.warn(
+            "The request, instructions and pinned notes alone are too large for this model. "
+            "Send a shorter message, or choose a model with a larger window."
+        )
+        return False
+
+    def _compact(self, turn: Turn, trigger: Trigger, focus: str = "") -> Compacted | None:
+        from treadle.context.shrink import Shrink
+
+        engine = self.scope.engine
+        before, size = engine.state.messages, self._gauge.read(engine.state)
+        shrink = Shrink(self.scope, trigger, size, self._gauge.fixed)
+        if not shrink.possible:
+            return None
+        engine.show("thinking")
+        focus = "\n".join(filter(None, (focus, self._ask_hooks(turn, trigger, focus))))
+        messages, summary = shrink.run(focus, turn.cancel)
+        engine.rewrite(messages, "compaction")
+        if not self.scope.journal_path:
+            self.dropped += before
+        engine.emit(event := Compacted(size, shrink.size_of(messages), summary))
+        return event
+
+    def _ask_hooks(self, turn: Turn, trigger: Trigger, focus: str) -> str:
+        return ""

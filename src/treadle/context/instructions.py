@@ -1,5 +1,123 @@
-from treadle.scope import Feature
+"""The user's and the project's instruction files, and the personality."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle.context.size import byte_length, fair_share, first_bytes
+from treadle.context.sources import read_source
+from treadle.context.standing import Standing
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.tool import Call
+from treadle.kernel.turn import Turn
+from treadle.scope import Scope
+
+KINDS = (("AGENTS", "CLAUDE"), ("CONTEXT",))
+"""From each group, a folder supplies the first file that has any text."""
+OF_OTHER_AGENTS = (".agents/AGENTS.md", ".codex/AGENTS.md", ".claude/CLAUDE.md")
+THIRD_PARTY = frozenset(("node_modules", "site-packages", ".git"))
+COMMAND_WORDS = 40
+PERSONALITIES = {
+    "none": "",
+    "concise": "Be terse: give the result, with no preamble or recap.",
+    "friendly": "Be warm and encouraging, and explain your reasoning as to a teammate.",
+    "pragmatic": "Be direct and practical: say what matters, name the trade-offs, and leave out pleasantries.",
+}
 
 
-class Instructions(Feature):
-    """UNBUILT."""
+class Instructions(Standing):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._seen: set[str] = set()
+        self._touched: list[str] = []
+
+    def sections(self) -> dict[str, str]:
+        """From the most general to the most particular."""
+        scope = self.scope
+        sections = dict(self._personal()) if scope.agent.personal else {}
+        reached = (scope.workspace / name for name in scope.engine.state.facts.get("instructed_folders", ()))
+        for folder in dict.fromkeys((*project_folders(scope), *reached)):
+            for path, text in self._files_in(folder):
+                where = "" if folder == scope.workspace else ", for the files under that folder"
+                sections[f"Instructions from {path.relative_to(scope.workspace)}{where}"] = text
+        return sections
+
+    def fitted(self, sections: dict[str, str]) -> dict[str, str]:
+        # As many bytes as the window has tokens are about a quarter of it.
+        setting, window = self.scope.settings.instructions_budget, self.scope.model.window
+        cap = fair_share(map(byte_length, sections.values()), min(setting, window))
+        remedy = "Raise `instructions_budget` to keep more." if setting < window else "The model's window is small."
+        return {heading: self._cut(heading, text, cap, remedy) for heading, text in sections.items()}
+
+    def instructions(self) -> str:
+        personality = self.scope.settings.personality.strip()
+        tone = PERSONALITIES.get(personality.lower(), personality)
+        return "\n\n".join(filter(None, (tone and f"Your tone: {self.redact(tone)}", super().instructions())))
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        result = proceed(call)
+        if result.ran:
+            self._touched += (path for path in _places(call) if path not in self._seen)
+        return result
+
+    def before_step(self, turn: Turn) -> None:
+        touched, self._touched = self._touched, []
+        if found := [name for path in touched for name in self._new_folders(path)]:
+            known = turn.engine.state.facts.get("instructed_folders", ())
+            turn.engine.remember("instructed_folders", sorted({*known, *found}))
+            self.announce(turn)
+
+    def _new_folders(self, touched: str) -> Iterator[str]:
+        """The folders with instructions on the way to a path, that work had not reached."""
+        self._seen.add(touched)
+        folder, path = self.scope.workspace, Path(os.path.normpath(self.scope.cwd / touched))
+        for name in path.relative_to(folder).parts if path.is_relative_to(folder) else ():
+            folder /= name
+            if name in THIRD_PARTY or not os.path.isdir(folder):
+                return
+            if (key := f"{folder}/") not in self._seen:
+                self._seen.add(key)
+                if any(self._files_in(folder)):
+                    yield str(folder.relative_to(self.scope.workspace))
+
+    def _personal(self) -> Iterator[tuple[str, str]]:
+        own = [self.scope.folders.config / name for name in ("AGENTS.md", "agents.md", "CLAUDE.md")]
+        for path in (*own, *(Path.home() / name for name in OF_OTHER_AGENTS)):
+            if text := read_source(path, self.warn_once):
+                yield f"The user's own instructions, from {path}", text
+                return
+
+    def _files_in(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        # Below the root, `agents.md` and `context.md` are more likely pages of a manual.
+        spellings = (str.upper, str.lower, str.title) if folder == self.scope.workspace else (str.upper,)
+        for stems in KINDS:
+            names = (name for stem in stems for name in (*(f"{spell(stem)}.md" for spell in spellings), f"{stem}.MD"))
+            for name in names:
+                if text := read_source(folder / name, self.warn_once, self.scope.workspace):
+                    yield folder / name, text
+                    break
+
+    def _cut(self, heading: str, text: str, cap: int, remedy: str) -> str:
+        if byte_length(text) <= cap:
+            return text
+        start = first_bytes(text, cap)
+        kept = start[: start.rfind("\n", len(start) // 2) + 1] or start
+        line = kept.count("\n") + 1
+        loss = f"{byte_length(text) - byte_length(kept):,} bytes were cut, from line {line} on"
+        self.warn_once(f"{heading}: {loss}. {remedy}")
+        return f"{kept}\n[Over the size budget: {loss}. Read the file for the rest.]"
+
+
+def project_folders(scope: Scope) -> list[Path]:
+    """From the root of the project down to the working folder."""
+    return [folder for folder in (*reversed(scope.cwd.parents), scope.cwd) if folder.is_relative_to(scope.workspace)]
+
+
+def _places(call: Call) -> Iterator[str]:
+    """The paths that a call names. For a command, any word may be one."""
+    yield from call.paths
+    if call.tool.name == "shell":
+        workdir = str(call.arguments.get("workdir") or "")
+        words = str(call.arguments.get("command", "")).split(maxsplit=COMMAND_WORDS)[:COMMAND_WORDS]
+        yield from (os.path.join(workdir, word.strip("\"'();&|<>")[:500]) for word in words)

@@ -1,5 +1,72 @@
-from treadle.scope import Feature
+"""Notes that last from one thread to the next: a Markdown file for each project, which the user may edit."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from treadle.config.folders import folder_key, private_folder, write_private
+from treadle.context.size import byte_length, first_bytes
+from treadle.context.sources import read_source
+from treadle.context.standing import Standing
+from treadle.kernel.errors import ConfigError
+
+LARGEST_MEMORY = 8_000
 
 
-class Memory(Feature):
-    """UNBUILT."""
+class Memory(Standing):
+    @property
+    def path(self) -> Path:
+        return self.scope.folders.data / "memory" / f"{folder_key(self.scope.root.workspace)}.md"
+
+    @property
+    def text(self) -> str:
+        return read_source(self.path, self.warn_once) if self.scope.agent.personal else ""
+
+    def add(self, note: str) -> None:
+        line = "- " + self.redact(" ".join(note.split()).removeprefix("- "))
+        if not note.strip():
+            raise ConfigError("There is nothing to remember: the note is empty.")
+
+        def added(lines: list[bytes]) -> list[bytes]:
+            if line.encode() in map(bytes.strip, lines):
+                return lines
+            if sum(map(len, lines)) + len(lines) + byte_length(line) > LARGEST_MEMORY:
+                raise ConfigError(f"Memory holds {LARGEST_MEMORY:,} bytes. Shorten the note, or remove another first.")
+            return [*lines, line.encode()]
+
+        self._edit(added)
+
+    def remove(self, words: str) -> None:
+        """Remove the one note that is, or contains, `words`."""
+        wanted = words.strip().removeprefix("- ").encode()
+
+        def removed(lines: list[bytes]) -> list[bytes]:
+            matching = [line for line in lines if wanted and wanted in line]
+            matching = [line for line in matching if line.strip().removeprefix(b"- ") == wanted] or matching
+            if len(set(matching)) != 1:
+                raise ConfigError(f"{len(matching)} notes contain those words. Quote enough to pick out one.")
+            return [line for line in lines if line != matching[0]]
+
+        self._edit(removed)
+
+    def sections(self) -> dict[str, str]:
+        return {"Memory: your notes from earlier threads, which may be out of date": self.text}
+
+    def fitted(self, sections: dict[str, str]) -> dict[str, str]:
+        most = min(LARGEST_MEMORY, self.scope.model.window // 4)
+        if any(byte_length(text) > most for text in sections.values()):
+            self.warn_once(f"The model is given only the first {most:,} bytes of {self.path}.")
+        return {heading: first_bytes(text, most) for heading, text in sections.items()}
+
+    def _edit(self, change: Callable[[list[bytes]], list[bytes]]) -> None:
+        """Lines stay bytes, so that whatever the user wrote is kept as it is. Other processes wait their turn."""
+        if not self.scope.agent.personal or not self.scope.journal_path:
+            raise ConfigError("Memory is not kept here: the thread is ephemeral, or runs without personal settings.")
+        lock = os.open(private_folder(self.path.parent), os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            lines = self.path.read_bytes().splitlines() if self.path.exists() else []
+            write_private(self.path.resolve(), b"".join(line + b"\n" for line in change(lines)))
+        finally:
+            os.close(lock)

@@ -1,5 +1,163 @@
-from treadle.scope import Feature
+"""Finds skills, names them to the model, and loads one when it is wanted."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from treadle.context.built_in_skills import BUILT_IN
+from treadle.context.instructions import project_folders
+from treadle.context.size import byte_length, fair_share, first_bytes
+from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
+from treadle.context.sources import read_source
+from treadle.context.standing import Standing
+from treadle.kernel.errors import ToolError
+from treadle.kernel.messages import Message, note
+from treadle.kernel.turn import Turn
+from treadle.scope import Scope
+
+PLACES = (".treadle/skills", ".agents/skills", ".claude/skills", "skills")
+DEEPEST = 3
+MOST_FOLDERS = 2_000
+MOST_LOADED = 50
+LIST_BUDGET = 8_000
+MENTION = r"(?<![\w/$.~:<\\-])[/$](\w[\w.:-]*+)(?!/)"
 
 
-class Skills(Feature):
-    """UNBUILT."""
+class Skills(Standing):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._parsed: dict[Path, tuple[object, Skill | None]] = {}
+
+    def list(self) -> Sequence[Skill]:
+        """Every skill, as it is on the disk now. For one name, the nearest wins: project, then user, then built in."""
+        return [*self._by_name().values()]
+
+    def load(self, name: str) -> str:
+        """What the model is given when it asks for a skill."""
+        known = self._by_name()
+        if not (skill := known.get(skill_name(name))):
+            raise ToolError(f"There is no skill `{name}`. Choose from: {', '.join(known)}.")
+        if skill.user_only:
+            raise ToolError(f"The skill `{skill.name}` loads only when the user writes /{skill.name}.")
+        return self._render({skill.name: ""}, known)
+
+    def sections(self) -> dict[str, str]:
+        has_tool = any(fnmatchcase("skill", pattern) for pattern in self.scope.profile.tools)
+        how = "load it first with the `skill` tool" if has_tool else "read its file first"
+        entries = {
+            f"- {skill.name}: " if has_tool else f"- {skill.name} ({skill.path}): ": skill.description
+            for skill in self.list()
+            if not skill.user_only and (has_tool or skill.path)
+        }
+        return {f"Skills. When one fits the task, {how}": self._within_budget(entries)}
+
+    def on_input(self, turn: Turn, message: Message) -> Message:
+        text = message.text
+        if message.kind != "note" and ("/" in text or "$" in text):
+            known, wanted = self._by_name(), dict[str, str]()
+            for mention in re.finditer(MENTION, text):
+                # `$COMMIT` is a shell variable.
+                if (name := mention[1].rstrip(".:-").lower()) in known and not mention[1].isupper():
+                    wanted.setdefault(name, text[mention.end() : mention.end() + 2_000].strip())
+            if wanted:
+                turn.offer(note(f"The user mentioned a skill. Follow it.\n{self._render(wanted, known)}"))
+        return message
+
+    def _render(self, wanted: dict[str, str], known: dict[str, Skill]) -> str:
+        """The skills that are `wanted`, with their arguments, each after those that it depends on."""
+        loaded: dict[str, Skill] = {}
+        problems: list[str] = []
+
+        def visit(skill: Skill, trail: tuple[str, ...]) -> None:
+            if skill.name in trail:
+                problems.append(f"Skills depend on each other in a cycle: {' -> '.join((*trail, skill.name))}.")
+            elif len(loaded) + len(trail) >= MOST_LOADED:
+                problems.append(f"The skill `{skill.name}` was not loaded: {MOST_LOADED} is the most at once.")
+            elif skill.name not in loaded:
+                problems.extend(self._problems(skill, known))
+                for name in filter(known.__contains__, skill.skills):
+                    visit(known[name], (*trail, skill.name))
+                loaded[skill.name] = skill
+
+        for name in wanted:
+            visit(known[name], ())
+        for problem in problems:
+            self.warn_once(problem)
+        return "\n".join((*(_block(skill, wanted.get(name, "")) for name, skill in loaded.items()), *problems))
+
+    def _problems(self, skill: Skill, known: dict[str, Skill]) -> Iterator[str]:
+        if reason := skill.deprecated:
+            yield f"The skill `{skill.name}` is deprecated{'.' if reason.lower() in ('true', 'yes') else f': {reason}'}"
+        for name in skill.skills:
+            if name not in known:
+                yield f"The skill `{skill.name}` needs the skill `{name}`, which is missing."
+        for name in skill.servers:
+            if name not in self._servers():
+                yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is missing. See `treadle mcp add`."
+
+    def _servers(self) -> Sequence[str]:
+        return [name for name, server in self.scope.settings.mcp_servers.items() if server.enabled]
+
+    def _within_budget(self, entries: dict[str, str]) -> str:
+        """Descriptions are shortened first. Only then are names left out."""
+        budget, labels = min(LIST_BUDGET, self.scope.model.window // 4), []
+        for label in entries:
+            if budget < byte_length(label) + 1:
+                break
+            budget -= byte_length(label) + 1
+            labels.append(label)
+        cap = fair_share((byte_length(entries[label]) for label in labels), budget)
+        lines = [label + first_bytes(entries[label], cap) for label in labels]
+        if left_out := len(entries) - len(labels):
+            self.warn_once(f"{left_out} skills do not fit in the prompt. They still load when you mention them.")
+            lines.append(f"({left_out} more are not listed.)")
+        return "\n".join(lines)
+
+    def _by_name(self) -> dict[str, Skill]:
+        found: dict[str, Skill] = {}
+        for root, project in self._roots():
+            for path in self._files_under(root):
+                if skill := self._read(path, project):
+                    found.setdefault(skill.name, skill)
+        return found | {skill.name: skill for skill in BUILT_IN if skill.name not in found}
+
+    def _roots(self) -> Iterator[tuple[str, Path | None]]:
+        scope = self.scope
+        for folder in reversed(project_folders(scope)):
+            yield from ((f"{folder}/{place}", scope.workspace) for place in PLACES)
+        if scope.agent.personal:
+            yield f"{scope.folders.config}/skills", None
+            yield from ((os.path.expanduser(f"~/{place}"), None) for place in PLACES)
+
+    def _files_under(self, root: str) -> Iterator[Path]:
+        folders = [(root, 0)]
+        for visited, (folder, depth) in enumerate(folders):
+            if visited == MOST_FOLDERS:
+                self.warn_once(f"Looked for skills in only the first {MOST_FOLDERS:,} folders of {root}.")
+                return
+            with suppress(OSError), os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+                if depth and (file := next((e for e in entries if e.name.lower() == "skill.md"), None)):
+                    yield Path(file)
+                elif depth < DEEPEST:
+                    inner = (e.path for e in entries if e.name != "node_modules" and not e.name.startswith("."))
+                    folders.extend((path, depth + 1) for path in inner if os.path.isdir(path))
+
+    def _read(self, path: Path, project: Path | None) -> Skill | None:
+        stamp = None
+        with suppress(OSError):
+            status = path.stat()
+            stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
+        if path not in self._parsed or self._parsed[path][0] != stamp:
+            text = read_source(path, self.warn_once, project)
+            self._parsed[path] = stamp, parse_skill(path, text) if text else None
+        return self._parsed[path][1]
+
+
+def _block(skill: Skill, arguments: str) -> str:
+    folder = f"Paths in this skill are relative to {skill.path.parent}\n" if skill.path else ""
+    servers = f"`find_tools` finds the tools of its MCP servers: {', '.join(skill.servers)}\n" if skill.servers else ""
+    return f'{SKILL_OPENING}"{skill.name}">\n{folder}{servers}{skill.body.replace("$ARGUMENTS", arguments)}\n</skill>'

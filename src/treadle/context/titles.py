@@ -1,5 +1,73 @@
-from treadle.scope import Feature
+"""A thread's title: its first prompt, until a model or the user gives it a better one."""
+
+import threading
+from contextlib import suppress
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ConfigError, TreadleError
+from treadle.kernel.events import TitleChanged, TurnFinished
+from treadle.kernel.exchange import consult
+from treadle.kernel.messages import note
+from treadle.kernel.provider import Request
+from treadle.kernel.turn import Turn
+from treadle.scope import Feature, Scope
+from treadle.store.listing import LONGEST_TITLE, as_title, saved_title
+
+WATCHED_FACES = ("terminal", "acp")
+INSTRUCTION = "Write a title of at most eight words for a conversation that begins as follows. Reply with the title alone."
 
 
 class Titles(Feature):
-    """UNBUILT."""
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._unsaved = ""
+        self._cancel = CancelToken()
+        self._worker: threading.Thread | None = None
+
+    @property
+    def title(self) -> str:
+        if self.scope.journal_path:
+            return self.scope.agent.threads.get(self.scope.header.id).title
+        return self._unsaved or as_title(self._first_prompt()) or "Untitled"
+
+    def rename(self, title: str) -> None:
+        if self.scope.journal_path:
+            self.scope.agent.threads.rename(self.scope.header.id, title)
+        elif not title.strip():
+            raise ConfigError("A title cannot be empty.")
+        self._unsaved = as_title(title)
+        self.scope.emit(TitleChanged(self._unsaved))
+
+    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
+        """The request waits until now, since a local model that serves one at a time would delay the answer."""
+        scope = self.scope
+        watched = scope.agent.face in WATCHED_FACES and not scope.parent
+        if watched and scope.engine.state.turns == 1 and not self._named():
+            prompt = self._first_prompt()
+            scope.emit(TitleChanged(as_title(prompt) or "Untitled"))
+            if len(prompt) > LONGEST_TITLE and result.stop == "end_turn":  # a short prompt is its own best title
+                self._worker = threading.Thread(target=self._generate, args=(prompt,), name="title", daemon=True)
+                self._worker.start()
+        return result
+
+    def close(self) -> None:
+        self._cancel.cancel()
+        if self._worker:
+            self._worker.join(1)
+
+    def _generate(self, prompt: str) -> None:
+        scope = self.scope
+        with suppress(TreadleError, OSError, Cancelled):  # the first prompt stays the title
+            chosen = scope.settings.summary_model
+            model = scope.agent.models.resolve(chosen) if chosen else scope.model
+            request = Request(model, INSTRUCTION, [note(prompt[:2_000])], purpose="title")
+            title = consult(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
+            if title and not self._named():
+                self.rename(title)
+
+    def _named(self) -> bool:
+        path = self.scope.journal_path
+        return bool(saved_title(path) if path else self._unsaved)
+
+    def _first_prompt(self) -> str:
+        return next((m.text for m in self.scope.engine.state.messages if m.role == "user" and m.kind == "said"), "")

@@ -1,13 +1,42 @@
+"""Questions from the model to the user."""
+
+from typing import Annotated, cast
+
+from msgspec import Meta
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.events import QuestionAsked
+from treadle.kernel.prompts import Reply
+from treadle.kernel.tool import Call
+from treadle.scope import Scope
 from treadle.tools.function import tool
 
+Question = Annotated[str, Meta(min_length=1, max_length=10_000)]
+Options = Annotated[tuple[str, ...], Meta(max_length=20)]
+YES = ("yes", "y", "ok")
+NO = ("no", "n")
 
-@tool
-def ask_user() -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+
+@tool(read_only=True, safe=True, deferred=True)
+def ask_user(question: Question, call: Call, options: Options = ()) -> str:
+    """Ask the user a question that you cannot settle yourself, and wait. They may pick an option or write their own."""
+    if answer := _ask(call, question, options):
+        return f"The user answered: {answer}"
+    raise ToolError("No answer was given. Do not ask again: use your best judgement, and say what you assumed.")
 
 
-@tool
-def confirm() -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+# Not read-only, so that the calls after it in a reply do not start while the question is open.
+@tool(safe=True, deferred=True)
+def confirm(question: Question, call: Call) -> str:
+    """Ask the user a yes-or-no question before a step that they might not want, and wait. Send no other call with it."""
+    answer = _ask(call, question, ("Yes", "No"))
+    if (word := answer.lower().rstrip(".!")) in YES:
+        return "The user confirmed."
+    if not answer or word in NO:
+        return f"Not confirmed: {'the user said no' if answer else 'no answer was given'}. Do not go ahead."
+    return f"The user did not simply confirm. They answered: {answer}"
+
+
+def _ask(call: Call, question: str, options: tuple[str, ...]) -> str:
+    asked = QuestionAsked(Reply[str | None](), call.id, question, options)
+    return (cast(Scope, call.engine.outfit).question(asked, call.cancel) or "").strip()

@@ -1,7 +1,10 @@
+"""Loads a skill for the model."""
+
+from treadle.context.skills import Skills
 from treadle.tools.function import tool
 
 
-@tool
-def skill() -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+@tool(kind="think", read_only=True, safe=True, deferred=True)
+def skill(name: str, skills: Skills) -> str:
+    """Load a skill: instructions for one kind of task, with the skills that it depends on."""
+    return skills.load(name)

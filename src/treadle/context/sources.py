@@ -1,0 +1,42 @@
+"""Reads the text files that people write for the model."""
+
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+LARGEST_FILE = 1_000_000
+SHAREABLE = ("agents.md", "claude.md", "context.md", "skill.md")
+"""The only files outside a project to which its links may lead."""
+
+
+def read_source(path: Path, warn: Callable[[str], None], project: Path | None = None) -> str:
+    """The file's text, or nothing if it is absent or must not be read. `project` is the folder that supplied it."""
+    if not os.path.lexists(path):
+        return ""
+    target = Path(os.path.realpath(path))
+    if project and target != path and not _may_follow(target, project):
+        warn(f"Ignored {path}: it is a link to {target}, which may be private.")
+        return ""
+    try:
+        # Not blocking, because the path may be a pipe. Not following, because it may have become a link just now.
+        with open(target, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
+            data = file.read(LARGEST_FILE + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError as error:
+        warn(f"Ignored {path}: {error.strerror}.")
+        return ""
+    if len(data) > LARGEST_FILE:
+        warn(f"Read only the first {LARGEST_FILE:,} bytes of {path}.")
+    text = data[:LARGEST_FILE].decode("utf-8-sig", "replace")
+    if "\0" in text:
+        warn(f"Ignored {path}: it is not UTF-8 text. Save it as UTF-8.")
+        return ""
+    if "\ufffd" in text:
+        warn(f"Some characters of {path} could not be read. Save it as UTF-8.")
+    return "\n".join(text.splitlines()).strip()
+
+
+def _may_follow(target: Path, project: Path) -> bool:
+    if not target.is_relative_to(project):
+        return target.name.lower() in SHAREABLE
+    return target.name.lower().endswith((".md", ".mdc", ".markdown", ".rst", "rules"))

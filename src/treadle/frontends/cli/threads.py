@@ -1,0 +1,89 @@
+"""`treadle threads`: list, search, rename, fork or delete."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from treadle import Folders, plain_text
+from treadle.store.listing import ThreadInfo
+from treadle.store.threads import Threads
+
+if TYPE_CHECKING:
+    import argparse
+
+SHOWN = 20
+
+
+def parser() -> argparse.ArgumentParser:
+    from treadle.frontends.cli import options as shared
+
+    made = shared.parser("threads", "List, search, rename, fork or delete threads. The start of an id is enough.")
+    made.usage = "%(prog)s [list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | delete ID...] [options]"
+    add = made.add_argument
+    add("action", nargs="?", default="list", choices=("list", "search", "turns", "rename", "fork", "delete"))
+    add("words", nargs="*", metavar="ARGUMENT", help="words to search for, ids, or an id and a title")
+    add("--all", "-a", action="store_true", help="list or search the threads of every folder")
+    add("--limit", "-n", type=int, default=SHOWN, metavar="N", help=f"show N threads, not {SHOWN}; 0 shows all")
+    add("--json", action="store_true", help="print each thread as a line of JSON")
+    add("--turn", type=int, metavar="N", help="fork at the end of this turn; `turns` shows their numbers")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    if argv in ([], ["list"]):  # building the parser would take longer than the listing
+        _show(Threads(Folders.find(), Path.cwd()).list(SHOWN + 1), SHOWN)
+        return 0
+    usage = parser()
+    options = usage.parse_intermixed_args(argv)
+    if not (cwd := Path(options.cwd).expanduser().resolve()).is_dir():
+        usage.error(f"{cwd} is not a folder")
+    if options.limit < 0:
+        usage.error("--limit cannot be negative")
+    threads = Threads(Folders.find(), cwd)
+    limit = options.limit or None
+    one_more = limit and limit + 1
+    match options.action, options.words:
+        case "list", []:
+            _show(threads.list(one_more, everywhere=options.all), limit, options.all, options.json)
+        case "search", words:
+            found = threads.search(" ".join(words), one_more, everywhere=options.all)
+            _show(found, limit, options.all, options.json)
+        case "turns", ([] | [_]) as named:
+            for number, prompt in threads.turns(*named).items():
+                print(plain_text(f"{number:>4}  {prompt}"))
+        case "rename", [thread_id, *title]:
+            threads.rename(thread_id, " ".join(title))
+        case "fork", ([] | [_]) as named:
+            print(copy := threads.fork(next(iter(named), None), options.turn))
+            print(f"Open it with: treadle --resume {copy}", file=sys.stderr)
+        case "delete", [_, *_] as named:
+            for thread in dict.fromkeys(map(threads.get, named)):
+                threads.delete(thread.id)
+                print(plain_text(f"Deleted {thread.id}  {thread.title}"))
+        case _:
+            usage.error(f"wrong arguments for `{options.action}`")
+    return 0
+
+
+def _show(found: Sequence[ThreadInfo], limit: int | None, folders: bool = False, as_json: bool = False) -> None:
+    for thread in found[:limit]:
+        print(_json(thread) if as_json else plain_text(_row(thread, folders)))
+    if not found:
+        print("No threads found." + ("" if folders else " --all looks in every folder."), file=sys.stderr)
+    elif limit and len(found) > limit:
+        print("There are more: --limit 0 shows all.", file=sys.stderr)
+
+
+def _row(thread: ThreadInfo, folder: bool) -> str:
+    row = f"{thread.id}  {time.strftime('%Y-%m-%d %H:%M', time.localtime(thread.updated))}  {thread.title}"
+    return "\n    ".join(filter(None, (row, thread.cwd if folder else "", thread.excerpt)))
+
+
+def _json(thread: ThreadInfo) -> str:
+    import json
+
+    return json.dumps(thread._asdict())

@@ -1,0 +1,73 @@
+"""Copies and removes journals."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.kernel.errors import ConfigError, JournalError
+from treadle.kernel.messages import Usage, new_id
+from treadle.kernel.state import Record, Resumed, Snapshot, Spent, TurnBegan, TurnEnded
+from treadle.store.journal import FileJournal, Header, read_header, read_records
+
+
+def fork(source: Path, cwd: Path, last_turn: int | None) -> str:
+    """The source is only read, so its writer's lock is no obstacle. The copy appears whole or not at all."""
+    original = read_header(source) or Header(source.stem, str(cwd), "library")
+    header = Header(new_id(), original.cwd, original.face)
+    draft = (source.parent.parent if original.parent else source.parent) / f"{header.id}.draft"
+    try:
+        with closing(FileJournal(draft, header)) as journal:
+            for record in _through(read_records(source), last_turn):
+                journal.append(_unpaid(record))
+            journal.append(Resumed(), durable=True)
+        draft.rename(draft.with_suffix(".jsonl"))
+    finally:
+        draft.unlink(missing_ok=True)
+    return header.id
+
+
+def _through(records: Iterator[Record], last_turn: int | None) -> Iterator[Record]:
+    turns = 0
+    for record in records:
+        turns += isinstance(record, TurnBegan)
+        yield record
+        if turns == last_turn and isinstance(record, TurnEnded):
+            return
+    if last_turn not in (None, turns):
+        raise ConfigError(f"There is no turn {last_turn}: the thread has {turns}.")
+
+
+def _unpaid(record: Record) -> Record:
+    """What the original spent must not be counted twice."""
+    if isinstance(record, Snapshot):
+        return replace(record, state=replace(record.state, usage=Usage()))
+    return replace(record, usage=Usage()) if isinstance(record, Spent) else record
+
+
+def delete(journal: Path) -> None:
+    """Whatever is named `<id>.*` beside a journal belongs to it."""
+    with closing(FileJournal(journal)):
+        for member in reversed(_family(journal)):
+            for path in sorted(member.parent.glob(f"{member.stem}.*"), key=member.__eq__):
+                if path.is_dir() and not path.is_symlink():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
+
+
+def _family(journal: Path) -> list[Path]:
+    """The journal, then those of its sub-agents at any depth."""
+    children = defaultdict(list)
+    folder = journal.parent if journal.parent.name == "agents" else journal.parent / "agents"
+    for path in folder.parent.parent.glob("*/agents/*.jsonl"):
+        with suppress(JournalError):
+            if header := read_header(path):
+                children[header.parent].append(path)
+    family = [journal]
+    for member in family:
+        family.extend(children.pop(member.stem, ()))
+    return family
