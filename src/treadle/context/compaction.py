@@ -9,7 +9,7 @@ from treadle.context.standing import Standing
 from treadle.kernel.errors import ConfigError, ProviderError, TreadleError
 from treadle.kernel.events import Compacted
 from treadle.kernel.hooks import Failure
-from treadle.kernel.messages import Message, Stop
+from treadle.kernel.messages import Stop
 from treadle.kernel.turn import Turn
 from treadle.scope import Scope
 
@@ -34,8 +34,6 @@ class ContextUsage(Struct, frozen=True):
 class Compaction(Standing):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        self.dropped: list[Message] = []
-        """What has left the history of an ephemeral thread, which has no journal for `recall` to search."""
         self._gauge = Gauge()
         self._last_attempt = ("", 0)
         self._announced_pins = self.pins
@@ -44,7 +42,7 @@ class Compaction(Standing):
         """Queue a turn that summarises the history, with attention to `focus`. It returns at once."""
 
         def work(turn: Turn) -> Stop:
-            if not self._compact(turn, "manual", self.redact(focus)):
+            if not self._compact(turn, "manual", self.scope.redact(focus)):
                 self.scope.warn("There is nothing to compact yet.")
             return "end_turn"
 
@@ -66,7 +64,7 @@ class Compaction(Standing):
         most = int(self.scope.model.window * PINS_SHARE) * BYTES_A_TOKEN
         if sum(map(byte_length, (*self.pins, text))) > most:
             raise ConfigError(f"Pinned notes may hold {most:,} bytes with this model. Shorten this one, or unpin one.")
-        self.scope.engine.remember("pins", [*dict.fromkeys((*self.pins, self.redact(text.strip())))])
+        self.scope.engine.remember("pins", [*dict.fromkeys((*self.pins, self.scope.redact(text.strip())))])
 
     def unpin(self, text: str) -> None:
         """Remove one of `pins`."""
@@ -124,7 +122,7 @@ class Compaction(Standing):
         from treadle.context.shrink import Shrink
 
         engine = self.scope.engine
-        before, size = engine.state.messages, self._gauge.read(engine.state)
+        size = self._gauge.read(engine.state)
         shrink = Shrink(self.scope, trigger, size, self._gauge.fixed)
         if not shrink.possible:
             return None
@@ -132,10 +130,16 @@ class Compaction(Standing):
         focus = "\n".join(filter(None, (focus, self._ask_hooks(turn, trigger, focus))))
         messages, summary = shrink.run(focus, turn.cancel)
         engine.rewrite(messages, "compaction")
-        if not self.scope.journal_path:
-            self.dropped += before
         engine.emit(event := Compacted(size, shrink.size_of(messages), summary))
         return event
 
     def _ask_hooks(self, turn: Turn, trigger: Trigger, focus: str) -> str:
-        return ""
+        """What the user's hooks add to the focus."""
+        if not (self.scope.settings.hooks or self.scope.agent.callbacks):
+            return ""
+        from treadle.extensions.hooks import Hooks
+
+        said = self.scope.feature(Hooks).before_compaction(turn.cancel, focus, automatic=trigger != "manual")
+        if said.block:
+            raise CompactionFailed(f"A hook blocked the compaction: {said.block}")
+        return self.scope.redact(said.context)

@@ -53,7 +53,7 @@ class Instructions(Standing):
     def instructions(self) -> str:
         personality = self.scope.settings.personality.strip()
         tone = PERSONALITIES.get(personality.lower(), personality)
-        return "\n\n".join(filter(None, (tone and f"Your tone: {self.redact(tone)}", super().instructions())))
+        return "\n\n".join(filter(None, (tone and f"Your tone: {tone}", super().instructions())))
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         result = proceed(call)

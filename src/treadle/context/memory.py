@@ -24,7 +24,7 @@ class Memory(Standing):
         return read_source(self.path, self.warn_once) if self.scope.agent.personal else ""
 
     def add(self, note: str) -> None:
-        line = "- " + self.redact(" ".join(note.split()).removeprefix("- "))
+        line = "- " + self.scope.redact(" ".join(note.split()).removeprefix("- "))
         if not note.strip():
             raise ConfigError("There is nothing to remember: the note is empty.")
 

@@ -13,6 +13,7 @@ from treadle.context.size import byte_length, fair_share, first_bytes
 from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
 from treadle.context.sources import read_source
 from treadle.context.standing import Standing
+from treadle.extensions.mcp.feature import Mcp
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn
@@ -99,7 +100,7 @@ class Skills(Standing):
                 yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is missing. See `treadle mcp add`."
 
     def _servers(self) -> Sequence[str]:
-        return [name for name, server in self.scope.settings.mcp_servers.items() if server.enabled]
+        return [name for name, server in self.scope.feature(Mcp).configured.items() if server.enabled]
 
     def _within_budget(self, entries: dict[str, str]) -> str:
         """Descriptions are shortened first. Only then are names left out."""

@@ -20,7 +20,9 @@ def read_source(path: Path, warn: Callable[[str], None], project: Path | None = 
         return ""
     try:
         # Not blocking, because the path may be a pipe. Not following, because it may have become a link just now.
-        with open(target, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
+        with open(
+            target, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
+        ) as file:
             data = file.read(LARGEST_FILE + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except OSError as error:
         warn(f"Ignored {path}: {error.strerror}.")
@@ -37,6 +39,8 @@ def read_source(path: Path, warn: Callable[[str], None], project: Path | None = 
 
 
 def _may_follow(target: Path, project: Path) -> bool:
-    if not target.is_relative_to(project):
-        return target.name.lower() in SHAREABLE
-    return target.name.lower().endswith((".md", ".mdc", ".markdown", ".rst", "rules"))
+    from treadle.policy.secrets import is_secret_path
+
+    if is_secret_path(target) or ".git" in target.parts:
+        return False
+    return target.is_relative_to(project) or target.name.lower() in SHAREABLE

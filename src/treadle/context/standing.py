@@ -3,7 +3,6 @@
 import zlib
 
 from treadle.kernel.turn import Turn
-from treadle.policy.redaction import Redaction
 from treadle.scope import Feature, Scope
 
 
@@ -51,11 +50,9 @@ class Standing(Feature):
             self._warnings.add(message)
             self.scope.warn(message)
 
-    def redact(self, text: str) -> str:
-        return self.scope.feature(Redaction).redact(text)
-
     def _redacted(self) -> dict[str, str]:
-        return {heading: self.redact(text) for heading, text in self.sections().items() if text}
+        """Before any cut, which could leave half a secret that no pattern knows."""
+        return {heading: self.scope.redact(text) for heading, text in self.sections().items() if text}
 
     def _mark_told(self, sections: dict[str, str]) -> None:
         digests = {heading: _digest(text) for heading, text in sections.items()}

@@ -14,7 +14,9 @@ from treadle.scope import Feature, Scope
 from treadle.store.listing import LONGEST_TITLE, as_title, saved_title
 
 WATCHED_FACES = ("terminal", "acp")
-INSTRUCTION = "Write a title of at most eight words for a conversation that begins as follows. Reply with the title alone."
+INSTRUCTION = (
+    "Write a title of at most eight words for a conversation that begins as follows. Reply with the title alone."
+)
 
 
 class Titles(Feature):

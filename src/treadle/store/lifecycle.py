@@ -62,8 +62,7 @@ def delete(journal: Path) -> None:
 def _family(journal: Path) -> list[Path]:
     """The journal, then those of its sub-agents at any depth."""
     children = defaultdict(list)
-    folder = journal.parent if journal.parent.name == "agents" else journal.parent / "agents"
-    for path in folder.parent.parent.glob("*/agents/*.jsonl"):
+    for path in journal.parents[2 if journal.parent.name == "agents" else 1].glob("*/agents/*.jsonl"):
         with suppress(JournalError):
             if header := read_header(path):
                 children[header.parent].append(path)

@@ -1,13 +1,13 @@
 """Searches everything that a thread ever held, whatever compaction has since dropped."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Image, Item, Message, Text, ToolCall, ToolResult
-from treadle.kernel.state import Added, TurnBegan
+from treadle.kernel.state import Added, Record, TurnBegan
 from treadle.store.journal import read_records
 from treadle.store.listing import ThreadInfo, describe
 
@@ -36,10 +36,10 @@ class Query:
         return "…" * (start > 0) + text[start : start + width] + "…" * (start + width < len(text))
 
 
-def journalled(journal: Path) -> Iterator[tuple[int, Message]]:
+def journalled(records: Iterable[Record]) -> Iterator[tuple[int, Message]]:
     """Each message with the number of its turn. A reply that made calls may come in several parts."""
     turn = 0
-    for record in read_records(journal):
+    for record in records:
         turn += isinstance(record, TurnBegan)
         if isinstance(record, Added):
             yield turn, record.message
@@ -68,7 +68,7 @@ def first_match(journal: Path, query: Query) -> ThreadInfo | None:
     if not (info := describe(journal)) or query.found(info.title) == query.words:
         return info
     with suppress(JournalError):  # another process has deleted it
-        for _, message in journalled(journal):
+        for _, message in journalled(read_records(journal)):
             if message.kind != "note" and query.found(text := as_text(message)) == query.words:
                 return info._replace(excerpt=" ".join(query.excerpt(text, 100).split()))
     return None

@@ -36,9 +36,10 @@ class Threads:
 
     def turns(self, thread_id: str | None = None) -> dict[int, str]:
         """The start of each prompt, by the number of its turn."""
+        from treadle.store.journal import read_records
         from treadle.store.search import journalled
 
-        messages = journalled(self.path(thread_id))
+        messages = journalled(read_records(self.path(thread_id)))
         return {turn: as_title(m.text) for turn, m in messages if m.role == "user" and m.kind == "said"}
 
     def rename(self, thread_id: str | None, title: str) -> None:

@@ -2,14 +2,14 @@
 
 import heapq
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, cast
 
 from msgspec import Meta
 
-from treadle.context.compaction import Compaction
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Message, ToolCall
 from treadle.kernel.tool import Call
+from treadle.scope import Scope
 from treadle.store.search import Query, as_text, journalled, speaker
 from treadle.tools.function import tool
 
@@ -19,13 +19,13 @@ MOST_MATCHES = 10
 @tool(kind="search", read_only=True, safe=True, deferred=True)
 def recall(
     call: Call,
-    compaction: Compaction,
     query: Annotated[str, "Words to find"] = "",
     id: Annotated[str, "A message to return in full"] = "",
     offset: Annotated[int, Meta(ge=0), "The character of that message to start from"] = 0,
 ) -> str:
     """Search this thread's full history, including messages and tool output that compaction removed."""
-    messages, room = _history(compaction, call), compaction.scope.output_limit * 3 // 4
+    scope = cast(Scope, call.engine.outfit)
+    messages, room = _history(scope, call), scope.output_limit * 3 // 4
     if id:
         return _page("\n".join(as_text(message) for message in messages if message.id == id), offset, room)
     try:
@@ -42,17 +42,10 @@ def recall(
     return "The best matches, latest first. Pass an id for the whole message.\n" + "\n".join(found)
 
 
-def _history(compaction: Compaction, call: Call) -> Iterator[Message]:
+def _history(scope: Scope, call: Call) -> Iterator[Message]:
     """Earlier searches are left out, or each would find the last."""
-    if path := compaction.scope.journal_path:
-        messages = (message for _, message in journalled(path))
-    else:
-        originals = dict[str, Message]()
-        for message in (*compaction.dropped, *call.engine.state.messages):
-            originals.setdefault(message.id, message)
-        messages = (message for message in originals.values())
     searches = set()
-    for message in messages:
+    for _, message in journalled(scope.records()):
         call.cancel.check()
         own = {item.id for item in message.calls if _is_recall(item)}
         searches |= own
@@ -67,5 +60,7 @@ def _is_recall(call: ToolCall) -> bool:
 def _page(text: str, offset: int, room: int) -> str:
     if offset >= len(text):
         raise ToolError(f"That message has {len(text)} characters." if text else "No message has that id. Use `query`.")
-    more = f"\n[{len(text):,} characters in all. Go on with offset={offset + room}.]" if offset + room < len(text) else ""
+    more = (
+        f"\n[{len(text):,} characters in all. Go on with offset={offset + room}.]" if offset + room < len(text) else ""
+    )
     return text[offset : offset + room] + more
