@@ -34,7 +34,7 @@ class Hooks(Feature):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._continuations = 0
-        self._project = scope.agent.service(ProjectSettings)
+        scope.agent.service(ProjectSettings)  # read before any call can change the files
         if unknown := scope.agent.callbacks.keys() - EVENTS:
             raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
 
@@ -111,7 +111,7 @@ class Hooks(Feature):
         for command in self.scope.settings.hooks.get(event, ()):
             from treadle.extensions.hooks.command import run_command
 
-            yield partial(run_command, command, self.scope, self._project, cancel)
+            yield partial(run_command, command, self.scope, cancel)
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:

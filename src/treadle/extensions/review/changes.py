@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError
+from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.policy.secrets import is_secret_path
 from treadle.scope import Scope
 
@@ -54,7 +54,13 @@ class _Git:
         self._scope, self._cancel = scope, cancel
 
     def __call__(self, *words: str, may_fail: bool = False) -> str:
-        raise NotImplementedError
+        argv, scope = ["git", "--no-optional-locks", *words], self._scope
+        run = scope.feature(Sandbox).run
+        done = run(argv, self._cancel, SECONDS, cwd=scope.workspace, stderr=True, limit=LARGEST_OUTPUT)
+        if done.code != 0 and not may_fail:
+            problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."
+            raise TreadleError(f"git {words[0]}: {problem}")
+        return done.text
 
     def names(self, *words: str) -> list[str]:
         return [name for name in self(*words).split("\0") if name]
