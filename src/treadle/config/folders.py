@@ -3,11 +3,10 @@
 import os
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
-from msgspec import Struct
 
-
-class Folders(Struct, frozen=True):
+class Folders(NamedTuple):
     config: Path
     data: Path
     cache: Path

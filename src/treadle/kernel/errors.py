@@ -1,8 +1,11 @@
 """The failures that Treadle expects. Each message is written for its reader: a user, or the model."""
 
-from typing import Literal
+from __future__ import annotations
 
-from treadle.kernel.messages import Status, Stop
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from treadle.kernel.messages import Status, Stop
 
 Fault = Literal["transient", "overflow", "quota", "auth", "image", "malformed_call", "refusal", "rejected"]
 

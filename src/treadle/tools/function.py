@@ -4,22 +4,22 @@ import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, get_args, get_origin, get_type_hints, overload
+from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints, overload
 
 import msgspec
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, ToolError
-from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Image, ToolResult
 from treadle.kernel.provider import ToolSpec
 from treadle.kernel.tool import Arguments, Call, Traits
+from treadle.scope import Feature, Scope
 
 Function = Callable[..., Any]
 
 
 class FunctionTool:
-    """A parameter typed `Call`, or as a feature, is filled in by Treadle. The model fills in the rest."""
+    """A parameter typed `Call`, `Scope` or as a feature is filled in by Treadle. The model fills in the rest."""
 
     def __init__(self, function: Function, traits: Traits, name: str | None = None) -> None:
         self.function = function
@@ -53,8 +53,9 @@ class FunctionTool:
             raise ToolError(f"Invalid arguments for {self.name}: {error}. Call it as {usage(self.spec)}") from None
 
     def run(self, call: Call) -> ToolResult:
-        outfit: Any = call.engine.outfit
-        supplied = {name: call if kind is Call else outfit.feature(kind) for name, kind in self._supplied.items()}
+        scope = cast(Scope, call.engine.outfit)
+        known = {Call: call, Scope: scope}
+        supplied = {name: known.get(kind) or scope.feature(kind) for name, kind in self._supplied.items()}
         value = self.function(**call.arguments, **supplied)
         match _awaited(value, call.cancel) if inspect.iscoroutine(value) else value:
             case ToolResult() as result:
@@ -74,11 +75,11 @@ class FunctionTool:
         return {name: kind for name, kind in hints.items() if name != "return"}
 
     @cached_property
-    def _supplied(self) -> dict[str, type]:
+    def _supplied(self) -> dict[str, Any]:
         return {
             name: kind
             for name, kind in self._hints.items()
-            if type(kind) is type and issubclass(kind, Call | TurnHooks)
+            if type(kind) is type and issubclass(kind, Call | Scope | Feature)
         }
 
     @cached_property
