@@ -1,7 +1,12 @@
+from typing import Annotated
+
+from treadle.kernel.tool import Call
 from treadle.tools.function import tool
 
 
-@tool
-def grep() -> str:
-    """UNBUILT."""
-    raise NotImplementedError
+@tool(kind="search", read_only=True, safe=True)
+def grep(call: Call, pattern: str, path: Annotated[str, "File, folder or glob"] = "") -> str:
+    """Find lines that match a regex; (?i) ignores case. Skips git-ignored files."""
+    from treadle.tools.files.search import Search
+
+    return Search(call).lines(pattern, path or ".")

@@ -69,6 +69,13 @@ def parse(patch: str) -> list[Section]:
     return [_section(group) for group in groups]
 
 
+def check_beginning(patch: str) -> None:
+    """Raise if a patch that is still streaming is broken already. Only the sections that have ended are judged."""
+    starts = [found.start() for found in re.finditer(r"\n\*\*\* (Add|Update|Delete) File: \S", patch)]
+    if len(starts) > 1:
+        parse(f"{patch[: starts[-1]]}\n{END}")
+
+
 def _section(group: list[tuple[int, str]]) -> Section:
     (_, header), *body = group
     action, path = (part.strip() for part in header.removeprefix("***").split(":", 1))

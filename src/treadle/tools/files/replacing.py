@@ -24,6 +24,16 @@ def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[
     return _within_lines(text, old, new, every) or _whole_lines(text, old, new, every)
 
 
+def require_match(text: str, old: str) -> list[Replacement]:
+    """Replaces nothing, and raises if `old` is nowhere in `text`, whatever the new text may be."""
+    old = with_newlines(old).removeprefix("\ufeff")
+    if plain(old) not in plain(text):
+        index, (lines, _) = LineIndex(text), _without_margins(old.split("\n"), [])
+        if not lines or next(index.find(lines, TOLERANCES[-1]), None) is None:
+            raise _not_found(index, lines)
+    return []
+
+
 def _within_lines(text: str, old: str, new: str, every: bool) -> list[Replacement]:
     exact = old in text
     found = _occurrences(text, old, every) if exact else _occurrences(plain(text), plain(old), every)
@@ -74,9 +84,13 @@ def _whole_lines(text: str, old: str, new: str, every: bool) -> list[Replacement
             stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(text))
             result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
         return result
-    if old_lines and all(re.match(r"\s*\d+\|", line) for line in old_lines):
-        raise ToolError("old_text was not found. Leave out the line numbers: they are not part of the file.")
-    raise ToolError(f"old_text was not found. {index.nearest(old_lines)}")
+    raise _not_found(index, old_lines)
+
+
+def _not_found(index: LineIndex, old: list[str]) -> ToolError:
+    if old and all(re.match(r"\s*\d+\|", line) for line in old):
+        return ToolError("old_text was not found. Leave out the line numbers: they are not part of the file.")
+    return ToolError(f"old_text was not found. {index.nearest(old)}")
 
 
 def _without_margins(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:

@@ -1,0 +1,217 @@
+"""The changes that one call means to make. They are all worked out before the first is made."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.messages import Diff, ToolResult
+from treadle.kernel.tool import Call
+from treadle.policy.permissions import Permissions
+from treadle.policy.redaction import Redaction
+from treadle.tools.files import hunks, patch
+from treadle.tools.files.diff import unified
+from treadle.tools.files.disk import LARGEST_FILE, contents, missing, status
+from treadle.tools.files.document import Document, Replacement, readable
+from treadle.tools.files.feature import Files
+from treadle.tools.files.replacing import replacements
+from treadle.tools.files.transaction import MakeFolder, Move, Step, Write, commit
+
+if TYPE_CHECKING:
+    from treadle.sandbox.files import SandboxFiles
+
+Plan = Callable[["Changes"], str]
+"""Adds a call's changes, and describes them for the model."""
+
+
+class Changes:
+    def __init__(self, files: Files, disk: SandboxFiles) -> None:
+        self.files, self.disk = files, disk
+        self.steps: list[Step] = []
+        self.diffs: list[Diff] = []
+        self.found: dict[str, bytes] = {}
+        """What is on the disk, by real path."""
+        self.planned: dict[str, bytes | None] = {}
+        """What will be."""
+        self._folders: set[str] = set()
+
+    def write(self, name: str, content: str) -> str:
+        if name.endswith("/"):
+            raise ToolError(f"{name} names a folder. Write a file in it, and the folder is made too.")
+        path = self._real(name)
+        if (before := self._contents(path)) is None:
+            self._write(path, None, content.encode())
+            return f"Created {name}"
+        self._require_fresh(name, path)
+        self._write(path, before, Document(before).rewritten(content))
+        return f"Wrote {name}"
+
+    def edit(self, name: str, old: str, new: str, every: bool = False) -> str:
+        if not old and self._contents(self._real(name)) is None:
+            return self.write(name, new)
+        count = self.replace(name, lambda text: replacements(text, old, new, every=every))
+        return f"Edited {name}" + (f" in {count} places" if count > 1 else "")
+
+    def patch(self, text: str) -> str:
+        done = []
+        for section in patch.parse(text):
+            try:
+                done.append(self._section(section))
+            except ToolError as error:
+                raise ToolError(f"No file was changed. In {section.path}: {error}") from None
+        return "\n".join(done)
+
+    def replace(self, name: str, find: Callable[[str], Sequence[Replacement]]) -> int:
+        """Change parts of a file. That is safe though it changed since it was read, as all else in it is kept."""
+        if (before := self._contents(path := self._real(name))) is None:
+            raise missing(self.disk, name, path)
+        if (document := Document(before)).binary:
+            raise ToolError(f"{name} is not a text file. Change it with a program in the shell.")
+        found = find(document.text)
+        if len(before) + sum(len(new) - (end - start) for start, end, new in found) > LARGEST_FILE:
+            raise ToolError(f"{name} would grow beyond {LARGEST_FILE >> 20} MB. Change it in the shell.")
+        self._write(path, before, document.replaced(found))
+        return len(found)
+
+    def _section(self, section: patch.Section) -> str:
+        name = section.path
+        if section.action == "add":
+            return self.write(name, section.content)
+        if section.action == "delete":
+            self._move(name, None)
+            return f"Deleted {name}"
+        if section.hunks:
+            self.replace(name, lambda text: hunks.replacements(text, section.hunks))
+        if section.move_to is None or self._entry(section.move_to) == self._entry(name):
+            return f"Edited {name}"
+        self._move(name, section.move_to)
+        return f"Moved {name} to {section.move_to}"
+
+    def _move(self, name: str, new_name: str | None) -> None:
+        """Move a file or link, or with no `new_name` delete it."""
+        path = self._entry(name)
+        entry = None if path in self.planned else status(self.disk, path, follow=False)
+        is_link = entry and stat.S_ISLNK(entry.st_mode)
+        if (data := b"" if is_link else self._contents(path)) is None:
+            raise missing(self.disk, name, path)
+        if new_name is None:
+            if not is_link:
+                self._require_fresh(name, path)
+            aside = os.path.join(os.path.dirname(path), f".deleted-{os.urandom(6).hex()}")
+            self.steps.append(Move(path, aside, discard=True))
+            self._show(path, data, None)
+        else:
+            target = self._entry(new_name)
+            if self.planned.get(target, status(self.disk, target, follow=False)) is not None:
+                raise ToolError(f"{new_name} exists already. Delete it earlier in the patch, or choose another name.")
+            self._make_folder(os.path.dirname(target))
+            self.steps.append(Move(path, target))
+            self.planned[target] = self._contents(self._real(name)) if is_link else data
+            source, shown = self.files.shown(path), self.files.shown(target)
+            self.diffs.append(Diff(shown, unified(f"a/{source}", f"b/{shown}", "", "")))
+        self.planned[path] = None
+
+    def _write(self, path: str, before: bytes | None, after: bytes) -> None:
+        if len(after) > LARGEST_FILE:
+            raise ToolError(f"A file that a tool writes may hold {LARGEST_FILE >> 20} MB. Make it in the shell.")
+        if before is None:
+            self._make_folder(os.path.dirname(path))
+        if before != after:
+            self.steps.append(Write(path, before, after))
+            self._show(path, before, after)
+        self.planned[path] = after
+
+    def _make_folder(self, path: str) -> None:
+        if path not in self._folders:
+            self._folders.add(path)
+            if not status(self.disk, path):
+                self._make_folder(os.path.dirname(path))
+                self.steps.append(MakeFolder(path))
+
+    def _show(self, path: str, before: bytes | None, after: bytes | None) -> None:
+        name = self.files.shown(path)
+        sides = ("/dev/null" if before is None else f"a/{name}", "/dev/null" if after is None else f"b/{name}")
+        old, new = ("(binary)\n" if text.binary else text.text for text in map(Document, (before or b"", after or b"")))
+        self.diffs.append(Diff(name, readable(unified(*sides, old, new))))
+
+    def _require_fresh(self, name: str, path: str) -> None:
+        if path in self.found and self.files.is_stale(path, self.found[path]):
+            raise ToolError(f"{name} has changed since you last saw it. Read it again, and keep what is new in it.")
+
+    def _contents(self, path: str) -> bytes | None:
+        if path in self.planned:
+            return self.planned[path]
+        if (data := contents(self.disk, path)) is not None:
+            self.found[path] = data
+        return data
+
+    def _real(self, name: str) -> str:
+        """Where a write to `name` lands. A link that the call has removed leads nowhere."""
+        if self.planned and (entry := self._entry(name)) in self.planned:
+            return entry
+        return self.disk.resolve(self.files.absolute(name))
+
+    def _entry(self, name: str) -> str:
+        """As `_real`, but of a link it is the link itself."""
+        folder, last = os.path.split(self.files.absolute(name))
+        return os.path.join(self.disk.resolve(folder), last)
+
+
+def carry_out(call: Call, plan: Plan) -> ToolResult:
+    files = Files.of(call)
+    with files.disk(call) as disk:
+        summary = plan(changes := Changes(files, disk))
+        if unsaved := _unsaved(changes):
+            reason = f"The editor has unsaved changes in {', '.join(unsaved)}, which this would conflict with."
+            files.scope.feature(Permissions).confirm(call, reason, changes.diffs)
+            summary = plan(changes := Changes(files, disk))  # the user may have saved them before answering
+        call.cancel.check()
+        if changes.steps:
+            commit(disk, changes.steps, files.rescue_folder)
+    for path, data in changes.planned.items():
+        if path in changes.found and files.is_stale(path, changes.found[path]):
+            summary += f"\n{files.shown(path)} has other changes too, made since you last saw it."
+        elif data is not None:
+            files.stamp(path, data)
+    return call.result(summary if changes.steps else "Nothing changed: the file was like that.", diffs=changes.diffs)
+
+
+def propose(call: Call, plan: Plan) -> list[Diff]:
+    """The diffs for a prompt. What they were made from is stamped, so that approval covers no later contents."""
+    files = Files.of(call)
+    with suppress(ToolError), files.disk(call) as disk:
+        plan(changes := Changes(files, disk))
+        for path, data in changes.found.items():
+            if not files.has_stamp(path):
+                files.stamp(path, data)
+        return changes.diffs
+    return []
+
+
+def rehearse(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
+    """Raise now what a streaming call is sure to raise.
+
+    No rule has been applied to it yet, so this looks only at a file that the model has seen, and redacts by itself.
+    """
+    files = Files.of(call)
+    if files.previewed == (key := f"{call.engine.state.steps} {call.id}"):
+        return
+    files.previewed = key
+    try:
+        with files.disk(call) as disk:
+            if files.has_stamp(disk.resolve(files.absolute(name))):
+                plan(Changes(files, disk))
+    except ToolError as error:
+        raise ToolError(files.scope.feature(Redaction).redact(str(error))) from None
+
+
+def _unsaved(changes: Changes) -> list[str]:
+    files = changes.files
+    if not files.scope.root.feature(Files).unsaved:
+        return []
+    saved = ((path, readable(Document(data).text)) for path, data in changes.found.items())
+    return [files.shown(path) for path, text in saved if files.buffer(path, text) is not None]

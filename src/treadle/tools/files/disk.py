@@ -1,0 +1,63 @@
+"""Whole files, as the sandbox lets one call see them."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+from treadle.kernel.errors import ToolError
+from treadle.tools.files.document import readable
+
+if TYPE_CHECKING:
+    from io import FileIO
+
+    from treadle.sandbox.files import SandboxFiles
+
+LARGEST_FILE = 64 << 20
+
+
+@contextmanager
+def opened(disk: SandboxFiles, path: str, flags: int) -> Iterator[FileIO]:
+    """A regular file. Opening a pipe or a device neither blocks nor succeeds."""
+    descriptor = disk.open(path, flags)
+    try:
+        if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+            what = "a folder. Name a file in it" if stat.S_ISDIR(mode) else "not a regular file"
+            raise ToolError(f"{path} is {what}.")
+        with open(descriptor, "rb" if flags == os.O_RDONLY else "r+b", buffering=0, closefd=False) as file:
+            yield file
+    finally:
+        os.close(descriptor)
+
+
+def contents(disk: SandboxFiles, path: str) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        with opened(disk, path, os.O_RDONLY) as file:
+            if os.fstat(file.fileno()).st_size > LARGEST_FILE:
+                raise ToolError(f"{path} is larger than {LARGEST_FILE >> 20} MB. Use grep, or sed in the shell.")
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def status(disk: SandboxFiles, path: str, *, follow: bool = True) -> os.stat_result | None:
+    try:
+        return disk.stat(path, follow_symlinks=follow)
+    except FileNotFoundError:
+        return None
+
+
+def missing(disk: SandboxFiles, name: str, path: str) -> ToolError:
+    folder, last = os.path.split(path)
+    beside = (
+        {entry.lower(): entry for entry, _ in disk.list(folder)[:5000] if entry != last} if status(disk, folder) else {}
+    )
+    if close := get_close_matches(last.lower(), beside, n=1, cutoff=0.75):
+        meant = os.path.join(os.path.dirname(name), readable(beside[close[0]]))
+        return ToolError(f"{name} does not exist. Did you mean {meant}?")
+    return ToolError(f"{name} does not exist. To see what does, read its folder or `.`.")

@@ -1,0 +1,99 @@
+"""What `read` shows of a file or a folder."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+
+from treadle.kernel.errors import ConfigError, ToolError
+from treadle.kernel.messages import Image
+from treadle.kernel.tool import Call
+from treadle.policy.redaction import Redaction
+from treadle.tools.files.disk import contents, missing, status
+from treadle.tools.files.document import Document, readable
+from treadle.tools.files.feature import Files
+from treadle.tools.images import SUFFIXES, image_from_bytes
+
+MOST_LINES = 2000
+WIDEST_LINE = 2000
+NOTES = 300
+"""Characters kept free for what is said about a page."""
+
+
+def view(call: Call, files: Files, name: str, offset: int | None, limit: int | None) -> str | Image:
+    room = files.scope.output_limit - NOTES
+    with files.disk(call) as disk:
+        path = disk.resolve(files.absolute(name or "."))
+        if (found := status(disk, path)) and stat.S_ISDIR(found.st_mode):
+            entries = sorted(readable(entry) + "/" * (kind == "folder") for entry, kind in disk.list(path))
+            return _page(entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
+        if (data := contents(disk, path)) is None:
+            raise missing(disk, name, path)
+    document = Document(data)
+    if os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
+        image = _image(files, name, data)
+        files.stamp(path, data)
+        return image
+    saved = readable(document.text)
+    unsaved = files.buffer(path, saved)
+    shown = _text(files, name, saved if unsaved is None else unsaved, offset, limit, room)
+    files.stamp(path, data)
+    return shown if unsaved is None else f"{shown}\n[This is the editor's text, which has not been saved.]"
+
+
+def _image(files: Files, name: str, data: bytes) -> Image:
+    try:
+        image = image_from_bytes(data, name)
+    except ConfigError as error:
+        if name.lower().endswith(SUFFIXES):
+            raise ToolError(str(error)) from None
+        raise ToolError(f"{name} is a binary file of {len(data):,} bytes. Look at it with a shell command.") from None
+    if not files.scope.model.images:
+        raise ToolError(f"{name} is an image, and this model cannot see images.")
+    return image
+
+
+def _text(files: Files, name: str, text: str, offset: int | None, limit: int | None, room: int) -> str:
+    if not text:
+        return "The file is empty."
+    lines = text.removesuffix("\n").split("\n")
+    # Small models copy line numbers into their edits.
+    numbered = not files.scope.profile.brief
+    redact = files.scope.feature(Redaction).redact
+    if offset or limit or (len(lines) <= MOST_LINES and len(text) <= room):
+        return _page(lines, offset, limit, room, numbered=numbered, redact=redact)
+    from treadle.tools.files.outline import outline
+
+    if not (definitions := outline(name, lines, room * 2 // 3)):
+        return _page(lines, 1, None, room, numbered=numbered, redact=redact)
+    start = _page(lines, 1, 60, room // 3, numbered=numbered, redact=redact)
+    return f"{start}\n\nThe file is long, so here is its outline. Read a part with offset and limit.\n{definitions}"
+
+
+def _page(
+    lines: Sequence[str],
+    offset: int | None,
+    limit: int | None,
+    room: int,
+    *,
+    numbered: bool,
+    redact: Callable[[str], str] = str,
+) -> str:
+    first = max(0, len(lines) + offset) if offset and offset < 0 else (offset or 1) - 1
+    if first >= len(lines):
+        raise ToolError(f"There are only {len(lines)} lines. Use a smaller offset.")
+    count = limit if limit and limit > 0 else MOST_LINES
+    # Asking for one line alone is the way to see more of a long one.
+    widest = room if count == 1 or len(lines) == 1 else min(room, WIDEST_LINE)
+    page: list[str] = []
+    for number, line in enumerate(lines[first : first + count], first + 1):
+        if len(line) > widest:  # a secret that is cut in two would no longer be known for one
+            line = f"{redact(line[: 2 * widest])[:widest]} [cut: the line has {len(line):,} characters]"
+        line = f"{number}|{line}" if numbered else line
+        if (room := room - len(line) - 1) < 0 and page:
+            break
+        page.append(line)
+    if (last := first + len(page)) < len(lines):
+        page.append(f"[Lines {first + 1}-{last} of {len(lines)}. For more, use offset={last + 1}.]")
+    return "\n".join(page)

@@ -1,0 +1,118 @@
+"""Searches by name and by content. The walk runs inside the sandbox, so it sees what a command would."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Generator
+from contextlib import closing
+from itertools import islice
+
+from msgspec.structs import replace
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.tool import Call
+from treadle.policy.redaction import Redaction
+from treadle.sandbox.feature import Sandbox
+from treadle.tools.files.disk import missing, status
+from treadle.tools.files.feature import Files
+from treadle.tools.files.globs import WILD, matcher, split_root
+
+FINDER = os.path.join(os.path.dirname(__file__), "finder.py")
+QUIET = ("--no-config", "--no-messages", "--no-ignore-messages")
+WALK = (*QUIET, "--hidden", "--no-require-git", "--glob=!.git", "--null")
+MATCH = ("--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview")
+MOST_FOUND = 10_000
+"""The search stops here. What it has found is sorted, and the start of that is shown."""
+MOST_SHOWN = 200
+WIDEST_SHOWN = 300
+LONGEST_PATTERN = 10_000
+SECONDS = 60
+ESCAPE = "Put a backslash before a literal ( [ { * + or ?. A match cannot span lines."
+
+
+class Search:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._files = Files.of(call)
+        self._scope = self._files.scope
+        self._timed_out = False
+
+    def names(self, pattern: str, path: str) -> str:
+        folder, rest = split_root(_checked(pattern))
+        root = self._root(os.path.join(path, os.path.expanduser(folder)))
+        wanted = _below(root, matcher(rest or "**", anchored=bool(folder)))
+        with closing(self._records(root, None)) as records:
+            found = sorted(islice(filter(wanted, records), MOST_FOUND))
+        return self._report([self._files.shown(name) for name in found[:MOST_SHOWN]], len(found), "files")
+
+    def lines(self, pattern: str, path: str) -> str:
+        with self._files.disk(self._call) as disk:
+            is_glob = any(sign in path for sign in WILD) and not status(disk, self._files.absolute(path))
+        folder, rest = split_root(path) if is_glob else (path, "**")
+        root = self._root(folder)
+        wanted = _below(root, matcher(rest, anchored=bool(folder)))
+        with closing(self._records(root, _checked(pattern))) as records:
+            parts = ((name, *tail.split(":", 1)) for name, _, tail in (record.partition("\0") for record in records))
+            hits = (hit for hit in parts if len(hit) == 3 and hit[1].isdecimal() and wanted(hit[0]))
+            found = sorted((name, int(number), line) for name, number, line in islice(hits, MOST_FOUND))
+        shown = [
+            f"{self._files.shown(name)}:{number}:{self._clipped(line)}" for name, number, line in found[:MOST_SHOWN]
+        ]
+        return self._report(shown, len(found), "matches")
+
+    def _root(self, name: str) -> str:
+        with self._files.disk(self._call) as disk:
+            path = disk.resolve(self._files.absolute(name or "."))
+            if not (found := status(disk, path)):
+                raise missing(disk, os.path.normpath(name), path)
+            if not (stat.S_ISDIR(found.st_mode) or stat.S_ISREG(found.st_mode)):
+                raise ToolError(f"{name} is not a regular file or a folder.")
+            os.close(disk.open(path))  # A walk skips what it may not read, but at its root that is an error.
+        return path
+
+    def _records(self, root: str, pattern: str | None) -> Generator[str, None, None]:
+        """Each file's path or, given a pattern, `path NUL number:line` for each match."""
+        if ripgrep := shutil.which("rg"):
+            command = [ripgrep, *WALK, *(["--files"] if pattern is None else [*MATCH, "--regexp", pattern]), root]
+        else:
+            command = [sys.executable, "-I", "-W", "ignore", FINDER, root, *([] if pattern is None else [pattern])]
+        sandbox = self._scope.feature(Sandbox)
+        access = replace(sandbox.access_for(self._call), dotenv=False)
+        separator, pending = b"\0" if pattern is None else b"\n", b""
+        with sandbox.spawn(command, access=access, stderr=True) as process:
+            for data in process.output(self._call.cancel, SECONDS):
+                whole, _, pending = (pending + data).rpartition(separator)
+                yield from filter(None, os.fsdecode(whole).split(separator.decode()))
+            self._timed_out = process.code is None
+            # A file that could not be read gives an exit code too, but no message.
+            if process.code and (problem := process.finish(limit=2000).errors.decode(errors="replace").strip()):
+                raise ToolError(f"{problem}\n{ESCAPE}" if "regex" in problem else problem)
+
+    def _clipped(self, line: str) -> str:
+        line = os.fsencode(line.removesuffix("\r")).decode(errors="replace")
+        if len(line) <= WIDEST_SHOWN:
+            return line
+        # A secret that is cut in two would no longer be known for one.
+        return self._scope.feature(Redaction).redact(line)[:WIDEST_SHOWN] + " [cut]"
+
+    def _report(self, entries: list[str], total: int, noun: str) -> str:
+        room = self._scope.output_limit - 200
+        shown = [entry for entry in entries if (room := room - len(entry) - 1) >= 0]
+        if len(shown) < total:
+            count = f"{total:,} or more" if total == MOST_FOUND else f"{total:,}"
+            shown.append(f"[{len(shown)} of {count} {noun}. Narrow the pattern or the path.]")
+        if self._timed_out:
+            shown.append(f"[The search was stopped after {SECONDS} s. Narrow the path.]")
+        return "\n".join(shown) or f"No {noun} found."
+
+
+def _checked(pattern: str) -> str:
+    if not pattern or "\0" in pattern or len(pattern) > LONGEST_PATTERN:
+        raise ToolError(f"Give a pattern of 1 to {LONGEST_PATTERN:,} characters, with no NUL.")
+    return pattern
+
+
+def _below(root: str, test: Callable[[str], object]) -> Callable[[str], object]:
+    start = len(os.path.join(root, ""))
+    return lambda path: test(path[start:] or os.path.basename(path))

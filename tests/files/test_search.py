@@ -1,0 +1,57 @@
+import os
+import shutil
+
+import pytest
+
+from treadle.testing import call
+
+
+@pytest.fixture(params=["ripgrep", "built in"])
+def search(request, project, monkeypatch):
+    which = shutil.which
+    if request.param == "built in":
+        monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == "rg" else which(name, **more))
+    elif not which("rg"):
+        pytest.skip("ripgrep is not installed")
+    for name in ("a.py", "src/b.py", "src/deep/c.ts", ".github/d.yml", "build/e.py", "src/[id]/f.js"):
+        project.write(name, "one\r\nNeedle(1)\r\n")
+    project.write(".gitignore", "build/\n")
+    project.write("blob", b"\0Needle")
+    project.git("init", "-q")
+    project.write(".git/description", "Needle")
+    return lambda tool, pattern, **more: project.call(call(tool, pattern=pattern, **more)).output.split("\n")
+
+
+def test_grep_skips_what_git_ignores_and_binary_files(search):
+    names = [".github/d.yml", "a.py", "src/[id]/f.js", "src/b.py", "src/deep/c.ts"]
+
+    assert search("grep", r"(?i)^needle\(\d\)$") == [f"{name}:2:Needle(1)" for name in names]
+    assert search("grep", "--absent") == ["No matches found."]
+
+
+def test_grep_takes_a_file_a_folder_or_a_glob(search):
+    wanted = {"a.py": "a.py", "build": "build/e.py", "src/*.py": "src/b.py", "src/[id]": "src/[id]/f.js"}
+
+    for path, name in wanted.items():
+        assert search("grep", "one", path=path) == [f"{name}:1:one"]
+
+
+def test_glob_matches_as_people_expect(search):
+    assert search("glob", "*.py") == search("glob", "**/*.py") == ["a.py", "src/b.py"]
+    assert search("glob", "./*.py") == ["a.py"]
+    assert search("glob", "src/**/*.{py,ts}") == ["src/b.py", "src/deep/c.ts"]
+    assert search("glob", "[!a-b].*", path="src") == ["src/[id]/f.js", "src/deep/c.ts"]
+
+
+def test_bad_input_says_what_to_do(search):
+    assert "backslash" in search("grep", "Needle(")[-1]
+    assert "not a valid glob" in search("glob", "{a")[0]
+    assert "Did you mean src?" in search("grep", "a", path="srcs")[0]
+
+
+def test_a_flood_of_matches_and_odd_bytes_give_a_short_valid_result(search, project):
+    project.write("many", "hit\n" * 50_000)
+    project.write(os.fsdecode(b"caf\xe9"), b"odd \xff " + b"x" * 10_000)
+
+    assert search("grep", "hit")[-1].startswith("[200 of 10,000 or more matches")
+    assert search("grep", "odd") == ["caf\ufffd:1:odd \ufffd " + "x" * 294 + " [cut]"]
