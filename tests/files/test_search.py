@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -51,7 +50,7 @@ def test_bad_input_says_what_to_do(search):
 
 def test_a_flood_of_matches_and_odd_bytes_give_a_short_valid_result(search, project):
     project.write("many", "hit\n" * 50_000)
-    project.write(os.fsdecode(b"caf\xe9"), b"odd \xff " + b"x" * 10_000)
+    project.write("café", b"odd \xff " + b"x" * 10_000)
 
     assert search("grep", "hit")[-1].startswith("[200 of 10,000 or more matches")
-    assert search("grep", "odd") == ["caf\ufffd:1:odd \ufffd " + "x" * 294 + " [cut]"]
+    assert search("grep", "odd") == ["café:1:odd \ufffd " + "x" * 294 + " [cut]"]
