@@ -4,7 +4,8 @@ from hypothesis import given, strategies as st
 from wcwidth import strip_sequences, width
 
 from treadle.frontends.terminal.device.keys import Key, Keyboard
-from treadle.frontends.terminal.device.style import bold, fold, green, magenta
+from treadle.frontends.terminal.device.layout import fold
+from treadle.frontends.terminal.device.style import bold, green, magenta
 from treadle.frontends.terminal.reading.markdown import MarkdownStream
 from treadle.frontends.terminal.writing.editor import Editor
 from treadle.frontends.terminal.writing.menu import fuzzy

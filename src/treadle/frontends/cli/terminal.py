@@ -1,13 +1,12 @@
 """`treadle` with no sub-command: the terminal app."""
 
 import argparse
-import gc
 import sys
 
 import treadle
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.main import COMMANDS
-from treadle.frontends.terminal.device.tty import Tty
+from treadle.frontends.terminal.launch import launch
 
 
 def parser() -> argparse.ArgumentParser:
@@ -24,14 +23,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    gc.disable()  # imports leave no garbage, and looking for some delays the prompt
     options = parser().parse_intermixed_args(argv)
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise treadle.ConfigError('The app needs a terminal. In a script or a pipe, use: treadle exec "PROMPT"')
-    with Tty() as tty:  # before the slow imports, so that early keys wait unechoed
-        from treadle.frontends.terminal.app import App
-
-        app = App(tty, options)
-        gc.freeze()
-        gc.enable()
-        return app.run()
+    return launch(options)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 import signal
 import time
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
 from treadle.frontends.terminal.controls import Controls
-from treadle.frontends.terminal.device.keys import ESCAPE_WAIT, Keyboard
+from treadle.frontends.terminal.device.keys import ESCAPE_WAIT, Key, Keyboard
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.tty import ASK_BACKGROUND, Tty
 from treadle.frontends.terminal.errands import Errands, Work
@@ -36,10 +34,9 @@ LONG_TURN = 15
 
 
 class App:
-    def __init__(self, tty: Tty, options: argparse.Namespace) -> None:
-        self.tty, self.options = tty, options
-        self.loop = Loop()
-        self.screen = Screen(tty)
+    def __init__(self, tty: Tty, screen: Screen, loop: Loop, options: argparse.Namespace) -> None:
+        self.tty, self.screen, self.loop = tty, screen, loop
+        self._options = options
         self.transcript = Transcript(self.screen)
         self.activity = Activity()
         self.composer = Composer(Completion(self.loop))
@@ -52,7 +49,6 @@ class App:
         """None until the agent has loaded, which happens behind the first prompt."""
         self.at_exit = ExitStack()
         self._keyboard = Keyboard()
-        self._exit_code: int | None = None
         self._painted = self._typed = 0.0
 
     @property
@@ -66,23 +62,20 @@ class App:
             return False
         return bool(self.session and self.session.running) or (self.errands.busy and self.activity.seconds > 0.4)
 
-    def run(self) -> int:
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-            self.loop.on_signal(number, partial(self.quit, 128 + number))
+    def run(self, typed_early: bytes) -> int:
         self.loop.on_signal(signal.SIGWINCH, self.screen.invalidate)
         self.loop.on_signal(signal.SIGCONT, self.tty.take)
         self.tty.write(ASK_BACKGROUND)
-        self.transcript.greet(self.options.cwd)
-        self._paint()
         self.start(self._start_up, "Starting")
         with self.at_exit:
             try:
-                while self._exit_code is None:
-                    self._turn_over()
+                self._advance(self._keyboard.feed(typed_early))
+                while self.loop.exit_code is None:
+                    self._advance(self._next_keys())
             finally:
                 with suppress(OSError):  # the window may be gone
                     self._sign_off()
-        return self._exit_code
+        return self.loop.exit_code
 
     def start(self, work: Work, verb: str) -> None:
         if not self.busy:
@@ -111,7 +104,7 @@ class App:
         self.screen.invalidate()
 
     def quit(self, code: int) -> None:
-        self._exit_code = code
+        self.loop.exit_code = code
 
     def fail(self, error: BaseException) -> None:
         """End the app with an error from another worker."""
@@ -123,14 +116,15 @@ class App:
         from treadle.frontends.terminal.desk import Desk
         from treadle.frontends.terminal.start_up import start_up
 
-        start_up(Desk(self, cancel), self.options)
+        start_up(Desk(self, cancel), self._options)
 
-    def _turn_over(self) -> None:
-        if self.loop.wait(self.tty.input, self._patience()):
+    def _next_keys(self) -> list[Key]:
+        if data := self.loop.wait(self._patience()):
             self._typed = time.monotonic()
-            keys = self._keyboard.feed(self._read_keys())
-        else:
-            keys = self._keyboard.flush() if time.monotonic() - self._typed >= ESCAPE_WAIT else []
+            return self._keyboard.feed(data)
+        return self._keyboard.flush() if time.monotonic() - self._typed >= ESCAPE_WAIT else []
+
+    def _advance(self, keys: list[Key]) -> None:
         for key in keys:
             self.controls.press(key)
         unread = self.session and self.session.unread
@@ -142,21 +136,12 @@ class App:
 
     def _patience(self) -> float | None:
         """How long to sleep if nothing happens. At rest, that is for ever."""
-        if self.session and self.session.unread:
-            return max(
-                0, min(ESCAPE_WAIT if self._keyboard.undecided else FRAME, self._painted + FRAME - time.monotonic())
-            )
         if self._keyboard.undecided:
             return ESCAPE_WAIT
+        if self.session and self.session.unread:
+            return max(0, self._painted + FRAME - time.monotonic())
         animated = not self.dialog and (self.prompts.settling or (self.busy and not self.prompts.current))
         return TICK if animated else None
-
-    def _read_keys(self) -> bytes:
-        with suppress(OSError):
-            if data := os.read(self.tty.input, 65_536):
-                return data
-        self.quit(128 + signal.SIGHUP)
-        return b""
 
     def _show(self, event: Event) -> None:
         self.transcript.show(event)

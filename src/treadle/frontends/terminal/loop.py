@@ -9,11 +9,16 @@ from contextlib import suppress
 
 
 class Loop:
-    def __init__(self) -> None:
+    def __init__(self, keyboard: int) -> None:
+        self.exit_code: int | None = None
+        """Set when the app should end."""
+        self._keyboard = keyboard
         self._work: deque[Callable[[], object]] = deque()
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, lambda number, _: setattr(self, "exit_code", 128 + number))
 
     def post(self, work: Callable[[], object]) -> None:
         """Have the screen's worker do `work`, in order. It returns at once."""
@@ -27,11 +32,18 @@ class Loop:
     def on_signal(self, number: int, work: Callable[[], object]) -> None:
         signal.signal(number, lambda *_: self.post(work))
 
-    def wait(self, keyboard: int, seconds: float | None) -> bool:
-        """Sleep until something happens, do what was posted, and say whether there are keys to read."""
-        ready = select.select([keyboard, self._woken], [], [], seconds)[0]
+    def wait(self, seconds: float | None) -> bytes:
+        """Sleep until something happens, do what was posted, and return what was typed."""
+        ready = select.select([self._keyboard, self._woken], [], [], seconds)[0]
         if self._woken in ready:
             os.read(self._woken, 65_536)
         for _ in range(len(self._work)):
             self._work.popleft()()
-        return keyboard in ready
+        return self._read() if self._keyboard in ready else b""
+
+    def _read(self) -> bytes:
+        with suppress(OSError):
+            if data := os.read(self._keyboard, 65_536):
+                return data
+        self.exit_code = 128 + signal.SIGHUP
+        return b""

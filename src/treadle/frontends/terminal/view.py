@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from treadle.frontends.terminal.device.layout import fit
 from treadle.frontends.terminal.device.screen import Panel, stack
 from treadle.frontends.terminal.device.style import dim, one_line
 from treadle.frontends.terminal.reading.calls import TAIL_ROWS, output_lines
+from treadle.frontends.terminal.writing.field import INVITATION
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
@@ -23,9 +25,10 @@ def live_area(app: App) -> Panel:
         doing = prompt or ([app.activity.row(columns)] if app.working else [])
         notices = [*doing, *_waiting(app)]
         message = app.composer.panel(columns, max(1, min(10, height // 3)), _placeholder(app))
-        below = stack(["", *notices] if notices else [], [""], message, _footer(app, columns))
+        below = stack(["", *notices] if notices else [], message, _footer(app, columns))
     tail = [dim(line) for line in output_lines(app.errands.tail)[-2 * TAIL_ROWS :]]
-    return stack(app.transcript.live(max(2, height - len(below.rows) - 2)), tail, below)
+    rows, caret = stack(app.transcript.live(max(2, height - len(below.rows) - 2)), tail, below)
+    return Panel([fit(row, columns) for row in rows], caret)
 
 
 def _waiting(app: App) -> list[str]:
@@ -39,7 +42,7 @@ def _placeholder(app: App) -> str:
         return "↑ edits the queued message"
     if app.session and app.session.running:
         return "Enter steers this turn · tab queues a message for the next"
-    return "Describe a task · / commands · @ files · ! shell"
+    return INVITATION
 
 
 def _footer(app: App, columns: int) -> list[str]:

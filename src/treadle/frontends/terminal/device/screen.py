@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
-from wcwidth import width
-
-from treadle.frontends.terminal.device.style import Theme, fit
+from treadle.frontends.terminal.device.style import Theme
 from treadle.frontends.terminal.device.tty import Tty
 
 BEGIN, END = "\x1b[?2026h\x1b[?25l", "\x1b[?2026l"  # the terminal shows a frame only when it is whole
@@ -15,8 +13,8 @@ SHOW_CURSOR, WRAP, NO_WRAP = "\x1b[?25h", "\x1b[?7h", "\x1b[?7l"
 ERASE_DOWN = "\r\x1b[K\x1b[C\x1b[J\r"
 
 
-class Panel(Struct, frozen=True):
-    """Rows to show, and the row and column of the caret, if there is one."""
+class Panel(NamedTuple):
+    """Rows that each fit the window, and the row and column of the caret, if there is one."""
 
     rows: Sequence[str] = ()
     caret: tuple[int, int] | None = None
@@ -83,7 +81,7 @@ class Screen:
         """A row that scrolled off the top could not be repainted, so the top is left out."""
         first = max(0, len(live.rows) - self.height + 1)
         first = min(first, live.caret[0]) if live.caret else first
-        rows = [fit(row, self.columns) for row in live.rows[first : first + self.height - 1]]
+        rows = live.rows[first : first + self.height - 1]
         return Panel(rows, live.caret and (live.caret[0] - first, live.caret[1]))
 
     def measure(self) -> None:
@@ -93,6 +91,8 @@ class Screen:
         self.columns, self.height = size
         self._stale = True
         if "XTERM_VERSION" not in os.environ and os.environ.get("TERM") != "linux":  # these cut rows; others rewrap
+            from wcwidth import width
+
             row, column = self._cursor
             above = sum(max(1, -(-width(line) // self.columns)) for line in self._shown.rows[:row])
             self._cursor = (above + column // self.columns, 0)

@@ -3,14 +3,10 @@
 import os
 import re
 from collections.abc import Callable
-from functools import lru_cache
-
-from wcwidth import clip, iter_graphemes, propagate_sgr, width
 
 from treadle import plain_text
 
 Ink = Callable[[str], str]
-SGR = r"(\x1b\[[\d;]*m)"
 
 
 def _ink(on: str, off: str) -> Ink:
@@ -63,33 +59,3 @@ def safe_lines(text: str) -> list[str]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-@lru_cache(256)
-def fit(line: str, columns: int) -> str:
-    """`line` cut to one row."""
-    line = line.replace("\t", "    ")
-    return line if width(line) <= columns else clip(line, 0, max(columns - 1, 0)) + dim("…")
-
-
-def fold(line: str, columns: int) -> list[str]:
-    """The rows into which the terminal would wrap `line`."""
-    line = line.replace("\t", "    ")
-    if width(line) <= columns:
-        return [line]
-    rows, room = [""], columns
-    for index, part in enumerate(re.split(SGR, line)):
-        if index % 2:
-            rows[-1] += part
-        elif part.isascii():
-            rows[-1] += part[:room]
-            rows += (part[start : start + columns] for start in range(room, len(part), columns))
-            room = (room - len(part)) % columns if len(part) > room else room - len(part)
-        else:
-            for character in iter_graphemes(part):
-                if (cells := width(character)) > room:
-                    rows.append("")
-                    room = columns
-                rows[-1] += character
-                room -= cells
-    return list(propagate_sgr(rows))

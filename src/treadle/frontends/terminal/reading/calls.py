@@ -15,17 +15,8 @@ from treadle import (
     ToolUpdated,
     Warned,
 )
-from treadle.frontends.terminal.device.style import (
-    bold,
-    counted,
-    dim,
-    fit,
-    green,
-    one_line,
-    red,
-    safe_lines,
-    yellow,
-)
+from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.style import bold, counted, dim, green, one_line, red, safe_lines, yellow
 from treadle.frontends.terminal.reading.diffs import diff_lines, draft_rows, tally
 
 TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12

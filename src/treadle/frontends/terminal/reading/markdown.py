@@ -4,7 +4,8 @@ import re
 from typing import TYPE_CHECKING
 
 from treadle import plain_text
-from treadle.frontends.terminal.device.style import bold, cyan, dim, fold, italic, underline
+from treadle.frontends.terminal.device.layout import fold
+from treadle.frontends.terminal.device.style import bold, cyan, dim, italic, underline
 from treadle.frontends.terminal.reading.inline import inline
 
 if TYPE_CHECKING:

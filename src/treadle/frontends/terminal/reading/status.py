@@ -24,7 +24,8 @@ from treadle import (
     TurnStarted,
     UsageUpdated,
 )
-from treadle.frontends.terminal.device.style import bold, cyan, dim, fit, one_line, red, yellow
+from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.style import bold, cyan, dim, one_line, red, yellow
 from treadle.frontends.terminal.reading.calls import duration
 
 if TYPE_CHECKING:

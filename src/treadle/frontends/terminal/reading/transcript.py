@@ -1,7 +1,6 @@
 """The conversation: what each event adds to the scrollback, and what is still in motion above the prompt."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from wcwidth import strip_sequences
 
@@ -22,8 +21,8 @@ from treadle import (
     ToolStarted,
     TurnFinished,
     Warned,
-    __version__,
 )
+from treadle.frontends.terminal.device.layout import fit
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.style import (
     BAND,
@@ -31,7 +30,6 @@ from treadle.frontends.terminal.device.style import (
     counted,
     cyan,
     dim,
-    fit,
     green,
     italic,
     one_line,
@@ -70,11 +68,6 @@ class Transcript:
             gap = [] if kind is not None and kind == self._last_kind else [""]
             self._screen.write([*gap, *lines])
             self._last_kind = kind
-
-    def greet(self, cwd: str) -> None:
-        folder = Path(cwd).expanduser().resolve()
-        place = "~" / folder.relative_to(Path.home()) if folder.is_relative_to(Path.home()) else folder
-        self.say([f"{bold('Treadle')} {dim(__version__)}  {one_line(str(place))}"])
 
     def recall(self, heading: str, messages: Sequence[Message]) -> None:
         shown = recent(messages)

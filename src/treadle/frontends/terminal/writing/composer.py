@@ -1,11 +1,10 @@
 """The message being written: an editor with history, completion and collapsed pastes."""
 
 from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.screen import Panel, stack
-from treadle.frontends.terminal.device.style import BAND, shaded
+from treadle.frontends.terminal.device.screen import Panel
 from treadle.frontends.terminal.writing.completion import Completion
-from treadle.frontends.terminal.writing.dialogs import field
 from treadle.frontends.terminal.writing.editor import Editor
+from treadle.frontends.terminal.writing.field import message_box
 from treadle.frontends.terminal.writing.history import History
 from treadle.frontends.terminal.writing.pastes import Pastes
 
@@ -74,8 +73,7 @@ class Composer:
         return self._editor.document.text_before_cursor.endswith("\\")
 
     def panel(self, columns: int, most_rows: int, placeholder: str) -> Panel:
-        margin = [shaded(BAND, "")]
-        return stack(margin, field(self._editor.panel(columns - 3, most_rows), placeholder), margin)
+        return message_box(self._editor.panel(columns - 3, most_rows), placeholder)
 
     def _recall(self, back: int) -> None:
         if 0 <= back <= len(self.history.entries):

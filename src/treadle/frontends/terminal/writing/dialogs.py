@@ -5,8 +5,9 @@ from typing import Generic, Protocol, TypeVar
 
 from treadle.frontends.terminal.device.keys import Key
 from treadle.frontends.terminal.device.screen import Panel, stack
-from treadle.frontends.terminal.device.style import BAND, bold, cyan, dim, one_line, shaded
+from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.writing.editor import Editor
+from treadle.frontends.terminal.writing.field import field
 from treadle.frontends.terminal.writing.menu import Menu, Option, fuzzy
 
 T = TypeVar("T")
@@ -65,10 +66,3 @@ class Question:
         dots = min(len(self._editor.text), columns - 3)
         typed = Panel(["•" * dots], (0, dots)) if self._secret else self._editor.panel(columns - 3, 1)
         return stack([bold(one_line(self._title))], field(typed), [dim("  enter confirm · esc close")])
-
-
-def field(typed: Panel, placeholder: str = "") -> Panel:
-    """An editor's rows, on the band that marks what the user writes."""
-    rows = typed.rows if typed.rows != [""] else [dim(placeholder)]
-    marked = [shaded(BAND, f"{' ' if number else cyan('›')} {row}") for number, row in enumerate(rows)]
-    return Panel(marked, typed.caret and (typed.caret[0], typed.caret[1] + 2))

@@ -8,8 +8,8 @@ from wcwidth import iter_graphemes, iter_graphemes_reverse, width
 
 from treadle import plain_text
 from treadle.frontends.terminal.device.keys import Key
+from treadle.frontends.terminal.device.layout import fold
 from treadle.frontends.terminal.device.screen import Panel
-from treadle.frontends.terminal.device.style import fold
 
 Motion = Callable[[Document], int]
 """How far the caret would go, in characters."""

@@ -9,7 +9,8 @@ from msgspec import Struct
 from wcwidth import ljust, width
 
 from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.style import bold, cyan, dim, fit, one_line
+from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.style import bold, cyan, dim, one_line
 
 T = TypeVar("T")
 VISIBLE = 8

@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 
 from treadle import Answer, ApprovalRequested, QuestionAsked, Reply
 from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.style import bold, dim, fold, one_line, safe_lines
+from treadle.frontends.terminal.device.layout import fold
+from treadle.frontends.terminal.device.style import bold, dim, one_line, safe_lines
 from treadle.frontends.terminal.writing.composer import Composer
 from treadle.frontends.terminal.writing.menu import Menu, Option
 

@@ -1,0 +1,66 @@
+"""Shows the prompt and takes typing at once, while the rest of the app loads behind it.
+
+Whatever this module imports delays the first prompt, so that must be next to nothing.
+"""
+
+import argparse
+import gc
+import os
+import re
+import threading
+from importlib import import_module
+
+from treadle import __version__
+from treadle.frontends.terminal.device.screen import Panel, Screen, stack
+from treadle.frontends.terminal.device.style import bold, dim, one_line
+from treadle.frontends.terminal.device.tty import Tty
+from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.writing.field import INVITATION, message_box
+
+
+def launch(options: argparse.Namespace) -> int:
+    with Tty() as tty:
+        screen, loop = Screen(tty), Loop(tty.input)
+        screen.write(["", f"{bold('Treadle')} {dim(__version__)}  {one_line(_place(options.cwd))}"])
+        typed = _take_typing_while_loading(screen, loop)
+        from treadle.frontends.terminal.app import App
+
+        return App(tty, screen, loop, options).run(typed)
+
+
+def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
+    """Every byte is kept for the editor. Until it is there, plain letters are shown and other keys wait."""
+    loaded = threading.Event()
+
+    def load() -> None:
+        gc.disable()  # imports leave no garbage worth looking for
+        try:
+            import_module("treadle.frontends.terminal.app")
+        finally:
+            gc.freeze()
+            gc.enable()
+            loaded.set()
+            loop.wake()
+
+    screen.paint(_prompt(typed := loop.wait(0), screen.columns))
+    threading.Thread(target=load, name="load", daemon=True).start()
+    while not loaded.is_set():
+        typed += loop.wait(None)
+        screen.paint(_prompt(typed, screen.columns))
+    return typed
+
+
+def _prompt(typed: bytes, columns: int) -> Panel:
+    text = re.split(r"[\x00-\x1f\x7f-\x9f]", typed[: columns - 3].decode(errors="ignore"))[0]
+    if text.isascii():
+        cells = len(text)
+    else:
+        from unicodedata import east_asian_width
+
+        cells = sum(1 + (east_asian_width(character) in "WF") for character in text)
+    return stack(message_box(Panel([text], (0, cells)), INVITATION[: columns - 3]), [""])
+
+
+def _place(cwd: str) -> str:
+    folder, home = os.path.abspath(os.path.expanduser(cwd)), os.path.expanduser("~")
+    return "~" + folder.removeprefix(home) if f"{folder}/".startswith(f"{home}/") else folder
