@@ -76,7 +76,9 @@ class Grants:
         except FileNotFoundError:
             return _Saved(VERSION)
         except (OSError, ValueError) as error:  # going on without it would lose its denials
-            raise ConfigError(f"Cannot read the remembered answers in {self._file}: {error}. Fix or delete it.") from None
+            raise ConfigError(
+                f"Cannot read the remembered answers in {self._file}: {error}. Fix or delete it."
+            ) from None
         if self._read[1].version > VERSION:
             raise ConfigError(f"{self._file} is from a newer Treadle. Upgrade, or delete it.")
         return self._read[1]

@@ -31,3 +31,9 @@ class Permissions(Feature):
 
     def revoke(self, grant: Grant) -> None:
         """Forget a remembered answer."""
+
+    def offer_retry(self, call: Call, blocked: object) -> None:
+        """The sandbox stopped a call."""
+
+    def hidden(self) -> None:
+        """Tells the files that a rule keeps from being read. None if there is no such rule."""

@@ -15,8 +15,9 @@ CREDENTIALS = (
 )  # fmt: skip
 """Files and folders under the home folder that no tool may read."""
 
+LARGEST_DOTENV = 1 << 20
 _ENDINGS = ("KEY", "KEYS", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS")
-_WORDS = frozenset(("PASS", "PAT", "AUTH", "DSN", "COOKIE", "WEBHOOK", "CREDENTIAL", "SALT"))
+_WORDS = frozenset(("PASS", "PAT", "AUTH", "AUTHORIZATION", "DSN", "COOKIE", "WEBHOOK", "CREDENTIAL", "SALT"))
 _ABOUT_A_SECRET = frozenset(
     ("FILE", "PATH", "DIR", "NAME", "USER", "USERNAME", "HOST", "PORT", "MODEL", "TYPE", "BACKEND", "ENABLED", "LIMIT")
 )
@@ -35,7 +36,7 @@ def secret_values(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in variables.items():
         if password := _password_in(value):
             yield name, password
-        elif value and _has_secret_name(name):
+        elif value and _has_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
             yield name, value
 
 
@@ -43,6 +44,22 @@ def is_dotenv(name: str) -> bool:
     """Whether a file of this name holds an app's real variables, as `.env.local` does and `.env.example` does not."""
     name = name.lower()
     return (name == ".env" or name.startswith(".env.")) and name.rpartition(".")[2] not in _TEMPLATES
+
+
+def dotenv_secrets(file: Path) -> Iterator[tuple[str, str]]:
+    """The secrets of a `.env` file. There, a value that looks random is one whatever its name."""
+    from io import StringIO
+
+    from dotenv.parser import parse_stream
+
+    if not file.is_file():
+        return
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        bindings = list(parse_stream(StringIO(stream.read(LARGEST_DOTENV))))
+    for name, value in ((binding.key, binding.value) for binding in bindings if binding.key and binding.value):
+        yield from secret_values({name: value})
+        if name.upper().rpartition("_")[2] not in _ABOUT_A_SECRET and _looks_random(value):
+            yield name, value
 
 
 def credential_paths() -> list[Path]:
@@ -62,6 +79,11 @@ def _has_secret_name(name: str) -> bool:
     if words[-1] in _ABOUT_A_SECRET or words[:3] == ["GIT", "CONFIG", "KEY"]:
         return False
     return any(word in _WORDS or word.endswith(_ENDINGS) for word in words) or words == ["MYSQL", "PWD"]
+
+
+def _looks_random(value: str) -> bool:
+    runs = re.findall(r"[A-Za-z0-9]{12,}", value) if len(value) >= 16 and " " not in value else []
+    return any(not run.isalpha() and not run.isdigit() for run in runs)
 
 
 def _password_in(value: str) -> str:

@@ -1,0 +1,120 @@
+import os
+import re
+
+import msgspec
+import pytest
+
+from treadle.kernel.events import ToolFinished, ToolUpdated
+from treadle.testing import call, shell
+from treadle.tools import shell as shell_module
+
+from support.lifeline import Lifeline
+
+
+def saved_path(result):
+    return re.search(r" in (/\S+\.txt)\]", result.output)[1]
+
+
+def test_a_command_gives_both_of_its_streams_in_order(project):
+    result = project.call(shell("echo out; echo err >&2; echo more"))
+
+    assert (result.status, result.output) == ("success", "out\nerr\nmore\n")
+
+
+def test_a_failure_has_its_output_and_exit_code(project):
+    result = project.call(shell("printf half; exit 3"))
+
+    assert (result.status, result.ran, result.output) == ("error", True, "half\n[Exit code 3]")
+
+
+def test_workdir_chooses_the_folder_and_a_missing_one_is_named(project):
+    project.write("sub/f", "")
+
+    assert project.call(shell("ls", workdir="sub")).output == "f\n"
+    assert "nowhere" in project.call(shell("ls", workdir="nowhere")).output
+
+
+@pytest.mark.parametrize("command", ["", "  ", "echo a\0b", "echo " + "x" * 3_000_000], ids=len)
+def test_a_command_that_cannot_be_run_is_a_clear_error(project, command):
+    result = project.call(shell(command))
+
+    assert result.status == "error"
+    assert result.output.startswith("The command is")
+
+
+@pytest.mark.parametrize("command", ["cat", "read answer", "read answer </dev/tty", "python3 -c 'input()'"])
+def test_nothing_waits_for_a_terminal(project, command):
+    assert "Timed out" not in project.call(shell(command, timeout=60)).output
+
+
+@pytest.mark.parametrize("unneeded", [False, "", "false", "none", None])
+def test_an_escalation_that_asks_for_nothing_is_ignored(project, unneeded):
+    assert project.call(shell("echo hi", escalate=unneeded)).output == "hi\n"
+
+
+def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project):
+    with Lifeline(project) as child:
+        result = project.call(shell(f"echo partial; (trap '' TERM; {child.hold}) | cat", timeout=1))
+
+        assert result.status == "error"
+        assert result.output.startswith("partial\n")
+        assert "Timed out after 1 s" in result.output
+        child.wait_until_held()
+        assert child.released()
+
+
+def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(project, model):
+    with Lifeline(project) as child, project.thread.events() as events:
+        model.replies([shell(f"echo partial; setsid sh -c '{child.hold}' & wait"), shell("touch queued")])
+        project.thread.send("go")
+        child.wait_until_held()
+
+        project.thread.cancel()
+
+        finished = next(event for event in events if isinstance(event, ToolFinished))
+        project.thread.close()
+        assert finished.status == "cancelled"
+        assert finished.output.startswith("partial\n")
+        assert child.released()
+        assert not (project.root / "queued").exists()
+
+
+def test_output_is_shown_while_the_command_runs(project, model):
+    os.mkfifo(project.root / "go")
+    model.replies(shell("echo one; echo two; cat go"), "done")
+    shown = ""
+
+    for event in project.thread.stream("go"):
+        if isinstance(event, ToolUpdated) and (shown := shown + event.text) == "one\ntwo\n":
+            (project.root / "go").write_text("three\n")
+
+    assert shown == model.results[-1].output == "one\ntwo\nthree\n"
+
+
+def test_long_output_gives_its_start_and_end_and_all_of_it_can_be_read_later(project):
+    result = project.call(shell("seq 200000"))
+
+    assert len(result.output) <= project.thread.scope.output_limit
+    assert result.output.startswith("1\n2\n")
+    assert result.output.endswith("199999\n200000\n")
+    assert project.call(shell(f"seq 200000 | cmp - {saved_path(result)} && echo same")).output == "same\n"
+    assert "100000" in project.call(call("read", path=saved_path(result), offset=100000, limit=1)).output
+
+
+def test_a_flood_is_kept_only_up_to_the_cap(project):
+    result = project.call(shell("echo first; yes | head -c 80000000; echo last"))
+
+    assert result.output.startswith("first\n")
+    assert result.output.endswith("y\nlast\n")
+    assert re.search(r"\[79,9\d\d,\d+ characters of output left out. Its first 3[12] MiB", result.output)
+    assert os.path.getsize(saved_path(result)) <= 32 << 20
+
+
+def test_any_bytes_become_valid_text_without_colours(project):
+    result = project.call(shell(r"printf '\377a\0b \033[1;31mred\033[0m \033]0;title\007\303'; printf '\251'"))
+
+    assert result.output == "\ufffda\ufffdb red é"
+
+
+def test_the_schema_is_small():
+    assert len(msgspec.json.encode(shell_module.shell.spec)) < 900
