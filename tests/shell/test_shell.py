@@ -34,7 +34,7 @@ def test_workdir_chooses_the_folder_and_a_missing_one_is_named(project):
     assert "nowhere" in project.call(shell("ls", workdir="nowhere")).output
 
 
-@pytest.mark.parametrize("command", ["", "  ", "echo a\0b", "echo " + "x" * 3_000_000], ids=len)
+@pytest.mark.parametrize("command", ["", "  ", "echo a\0b", "echo " + "x" * 140_000], ids=len)
 def test_a_command_that_cannot_be_run_is_a_clear_error(project, command):
     result = project.call(shell(command))
 
