@@ -37,6 +37,7 @@ from treadle.store.checkpoints.feature import Checkpoints
 from treadle.store.journal import FileJournal, Header, MemoryJournal, read_header, read_state
 from treadle.store.threads import Threads
 from treadle.thread import Thread
+from treadle.tools.files.feature import Files
 from treadle.tools.truncation import Truncation
 
 StrPath = str | os.PathLike[str]
@@ -204,7 +205,7 @@ class Agent:
             from treadle.extensions.lsp.feature import LanguageServers
 
             yield LanguageServers
-        yield from (Permissions, Checkpoints, Sandbox, Mcp, Compaction, Recovery, LoopGuard)
+        yield from (Files, Permissions, Checkpoints, Sandbox, Mcp, Compaction, Recovery, LoopGuard)
         if settings.until:
             from treadle.unattended.until import Until
 
