@@ -48,7 +48,9 @@ def test_a_silent_server_blocks_nothing_and_is_named(project, tmp_path):
 
 def test_two_hundred_tools_add_little_to_a_request_and_any_can_be_found(project, model, tmp_path):
     schema = {"type": "object", "properties": {"id": {"type": "integer", "description": "Lorem ipsum. " * 100}}}
-    tools = [{"name": f"tool_{n}", "description": f"Handles case {n}. " * 40, "inputSchema": schema} for n in range(200)]
+    tools = [
+        {"name": f"tool_{n}", "description": f"Handles case {n}. " * 40, "inputSchema": schema} for n in range(200)
+    ]
     project.call(call("find_tools", query="x"))
     thread = thread_with(project, big=raw_server(tmp_path, *tools))
     ready(thread)

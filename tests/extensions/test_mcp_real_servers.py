@@ -56,7 +56,9 @@ def test_the_reference_server_works_in_full(project, reference_server):
         return project.call(call("call_tool", name=f"mcp__all__{name}", arguments=arguments), thread=thread)
 
     assert [status.state for status in mcp.status(wait=60)] == ["ready"]
-    assert project.call(call("find_tools", query="sum of numbers"), thread=thread).output.startswith("mcp__all__get-sum")
+    assert project.call(call("find_tools", query="sum of numbers"), thread=thread).output.startswith(
+        "mcp__all__get-sum"
+    )
     assert "42" in use("get-sum", a=40, b=2).output
     assert "'b' is a required property" in use("get-sum", a=40).output
     assert [type(image) for image in use("get-tiny-image").images] == [Image]
@@ -72,7 +74,9 @@ def test_the_reference_server_works_in_full(project, reference_server):
 
 def test_a_server_of_the_python_sdk_can_ask_change_its_tools_and_be_cancelled(project, model):
     answers = iter(["many", "4", "yes", None])
-    agent = project.agent(mcp_servers={"py": SDK_SERVER}, on_approval=lambda _: True, on_question=lambda _: next(answers))
+    agent = project.agent(
+        mcp_servers={"py": SDK_SERVER}, on_approval=lambda _: True, on_question=lambda _: next(answers)
+    )
     thread = agent.thread()
 
     def use(name, **arguments):
@@ -84,6 +88,7 @@ def test_a_server_of_the_python_sdk_can_ask_change_its_tools_and_be_cancelled(pr
     assert use("mcp__py__book").status == "error"
 
     use("mcp__py__grow")
+    use("mcp__py__add", a=0, b=0)  # the news of the change may travel behind the answer
     assert use("mcp__py__sprout").output == "new"
     assert len({json.dumps([spec.name for spec in request.tools]) for request in model.requests}) == 1
 

@@ -1,4 +1,4 @@
-"""An MCP server with no SDK, so that it starts at once and can misbehave. Its argument is a file that lists its tools."""
+"""An MCP server with no SDK, so that it starts at once and can misbehave. Its argument is a file of its tools."""
 
 import json
 import os

@@ -23,6 +23,7 @@ from treadle.kernel.events import (
 from treadle.kernel.state import Spent
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
+from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
 from treadle.store.checkpoints.feature import Checkpoints
 from treadle.store.journal import read_header
@@ -79,10 +80,8 @@ class Crew(Feature):
             self._changed.notify_all()
 
 
-def delegate(call: Call, assignment: Assignment) -> str:
+def delegate(call: Call, parent: Scope, assignment: Assignment) -> str:
     """Carry out a call of the `agent` tool, and return the sub-agent's report."""
-    parent = call.engine.outfit
-    assert isinstance(parent, Scope)
     if not assignment.task.strip():
         raise ToolError("`task` is empty. Say what the sub-agent should do, with all that it needs to know.")
     with parent.root.feature(Crew).place(parent, call.cancel), ExitStack() as stack:
@@ -164,6 +163,9 @@ def _hand_over(copy: Worktree, parent: Scope, child: Thread, *, apply: bool) -> 
     problem = "It did not finish."
     if apply:
         try:
+            for change in copy.changes():
+                if parent.feature(Sandbox).check(copy.source / change.path, write=True):
+                    raise WorktreeError(f"It changed {change.path}, which the sandbox protects.")
             with parent.feature(Checkpoints).recording("A sub-agent's changes"):
                 changes = copy.apply()
             return True, f"Its changes were applied: {', '.join(f'{c.path} ({c.kind})' for c in changes)}."

@@ -3,12 +3,14 @@
 from typing import Annotated
 
 from treadle.kernel.tool import Call
+from treadle.scope import Scope
 from treadle.tools.function import tool
 
 
 @tool(kind="think", parallel=True, safe=True)
 def agent(
     call: Call,
+    scope: Scope,
     task: str,
     profile: Annotated[str | None, "plan is read-only"] = None,
     model: str | None = None,
@@ -19,4 +21,4 @@ def agent(
 Calls in one reply run at once."""
     from treadle.extensions.subagents import Assignment, delegate
 
-    return delegate(call, Assignment(task, profile, model, resume, worktree))
+    return delegate(call, scope, Assignment(task, profile, model, resume, worktree))

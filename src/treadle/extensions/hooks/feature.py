@@ -18,7 +18,6 @@ from treadle.kernel.messages import Message, Text, ToolResult
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.policy.permissions import Permissions
-from treadle.policy.redaction import Redaction
 from treadle.scope import Feature, Scope
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ class Hooks(Feature):
             turn.note(said.context)
         if said.text is None:
             return message
-        words = Text(self.scope.feature(Redaction).redact(said.text))
+        words = Text(self.scope.redact(said.text))
         return replace(message, items=(words, *(item for item in message.items if not isinstance(item, Text))))
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
@@ -92,7 +91,7 @@ class Hooks(Feature):
         for hook in self._hooks(event, cancel):
             said = _answer(hook, given)
             if said.warning:
-                self.scope.warn(self.scope.feature(Redaction).redact(said.warning))
+                self.scope.warn(said.warning)
             if said.stop:
                 raise TurnStopped(f"A hook ended the turn: {said.stop}", "refusal")
             if said.arguments is not None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import mcp_types as types
 from mcp import Client, MCPError
+from mcp_types.methods import validate_server_result
 
 from treadle.extensions.mcp.tools import McpTool, tool_name
 from treadle.extensions.mcp.values import McpPrompt, ServerStatus
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from treadle.extensions.mcp.server import Server
 
 MOST_PAGES = 200
+STRICTEST_VERSION = "2025-11-25"
 URI = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 
 
@@ -66,16 +68,14 @@ class Catalogue:
         if not isinstance(raw, dict):
             return None
         schema = raw.get("inputSchema") or {}
-        if not isinstance(schema, dict) or "object" not in schema.get("type", "object"):
+        if not isinstance(schema, dict) or "object" not in str(schema.get("type", "object")):
             self._set_aside[str(raw.get("name"))] = "its arguments are not an object"
             return None
         schema = {key: value for key, value in schema.items() if value is not None} | {"type": "object"}
         # Results are not checked against `outputSchema`, so a faulty one need not cost the tool.
         mended = {key: value for key, value in raw.items() if key != "outputSchema"} | {"inputSchema": schema}
         try:
-            types.Tool.model_validate(mended)
-            if not isinstance(schema.get("properties", {}), dict) or not isinstance(schema.get("required", []), list):
-                raise ValueError
+            validate_server_result("tools/list", STRICTEST_VERSION, {"tools": [mended]})
         except ValueError:
             self._set_aside[str(raw.get("name"))] = "its definition is malformed"
             return None

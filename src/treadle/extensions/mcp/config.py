@@ -15,8 +15,9 @@ from treadle.kernel.errors import ConfigError
 EXAMPLE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 TABLES = ("mcpservers", "servers")
 # Strings are matched too, so that what looks like a comment inside one stays.
-COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?(?:\*/|\Z)'
-LAST_COMMA = r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])'
+STRING = r'("(?:[^"\\]|\\.)*+"?)'
+COMMENT = STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
+LAST_COMMA = STRING + r"|,(?=\s*[}\]])"
 KEYS = {
     "command": "command",
     "args": "args",

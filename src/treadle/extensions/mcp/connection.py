@@ -21,7 +21,7 @@ from treadle.extensions.mcp import content
 from treadle.extensions.mcp.catalogue import Catalogue, every
 from treadle.extensions.mcp.elicitation import elicit
 from treadle.extensions.mcp.server import START_SECONDS, Caller, Server
-from treadle.extensions.mcp.values import ServerStatus
+from treadle.extensions.mcp.values import ServerState, ServerStatus
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.messages import Content, ToolResult
@@ -57,7 +57,7 @@ class Connection:
             failure = _cause(error)
         finally:
             self._ended.cancel()
-        state = "needs_login" if isinstance(failure, AuthorizationRequiredError) else "failed"
+        state: ServerState = "needs_login" if isinstance(failure, AuthorizationRequiredError) else "failed"
         return ServerStatus(self._server.name, state, _describe(failure))
 
     def call_tool(self, name: str, call: Call) -> ToolResult:
@@ -66,7 +66,8 @@ class Connection:
 
         async def send() -> types.CallToolResult:
             result = await self._client.call_tool(name, call.arguments, progress_callback=show)
-            await self._relist()  # so that a tool which this call added is there for the next step
+            with suppress(MCPError):
+                await self._relist()  # so that a tool which this call added is there for the next step
             return result
 
         return content.of_result(self._request(send, _caller(call)), call)
@@ -157,6 +158,7 @@ class Connection:
         """Since the protocol's version of July 2026, a server reports changes only to those who subscribe."""
         with suppress(ListenNotSupportedError, SubscriptionLost, MCPError):
             async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                self._stale.set()  # for what changed before the subscription began
                 async for _ in changes:
                     self._stale.set()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import msgspec
@@ -46,4 +47,14 @@ def _editing(file: Path) -> Iterator[tomlkit.TOMLDocument]:
         text = file.read_bytes().decode("utf-8-sig")
     document = tomlkit.parse(text)
     yield document
-    write_private(file, document.as_string().encode())
+    write_private(file, _with_comments(text, document.as_string()).encode())
+
+
+def _with_comments(before: str, after: str) -> str:
+    """A removed table takes the comments below it along, though they are usually about what comes next."""
+    old, new, lines = before.splitlines(keepends=True), after.splitlines(keepends=True), []
+    for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if action == "delete":
+            lines += [line for line in old[start:end] if line.lstrip().startswith("#")]
+        lines += new[new_start:new_end]
+    return "".join(lines)

@@ -13,7 +13,6 @@ from treadle.kernel.events import TurnFinished
 from treadle.kernel.messages import Content
 from treadle.kernel.tool import Tool
 from treadle.kernel.turn import Turn
-from treadle.policy.redaction import Redaction
 from treadle.scope import Feature, Scope
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ class Mcp(Feature):
             for warning in server.warnings():
                 if warning not in self._warned:
                     self._warned.add(warning)
-                    self.scope.warn(self.scope.feature(Redaction).redact(warning))
+                    self.scope.warn(warning)
 
     def _in_use(self) -> bool:
         return not self.scope.root.settings.restricted and bool(self.scope.toolbox.find("find_tools"))

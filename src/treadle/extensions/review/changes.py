@@ -7,6 +7,7 @@ from msgspec import Struct
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.policy.secrets import is_secret_path
+from treadle.sandbox.feature import Sandbox
 from treadle.scope import Scope
 
 DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")

@@ -44,9 +44,11 @@ def main(argv: list[str]) -> int:
         if options.action in ("add", "remove"):
             return _edit(agent, options, words)
         thread = agent.thread(ephemeral=True)
-        thread.listen(lambda event: _say(f"warning: {event.message}") if isinstance(event, Warned) else None)
-        thread.events().close()  # delivers the warnings from before anyone listened
-        mcp = thread.feature(Mcp)
+        with thread.events() as at_start:
+            mcp = thread.feature(Mcp)
+        for event in at_start:
+            if isinstance(event, Warned):
+                _say(f"warning: {event.message}")
         if options.action == "login":
             status = mcp.login(options.name)
             print(plain_text(status.summary))

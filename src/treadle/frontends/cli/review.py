@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from treadle import CancelToken, Event, TextDelta, plain_text
+from treadle import CancelToken, TextDelta, TurnFinished, plain_text
 from treadle.extensions.review.findings import SEVERITIES
 from treadle.extensions.review.reviewer import review
 from treadle.frontends.cli import options as shared
@@ -37,15 +37,15 @@ def main(argv: list[str]) -> int:
         thread = agent.thread(ephemeral=options.ephemeral)
         thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
         progress = Progress()
-
-        def show(event: Event) -> None:
-            if not isinstance(event, TextDelta):
-                progress.show(event)
-
-        thread.listen(show)
-        thread.events().close()  # delivers the warnings from before anyone listened
         cancel_on_signals(thread.cancel)
-        result = review(thread, target, options.focus).result.wait(CancelToken())
+        with thread.events() as events:
+            turn = review(thread, target, options.focus)
+            for event in events:
+                if not isinstance(event, TextDelta):
+                    progress.show(event)
+                if isinstance(event, TurnFinished):
+                    break
+        result = turn.result.wait(CancelToken())
     if not result.value:
         return exit_code(result)
     sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")

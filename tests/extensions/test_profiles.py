@@ -1,0 +1,30 @@
+from treadle.testing import call, shell
+
+
+def offered(project, model, **options):
+    model.replies("done")
+    project.agent(**options).thread().run("go")
+    return [spec.name for spec in model.requests[-1].tools]
+
+
+def test_each_built_in_profile_offers_its_tools(project, model):
+    assert offered(project, model, profile="minimal") == ["shell", "read", "write", "edit"]
+    assert set(offered(project, model)) - set(offered(project, model, profile="plan")) == {"write", "edit"}
+
+
+def test_a_users_profile_chooses_tools_model_and_prompt(project, model):
+    profiles = {"docs": {"tools": ["read", "fetch"], "model": "scripted/writer", "prompt": "Write plainly."}}
+    assert offered(project, model, profiles=profiles, profile="docs") == ["read", "fetch"]
+    assert (model.requests[0].model.id, "Write plainly." in model.requests[0].system) == ("scripted/writer", True)
+
+
+def test_switching_to_plan_mid_thread_stops_writes_even_with_the_sandbox_off(project):
+    thread = project.agent(sandbox="off", on_approval=lambda _: True).thread()
+    project.call(shell("echo 1 > f"), thread=thread)
+
+    thread.configure(profile="plan")
+    project.call(
+        shell("echo 2 > f"), shell("echo 3 > f", escalate=True), call("write", path="f", content=""), thread=thread
+    )
+
+    assert project.files() == {"f": "1\n"}

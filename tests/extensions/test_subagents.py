@@ -1,0 +1,241 @@
+import json
+import re
+import threading
+
+import pytest
+
+from treadle import Answer, CancelToken, ProviderError, SubAgentEvent, ToolStarted, TurnFinished, tool
+from treadle.testing import call, shell
+
+from support.mcp import Lifeline
+
+
+def by_task(model, **scripts):
+    """Give each thread its own replies, chosen by the first word that it was told."""
+    remaining = {word: iter(replies) for word, replies in scripts.items()}
+
+    def reply(request):
+        first = next(message for message in request.messages if message.role == "user" and message.kind == "said")
+        scripted = next(remaining[first.text.split()[0]])
+        return scripted(request) if callable(scripted) else scripted
+
+    model.replies(*[reply] * 1000)
+
+
+def results_of(thread):
+    return [result for message in thread.state.messages for result in message.results]
+
+
+@tool(needs_approval=True)
+def deploy() -> str:
+    """Deploy."""
+    return "deployed"
+
+
+def test_a_sub_agent_has_its_own_context_and_journal_and_its_parent_sees_and_pays_for_its_work(project, model):
+    model.replies(call("agent", task="count the files"), shell("echo 3"), "There are 3.", "done")
+
+    *events, finished = project.thread.stream("a private remark")
+
+    assert "private remark" not in str(model.requests[1].messages)
+    assert model.results[-1].output.startswith("There are 3.")
+    relayed = [event for event in events if isinstance(event, SubAgentEvent)]
+    assert [event.event.name for event in relayed if isinstance(event.event, ToolStarted)] == ["shell"]
+    assert finished.usage.output_tokens == project.thread.state.usage.output_tokens == 40
+    assert "echo 3" in next(project.home.rglob(f"{relayed[0].thread_id}.jsonl")).read_text()
+
+
+def test_sub_agents_of_one_reply_run_at_once(project, model):
+    together = threading.Barrier(3, timeout=30)
+    child = [lambda _: str(together.wait())]
+    by_task(model, go=[[call("agent", task=name) for name in "abc"], "done"], a=child, b=child, c=child)
+
+    project.thread.run("go")
+
+    assert sorted(result.output[0] for result in results_of(project.thread)) == ["0", "1", "2"]
+
+
+def test_a_sub_agent_is_resumed_by_id_with_its_history_and_profile_but_only_by_its_parent(project, model):
+    model.replies(call("agent", task="remember 7", profile="plan"), "noted", "done")
+    project.thread.run("go")
+    again = call("agent", task="write it down", resume=re.search(r'resume="(\w+)"', model.results[-1].output)[1])
+    project.thread.close()
+
+    model.replies(again, call("write", path="f", content="7"), "I cannot", "done")
+    project.agent().resume(project.thread.id).run("go on")
+
+    assert "remember 7" in str(model.requests[-2].messages)
+    assert project.files() == {}
+    assert "not a sub-agent of this thread" in project.call(again, thread=project.agent().thread()).output
+
+
+@pytest.mark.parametrize(("parents", "asked"), [("plan", "default"), ("default", "plan")])
+def test_in_plan_mode_a_sub_agent_can_read_and_cannot_write(project, model, parents, asked):
+    project.write("a", "a")
+    project.git("init")
+    project.git("add", "a")
+    project.git("commit", "-m", "the first commit")
+    attempts = [call("write", path="f", content="x"), shell("echo x > f"), shell("git log")]
+    model.replies(call("agent", task="write f", profile=asked, worktree=True), attempts, "no luck", "done")
+
+    project.agent(profile=parents).thread().run("go")
+
+    assert project.files() == {"a": "a"}
+    assert "the first commit" in model.requests[2].messages[-1].results[0].output
+
+
+def test_a_sub_agent_has_no_tool_that_its_parent_lacks_and_can_use_another_model(project, model):
+    profiles = {"lean": {"tools": ["agent", "read"]}, "wide": {"prompt": "Be bold."}}
+    model.replies(call("agent", task="t", profile="wide", model="scripted/small"), "ok", "done")
+
+    project.agent(profiles=profiles, profile="lean").thread().run("go")
+
+    child = model.requests[1]
+    assert ({spec.name for spec in child.tools}, child.model.id) == ({"agent", "read"}, "scripted/small")
+    assert "Be bold." in child.system
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({"profile": "nope"}, "Choose from: default"), ({"resume": "abc"}, "no thread"), ({"task": " "}, "is empty")],
+)
+def test_a_wrong_argument_is_explained(project, arguments, cause):
+    assert cause in project.call(call("agent", **{"task": "t", **arguments})).output
+
+
+def test_a_sub_agents_approval_is_asked_through_the_parent(project, model):
+    model.replies(call("agent", task="ship"), call("deploy"), "shipped", "done")
+    asked = []
+
+    for event in project.agent(tools=[deploy], interactive=True).thread().stream("go"):
+        if event.type == "approval_requested":
+            asked.append(event.tool)
+            event.reply.send(Answer("once"))
+
+    assert asked == ["deploy"]
+    assert model.requests[2].messages[-1].results[0].output == "deployed"
+
+
+def test_a_headless_sub_agent_is_denied_at_once_and_the_output_says_so(project, server):
+    server.configure('ask = ["touch"]')
+    server.replies(call("agent", task="make f"), shell("touch f"), "refused", "done")
+
+    done = project.treadle("exec", "--json", "go")
+
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    assert (done.returncode, project.files()) == (4, {})
+    assert [denial["subject"] for denial in events[-1]["denied"]] == ["touch f"]
+
+
+def test_when_every_agent_asks_for_five_more_the_caps_hold(project, model):
+    def greedy(request):
+        return "done" if request.messages[-1].results else [call("agent", task="more")] * 5
+
+    model.replies(*[greedy] * 1000)
+    thread, running, started, most = project.agent(max_agents=10).thread(), set(), set(), [0, 0]
+
+    def watch(event, depth=0):
+        if isinstance(event, SubAgentEvent):
+            if event.event.type == "turn_started":
+                running.add(event.thread_id)
+                started.add(event.thread_id)
+                most[:] = max(most[0], len(running)), max(most[1], depth + 1)
+            elif isinstance(event.event, TurnFinished):
+                running.discard(event.thread_id)
+            watch(event.event, depth + 1)
+
+    thread.listen(watch)
+    finished = thread.run("go")
+
+    assert finished.stop == "end_turn"
+    assert 5 <= len(started) <= 10
+    assert most[0] <= 4
+    assert most[1] <= 2
+    assert finished.usage.output_tokens == 10 * len(model.requests)
+
+
+def test_the_total_is_capped_for_each_turn(project, model):
+    by_task(model, go=[[call("agent", task="a")] * 3, "done", call("agent", task="a"), "done"], a=["ok"] * 3)
+    thread = project.agent(max_agents=2, max_agents_at_once=1).thread()
+    thread.run("go")
+    thread.run("again")
+    assert sorted(result.status for result in results_of(thread)[:3]) == ["error", "success", "success"]
+    assert results_of(thread)[3].status == "success"
+
+
+def test_depth_is_capped(project, model):
+    model.replies(call("agent", task="a"), call("agent", task="b"), "alone", "done")
+    project.agent(max_agent_depth=1).thread().run("go")
+    assert "nest only 1 deep" in model.requests[2].messages[-1].results[0].output
+
+
+def test_sub_agents_spend_their_parents_budget(project, model):
+    by_task(model, go=[call("agent", task="loop"), "done"], loop=[shell(f"echo {n}") for n in range(100)])
+
+    finished = project.agent(max_steps=4).thread().run("go")
+
+    assert (finished.stop, len(model.requests)) == ("limit", 4)
+
+
+def test_one_cancel_stops_the_whole_tree_and_its_commands(project, model):
+    lifeline = Lifeline(project.root)
+    waiting = [[call("agent", task="child"), call("agent", task="child")]]
+    by_task(model, go=waiting, child=[call("agent", task="leaf"), threading.Event()], leaf=[shell(lifeline.script)])
+    thread = project.agent(checkpoints=False).thread()
+    turn = thread.send("go")
+    assert lifeline.started()
+
+    thread.cancel()
+
+    assert turn.result.wait(CancelToken()).stop == "cancelled"
+    assert lifeline.ended()
+    assert [result.status for result in results_of(thread)] == ["cancelled"] * 2
+    assert len(model.requests) <= 4
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_undo_covers_a_sub_agents_changes(project, model, worktree):
+    project.write("a", "old\n")
+    model.replies(call("agent", task="t", worktree=worktree), shell("echo new > a; echo b > b"), "ok", "done")
+
+    finished = project.thread.run("go")
+    assert project.files() == {"a": "new\n", "b": "b\n"}
+    assert {change.path for change in finished.changes} == {"a", "b"}
+
+    project.thread.undo()
+    assert project.files() == {"a": "old\n"}
+
+
+def test_isolated_sub_agents_do_not_see_each_other_and_a_conflict_loses_nothing(project, model):
+    project.write("f", "old\n")
+    both_wrote = threading.Barrier(2, timeout=30)
+
+    def script(name):
+        return [shell(f"echo {name} >> f"), lambda _: (both_wrote.wait(), "written")[1]]
+
+    by_task(
+        model, go=[[call("agent", task=name, worktree=True) for name in "ab"], "done"], a=script("a"), b=script("b")
+    )
+
+    project.thread.run("go")
+
+    lost, won = sorted(results_of(project.thread), key=lambda result: result.status)
+    other = {"old\na\n": "+b", "old\nb\n": "+a"}[project.read("f")]
+    assert (won.status, other in lost.output) == ("success", True)
+    assert other in next(project.home.rglob("*.patch")).read_text()
+
+
+def test_the_work_of_an_isolated_sub_agent_that_fails_is_not_applied(project, model):
+    model.replies(call("agent", task="t", worktree=True), shell("echo half > f"), ProviderError("no credit"), "done")
+
+    project.thread.run("go")
+
+    assert project.files() == {}
+    assert "no credit" in model.results[-1].output
+    assert "+half" in model.results[-1].output
+
+
+def test_an_ephemeral_threads_sub_agent_leaves_no_journal(project, model):
+    model.replies(call("agent", task="t"), "ok", "done")
+    project.agent().thread(ephemeral=True).run("go")
+    assert (model.results[-1].output, list(project.home.rglob("*.jsonl"))) == ("ok", [])
