@@ -1,7 +1,6 @@
 """Adds a server to a `config.toml` or removes one, and leaves the rest of the file as the user wrote it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import tomllib
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -18,36 +17,36 @@ TABLE = "mcp_servers"
 
 
 def add_mcp_server(file: Path, name: str, server: McpServer) -> None:
-    with _editing(file) as document:
-        servers = document.setdefault(TABLE, tomlkit.table(is_super_table=True))
-        if name in servers:
-            raise ConfigError(f"{file} already has a server `{name}`. Remove it first, or choose another name.")
-        entry = tomlkit.inline_table() if isinstance(servers, InlineTable) else tomlkit.table()
-        for key, value in msgspec.to_builtins(server).items():
-            if isinstance(value, dict):
-                entry[key] = tomlkit.inline_table()
-                entry[key].update(value)
-            elif value:
-                entry[key] = value
+    document = tomlkit.parse(text := _read(file))
+    if name in (servers := document.get(TABLE, {})):
+        raise ConfigError(f"{file} already has a server `{name}`. Remove it first, or choose another name.")
+    entry = {key: value for key, value in msgspec.to_builtins(server).items() if value not in ({}, ())}
+    if isinstance(servers, InlineTable):
         servers[name] = entry
+        _write(file, document.as_string())
+    else:  # only at the very end can a new table capture none of the user's keys
+        _write(file, f"{text.rstrip()}\n\n{tomlkit.dumps({TABLE: {name: entry}})}".lstrip())
 
 
 def remove_mcp_server(file: Path, name: str) -> None:
-    with _editing(file) as document:
-        if name not in (servers := document.get(TABLE, {})):
-            raise ConfigError(f"{file} has no server `{name}`.")
-        del servers[name]
+    document = tomlkit.parse(text := _read(file))
+    if name not in (servers := document.get(TABLE, {})):
+        raise ConfigError(f"{file} has no server `{name}`.")
+    del servers[name]
+    _write(file, _with_comments(text, document.as_string()))
 
 
-@contextmanager
-def _editing(file: Path) -> Iterator[tomlkit.TOMLDocument]:
+def _read(file: Path) -> str:
     file_layer(file)  # a file that is already wrong gets the usual message, and is left alone
-    file, text = file.resolve(), ""
-    with suppress(FileNotFoundError):
-        text = file.read_bytes().decode("utf-8-sig")
-    document = tomlkit.parse(text)
-    yield document
-    write_private(file, _with_comments(text, document.as_string()).encode())
+    return file.read_bytes().decode("utf-8-sig") if file.exists() else ""
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        raise ConfigError(f"{file} is laid out in a way that this command cannot edit. Edit it by hand.") from None
+    write_private(file.resolve(), text.encode())
 
 
 def _with_comments(before: str, after: str) -> str:

@@ -27,6 +27,8 @@ def parser() -> argparse.ArgumentParser:
     signing = command("login", help="sign in to a server, in your browser"), command("logout", help="forget its tokens")
     for each in (adding, removing, *signing):
         each.add_argument("name", metavar="NAME")
+    for each in (listing, adding, removing, *signing):
+        each.add_argument("--cwd", default=argparse.SUPPRESS, metavar="DIR", help="work in this folder")
     for each in (adding, removing):
         each.add_argument("--project", action="store_true", help="use this project's .treadle/config.toml")
     adding.add_argument("--env", "-e", action="append", default=[], metavar="NAME=VALUE", help="for a command")
@@ -37,6 +39,8 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     options, words = parser().parse_known_args(argv[:split])
+    if options.action == "add" and words[1:]:  # an option among them could be the command's, or this one's
+        raise ConfigError("Put -- before a command that has arguments, as in: treadle mcp add docs -- npx -y docs")
     words += argv[split + 1 :]
     if words and (options.action != "add" or words[0].startswith("-")):
         raise ConfigError(f"`{words[0]}` is not understood here. See: treadle mcp --help")
