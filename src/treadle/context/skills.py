@@ -60,8 +60,8 @@ class Skills(Standing):
         if message.kind != "note" and ("/" in text or "$" in text):
             known, wanted = self._by_name(), dict[str, str]()
             for mention in re.finditer(MENTION, text):
-                # `$COMMIT` is a shell variable.
-                if (name := mention[1].rstrip(".:-").lower()) in known and not mention[1].isupper():
+                variable = mention[0].startswith("$") and mention[1].isupper()
+                if (name := mention[1].rstrip(".:-").lower()) in known and not variable:
                     wanted.setdefault(name, text[mention.end() : mention.end() + 2_000].strip())
             if wanted:
                 turn.offer(note(f"The user mentioned a skill. Follow it.\n{self._render(wanted, known)}"))
@@ -97,7 +97,7 @@ class Skills(Standing):
                 yield f"The skill `{skill.name}` needs the skill `{name}`, which is missing."
         for name in skill.servers:
             if name not in self._servers():
-                yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is missing. See `treadle mcp add`."
+                yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is not configured."
 
     def _servers(self) -> Sequence[str]:
         return [name for name, server in self.scope.feature(Mcp).configured.items() if server.enabled]

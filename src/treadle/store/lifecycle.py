@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
-from treadle.kernel.state import Record, Resumed, Snapshot, Spent, TurnBegan, TurnEnded
+from treadle.kernel.state import Fact, Record, Snapshot, Spent, TurnBegan, TurnEnded
 from treadle.store.journal import FileJournal, Header, read_header, read_records
 
 
@@ -23,7 +23,7 @@ def fork(source: Path, cwd: Path, last_turn: int | None) -> str:
         with closing(FileJournal(draft, header)) as journal:
             for record in _through(read_records(source), last_turn):
                 journal.append(_unpaid(record))
-            journal.append(Resumed(), durable=True)
+            journal.append(Fact(key="forked_from", value=original.id), durable=True)
         draft.rename(draft.with_suffix(".jsonl"))
     finally:
         draft.unlink(missing_ok=True)

@@ -28,7 +28,7 @@ def ask_user(question: Question, call: Call, options: Options = ()) -> str:
 # Not read-only, so that the calls after it in a reply do not start while the question is open.
 @tool(safe=True, deferred=True)
 def confirm(question: Question, call: Call) -> str:
-    """Ask the user a yes-or-no question before a step that they might not want, and wait. Send no other call with it."""
+    """Ask the user a yes-or-no question before a step that they might not want. Send no other call with it."""
     answer = _ask(call, question, ("Yes", "No"))
     if (word := answer.lower().rstrip(".!")) in YES:
         return "The user confirmed."

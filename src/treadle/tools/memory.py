@@ -13,7 +13,7 @@ def memory(
     notes: Memory,
     text: Annotated[str, "The note to add, or words from the one to remove"] = "",
 ) -> str:
-    """Remember a lasting fact or preference for later threads in this project, or forget one. The user can edit them."""
+    """Remember a lasting fact or preference for later threads in this project, or forget one."""
     if action == "list":
         return notes.text or "Memory is empty."
     if notes.scope.read_only:
