@@ -5,7 +5,7 @@ import pytest
 
 from treadle import CancelToken, Compacted, ConfigError, ProviderError, ReplyEnd, Usage, tool
 from treadle.context.compaction import Compaction
-from treadle.extensions.hooks import HookResult
+from treadle.extensions.hooks.values import HookResult
 from treadle.store.journal import read_state
 from treadle.testing import call
 

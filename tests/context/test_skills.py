@@ -57,11 +57,10 @@ def test_a_projects_skill_replaces_a_built_in_one(project, told):
 
 
 def test_dependencies_load_first_and_their_faults_are_named(project, told):
-    project.write(".mcp.json", '{"mcpServers": {"docs": {"command": "true"}}}')
     write_skill(project, "top", "requires: [base, ghost]\nmcp_servers: docs, tracker")
     write_skill(project, "base", "depends-on: top\ndeprecated: use core")
 
-    assert bodies(told("/top").notes) == ["base", "top"]
+    assert bodies(told("/top", mcp_servers={"docs": {"command": "true"}}).notes) == ["base", "top"]
     for fault in ("skill `ghost`", "server `tracker`", "top -> base -> top", "`base` is deprecated: use core"):
         assert fault in told.warnings
         assert fault in told.notes

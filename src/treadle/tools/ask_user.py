@@ -1,6 +1,6 @@
 """Questions from the model to the user."""
 
-from typing import Annotated, cast
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -18,18 +18,18 @@ NO = ("no", "n")
 
 
 @tool(read_only=True, safe=True, deferred=True)
-def ask_user(question: Question, call: Call, options: Options = ()) -> str:
+def ask_user(question: Question, call: Call, scope: Scope, options: Options = ()) -> str:
     """Ask the user a question that you cannot settle yourself, and wait. They may pick an option or write their own."""
-    if answer := _ask(call, question, options):
+    if answer := _ask(call, scope, question, options):
         return f"The user answered: {answer}"
     raise ToolError("No answer was given. Do not ask again: use your best judgement, and say what you assumed.")
 
 
 # Not read-only, so that the calls after it in a reply do not start while the question is open.
 @tool(safe=True, deferred=True)
-def confirm(question: Question, call: Call) -> str:
+def confirm(question: Question, call: Call, scope: Scope) -> str:
     """Ask the user a yes-or-no question before a step that they might not want. Send no other call with it."""
-    answer = _ask(call, question, ("Yes", "No"))
+    answer = _ask(call, scope, question, ("Yes", "No"))
     if (word := answer.lower().rstrip(".!")) in YES:
         return "The user confirmed."
     if not answer or word in NO:
@@ -37,6 +37,6 @@ def confirm(question: Question, call: Call) -> str:
     return f"The user did not simply confirm. They answered: {answer}"
 
 
-def _ask(call: Call, question: str, options: tuple[str, ...]) -> str:
+def _ask(call: Call, scope: Scope, question: str, options: tuple[str, ...]) -> str:
     asked = QuestionAsked(Reply[str | None](), call.id, question, options)
-    return (cast(Scope, call.engine.outfit).question(asked, call.cancel) or "").strip()
+    return (scope.question(asked, call.cancel) or "").strip()

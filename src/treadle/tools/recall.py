@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
-from typing import Annotated, cast
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -19,12 +19,12 @@ MOST_MATCHES = 10
 @tool(kind="search", read_only=True, safe=True, deferred=True)
 def recall(
     call: Call,
+    scope: Scope,
     query: Annotated[str, "Words to find"] = "",
     id: Annotated[str, "A message to return in full"] = "",
     offset: Annotated[int, Meta(ge=0), "The character of that message to start from"] = 0,
 ) -> str:
     """Search this thread's full history, including messages and tool output that compaction removed."""
-    scope = cast(Scope, call.engine.outfit)
     messages, room = _history(scope, call), scope.output_limit * 3 // 4
     if id:
         return _page("\n".join(as_text(message) for message in messages if message.id == id), offset, room)
