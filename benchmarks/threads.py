@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from treadle import Agent, CancelToken, ReplyEnd, TextDelta, Usage, tool
-from treadle.testing import call
+from treadle.testing import ScriptedModel, call
 
 TREADLE = str(Path(sys.executable).with_name("treadle"))
 STEPS_A_TURN = 20
@@ -86,11 +86,11 @@ def resuming(sizes, rounds):
 
 
 def listing(count, rounds):
-    journal, _ = build(STEPS_A_TURN)
-    data = journal.read_bytes()
-    for number in range(count - len([*journal.parent.glob("*.jsonl")])):
-        name = f"{number:012x}"
-        journal.with_stem(name).write_bytes(data.replace(journal.stem.encode(), name.encode()))
+    model = ScriptedModel(*["Done."] * count)
+    with Agent(checkpoints=False, **model.options) as agent:
+        for number in range(count - len(agent.threads.list())):
+            with agent.thread() as thread:
+                thread.run(f"Task {number}")
     commands = [["--version"], ["threads"], ["threads", "--limit", "0"]]
     times, outputs = timed([[TREADLE, *command] for command in commands], rounds)
     print(f"\n| With {count:,} threads in one folder | Lines printed | ms | Against `--version` |\n|---|---|---|---|")
@@ -107,8 +107,8 @@ def main():
         os.environ["TREADLE_HOME"] = f"{scratch}/home"
         os.mkdir(f"{scratch}/project")
         os.chdir(f"{scratch}/project")
-        resuming((40, 400) if quick else (200, 20_000), 1 if quick else 15)
-        listing(50 if quick else 5_000, 1 if quick else 15)
+        resuming((40, 800) if quick else (200, 20_000), 1 if quick else 15)
+        listing(120 if quick else 5_000, 1 if quick else 15)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def test_over_the_budget_the_large_file_is_cut_and_both_readers_are_told(project
     told(instructions_budget=910)
 
     assert "line 100\n" in told.system
-    assert "line 101" not in told.system
+    assert "line 101\n" not in told.system
     assert "rule-small" in told.system
     assert "AGENTS.md: 3,590 bytes were cut, from line 101 on" in told.warnings
     assert "from line 101 on" in told.system

@@ -50,6 +50,20 @@ def test_a_plain_listing_loads_neither_the_kernel_nor_the_parser(project):
     assert not {"msgspec", "argparse"} & {*loaded}
 
 
+def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(project, model):
+    agent = project.agent(checkpoints=False)
+    ids = [converse(project, f"thread {number}", checkpoints=False) for number in range(110)]
+    with agent.resume(ids[0]) as revived:
+        model.replies("ok")
+        revived.run("again")
+    agent.threads.delete(ids[-1])
+    expected = [ids[0], *reversed(ids[1:-1])]
+
+    assert [thread.id for thread in agent.threads.list()] == expected
+    revived.scope.journal_path.with_name("used.v1").unlink()
+    assert [thread.id for thread in agent.threads.list()] == expected
+
+
 def test_a_damaged_journal_does_not_spoil_the_list(project):
     journal = project.agent().threads.path(converse(project, "hello"))
     journal.write_bytes(b"\xff[\n[1]\n" + journal.read_bytes())

@@ -65,6 +65,8 @@ def _fields(front: str) -> dict[str, Any]:
 
 def _value(key: str, text: str) -> Any:
     text = re.sub(r"(?m)^#.*", "", text[:LONGEST_FIELD])
+    if key == "name":
+        text = text.strip().partition("\n")[0]
     # Prose stays as it was typed: to YAML, `Use when: x` is an error and `issue #12` ends at the hash.
     if not text.lstrip().startswith(("'", '"', "|", ">")):
         if key == "description":

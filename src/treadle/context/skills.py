@@ -13,7 +13,6 @@ from treadle.context.size import byte_length, fair_share, first_bytes
 from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
 from treadle.context.sources import read_source
 from treadle.context.standing import Standing
-from treadle.extensions.mcp.feature import Mcp
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn
@@ -100,6 +99,8 @@ class Skills(Standing):
                 yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is not configured."
 
     def _servers(self) -> Sequence[str]:
+        from treadle.extensions.mcp.feature import Mcp
+
         return [name for name, server in self.scope.feature(Mcp).configured.items() if server.enabled]
 
     def _within_budget(self, entries: dict[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""A thread's title: its first prompt, until a model or the user gives it a better one."""
+"""How a thread appears in lists. Its title is its first prompt, until a model or the user gives a better one."""
 
 import threading
 from contextlib import suppress
@@ -11,7 +11,7 @@ from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
 from treadle.kernel.turn import Turn
 from treadle.scope import Feature, Scope
-from treadle.store.listing import LONGEST_TITLE, as_title, saved_title
+from treadle.store.listing import LONGEST_TITLE, as_title, mark_used, saved_title
 
 WATCHED_FACES = ("terminal", "acp")
 INSTRUCTION = (
@@ -39,6 +39,10 @@ class Titles(Feature):
             raise ConfigError("A title cannot be empty.")
         self._unsaved = as_title(title)
         self.scope.emit(TitleChanged(self._unsaved))
+
+    def before_turn(self, turn: Turn) -> None:
+        if self.scope.journal_path and not self.scope.parent:
+            mark_used(self.scope.journal_path)
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         """The request waits until now, since a local model that serves one at a time would delay the answer."""

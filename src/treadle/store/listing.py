@@ -1,13 +1,16 @@
 """What a list of threads shows. Importing the kernel would take longer than listing, so this reads plain JSON."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 LONGEST_TITLE = 80
+USE_LOG = "used.v1"
+LOG_TAIL = 65_536
+RECENT = 100
 
 
 class ThreadInfo(NamedTuple):
@@ -20,26 +23,47 @@ class ThreadInfo(NamedTuple):
     """In the result of a search, the words around the match."""
 
 
-def latest_first(folders: Iterable[Path]) -> Iterator[Path]:
-    """The journals in `folders`. None is opened."""
-    found = []
-    for folder in folders:
+def mark_used(journal: Path) -> None:
+    """Log the thread's id in its folder. The log only saves time, so a failure to write it costs nothing else."""
+    with suppress(OSError), open(journal.with_name(USE_LOG), "ab", 0, opener=partial(os.open, mode=0o600)) as log:
+        log.write(os.fsencode(journal.stem) + b"\n")
+
+
+def latest_first(folders: Sequence[Path]) -> Iterator[Path]:
+    """The journals in `folders`. Of thousands, the latest come from the log, and the rest are looked at on demand."""
+    recent = _recently_used(folders[0]) if len(folders) == 1 else []
+    yield from map(Path, recent)
+    every = []
+    for folder in map(str, folders):
         with suppress(FileNotFoundError, NotADirectoryError):
-            handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                for name in os.listdir(handle):
-                    if name.endswith(".jsonl"):
-                        try:
-                            found.append((os.stat(name, dir_fd=handle).st_mtime_ns, name, folder))
-                        except FileNotFoundError:
-                            continue
-            finally:
-                os.close(handle)
-    return (folder / name for _, name, folder in sorted(found, reverse=True))
+            every += [f"{folder}/{name}" for name in os.listdir(folder) if name.endswith(".jsonl")]
+    yield from map(Path, _by_time(set(every).difference(recent)))
+
+
+def _recently_used(folder: Path) -> list[str]:
+    """Nothing, unless the log names enough threads to be worth trusting."""
+    with suppress(OSError), (folder / USE_LOG).open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL))
+        ids = [name for name in dict.fromkeys(reversed(log.read().split())) if name.isalnum()][:RECENT]
+        if len(ids) == RECENT:
+            return _by_time(f"{folder}/{name.decode()}.jsonl" for name in ids)
+    return []
+
+
+def _by_time(journals: Iterable[str]) -> list[str]:
+    times = {}
+    for journal in journals:
+        try:
+            times[journal] = os.stat(journal).st_mtime_ns
+        except FileNotFoundError:
+            continue
+    return sorted(times, key=times.__getitem__, reverse=True)
 
 
 def describe(journal: Path) -> ThreadInfo | None:
     """Reads as far as the first prompt. None for a thread in which nothing has happened, or that is gone."""
+    import json
+
     cwd = face = prompt = ""
     lines = 0
     try:

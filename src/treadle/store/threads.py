@@ -8,7 +8,7 @@ from pathlib import Path
 
 from treadle.config.folders import Folders, folder_key, write_private
 from treadle.kernel.errors import ConfigError
-from treadle.store.listing import ThreadInfo, as_title, describe, latest_first, title_file
+from treadle.store.listing import ThreadInfo, as_title, describe, latest_first, mark_used, title_file
 
 
 class Threads:
@@ -54,6 +54,7 @@ class Threads:
         original = self.get(thread_id)
         copy = fork(self.path(original.id), self._cwd, turn)
         self.rename(copy, f"Fork of {original.title.removeprefix('Fork of ')}")
+        mark_used(self.path(copy))
         return copy
 
     def delete(self, thread_id: str) -> None:
@@ -79,4 +80,4 @@ class Threads:
         return found[0]
 
     def _journals(self, everywhere: bool) -> Iterator[Path]:
-        return latest_first(self._root.glob("*") if everywhere else [self._here])
+        return latest_first([*self._root.glob("*")] if everywhere else [self._here])
