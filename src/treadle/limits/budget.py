@@ -1,5 +1,158 @@
-from treadle.scope import Feature
+"""Holds a thread, its sub-agents and its requests on the side to `max_cost`, `max_tokens` and `max_steps`."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from treadle.context.size import BYTES_A_TOKEN, Gauge, text_tokens, tokens
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, ProviderError, TurnStopped
+from treadle.kernel.events import ReasoningDelta, TextDelta
+from treadle.kernel.messages import ToolCall, Usage
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Provider, ReplyEnd, Request
+from treadle.kernel.step import Step
+from treadle.kernel.turn import Turn
+from treadle.limits.ledger import Claim, Ledger
+from treadle.providers.prices import FREE, Rate, rate_for
+from treadle.scope import Feature, Scope
+
+STEPS = ("step", "summary")
+LEAST_OUTPUT = 16
+AMPLE_OUTPUT = 4096
+"""With room for less, a request waits for those in flight, which usually give back most of what they hold."""
+UNKNOWN_OUTPUT = 16_384
 
 
 class Budget(Feature):
-    """UNBUILT."""
+    """Cost and tokens count for as long as the thread is open, and steps for one turn."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self.ledger = Ledger()
+        self._outer: list[Ledger] = [*scope.parent.feature(Budget).ledgers] if scope.parent else []
+        self._gauge = Gauge()
+        self._clamped_by = ""
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        return [*self._outer, self.ledger]
+
+    def join(self, ledger: Ledger) -> None:
+        """Also draw on a budget that other threads share."""
+        self._outer.append(ledger)
+
+    def before_turn(self, turn: Turn) -> None:
+        with Ledger.changed:
+            self.ledger.spent = replace(self.ledger.spent, steps=0)
+
+    def before_request(self, request: Request, cancel: CancelToken) -> Request:
+        settings, ledger = self.scope.settings, self.ledger
+        ledger.max_cost, ledger.max_tokens, ledger.max_steps = (
+            settings.max_cost,
+            settings.max_tokens,
+            settings.max_steps,
+        )
+        return replace(request, model=replace(request.model, provider=_Metered(self, request.model.provider)))
+
+    def after_step(self, turn: Turn, step: Step) -> None:
+        if self._clamped_by and step.end.stop == "max_tokens":
+            raise TurnStopped(f"The reply was cut short to stay within {self._clamped_by}.")
+
+    def spend(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """Send the request if its worst case fits, and then book what it really took."""
+        size, most = self._prompt_size(request)
+        steps, rate = int(request.purpose in STEPS), self._rate(request, most)
+        request, held = self._reserve(request, most, rate, cancel)
+        usage, written, billed = Usage(), 0, True
+        try:
+            with closing(request.model.provider.stream(request, cancel)) as chunks:
+                for chunk in chunks:
+                    if isinstance(chunk, TextDelta | ReasoningDelta | ArgumentsDelta):
+                        written += len(chunk.text)
+                    elif isinstance(chunk, ToolCall):
+                        written += len(chunk.arguments)
+                    elif isinstance(chunk, ReplyEnd):
+                        usage = chunk.usage
+                    yield chunk
+        except ProviderError:
+            billed = bool(written)
+            raise
+        finally:
+            if billed and not usage.total_tokens:  # it broke off, or the server does not count
+                usage = Usage(size, written // BYTES_A_TOKEN, cost=usage.cost)
+            usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
+            self._settle(held, Claim.of(usage, steps if billed else 0))
+
+    def _prompt_size(self, request: Request) -> tuple[int, int]:
+        """The likely size, and a safe one: what no provider has counted yet may be half as large again."""
+        state = self.scope.engine.state
+        if request.purpose == "step":
+            size, counted = self._gauge.read(state), state.context_tokens
+        else:
+            size, counted = text_tokens(request.system) + tokens(request.messages), 0
+        return size, size + (size - counted) // 2 + LEAST_OUTPUT
+
+    def _rate(self, request: Request, size: int) -> Rate:
+        if all(ledger.max_cost is None for ledger in self.ledgers):
+            return FREE
+        model = request.model
+        table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
+        if rate := rate_for(self.scope.agent.models.rates(model.id), size, request.service_tier):
+            return rate
+        raise ConfigError(
+            f"--max-cost needs the price of {model.id}, which is unknown. Use --max-tokens, or set input_price and "
+            f"output_price (USD for a million tokens) under {table}."
+        )
+
+    def _reserve(self, request: Request, size: int, rate: Rate, cancel: CancelToken) -> tuple[Request, Claim]:
+        model, price = request.model, rate.output / 1e6
+        prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
+        room = max(LEAST_OUTPUT, model.window // 8, model.window - size)
+        wanted = request.max_output or model.max_output or min(UNKNOWN_OUTPUT, room)
+        with cancel.on_cancel(_wake), Ledger.changed:
+            while True:
+                cancel.check()
+                ledger = min(self.ledgers, key=lambda each: each.output_left(prompt, price))
+                left, cap = ledger.output_left(prompt, price)
+                if left >= min(wanted, AMPLE_OUTPUT) or not ledger.held:
+                    break
+                Ledger.changed.wait()
+            if left < min(wanted, LEAST_OUTPUT):
+                ledger.stopped = True
+                raise TurnStopped(f"Stopped by {cap}: the next request would not fit. {_account(ledger.spent)}")
+            output = int(min(wanted, left))
+            held = prompt + Claim(output, output * price)
+            for each in self.ledgers:
+                each.held.append(held)
+        if request.purpose == "step":
+            self._clamped_by = cap if output < wanted else ""
+        return replace(request, max_output=output) if cap else request, held
+
+    def _settle(self, held: Claim, spent: Claim) -> None:
+        with Ledger.changed:
+            for ledger in self.ledgers:
+                if held in ledger.held:
+                    ledger.held.remove(held)
+                ledger.spent += spent
+            Ledger.changed.notify_all()
+
+
+class _Metered:
+    """Stands in for the provider during one request, since only there can its end be seen, however it comes."""
+
+    def __init__(self, budget: Budget, provider: Provider) -> None:
+        self._budget, self._provider = budget, provider
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        return self._budget.spend(replace(request, model=replace(request.model, provider=self._provider)), cancel)
+
+
+def _wake() -> None:
+    with Ledger.changed:
+        Ledger.changed.notify_all()
+
+
+def _account(spent: Claim) -> str:
+    cost = f" and ${spent.cost:.4f}" if spent.cost else ""
+    return f"Used so far: {spent.tokens:,} tokens{cost}."

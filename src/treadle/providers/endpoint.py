@@ -1,13 +1,14 @@
 """Where a provider is and what it speaks: its preset, under the user's settings."""
 
 import os
+import re
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.config.settings import ProviderSettings
 from treadle.kernel.errors import ConfigError
-from treadle.providers.presets import ALIASES, PRESETS, Preset, url_override
+from treadle.providers.presets import ALIASES, PRESETS, UNKNOWN_WINDOW, Preset, url_override
 
 
 class Endpoint(Struct, frozen=True):
@@ -21,9 +22,10 @@ class Endpoint(Struct, frozen=True):
     def named(cls, name: str, section: ProviderSettings) -> "Endpoint":
         kind = (section.preset or name).lower()
         kind = ALIASES.get(kind, kind)
+        ollama = section.api == "ollama"
         if section.preset and kind not in PRESETS:
             raise ConfigError(f"providers.{name}: there is no preset `{kind}`. Choose from: {', '.join(PRESETS)}.")
-        preset = PRESETS.get(kind) or Preset(section.api or "chat", "")
+        preset = PRESETS.get(kind) or Preset("chat", "", window=PRESETS["ollama"].window if ollama else UNKNOWN_WINDOW)
         url = section.base_url or (kind in PRESETS and _preset_url(kind))
         if not url or not url.lower().startswith(("http://", "https://")):
             raise ConfigError(f'providers.{name} needs a base_url, such as "http://127.0.0.1:8080/v1".')
@@ -32,6 +34,16 @@ class Endpoint(Struct, frozen=True):
         keys = (section.api_key_env,) if section.api_key_env else () if borrowed else preset.keys
         preset = replace(preset, api=section.api or preset.api, url=url.rstrip("/"), keys=keys)
         return cls(name, preset, section.headers, not (section.base_url or preset.local))
+
+    @property
+    def on_this_machine(self) -> bool:
+        host = self.preset.url.partition("://")[2].partition("/")[0]
+        return bool(re.fullmatch(r"(localhost|127[\d.]+|\[::1\]|0\.0\.0\.0)(:\d+)?", host))
+
+    @property
+    def key_advice(self) -> str:
+        variable = f"set {self.preset.keys[0]}, or " if self.preset.keys else ""
+        return f"To give one, {variable}run `treadle login {self.name}`."
 
     def under(self, version: str) -> str:
         """The URL with `version` as its last part, whether or not the user wrote one."""

@@ -10,6 +10,7 @@ import msgspec
 import pycurl
 
 from treadle.kernel.errors import Fault, ProviderError
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.transport import TransferFailed
 
 IN_STREAM = 200
@@ -37,25 +38,32 @@ TABLE: tuple[tuple[Fault, tuple[int, ...], str], ...] = (
     ("auth", (401,), r"API_KEY_INVALID|invalid_api_key|authentication_error|(incorrect|invalid) api key"),
     ("refusal", (), r"content_filter|content_policy_violation|content management policy|flagged (as|for|by)"),
     ("auth", (403,), r"permission_error"),
-    (
-        "image",
-        (),
-        r"(invalid|unsupported|process|decode|load|support|unknown variant)[^\"]{0,40}image|multimodal"
-        r"|image[^\"]{0,60}(invalid|not valid|not supported|only supported|unsupported|not match)|image_parse_error",
-    ),
+    ("image", (), r"image|multimodal|\bvision\b"),
     ("rejected", (501, 505), r"invalid_request_error|not_found_error|invalid_prompt|roles must alternate"),
     ("transient", (IN_STREAM, *range(500, 600)), r"server_error"),
 )
 _REMEDIES = {
-    "auth": " Check the key, or store another with `treadle login {provider}`.",
+    "auth": " It needs a valid key. {}",
     "quota": " Add credit or wait for the quota to renew, or go on with another --model.",
 }
 _CERTIFICATE = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
-_HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL, *_CERTIFICATE)
+_ABSENT = (pycurl.E_COULDNT_CONNECT, pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY)
+_HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
 
 
-def classify(provider: str, status: int, body: bytes, headers: Mapping[str, str]) -> ProviderError:
+class RateLimited(ProviderError):
+    """Other threads that use the model would meet the same limit."""
+
+
+class Unreachable(ProviderError):
+    """Nothing answers at the address."""
+
+
+def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str], sent: int = 0) -> ProviderError:
+    """`sent` is the size of the request in bytes."""
     text = body.decode(errors="replace")
+    if text.lstrip().startswith("<"):  # a gateway's page, of which only the title is about the failure
+        text = title[1] if (title := re.search("<title>([^<]*)", text, re.IGNORECASE)) else ""
     try:
         parsed = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
@@ -65,21 +73,28 @@ def classify(provider: str, status: int, body: bytes, headers: Mapping[str, str]
         text = msgspec.json.encode(error).decode()
     if status == IN_STREAM and isinstance(code := error.get("code"), int) and code >= 400:
         status = code
-    rows = (fault for fault, statuses, pattern in TABLE if status in statuses or re.search(pattern, text, re.I))
+    rows = (fault for fault, statuses, pattern in TABLE if status in statuses or re.search(pattern, text, re.IGNORECASE))
     fault: Fault = next(rows, "rejected")
+    allowance = re.search(r'InputTokens[^{}]*"quotaValue":"(\d{1,12})', text)
+    if allowance and sent // 4 > int(allowance[1]):
+        fault = "overflow"  # larger than a whole minute's allowance, so waiting never helps
     if fault in ("transient", "rejected") and (advice := headers.get("x-should-retry")):
         fault = "transient" if advice == "true" else "rejected"
     said = " ".join((" ".join(_messages(error)) or text).split())[:LONGEST_MESSAGE].rstrip(".") or "no reason given"
     how = "failed" if status == IN_STREAM else f"answered {status}"
     remedy = _REMEDIES.get(fault, " Check the model's name and the base_url." if status in (404, 301, 308) else "")
-    message = f"{provider} {how}: {said}.{remedy.format(provider=provider)}"
-    return ProviderError(message, fault, _retry_after(headers, text))
+    message = f"{endpoint.name} {how}: {said}.{remedy.format(endpoint.key_advice)}"
+    kind = RateLimited if status == 429 or "rate_limit" in text else ProviderError
+    return kind(message, fault, _retry_after(headers, text))
 
 
-def unreachable(provider: str, failure: TransferFailed) -> ProviderError:
-    remedy = " To trust another authority, set SSL_CERT_FILE." if failure.code in _CERTIFICATE else ""
-    fault: Fault = "rejected" if failure.code in _HOPELESS else "transient"
-    return ProviderError(f"The connection to {provider} failed: {str(failure).rstrip('.')}.{remedy}", fault)
+def broken(endpoint: Endpoint, failure: TransferFailed) -> ProviderError:
+    message = f"The connection to {endpoint.name} failed: {str(failure).rstrip('.')}."
+    if failure.code in _ABSENT:
+        return Unreachable(f"{message} Check that it is running, and its address.", "transient")
+    if failure.code in _CERTIFICATE:
+        return ProviderError(f"{message} To trust another authority, set SSL_CERT_FILE.")
+    return ProviderError(message, "rejected" if failure.code in _HOPELESS else "transient")
 
 
 def _innermost(body: Any) -> dict[str, Any]:

@@ -1,26 +1,89 @@
-"""Turns a model's name into a `Model`."""
+"""The registry: turns a model's name into a `Model`, and knows which models can be used."""
 
 from __future__ import annotations
 
 import os
-from functools import cached_property
+import threading
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.config.settings import ModelSettings, ProviderSettings
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.provider import Model
+from treadle.kernel.provider import Model, Provider
+from treadle.providers.endpoint import Endpoint
+from treadle.providers.families import combined, family_of
 from treadle.providers.keys import Keys
+from treadle.providers.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
+from treadle.providers.prices import FREE, Priced, Rate, overridden, rate_for
 
 if TYPE_CHECKING:
     from treadle.agent import Agent
+    from treadle.providers.catalogue import Listing
+    from treadle.providers.discovery import LocalServer
     from treadle.providers.transport import Transport
 
 
+class NoModel(ConfigError):
+    """No model is set, and there is not exactly one to take. A face that can ask offers `choices`."""
+
+    def __init__(self, choices: list[str]) -> None:
+        self.choices = choices
+        if choices:
+            flags = "".join(f"\n  --model {choice}" for choice in choices)
+            super().__init__(
+                f"No model is set, and several can be used. Pass one, or set `model` in config.toml:{flags}"
+            )
+        else:
+            variables = ", ".join(preset.keys[0] for preset in PRESETS.values() if not preset.local)
+            super().__init__(
+                f"No model is set, and none was found. Run `treadle login`, set a key ({variables}), or start Ollama, "
+                "LM Studio, llama.cpp or vLLM. Then pass --model PROVIDER/MODEL if there is more than one."
+            )
+
+
+class ModelCard(Struct, frozen=True):
+    id: str
+    window: int
+    images: bool
+    reasoning: bool | None
+    input_price: float | None
+    output_price: float | None
+    """USD for a million tokens."""
+
+
+class _Known:
+    """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
+
+    def __init__(self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None) -> None:
+        self.facts, self._listing = facts, listing
+        if listing or self.rates():
+            provider = Priced(provider, self.rates, listing.start if listing else lambda: None)
+        window = facts.context_window or window
+        self._model = Model(id, provider, window, facts.max_output, facts.images is not False, bool(facts.patches))
+
+    @property
+    def model(self) -> Model:
+        entry = self._listing and self._listing.entry
+        if entry and entry.window and entry.window != self._model.window and not self.facts.context_window:
+            self._model = replace(self._model, window=entry.window)
+        return self._model
+
+    def rates(self) -> list[Rate]:
+        return overridden(self._listing.wait().rates if self._listing else (), self.facts)
+
+
 class Models:
+    """`agent.models`."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.keys = Keys(agent.folders)
-        self._resolved: dict[str | None, Model] = {}
+        self._known: dict[str | None, _Known] = {}
+        self._lock = threading.RLock()
 
     @cached_property
     def transport(self) -> Transport:
@@ -29,26 +92,128 @@ class Models:
         return Transport()
 
     def resolve(self, name: str | None) -> Model:
-        if name not in self._resolved:
-            self._resolved[name] = self._build(name or "")
-        return self._resolved[name]
+        """`PROVIDER/MODEL`, a provider's name for its default model, or None for the only one that is available."""
+        return self._find(name).model
 
-    def _build(self, name: str) -> Model:
-        prefix, _, model = name.partition("/")
-        section = self._agent.settings.providers.get(prefix, ProviderSettings())
-        facts = section.models.get(model, ModelSettings())
-        if not (provider := self._agent.custom_providers.get(prefix)):
-            from treadle.providers.endpoint import Endpoint
-            from treadle.providers.http import HttpProvider
+    def rates(self, name: str) -> list[Rate]:
+        """Empty if the model's price is unknown."""
+        return self._find(name).rates()
 
-            if not model:
-                raise ConfigError(f"Unknown model {name}.")
-            endpoint = Endpoint.named(prefix, section)
-            key = next(filter(None, map(os.environ.get, endpoint.preset.keys)), "")
-            provider = HttpProvider(endpoint, model, facts, self.transport, lambda: key)
-        window = facts.context_window or 128_000
-        return Model(name, provider, window, facts.max_output, facts.images is not False, bool(facts.patches))
+    def describe(self, name: str) -> ModelCard:
+        known = self._find(name)
+        rate, model = rate_for(known.rates()), known.model
+        prices = (rate.input, rate.output) if rate else (None, None)
+        return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
+
+    def usable(self, *, every: bool = False) -> list[str]:
+        """Configured models, those of running local servers, and for each key a default model, or `every` one."""
+        names = [f"{name}/{model}" for name in self.providers() for model in self._offered(name, every=every)]
+        if chosen := self._agent.settings.model:
+            with suppress(ConfigError):
+                names.insert(0, self.resolve(chosen).id)
+        return list(dict.fromkeys(names))
+
+    def providers(self) -> list[str]:
+        return list(dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS]))
+
+    def login(self, provider: str, key: str) -> None:
+        """Store a key. One in the environment still comes first."""
+        self.keys.store(self.endpoint(provider).name, key)
+
+    def logout(self, provider: str) -> None:
+        self.keys.remove(self._canonical(provider))
+
+    def endpoint(self, provider: str) -> Endpoint:
+        name, sections = self._canonical(provider), self._agent.settings.providers
+        if name not in sections and name not in PRESETS:
+            known = ", ".join(self.providers())
+            raise ConfigError(f"There is no provider `{provider}`. A model is PROVIDER/MODEL, with one of: {known}.")
+        return Endpoint.named(name, self._section(name))
+
+    def reconsider(self, name: str) -> None:
+        """Ask again for a window that had to be guessed, perhaps because its server was down."""
+        with self._lock:
+            if (known := self._known.get(name)) and not known.facts.context_window:
+                self._known = {alias: other for alias, other in self._known.items() if other is not known}
 
     def close(self) -> None:
         if "transport" in vars(self):
             self.transport.close()
+
+    def _find(self, name: str | None) -> _Known:
+        if known := self._known.get(name):
+            return known
+        with self._lock:
+            provider, _, model = (name or "").strip().partition("/")
+            provider = self._canonical(provider)
+            if name and not provider:
+                raise ConfigError(f"`{name}` names no provider. A model is PROVIDER/MODEL.")
+            if not model:
+                choices = [f"{provider}/{each}" for each in self._defaults(provider)] if provider else self.usable()
+                if len(choices) != 1:
+                    raise NoModel(choices)
+                provider, _, model = choices[0].partition("/")
+            id = f"{provider}/{model}"
+            self._known[name] = self._known[id] = known = self._known.get(id) or self._connect(provider, model)
+            return known
+
+    def _connect(self, provider: str, model: str) -> _Known:
+        id, own = f"{provider}/{model}", self._section(provider).models.get(model, ModelSettings())
+        if custom := self._agent.custom_providers.get(provider):
+            return _Known(id, custom, own, UNKNOWN_WINDOW, None)
+        return self._served(self.endpoint(provider), model, own)
+
+    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
+        from treadle.providers.http import HttpProvider
+
+        preset, listing = endpoint.preset, None
+        if endpoint.needs_key and not self._key(endpoint):
+            raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
+        facts = family_of(model)
+        if preset.local:  # a small window has no room for a hosted model's output limit
+            facts = replace(facts, max_output=None, input_price=FREE.input, output_price=FREE.output)
+        if preset.catalogue:
+            from treadle.providers.catalogue import Listing
+
+            listing = Listing(self._agent.folders.cache, preset.catalogue, model)
+        elif (preset.local or endpoint.on_this_machine) and (preset.api == "ollama" or not own.context_window):
+            facts = combined(facts, self._server(endpoint).facts(model))
+        facts = combined(facts, own)
+        provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
+        return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing)
+
+    def _offered(self, provider: str, *, every: bool = False) -> list[str]:
+        listed = list(self._section(provider).models)
+        if provider in self._agent.custom_providers:
+            return listed
+        endpoint = self.endpoint(provider)
+        if endpoint.needs_key and not self._key(endpoint):
+            return []
+        if every and endpoint.preset.catalogue:
+            from treadle.providers.catalogue import current_models
+
+            return list(dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)]))
+        return self._defaults(provider)
+
+    def _defaults(self, provider: str) -> list[str]:
+        if (listed := list(self._section(provider).models)) or provider in self._agent.custom_providers:
+            return listed
+        endpoint = self.endpoint(provider)
+        return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()
+
+    def _server(self, endpoint: Endpoint) -> LocalServer:
+        from treadle.providers.discovery import LocalServer
+
+        return LocalServer(endpoint, self.transport, self._key(endpoint))
+
+    def _key(self, endpoint: Endpoint) -> str:
+        given = (os.environ.get(variable, "").strip() for variable in endpoint.preset.keys)
+        return next(filter(None, given), "") or self.keys.stored().get(endpoint.name, "")
+
+    def _section(self, provider: str) -> ProviderSettings:
+        return self._agent.settings.providers.get(provider) or ProviderSettings()
+
+    def _canonical(self, provider: str) -> str:
+        named = {name.lower(): name for name in (*self._agent.settings.providers, *self._agent.custom_providers)}
+        lower = provider.lower()
+        return provider if provider in named.values() else named.get(lower) or ALIASES.get(lower, lower)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Api = Literal["chat", "responses", "anthropic", "gemini", "ollama"]
+UNKNOWN_WINDOW = 128_000
 
 
 class Dialect(Struct, frozen=True):
@@ -40,7 +41,7 @@ class Preset(Struct, frozen=True):
     keys: tuple[str, ...] = ()
     """The variables that may hold its key."""
     default_model: str = ""
-    window: int = 128_000
+    window: int = UNKNOWN_WINDOW
     """For a model that nothing else describes."""
     catalogue: str = ""
     """Its id in genai-prices."""

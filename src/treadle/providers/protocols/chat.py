@@ -10,7 +10,7 @@ from treadle.kernel.messages import Message, Reasoning, ToolCall, Usage
 from treadle.kernel.provider import Request, ToolSpec
 from treadle.providers.presets import Dialect
 from treadle.providers.protocols import reader, writer
-from treadle.providers.protocols.reader import ErrorInStream, OpenCall
+from treadle.providers.protocols.reader import ErrorBody, OpenCall
 from treadle.providers.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
@@ -27,7 +27,7 @@ class Writer(writer.Writer):
         dialect, effort = self._dialect, self._effort(request)
         marked = dialect.cache_marks and "claude" in self._model
         system = [{"type": "text", "text": request.system, **_CACHE}] if marked else request.system
-        body = {
+        body: Json = {
             "model": self._model,
             "stream": True,
             "stream_options": {"include_usage": True} if dialect.usage_option else None,
@@ -163,10 +163,10 @@ class Reader(reader.Reader):
         if usage := event.usage or (event.x_groq and event.x_groq.usage):
             self._count(usage)
         if event.error or event.object == "error":
-            raise ErrorInStream(payload)
+            raise ErrorBody(payload)
         for choice in event.choices or ():
             if choice.error or choice.finish_reason in ("error", "insufficient_system_resource"):
-                raise ErrorInStream(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
+                raise ErrorBody(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
             if choice.delta:
                 self._read_delta(choice.delta)
             if choice.finish_reason:
@@ -221,10 +221,8 @@ class Reader(reader.Reader):
         call.name = call.name or function.name or ""
         if piece.extra_content:
             call.native = {"extra_content": piece.extra_content}
-        if isinstance(function.arguments, dict):
-            call.pieces.append(msgspec.json.encode(function.arguments).decode())
-        elif function.arguments:
-            call.pieces.append(function.arguments)
+        if function.arguments:
+            call.add(function.arguments)
 
     def _count(self, usage: _Usage) -> None:
         prompt, completion = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()

@@ -9,12 +9,13 @@ from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Native, Reasoning, Text, ToolCall, Usage, new_id
 from treadle.kernel.provider import ArgumentsDelta, Chunk, Request
+from treadle.kernel.tool import Arguments
 from treadle.providers.framing import Lines, ServerSentEvents
 from treadle.providers.presets import Dialect
 
 
-class ErrorInStream(Exception):
-    """The server reported a failure after its 200. The argument is the payload."""
+class ErrorBody(Exception):
+    """The server reported a failure, perhaps after a 200. The argument is what it said, as bytes."""
 
 
 class OpenCall:
@@ -27,6 +28,9 @@ class OpenCall:
         self.closed = False
         self._seen = self._depth = self._in_string = 0
         self._escape = ""
+
+    def add(self, arguments: str | Arguments) -> None:
+        self.pieces.append(arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
 
     def news(self) -> str:
         """What has been added to `pieces` since the last time."""
@@ -97,6 +101,8 @@ class Reader:
 
     def _extend(self, kind: type[Text | Reasoning], text: str) -> None:
         if text:
+            if self._calls:
+                self._release_calls()
             if kind is not self._kind:
                 self._end_block()
                 self._kind = kind
@@ -104,6 +110,7 @@ class Reader:
 
     def _sign(self, kind: type[Text | Reasoning], native: Native) -> None:
         """End the text or reasoning that is open, or else add an empty one, with what only its model can read."""
+        self._release_calls()
         text = "".join(self._block) if kind is self._kind else ""
         self._end_block()
         self._chunks.append(kind(text, native))
@@ -112,9 +119,10 @@ class Reader:
         self._calls.append(call := OpenCall(id, name))
         return call
 
-    def _whole_call(self, id: str, name: str, arguments: str, native: Native = None) -> None:
+    def _whole_call(self, id: str, name: str, arguments: Arguments, native: Native = None) -> None:
         call = self._open_call(id, name)
-        call.pieces, call.native, call.closed = [arguments], native, True
+        call.add(arguments)
+        call.native, call.closed = native, True
         self._release_calls()
 
     def _release_calls(self) -> None:

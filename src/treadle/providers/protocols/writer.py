@@ -41,7 +41,7 @@ class Writer:
     def url(self) -> str:
         raise NotImplementedError
 
-    def headers(self, key: str) -> dict[str, str]:
+    def headers(self, key: str, request: Request) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def write(self, request: Request) -> bytes:

@@ -1,0 +1,61 @@
+"""Adds up what saved threads have used."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from treadle.kernel.messages import ToolCall, Usage
+from treadle.kernel.state import Added, Spent
+from treadle.store.journal import read_records
+from treadle.store.listing import ThreadInfo
+from treadle.store.threads import Threads
+
+NO_TOOL = "(answers)"
+
+
+class Tally(Struct):
+    requests: int = 0
+    usage: Usage = Usage()
+    unpriced: int = 0
+    """Requests of unknown cost, which `usage.cost` leaves out."""
+
+    def add(self, usage: Usage) -> None:
+        self.requests += 1
+        self.usage += usage
+        self.unpriced += usage.cost is None
+
+
+class Spending(Struct):
+    """Three views of one total. A request counts for the first tool that its reply called."""
+
+    total: Tally
+    threads: dict[str, Tally]
+    models: dict[str, Tally]
+    tools: dict[str, Tally]
+
+    @classmethod
+    def of(cls, saved: Threads, chosen: Iterable[ThreadInfo], since: float = 0) -> "Spending":
+        """A thread's figures include its sub-agents'. What a fork copied counts once, for the older thread."""
+        spending, seen = cls(Tally(), defaultdict(Tally), defaultdict(Tally), defaultdict(Tally)), set()
+        for thread in sorted(chosen, key=lambda thread: thread.updated):
+            for spent, tool in _requests(saved, thread.id):
+                if spent.at >= since and spent not in seen:
+                    seen.add(spent)
+                    views = spending.threads[thread.id], spending.models[spent.model], spending.tools[tool]
+                    for tally in (spending.total, *views):
+                        tally.add(spent.usage)
+        return spending
+
+
+def _requests(saved: Threads, thread_id: str) -> Iterator[tuple[Spent, str]]:
+    """Each request, and what it counts for. A reply's calls are journalled as they stream, so before its `Spent`."""
+    calls: list[ToolCall] = []
+    for record in read_records(saved.path(thread_id)):
+        if isinstance(record, Added):
+            calls += record.message.calls
+        elif isinstance(record, Spent) and record.purpose == "step":
+            yield record, calls[0].name if calls else NO_TOOL
+            calls = []
+        elif isinstance(record, Spent):
+            yield record, record.purpose if record.purpose == "agent" else f"({record.purpose})"
