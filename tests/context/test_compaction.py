@@ -1,3 +1,4 @@
+import random
 import re
 import threading
 
@@ -298,3 +299,21 @@ def test_a_journal_grows_with_new_content_and_a_resume_reads_only_its_end(projec
     damage = []
     assert read_state(journal, damage.append) == thread.state
     assert damage == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_sizes_finishes_even_in_a_window_smaller_than_stated(desk, seed):
+    chance = random.Random(seed)
+    desk.open(chance.choice([8_000, 8_000, 16_000, 128_000]))
+    desk.server.window = 8_000
+    desk.summary = "A wordy summary. " * chance.choice([1, 2_000])
+
+    def step():
+        words = chance.choice(["word ", "字", '"\\\n']) * chance.choice([1, 300, 9_000])
+        sizes = chance.choices([10, 2_500, 30_000], k=chance.choice([1, 1, 12]))
+        return [words, *(call("emit", marker=chance.randbytes(4).hex(), size=size) for size in sizes)]
+
+    for turn in range(3):
+        desk.run(f"Request {turn}", *(step() for _ in range(chance.randrange(5))))
+        assert f"Request {turn}" in desk.last
+    assert all("maximum context length" in reason for reason in desk.server.refused)
