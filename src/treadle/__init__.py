@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     from treadle.config.folders import Folders as Folders
     from treadle.config.profiles import profiles as profiles
     from treadle.config.settings import McpServer as McpServer, Profile as Profile, Settings as Settings
+    from treadle.context.compaction import Compaction as Compaction, ContextUsage as ContextUsage
+    from treadle.context.memory import Memory as Memory
+    from treadle.context.skill_file import Skill as Skill
+    from treadle.context.skills import Skills as Skills
+    from treadle.context.titles import Titles as Titles
     from treadle.display import plain_text as plain_text
     from treadle.kernel.bus import Subscription as Subscription
     from treadle.kernel.cancel import CancelToken as CancelToken
@@ -71,14 +76,27 @@ if TYPE_CHECKING:
         Provider as Provider,
         ReplyEnd as ReplyEnd,
         Request as Request,
+        Sent as Sent,
         ToolSpec as ToolSpec,
     )
     from treadle.kernel.state import State as State
     from treadle.kernel.tool import Call as Call, Tool as Tool, Traits as Traits
     from treadle.kernel.turn import Turn as Turn
+    from treadle.limits.budget import Budget as Budget
+    from treadle.limits.ledger import Ledger as Ledger
+    from treadle.limits.spending import Spending as Spending, Tally as Tally
+    from treadle.providers.cooldown import Cooldown as Cooldown
+    from treadle.providers.models import ModelCard as ModelCard, NoModel as NoModel
+    from treadle.providers.recovery import Recovery as Recovery
     from treadle.scope import Feature as Feature, Scope as Scope
+    from treadle.store.checkpoints.feature import Checkpoints as Checkpoints
+    from treadle.store.checkpoints.values import Caveat as Caveat, Point as Point, Undo as Undo
+    from treadle.store.listing import ThreadInfo as ThreadInfo
+    from treadle.store.threads import Threads as Threads
     from treadle.thread import Thread as Thread
+    from treadle.tools.files.feature import Files as Files
     from treadle.tools.function import tool as tool
+    from treadle.tools.plan import current_plan as current_plan
 
 __version__ = "0.1.0"
 
@@ -88,6 +106,11 @@ _NAMES = {
     "config.folders": "Folders",
     "config.profiles": "profiles",
     "config.settings": "McpServer Profile Settings",
+    "context.compaction": "Compaction ContextUsage",
+    "context.memory": "Memory",
+    "context.skill_file": "Skill",
+    "context.skills": "Skills",
+    "context.titles": "Titles",
     "display": "plain_text",
     "kernel.bus": "Subscription",
     "kernel.cancel": "CancelToken",
@@ -103,13 +126,25 @@ _NAMES = {
     ),
     "kernel.messages": "Diff Image Message Reasoning Text ToolCall ToolResult Usage",
     "kernel.prompts": "Answer Choice Reply",
-    "kernel.provider": "ArgumentsDelta Chunk Model Provider ReplyEnd Request ToolSpec",
+    "kernel.provider": "ArgumentsDelta Chunk Model Provider ReplyEnd Request Sent ToolSpec",
     "kernel.state": "State",
     "kernel.tool": "Call Tool Traits",
     "kernel.turn": "Turn",
+    "limits.budget": "Budget",
+    "limits.ledger": "Ledger",
+    "limits.spending": "Spending Tally",
+    "providers.cooldown": "Cooldown",
+    "providers.models": "ModelCard NoModel",
+    "providers.recovery": "Recovery",
     "scope": "Feature Scope",
+    "store.checkpoints.feature": "Checkpoints",
+    "store.checkpoints.values": "Caveat Point Undo",
+    "store.listing": "ThreadInfo",
+    "store.threads": "Threads",
     "thread": "Thread",
+    "tools.files.feature": "Files",
     "tools.function": "tool",
+    "tools.plan": "current_plan",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
