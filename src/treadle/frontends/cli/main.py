@@ -1,5 +1,6 @@
 """Picks the sub-command, and imports only that."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -29,6 +30,8 @@ COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a character that the locale lacks is no reason to fail
     code = _dispatch(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         try:
