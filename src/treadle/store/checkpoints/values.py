@@ -1,5 +1,7 @@
 """What checkpoints tell their callers. Every path is relative to the workspace."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from treadle.kernel.events import Change
@@ -23,7 +25,11 @@ class Point(Struct, frozen=True):
         return f"{self.turn}.{self.step}" if self.step else str(self.turn)
 
 
-class Caveat(Struct, frozen=True):
+Where = Point | str | int
+"""A point, or its name."""
+
+
+class Caveat(Struct, frozen=True, order=True):
     path: str
     reason: str
 
@@ -67,3 +73,7 @@ class Undo(Struct, frozen=True):
             rows += [(word, f"{caveat.path}: {caveat.reason}") for caveat in caveats]
         rows += [("remains", effect) for effect in self.remains]
         return "\n".join(f"  {word:9} {text}" for word, text in rows) or "  No file changes."
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

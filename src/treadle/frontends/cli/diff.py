@@ -1,0 +1,24 @@
+"""`treadle diff`."""
+
+import argparse
+import sys
+
+from treadle import plain_text
+from treadle.frontends.cli.undo import checkpoints_of, thread_parser
+
+
+def parser() -> argparse.ArgumentParser:
+    made = thread_parser("diff", "Show what the thread changed, or one of its turns or steps.")
+    made.add_argument("point", nargs="?", metavar="TURN[.STEP]", help="`treadle undo --list` shows them")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_args(argv)
+    with checkpoints_of(options) as checkpoints:
+        diffs = checkpoints.diff(options.point)
+    for diff in diffs:
+        sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
+    if not diffs:
+        print("No file changes.", file=sys.stderr)
+    return 0

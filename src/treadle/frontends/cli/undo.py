@@ -1,0 +1,99 @@
+"""`treadle undo`, and what `redo` and `diff` share with it."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from treadle import plain_text
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.store.checkpoints.values import Point, Undo
+from treadle.frontends.cli import options as shared
+
+WIDTH = 100
+
+
+def parser() -> argparse.ArgumentParser:
+    made = rewind_parser("undo", "Go back to just before the last turn, or before an earlier turn or step.")
+    add = made.add_argument
+    add("point", nargs="?", metavar="TURN[.STEP]", help="such as 3 or 3.2; --list shows them")
+    add("--list", action="store_true", help="show the turns and steps, and change nothing")
+    only = made.add_mutually_exclusive_group().add_argument
+    only("--files", action="store_true", help="revert the files, and keep the conversation")
+    only("--conversation", action="store_true", help="rewind the conversation, and keep the files")
+    add("--uncertain", action="store_true", help="also revert changes that the agent may not have made, without asking")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_args(argv)
+    with checkpoints_of(options) as checkpoints:
+        if options.list:
+            for point in checkpoints.points():
+                print(_line(point))
+            return 0
+
+        def undo(uncertain: bool | Sequence[str], *, preview: bool) -> Undo:
+            which = {"files": not options.conversation, "conversation": not options.files}
+            return checkpoints.undo(options.point, keep=kept(options), uncertain=uncertain, preview=preview, **which)
+
+        can_ask = sys.stdin and sys.stdin.isatty() and not (options.uncertain or options.dry_run)
+        result = undo(_asked(undo(False, preview=True)) if can_ask else options.uncertain, preview=options.dry_run)
+    code = report(result, "Would go back to before" if options.dry_run else "Went back to before")
+    if result.uncertain and not (can_ask or options.dry_run):
+        thread = f" --thread {options.thread}" if options.thread else ""
+        print(f"To revert the uncertain changes too: treadle undo {result.point.name} --files --uncertain{thread}")
+    return code
+
+
+def thread_parser(command: str, description: str) -> argparse.ArgumentParser:
+    made = shared.parser(command, description)
+    made.add_argument("--thread", metavar="ID", help="by default, this folder's latest")
+    return made
+
+
+def rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
+    made = thread_parser(command, description)
+    made.add_argument("--keep", action="append", default=[], metavar="PATH", help="leave this file or folder as it is")
+    made.add_argument("--dry-run", "-n", action="store_true", help="say what would happen, and change nothing")
+    return made
+
+
+@contextmanager
+def checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
+    with shared.open_agent(options, "exec") as agent:
+        yield agent.resume(options.thread).feature(Checkpoints)
+
+
+def kept(options: argparse.Namespace) -> list[str]:
+    """Each as the shell would find it, and as undo prints it: from the top of the workspace."""
+    return [name for path in options.keep for name in (os.path.join(os.path.realpath(options.cwd), path), path)]
+
+
+def report(result: Undo, verb: str) -> int:
+    where = f"{'step' if result.point.step else 'turn'} {result.point.name}"
+    heading = f"{verb} {where}{'' if result.conversation else ', in the files only'}: {_short(result.point.label)}"
+    print(plain_text(f"{heading}\n{result.describe()}"))
+    return 0 if result.complete else 1
+
+
+def _asked(preview: Undo) -> list[str]:
+    chosen: list[str] = []
+    for index, caveat in enumerate(preview.uncertain):
+        question = f"Revert {caveat.path}? The agent may not have changed it: {caveat.reason}. [y/N/all/none] "
+        print(plain_text(question), end="", file=sys.stderr, flush=True)
+        if (answer := sys.stdin.readline().strip().lower()) in ("a", "all", "none"):
+            return chosen + [rest.path for rest in preview.uncertain[index:] if answer != "none"]
+        chosen += [caveat.path] if answer in ("y", "yes") else []
+    return chosen
+
+
+def _line(point: Point) -> str:
+    count = f"  ({len(point.changes)} changed)" if point.changes else ""
+    return plain_text(f"{'  ' * bool(point.step)}{point.name}  {_short(point.label)}{count}")
+
+
+def _short(label: str) -> str:
+    line = " ".join(label[: WIDTH * 2].split())
+    return line if len(line) <= WIDTH else f"{line[: WIDTH - 1]}…"

@@ -1,0 +1,33 @@
+"""Reaches into the workspace without following a link, since the agent may have planted one that leads out."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+DRAFT = ".treadle-undo-draft"
+"""The name under which a file is written before it takes its place."""
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def open_folder(root: Path, folder: str, *, create: bool = False) -> int:
+    descriptor = os.open(root, _FOLDER)
+    for name in filter(None, folder.split("/")):
+        parent = descriptor
+        try:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=parent)
+            descriptor = os.open(name, _FOLDER, dir_fd=parent)
+        finally:
+            os.close(parent)
+    return descriptor
+
+
+@contextmanager
+def inside(root: Path, folder: str, *, create: bool = False) -> Iterator[int]:
+    descriptor = open_folder(root, folder, create=create)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,121 @@
+"""Git's index says which files the repository already holds, so that a baseline need not copy them."""
+
+import os
+import struct
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from treadle.store.checkpoints.git import Git, lines_of
+from treadle.store.checkpoints.versions import ID_SIZE, IN_GIT
+
+FEW_FILES, FEW_BYTES = 500, 8_000_000
+"""A project within both is copied whole, which is quick, and holds whatever becomes of its repository."""
+_ENTRY = struct.Struct(">II12xI12xI20sH")
+"""Change time in seconds and nanoseconds, inode, size, blob, flags."""
+_EXTENDED = 0x4000
+_UNFILTERED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+
+
+class Index:
+    """An entry vouches for a file by inode, change time and size: no write, rename or `chmod` leaves those alone."""
+
+    def __init__(self, git: Git, largest: int, check: Callable[[], None]) -> None:
+        self._git = git
+        self._largest = largest
+        self._check = check
+
+    def blob_of(self, status: os.stat_result) -> bytes | None:
+        return self.blobs.get((status.st_ctime_ns << 32 | status.st_ino & 0xFFFFFFFF) << 32 | status.st_size)
+
+    def tracks(self, folder: str) -> bool:
+        """Errs towards yes."""
+        data, _ = self._file
+        if _version(data) == 4:  # its paths are compressed
+            return self._git.run("ls-files", "--", f":(literal){folder}") != b""
+        return os.fsencode(f"{folder}/") in data
+
+    def identity(self) -> str:
+        """Differs once git has written the index again."""
+        with suppress(OSError):
+            status = os.stat(self._git.folder / "index")
+            return f"{status.st_ino} {status.st_ctime_ns}"
+        return ""
+
+    def release(self) -> None:
+        """What was read is large, and goes stale."""
+        for name in ("blobs", "_file"):
+            self.__dict__.pop(name, None)
+
+    @cached_property
+    def blobs(self) -> dict[int, bytes]:
+        """The content id of each file whose bytes are exactly its blob's."""
+        data, written_ns = self._file
+        try:
+            blobs = self._parse(data, written_ns) if _version(data) in (2, 3, 4) else {}
+        except (struct.error, ValueError):
+            return {}
+        if len(blobs) <= FEW_FILES and sum(key & 0xFFFFFFFF for key in blobs) <= FEW_BYTES:
+            return {}
+        return self._unconverted(blobs, data)
+
+    @cached_property
+    def _file(self) -> tuple[bytes, int]:
+        if (file := self._git.folder / "index").is_file():
+            with suppress(OSError), file.open("rb") as stream:
+                return stream.read(), os.fstat(stream.fileno()).st_mtime_ns
+        return b"", 0
+
+    def _parse(self, data: bytes, written_ns: int) -> dict[int, bytes]:
+        blobs, offset, compressed, unpack = {}, 12, _version(data) == 4, _ENTRY.unpack_from
+        padding = bytes(ID_SIZE - 21)
+        for number in range(int.from_bytes(data[8:12])):
+            if not number % 256:
+                self._check()
+                time.sleep(0)  # lets go of the interpreter, which the model's stream may be waiting for
+            seconds, nanoseconds, inode, size, blob, flags = unpack(data, offset)
+            name = offset + (64 if flags & _EXTENDED else 62)
+            if compressed:
+                offset = data.index(0, name + 2 if data[name] > 127 else name + 1) + 1
+            else:
+                offset += (data.index(0, name) - offset + 8) & ~7
+            # Git may have missed a change in the tick in which it wrote the index. It marks that later with size 0.
+            if (ctime_ns := seconds * 1_000_000_000 + nanoseconds) < written_ns and 0 < size <= self._largest:
+                blobs[(ctime_ns << 32 | inode) << 32 | size] = IN_GIT + blob + padding
+        return blobs
+
+    def _unconverted(self, blobs: dict[int, bytes], data: bytes) -> dict[int, bytes]:
+        """Leave out the files that a filter or a conversion of line endings makes differ from their blobs."""
+        if (config := self._git.run("config", "--list", "-z")) is None or b"objectformat\nsha256" in config:
+            return {}
+        if not self._may_convert(config, data):
+            return blobs
+        filtered = self._git.run("ls-files", "--stage", "-z", "--", ".", _UNFILTERED)
+        sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", input=lines_of(git_ids(list(blobs.values()))))
+        if filtered is None or sizes is None:
+            return {}
+        barred = {bytes.fromhex(line.split()[1].decode()) for line in filtered.split(b"\0") if line}
+        # Converting line endings only adds or only removes bytes, so an equal size shows that none was converted.
+        return {
+            key: blob
+            for (key, blob), size in zip(blobs.items(), sizes.splitlines(), strict=True)
+            if size == b"%d" % (key & 0xFFFFFFFF) and blob[1:21] not in barred
+        }
+
+    def _may_convert(self, config: bytes, data: bytes) -> bool:
+        if b"core.autocrlf" in config or b"core.attributesfile" in config or b".gitattributes" in data:
+            return True
+        personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git/attributes"
+        folder = self._git.folder
+        signs = (self._git.workspace / ".gitattributes", folder / "info/attributes", folder / "commondir", personal)
+        return _version(data) == 4 or any(map(os.path.exists, (*signs, Path("/etc/gitattributes"))))
+
+
+def git_ids(contents: Sequence[bytes]) -> list[bytes]:
+    return [content[1:21] for content in contents]
+
+
+def _version(data: bytes) -> int:
+    return int.from_bytes(data[4:8]) if data.startswith(b"DIRC") else 0

@@ -1,0 +1,31 @@
+"""The parts of one workspace's store, put together."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from treadle.config.folders import Folders, folder_key
+from treadle.config.settings import Settings
+from treadle.store.checkpoints.contents import MB, Contents
+from treadle.store.checkpoints.coverage import Coverage
+from treadle.store.checkpoints.database import Database
+from treadle.store.checkpoints.git import Git
+from treadle.store.checkpoints.index import Index
+from treadle.store.checkpoints.ledger import Ledger
+from treadle.store.checkpoints.listing import Picture
+
+
+class Store:
+    def __init__(
+        self, workspace: Path, folders: Folders, settings: Settings, check: Callable[[], None], *, ephemeral: bool
+    ) -> None:
+        self.workspace = workspace
+        self.check = check
+        """Raises once the work is no longer wanted."""
+        self.cap = int(settings.checkpoint_store_mb * MB)
+        self.database = Database(None if ephemeral else folders.data / "checkpoints" / folder_key(workspace))
+        self.contents = Contents(self.database, int(settings.checkpoint_file_mb * MB), check)
+        self.picture = Picture(self.database)
+        self.ledger = Ledger(self.database)
+        self.git = Git(workspace)
+        self.index = Index(self.git, self.contents.largest, check)
+        self.coverage = Coverage(workspace, folders, self.index.tracks)

@@ -1,0 +1,204 @@
+"""One look at the workspace: it brings the picture up to date, and finds what differs from it."""
+
+import errno
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+
+from msgspec import Struct
+
+from treadle.store.checkpoints.beneath import DRAFT, open_folder
+from treadle.store.checkpoints.coverage import declares_itself_rebuildable
+from treadle.store.checkpoints.listing import Listing, by_folder, encoded
+from treadle.store.checkpoints.store import Store
+from treadle.store.checkpoints.versions import (
+    IN_GIT,
+    LINKED,
+    UNSAVED,
+    UNSEEN_FOLDER,
+    Edit,
+    Entry,
+    Version,
+    folders_above,
+    is_folder,
+    joined,
+    stamps,
+    surely_before,
+)
+
+MOST_FILES = 300_000
+COMMIT_EVERY = 16_000_000
+_OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
+_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+
+
+class Found(Struct, frozen=True):
+    edit: Edit
+    ctime_ns: int
+    """When it changed. For a path that is gone, when that was noticed."""
+
+
+class Visit(Struct, frozen=True):
+    folder: str
+    new: bool = False
+    """It was not there before, so that all in it was added. Otherwise what is first seen is taken to be old."""
+    invited: bool = True
+    """Whether it may become covered, if it is not yet."""
+
+
+class Survey:
+    def __init__(self, store: Store, watch: Callable[[str, int], None], trees: Collection[str] = ()) -> None:
+        """`watch` gets each folder before it is read. `trees` are covered on demand."""
+        self._store, self._picture = store, store.picture
+        self._watch = watch
+        self._trees = trees
+        self._began = time.time_ns()
+        self._room_at_commit = store.contents.room
+        self._found: list[Found] = []
+        self._named: set[str] = set()
+        self.seen = 0
+        self.saw_hard_link = False
+        self.uncopied: list[str] = []
+        """Files and folders, first seen now, that a limit kept out of the store."""
+
+    @property
+    def found(self) -> list[Found]:
+        """A new folder that is left out, such as a cache, is no change."""
+
+        def counts(edit: Edit) -> bool:
+            is_new_folder = not edit.before and is_folder(edit.after)
+            return not is_new_folder or edit.path in self._named or self._picture.covers(edit.path)
+
+        return [found for found in self._found if counts(found.edit)]
+
+    def walk(self, visits: Iterable[Visit] = (Visit(""),)) -> None:
+        pending = deque(visits)
+        while pending:
+            pending += self._visit(pending.popleft(), None)
+            # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
+            if not self._found and self._room_at_commit - self._store.contents.room > COMMIT_EVERY:
+                self._store.database.commit()
+                self._room_at_commit = self._store.contents.room
+
+    def examine(self, paths: Iterable[str]) -> None:
+        """Read these paths again, whatever their stamps say."""
+        for folder, names in by_folder(paths).items():
+            if listing := self._picture.listing(folder):
+                self.walk(self._visit(Visit(folder), names if listing.whole else names & listing.entries().keys()))
+
+    def include(self, paths: Iterable[str]) -> None:
+        """Follow these paths from now on, even in a folder that is left out."""
+        self._named = {named for path in paths for named in (path, *folders_above(path))}
+        for folder, names in by_folder(self._named).items():
+            if not self._picture.covers(folder):
+                self.walk(visit for visit in self._visit(Visit(folder), names) if visit.folder in self._trees)
+        self.walk(Visit(tree) for tree in self._trees if not self._picture.covers(tree))
+
+    def _visit(self, visit: Visit, only: Collection[str] | None) -> list[Visit]:
+        """Look at one folder, or at `only` some names in it. Returns the folders in it."""
+        self._store.check()
+        old = self._picture.listing(visit.folder)
+        covered = bool(old and old.whole)
+        if only is None and not covered and not self._admits(visit):
+            if not old:
+                return []
+            only = old.entries()
+        try:
+            descriptor = open_folder(self._store.workspace, visit.folder)
+        except OSError as error:
+            if error.errno in _OUT_OF_REACH:
+                return []
+            raise
+        try:
+            self._watch(visit.folder, descriptor)
+            names = sorted(os.listdir(descriptor) if only is None else only)
+            if only is None and not covered and visit.folder and declares_itself_rebuildable(names):
+                return []
+            statuses = _statuses(descriptor, names)
+            return self._compare(visit, descriptor, statuses, old or Listing(), only)
+        finally:
+            os.close(descriptor)
+
+    def _admits(self, visit: Visit) -> bool:
+        coverage, folder = self._store.coverage, visit.folder
+        if not folder:
+            return True
+        wanted = visit.invited and (visit.new or "/" in folder or not coverage.on_demand)
+        if not (wanted or folder in self._trees) or coverage.leaves_out(folder):
+            return False
+        if self.seen >= MOST_FILES:
+            self.uncopied.append(f"{folder}/")
+        return self.seen < MOST_FILES
+
+    def _compare(
+        self, visit: Visit, descriptor: int, now: dict[str, os.stat_result], old: Listing, only: Collection[str] | None
+    ) -> list[Visit]:
+        folder, whole = visit.folder, only is None or bool(old.whole)
+        self.seen += len(now)
+        current = stamps(now.values())
+        folders = [name for name, status in now.items() if stat.S_ISDIR(status.st_mode)]
+        if only is None and old.whole and old.stamps == b"".join(current) and old.names == encoded(now):
+            return [Visit(joined(folder, name)) for name in folders]
+
+        entries = old.entries()
+        knew_all = old.whole or visit.new or only is not None
+        fresh = {name for name in folders if not (entries[name].version.is_folder if name in entries else not knew_all)}
+        for name in (entries.keys() if only is None else entries.keys() & only) - now.keys():
+            self._note(joined(folder, name), entries.pop(name).version, None, self._began)
+        for (name, status), stamp in zip(now.items(), current, strict=True):
+            known = entries.get(name)
+            if not (known or knew_all):
+                entries[name] = self._adopt(folder, descriptor, name, status, stamp)
+            elif not known or known.stamp != stamp or only is not None:
+                entries[name] = entry = self._read(descriptor, name, status, stamp)
+                self.saw_hard_link |= status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
+                if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
+                    self._note(joined(folder, name), known.version if known else None, entry.version, status.st_ctime_ns)
+        self._picture.keep(folder, Listing.of(entries, whole=whole))
+        return [Visit(joined(folder, name), name in fresh, invited=whole) for name in folders]
+
+    def _adopt(self, folder: str, descriptor: int, name: str, status: os.stat_result, stamp: bytes) -> Entry:
+        if blob := self._store.index.blob_of(status):
+            return Entry(stamp, blob)
+        entry = self._read(descriptor, name, status, stamp)
+        if entry.content.startswith((LINKED, UNSAVED)):
+            self.uncopied.append(joined(folder, name))
+        return entry
+
+    def _read(self, descriptor: int, name: str, status: os.stat_result, stamp: bytes) -> Entry:
+        self._store.check()
+        entry = Entry(stamp, self._store.contents.save(descriptor, name, status))
+        # A second change within the same tick of the clock would leave the same stamp.
+        return entry if surely_before(status.st_ctime_ns, self._began) else entry.unsure()
+
+    def _note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int) -> None:
+        if before and before.is_folder and not is_folder(after):
+            gone = [(inner, self._as_known(inner, version)) for inner, version in self._picture.below(path)]
+            self._found += [Found(Edit(inner, version, None), self._began) for inner, version in gone]
+            before = self._as_known(path, before)
+            self._picture.forget(path)
+        if before != after:
+            self._found.append(Found(Edit(path, before, after), ctime_ns))
+
+    def _as_known(self, path: str, version: Version) -> Version:
+        return Version(version.mode, UNSEEN_FOLDER) if version.is_folder and not self._picture.covers(path) else version
+
+
+def _statuses(folder: int, names: list[str]) -> dict[str, os.stat_result]:
+    """Of the files, links and folders among `names`. This is the walk's inner loop."""
+    status_of = partial(os.lstat, dir_fd=folder)
+    try:
+        found = dict(zip(names, map(status_of, names), strict=True))
+    except OSError:
+        found = {}
+        for name in names:
+            with suppress(FileNotFoundError, PermissionError):
+                found[name] = status_of(name)
+    found.pop(DRAFT, None)
+    for name in [name for name, status in found.items() if status.st_mode & 0o170000 not in _KINDS]:
+        del found[name]
+    return found

@@ -1,0 +1,201 @@
+"""Puts each call that may write between two looks at the workspace."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ToolError, TreadleError
+from treadle.kernel.events import Change
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.tool import Call
+from treadle.kernel.turn import Turn
+from treadle.policy.permissions import Permissions
+from treadle.sandbox.feature import Sandbox
+from treadle.scope import Scope
+from treadle.store.checkpoints.commands import Intent, intent_of, relative
+from treadle.store.checkpoints.ledger import Act, Remark
+from treadle.store.checkpoints.precautions import beyond_recall, staged_only
+from treadle.store.checkpoints.recorder import Recorder
+from treadle.store.checkpoints.timeline import Origin
+from treadle.store.checkpoints.values import listed
+from treadle.store.checkpoints.versions import net_changes, shown
+from treadle.store.checkpoints.worker import Worker
+from treadle.tools.jobs import Jobs
+
+FILE_TOOLS = ("write", "edit", "apply_patch")
+"""They change the paths that they name, and no others."""
+QUICK_TO_WALK = 10_000
+AFTER_CANCEL = 0.05
+"""Seconds that a cancelled turn waits for its list of changes. They are recorded either way."""
+
+
+class Opened(Struct):
+    act: Act
+    trees: Sequence[str] = ()
+    id: int = 0
+    log_size: int = 0
+
+
+class Tracker:
+    """One for a top thread and the sub-agents that share its workspace."""
+
+    def __init__(self, scope: Scope, worker: Worker) -> None:
+        self._scope = scope
+        self._worker = worker
+        self._turn_written = ""
+        self._may_have_missed = False
+        self._for_hooks: Opened | None = None
+        """Open from a call to the end of its step, as what a hook such as a formatter does is part of the step."""
+        self._job_act = 0
+        self._employers: set[Scope] = set()
+        """The threads that may have a background job."""
+
+    def around(self, call: Call, proceed: Proceed, caller: Scope) -> ToolResult:
+        name, workspace = call.tool.name, self._scope.workspace
+        command = call.arguments["command"] if name == "shell" else ""
+        cwd = caller.cwd / os.path.expanduser(call.arguments.get("workdir") or "") if command else caller.cwd
+        intent = intent_of(command, cwd, workspace) if command else Intent()
+        paths = [cwd / os.path.expanduser(path) for path in call.paths if "\0" not in path]
+        named = {
+            found for path in paths for follow in (True, False) if (found := relative(path, workspace, follow=follow))
+        }
+        act = self.act(named=tuple(map(os.fsencode, named)), exact=name in FILE_TOOLS, command=shown(command))
+        try:
+            self._confirm(call, caller, intent)
+            opened = self.open(act, intent, call.cancel)
+        except ToolError:
+            raise
+        except TreadleError as error:
+            raise ToolError(f"Not run, because it could not have been undone. {error} Tell the user.") from error
+        result = proceed(call)
+        self._may_have_missed |= not (command or act.exact)
+        self._employers.add(caller)
+        self.close(opened, _effects(call, caller, paths) if result.ran else ())
+        if (
+            caller.settings.hooks.get("after_tool") or caller.agent.callbacks.get("after_tool")
+        ) and not self._for_hooks:
+            self._for_hooks = self.open(self.act())
+        return result
+
+    def settle(self) -> None:
+        """The step is over."""
+        opened, self._for_hooks = self._for_hooks, None
+        if opened:
+            self.close(opened)
+
+    def act(self, *, named: tuple[bytes, ...] = (), exact: bool = False, command: str = "") -> Act:
+        """One of the step that is running. A sub-agent's counts towards the step that started it."""
+        state = self._scope.engine.state
+        step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
+        return Act(state.turn_id or self._turn_written, step, self._scope.header.id, named, exact, command)
+
+    def open(self, act: Act, intent: Intent | None = None, cancel: CancelToken | None = None) -> Opened:
+        opened, intent, cancel = Opened(act), intent or Intent(), cancel or CancelToken()
+
+        def begin(recorder: Recorder) -> None:
+            cancel.check()
+            store = recorder.store
+            opened.trees = self._trees(recorder, intent)
+            opened.id = recorder.begin(act, opened.trees, prunes_git=intent.prunes_git)
+            opened.log_size = store.git.log_size()
+            if intent.discards_in_git:
+                store.ledger.remark(opened.id, staged_only(store))
+            self._announce(recorder)
+
+        try:
+            self._worker.run(begin, cancel)
+        except Cancelled:
+            self._worker.submit(lambda recorder: recorder.store.ledger.close(opened.id))
+            raise
+        self._turn_written = act.turn
+        return opened
+
+    def close(self, opened: Opened, effects: Sequence[str] = ()) -> None:
+        def end(recorder: Recorder) -> None:
+            store = recorder.store
+            store.ledger.remark(opened.id, map(Remark, (*effects, *store.git.moves_since(opened.log_size))))
+            recorder.end(opened.id, opened.act.paths, opened.trees)
+            self._follow_jobs(recorder, opened.act)
+
+        try:
+            self._worker.run(end)
+        except TreadleError as error:
+            self._worker.submit(lambda recorder: recorder.store.ledger.abandon(opened.id))
+            self._scope.warn(f"This step's changes are not recorded yet. {error}")
+
+    def changes(self, turn: Turn) -> tuple[Change, ...]:
+        """What a turn changed. This is its last look."""
+        if self._turn_written != turn.id:
+            return ()
+        self.settle()
+        changes: list[Change] = []
+
+        def conclude(recorder: Recorder) -> None:
+            ledger = recorder.store.ledger
+            # A command that has ended leaves no `mmap` open, so in a large tree the watcher's word is taken.
+            if not turn.cancel.cancelled and (self._may_have_missed or recorder.files <= QUICK_TO_WALK):
+                recorder.look(thorough=True)
+            self._may_have_missed = False
+            changes.extend(net_changes(ledger.edits([act for act, _ in ledger.acts_of(turn.id)])))
+
+        task = self._worker.submit(conclude)
+        try:
+            task.done.wait(AFTER_CANCEL) if turn.cancel.cancelled else task.result(turn.cancel)
+        except Cancelled:
+            return ()
+        return tuple(changes)
+
+    def _confirm(self, call: Call, caller: Scope, intent: Intent) -> None:
+        def assess(recorder: Recorder) -> list[str]:
+            recorder.look(trees=self._trees(recorder, intent))
+            return beyond_recall(recorder.store, intent)
+
+        if (intent.removes or intent.overwrites) and (doomed := self._worker.run(assess, call.cancel)):
+            caller.feature(Permissions).confirm(call, f"Undo could not bring back {listed(doomed)}.")
+
+    def _trees(self, recorder: Recorder, intent: Intent) -> list[str]:
+        return [path for path in dict.fromkeys(intent.touches) if path] if recorder.store.coverage.on_demand else []
+
+    def _follow_jobs(self, recorder: Recorder, act: Act) -> None:
+        """While a job runs, an act stays open for it."""
+        ledger = recorder.store.ledger
+        self._employers = set(filter(_has_jobs, self._employers))
+        if self._job_act:
+            ledger.close(self._job_act)
+        self._job_act = ledger.open(replace(act, background=True, exact=False)) if self._employers else 0
+        self._may_have_missed |= bool(self._job_act)
+
+    def _announce(self, recorder: Recorder) -> None:
+        store, scope = recorder.store, self._scope
+        if (origin := Origin.of(scope.engine.state)) is None or origin.store != store.database.id:
+            Origin(store.database.id, store.ledger.last_edit(), scope.engine.state.turns if origin else 0).keep(scope)
+            if store.coverage.on_demand:
+                scope.warn("In a home folder, undo covers only the folders that a call names or works in.")
+        if uncopied := store.database.note("uncopied"):
+            scope.warn(f"Too large to copy, so undo covers at most deleting: {uncopied}.")
+            store.database.set_note("uncopied", None)
+
+
+def _has_jobs(scope: Scope) -> bool:
+    return any(job.running for feature in scope.features if isinstance(feature, Jobs) for job in feature.list())
+
+
+def _effects(call: Call, caller: Scope, paths: Sequence[Path]) -> list[str]:
+    """What the call may have done that undo cannot reach."""
+    name, settings, access = call.tool.name, caller.settings, caller.feature(Sandbox).access_for(call)
+    if name in FILE_TOOLS:
+        outside = [path for path in paths if relative(path, caller.root.workspace, follow=True) is None]
+        return [f"any change to {shown(str(path))}, which is outside the workspace" for path in outside]
+    if name not in ("shell", "job"):
+        return [f"whatever the tool {name} did outside the workspace"]
+    if caller.sandbox_mode == "off":
+        return ["whatever commands did outside the workspace: the sandbox was off"]
+    if access.unsandboxed:
+        return [f"whatever `{call.title[:200]}` did outside the sandbox"]
+    reach = sorted({*access.hosts, *access.write, *settings.allow_hosts, *settings.writable_roots})
+    return [f"whatever commands did at {listed(reach)}"] if reach else []

@@ -1,0 +1,96 @@
+"""The one worker that touches the store, so that nobody need wait for a baseline who does not depend on it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
+from treadle.scope import Scope
+
+if TYPE_CHECKING:
+    from treadle.store.checkpoints.recorder import Recorder
+
+T = TypeVar("T")
+CLOSING = 2.0
+
+
+class Task(Generic[T]):
+    def __init__(self, work: Callable[[Recorder], T]) -> None:
+        self.work = work
+        self.done = threading.Event()
+        self.value: T
+        self.error: BaseException | None = None
+
+    def result(self, cancel: CancelToken | None = None) -> T:
+        (cancel or CancelToken()).wait(self.done)
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class Worker:
+    """Each task is one transaction."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._stop = CancelToken()
+        self._recorder: Recorder | None = None
+        self._was_needed = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
+
+    def submit(self, work: Callable[[Recorder], T]) -> Task[T]:
+        if self._stop.cancelled:
+            raise TreadleError("This thread is closed.")
+        self._tasks.put(task := Task(work))
+        return task
+
+    def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
+        value = self.submit(work).result(cancel)
+        self._was_needed = True
+        return value
+
+    def close(self) -> None:
+        """It does not wait for a baseline that nothing needed: that is safe to cut off at any moment."""
+        self._stop.cancel()
+        self._tasks.put(None)
+        if self._was_needed:
+            self._closed.wait(CLOSING)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            try:
+                self._stop.check()
+                task.value = self._perform(task)
+            except BaseException as error:
+                task.error = error
+            task.done.set()
+        if self._recorder:
+            with suppress(Exception):
+                self._recorder.store.database.close()
+        self._closed.set()
+        if self._recorder:
+            self._recorder.stop_watching()  # last, since the kernel takes milliseconds over it
+
+    def _perform(self, task: Task[T]) -> T:
+        import sqlite3
+
+        from treadle.store.checkpoints.recorder import Recorder
+        from treadle.store.checkpoints.store import Store
+
+        scope = self._scope
+        try:
+            if not self._recorder:
+                ephemeral = scope.journal_path is None
+                store = Store(scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral)
+                self._recorder = Recorder(store)
+            with self._recorder.session():
+                return task.work(self._recorder)
+        except (sqlite3.Error, OSError) as error:
+            raise TreadleError(f"The checkpoints in {scope.folders.data / 'checkpoints'} failed: {error}.") from error

@@ -1,0 +1,65 @@
+"""Runs a turn, an undo or a redo in a process that is killed just before its Nth write or query.
+
+The processes are forked from one that has already imported Treadle, so that a test can afford a hundred.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from itertools import count
+from pathlib import Path
+
+from treadle import Agent
+from treadle.store.checkpoints import rewinding, tracking, watcher, worker  # noqa: F401
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.testing import ScriptedModel, call
+
+from support.undo import script_tool
+
+EFFECTS = {"execute", "executemany", "rename", "unlink", "rmdir", "mkdir", "write", "writelines", "fchmod", "symlink"}
+
+
+class Killer:
+    def __init__(self, root):
+        command, pipes = [sys.executable, "-m", __name__], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._root = str(root)
+        self._process = subprocess.Popen(command, cwd=Path(__file__).parents[1], text=True, **pipes)
+
+    def run(self, at, action, argument=None):
+        """Returns whether it was killed before it could finish."""
+        print(json.dumps([self._root, at, action, argument]), file=self._process.stdin, flush=True)
+        code = int(self._process.stdout.readline())
+        assert code in (0, -signal.SIGKILL)
+        return code != 0
+
+    def close(self):
+        self._process.communicate()
+
+
+def _act(root, at, action, argument):
+    effects = count(1)
+
+    def profile(frame, event, function):
+        is_effect = event == "c_call" and function.__name__ in EFFECTS and "/store/" in frame.f_code.co_filename
+        if is_effect and next(effects) == at:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    model = ScriptedModel(call("script", text=argument), "done")
+    threading.setprofile(profile)
+    with Agent(root, tools=[script_tool(root)], sandbox="off", **model.options) as agent:
+        thread = agent.resume()
+        if action == "turn":
+            assert thread.run("go").stop == "end_turn"
+        else:
+            getattr(thread.feature(Checkpoints), action)(**argument or {})
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        if not (child := os.fork()):
+            _act(*json.loads(line))
+            os._exit(0)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

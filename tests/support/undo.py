@@ -1,0 +1,88 @@
+"""A workspace whose agent has one tool, which runs any script that the test gives it."""
+
+import os
+import stat
+import subprocess
+from pathlib import Path
+
+from treadle import tool
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.testing import call
+
+
+def script_tool(root):
+    @tool
+    def script(text: str) -> str:
+        """Run a shell script."""
+        return subprocess.run(["bash", "-ec", text], cwd=root, check=True, capture_output=True, text=True).stdout
+
+    return script
+
+
+class Session:
+    """A thread, with its checkpoints' methods as its own."""
+
+    def __init__(self, project, *, resume=False, ephemeral=False, tools=(), **options):
+        self.project = project
+        self.agent = project.agent(tools=[script_tool(options.get("cwd", project.root)), *tools], **options)
+        self.thread = self.agent.resume() if resume else self.agent.thread(ephemeral=ephemeral)
+        self.warnings = []
+        self.thread.listen(lambda event: event.type == "warning" and self.warnings.append(event.message))
+
+    def __getattr__(self, name):
+        return getattr(self.thread.feature(Checkpoints), name)
+
+    def turn(self, *steps, prompt="go"):
+        """Each step is a script or a call, and must succeed."""
+        model = self.project.model
+        model.replies(*(call("script", text=step) if isinstance(step, str) else step for step in steps), "done")
+        finished = self.thread.run(prompt)
+        assert finished.stop == "end_turn", finished.error
+        for result in model.results[-len(steps) :] if steps else ():
+            assert result.status == "success", result.output
+        return finished
+
+    @property
+    def prompts(self):
+        return [m.text for m in self.thread.state.messages if m.role == "user" and m.kind == "said"]
+
+    def close(self):
+        self.agent.close()
+
+
+def tree(root, *, git=False):
+    """Every path, with its mode and its bytes or target."""
+    found = {}
+    for folder, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if git or name != ".git"]
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            mode = path.lstat().st_mode
+            content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
+            found[str(path.relative_to(root))] = (mode, content)
+    return found
+
+
+def paths(items):
+    return [item.path for item in items]
+
+
+def commit(project):
+    project.git("init", "-q")
+    project.git("add", "-A")
+    project.git("commit", "-qm", "start")
+
+
+def fill(project, count):
+    """Enough files, and a watcher is started. More still, and git's index stands in for copies."""
+    for number in range(count):
+        project.write(f"bulk/{number // 50}/{number}.txt", f"file {number}\n")
+
+
+def sparse(project, name, size):
+    with project.write(name, "start").open("r+b") as stream:
+        stream.truncate(size)
+    return project.root / name
+
+
+def store_size(project):
+    return sum(file.stat().st_size for file in project.home.glob("checkpoints/*/store.sqlite*"))

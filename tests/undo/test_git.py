@@ -1,0 +1,165 @@
+"""Undo in a repository: it reads git's files, trusts them only as far as it can, and never writes them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from treadle.testing import shell
+
+from support.undo import Session, commit, fill, paths, store_size, tree
+
+MANY = 520
+
+
+def commit_many(project, index_version="2"):
+    """With an index that is plainly younger than its files, so that it vouches for them all."""
+    fill(project, MANY)
+    commit(project)
+    project.git("update-index", "--index-version", index_version)
+    index = project.root / ".git/index"
+    os.utime(index, (index.stat().st_mtime + 1,) * 2)
+
+
+@pytest.mark.parametrize("index_version", ["2", "4"])
+def test_committed_files_are_not_copied_until_they_change(project, index_version):
+    large = os.urandom(3_000_000)
+    project.write("large", large).chmod(0o600)
+    commit_many(project, index_version)
+    before = tree(project.root, git=True)
+    session = Session(project)
+    assert paths(session.turn("touch bulk/0/1.txt; echo new > bulk/0/0.txt").changes) == ["bulk/0/0.txt"]
+    assert store_size(project) < 1_000_000
+
+    session.turn("rm -r bulk large")
+    session.undo(1)
+
+    assert tree(project.root, git=True) == before
+
+
+@pytest.mark.parametrize(
+    ("attributes", "config"),
+    [
+        ("", ("core.autocrlf", "true")),
+        ("* text=auto", ("core.autocrlf", "false")),
+        ("*.x filter=upper", ("filter.upper.clean", "echo >> ../ran; tr a-z A-Z")),
+    ],
+)
+def test_a_file_that_differs_from_its_blob_comes_back_exactly(project, attributes, config):
+    project.git("init", "-q")
+    project.git("config", *config)
+    project.git("config", "core.safecrlf", "false")
+    project.write(".git/info/attributes", attributes)
+    project.write("d/mixed.x", "one\r\ntwo\nthree\r\n")
+    commit_many(project)
+    project.git("config", "core.fsmonitor", "echo >> ../ran")
+    (ran := project.root.parent / "ran").unlink(missing_ok=True)
+    session = Session(project)
+    session.turn("rm d/mixed.x bulk/0/0.txt")
+
+    assert session.undo().complete
+    assert project.read("d/mixed.x") == "one\r\ntwo\nthree\r\n"
+    assert not ran.exists()
+
+
+def test_a_change_that_git_is_told_to_overlook_is_not_mistaken_for_its_blob(project):
+    project.write("a", "v1")
+    commit_many(project)
+    project.git("update-index", "--assume-unchanged", "a")
+    project.write("a", "v2")
+    session = Session(project)
+    session.turn("printf v3 > a")
+
+    session.undo()
+
+    assert project.read("a") == "v2"
+
+
+def test_checkpoints_outlive_the_repository(project):
+    commit_many(project)
+    session = Session(project)
+    before = tree(project.root)
+    session.turn("rm bulk/0/0.txt")
+    (project.root / ".git").rename(project.root.parent / "moved")
+    session.turn("rm -r bulk/1")
+
+    assert session.undo(1).complete
+    assert tree(project.root) == before
+
+
+def test_files_are_copied_before_a_command_removes_the_repository(project):
+    commit_many(project)
+    before = tree(project.root)
+    session = Session(project, sandbox="off", on_approval=lambda _: True)
+    session.turn(shell("rm -rf .git bulk"))
+
+    assert paths(session.undo().lost) == [".git"]
+    assert tree(project.root) == before
+
+
+def test_a_nested_repository_with_no_commit_does_not_make_a_checkpoint_stale(project, either):
+    project.write("a", "v1")
+    commit(project)
+    either.turn("touch other")
+    project.write("a", "v2")
+    project.git("init", "-q", "nested")
+    either.turn("printf v3 > a")
+
+    either.undo()
+
+    assert project.read("a") == "v2"
+
+
+def test_undo_and_redo_in_one_folder_leave_its_sibling_alone(project):
+    for name in ("web/page", "web/shared", "api/x"):
+        project.write(name, "v1")
+    commit(project)
+    session = Session(project, cwd=project.root / "web")
+    session.turn("printf v2 > page")
+    project.write("api/x", "v2")
+    session.turn("printf v3 | tee page shared")
+    project.write("api/x", "v3")
+
+    session.undo()
+    project.write("web/shared", "mine")
+
+    assert paths(session.redo().conflicts) == ["web/shared"]
+    assert project.files() == {"web/page": "v3", "web/shared": "mine", "api/x": "v3"}
+
+
+@pytest.mark.parametrize("command", ["git reset --hard", "git checkout -- .", "git clean -fd"])
+def test_work_that_git_discarded_comes_back(project, command):
+    for name in ("staged", "unstaged"):
+        project.write(name, "committed")
+    commit(project)
+    project.write("staged", "only in the index")
+    project.git("add", "staged")
+    for name in ("staged", "unstaged", "new/untracked"):
+        project.write(name, "hours of work")
+    before, asked = tree(project.root), []
+    session = Session(project, on_approval=lambda request: asked.append(request) or True)
+    session.turn(shell(command))
+    assert len(asked) == 1 and tree(project.root) != before
+
+    result = session.undo()
+
+    assert tree(project.root) == before
+    rescued = [Path(text.split(" is in ")[1]).read_text() for text in result.remains if "staged" in text]
+    assert "only in the index" in (project.git("show", ":staged"), *rescued)
+
+
+def test_only_the_model_commits_and_then_the_repositorys_hooks_run(project, model):
+    commit_many(project)
+    hook = project.write(".git/hooks/pre-commit", "#!/bin/sh\necho the hook objects; exit 1")
+    hook.chmod(0o755)
+    session = Session(project, on_approval=lambda _: True)
+    committing = shell("git -c user.name=A -c user.email=a@example.com commit -qam 'By the model'")
+    session.turn("echo new > bulk/0/0.txt")
+
+    assert "the hook objects" in project.call(committing, thread=session.thread).output
+    assert project.git("log", "--all", "--format=%s") == "start\n"
+
+    hook.unlink()
+    session.turn(committing)
+    assert any("commit: By the model" in text for text in session.undo(1).remains)
+    assert project.git("log", "--format=%s") == "By the model\nstart\n"

@@ -1,0 +1,194 @@
+"""The store's limits, and what happens at them."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+
+from treadle import TreadleError
+from treadle.config.folders import folder_key
+from treadle.testing import call, shell
+
+from support.project import Project
+from support.undo import Session, fill, paths, sparse, store_size, tree
+
+HUGE = 5_000_000_000
+
+
+def test_a_huge_file_is_named_is_not_copied_and_survives_deletion(project, session):
+    fill(project, 300)
+    huge = sparse(project, "huge", HUGE)
+    session.turn("mv huge moved", "rm moved")
+
+    assert any("huge" in warning for warning in session.warnings)
+    assert store_size(project) < 2_000_000
+    session.undo("1.2")
+    assert session.undo().complete
+    with huge.open("rb") as stream:
+        assert (stream.read(5), huge.stat().st_size, (project.root / "moved").exists()) == (b"start", HUGE, False)
+
+
+def test_undo_lists_a_huge_file_that_it_cannot_restore_and_never_deletes_one(project, session):
+    spoiled = sparse(project, "spoiled", HUGE)
+    session.turn(f"truncate -s {HUGE} made; truncate -s {HUGE - 1} spoiled")
+
+    result = session.undo()
+
+    assert (project.root / "made").exists() and spoiled.exists()
+    assert paths(result.lost) == ["made", "spoiled"]
+
+
+@pytest.mark.parametrize(
+    ("command", "doomed"),
+    [
+        ("echo > data/huge", "data/huge"),
+        ("cd data && truncate -s 0 hu*", "data/huge"),
+        ("cp small data/huge", "data/huge"),
+        ("rm -rf vendor", "vendor/lib/.git"),
+        ("rm -rf data node_modules env small", None),
+        ("echo >> data/huge", None),
+    ],
+)
+def test_a_command_that_would_plainly_destroy_something_for_good_asks_first(project, command, doomed):
+    huge = sparse(project, "data/huge", HUGE)
+    for name in ("small", "vendor/lib/.git/HEAD", "node_modules/x", "env/pyvenv.cfg"):
+        project.write(name, "x")
+    asked = []
+    session = Session(project, sandbox="off", on_approval=lambda request: asked.append(request.reason))
+
+    result = project.call(shell(command), thread=session.thread)
+
+    assert asked == ([f"Undo could not bring back {doomed}."] if doomed else [])
+    assert result.status == ("denied" if doomed else "success")
+    assert not doomed or (huge.stat().st_size == HUGE and (project.root / "vendor").exists())
+
+
+def test_a_change_made_while_only_a_background_job_runs_is_uncertain(project, session):
+    def meanwhile(_):
+        project.write("whose", "x")
+        return call("write", path="certain", content="x")
+
+    session.turn(shell("sleep 600", background=True), meanwhile)
+
+    result = session.undo()
+
+    assert (paths(result.changes), paths(result.uncertain)) == (["certain"], ["whose"])
+
+
+def test_effects_outside_the_workspace_are_said_to_remain(session):
+    session.turn("touch ../outside")
+
+    assert session.undo().remains == ("whatever the tool script did outside the workspace",)
+
+
+def test_the_store_is_private_and_holds_equal_files_once(project, session):
+    project.write("a", os.urandom(1_000_000))
+    session.turn("for n in 1 2 3 4 5; do cp a $n; done")
+    made = list((project.home / "checkpoints").rglob("*"))
+    assert made and not [path for path in made if path.stat().st_mode & 0o077]
+
+    session.close()
+
+    assert 1_000_000 < store_size(project) < 1_500_000
+
+
+def test_the_oldest_turns_are_pruned_and_undo_then_refuses_them(project):
+    session = Session(project, checkpoint_store_mb=3)
+    versions = []
+    for _ in range(12):
+        session.turn("head -c 400000 /dev/urandom > a")
+        versions.append(tree(project.root))
+
+    with pytest.raises(TreadleError, match="pruned"):
+        session.undo(2)
+    assert tree(project.root) == versions[-1]
+    session.undo(11)
+    assert tree(project.root) == versions[9]
+    session.close()
+    assert store_size(project) < 3_000_000
+
+
+def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path):
+    old = Project(tmp_path / "old", model)
+    for place in (old, project):
+        session = Session(place, checkpoint_store_mb=3)
+        session.turn("head -c 1300000 /dev/urandom > a")
+        session.close()
+
+    assert store_size(project) < 2_000_000
+    with pytest.raises(TreadleError, match="pruned, removed"):
+        Session(old, resume=True).undo()
+    assert Session(project, resume=True).undo().complete
+    old.close()
+
+
+def test_turns_run_with_checkpoints_off_are_not_passed_off_as_undone(project):
+    session = Session(project, checkpoints=False)
+    session.turn("touch a")
+
+    with pytest.raises(TreadleError, match="switched off"):
+        session.undo()
+    session.undo(files=False)
+    assert session.prompts == []
+
+
+@pytest.mark.parametrize("damage", ["newer", "garbage"])
+def test_a_call_does_not_run_when_its_checkpoint_cannot_be_taken(project, session, damage):
+    session.turn("touch a")
+    session.close()
+    (file,) = project.home.glob("checkpoints/*/store.sqlite")
+    with closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA user_version = 99")
+    if damage == "garbage":
+        file.write_bytes(b"garbage" * 1000)
+
+    result = project.call(call("script", text="rm a"), thread=Session(project).thread)
+
+    assert "could not have been undone" in result.output and str(file.parent.parent) in result.output
+    assert set(project.files()) == {"a"}
+    shutil.rmtree(file.parent)
+    assert paths(Session(project).turn("rm a").changes) == ["a"]
+
+
+def test_only_a_call_that_may_write_waits_for_the_baseline(project, model, session):
+    (store := project.home / "checkpoints" / folder_key(project.root)).mkdir(parents=True)
+    project.write("a", "x")
+    with (store / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        session.turn(call("read", path="a"))
+
+        started = threading.Event()
+        session.thread.listen(lambda event: event.type == "tool_started" and started.set())
+        model.replies(call("script", text="rm a"))
+        turn = session.thread.send("go")
+        started.wait()
+        session.thread.cancel()
+        session.close()
+
+    assert not turn.result.open and set(project.files()) == {"a"}
+
+
+def test_in_a_home_folder_only_the_folders_that_calls_name_are_copied(model, home):
+    project = Project(home, model)
+    project.write("Videos/film", os.urandom(3_000_000))
+    for name in ("notes", "Documents/tax/form", "Documents/letter", "code/main.py"):
+        project.write(name, name)
+    session = Session(project, sandbox="off")
+    session.turn(
+        shell("rm -r notes Documents/tax; mkdir new Documents/new; touch new/a Documents/new/a"),
+        shell("cd code && bash -c 'echo $RANDOM > $(echo main.py)'"),
+    )
+
+    assert store_size(project) < 2_000_000
+    assert session.undo().complete
+    assert [project.read(name) for name in ("notes", "Documents/tax/form", "code/main.py")] == [
+        "notes",
+        "Documents/tax/form",
+        "code/main.py",
+    ]
+    assert not (home / "new").exists() and not (home / "Documents/new").exists()
+    project.close()
