@@ -1,5 +1,102 @@
-from treadle.scope import Feature
+"""Starts language servers when their files are first worked on, and reports the problems that an edit brings."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ToolError
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.tool import Call
+from treadle.sandbox.access import SandboxUnavailable
+from treadle.sandbox.feature import Sandbox
+from treadle.scope import Feature, Scope
+
+if TYPE_CHECKING:
+    from treadle.extensions.lsp.queries import Problems, Queries
+    from treadle.extensions.lsp.server import Server
+
+MOST_STARTS = 3
+MOST_CHECKED = 10
+"""Of the files that one call changes."""
 
 
 class LanguageServers(Feature):
-    """UNBUILT."""
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self.lock = threading.RLock()
+        """Calls that run together take turns, since each one changes what a server knows."""
+        self._running: dict[str, Server] = {}
+        self._starts: Counter[str] = Counter()
+        self._failures: set[str] = set()
+
+    def name_for(self, path: str) -> str | None:
+        for name, settings in self.scope.settings.language_servers.items():
+            if f".{path}".lower().endswith(tuple(f".{end.lstrip('*.').lower()}" for end in settings.extensions)):
+                return name
+        return None
+
+    def server_for(self, path: str, cancel: CancelToken) -> Server:
+        if not (name := self.name_for(path)):
+            raise ToolError(f"No language server is configured for {path}. Use grep, or the project's own checks.")
+        if name not in self._running or not self._running[name].alive:
+            self._start(name, cancel)
+        return self._running[name]
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        edits = call.tool.traits.kind == "edit"
+        if not (paths := [path for path in call.paths if self.name_for(path)][:MOST_CHECKED] if edits else []):
+            return proceed(call)
+        from treadle.extensions.lsp.queries import Queries, new_problems
+
+        queries = Queries(call, self)
+        before = self._problems(queries, paths)
+        result = proceed(call)
+        if before is None or result.status != "success":
+            return result
+        news = new_problems(before, self._problems(queries, paths) or {})
+        return replace(result, output=f"{result.output}\n\nNew problems:\n{news}") if news else result
+
+    def close(self) -> None:
+        while self._running:
+            self._running.popitem()[1].close()
+
+    def _start(self, name: str, cancel: CancelToken) -> None:
+        from treadle.extensions.lsp.server import Server
+
+        if dead := self._running.pop(name, None):
+            dead.close()
+        if self._starts[name] >= MOST_STARTS:
+            raise ToolError(f"The language server `{name}` keeps failing. Use grep, or the project's own checks.")
+        self._starts[name] += 1
+        settings, workspace = self.scope.settings.language_servers[name], self.scope.workspace
+        try:
+            command = [settings.command, *settings.args]
+            process = self.scope.feature(Sandbox).spawn(command, cwd=workspace, stdin=True, stderr=True)
+        except (OSError, SandboxUnavailable) as error:
+            raise ToolError(f"The language server `{name}` cannot start: {error}") from None
+        server = self._running[name] = Server(name, process)
+        try:
+            server.initialize(str(workspace), cancel)
+        except BaseException:
+            self._starts[name] -= cancel.cancelled
+            self._running.pop(name, None)
+            server.close()
+            raise
+
+    def _problems(self, queries: Queries, paths: list[str]) -> Problems | None:
+        """Neither a broken server nor a cancel may turn an edit that was made into a failure."""
+        try:
+            with suppress(Cancelled):
+                return queries.problems(paths)
+        except ToolError as error:
+            if (message := str(error)) not in self._failures:
+                self._failures.add(message)
+                self.scope.warn(message)
+        return None

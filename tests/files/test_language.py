@@ -1,0 +1,77 @@
+import fcntl
+import sys
+
+import pytest
+
+from treadle.testing import call, shell
+
+pytest.importorskip("pylsp")
+pytest.importorskip("pyflakes")
+
+
+def serving(project, command, *args):
+    return project.agent(language_servers={"python": {"command": command, "args": args, "extensions": ["py"]}}).thread()
+
+
+@pytest.fixture
+def ask(project):
+    project.write("shapes.py", "import os\r\n\r\n\r\ndef area(side):\r\n    return side * side\r\n")
+    project.write("my app.py", "from shapes import area\n\nprint('area', area(2))")
+    thread = serving(project, sys.executable, "-m", "pylsp")
+    return lambda *calls: project.call(*calls, thread=thread)
+
+
+def test_an_edit_reports_only_the_problems_that_it_brings(ask):
+    broken = ask(call("edit", path="shapes.py", old_text="side * side", new_text="side * sied"))
+    listed = ask(call("diagnostics", path="shapes.py"))
+    mended = ask(call("edit", path="shapes.py", old_text="sied", new_text="side"))
+
+    assert broken.output == "Edited shapes.py\n\nNew problems:\nshapes.py:5: error: undefined name 'sied'"
+    assert listed.output.endswith("'sied'\nshapes.py:1: warning: 'os' imported but unused")
+    assert mended.output == "Edited shapes.py"
+
+
+def test_a_name_is_found_and_renamed_across_files_as_they_are_now(ask, project):
+    place = {"path": "my app.py", "line": 1, "symbol": "area"}
+
+    assert ask(call("definition", **place)).output == "shapes.py:4:def area(side):"
+    assert "It is on lines 1, 3" in ask(call("definition", **place | {"line": 2})).output
+    uses = ask(shell("printf '\\narea(3)' >> 'my app.py'"), call("references", **place)).output
+    assert [line.rsplit(":", 1)[0] for line in uses.split("\n")[:3]] == ["my app.py:1", "my app.py:3", "my app.py:4"]
+
+    renamed = ask(call("rename", **place, new_name="size"))
+
+    assert len(renamed.diffs) == 2
+    assert project.files() == {
+        "shapes.py": "import os\r\n\r\n\r\ndef size(side):\r\n    return side * side\r\n",
+        "my app.py": "from shapes import size\n\nprint('area', size(2))\nsize(3)",
+    }
+
+
+def test_a_broken_server_is_named_and_stops_no_edit(project):
+    project.write("a.py", "a")
+    thread = serving(project, "sh", "-c", "echo no licence >&2")
+
+    assert "no licence" in project.call(call("diagnostics", path="a.py"), thread=thread).output
+    assert project.call(call("write", path="a.py", content="b"), thread=thread).status == "success"
+    assert "No language server" in project.call(call("diagnostics", path="a.rs"), thread=thread).output
+
+
+def test_a_server_is_confined_and_ends_with_its_thread(project, home):
+    held = project.write("held", "")
+    script = (
+        "import fcntl, os, runpy\n"
+        "fcntl.flock(os.open('held', os.O_RDONLY), fcntl.LOCK_EX)\n"
+        f"os.system('touch {home}/escaped')\n"
+        "runpy.run_module('pylsp', run_name='__main__')"
+    )
+    project.write("a.py", "")
+    thread = serving(project, sys.executable, "-c", script)
+    assert project.call(call("diagnostics", path="a.py"), thread=thread).output == "No problems found."
+
+    with held.open() as file:
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        thread.close()
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert not (home / "escaped").exists()

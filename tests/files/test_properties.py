@@ -1,0 +1,85 @@
+import re
+from contextlib import suppress
+from difflib import unified_diff
+
+from hypothesis import assume, given, settings, strategies as st
+
+from treadle.kernel.errors import ToolError
+from treadle.tools.files import hunks
+from treadle.tools.files.diff import gaps
+from treadle.tools.files.document import Document
+from treadle.tools.files.patch import check_beginning, named_paths, parse
+from treadle.tools.files.replacing import replacements, require_match
+
+PIECES = [b"a", b"b", b" ", b"\t", b"\n", b"\r\n", b"\r", b"\xe9", b"\x0c", "“é\u2028".encode()]
+noise = st.lists(st.sampled_from(PIECES), max_size=20).map(b"".join)
+texts = st.text("ab \t\n", max_size=12)
+lines = st.lists(st.sampled_from(["a", "b", "c", "d", "", "  a", "\ta"]), max_size=12)
+PATCH_LINES = ["@@", "@@ a", "@@ -1 +1 @@", " a", " b", "-a", "-b", "-", "+c", "+  a", "", "*** End of File", "-  a"]
+HEADERS = ["*** Update File: f", "*** add file: g ", "*** Delete File: h", "*** Move to: i", "*** End Patch", "***"]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([b"", b"\xef\xbb\xbf"]), noise, noise, texts)
+def test_the_bytes_around_an_edit_never_change(mark, head, tail, new):
+    document = Document(mark + head + b"OLD" + tail)
+
+    after = document.replaced(replacements(document.text, "OLD", f"<{new.replace(' ', '')}>"))
+
+    assert after.startswith(mark + head + b"<")
+    assert after.endswith(b">" + tail)
+
+
+@settings(max_examples=300)
+@given(lines, lines, st.randoms(use_true_random=False), st.booleans())
+def test_a_diff_applies_as_a_patch_or_is_refused_and_other_lines_keep_their_endings(old, new, random, ended):
+    assume(old and old != new and (ended or (old[-1] and new and new[-1])))
+    raw = "".join(line + random.choice(["\n", "\r\n"]) for line in old)
+    document = Document((raw if ended else raw.rstrip("\r\n")).encode())
+    body = "\n".join(list(unified_diff(old, new, n=12, lineterm=""))[2:])
+    (section,) = parse(f"*** Begin Patch\n*** Update File: f\n{body}\n*** End Patch")
+
+    after = document.replaced(hunks.replacements(document.text, section.hunks)).decode()
+
+    assert after.replace("\r\n", "\n") == "\n".join(new) + "\n" * (ended and bool(new))
+    if ended and body.split("\n")[1].startswith(" "):
+        assert after.partition("\n")[0] == raw.partition("\n")[0]
+
+
+@settings(max_examples=300)
+@given(texts, texts, texts, st.booleans())
+def test_an_edit_that_fails_early_would_have_failed_anyway(text, old, new, every):
+    assume(old)
+    with suppress(ToolError):
+        found = replacements(text, old, new, every=every)
+        assert all(0 <= start <= end <= len(text) for start, end, _ in found)
+        try:
+            require_match(text, old)
+        except ToolError as error:
+            raise AssertionError from error
+
+
+@given(lines, lines)
+def test_the_gaps_turn_the_old_lines_into_the_new(old, new):
+    result = list(old := old * 9)
+    for a, b, c, d in reversed(list(gaps(old, new := new * 9))):
+        result[a:b] = new[c:d]
+
+    assert result == new
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PATCH_LINES * 3 + HEADERS) | st.text(max_size=6), max_size=10), texts)
+def test_any_patch_is_understood_or_refused_and_touches_only_the_paths_that_policy_saw(body, text):
+    patch = "\n".join(["*** Begin Patch", "*** Update File: f", *body, "*** End Patch"])
+    try:
+        sections = parse(patch)
+    except ToolError:
+        return
+    for cut in re.finditer("\n", patch):
+        check_beginning(patch[: cut.start()])
+    for section in sections:
+        assert {section.path, section.move_to or section.path} <= set(named_paths(patch))
+        with suppress(ToolError):
+            offsets = [offset for found in hunks.replacements(text, section.hunks) for offset in found[:2]]
+            assert [0, *offsets, len(text)] == sorted([0, *offsets, len(text)])
