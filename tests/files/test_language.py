@@ -73,5 +73,5 @@ def test_a_server_is_confined_and_ends_with_its_thread(project, home):
         with pytest.raises(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         thread.close()
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX)  # returns once the server is gone
     assert not (home / "escaped").exists()

@@ -7,10 +7,9 @@ from treadle.testing import call
 
 @pytest.fixture(params=["ripgrep", "built in"])
 def search(request, project, monkeypatch):
-    which = shutil.which
     if request.param == "built in":
-        monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == "rg" else which(name, **more))
-    elif not which("rg"):
+        monkeypatch.setattr("treadle.tools.files.search.which", lambda _: None)
+    elif not shutil.which("rg"):
         pytest.skip("ripgrep is not installed")
     for name in ("a.py", "src/b.py", "src/deep/c.ts", ".github/d.yml", "build/e.py", "src/[id]/f.js"):
         project.write(name, "one\r\nNeedle(1)\r\n")

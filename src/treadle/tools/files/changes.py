@@ -126,6 +126,8 @@ class Changes:
         self.planned[path] = after
 
     def _make_folder(self, path: str) -> None:
+        if self.planned.get(path) is not None:
+            raise ToolError(f"{self.files.shown(path)} cannot be both a file and a folder.")
         if path not in self._folders:
             self._folders.add(path)
             if not status(self.disk, path):

@@ -1,12 +1,12 @@
 """Searches by name and by content. The walk runs inside the sandbox, so it sees what a command would."""
 
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Generator
 from contextlib import closing
 from itertools import islice
+from shutil import which
 
 from msgspec.structs import replace
 
@@ -73,7 +73,7 @@ class Search:
 
     def _records(self, root: str, pattern: str | None) -> Generator[str, None, None]:
         """Each file's path or, given a pattern, `path NUL number:line` for each match."""
-        if ripgrep := shutil.which("rg"):
+        if ripgrep := which("rg"):
             command = [ripgrep, *WALK, *(["--files"] if pattern is None else [*MATCH, "--regexp", pattern]), root]
         else:
             command = [sys.executable, "-I", "-W", "ignore", FINDER, root, *([] if pattern is None else [pattern])]

@@ -1,0 +1,1 @@
+"""What `fetch` and `web_search` load when they run."""

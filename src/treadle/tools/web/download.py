@@ -1,0 +1,102 @@
+"""Follows a URL. Each hop is judged by the network policy, and connects only to the addresses that were judged."""
+
+import ipaddress
+import re
+import socket
+from contextlib import closing
+from urllib.parse import quote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import pycurl
+from msgspec import Struct
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.tool import Call
+from treadle.policy.permissions import Permissions
+from treadle.providers.transport import TransferFailed, Transport
+from treadle.scope import Scope
+
+LARGEST_BODY = 5 << 20
+LONGEST_URL = 8000
+MOST_REDIRECTS = 10
+SECONDS = 30
+REDIRECTS = (301, 302, 303, 307, 308)
+HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
+
+
+class Target(Struct, frozen=True):
+    """A URL in parts. It is sent as put together from them, so that libcurl cannot read another host into it."""
+
+    scheme: str
+    host: str
+    port: int
+    rest: str
+
+    @classmethod
+    def of(cls, url: str) -> "Target":
+        try:
+            parts = urlsplit(url)
+            host = (parts.hostname or "").rstrip(".").encode("idna").decode()
+            port = parts.port or {"http": 80, "https": 443}.get(parts.scheme, 0)
+        except ValueError as error:
+            raise ToolError(f"{url[:200]} is not a valid URL: {error}.") from None
+        if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", host) or len(url) > LONGEST_URL:
+            raise ToolError(f"Cannot fetch {url[:200]}. Give an http or https URL of up to {LONGEST_URL:,} characters.")
+        if "@" in parts.netloc:
+            raise ToolError("A URL with a user name or password is not fetched.")
+        rest = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return cls(parts.scheme, host, port, quote(rest, safe="%/?:@!$&'()*+,;=[]"))
+
+    @property
+    def url(self) -> str:
+        usual = (self.scheme, self.port) in (("http", 80), ("https", 443))
+        return f"{self.scheme}://{_bracketed(self.host)}{'' if usual else f':{self.port}'}{self.rest}"
+
+
+class Download(Struct, frozen=True):
+    url: str
+    """Where the redirects ended."""
+    status: int
+    content_type: str
+    body: bytes
+    whole: bool
+
+
+def download(call: Call, scope: Scope, url: str) -> Download:
+    target = Target.of(url.strip() if "://" in url else f"https://{url.strip()}")
+    for _ in range(MOST_REDIRECTS + 1):
+        options = _admitted(call, scope, target)
+        try:
+            with (
+                closing(Transport()) as transport,
+                transport.open(target.url, call.cancel, headers=HEADERS, timeout=SECONDS, options=options) as response,
+            ):
+                if (status := response.status()) not in REDIRECTS or "location" not in response.headers:
+                    body, kind = response.read(LARGEST_BODY + 1), response.headers.get("content-type", "")
+                    return Download(target.url, status, kind, body[:LARGEST_BODY], len(body) <= LARGEST_BODY)
+                location = quote(response.headers["location"], safe="%/?#:@!$&'()*+,;=[]", encoding="latin-1")
+                target = Target.of(urljoin(target.url, location))
+        except (TransferFailed, ValueError) as error:
+            raise ToolError(f"Could not fetch {target.url}: {error}") from None
+    raise ToolError(f"{url} redirects more than {MOST_REDIRECTS} times.")
+
+
+def _admitted(call: Call, scope: Scope, target: Target) -> dict[int, object]:
+    """libcurl's options for reaching `target`. A name is looked up only once admitted, as a look-up can carry data."""
+    host, port = target.host, target.port
+    if not scope.feature(Permissions).admit_host(call, host, port):
+        raise ToolError(f"The network policy does not allow {host}:{port}. Go on without it, or ask the user.", "denied")
+    try:
+        found = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
+    except socket.gaierror as error:
+        if target.scheme in getproxies() and not proxy_bypass(host):
+            return {}  # Behind the user's own proxy, only that may be able to look names up.
+        raise ToolError(f"Cannot find the host {host}: {error.strerror}.") from None
+    named = host in ("localhost", *found) or {host, f"{host}:{port}"} & set(scope.root.settings.allow_hosts)
+    if not named and not all(ipaddress.ip_address(address).is_global for address in found):
+        raise ToolError(f"{host} leads to a private address. The user can list it: --allow-host {host}", "denied")
+    return {} if host in found else {pycurl.RESOLVE: [f"{host}:{port}:{','.join(map(_bracketed, found))}"]}
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

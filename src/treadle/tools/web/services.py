@@ -1,0 +1,72 @@
+"""The search services. The user chose the one in use, so reaching it needs no approval."""
+
+import html
+import os
+import re
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Struct
+
+from treadle.config.settings import WebSearch
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ToolError
+from treadle.providers.transport import TransferFailed
+from treadle.scope import Scope
+
+URLS = {"brave": "https://api.search.brave.com/res/v1/web/search", "tavily": "https://api.tavily.com/search"}
+MOST_RESULTS = 8
+LONGEST_QUERY = 400
+LARGEST_ANSWER = 5 << 20
+
+
+class Hit(Struct):
+    url: str
+    title: str | None = None
+    content: str | None = None
+    description: str | None = None
+
+
+class Answer(Struct):
+    results: list[Hit] = []
+    web: "Answer | None" = None
+    """Brave puts its results in here."""
+
+
+def search(scope: Scope, query: str, cancel: CancelToken) -> str:
+    if not (settings := scope.settings.web_search):
+        raise ToolError("No search service is set up. The user can add [web_search] to config.toml. Use fetch for now.")
+    if not 0 < len(query.strip()) <= LONGEST_QUERY:
+        raise ToolError(f"Give a query of 1 to {LONGEST_QUERY} characters.")
+    url, headers, body = _request(settings, query)
+    headers["Accept"] = "application/json"
+    try:
+        with scope.agent.models.transport.open(url, cancel, headers=headers, body=body) as response:
+            status, data = response.status(), response.read(LARGEST_ANSWER)
+        if status != 200:
+            raise ToolError(f"{settings.service} answered HTTP {status}: {data[:300].decode(errors='replace')}")
+        answer = msgspec.json.decode(data, type=Answer)
+    except (TransferFailed, msgspec.DecodeError) as error:
+        raise ToolError(f"The search with {settings.service} failed: {error}") from None
+    hits = (answer.web or answer).results[:MOST_RESULTS]
+    entries = (f"{_plain(hit.title)}\n{hit.url}\n{_plain(hit.content or hit.description)}".strip() for hit in hits)
+    return "\n\n".join(entries) or "No results. Try other words."
+
+
+def _request(settings: WebSearch, query: str) -> tuple[str, dict[str, str], bytes | None]:
+    if not (url := settings.url or URLS.get(settings.service)):
+        raise ToolError("The user must set web_search.url to the address of their SearXNG server.")
+    if settings.service == "searxng":
+        base = url.rstrip("/").removesuffix("/search")
+        return f"{base}/search?{urlencode({'q': query, 'format': 'json'})}", {}, None
+    variable = settings.api_key_env or f"{settings.service.upper()}_API_KEY"
+    if not (key := os.environ.get(variable, "").strip()):
+        raise ToolError(f"The user must set {variable} to their {settings.service} key.")
+    if settings.service == "brave":
+        return f"{url}?{urlencode({'q': query, 'count': MOST_RESULTS})}", {"X-Subscription-Token": key}, None
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    return url, headers, msgspec.json.encode({"query": query, "max_results": MOST_RESULTS})
+
+
+def _plain(text: str | None) -> str:
+    return " ".join(html.unescape(re.sub(r"</?(strong|b|em)>", "", text or "")).split())[:500]
