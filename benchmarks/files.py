@@ -34,7 +34,10 @@ def large_file(root: Path, scale: float) -> Iterator[tuple]:
     yield "10 MB file: exact edit", "success", edits("value_{0} =", "other_{0} =")
     yield "10 MB file: loose edit", "success", edits("    other_{0} = compute({0}, 'text')", "    other_{0} = 1")
     yield "10 MB file: miss, with nearest text", "error", edits("value_{0} = compute(1, 'txt')", "{0}")
-    every = [call("edit", path="big.py", old_text=f"'{'_' * n}t", new_text=f"'_{'_' * n}t", replace_all=True) for n in range(ROUNDS)]
+    every = [
+        call("edit", path="big.py", old_text=f"'{'_' * n}t", new_text=f"'_{'_' * n}t", replace_all=True)
+        for n in range(ROUNDS)
+    ]
     yield "10 MB file: replace on every line", "success", every
 
 

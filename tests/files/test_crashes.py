@@ -83,7 +83,12 @@ def test_what_the_user_did_after_a_crash_is_kept_beside_a_copy_of_the_old_conten
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_patch_is_all_or_nothing_whichever_file_operation_fails(project, monkeypatch, seed):
-    actions = ["Add File: d{0}/n\n+n", "Delete File: {0}", "Update File: {0}\n+x", "Update File: {0}\n*** Move to: m/{0}"]
+    actions = [
+        "Add File: d{0}/n\n+n",
+        "Delete File: {0}",
+        "Update File: {0}\n+x",
+        "Update File: {0}\n*** Move to: m/{0}",
+    ]
     sections = [action.format(name) for name, action in enumerate(random.Random(seed).choices(actions, k=5))]
     patch = "\n*** ".join(["*** Begin Patch", *sections, "End Patch"])
     for name in "01234":

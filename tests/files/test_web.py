@@ -91,7 +91,13 @@ def test_what_cannot_be_fetched_gets_a_plain_error(project, site):
     site.pages["/file"] = (301, {"Location": project.write("f", "mine").as_uri()}, b"")
     site.pages["/zip"] = (200, {"Content-Type": "application/zip"}, b"PK\3\4\0\0")
     site.pages["/png"] = (200, {"Content-Type": "image/png"}, b"<html>")
-    advice = {"loop": "more than 10", "file": "http or https", "zip": "not text", "png": "not an image", "x": "HTTP 404"}
+    advice = {
+        "loop": "more than 10",
+        "file": "http or https",
+        "zip": "not text",
+        "png": "not an image",
+        "x": "HTTP 404",
+    }
 
     for path, words in advice.items():
         result = fetch(project, f"{site.url}/{path}", site.host)

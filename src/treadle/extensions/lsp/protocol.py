@@ -104,7 +104,9 @@ class WorkspaceEdit(Wire, frozen=True):
 def as_replacements(text: str, edits: Sequence[TextEdit]) -> list[Replacement]:
     index = LineIndex(text)
     return [
-        Replacement(edit.range.start.offset(text, index), edit.range.end.offset(text, index), with_newlines(edit.new_text))
+        Replacement(
+            edit.range.start.offset(text, index), edit.range.end.offset(text, index), with_newlines(edit.new_text)
+        )
         for edit in sorted(edits, key=lambda edit: (edit.range.start, edit.range.end))
     ]
 

@@ -85,7 +85,9 @@ def _admitted(call: Call, scope: Scope, target: Target) -> dict[int, object]:
     """libcurl's options for reaching `target`. A name is looked up only once admitted, as a look-up can carry data."""
     host, port = target.host, target.port
     if not scope.feature(Permissions).admit_host(call, host, port):
-        raise ToolError(f"The network policy does not allow {host}:{port}. Go on without it, or ask the user.", "denied")
+        raise ToolError(
+            f"The network policy does not allow {host}:{port}. Go on without it, or ask the user.", "denied"
+        )
     try:
         found = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
     except socket.gaierror as error:
