@@ -43,8 +43,8 @@ class App:
         self.prompts = Prompts(self.composer, self.transcript.answered)
         self.dialog: Dialog | None = None
         self.controls = Controls(self)
-        self.outbox = Outbox(self)
-        self.errands = Errands(self.loop, self.transcript.complain)
+        self.outbox = Outbox(self, " ".join(options.prompt))
+        self.errands = Errands(self.loop, self._errand_ended)
         self.session: Session | None = None
         """None until the agent has loaded, which happens behind the first prompt."""
         self.at_exit = ExitStack()
@@ -117,6 +117,14 @@ class App:
         from treadle.frontends.terminal.start_up import start_up
 
         start_up(Desk(self, cancel), self._options)
+
+    def _errand_ended(self, problem: str | None) -> None:
+        if problem is not None:  # what was queued behind it may have counted on it
+            self.composer.restore(self.outbox.take_back())
+        if problem:
+            self.transcript.complain(problem)
+        if self.session:
+            self.session.status.recount()
 
     def _next_keys(self) -> list[Key]:
         if data := self.loop.wait(self._patience()):

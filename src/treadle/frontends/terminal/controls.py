@@ -52,9 +52,9 @@ class Controls:
         written = composer.text.strip()
         match key.name:
             case "enter" if written and not composer.continues:
-                app.outbox.enter(composer.take().strip())
+                app.outbox.enter(composer.take().rstrip())
             case "tab" if written and app.busy:
-                app.outbox.queued.append(composer.take().strip())
+                app.outbox.queued.append(composer.take().rstrip())
             case "enter" if not written:
                 pass
             case "up" if app.outbox.queued and not written:

@@ -42,6 +42,9 @@ class Desk:
     def say(self, text: str) -> None:
         self.show(safe_lines(text))
 
+    def echo(self, line: str) -> None:
+        self.later(lambda: self.app.transcript.echo(line))
+
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
         names = [one_line(name) for name, _ in rows]
         widest = max(map(width, names), default=0)
@@ -78,14 +81,14 @@ class Desk:
 
         self.later(send)
 
-    def switch(self, thread: Thread, heading: str = "") -> None:
+    def switch(self, thread: Thread, heading: str = "", *, recall: bool = True) -> None:
         """Make `thread` the open one, and close the last."""
         old = self.app.session
         done = Reply[None]()
 
         def attach() -> None:
             self.app.attach(thread)
-            self.app.transcript.recall(heading, thread.state.messages)
+            self.app.transcript.recall(heading, thread.state.messages if recall else ())
             done.send(None)
 
         self.later(attach)

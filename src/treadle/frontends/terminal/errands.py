@@ -12,10 +12,11 @@ Work = Callable[[CancelToken], object]
 class Errands:
     """One at a time."""
 
-    def __init__(self, loop: Loop, complain: Callable[[str], object]) -> None:
+    def __init__(self, loop: Loop, ended: Callable[[str | None], object]) -> None:
+        """`ended` gets what went wrong: None if nothing did, and no words if it was cancelled."""
         self.tail = ""
         """The end of what the running errand has printed."""
-        self._loop, self._complain = loop, complain
+        self._loop, self._ended = loop, ended
         self._running: CancelToken | None = None
 
     @property
@@ -31,11 +32,11 @@ class Errands:
             self._running.cancel()
 
     def _run(self, work: Work, cancel: CancelToken) -> None:
-        problem = ""
+        problem = None
         try:
             work(cancel)
         except Cancelled:
-            pass
+            problem = ""
         except (TreadleError, OSError) as error:
             problem = str(error)
         except Exception:  # a fault in one command must not cost the user their thread
@@ -44,7 +45,6 @@ class Errands:
             problem = f"Treadle failed unexpectedly. Please report this:\n{traceback.format_exc()}"
         self._loop.post(lambda: self._finish(problem))
 
-    def _finish(self, problem: str) -> None:
+    def _finish(self, problem: str | None) -> None:
         self._running, self.tail = None, ""
-        if problem:
-            self._complain(problem)
+        self._ended(problem)

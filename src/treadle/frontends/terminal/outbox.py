@@ -14,8 +14,8 @@ COMMAND = r"!.*|/[\w:-]+(?:\s.*)?"
 
 
 class Outbox:
-    def __init__(self, app: App) -> None:
-        self.queued: list[str] = []
+    def __init__(self, app: App, first: str) -> None:
+        self.queued = [first] if first.strip() else []
         self.images: list[Image] = []
         """They go with the next message."""
         self._app = app
@@ -62,7 +62,8 @@ class Outbox:
 
 
 def _command(app: App, line: str, cancel: CancelToken) -> None:
-    from treadle.frontends.terminal.commands import run
+    from treadle.frontends.terminal.commands import completions, run
     from treadle.frontends.terminal.desk import Desk
 
-    run(Desk(app, cancel), line)
+    run(desk := Desk(app, cancel), line)
+    app.composer.completion.commands = completions(desk)  # skills and servers may have come since

@@ -8,11 +8,14 @@ from treadle import (
     ApprovalRequested,
     Diff,
     Event,
+    MessageRemoved,
     SubAgentEvent,
     ToolDrafted,
     ToolFinished,
     ToolStarted,
     ToolUpdated,
+    TurnFinished,
+    TurnStarted,
     Warned,
 )
 from treadle.frontends.terminal.device.layout import fit
@@ -78,6 +81,13 @@ class Calls:
     def follow(self, event: Event, columns: int) -> tuple[RunningCall, ToolFinished] | None:
         """Take in an event, and return the call that it finishes."""
         match event:
+            case TurnStarted(kind="review"):  # its sub-agent's events come under the turn's id
+                self._running[event.turn_id] = RunningCall(ToolStarted(event.turn_id, "review", {}))
+            case TurnFinished():
+                self._running.clear()
+                self._draft = None
+            case MessageRemoved():
+                self._draft = None
             case ToolDrafted():
                 self._draft = event
             case ToolStarted():
@@ -96,9 +106,6 @@ class Calls:
                 self.last = (call, event)
                 return self.last
         return None
-
-    def drop_draft(self) -> None:
-        self._draft = None
 
     def live(self, tail_rows: int) -> list[str]:
         rows = [row for call in self._running.values() for row in call.live(tail_rows)]

@@ -79,7 +79,7 @@ class StatusLine:
         self._context = thread.state.context_tokens
         self._limits = RateLimits()
         self._sandbox: SandboxChanged | None = None
-        self.refresh()
+        self._refresh()
 
     def follow(self, event: Event) -> None:
         match event:
@@ -93,9 +93,15 @@ class StatusLine:
                 self._sandbox = None
             case _:
                 return
-        self.refresh()
+        self._refresh()
 
-    def refresh(self) -> None:
+    def recount(self) -> None:
+        """A command may have changed the history, or made a model usable."""
+        state = self._thread.state
+        self._context = state.context_tokens or (self._context if state.messages else 0)
+        self._refresh()
+
+    def _refresh(self) -> None:
         scope = self._thread.scope
         try:
             model, profile = scope.model, scope.profile_name

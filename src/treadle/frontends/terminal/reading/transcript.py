@@ -115,7 +115,6 @@ class Transcript:
             case MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
                 self.echo(_said(message))
             case MessageRemoved():
-                self._calls.drop_draft()
                 self.say([dim("The reply broke off here. The model will not see it.")] if streamed else [])
             case ApprovalRequested():
                 self.say(_approval(event))
@@ -128,7 +127,6 @@ class Transcript:
             case Warned():
                 self.say([yellow(line) for line in safe_lines(f"! {event.message}")], "warnings")
             case TurnFinished():
-                self._calls.drop_draft()
                 self._conclude(event)
 
     def expand_last(self) -> None:

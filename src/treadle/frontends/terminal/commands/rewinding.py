@@ -1,0 +1,75 @@
+"""Going back, and seeing what changed."""
+
+from treadle import TreadleError
+from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.device.style import counted, one_line
+from treadle.frontends.terminal.reading.diffs import diff_lines
+from treadle.frontends.terminal.writing.menu import Option
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.store.checkpoints.values import Point, Undo
+
+BOTH, FILES, CONVERSATION, KEEP = "both", "files", "conversation", "keep"
+
+
+def rewind(desk: Desk, _: str) -> None:
+    points = desk.thread.feature(Checkpoints).points()
+    newest_first = sorted(points, key=lambda point: (-point.turn, point.step))
+    if not (options := [_option(point) for point in newest_first if point.changes or not point.step]):
+        raise TreadleError("There is nothing to go back to yet.")
+    undo(desk, desk.pick("Go back to just before…", options).name)
+
+
+def undo(desk: Desk, to: str) -> None:
+    checkpoints, before = desk.thread.feature(Checkpoints), desk.thread.state.messages
+    plan = checkpoints.undo(to or None, preview=True)
+    desk.say(f"Going back to before: {one_line(plan.point.label, 200)}\n{plan.describe()}")
+    keep: list[str] = []
+    while (reach := desk.pick("What should go back?", _reaches(plan, keep))) == KEEP:
+        left = [Option(change.path, change.path) for change in plan.changes if change.path not in keep]
+        keep.append(desk.pick("Keep which file as it is now?", left))
+    doubtful = [caveat for caveat in plan.uncertain if reach != CONVERSATION]
+    uncertain = [
+        caveat.path
+        for caveat in doubtful
+        if desk.pick(f"{caveat.path}: {caveat.reason}", [Option(False, "Leave it"), Option(True, "Revert it")])
+    ]
+    done = checkpoints.undo(
+        plan.point, files=reach != CONVERSATION, conversation=reach != FILES, keep=keep, uncertain=uncertain
+    )
+    if set(done.changes) != set(plan.changes) and done.changes:
+        desk.say(done.describe())
+    desk.say(f"Went back: {_outcome(done)}. /redo reverses this.")
+    kept = {message.id for message in desk.thread.state.messages}
+    removed = (m.text for m in before if m.id not in kept and m.role == "user" and m.kind == "said")
+    if not plan.point.step:
+        desk.draft(next(removed, ""))
+
+
+def redo(desk: Desk, _: str) -> None:
+    done = desk.thread.feature(Checkpoints).redo()
+    desk.say(f"{done.describe()}\nRedone: {_outcome(done)}.")
+
+
+def diff(desk: Desk, of: str) -> None:
+    desk.show(diff_lines(desk.thread.feature(Checkpoints).diff(of or None)) or ["No file has changed."])
+
+
+def _option(point: Point) -> Option[Point]:
+    label = f"↳ {point.name} {point.label}" if point.step else f"{point.name} {point.label}"
+    return Option(point, label, counted(len(point.changes), "file") if point.changes else "")
+
+
+def _reaches(plan: Undo, keep: list[str]) -> list[Option[str]]:
+    if not (plan.changes or plan.uncertain):
+        return [Option(CONVERSATION, "The conversation")]
+    but = f"keeping {', '.join(keep)}" if keep else ""
+    return [
+        Option(BOTH, "The files and the conversation", but),
+        Option(FILES, "Only the files", but),
+        Option(CONVERSATION, "Only the conversation"),
+        *([Option(KEEP, "Keep a file out of it…")] if len(keep) + 1 < len(plan.changes) else []),
+    ]
+
+
+def _outcome(done: Undo) -> str:
+    return counted(len(done.changes), "file") + (" and the conversation" if done.conversation else "")

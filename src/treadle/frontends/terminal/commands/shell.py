@@ -1,0 +1,25 @@
+"""The user's own commands, and the model's background jobs."""
+
+from treadle import ConfigError
+from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.device.style import dim
+from treadle.frontends.terminal.reading.calls import output_lines
+from treadle.frontends.terminal.writing.menu import Option
+from treadle.tools.jobs import Jobs
+
+
+def run(desk: Desk, command: str) -> None:
+    if not command:
+        raise ConfigError("Write a command after the !, as in: !git status")
+    output = desk.thread.feature(Jobs).run_for_user(command, desk.cancel, desk.progress)
+    desk.show(output_lines(output) or [dim("No output.")])
+
+
+def jobs(desk: Desk, _: str) -> None:
+    feature = desk.thread.feature(Jobs)
+    if not (found := feature.list()):
+        desk.say("There are no background jobs.")
+    desk.table([(f"{job.id} {job.status}", job.command) for job in found])
+    if running := [Option(job.id, f"{job.id} {job.command}") for job in found if job.running]:
+        feature.kill(chosen := desk.pick("Stop a job?", running))
+        desk.say(f"Stopped job {chosen}.")

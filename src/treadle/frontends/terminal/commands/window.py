@@ -1,0 +1,47 @@
+"""What fills the model's window, and what it has cost."""
+
+from treadle.context.compaction import Compaction
+from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.device.style import cyan, dim
+from treadle.frontends.terminal.reading.status import dollars
+from treadle.frontends.terminal.writing.menu import Option
+
+BAR = 20
+
+
+def compact(desk: Desk, focus: str) -> None:
+    desk.thread.feature(Compaction).compact(focus)
+
+
+def context(desk: Desk, _: str) -> None:
+    compaction = desk.thread.feature(Compaction)
+    used = compaction.usage()
+    desk.say(f"{used.tokens:,} of {used.window:,} tokens. Compaction starts at {used.compact_at:,}.")
+    for part, tokens in used.parts.items():
+        cells = round(BAR * tokens / used.tokens)
+        desk.show([f"  {part:14}{tokens:>9,}  {cyan('━' * cells)}{dim('─' * (BAR - cells))}"])
+    desk.table([("pinned", note) for note in compaction.pins])
+    desk.say(compaction.summary and f"\n{compaction.summary}")
+
+
+def pin(desk: Desk, note: str) -> None:
+    compaction = desk.thread.feature(Compaction)
+    if note or not compaction.pins:
+        compaction.pin(note or desk.ask("What should the model never lose?"))
+        desk.say("Pinned. The model keeps it word for word, through every compaction.")
+    else:
+        compaction.unpin(desk.pick("Unpin which note?", [Option(pin, pin) for pin in compaction.pins]))
+        desk.say("Unpinned.")
+
+
+def usage(desk: Desk, _: str) -> None:
+    state = desk.thread.state
+    used = state.usage
+    desk.table(
+        [
+            ("turns", f"{state.turns:,}, in {state.steps:,} steps"),
+            ("input", f"{used.input_tokens:,} tokens, {used.cached_tokens / (used.input_tokens or 1):.0%} cached"),
+            ("output", f"{used.output_tokens:,} tokens, {used.reasoning_tokens:,} of them reasoning"),
+            ("cost", "unknown" if used.cost is None else dollars(used.cost)),
+        ]
+    )

@@ -1,0 +1,243 @@
+"""The commands, and the first run."""
+
+import base64
+import threading
+
+from treadle.frontends.terminal.commands import COMMANDS
+from treadle.testing import call, shell
+
+from support.terminal import DOWN, ENTER, ESC, TAB, ctrl, pasted
+
+
+def turn(app, server, prompt, *replies):
+    server.replies(*replies)
+    app.send(prompt)
+    app.sees(replies[-1])
+    app.at_rest()
+
+
+def choose(app, title, keys=""):
+    app.sees(title)
+    app.type(keys + ENTER)
+
+
+def test_a_command_completes_and_help_lists_them_all(app):
+    app.type("/hel")
+    app.sees("List the commands and keys")
+    app.type(ENTER)
+
+    app.sees(*(f"/{command.name} " for command in COMMANDS), "ctrl+g")
+
+
+def test_an_unknown_command_is_given_back_and_a_path_is_a_message(app, server):
+    app.send("/zzz now")
+    app.sees("There is no command /zzz")
+    app.writing("/zzz now")
+
+    app.type(ctrl("u"))
+    turn(app, server, "/usr/bin is full", "so it is")
+
+
+def test_the_model_effort_and_profile_apply_to_the_next_request(launch, server):
+    server.configure("providers.test.models.other = {context_window = 64000, reasoning = true}")
+    app = launch()
+    app.send("/model")
+    choose(app, "Switch to which model?", "other")
+    app.send("/effort high")
+    app.send("/profile plan")
+    app.sees("test/other high · plan · read-only")
+
+    turn(app, server, "go", "planned")
+
+    body = server.requests[0].body
+    assert (body["model"], body["reasoning_effort"]) == ("other", "high")
+    assert "plan mode" in server.requests[0].text
+
+
+def test_undo_shows_its_plan_reverts_and_gives_the_prompt_back_and_redo_reverses_it(app, server, project):
+    project.write("a.py", "precious\n")
+    turn(app, server, "tidy up", shell("echo tidy > a.py"), "tidied")
+    app.send("/diff")
+    app.sees("- precious", "+ tidy")
+
+    app.send("/undo")
+    app.sees("revert    a.py")
+    choose(app, "What should go back?")
+    app.writing("tidy up")
+    assert project.files() == {"a.py": "precious\n"}
+
+    app.send(ctrl("u") + "/redo")
+    app.sees("Redone")
+    assert project.files() == {"a.py": "tidy\n"}
+
+
+def test_a_second_esc_opens_the_rewind_picker(app, server):
+    turn(app, server, "first request", "answer one")
+    server.replies(["going", threading.Event()])
+    app.send("second request")
+    app.sees("going")
+
+    app.type(ESC + ESC)
+    choose(app, "Go back to just before")
+    choose(app, "What should go back?")
+
+    app.writing("second request")
+    turn(app, server, ctrl("u") + "third request", "answer three")
+    assert "first request" in server.requests[-1].text and "second request" not in server.requests[-1].text
+
+
+def test_threads_can_be_renamed_left_found_and_forked(app, server):
+    turn(app, server, "about parsers", "parser answer")
+    app.send("/rename Grammar work")
+    app.send("/new")
+    app.sees("New thread")
+    turn(app, server, "about colours", "colour answer")
+    assert "parsers" not in server.requests[-1].text
+
+    app.send("/resume")
+    choose(app, "Resume which thread?", "grmr")
+    app.until(lambda: app.text.count("parser answer") == 2)
+    app.send("/fork")
+    app.sees("now in a copy")
+    turn(app, server, "more", "more answer")
+    assert "parsers" in server.requests[-1].text and "colours" not in server.requests[-1].text
+
+    app.send("/quit")
+    assert app.exit_code() == 0
+    assert "treadle --resume " in app.text
+
+
+def test_a_thread_that_is_open_elsewhere_is_offered_as_a_fork(app, launch, server):
+    turn(app, server, "first", "the original answer")
+
+    second = launch("--continue")
+    second.sees("is open in", "enter answer")
+    second.send("y")
+
+    second.sees("the original answer")
+
+
+def test_a_pin_survives_compaction_and_context_shows_both(app, server):
+    server.script = "A summary of the work so far."
+    app.send("/pin Never touch the lockfile")
+    for number in range(3):
+        turn(app, server, f"task {number}", "word " * 400 + f"\nend {number}")
+
+    app.send("/compact")
+    app.sees("Compacted the context")
+    app.send("/context")
+    app.send("/usage")
+
+    app.sees("Compaction starts at", "pinned  Never touch the lockfile", "A summary of the work", "% cached")
+
+
+def test_a_budget_stops_the_turn_and_outlives_a_new_thread(app, server):
+    app.send("/budget steps 1")
+    app.send("/new")
+    app.sees("New thread")
+    server.replies(call("glob", pattern="*"), "never reached")
+
+    app.send("go")
+
+    app.sees("■ Stopped by")
+    assert len(server.requests) == 1
+
+
+def test_permissions_changes_the_sandbox_and_the_status_line_warns(app):
+    app.send("/permissions")
+    choose(app, "sandbox: workspace-write")
+    choose(app, "Choose the sandbox", DOWN + DOWN)
+
+    app.sees("no sandbox")
+
+
+def test_the_users_own_command_runs_and_the_model_sees_it(app, server):
+    app.send("!echo $((6 * 7))th")
+    app.sees("42th")
+    app.at_rest()
+
+    turn(app, server, "what did it say?", "that")
+    assert "42th" in server.requests[0].text
+
+
+def test_a_background_job_can_be_stopped(app, server):
+    turn(app, server, "serve", shell("sleep 600", background=True), "serving")
+
+    app.send("/jobs")
+    choose(app, "Stop a job?")
+    app.sees("Stopped job 1")
+    app.send("/jobs")
+
+    app.sees("1 killed")
+
+
+def test_a_skill_is_a_command(launch, server, project):
+    project.write(".agents/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Ship it\n---\nRun the rocket.")
+    app = launch()
+    app.send("/skills")
+    choose(app, "Use which skill?", "deploy")
+    app.writing("$deploy")
+    app.type(ctrl("u") + "/depl" + TAB)
+
+    turn(app, server, "now", "shipped")
+    turn(app, server, "/init", "written")
+
+    assert "Run the rocket." in server.requests[0].text
+    assert "AGENTS.md" in server.requests[1].messages[-1]["content"]
+
+
+def test_review_reports_through_the_transcript(app, project):
+    project.git("init", "-q")
+    project.git("commit", "-q", "--allow-empty", "-m", "start")
+
+    app.send("/review")
+
+    app.sees("There is nothing to review")
+    app.at_rest()
+    assert "○ review" not in app.text
+
+
+def test_copy_sends_the_last_answer_as_markdown(app, server):
+    server.replies("**bold** claim")
+    app.send("go")
+    app.sees("bold claim")
+    app.at_rest()
+
+    app.send("/copy")
+
+    app.until(lambda: b"\x1b]52;c;" + base64.b64encode(b"**bold** claim") in app.raw)
+
+
+def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_server, project):
+    bare_server.replies("hello from the model")
+    app = launch("say hello")
+    app.sees("No key and no local model server", "enter answer")
+
+    app.type(ENTER)
+    choose(app, "A key for which provider?", "groq")
+    choose(app, "Paste your key for groq", pasted("made-up-key-1234\n"))
+
+    app.sees("hello from the model")
+    assert bare_server.requests[0].headers["authorization"] == "Bearer made-up-key-1234"
+    assert b"made-up" not in app.raw
+    assert (project.home / "config.toml").read_text().startswith('model = "groq/')
+
+
+def test_the_first_run_asks_nothing_when_one_model_can_be_used(launch):
+    app = launch(env={"GROQ_API_KEY": "made-up-key-1234"})
+
+    app.at_rest()
+
+    assert "groq/" in app.text and "?" not in app.text
+
+
+def test_a_projects_settings_apply_only_once_trusted(launch, server, project):
+    project.write(".treadle/config.toml", 'profile = "plan"')
+
+    for answer, profile in (("n", "· default"), ("y", "· plan")):
+        app = launch()
+        app.sees("Trust these files?", ".treadle/config.toml", "enter answer")
+        app.send(answer)
+        app.sees(profile)
+
+    launch().sees("· plan")

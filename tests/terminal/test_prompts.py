@@ -1,0 +1,137 @@
+"""Approvals and questions, which arrive unasked."""
+
+import threading
+
+from treadle.testing import call, shell
+
+from support.terminal import DOWN, ENTER, ESC, SHIFT_TAB
+
+LISTENING = "enter answer"
+
+
+def gated(launch, server, *replies):
+    server.replies(*replies)
+    return launch("--approval", "always", "go")
+
+
+def test_an_approval_shows_the_command_its_reason_and_its_rule_and_rings(launch, server, project):
+    server.replies(shell("git reset --hard", escalate=True), "fine")
+    project.git("init", "-q")
+    app = launch("go")
+
+    app.sees("shell needs approval", "git reset --hard", LISTENING)
+    assert b"\a" in app.raw
+    app.send("n")
+
+    app.sees("fine", "· denied")
+
+
+def test_always_saves_the_rule_that_was_shown(launch, server, project):
+    app = gated(launch, server, shell("touch made"), "first", shell("touch made"), "second")
+    app.sees("saves: ", "touch", LISTENING)
+
+    app.type(DOWN + ENTER)
+    app.sees("first")
+    app.at_rest()
+    app.send("again")
+
+    app.sees("second")
+    assert project.files() == {"made": ""}
+    assert app.text.count("needs approval") == 1
+
+
+def test_an_edit_is_approved_on_its_diff(launch, server, project):
+    app = gated(launch, server, call("write", path="a.py", content="x = 1\n"), "written")
+    app.sees("1 + x = 1", LISTENING)
+    assert project.files() == {}
+
+    app.type(ENTER)
+
+    app.sees("written")
+    assert project.files() == {"a.py": "x = 1\n"}
+    assert app.text.count("x = 1") == 1
+
+
+def test_a_prompt_that_appears_mid_typing_takes_no_key(launch, server, project):
+    gate = threading.Event()
+    app = gated(launch, server, [gate, shell("touch made")], "understood")
+    server.wait_for(1)
+    app.type("tr")
+    app.writing("tr")
+
+    gate.set()
+    app.sees("needs approval")
+    for length in range(3, 10):
+        app.type("try 1 yes"[length - 1])
+        app.writing("try 1 yes"[:length])
+    app.type(ENTER + ENTER)
+
+    app.sees("at the next step: try 1 yes", LISTENING)
+    assert project.files() == {}
+    app.send("no")
+    app.sees("understood")
+    assert "try 1 yes" in server.requests[1].text
+    assert project.files() == {}
+
+
+def test_a_yes_that_was_begun_before_the_prompt_is_a_message(launch, server, project):
+    gate = threading.Event()
+    app = gated(launch, server, [gate, shell("touch made")])
+    server.wait_for(1)
+    app.type("yes")
+    app.writing("yes")
+    gate.set()
+    app.sees("Your keys go to your message")
+
+    app.type(ENTER)
+
+    app.sees("at the next step: yes")
+    assert project.files() == {}
+
+
+def test_a_message_begun_under_a_listening_prompt_approves_nothing(launch, server, project):
+    app = gated(launch, server, shell("touch made"))
+    app.sees(LISTENING)
+
+    app.send("yes but 1 moment")
+
+    app.sees("at the next step: yes but 1 moment")
+    assert project.files() == {}
+
+
+def test_a_half_written_message_can_be_set_aside_to_answer(launch, server, project):
+    gate = threading.Event()
+    app = gated(launch, server, [gate, shell("touch made")], "done")
+    server.wait_for(1)
+    app.type("a long thought")
+    app.writing("a long thought")
+    gate.set()
+    app.sees("shift+tab")
+
+    app.type(SHIFT_TAB + ENTER)
+
+    app.sees("done")
+    app.writing("a long thought")
+    assert project.files() == {"made": ""}
+
+
+def test_esc_at_a_prompt_cancels_the_turn(launch, server, project):
+    app = gated(launch, server, shell("touch made"))
+    app.sees(LISTENING)
+
+    app.type(ESC)
+
+    app.sees("Cancelled")
+    assert LISTENING not in app.text
+    assert project.files() == {}
+
+
+def test_a_question_takes_the_users_own_words(launch, server):
+    server.replies(call("ask_user", question="Which database?", options=["Postgres", "SQLite"]), "noted")
+    app = launch("go")
+    app.sees("Which database?", "2. SQLite", LISTENING)
+
+    app.send("DuckDB")
+
+    app.sees("noted")
+    assert "DuckDB" in server.results[0]

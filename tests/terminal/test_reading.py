@@ -1,0 +1,116 @@
+"""How a turn reads."""
+
+import json
+import os
+import re
+import threading
+
+from treadle import ArgumentsDelta, ProviderError, ReasoningDelta
+from treadle.testing import call, shell
+
+from support.server import HANG_UP, Status
+from support.terminal import ESC, ctrl
+
+
+def test_a_long_line_is_left_for_the_terminal_to_wrap(app, server):
+    sentence = "A sentence that is much wider than the window. " * 5 + "End."
+    server.replies([ReasoningDelta("Let me see."), sentence])
+
+    app.send("go")
+    app.sees("End.")
+    app.at_rest()
+
+    assert f"\n{sentence}\r".encode() in app.raw
+    assert b"\x1b[2m\x1b[3mLet me see." in app.raw
+
+
+def test_a_command_has_a_live_tail_that_expands_and_ends_as_one_line(app, server, project):
+    os.mkfifo(project.root / "go-on")
+    server.replies(shell("seq -f 'row %02g' 12; cat go-on"), "done")
+    app.send("go")
+
+    app.sees("row 12")
+    assert "row 03" not in app.text
+    app.type(ctrl("o"))
+    app.sees("row 03")
+    app.type(ctrl("o"))
+    app.until(lambda: "row 03" not in app.text)
+    project.write("go-on", "")
+
+    app.sees("● shell seq -f 'row %02g' 12; cat go-on · 12 lines", "done")
+    assert "row 12" not in app.text
+    app.at_rest()
+    app.type(ctrl("o"))
+    app.sees("row 01", "row 12")
+
+
+def test_a_failed_command_shows_its_end_and_cannot_act_on_the_terminal(app, server):
+    server.replies(shell(r"printf '\033[31mbroken\033[0m \033]0;title\007\033[2J\n'; exit 3"), "oh")
+
+    app.send("go")
+
+    app.sees("✗ shell", "│ broken", "oh")
+    assert b"\x1b]0;" not in app.raw and b"\x1b[2J" not in app.raw
+
+
+def test_an_edit_shows_a_coloured_diff(app, server, project):
+    project.write("a.py", "one\ntwo\n")
+    server.replies(call("read", path="a.py"), call("edit", path="a.py", old_text="two", new_text="2"), "edited")
+
+    app.send("go")
+
+    app.sees("● edit a.py +1 -1", "    2 - two", "    2 + 2", "edited")
+    assert len({app.cell(text).bg for text in ("1   one", "- two", "+ 2")}) == 3
+
+
+def test_an_edit_is_previewed_while_it_streams(app, server):
+    arguments = '{"path": "new.py", "content": "' + "print(1)\\n" * 40 + "print(2)\\n" * 40
+    delta = {"tool_calls": [{"index": 0, "id": "c1", "function": {"name": "write", "arguments": arguments}}]}
+    server.replies([f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode(), threading.Event()])
+
+    app.send("go")
+    app.sees("○ write new.py", "+ print(2)")
+    app.type(ESC)
+
+    app.sees("Cancelled")
+    assert "print(2)" not in app.text
+
+
+def test_a_sub_agents_calls_are_nested_under_it(app, server, project):
+    project.write("a.py", "x\n")
+    server.replies(call("agent", task="Look around"), call("read", path="a.py"), "inner answer", "outer answer")
+
+    app.send("go")
+
+    app.sees("● agent Look around · 1 call", "  └ ● read a.py", "outer answer")
+    assert "inner answer" not in app.text
+
+
+def test_the_plan_is_shown_and_its_running_step_names_the_work(app, server):
+    steps = [{"step": "Read", "status": "completed"}, {"step": "Fix it", "status": "in_progress"}, {"step": "Test"}]
+    server.replies(call("plan", steps=steps), threading.Event())
+
+    app.send("go")
+
+    app.sees("✓ Read\n  ▸ Fix it\n  ○ Test", "Fix it (")
+
+
+def test_a_retry_counts_down(app, server):
+    server.replies(ProviderError("Overloaded", "transient", 30))
+
+    app.send("go")
+
+    app.sees("Retry 1 in", "Overloaded")
+    first = next(row for row in app.rows if "Retry" in row).split()[4]
+    app.until(lambda: f"in {first}" not in app.text)
+    assert "Retry 1 in" in app.text
+
+
+def test_the_status_line_shows_the_setup_the_cost_and_the_rate_limits(launch, server):
+    server.configure(window=20_000, model="input_price = 100, output_price = 100")
+    server.replies([Status(200, headers={"x-ratelimit-remaining-requests": "499"}), "hello"])
+    app = launch("--profile", "plan", "go")
+
+    app.sees("499 req left")
+
+    assert re.search(r"test/m · plan · read-only · [1-9]\d*% context · \$0\.\d\d", app.text)
