@@ -5,10 +5,10 @@ import os
 import re
 import threading
 
-from treadle import ArgumentsDelta, ProviderError, ReasoningDelta
+from treadle import ProviderError, ReasoningDelta
 from treadle.testing import call, shell
 
-from support.server import HANG_UP, Status
+from support.server import Status
 from support.terminal import ESC, ctrl
 
 

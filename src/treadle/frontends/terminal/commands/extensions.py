@@ -1,7 +1,5 @@
 """Reviews, skills and MCP servers."""
 
-import shlex
-
 from treadle import ConfigError, Image, Text
 from treadle.context.skills import Skills
 from treadle.extensions.mcp.feature import Mcp

@@ -33,7 +33,9 @@ def resume(desk: Desk, words: str) -> None:
         found = saved.search(words, MOST_LISTED) if words else saved.list(MOST_LISTED)
         options = [Option(t.id, t.title, f"{_ago(t.updated)} · {t.id}") for t in found if t.id != desk.thread.id]
         if not options:
-            raise TreadleError(f"No other thread in this folder mentions {words}." if words else "There is no other thread here.")
+            raise TreadleError(
+                f"No other thread in this folder mentions {words}." if words else "There is no other thread here."
+            )
         thread_id = desk.pick("Resume which thread?", options)
     thread = resume_or_fork(desk, desk.agent, thread_id, **changed)
     desk.switch(thread, thread.feature(Titles).title)
