@@ -116,5 +116,203 @@ class Chat(Wire):
         return finish + sse({"choices": [], "usage": counts}) + b"data: [DONE]\n\n"
 
 
+def _turns(messages, role):
+    require(messages and messages[0]["role"] == messages[-1]["role"] == role, "The user must speak first and last.")
+
+
+class Anthropic(Wire):
+    path = "/messages"
+    blocks = 0
+
+    @staticmethod
+    def check(body):
+        _turns(body["messages"], "user")
+        require(body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"], "Too much thinking.")
+        steps = []
+        for message in body["messages"]:
+            require(message["content"], "A message is empty.")
+            for block in message["content"]:
+                require(block.get("text", "-").strip(), "A text block is blank.")
+                require(block["type"] != "thinking" or block["signature"] == "anthropic", "Invalid signature.")
+                if block["type"] == "tool_use":
+                    require(isinstance(block["input"], dict), "Arguments must be a JSON object.")
+                    steps.append(("call", block["id"]))
+                elif block["type"] == "tool_result":
+                    steps.append(("result", block["tool_use_id"]))
+                elif message["role"] == "user":
+                    steps.append(("other", None))
+            if message["role"] == "user":
+                steps.append(("other", None))
+        check_pairs(steps, "[A-Za-z0-9_-]{1,64}")
+
+    @staticmethod
+    def results(messages):
+        return [block["content"] for message in messages for block in message["content"] if "tool_use_id" in block]
+
+    def block(self, start, *deltas):
+        index, self.blocks = self.blocks, self.blocks + 1
+        return sse(
+            {"type": "content_block_start", "index": index, "content_block": start},
+            *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+            {"type": "content_block_stop", "index": index},
+        )
+
+    def text(self, text):
+        return self.block({"type": "text", "text": ""}, {"type": "text_delta", "text": text})
+
+    def reasoning(self, text):
+        signature = {"type": "signature_delta", "signature": "anthropic"}
+        return self.block({"type": "thinking", "thinking": ""}, {"type": "thinking_delta", "thinking": text}, signature)
+
+    def call(self, id, name, arguments):
+        start = {"type": "tool_use", "id": id, "name": name, "input": {}}
+        return self.block(start, {"type": "input_json_delta", "partial_json": arguments})
+
+    def end(self, stop, usage):
+        counts = {
+            "input_tokens": usage.input_tokens - usage.cached_tokens,
+            "cache_read_input_tokens": usage.cached_tokens,
+            "output_tokens": usage.output_tokens,
+        }
+        return sse({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": counts}, {"type": "message_stop"})
+
+
+class Responses(Wire):
+    path = "/responses"
+    history = "input"
+    items = 0
+
+    @staticmethod
+    def check(body):
+        steps, items = [], body["input"]
+        for item, following in pairwise([*items, {}]):
+            if item.get("type") == "reasoning":
+                require(item["encrypted_content"] == "responses", "The encrypted content cannot be read.")
+                require("id" in following, "An item of type 'reasoning' lacks its following item.")
+            elif item.get("type") == "function_call":
+                require(is_object(item["arguments"]), "Arguments must be a JSON object.")
+                steps.append(("call", item["call_id"]))
+            elif item.get("type") == "function_call_output":
+                steps.append(("result", item["call_id"]))
+            elif item["role"] == "user":
+                steps.append(("other", None))
+        check_pairs(steps, ".{1,64}")
+
+    @staticmethod
+    def results(items):
+        return [item["output"] for item in items if "output" in item]
+
+    def item(self, kind, delta, **item):
+        index, self.items = self.items, self.items + 1
+        item["id"] = f"item_{os.urandom(6).hex()}"
+        return sse(
+            {"type": "response.output_item.added", "output_index": index, "item": item | {"arguments": ""}},
+            {"type": f"response.{kind}.delta", "output_index": index, "delta": delta},
+            {"type": "response.output_item.done", "output_index": index, "item": item},
+        )
+
+    def text(self, text):
+        return self.item("output_text", text, type="message", phase="commentary")
+
+    def reasoning(self, text):
+        summary = [{"type": "summary_text", "text": text}]
+        return self.item("reasoning_summary_text", text, type="reasoning", summary=summary, encrypted_content="responses")
+
+    def call(self, id, name, arguments):
+        fields = {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
+        return self.item("function_call_arguments", arguments, **fields)
+
+    def end(self, stop, usage):
+        counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+        reason = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}.get(stop)
+        response = {
+            "usage": counts | {"input_tokens_details": {"cached_tokens": usage.cached_tokens}},
+            "incomplete_details": reason and {"reason": reason},
+        }
+        return sse({"type": "response.incomplete" if reason else "response.completed", "response": response})
+
+
+class Gemini(Wire):
+    path = ":streamGenerateContent?alt=sse"
+    history = "contents"
+    SIGNATURES = ("Z2VtaW5p", "skip_thought_signature_validator")
+
+    @classmethod
+    def check(cls, body):
+        contents = body["contents"]
+        _turns(contents, "user")
+        for content, following in pairwise([{"parts": [{}]}, *contents, {"parts": []}]):
+            require(content["parts"], "A turn is empty.")
+            calls = [part for part in content["parts"] if "functionCall" in part]
+            answered = [part["functionResponse"]["name"] for part in following["parts"] if "functionResponse" in part]
+            require([part["functionCall"]["name"] for part in calls] == answered, "Calls and responses differ.")
+            require(not calls or "thoughtSignature" in calls[0], "The first call has no signature.")
+            signatures = {part["thoughtSignature"] for part in content["parts"] if "thoughtSignature" in part}
+            require(signatures <= set(cls.SIGNATURES), "Invalid signature.")
+
+    @staticmethod
+    def results(contents):
+        parts = (part for content in contents for part in content["parts"] if "functionResponse" in part)
+        return [text for part in parts for text in part["functionResponse"]["response"].values()]
+
+    @staticmethod
+    def parts(*parts):
+        return sse({"candidates": [{"content": {"role": "model", "parts": parts}}]})
+
+    def text(self, text):
+        return self.parts({"text": text})
+
+    def reasoning(self, text):
+        return self.parts({"text": text, "thought": True})
+
+    def call(self, id, name, arguments):
+        signed = {"thoughtSignature": self.SIGNATURES[0]} if self.calls == 1 else {}
+        return self.parts({"functionCall": {"name": name, "args": json.loads(arguments)}, **signed})
+
+    def end(self, stop, usage):
+        reason = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY"}.get(stop, "STOP")
+        counts = {
+            "promptTokenCount": usage.input_tokens,
+            "candidatesTokenCount": usage.output_tokens,
+            "cachedContentTokenCount": usage.cached_tokens,
+        }
+        return sse({"candidates": [{"finishReason": reason}], "usageMetadata": counts})
+
+
+class Ollama(Wire):
+    path = "/api/chat"
+    results = staticmethod(Chat.results)
+
+    @staticmethod
+    def check(body):
+        steps = []
+        for message in body["messages"]:
+            steps.append(("result", message["tool_call_id"]) if message["role"] == "tool" else ("other", None))
+            for call in message.get("tool_calls", ()):
+                require(isinstance(call["function"]["arguments"], dict), "Arguments must be a JSON object.")
+                steps.append(("call", call["id"]))
+        check_pairs(steps, ".+")
+
+    @staticmethod
+    def line(**fields):
+        return json.dumps(fields).encode() + b"\n"
+
+    def error(self, body):
+        return self.line(**body)
+
+    def text(self, text):
+        return self.line(message={"role": "assistant", "content": text}, done=False)
+
+    def reasoning(self, text):
+        return self.line(message={"role": "assistant", "thinking": text}, done=False)
+
+    def call(self, id, name, arguments):
+        return self.line(message={"tool_calls": [{"function": {"name": name, "arguments": json.loads(arguments)}}]})
+
+    def end(self, stop, usage):
+        counts = {"prompt_eval_count": usage.input_tokens, "eval_count": usage.output_tokens}
+        return self.line(done=True, done_reason="length" if stop == "max_tokens" else "stop", **counts)
+
+
 def wire_for(path):
     return next((kind for kind in Wire.__subclasses__() if path.endswith(kind.path)), None)

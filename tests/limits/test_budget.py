@@ -1,0 +1,111 @@
+import threading
+from itertools import count
+
+import pytest
+
+from treadle.context.compaction import Compaction
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.messages import Usage
+from treadle.kernel.provider import ReplyEnd
+from treadle.limits.budget import Budget
+from treadle.limits.ledger import Ledger
+from treadle.testing import call
+
+from support.hosted import Hosted
+from support.server import HANG_UP
+from support.wire import Chat
+
+PRICES = "input_price = 10, output_price = 50"
+
+
+def spendthrift(server, most=3000):
+    """Never stops, and writes as much as it may. Returns the list of what it bills."""
+    bills, labels = [], count()
+
+    def script(request):
+        bills.append(usage := Usage(len(request.raw) // 4, min(most, request.body.get("max_tokens", most))))
+        return [call("mark", label=str(next(labels))), ReplyEnd(usage=usage)]
+
+    server.script = script
+    return bills
+
+
+@pytest.mark.parametrize("cap", [100, 5000, 12_345, 40_000])
+def test_max_tokens_is_never_passed(project, server, cap):
+    bills = spendthrift(server)
+
+    result = Hosted(project, max_tokens=cap).run("go")
+
+    assert (result.stop, f"--max-tokens {cap}" in result.error) == ("limit", True)
+    assert cap - 10_000 < sum(bill.total_tokens for bill in bills) <= cap
+
+
+@pytest.mark.parametrize("cap", [0.001, 0.2, 0.77])
+def test_max_cost_is_never_passed(project, server, cap):
+    server.configure(model=PRICES)
+    bills = spendthrift(server)
+
+    result = Hosted(project, max_cost=cap).run("go")
+
+    billed = sum(bill.input_tokens * 10 + bill.output_tokens * 50 for bill in bills) / 1e6
+    assert result.stop == "limit"
+    assert cap - 0.2 < billed <= cap
+    assert (result.usage.cost or 0) == pytest.approx(billed)
+
+
+def test_a_cost_cap_on_an_unpriced_model_is_an_error_before_any_request(project, server):
+    run = project.treadle("exec", "--max-cost", "1", "go")
+
+    assert (run.returncode != 0, server.requests) == (True, [])
+    assert "input_price" in run.stderr
+
+
+def test_steps_count_for_one_turn_and_leave_the_output_alone(project, server):
+    spendthrift(server)
+    hosted = Hosted(project, max_steps=3)
+
+    assert (hosted.run("go").stop, len(server.requests)) == ("limit", 3)
+    assert (hosted.run().stop, len(server.requests)) == ("limit", 6)
+    assert "max_tokens" not in server.requests[0].body
+
+
+def test_a_reply_that_the_budget_cut_short_names_the_cap(project, server):
+    server.replies(["Once upon", ReplyEnd("max_tokens")])
+
+    result = Hosted(project, max_tokens=9000).run("go")
+
+    assert (result.stop, result.text) == ("limit", "Once upon")
+
+
+@pytest.mark.parametrize("ending", [Chat.delta("stop"), HANG_UP], ids=["no usage", "broken off"])
+def test_requests_that_report_no_usage_still_count(project, server, ending):
+    labels = count()
+    server.script = lambda _: [call("mark", label=str(next(labels))), ending]
+
+    assert Hosted(project, max_tokens=6000, profile="minimal").run("words " * 800).stop == "limit"
+    assert 0 < sum(len(request.raw) // 4 for request in server.requests) <= 6000
+
+
+def test_a_sub_agent_and_a_summary_draw_on_the_same_budget(project, server):
+    bills = spendthrift(server, most=10)
+    hosted = Hosted(project, max_tokens=30_000)
+
+    assert hosted.agent.thread(parent=hosted.thread.scope).run("go").stop == "limit"
+    server.replies(*["words " * 3000] * 2)
+    assert hosted.run("words " * 3000).stop == "limit"
+    hosted.thread.feature(Compaction).compact().result.wait(CancelToken())
+
+    assert len(server.requests) == len(bills)
+
+
+def test_parallel_threads_cannot_overshoot_a_shared_ledger(project, server):
+    bills, ledger, threads = spendthrift(server), Ledger(max_tokens=60_000), [Hosted(project) for _ in range(4)]
+    workers = [threading.Thread(target=hosted.run, args=("go",)) for hosted in threads]
+    for hosted, worker in zip(threads, workers, strict=True):
+        hosted.thread.feature(Budget).join(ledger)
+        worker.start()
+    for worker in workers:
+        worker.join()
+
+    assert 50_000 < sum(bill.total_tokens for bill in bills) == ledger.spent.tokens <= 60_000
+    assert (ledger.stopped, ledger.held) == (True, [])

@@ -1,0 +1,256 @@
+"""What is sent: valid for the vendors' SDKs, for every history, and only ever growing."""
+
+import json
+from collections.abc import Iterator
+
+import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
+
+from treadle import CancelToken, ProviderError, tool
+from treadle.kernel.events import RateLimits, ReasoningDelta, UsageUpdated
+from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, answer, note
+from treadle.kernel.provider import ReplyEnd, Request, ToolSpec
+from treadle.providers.presets import PRESETS
+from treadle.testing import call
+
+from support.hosted import APIS, Hosted
+from support.server import HANG_UP, Status
+from support.wire import sse, wire_for
+
+PNG = Image("image/png", b"\x89PNG")
+SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}}
+MODELS = ("anthropic/claude-opus-5-6", "openai/gpt-6.2-sol", "google/gemini-3.8-flash", "mistral/mistral-large-4")
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    for preset in PRESETS.values():
+        for variable in preset.keys:
+            monkeypatch.setenv(variable, f"made-up-{variable}")
+
+
+def sent(project, server, name, reply="ok", **fields):
+    model = project.agent().models.resolve(name)
+    calls = (ToolCall("toolu|01" * 9, "look", '{"a": "b"}'), ToolCall("b", "no such.tool", "{}"))
+    history = [
+        Message("1", "user", (Text("what is this?"), PNG)),
+        Message("2", "assistant", (Text("Looking."), *calls)),
+        answer(ToolResult(calls[0].id, "success", "a picture", (PNG,))),
+        answer(ToolResult("b", "error", "")),
+        note("go on"),
+    ]
+    server.replies(reply)
+    request = Request(model, "Be brief.", history, [ToolSpec("look", "Look.", SCHEMA)], cache_key="k", **fields)
+    list(model.provider.stream(request, CancelToken()))
+    return server.requests[-1]
+
+
+def assert_valid(path, body):
+    """Validation drops the fields that a type does not know, so nothing may go missing."""
+    from pydantic import TypeAdapter
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {key: plain(each) for key, each in value.items()}
+        return [plain(each) for each in value] if isinstance(value, list | Iterator) else value
+
+    if "Generate" in path:
+        from google.genai import types
+
+        config = {key: value for key, value in body.items() if key not in ("contents", "generationConfig")}
+        types.GenerateContentConfig.model_validate(config | body["generationConfig"])
+        for content in body["contents"]:
+            types.Content.model_validate_json(json.dumps(content))
+        return
+    if path.endswith("/messages"):
+        from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
+    elif path.endswith("/responses"):
+        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
+    else:
+        from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
+    adapter = ADAPTERS.get(Params) or ADAPTERS.setdefault(Params, TypeAdapter(Params))
+    assert plain(adapter.validate_python(body)) == body
+
+
+ADAPTERS = {}
+
+
+@pytest.mark.parametrize("name", [*MODELS[:3], "anthropic/claude-haiku-4-5", "google/gemini-2.5-flash", "test/m"])
+def test_a_request_fits_the_vendors_types(project, server, keys, name):
+    tier = "auto" if "claude" in name else "flex"
+    request = sent(project, server, name, effort="high", service_tier=tier, max_output=9000, output_schema=SCHEMA)
+
+    assert_valid(request.path, request.body)
+    assert request.text.count("iVBORw==") == 2
+    assert all(word in request.text for word in (tier, "9000", "Be brief."))
+
+
+@pytest.mark.parametrize(
+    ("name", "signature"), [(MODELS[0], '"anthropic"'), (MODELS[1], '"responses"'), (MODELS[2], "Z2VtaW5p")]
+)
+def test_signed_reasoning_returns_to_its_origin_after_a_resume_and_to_no_other(project, server, keys, name, signature):
+    hosted = Hosted(project, model=name)
+    server.replies([ReasoningDelta("hm"), "First.", call("mark", label="a")], "one", "two", "three")
+    hosted.run("go")
+    hosted.resume()
+    hosted.run("again")
+    request = server.requests[-1]
+    assert signature in request.text
+    assert_valid(request.path, request.body)
+
+    hosted.thread.configure(model=name + "-other")
+    assert hosted.run("and again").text == "three"
+
+    assert signature not in server.requests[-1].text
+    assert "First." in server.requests[-1].text
+    assert server.results == ["marked a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "effort", "expected"),
+    [
+        ("anthropic/claude-opus-4-6", "xhigh", {"output_config": {"effort": "max"}}),
+        ("anthropic/claude-opus-4-6", "none", {"thinking": {"type": "disabled"}}),
+        ("anthropic/claude-fable-5-2", "none", {"output_config": {"effort": "low"}}),
+        ("anthropic/claude-sonnet-4-20250514", "low", {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
+        ("openai/gpt-4o", "high", {"reasoning": None, "include": None}),
+        ("openrouter/anthropic/claude-x", "low", {"reasoning": {"effort": "low"}, "cache_control": {"type": "ephemeral"}}),
+        ("deepseek/deepseek-flash", "medium", {"reasoning_effort": "high"}),
+        ("deepseek/deepseek-flash", "none", {"thinking": {"type": "disabled"}}),
+        ("mistral/mistral-large-4", "low", {"reasoning_effort": "high", "stream_options": None}),
+        ("ollama/qwen3", "low", {"think": True, "truncate": False, "shift": False, "options": {"num_ctx": 32768}}),
+    ],
+)
+def test_each_dialect_gets_its_own_form(project, server, keys, name, effort, expected):
+    body = sent(project, server, name, effort=effort).body
+
+    assert {key: body.get(key) for key in expected} == expected
+
+
+def test_deepseek_gets_empty_reasoning_for_another_models_reply(project, server, keys):
+    assert sent(project, server, "deepseek/deepseek-flash").messages[2]["reasoning_content"] == ""
+
+
+def test_a_server_that_borrows_a_dialect_gets_its_own_headers_and_not_the_vendors_key(project, server, keys):
+    server.configure(f'[providers.mine]\npreset = "groq"\nbase_url = "{server.url}/"\nheaders = {{X-Team = "a"}}\n')
+
+    headers = sent(project, server, "mine/x").headers
+
+    assert (headers["x-team"], headers.get("authorization")) == ("a", None)
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_reasoning_goes_back_unchanged_in_the_field_it_came_in(project, server, field):
+    hosted, wire = Hosted(project), wire_for("/chat/completions")()
+    thoughts = [wire.delta(**{field: piece}) for piece in (" let me", " see\n")]
+    server.replies([*thoughts, call("mark", label="a"), ReplyEnd()], "one", "two")
+    hosted.run("go")
+    hosted.resume()
+
+    hosted.run("again")
+
+    assert [request.messages[2][field] for request in server.requests[1:]] == [" let me see\n"] * 2
+
+
+def test_openrouter_gets_its_reasoning_details_back_whole(project, server):
+    pieces = [{"text": "a", "signature": ""}, {"text": "b"}, {"signature": "s"}]
+    details = [{"type": "reasoning.text", "index": 0, **piece} for piece in pieces]
+    deltas = [{"choices": [{"delta": {"reasoning": d.get("text"), "reasoning_details": [d]}}]} for d in details]
+    server.replies([sse(*deltas), call("mark", label="a"), ReplyEnd()], "done")
+    hosted = Hosted(project)
+
+    hosted.run("go")
+
+    expected = [{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"}]
+    assert server.requests[1].messages[2]["reasoning_details"] == expected
+    assert [item.text for item in hosted.thread.state.messages[1].items if isinstance(item, Reasoning)] == ["ab"]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_each_request_begins_with_the_one_before(project, server, api):
+    server.configure(api=api)
+    hosted = Hosted(project)
+    calls = [call("mark", label="a"), call("mark", label="b")]
+    server.replies([ReasoningDelta("hm"), "So.", *calls], "one", ProviderError("no"), calls[0], "two")
+    hosted.run("first")
+    hosted.run("fails")
+    hosted.resume()
+
+    assert hosted.run("third").text == "two"
+
+    history = b'"%s":[' % wire_for(server.requests[0].path).history.encode()
+    for before, after in zip(server.requests, server.requests[1:], strict=False):
+        start = before.raw.index(history) + len(history) - 1
+        end = json.JSONDecoder().raw_decode(before.raw.decode("latin-1"), start)[1]
+        assert after.raw.startswith(before.raw[: end - 1])
+    assert (hosted.marks, server.refused) == (["a", "b", "a"], [])
+
+
+def test_a_strict_template_gets_one_system_message_and_every_note(project, server):
+    project.write("AGENTS.md", "Indent with tabs.")
+    hosted = Hosted(project)
+    server.replies("one", "two", "a summary", "three")
+    hosted.run("first " * 2000)
+    hosted.thread.configure(profile="plan")
+
+    assert hosted.run("second", output=None).text == "two"
+
+    assert server.refused == []
+    assert "Indent with tabs." in server.requests[-1].text
+    assert "plan mode" in server.requests[-1].text
+
+
+def test_rate_limits_are_reported(project, server):
+    headers = {"x-ratelimit-remaining-requests": "9", "anthropic-ratelimit-tokens-limit": "80000"}
+    server.replies([Status(200, headers=headers), "ok"])
+    hosted = Hosted(project)
+
+    hosted.run("go")
+
+    assert hosted.seen(UsageUpdated)[0].limits == RateLimits(requests_left=9, tokens_limit=80_000)
+
+
+PLANS = st.lists(
+    st.tuples(
+        st.sampled_from([*MODELS, "deepseek/deepseek-flash", "ollama/qwen3", "test/m"]),
+        st.sampled_from(["call", "calls", "answer", "only reasoning", "broken off", "failure"]),
+        st.booleans(),
+    ),
+    min_size=2,
+    max_size=8,
+)
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(plan=PLANS)
+def test_a_thread_stays_valid_when_the_provider_changes_at_any_step(project, server, keys, plan):
+    @tool
+    def picture() -> Image:
+        """Show a picture."""
+        return PNG
+
+    def script(_):
+        if not steps:
+            return "done"
+        model, kind, reasons = steps.pop()
+        hosted.thread.configure(model=model)
+        same_id = ToolCall("functions.mark:0", "mark", f'{{"label": "{len(steps)}"}}')
+        return [ReasoningDelta("hm")] * reasons + {
+            "call": [same_id],
+            "calls": ["Both.", same_id, call("picture")],
+            "answer": ["An answer."],
+            "only reasoning": [ReplyEnd("max_tokens")],
+            "broken off": [same_id, HANG_UP],
+            "failure": ["Half", ProviderError("no")],
+        }[kind]
+
+    steps, hosted, server.script = list(plan), Hosted(project, tools=[picture]), script
+    while steps:
+        hosted.run("go")
+
+    assert hosted.run("finish").text == "done"
+    assert server.refused == []
+    assert len(server.results) == sum(kind in ("call", "calls", "broken off") for _, kind, _ in plan) + sum(
+        kind == "calls" for _, kind, _ in plan
+    )
+    hosted.agent.close()
