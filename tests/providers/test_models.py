@@ -55,7 +55,12 @@ def test_with_no_model_set_the_only_one_available_is_used(project, bare_server, 
 
 @pytest.mark.parametrize(
     ("name", "problem"),
-    [("gpt-6", "PROVIDER/MODEL"), ("/x", "names no provider"), ("Anthropic/x", "set ANTHROPIC_API_KEY"), ("a/b", "groq")],
+    [
+        ("gpt-6", "PROVIDER/MODEL"),
+        ("/x", "names no provider"),
+        ("Anthropic/x", "set ANTHROPIC_API_KEY"),
+        ("a/b", "groq"),
+    ],
 )
 def test_a_model_that_cannot_be_used_says_why(project, name, problem):
     with pytest.raises(ConfigError, match=problem):
@@ -75,14 +80,14 @@ def test_cost_follows_the_cache_the_prompts_size_and_the_service_tier(project, s
 
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
     costs = {}
-    for size, tier in ((10_000, None), (300_000, None), (10_000, "flex")):
+    for size, tier in ((10_000, None), (300_000, None), (10_000, "priority")):
         server.replies(["ok", ReplyEnd(usage=Usage(size, 500, 4000))])
         costs[size, tier] = Hosted(project, model="openai/gpt-6.2-sol", service_tier=tier).run("go").usage.cost
 
     for size in (10_000, 300_000):
         counted = Counted(input_tokens=size, output_tokens=500, cache_read_tokens=4000)
         assert costs[size, None] == pytest.approx(float(calc_price(counted, "gpt-6.2-sol").total_price))
-    assert costs[10_000, "flex"] < costs[10_000, None]
+    assert costs[10_000, "priority"] == pytest.approx(2 * costs[10_000, None])
 
 
 def test_a_rate_holds_only_from_its_date_and_in_its_hours(monkeypatch):

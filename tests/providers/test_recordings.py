@@ -46,7 +46,13 @@ def tokens_of(usage):
         return sum(usage.get(name) or 0 for name in names)
 
     return (
-        total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "prompt_tokens", "promptTokenCount"),
+        total(
+            "input_tokens",
+            "cache_read_input_tokens",
+            "cache_creation_input_tokens",
+            "prompt_tokens",
+            "promptTokenCount",
+        ),
         total("output_tokens", "completion_tokens", "candidatesTokenCount", "thoughtsTokenCount"),
     )
 

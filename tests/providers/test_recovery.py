@@ -154,6 +154,20 @@ def test_a_cancel_ends_a_wait_and_closes_the_stream(project, server, moment):
     assert moment is Retrying or server.requests[0].abandoned.wait(60)
 
 
+def test_an_unusable_fallback_model_does_not_prevent_retries(project, server):
+    hosted = Hosted(project, fallback_model="groq/x")
+    server.replies(BUSY, "done")
+
+    assert hosted.run("go").text == "done"
+    assert "GROQ_API_KEY" in hosted.warnings
+
+
+def test_an_answer_that_is_no_stream_is_not_retried(project, server):
+    server.replies(Status(200, {"choices": []}))
+
+    assert "not a stream" in Hosted(project).run("go").error
+
+
 def test_an_outage_falls_back_for_one_turn(project, server):
     hosted = Hosted(project, fallback_model="test/spare")
     server.replies(BUSY, BUSY, BUSY, BUSY, "one", "two")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from treadle import CancelToken, ProviderError, tool
+from treadle.context.compaction import Compaction
 from treadle.kernel.events import RateLimits, ReasoningDelta, UsageUpdated
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import ReplyEnd, Request, ToolSpec
@@ -114,7 +115,12 @@ def test_signed_reasoning_returns_to_its_origin_after_a_resume_and_to_no_other(p
         ("anthropic/claude-fable-5-2", "none", {"output_config": {"effort": "low"}}),
         ("anthropic/claude-sonnet-4-20250514", "low", {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
         ("openai/gpt-4o", "high", {"reasoning": None, "include": None}),
-        ("openrouter/anthropic/claude-x", "low", {"reasoning": {"effort": "low"}, "cache_control": {"type": "ephemeral"}}),
+        (
+            "openrouter/anthropic/claude-x",
+            "low",
+            {"reasoning": {"effort": "low"}, "cache_control": {"type": "ephemeral"}},
+        ),
+        ("test/gpt-5.2", "low", {"max_completion_tokens": 64_000, "max_tokens": None}),
         ("deepseek/deepseek-flash", "medium", {"reasoning_effort": "high"}),
         ("deepseek/deepseek-flash", "none", {"thinking": {"type": "disabled"}}),
         ("mistral/mistral-large-4", "low", {"reasoning_effort": "high", "stream_options": None}),
@@ -189,11 +195,14 @@ def test_each_request_begins_with_the_one_before(project, server, api):
 def test_a_strict_template_gets_one_system_message_and_every_note(project, server):
     project.write("AGENTS.md", "Indent with tabs.")
     hosted = Hosted(project)
-    server.replies("one", "two", "a summary", "three")
+    server.replies("one " * 2000, "two", "a summary", "three")
     hosted.run("first " * 2000)
     hosted.thread.configure(profile="plan")
 
-    assert hosted.run("second", output=None).text == "two"
+    hosted.run("second")
+    assert hosted.thread.feature(Compaction).compact().result.wait(CancelToken()).stop == "end_turn"
+
+    assert hosted.run("third").text == "three"
 
     assert server.refused == []
     assert "Indent with tabs." in server.requests[-1].text
@@ -250,7 +259,5 @@ def test_a_thread_stays_valid_when_the_provider_changes_at_any_step(project, ser
 
     assert hosted.run("finish").text == "done"
     assert server.refused == []
-    assert len(server.results) == sum(kind in ("call", "calls", "broken off") for _, kind, _ in plan) + sum(
-        kind == "calls" for _, kind, _ in plan
-    )
+    assert len(server.results) == sum({"call": 1, "calls": 2, "broken off": 1}.get(kind, 0) for _, kind, _ in plan)
     hosted.agent.close()

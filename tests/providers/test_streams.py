@@ -149,6 +149,14 @@ def test_an_example_stays_text(example):
         assert sifted(example, size) == (example, "", [])
 
 
+def test_calls_are_found_among_words():
+    tagged = f"<tool_call>{JSON_CALL}</tool_call>"
+    for size in (1, 1000):
+        text, _, calls = sifted(f"I use <tool_call> tags.\n{tagged}\nThen:\n{tagged}", size)
+
+        assert (text, len(calls)) == ("I use <tool_call> tags.\nThen:\n", 2)
+
+
 def test_think_tags_become_reasoning_and_nothing_in_them_runs():
     for size in (1, 4, 1000):
         assert sifted(f"\n<think>a < b\n{XML_CALL}</think>\n\nYes.", size) == ("Yes.", f"a < b\n{XML_CALL}", [])

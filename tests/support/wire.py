@@ -216,7 +216,9 @@ class Responses(Wire):
 
     def reasoning(self, text):
         summary = [{"type": "summary_text", "text": text}]
-        return self.item("reasoning_summary_text", text, type="reasoning", summary=summary, encrypted_content="responses")
+        return self.item(
+            "reasoning_summary_text", text, type="reasoning", summary=summary, encrypted_content="responses"
+        )
 
     def call(self, id, name, arguments):
         fields = {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
@@ -239,14 +241,14 @@ class Gemini(Wire):
 
     @classmethod
     def check(cls, body):
-        contents = body["contents"]
+        contents, early = body["contents"], "thinkingBudget" in body["generationConfig"].get("thinkingConfig", ())
         _turns(contents, "user")
         for content, following in pairwise([{"parts": [{}]}, *contents, {"parts": []}]):
             require(content["parts"], "A turn is empty.")
             calls = [part for part in content["parts"] if "functionCall" in part]
             answered = [part["functionResponse"]["name"] for part in following["parts"] if "functionResponse" in part]
             require([part["functionCall"]["name"] for part in calls] == answered, "Calls and responses differ.")
-            require(not calls or "thoughtSignature" in calls[0], "The first call has no signature.")
+            require(early or not calls or "thoughtSignature" in calls[0], "The first call has no signature.")
             signatures = {part["thoughtSignature"] for part in content["parts"] if "thoughtSignature" in part}
             require(signatures <= set(cls.SIGNATURES), "Invalid signature.")
 

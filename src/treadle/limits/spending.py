@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.kernel.messages import ToolCall, Usage
 from treadle.kernel.state import Added, Spent
-from treadle.store.journal import read_records
+from treadle.store.journal import read_header, read_records
 from treadle.store.listing import ThreadInfo
 from treadle.store.threads import Threads
 
@@ -36,22 +37,22 @@ class Spending(Struct):
 
     @classmethod
     def of(cls, saved: Threads, chosen: Iterable[ThreadInfo], since: float = 0) -> "Spending":
-        """A thread's figures include its sub-agents'. What a fork copied counts once, for the older thread."""
-        spending, seen = cls(Tally(), defaultdict(Tally), defaultdict(Tally), defaultdict(Tally)), set()
-        for thread in sorted(chosen, key=lambda thread: thread.updated):
-            for spent, tool in _requests(saved, thread.id):
-                if spent.at >= since and spent not in seen:
-                    seen.add(spent)
+        """A thread's figures include its sub-agents'. What a fork copied counts only for the original."""
+        spending = cls(Tally(), defaultdict(Tally), defaultdict(Tally), defaultdict(Tally))
+        for thread in chosen:
+            header = read_header(path := saved.path(thread.id))
+            for spent, tool in _requests(path):
+                if spent.at >= max(since, header.created if header else 0):
                     views = spending.threads[thread.id], spending.models[spent.model], spending.tools[tool]
                     for tally in (spending.total, *views):
                         tally.add(spent.usage)
         return spending
 
 
-def _requests(saved: Threads, thread_id: str) -> Iterator[tuple[Spent, str]]:
+def _requests(journal: Path) -> Iterator[tuple[Spent, str]]:
     """Each request, and what it counts for. A reply's calls are journalled as they stream, so before its `Spent`."""
     calls: list[ToolCall] = []
-    for record in read_records(saved.path(thread_id)):
+    for record in read_records(journal):
         if isinstance(record, Added):
             calls += record.message.calls
         elif isinstance(record, Spent) and record.purpose == "step":

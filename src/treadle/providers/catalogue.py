@@ -47,13 +47,14 @@ class Listing:
             self._started = True
             threading.Thread(target=self.wait, name="catalogue", daemon=True).start()
 
-    def wait(self) -> Entry:
+    def wait(self, *, keep: bool = True) -> Entry:
         with self._lock:
             if not self.entry:
                 info = _provider(self._provider).find_model(self._model)
                 entry = Entry(self._source, info.context_window, tuple(_rates(info))) if info else Entry(self._source)
                 with suppress(OSError):
-                    write_private(self._file, msgspec.json.encode(entry))
+                    if keep:
+                        write_private(self._file, msgspec.json.encode(entry))
                 self.entry = entry
             return self.entry
 

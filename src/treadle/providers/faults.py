@@ -69,13 +69,17 @@ def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str,
     except (msgspec.DecodeError, RecursionError):
         parsed = None
     error = _innermost(parsed)
+    if isinstance(problems := error.get("detail"), list):  # FastAPI's form, with each input that it disliked
+        error = {"detail": "; ".join(f"{p.get('msg')} at {p.get('loc')}" for p in problems if isinstance(p, dict))}
     if error:  # what surrounds it may echo the request, whose words must not decide
         text = msgspec.json.encode(error).decode()
     if status == IN_STREAM and isinstance(code := error.get("code"), int) and code >= 400:
         status = code
-    rows = (fault for fault, statuses, pattern in TABLE if status in statuses or re.search(pattern, text, re.IGNORECASE))
+    rows = (
+        fault for fault, statuses, pattern in TABLE if status in statuses or re.search(pattern, text, re.IGNORECASE)
+    )
     fault: Fault = next(rows, "rejected")
-    allowance = re.search(r'InputTokens[^{}]*"quotaValue":"(\d{1,12})', text)
+    allowance = re.search(r'InputTokens.{0,400}?"quotaValue":"(\d{1,12})', text)
     if allowance and sent // 4 > int(allowance[1]):
         fault = "overflow"  # larger than a whole minute's allowance, so waiting never helps
     if fault in ("transient", "rejected") and (advice := headers.get("x-should-retry")):

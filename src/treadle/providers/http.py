@@ -87,8 +87,11 @@ class HttpProvider:
             return
         if opening.lstrip().startswith((b"{", b"[")) and b'"error"' in opening:
             raise ErrorBody(opening)
-        if not began and "html" in response.headers.get("content-type", ""):
-            raise ProviderError(f"{self._endpoint.name} answered with a web page. Check its base_url.")
+        kind = response.headers.get("content-type", "").partition(";")[0]
+        if not began and kind in ("text/html", "application/json") and not opening.startswith((b"data:", b"event:")):
+            raise ProviderError(
+                f"{self._endpoint.name} answered with {kind}, not a stream. Check its api and base_url."
+            )
         raise ProviderError(f"The stream from {self._endpoint.name} ended before the reply did.", "transient")
 
 

@@ -72,8 +72,8 @@ class _Known:
             self._model = replace(self._model, window=entry.window)
         return self._model
 
-    def rates(self) -> list[Rate]:
-        return overridden(self._listing.wait().rates if self._listing else (), self.facts)
+    def rates(self, *, keep: bool = True) -> list[Rate]:
+        return overridden(self._listing.wait(keep=keep).rates if self._listing else (), self.facts)
 
 
 class Models:
@@ -101,7 +101,8 @@ class Models:
 
     def describe(self, name: str) -> ModelCard:
         known = self._find(name)
-        rate, model = rate_for(known.rates()), known.model
+        rate = rate_for(known.rates(keep=False))  # a listing may describe a thousand models
+        model = known.model
         prices = (rate.input, rate.output) if rate else (None, None)
         return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
 
@@ -170,14 +171,18 @@ class Models:
         if endpoint.needs_key and not self._key(endpoint):
             raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
         facts = family_of(model)
-        if preset.local:  # a small window has no room for a hosted model's output limit
-            facts = replace(facts, max_output=None, input_price=FREE.input, output_price=FREE.output)
+        if preset.local:
+            facts = replace(facts, input_price=FREE.input, output_price=FREE.output)
         if preset.catalogue:
             from treadle.providers.catalogue import Listing
 
             listing = Listing(self._agent.folders.cache, preset.catalogue, model)
-        elif (preset.local or endpoint.on_this_machine) and (preset.api == "ollama" or not own.context_window):
+        elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
             facts = combined(facts, self._server(endpoint).facts(model))
+        if facts.max_output and (window := own.context_window or facts.context_window):
+            facts = replace(
+                facts, max_output=min(facts.max_output, window // 4 or 1)
+            )  # some servers add it to the prompt
         facts = combined(facts, own)
         provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
         return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing)

@@ -23,7 +23,6 @@ class Dialect(Struct, frozen=True):
     """It accepts `prompt_cache_key`."""
 
     # Chat Completions only
-    output_limit: str = "max_tokens"
     usage_option: bool = True
     json_schema: bool = True
     nested_effort: bool = False
@@ -72,7 +71,7 @@ PRESETS = {
         272_000,
         "openai",
         "OPENAI_BASE_URL",
-        dialect=Dialect(alternate=False, text_calls=False, cache_key=True, output_limit="max_completion_tokens"),
+        dialect=Dialect(alternate=False, text_calls=False, cache_key=True),
     ),
     "google": Preset(
         "gemini",

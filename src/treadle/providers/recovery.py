@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from treadle.context.size import Gauge
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ProviderError, TurnStopped
+from treadle.kernel.errors import ConfigError, ProviderError, TurnStopped
 from treadle.kernel.events import MessageRemoved, Retrying, TurnFinished
 from treadle.kernel.history import prepare, unsigned, without_images
 from treadle.kernel.hooks import Failure
@@ -36,19 +37,13 @@ class Recovery(Feature):
         self._size = 0
         self._reached: set[str] = set()
         self._truncating: set[str] = set()
-        self._prompts: list[str] = []
         self._broken_replies = 0
         self._down: str | None = None
         """The model that an outage took away for this turn."""
         self._failed_before_fallback = 0
 
     def before_turn(self, turn: Turn) -> None:
-        self._prompts, self._broken_replies = [], 0
-
-    def on_input(self, turn: Turn, message: Message) -> Message:
-        if message.kind in ("said", "steer"):
-            self._prompts.append(message.id)
-        return message
+        self._broken_replies = 0
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         settings = self.scope.settings
@@ -134,7 +129,11 @@ class Recovery(Feature):
 
     def _fallback(self, failed: str) -> bool:
         name = self.scope.settings.fallback_model
-        return bool(name) and self.scope.agent.models.resolve(name).id != failed
+        try:
+            return bool(name) and self.scope.agent.models.resolve(name).id != failed
+        except ConfigError as error:
+            self.scope.warn(f"The fallback model cannot be used. {error}")
+            return False
 
     def _fall_back(self, reason: str) -> None:
         name = self.scope.settings.fallback_model
@@ -149,9 +148,8 @@ class Recovery(Feature):
                 self._remove([step.reply.id])
             self._fall_back(reason)
             return
-        start = next((at for at, message in enumerate(messages) if message.id in self._prompts), None)
-        if start is None:  # a compaction has reworded the prompt, or the turn had none
-            start = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
+        prompts = [at for at, message in enumerate(messages) if (message.role, message.kind) == ("user", "said")]
+        start = prompts[-1] if prompts else _last_reply(messages)  # a summary may have taken the prompt's place
         gone = [message for message in messages[start:] if message.kind in ("said", "steer")]
         self._remove([message.id for message in gone])
         if (turn := self.scope.engine.turn) and any(result.ran for message in gone for result in message.results):
@@ -166,8 +164,7 @@ class Recovery(Feature):
     def _remove_images(self, failure: Failure) -> bool:
         """At first only those that the model has not yet answered, since it took the others."""
         messages = self.scope.engine.state.messages
-        answered = max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
-        for start in (answered, 0):
+        for start in (_last_reply(messages), 0):
             cleared = (*messages[:start], *(without_images(m, IMAGE_REJECTED) for m in messages[start:]))
             if cleared != messages:
                 self.scope.warn(f"{failure.error} Going on without the image.")
@@ -202,6 +199,10 @@ class Recovery(Feature):
                 'to truncate silently. Raise its context window: for Ollama, use api = "ollama" or set '
                 "OLLAMA_CONTEXT_LENGTH; for llama.cpp, pass --ctx-size. Or set this model's context_window to match."
             )
+
+
+def _last_reply(messages: Sequence[Message]) -> int:
+    return max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
 
 
 def _jitter(least: float, most: float) -> float:

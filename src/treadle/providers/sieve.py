@@ -11,6 +11,7 @@ THINK, END_THINK = "<think>", "</think>"
 _JSON_CALL = r'(?:<\|?\w{1,20}\|?>\s{0,8})?(?:\[\s{0,8})?\{\s{0,12}"(?:name|tool|function|type|arguments|tool_call)"'
 _UNDECIDED = r'(?:<(?:invoke \w{0,4}|[\w|]{0,22}>?\s{0,8}))?(?:\[[A-Z_]{0,10}\s{0,8})?(?:\{\s{0,12}(?:"\w{0,9})?)?\Z'
 _LONGEST_UNDECIDED = 80
+MOST_CANDIDATES = 16
 
 
 class Sieve:
@@ -62,9 +63,9 @@ class Sieve:
         elif text:
             yield from self._speak(text)
 
-    def _speak(self, text: str) -> Iterator[Chunk]:
+    def _speak(self, text: str, skip: int = 0) -> Iterator[Chunk]:
         if self._tools and ("<" in text or "{" in text or "[" in text):
-            if (start := self._call_start(text)) is not None:
+            if (start := self._call_start(text, skip)) is not None:
                 text, self._held = text[:start], [text[start:]]
             elif tail := re.compile(_UNDECIDED).search(text, max(0, len(text) - _LONGEST_UNDECIDED)):
                 text, self._undecided = text[: tail.start()], tail[0]
@@ -73,24 +74,32 @@ class Sieve:
             self._context.unread.append(text)
             yield TextDelta(text)
 
-    def _call_start(self, text: str) -> int | None:
+    def _call_start(self, text: str, skip: int) -> int | None:
         from treadle.providers.text_calls import MARKER
 
         context, read = None, 0
-        for found in re.finditer(f"({MARKER})|{_JSON_CALL}|<(?:{'|'.join(map(re.escape, self._tools))})>", text):
+        opening = re.compile(f"({MARKER})|{_JSON_CALL}|<(?:{'|'.join(map(re.escape, self._tools))})>")
+        for found in opening.finditer(text, skip):
             context = context or self._context.copy()
             context.read(text[read : (read := found.start())])
             if not context.quoting and (found[1] or not context.line.strip()):
                 return found.start()
         return None
 
+    def _read_held(self, calls: list[ToolCall]) -> Iterator[Chunk]:
+        from treadle.providers.text_calls import read_calls
+
+        found, rest = read_calls("".join(self._held), self._tools)
+        calls += found
+        self._held = []
+        yield from self._speak(rest, 0 if found else 1)
+
     def _flush(self, *, refused: bool) -> Iterator[Chunk]:
         calls: list[ToolCall] = []
+        for _ in range(MOST_CANDIDATES if self._tools and not refused else 0):
+            if self._held:
+                yield from self._read_held(calls)
         rest, self._undecided = "".join(self._held) + self._undecided, ""
-        if self._held and self._tools and not refused:
-            from treadle.providers.text_calls import read_calls
-
-            calls, rest = read_calls(rest, self._tools)
         if rest:
             yield ReasoningDelta(rest) if self._state == "thinking" else TextDelta(rest)
         thought, ended, answer = ("".join(self._shown) + rest).partition(END_THINK)

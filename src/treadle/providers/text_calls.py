@@ -37,7 +37,8 @@ def read_calls(text: str, tools: Tools) -> tuple[list[ToolCall], str]:
         calls += found[0]
         position = _skip(_CLOSING, text, found[1])
     rest = text[position:]
-    if marked or (not rest and all(call.name in tools for call in calls)):
+    # A call that cannot be read is worth a correction only if it at least ends like one.
+    if marked or (not rest and text.rstrip().endswith(("}", "]", ">")) and all(call.name in tools for call in calls)):
         return calls, rest
     return [], text
 

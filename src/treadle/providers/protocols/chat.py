@@ -27,13 +27,15 @@ class Writer(writer.Writer):
         dialect, effort = self._dialect, self._effort(request)
         marked = dialect.cache_marks and "claude" in self._model
         system = [{"type": "text", "text": request.system, **_CACHE}] if marked else request.system
+        # OpenAI's reasoning models reject the older name on any server, and other models ignore the newer one.
+        by_openai = self._model.startswith(("gpt-", "o1", "o3", "o4")) and "oss" not in self._model
         body: Json = {
             "model": self._model,
             "stream": True,
             "stream_options": {"include_usage": True} if dialect.usage_option else None,
             "tools": [function_tool(tool) for tool in request.tools] or None,
             "messages": [{"role": "system", "content": system}, *history] if request.system else history,
-            dialect.output_limit: request.max_output or request.model.max_output,
+            "max_completion_tokens" if by_openai else "max_tokens": request.max_output or request.model.max_output,
             "service_tier": request.service_tier,
             "prompt_cache_key": (dialect.cache_key and request.cache_key) or None,
             **(_CACHE if marked else {}),

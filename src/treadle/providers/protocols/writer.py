@@ -33,7 +33,7 @@ class Writer:
         self._endpoint, self._model, self._facts = endpoint, model, facts
         self._dialect = endpoint.preset.dialect
         # Mistral's rules live in its models' chat templates too, so they hold on any server.
-        self._mistral = endpoint.preset.catalogue == "mistral" or bool(re.search("[sx]tral(?![a-z])", model.lower()))
+        self._mistral = endpoint.preset.catalogue == "mistral" or "stral" in model.lower() or "xtral" in model.lower()
         self._encoded: dict[str, dict[str, tuple[Round, list[msgspec.Raw]]]] = {}
         self._lock = threading.Lock()
 
