@@ -1,39 +1,89 @@
-from collections.abc import Sequence
-from typing import Literal
+"""Decides every call. The work is in `gate.py`, which loads while the first request is in flight."""
 
-from msgspec import Struct
+from __future__ import annotations
 
-from treadle.kernel.messages import Diff
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
-from treadle.scope import Feature
+from treadle.kernel.turn import Turn
+from treadle.sandbox.access import Blocked
+from treadle.scope import Feature, Scope
 
-
-class Grant(Struct, frozen=True):
-    """A remembered answer."""
-
-    rule: str
-    reach: Literal["thread", "project", "always"]
-    allowed: bool = True
+if TYPE_CHECKING:
+    from treadle.policy.gate import Gate
+    from treadle.policy.grants import Grant
 
 
 class Permissions(Feature):
-    """UNBUILT beyond its interface."""
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._gate: Gate | None = None
+        self._lock = threading.Lock()
+        self._warned = bool(scope.parent)
 
-    def admit_host(self, call: Call, host: str, port: int) -> bool:
+    @property
+    def gate(self) -> Gate:
+        with self._lock:
+            if not self._gate:
+                from treadle.policy.gate import Gate
+
+                parent = self.scope.parent
+                self._gate = Gate(self.scope, parent.feature(Permissions).gate if parent else None)
+            return self._gate
+
+    def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken | None = None) -> bool:
         """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
-        return False
+        return self.gate.admit_host(call, host, port, cancel or call.cancel)
 
     def confirm(self, call: Call, reason: str, diffs: Sequence[Diff] = ()) -> None:
         """Ask before a step that may lose work. Unless that is approved, raise a `ToolError` with status `denied`."""
+        self.gate.confirm(call, reason, diffs)
+
+    def offer_retry(self, call: Call, blocked: Blocked) -> None:
+        """The sandbox made the call fail. Once it has its result, the user is offered one more try."""
+        self.gate.case(call).blocked = blocked
+
+    def hidden(self) -> Callable[[str | Path], bool] | None:
+        """Tells the files that a rule keeps from being read. None if there is no such rule."""
+        policy = self.gate.policy()
+        rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == "read"]
+        return (lambda path: any(rule.holds(Path(path), policy.workspace) for rule in rules)) if rules else None
 
     def grants(self) -> list[Grant]:
-        return []
+        """The remembered answers that hold here."""
+        return self.gate.grants.all()
 
     def revoke(self, grant: Grant) -> None:
-        """Forget a remembered answer."""
+        self.gate.grants.remove(grant)
 
-    def offer_retry(self, call: Call, blocked: object) -> None:
-        """The sandbox stopped a call."""
+    def before_turn(self, turn: Turn) -> None:
+        if not self._warned:
+            self._warned = True
+            self._warn_of_ignored_settings()
 
-    def hidden(self) -> None:
-        """Tells the files that a rule keeps from being read. None if there is no such rule."""
+    def warm_up(self) -> None:
+        import treadle.tools.commands  # noqa: F401
+        from treadle.policy.shell import parse
+
+        self.gate.policy()
+        parse("true 'warm' > up")
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        return self.gate.run(call, proceed)
+
+    def _warn_of_ignored_settings(self) -> None:
+        from treadle.policy.trust import SETTINGS, is_trusted
+
+        agent = self.scope.agent
+        ignored = [name for name in SETTINGS if (agent.workspace / name).is_file()]
+        if ignored and not is_trusted(agent.folders, agent.workspace):
+            self.scope.warn(
+                f"Ignoring this project's {' and '.join(ignored)}, which you have not trusted as it is now. "
+                "Look it over, then run: treadle trust"
+            )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.policy.redactor import PLACEHOLDER, RedactedStream, Redactor
 from treadle.policy.secrets import dotenv_secrets, is_dotenv, secret_values
+from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
 
 WRITTEN_BACK = (
@@ -54,15 +55,6 @@ class Redaction(Feature):
     def before_turn(self, turn: Turn) -> None:
         self._look()
 
-    def learn(self, dotenvs: Iterator[Path] | list[Path]) -> None:
-        """Take in the secrets of these `.env` files, if they are new or have changed."""
-        for file in dotenvs:
-            with suppress(OSError):
-                status = file.stat()
-                if self._dotenvs.get(file) != (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)):
-                    self._add(dotenv_secrets(file))
-                    self._dotenvs[file] = stamp
-
     def on_input(self, turn: Turn, message: Message) -> Message:
         clean = self._message(message)
         self._note_placeholders(clean.text)
@@ -79,7 +71,8 @@ class Redaction(Feature):
         return False
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        if not call.tool.traits.read_only and call.tool.traits.kind != "think" and call.tool.name != "agent":
+        self._learn(map(Path, self.scope.feature(Sandbox).dotenv_files))
+        if not call.tool.traits.read_only and call.tool.traits.kind != "think":
             self._refuse_placeholders(call)
         live, show = RedactedStream(self.redactor), call.update
         call.update = lambda text: show(safe) if (safe := live.feed(text)) else None
@@ -114,8 +107,17 @@ class Redaction(Feature):
         self._add(self._configured())
         for folder in {self.scope.cwd, self.scope.workspace, self.scope.root.workspace}:
             with suppress(OSError):
-                self.learn([folder / name for name in os.listdir(folder) if is_dotenv(name)])
+                self._learn(folder / name for name in os.listdir(folder) if is_dotenv(name))
         self._looked = True
+
+    def _learn(self, dotenvs: Iterable[Path]) -> None:
+        """Take in the secrets of these `.env` files, if they are new or have changed."""
+        for file in dotenvs:
+            with suppress(OSError):
+                status = file.stat()
+                if self._dotenvs.get(file) != (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)):
+                    self._add(dotenv_secrets(file))
+                    self._dotenvs[file] = stamp
 
     def _configured(self) -> Iterator[tuple[str, str]]:
         settings = self.scope.settings

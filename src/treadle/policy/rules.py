@@ -24,7 +24,8 @@ _SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "r
 _OF_COMMANDS = ("shell", "network", "dotenv", "unsandboxed")
 _WITH_SUBCOMMANDS = frozenset((
     "apt", "brew", "bun", "bundle", "cargo", "composer", "conda", "docker", "dotnet", "gem", "gh", "git", "go",
-    "kubectl", "make", "npm", "pip", "pip3", "pnpm", "poetry", "terraform", "uv", "yarn",
+    "kubectl", "make", "npm", "pdm", "pip", "pipenv", "pipx", "pnpm", "poetry",
+    "terraform", "uv", "yarn",
 ))  # fmt: skip
 _RUN_ANYTHING = ("run", "exec", "x", "dlx", "tool", "api")
 HARMLESS = frozenset((
@@ -73,13 +74,24 @@ class Rule(Struct, frozen=True):
                 return False
         return all(has_option(arguments, word) for word in wanted if word.startswith("-"))
 
+    def admits(self, target: str) -> bool:
+        """Whether the pattern covers `host` or `host:port`."""
+        return any(fnmatchcase(form, self.pattern.lower()) for form in (target, re.sub(r":\d+$", "", target)))
+
     def holds(self, path: Path, workspace: Path) -> bool:
-        """Whether the pattern matches the path, or a folder above it. Without a slash, it matches at any depth."""
+        """Whether the pattern matches the path, or a folder above it."""
+        return _leads_to(PurePath(self._absolute(workspace)).parts, path.parts)
+
+    def found(self, workspace: Path) -> list[str]:
+        """The paths that it matches now."""
+        return glob.glob(self._absolute(workspace), include_hidden=True)
+
+    def _absolute(self, workspace: Path) -> str:
+        """As in `.gitignore`, a `read` or `edit` pattern without a slash matches at any depth."""
         pattern = os.path.expanduser(self.pattern).rstrip("/") or "/"
-        if "/" not in pattern and pattern not in (".", ".."):
+        if self.kind in ("read", "edit") and "/" not in pattern and pattern not in (".", ".."):
             pattern = f"**/{pattern}"
-        whole = os.path.normpath(os.path.join(glob.escape(str(workspace)), pattern))
-        return _leads_to(PurePath(whole).parts, path.parts)
+        return os.path.normpath(os.path.join(glob.escape(str(workspace)), pattern))
 
 
 @lru_cache(maxsize=4096)
@@ -104,15 +116,21 @@ def rule_of(text: str) -> Rule:
     return Rule(text, kind, pattern, tuple(words))
 
 
+def subcommand(command: Command) -> tuple[str, tuple[str, ...]]:
+    """The program, and the words up to its sub-command if it has one: `pip`, and `python -m pip install`."""
+    words = (is_standard(command.words[0]) and git.plain(command)) or command.words
+    start = 2 if command.program.startswith("python") and words[1:3] == ("-m", "pip") else 0
+    program, name = os.path.basename(words[start]).rstrip("0123456789."), (*words, "-")[start + 1]
+    if program not in _WITH_SUBCOMMANDS or name.startswith("-") or name in _RUN_ANYTHING or type(name) is not str:
+        return program, ()
+    return program, words[: start + 2]
+
+
 def narrow(command: Command) -> str:
     """The pattern worth remembering: a sub-command, a harmless program, or else these very words."""
-    words = (is_standard(command.words[0]) and git.plain(command)) or command.words
-    second = words[1] if len(words) > 1 and type(words[1]) is str else "-"
-    if words[0] == "git" and second == "add":
-        return "git commit"
-    if command.program in _WITH_SUBCOMMANDS and not second.startswith("-") and second not in _RUN_ANYTHING:
-        return spelled(words[:2])
-    return spelled(words[:1]) if command.program in HARMLESS else exact(command)
+    if words := subcommand(command)[1]:
+        return "git commit" if words == ("git", "add") else spelled(words)
+    return spelled(command.words[:1]) if command.program in HARMLESS else exact(command)
 
 
 def exact(command: Command) -> str:

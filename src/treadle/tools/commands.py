@@ -3,7 +3,6 @@
 import errno
 import os
 from contextlib import ExitStack, suppress
-from typing import cast
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError
@@ -30,9 +29,8 @@ IN_A_TERMINAL = {"PAGER": "cat", "GIT_PAGER": "cat", "TERM": "xterm", "PYTHON_BA
 
 
 def run_command(
-    call: Call, command: str, timeout: float | None, *, background: bool, tty: bool, workdir: str
+    scope: Scope, call: Call, command: str, timeout: float | None, *, background: bool, tty: bool, workdir: str
 ) -> ToolResult:
-    scope = cast(Scope, call.engine.outfit)
     jobs = scope.feature(Jobs)
     if (background or tty) and jobs.full:
         raise ToolError(f"{MOST_RUNNING} jobs are running already. Kill one with the job tool first.")

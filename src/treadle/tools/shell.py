@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.tool import Call
+from treadle.scope import Scope
 from treadle.tools.function import tool
 
 # Models fill in an optional argument that they do not need with `false` as often as with "".
@@ -19,6 +20,7 @@ Escalation = Annotated[
 
 @tool(kind="execute")
 def shell(
+    scope: Scope,
     call: Call,
     command: str,
     timeout: Annotated[float | None, "Seconds; default 300"] = None,
@@ -30,4 +32,4 @@ def shell(
     """Run a bash command in the sandbox. Each call is a new shell: cd and variables do not last."""
     from treadle.tools.commands import run_command
 
-    return run_command(call, command, timeout, background=background, tty=tty, workdir=workdir)
+    return run_command(scope, call, command, timeout, background=background, tty=tty, workdir=workdir)

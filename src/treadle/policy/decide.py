@@ -1,0 +1,131 @@
+"""Every decision is this one function: built-in rules, then deny, ask, allow, the tool's default and the global one.
+
+It keeps no state and changes nothing. All that it asks of the file system is where a path leads.
+"""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.config.settings import SandboxMode
+from treadle.policy import git, hazards
+from treadle.policy.action import Action, Need
+from treadle.policy.installs import is_install, prepares_install
+from treadle.policy.rules import END, HARMLESS, Rule, exact, narrow
+from treadle.policy.shell import Command
+from treadle.policy.words import Unexpanded
+
+from treadle.policy.concerns import Concern, Policy, allow_flags, confirmation, for_commands, rememberable, uncovered_by, understood
+from treadle.policy.needs import changes_things, implied, unmet, unmet_host
+
+
+class Verdict(Struct, frozen=True):
+    """A refusal denies. Otherwise concerns ask, and with neither the action is allowed."""
+
+    refusal: str = ""
+    concerns: tuple[Concern, ...] = ()
+    needs: tuple[Need, ...] = ()
+    """What the call is given if it goes ahead."""
+
+
+def decide(action: Action, policy: Policy) -> Verdict:
+    needs = () if policy.mode == "off" else tuple(dict.fromkeys((*action.needs, *implied(action, policy))))
+    if refusal := next(_refusals(action, needs, policy), ""):
+        return Verdict(refusal)
+    concerns = [Concern(f"The rule `{rule.text}` asks.", personal=True) for rule in _hits(policy.ask, action, needs, policy)]
+    concerns += _hazards(action, policy)
+    concerns += filter(None, (unmet(need, action, policy) for need in needs))
+    concerns += _by_default(action, policy)
+    return Verdict("", tuple(dict.fromkeys(concerns)), needs)
+
+
+def decide_host(action: Action, need: Need, policy: Policy) -> Verdict:
+    """For a connection that a call makes once it is under way."""
+    if rule := next((rule for rule in policy.deny if _forbids(rule, need, action, policy)), None):
+        return Verdict(f"the rule `{rule.text}` denies it")
+    if rule := next((rule for rule in policy.ask if _forbids(rule, need, action, policy)), None):
+        return Verdict(concerns=(Concern(f"It wants to {need}. The rule `{rule.text}` asks.", personal=True),))
+    return Verdict(concerns=tuple(filter(None, [unmet_host(need, action, policy, widely=True)])))
+
+
+def _refusals(action: Action, needs: Sequence[Need], policy: Policy) -> Iterator[str]:
+    for command in (*action.script.commands, *action.script.writes) if action.script else ():
+        if reason := hazards.forbidden(command, action.cwd, policy.home):
+            yield f"{reason}, which nothing can allow"
+    for rule in _hits(policy.deny, action, needs, policy):
+        yield f"the rule `{rule.text}` denies it"
+    if policy.planning and any(map(changes_things, needs)):
+        yield "this profile is read-only"
+
+
+def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: Policy) -> Iterator[Rule]:
+    """The rules that match any part of the action."""
+    for rule in rules:
+        if rule.kind in ("read", "edit"):
+            paths = action.named if rule.kind == "read" else action.written
+            hit = any(rule.holds(form, policy.workspace) for path in paths for form in _forms(path))
+        else:
+            hit = rule.names_tool(action.tool) or (rule.kind == "shell" and _catches(rule, action))
+        if hit or any(_forbids(rule, need, action, policy) for need in needs):
+            yield rule
+
+
+def _forbids(rule: Rule, need: Need, action: Action, policy: Policy) -> bool:
+    if need.kind == "git":
+        return rule.words == ("git", "commit") and any(map(rule.covers, action.commands))
+    if need.kind == "host":
+        return rule.admits(need.target) if rule.kind == "host" else rule.kind == "network" and _catches(rule, action)
+    if need.target:
+        kinds = (need.kind, "read" if need.kind == "readable" else "edit")
+        return rule.kind in kinds and rule.holds(Path(need.target), policy.workspace)
+    return rule.kind == need.kind and (rule.pattern == "*" or _catches(rule, action))
+
+
+def _catches(rule: Rule, action: Action) -> bool:
+    return action.script is not None and any(map(rule.catches, action.script.commands))
+
+
+def _hazards(action: Action, policy: Policy) -> Iterator[Concern]:
+    """Only a rule that itself spells out the danger allows it: `git reset --hard` does, and `git *` does not."""
+    for command in () if policy.planning else action.commands:
+        if reason := hazards.destructive(command, action.cwd, policy.workspace):
+            spelling_it_out = (
+                rule.words[-1] == END or hazards.destructive(Command(rule.words), action.cwd, policy.workspace)
+                for rule in policy.allowing("shell")
+                if rule.covers(command) and rule.words[-1] != "*"
+            )
+            if not any(spelling_it_out):
+                yield Concern(reason, flags=allow_flags(exact(command)))
+    if policy.mode == "off" and action.script and not action.script.understood and (policy.deny or policy.ask):
+        yield from filter(None, [confirmation(action, "The rules cannot tell what it runs, and there is no sandbox.", policy)])
+
+
+def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:
+    traits = action.traits
+    acts = not traits.read_only and traits.kind != "think" and action.tool != "confirm"
+    if not (traits.needs_approval or (policy.ask_always and acts and (action.script or action.tool != "job"))):
+        return
+    reason = "This tool needs approval." if traits.needs_approval else "The approval policy is `always`."
+    if any(rule.names_tool(action.tool) for rule in policy.allow):
+        return
+    if action.script and not understood(action):
+        yield from filter(None, [confirmation(action, reason, policy)])
+        return
+    if not (action.script or action.written):
+        yield rememberable(reason, [action.tool])
+    if uncovered := uncovered_by(action.commands, policy.allowing("shell")):
+        yield for_commands(reason, uncovered)
+    for path in action.written:
+        if not all(any(r.holds(form, policy.workspace) for r in policy.allowing("edit")) for form in _forms(path)):
+            shown = f"./{path.relative_to(policy.workspace)}" if path.is_relative_to(policy.workspace) else str(path)
+            yield rememberable(reason, [f"edit({glob.escape(shown)})"])
+
+
+def _forms(path: Path) -> set[Path]:
+    """As it is written, and where it leads."""
+    return {path, Path(os.path.realpath(path))}

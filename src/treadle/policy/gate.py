@@ -1,0 +1,214 @@
+"""A call's way through the policy: describe it, decide, ask, grant, and offer one retry."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ToolError, TurnStopped
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import Diff, ToolResult
+from treadle.kernel.tool import Call
+from treadle.policy.action import Action, Need, access_of, escalation, needs_of
+from treadle.policy.approval import Approver
+from treadle.policy.concerns import Concern, Policy, confirmation
+from treadle.policy.decide import decide, decide_host
+from treadle.policy.grants import Grants
+from treadle.policy.needs import is_local
+from treadle.policy.rules import rule_of
+from treadle.policy.shell import Command, parse
+from treadle.sandbox.access import Access, Blocked, SandboxUnavailable
+from treadle.sandbox.feature import Sandbox
+from treadle.scope import Scope
+from treadle.tools.jobs import Jobs, footed
+
+_FILE_KINDS = ("read", "edit", "search")
+
+
+class Case:
+    """What has been settled for one call. It lasts as long as the call, or its background job."""
+
+    def __init__(self) -> None:
+        self.approved: set[Concern] = set()
+        self.hosts: dict[Need, bool] = {}
+        self.public_hosts: bool | None = None
+        """The answer for an install, which stands for each of its hosts."""
+        self.refusals: list[str] = []
+        self.blocked: Blocked | None = None
+        self.asking = threading.Lock()
+
+
+class Gate:
+    def __init__(self, scope: Scope, parent: Gate | None) -> None:
+        self._scope = scope
+        self._root: Gate = parent._root if parent else self
+        folders = scope.folders if scope.agent.personal else None
+        self.grants: Grants = parent.grants if parent else Grants(folders, scope.workspace)
+        self._approver = Approver(scope, self.grants)
+        self._cases: WeakKeyDictionary[Call, Case] = WeakKeyDictionary()
+        self._home = Path.home().resolve()
+        self._unconfined = False
+        """No backend works, and the user has agreed to go on without one."""
+        self._sandbox = scope.feature(Sandbox)
+        self._sandbox.ask_host = self.admit_host
+
+    def policy(self) -> Policy:
+        """A sub-agent is bound by the top thread's rules as they are now."""
+        scope, grants = self._scope, self.grants.all()
+        settings = scope.root.settings
+        allow = (*settings.allow, *(f"host({host})" for host in settings.allow_hosts))
+        deny = (*settings.deny, *(f"host({host})" for host in settings.deny_hosts))
+        return Policy(
+            scope.workspace,
+            self._home,
+            tuple(map(rule_of, (*allow, *(grant.rule for grant in grants if grant.allowed)))),
+            tuple(map(rule_of, settings.ask)),
+            tuple(map(rule_of, (*deny, *(grant.rule for grant in grants if not grant.allowed)))),
+            settings.approval == "always",
+            scope.sandbox_mode,
+            scope.read_only,
+        )
+
+    def case(self, call: Call) -> Case:
+        return self._cases.get(call) or self._cases.setdefault(call, Case())
+
+    def run(self, call: Call, proceed: Proceed) -> ToolResult:
+        policy, case = self.policy(), self.case(call)
+        action = self._describe(call)
+        needs, why = self._needs(call, action, policy)
+        self._admit(call, replace(action, needs=needs), policy, why)
+        result = proceed(call)
+        if case.blocked and not call.cancel.cancelled and not self._scope.read_only:
+            result = self._retry(call, proceed, action, case.blocked, result)
+        if case.refusals:
+            output = footed(result.output, " ".join(dict.fromkeys(case.refusals)))
+            result = replace(result, output=output, status="denied" if result.status == "error" else result.status)
+        return result
+
+    def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken) -> bool:
+        name = host.lower().rstrip(".")
+        need, case = Need("host", f"[{name}]:{port}" if ":" in name else f"{name}:{port}"), self.case(call)
+        action = self._describe(call)
+        with case.asking:
+            verdict = decide_host(action, need, self.policy())
+            if verdict.refusal:
+                case.refusals.append(f"Denied: it may not {need}, because {verdict.refusal}.")
+            if not verdict.concerns:
+                return not verdict.refusal
+            wide = verdict.concerns[0].wide
+            if case.public_hosts is not None and not is_local(need) and not verdict.concerns[0].personal:
+                return case.public_hosts
+            # A redirect from HTTP to HTTPS is the same host, and the same question.
+            if (asked := Need("host", name) if port in (80, 443) and not is_local(need) else need) not in case.hosts:
+                subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
+                refusal = self._approver.ask(call, subject, verdict.concerns, cancel)
+                case.refusals += filter(None, [refusal])
+                case.hosts[asked] = not refusal
+                case.public_hosts = not refusal if wide else case.public_hosts
+            return case.hosts[asked]
+
+    def confirm(self, call: Call, reason: str, diffs: Sequence[Diff]) -> None:
+        action = self._describe(call)
+        self._settle(call, action, [*filter(None, [confirmation(action, reason, self.policy())])], "", diffs)
+
+    def _admit(self, call: Call, action: Action, policy: Policy, why: str) -> None:
+        verdict = decide(action, policy)
+        if verdict.refusal:
+            raise ToolError(f"Denied: {verdict.refusal}. Do not try to get around that.", "denied")
+        self._settle(call, action, verdict.concerns, why)
+        if self._uses_sandbox(call):
+            access = access_of(verdict.needs) | (_standing(policy) if action.script else Access())
+            self._sandbox.grant(call, access | self._without_backend(call, action, access))
+
+    def _settle(
+        self, call: Call, action: Action, concerns: Sequence[Concern], why: str, diffs: Sequence[Diff] = ()
+    ) -> None:
+        case = self.case(call)
+        if not (concerns := [concern for concern in concerns if concern not in case.approved]):
+            return
+        if not diffs and (propose := call.tool.traits.propose):
+            with suppress(ToolError, OSError, SandboxUnavailable):  # running the call meets the same, and reports it
+                diffs = propose(call)
+        if refusal := self._approver.ask(call, action.subject, concerns, call.cancel, why, diffs):
+            raise ToolError(refusal, "denied")
+        case.approved.update(concerns)
+
+    def _retry(self, call: Call, proceed: Proceed, action: Action, blocked: Blocked, failed: ToolResult) -> ToolResult:
+        case, has = self.case(call), needs_of(self._sandbox.access_for(call))
+        needs = needs_of(blocked.access) or (Need("unsandboxed"),)
+        # A host was asked about while its connection waited.
+        if case.refusals or not (needs := tuple(need for need in needs if need not in has and need.kind != "host")):
+            return failed
+        try:
+            why = f"{blocked.cause} Approving runs the command again."
+            self._admit(call, replace(action, needs=needs), self.policy(), why)
+        except ToolError as refusal:
+            case.refusals.append(str(refusal))
+            return failed
+        return proceed(call)
+
+    def _describe(self, call: Call) -> Action:
+        name, traits, cwd = call.tool.name, call.tool.traits, self._scope.cwd
+        if name in self._scope.toolbox.own:
+            return Action(name, call.title, cwd, traits, paths=self._paths(call))
+        if name == "shell":
+            line, folder = call.arguments["command"], Command(("",)).path(call.arguments["workdir"], cwd)
+            return Action(name, line, folder, traits, parse(line))
+        if name == "job" and call.arguments["action"] == "write" and call.arguments["id"] is not None:
+            # What is typed into a shell is a command line like any other.
+            job, text = self._scope.feature(Jobs).get(call.arguments["id"]), call.arguments["text"]
+            script = None if parse(job.command).understood else parse(text.replace("\r", "\n"))
+            return Action(name, text, cwd, traits, script, needs=(Need("unsandboxed"),) * job.access.unsandboxed)
+        return Action(name, call.title, cwd, traits, paths=self._paths(call))
+
+    def _paths(self, call: Call) -> tuple[Path, ...]:
+        named = (os.path.expanduser(path.replace("\0", "")) for path in call.paths)
+        return tuple(Path(os.path.normpath(self._scope.cwd / path)) for path in named)
+
+    def _needs(self, call: Call, action: Action, policy: Policy) -> tuple[tuple[Need, ...], str]:
+        """What the call says that it needs or can be seen to, and the model's reason."""
+        if not self._uses_sandbox(call):
+            return () if self._root._unconfined else action.needs, ""
+        if action.script:
+            needs, reason = escalation(call.arguments["escalate"], action.cwd)
+            return needs, reason and f"The model says: {reason}"
+        found = (self._sandbox.check(path, write=action.traits.kind == "edit") for path in action.paths)
+        return tuple(need for blocked in found if blocked for need in needs_of(blocked.access)), ""
+
+    def _uses_sandbox(self, call: Call) -> bool:
+        name = call.tool.name
+        files = call.tool.traits.kind in _FILE_KINDS and (call.paths or name in ("grep", "glob"))
+        return bool(name == "shell" or files) and name not in self._scope.toolbox.own and not name.startswith("mcp__")
+
+    def _without_backend(self, call: Call, action: Action, access: Access) -> Access:
+        """If no backend works, nothing runs until the user agrees to do without."""
+        try:
+            if not access.unsandboxed:
+                self._sandbox.require()
+        except SandboxUnavailable as error:
+            if self._scope.read_only or not self._root._unconfined:
+                concern = Concern(f"{error} Approving runs this with no sandbox.", flags=("--sandbox off",), personal=True)
+                answer = None if self._scope.read_only else self._approver.ask_user(call, action.subject, concern)
+                if not answer:
+                    raise TurnStopped(str(error), "error") from None
+                if not answer.allowed:
+                    raise ToolError("Denied: there is no sandbox, and the user will not go without.", "denied") from None
+                self._root._unconfined = answer.choice != "once"
+            return Access(unsandboxed=True)
+        return Access()
+
+
+def _standing(policy: Policy) -> Access:
+    """The folders that every command has been granted. A read-only sandbox stays read-only."""
+
+    def folders(kind: str) -> frozenset[str]:
+        return frozenset(path for rule in policy.allowing(kind) for path in rule.found(policy.workspace))
+
+    return Access(folders("writable") if policy.mode == "workspace-write" else frozenset(), folders("readable"))
