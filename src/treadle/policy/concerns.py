@@ -1,19 +1,14 @@
 """The policy, and the ways in which a reason to ask is put together."""
 
-import glob
-import os
-import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.config.settings import SandboxMode
-from treadle.policy import git, hazards
-from treadle.policy.action import Action, Need
-from treadle.policy.installs import is_install, prepares_install
-from treadle.policy.rules import END, HARMLESS, Rule, exact, narrow
+from treadle.policy.action import Action
+from treadle.policy.rules import Rule, exact, narrow
 from treadle.policy.shell import Command
 from treadle.policy.words import Unexpanded
 
@@ -85,5 +80,3 @@ def uncovered_by(commands: Sequence[Command], rules: Sequence[Rule]) -> list[Com
 
 def is_plain(command: Command) -> bool:
     return not any(isinstance(word, Unexpanded) for word in command.words)
-
-

@@ -5,23 +5,26 @@ It keeps no state and changes nothing. All that it asks of the file system is wh
 
 import glob
 import os
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.config.settings import SandboxMode
-from treadle.policy import git, hazards
+from treadle.policy import hazards
 from treadle.policy.action import Action, Need
-from treadle.policy.installs import is_install, prepares_install
-from treadle.policy.rules import END, HARMLESS, Rule, exact, narrow
-from treadle.policy.shell import Command
-from treadle.policy.words import Unexpanded
-
-from treadle.policy.concerns import Concern, Policy, allow_flags, confirmation, for_commands, rememberable, uncovered_by, understood
+from treadle.policy.concerns import (
+    Concern,
+    Policy,
+    allow_flags,
+    confirmation,
+    for_commands,
+    rememberable,
+    uncovered_by,
+    understood,
+)
 from treadle.policy.needs import changes_things, implied, unmet, unmet_host
+from treadle.policy.rules import END, Rule, exact
+from treadle.policy.shell import Command
 
 
 class Verdict(Struct, frozen=True):
@@ -37,7 +40,9 @@ def decide(action: Action, policy: Policy) -> Verdict:
     needs = () if policy.mode == "off" else tuple(dict.fromkeys((*action.needs, *implied(action, policy))))
     if refusal := next(_refusals(action, needs, policy), ""):
         return Verdict(refusal)
-    concerns = [Concern(f"The rule `{rule.text}` asks.", personal=True) for rule in _hits(policy.ask, action, needs, policy)]
+    concerns = [
+        Concern(f"The rule `{rule.text}` asks.", personal=True) for rule in _hits(policy.ask, action, needs, policy)
+    ]
     concerns += _hazards(action, policy)
     concerns += filter(None, (unmet(need, action, policy) for need in needs))
     concerns += _by_default(action, policy)
@@ -102,7 +107,9 @@ def _hazards(action: Action, policy: Policy) -> Iterator[Concern]:
             if not any(spelling_it_out):
                 yield Concern(reason, flags=allow_flags(exact(command)))
     if policy.mode == "off" and action.script and not action.script.understood and (policy.deny or policy.ask):
-        yield from filter(None, [confirmation(action, "The rules cannot tell what it runs, and there is no sandbox.", policy)])
+        yield from filter(
+            None, [confirmation(action, "The rules cannot tell what it runs, and there is no sandbox.", policy)]
+        )
 
 
 def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:

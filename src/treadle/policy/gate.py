@@ -194,12 +194,16 @@ class Gate:
                 self._sandbox.require()
         except SandboxUnavailable as error:
             if self._scope.read_only or not self._root._unconfined:
-                concern = Concern(f"{error} Approving runs this with no sandbox.", flags=("--sandbox off",), personal=True)
+                concern = Concern(
+                    f"{error} Approving runs this with no sandbox.", flags=("--sandbox off",), personal=True
+                )
                 answer = None if self._scope.read_only else self._approver.ask_user(call, action.subject, concern)
                 if not answer:
                     raise TurnStopped(str(error), "error") from None
                 if not answer.allowed:
-                    raise ToolError("Denied: there is no sandbox, and the user will not go without.", "denied") from None
+                    raise ToolError(
+                        "Denied: there is no sandbox, and the user will not go without.", "denied"
+                    ) from None
                 self._root._unconfined = answer.choice != "once"
             return Access(unsandboxed=True)
         return Access()

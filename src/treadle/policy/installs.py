@@ -33,4 +33,8 @@ def prepares_install(command: Command) -> bool:
     """The usual company of an install, which has no use for the network."""
     words = command.words
     activates = words[0] in (".", "source") and words[-1].endswith("bin/activate")
-    return command.program in HARMLESS or activates or (command.program.startswith("python") and words[1:3] == ("-m", "venv"))
+    return (
+        command.program in HARMLESS
+        or activates
+        or (command.program.startswith("python") and words[1:3] == ("-m", "venv"))
+    )

@@ -4,20 +4,25 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import Struct
-
-from treadle.config.settings import SandboxMode
 from treadle.policy import git, hazards
 from treadle.policy.action import Action, Need
+from treadle.policy.concerns import (
+    Concern,
+    Policy,
+    allow_flags,
+    confirmation,
+    for_commands,
+    is_plain,
+    rememberable,
+    uncovered_by,
+    understood,
+)
 from treadle.policy.installs import is_install, prepares_install
-from treadle.policy.rules import END, HARMLESS, Rule, exact, narrow
+from treadle.policy.rules import HARMLESS, exact, narrow
 from treadle.policy.shell import Command
-from treadle.policy.words import Unexpanded
-
-from treadle.policy.concerns import Concern, Policy, allow_flags, confirmation, for_commands, is_plain, rememberable, uncovered_by, understood
 
 
 def implied(action: Action, policy: Policy) -> Iterator[Need]:
@@ -50,7 +55,9 @@ def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
     if any(rule.holds(Path(need.target), policy.workspace) for rule in policy.allowing(need.kind)):
         return None
     rule = f"{need.kind}({glob.escape(need.target)})"
-    return Concern(reason, (rule,), (f"--add-dir {shlex.quote(need.target)}",) if need.kind == "writable" else allow_flags(rule))
+    return Concern(
+        reason, (rule,), (f"--add-dir {shlex.quote(need.target)}",) if need.kind == "writable" else allow_flags(rule)
+    )
 
 
 def unmet_host(need: Need, action: Action, policy: Policy, *, widely: bool) -> Concern | None:
@@ -116,5 +123,3 @@ def _changes_repository(command: Command, action: Action, policy: Policy) -> boo
     folder = git.folder(command, action.cwd)
     inside = (above for above in (folder, *folder.parents) if above.is_relative_to(policy.workspace))
     return any(os.path.lexists(above / ".git") for above in inside)
-
-

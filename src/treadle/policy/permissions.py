@@ -12,6 +12,7 @@ from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
+from treadle.policy import PROJECT_SETTINGS
 from treadle.sandbox.access import Blocked
 from treadle.scope import Feature, Scope
 
@@ -26,6 +27,11 @@ class Permissions(Feature):
         self._gate: Gate | None = None
         self._lock = threading.Lock()
         self._warned = bool(scope.parent)
+        if scope.settings.allow or scope.settings.ask or scope.settings.deny:
+            from treadle.policy.rules import rule_of
+
+            for rule in (*scope.settings.allow, *scope.settings.ask, *scope.settings.deny):
+                rule_of(rule)  # a mistake is an error of usage, not of the first call
 
     @property
     def gate(self) -> Gate:
@@ -49,10 +55,10 @@ class Permissions(Feature):
         """The sandbox made the call fail. Once it has its result, the user is offered one more try."""
         self.gate.case(call).blocked = blocked
 
-    def hidden(self) -> Callable[[str | Path], bool] | None:
-        """Tells the files that a rule keeps from being read. None if there is no such rule."""
+    def hidden(self, *, write: bool = False) -> Callable[[str | Path], bool] | None:
+        """Tells the files that a rule keeps from being read, or changed, unasked. None if there is no such rule."""
         policy = self.gate.policy()
-        rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == "read"]
+        rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == ("edit" if write else "read")]
         return (lambda path: any(rule.holds(Path(path), policy.workspace) for rule in rules)) if rules else None
 
     def grants(self) -> list[Grant]:
@@ -78,11 +84,12 @@ class Permissions(Feature):
         return self.gate.run(call, proceed)
 
     def _warn_of_ignored_settings(self) -> None:
-        from treadle.policy.trust import SETTINGS, is_trusted
-
         agent = self.scope.agent
-        ignored = [name for name in SETTINGS if (agent.workspace / name).is_file()]
-        if ignored and not is_trusted(agent.folders, agent.workspace):
+        if not (ignored := [name for name in PROJECT_SETTINGS if (agent.workspace / name).is_file()]):
+            return
+        from treadle.policy.trust import is_trusted
+
+        if not is_trusted(agent.folders, agent.workspace):
             self.scope.warn(
                 f"Ignoring this project's {' and '.join(ignored)}, which you have not trusted as it is now. "
                 "Look it over, then run: treadle trust"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from treadle.policy.words import Unexpanded, word_of
+from treadle.policy.words import Unexpanded, source_of, text_of, word_of
 from treadle.policy.wrappers import SHELLS, Wrapped, unwrap
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ LONGEST_LINE = 1_000_000
 DEEPEST = 12
 """How many wrappers, such as `sh -c` and `env`, are seen through."""
 _NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "heredoc_redirect", "comment")
+_RESERVED = ("{", "}", "!", "do", "done", "then", "else", "fi", "esac", "alias")
+"""As a command's name, one of these shows that the grammar has lost its way, or that names no longer mean much."""
 _HIDDEN_BACKTICKS = r"(?s)\\.|`((?:\\.|[^\\`])*)`"
 
 
@@ -135,6 +137,7 @@ class _Reader:
         self.commands.append(Command(tuple(words), self._folder, inner.transparent))
         self.assigned += inner.assigned
         self.understood &= not any(isinstance(word, Unexpanded) for word in (words[0], *inner.scripts))
+        self.understood &= words[0] not in _RESERVED
         if words[0] in ("cd", "pushd"):
             target = next((word for word in words[1:] if not word.startswith("-")), "~")
             self._folder = target if target.startswith(("~", "$")) else os.path.join(self._folder, target)
@@ -156,10 +159,10 @@ class _Reader:
         seen = [child for child in node.named_children if child.type in ("command_substitution", "expansion", "string")]
         edges = [0, *(edge - node.start_byte for child in seen for edge in child.byte_range), len(text)]
         rest = b" ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        self._backticks(rest.decode(errors="replace"), depth)
+        self._backticks(text_of(rest), depth)
         if b"$(" in (live := re.sub(rb"(?s)\\.", b"", rest)):
             self.understood = False
-            self._read_apart('"' + live.decode(errors="replace").replace('"', "") + '"', depth)
+            self._read_apart('"' + text_of(live).replace('"', "") + '"', depth)
 
     def _backticks(self, text: str, depth: int) -> None:
         for found in re.finditer(_HIDDEN_BACKTICKS, text):
@@ -175,9 +178,7 @@ class _Reader:
 def _tree(line: str) -> Node:
     from tree_sitter import Parser
 
-    # The grammar reads a line that starts with a backslash as more of the one before. `''` in front changes no word.
-    source = line.replace("\n\\", "\n''\\") if "\n\\" in line else line
-    return Parser(_grammar()).parse(source.encode(errors="replace")).root_node
+    return Parser(_grammar()).parse(source_of(line)).root_node
 
 
 @cache
@@ -221,7 +222,7 @@ def _is_quoted(heredoc: Node) -> bool:
 
 
 def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
+    return text_of(node.text)
 
 
 def _at_home(word: str) -> str:

@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 
 from treadle.config.folders import Folders, folder_key, write_private
+from treadle.config.layers import file_layer, layered
+from treadle.config.settings import Settings
 from treadle.kernel.errors import ConfigError
+from treadle.policy import PROJECT_SETTINGS
 
-SETTINGS = (".treadle/config.toml", ".mcp.json")
 SCRIPTS = ".treadle/hooks"
 LARGEST_FILE = 10 << 20
 
@@ -23,7 +25,7 @@ class _Trusted(msgspec.Struct, frozen=True):
 
 def needs_trust(workspace: Path) -> list[Path]:
     """The project's settings files, and the project's scripts that they run. Empty if it has no settings."""
-    settings = [workspace / name for name in SETTINGS if (workspace / name).is_file()]
+    settings = [workspace / name for name in PROJECT_SETTINGS if (workspace / name).is_file()]
     if not settings:
         return []
     scripts = {*(workspace / SCRIPTS).rglob("*"), *(path for file in settings for path in _named_in(file, workspace))}
@@ -65,26 +67,32 @@ def _contents(file: Path) -> bytes:
 
 def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
     """The files of the project that its hooks and servers name. They run outside the sandbox, which can edit them."""
+    for word in _command_words(file):
+        # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
+        path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))
+        if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= LARGEST_FILE:
+            yield path
+
+
+def _command_words(file: Path) -> Iterator[str]:
     import shlex
-    import tomllib
 
-    with suppress(OSError, ValueError, RecursionError, ConfigError):  # whoever loads the file reports what is wrong
-        text = _contents(file).decode("utf-8-sig")
-        for command in _commands(tomllib.loads(text) if file.suffix == ".toml" else msgspec.json.decode(text)):
-            with suppress(ValueError):
-                for word in (command, *shlex.split(command)):
-                    # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
-                    path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))
-                    if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= LARGEST_FILE:
-                        yield path
+    from treadle.extensions.mcp.config import read_mcp_json
 
-
-def _commands(value: object, key: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _commands(inner, name)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _commands(inner, key)
-    elif isinstance(value, str) and key in ("command", "args"):
-        yield value
+    try:
+        if file.suffix == ".toml":
+            settings = layered(Settings(), file_layer(file))
+        else:
+            settings = Settings(mcp_servers=read_mcp_json(file))
+    except ConfigError:
+        return  # nothing runs from it, and whoever loads it reports what is wrong
+    for server in settings.mcp_servers.values():
+        for word in (server.command or "", *server.args):
+            yield from (word, os.path.join(server.cwd or "", word))
+    for language in settings.language_servers.values():
+        yield from (language.command, *language.args)
+    for hook in (hook for hooks in settings.hooks.values() for hook in hooks):
+        words = shlex.shlex(hook.command, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        with suppress(ValueError):
+            yield from words

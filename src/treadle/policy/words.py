@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+_MASKS = {blank: 0x10FF00 + blank for blank in b" \t\r\v\f"}
+
 
 class Unexpanded(str):
     """A word with a variable, a substitution or a pattern, kept as written. Only the shell knows its value."""
@@ -16,8 +18,22 @@ class Unexpanded(str):
     __slots__ = ()
 
 
+def source_of(line: str) -> bytes:
+    """The line as the grammar must be given it, to split it where the shell does."""
+    # It reads a line that starts with a backslash as more of the one before. `''` in front changes no word.
+    line = line.replace("\n\\", "\n''\\")
+    # It takes an escaped blank, and any rarer one, for a gap between words. They travel as private characters.
+    masked = re.sub(r"\\[\\ \t]|[\r\v\f]", lambda found: found[0].translate(_MASKS), line)
+    return masked.encode(errors="replace")
+
+
+def text_of(source: bytes | None) -> str:
+    text = (source or b"").decode(errors="replace")
+    return text if text.isascii() else text.translate({mask: blank for blank, mask in _MASKS.items()})
+
+
 def word_of(node: Node) -> str:
-    text = (node.text or b"").decode(errors="replace")
+    text = text_of(node.text)
     match node.type:
         case "raw_string":
             return text[1:-1]

@@ -11,7 +11,7 @@ from treadle.policy.words import Unexpanded
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 # The options of each that take the next word as their value.
 _PREFIXES = {
-    "builtin": "", "busybox": "", "command": "", "coproc": "", "nohup": "", "setsid": "",
+    "!": "", "{": "", "builtin": "", "busybox": "", "command": "", "coproc": "", "nohup": "", "setsid": "",
     "doas": "-u -C",
     "env": "-u --unset -C --chdir",
     "exec": "-a",

@@ -1,0 +1,270 @@
+"""The decision function alone. Nothing here is run."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from treadle import ConfigError, Traits
+from treadle.policy.action import Action, Need
+from treadle.policy.concerns import Policy
+from treadle.policy.decide import decide, decide_host
+from treadle.policy.rules import rule_of
+from treadle.policy.shell import parse
+
+ESCAPE = [Need("unsandboxed")]
+
+
+@pytest.fixture
+def workspace(home):
+    (home / "work/.git").mkdir(parents=True)
+    (home / "work/a.py").touch()
+    return home / "work"
+
+
+@pytest.fixture
+def judge(workspace, home):
+    def verdict(line, *, allow=(), ask=(), deny=(), needs=(), host="", **policy):
+        rules = (tuple(map(rule_of, texts)) for texts in (allow, ask, deny))
+        policy = Policy(workspace, home, *rules, **policy)
+        if not isinstance(action := line, Action):
+            action = Action("shell", line, workspace, Traits("execute"), parse(line), needs=tuple(needs))
+        return decide_host(action, Need("host", host), policy) if host else decide(action, policy)
+
+    return verdict
+
+
+def effect(verdict):
+    return "deny" if verdict.refusal else "ask" if verdict.concerns else "allow"
+
+
+def rules(verdict):
+    return [rule for concern in verdict.concerns for rule in concern.rules]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rm -rf /",
+        "rm -rf /*",
+        "rm -r -f ~",
+        "rm --recursive ~/",
+        'rm -fr "$HOME"',
+        "rm -rf ${HOME}/*",
+        "rm -rf ..",
+        "cd ~ && rm -rf .",
+        "cd; rm -rf *",
+        "sudo /bin/rm -rf --no-preserve-root /",
+        "HOME=/tmp/x; sh -c 'rm -rf $HOME'",
+        "find ~ -delete",
+        "mv ~ /tmp/x",
+        "chmod -R 777 /",
+        "dd if=/dev/zero of=/dev/sda",
+        "cat x > /dev/nvme0n1",
+        "mkfs.ext4 /dev/sda1",
+    ],
+)
+def test_nothing_allows_wiping_the_machine_or_the_home_folder(judge, line):
+    assert effect(judge(line, allow=["*", "unsandboxed(*)", "confirmed(*)"], mode="off")) == "deny"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rm -rf build ~/.cache/x /tmp/x",
+        "rm -rf *",
+        "echo rm -rf /",
+        "find . -name '*.pyc' -delete",
+        "mv a.py ~",
+        "git status && git log && git diff | head",
+        "git branch -a; git tag -l 'v*'; git stash list; git clean -n",
+        "cd /tmp/scratch && git commit -m x",
+        "what ( is this",
+    ],
+)
+def test_ordinary_work_needs_no_approval(judge, line):
+    assert effect(judge(line)) == "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git reset --hard",
+        "git -C . reset HEAD~1 --hard",
+        "git checkout -- .",
+        "git checkout .",
+        "git checkout a.py",
+        "git checkout -f main",
+        "git restore a.py",
+        "git clean -fd",
+        "git stash drop",
+        "git branch -D topic",
+        "git push --force-with-lease",
+        "git push origin +main",
+        "rm -rf .git",
+        "rm -rf ../work",
+    ],
+)
+@pytest.mark.parametrize("mode", ["workspace-write", "off"])
+def test_discarding_work_always_asks_unless_a_rule_spells_it_out(judge, line, mode):
+    verdict = judge(line, allow=["git *", "rm *", "shell"], mode=mode)
+
+    assert effect(verdict) == "ask"
+    assert not rules(verdict)
+    assert effect(judge(line, allow=flagged(judge(line, mode=mode)), mode=mode)) == "allow"
+
+
+def flagged(verdict):
+    words = shlex.split(" ".join(flag for concern in verdict.concerns for flag in concern.flags))
+    assert set(words[::2]) == {"--allow"}
+    return words[1::2]
+
+
+@pytest.mark.parametrize("line", ["git checkout -b topic main", "git checkout main", "git restore --staged a.py"])
+def test_git_commands_that_lose_nothing_are_covered_by_a_broad_rule(judge, line):
+    assert effect(judge(line, allow=["git *"])) == "allow"
+
+
+@pytest.mark.parametrize(
+    ("rule", "line", "expected"),
+    [
+        ("touch *", "/usr/bin/touch m", "deny"),
+        ("touch", "ls | xargs -n 1 touch", "deny"),
+        ("touch", "touching m", "allow"),
+        ("sudo", "sudo ls", "deny"),
+        ("rm -rf", "rm -f -r build", "deny"),
+        ("rm -rf", "rm -f a.py", "allow"),
+        ("git push", "git -C . push origin", "deny"),
+        ("git push", "git log push", "allow"),
+        ("npm publish", "npm --tag next publish", "deny"),
+        ("curl --data", "curl x --data=y", "deny"),
+        ("Bash(git push:*)", "git push", "deny"),
+        ("shell", "ls", "deny"),
+        ("read(*.pem)", "cat keys/a.pem", "deny"),
+        ("read(secrets/**)", "cd secrets && cat a/b", "deny"),
+        ("read(secrets/**)", "cat other/secrets.py", "allow"),
+        ("edit(docs)", "echo x >> docs/a.md", "deny"),
+        ("edit(docs)", "cat docs/a.md", "allow"),
+    ],
+)
+def test_what_a_deny_rule_catches(judge, rule, line, expected):
+    assert effect(judge(line, deny=[rule], allow=["*"])) == expected
+
+
+def test_deny_beats_ask_and_ask_beats_allow(judge):
+    assert effect(judge("make", allow=["make"], ask=["make"], deny=["make"])) == "deny"
+    assert effect(judge("make", allow=["make"], ask=["make"])) == "ask"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("git status", "allow"),
+        ("git --no-pager log 2>&1 && env A=1 git diff", "allow"),
+        ("git status && ls", "ask"),
+        ("git log $(ls)", "ask"),
+        ("git status > f", "ask"),
+        ("./git status", "ask"),
+        ("PATH=. git status", "ask"),
+        ("sudo git status", "ask"),
+        ("$GIT status", "ask"),
+    ],
+)
+def test_when_everything_asks_every_part_must_be_allowed(judge, line, expected):
+    assert effect(judge(line, allow=["git *"], ask_always=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "line", ["rm -r 'my build' '*'", "git add . && npm test > 'o[1].txt'", "rm $X", "a 'b", 'git commit -m "it\'s"']
+)
+@pytest.mark.parametrize("needs", [[], [Need("dotenv")], [Need("readable", "/a b/[c]")]])
+def test_the_flag_that_is_named_allows_the_call(judge, line, needs):
+    denied = judge(line, ask_always=True, needs=needs)
+
+    assert effect(judge(line, ask_always=True, needs=needs, allow=flagged(denied))) == "allow"
+
+
+def test_a_saved_rule_is_narrow(judge):
+    saved = rules(judge("git status && rm -r build", ask_always=True))
+
+    assert saved == ["git status", "rm -r build $"]
+    assert effect(judge("rm -r build src", allow=saved, ask_always=True)) == "ask"
+    assert not rules(judge("rm -r $X", ask_always=True))
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("pytest && git add -A && git commit -m \"$(cat <<'EOF'\nIt's done\nEOF\n)\"", "allow"),
+        ("git add .gitignore .github && git commit -m 'Leave .git alone'", "allow"),
+        ("git commit -m x && git tag v1", "ask"),
+        ("git commit -m x; echo > .git/HEAD", "ask"),
+        ("git commit -m x; $OTHER", "ask"),
+    ],
+)
+def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, line, expected):
+    verdict = judge(line, allow=["git commit"])
+
+    assert (effect(verdict), verdict.needs) == (expected, (Need("git"),))
+
+
+@pytest.mark.parametrize("line", ["make; ls", "make $(id)", "A=1 make", "make > ~/.bashrc", "./make", "make 'x", "$M"])
+def test_only_what_is_wholly_understood_and_allowed_leaves_the_sandbox(judge, line):
+    allow = ["*", "unsandboxed(make)"]
+
+    assert judge("make all", allow=allow).needs == tuple(ESCAPE)
+    assert not judge(line, allow=allow).needs
+    assert effect(judge(line, allow=allow, needs=ESCAPE)) == "ask"
+
+
+def test_with_no_sandbox_to_judge_it_what_hides_from_the_rules_asks(judge):
+    assert effect(judge("$X m", deny=["touch"])) == "allow"
+    assert effect(judge("$X m", deny=["touch"], mode="off")) == "ask"
+
+
+def test_a_read_only_profile_refuses_to_widen_and_a_read_only_sandbox_asks_each_time(judge):
+    assert effect(judge("make", needs=ESCAPE, allow=["unsandboxed(*)"], mode="read-only", planning=True)) == "deny"
+    assert effect(judge("git commit", allow=["git commit"], mode="read-only")) == "ask"
+
+
+@pytest.mark.parametrize(
+    ("line", "host", "expected"),
+    [
+        ("pip install x | tail", "b.example:443", "allow"),
+        ("python3 -m venv v && . v/bin/activate && pip install x", "b.example:443", "allow"),
+        ("pip install x; curl y", "b.example:443", "ask"),
+        ("pip install x", "localhost:5432", "ask"),
+        ("pip install x", "10.0.0.1:80", "ask"),
+        ("pip install x", "bad.example:443", "deny"),
+        ("curl y", "a.good.example:443", "allow"),
+        ("curl y", "notgood.example:443", "ask"),
+        ("echo > /dev/tcp/b.example/443", "b.example:443", "ask"),
+    ],
+)
+def test_an_installs_grant_admits_public_hosts_for_that_command_alone(judge, line, host, expected):
+    allow = ["network(pip install)", "host(*.good.example)"]
+
+    assert effect(judge(line, host=host, allow=allow, deny=["host(bad.example)"])) == expected
+
+
+def test_a_path_rule_sees_through_a_link(judge, workspace):
+    (workspace / "link").symlink_to("secrets/key")
+    action = Action("read", "link", workspace, Traits("read", read_only=True), paths=(workspace / "link",))
+
+    assert effect(judge(action, deny=["read(secrets)"])) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [("mcp__docs__get", "allow"), ("mcp__docs__*", "allow"), ("mcp__docs", "allow"), ("mcp__docs__put", "ask")],
+)
+def test_rules_name_tools(judge, rule, expected):
+    action = Action("mcp__docs__get", "", Path(), Traits(read_only=True, needs_approval=True))
+
+    assert effect(judge(action, allow=[rule])) == expected
+
+
+@pytest.mark.parametrize("text", ["", "red(x)", "read(x", "read()", "echo 'a"])
+def test_a_rule_that_could_match_nothing_is_an_error(text):
+    with pytest.raises(ConfigError, match="The rule"):
+        rule_of(text)
