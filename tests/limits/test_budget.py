@@ -1,3 +1,5 @@
+import base64
+import random
 import threading
 from itertools import count
 
@@ -51,6 +53,14 @@ def test_max_cost_is_never_passed(project, server, cap):
     assert result.stop == "limit"
     assert cap - 0.2 < billed <= cap
     assert (result.usage.cost or 0) == pytest.approx(billed)
+
+
+def test_dense_text_is_not_taken_for_prose(project, server):
+    server.script = lambda _: "ok"
+    noise = base64.b64encode(random.Random(0).randbytes(30_000)).decode()
+
+    assert Hosted(project, max_tokens=25_000).run(noise).stop == "limit"
+    assert Hosted(project, max_tokens=25_000).run("word " * 8000).stop == "end_turn"
 
 
 def test_a_cost_cap_on_an_unpriced_model_is_an_error_before_any_request(project, server):

@@ -1,10 +1,11 @@
+import os
 from itertools import count, cycle
 
 import pytest
 
-from treadle import tool
+from treadle import ToolStarted, tool
 from treadle.limits.loops import NUDGE
-from treadle.testing import call
+from treadle.testing import call, shell
 
 from support.hosted import Hosted
 
@@ -18,6 +19,19 @@ def test_a_loop_gets_a_nudge_and_then_a_stop(project, server, labels):
 
     assert (result.stop, len(server.requests)) == ("limit", 7 + len(labels))
     assert server.requests[-1].text.count(NUDGE) == 1
+
+
+def test_waiting_for_a_background_job_takes_one_request(project, server):
+    os.mkfifo(gate := project.root / "gate")
+    hosted = Hosted(project)
+    server.replies(shell("cat gate; exit 7", background=True), call("job", id=1), "done")
+
+    for event in hosted.thread.stream("go"):
+        if isinstance(event, ToolStarted) and event.name == "job":
+            gate.write_text("released")
+
+    assert len(server.requests) == 3
+    assert all(word in server.results[-1] for word in ("released", "7"))
 
 
 def test_fifty_similar_calls_are_no_loop(project, server):

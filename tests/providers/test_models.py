@@ -60,6 +60,7 @@ def test_with_no_model_set_the_only_one_available_is_used(project, bare_server, 
         ("/x", "names no provider"),
         ("Anthropic/x", "set ANTHROPIC_API_KEY"),
         ("a/b", "groq"),
+        ("ollama", "that it is running"),
     ],
 )
 def test_a_model_that_cannot_be_used_says_why(project, name, problem):

@@ -1,7 +1,9 @@
 """Holds a thread, its sub-agents and its requests on the side to `max_cost`, `max_tokens` and `max_steps`."""
 
-from collections.abc import Generator
+import zlib
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -9,7 +11,7 @@ from treadle.context.size import BYTES_A_TOKEN, Gauge, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta
-from treadle.kernel.messages import ToolCall, Usage
+from treadle.kernel.messages import Message, ToolCall, Usage
 from treadle.kernel.provider import ArgumentsDelta, Chunk, Provider, ReplyEnd, Request
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
@@ -64,34 +66,40 @@ class Budget(Feature):
         size, most = self._prompt_size(request)
         steps, rate = int(request.purpose in STEPS), self._rate(request, most)
         request, held = self._reserve(request, most, rate, cancel)
-        usage, written, billed = Usage(), 0, True
+        usage, written, drafted, billed = Usage(), 0, 0, True
         try:
             with closing(request.model.provider.stream(request, cancel)) as chunks:
                 for chunk in chunks:
-                    if isinstance(chunk, TextDelta | ReasoningDelta | ArgumentsDelta):
+                    if isinstance(chunk, TextDelta | ReasoningDelta):
                         written += len(chunk.text)
+                    elif isinstance(chunk, ArgumentsDelta):
+                        drafted += len(chunk.text)
                     elif isinstance(chunk, ToolCall):
-                        written += len(chunk.arguments)
+                        written, drafted = written + len(chunk.arguments), 0
                     elif isinstance(chunk, ReplyEnd):
                         usage = chunk.usage
                     yield chunk
         except ProviderError:
-            billed = bool(written)
+            billed = bool(written + drafted)
             raise
         finally:
             if billed and not usage.total_tokens:  # it broke off, or the server does not count
-                usage = Usage(size, written // BYTES_A_TOKEN, cost=usage.cost)
+                usage = Usage(size, (written + drafted) // BYTES_A_TOKEN, cost=usage.cost)
             usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
             self._settle(held, Claim.of(usage, steps if billed else 0))
 
     def _prompt_size(self, request: Request) -> tuple[int, int]:
-        """The likely size, and a safe one: what no provider has counted yet may be half as large again."""
-        state = self.scope.engine.state
+        """The likely size, and a safe one, which allows for more in what no provider has counted yet."""
+        state, messages = self.scope.engine.state, request.messages
         if request.purpose == "step":
             size, counted = self._gauge.read(state), state.context_tokens
         else:
-            size, counted = text_tokens(request.system) + tokens(request.messages), 0
-        return size, size + (size - counted) // 2 + LEAST_OUTPUT
+            size, counted = text_tokens(request.system) + tokens(messages), 0
+        if all(ledger.max_cost is None and ledger.max_tokens is None for ledger in self.ledgers):
+            return size, size
+        new = list(takewhile(lambda message: message.role != "assistant", reversed(messages))) if counted else messages
+        margin = max((size - counted) // 2, _compressed_size(new) - tokens(new))
+        return size, size + margin + LEAST_OUTPUT
 
     def _rate(self, request: Request, size: int) -> Rate:
         if all(ledger.max_cost is None for ledger in self.ledgers):
@@ -120,7 +128,7 @@ class Budget(Feature):
                 Ledger.changed.wait()
             if left < min(wanted, LEAST_OUTPUT):
                 ledger.stopped = True
-                raise TurnStopped(f"Stopped by {cap}: the next request would not fit. {_account(ledger.spent)}")
+                raise TurnStopped(f"Stopped before a request that could pass {cap}. {_account(ledger.spent)}")
             output = int(min(wanted, left))
             held = prompt + Claim(output, output * price)
             for each in self.ledgers:
@@ -146,6 +154,12 @@ class _Metered:
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         return self._budget.spend(replace(request, model=replace(request.model, provider=self._provider)), cancel)
+
+
+def _compressed_size(messages: Sequence[Message]) -> int:
+    """Text that will not compress, such as base64, takes about a token for each compressed byte."""
+    texts = (text for message in messages for text in (message.text, *(result.output for result in message.results)))
+    return len(zlib.compress("".join(texts).encode(errors="replace"), 1))
 
 
 def _wake() -> None:

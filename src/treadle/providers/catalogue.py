@@ -61,7 +61,7 @@ class Listing:
 
 def current_models(provider: str) -> list[str]:
     """Those that are not deprecated and have a window and a price for text, as chat models do."""
-    models = _provider(provider).models
+    models = (info for info in _provider(provider).models if not info.id.endswith(":batch"))
     return [info.id for info in models if not info.deprecated and info.context_window and any(_rates(info))]
 
 

@@ -151,6 +151,8 @@ class Models:
                 raise ConfigError(f"`{name}` names no provider. A model is PROVIDER/MODEL.")
             if not model:
                 choices = [f"{provider}/{each}" for each in self._defaults(provider)] if provider else self.usable()
+                if provider and not choices:
+                    raise ConfigError(f"{provider} lists no model. Check that it is running, or pass {provider}/MODEL.")
                 if len(choices) != 1:
                     raise NoModel(choices)
                 provider, _, model = choices[0].partition("/")

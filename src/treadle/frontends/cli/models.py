@@ -4,9 +4,9 @@ import argparse
 
 import msgspec
 
+from treadle import ModelCard, NoModel
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.columns import print_columns
-from treadle.providers.models import ModelCard, NoModel
 
 
 def parser() -> argparse.ArgumentParser:

@@ -5,9 +5,9 @@ import time
 
 import msgspec
 
+from treadle import Spending, Tally
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.columns import print_columns
-from treadle.limits.spending import Spending, Tally
 
 HEADINGS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "COST")
 LONGEST_TITLE = 36
