@@ -179,7 +179,9 @@ def test_the_commands_need_no_model_and_no_terminal(project, worked):
 
     assert "2.2  script echo 2 > b  (1 changed)" in project.treadle("undo", "--list").stdout
     assert "-1\n+2\n" in project.treadle("diff", "2.1").stdout
-    assert project.treadle("undo", "--dry-run").stdout.startswith("Would go back to before turn 3: three\n  restore   a\n")
+    assert project.treadle("undo", "--dry-run").stdout.startswith(
+        "Would go back to before turn 3: three\n  restore   a\n"
+    )
     undone = project.treadle("undo", "2", "--keep", "b", "--thread", worked.thread.id)
     assert undone.stdout.startswith("Went back to before turn 2: two\n  restore   a\n  keep      b\n")
     assert (undone.returncode, project.files()) == (0, {"a": "1\n", "b": "2\n"})

@@ -218,7 +218,7 @@ def test_a_change_through_another_hard_link_is_seen(project, either):
 
 
 def test_more_events_than_the_watcher_can_queue_lose_nothing(project):
-    fill(project, 210)
+    fill(project, 70)
 
     @tool
     def flood() -> None:

@@ -62,6 +62,20 @@ def test_a_file_that_differs_from_its_blob_comes_back_exactly(project, attribute
     assert not ran.exists()
 
 
+def test_line_endings_that_git_converted_under_an_earlier_setting_come_back(project):
+    project.git("init", "-q")
+    project.git("config", "core.autocrlf", "input")
+    project.write("a", "one\r\ntwo\r\n")
+    commit_many(project)
+    project.git("config", "--unset", "core.autocrlf")
+    session = Session(project)
+    session.turn("rm a")
+
+    session.undo()
+
+    assert project.read("a") == "one\r\ntwo\r\n"
+
+
 def test_a_change_that_git_is_told_to_overlook_is_not_mistaken_for_its_blob(project):
     project.write("a", "v1")
     commit_many(project)

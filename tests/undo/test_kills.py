@@ -187,7 +187,7 @@ class Story:
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_byte_is_lost_among_agent_user_undo_redo_and_kills(project, killer, seed):
-    fill(project, 210 * (seed % 4 == 3))
+    fill(project, 70 * (seed % 4 == 3))
     for name in NAMES:
         project.write(name, BLANK + name)
     story = Story(project, killer, seed)

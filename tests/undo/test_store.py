@@ -20,7 +20,7 @@ HUGE = 5_000_000_000
 
 
 def test_a_huge_file_is_named_is_not_copied_and_survives_deletion(project, session):
-    fill(project, 300)
+    fill(project, 70)
     huge = sparse(project, "huge", HUGE)
     session.turn("mv huge moved", "rm moved")
 

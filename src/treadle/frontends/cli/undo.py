@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from treadle import plain_text
+from treadle.frontends.cli import options as shared
 from treadle.store.checkpoints.feature import Checkpoints
 from treadle.store.checkpoints.values import Point, Undo
-from treadle.frontends.cli import options as shared
 
 WIDTH = 100
 

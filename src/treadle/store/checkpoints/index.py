@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from treadle.store.checkpoints.git import Git, lines_of
-from treadle.store.checkpoints.versions import ID_SIZE, IN_GIT
+from treadle.store.checkpoints.versions import IN_GIT
 
 FEW_FILES, FEW_BYTES = 500, 8_000_000
 """A project within both is copied whole, which is quick, and holds whatever becomes of its repository."""
@@ -70,7 +70,6 @@ class Index:
 
     def _parse(self, data: bytes, written_ns: int) -> dict[int, bytes]:
         blobs, offset, compressed, unpack = {}, 12, _version(data) == 4, _ENTRY.unpack_from
-        padding = bytes(ID_SIZE - 21)
         for number in range(int.from_bytes(data[8:12])):
             if not number % 256:
                 self._check()
@@ -83,7 +82,7 @@ class Index:
                 offset += (data.index(0, name) - offset + 8) & ~7
             # Git may have missed a change in the tick in which it wrote the index. It marks that later with size 0.
             if (ctime_ns := seconds * 1_000_000_000 + nanoseconds) < written_ns and 0 < size <= self._largest:
-                blobs[(ctime_ns << 32 | inode) << 32 | size] = IN_GIT + blob + padding
+                blobs[(ctime_ns << 32 | inode) << 32 | size] = IN_GIT + blob + size.to_bytes(12)
         return blobs
 
     def _unconverted(self, blobs: dict[int, bytes], data: bytes) -> dict[int, bytes]:
@@ -115,6 +114,12 @@ class Index:
 
 def git_ids(contents: Sequence[bytes]) -> list[bytes]:
     return [content[1:21] for content in contents]
+
+
+def as_checked_out(blob: bytes | None, content: bytes) -> bytes | None:
+    """The file's bytes, if the blob still gives them. It may have been added under settings that are now gone."""
+    forms = (blob, blob.replace(b"\n", b"\r\n")) if blob else ()
+    return next((form for form in forms if len(form) == int.from_bytes(content[21:])), None)
 
 
 def _version(data: bytes) -> int:

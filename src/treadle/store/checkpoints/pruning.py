@@ -16,11 +16,14 @@ LARGE_FILE_DAYS = 7
 _NEWEST_TURN = "SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits)"
 
 
+def prune_if_grown(store: Store) -> None:
+    if store.database.size - (store.database.note("size when pruned") or 0) > store.cap // 50:
+        prune(store)
+
+
 def prune(store: Store) -> None:
     """It begins at three quarters of the cap, to leave room for a step. The latest turn is never dropped."""
     database, limit = store.database, store.cap * 3 // 4
-    if abs(database.size - (database.note("size when pruned") or 0)) < store.cap // 50:
-        return
     others = sorted(_other_stores(database))
     elsewhere = sum(size for _, size, _ in others)
     if database.size + elsewhere > limit:

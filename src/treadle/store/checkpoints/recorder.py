@@ -1,7 +1,6 @@
 """Keeps the store in step with the workspace, and enters each change against whoever made it."""
 
 import os
-import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -9,8 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.store.checkpoints.blame import blamed
-from treadle.store.checkpoints.index import git_ids
-from treadle.store.checkpoints.ledger import Act, OpenAct
+from treadle.store.checkpoints.index import as_checked_out, git_ids
+from treadle.store.checkpoints.ledger import OpenAct
 from treadle.store.checkpoints.pruning import prune, release_large_files
 from treadle.store.checkpoints.store import Store
 from treadle.store.checkpoints.survey import Found, Survey
@@ -20,7 +19,7 @@ from treadle.store.checkpoints.versions import IN_GIT, UNSAVED, Version, shown
 if TYPE_CHECKING:
     from treadle.store.checkpoints.watcher import Watcher
 
-WORTH_WATCHING = 200
+WORTH_WATCHING = 64
 """Up to this many files, a walk before and after each call costs less than setting up a watcher and closing it."""
 
 
@@ -57,17 +56,6 @@ class Recorder:
         release_large_files(store)
         prune(store)
 
-    def begin(self, act: Act, trees: Collection[str], *, prunes_git: bool) -> int:
-        self.look(act.paths, trees)
-        if prunes_git:
-            self.copy_from_git()
-        return self.store.ledger.open(replace(act, began_ns=time.time_ns()))
-
-    def end(self, act: int, named: Collection[str], trees: Collection[str]) -> None:
-        self.look(named, trees)
-        self.store.ledger.close(act)
-        prune(self.store)
-
     def look(
         self, named: Collection[str] = (), trees: Collection[str] = (), *, thorough: bool = False, blame: bool = True
     ) -> None:
@@ -102,10 +90,13 @@ class Recorder:
         """For each of them that only git holds, the same as a copy in the store."""
         wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
         blobs = self.store.git.blobs(git_ids([version.content for version in wanted]))
-        return {
-            version: Version(version.mode, self.store.contents.put(data) if data else UNSAVED + version.content[1:])
-            for version, data in zip(wanted, blobs, strict=True)
-        }
+        copies: dict[Version | None, Version] = {}
+        for version, blob in zip(wanted, blobs, strict=True):
+            data = as_checked_out(blob, version.content)
+            copies[version] = Version(
+                version.mode, self.store.contents.put(data) if data else UNSAVED + version.content[1:]
+            )
+        return copies
 
     def stop_watching(self) -> None:
         if self._watcher:

@@ -157,7 +157,9 @@ class Survey:
                 entries[name] = entry = self._read(descriptor, name, status, stamp)
                 self.saw_hard_link |= status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
                 if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
-                    self._note(joined(folder, name), known.version if known else None, entry.version, status.st_ctime_ns)
+                    self._note(
+                        joined(folder, name), known.version if known else None, entry.version, status.st_ctime_ns
+                    )
         self._picture.keep(folder, Listing.of(entries, whole=whole))
         return [Visit(joined(folder, name), name in fresh, invited=whole) for name in folders]
 

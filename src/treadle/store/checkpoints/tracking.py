@@ -1,7 +1,8 @@
 """Puts each call that may write between two looks at the workspace."""
 
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ from treadle.scope import Scope
 from treadle.store.checkpoints.commands import Intent, intent_of, relative
 from treadle.store.checkpoints.ledger import Act, Remark
 from treadle.store.checkpoints.precautions import beyond_recall, staged_only
+from treadle.store.checkpoints.pruning import prune_if_grown
 from treadle.store.checkpoints.recorder import Recorder
 from treadle.store.checkpoints.timeline import Origin
 from treadle.store.checkpoints.values import listed
@@ -36,7 +38,9 @@ AFTER_CANCEL = 0.05
 
 class Opened(Struct):
     act: Act
-    trees: Sequence[str] = ()
+    trees: Collection[str] = ()
+    """The folders that are covered on demand for it."""
+    doomed: Sequence[str] = ()
     id: int = 0
     log_size: int = 0
 
@@ -66,8 +70,9 @@ class Tracker:
         }
         act = self.act(named=tuple(map(os.fsencode, named)), exact=name in FILE_TOOLS, command=shown(command))
         try:
-            self._confirm(call, caller, intent)
-            opened = self.open(act, intent, call.cancel)
+            if (opened := self.open(act, intent, call.cancel)).doomed:
+                caller.feature(Permissions).confirm(call, f"Undo could not bring back {listed(opened.doomed)}.")
+                opened = self.open(act, intent, call.cancel, confirmed=True)
         except ToolError:
             raise
         except TreadleError as error:
@@ -94,18 +99,25 @@ class Tracker:
         step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
         return Act(state.turn_id or self._turn_written, step, self._scope.header.id, named, exact, command)
 
-    def open(self, act: Act, intent: Intent | None = None, cancel: CancelToken | None = None) -> Opened:
+    def open(
+        self, act: Act, intent: Intent | None = None, cancel: CancelToken | None = None, *, confirmed: bool = False
+    ) -> Opened:
+        """Unless the call is `confirmed`, no act is opened for one that dooms something."""
         opened, intent, cancel = Opened(act), intent or Intent(), cancel or CancelToken()
 
         def begin(recorder: Recorder) -> None:
             cancel.check()
             store = recorder.store
-            opened.trees = self._trees(recorder, intent)
-            opened.id = recorder.begin(act, opened.trees, prunes_git=intent.prunes_git)
-            opened.log_size = store.git.log_size()
-            if intent.discards_in_git:
-                store.ledger.remark(opened.id, staged_only(store))
+            opened.trees = {path for path in intent.touches if path and store.coverage.on_demand}
+            recorder.look(act.paths, opened.trees)
             self._announce(recorder)
+            if intent.prunes_git:
+                recorder.copy_from_git()
+            opened.doomed = () if confirmed else beyond_recall(store, intent)
+            if not opened.doomed:
+                opened.id = store.ledger.open(replace(act, began_ns=time.time_ns()))
+                opened.log_size = store.git.log_size()
+                store.ledger.remark(opened.id, staged_only(store) if intent.discards_in_git else ())
 
         try:
             self._worker.run(begin, cancel)
@@ -119,7 +131,9 @@ class Tracker:
         def end(recorder: Recorder) -> None:
             store = recorder.store
             store.ledger.remark(opened.id, map(Remark, (*effects, *store.git.moves_since(opened.log_size))))
-            recorder.end(opened.id, opened.act.paths, opened.trees)
+            recorder.look(opened.act.paths, opened.trees)
+            store.ledger.close(opened.id)
+            prune_if_grown(store)
             self._follow_jobs(recorder, opened.act)
 
         try:
@@ -149,17 +163,6 @@ class Tracker:
         except Cancelled:
             return ()
         return tuple(changes)
-
-    def _confirm(self, call: Call, caller: Scope, intent: Intent) -> None:
-        def assess(recorder: Recorder) -> list[str]:
-            recorder.look(trees=self._trees(recorder, intent))
-            return beyond_recall(recorder.store, intent)
-
-        if (intent.removes or intent.overwrites) and (doomed := self._worker.run(assess, call.cancel)):
-            caller.feature(Permissions).confirm(call, f"Undo could not bring back {listed(doomed)}.")
-
-    def _trees(self, recorder: Recorder, intent: Intent) -> list[str]:
-        return [path for path in dict.fromkeys(intent.touches) if path] if recorder.store.coverage.on_demand else []
 
     def _follow_jobs(self, recorder: Recorder, act: Act) -> None:
         """While a job runs, an act stays open for it."""
