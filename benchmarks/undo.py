@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from treadle import Agent, Thread, tool
-from treadle.store.checkpoints.feature import Checkpoints
+from treadle import Agent, Checkpoints, Thread, tool
 from treadle.testing import ScriptedModel, call
 
 STEPS = 20

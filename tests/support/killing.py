@@ -12,9 +12,8 @@ import threading
 from itertools import count
 from pathlib import Path
 
-from treadle import Agent
+from treadle import Agent, Checkpoints
 from treadle.store.checkpoints import rewinding, tracking, watcher, worker  # noqa: F401
-from treadle.store.checkpoints.feature import Checkpoints
 from treadle.testing import ScriptedModel, call
 
 from support.undo import script_tool

@@ -5,8 +5,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from treadle import tool
-from treadle.store.checkpoints.feature import Checkpoints
+from treadle import Checkpoints, tool
 from treadle.testing import call
 
 

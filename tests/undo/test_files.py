@@ -24,6 +24,7 @@ LINES = "".join(f"line {number}\n" for number in range(12))
         "chmod 600 run.sh; chmod 700 src; chmod 644 private",
         "rm link; ln -s run.sh link; ln -s /nowhere dangling",
         "rm link a.txt; echo plain > link; ln -s run.sh a.txt",
+        "mkdir locked; touch locked/x src/x; chmod 555 locked src",
         "mv src lib; echo more >> lib/deep/data.bin",
         "rm -r src empty",
         "rm -r src a.txt; echo file > src; mkdir -p a.txt/inner; touch a.txt/inner/x",
@@ -128,6 +129,17 @@ def test_a_renamed_file_stays_if_its_old_name_has_been_taken(project, session):
 
     assert paths(session.undo().conflicts) == ["a", "c"]
     assert project.files() == {"a": "a new file", "c": "precious\nmore\n"}
+
+
+def test_a_folder_that_undo_has_to_make_goes_again_with_redo(project, session):
+    project.write("d/a", "old")
+    session.turn("rm d/a")
+    (project.root / "d").rmdir()
+
+    session.undo()
+    assert project.files() == {"d/a": "old"}
+    session.redo()
+    assert tree(project.root) == {}
 
 
 def test_paths_can_be_left_out_and_a_preview_changes_nothing(project, session):

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from treadle import TreadleError
+from treadle import Checkpoints, TreadleError
 from treadle.config.folders import folder_key
 from treadle.testing import call, shell
 
@@ -110,6 +110,28 @@ def test_the_oldest_turns_are_pruned_and_undo_then_refuses_them(project):
     assert tree(project.root) == versions[9]
     session.close()
     assert store_size(project) < 3_000_000
+
+
+def test_a_workspace_larger_than_the_store_leaves_room_for_history(project):
+    for number in range(20):
+        project.write(f"data/{number:02}", os.urandom(300_000))
+    project.write("main.py", "old")
+    session = Session(project, checkpoint_store_mb=3)
+    session.turn("echo new > main.py; rm data/19")
+
+    assert paths(session.undo().lost) == ["data/19"]
+    assert project.read("main.py") == "old" and any("data/05" in warning for warning in session.warnings)
+    session.close()
+    assert store_size(project) < 3_000_000
+
+
+def test_a_forked_thread_can_undo_the_turns_that_it_inherited(project, session):
+    session.turn("touch a")
+    fork = session.agent.resume(session.agent.threads.fork(session.thread.id))
+
+    fork.feature(Checkpoints).undo()
+
+    assert project.files() == {}
 
 
 def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path):

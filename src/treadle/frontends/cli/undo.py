@@ -6,10 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from treadle import plain_text
+from treadle import Checkpoints, Point, Undo, plain_text
 from treadle.frontends.cli import options as shared
-from treadle.store.checkpoints.feature import Checkpoints
-from treadle.store.checkpoints.values import Point, Undo
 
 WIDTH = 100
 

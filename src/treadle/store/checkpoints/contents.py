@@ -28,8 +28,8 @@ class Contents:
         self.room = 0
         """How many more bytes of files may be copied."""
 
-    def save(self, folder: int, name: str, status: os.stat_result) -> bytes:
-        """Keep a file, link or folder as well as the limits allow, and return its content id."""
+    def save(self, folder: int, name: str, status: os.stat_result, reserve: int) -> bytes:
+        """Keep a file, link or folder as well as the limits allow, leaving `reserve` bytes of room. Returns its id."""
         if stat.S_ISDIR(status.st_mode):
             return FOLDER
         try:
@@ -40,7 +40,7 @@ class Contents:
         except OSError:
             return _unsaved(status)
         try:
-            if status.st_size <= min(self.largest, self.room):
+            if status.st_size <= min(self.largest, self.room - reserve):
                 return self._copy(file) or _unsaved(status)
             if status.st_size > min(self.largest, CHUNK):
                 return self._link(file, folder, name)

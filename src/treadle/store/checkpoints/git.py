@@ -1,14 +1,20 @@
 """Reads the user's repository. It writes nothing there, and runs no program that the repository names."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _SAFELY = ("--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
 _OFFLINE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
-_BATCH = 100
+_SKIP = 1 << 20
 
 
 class Git:
@@ -24,32 +30,24 @@ class Git:
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:
         """What a command that only reads prints, or None if it fails."""
-        import subprocess
-
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _OFFLINE
-        # The agent can write to a folder such as `.venv/bin`, so no program comes from there.
-        places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
-        environment["PATH"] = os.pathsep.join(str(p) for p in places if self.workspace not in p.resolve().parents)
-        command = ["git", *_SAFELY, f"--git-dir={self.folder}", f"--work-tree={self.workspace}", *words]
-        with suppress(OSError, subprocess.SubprocessError):
-            return subprocess.run(
-                command, input=input, cwd=self.workspace, env=environment, capture_output=True, check=True, timeout=60
-            ).stdout
+        with suppress(OSError), self._start(*words) as git:
+            output, _ = git.communicate(input)
+            return None if git.returncode else output
         return None
 
-    def blobs(self, ids: Sequence[bytes]) -> Iterator[bytes | None]:
-        """The bytes of each, or None for one that is gone."""
-        for start in range(0, len(ids), _BATCH):
-            batch = ids[start : start + _BATCH]
-            output, offset = self.run("cat-file", "--batch", input=lines_of(batch)) or b"", 0
-            for _ in batch:
-                header = output[offset : (body := output.find(b"\n", offset) + 1)].split()
-                if header[1:2] == [b"blob"]:
-                    offset = body + int(header[2]) + 1
-                    yield output[body : offset - 1]
-                else:
-                    offset = body or offset
-                    yield None
+    def blobs(self, ids: Sequence[bytes], largest: int) -> Iterator[bytes | None]:
+        """The bytes of each, or None for one that is gone or too large."""
+        answered = 0
+        if ids:
+            with suppress(OSError), self._start("cat-file", "--batch") as git:
+                assert git.stdin and git.stdout
+                for id in ids:
+                    git.stdin.write(lines_of([id]))
+                    git.stdin.flush()
+                    header = git.stdout.readline().split()
+                    yield _body(git.stdout, int(header[2]), largest) if len(header) == 3 else None
+                    answered += 1
+        yield from [None] * (len(ids) - answered)
 
     def staged(self) -> dict[str, bytes]:
         """The blob of each file that is staged and not committed."""
@@ -77,6 +75,32 @@ class Git:
         return [
             f"git {what} ({old[:7]} to {new[:7]})" for old, new, what in entries if old != new or "checkout" in what
         ]
+
+    def _start(self, *words: str) -> Popen[bytes]:
+        from subprocess import DEVNULL, PIPE, Popen
+
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _OFFLINE
+        # The agent can write to a folder such as `.venv/bin`, so no program comes from there.
+        places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
+        environment["PATH"] = os.pathsep.join(str(p) for p in places if not p.resolve().is_relative_to(self.workspace))
+        command = ["git", *_SAFELY, f"--git-dir={self.folder}", f"--work-tree={self.workspace}", *words]
+        return Popen(
+            command,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=DEVNULL,
+            cwd=self.workspace,
+            env=environment,
+            start_new_session=True,
+        )
+
+
+def _body(output: IO[bytes], size: int, largest: int) -> bytes | None:
+    if size <= largest:
+        return output.read(size + 1)[:-1]
+    for start in range(0, size + 1, _SKIP):
+        output.read(min(_SKIP, size + 1 - start))
+    return None
 
 
 def lines_of(ids: Sequence[bytes]) -> bytes:

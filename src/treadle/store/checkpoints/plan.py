@@ -1,5 +1,6 @@
 """Works out how to take edits back from the workspace as it is now, keeping whatever was done since."""
 
+import stat
 from collections.abc import Callable, Sequence
 
 from treadle.store.checkpoints.contents import EMPTY
@@ -56,6 +57,9 @@ class Plan:
         self._fit_together()
         while self._spare_renamed(edits):
             self._fit_together()
+        for folder in {above for move in self.moves.values() if move.after for above in folders_above(move.path)}:
+            if not self._will_be(folder):  # it was deleted afterwards
+                self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
 
     def settles(self, path: str) -> bool:
         """Whether the path's edits will have been taken back."""

@@ -28,8 +28,10 @@ def staged_only(store: Store) -> list[Remark]:
     staged = store.git.staged()
     working = store.picture.lookup(staged)
     remarks = []
-    for (path, blob), data in zip(staged.items(), store.git.blobs(list(staged.values())), strict=True):
-        if data is not None and len(data) <= store.contents.largest:
+    for (path, blob), data in zip(
+        staged.items(), store.git.blobs(list(staged.values()), store.contents.largest), strict=True
+    ):
+        if data is not None:
             now = working[path].content if path in working else b""
             if not now.startswith(IN_GIT + blob) and (content := store.contents.put(data)) != now:
                 remarks.append(Remark(blob.hex(), path, content))

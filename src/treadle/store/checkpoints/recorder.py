@@ -60,8 +60,7 @@ class Recorder:
         self, named: Collection[str] = (), trees: Collection[str] = (), *, thorough: bool = False, blame: bool = True
     ) -> None:
         store = self.store
-        # The first baseline leaves half of the store for history.
-        store.contents.room = (store.cap if store.picture.covers("") else store.cap // 2) - store.database.size
+        store.contents.room = store.cap - store.database.size
         survey = Survey(store, self._watch, trees)
         touched = self._watcher.touched() if self._watcher else None
         if touched is not None and self._in_step:
@@ -89,7 +88,7 @@ class Recorder:
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
         """For each of them that only git holds, the same as a copy in the store."""
         wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
-        blobs = self.store.git.blobs(git_ids([version.content for version in wanted]))
+        blobs = self.store.git.blobs(git_ids([version.content for version in wanted]), self.store.cap)
         copies: dict[Version | None, Version] = {}
         for version, blob in zip(wanted, blobs, strict=True):
             data = as_checked_out(blob, version.content)

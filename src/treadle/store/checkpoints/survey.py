@@ -154,7 +154,12 @@ class Survey:
             if not (known or knew_all):
                 entries[name] = self._adopt(folder, descriptor, name, status, stamp)
             elif not known or known.stamp != stamp or only is not None:
-                entries[name] = entry = self._read(descriptor, name, status, stamp)
+                # New files leave room for changes to the old ones.
+                entries[name] = entry = self._read(
+                    descriptor, name, status, stamp, 0 if known else self._store.cap // 8
+                )
+                if entry.content.startswith((LINKED, UNSAVED)) and (not known or known.version.copied):
+                    self.uncopied.append(joined(folder, name))
                 self.saw_hard_link |= status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
                 if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
                     self._note(
@@ -166,14 +171,14 @@ class Survey:
     def _adopt(self, folder: str, descriptor: int, name: str, status: os.stat_result, stamp: bytes) -> Entry:
         if blob := self._store.index.blob_of(status):
             return Entry(stamp, blob)
-        entry = self._read(descriptor, name, status, stamp)
+        entry = self._read(descriptor, name, status, stamp, self._store.cap // 2)  # half is for history
         if entry.content.startswith((LINKED, UNSAVED)):
             self.uncopied.append(joined(folder, name))
         return entry
 
-    def _read(self, descriptor: int, name: str, status: os.stat_result, stamp: bytes) -> Entry:
+    def _read(self, descriptor: int, name: str, status: os.stat_result, stamp: bytes, reserve: int) -> Entry:
         self._store.check()
-        entry = Entry(stamp, self._store.contents.save(descriptor, name, status))
+        entry = Entry(stamp, self._store.contents.save(descriptor, name, status, reserve))
         # A second change within the same tick of the clock would leave the same stamp.
         return entry if surely_before(status.st_ctime_ns, self._began) else entry.unsure()
 

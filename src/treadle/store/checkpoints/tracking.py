@@ -61,7 +61,7 @@ class Tracker:
 
     def around(self, call: Call, proceed: Proceed, caller: Scope) -> ToolResult:
         name, workspace = call.tool.name, self._scope.workspace
-        command = call.arguments["command"] if name == "shell" else ""
+        command = str(call.arguments.get("command", "")) if name == "shell" else ""
         cwd = caller.cwd / os.path.expanduser(call.arguments.get("workdir") or "") if command else caller.cwd
         intent = intent_of(command, cwd, workspace) if command else Intent()
         paths = [cwd / os.path.expanduser(path) for path in call.paths if "\0" not in path]
@@ -180,7 +180,7 @@ class Tracker:
             if store.coverage.on_demand:
                 scope.warn("In a home folder, undo covers only the folders that a call names or works in.")
         if uncopied := store.database.note("uncopied"):
-            scope.warn(f"Too large to copy, so undo covers at most deleting: {uncopied}.")
+            scope.warn(f"Checkpoints hold no copy of {uncopied}. Undo covers deleting a large file, at most.")
             store.database.set_note("uncopied", None)
 
 
