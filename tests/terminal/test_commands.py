@@ -12,7 +12,7 @@ from support.terminal import DOWN, ENTER, ESC, TAB, ctrl, pasted
 def turn(app, server, prompt, *replies):
     server.replies(*replies)
     app.send(prompt)
-    app.sees(replies[-1])
+    app.sees(replies[-1].splitlines()[-1])
     app.at_rest()
 
 

@@ -102,11 +102,11 @@ def test_ctrl_z_hands_the_terminal_to_the_shell_and_fg_brings_the_draft_back(lau
 def test_keys_typed_during_the_launch_are_kept(launch, server):
     server.replies("heard")
     app = launch()
-    app.type("early bird")
-    app.writing("early bird")
-    app.type(ENTER)
+
+    app.type("early bird" + ENTER + "and 한글")
 
     app.sees("heard")
+    app.writing("and 한글")
     assert "early bird" in server.requests[0].text
 
 

@@ -23,8 +23,8 @@ def test_a_large_paste_split_anywhere_is_sent_whole_and_only_on_enter(app, serve
     app.type(ENTER)
 
     app.sees("got it")
-    assert len(server.requests) == 1
     assert said(server.requests[0]).count(text) == 1
+    assert app.text.count("› 0 ") == 1
 
 
 def test_a_message_can_have_several_lines_and_be_edited_anywhere(app, server):

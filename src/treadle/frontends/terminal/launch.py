@@ -42,7 +42,8 @@ def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
             loaded.set()
             loop.wake()
 
-    screen.paint(_prompt(typed := loop.wait(0), screen.columns))
+    typed = loop.wait(0).replace(b"\n", b"\r")  # until we took the terminal, it turned Enter into a newline
+    screen.paint(_prompt(typed, screen.columns))
     threading.Thread(target=load, name="load", daemon=True).start()
     while not loaded.is_set():
         typed += loop.wait(None)

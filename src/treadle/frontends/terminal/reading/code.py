@@ -1,5 +1,8 @@
 """Highlights code one line at a time, as it streams."""
 
+from functools import lru_cache
+
+from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
 from pygments.util import ClassNotFound
@@ -29,10 +32,7 @@ class Highlighter:
     def __init__(self, language: str) -> None:
         self._open = ""
         """The earlier lines of a string or comment that has not ended. Only those are read again."""
-        try:
-            self._lexer = get_lexer_by_name(language)
-        except ClassNotFound:
-            self._lexer = get_lexer_by_name("text")
+        self._lexer = _lexer(language)
 
     def line(self, line: str) -> str:
         context, self._open = self._open, ""
@@ -47,3 +47,11 @@ class Highlighter:
             self._open = source if kind in String or kind in Comment.Multiline else ""
         # A lexer may drop or alter text that it does not understand, and the code matters more than its colours.
         return "".join(painted) if position == len(source) else line
+
+
+@lru_cache(64)
+def _lexer(language: str) -> Lexer:
+    try:
+        return get_lexer_by_name(language)
+    except ClassNotFound:
+        return get_lexer_by_name("text")

@@ -182,7 +182,8 @@ def _said(message: Message) -> str:
 def _approval(request: ApprovalRequested) -> list[str]:
     """All of it goes to the scrollback, since a long command or diff would not fit the live area."""
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
-    subject = [] if request.diffs else [f"  {bold(line)}" for line in safe_lines(request.subject)]
+    is_path = any(request.subject == diff.path for diff in request.diffs)
+    subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
     return [heading, *subject, *diff_lines(request.diffs), *(f"  {line}" for line in safe_lines(request.reason))]
 
 

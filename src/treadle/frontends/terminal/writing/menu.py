@@ -65,5 +65,5 @@ def fuzzy(query: str, candidates: Iterable[T], text: Callable[[T], str]) -> list
         if found := match(lowered := text(candidate).lower()):
             name = lowered.rstrip("/").rpartition("/")[2]
             spread = 0 if query in lowered else found.end() - found.start(1)
-            ranked.append((not name.startswith(query), query not in name, spread, order, candidate))
+            ranked.append((name != query, not name.startswith(query), query not in name, spread, order, candidate))
     return [entry[-1] for entry in heapq.nsmallest(MOST_MATCHES, ranked)]
