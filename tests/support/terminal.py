@@ -126,6 +126,10 @@ class Terminal:
         self.until(lambda: self.process.poll() is not None and not select.select([self.master], [], [], 0)[0])
         return self.process.returncode
 
+    def hang_up(self):
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self.master)
+
     def close(self):
         self.process.kill()
         self.process.wait()

@@ -13,7 +13,7 @@ from treadle.frontends.terminal.writing.menu import fuzzy
 from support.terminal import LEFT, pasted
 
 DOCUMENT = '''# Title
-Some **bold**, `code`, snake_case_name, 2 * 3 * 4 and a [link](https://example.com).
+Some **bold**, `code`, snake_case_name, __init__.py, 2 * 3 * 4 and a [link](https://example.com).
 
 1. item
    ```python
@@ -40,7 +40,7 @@ def pieces(whole, cuts):
 def test_markdown_has_no_margins_or_hard_wraps():
     assert [strip_sequences(line).rstrip() for line in rendered(DOCUMENT)] == [
         "Title",
-        "Some bold, code, snake_case_name, 2 * 3 * 4 and a link (https://example.com).",
+        "Some bold, code, snake_case_name, __init__.py, 2 * 3 * 4 and a link (https://example.com).",
         "",
         "1. item",
         "```python",

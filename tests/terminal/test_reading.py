@@ -114,3 +114,12 @@ def test_the_status_line_shows_the_setup_the_cost_and_the_rate_limits(launch, se
     app.sees("499 req left")
 
     assert re.search(r"test/m · plan · read-only · [1-9]\d*% context · \$0\.\d\d", app.text)
+
+
+def test_code_keeps_its_blank_lines_and_indentation(app, server):
+    code = "import os\n\n\ndef f():\n    return 1"
+    server.replies(f"\n\n```python\n{code}\n```\n\n\n")
+
+    app.send("go")
+
+    app.sees(f"› go\n\n```python\n{code}\n```\n")

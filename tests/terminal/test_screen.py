@@ -146,3 +146,14 @@ def test_without_a_terminal_it_points_to_exec(project):
 
     assert run.returncode == 2
     assert "treadle exec" in run.stderr
+
+
+def test_closing_the_window_ends_the_app_and_its_request(app, server):
+    server.replies(["so far", threading.Event()])
+    app.send("go")
+    app.sees("so far")
+
+    app.hang_up()
+
+    assert app.process.wait() == 129
+    assert server.requests[0].abandoned.wait(30)

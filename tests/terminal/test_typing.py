@@ -135,3 +135,14 @@ def test_a_message_with_a_broken_image_is_given_back(app, server, project):
     app.sees("✗")
     app.writing("look at shot.png")
     assert not server.requests
+
+
+def test_odd_file_names_cannot_disturb_completion(app, project):
+    project.write("odd \x1b[2J\udcff.txt", "")
+
+    app.type("@odd")
+    app.sees("› odd �[2J")
+    app.type(TAB)
+
+    app.until(lambda: app.caret_row.startswith('› @"odd �[2J'))
+    assert b"\x1b[2J" not in app.raw

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
@@ -73,8 +73,7 @@ class App:
                 while self.loop.exit_code is None:
                     self._advance(self._next_keys())
             finally:
-                with suppress(OSError):  # the window may be gone
-                    self._sign_off()
+                self._sign_off()
         return self.loop.exit_code
 
     def start(self, work: Work, verb: str) -> None:
@@ -97,6 +96,8 @@ class App:
                 self.errands.cancel()
             if self.session:
                 self.session.thread.cancel()
+        else:
+            self.prompts.dismiss()
 
     def suspend(self) -> None:
         self.screen.clear_live()

@@ -12,6 +12,7 @@ from treadle.frontends.terminal.writing.menu import Option
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
 
+LONGEST_UNFOLDED = 10_000
 HINTS = {"c-c": "Press ctrl+c again to quit", "escape": "Press esc again to rewind"}
 
 
@@ -76,7 +77,7 @@ class Controls:
                 self._search_history()
             case "c-g":
                 self._edit_outside()
-            case "c-o" if app.busy or app.transcript.expanded:
+            case "c-o" if app.session and app.session.running:
                 app.transcript.expanded = not app.transcript.expanded
             case "c-o":
                 app.transcript.expand_last()
@@ -101,7 +102,8 @@ class Controls:
         app.screen.clear_live()
         try:
             with app.tty.lent():
-                composer.text = edited(composer.pastes.expand(composer.text))
+                text = edited(composer.pastes.expand(composer.text))
+            composer.text = text if len(text) <= LONGEST_UNFOLDED else composer.pastes.collapse(text)
         except (TreadleError, OSError) as error:
             app.transcript.complain(str(error))
         app.screen.invalidate()

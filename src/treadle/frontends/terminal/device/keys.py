@@ -55,6 +55,8 @@ class Keyboard:
             if last == "escape" != key.name and key.name != "paste":
                 name = f"m-{key.text or key.name}"
                 keys[-1] = Key(NAMES.get(name, name))
+            elif last == key.name == "text":  # one edit for a burst, such as a paste that is not bracketed
+                keys[-1] = Key("text", keys[-1].text + key.text)
             else:
                 keys.append(key)
         self._presses.clear()

@@ -20,6 +20,8 @@ red, green, yellow, blue, magenta, cyan = (_ink(str(code), "39") for code in ran
 
 BAND, ADDED, REMOVED = "48;5;236;38;5;254", "48;5;22;38;5;194", "48;5;52;38;5;224"
 ON_LIGHT = {BAND: "48;5;254;38;5;235", ADDED: "48;5;194;38;5;22", REMOVED: "48;5;224;38;5;52"}
+SOFTER = {ADDED: "48;2;24;58;36;38;5;194", REMOVED: "48;2;72;30;34;38;5;224"}
+"""Among 256 colours there is no quiet red or green."""
 
 
 def shaded(shade: str, text: str) -> str:
@@ -31,6 +33,7 @@ class Theme:
     def __init__(self) -> None:
         self.setting = "auto"
         self._light = os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
+        self._on_dark = SOFTER if os.environ.get("COLORTERM") in ("truecolor", "24bit") else {}
         self._colourless = bool(os.environ.get("NO_COLOR"))
 
     def learn_background(self, report: str) -> None:
@@ -41,9 +44,9 @@ class Theme:
     def apply(self, text: str) -> str:
         if self._colourless:
             return re.sub(r"\x1b\[[34]\d[\d;]*m", "", text)
-        if self.setting == "light" or (self.setting == "auto" and self._light):
-            for dark, light in ON_LIGHT.items():
-                text = text.replace(f"\x1b[{dark}m", f"\x1b[{light}m")
+        light = self._light if self.setting == "auto" else self.setting == "light"
+        for written, shown in (ON_LIGHT if light else self._on_dark).items():
+            text = text.replace(f"\x1b[{written}m", f"\x1b[{shown}m")
         return text
 
 

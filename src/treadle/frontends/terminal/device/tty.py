@@ -20,25 +20,32 @@ class Tty:
 
     @property
     def size(self) -> os.terminal_size:
-        columns, lines = os.get_terminal_size(self.input)
+        columns = lines = 0
+        with suppress(OSError):
+            columns, lines = os.get_terminal_size(self.input)
         return os.terminal_size((max(columns or 80, 10), max(lines or 24, 3)))
 
     def write(self, text: str) -> None:
-        sys.stdout.buffer.write(text.encode(errors="replace"))
-        sys.stdout.buffer.flush()
+        """If the window is gone, nothing happens here: the loop learns of that, and ends the app."""
+        data = memoryview(text.encode(errors="replace"))
+        with suppress(OSError):
+            while data:
+                data = data[os.write(sys.stdout.fileno(), data) :]
 
     def take(self) -> None:
-        inputs, outputs, control, local, *speeds, characters = termios.tcgetattr(self.input)
+        inputs, outputs, control, local, *speeds, characters = self._as_found
         inputs &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
         local &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN | termios.ISIG)
+        characters = [*characters]
         characters[termios.VMIN], characters[termios.VTIME] = 1, 0
         # At once and without a flush, so that keys typed during the launch stay in the queue.
-        termios.tcsetattr(self.input, termios.TCSANOW, [inputs, outputs, control, local, *speeds, characters])
+        with suppress(termios.error):
+            termios.tcsetattr(self.input, termios.TCSANOW, [inputs, outputs, control, local, *speeds, characters])
         self.write(MODES_ON)
 
     def release(self) -> None:
-        with suppress(OSError, termios.error):  # the window may be gone
-            self.write(MODES_OFF)
+        self.write(MODES_OFF)
+        with suppress(termios.error):
             termios.tcsetattr(self.input, termios.TCSANOW, self._as_found)
 
     @contextmanager

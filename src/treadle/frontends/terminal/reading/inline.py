@@ -21,7 +21,9 @@ def inline(text: str) -> str:
     address, label = "", 0
     for token in parser().parseInline(text)[0].children or ():
         content = plain_text(token.content)
-        if token.type in CODES:
+        if token.markup == "__":  # far more often a name such as __init__ than emphasis
+            out.append("__")
+        elif token.type in CODES:
             out.append(f"\x1b[{CODES[token.type]}m")
         elif token.type == "code_inline":
             out.append(cyan(content))

@@ -60,7 +60,7 @@ class Transcript:
         self._streaming: type[Event] | None = None
         self._last_kind: object = None
         """Lines of one kind stay together, and a blank line parts them from the next."""
-        self._owes_blank = False
+        self._blanks = 0
 
     def say(self, lines: Sequence[str], kind: object = None) -> None:
         """Add finished lines, which must already be safe to show."""
@@ -127,6 +127,7 @@ class Transcript:
             case Warned():
                 self.say([yellow(line) for line in safe_lines(f"! {event.message}")], "warnings")
             case TurnFinished():
+                self.expanded = False
                 self._conclude(event)
 
     def expand_last(self) -> None:
@@ -138,7 +139,7 @@ class Transcript:
     def live(self, rows: int) -> list[str]:
         text = self._inked(self._stream.preview(self._screen.columns, rows))
         calls = self._calls.live(min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS))
-        if text and (self._owes_blank or self._last_kind is not self._stream):
+        if text and (self._blanks or self._last_kind is not self._stream):
             text.insert(0, "")
         if calls and (text or self._last_kind != "calls"):
             calls.insert(0, "")
@@ -148,8 +149,8 @@ class Transcript:
         """Blank lines are held back, so that none lead or trail."""
         for line in self._inked(lines):
             if line:
-                self.say([""] * self._owes_blank + [line], self._stream)
-            self._owes_blank = not line and self._last_kind is self._stream
+                self.say([""] * self._blanks + [line], self._stream)
+            self._blanks = self._blanks + 1 if not line and self._last_kind is self._stream else 0
 
     def _inked(self, lines: Iterable[str]) -> list[str]:
         if self._streaming is ReasoningDelta:
@@ -161,7 +162,7 @@ class Transcript:
         if not self._streaming:
             return False
         self._add_streamed(self._stream.finish(self._screen.columns))
-        self._stream, self._streaming, self._owes_blank = MarkdownStream(), None, False
+        self._stream, self._streaming, self._blanks = MarkdownStream(), None, 0
         return True
 
     def _conclude(self, result: TurnFinished) -> None:

@@ -34,7 +34,7 @@ class Picker(Generic[T]):
         if key.name in CLOSING or (key.name == "enter" and chosen):
             self._answer(chosen.value if chosen and key.name == "enter" else None)
             return True
-        if not self._menu.move(key):
+        if key.name != "enter" and not self._menu.move(key):
             self._query.press(key)
             self._menu = Menu(fuzzy(self._query.text, self._options, lambda option: f"{option.label} {option.detail}"))
         return False
@@ -43,8 +43,9 @@ class Picker(Generic[T]):
         return stack(
             [bold(one_line(self._title))],
             field(self._query.panel(columns - 3, 1), "Type to search"),
+            [""],
             self._menu.rows(columns) or [dim("  Nothing matches.")],
-            [dim("  ↑↓ move · enter choose · esc close")],
+            ["", dim("  ↑↓ move · enter choose · esc close")],
         )
 
 

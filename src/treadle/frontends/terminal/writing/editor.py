@@ -117,7 +117,7 @@ def _bound(table: dict[tuple[str, ...], Motion], key: Key) -> Motion | None:
 def _wrapped(line: str, columns: int) -> list[str]:
     """Rows that break after a space where they can, and that add up to `line`, so that the caret can be placed."""
     rows, rest = [], line.replace("\t", "    ")
-    while len(row := fold(rest[: 8 * columns], columns)[0]) < len(rest):
+    while len(row := fold(rest[: 2 * columns], columns)[0]) < len(rest):
         rows.append(row[: row.rfind(" ") + 1] or row)
         rest = rest[len(rows[-1]) :]
     return [*rows, rest]

@@ -87,6 +87,11 @@ class Prompts:
     def settling(self) -> bool:
         return bool(self.current) and not self._listening and not self._composer.text
 
+    def dismiss(self) -> None:
+        """Refuse a prompt that no cancel reaches, such as a background job's."""
+        if prompt := self.current:
+            prompt.reply.send(None if prompt.from_words else Answer("deny"))
+
     def press(self, key: Key) -> bool:
         """Whether the key was the prompt's."""
         if not (prompt := self.current):
