@@ -6,6 +6,7 @@ import argparse
 import signal
 import time
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
@@ -107,17 +108,21 @@ class App:
     def quit(self, code: int) -> None:
         self.loop.exit_code = code
 
-    def fail(self, error: BaseException) -> None:
-        """End the app with an error from another worker."""
+    def _start_up(self, cancel: CancelToken) -> None:
+        try:
+            from treadle.frontends.terminal.desk import Desk
+            from treadle.frontends.terminal.start_up import start_up
+
+            start_up(Desk(self, cancel), self._options)
+        except BaseException as error:
+            if self.session:
+                raise
+            self.loop.post(partial(self._fail, error))  # with no thread there is no app
+
+    def _fail(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled):
             raise error
         self.quit(130)
-
-    def _start_up(self, cancel: CancelToken) -> None:
-        from treadle.frontends.terminal.desk import Desk
-        from treadle.frontends.terminal.start_up import start_up
-
-        start_up(Desk(self, cancel), self._options)
 
     def _errand_ended(self, problem: str | None) -> None:
         if problem is not None:  # what was queued behind it may have counted on it

@@ -23,8 +23,10 @@ T = TypeVar("T")
 class Desk:
     def __init__(self, app: App, cancel: CancelToken) -> None:
         self.app, self.cancel = app, cancel
-        self.later = app.loop.post
+
+    def later(self, change: Callable[[], object]) -> None:
         """Anything that changes the app must go through this, since only the screen's worker may."""
+        self.app.loop.post(change)
 
     @property
     def thread(self) -> Thread:
@@ -55,10 +57,12 @@ class Desk:
 
     def pick(self, title: str, options: Sequence[Option[T]]) -> T:
         """Closing the dialog cancels the command."""
-        return self._open(lambda answer: Picker(title, options, answer))
+        reply = Reply[T | None]()
+        return self._open(Picker(title, options, reply.send), reply)
 
     def ask(self, title: str, *, secret: bool = False) -> str:
-        return self._open(lambda answer: Question(title, answer, secret=secret))
+        reply = Reply[str | None]()
+        return self._open(Question(title, reply.send, secret=secret), reply)
 
     def prompt(self, title: str, options: Sequence[Option[T]]) -> T:
         """Ask what the user did not expect to be asked, without taking their keys."""
@@ -96,9 +100,8 @@ class Desk:
         if old:
             old.thread.close()
 
-    def _open(self, make: Callable[[Callable[[T | None], object]], Dialog]) -> T:
-        reply = Reply[T | None]()
-        self.later(lambda: setattr(self.app, "dialog", make(reply.send)))
+    def _open(self, dialog: Dialog, reply: Reply[T | None]) -> T:
+        self.later(lambda: setattr(self.app, "dialog", dialog))
         if (answer := reply.wait(self.cancel)) is None:
             raise Cancelled
         return answer

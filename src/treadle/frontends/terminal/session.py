@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle import Event, Image, MessageAdded, SteerRefused, TurnFinished, TurnStarted
@@ -47,7 +48,7 @@ class Session:
 
     def send(self, text: str, typed: str, images: Sequence[Image] = ()) -> bool:
         """Start a turn, or steer the running one. False if that takes no input. `typed` is `text` less its pastes."""
-        attached = [*images, *images_in(typed, self.thread.scope.cwd)]
+        attached: list[Image | Path] = [*images, *images_in(typed, self.thread.scope.cwd)]
         if not self.running:
             self._turns.add(self.thread.send(text, images=attached).id)
             return True

@@ -1,7 +1,6 @@
 """What happens behind the first prompt: load the agent, settle trust and the model, and open the thread."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 
 from treadle import Folders, Thread
@@ -18,11 +17,7 @@ from treadle.policy.trust import is_trusted, needs_trust, trust
 
 def start_up(desk: Desk, options: argparse.Namespace) -> None:
     app = desk.app
-    try:
-        thread = _open_thread(desk, options)
-    except BaseException as error:  # with no thread there is no app
-        desk.later(partial(app.fail, error))
-        return
+    thread = _open_thread(desk, options)
     scope = thread.scope
     history = scope.folders.data / "history" / f"{folder_key(scope.workspace)}.v1"
     desk.later(lambda: app.composer.history.open(history, scope.redact, save=not options.ephemeral))

@@ -7,7 +7,8 @@ from treadle import ConfigError, profiles
 from treadle.config.settings import Effort
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.policy.permissions import Grant, Permissions
+from treadle.policy.grants import Grant
+from treadle.policy.permissions import Permissions
 
 MODES = {
     "sandbox": {

@@ -4,12 +4,13 @@ from functools import lru_cache
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 from treadle.frontends.terminal.device.style import blue, bold, cyan, dim, green, magenta, red, yellow
 
 LONGEST_CONTEXT = 4_000
+SPANNING = (String, Comment.Multiline)
 INKS = (
     (Comment, dim),
     (String, green),
@@ -43,8 +44,8 @@ class Highlighter:
         for _, kind, text in self._lexer.get_tokens_unprocessed(source):
             new = text[max(0, len(context) - position) :].removesuffix("\n")
             position += len(text)
-            painted.append(next((ink(new) for family, ink in INKS if kind in family), new))
-            self._open = source if kind in String or kind in Comment.Multiline else ""
+            painted.append(next((ink(new) for family, ink in INKS if is_token_subtype(kind, family)), new))
+            self._open = source if any(is_token_subtype(kind, family) for family in SPANNING) else ""
         # A lexer may drop or alter text that it does not understand, and the code matters more than its colours.
         return "".join(painted) if position == len(source) else line
 

@@ -60,7 +60,7 @@ def approval(request: ApprovalRequested) -> Prompt[Answer]:
 
 
 def question(asked: QuestionAsked) -> Prompt[str | None]:
-    options: list[Option[str | None]] = [*(Option(text, text) for text in asked.options), Option(None, "Skip")]
+    options = [Option[str | None](text, text or "Skip") for text in (*asked.options, None)]
     return Prompt(asked.question, options, asked.reply, from_words=str)
 
 
