@@ -67,16 +67,19 @@ def measure(scale: float) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as scratch:
             (root := Path(scratch, "project")).mkdir()
             model = ScriptedModel()
-            with Agent(root, home=Path(scratch, "home"), **model.options) as agent:
+            with Agent(root, home=Path(scratch, "home"), compact_at=0.95, **model.options) as agent:
                 for name, status, calls in job(root, scale):
-                    with agent.thread() as thread:
-                        times[name] = statistics.median(timed(thread, model, one, status) for one in calls)
+                    times[name] = statistics.median(timed(agent, model, one, status) for one in calls)
     return times
 
 
-def timed(thread, model: ScriptedModel, one, status: str) -> float:
-    model.replies(one, "done")
-    seen = {event.type: (time.perf_counter(), event) for event in thread.stream("go")}
+def timed(agent: Agent, model: ScriptedModel, one, status: str) -> float:
+    """Milliseconds for one call. An untimed write comes first, and waits for the sandbox and the undo baseline."""
+    model.replies(call("write", path="warm", content=os.urandom(4).hex()), one, "done")
+    with agent.thread() as thread:
+        seen = {event.type: (time.perf_counter(), event) for event in thread.stream("go")}
+    if (end := seen["turn_finished"][1]).stop != "end_turn":
+        raise SystemExit(end.error)
     (started, _), (finished, result) = seen["tool_started"], seen["tool_finished"]
     if result.status != status:
         raise SystemExit(f"{one.name} gave {result.status}: {result.output[:500]}")

@@ -76,7 +76,7 @@ def test_what_the_user_did_after_a_crash_is_kept_beside_a_copy_of_the_old_conten
 
     warning = warnings_of_a_turn(project)
 
-    (copy,) = (project.home / "rescue").rglob("*-big")
+    (copy,) = project.home.rglob("*-big")
     assert str(copy) in warning
     assert (project.read("big"), copy.read_text()) == ("mine", BEFORE["big"])
 

@@ -158,6 +158,16 @@ def test_unsaved_text_is_read_and_is_not_overwritten_unasked(project):
     assert project.read("f") == "saved\r\n"
 
 
+def test_an_approved_edit_keeps_what_was_typed_in_the_editor(project):
+    project.write("f", "a\r\n")
+    thread = project.agent(on_approval=lambda request: "unsaved changes in f" in request.reason).thread()
+    thread.scope.feature(Files).unsaved = lambda path: "a\ntyped\nmore\n"
+
+    project.call(edit("typed", "edited"), thread=thread)
+
+    assert project.read("f") == "a\r\nedited\r\nmore\r\n"
+
+
 def streamed(whole, sent):
     for at in range(0, len(whole.arguments), 5):
         sent.append(piece := whole.arguments[at : at + 5])

@@ -48,6 +48,16 @@ def test_a_name_is_found_and_renamed_across_files_as_they_are_now(ask, project):
     }
 
 
+def test_a_rename_that_reaches_a_protected_file_changes_nothing(ask, project):
+    before = project.files()
+    thread = serving(project, sys.executable, "-m", "pylsp")
+    thread.configure(deny=["edit(shapes.py)"])
+
+    result = project.call(call("rename", path="my app.py", line=1, symbol="area", new_name="size"), thread=thread)
+
+    assert (result.status, project.files()) == ("denied", before)
+
+
 def test_a_broken_server_is_named_and_stops_no_edit(project):
     project.write("a.py", "a")
     thread = serving(project, "sh", "-c", "echo no licence >&2")

@@ -112,6 +112,12 @@ def test_an_undecodable_image_is_a_text_error_and_the_thread_goes_on(project, da
         load_image(file)
 
 
+def test_a_png_with_a_damaged_optional_chunk_is_sent_without_it():
+    after_header = 33
+
+    assert image_from_bytes(PNG[:after_header] + b"\0\0\0\1iCCPx0000" + PNG[after_header:]).data == PNG
+
+
 def test_what_a_provider_would_reject_is_converted_or_shrunk():
     noise = PIL.Image.frombytes("RGB", (1200, 1200), random.Random(1).randbytes(1200 * 1200 * 3))
     turned = PIL.Image.Exif()

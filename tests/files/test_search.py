@@ -41,6 +41,13 @@ def test_glob_matches_as_people_expect(search):
     assert search("glob", "[!a-b].*", path="src") == ["src/[id]/f.js", "src/deep/c.ts"]
 
 
+def test_a_search_passes_over_what_a_rule_denies(search, project):
+    project.thread.configure(deny=["read(src/**)"])
+
+    assert search("grep", "one", path="*.py") == ["a.py:1:one"]
+    assert search("glob", "src/*.py") == ["No files found."]
+
+
 def test_bad_input_says_what_to_do(search):
     assert "backslash" in search("grep", "Needle(")[-1]
     assert "not a valid glob" in search("glob", "{a")[0]

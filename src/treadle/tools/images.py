@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ LONGEST_SIDE = 2000
 LARGEST_SENT = 3_700_000
 """Just under 5 MB in base64."""
 ORIENTATION = 0x0112
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 def load_image(path: Path) -> Image:
@@ -40,6 +42,8 @@ def image_from_bytes(data: bytes, name: str = "The image") -> Image:
     too_large = ConfigError(f"{name} is too large. The limits are {LARGEST_FILE >> 20} MB and {MOST_PIXELS:,} pixels.")
     if len(data) > LARGEST_FILE:
         raise too_large
+    if data.startswith(PNG_SIGNATURE):
+        data = _without_damaged_extras(data)
     try:
         with PIL.Image.open(BytesIO(data), formats=FORMATS) as picture:
             if picture.width * picture.height > MOST_PIXELS:
@@ -54,6 +58,17 @@ def image_from_bytes(data: bytes, name: str = "The image") -> Image:
         raise too_large from None
     except (OSError, ValueError, SyntaxError, EOFError):  # Pillow's decoders raise all of these for damaged data
         raise ConfigError(f"{name} is damaged, or not an image. It starts with {data[:40]!r}.") from None
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Viewers skip an optional chunk whose checksum is wrong, so such files are common. Pillow refuses them."""
+    kept, at = [PNG_SIGNATURE], len(PNG_SIGNATURE)
+    while (kind := png[at + 4 : at + 8]).isalpha():
+        chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
+        if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join(kept)
 
 
 def _converted(picture: Picture) -> Image:

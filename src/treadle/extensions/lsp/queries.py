@@ -24,7 +24,7 @@ from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
 from treadle.tools.files.changes import Changes
 from treadle.tools.files.disk import contents
-from treadle.tools.files.document import Document, Replacement, readable
+from treadle.tools.files.document import Document, Replacement, clipped, readable
 from treadle.tools.files.feature import Files
 from treadle.tools.files.matching import line_list
 
@@ -66,10 +66,12 @@ class Queries:
             server, path = self._open(name)
             asked = _place(server, path, line, symbol) | more
             found = server.request(method, asked, list[Location] | Location | None, self._call.cancel) or []
-        places = sorted({(path_of(at.uri), at.range.start.line) for at in (found if type(found) is list else [found])})
+        several = [found] if isinstance(found, Location) else found
+        allowed = self._files.allowed(self._call)
+        places = sorted({(other, at.range.start.line) for at in several if allowed(other := path_of(at.uri))})
         lines_of = cache(lambda path: (self._text(path) or "").split("\n"))
         listed = [
-            f"{self._files.shown(path)}:{at + 1}:{''.join(lines_of(path)[at : at + 1])[:300]}"
+            f"{self._files.shown(path)}:{at + 1}:{clipped(''.join(lines_of(path)[at : at + 1]), 300)}"
             for path, at in places[:MOST_LISTED]
         ]
         return _with_the_rest(listed, len(places)) or f"The language server found nothing for `{symbol}`. Try grep."
@@ -84,7 +86,10 @@ class Queries:
                 for other in unopened:
                     server.tell(other, self._text(other))
                 edits = self._edits(server, asked)
+            allowed = self._files.allowed(self._call, write=True)
             for other, its_edits in edits.items():
+                if not allowed(other):
+                    raise ToolError(f"A rule protects {self._files.shown(other)}, so nothing was renamed.", "denied")
                 changes.replace(other, partial(_checked, server, other, its_edits))
         return f"Renamed {symbol} to {new_name} in {', '.join(sorted(map(self._files.shown, edits)))}"
 
@@ -112,8 +117,8 @@ class Queries:
 
     def _text(self, name: str) -> str | None:
         with suppress(ToolError), self._files.disk(self._call) as disk:
-            if (data := contents(disk, self._files.absolute(name))) is not None:
-                document = Document(data)
+            if (data := contents(disk, path := self._files.absolute(name))) is not None:
+                document = Document(self._files.as_edited(path, data))
                 return None if document.binary else readable(document.text)
         return None
 
@@ -126,7 +131,9 @@ def new_problems(before: Problems, after: Problems) -> str:
         for problem in sorted(problems, key=lambda problem: (problem.level, problem.range.start)):
             known[_gist(problem)] -= 1
             if problem.level and known[_gist(problem)] < 0:
-                listed.append(f"{name}:{problem.range.start.line + 1}: {problem.level}: {problem.message[:500]}")
+                listed.append(
+                    f"{name}:{problem.range.start.line + 1}: {problem.level}: {clipped(problem.message, 500)}"
+                )
     return _with_the_rest(listed[:MOST_LISTED], len(listed))
 
 

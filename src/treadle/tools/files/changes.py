@@ -13,11 +13,13 @@ from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
 from treadle.policy.permissions import Permissions
 from treadle.policy.redaction import Redaction
-from treadle.tools.files import hunks, patch
+from treadle.sandbox.access import SandboxUnavailable
+from treadle.tools.files import hunks
 from treadle.tools.files.diff import unified
 from treadle.tools.files.disk import LARGEST_FILE, contents, missing, status
 from treadle.tools.files.document import Document, Replacement, readable
 from treadle.tools.files.feature import Files
+from treadle.tools.files.patch import Section, parse
 from treadle.tools.files.replacing import replacements
 from treadle.tools.files.transaction import MakeFolder, Move, Step, Write, commit
 
@@ -37,6 +39,8 @@ class Changes:
         """What is on the disk, by real path."""
         self.planned: dict[str, bytes | None] = {}
         """What will be."""
+        self.edited: dict[str, bytes] = {}
+        """What the editor holds, where that has not been saved. An edit starts from it, and so saves it."""
         self._folders: set[str] = set()
 
     def write(self, name: str, content: str) -> str:
@@ -58,7 +62,7 @@ class Changes:
 
     def patch(self, text: str) -> str:
         done = []
-        for section in patch.parse(text):
+        for section in parse(text):
             try:
                 done.append(self._section(section))
             except ToolError as error:
@@ -69,7 +73,7 @@ class Changes:
         """Change parts of a file. That is safe though it changed since it was read, as all else in it is kept."""
         if (before := self._contents(path := self._real(name))) is None:
             raise missing(self.disk, name, path)
-        if (document := Document(before)).binary:
+        if (document := Document(before if path in self.planned else self.edited.get(path, before))).binary:
             raise ToolError(f"{name} is not a text file. Change it with a program in the shell.")
         found = find(document.text)
         if len(before) + sum(len(new) - (end - start) for start, end, new in found) > LARGEST_FILE:
@@ -77,7 +81,7 @@ class Changes:
         self._write(path, before, document.replaced(found))
         return len(found)
 
-    def _section(self, section: patch.Section) -> str:
+    def _section(self, section: Section) -> str:
         name = section.path
         if section.action == "add":
             return self.write(name, section.content)
@@ -149,6 +153,8 @@ class Changes:
             return self.planned[path]
         if (data := contents(self.disk, path)) is not None:
             self.found[path] = data
+            if (edited := self.files.as_edited(path, data)) != data:
+                self.edited[path] = edited
         return data
 
     def _real(self, name: str) -> str:
@@ -167,13 +173,13 @@ def carry_out(call: Call, plan: Plan) -> ToolResult:
     files = Files.of(call)
     with files.disk(call) as disk:
         summary = plan(changes := Changes(files, disk))
-        if unsaved := _unsaved(changes):
-            reason = f"The editor has unsaved changes in {', '.join(unsaved)}, which this would conflict with."
+        if changes.edited:
+            reason = f"The editor has unsaved changes in {', '.join(map(files.shown, changes.edited))}."
             files.scope.feature(Permissions).confirm(call, reason, changes.diffs)
             summary = plan(changes := Changes(files, disk))  # the user may have saved them before answering
         call.cancel.check()
         if changes.steps:
-            commit(disk, changes.steps, files.rescue_folder)
+            commit(disk, changes.steps, files.new_rescue_file())
     for path, data in changes.planned.items():
         if path in changes.found and files.is_stale(path, changes.found[path]):
             summary += f"\n{files.shown(path)} has other changes too, made since you last saw it."
@@ -185,7 +191,7 @@ def carry_out(call: Call, plan: Plan) -> ToolResult:
 def propose(call: Call, plan: Plan) -> list[Diff]:
     """The diffs for a prompt. What they were made from is stamped, so that approval covers no later contents."""
     files = Files.of(call)
-    with suppress(ToolError), files.disk(call) as disk:
+    with suppress(ToolError, SandboxUnavailable), files.disk(call) as disk:
         plan(changes := Changes(files, disk))
         for path, data in changes.found.items():
             if not files.has_stamp(path):
@@ -204,16 +210,9 @@ def rehearse(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
         return
     files.previewed = key
     try:
-        with files.disk(call) as disk:
-            if files.has_stamp(disk.resolve(files.absolute(name))):
+        # A file that is out of reach now may yet be granted to the whole call.
+        with suppress(SandboxUnavailable), files.disk(call) as disk, suppress(OSError):
+            if files.has_stamp(path := disk.resolve(files.absolute(name))) and disk.stat(path):
                 plan(Changes(files, disk))
     except ToolError as error:
         raise ToolError(files.scope.feature(Redaction).redact(str(error))) from None
-
-
-def _unsaved(changes: Changes) -> list[str]:
-    files = changes.files
-    if not files.scope.root.feature(Files).unsaved:
-        return []
-    saved = ((path, readable(Document(data).text)) for path, data in changes.found.items())
-    return [files.shown(path) for path, text in saved if files.buffer(path, text) is not None]

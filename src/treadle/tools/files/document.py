@@ -113,3 +113,8 @@ def with_newlines(text: str) -> str:
 def readable(text: str) -> str:
     """`text` as it can be shown or sent."""
     return text if text.isascii() else re.sub(UNDECODED, "\ufffd", text)
+
+
+def clipped(line: str, width: int) -> str:
+    """It is never cut inside a word, since half a secret would not be known for one."""
+    return line if len(line) <= width else re.sub(r"(?<![^\s'\"])[^\s'\"]*\Z", "", line[:width]) + "…"

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from treadle.config.folders import folder_key
+from treadle.config.folders import folder_key, private_folder
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
+from treadle.policy.permissions import Permissions
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
 
@@ -36,15 +37,20 @@ class Files(Feature):
     def of(call: Call) -> Files:
         return cast(Scope, call.engine.outfit).feature(Files)
 
-    @property
-    def rescue_folder(self) -> Path:
-        return self.scope.folders.data / "rescue" / folder_key(self.scope.workspace)
+    def new_rescue_file(self) -> Path:
+        """An ephemeral thread makes no data folder, and must work where there can be none."""
+        scope = self.scope
+        usable = scope.journal_path or os.access(scope.folders.data, os.W_OK)
+        folder = private_folder(scope.folders.data) if usable else scope.feature(Sandbox).spool
+        return folder / f"{folder_key(scope.workspace)}-{os.urandom(6).hex()}.rescue"
 
     def before_turn(self, turn: Turn) -> None:
         if self._recovered or self.scope.parent or self.scope.sandbox_mode == "read-only":
             return
         self._recovered = True
-        if rescues := list(self.rescue_folder.glob("*.rescue")) if self.rescue_folder.is_dir() else None:
+        data, key = self.scope.folders.data, folder_key(self.scope.workspace)
+        names = os.listdir(data) if os.access(data, os.R_OK) else []
+        if rescues := [data / name for name in names if name.startswith(key) and name.endswith(".rescue")]:
             from treadle.tools.files.transaction import recover
 
             for news in recover(self.scope.feature(Sandbox).files(), rescues):
@@ -73,13 +79,27 @@ class Files(Feature):
         """An absolute path in the short form that the model uses. A name that is not UTF-8 can be sent too."""
         return os.fsencode(path.removeprefix(f"{self.scope.cwd}/")).decode(errors="replace")
 
-    def buffer(self, path: str, saved: str) -> str | None:
-        """The editor's text for a file, if that differs from what is `saved`."""
+    def as_edited(self, path: str, saved: bytes) -> bytes:
+        """What the file would hold if the editor saved it now."""
+        from treadle.tools.files.document import Document, readable, with_newlines
+
         supply = self.scope.root.feature(Files).unsaved
-        text = supply and supply(Path(path))
-        if text is not None and (text := text.removeprefix("\ufeff").replace("\r\n", "\n")) != saved:
-            return text
-        return None
+        if not supply or (document := Document(saved)).binary or (text := supply(Path(path))) is None:
+            return saved
+        # What an editor makes of bytes that are not valid text is unknown, so only their place is compared.
+        ours, theirs = readable(document.text), with_newlines(text).removeprefix("\ufeff")
+        same = len(ours) == len(theirs) and (
+            ours == theirs or all(a in (b, "\ufffd") for a, b in zip(ours, theirs, strict=True))
+        )
+        return saved if same else document.rewritten(theirs)
+
+    def allowed(self, call: Call, *, write: bool = False) -> Callable[[str], bool]:
+        """Tells the files that a call may reach without naming them. What it names, the rules have judged already."""
+        if not (hidden := self.scope.feature(Permissions).hidden(write=write)):
+            return bool
+        named = [os.path.realpath(self.absolute(name)) for name in call.paths if name]
+        approved = tuple(os.path.join(path, "") for path in named if hidden(path))
+        return lambda path: f"{path}/".startswith(approved) or not hidden(path)
 
     def has_stamp(self, path: str) -> bool:
         return f"stamp {path}" in self.scope.engine.state.facts

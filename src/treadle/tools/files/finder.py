@@ -29,7 +29,7 @@ def files(root: str) -> Iterator[str]:
             return
         except Exception:  # a folder that may not be read: the walker goes on with the next
             continue
-        if os.path.isfile(path) and not os.path.islink(path):
+        if path and os.path.isfile(path) and not os.path.islink(path):
             yield str(path)
 
 

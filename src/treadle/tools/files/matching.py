@@ -9,7 +9,7 @@ from functools import cached_property
 from heapq import nlargest
 from itertools import accumulate, islice
 
-from treadle.tools.files.document import readable
+from treadle.tools.files.document import clipped, readable
 
 PLAIN = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032", "'"),
@@ -94,7 +94,7 @@ class LineIndex:
     def excerpt(self, first: int, count: int) -> str:
         lines = self.lines[first : first + min(count, MOST_SHOWN)]
         tabs = " (indented with tabs)" if any(line.startswith("\t") for line in lines) else ""
-        return f"at line {first + 1}{tabs}:\n" + readable("\n".join(line[:WIDEST_SHOWN] for line in lines))
+        return f"at line {first + 1}{tabs}:\n" + readable("\n".join(clipped(line, WIDEST_SHOWN) for line in lines))
 
     @cached_property
     def _sorted(self) -> list[str]:

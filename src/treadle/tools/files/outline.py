@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from treadle.tools.files.document import clipped
 from treadle.tools.files.fitting import indent
 
 MODIFIERS = (
@@ -32,7 +33,7 @@ def outline(name: str, lines: Sequence[str], budget: int) -> str:
         return ""
     defines = re.compile(pattern).match
     found = [
-        (len(indent(line)), f"{number}|{line[:WIDEST].rstrip()}\n")
+        (len(indent(line)), f"{number}|{clipped(line, WIDEST)}\n")
         for number, line in enumerate(lines, 1)
         if defines(line[: 2 * WIDEST])
     ]

@@ -30,16 +30,14 @@ def view(call: Call, files: Files, name: str, offset: int | None, limit: int | N
             return _page(entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
         if (data := contents(disk, path)) is None:
             raise missing(disk, name, path)
-    document = Document(data)
+    document = Document(edited := files.as_edited(path, data))
     if os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
         image = _image(files, name, data)
         files.stamp(path, data)
         return image
-    saved = readable(document.text)
-    unsaved = files.buffer(path, saved)
-    shown = _text(files, name, saved if unsaved is None else unsaved, offset, limit, room)
+    shown = _text(files, name, readable(document.text), offset, limit, room)
     files.stamp(path, data)
-    return shown if unsaved is None else f"{shown}\n[This is the editor's text, which has not been saved.]"
+    return shown if edited == data else f"{shown}\n[This is the editor's text, which has not been saved.]"
 
 
 def _image(files: Files, name: str, data: bytes) -> Image:

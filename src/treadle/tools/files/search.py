@@ -41,7 +41,7 @@ class Search:
     def names(self, pattern: str, path: str) -> str:
         folder, rest = split_root(_checked(pattern))
         root = self._root(os.path.join(path, os.path.expanduser(folder)))
-        wanted = _below(root, matcher(rest or "**", anchored=bool(folder)))
+        wanted = self._below(root, matcher(rest or "**", anchored=bool(folder)))
         with closing(self._records(root, None)) as records:
             found = sorted(islice(filter(wanted, records), MOST_FOUND))
         return self._report([self._files.shown(name) for name in found[:MOST_SHOWN]], len(found), "files")
@@ -51,7 +51,7 @@ class Search:
             is_glob = any(sign in path for sign in WILD) and not status(disk, self._files.absolute(path))
         folder, rest = split_root(path) if is_glob else (path, "**")
         root = self._root(folder)
-        wanted = _below(root, matcher(rest, anchored=bool(folder)))
+        wanted = self._below(root, matcher(rest, anchored=bool(folder)))
         with closing(self._records(root, _checked(pattern))) as records:
             parts = ((name, *tail.split(":", 1)) for name, _, tail in (record.partition("\0") for record in records))
             hits = (hit for hit in parts if len(hit) == 3 and hit[1].isdecimal() and wanted(hit[0]))
@@ -70,6 +70,10 @@ class Search:
                 raise ToolError(f"{name} is not a regular file or a folder.")
             os.close(disk.open(path))  # A walk skips what it may not read, but at its root that is an error.
         return path
+
+    def _below(self, root: str, test: Callable[[str], object]) -> Callable[[str], object]:
+        start, allowed = len(os.path.join(root, "")), self._files.allowed(self._call)
+        return lambda path: test(path[start:] or os.path.basename(path)) and allowed(path)
 
     def _records(self, root: str, pattern: str | None) -> Generator[str, None, None]:
         """Each file's path or, given a pattern, `path NUL number:line` for each match."""
@@ -111,8 +115,3 @@ def _checked(pattern: str) -> str:
     if not pattern or "\0" in pattern or len(pattern) > LONGEST_PATTERN:
         raise ToolError(f"Give a pattern of 1 to {LONGEST_PATTERN:,} characters, with no NUL.")
     return pattern
-
-
-def _below(root: str, test: Callable[[str], object]) -> Callable[[str], object]:
-    start = len(os.path.join(root, ""))
-    return lambda path: test(path[start:] or os.path.basename(path))

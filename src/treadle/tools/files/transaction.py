@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from treadle.config.folders import private_folder, write_private
+from treadle.config.folders import write_private
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.disk import contents, opened, status
 
@@ -100,9 +100,8 @@ class Rescue(msgspec.Struct, frozen=True):
     steps: list[Step]
 
 
-def commit(disk: SandboxFiles, steps: Sequence[Step], folder: Path) -> None:
-    """Take every step, or raise with none taken. The rescue file is kept in `folder`."""
-    rescue = private_folder(folder) / f"{os.urandom(6).hex()}.rescue"
+def commit(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> None:
+    """Take every step, or raise with none taken."""
     with _one_at_a_time, open(os.open(rescue, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b", buffering=0) as file:
         begun = 0
         try:

@@ -65,7 +65,8 @@ class Download(Struct, frozen=True):
 def download(call: Call, scope: Scope, url: str) -> Download:
     target = Target.of(url.strip() if "://" in url else f"https://{url.strip()}")
     for _ in range(MOST_REDIRECTS + 1):
-        options = _admitted(call, scope, target)
+        # A small buffer bounds how far compressed data can swell before its size is looked at.
+        options = _admitted(call, scope, target) | {pycurl.BUFFERSIZE: 8192}
         try:
             with (
                 closing(Transport()) as transport,
