@@ -1,0 +1,64 @@
+"""`treadle export`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from treadle import Agent, Checkpoints, ConfigError, Diff, TreadleError
+from treadle.frontends.cli import options as shared
+from treadle.frontends.export import FORMATS, export
+from treadle.unattended.story import Story
+
+BY_SUFFIX = {".html": "html", ".htm": "html", ".json": "atif"}
+
+
+def parser() -> argparse.ArgumentParser:
+    made = journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
+    add = made.add_argument
+    add("--format", type=str.lower, choices=FORMATS, help="by default the one that FILE's name implies, else markdown")
+    add("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_args(argv)
+    output: Path | None = options.output
+    format = options.format or BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
+    with shared.open_agent(options, "export") as agent:
+        journal = chosen_journal(agent, options)
+        if output and output.exists() and output.samefile(journal):
+            raise ConfigError(f"{output} is the journal itself. Name another file.")
+        document = export(journal, format, _changes(agent, journal)).encode()
+    if output:
+        with open(output, "wb", opener=partial(os.open, mode=0o600)) as stream:
+            stream.write(document)
+    else:
+        sys.stdout.buffer.write(document)
+    return 0
+
+
+def journal_parser(command: str, description: str) -> argparse.ArgumentParser:
+    made = shared.parser(command, description)
+    add = made.add_mutually_exclusive_group().add_argument
+    add("source", nargs="?", metavar="THREAD", help="an id or a journal's path; by default this folder's latest thread")
+    add("--thread", metavar="ID", help="the same, as an option")
+    return made
+
+
+def chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
+    name: str | None = options.source or options.thread
+    return Path(name) if name and (not name.isalnum() or os.path.exists(name)) else agent.threads.path(name)
+
+
+def _changes(agent: Agent, journal: Path) -> Sequence[Diff]:
+    """Checkpoints know what commands changed too. A thread that is open, cut short or from elsewhere goes without."""
+    story = Story(journal)
+    with suppress(TreadleError):
+        if story.cwd.is_dir() and not story.state.turn_id and agent.threads.path(story.id).samefile(journal):
+            with agent.resume(story.id) as thread:
+                return thread.feature(Checkpoints).diff()
+    return ()
