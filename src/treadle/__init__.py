@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         MessageRemoved as MessageRemoved,
         PlanStep as PlanStep,
         PlanUpdated as PlanUpdated,
+        Preparing as Preparing,
         QuestionAsked as QuestionAsked,
         RateLimits as RateLimits,
         ReasoningDelta as ReasoningDelta,
@@ -119,7 +120,7 @@ _NAMES = {
     ),
     "kernel.events": (
         "ApprovalRequested Change Compacted Denial Event MessageAdded MessageRemoved PlanStep "
-        "PlanUpdated QuestionAsked RateLimits ReasoningDelta Retrying SandboxChanged "
+        "PlanUpdated Preparing QuestionAsked RateLimits ReasoningDelta Retrying SandboxChanged "
         "SettingsChanged StatusChanged SubAgentEvent TextDelta ThreadStarted TitleChanged "
         "ToolDrafted ToolFinished ToolStarted ToolUpdated TurnFinished TurnStarted UsageUpdated "
         "Warned"

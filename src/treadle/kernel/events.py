@@ -131,6 +131,12 @@ class UsageUpdated(Event, frozen=True):
     limits: RateLimits | None = None
 
 
+class Preparing(Event, frozen=True):
+    """Progress of slow work before a reply, such as downloading a model."""
+
+    message: str
+
+
 class Retrying(Event, frozen=True):
     attempt: int
     seconds: float

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ProviderError
-from treadle.kernel.events import TextDelta, UsageUpdated
+from treadle.kernel.events import Preparing, TextDelta, UsageUpdated
 from treadle.kernel.hooks import Failure
 from treadle.kernel.provider import Chunk, ReplyEnd, Request
 from treadle.kernel.state import Spent
@@ -27,7 +27,9 @@ def exchange(engine: Engine, request: Request, cancel: CancelToken) -> Generator
     with closing(model.provider.stream(request, cancel)) as chunks:
         for chunk in chunks:
             engine.warm_up()
-            if isinstance(chunk, ReplyEnd):
+            if isinstance(chunk, Preparing):
+                engine.emit(chunk)
+            elif isinstance(chunk, ReplyEnd):
                 seconds = round(time.monotonic() - began, 3)
                 state = engine.record(
                     Spent(model=model.id, purpose=request.purpose, usage=chunk.usage, seconds=seconds)

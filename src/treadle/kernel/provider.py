@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.events import RateLimits, ReasoningDelta, TextDelta
+from treadle.kernel.events import Preparing, RateLimits, ReasoningDelta, TextDelta
 from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, Usage
 
 
@@ -67,7 +67,7 @@ class ReplyEnd(Struct, frozen=True):
     limits: RateLimits | None = None
 
 
-Chunk = Sent | TextDelta | ReasoningDelta | ArgumentsDelta | Text | Reasoning | ToolCall | ReplyEnd
+Chunk = Preparing | Sent | TextDelta | ReasoningDelta | ArgumentsDelta | Text | Reasoning | ToolCall | ReplyEnd
 
 
 class Provider(Protocol):
