@@ -49,6 +49,7 @@ REFUSALS = {
     "a miss": (b"one\ntotal = price * count\n", "total = price * amount", "x", "line 2:\ntotal = price * count"),
     "spaces among tabs": (b"all:\n\tcc a\n", "cc a", "cc a\n    ls", "(indented with tabs):\n\tcc a"),
     "half a tab": (b"all:\n\tcc a\n", "    cc a", "      cc b", "\tcc a"),
+    "uneven indentation": (b"  if a:\n    b \n", "if a:\n    b\n", "if a:\n    if c:\n        b\n", "  if a:"),
     "line numbers": (b"a\n", "1|a", "1|b", "line numbers"),
     "no change": (b"a\n", "a", "a", "the same"),
     "no old text": (b"a\n", "", "b", "old_text is empty"),

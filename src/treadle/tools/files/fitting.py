@@ -61,8 +61,11 @@ class Fitting:
             scale = Fraction(len(high_real) - len(low_real), len(high) - len(low))
         else:
             scale = Fraction(1) if theirs == ours else Fraction(len(high_real), len(high))
-        width = len(high_real) + (len(sent) - len(high)) * scale
-        if width < 0 or width.denominator != 1 or scale <= 0:
+        shift = len(high_real) - len(high) * scale
+        width = len(sent) * scale + shift
+        regular = all(len(real) == len(known_indent) * scale + shift for known_indent, real in self._pairs)
+        # Both shifted and scaled is more likely a first line that was copied without its indentation.
+        if not regular or (theirs == ours and shift and scale != 1) or scale <= 0 or width < 0 or width % 1:
             raise Misfit
         return ours.pop() * int(width)
 

@@ -28,7 +28,7 @@ MOST_SHOWN = 200
 WIDEST_SHOWN = 300
 LONGEST_PATTERN = 10_000
 SECONDS = 60
-ESCAPE = "Put a backslash before a literal ( [ { * + or ?. A match cannot span lines."
+ESCAPE = "Put a backslash before a literal ( [ { * + or ?. Match within one line, with no look-around."
 
 
 class Search:
@@ -91,7 +91,8 @@ class Search:
             self._timed_out = process.code is None
             # A file that could not be read gives an exit code too, but no message.
             if process.code and (problem := process.finish(limit=2000).errors.decode(errors="replace").strip()):
-                raise ToolError(f"{problem}\n{ESCAPE}" if "regex" in problem else problem)
+                cause = problem.partition("\n\n")[0]  # What follows is advice on flags that the model cannot give.
+                raise ToolError(f"{cause}\n{ESCAPE}" if "regex" in cause else problem)
 
     def _clipped(self, line: str) -> str:
         line = os.fsencode(line.removesuffix("\r")).decode(errors="replace")
