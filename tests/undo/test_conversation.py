@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from treadle import ConfigError, ThreadBusy, TreadleError
+from treadle import Compaction, ConfigError, ThreadBusy, TreadleError
 from treadle.store.checkpoints import blame
-from treadle.testing import call
+from treadle.testing import call, shell
 
 from support.undo import Session, commit, fill, paths, sparse, tree
 
@@ -65,6 +65,16 @@ def test_undo_goes_back_past_a_rewrite_of_the_history(worked):
     worked.undo()
 
     assert worked.prompts == ["one", "two"]
+
+
+def test_a_pinned_note_outlasts_an_undo(model, worked):
+    worked.thread.feature(Compaction).pin("Use tabs.")
+    worked.undo(2)
+
+    worked.turn()
+
+    request = model.requests[-1]
+    assert "Use tabs." in "".join((request.system, *(message.text for message in request.messages)))
 
 
 def test_undoing_only_the_files_tells_the_model(project, worked):
@@ -188,6 +198,20 @@ def test_the_commands_need_no_model_and_no_terminal(project, worked):
     assert project.treadle("redo").returncode == 0
     assert project.files() == {"b": "2\n"}
     assert (project.treadle("redo").returncode, project.treadle("undo", "9").returncode) == (1, 2)
+
+
+def test_exec_sums_up_its_changes_and_undo_reverts_them(project, server):
+    for name in ("a.py", "b.py", "c.py"):
+        project.write(name, f"old {name}")
+    commit(project)
+    before = tree(project.root, git=True)
+    server.replies(shell("sed -i s/old/new/ a.py; mv b.py d.py; rm c.py; cat > e.py <<END\nx\nEND"), "done")
+
+    summary = project.treadle("exec", "tidy up").stderr
+
+    assert "Changed 5 files" in summary and "deleted  c.py" in summary
+    assert project.treadle("undo").returncode == 0
+    assert tree(project.root, git=True) == before
 
 
 def test_the_command_asks_about_uncertain_changes_where_it_can(project, session, monkeypatch):

@@ -16,7 +16,7 @@ from treadle.store.checkpoints.values import Point, Where
 
 REWOUND = "rewound"
 """The fact that lists each stretch that was undone, as its first turn, the step in that, and its last turn."""
-LASTING = ("settings", "pins", "grants", "last_job", "checkpoints")
+LASTING = ("settings", "pins", "last_job", "checkpoints")
 """The facts that are about the thread, not about what its history holds. A rewind leaves them as they are."""
 LONGEST_LABEL = 200
 
