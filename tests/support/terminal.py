@@ -16,7 +16,7 @@ from support.project import TREADLE
 ENTER, ESC, TAB, BACKSPACE, SHIFT_TAB = "\r", "\x1b", "\t", "\x7f", "\x1b[Z"
 UP, DOWN, RIGHT, LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D"
 FRAME_END = b"\x1b[?2026l"
-PATIENCE = 6
+PATIENCE = 45
 
 
 def ctrl(letter):

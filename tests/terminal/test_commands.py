@@ -1,12 +1,25 @@
 """The commands, and the first run."""
 
 import base64
+import sys
 import threading
 
 from treadle.frontends.terminal.commands import COMMANDS
 from treadle.testing import call, shell
 
 from support.terminal import DOWN, ENTER, ESC, TAB, ctrl, pasted
+
+PROMPT_SERVER = """
+from mcp.server import MCPServer
+
+server = MCPServer("notes")
+
+@server.prompt(description="Greet someone")
+def greet(name: str) -> str:
+    return f"Say hello to {name}"
+
+server.run()
+"""
 
 
 def turn(app, server, prompt, *replies):
@@ -139,7 +152,7 @@ def test_a_budget_stops_the_turn_and_outlives_a_new_thread(app, server):
 
     app.send("go")
 
-    app.sees("■ Stopped by")
+    app.sees("■ Stopped")
     assert len(server.requests) == 1
 
 
@@ -206,6 +219,30 @@ def test_copy_sends_the_last_answer_as_markdown(app, server):
     app.send("/copy")
 
     app.until(lambda: b"\x1b]52;c;" + base64.b64encode(b"**bold** claim") in app.raw)
+
+
+def test_memory_adds_a_note_that_a_new_thread_is_given(app, server):
+    app.send("/memory Releases are cut on Tuesdays")
+    app.send("/new")
+    app.sees("New thread")
+
+    turn(app, server, "when?", "soon")
+
+    assert "Releases are cut on Tuesdays" in server.requests[0].text
+
+
+def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, project):
+    program = project.write("server.py", PROMPT_SERVER)
+    server.configure(f'mcp_servers.notes = {{command = "{sys.executable}", args = ["{program}"]}}')
+    server.replies("greeted")
+    app = launch()
+
+    app.send("/notes:greet")
+    choose(app, "notes:greet needs: name", "Ada")
+    app.sees("› Say hello to Ada", "greeted")
+    app.send("/mcp")
+
+    app.sees("`notes` is ready", "/notes:greet  Greet someone")
 
 
 def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_server, project):

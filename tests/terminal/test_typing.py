@@ -1,6 +1,7 @@
 """Writing a message, at rest and during a turn."""
 
 import threading
+from contextlib import suppress
 
 from PIL import Image
 
@@ -138,7 +139,9 @@ def test_a_message_with_a_broken_image_is_given_back(app, server, project):
 
 
 def test_odd_file_names_cannot_disturb_completion(app, project):
-    project.write("odd \x1b[2J\udcff.txt", "")
+    project.write("odd \x1b[2J.txt", "")
+    with suppress(OSError):  # not every file system takes a name that is not UTF-8
+        project.write("odd \udcff.txt", "")
 
     app.type("@odd")
     app.sees("› odd �[2J")

@@ -21,14 +21,19 @@ def live_area(app: App) -> Panel:
     if app.dialog:
         below = stack([""], app.dialog.panel(columns))
     else:
-        prompt = app.prompts.rows(columns)
-        doing = prompt or ([app.activity.row(columns)] if app.working else [])
-        notices = [*doing, *_waiting(app)]
+        notices = [*_doing(app, columns), *_waiting(app)]
         message = app.composer.panel(columns, max(1, min(10, height // 3)), _placeholder(app))
-        below = stack(["", *notices] if notices else [], message, _footer(app, columns))
+        below = stack(notices, message, _footer(app, columns))
     tail = [dim(line) for line in output_lines(app.errands.tail)[-2 * TAIL_ROWS :]]
-    rows, caret = stack(app.transcript.live(max(2, height - len(below.rows) - 2)), tail, below)
+    above = app.transcript.live(max(2, height - len(below.rows) - 2), with_calls=not app.prompts.current)
+    rows, caret = stack(above, tail, below)
     return Panel([fit(row, columns) for row in rows], caret)
+
+
+def _doing(app: App, columns: int) -> list[str]:
+    if prompt := app.prompts.current:  # its title is needed only if other output has come between
+        return app.prompts.rows(columns, titled=not app.transcript.ends_with(prompt.reply))
+    return ["", app.activity.row(columns)] if app.working else []
 
 
 def _waiting(app: App) -> list[str]:
@@ -38,6 +43,8 @@ def _waiting(app: App) -> list[str]:
 
 
 def _placeholder(app: App) -> str:
+    if app.prompts.current:
+        return "Answer above, or write a message"
     if app.outbox.queued:
         return "↑ edits the queued message"
     if app.session and app.session.running:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from treadle import ConfigError
-from treadle.context.skills import Skills
+from treadle import ConfigError, Skills
 from treadle.extensions.mcp.feature import Mcp
 from treadle.frontends.terminal.commands import extensions, models, rewinding, settings, shell, threads, window
 from treadle.frontends.terminal.desk import Desk
@@ -38,6 +37,7 @@ COMMANDS = (
     Command("compact", "[FOCUS]", "Summarise the history to free the window", window.compact),
     Command("context", "", "Show what fills the window", window.context),
     Command("pin", "[NOTE]", "Keep a note through compaction, or unpin one", window.pin),
+    Command("memory", "[NOTE]", "Show or add notes that last across threads", window.memory),
     Command("usage", "", "Show tokens, cache hits and cost", window.usage),
     Command("budget", "[cost|tokens|steps N]", "Show or set a limit; `off` lifts it", settings.budget),
     Command("new", "", "Start a new thread", threads.new),

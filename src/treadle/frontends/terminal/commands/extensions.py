@@ -1,12 +1,12 @@
 """Reviews, skills and MCP servers."""
 
-from treadle import ConfigError, Image, Text
-from treadle.context.skills import Skills
+from treadle import ConfigError, Image, Skills, Text
 from treadle.extensions.mcp.feature import Mcp
+from treadle.extensions.mcp.values import McpPrompt
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
 
-SERVER_WAIT = 5
+STATUS_WAIT, PROMPT_WAIT = 5, 60
 
 
 def review_changes(desk: Desk, target: str) -> None:
@@ -30,7 +30,7 @@ def mcp(desk: Desk, words: str) -> None:
         case ["login", server]:
             desk.say(feature.login(server).summary)
         case []:
-            servers = feature.status(desk.cancel, wait=SERVER_WAIT)
+            servers = feature.status(desk.cancel, wait=STATUS_WAIT)
             desk.say("" if servers else "No MCP server is set up. Add one with: treadle mcp add NAME -- COMMAND")
             for status in servers:
                 desk.say("\n  ".join([status.summary, *status.warnings]))
@@ -42,8 +42,12 @@ def mcp(desk: Desk, words: str) -> None:
 def mcp_prompt(desk: Desk, name: str, words: str) -> None:
     """The words fill the prompt's arguments in order, and the user is asked for required ones that are left."""
     feature = desk.thread.feature(Mcp)
-    prompts = (prompt for status in feature.status(desk.cancel, wait=SERVER_WAIT) for prompt in status.prompts)
-    if not (prompt := next((prompt for prompt in prompts if f"{prompt.server}:{prompt.name}" == name), None)):
+
+    def find(wait: float) -> McpPrompt | None:
+        prompts = (prompt for status in feature.status(desk.cancel, wait=wait) for prompt in status.prompts)
+        return next((prompt for prompt in prompts if f"{prompt.server}:{prompt.name}" == name), None)
+
+    if not (prompt := find(0) or find(PROMPT_WAIT)):
         raise ConfigError(f"There is no prompt /{name}. /mcp lists them.")
     values = words.split(maxsplit=max(len(prompt.arguments) - 1, 0))
     arguments = dict(zip(prompt.arguments, values, strict=False))

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from treadle import ConfigError
+from treadle import ConfigError, NoModel
 from treadle.config.folders import write_private
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.providers.models import NoModel
 
 ADD_KEY, BY_NAME = "add a key", "by name"
 

@@ -1,12 +1,10 @@
 """Going back, and seeing what changed."""
 
-from treadle import TreadleError
+from treadle import Checkpoints, Point, TreadleError, Undo
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.style import counted, one_line
 from treadle.frontends.terminal.reading.diffs import diff_lines
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.store.checkpoints.feature import Checkpoints
-from treadle.store.checkpoints.values import Point, Undo
 
 BOTH, FILES, CONVERSATION, KEEP = "both", "files", "conversation", "keep"
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from treadle import Agent, Cancelled, ConfigError, Thread, ThreadBusy, TreadleError, plain_text
-from treadle.context.titles import Titles
+from treadle import Agent, Cancelled, ConfigError, Thread, ThreadBusy, Titles, TreadleError, plain_text
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.clipboard import copy_sequence, copy_with_desktop
 from treadle.frontends.terminal.writing.menu import Option

@@ -1,6 +1,6 @@
 """What fills the model's window, and what it has cost."""
 
-from treadle.context.compaction import Compaction
+from treadle import Compaction, Memory
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.style import cyan, dim
 from treadle.frontends.terminal.reading.status import dollars
@@ -45,3 +45,10 @@ def usage(desk: Desk, _: str) -> None:
             ("cost", "unknown" if used.cost is None else dollars(used.cost)),
         ]
     )
+
+
+def memory(desk: Desk, note: str) -> None:
+    notes = desk.thread.feature(Memory)
+    if note:
+        notes.add(note)
+    desk.say(f"{notes.text.strip() or 'Nothing is remembered yet.'}\n\nThe notes are in {notes.path}")

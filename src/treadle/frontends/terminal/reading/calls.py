@@ -6,7 +6,6 @@ from collections import deque
 
 from treadle import (
     ApprovalRequested,
-    Diff,
     Event,
     MessageRemoved,
     SubAgentEvent,
@@ -31,7 +30,7 @@ class RunningCall:
     def __init__(self, started: ToolStarted) -> None:
         self.started = started
         self.tail = ""
-        self.shown_diffs: tuple[Diff, ...] = ()
+        self.asked: ApprovalRequested | None = None
         self.children = Calls()
         self.nested: deque[str] = deque(maxlen=NESTED_ROWS)
         self._began = time.monotonic()
@@ -46,7 +45,7 @@ class RunningCall:
             result.status if result.status in ("denied", "cancelled") else "",
             counted(self.children.count, "call") if self.children.count else "",
             counted(len(output_lines(result.output)), "line") if self._counts_lines(result) else "",
-            duration(seconds) if seconds >= 1 else "",
+            duration(seconds) if seconds >= 1 and not self.asked else "",
         ]
         suffix = "".join(f" · {fact}" for fact in facts if fact)
         heading = _heading(MARKS[result.status], self.started.name, self.started.title)
@@ -56,12 +55,12 @@ class RunningCall:
 
     def details(self, result: ToolFinished, columns: int, *, whole: bool) -> list[str]:
         lines = [fit(line, columns) for line in _under(list(self.nested))]
-        if result.diffs and (whole or result.diffs != self.shown_diffs):
+        if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
             diff = diff_lines(result.diffs, named=len(result.diffs) > 1)
             lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], _more(len(diff) - DIFF_ROWS)]
         elif whole:
             lines += output_lines(result.output)
-        elif result.status == "error" or (result.status == "denied" and not self.shown_diffs):
+        elif result.status == "error" or (result.status == "denied" and not self.asked):
             lines += (fit(line, columns) for line in _under([dim(line) for line in _gist(result.output)]))
         return lines
 
@@ -95,7 +94,7 @@ class Calls:
             case ToolUpdated() if call := self._running.get(event.id):
                 call.tail = (call.tail + event.text)[-KEPT_CHARACTERS:]
             case ApprovalRequested() if call := self._running.get(event.call_id):
-                call.shown_diffs = event.diffs
+                call.asked = event
             case SubAgentEvent(event=Warned(message=message)) if call := self._running.get(event.call_id):
                 call.nested.append(yellow(one_line(message)))
             case SubAgentEvent() if call := self._running.get(event.call_id):

@@ -86,6 +86,9 @@ class Transcript:
     def answered(self, answer: str) -> None:
         self._screen.write([dim(f"  └ {one_line(answer)}")])
 
+    def ends_with(self, kind: object) -> bool:
+        return kind is self._last_kind
+
     def complain(self, problem: str) -> None:
         self.say([red(line) for line in safe_lines(f"✗ {problem}")])
 
@@ -117,9 +120,9 @@ class Transcript:
             case MessageRemoved():
                 self.say([dim("The reply broke off here. The model will not see it.")] if streamed else [])
             case ApprovalRequested():
-                self.say(_approval(event))
+                self.say(_approval(event), event.reply)
             case QuestionAsked():
-                self.say([bold(line) for line in safe_lines(f"? {event.question}")])
+                self.say([bold(line) for line in safe_lines(f"? {event.question}")], event.reply)
             case PlanUpdated():
                 self.say([f"{cyan('●')} {bold('plan')}", *map(_plan_step, event.steps)])
             case Compacted():
@@ -136,9 +139,10 @@ class Transcript:
             columns = self._screen.columns
             self.say([call.summary(result, columns), *call.details(result, columns, whole=True)])
 
-    def live(self, rows: int) -> list[str]:
+    def live(self, rows: int, *, with_calls: bool) -> list[str]:
         text = self._inked(self._stream.preview(self._screen.columns, rows))
-        calls = self._calls.live(min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS))
+        tail_rows = min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS)
+        calls = self._calls.live(tail_rows) if with_calls else []
         if text and (self._blanks or self._last_kind is not self._stream):
             text.insert(0, "")
         if calls and (text or self._last_kind != "calls"):

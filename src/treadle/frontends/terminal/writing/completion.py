@@ -55,9 +55,8 @@ class Completion:
 
 def _files_under(folder: Path) -> list[str]:
     """Shortest first, so that those win a tie."""
-    import rignore
+    from treadle.tools.files.finder import files
 
-    walk = rignore.walk(folder, ignore_hidden=False, require_git=False, additional_ignores=[".git"])
     prefix = os.path.join(folder, "")
-    paths = (str(path).removeprefix(prefix) for path in islice(walk, MOST_FILES) if path != folder)
+    paths = (path.removeprefix(prefix) for path in islice(files(str(folder)), MOST_FILES))
     return sorted(paths, key=lambda path: (path.count("/"), len(path), path))

@@ -109,7 +109,7 @@ class Prompts:
             return self._answer(prompt, text)
         return not text and key.name != "c-r" and prompt.menu.move(key)
 
-    def rows(self, columns: int) -> list[str]:
+    def rows(self, columns: int, *, titled: bool) -> list[str]:
         """Painting starts the prompt's moment in sight, and ends it."""
         if not (prompt := self.current):
             return []
@@ -123,7 +123,7 @@ class Prompts:
         more = dim(f" (1 of {len(self._waiting)})") if len(self._waiting) > 1 else ""
         notes = [row for note in prompt.notes for line in safe_lines(note) for row in fold(line, columns - 2)]
         return [
-            bold(one_line(prompt.title)) + more,
+            *(["", bold(one_line(prompt.title)) + more] if titled else [""]),
             *prompt.menu.rows(columns, active=active),
             *(dim(f"  {note}") for note in notes),
             dim(f"  {self._hint(prompt, active=active)}"),
