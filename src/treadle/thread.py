@@ -7,18 +7,22 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from treadle.config.settings import Settings
 from treadle.kernel.bus import Listener, Subscription
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import Activity, ApprovalRequested, Event, QuestionAsked, TurnFinished, Warned
-from treadle.kernel.messages import Content, Image, Message, Text, encodable, new_id, note
+from treadle.kernel.messages import Content, Diff, Image, Message, Text, encodable, new_id, note
 from treadle.kernel.prompts import Answer, Reply
 from treadle.kernel.state import State
 from treadle.kernel.tool import Tool
 from treadle.kernel.turn import Turn
 from treadle.scope import F, Scope
+from treadle.store.checkpoints.feature import Checkpoints
+
+if TYPE_CHECKING:
+    from treadle.store.checkpoints.values import Undo, Where
 
 T = TypeVar("T")
 Images = Sequence[Image | str | os.PathLike[str]]
@@ -111,6 +115,18 @@ class Thread:
             self.scope.configure(**settings)
         if tools is not None:
             self._engine.change(lambda: setattr(self.scope.toolbox, "own", {tool.name: tool for tool in tools}))
+
+    def undo(self, to: Where | None = None, **options: Any) -> Undo:
+        """Go back to before the last turn, or before `to`. The options are those of `Checkpoints.undo`."""
+        return self.feature(Checkpoints).undo(to, **options)
+
+    def redo(self, **options: Any) -> Undo:
+        """Reverse the last undo."""
+        return self.feature(Checkpoints).redo(**options)
+
+    def diff(self, of: Where | None = None) -> list[Diff]:
+        """What the thread changed, or one of its turns or steps."""
+        return self.feature(Checkpoints).diff(of)
 
     def events(self, wake: Callable[[], object] | None = None) -> Subscription:
         """Every event from now on, across turns. Read it or close it: an unread backlog holds the model back."""
