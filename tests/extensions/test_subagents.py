@@ -239,3 +239,27 @@ def test_an_ephemeral_threads_sub_agent_leaves_no_journal(project, model):
     model.replies(call("agent", task="t"), "ok", "done")
     project.agent().thread(ephemeral=True).run("go")
     assert (model.results[-1].output, list(project.home.rglob("*.jsonl"))) == ("ok", [])
+
+
+def test_an_isolated_sub_agent_has_git_and_cannot_write_to_the_original(project, model):
+    project.write("a", "old\n")
+    project.git("init")
+    project.git("add", "a")
+    project.git("commit", "-m", "the first commit")
+    steps = [
+        shell("git log"),
+        shell(f"echo new > {project.root}/a"),
+        call("write", path=f"{project.root}/b", content=""),
+    ]
+    model.replies(call("agent", task="t", worktree=True), steps, "ok", "done")
+
+    project.thread.run("go")
+
+    assert "the first commit" in model.requests[2].messages[-3].results[0].output
+    assert project.files() == {"a": "old\n"}
+
+
+def test_a_copy_is_no_way_to_change_a_protected_file(project, model):
+    model.replies(call("agent", task="t", worktree=True), shell("echo {} > .mcp.json"), "ok", "done")
+    project.thread.run("go")
+    assert project.files() == {}
