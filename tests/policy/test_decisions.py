@@ -141,6 +141,7 @@ def test_git_commands_that_lose_nothing_are_covered_by_a_broad_rule(judge, line)
         ("Bash(git push:*)", "git push", "deny"),
         ("shell", "ls", "deny"),
         ("read(*.pem)", "cat keys/a.pem", "deny"),
+        ("read(secrets/**)", "sort < secrets/a", "deny"),
         ("read(secrets/**)", "cd secrets && cat a/b", "deny"),
         ("read(secrets/**)", "cat other/secrets.py", "allow"),
         ("edit(docs)", "echo x >> docs/a.md", "deny"),
@@ -208,7 +209,7 @@ def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, line
     assert (effect(verdict), verdict.needs) == (expected, (Need("git"),))
 
 
-@pytest.mark.parametrize("line", ["make; ls", "make $(id)", "A=1 make", "make > ~/.bashrc", "./make", "make 'x", "$M"])
+@pytest.mark.parametrize("line", ["make; ls", "make $(id)", "A=1 make", "make > ~/.bashrc", "./make", "time -o f make", "make; [[ 'a[$(id)]' -eq 0 ]]", "make 'x", "$M"])
 def test_only_what_is_wholly_understood_and_allowed_leaves_the_sandbox(judge, line):
     allow = ["*", "unsandboxed(make)"]
 

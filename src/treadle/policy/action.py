@@ -77,7 +77,8 @@ class Action(Struct, frozen=True):
         """Each path that it may read. Of a command, that is any word."""
         if not self.script:
             return [*self.paths]
-        return [command.path(word, self.cwd) for command in self.script.commands for word in command.words[1:]]
+        parts = (*self.script.commands, *self.script.reads)
+        return [command.path(word, self.cwd) for command in parts for word in command.words[1:]]
 
 
 def needs_of(access: Access) -> tuple[Need, ...]:

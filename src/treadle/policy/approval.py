@@ -48,7 +48,7 @@ class Approver:
         if answer and answer.choice in request.choices:
             self._remember(rules, answer.choice)
         if answer and answer.allowed:
-            if answer.message:
+            if answer.message and not call.finished:
                 call.turn.note(f"The user approved the call, and says: {answer.message}")
             return ""
         self._record(call, request.subject, concerns)
@@ -94,9 +94,8 @@ class Approver:
         """No flag overrides an `ask` rule, so with one of those none is named."""
         hopeless = any(concern.personal and not concern.flags for concern in concerns)
         flags = () if hopeless else _each(flag for concern in concerns for flag in concern.flags)
-        denial = Denial(call.tool.name, subject, self._scope.redact(" ".join(flags)))
-        for turn in filter(None, {call.turn, self._scope.root.engine.turn}):
-            turn.denied.append(denial)
+        turn = call.engine.turn or call.turn  # a background job may outlive its own
+        turn.denied.append(Denial(call.tool.name, subject, self._scope.redact(" ".join(flags))))
 
 
 def _each(texts: Iterable[str]) -> tuple[str, ...]:

@@ -129,10 +129,10 @@ def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:
         yield for_commands(reason, uncovered)
     for path in action.written:
         if not all(any(r.holds(form, policy.workspace) for r in policy.allowing("edit")) for form in _forms(path)):
-            shown = f"./{path.relative_to(policy.workspace)}" if path.is_relative_to(policy.workspace) else str(path)
-            yield rememberable(reason, [f"edit({glob.escape(shown)})"])
+            shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in _forms(path))
+            yield rememberable(reason, [f"edit({glob.escape(form)})" for form in shown])
 
 
 def _forms(path: Path) -> set[Path]:
     """As it is written, and where it leads."""
-    return {path, Path(os.path.realpath(path))}
+    return {Path(os.path.normpath(path)), Path(os.path.realpath(path))}

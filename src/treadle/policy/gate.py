@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
@@ -28,6 +29,7 @@ from treadle.sandbox.access import Access, Blocked, SandboxUnavailable
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Scope
 from treadle.tools.jobs import Jobs, footed
+from treadle.tools.toolbox import BUILT_IN
 
 _FILE_KINDS = ("read", "edit", "search")
 
@@ -157,7 +159,7 @@ class Gate:
     def _describe(self, call: Call) -> Action:
         name, traits, cwd = call.tool.name, call.tool.traits, self._scope.cwd
         if name in self._scope.toolbox.own:
-            return Action(name, call.title, cwd, traits, paths=self._paths(call))
+            return self._describe_plainly(call)
         if name == "shell":
             line, folder = call.arguments["command"], Command(("",)).path(call.arguments["workdir"], cwd)
             return Action(name, line, folder, traits, parse(line))
@@ -166,11 +168,15 @@ class Gate:
             job, text = self._scope.feature(Jobs).get(call.arguments["id"]), call.arguments["text"]
             script = None if parse(job.command).understood else parse(text.replace("\r", "\n"))
             return Action(name, text, cwd, traits, script, needs=(Need("unsandboxed"),) * job.access.unsandboxed)
-        return Action(name, call.title, cwd, traits, paths=self._paths(call))
+        return self._describe_plainly(call)
 
-    def _paths(self, call: Call) -> tuple[Path, ...]:
+    def _describe_plainly(self, call: Call) -> Action:
+        """A tool that Treadle knows nothing of is shown with all of its arguments."""
+        cwd, traits, subject = self._scope.cwd, call.tool.traits, call.title
+        if call.arguments and (traits.needs_approval or call.tool.name not in BUILT_IN):
+            subject = msgspec.json.encode(call.arguments, enc_hook=str).decode()
         named = (os.path.expanduser(path.replace("\0", "")) for path in call.paths)
-        return tuple(Path(os.path.normpath(self._scope.cwd / path)) for path in named)
+        return Action(call.tool.name, subject, cwd, traits, paths=tuple(cwd / path for path in named))
 
     def _needs(self, call: Call, action: Action, policy: Policy) -> tuple[tuple[Need, ...], str]:
         """What the call says that it needs or can be seen to, and the model's reason."""

@@ -106,12 +106,13 @@ def _unmet_git(reason: str, action: Action, policy: Policy) -> Concern | None:
 
 
 def _unmet_escape(reason: str, action: Action, policy: Policy) -> Concern | None:
+    """With nothing left to judge it, a line must be plain, and even its wrappers must be allowed."""
     script = action.script
     if not (script and script.understood and action.commands):
         return Concern(reason, flags=("--sandbox off",))
-    if script.assigned or script.writes:
+    if script.assigned or script.writes or not script.literal:
         return confirmation(action, reason, policy)
-    uncovered = uncovered_by(action.commands, policy.allowing("unsandboxed"))
+    uncovered = uncovered_by(script.commands, policy.allowing("unsandboxed"))
     rules = [f"unsandboxed({exact(command)})" for command in uncovered]
     return rememberable(reason, rules, remember=all(map(is_plain, uncovered))) if uncovered else None
 

@@ -17,10 +17,14 @@ from treadle.policy.wrappers import SHELLS, Wrapped, unwrap
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-LONGEST_LINE = 1_000_000
+LONGEST_LINE = 200_000
 DEEPEST = 12
 """How many wrappers, such as `sh -c` and `env`, are seen through."""
 _NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "heredoc_redirect", "comment")
+_LITERAL = frozenset((
+    "program", "list", "pipeline", "command", "command_name", "word", "number", "string", "string_content",
+    "raw_string", "concatenation", "redirected_statement", "file_redirect", "file_descriptor", "comment",
+))  # fmt: skip
 _RESERVED = ("{", "}", "!", "do", "done", "then", "else", "fi", "esac", "alias")
 """As a command's name, one of these shows that the grammar has lost its way, or that names no longer mean much."""
 _HIDDEN_BACKTICKS = r"(?s)\\.|`((?:\\.|[^\\`])*)`"
@@ -53,6 +57,10 @@ class Script(Struct, frozen=True):
     """The variables that it sets."""
     understood: bool = True
     """False if it may run something that `commands` lacks."""
+    reads: tuple[Command, ...] = ()
+    """Each redirection from a file."""
+    literal: bool = False
+    """It is only chains and pipes of plain words. Anything richer has ways to run text, such as arithmetic."""
 
 
 @lru_cache(maxsize=16)
@@ -60,7 +68,8 @@ def parse(line: str) -> Script:
     """It sees through chains, pipes, substitutions, here-documents, `sh -c`, `eval`, `env`, `xargs` and their kin."""
     reader = _Reader()
     reader.read(line, depth=0)
-    return Script(tuple(reader.commands), tuple(reader.writes), tuple(reader.assigned), reader.understood)
+    commands, writes, reads = tuple(reader.commands), tuple(reader.writes), tuple(reader.reads)
+    return Script(commands, writes, tuple(reader.assigned), reader.understood, reads, reader.literal)
 
 
 class _Reader:
@@ -68,7 +77,8 @@ class _Reader:
         self.commands: list[Command] = []
         self.writes: list[Command] = []
         self.assigned: list[str] = []
-        self.understood = True
+        self.reads: list[Command] = []
+        self.understood = self.literal = True
         self._folder = "."
         self._budget = LONGEST_LINE
 
@@ -77,7 +87,7 @@ class _Reader:
         if depth > DEEPEST or self._budget < 0:
             self.understood = False
             return
-        root = _tree(line)
+        root = _tree(source := source_of(line))
         self.understood &= not root.has_error and "\0" not in line
         redirects: dict[int, list[Node]] = {}
         pending: list[Node | str] = [root]
@@ -87,23 +97,24 @@ class _Reader:
                 continue
             if node.type in ("subshell", "command_substitution"):
                 pending.append(self._folder)  # a `cd` inside ends with it
-            pending += reversed(self._visit(node, redirects, depth))
+            pending += reversed(self._visit(node, source, redirects, depth))
 
-    def _visit(self, node: Node, redirects: dict[int, list[Node]], depth: int) -> Sequence[Node]:
+    def _visit(self, node: Node, source: bytes, redirects: dict[int, list[Node]], depth: int) -> Sequence[Node]:
         """Note what a node does, and return the children that remain to be read."""
         children = node.named_children
+        self.literal &= node.type in _LITERAL
         match node.type:
             case "redirected_statement":
                 redirects.setdefault(_last_command(node).id, []).extend(children[1:])
             case "command":
-                self._command(node, [*children, *redirects.pop(node.id, ())], depth)
+                self._command([*children, *redirects.pop(node.id, ())], source, depth)
             case "declaration_command" | "unset_command":
                 self._add([word_of(child) for child in node.children], None, depth)
             case "variable_assignment" | "for_statement" if children:
                 self.assigned.append(_text(children[0]))
             case "file_redirect":
                 self._redirect(node)
-            case "command_substitution" if _text(node).lstrip().startswith("`"):
+            case "command_substitution" if node.children[0].type != "$(":
                 self._backticks(_text(node), depth)
                 return ()
             case "heredoc_redirect" if not _is_quoted(node):
@@ -113,7 +124,7 @@ class _Reader:
                 self._unparsed(node, depth)
         return children
 
-    def _command(self, node: Node, parts: Iterable[Node], depth: int) -> None:
+    def _command(self, parts: Iterable[Node], source: bytes, depth: int) -> None:
         words, stdin = [], None
         for part in parts:
             if part.type not in _NOT_WORDS:
@@ -125,7 +136,7 @@ class _Reader:
             elif part.type == "heredoc_redirect":
                 words += part.children_by_field_name("argument")
                 stdin = "".join(_text(child) for child in part.children if child.type == "heredoc_body")
-        self._add(_joined(words), stdin, depth)
+        self._add(_joined(words, source), stdin, depth)
 
     def _add(self, words: Sequence[str], stdin: str | None, depth: int) -> None:
         if not words or depth > DEEPEST:
@@ -148,10 +159,10 @@ class _Reader:
 
     def _redirect(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
-        if ">" in operator and (target := node.child_by_field_name("destination")):
+        if target := node.child_by_field_name("destination"):
             file = word_of(target)
-            if not (file == "/dev/null" or (operator == ">&" and file.isdigit())):
-                self.writes.append(Command((operator, file), self._folder))
+            if not (file == "/dev/null" or (operator.endswith("&") and file.isdigit())):
+                (self.writes if ">" in operator else self.reads).append(Command((operator, file), self._folder))
 
     def _unparsed(self, node: Node, depth: int) -> None:
         """In a here-document or `${...}`, the grammar misses some substitutions."""
@@ -175,10 +186,10 @@ class _Reader:
         self._folder = folder
 
 
-def _tree(line: str) -> Node:
+def _tree(source: bytes) -> Node:
     from tree_sitter import Parser
 
-    return Parser(_grammar()).parse(source_of(line)).root_node
+    return Parser(_grammar()).parse(source).root_node
 
 
 @cache
@@ -189,23 +200,16 @@ def _grammar() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-def _joined(nodes: Sequence[Node]) -> list[str]:
+def _joined(nodes: Sequence[Node], source: bytes) -> list[str]:
     """The grammar splits a word at a line continuation, where the shell does not."""
     words: list[str] = []
     for before, node in zip((None, *nodes), nodes, strict=False):
         word = word_of(node)
-        if before and _gap(before, node).replace(b"\\\n", b"") == b"":
+        if before and not source[before.end_byte : node.start_byte].replace(b"\\\n", b""):
             last = words.pop()
             word = (Unexpanded if Unexpanded in (type(last), type(word)) else str)(last + word)
         words.append(word)
     return words[1:] if words[:1] == [""] else words
-
-
-def _gap(before: Node, after: Node) -> bytes:
-    parent = before.parent
-    if not parent or parent.end_byte < after.start_byte or (after.start_byte - before.end_byte) % 2:
-        return b" "
-    return (parent.text or b"")[before.end_byte - parent.start_byte : after.start_byte - parent.start_byte]
 
 
 def _last_command(node: Node) -> Node:

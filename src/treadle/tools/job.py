@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.tool import Call
+from treadle.sandbox.feature import Sandbox
 from treadle.tools.commands import seconds_of
 from treadle.tools.function import tool
-from treadle.tools.jobs import Jobs
+from treadle.tools.jobs import Jobs, footed
 
 DEFAULT_WAIT = 1800
 ANSWER_WAIT = 2
@@ -18,6 +19,7 @@ SETTLED = 0.3
 def job(
     call: Call,
     jobs: Jobs,
+    sandbox: Sandbox,
     id: Annotated[int | None, "Leave out to list the jobs"] = None,
     action: Literal["wait", "read", "write", "kill"] = "wait",
     text: Annotated[str, "For write. End a line with \\n; \\u0003 is Ctrl-C in a tty, \\u0004 ends the input"] = "",
@@ -41,5 +43,7 @@ def job(
         chosen.wait(call, seconds_of(timeout, 30 if until else ANSWER_WAIT), until, None if patient else SETTLED)
     elif action == "kill":
         chosen.kill()
-    failed = action != "kill" and chosen.code
-    return call.result(chosen.report(), "error" if failed else "success")
+    if action == "kill" or not chosen.code:
+        return call.result(chosen.report())
+    blocked = sandbox.explain(chosen.process, report := chosen.report())
+    return call.result(footed(report, blocked.cause) if blocked else report, "error")

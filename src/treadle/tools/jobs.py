@@ -40,7 +40,7 @@ class Job:
         """Whether the command, or anything that it left behind, still runs."""
         self.reported = False
         """Whether the model knows how it ended."""
-        self._process, self._output = process, output
+        self.process, self._output = process, output
         self._killed = False
         self._waiters: set[threading.Event] = set()
         self._reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
@@ -49,7 +49,7 @@ class Job:
     @property
     def status(self) -> str:
         if self.running and self.code is None:
-            ports = ", ".join(map(str, self._process.ports))
+            ports = ", ".join(map(str, self.process.ports))
             return f"running, on port {ports}" if ports else "running"
         if self._killed:
             return "killed"
@@ -84,11 +84,11 @@ class Job:
         """Without a terminal, a final Ctrl-D closes the input all the same."""
         data = text.encode(errors="replace")
         try:
-            if self._process.stdin is not None and not os.isatty(self._process.stdin) and data.endswith(b"\x04"):
-                self._process.write(data[:-1], cancel, WRITE_TIMEOUT)
-                self._process.close_input()
+            if self.process.stdin is not None and not os.isatty(self.process.stdin) and data.endswith(b"\x04"):
+                self.process.write(data[:-1], cancel, WRITE_TIMEOUT)
+                self.process.close_input()
             else:
-                self._process.write(data, cancel, WRITE_TIMEOUT)
+                self.process.write(data, cancel, WRITE_TIMEOUT)
         except TimeoutError:
             raise ToolError(f"Job {self.id} is not reading its input. It may have got part of the text.") from None
         except OSError:
@@ -97,11 +97,11 @@ class Job:
     def kill(self) -> None:
         """Returns once it and its descendants are gone."""
         self._killed = self._killed or self.running
-        self._process.stop()
+        self.process.stop()
         self._reader.join()
 
     def _read(self) -> None:
-        with self._process as process:
+        with self.process as process:
             for data in process.output():
                 self._take(data)
             if process.alive:
@@ -116,7 +116,7 @@ class Job:
         self._wake()
 
     def _read_leftovers(self) -> None:
-        process = self._process
+        process = self.process
         with suppress(OSError):  # how a terminal says that its last user has gone
             while process._gone not in ready([process.stdout, process._gone]):
                 if not (data := os.read(process.stdout, 1 << 16)):
