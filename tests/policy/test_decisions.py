@@ -209,7 +209,20 @@ def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, line
     assert (effect(verdict), verdict.needs) == (expected, (Need("git"),))
 
 
-@pytest.mark.parametrize("line", ["make; ls", "make $(id)", "A=1 make", "make > ~/.bashrc", "./make", "time -o f make", "make; [[ 'a[$(id)]' -eq 0 ]]", "make 'x", "$M"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "make; ls",
+        "make $(id)",
+        "A=1 make",
+        "make > ~/.bashrc",
+        "./make",
+        "time -o f make",
+        "make; [[ 'a[$(id)]' -eq 0 ]]",
+        "make 'x",
+        "$M",
+    ],
+)
 def test_only_what_is_wholly_understood_and_allowed_leaves_the_sandbox(judge, line):
     allow = ["*", "unsandboxed(make)"]
 

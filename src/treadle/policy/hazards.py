@@ -35,7 +35,7 @@ def forbidden(command: Command, cwd: Path, home: Path) -> str:
     """Why the command may never run, or nothing."""
     recursive = command.program in ("chmod", "chown", "chgrp") and has_option(command.words, "-R", "--recursive")
     for target in _operands(command, cwd) if recursive else _removed(command, cwd):
-        if any(_takes(target, Path(precious)) for precious in (home, *_SYSTEM)):
+        if any(_takes(target, precious) for precious in (str(home), *_SYSTEM)):
             return f"it would wipe out {target}"
     if command.program.startswith(("mkfs", "wipefs", "shred", ">", "&>")):
         devices = command.words[1:]
@@ -98,7 +98,7 @@ def _operands(command: Command, cwd: Path) -> list[Path]:
     return [Path(real(path)) if word.endswith("/") else Path(real(path.parent), path.name) for word, path in named]
 
 
-def _takes(target: Path, precious: Path) -> bool:
+def _takes(target: Path, precious: str) -> bool:
     """Whether the pattern `target` is `precious`, a folder above it, or everything in it."""
     patterns = target.parts[:-1] if target.name in ("*", ".*", "{*,.*}") else target.parts
-    return len(patterns) <= len(precious.parts) and all(map(fnmatchcase, precious.parts, patterns))
+    return len(patterns) <= len(parts := precious.split("/")) and all(map(fnmatchcase, parts[1:], patterns[1:]))

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 from treadle.policy import git, hazards
@@ -122,5 +123,7 @@ def _changes_repository(command: Command, action: Action, policy: Policy) -> boo
     if not git.writes(command):
         return False
     folder = git.folder(command, action.cwd)
-    inside = (above for above in (folder, *folder.parents) if above.is_relative_to(policy.workspace))
-    return any(os.path.lexists(above / ".git") for above in inside)
+    if not folder.is_relative_to(policy.workspace):
+        return False
+    down = accumulate(folder.relative_to(policy.workspace).parts, Path.joinpath, initial=policy.workspace)
+    return any(os.path.lexists(above / ".git") for above in takewhile(os.path.isdir, down))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 LONGEST_LINE = 200_000
+LONGEST_FOLDER = 1000
 DEEPEST = 12
 """How many wrappers, such as `sh -c` and `env`, are seen through."""
 _NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "heredoc_redirect", "comment")
@@ -152,6 +153,8 @@ class _Reader:
         if words[0] in ("cd", "pushd"):
             target = next((word for word in words[1:] if not word.startswith("-")), "~")
             self._folder = target if target.startswith(("~", "$")) else os.path.join(self._folder, target)
+            if len(self._folder) > LONGEST_FOLDER:
+                self._folder, self.understood = ".", False
         for command in inner.commands:
             self._add(command, stdin, depth + 1)
         for script in inner.scripts:

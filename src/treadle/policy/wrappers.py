@@ -47,8 +47,8 @@ def unwrap(words: Sequence[str]) -> Wrapped | None:
     elif program == "trap" and len(operands := [word for word in arguments if word != "--"]) > 1:
         found = Wrapped(scripts=(operands[0],))
     elif program == "find":
-        starts = (index + 1 for index, word in enumerate(arguments) if word in _FIND_ACTIONS)
-        commands = (tuple(takewhile(lambda word: word not in (";", "+"), arguments[start:])) for start in starts)
+        rest = iter(arguments)
+        commands = (tuple(takewhile(lambda word: word not in (";", "+"), rest)) for at in rest if at in _FIND_ACTIONS)
         found = Wrapped(tuple(commands), transparent=False)
     else:
         found = _prefix(program, arguments) if program in _PREFIXES else None
