@@ -92,7 +92,7 @@ class Terminal:
     def type(self, keys):
         data = keys if isinstance(keys, bytes) else keys.encode()
         while data:
-            readable, writable, _ = select.select([self.master], [self.master], [], PATIENCE)
+            readable, writable, _ = select.select([self.master], [self.master], [], 0.05)
             if readable:
                 self._read()
             elif writable:

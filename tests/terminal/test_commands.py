@@ -221,6 +221,19 @@ def test_copy_sends_the_last_answer_as_markdown(app, server):
     app.until(lambda: b"\x1b]52;c;" + base64.b64encode(b"**bold** claim") in app.raw)
 
 
+def test_export_writes_the_format_that_the_name_implies_and_asks_before_replacing(app, server, project):
+    project.write("notes.md", "mine")
+    turn(app, server, "go", "the answer")
+
+    app.send("/export notes.md")
+    choose(app, "Replace it")
+    app.send("/export page.html")
+
+    app.sees("Wrote")
+    assert project.read("notes.md") == "mine"
+    assert "<html" in project.read("page.html") and "the answer" in project.read("page.html")
+
+
 def test_memory_adds_a_note_that_a_new_thread_is_given(app, server):
     app.send("/memory Releases are cut on Tuesdays")
     app.send("/new")

@@ -35,7 +35,7 @@ def test_tab_completes_commands_options_and_values(project, launch, command, pre
     file = script(project, command[0])
     shell = launch(command=command, env={"PS1": "> "})
     shell.send(f"{prelude}; source {file.name}; echo $((6 * 7))th")
-    shell.sees("42th")
+    shell.sees("42th\n>")
 
     for typed, completed in CASES:
         shell.type(ctrl("u") + typed + TAB)

@@ -3,10 +3,12 @@
 from hypothesis import given, strategies as st
 from wcwidth import strip_sequences, width
 
+from treadle import Preparing, TextDelta
 from treadle.frontends.terminal.device.keys import Key, Keyboard
 from treadle.frontends.terminal.device.layout import fold
 from treadle.frontends.terminal.device.style import bold, green, magenta
 from treadle.frontends.terminal.reading.markdown import MarkdownStream
+from treadle.frontends.terminal.reading.status import Activity
 from treadle.frontends.terminal.writing.editor import Editor
 from treadle.frontends.terminal.writing.menu import fuzzy
 
@@ -101,6 +103,16 @@ def test_backspace_removes_a_whole_character_however_many_code_points_it_has():
     editor.press(Key("backspace"))
 
     assert editor.text == "a"
+
+
+def test_a_download_shows_its_progress_until_the_reply_begins():
+    activity = Activity()
+
+    activity.follow(Preparing("Downloading the model: 40%"))
+    assert "40%" in activity.row(80)
+    activity.follow(TextDelta("Hello"))
+
+    assert "40%" not in activity.row(80)
 
 
 def test_a_files_own_name_outranks_its_folders():

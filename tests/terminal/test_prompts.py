@@ -135,3 +135,18 @@ def test_a_question_takes_the_users_own_words(launch, server):
 
     app.sees("noted")
     assert "DuckDB" in server.results[0]
+
+
+def test_prompts_that_arrive_together_are_each_named_and_answered_in_turn(launch, server):
+    server.replies([call("ask_user", question=f"{name}?", options=["Yes", "No"]) for name in ("Red", "Blue")], "noted")
+    app = launch("go")
+    app.sees("(1 of 2)", LISTENING)
+    first, second = ("Red", "Blue") if "Red? (1 of 2)" in app.text else ("Blue", "Red")
+
+    app.send("y")
+    app.sees(f"{first}?\n  └ Yes", f"{second}?\n› 1. Yes")
+    app.send("n")
+
+    app.sees(f"{second}?\n  └ No", "noted")
+    answers = dict(zip(("Red", "Blue"), server.results, strict=True))
+    assert answers[first].endswith("Yes") and answers[second].endswith("No")

@@ -57,7 +57,7 @@ COMMANDS = (
 ALIASES = {"exit": "quit", "clear": "new"}
 KEYS = (
     ("enter", "Send; during a turn, steer it"),
-    ("tab", "During a turn, queue for the next; ↑ edits what is queued"),
+    ("tab", "Queue for the next turn; ↑ edits what is queued"),
     ("ctrl+j, alt+enter", "New line"),
     ("esc", "Cancel; twice, rewind"),
     ("↑ ↓, ctrl+r", "Recall or search earlier messages"),

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from treadle import Agent, Cancelled, ConfigError, Thread, ThreadBusy, Titles, TreadleError, plain_text
+from treadle import Agent, Cancelled, Checkpoints, ConfigError, Thread, ThreadBusy, Titles, TreadleError, plain_text
+from treadle.config.folders import write_private
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.clipboard import copy_sequence, copy_with_desktop
 from treadle.frontends.terminal.writing.menu import Option
@@ -14,7 +16,6 @@ MOST_LISTED = 500
 OF_THE_RUN = ("sandbox", "approval", "max_cost", "max_tokens", "max_steps")
 """Changes to these hold in every thread that this run opens."""
 OF_THE_THREAD = ("model", "effort", "profile")
-FORMATS: dict[str, Literal["html", "markdown", "atif"]] = {".html": "html", ".md": "markdown", ".json": "atif"}
 
 
 def new(desk: Desk, _: str) -> None:
@@ -64,15 +65,19 @@ def rename(desk: Desk, title: str) -> None:
 
 
 def export_thread(desk: Desk, name: str) -> None:
+    from treadle.frontends.cli.export import BY_SUFFIX
     from treadle.frontends.export import export
 
+    journal, changes = _journal(desk), []
     file = desk.thread.scope.cwd / Path(name or f"treadle-{desk.thread.id}.html").expanduser()
-    if not (kind := FORMATS.get(file.suffix.lower())):
-        raise ConfigError("The file's name chooses the format. End it in .html, .md, or .json for ATIF.")
-    text = export(_journal(desk), kind)
-    if not file.exists() or desk.pick(f"{file} exists", [Option(False, "Keep it"), Option(True, "Replace it")]):
-        file.write_text(text, "utf-8")
-        desk.say(f"Wrote {file}")
+    if file.exists() and (not file.is_file() or file.samefile(journal)):
+        raise ConfigError(f"{file} cannot be replaced by an export. Name another file.")
+    if file.exists() and not desk.pick(f"{file} exists", [Option(False, "Keep it"), Option(True, "Replace it")]):
+        return
+    with suppress(TreadleError):  # without checkpoints, the journal still has the file tools' changes
+        changes = desk.thread.feature(Checkpoints).diff()
+    write_private(file.resolve(), export(journal, BY_SUFFIX.get(file.suffix.lower(), "markdown"), changes).encode())
+    desk.say(f"Wrote {file}")
 
 
 def copy(desk: Desk, _: str) -> None:

@@ -12,6 +12,7 @@ from treadle import (
     Compacted,
     Event,
     PlanUpdated,
+    Preparing,
     RateLimits,
     ReasoningDelta,
     Retrying,
@@ -42,7 +43,7 @@ class Activity:
 
     def start(self, verb: str) -> None:
         self._began = time.monotonic()
-        self._verb, self._task = verb, ""
+        self._verb, self._task, self._progress = verb, "", ""
         self._retry: tuple[Retrying, float] | None = None
 
     @property
@@ -50,6 +51,7 @@ class Activity:
         return time.monotonic() - self._began
 
     def follow(self, event: Event) -> None:
+        self._progress = one_line(event.message) if isinstance(event, Preparing) else ""
         match event:
             case TurnStarted():
                 self.start("Thinking")
@@ -64,7 +66,7 @@ class Activity:
                 self._retry = (event, time.monotonic() + event.seconds)
 
     def row(self, columns: int) -> str:
-        doing = bold(self._task or self._verb)
+        doing = self._progress or bold(self._task or self._verb)
         if self._retry and (left := self._retry[1] - time.monotonic()) > 0:
             retry = self._retry[0]
             doing = f"{yellow(f'Retry {retry.attempt} in {math.ceil(left)}s')} {one_line(retry.reason)}"

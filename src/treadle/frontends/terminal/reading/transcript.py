@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from wcwidth import strip_sequences
+from wcwidth import strip_sequences, wrap
 
 from treadle import (
     ApprovalRequested,
@@ -26,6 +26,7 @@ from treadle.frontends.terminal.device.layout import fit
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.style import (
     BAND,
+    Ink,
     bold,
     counted,
     cyan,
@@ -83,14 +84,15 @@ class Transcript:
         self.say(safe_lines(unsent and f"Not sent: {unsent}"))
         self.say([f"{dim('To go on:')} treadle --resume {thread_id}"] if thread_id else [])
 
-    def answered(self, answer: str) -> None:
-        self._screen.write([dim(f"  └ {one_line(answer)}")])
+    def answered(self, kind: object, title: str, answer: str) -> None:
+        heading = [] if self.ends_with(kind) else [one_line(title)]
+        self.say([*heading, dim(f"  └ {one_line(answer)}")], kind)
 
     def ends_with(self, kind: object) -> bool:
         return kind is self._last_kind
 
     def complain(self, problem: str) -> None:
-        self.say([red(line) for line in safe_lines(f"✗ {problem}")])
+        self.say(self._notice(red, "✗", problem))
 
     def echo(self, text: str) -> None:
         lines = safe_lines(text)
@@ -128,7 +130,7 @@ class Transcript:
             case Compacted():
                 self.say([dim(f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens.")])
             case Warned():
-                self.say([yellow(line) for line in safe_lines(f"! {event.message}")], "warnings")
+                self.say(self._notice(yellow, "!", event.message), "warnings")
             case TurnFinished():
                 self.expanded = False
                 self._conclude(event)
@@ -169,11 +171,18 @@ class Transcript:
         self._stream, self._streaming, self._blanks = MarkdownStream(), None, 0
         return True
 
+    def _notice(self, ink: Ink, mark: str, text: str) -> list[str]:
+        """Treadle's own words, unlike an answer, are wrapped between words."""
+        room = self._screen.columns - 2
+        wrapped = (wrap(line, room, break_long_words=False, break_on_hyphens=False) for line in safe_lines(text))
+        rows = [row for line in wrapped for row in line or [""]]
+        return [ink(f"{' ' if number else mark} {row}") for number, row in enumerate(rows)]
+
     def _conclude(self, result: TurnFinished) -> None:
         if result.stop == "error":
             self.complain(result.error)
         elif problem := result.error or STOPS.get(result.stop):
-            self.say([yellow(line) for line in safe_lines(f"■ {problem}")])
+            self.say(self._notice(yellow, "■", problem))
         if result.changes:
             paths = ", ".join(one_line(change.path) for change in result.changes[:20])
             line = f"Changed {counted(len(result.changes), 'file')} (/diff, /undo): {paths}"

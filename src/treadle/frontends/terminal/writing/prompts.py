@@ -67,7 +67,7 @@ def question(asked: QuestionAsked) -> Prompt[str | None]:
 class Prompts:
     """Shows one at a time, above the message."""
 
-    def __init__(self, composer: Composer, answered: Callable[[str], object]) -> None:
+    def __init__(self, composer: Composer, answered: Callable[[Reply[Any], str, str], object]) -> None:
         self._composer, self._answered = composer, answered
         self._waiting: deque[Prompt[Any]] = deque()
         self._quiet_since: float | None = None
@@ -147,6 +147,6 @@ class Prompts:
             return False
         if text:
             self._composer.text = ""
-        self._answered(label)
+        self._answered(prompt.reply, prompt.title, label)
         prompt.reply.send(value)
         return True
