@@ -80,7 +80,7 @@ class StatusLine:
         self._thread = thread
         self._context = thread.state.context_tokens
         self._limits = RateLimits()
-        self._sandbox: SandboxChanged | None = None
+        self._unconfined = False
         self._refresh()
 
     def follow(self, event: Event) -> None:
@@ -90,9 +90,9 @@ class StatusLine:
             case Compacted():
                 self._context = event.tokens_after
             case SandboxChanged():
-                self._sandbox = event
+                self._unconfined = event.backend == "none"  # whatever the mode asks for
             case SettingsChanged():
-                self._sandbox = None
+                pass
             case _:
                 return
         self._refresh()
@@ -110,7 +110,7 @@ class StatusLine:
         except TreadleError:
             self._parts = [yellow("no model: choose one with /model")]
             return
-        mode = self._sandbox.mode if self._sandbox else scope.sandbox_mode
+        mode = "off" if self._unconfined else scope.sandbox_mode
         used = round(100 * self._context / model.window)
         cost, limits = self._thread.state.usage.cost, self._limits
         self._parts = [
