@@ -3,14 +3,18 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.access import SandboxUnavailable
+from treadle.sandbox.runner.family import SIGKILL
 from treadle.sandbox.runner.wire import Wire
 
 MAX_IDLE_KEEPERS = 4
+START_SECONDS = 30
 
 
 class RunnerLost(ToolError):
@@ -50,30 +54,48 @@ class Line:
         return words, fds
 
 
-class Runner:
-    """Starts a runner, and lends out its keepers. `wrapper` is the command that confines it, if one does."""
+class Launch(Struct, frozen=True):
+    """How to start a runner. By default it is not confined."""
 
-    def __init__(self, wrapper: Sequence[str] = (), orders: Sequence[str] = (), fds: Sequence[int] = ()) -> None:
+    wrapper: Sequence[str] = ()
+    """The command that runs it."""
+    orders: Sequence[str] = ()
+    """How it is to confine itself."""
+    stdout: int | None = None
+
+
+class Runner:
+    """Starts a runner, and lends out its keepers."""
+
+    def __init__(self, launch: Launch | None = None) -> None:
+        launch = launch or Launch()
         self._lock = threading.Lock()
         self._idle: list[Line] = []
         self._lent: set[Line] = set()
         self._retired = False
         self.closed = False
+        self.at_close = ExitStack()
         self._wire, far = Wire.pair()
+        self.questions, asker = Wire.pair()
+        """What its broker asks."""
         complaints, complain = os.pipe()
         with open(complaints, "rb") as errors:
             try:
-                self._pid = start_detached([*wrapper, *runner_command()], {0: far, 2: complain})
+                self._pid = start_detached([*launch.wrapper, *runner_command()], far, launch.stdout, complain)
             finally:
                 os.close(far)
                 os.close(complain)
             try:
-                self._wire.send("start", *orders, fds=list(fds))
-                self.handed = self._wire.receive()[1]
-                """What the runner sent with its greeting."""
+                with suppress(ConnectionError):
+                    self._wire.send("start", *launch.orders, fds=[asker])
+                os.close(asker)
+                if not ready([self._wire.socket.fileno()], START_SECONDS):
+                    os.killpg(self._pid, SIGKILL)
+                self.namespaces = self._wire.receive()[1]
             except ConnectionError:
                 self.close()
-                raise SandboxUnavailable(errors.read().decode(errors="replace").strip()) from None
+                said = errors.read1().decode(errors="replace").strip() if ready([complaints], 1) else ""
+                raise SandboxUnavailable(said or "it did not start") from None
 
     def borrow(self) -> Line:
         with self._lock:
@@ -128,6 +150,8 @@ class Runner:
                 wire.hang_up()
                 wire.close()
             self._idle.clear()
+        self.questions.hang_up()
+        self.at_close.close()
         reap_later(self._pid)
 
     def _new_line(self) -> Line:
@@ -142,11 +166,11 @@ class Runner:
         return Line(wire)
 
 
-def start_detached(argv: Sequence[str], streams: Mapping[int, int]) -> int:
+def start_detached(argv: Sequence[str], *streams: int | None) -> int:
     """In a session of its own, so that Ctrl-C does not reach it, and with none of Treadle's environment."""
     actions = [
-        (os.POSIX_SPAWN_DUP2, streams[fd], fd) if fd in streams else (os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0)
-        for fd in range(3)
+        (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0) if fd is None else (os.POSIX_SPAWN_DUP2, fd, target)
+        for target, fd in enumerate(streams)
     ]
     needed = {name: value for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if (value := os.environ.get(name))}
     return os.posix_spawn(argv[0], argv, needed, file_actions=actions, setsid=True, setsigmask=())

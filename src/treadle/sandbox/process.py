@@ -10,12 +10,14 @@ from typing import Self
 from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox.access import Blocked
+from treadle.sandbox.access import NOTHING, Blocked
 from treadle.sandbox.link import Line, Runner, ready
 
 Command = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
 MAX_PIPE_BYTES = 1 << 20
+KEEPER_SECONDS = 3
+"""A keeper that takes longer to obey has been stopped by its command, and its whole runner has to go."""
 
 
 class Finished(Struct, frozen=True):
@@ -43,13 +45,16 @@ class Process:
         self.stdin: int | None = None
         self.exited = -1
         """A descriptor that is readable from the moment the command itself ends, for use with `poll`."""
+        self.gone = -1
+        """Likewise, from the moment its last descendant ends."""
+        self.cwd = ""
+        self.access = NOTHING
         self.blocked: list[Blocked] = []
         """What the sandbox is known to have refused it."""
         self.ports: list[int] = []
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
         self._runner, self._line = runner, line
-        self._gone = -1
         self._code: int | None = None
         self._tty = self._closed = False
         self._lock = threading.Lock()
@@ -59,9 +64,9 @@ class Process:
         self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
     ) -> Self:
         argv = [_shell(), "-c", command] if isinstance(command, str) else list(command)
-        self._tty = tty
+        self.cwd, self._tty = cwd, tty
         self.exited, exited = os.pipe()
-        self._gone, gone = os.pipe()
+        self.gone, gone = os.pipe()
         theirs = [exited, gone]
         try:
             if not tty:
@@ -93,7 +98,7 @@ class Process:
     def alive(self) -> bool:
         """Whether the command, or anything that it left behind, is still running."""
         with self._lock:
-            return not self._closed and not ready([self._gone], 0)
+            return not self._closed and not ready([self.gone], 0)
 
     def wait(self, cancel: CancelToken | None = None, timeout: float | None = None) -> int | None:
         """The exit code, or None if the time ran out. Neither that nor a cancel stops the command."""
@@ -144,8 +149,16 @@ class Process:
             if self.alive:
                 with suppress(OSError):
                     self._line.wire.send("stop")
-                ready([self._gone])
+                if not ready([self.gone], KEEPER_SECONDS):
+                    self._runner.close()
             self.wait()
+
+    def abandon(self) -> None:
+        """Have it stopped, without waiting. Its owner still closes it."""
+        with self._lock:
+            if not self._closed:
+                self._line.broken = True
+                self._line.wire.hang_up()
 
     def close(self) -> None:
         """Stop whatever is left, and free its descriptors."""
@@ -225,7 +238,7 @@ class Process:
         with self._lock:
             self._closed = True
         self.at_close.close()
-        for fd in (self.stdout, self.stderr, self.stdin, self.exited, self._gone):
+        for fd in (self.stdout, self.stderr, self.stdin, self.exited, self.gone):
             if fd is not None and fd >= 0:
                 os.close(fd)
         self.stdin = None

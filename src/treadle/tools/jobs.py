@@ -118,11 +118,11 @@ class Job:
     def _read_leftovers(self) -> None:
         process = self.process
         with suppress(OSError):  # how a terminal says that its last user has gone
-            while process._gone not in ready([process.stdout, process._gone]):
+            while process.gone not in ready([process.stdout, process.gone]):
                 if not (data := os.read(process.stdout, 1 << 16)):
                     break
                 self._take(data)
-        ready([process._gone])
+        ready([process.gone])
 
     def _take(self, data: bytes) -> None:
         self._output.feed(data)

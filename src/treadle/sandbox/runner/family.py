@@ -44,10 +44,18 @@ def signal_all(pids: list[int], number: int) -> None:
             continue
 
 
+def group_of(pid: int) -> int:
+    return _number(pid, 2)
+
+
 def _parent(pid: int) -> int:
+    return _number(pid, 1)
+
+
+def _number(pid: int, field: int) -> int:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            return int(stat.read(512).rpartition(b")")[2].split()[1])
+            return int(stat.read(512).rpartition(b")")[2].split()[field])
     except (OSError, IndexError):
         return 0
 

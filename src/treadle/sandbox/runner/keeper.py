@@ -116,14 +116,14 @@ class Keeper:
             return False
 
     def _stop(self, grace: float) -> None:
-        began, asked = time.monotonic(), set[int]()
+        began, asked = time.monotonic(), False
         while self._reap() and (waited := time.monotonic() - began) < _PATIENCE:
             pids = family.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
             if waited >= grace:
                 family.signal_all(pids, family.SIGKILL)
             elif not asked:
                 # Only once: what a process starts in order to clean up after itself gets its time too.
-                asked.update(pids)
+                asked = True
                 family.signal_all(pids, signal.SIGTERM)
                 family.signal_all(pids, signal.SIGCONT)
             if select.select([self.signals], [], [], _SWEEP if _ADOPTS_NOTHING else max(grace - waited, _SWEEP))[0]:

@@ -24,3 +24,26 @@ def children_on_macos(pid: int) -> list[int]:
     pids = (ctypes.c_int * 4096)()
     _libc.proc_listchildpids(pid, pids, ctypes.sizeof(pids))
     return [child for child in pids if child]
+
+
+def syscall(number: int, *arguments: object) -> int:
+    return call("syscall", number, *arguments)
+
+
+def pack(*fields: tuple[int, int]) -> bytes:
+    """A C structure, from each field's value and size."""
+    return b"".join(value.to_bytes(size, "little", signed=value < 0) for value, size in fields)
+
+
+def address_of(data: bytes) -> int:
+    """Valid for as long as the caller keeps `data`."""
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
+def keep_only_capabilities(mask: int) -> None:
+    """For good, even as root: no program that is run afterwards can gain any."""
+    prctl(PR_SET_NO_NEW_PRIVS, 1)
+    header, held = pack((0x20080522, 4), (0, 4)), ctypes.create_string_buffer(24)
+    call("capget", header, held)
+    mask &= int.from_bytes(held.raw[:4], "little")
+    call("capset", header, pack((mask, 4), (mask, 4), (0, 16)))

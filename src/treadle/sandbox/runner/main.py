@@ -1,17 +1,19 @@
 """A runner is three kinds of process.
 
-The warden is the ancestor of all the others, and kills whatever is left when its one child ends. That child, the
-nursery, confines itself and forks a keeper whenever Treadle asks for one. Keepers do the work.
+The warden is the ancestor of all the others. It runs the broker, and kills whatever is left when its child ends.
+That child, the nursery, confines itself and forks a keeper whenever Treadle asks for one. Keepers do the work.
 
 All of them end when their wire to Treadle closes, which even `kill -9` brings about.
 """
 
 import _signal as signal  # type: ignore[import-not-found]
+import _thread
 import os
 import sys
+import time
 
 from . import family
-from .keeper import Keeper
+from .keeper import GRACE, Keeper
 from .wire import Wire
 
 TYPE_CHECKING = False
@@ -22,20 +24,32 @@ if TYPE_CHECKING:
 def main() -> None:
     wire = Wire(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    os.closerange(wire.socket.fileno() + 1, 4096)
+    os.closerange(3, wire.socket.fileno())  # Treadle may have inherited files that commands must not have.
     os.chdir("/")
     if sys.platform == "linux":
         from .libc import PR_SET_NAME, prctl
 
         prctl(PR_SET_NAME, b"treadle-runner")  # so that `pkill python` spares it
     family.adopt_orphans()
-    wire.receive()
+    _finally_exit(lambda: _ward(wire))
+
+
+def _ward(wire: Wire) -> None:
+    (_, *orders), (fd,) = wire.receive()
+    questions, jail = Wire(fd), None
+    if orders:
+        from .jail import Jail
+
+        jail = Jail(questions, *orders)
     if not (nursery := os.fork()):
-        _finally_exit(lambda: _nurse(wire))
+        questions.close()
+        _finally_exit(lambda: _nurse(wire, jail.enter() if jail else []))
     wire.close()
-    _finally_exit(lambda: _outlive(nursery))
-
-
-def _outlive(nursery: int) -> None:
+    if jail:
+        jail.guard()
+    os.dup2(0, 2)
+    _thread.start_new_thread(_enforce_hang_up, (questions, nursery))
     while os.wait()[0] != nursery:
         pass
     while True:
@@ -43,8 +57,19 @@ def _outlive(nursery: int) -> None:
         os.wait()
 
 
-def _nurse(wire: Wire) -> None:
-    wire.send("")
+def _enforce_hang_up(questions: Wire, nursery: int) -> None:
+    """A command may have stopped its keeper, which then cannot notice that Treadle is gone."""
+    try:
+        questions.socket.recv(1)
+    finally:
+        time.sleep(GRACE)
+        family.signal_all([nursery], family.SIGKILL)
+
+
+def _nurse(wire: Wire, namespaces: list[int]) -> None:
+    wire.send("", fds=namespaces)
+    for fd in namespaces:
+        os.close(fd)
     os.dup2(0, 2)
     keepers: set[int] = set()
 

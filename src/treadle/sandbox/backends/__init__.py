@@ -1,0 +1,26 @@
+"""One module for each way to enforce the rules."""
+
+from typing import Protocol
+
+from treadle.sandbox.link import Runner
+from treadle.sandbox.runner.rules import Rules
+
+
+class Backend(Protocol):
+    name: str
+    brokered: bool
+    """Whether its runners put each connection to Treadle."""
+    isolated: bool
+    """Whether its commands have a loopback and a `/tmp` of their own."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What its commands need in their environment. Known once a runner has started."""
+
+    def complete(self, rules: Rules) -> None:
+        """Add the rules that are its own."""
+
+    def start(self, rules: Rules) -> Runner:
+        """Raises `SandboxUnavailable`, with the reason, if it does not work here."""
+
+    def close(self) -> None: ...

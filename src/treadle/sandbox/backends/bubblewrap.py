@@ -1,0 +1,118 @@
+"""bubblewrap: namespaces of its own for mounts, processes and the network."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import treadle
+from treadle.config.folders import folder_key, private_folder
+from treadle.sandbox.access import SandboxUnavailable
+from treadle.sandbox.backends.landlock import capabilities
+from treadle.sandbox.caches import Caches
+from treadle.sandbox.link import Launch, Runner, runner_command
+from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, ancestors
+from treadle.sandbox.survey import trusted_program
+
+Mount = tuple[str, list[str]]
+"""Where, and the options that make it."""
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+    brokered = isolated = True
+
+    def __init__(self, caches: Caches) -> None:
+        self._caches = caches
+        self._overlaid: list[str] | None = None
+        self._network: int | None = None
+        """The first runner's namespace, which the others join."""
+        self.variables: dict[str, str] = {}
+
+    def complete(self, rules: Rules) -> None:
+        rules.modes[self._caches.substitute] = WRITE
+
+    def start(self, rules: Rules) -> Runner:
+        if not (program := trusted_program("bwrap", rules.having(WRITE))):
+            raise SandboxUnavailable("it is not installed")
+        if self._overlaid is not None:
+            return self._start(program, rules, self._overlaid)
+        overlaid = self._caches.real()
+        try:
+            runner = self._start(program, rules, overlaid)
+        except SandboxUnavailable as failure:
+            # Overlays need bubblewrap 0.11 and a file system that can hold them.
+            if "overlay" not in str(failure):
+                raise
+            runner = self._start(program, rules, overlaid := [])
+        self._overlaid, self.variables = overlaid, self._caches.variables(overlaid)
+        return runner
+
+    def close(self) -> None:
+        if self._network is not None:
+            os.close(self._network)
+
+    def _start(self, program: str, rules: Rules, overlaid: list[str]) -> Runner:
+        kept = capabilities(rules)
+        argv = [program, "--unshare-pid", "--as-pid-1", "--unshare-ipc", "--cap-drop", "ALL"]
+        if kept:
+            argv += ["--cap-add", "CAP_CHOWN", "--cap-add", "CAP_DAC_OVERRIDE", "--cap-add", "CAP_FOWNER"]
+        else:
+            argv += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+        argv = [*argv, "--unshare-net"] if self._network is None else [*runner_command("join"), *argv]
+        with ExitStack() as lease:
+            layers = self._caches.lease_layers(lease) if overlaid else Path()
+            argv += mount_options(rules, [_overlay(cache, layers) for cache in overlaid if rules.mode(cache) != HIDE])
+            runner = Runner(Launch([*argv, "--"], [self.name, str(kept), "0", *rules.words()], self._network))
+            runner.at_close.enter_context(lease.pop_all())
+        if self._network is None:
+            self._network = runner.namespaces.pop()
+        for fd in runner.namespaces:
+            os.close(fd)
+        return runner
+
+
+def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
+    mounts: list[Mount] = [
+        ("/", ["--ro-bind", "/", "/"]),
+        ("/dev", ["--dev", "/dev"]),
+        ("/proc", ["--proc", "/proc"]),
+        ("/tmp", ["--bind", f"{rules.scratch}/tmp", "/tmp"]),
+        *((top, ["--ro-bind-try", top, top]) for top in shown_from_tmp(rules)),
+        *((folder, ["--bind", folder, folder]) for folder in _pinned(rules)),
+        *overlays,
+    ]
+    sealed = []
+    for path, mode in rules.outermost_first():
+        if not os.path.exists(path):
+            continue
+        if mode == HIDE and os.path.isdir(path):
+            mounts.append((path, ["--perms", "0111", "--tmpfs", path]))
+            sealed += ["--remount-ro", path]
+        else:
+            # A device on a mount without `dev` cannot be opened.
+            source = {HIDE: os.devnull, STAND_IN: rules.stand_in(path)}.get(mode, path)
+            mounts.append((path, ["--bind" if mode == WRITE else "--ro-bind", source, path]))
+    return [word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words] + sealed
+
+
+def shown_from_tmp(rules: Rules) -> set[str]:
+    """The entries of the user's `/tmp` that hold something which commands need, and so show through the private one."""
+    programs = [sys.executable, sys.prefix, sys.base_prefix, treadle.__file__, *sys.path, *os.get_exec_path()]
+    named = [os.path.expanduser("~"), *filter(os.path.isabs, programs), *rules.having(READ, WRITE)]
+    paths = {*named, *map(os.path.realpath, named)}
+    tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/tmp/")}
+    return {top for top in tops if rules.mode(top) == READ}
+
+
+def _pinned(rules: Rules) -> Iterator[str]:
+    """A mount cannot be renamed, so these keep a writable folder above a hidden one from being swapped."""
+    hidden = [path for path in rules.having(HIDE) if os.path.isdir(path)]
+    above = {folder for path in hidden for folder in ancestors(path)}
+    return (folder for folder in above if rules.mode(folder) == WRITE and folder not in rules.modes)
+
+
+def _overlay(cache: str, layers: Path) -> Mount:
+    upper, work = (private_folder(layers / folder_key(Path(cache)) / name) for name in ("upper", "work"))
+    return cache, ["--overlay-src", cache, "--overlay", str(upper), str(work), cache]

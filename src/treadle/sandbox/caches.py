@@ -1,0 +1,77 @@
+"""Package caches that commands can write without touching the user's real ones."""
+
+import fcntl
+import os
+import sys
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
+
+from treadle.config.folders import private_folder
+
+# Each cache, with the variable that moves it, if there is one.
+_CACHES = {
+    ".cache": "XDG_CACHE_HOME",
+    ".npm": "npm_config_cache",
+    ".cargo": "CARGO_HOME",
+    "go": "GOPATH",
+    ".gradle": "GRADLE_USER_HOME",
+    ".m2": "",
+    ".bun/install/cache": "BUN_INSTALL_CACHE_DIR",
+    ".yarn/berry": "YARN_GLOBAL_FOLDER",
+    ".local/share/pnpm/store": "",
+    ".nuget/packages": "NUGET_PACKAGES",
+}
+_USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
+
+
+class Caches:
+    """`store` holds one project's private copies, which last from thread to thread."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._home = os.path.expanduser("~")
+        self._places = {
+            variable or name: os.path.realpath(os.environ.get(variable) or f"{self._home}/{name}")
+            for name, variable in _CACHES.items()
+        }
+        self._places |= {name: os.path.realpath(os.environ[name]) for name in _USUALLY_IN_DOT_CACHE if os.getenv(name)}
+
+    @property
+    def substitute(self) -> str:
+        """The folder into which the caches without an overlay are moved."""
+        return str(private_folder(self._store / "moved"))
+
+    def real(self) -> list[str]:
+        """The user's caches that exist, leaving out any that lies in another."""
+        with suppress(OSError):
+            os.mkdir(self._places["XDG_CACHE_HOME"], 0o700)  # An overlay needs something to lie on.
+        found = sorted({place for place in self._places.values() if os.path.isdir(place)})
+        return [place for place in found if not any(place.startswith(f"{other}/") for other in found)]
+
+    def lease_layers(self, lease: ExitStack) -> Path:
+        """A folder for overlays' upper layers. Two mounts must not share one, so it is locked until `lease` ends."""
+        for number in count():
+            folder = private_folder(self._store / f"layers-{number}")
+            fd = os.open(folder, os.O_RDONLY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(fd)
+                continue
+            lease.callback(os.close, fd)
+            return folder
+        raise AssertionError
+
+    def variables(self, overlaid: list[str]) -> dict[str, str]:
+        """Point each tool whose cache has no overlay at the substitute."""
+        bare = [name for name, place in self._places.items() if not any(Path(place).is_relative_to(o) for o in overlaid)]
+        if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
+            bare += _USUALLY_IN_DOT_CACHE
+        moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
+        if "CARGO_HOME" in moved and os.path.exists(config := f"{self._places['CARGO_HOME']}/config.toml"):
+            with suppress(OSError):
+                (private_folder(Path(moved["CARGO_HOME"])) / "config.toml").symlink_to(config)
+        if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
+            moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
+        return moved

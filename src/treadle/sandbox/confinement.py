@@ -1,0 +1,197 @@
+"""The runners of a thread and of its sub-agents: one for each policy in use, renewed when its paths change."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from stat import S_ISREG
+
+from treadle.config.folders import Folders, folder_key, private_folder
+from treadle.sandbox import dotenv
+from treadle.sandbox.access import SandboxUnavailable
+from treadle.sandbox.backends import Backend
+from treadle.sandbox.caches import Caches
+from treadle.sandbox.layout import Plan, lay_out
+from treadle.sandbox.link import Runner, RunnerLost
+from treadle.sandbox.network.switchboard import Switchboard
+from treadle.sandbox.runner.rules import STAND_IN, Rules, within
+from treadle.sandbox.scratch import Scratch
+from treadle.sandbox.survey import Survey
+
+MAX_POLICIES = 6
+Identity = tuple[int, int] | None
+
+
+class Cell:
+    """One policy as it stood on the disk at one moment, and the runner that enforces it once one is needed."""
+
+    def __init__(self, rules: Rules, found: object, watched: list[str]) -> None:
+        self.rules = rules
+        self.found = found
+        self.identities = {path: identity(path) for path in watched}
+        self.git_config: dict[str, str] = {}
+        self.runner: Runner | None = None
+
+    def holds(self, found: object) -> bool:
+        """A mount over a file vanishes when an editor replaces that file, and none covers a file that is new."""
+        return found == self.found and all(identity(path) == known for path, known in self.identities.items())
+
+
+class Confinement:
+    def __init__(self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool) -> None:
+        self.readings = dotenv.Readings()
+        self.scratch = Scratch(self.readings.fd)
+        self.backend: Backend | None = None
+        self.switchboard = Switchboard(isolated=False)
+        self.passed_over: dict[str, str] = {}
+        """Each backend that was tried and failed, with the reason."""
+        self._wanted = wanted
+        self._private = sorted({os.path.realpath(path) for path in (folders.config, folders.data, folders.cache)})
+        # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
+        store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
+        self._store = store / "package-caches" / folder_key(workspace)
+        self._surveys: dict[str, Survey] = {}
+        self._cells: dict[Plan, Cell] = {}
+        self._unconfined: Runner | None = None
+        self._everyone: list[Runner] = []
+        self._closed = False
+        self._lock = threading.RLock()
+        self._closing = threading.Lock()
+
+    def unconfined(self) -> Runner:
+        with self._lock:
+            if not (self._unconfined and self._unconfined.alive):
+                self._unconfined = self._adopt(Runner())
+            return self._unconfined
+
+    def cell(self, plan: Plan, cwd: str) -> Cell:
+        """The rules for `plan` as the disk is now."""
+        with self._lock:
+            surveys = self.surveys(plan, cwd)
+            found = [(survey.repositories, survey.dotenvs) for survey in surveys]
+            if not (cell := self._cells.pop(plan, None)) or not cell.holds(found):
+                self._drop(cell)
+                cell = self._lay_out(plan, surveys, found)
+            self._cells[plan] = cell
+            while sum(bool(each.runner) for each in self._cells.values()) > MAX_POLICIES or len(self._cells) > 64:
+                self._drop(self._cells.pop(next(iter(self._cells))))
+            return cell
+
+    def running(self, plan: Plan, cwd: str) -> tuple[Cell, Runner]:
+        with self._lock:
+            cell = self.cell(plan, cwd)
+            if not (cell.runner and cell.runner.alive):
+                self._drop(cell)
+                self._hide_dotenvs(cell, self.surveys(plan, cwd))
+                cell.runner = self._adopt(self._start(cell.rules))
+                if self.backend and self.backend.brokered:
+                    self.switchboard.attend(cell.runner)
+            return cell, cell.runner
+
+    def surveys(self, plan: Plan, cwd: str) -> list[Survey]:
+        with self._lock:
+            granted = [path for path in map(os.path.realpath, plan.access.write) if os.path.isdir(path)]
+            roots = [*plan.roots, *(path for path in sorted(granted) if not within(path, plan.workspace))]
+            for root in roots:
+                if root not in self._surveys:
+                    self._surveys[root] = Survey(root, [*self._private, self.scratch.root])
+                self._surveys[root].refresh(cwd)
+            return [self._surveys[root] for root in roots]
+
+    def look_again(self) -> None:
+        for survey in list(self._surveys.values()):
+            survey.stale = True
+
+    def leave(self, workspace: str) -> None:
+        """Let go of a sub-agent's own workspace."""
+        with self._lock:
+            self._surveys.pop(workspace, None)
+            for plan in [plan for plan in self._cells if plan.workspace == workspace]:
+                self._drop(self._cells.pop(plan))
+
+    def close(self) -> None:
+        """It does not wait for a runner that is starting, which is closed as soon as it has."""
+        with self._closing:
+            self._closed = True
+            for runner in self._everyone:
+                runner.close()
+        if self.backend:
+            self.backend.close()
+        self.readings.close()
+        self.scratch.close()
+
+    def _lay_out(self, plan: Plan, surveys: list[Survey], found: object) -> Cell:
+        for folder in self._private:
+            # What does not exist cannot be hidden, and a command could then be the one to make it.
+            if any(within(folder, survey.root) for survey in surveys):
+                private_folder(Path(folder))
+        rules = lay_out(plan, surveys, self._private, self.scratch.root)
+        configs = [f"{repository}/config" for survey in surveys for repository in survey.repositories]
+        return Cell(rules, found, [*rules.modes, *configs])
+
+    def _hide_dotenvs(self, cell: Cell, surveys: list[Survey]) -> None:
+        for file in cell.rules.having(STAND_IN):
+            dotenv.write_stand_in(file, cell.rules.stand_in(file))
+            self.readings.watch(cell.rules.stand_in(file))
+        if files := [file for survey in surveys for file in survey.dotenvs]:
+            tops = [os.path.dirname(repository) for survey in surveys for repository in survey.repositories]
+            excludes = f"{self.scratch.root}/excludes-{os.urandom(4).hex()}"
+            dotenv.write_excludes(files, tops, excludes)
+            cell.git_config["core.excludesFile"] = excludes
+
+    def _start(self, rules: Rules) -> Runner:
+        for backend in [self.backend] if self.backend else self._candidates():
+            whole = Rules(rules.scratch, dict(rules.modes))
+            backend.complete(whole)
+            try:
+                runner = backend.start(whole)
+            except SandboxUnavailable as failure:
+                if self.backend:
+                    raise SandboxUnavailable(f"The sandbox ({backend.name}) could not start: {failure}") from None
+                self.passed_over[backend.name] = str(failure)
+            else:
+                if not self.backend:
+                    self.backend, self.switchboard = backend, Switchboard(backend.isolated)
+                return runner
+        raise SandboxUnavailable(_remedy(self.passed_over))
+
+    def _candidates(self) -> Iterator[Backend]:
+        automatic = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
+        for name in automatic if self._wanted == "auto" else [self._wanted]:
+            if name not in self.passed_over:
+                module = import_module(f"treadle.sandbox.backends.{name}")
+                yield getattr(module, name.title())(Caches(self._store))
+
+    def _adopt(self, runner: Runner) -> Runner:
+        with self._closing:
+            if self._closed:
+                runner.close()
+                raise RunnerLost
+            self._everyone = [*(other for other in self._everyone if not other.closed), runner]
+        return runner
+
+    def _drop(self, cell: Cell | None) -> None:
+        if cell and cell.runner:
+            cell.runner.retire()
+
+
+def identity(path: str) -> Identity:
+    """A folder is known by its inode. A file's number may be used again at once, so its time counts too."""
+    if not os.access(path, os.F_OK):  # much cheaper than a failed `stat`
+        return None
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns if S_ISREG(found.st_mode) else 0
+
+
+def _remedy(failures: dict[str, str]) -> str:
+    reasons = "; ".join(f"{name}: {' '.join(reason.split())}" for name, reason in failures.items())
+    install = "" if sys.platform == "darwin" else "Install bubblewrap, or use Linux 5.13 or later with Landlock. "
+    return (
+        f"No sandbox works here ({reasons}). {install}"
+        "If this machine is itself disposable, run without one: --sandbox off."
+    )

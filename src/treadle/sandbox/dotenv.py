@@ -1,0 +1,74 @@
+"""Stand-ins for `.env` files: the same keys, with no values."""
+
+import os
+import sys
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
+
+from treadle.config.folders import private_folder, write_private
+from treadle.policy.secrets import LARGEST_DOTENV
+from treadle.sandbox.repositories import values
+from treadle.sandbox.runner.libc import call
+
+PLACEHOLDER = "hidden-by-treadle"
+_IN_OPEN = 0x20
+
+
+def write_stand_in(file: str, stand_in: str) -> None:
+    from dotenv.parser import parse_stream
+
+    text = ""
+    with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
+        text = real.read(LARGEST_DOTENV)
+    # A line of an unquoted key or certificate can parse as a name, but has no value after its `=`.
+    keys = [binding.key for binding in parse_stream(StringIO(text)) if (binding.value or "").strip("=")]
+    lines = ["# A stand-in: Treadle hides this file's values.", *(f"{key}={PLACEHOLDER}" for key in keys), ""]
+    path, data = Path(stand_in), "\n".join(lines).encode()
+    # To replace it would unmount it in the runners that are using it, and uncover the real file.
+    private_folder(path.parent)
+    path.write_bytes(data)
+
+
+def write_excludes(files: list[str], tops: list[str], target: str) -> None:
+    """A `core.excludesFile` with the user's own patterns, then `files`, as seen from each repository in `tops`."""
+    names = {os.path.relpath(file, top) for file in files for top in tops if file.startswith(f"{top}/")}
+    escaped = ("".join(f"\\{letter}" if letter in "\\*?[ " else letter for letter in name) for name in sorted(names))
+    write_private(Path(target), b"\n".join([_users_excludes(), *(os.fsencode(f"/{name}") for name in escaped), b""]))
+
+
+def _users_excludes() -> bytes:
+
+
+    folder = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+    configs = (f"{folder}/config", os.path.expanduser("~/.gitconfig"))
+    named = [f"{folder}/ignore", *(value for config in configs for value in values(config, "excludesfile"))]
+    try:
+        return Path(named[-1]).expanduser().read_bytes()
+    except OSError:
+        return b""
+
+
+class Readings:
+    """Notices that a stand-in was opened, which is the only sign of it when an app fails for want of real values."""
+
+    def __init__(self) -> None:
+        self.fd: int | None = None
+        with suppress(OSError):  # The user has run out of them.
+            self.fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else None
+
+    def watch(self, stand_in: str) -> None:
+        with suppress(OSError):
+            if self.fd is not None:
+                call("inotify_add_watch", self.fd, os.fsencode(stand_in), _IN_OPEN)
+
+    def take(self) -> bool:
+        """Whether one was opened since this was last asked."""
+        with suppress(OSError):
+            return self.fd is not None and bool(os.read(self.fd, 1 << 16))
+        return False
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, None
+        if fd is not None:
+            os.close(fd)

@@ -1,0 +1,37 @@
+"""Patterns for hosts: `example.com`, `*.example.com` or `*`, each with an optional `:port`."""
+
+from collections.abc import Iterable
+
+LOCALHOST = "localhost"
+_LOOPBACK_NAMES = (LOCALHOST, "127.0.0.1", "::1", "0.0.0.0", "::")
+
+
+def canonical(host: str) -> str:
+    host = host.strip("[]").lower().rstrip(".")
+    return LOCALHOST if host in _LOOPBACK_NAMES else host
+
+
+def split(pattern: str) -> tuple[str, int | None]:
+    """A pattern's host and port. One that was pasted as a URL is understood too."""
+    pattern = pattern.strip().rpartition("://")[2].partition("/")[0]
+    host, colon, port = pattern.rpartition(":")
+    if colon and port.isdecimal() and (":" not in host or host.endswith("]")):
+        return canonical(host), int(port)
+    return canonical(pattern), None
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def matches(pattern: str, host: str, port: int) -> bool:
+    """`*.example.com` covers the names below `example.com`, and not that name itself."""
+    wanted, wanted_port = split(pattern)
+    host = canonical(host)
+    named = wanted in (host, "*") or (wanted.startswith("*.") and host.endswith(wanted[1:]))
+    return named and wanted_port in (None, port)
+
+
+def names_exactly(patterns: Iterable[str], host: str, port: int) -> bool:
+    """Whether a private address is listed. No wildcard lists one."""
+    return any("*" not in pattern and matches(pattern, host, port) for pattern in patterns)

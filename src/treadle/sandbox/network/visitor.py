@@ -1,0 +1,135 @@
+"""Which hosts one command may reach."""
+
+import ipaddress
+import socket
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+
+from msgspec import Struct
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled
+from treadle.sandbox import hosts
+from treadle.sandbox.access import NOTHING, Access, Blocked
+
+CONNECT_SECONDS = 30
+MAX_NOTED = 20
+
+
+class Refused(Exception):
+    """The message is for whoever reads the command's output."""
+
+
+class HostPolicy(Struct, frozen=True):
+    allowed: Collection[str]
+    denies: Callable[[str, int], bool]
+    ask: Callable[[str, int, CancelToken], bool]
+
+
+class Visitor:
+    """One command's use of the network. Its approvals and connections end with it."""
+
+    def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int] | None) -> None:
+        self.ports = ports
+        """Its published ports, or None if it publishes none."""
+        self.ended = CancelToken()
+        self._policy = policy
+        self._blocked = blocked
+        self._answers: dict[tuple[str, int], bool] = {}
+        self._asking = threading.Lock()
+
+    def admit(self, host: str, port: int) -> None:
+        """Judge a host by its name, asking if need be. Raises `Refused`."""
+        name = hosts.join(host, port)
+        if self._policy.denies(host, port):
+            raise self.refusal(f"The sandbox refused the connection to {name}: that host is denied.")
+        if _is_private(host):
+            self._require_listed(host, host, port)
+            return
+        if host == hosts.LOCALHOST:
+            listed = hosts.names_exactly(self._policy.allowed, host, port)
+        else:
+            listed = any(hosts.matches(pattern, host, port) for pattern in self._policy.allowed)
+        if not listed and not self._answer(host, port):
+            raise self.refusal(f"The sandbox refused the connection to {name}: it was not approved.")
+
+    def resolve(self, host: str, port: int, *, missing_ok: bool = False) -> list[str]:
+        """Judge an admitted host's addresses. Connect to these and not to the name, whose meaning can change."""
+        if host == hosts.LOCALHOST:
+            return ["127.0.0.1", "::1"]
+        try:
+            addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror:
+            if missing_ok:
+                return []
+            raise
+        for address in addresses:
+            if self._policy.denies(address, port):
+                raise self.refusal(f"The sandbox refused the connection to {host}: its address {address} is denied.")
+            if _is_private(address):
+                self._require_listed(host, address, port)
+        return addresses
+
+    def lists(self, host: str, port: int) -> bool:
+        return hosts.names_exactly(self._policy.allowed, host, port)
+
+    def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
+        if (blocked := Blocked(cause, access)) not in self._blocked and len(self._blocked) < MAX_NOTED:
+            self._blocked.append(blocked)
+        return Refused(cause)
+
+    def while_running(self, stack: ExitStack, *sockets: socket.socket) -> None:
+        """Until `stack` closes, the command's end shuts `sockets` down."""
+        stack.enter_context(self.ended.on_cancel(lambda: [shut(each) for each in sockets]))
+
+    def _require_listed(self, host: str, address: str, port: int) -> None:
+        if not self.lists(address, port):
+            name = hosts.join(hosts.canonical(address), port)
+            cause = f"The sandbox refused the connection to {host}: {address} is a private address that is not listed."
+            raise self.refusal(cause, Access(hosts=frozenset({name})))
+
+    def _answer(self, host: str, port: int) -> bool:
+        # A package manager opens many connections at once, and all of them wait for the one answer.
+        key = host, port if host == hosts.LOCALHOST else 0
+        if key not in self._answers:
+            with self._asking:
+                try:
+                    if key not in self._answers:
+                        self._answers[key] = self._policy.ask(host, port, self.ended)
+                except Cancelled:
+                    return False
+        return self._answers[key]
+
+
+def connect_to_any(addresses: list[str], port: int) -> socket.socket:
+    failure = OSError("it has no address")
+    for address in addresses:
+        try:
+            connection = socket.create_connection((address, port), CONNECT_SECONDS)
+        except OSError as error:
+            failure = error
+        else:
+            connection.settimeout(None)
+            return connection
+    raise failure
+
+
+def shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
+    try:
+        connection.shutdown(how)
+    except OSError:
+        return
+
+
+def _is_private(host: str) -> bool:
+    """Whether `host` is an address, and not one of the public internet."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    if isinstance(address, ipaddress.IPv6Address):
+        translated = address in ipaddress.ip_network("64:ff9b::/96")
+        inner = ipaddress.IPv4Address(address.packed[12:]) if translated else address.ipv4_mapped or address.sixtofour
+        address = inner or address
+    return not address.is_global or address.is_multicast

@@ -1,0 +1,67 @@
+"""Where a repository keeps its metadata, and which parts of that make git run programs."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle.sandbox.runner.rules import within
+
+_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+_MAX_CONFIG_BYTES = 1 << 20
+
+
+def metadata_of(dot_git: str, root: str) -> list[str]:
+    """The folders that git writes for this `.git`, the common one last.
+
+    A command can write a `.git` file that names any folder, so one outside `root` counts only if it points back.
+    """
+    top = os.path.dirname(dot_git)
+    if os.path.isdir(dot_git):
+        folder = os.path.realpath(dot_git)
+    elif (text := _text(dot_git)).startswith("gitdir:"):
+        folder = os.path.realpath(os.path.join(top, text.removeprefix("gitdir:").strip()))
+    else:
+        return []
+    parent = os.path.dirname(folder)
+    folders = [folder, os.path.dirname(parent)] if os.path.basename(parent) == "worktrees" else [folder]
+    back = [os.path.dirname(_text(f"{folder}/gitdir").strip()), *values(f"{folder}/config", "worktree")]
+    points_back = any(path and os.path.realpath(os.path.join(folder, path)) == top for path in back)
+    inside = all(within(path, root) for path in folders)
+    if folder == dot_git or ((points_back or inside) and os.path.isfile(f"{folder}/HEAD")):
+        return [path for path in folders if not within(top, path)]
+    return []
+
+
+def controls_of(folder: str) -> Iterator[str]:
+    """The hooks and config of a metadata folder and of its submodules and worktrees, whether they exist or not."""
+    yield from (f"{folder}/{name}" for name in _CONTROLS)
+    yield from _configured(folder, "path", folder)
+    for group in ("worktrees", "modules"):
+        for inner, names, files in os.walk(f"{folder}/{group}"):
+            if "HEAD" in files:
+                names.clear()
+                yield from controls_of(inner)
+
+
+def hook_folders(folder: str, top: str) -> Iterator[str]:
+    """Where `core.hooksPath` points."""
+    return _configured(folder, "hookspath", top)
+
+
+def _configured(folder: str, key: str, base: str) -> Iterator[str]:
+    return (os.path.join(base, os.path.expanduser(value)) for value in values(f"{folder}/config", key))
+
+
+def values(config: str, key: str) -> list[str]:
+    return re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*"?([^"\n\0]*[^"\s\0])', _text(config))
+
+
+def _text(file: str) -> str:
+    try:
+        if not Path(file).is_file():
+            return ""
+        with open(file, "rb") as stream:
+            return os.fsdecode(stream.read(_MAX_CONFIG_BYTES)).replace("\0", "")
+    except OSError:
+        return ""

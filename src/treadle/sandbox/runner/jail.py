@@ -1,0 +1,48 @@
+"""What a runner does to confine itself on Linux, before it starts anything."""
+
+import _thread
+import os
+
+from . import broker, landlock, seccomp
+from .libc import PR_SET_DUMPABLE, keep_only_capabilities, prctl
+from .paths import Paths
+from .rules import Rules
+from .sockets import Sockets
+from .wire import Wire
+
+
+class Jail:
+    """Made in the warden. After the fork, the nursery calls `enter` and the warden calls `guard`."""
+
+    def __init__(self, treadle: Wire, backend: str, capabilities: str, newest_abi: str, *rules: str) -> None:
+        self._rules = Rules.parse(list(rules))
+        self._abi = min(landlock.abi(), int(newest_abi)) if backend == "landlock" else 0
+        keep_only_capabilities(int(capabilities))
+        sockets = Sockets(self._rules, treadle, isolated=not self._abi)
+        self._verdicts = seccomp.always_refused() | sockets.verdicts()
+        self._handlers = sockets.handlers()
+        if self._abi:
+            self._readable = landlock.readable(self._rules)
+            paths = Paths(self._rules, self._readable)
+            self._verdicts |= paths.verdicts() | landlock.verdicts(self._abi)
+            self._handlers |= paths.handlers() | landlock.handlers()
+            landlock.confine_broker(self._rules, self._abi)
+        self._handover, self._far = Wire.pair()
+
+    def enter(self) -> list[int]:
+        """Returns the network namespace, if there is one, for later runners to join."""
+        self._handover.close()
+        namespaces = [] if self._abi else [os.open("/proc/self/ns/net", os.O_RDONLY)]
+        if self._abi:
+            landlock.confine_commands(self._rules, self._readable, self._abi)
+        listener = seccomp.install(self._verdicts)
+        Wire(self._far).send("", fds=[listener])
+        os.close(listener)  # A command that held it could answer its own questions.
+        return namespaces
+
+    def guard(self) -> None:
+        os.close(self._far)
+        os.umask(0)  # The broker applies each caller's own.
+        prctl(PR_SET_DUMPABLE, 0)  # so that no command can trace the one process that is not filtered
+        _, (listener,) = self._handover.receive()
+        _thread.start_new_thread(broker.serve, (listener, self._handlers))

@@ -1,0 +1,104 @@
+"""Landlock's part: the limits that the kernel holds by itself, whatever the broker is tricked into."""
+
+import errno
+import os
+
+from . import family
+from .broker import CONTINUE, Trap, as_int, fail
+from .libc import pack, syscall
+from .rules import HIDE, SHARED, WRITE, Rules, ancestors
+from .seccomp import ALLOW, ASK, EQUALS, Verdict, refuse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .broker import Handler
+
+_WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SPECIAL = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9 | 1 << 10
+_REFER, _TRUNCATE = 1 << 13, 1 << 14
+_FOR_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
+_SCOPE_SIGNALS = 2
+SIGNALS_ABI = 6
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")]
+
+
+def abi() -> int:
+    try:
+        return syscall(444, None, 0, 1)
+    except OSError:
+        raise OSError("this kernel has no Landlock, which needs Linux 5.13 or later") from None
+
+
+def readable(rules: Rules) -> set[str]:
+    """The largest trees that hold nothing hidden. A writable tree is whole, and there only the broker hides."""
+    hidden = [path for path in rules.having(HIDE) if os.path.lexists(path)]
+    mixed = {"/", *(folder for path in hidden for folder in ancestors(path) if rules.mode(folder) != HIDE)}
+    beside = {os.path.join(folder, name) for folder in mixed for name in _names(folder)}
+    named = {path for path, mode in rules.modes.items() if mode != HIDE}
+    trees = {path for path in (beside | named) - mixed - {"/dev", *hidden} if not os.path.islink(path)}
+    return trees | set(rules.having(WRITE))
+
+
+def confine_broker(rules: Rules, version: int) -> None:
+    """It may write below the writable roots only. ABI 1 would forbid it to move a file between folders at all."""
+    if version > 1:
+        roots = [*rules.having(WRITE, SHARED), f"{rules.scratch}/claims", *_DEVICES]
+        _restrict(version, _changes(version), dict.fromkeys(roots, _changes(version) & ~_MAKE_DEVICES))
+
+
+def confine_commands(rules: Rules, trees: set[str], version: int) -> None:
+    rights = dict.fromkeys(trees, _READ_FILE)
+    for root in rules.having(WRITE):
+        rights[root] |= _MAKE_SPECIAL
+    rights |= dict.fromkeys(_DEVICES, _READ_FILE | _WRITE_FILE)
+    _restrict(version, _changes(version) | _READ_FILE, rights)
+
+
+def verdicts(version: int) -> dict[str, Verdict]:
+    """With no process namespace, the user's processes must be kept out of reach in other ways."""
+    limits: dict[str, Verdict] = {"prlimit64": (0, EQUALS, 0, ALLOW, ASK)}
+    if version >= SIGNALS_ABI:
+        return limits
+    return {**dict.fromkeys(handlers(), ASK), "pidfd_send_signal": refuse(errno.ENOSYS), **limits}
+
+
+def handlers() -> "dict[str, Handler]":
+    return dict.fromkeys(("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "prlimit64"), _own_only)
+
+
+def _own_only(trap: Trap, target: int, *_: int) -> int:
+    if (pid := as_int(target)) > 0:
+        os.getpgid(pid)  # to report that there is no such process
+        own = bool(family.lineage(pid))
+    else:
+        own = pid == 0 or any(family.group_of(member) == -pid for member in family.descendants())
+        if not own and pid != -1:
+            os.killpg(-pid, 0)
+    if not own:
+        raise fail(errno.EPERM)
+    return CONTINUE
+
+
+def _changes(version: int) -> int:
+    return _WRITE_FILE | 0x1FF0 | (_REFER if version > 1 else 0) | (_TRUNCATE if version > 2 else 0)
+
+
+def _restrict(version: int, handled: int, rights: dict[str, int]) -> None:
+    wanted = pack((handled, 8), (0, 8), (_SCOPE_SIGNALS if version >= SIGNALS_ABI else 0, 8))
+    ruleset = syscall(444, wanted, len(wanted), 0)
+    for path, allowed in rights.items():
+        try:
+            fd = os.open(path, os.O_PATH)
+        except OSError:
+            continue
+        allowed &= handled if os.path.isdir(path) else _FOR_FILES
+        syscall(445, ruleset, 1, pack((allowed, 8), (fd, 4)), 0)
+        os.close(fd)
+    syscall(446, ruleset, 0)
+    os.close(ruleset)
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

@@ -1,0 +1,69 @@
+"""The file policy that every backend enforces: a mode for each path, where the deepest rule wins."""
+
+import os
+
+READ, WRITE, HIDE = "read", "write", "hide"
+STAND_IN = "stand-in"
+"""A `.env` file: reading it gives its stand-in."""
+SHARED = "shared"
+"""The user's own `/tmp`, where there is no private one. Commands may add entries, and change only those."""
+
+
+class Rules:
+    def __init__(self, scratch: str, modes: dict[str, str]) -> None:
+        self.scratch = scratch
+        self.modes = modes
+
+    @classmethod
+    def parse(cls, words: list[str]) -> "Rules":
+        return cls(words[0], dict(zip(words[1::2], words[2::2], strict=True)))
+
+    def words(self) -> list[str]:
+        return [self.scratch, *(word for rule in self.modes.items() for word in rule)]
+
+    def governing(self, path: str) -> str:
+        """The path of the rule that decides on `path`, which must be absolute and free of links."""
+        while path and path not in self.modes:
+            path = path.rpartition("/")[0]
+        return path or "/"
+
+    def mode(self, path: str) -> str:
+        return self.modes.get(self.governing(path), READ)
+
+    def having(self, *modes: str) -> list[str]:
+        return [path for path, mode in self.modes.items() if mode in modes]
+
+    def outermost_first(self) -> list[tuple[str, str]]:
+        return sorted(self.modes.items())
+
+    def shelters(self) -> set[str]:
+        """The folders above a protected path. To move one would be to move that path from under its rule."""
+        return {folder for path in self.having(READ, HIDE, STAND_IN) for folder in ancestors(path)}
+
+    def stand_in(self, path: str) -> str:
+        return f"{self.scratch}/stand-ins{path}"
+
+    def claim(self, path: str) -> str:
+        """The link whose presence says that the sandbox made the entry of a shared folder that holds `path`."""
+        return f"{self.scratch}/claims/{self.shared_entry(path)[1:].replace('%', '%25').replace('/', '%2F')}"
+
+    def shared_entry(self, path: str) -> str:
+        folder = self.governing(path)
+        return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+
+    def writable(self, path: str) -> bool:
+        if (mode := self.mode(path)) == SHARED:
+            return os.path.lexists(self.claim(path)) or not os.path.lexists(self.shared_entry(path))
+        return mode == WRITE
+
+
+def ancestors(path: str) -> list[str]:
+    """From the parent of `path` up to `/`."""
+    found = []
+    while path != "/":
+        found.append(path := path.rpartition("/")[0] or "/")
+    return found
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

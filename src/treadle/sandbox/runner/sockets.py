@@ -1,0 +1,213 @@
+"""The broker's socket calls, for both Linux backends.
+
+Neither a read-only mount nor Landlock stops `connect` to the user's Unix sockets, and Landlock's TCP rules see only
+ports. So each connection is put to Treadle, which lets it go straight to a listener of the sandbox, or takes it over
+as the proxy or a relay, or refuses it.
+"""
+
+import _socket
+import _thread
+import errno
+import os
+import sys
+from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET
+
+from . import family, listeners
+from .broker import CONTINUE, Trap, as_int, fail
+from .libc import call, pack, syscall
+from .paths import Pin
+from .rules import WRITE, Rules, within
+from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, Verdict, among, refuse
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .broker import Handler, Outcome
+
+_KIND = 0xF
+_FLAGS = _socket.SOCK_NONBLOCK | _socket.SOCK_CLOEXEC
+_PROTOCOLS = {b"TCP": (AF_INET, SOCK_STREAM), b"TCPv6": (AF_INET6, SOCK_STREAM)}
+_PROTOCOLS |= {b"UNIX-STREAM": (AF_UNIX, SOCK_STREAM), b"UNIX": (AF_UNIX, SOCK_SEQPACKET)}
+
+
+class Sockets:
+    def __init__(self, rules: Rules, treadle: Wire, isolated: bool) -> None:
+        self.rules = rules
+        self.isolated = isolated
+        """Whether the sandbox has a network namespace of its own."""
+        self._treadle = treadle
+        self._lock = _thread.allocate_lock()
+
+    def handlers(self) -> "dict[str, Handler]":
+        return {"socket": self.socket, "socketpair": self.socketpair, "connect": self.connect, "listen": self.listen}
+
+    def verdicts(self) -> dict[str, Verdict]:
+        # A Unix datagram socket can name the user's sockets in each `sendto`, which the broker does not see.
+        unix: Verdict = (1, HAS_BITS, SOCK_DGRAM, ASK, ALLOW)
+        others = among(0, (AF_NETLINK,), ALLOW, refuse(errno.EAFNOSUPPORT))
+        no_fast_open = refuse(errno.EOPNOTSUPP), ALLOW  # which connects without `connect`
+        return {
+            "socket": (0, EQUALS, AF_UNIX, unix, among(0, (AF_INET, AF_INET6), ALLOW if self.isolated else ASK, others)),
+            "socketpair": unix,
+            "connect": ASK,
+            "listen": ASK,
+            "sendto": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
+            "sendmsg": (2, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
+            "sendmmsg": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
+        }
+
+    def socket(self, trap: Trap, domain: int, kind: int, protocol: int, *_: int) -> int:
+        if as_int(domain) == AF_UNIX:
+            kind = SOCK_SEQPACKET | kind & _FLAGS
+        elif kind & _KIND not in (SOCK_STREAM, SOCK_DGRAM) or protocol not in (0, 6, 17):
+            raise fail(errno.EPROTONOSUPPORT)
+        return trap.hand_over(_make(as_int(domain), kind), kind)
+
+    def socketpair(self, trap: Trap, domain: int, kind: int, protocol: int, result: int, *_: int) -> int:
+        ends = [end.detach() for end in _socket.socketpair(AF_UNIX, SOCK_SEQPACKET | kind & _FLAGS)]
+        trap.write(result, pack(*((trap.hand_over(end, kind), 4) for end in ends)))
+        return 0
+
+    def listen(self, trap: Trap, fd: int, backlog: int, *_: int) -> "Outcome":
+        inode = os.stat(trap.descriptor(fd)).st_ino
+        host, port = "", 0
+        if borrowed := _borrow(trap, fd):
+            if borrowed.family in (AF_INET, AF_INET6):
+                host, port = borrowed.getsockname()[:2]
+            borrowed.close()
+
+        def announce() -> int:
+            self._ask(trap, "listen", host, port, inode)[1].close()
+            return CONTINUE
+
+        return announce
+
+    def connect(self, trap: Trap, fd: int, where: int, size: int, *_: int) -> "Outcome":
+        address = trap.read(where, min(as_int(size), 128))
+        domain = int.from_bytes(address[:2], sys.byteorder)
+        pin = None
+        if domain == AF_UNIX and address[2]:
+            pin = Pin(trap.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
+            address = address[:2] + pin.handle.encode()
+
+        def carry_out() -> int:
+            caller = _borrow(trap, fd) or _replace(trap, fd)
+            try:
+                if caller.family == AF_UNIX:
+                    self._admit_unix(trap, pin, address)
+                elif caller.type == SOCK_STREAM and domain != _socket.AF_UNSPEC:
+                    return self._connect_tcp(trap, caller, domain, address)
+                elif not self.isolated:
+                    raise fail(errno.ENETUNREACH)
+                return call("connect", caller.fileno(), address, len(address))
+            finally:
+                caller.close()
+
+        return carry_out
+
+    def _admit_unix(self, trap: Trap, pin: Pin | None, address: bytes) -> None:
+        """A socket is the sandbox's if it lies in its temporary folder, or is one of its listeners, or was granted."""
+        path = pin.real if pin else ""
+        if self.rules.modes.get(path) == WRITE or (pin and self._is_temporary(pin)):
+            return
+        name = os.fsencode(os.path.basename(path)) if pin else address[2:].replace(b"\0", b"@")
+        inodes = listeners.named(name) if not pin or self.rules.writable(path) else []
+        answer, wire = self._ask(trap, "unix", path, 0, *inodes)
+        wire.close()
+        if answer != "direct":
+            raise fail(int(answer))
+
+    def _is_temporary(self, pin: Pin) -> bool:
+        # Under bubblewrap the temporary folder is also the mount on `/tmp`.
+        own = self.isolated and _mount_of(pin) == _mount_of(Pin("/tmp")) and "/tmp" not in self.rules.modes
+        return own or within(pin.real, f"{self.rules.scratch}/tmp")
+
+    def _connect_tcp(self, trap: Trap, caller: _socket.socket, domain: int, address: bytes) -> int:
+        host = _socket.inet_ntop(domain, address[4:8] if domain == AF_INET else address[8:24])
+        port = int.from_bytes(address[2:4])
+        answer, wire = self._ask(trap, "connect", host, port, *listeners.on_port(port))
+        try:
+            if answer == "direct":
+                return call("connect", caller.fileno(), address, len(address))
+            if answer != "relay":
+                raise fail(int(answer))
+            return _divert(caller, "." in host, wire)
+        finally:
+            wire.close()
+
+    def _ask(self, trap: Trap, *question: object) -> tuple[str, Wire]:
+        """Treadle's answer, and the wire that it came on. The question begins with the caller's keeper."""
+        keeper = [0, 0, *family.lineage(trap.pid)][-2]
+        wire, far = Wire.pair()
+        try:
+            with self._lock:
+                self._treadle.send(keeper, *question, fds=[far])
+        finally:
+            os.close(far)
+        return wire.receive()[0][0], wire
+
+
+def _mount_of(pin: Pin) -> str:
+    with open(f"/proc/self/fdinfo/{pin.fd}", "rb") as facts:
+        return facts.read().partition(b"mnt_id:")[2].split()[0].decode()
+
+
+def _make(domain: int, kind: int) -> int:
+    """A socket that is tied to the loopback device, which the caller has no right to undo, and sends no datagrams."""
+    made = _socket.socket(domain, kind & (_KIND | _FLAGS))
+    if domain != AF_UNIX:
+        made.setsockopt(SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
+    if kind & _KIND == SOCK_DGRAM:
+        try:  # noqa: SIM105
+            made.shutdown(_socket.SHUT_RDWR)
+        except OSError:  # It says "not connected", and takes effect.
+            pass
+    return made.detach()
+
+
+def _borrow(trap: Trap, fd: int) -> _socket.socket | None:
+    """The caller's own socket. None where that is forbidden, as it is by Docker's default filter."""
+    process = os.pidfd_open(int(trap.fact("Tgid")))
+    try:
+        copy = syscall(438, process, as_int(fd), 0)
+    except PermissionError:
+        return None
+    finally:
+        os.close(process)
+    try:
+        return _socket.socket(fileno=copy)
+    except OSError:
+        os.close(copy)
+        raise
+
+
+def _replace(trap: Trap, fd: int) -> _socket.socket:
+    """Swap the caller's socket for a new one that the broker holds too. Options that were set on it are lost."""
+    protocol = os.getxattr(trap.descriptor(fd), "system.sockprotoname").rstrip(b"\0")
+    if protocol not in _PROTOCOLS:
+        raise fail(errno.ENETUNREACH)
+    flags = int(trap.fact("flags", f"fdinfo/{as_int(fd)}"), 8)
+    domain, kind = _PROTOCOLS[protocol]
+    made = _socket.socket(fileno=_make(domain, kind | flags & os.O_NONBLOCK))
+    trap.give(made.fileno(), flags, replacing=as_int(fd))
+    return made
+
+
+def _divert(caller: _socket.socket, ipv4: bool, treadle: Wire) -> int:
+    """Connect the caller to a listener made for it alone, and send Treadle the other end."""
+    host = "127.0.0.1" if caller.family == AF_INET else "::ffff:127.0.0.1" if ipv4 else "::1"
+    listener = _socket.socket(caller.family)
+    try:
+        listener.bind((host, 0))
+        listener.listen(1)
+        listener.settimeout(5)
+        code = caller.connect_ex(listener.getsockname())
+        if code in (0, errno.EINPROGRESS):
+            accepted, _ = listener._accept()  # type: ignore[attr-defined]
+            treadle.send("", fds=[accepted])
+            os.close(accepted)
+    finally:
+        listener.close()
+    if code:
+        raise fail(code)
+    return 0

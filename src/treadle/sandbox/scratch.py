@@ -1,0 +1,38 @@
+"""A thread's private folder, which is removed when Treadle ends, however it ends."""
+
+import os
+
+from treadle.sandbox.link import ready, reap_later, start_detached
+
+# It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
+_JANITOR = """
+PATH=$PATH:/bin:/usr/bin
+read -r _
+for claim in "$1"/claims/*; do [ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"; done
+for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
+"""
+_TIDY_SECONDS = 0.01
+
+
+class Scratch:
+    def __init__(self, watcher: int | None) -> None:
+        """The last holder of an inotify `watcher` has to wait when it closes it, so the janitor holds it too."""
+        parent = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
+        self.root = os.path.join(parent if os.path.isdir(parent) else "/tmp", f"treadle-{os.urandom(4).hex()}")
+        self.tmp = f"{self.root}/tmp"
+        self.spool = f"{self.root}/output"
+        for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):
+            os.mkdir(folder, 0o700)
+        lifeline, self._holding = os.pipe()
+        self._done, working = os.pipe()
+        argv = ["/bin/sh", "-c", _JANITOR, "janitor", self.root]
+        self._janitor = start_detached(argv, lifeline, working, None, watcher)
+        os.close(lifeline)
+        os.close(working)
+
+    def close(self) -> None:
+        """A large folder is removed after this has returned."""
+        os.close(self._holding)
+        ready([self._done], _TIDY_SECONDS)
+        os.close(self._done)
+        reap_later(self._janitor)

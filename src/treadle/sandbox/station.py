@@ -1,0 +1,171 @@
+"""One thread's use of the confinement that it shares with its parent and its sub-agents."""
+
+import os
+import socket
+import threading
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from treadle.kernel.events import SandboxChanged
+from treadle.sandbox import denial, environment, guard, hosts
+from treadle.sandbox.access import NOTHING, Access, Blocked
+from treadle.sandbox.confinement import Cell, Confinement
+from treadle.sandbox.layout import Plan
+from treadle.sandbox.link import Runner
+from treadle.sandbox.network.relay import serve
+from treadle.sandbox.network.switchboard import PROXY, serve_proxy
+from treadle.sandbox.network.visitor import HostPolicy, Visitor
+from treadle.sandbox.process import Command, Process
+from treadle.sandbox.runner.rules import SHARED, Rules, within
+from treadle.scope import Scope
+
+_GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
+
+
+class Station:
+    def __init__(self, scope: Scope, confinement: Confinement, used: threading.local) -> None:
+        self.scope = scope
+        self.confinement = confinement
+        self._used = used
+        self._cwd = os.path.realpath(scope.cwd)
+        self._workspace = os.path.realpath(scope.workspace)
+        self._processes: set[Process] = set()
+        self._announced: tuple[str, str] | None = None
+
+    def confines(self, access: Access) -> bool:
+        return self.scope.sandbox_mode != "off" and not access.unsandboxed
+
+    def plan(self, access: Access) -> Plan:
+        extra = (os.path.join(self._workspace, os.path.expanduser(root)) for root in self.scope.settings.writable_roots)
+        roots = (self._workspace, *map(os.path.realpath, extra))
+        return Plan(self._workspace, roots, self.scope.sandbox_mode == "read-only", replace(access, hosts=frozenset()))
+
+    def runner(self, access: Access) -> Runner:
+        return self._running(access)[1]
+
+    def spawn(
+        self,
+        command: Command,
+        cwd: str,
+        access: Access,
+        policy: HostPolicy,
+        env: Mapping[str, str],
+        *,
+        background: bool,
+        **streams: bool,
+    ) -> Process:
+        cell, runner = self._running(access)
+        line = runner.borrow()
+        process = Process(runner, line)
+        process.access = access
+        self._processes.add(process)
+        process.at_close.callback(self._processes.discard, process)
+        whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
+        if self.scope.sandbox_mode != "off":
+            whole["TMPDIR"] = self.confinement.scratch.tmp
+        if cell and (backend := self.confinement.backend):
+            visitor = Visitor(policy, process.blocked, process.ports if background else None)
+            process.at_close.callback(visitor.ended.cancel)
+            proxy = self._connect(visitor, process, (runner, line.pid)) if backend.brokered else _listen(visitor)
+            whole |= backend.variables | environment.through_proxy(hosts.join(*proxy))
+            if os.geteuid() == 0:
+                whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
+            self.confinement.readings.take()
+        whole |= env
+        if cell and (config := cell.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
+            whole = environment.with_git_config(whole, config)
+        return process.start(command, cwd, whole, **streams)
+
+    def check(self, path: str, access: Access, *, write: bool) -> Blocked | None:
+        if not self.confines(access):
+            return None
+        real = os.path.realpath(path)
+        if self._in_own_tmp(real, access, write):
+            unseen = not write and os.path.exists(real) and not os.path.lexists(self.confinement.scratch.root + real)
+            cause = f"The sandbox has a /tmp of its own, so it does not show the user's {real}."
+            return Blocked(cause, Access(read=frozenset({real}))) if unseen else None
+        if within(real, "/dev") or within(real, "/proc"):
+            return None
+        return denial.judge(real, lambda more: self._cell(access | more).rules, write=write)
+
+    def explain(self, process: Process, output: str) -> Blocked | None:
+        if not self.confines(process.access):
+            return None
+
+        def judge(path: str, write: bool) -> Blocked | None:
+            return self.check(path, process.access, write=write)
+
+        read_stand_in = self.confinement.readings.take() and not process.access.dotenv
+        return (
+            next((blocked for blocked in process.blocked if not blocked.access.write), None)
+            or denial.from_output(output, process.cwd, judge)
+            or next(iter(process.blocked), None)
+            or denial.from_symptoms(output, read_stand_in)
+        )
+
+    def restore(self, cells: set[Cell]) -> str:
+        """Undo what a call did to protected paths where the backend could not stop it, and say what that was."""
+        if not (self.confinement.backend and self.confinement.backend.isolated):
+            return ""
+        paths = sorted({path for cell in cells for path in guard.intruders(cell)})
+        return " ".join(f"The sandbox protects {path}, so that is now {guard.set_aside(path)}." for path in paths)
+
+    def dotenv_files(self) -> tuple[str, ...]:
+        surveys = self.confinement.surveys(self.plan(NOTHING), self._cwd)
+        return tuple(file for survey in surveys for file in survey.dotenvs)
+
+    def close(self) -> None:
+        for process in list(self._processes):
+            process.abandon()
+        if self.scope.parent and self.scope.workspace != self.scope.parent.workspace:
+            self.confinement.leave(self._workspace)
+
+    def _cell(self, access: Access) -> Cell:
+        return self.confinement.cell(self.plan(access), self._cwd)
+
+    def _running(self, access: Access) -> tuple[Cell | None, Runner]:
+        if not self.confines(access):
+            if not access.unsandboxed:
+                self._announce("off")
+            return None, self.confinement.unconfined()
+        cell, runner = self.confinement.running(self.plan(access), self._cwd)
+        self._announce(self.confinement.backend.name if self.confinement.backend else "none")
+        getattr(self._used, "cells", set()).add(cell)
+        return cell, runner
+
+    def _announce(self, backend: str) -> None:
+        if (now := (self.scope.sandbox_mode, backend)) != self._announced:
+            self._announced = now
+            self.scope.emit(SandboxChanged(*now))
+
+    def _connect(self, visitor: Visitor, process: Process, keeper: tuple[Runner, int]) -> tuple[str, int]:
+        visitors = self.confinement.switchboard.visitors
+        visitors[keeper] = visitor
+        process.at_close.callback(visitors.pop, keeper)
+        return PROXY
+
+    def _in_own_tmp(self, path: str, access: Access, write: bool) -> bool:
+        """Whether commands mean by `path` something in a `/tmp` that is theirs."""
+        if not path.startswith("/tmp/") or (rules := self._cell(access).rules).governing(path) != "/":
+            return False
+        self._running(access)
+        backend = self.confinement.backend
+        if not backend or not backend.brokered:
+            return False
+        top = "/".join(path.split("/")[:3])
+        if backend.isolated:
+            from treadle.sandbox.backends.bubblewrap import shown_from_tmp
+
+            return top not in shown_from_tmp(rules)
+        shared = Rules(rules.scratch, {"/tmp": SHARED})
+        return write and shared.writable(top)
+
+
+def _listen(visitor: Visitor) -> tuple[str, int]:
+    """With no broker to divert connections, each command has a real port of the proxy to itself."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    address: tuple[str, int] = listener.getsockname()
+    serve(listener, visitor, partial(serve_proxy, visitor=visitor))
+    return address
