@@ -10,6 +10,11 @@ from treadle.kernel.errors import TreadleError
 class SandboxUnavailable(TreadleError):
     """No backend works here. The message names the remedy."""
 
+    def __init__(self, message: str, reasons: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.reasons = reasons or {}
+        """Why each backend failed."""
+
 
 class Access(Struct, frozen=True, omit_defaults=True):
     """Paths are absolute, and cover what is below them. An empty `Access` is false."""
@@ -50,6 +55,8 @@ class Blocked(Struct, frozen=True):
     """A sentence for the model and the user."""
     access: Access = NOTHING
     """The narrowest grant that would let it through. Empty if only leaving the sandbox would."""
+    final: bool = False
+    """The user has already said no to this, so no way around it is to be offered."""
 
 
 def grantable(path: str) -> str:

@@ -65,7 +65,9 @@ class Caches:
 
     def variables(self, overlaid: list[str]) -> dict[str, str]:
         """Point each tool whose cache has no overlay at the substitute."""
-        bare = [name for name, place in self._places.items() if not any(Path(place).is_relative_to(o) for o in overlaid)]
+        bare = [
+            name for name, place in self._places.items() if not any(Path(place).is_relative_to(o) for o in overlaid)
+        ]
         if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
             bare += _USUALLY_IN_DOT_CACHE
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}

@@ -11,7 +11,7 @@ from stat import S_ISREG
 from treadle.config.folders import Folders, folder_key, private_folder
 from treadle.sandbox import dotenv
 from treadle.sandbox.access import SandboxUnavailable
-from treadle.sandbox.backends import Backend
+from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.caches import Caches
 from treadle.sandbox.layout import Plan, lay_out
 from treadle.sandbox.link import Runner, RunnerLost
@@ -155,11 +155,10 @@ class Confinement:
                 if not self.backend:
                     self.backend, self.switchboard = backend, Switchboard(backend.isolated)
                 return runner
-        raise SandboxUnavailable(_remedy(self.passed_over))
+        raise SandboxUnavailable(_remedy(self.passed_over), self.passed_over)
 
     def _candidates(self) -> Iterator[Backend]:
-        automatic = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
-        for name in automatic if self._wanted == "auto" else [self._wanted]:
+        for name in candidates(self._wanted):
             if name not in self.passed_over:
                 module = import_module(f"treadle.sandbox.backends.{name}")
                 yield getattr(module, name.title())(Caches(self._store))
@@ -179,10 +178,10 @@ class Confinement:
 
 def identity(path: str) -> Identity:
     """A folder is known by its inode. A file's number may be used again at once, so its time counts too."""
-    if not os.access(path, os.F_OK):  # much cheaper than a failed `stat`
+    if not os.access(path, os.F_OK, follow_symlinks=False):  # much cheaper than a failed `stat`
         return None
     try:
-        found = os.stat(path)
+        found = os.lstat(path)
     except OSError:
         return None
     return found.st_ino, found.st_ctime_ns if S_ISREG(found.st_mode) else 0

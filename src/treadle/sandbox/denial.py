@@ -44,7 +44,12 @@ def judge(path: str, rules_with: RulesWith, *, write: bool) -> Blocked | None:
 def from_output(output: str, cwd: str, judge_path: Callable[[str, bool], Blocked | None]) -> Blocked | None:
     """The OS gives a program only an error number, so the path has to be found in the program's complaint."""
     complaints = ((line, bool(re.search(_REFUSED, line))) for line in output[-MAX_OUTPUT:].splitlines())
-    named = ((path, refused) for line, refused in complaints if refused or re.search(_MISSING, line) for path in _paths(line, cwd))
+    named = (
+        (path, refused)
+        for line, refused in complaints
+        if refused or re.search(_MISSING, line)
+        for path in _paths(line, cwd)
+    )
     for (path, refused), _ in zip(named, range(MAX_PATHS), strict=False):
         if blocked := judge_path(path, False) or (refused and _user_could_write(path) and judge_path(path, True)):
             wider = Access(write=frozenset(map(grantable, blocked.access.write)))
@@ -64,7 +69,9 @@ def _paths(line: str, cwd: str) -> Iterator[str]:
     """Quoted names, then `name:` as in `sh: 1: cannot create name: ...`. The first word is only the program's name."""
     quoted = re.findall(r"""['"‘`]([^'"’`]+)['"’`]""", line)
     fields = line.split(": ")[1:-1][::-1]
-    unquoted = [name for field in fields for name in (field, field.rpartition(" ")[2]) if " " not in name or name[0] == "/"]
+    unquoted = [
+        name for field in fields for name in (field, field.rpartition(" ")[2]) if " " not in name or name[0] == "/"
+    ]
     for name in quoted or unquoted[:1] or re.findall(r"(?<= )/\S*[^\s.,:]", line):
         if name and "\0" not in name and len(name) < 4096:
             yield os.path.join(cwd, name)

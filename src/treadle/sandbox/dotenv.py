@@ -39,7 +39,6 @@ def write_excludes(files: list[str], tops: list[str], target: str) -> None:
 
 def _users_excludes() -> bytes:
 
-
     folder = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
     configs = (f"{folder}/config", os.path.expanduser("~/.gitconfig"))
     named = [f"{folder}/ignore", *(value for config in configs for value in values(config, "excludesfile"))]

@@ -137,7 +137,11 @@ class Sandbox(Feature):
         # To make, move or remove a granted file takes its folder. A tool touches only the paths that `check` passed.
         folders = {grantable(path if os.path.isdir(path) else os.path.dirname(path)) for path in access.write}
         reach = _for_files(access) | Access(write=frozenset(folders))
-        return SandboxFiles(lambda: self._station.runner(reach), self.scope.cwd)
+        return SandboxFiles(
+            lambda: self._station.runner(reach),
+            self.scope.cwd,
+            lambda path: bool(self.check(path, write=True, access=reach)),
+        )
 
     def check(self, path: StrPath, *, write: bool, access: Access = NOTHING) -> Blocked | None:
         """What would stop a file tool from reading or writing `path`, if anything. The OS still has the last word."""

@@ -1,5 +1,6 @@
 """The file system as commands see it."""
 
+import errno
 import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -8,6 +9,7 @@ from treadle.sandbox.link import Runner
 
 StrPath = str | os.PathLike[str]
 Kind = Literal["file", "folder", "link", "other"]
+Reply = tuple[list[str], list[int]]
 _KINDS: dict[str, Kind] = {"f": "file", "d": "folder", "l": "link", "o": "other"}
 
 
@@ -22,12 +24,15 @@ class SandboxFiles:
     A relative path starts at the thread's working folder.
     """
 
-    def __init__(self, runner: Callable[[], Runner], cwd: StrPath) -> None:
+    def __init__(self, runner: Callable[[], Runner], cwd: StrPath, protects: Callable[[StrPath], bool]) -> None:
         self._runner = runner
+        self._protects = protects
         self._cwd = cwd
 
     def open(self, path: StrPath, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
         """A real descriptor, which the caller closes. It is non-blocking, so that a named pipe cannot hang a tool."""
+        if flags & os.O_CREAT:
+            self._before_making(path)
         return self._ask("open", path, flags, mode)[1][0]
 
     def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result:
@@ -46,6 +51,7 @@ class SandboxFiles:
         return self._ask("readlink", path)[0][0]
 
     def mkdir(self, path: StrPath, mode: int = 0o777) -> None:
+        self._before_making(path)
         self._ask("mkdir", path, mode)
 
     def rmdir(self, path: StrPath) -> None:
@@ -56,14 +62,17 @@ class SandboxFiles:
 
     def rename(self, source: StrPath, target: StrPath) -> None:
         """Replaces `target` if it exists."""
+        self._before_making(target)
         self._ask("replace", source, os.path.join(self._cwd, target))
 
     def chmod(self, path: StrPath, mode: int) -> None:
         self._ask("chmod", path, mode)
 
-    def _ask(self, verb: str, path: StrPath, *more: object) -> "Reply":
+    def _before_making(self, path: StrPath) -> None:
+        """No mount can protect a path that does not exist yet."""
+        if not os.path.lexists(whole := os.path.join(self._cwd, path)) and self._protects(whole):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), whole)
+
+    def _ask(self, verb: str, path: StrPath, *more: object) -> Reply:
         with self._runner().line() as line:
             return line.ask(verb, os.path.join(self._cwd, path), *more)
-
-
-Reply = tuple[list[str], list[int]]

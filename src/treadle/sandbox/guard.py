@@ -3,13 +3,13 @@
 import os
 
 from treadle.sandbox.confinement import Cell, identity
-from treadle.sandbox.runner.rules import READ, WRITE
+from treadle.sandbox.runner.rules import HIDE, READ, WRITE
 
 
 def intruders(cell: Cell) -> list[str]:
     """The protected paths at which something new has appeared since `cell` was laid out."""
     rules = cell.rules
-    exposed = (path for path in rules.having(READ) if rules.mode(os.path.dirname(path)) == WRITE)
+    exposed = (path for path in rules.having(READ, HIDE) if rules.mode(os.path.dirname(path)) == WRITE)
     return [path for path in exposed if os.path.lexists(path) and _is_new(path, cell)]
 
 

@@ -35,3 +35,18 @@ def matches(pattern: str, host: str, port: int) -> bool:
 def names_exactly(patterns: Iterable[str], host: str, port: int) -> bool:
     """Whether a private address is listed. No wildcard lists one."""
     return any("*" not in pattern and matches(pattern, host, port) for pattern in patterns)
+
+
+def is_private(host: str) -> bool:
+    """Whether `host` is an address, and not one of the public internet."""
+    import ipaddress
+
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    if isinstance(address, ipaddress.IPv6Address):
+        translated = address in ipaddress.ip_network("64:ff9b::/96")
+        inner = ipaddress.IPv4Address(address.packed[12:]) if translated else address.ipv4_mapped or address.sixtofour
+        address = inner or address
+    return not address.is_global or address.is_multicast

@@ -56,7 +56,8 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
                 protected += folders
             protected += (path for folder in folders for path in hook_folders(folder, os.path.dirname(dot_git)))
             protected += [dot_git] if dot_git not in folders else []
-    for path in set(map(os.path.realpath, protected)).difference(plan.roots):
+    links = {_as_entry(path) for path in protected if os.path.islink(path)}
+    for path in sorted({*map(os.path.realpath, protected), *links}.difference(plan.roots)):
         for below in [rule for rule in granted if within(rule, path) and modes.get(rule) == WRITE]:
             del modes[below]
         if rules.mode(path) == WRITE:
@@ -71,3 +72,8 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
         modes[scratch] = READ
     modes[f"{scratch}/tmp"] = WRITE
     return rules
+
+
+def _as_entry(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)

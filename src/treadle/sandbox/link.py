@@ -173,7 +173,7 @@ def start_detached(argv: Sequence[str], *streams: int | None) -> int:
         for target, fd in enumerate(streams)
     ]
     needed = {name: value for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if (value := os.environ.get(name))}
-    return os.posix_spawn(argv[0], argv, needed, file_actions=actions, setsid=True, setsigmask=())
+    return os.posix_spawn(argv[0], list(argv), needed, file_actions=actions, setsid=True, setsigmask=())
 
 
 def reap_later(pid: int) -> None:

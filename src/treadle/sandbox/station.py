@@ -132,7 +132,8 @@ class Station:
             return None, self.confinement.unconfined()
         cell, runner = self.confinement.running(self.plan(access), self._cwd)
         self._announce(self.confinement.backend.name if self.confinement.backend else "none")
-        getattr(self._used, "cells", set()).add(cell)
+        if hasattr(self._used, "cells"):
+            self._used.cells.add(cell)
         return cell, runner
 
     def _announce(self, backend: str) -> None:

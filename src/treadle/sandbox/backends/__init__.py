@@ -1,9 +1,17 @@
 """One module for each way to enforce the rules."""
 
+import sys
 from typing import Protocol
 
 from treadle.sandbox.link import Runner
 from treadle.sandbox.runner.rules import Rules
+
+
+def candidates(wanted: str) -> list[str]:
+    """The backends to try, best first. Each is the class of its name in the module of its name."""
+    if wanted != "auto":
+        return [wanted]
+    return ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
 
 
 class Backend(Protocol):

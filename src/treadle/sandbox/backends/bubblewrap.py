@@ -85,7 +85,7 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
     ]
     sealed = []
     for path, mode in rules.outermost_first():
-        if not os.path.exists(path):
+        if not os.path.exists(path) or os.path.islink(path):
             continue
         if mode == HIDE and os.path.isdir(path):
             mounts.append((path, ["--perms", "0111", "--tmpfs", path]))

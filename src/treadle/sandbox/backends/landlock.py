@@ -12,7 +12,7 @@ _OWNER_CAPABILITIES = 0b1011  # CHOWN, DAC_OVERRIDE and FOWNER
 
 
 def capabilities(rules: Rules) -> int:
-    """Root gives up all of them, unless it could then not write the project, as in a container with the user's files."""
+    """Root gives them all up, unless it could then not write the project, as in a container with a user's files."""
     roots = [path for path in rules.having(WRITE) if os.path.exists(path)]
     return _OWNER_CAPABILITIES if os.geteuid() == 0 and any(os.stat(path).st_uid for path in roots) else 0
 

@@ -67,7 +67,8 @@ class Switchboard:
             wire.send(errno.ECONNREFUSED)  # The user has nothing there either, so there is nothing to ask.
         elif not local and not visitor.lists(host, port):
             name = hosts.join(host, port)
-            visitor.refusal(f"The sandbox refused the connection to {name}.", Access(hosts=frozenset({name})))
+            cause = f"The sandbox refused a direct connection to {name}, which only --allow-host {name} opens."
+            visitor.refusal(cause, Access(hosts=frozenset({name})))
             wire.send(errno.ENETUNREACH)
         else:
             try:

@@ -1,10 +1,10 @@
 """Which hosts one command may reach."""
 
-import ipaddress
 import socket
 import threading
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from functools import partial
 
 from msgspec import Struct
 
@@ -44,7 +44,7 @@ class Visitor:
         name = hosts.join(host, port)
         if self._policy.denies(host, port):
             raise self.refusal(f"The sandbox refused the connection to {name}: that host is denied.")
-        if _is_private(host):
+        if hosts.is_private(host):
             self._require_listed(host, host, port)
             return
         if host == hosts.LOCALHOST:
@@ -67,7 +67,7 @@ class Visitor:
         for address in addresses:
             if self._policy.denies(address, port):
                 raise self.refusal(f"The sandbox refused the connection to {host}: its address {address} is denied.")
-            if _is_private(address):
+            if hosts.is_private(address):
                 self._require_listed(host, address, port)
         return addresses
 
@@ -75,18 +75,21 @@ class Visitor:
         return hosts.names_exactly(self._policy.allowed, host, port)
 
     def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
-        if (blocked := Blocked(cause, access)) not in self._blocked and len(self._blocked) < MAX_NOTED:
+        if (blocked := Blocked(cause, access, final=not access)) not in self._blocked and len(
+            self._blocked
+        ) < MAX_NOTED:
             self._blocked.append(blocked)
         return Refused(cause)
 
     def while_running(self, stack: ExitStack, *sockets: socket.socket) -> None:
         """Until `stack` closes, the command's end shuts `sockets` down."""
-        stack.enter_context(self.ended.on_cancel(lambda: [shut(each) for each in sockets]))
+        for each in sockets:
+            stack.enter_context(self.ended.on_cancel(partial(shut, each)))
 
     def _require_listed(self, host: str, address: str, port: int) -> None:
         if not self.lists(address, port):
             name = hosts.join(hosts.canonical(address), port)
-            cause = f"The sandbox refused the connection to {host}: {address} is a private address that is not listed."
+            cause = f"The sandbox refused {host}: {address} is a private address, which only --allow-host {name} opens."
             raise self.refusal(cause, Access(hosts=frozenset({name})))
 
     def _answer(self, host: str, port: int) -> bool:
@@ -120,16 +123,3 @@ def shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
         connection.shutdown(how)
     except OSError:
         return
-
-
-def _is_private(host: str) -> bool:
-    """Whether `host` is an address, and not one of the public internet."""
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    if isinstance(address, ipaddress.IPv6Address):
-        translated = address in ipaddress.ip_network("64:ff9b::/96")
-        inner = ipaddress.IPv4Address(address.packed[12:]) if translated else address.ipv4_mapped or address.sixtofour
-        address = inner or address
-    return not address.is_global or address.is_multicast

@@ -88,7 +88,7 @@ class Trap:
     def give(self, fd: int, flags: int, *, replacing: int | None = None) -> int:
         """Put a copy of `fd` in the caller's table, and return its number there."""
         place = pack((replacing is not None, 4), (fd, 4), (replacing or 0, 4), (flags & os.O_CLOEXEC, 4))
-        return fcntl.ioctl(self._listener, _ADD_FD, bytearray(self._id + place))
+        return int(fcntl.ioctl(self._listener, _ADD_FD, bytearray(self._id + place)))
 
     def hand_over(self, fd: int, flags: int) -> int:
         try:

@@ -62,7 +62,7 @@ class Keeper:
             while self._reap():
                 if self.code is not None and exited in pending:
                     _report(pending.pop(), self.code)
-                if self.wire.socket in select.select([self.wire.socket, self.signals], [], [])[0]:
+                if (told := self.wire.socket.fileno()) in select.select([told, self.signals], [], [])[0]:
                     self.wire.receive()
                     self._stop(GRACE)
                     break
@@ -110,10 +110,11 @@ class Keeper:
 
     def _group_lives(self) -> bool:
         try:
-            return bool(self.command) and os.killpg(self.command, 0) is None  # type: ignore[func-returns-value]
+            if self.command:
+                os.killpg(self.command, 0)
         except OSError:
             self.command = 0
-            return False
+        return bool(self.command)
 
     def _stop(self, grace: float) -> None:
         began, asked = time.monotonic(), False
@@ -182,7 +183,7 @@ def _operate(verb: str, path: str, *more: str) -> "list[str] | list[int]":
     match verb:
         case "stat" | "lstat":
             found = os.stat(path, follow_symlinks=verb == "stat")
-            return [*found[:7], found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns]  # type: ignore[return-value]
+            return [*found[:7], found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns]
         case "list":
             with os.scandir(path) as entries:
                 return [_kind(entry) + entry.name for entry in entries]

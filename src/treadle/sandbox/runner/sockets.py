@@ -47,7 +47,13 @@ class Sockets:
         others = among(0, (AF_NETLINK,), ALLOW, refuse(errno.EAFNOSUPPORT))
         no_fast_open = refuse(errno.EOPNOTSUPP), ALLOW  # which connects without `connect`
         return {
-            "socket": (0, EQUALS, AF_UNIX, unix, among(0, (AF_INET, AF_INET6), ALLOW if self.isolated else ASK, others)),
+            "socket": (
+                0,
+                EQUALS,
+                AF_UNIX,
+                unix,
+                among(0, (AF_INET, AF_INET6), ALLOW if self.isolated else ASK, others),
+            ),
             "socketpair": unix,
             "connect": ASK,
             "listen": ASK,
