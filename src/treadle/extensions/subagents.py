@@ -136,7 +136,7 @@ def supervise(child: Thread, turn: Turn, call_id: str, prompt: str, output: Any 
             result = own.result.wait(CancelToken())
     finally:
         stop_relaying()
-    turn.denied += result.denied
+    turn.denied += [denial for denial in result.denied if denial not in turn.denied]
     return result
 
 
