@@ -261,6 +261,11 @@ def test_an_installs_grant_admits_public_hosts_for_that_command_alone(judge, lin
     assert effect(judge(line, host=host, allow=allow, deny=["host(bad.example)"])) == expected
 
 
+@pytest.mark.parametrize("host", ["localhost:80", "127.0.0.1:80", "[::1]:80", "192.168.0.1:80"])
+def test_no_wildcard_admits_a_private_address(judge, host):
+    assert effect(judge("curl x", host=host, allow=["host(*)", "network(*)"])) == "ask"
+
+
 def test_a_path_rule_sees_through_a_link(judge, workspace):
     (workspace / "link").symlink_to("secrets/key")
     action = Action("read", "link", workspace, Traits("read", read_only=True), paths=(workspace / "link",))

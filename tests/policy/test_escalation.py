@@ -1,6 +1,9 @@
 """Grants, against the real sandbox."""
 
 import shlex
+import socketserver
+import sys
+import threading
 
 import pytest
 
@@ -104,3 +107,71 @@ def test_one_remembered_grant_lets_commands_load_the_dotenv_and_still_not_read(r
     assert repository.call(load, thread=thread).status == "success"
     assert "inventory" not in repository.call(call("read", path=".env"), thread=thread).output
     assert [prompt.rules for prompt in user.prompts] == [("dotenv(*)",)]
+
+
+@pytest.fixture
+def database():
+    """A server of the user's own, and a command that greets it."""
+
+    class Greeter(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.sendall(b"hello\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Greeter) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        port = server.server_address[1]
+        yield f"localhost:{port}", f"head -1 </dev/tcp/127.0.0.1/{port}"
+        server.shutdown()
+
+
+def test_a_connection_waits_for_one_answer_which_ends_with_its_call(project, asking, user, database):
+    host, greet = database
+    thread = asking()
+    user.says("once", "deny")
+
+    first, second = (project.call(shell(f"{greet} && {greet}"), thread=thread) for _ in range(2))
+
+    assert (first.output, second.status) == ("hello\nhello\n", "denied")
+    assert [prompt.rules for prompt in user.prompts] == [(f"host({host})",)] * 2
+
+
+def test_a_host_that_is_denied_for_good_beats_the_settings(project, asking, user, database):
+    host, greet = database
+    user.says("never", "once")
+    project.call(shell(greet), thread=asking())
+
+    result = project.call(shell(greet), thread=asking(allow_hosts=[host]))
+
+    assert (result.status, len(user.prompts)) == ("error", 1)
+
+
+def test_exec_exits_with_4_and_prints_a_flag_that_works(repository, server, database):
+    host, greet = database
+    server.replies(shell(greet), "done", shell(greet), "done")
+
+    denied = repository.treadle("exec", "go")
+
+    assert (denied.returncode, f"--allow-host {host}" in denied.stderr) == (4, True)
+    assert repository.treadle("exec", "go", "--allow-host", host).returncode == 0
+
+
+@pytest.fixture
+def no_backend():
+    return {"sandbox_backend": "landlock" if sys.platform == "darwin" else "seatbelt"}
+
+
+def test_with_no_backend_and_nobody_to_ask_the_turn_stops(project, model, no_backend):
+    model.replies(shell("touch m"))
+
+    finished = project.agent(**no_backend).thread().run("go")
+
+    assert (finished.stop, project.files()) == ("error", {})
+    assert "--sandbox off" in finished.error
+
+
+def test_with_no_backend_the_user_is_asked(project, asking, user, no_backend):
+    user.says("deny", "thread")
+
+    project.call(shell("touch a"), shell("touch b"), call("write", path="c", content=""), thread=asking(**no_backend))
+
+    assert (set(project.files()), len(user.prompts)) == ({"b", "c"}, 2)

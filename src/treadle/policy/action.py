@@ -11,6 +11,7 @@ from msgspec import Struct
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Traits
 from treadle.policy.shell import Command, Script
+from treadle.sandbox import hosts
 from treadle.sandbox.access import NOTHING, Access, grantable
 
 NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed"]
@@ -39,6 +40,12 @@ class Need(Struct, frozen=True):
             "dotenv": Access(dotenv=True),
             "unsandboxed": Access(unsandboxed=True),
         }[self.kind]
+
+    @property
+    def local(self) -> bool:
+        """Whether its host is this machine or a private address, which only its own name allows."""
+        host = hosts.split(self.target)[0]
+        return host == hosts.LOCALHOST or hosts.is_private(host)
 
     def __str__(self) -> str:
         return {

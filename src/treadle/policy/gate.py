@@ -22,9 +22,9 @@ from treadle.policy.approval import Approver
 from treadle.policy.concerns import Concern, Policy, confirmation
 from treadle.policy.decide import decide, decide_host
 from treadle.policy.grants import Grants
-from treadle.policy.needs import is_local
 from treadle.policy.rules import rule_of
 from treadle.policy.shell import Command, parse
+from treadle.sandbox import hosts
 from treadle.sandbox.access import Access, Blocked, SandboxUnavailable
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Scope
@@ -60,6 +60,7 @@ class Gate:
         """No backend works, and the user has agreed to go on without one."""
         self._sandbox = scope.feature(Sandbox)
         self._sandbox.ask_host = self.admit_host
+        self._sandbox.denies_host = self._denies_host
 
     def policy(self) -> Policy:
         """A sub-agent is bound by the top thread's rules as they are now."""
@@ -95,8 +96,8 @@ class Gate:
         return result
 
     def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken) -> bool:
-        name = host.lower().rstrip(".")
-        need, case = Need("host", f"[{name}]:{port}" if ":" in name else f"{name}:{port}"), self.case(call)
+        name = hosts.canonical(host)
+        need, case = Need("host", hosts.join(name, port)), self.case(call)
         action = self._describe(call)
         with case.asking:
             verdict = decide_host(action, need, self.policy())
@@ -105,10 +106,10 @@ class Gate:
             if not verdict.concerns:
                 return not verdict.refusal
             wide = verdict.concerns[0].wide
-            if case.public_hosts is not None and not is_local(need) and not verdict.concerns[0].personal:
+            if case.public_hosts is not None and not need.local and not verdict.concerns[0].personal:
                 return case.public_hosts
             # A redirect from HTTP to HTTPS is the same host, and the same question.
-            if (asked := Need("host", name) if port in (80, 443) and not is_local(need) else need) not in case.hosts:
+            if (asked := Need("host", name) if port in (80, 443) and not need.local else need) not in case.hosts:
                 subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
                 refusal = self._approver.ask(call, subject, verdict.concerns, cancel)
                 case.refusals += filter(None, [refusal])
@@ -119,6 +120,9 @@ class Gate:
     def confirm(self, call: Call, reason: str, diffs: Sequence[Diff]) -> None:
         action = self._describe(call)
         self._settle(call, action, [*filter(None, [confirmation(action, reason, self.policy())])], "", diffs)
+
+    def _denies_host(self, host: str, port: int) -> bool:
+        return any(rule.kind == "host" and rule.admits(hosts.join(host, port)) for rule in self.policy().deny)
 
     def _admit(self, call: Call, action: Action, policy: Policy, why: str) -> None:
         verdict = decide(action, policy)
@@ -145,8 +149,8 @@ class Gate:
     def _retry(self, call: Call, proceed: Proceed, action: Action, blocked: Blocked, failed: ToolResult) -> ToolResult:
         case, has = self.case(call), needs_of(self._sandbox.access_for(call))
         needs = needs_of(blocked.access) or (Need("unsandboxed"),)
-        # A host was asked about while its connection waited.
-        if case.refusals or not (needs := tuple(need for need in needs if need not in has and need.kind != "host")):
+        # A refusal so far is of a host, which was asked about while its connection waited.
+        if case.refusals or not (needs := tuple(need for need in needs if need not in has)):
             return failed
         try:
             why = f"{blocked.cause} Approving runs the command again."
@@ -216,9 +220,10 @@ class Gate:
 
 
 def _standing(policy: Policy) -> Access:
-    """The folders that every command has been granted. A read-only sandbox stays read-only."""
+    """The folders and hosts that every command has been granted. A read-only sandbox stays read-only."""
 
     def folders(kind: str) -> frozenset[str]:
         return frozenset(path for rule in policy.allowing(kind) for path in rule.found(policy.workspace))
 
-    return Access(folders("writable") if policy.mode == "workspace-write" else frozenset(), folders("readable"))
+    named = frozenset(rule.pattern for rule in policy.allowing("host") if "*" not in rule.pattern)
+    return Access(folders("writable") if policy.mode == "workspace-write" else frozenset(), folders("readable"), named)

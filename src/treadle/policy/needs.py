@@ -63,11 +63,11 @@ def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
 
 def unmet_host(need: Need, action: Action, policy: Policy, *, widely: bool) -> Concern | None:
     """An install learns its later hosts from its first, so there the thing to approve is the command."""
-    if any(rule.admits(need.target) for rule in policy.allowing("host")):
+    if any(rule.admits(need.target) and not ("*" in rule.pattern and need.local) for rule in policy.allowing("host")):
         return None
-    reason, host = f"It wants to {need}.", need.target if is_local(need) else re.sub(r":(80|443)$", "", need.target)
+    reason, host = f"It wants to {need}.", need.target if need.local else re.sub(r":(80|443)$", "", need.target)
     one_host = Concern(reason, (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
-    if is_local(need) or not widely or not understood(action):
+    if need.local or not widely or not understood(action):
         return one_host
     parts = [command for command in action.commands if not prepares_install(command)]
     if not (uncovered := uncovered_by(parts, policy.allowing("network"))) and parts:
@@ -77,12 +77,6 @@ def unmet_host(need: Need, action: Action, policy: Policy, *, widely: bool) -> C
     rules = tuple(dict.fromkeys(f"network({narrow(command)})" for command in uncovered))
     reason += " It installs packages, so this also admits the other public hosts that it goes on to."
     return Concern(reason, rules if all(map(is_install, uncovered)) else one_host.rules, allow_flags(*rules), wide=True)
-
-
-def is_local(need: Need) -> bool:
-    """Whether it names this machine or a bare address, which no approval of public hosts covers."""
-    name = re.sub(r":\d+$", "", need.target).rstrip(".")
-    return name.endswith(("localhost", "]")) or name.replace(".", "").isdigit()
 
 
 def changes_things(need: Need) -> bool:

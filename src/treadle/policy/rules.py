@@ -16,6 +16,7 @@ from treadle.policy import git
 from treadle.policy.shell import Command
 from treadle.policy.words import Unexpanded
 from treadle.policy.wrappers import is_standard
+from treadle.sandbox import hosts
 
 KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
 END = "$"
@@ -76,7 +77,8 @@ class Rule(Struct, frozen=True):
 
     def admits(self, target: str) -> bool:
         """Whether the pattern covers `host` or `host:port`."""
-        return any(fnmatchcase(form, self.pattern.lower()) for form in (target, re.sub(r":\d+$", "", target)))
+        host, port = hosts.split(target)
+        return hosts.matches(self.pattern, host, port or 0)
 
     def holds(self, path: Path, workspace: Path) -> bool:
         """Whether the pattern matches the path, or a folder above it."""

@@ -120,6 +120,8 @@ def _in_foreground(
 
 def _failure(scope: Scope, call: Call, process: Process, text: str) -> ToolResult:
     if blocked := scope.feature(Sandbox).explain(process, text):
-        scope.feature(Permissions).offer_retry(call, blocked)
+        # Leaving the sandbox is no remedy for what it refused on purpose, such as a denied host.
+        if blocked.access or blocked not in process.blocked:
+            scope.feature(Permissions).offer_retry(call, blocked)
         text = footed(text, blocked.cause)
     return call.result(text, "error")
