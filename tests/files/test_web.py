@@ -75,15 +75,16 @@ def test_each_redirect_is_judged_before_it_is_followed(project, site, other):
     assert fetch(project, site.url, site.host, other.host).output.endswith('{"a": "<é>"}')
 
 
-def test_a_name_that_leads_to_a_private_address_must_be_listed_itself(project, site, monkeypatch):
+def test_a_name_that_leads_to_a_private_address_needs_that_address_listed(project, site, monkeypatch):
     look_up = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: look_up("127.0.0.1", *rest, **more))
     site.pages["/"] = (200, {}, b"inside")
     host = f"wiki.example.test:{site.server_port}"
 
     assert "private address" in fetch(project, f"http://{host}", "*.example.test").output
+    assert fetch(project, site.url, "*").status == "denied"
     assert site.visits == []
-    assert fetch(project, f"http://{host}", host).output.endswith("inside")
+    assert fetch(project, f"http://{host}", host, site.host).output.endswith("inside")
 
 
 def test_what_cannot_be_fetched_gets_a_plain_error(project, site):

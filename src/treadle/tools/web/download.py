@@ -1,6 +1,5 @@
 """Follows a URL. Each hop is judged by the network policy, and connects only to the addresses that were judged."""
 
-import ipaddress
 import re
 import socket
 from contextlib import closing
@@ -14,6 +13,7 @@ from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
 from treadle.policy.permissions import Permissions
 from treadle.providers.transport import TransferFailed, Transport
+from treadle.sandbox import hosts
 from treadle.scope import Scope
 
 LARGEST_BODY = 5 << 20
@@ -84,20 +84,21 @@ def download(call: Call, scope: Scope, url: str) -> Download:
 
 def _admitted(call: Call, scope: Scope, target: Target) -> dict[int, object]:
     """libcurl's options for reaching `target`. A name is looked up only once admitted, as a look-up can carry data."""
-    host, port = target.host, target.port
-    if not scope.feature(Permissions).admit_host(call, host, port):
-        raise ToolError(
-            f"The network policy does not allow {host}:{port}. Go on without it, or ask the user.", "denied"
-        )
+    host, port, permissions = target.host, target.port, scope.feature(Permissions)
+    if not permissions.admit_host(call, host, port):
+        raise ToolError(f"The network policy does not allow {hosts.join(host, port)}.", "denied")
     try:
         found = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
     except socket.gaierror as error:
         if target.scheme in getproxies() and not proxy_bypass(host):
             return {}  # Behind the user's own proxy, only that may be able to look names up.
         raise ToolError(f"Cannot find the host {host}: {error.strerror}.") from None
-    named = host in ("localhost", *found) or {host, f"{host}:{port}"} & set(scope.root.settings.allow_hosts)
-    if not named and not all(ipaddress.ip_address(address).is_global for address in found):
-        raise ToolError(f"{host} leads to a private address. The user can list it: --allow-host {host}", "denied")
+    for address in found:
+        if any(hosts.matches(pattern, address, port) for pattern in scope.root.settings.deny_hosts):
+            raise ToolError(f"{host} leads to {address}, which is denied.", "denied")
+        judged = hosts.canonical(address) == hosts.canonical(host)
+        if hosts.is_private(address) and not (judged or permissions.admit_host(call, address, port)):
+            raise ToolError(f"{host} leads to {address}, a private address that is not listed.", "denied")
     return {} if host in found else {pycurl.RESOLVE: [f"{host}:{port}:{','.join(map(_bracketed, found))}"]}
 
 
