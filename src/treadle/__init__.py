@@ -8,13 +8,25 @@ if TYPE_CHECKING:
     from treadle.aio import AsyncAgent as AsyncAgent, AsyncThread as AsyncThread
     from treadle.config.folders import Folders as Folders
     from treadle.config.profiles import profiles as profiles
-    from treadle.config.settings import McpServer as McpServer, Profile as Profile, Settings as Settings
+    from treadle.config.settings import (
+        Effort as Effort,
+        McpServer as McpServer,
+        Profile as Profile,
+        Settings as Settings,
+    )
     from treadle.context.compaction import Compaction as Compaction, ContextUsage as ContextUsage
     from treadle.context.memory import Memory as Memory
     from treadle.context.skill_file import Skill as Skill
     from treadle.context.skills import Skills as Skills
     from treadle.context.titles import Titles as Titles
     from treadle.display import plain_text as plain_text
+    from treadle.extensions.hooks.values import HookInput as HookInput, HookResult as HookResult
+    from treadle.extensions.mcp.editing import add_mcp_server as add_mcp_server, remove_mcp_server as remove_mcp_server
+    from treadle.extensions.mcp.feature import Mcp as Mcp
+    from treadle.extensions.mcp.values import McpPrompt as McpPrompt, ServerStatus as ServerStatus
+    from treadle.extensions.review.findings import Finding as Finding, Review as Review
+    from treadle.extensions.review.reviewer import review as review
+    from treadle.extensions.worktree import Worktree as Worktree, WorktreeError as WorktreeError
     from treadle.kernel.bus import Subscription as Subscription
     from treadle.kernel.cancel import CancelToken as CancelToken
     from treadle.kernel.errors import (
@@ -86,9 +98,14 @@ if TYPE_CHECKING:
     from treadle.limits.budget import Budget as Budget
     from treadle.limits.ledger import Ledger as Ledger
     from treadle.limits.spending import Spending as Spending, Tally as Tally
+    from treadle.policy.permissions import Permissions as Permissions
+    from treadle.policy.trust import is_trusted as is_trusted, needs_trust as needs_trust, trust as trust
     from treadle.providers.cooldown import Cooldown as Cooldown
     from treadle.providers.models import ModelCard as ModelCard, NoModel as NoModel
     from treadle.providers.recovery import Recovery as Recovery
+    from treadle.sandbox.access import Access as Access, Blocked as Blocked
+    from treadle.sandbox.feature import Sandbox as Sandbox, windows_drive_warning as windows_drive_warning
+    from treadle.sandbox.probes import examine_sandbox as examine_sandbox
     from treadle.scope import Feature as Feature, Scope as Scope
     from treadle.store.checkpoints.feature import Checkpoints as Checkpoints
     from treadle.store.checkpoints.values import Caveat as Caveat, Point as Point, Undo as Undo
@@ -97,6 +114,8 @@ if TYPE_CHECKING:
     from treadle.thread import Thread as Thread
     from treadle.tools.files.feature import Files as Files
     from treadle.tools.function import tool as tool
+    from treadle.tools.images import image_from_bytes as image_from_bytes, load_image as load_image
+    from treadle.tools.jobs import Jobs as Jobs
     from treadle.tools.plan import current_plan as current_plan
 
 __version__ = "0.1.0"
@@ -106,13 +125,20 @@ _NAMES = {
     "aio": "AsyncAgent AsyncThread",
     "config.folders": "Folders",
     "config.profiles": "profiles",
-    "config.settings": "McpServer Profile Settings",
+    "config.settings": "Effort McpServer Profile Settings",
     "context.compaction": "Compaction ContextUsage",
     "context.memory": "Memory",
     "context.skill_file": "Skill",
     "context.skills": "Skills",
     "context.titles": "Titles",
     "display": "plain_text",
+    "extensions.hooks.values": "HookInput HookResult",
+    "extensions.mcp.editing": "add_mcp_server remove_mcp_server",
+    "extensions.mcp.feature": "Mcp",
+    "extensions.mcp.values": "McpPrompt ServerStatus",
+    "extensions.review.findings": "Finding Review",
+    "extensions.review.reviewer": "review",
+    "extensions.worktree": "Worktree WorktreeError",
     "kernel.bus": "Subscription",
     "kernel.cancel": "CancelToken",
     "kernel.errors": (
@@ -134,9 +160,14 @@ _NAMES = {
     "limits.budget": "Budget",
     "limits.ledger": "Ledger",
     "limits.spending": "Spending Tally",
+    "policy.permissions": "Permissions",
+    "policy.trust": "is_trusted needs_trust trust",
     "providers.cooldown": "Cooldown",
     "providers.models": "ModelCard NoModel",
     "providers.recovery": "Recovery",
+    "sandbox.access": "Access Blocked",
+    "sandbox.feature": "Sandbox windows_drive_warning",
+    "sandbox.probes": "examine_sandbox",
     "scope": "Feature Scope",
     "store.checkpoints.feature": "Checkpoints",
     "store.checkpoints.values": "Caveat Point Undo",
@@ -145,6 +176,8 @@ _NAMES = {
     "thread": "Thread",
     "tools.files.feature": "Files",
     "tools.function": "tool",
+    "tools.images": "image_from_bytes load_image",
+    "tools.jobs": "Jobs",
     "tools.plan": "current_plan",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
