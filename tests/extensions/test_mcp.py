@@ -209,3 +209,16 @@ with Agent(**model.options, mcp_servers={"s": {"command": "true"}}) as agent:
     print(agent.thread().run("go").text)
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[]\n"
+
+
+def test_exec_names_the_flag_that_allows_a_tool_and_a_pattern_allows_the_server(project, server, tmp_path):
+    raw = raw_server(tmp_path, "echo")
+    server.configure(f"[mcp_servers.s]\ncommand = {json.dumps(raw['command'])}\nargs = {json.dumps(raw['args'])}\n")
+    server.replies(*[call("call_tool", name="mcp__s__echo"), "done"] * 2)
+
+    denied = project.treadle("exec", "go")
+    allowed = project.treadle("exec", "--allow", "mcp__s__*", "go")
+
+    assert (denied.returncode, "--allow mcp__s__echo" in denied.stderr) == (4, True)
+    assert (allowed.returncode, json.loads(server.results[-1])["name"]) == (0, "echo")
+    assert "Traceback" not in allowed.stderr

@@ -109,3 +109,7 @@ def test_the_command_prints_findings_and_can_fail_a_build(repository, server):
     assert "a.py:1 [low] Unclear\n   Rename it." in as_text.stdout
     assert json.loads(as_json.stdout)["summary"] == "Needs work."
     assert "unstaged" not in server.requests[0].text
+
+    server.replies("Fixed.")
+    assert repository.treadle("exec", "--continue", "fix the first").returncode == 0
+    assert "Off by one" in server.requests[-1].text
