@@ -1,8 +1,10 @@
-"""A scripted model, for testing programs that use Treadle. Everything else stays real."""
+"""A scripted model and saved threads, for testing programs that use Treadle. Everything else stays real."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -63,3 +65,16 @@ class ScriptedModel:
                 return
         size = len(msgspec.json.encode([request.system, request.tools, request.messages]))
         yield ReplyEnd(usage=Usage(size // 4, 10))
+
+
+def assert_replays(saved: str | os.PathLike[str], *, ignore: Iterable[str] = (), **options: Any) -> None:
+    """Run a saved thread's replies again, and fail if a tool now gives another result.
+
+    `saved` is a folder that `treadle replay --save` wrote, or a journal. Text that matches a regular expression in
+    `ignore` may differ. `options` are those of `Agent`, such as `tools`.
+    """
+    from treadle.unattended.replay import replay
+
+    report = replay(Path(saved), ignore=tuple(ignore), **options)
+    if report.differences:
+        raise AssertionError(report.describe())

@@ -1,7 +1,7 @@
 """Keeps a turn going until the command in `settings.until` passes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from treadle.kernel.errors import TurnStopped
 from treadle.kernel.events import Change, ToolFinished, ToolStarted, TurnFinished
@@ -56,9 +56,8 @@ class Until(Feature):
         return OBJECTION.format(command=command, failure=failure, round=self._failures, rounds=rounds, output=output)
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        if (command := self.scope.settings.until) and (tests := changed_tests(result.changes, command)):
-            more = f" and {len(tests) - MOST_NAMED} more" if len(tests) > MOST_NAMED else ""
-            self.scope.warn(f"The agent changed tests, so review them: {', '.join(tests[:MOST_NAMED])}{more}")
+        if warning := tests_warning(changed_tests(result.changes, self.scope.settings.until)):
+            self.scope.warn(warning)
         return result
 
     def _check(self, turn: Turn, command: str) -> tuple[str, str]:
@@ -80,11 +79,18 @@ class Until(Feature):
             scope.emit(ToolFinished(id, status, f"It {failure}.\n{output}".strip() if failure else output))
 
 
-def changed_tests(changes: Iterable[Change], command: str) -> list[str]:
-    """The changed files that look like tests, and the check's own script."""
+def changed_tests(changes: Iterable[Change], command: str | None) -> list[str]:
+    """The changed files that look like tests, and the check's own script. Without a check, none matter."""
+    if not command:
+        return []
     scripts = re.findall(r"(?:^|[;&|]\s*)(?:(?:\w*sh|python[\d.]*|node|ruby|perl)\s+)?(?:\./)?([\w./-]+)", command)
     paths = (change.path for change in changes if "__pycache__" not in change.path)
     return [path for path in paths if re.search(TESTS, path) or any(f"/{path}".endswith(f"/{s}") for s in scripts)]
+
+
+def tests_warning(tests: Sequence[str]) -> str:
+    more = f" and {len(tests) - MOST_NAMED} more" if len(tests) > MOST_NAMED else ""
+    return f"The agent changed tests, so review them: {', '.join(tests[:MOST_NAMED])}{more}" if tests else ""
 
 
 def _clipped(text: str, limit: int) -> str:

@@ -4,13 +4,13 @@ import argparse
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from treadle import ConfigError, Event, TurnFinished, plain_text
+from treadle import CancelToken, ConfigError, Event, TurnFinished, plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.progress import Progress, trace
 
@@ -33,6 +33,9 @@ def parser() -> argparse.ArgumentParser:
     shared.add_settings(made)
     add("--image", action="append", default=[], metavar="FILE", help="show the model this image")
     add("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema")
+    add("--worktree", action="store_true", help="work in a copy of the workspace, and save the changes as a patch")
+    add("--attempts", type=int, metavar="N", help="race N copies, and apply the first that passes --until")
+    add("--models", metavar="A,B", help="the models that the attempts take in turn")
     add("--json", action="store_true", help="print every event to stdout, one JSON object a line")
     add("--verbose", action="store_true", help="trace every event on stderr, with its time and source")
     return made
@@ -46,19 +49,25 @@ def main(argv: list[str]) -> int:
         prompt = "\n\n".join(filter(str.strip, (words, _piped_input())))
         if not (prompt or options.image or options.latest or options.resume):
             raise ConfigError('Give a prompt, as in: treadle exec "fix the failing test"')
-        thread = shared.open_thread(agent, options)
-        thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
         images = [Path(image).absolute() for image in options.image]
-        if options.verbose:
-            thread.listen(trace())
-        cancel_on_signals(thread.cancel)
-        show = _print_json if options.json else Progress().show
-        for event in thread.stream(prompt, images=images, output=schema):
-            show(event)
-        assert isinstance(event, TurnFinished)
+        show = _print_json if options.json else None
+        if options.worktree or options.attempts is not None or options.models:
+            from treadle.frontends.cli.copies import run_in_copies
+            from treadle.unattended.attempts import Job
+
+            cancel = CancelToken()
+            cancel_on_signals(cancel.cancel)
+            result = run_in_copies(agent, options, Job(prompt, images, schema, cancel), show)
+        else:
+            thread = shared.open_thread(agent, options)
+            thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
+            if options.verbose:
+                thread.listen(trace())
+            cancel_on_signals(thread.cancel)
+            result = _shown(thread.stream(prompt, images=images, output=schema), show or Progress().show)
         if not options.json:
-            _print_answer(event)
-    return exit_code(event)
+            _print_answer(result)
+    return exit_code(result)
 
 
 def exit_code(result: TurnFinished) -> int:
@@ -69,6 +78,13 @@ def cancel_on_signals(cancel: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
             signal.signal(number, lambda *_: cancel())
+
+
+def _shown(events: Iterable[Event], show: Callable[[Event], None]) -> TurnFinished:
+    for event in events:
+        show(event)
+    assert isinstance(event, TurnFinished)
+    return event
 
 
 def _piped_input() -> str:

@@ -49,9 +49,9 @@ class Progress:
             case MessageAdded(message=message) if message.calls:
                 self._flush_text()
             case TurnFinished():
-                self._print(_summary(event), after_text=self._live)
+                self._print(summary(event), after_text=self._live)
             case _:
-                self._print(_lines(event), after_text=True)
+                self._print(lines_for(event), after_text=True)
 
     def _print(self, lines: list[str], *, after_text: bool) -> None:
         if lines and after_text:
@@ -77,10 +77,12 @@ def trace() -> Callable[[Event], None]:
     return show
 
 
-def _lines(event: Event) -> list[str]:
+def lines_for(event: Event) -> list[str]:
     match event:
         case ToolStarted():
             return [_one_line(f"> {event.name} {event.title}")]
+        case ToolFinished(status="success") if event.id.startswith("until_"):
+            return ["  The check passed."]
         case ToolFinished() if event.status != "success":
             return [_one_line(f"  {event.status}: {event.output}")]
         case PlanUpdated():
@@ -92,15 +94,15 @@ def _lines(event: Event) -> list[str]:
         case Warned():
             return [f"warning: {event.message}"]
         case SubAgentEvent():
-            return [f"    {line}" for line in _lines(event.event)]
+            return [f"    {line}" for line in lines_for(event.event)]
     return []
 
 
-def _summary(result: TurnFinished) -> list[str]:
+def summary(result: TurnFinished, remark: str = "`treadle undo` reverts this") -> list[str]:
     lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MOST_PATHS]]
     if count := len(result.changes):
         more = [f"  and {count - MOST_PATHS} more"] if count > MOST_PATHS else []
-        lines = [f"Changed {count} file{'s' * (count > 1)} (`treadle undo` reverts this):", *lines, *more]
+        lines = [f"Changed {count} file{'s' * (count > 1)} ({remark}):", *lines, *more]
     for denial in dict.fromkeys(result.denied):
         lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
         lines += [f"  To allow it, add: {denial.flag}"] if denial.flag else []

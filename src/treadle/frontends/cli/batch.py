@@ -1,0 +1,99 @@
+"""`treadle batch`."""
+
+import argparse
+import sys
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+
+from treadle import CancelToken, ConfigError, Usage, plain_text
+from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.exec import cancel_on_signals
+from treadle.unattended.batch.runner import Batch
+from treadle.unattended.batch.site import Site
+from treadle.unattended.batch.tasks import read_tasks
+from treadle.unattended.batch.work import SUCCESSES, Outcome
+from treadle.unattended.until import tests_warning
+
+EXIT_CODES = {"error": 1, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}
+
+
+def parser() -> argparse.ArgumentParser:
+    made = shared.parser("batch", "Run many tasks, each in its own copy of a repository. Run it again to resume.")
+    add = made.add_argument
+    add("tasks", type=Path, metavar="TASKS", help="JSON Lines or CSV, with prompt, repository and check")
+    add("--out", "-o", type=Path, metavar="DIR", help="where the results go; by default beside TASKS")
+    add("--jobs", "-j", type=int, default=4, metavar="N", help="how many tasks run at a time (4)")
+    add("--retry", action="store_true", help="also redo the tasks that finished without success")
+    add("--dry-run", action="store_true", help="check the tasks, print them as they were read, and run none")
+    add("--ray", metavar="ADDRESS", help="run the tasks on this Ray cluster")
+    add("--task-cost", type=float, metavar="USD", help="the cap for one task; --max-cost is for all together")
+    add("--task-tokens", type=int, metavar="N", help="the cap for one task; --max-tokens is for all together")
+    shared.add_settings(made)
+    return made
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_args(argv)
+    tasks = read_tasks(file := Path(options.cwd, options.tasks))
+    caps = {"task_cost": options.task_cost, "task_tokens": options.task_tokens}
+    batch = Batch(tasks, cwd=options.cwd, personal=True, **caps, **shared.given_settings(options))
+    if options.dry_run:
+        for task in tasks:
+            _print_json(msgspec.structs.replace(task, line=0))
+        return 0
+    folder = Path(options.cwd, options.out) if options.out else file.with_name(f"{file.stem}-results")
+    cancel = CancelToken()
+    with _site(options.ray) as site:
+        cancel_on_signals(cancel.cancel)
+        show = _Progress(len(tasks)).show
+        _say(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
+        outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=site, cancel=cancel, show=show)
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    _say(f"{', '.join(f'{count:,} {status}' for status, count in counts.most_common())}. In all: {_price(batch.spent)}")
+    if counts["stopped"]:
+        _say("To go on, run it again" + ("." if cancel.cancelled else " with a higher --max-cost or --max-tokens."))
+    elif counts.keys() - SUCCESSES:
+        _say("To redo the tasks that did not succeed, add --retry.")
+    return 130 if cancel.cancelled else min((EXIT_CODES[s] for s in counts if s in EXIT_CODES), default=0)
+
+
+def _site(address: str | None) -> AbstractContextManager[Site | None]:
+    if not address:
+        return nullcontext()
+    if not find_spec("ray"):
+        raise ConfigError('--ray needs the `ray` extra. In a clone of Treadle, run: pip install ".[ray]"')
+    from treadle.unattended.batch.cluster import Cluster
+
+    return Cluster(address)
+
+
+class _Progress:
+    def __init__(self, total: int) -> None:
+        self._total, self._ended = total, 0
+
+    def show(self, outcome: Outcome, earlier: bool) -> None:
+        self._ended += 1
+        _print_json(outcome)
+        took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"
+        _say(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
+        flags = [f"Denied {denial.tool}. To allow it, add: {denial.flag}" for denial in outcome.denied if denial.flag]
+        for remark in (outcome.error.partition("\n")[0], tests_warning(outcome.changed_tests), *dict.fromkeys(flags)):
+            if remark and not earlier:
+                _say(f"    {remark}")
+
+
+def _price(usage: Usage) -> str:
+    return f"{usage.total_tokens:,} tokens" + (f", ${usage.cost:.4f}" if usage.cost else "")
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _say(line: str) -> None:
+    print(plain_text(line), file=sys.stderr, flush=True)

@@ -1,0 +1,58 @@
+"""The part of `treadle exec` that works in copies of the workspace: `--worktree` and `--attempts`."""
+
+import argparse
+import shlex
+from itertools import cycle, islice
+
+from msgspec.structs import replace
+
+from treadle import Agent, ConfigError, Event, SubAgentEvent, TurnFinished
+from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
+from treadle.unattended.attempts import MOST_ATTEMPTS, AttemptApplied, Job, PatchSaved, Show, race, run_apart
+
+
+def run_in_copies(agent: Agent, options: argparse.Namespace, job: Job, show: Show | None) -> TurnFinished:
+    if options.latest or options.resume or options.ephemeral:
+        raise ConfigError("--worktree and --attempts start new, saved threads: no --continue, --resume or --ephemeral.")
+    racing = options.attempts is not None or options.models
+    if racing and options.worktree:
+        raise ConfigError("Use --attempts, which applies the winner, or --worktree, which applies nothing.")
+    listeners = [show or _Progress(agent, applies=racing).show, *([trace()] if options.verbose else [])]
+
+    def show_all(event: Event) -> None:
+        for listener in listeners:
+            listener(event)
+
+    return race(agent, job, _models(options), show_all) if racing else run_apart(agent, job, show_all)
+
+
+def _models(options: argparse.Namespace) -> list[str | None]:
+    named: list[str | None] = [name.strip() for name in (options.models or "").split(",") if name.strip()]
+    count = len(named) if options.attempts is None else options.attempts
+    if 0 < count < len(named):
+        raise ConfigError(f"--models names {len(named)} models, which is more than --attempts {count}.")
+    return [*islice(cycle(named or [None]), max(0, min(count, MOST_ATTEMPTS + 1)))]
+
+
+class _Progress(Progress):
+    def __init__(self, agent: Agent, *, applies: bool) -> None:
+        super().__init__()
+        self._workspace, self._applies = shlex.quote(str(agent.workspace)), applies
+
+    def show(self, event: Event) -> None:
+        match event:
+            case SubAgentEvent(event=TurnFinished() as result) if self._applies:
+                ending = "passed" if result.stop == "end_turn" else result.error.partition("\n")[0] or result.stop
+                lines = [f"[{event.call_id}] {ending} (thread {event.thread_id})"]
+            case SubAgentEvent() if self._applies:
+                lines = [f"[{event.call_id}] {line}" for line in lines_for(event.event)]
+            case AttemptApplied():
+                lines = [f"Applied attempt {event.number}."]
+            case PatchSaved():
+                lines = [f"To take these changes: git -C {self._workspace} apply {shlex.quote(event.path)}"]
+            case TurnFinished():
+                result = replace(event, error="Cancelled.") if event.stop == "cancelled" else event
+                lines = summary(result) if self._applies else summary(result, "in the copy, not in your workspace")
+            case _:
+                return super().show(event)
+        return self._print(lines, after_text=self._live)

@@ -1,0 +1,206 @@
+"""Turns that run in a copy of the workspace: one that is kept apart, or several that race to pass a check."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from treadle.agent import Agent
+from treadle.config.folders import write_private
+from treadle.extensions.worktree import Worktree, WorktreeError
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ConfigError
+from treadle.kernel.events import Event, SubAgentEvent, ThreadStarted, TurnFinished, Warned
+from treadle.kernel.messages import Usage, new_id
+from treadle.limits.budget import Budget
+from treadle.limits.ledger import Ledger
+from treadle.providers.cooldown import Cooldown
+from treadle.providers.recovery import Recovery
+from treadle.sandbox.feature import Sandbox
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.thread import Images, Thread
+from treadle.unattended.until import changed_tests, tests_warning
+
+MOST_ATTEMPTS = 16
+APPLIED = "Applied the work of thread {id} for: {prompt}\n\nIts answer was: {answer}"
+Show = Callable[[Event], None]
+
+
+class PatchSaved(Event, frozen=True):
+    """Changes that are not in the workspace. `git apply` takes the file."""
+
+    thread_id: str
+    path: str
+
+
+class AttemptApplied(Event, frozen=True):
+    number: int
+    thread_id: str
+
+
+class Job(Struct, frozen=True):
+    """What to ask of a thread, and the token that stops it."""
+
+    prompt: str
+    images: Images = ()
+    output: Any = None
+    cancel: CancelToken = field(default_factory=CancelToken)
+
+
+class Attempt:
+    """A thread in a copy of the agent's workspace. Closing it deletes the copy."""
+
+    def __init__(self, agent: Agent, cancel: CancelToken, **settings: Any) -> None:
+        agent.models.resolve(settings.get("model") or agent.settings.model)
+        self.copy = Worktree(agent.cwd, agent.folders, cancel)
+        try:
+            # The copy is thrown away whole, so nothing in it needs a checkpoint.
+            self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, **settings)
+        except BaseException:
+            self.copy.close()
+            raise
+
+    def share(self, ledger: Ledger, cooldown: Cooldown) -> None:
+        self.thread.feature(Budget).join(ledger)
+        self.thread.feature(Recovery).cooldown = cooldown
+
+    def stream(self, job: Job) -> Iterator[Event]:
+        """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
+        with self.thread:
+            turn, events = self.thread.follow(job.prompt, job.images, job.output)
+            with job.cancel.on_cancel(turn.cancel.cancel), events:
+                for event in events:
+                    if isinstance(event, TurnFinished):
+                        break
+                    yield event
+        yield replace(turn.wait(), changes=self.copy.changes())
+
+    def run(self, job: Job, show: Show) -> TurnFinished:
+        """Show every event but the last, which is returned."""
+        for event in self.stream(job):
+            if isinstance(event, TurnFinished):
+                return event
+            show(event)
+        raise AssertionError("A turn always finishes.")
+
+    def save_patch(self, show: Show) -> None:
+        if (patch := self.copy.patch()) and (journal := self.thread.scope.journal_path):
+            write_private(saved := journal.with_suffix(".patch"), patch)
+            show(PatchSaved(self.thread.id, str(saved)))
+
+    def close(self) -> None:
+        self.thread.close()
+        self.copy.close()
+
+
+def run_apart(agent: Agent, job: Job, show: Show = lambda _: None) -> TurnFinished:
+    """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
+    with ExitStack() as stack:
+        try:
+            attempt = Attempt(agent, job.cancel)
+        except Cancelled:
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
+        stack.callback(attempt.close)
+        result = attempt.run(job, show)
+        attempt.save_patch(show)
+    return _finish(agent, result, show)
+
+
+def race(agent: Agent, job: Job, models: Sequence[str | None], show: Show = lambda _: None) -> TurnFinished:
+    """Run one attempt for each of `models`, under one budget, and apply the first that passes `settings.until`.
+
+    None stands for the agent's model. An attempt's events come in a `SubAgentEvent` whose `call_id` is its number.
+    """
+    if not agent.settings.until:
+        raise ConfigError("Attempts need a check that picks the winner. Add --until COMMAND.")
+    if not 1 <= len(models) <= MOST_ATTEMPTS:
+        raise ConfigError(f"There may be 1 to {MOST_ATTEMPTS} attempts.")
+    ledger, cooldown = Ledger(agent.settings.max_cost, agent.settings.max_tokens), Cooldown()
+    with ExitStack() as stack:
+        attempts = []
+        try:
+            for model in models:
+                attempts.append(attempt := Attempt(agent, job.cancel, **({"model": model} if model else {})))
+                stack.callback(attempt.close)
+                attempt.share(ledger, cooldown)
+        except Cancelled:
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
+        results = _run_all(attempts, job, show)
+        winner = next((attempt for attempt, result in results.items() if result.stop == "end_turn"), None)
+        if winner and not job.cancel.cancelled:
+            result = _apply(agent, job, winner, results[winner], show)
+            if result.stop == "end_turn":
+                show(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
+        else:
+            result = _no_winner([results[attempt] for attempt in attempts], cancelled=job.cancel.cancelled)
+            for attempt in attempts:
+                attempt.save_patch(show)
+    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), show)
+
+
+def _run_all(attempts: list[Attempt], job: Job, show: Show) -> dict[Attempt, TurnFinished]:
+    """In the order in which they finished. The first to pass cancels the others."""
+    results: dict[Attempt, TurnFinished] = {}
+    lock = threading.Lock()
+
+    def run(number: int, attempt: Attempt) -> None:
+        def relay(event: Event) -> None:
+            with lock:
+                show(SubAgentEvent(str(number), attempt.thread.id, event))
+
+        try:
+            result = attempt.run(replace(job, cancel=decided), relay)
+        except WorktreeError as error:
+            result = TurnFinished(new_id(), "error", error=str(error))
+        results[attempt] = result
+        if result.stop == "end_turn":
+            decided.cancel()
+        relay(result)
+
+    with job.cancel.child() as decided, ThreadPoolExecutor(len(attempts), "attempt") as pool:
+        try:
+            list(pool.map(run, range(1, len(attempts) + 1), attempts))
+        finally:
+            decided.cancel()
+    return results
+
+
+def _apply(agent: Agent, job: Job, winner: Attempt, result: TurnFinished, show: Show) -> TurnFinished:
+    """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
+    with agent.thread() as thread:
+        show(ThreadStarted(thread.id))
+        label = APPLIED.format(id=winner.thread.id, prompt=job.prompt, answer=result.text)
+        try:
+            _refuse_protected(thread, winner.copy.source, [change.path for change in result.changes])
+            with thread.feature(Checkpoints).recording(thread.scope.redact(label)):
+                winner.copy.apply()
+        except WorktreeError as error:
+            winner.save_patch(show)
+            return replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
+    return result
+
+
+def _refuse_protected(thread: Thread, workspace: Path, paths: list[str]) -> None:
+    if protected := next((p for p in paths if thread.feature(Sandbox).check(workspace / p, write=True)), None):
+        raise WorktreeError(f"It changed {protected}, which the sandbox protects.")
+
+
+def _no_winner(results: list[TurnFinished], *, cancelled: bool) -> TurnFinished:
+    denied = tuple(denial for result in results for denial in result.denied)
+    if cancelled:
+        return TurnFinished(new_id(), "cancelled", denied=denied)
+    if all(result.stop == "error" for result in results):
+        return TurnFinished(new_id(), "error", denied=denied, error=f"Every attempt failed. {results[0].error}")
+    return TurnFinished(new_id(), "limit", denied=denied, error="No attempt passed, so the workspace is unchanged.")
+
+
+def _finish(agent: Agent, result: TurnFinished, show: Show) -> TurnFinished:
+    if warning := tests_warning(changed_tests(result.changes, agent.settings.until)):
+        show(Warned(warning))
+    show(result)
+    return result

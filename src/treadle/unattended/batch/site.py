@@ -1,0 +1,31 @@
+"""Where a batch's tasks run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.messages import Usage
+from treadle.limits.ledger import Ledger
+from treadle.providers.cooldown import Cooldown
+from treadle.unattended.batch.work import Order, Product, perform
+
+
+class Site(Protocol):
+    def purses(self, total: Ledger, count: int) -> list[Ledger]:
+        """The budget of each of `count` places in which tasks run one after another."""
+
+    def perform(self, order: Order, purse: Ledger, cancel: CancelToken) -> Iterator[Usage | Product]: ...
+
+
+class ThisMachine:
+    """Each task is a worker of this process, so all can draw on one budget."""
+
+    def __init__(self) -> None:
+        self._cooldown = Cooldown()
+
+    def purses(self, total: Ledger, count: int) -> list[Ledger]:
+        return [total] * count
+
+    def perform(self, order: Order, purse: Ledger, cancel: CancelToken) -> Iterator[Usage | Product]:
+        return perform(order, Path(order.task.repository), purse, self._cooldown, cancel)

@@ -1,0 +1,94 @@
+"""One task, from a fresh copy to its patch. The same code runs here and on a cluster's workers."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from treadle.agent import Agent
+from treadle.config.folders import Folders
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.events import Change, Denial, Event, SubAgentEvent, TurnFinished, UsageUpdated
+from treadle.kernel.messages import Usage
+from treadle.limits.ledger import Ledger
+from treadle.providers.cooldown import Cooldown
+from treadle.store.threads import Threads
+from treadle.unattended.attempts import Attempt, Job
+from treadle.unattended.batch.tasks import Task
+from treadle.unattended.until import Until, changed_tests
+
+Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
+"""`done` had no check. `stopped` is unfinished: the batch was cancelled, or its budget ran out."""
+SUCCESSES = ("passed", "done")
+
+
+class Outcome(Struct, frozen=True):
+    task: Task
+    status: Status
+    answer: str = ""
+    error: str = ""
+    usage: Usage = Usage()
+    seconds: float = 0
+    changes: tuple[Change, ...] = ()
+    changed_tests: tuple[str, ...] = ()
+    denied: tuple[Denial, ...] = ()
+    version: int = 1
+
+
+class Product(Struct, frozen=True):
+    outcome: Outcome
+    files: dict[str, bytes] = {}
+    """The patch and the journals, by their paths in the task's folder."""
+
+
+class Order(Struct, frozen=True):
+    """A task, with the options of the `Agent` that does it."""
+
+    task: Task
+    options: dict[str, Any]
+
+
+def perform(
+    order: Order, cwd: Path, ledger: Ledger, cooldown: Cooldown, cancel: CancelToken
+) -> Iterator[Usage | Product]:
+    """Yield what each request used, and last the product. `cwd` is where this machine has the task's repository."""
+    began, task = time.monotonic(), order.task
+    with Agent(cwd, face="batch", **order.options) as agent, tempfile.TemporaryDirectory(prefix="treadle-") as scratch:
+        # The journal goes to the batch's folder, and not among the user's own threads.
+        agent.threads = Threads(Folders.find(scratch), cwd)
+        with closing(Attempt(agent, cancel)) as attempt:
+            attempt.share(ledger, cooldown)
+            for event in attempt.stream(Job(task.prompt, cancel=cancel)):
+                if usage := _usage(event):
+                    yield usage
+            assert isinstance(event, TurnFinished)
+            files = {"changes.patch": attempt.copy.patch() if event.changes else b""}
+            status = _status(event, attempt, ledger)
+        journal = agent.threads.new_path(attempt.thread.id)
+        files["journal.jsonl"] = journal.read_bytes()
+        files |= {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
+    tests = tuple(changed_tests(event.changes, agent.settings.until))
+    seconds = round(time.monotonic() - began, 3)
+    outcome = Outcome(task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied)
+    yield Product(outcome, files)
+
+
+def _usage(event: Event) -> Usage | None:
+    if isinstance(event, SubAgentEvent):
+        return _usage(event.event)
+    return event.usage if isinstance(event, UsageUpdated) else None
+
+
+def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:
+    checked = bool(attempt.thread.settings.until)
+    if result.stop == "end_turn":
+        return "passed" if checked else "denied" if result.denied else "done"
+    if result.stop == "error":
+        return "error"
+    if checked and attempt.thread.feature(Until).exhausted:
+        return "failed"
+    return "stopped" if result.stop == "cancelled" or ledger.stopped else "limit"

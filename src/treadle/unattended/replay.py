@@ -1,0 +1,169 @@
+"""Runs a saved thread's replies again, with no model, and finds the tool results that differ."""
+
+import difflib
+import re
+import tempfile
+from collections import deque
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.agent import Agent
+from treadle.config.profiles import profiles
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, TreadleError
+from treadle.kernel.events import Event, SubAgentEvent, TextDelta, ToolFinished
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
+from treadle.kernel.tool import Call
+from treadle.scope import Feature
+from treadle.unattended.stage import Stage, set_stage
+from treadle.unattended.story import Passage, Story, Use
+
+MODEL = "replay/recording"
+ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/treadle-[\w-]+/\S*")
+"""Durations, a sub-agent's id, and the temporary file that holds a long output."""
+
+
+class Difference(Struct, frozen=True):
+    step: int
+    call: str
+    recorded: str
+    replayed: str
+
+    def describe(self) -> str:
+        lines = difflib.unified_diff(
+            self.recorded.splitlines(), self.replayed.splitlines(), "recorded", "replayed", lineterm=""
+        )
+        return "\n".join((f"Step {self.step}: {self.call}", *lines))
+
+
+class Replayed(Struct, frozen=True):
+    compared: int
+    differences: tuple[Difference, ...]
+    skipped: int = 0
+    """Calls that were denied, cancelled or cut short the first time, and so are not run now."""
+    missing: tuple[str, ...] = ()
+    """Starting files of which there is no copy."""
+
+    def describe(self) -> str:
+        lines = [f"{difference.describe()}\n" for difference in self.differences]
+        lines += [f"No copy of {path}." for path in self.missing[:20]]
+        skipped = f" {self.skipped} that were denied or cancelled were not run." if self.skipped else ""
+        return "\n".join([*lines, f"{len(self.differences)} of {self.compared} tool results differ.{skipped}"])
+
+
+def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = (), **options: Any) -> Replayed:
+    """`saved` is a journal or a saved folder. `files` takes the place of its starting files. `options` go to `Agent`.
+
+    Nobody is asked anything, so what the user approved the first time is now denied, unless `options` allow it.
+    """
+    try:
+        patterns = [re.compile(pattern) for pattern in (*ALWAYS_DIFFERENT, *ignore)]
+    except re.error as error:
+        raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+        stage = set_stage(saved, Path(scratch).resolve(), files, options.get("home"))
+        stories = [stage.story, *stage.story.sub_agents()]
+        results = _act(stage, stories, options)
+
+    def comparable(result: ToolResult | ToolFinished | None) -> str:
+        text = f"{result.status}\n{result.output}" if result else "It was not run."
+        text = text.replace(str(stage.root), str(stage.workspace))
+        for pattern in patterns:
+            text = pattern.sub("…", text)
+        return text
+
+    uses = [(step, use) for story in stories for step, reply in enumerate(_replies(story), 1) for use in reply.uses]
+    pairs = [
+        Difference(step, use.title, comparable(use.result), comparable(results.get(use.call.id)))
+        for step, use in uses
+        if _repeatable(use)
+    ]
+    differences = tuple(pair for pair in pairs if pair.recorded != pair.replayed)
+    return Replayed(len(pairs), differences, len(uses) - len(pairs), stage.missing)
+
+
+def _act(stage: Stage, stories: list[Story], options: dict[str, Any]) -> dict[str, ToolFinished]:
+    recording, results = _Recording(stage, stories), {}
+
+    def collect(event: Event) -> None:
+        if isinstance(event, SubAgentEvent):
+            collect(event.event)
+        elif isinstance(event, ToolFinished):
+            results[event.id] = event
+
+    fixed = {"model": MODEL, "custom_providers": {"replay": recording}, "checkpoints": False, "face": "replay"}
+    fixed |= {"features": [*options.get("features", ()), _Understudy]}
+    fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
+    with Agent(stage.cwd, **options | fixed) as agent:
+        profile = stage.story.profile if stage.story.profile in profiles(agent.settings) else None
+        thread = agent.thread(ephemeral=True, profile=agent.settings.profile or profile)
+        thread.listen(collect)
+        replies = recording.cast[thread.id] = deque(_replies(stage.story))
+        while left := len(replies):
+            result = thread.run("Go on.")
+            if len(replies) == left:
+                raise TreadleError(f"The replay could not go on. {result.error}")
+    return results
+
+
+class _Recording:
+    """The provider. It gives each thread the replies of the saved one that had its part."""
+
+    def __init__(self, stage: Stage, stories: list[Story]) -> None:
+        self.cast: dict[str, deque[Passage]] = {}
+        self.uses = {use.call.id: use for story in stories for use in story.uses}
+        self._stage, self._waiting = stage, stories[1:]
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        replies = self._part(request) if request.purpose == "step" else None
+        reply = replies.popleft() if replies else Passage("model", 0, "The recording ends here.")
+        yield TextDelta(reply.text or "…")
+        for use in reply.uses:
+            yield replace(use.call, arguments=self._stage.moved(use.call.arguments), native=None)
+        yield ReplyEnd()
+
+    def _part(self, request: Request) -> deque[Passage]:
+        if request.cache_key not in self.cast:
+            said = {message.text for message in request.messages}
+            story = next((s for s in self._waiting if self._stage.moved(_first_prompt(s)) in said), None)
+            self._waiting = [other for other in self._waiting if other is not story]
+            self.cast[request.cache_key] = deque(_replies(story) if story else ())
+        return self.cast[request.cache_key]
+
+
+class _Understudy(Feature):
+    """Keeps every request from a real model, and does not run now what did not run then."""
+
+    @property
+    def _model(self) -> Model:
+        return self.scope.agent.models.resolve(MODEL)
+
+    def before_request(self, request: Request, cancel: CancelToken) -> Request:
+        return replace(request, model=self._model)
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        recording = self._model.provider
+        assert isinstance(recording, _Recording)
+        if (use := recording.uses.get(call.id)) and not _repeatable(use):
+            return call.result("Not run in the replay.", "cancelled")
+        if call.tool.name == "agent":
+            call.arguments = {name: value for name, value in call.arguments.items() if name != "model"}
+        return proceed(call)
+
+
+def _replies(story: Story) -> list[Passage]:
+    return [passage for passage in story.passages if passage.speaker == "model" and not passage.undone]
+
+
+def _first_prompt(story: Story) -> str:
+    return next((passage.text for passage in story.passages if passage.speaker == "user"), "")
+
+
+def _repeatable(use: Use) -> bool:
+    return use.status in ("success", "error")

@@ -1,0 +1,99 @@
+"""The scratch copy in which a thread is replayed, and the folder that keeps a thread with its starting files."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import msgspec
+import rignore
+
+from treadle.agent import Agent, StrPath
+from treadle.config.folders import Folders, private_folder, workspace_of
+from treadle.extensions.worktree import Worktree
+from treadle.kernel.errors import ConfigError
+from treadle.policy.secrets import is_secret_path
+from treadle.store.checkpoints.feature import Checkpoints
+from treadle.unattended.story import Story
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """`origin.json` in a saved folder."""
+
+    workspace: str
+    version: int = 1
+
+
+class Stage(msgspec.Struct, frozen=True):
+    story: Story
+    workspace: Path
+    """Where the thread ran."""
+    root: Path
+    """What stands for that now."""
+    missing: tuple[str, ...] = ()
+
+    @property
+    def cwd(self) -> Path:
+        return self.root / self.story.cwd.relative_to(self.workspace)
+
+    def moved(self, text: str) -> str:
+        """The text with the workspace's paths pointing into the copy."""
+        return re.sub(rf"(?<![\w.]){re.escape(str(self.workspace))}(?![\w.-])", lambda _: str(self.root), text)
+
+
+def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPath | None = None) -> Stage:
+    """Fill `scratch` with the thread's starting files: those given, those saved with it, or its checkpoints."""
+    story = Story(saved / "journal.jsonl" if saved.is_dir() else saved)
+    workspace = _workspace(saved, story)
+    root = scratch / (workspace.name or "root")
+    if files or (saved / "files").is_dir():
+        if not (source := files or saved / "files").is_dir():
+            raise ConfigError(f"{source} is not a folder.")
+        shutil.copytree(source, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        stage = Stage(story, workspace, root)
+    else:
+        stage = Stage(story, workspace, root, _restore(story, root, home))
+    stage.cwd.mkdir(parents=True, exist_ok=True)
+    if ((source := files or workspace) / ".git").exists() and not (saved / "files").is_dir():
+        with Worktree(source.resolve(), Folders.find(home)) as copy:  # for a repository with the same history
+            shutil.move(copy.root / ".git", root / ".git")
+    elif stage.cwd != root:  # only a repository makes a folder above the working one the workspace
+        subprocess.run(["git", "--git-dir=.git", "--work-tree=.", "init", "-q", "--template="], cwd=root, check=True)
+    return stage
+
+
+def save(journal: Path, folder: Path, files: Path | None = None) -> None:
+    """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
+    if folder.exists() and any(folder.iterdir()):
+        raise ConfigError(f"{folder} is not empty.")
+    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
+        stage = set_stage(journal, Path(scratch).resolve(), files)
+        private_folder(folder / "files")
+        for path in rignore.walk(stage.root, ignore_hidden=False, require_git=False, read_parents_ignores=False):
+            name = path.relative_to(stage.root)
+            if ".git" not in name.parts and (path.is_symlink() or path.is_file()) and not is_secret_path(name):
+                private_folder((folder / "files" / name).parent)
+                shutil.copy2(path, folder / "files" / name, follow_symlinks=False)
+    shutil.copy(stage.story.journal, folder / "journal.jsonl")
+    for story in stage.story.sub_agents():
+        shutil.copy(story.journal, private_folder(folder / "agents"))
+    (folder / "origin.json").write_bytes(msgspec.json.encode(Origin(str(stage.workspace))) + b"\n")
+
+
+def _workspace(saved: Path, story: Story) -> Path:
+    if not (origin := saved / "origin.json").exists():
+        return workspace_of(story.cwd)
+    try:
+        workspace = Path(msgspec.json.decode(origin.read_text("utf-8-sig"), type=Origin).workspace)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{origin}: {error}") from None
+    return workspace if story.cwd.is_relative_to(workspace) else story.cwd
+
+
+def _restore(story: Story, root: Path, home: StrPath | None) -> tuple[str, ...]:
+    if not os.path.isdir(story.cwd):
+        raise ConfigError(f"The thread ran in {story.cwd}, which is gone. Name its starting files with --files DIR.")
+    with Agent(story.cwd, home=home) as agent, agent.resume(story.id) as thread:
+        return tuple(caveat.path for caveat in thread.feature(Checkpoints).restore_start(root))
