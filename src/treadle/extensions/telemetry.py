@@ -95,7 +95,11 @@ class Telemetry(Feature):
         self._end_step()
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        attributes = {"gen_ai.tool.name": call.tool.name, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
+        attributes = {
+            "gen_ai.tool.name": call.tool.name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+        }
         span = self._start("execute_tool", call.tool.name, self._turn, attributes)
         with trace.use_span(span):  # so that spans of the user's own tools nest in it
             result = proceed(call)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from treadle.agent import Agent
-from treadle.config.folders import write_private
+from treadle.config.folders import Folders, write_private
 from treadle.extensions.worktree import Worktree, WorktreeError
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
@@ -55,9 +55,9 @@ class Job(Struct, frozen=True):
 class Attempt:
     """A thread in a copy of the agent's workspace. Closing it deletes the copy."""
 
-    def __init__(self, agent: Agent, cancel: CancelToken, **settings: Any) -> None:
+    def __init__(self, agent: Agent, cancel: CancelToken, folders: Folders | None = None, **settings: Any) -> None:
         agent.models.resolve(settings.get("model") or agent.settings.model)
-        self.copy = Worktree(agent.cwd, agent.folders, cancel)
+        self.copy = Worktree(agent.cwd, folders or agent.folders, cancel)
         try:
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
             self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, **settings)

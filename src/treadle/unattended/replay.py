@@ -25,7 +25,7 @@ from treadle.unattended.stage import Stage, set_stage
 from treadle.unattended.story import Passage, Story, Use
 
 MODEL = "replay/recording"
-ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/treadle-[\w-]+/\S*")
+ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
 """Durations, a sub-agent's id, and the temporary file that holds a long output."""
 
 

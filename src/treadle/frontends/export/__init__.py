@@ -12,7 +12,7 @@ FORMATS = ("html", "markdown", "atif")
 
 
 def export(thread_path: Path, format: str, changes: Sequence[Diff] = ()) -> str:
-    """`changes` is what the whole thread changed, from `Checkpoints.diff`. A journal knows only the file tools' part."""
+    """`changes` is all that the thread changed, from `Checkpoints.diff`. A journal has only the file tools' part."""
     if format not in FORMATS:
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")
     story = Story(thread_path)

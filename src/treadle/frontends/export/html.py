@@ -15,7 +15,9 @@ DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 def render(story: Story, changes: Sequence[Diff]) -> str:
-    facts = "".join(f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in wording.facts(story).items())
+    facts = "".join(
+        f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in wording.facts(story).items()
+    )
     changed = "".join(_folded(_text(diff.path), _diff(diff), open=True) for diff in changes)
     conversation = "\n".join("".join(_passage(passage)) for passage in story.passages)
     return f"""<!doctype html>

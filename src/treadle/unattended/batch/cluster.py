@@ -3,7 +3,6 @@
 import io
 import subprocess
 import tarfile
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ from treadle.kernel.errors import Cancelled, TreadleError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
 from treadle.providers.cooldown import Cooldown
+from treadle.unattended.batch.scratch import scratch_folders, sweep
 from treadle.unattended.batch.work import Order, Product, perform
 
 LARGEST_ARCHIVE = 2 << 30
@@ -101,7 +101,9 @@ class _SharedCooldown(Cooldown):
 def _perform_remotely(
     order: Order, archive: bytes, inside: Path, purse: Ledger, cooldown: Any
 ) -> Iterator[Usage | Product]:
-    with tempfile.TemporaryDirectory(prefix="treadle-") as scratch:
+    sweep(home := Folders.find())
+    with scratch_folders(home) as folders:
+        scratch = folders.data / "source"
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
             packed.extractall(scratch)
@@ -123,5 +125,6 @@ def _packed(workspace: Path, cancel: CancelToken) -> bytes:
 
 
 def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A worker that runs as root would keep the owner, and git refuses another user's repository."""
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry

@@ -17,6 +17,7 @@ from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
 from treadle.unattended.batch.results import Results
+from treadle.unattended.batch.scratch import sweep
 from treadle.unattended.batch.site import Site, ThisMachine
 from treadle.unattended.batch.tasks import Task
 from treadle.unattended.batch.work import SUCCESSES, Order, Outcome, Product
@@ -40,6 +41,7 @@ class Batch:
         """By every run so far."""
         with Agent(**options) as agent:
             self._caps = agent.settings.max_cost, agent.settings.max_tokens
+            self._home = agent.folders
         self._options = {key: value for key, value in options.items() if key != "cwd"}
         self._options |= {key: cap for key, cap in (("max_cost", task_cost), ("max_tokens", task_tokens)) if cap}
         self._checked: dict[tuple[str, str], dict[str, Any]] = {}
@@ -61,6 +63,7 @@ class Batch:
         """
         if not 1 <= jobs <= MOST_JOBS:
             raise ConfigError(f"--jobs must be from 1 to {MOST_JOBS}.")
+        sweep(self._home)
         with closing(Results(folder)) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
             outcomes, waiting = dict[str, Outcome](), deque[Order]()

@@ -148,7 +148,9 @@ def _task(line: int, row: list[tuple[str, object]] | str, base: Path, repeats: C
     if lacking := next((field for field in ("prompt", "repository") if not values.get(field)), None):
         raise ValueError(f"it has no `{lacking}`.")
     if not os.path.isdir(folder := os.path.realpath(base / os.path.expanduser(values["repository"]))):
-        advice = "Clone it, and give the path." if re.search("://|^git@", values["repository"]) else f"It means {folder}."
+        advice = (
+            "Clone it, and give the path." if re.search("://|^git@", values["repository"]) else f"It means {folder}."
+        )
         raise ValueError(f"the repository `{values['repository']}` is not a folder. {advice}")
     prompt, check, model = values["prompt"], values.get("check", ""), values.get("model", "")
     if not (id := values.get("id")):  # made from its contents, so that adding or moving rows renames no task

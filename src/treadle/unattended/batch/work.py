@@ -1,6 +1,5 @@
 """One task, from a fresh copy to its patch. The same code runs here and on a cluster's workers."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,7 +9,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from treadle.agent import Agent
-from treadle.config.folders import Folders
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Change, Denial, Event, SubAgentEvent, TurnFinished, UsageUpdated
 from treadle.kernel.messages import Usage
@@ -18,6 +16,7 @@ from treadle.limits.ledger import Ledger
 from treadle.providers.cooldown import Cooldown
 from treadle.store.threads import Threads
 from treadle.unattended.attempts import Attempt, Job
+from treadle.unattended.batch.scratch import scratch_folders
 from treadle.unattended.batch.tasks import Task
 from treadle.unattended.until import Until, changed_tests
 
@@ -57,10 +56,10 @@ def perform(
 ) -> Iterator[Usage | Product]:
     """Yield what each request used, and last the product. `cwd` is where this machine has the task's repository."""
     began, task = time.monotonic(), order.task
-    with Agent(cwd, face="batch", **order.options) as agent, tempfile.TemporaryDirectory(prefix="treadle-") as scratch:
+    with Agent(cwd, face="batch", **order.options) as agent, scratch_folders(agent.folders) as scratch:
         # The journal goes to the batch's folder, and not among the user's own threads.
-        agent.threads = Threads(Folders.find(scratch), cwd)
-        with closing(Attempt(agent, cancel)) as attempt:
+        agent.threads = Threads(scratch, cwd)
+        with closing(Attempt(agent, cancel, scratch)) as attempt:
             attempt.share(ledger, cooldown)
             for event in attempt.stream(Job(task.prompt, cancel=cancel)):
                 if usage := _usage(event):

@@ -1,0 +1,106 @@
+import json
+import shlex
+import signal
+import subprocess
+import threading
+
+import pytest
+
+from treadle.testing import shell
+
+from support.batch import CHECK, FIX
+
+
+def test_the_first_attempt_to_pass_is_applied_as_one_change_and_the_rest_are_cancelled(repository, server, temporary):
+    repository.write("draft.txt", "uncommitted")
+    slow_began, held = threading.Event(), []
+
+    def script(request):
+        if request.body["model"] == "slow":
+            held.append(request)
+            slow_began.set()
+            return threading.Event()
+        return "fixed" if request.results else [slow_began, shell(f"{FIX}; cp draft.txt seen.txt")]
+
+    server.script = script
+
+    done = repository.treadle("exec", "--models", "test/slow,test/m", "--until", CHECK, "fix it")
+
+    assert (done.returncode, done.stdout) == (0, "fixed\n"), done.stderr
+    assert "Applied attempt 2." in done.stderr
+    assert repository.files() == {"value.txt": "right\n", "draft.txt": "uncommitted", "seen.txt": "uncommitted"}
+    assert held[0].abandoned.wait(30)
+    assert not [*temporary.glob("*/project")]
+    assert repository.treadle("undo").returncode == 0
+    assert repository.files() == {"value.txt": "wrong\n", "draft.txt": "uncommitted"}
+
+
+def test_with_no_winner_the_workspace_is_untouched(repository, server):
+    server.configure("until_rounds = 1")
+    server.script = lambda request: "done" if request.results else shell("echo other > value.txt")
+
+    done = repository.treadle("exec", "--json", "--attempts", 2, "--until", CHECK, "fix it")
+
+    events = [json.loads(line) for line in done.stdout.splitlines()]
+    assert (done.returncode, events[-1]["type"], events[-1]["stop"]) == (3, "turn_finished", "limit")
+    assert [event["type"] for event in events].count("patch_saved") == 2
+    assert repository.git("status", "--porcelain") == ""
+
+
+def test_a_winner_that_conflicts_with_the_users_edit_is_kept_as_a_patch(repository, server):
+    server.replies(shell(FIX), lambda _: repository.write("value.txt", "mine\n") and "done")
+
+    done = repository.treadle("exec", "--attempts", 1, "--until", CHECK, "fix it")
+
+    assert (done.returncode, repository.read("value.txt")) == (1, "mine\n")
+    assert "+right" in next(repository.home.rglob("*.patch")).read_text()
+
+
+def test_attempts_share_one_budget(repository, server):
+    server.script = lambda _: "done"
+
+    done = repository.treadle("exec", "--json", "--attempts", 3, "--until", "false", "--max-tokens", 9000, "go")
+
+    assert done.returncode == 3
+    assert 0 < sum(len(request.raw) // 4 + 10 for request in server.requests) <= 9000
+
+
+def test_a_worktree_run_leaves_the_checkout_alone_and_says_how_to_take_its_changes(repository, server):
+    server.replies(shell(f"{FIX}; echo new > new.txt"), "done")
+
+    done = repository.treadle("exec", "--worktree", "fix it")
+
+    assert (done.returncode, repository.git("status", "--porcelain")) == (0, "")
+    assert len(repository.git("worktree", "list").splitlines()) == 1
+    repository.treadle("undo")
+    assert repository.files() == {"value.txt": "wrong\n"}
+    subprocess.run(shlex.split(done.stderr.partition("To take these changes: ")[2].splitlines()[0]), check=True)
+    assert repository.files() == {"value.txt": "right\n", "new.txt": "new\n"}
+
+
+def test_a_cancelled_worktree_run_keeps_its_work(repository, server):
+    server.replies(shell(FIX), threading.Event())
+    process = repository.start("exec", "--worktree", "fix it")
+    server.wait_for(2)
+
+    process.send_signal(signal.SIGINT)
+
+    assert process.wait() == 130
+    assert "+right" in next(repository.home.rglob("*.patch")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--attempts 2", "Add --until"),
+        ("--attempts 0 --until true", "1 to 16"),
+        ("--attempts 99999999999 --until true", "1 to 16"),
+        ("--models test/m,nobody/x --until true", "nobody"),
+        ("--worktree --ephemeral", "new, saved threads"),
+    ],
+)
+def test_bad_usage_is_named_before_any_request(repository, server, flags, cause):
+    done = repository.treadle("exec", *flags.split(), "go")
+
+    assert (done.returncode, server.requests) == (2, [])
+    assert cause in done.stderr

@@ -1,0 +1,96 @@
+import json
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from treadle import ReasoningDelta, ReplyEnd, Usage
+from treadle.frontends.export import FORMATS, export
+from treadle.testing import call, shell
+
+MARKUP = '</pre></title><script>alert(1)</script><img src="//example.com/a" onerror="x">\n```\n![a](b) \x1b[2J'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def exported(project, format):
+    return export(project.thread.scope.journal_path, format)
+
+
+def test_export_writes_the_latest_thread_with_what_its_commands_changed(repository, server):
+    server.replies(shell("echo right > value.txt"), "Fixed it.")
+    repository.treadle("exec", "fix the value")
+
+    markdown = repository.treadle("export").stdout
+    repository.treadle("export", "-o", "../page.html")
+
+    page = Page(repository.read("../page.html"))
+    for text in (markdown, page.text):
+        assert all(part in text for part in ("fix the value", "echo right > value.txt", "Fixed it.", "-wrong\n+right"))
+    assert (page.tags.count("svg"), page.tags.count("rect") >= 2, page.tags.count("circle")) == (3, True, 4)
+
+
+@pytest.mark.parametrize("format", ["html", "markdown"])
+def test_everything_from_the_thread_stays_text(project, model, format):
+    calls = call("write", path="<b>.txt", content=MARKUP), call("read", path="<b>.txt"), call(MARKUP, **{MARKUP: 1})
+    model.replies([ReasoningDelta(MARKUP), MARKUP, *calls], MARKUP)
+    project.thread.run(MARKUP)
+
+    document = exported(project, format)
+
+    page = Page(document if format == "html" else MarkdownIt().render(document))
+    assert not {"script", "img", "b", "a"} & {*page.tags}
+    assert not {"src", "href", "onerror"} & page.attributes
+    assert "<script>alert(1)</script>" in page.text
+    assert "\x1b" not in document
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_secret_files_are_left_out(project, format):
+    project.call(call("write", path="site.pem", content="hush hush"), shell("cat ./site.pem"))
+
+    assert "hush" not in exported(project, format)
+    assert "site.pem" in exported(project, format)
+
+
+def test_atif_gives_each_reply_its_calls_results_and_usage(project, model):
+    first = ["Two things.", shell("echo a"), shell("exit 1"), ReplyEnd(usage=Usage(100, 7, 60, cost=0.5))]
+    model.replies(first, ["done", ReplyEnd(usage=Usage(200, 3, cost=0.25))])
+    project.thread.run("go")
+
+    trajectory = json.loads(exported(project, "atif"))
+
+    system, user, working, answer = trajectory["steps"]
+    assert (system["message"], user["message"], answer["message"]) == (model.requests[0].system, "go", "done")
+    assert [call["arguments"]["command"] for call in working["tool_calls"]] == ["echo a", "exit 1"]
+    assert [result["extra"]["status"] for result in working["observation"]["results"]] == ["success", "error"]
+    assert [step["metrics"]["prompt_tokens"] for step in (working, answer)] == [100, 200]
+    assert trajectory["final_metrics"]["total_cost_usd"] == 0.75
+
+
+def test_an_undone_turn_is_marked(project, model):
+    model.replies("one", "two")
+    project.thread.run("first")
+    project.thread.run("second")
+    project.thread.undo()
+
+    assert "## User\n\nfirst" in exported(project, "markdown")
+    assert "## User (undone)\n\nsecond" in exported(project, "markdown")
+
+
+def test_a_file_that_is_no_journal_is_refused(project):
+    done = project.treadle("export", project.write("a.jsonl", "{}\n"))
+
+    assert (done.returncode, "not a thread's journal" in done.stderr) == (2, True)
