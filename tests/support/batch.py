@@ -22,7 +22,9 @@ def write_tasks(project, *tasks):
     fields = (task if isinstance(task, dict) else {"prompt": task} for task in tasks)
     rows = ({"id": f"t{n}", "repository": ".", **task} for n, task in enumerate(fields, 1))
     file = project.root.parent / "tasks.jsonl"
-    file.write_text("".join(json.dumps(row | {"repository": str(project.root / row["repository"])}) + "\n" for row in rows))
+    file.write_text(
+        "".join(json.dumps(row | {"repository": str(project.root / row["repository"])}) + "\n" for row in rows)
+    )
     return file
 
 

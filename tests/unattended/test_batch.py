@@ -120,7 +120,9 @@ def test_bad_rows_are_named_before_anything_starts(repository, server):
     assert (done.returncode, server.requests, done.stdout) == (2, [], "")
     assert "line 2: the repository" in done.stderr
     assert "line 3: it has no `prompt`" in done.stderr
-    assert "line 2" in repository.treadle("batch", write_tasks(repository, "a", {"prompt": "b", "model": "no/m"})).stderr
+    assert (
+        "line 2" in repository.treadle("batch", write_tasks(repository, "a", {"prompt": "b", "model": "no/m"})).stderr
+    )
 
 
 def test_a_folder_with_other_files_is_not_taken_for_results(repository, server):

@@ -15,8 +15,11 @@ from treadle.unattended.story import Story
 
 ON_PATH = 'export PATH="$HOME/.local/bin:$PATH"'
 # The container is the sandbox. Exit codes 3 and 4 are results for the verifier to judge, and not failures to run.
-RUN = """{on_path}; printf %s "$TASK" | treadle exec --sandbox off --approval never --model {model} \
-> {logs}/treadle.txt 2>&1; code=$?; chmod -R a+rX {logs}; case $code in 0|3|4) ;; *) tail {logs}/treadle.txt; exit $code;; esac"""
+RUN = """{on_path}
+printf %s "$TASK" | treadle exec --sandbox off --approval never --model {model} >{logs}/treadle.txt 2>&1
+code=$?
+chmod -R a+rX {logs}/treadle
+case $code in 0|3|4) ;; *) tail {logs}/treadle.txt; exit $code ;; esac"""
 
 
 class Treadle(BaseInstalledAgent):

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.agent import Agent
+from treadle.config.folders import Folders
 from treadle.config.profiles import profiles
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
@@ -21,6 +22,7 @@ from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
 from treadle.kernel.tool import Call
 from treadle.scope import Feature
+from treadle.store.threads import Threads
 from treadle.unattended.stage import Stage, set_stage
 from treadle.unattended.story import Passage, Story, Use
 
@@ -102,7 +104,8 @@ def _act(stage: Stage, stories: list[Story], options: dict[str, Any]) -> dict[st
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
     with Agent(stage.cwd, **options | fixed) as agent:
         profile = stage.story.profile if stage.story.profile in profiles(agent.settings) else None
-        thread = agent.thread(ephemeral=True, profile=agent.settings.profile or profile)
+        agent.threads = Threads(Folders.find(stage.root.with_name(f"{stage.root.name}.threads")), stage.cwd)
+        thread = agent.thread(profile=agent.settings.profile or profile)
         thread.listen(collect)
         replies = recording.cast[thread.id] = deque(_replies(stage.story))
         while left := len(replies):

@@ -1,6 +1,7 @@
 """Runs a batch's tasks on a Ray cluster. Repositories go out, and patches and journals come back, through Ray alone."""
 
 import io
+import os
 import subprocess
 import tarfile
 import threading
@@ -33,6 +34,7 @@ class Cluster:
     """A `Site` for `Batch.run`. Each node needs Treadle, git, a working sandbox and the provider's key."""
 
     def __init__(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             ray.init(address, log_to_driver=False, logging_level="ERROR")
         except (ConnectionError, ValueError) as error:

@@ -1,0 +1,106 @@
+"""A real two-node Ray cluster. Ray listens on every interface, so this runs only where loopback is the only one:
+
+unshare --net sh -c 'ip link set lo up && pytest tests/unattended/test_cluster.py'
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from support.batch import CHECK, FIX, obey, prompt_of, statuses, write_tasks
+from support.server import Status
+
+RAY = Path(sys.executable).with_name("ray")
+ADDRESS = "127.0.0.1:6379"
+pytestmark = [
+    pytest.mark.skipif(not RAY.exists(), reason="needs the ray extra"),
+    pytest.mark.skipif(
+        [name for _, name in socket.if_nameindex()] != ["lo"], reason="needs a network namespace of its own"
+    ),
+    pytest.mark.timeout(400),
+]
+
+
+def kill(node):
+    with suppress(ProcessLookupError):
+        os.killpg(node.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def second_node(tmp_path, monkeypatch, home):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv(
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
+    )  # keeps Ray from swapping 127.0.0.1 for another address
+
+    def start(name, *flags):
+        common = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]
+        own = {"NODE": name, "TREADLE_HOME": str(tmp_path / name), "PYTHONUNBUFFERED": "1"}
+        options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True, "env": os.environ | own}
+        node = stack.enter_context(
+            subprocess.Popen([RAY, "start", *common, "--disable-usage-stats", *flags], **options)
+        )
+        stack.callback(kill, node)
+        assert any("Ray runtime started" in line for line in node.stdout)
+        return node
+
+    with ExitStack() as stack:
+        short = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))  # it holds sockets
+        monkeypatch.setenv("RAY_TMPDIR", short)
+        start("first", "--head", "--port=6379", "--include-dashboard=false")
+        yield start("second", f"--address={ADDRESS}")
+
+
+def test_a_batch_survives_the_death_of_a_node_and_needs_no_shared_disk(repository, server, second_node):
+    repository.write("draft.txt", "uncommitted\n")
+    on_second, killed = threading.Event(), threading.Event()
+
+    def script(request):
+        if request.results and "second" in request.results[0]:
+            on_second.set()
+        return [killed, obey(request)] if request.results else obey(request)
+
+    server.script = script
+    prompts = [f"echo $NODE; git log --format=%s > {n}.txt; cat draft.txt >> {n}.txt; {FIX}" for n in range(6)]
+    tasks = write_tasks(repository, *({"prompt": prompt, "check": CHECK} for prompt in prompts))
+    process = repository.start("batch", tasks, "--ray", ADDRESS, "--jobs", 6, "--max-tokens", 1_000_000)
+    assert on_second.wait(200)
+
+    repository.root.rename(repository.root.with_name("out-of-reach"))
+    kill(second_node)
+    killed.set()
+
+    done = subprocess.CompletedProcess([], None, *process.communicate())
+    assert (process.returncode, [*statuses(done).values()]) == (0, ["passed"] * 6), done.stderr
+    assert len([request for request in server.requests if not request.results]) > 6
+    for number in range(6):
+        folder = tasks.with_name("tasks-results") / f"t{number + 1}"
+        assert "+Start\n+uncommitted\n" in (folder / "changes.patch").read_text()
+        assert prompts[number] in (folder / "journal.jsonl").read_text()
+
+
+def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, second_node):
+    server.script = obey
+    tasks = write_tasks(repository, *(f"touch {number}" for number in range(8)))
+
+    capped = repository.treadle("batch", tasks, "--ray", ADDRESS, "--jobs", 2, "--max-tokens", 14_000)
+
+    assert (capped.returncode, "done" in statuses(capped).values()) == (3, True), capped.stderr
+    assert sum(len(request.raw) // 4 + 10 for request in server.requests) <= 14_000
+
+    # The rate limit is longer than the test, so it ends only if Ctrl-C reaches the waiting workers.
+    server.script = lambda _: Status(429, {"error": {"message": "slow down"}}, {"Retry-After": "280"})
+    before = len(server.requests)
+    process = repository.start("batch", tasks, "--ray", ADDRESS, "--jobs", 1)
+    assert prompt_of(server.wait_for(before + 1)).startswith("touch")
+    process.send_signal(signal.SIGINT)
+
+    assert process.wait(60) == 130
