@@ -185,12 +185,13 @@ def test_the_flag_that_is_named_allows_the_call(judge, line, needs):
     assert effect(judge(line, ask_always=True, needs=needs, allow=flagged(denied))) == "allow"
 
 
-def test_a_saved_rule_is_narrow(judge):
+def test_a_saved_rule_is_narrow(judge, home):
     saved = rules(judge("git status && rm -r build", ask_always=True))
 
     assert saved == ["git status", "rm -r build $"]
     assert effect(judge("rm -r build src", allow=saved, ask_always=True)) == "ask"
     assert not rules(judge("rm -r $X", ask_always=True))
+    assert not rules(judge("touch ~/new", needs=[Need("writable", str(home))]))
 
 
 @pytest.mark.parametrize(

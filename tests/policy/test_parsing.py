@@ -1,4 +1,3 @@
-import os
 import shlex
 import subprocess
 
@@ -118,7 +117,7 @@ def compound(inner):
 
 
 @given(line=st.recursive(simple, compound, max_leaves=4))
-@settings(max_examples=int(os.environ.get("EXAMPLES", 150)))
+@settings(max_examples=150)
 def test_whatever_bash_runs_was_found_or_the_line_is_not_understood(line, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / "fuzz"
     folder.mkdir(exist_ok=True)

@@ -122,7 +122,7 @@ def test_a_stream_gives_the_same_text_wherever_it_is_cut(parts, size):
 
 def test_which_variables_and_paths_are_secret():
     secret = ["OPENAI_API_KEY", "GH_TOKEN", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "npm_config__auth"]
-    plain = ["PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "GIT_CONFIG_KEY_0"]
+    plain = ["PATH", "PWD", "GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD", "AUTH_URL", "GIT_CONFIG_KEY_0"]
     paths = [".env", "a/.env.local", "/h/.ssh/config", "tls.key"]
 
     assert [name for name in secret + plain if is_secret_variable(name)] == secret

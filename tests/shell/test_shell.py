@@ -106,7 +106,7 @@ def test_a_flood_is_kept_only_up_to_the_cap(project):
 
     assert result.output.startswith("first\n")
     assert result.output.endswith("y\nlast\n")
-    assert re.search(r"\[79,9\d\d,\d+ characters of output left out. Its first 3[12] MiB", result.output)
+    assert re.search(r"\[79,9\d\d,\d+ characters of output left out. Its first 33,5\d\d,\d+ bytes", result.output)
     assert os.path.getsize(saved_path(result)) <= 32 << 20
 
 
@@ -114,6 +114,12 @@ def test_any_bytes_become_valid_text_without_colours(project):
     result = project.call(shell(r"printf '\377a\0b \033[1;31mred\033[0m \033]0;title\007\303'; printf '\251'"))
 
     assert result.output == "\ufffda\ufffdb red é"
+
+
+def test_a_denial_is_named_even_if_the_line_goes_on_to_succeed(project):
+    result = project.call(shell("touch ~/outside; echo next"))
+
+    assert (result.status, "[The sandbox does not allow writing" in result.output) == ("success", True)
 
 
 def test_the_schema_is_small():

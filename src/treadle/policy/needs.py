@@ -56,9 +56,9 @@ def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
     if any(rule.holds(Path(need.target), policy.workspace) for rule in policy.allowing(need.kind)):
         return None
     rule = f"{need.kind}({glob.escape(need.target)})"
-    return Concern(
-        reason, (rule,), (f"--add-dir {shlex.quote(need.target)}",) if need.kind == "writable" else allow_flags(rule)
-    )
+    flags = (f"--add-dir {shlex.quote(need.target)}",) if need.kind == "writable" else allow_flags(rule)
+    # To create `~/file` takes the whole home folder, which is too much to give for good at a prompt.
+    return Concern(reason, () if policy.home.is_relative_to(need.target) else (rule,), flags)
 
 
 def unmet_host(need: Need, action: Action, policy: Policy, *, widely: bool) -> Concern | None:

@@ -18,9 +18,11 @@ CREDENTIALS = (
 LARGEST_DOTENV = 1 << 20
 _ENDINGS = ("KEY", "KEYS", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS")
 _WORDS = frozenset(("PASS", "PAT", "AUTH", "AUTHORIZATION", "DSN", "COOKIE", "WEBHOOK", "CREDENTIAL", "SALT"))
-_ABOUT_A_SECRET = frozenset(
-    ("FILE", "PATH", "DIR", "NAME", "USER", "USERNAME", "HOST", "PORT", "MODEL", "TYPE", "BACKEND", "ENABLED", "LIMIT")
-)
+_ABOUT_A_SECRET = frozenset((
+    "ALGORITHM", "AUDIENCE", "BACKEND", "DIR", "DOMAIN", "EMAIL", "ENABLED", "ENDPOINT", "FILE", "HOST", "ISSUER",
+    "LIMIT", "METHOD", "MODE", "MODEL", "NAME", "PATH", "PORT", "PREFIX", "PROVIDER", "REGION", "TIMEOUT", "TTL",
+    "TYPE", "URI", "URL", "USER", "USERNAME",
+))  # fmt: skip
 _TEMPLATES = ("example", "sample", "template", "dist", "defaults", "tpl")
 _KEY_FILES = ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".pgpass", ".pypirc", ".git-credentials")
 _KEY_SUFFIXES = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore")
@@ -58,7 +60,7 @@ def dotenv_secrets(file: Path) -> Iterator[tuple[str, str]]:
         bindings = list(parse_stream(StringIO(stream.read(LARGEST_DOTENV))))
     for name, value in ((binding.key, binding.value) for binding in bindings if binding.key and binding.value):
         yield from secret_values({name: value})
-        if name.upper().rpartition("_")[2] not in _ABOUT_A_SECRET and _looks_random(value):
+        if _looks_random(value):
             yield name, value
 
 
@@ -76,7 +78,7 @@ def is_secret_path(path: str | os.PathLike[str]) -> bool:
 
 def _has_secret_name(name: str) -> bool:
     words = name.upper().replace("-", "_").split("_")
-    if words[-1] in _ABOUT_A_SECRET or words[:3] == ["GIT", "CONFIG", "KEY"]:
+    if (words[-1] in _ABOUT_A_SECRET and words[-2:] != ["WEBHOOK", "URL"]) or words[:3] == ["GIT", "CONFIG", "KEY"]:
         return False
     return any(word in _WORDS or word.endswith(_ENDINGS) for word in words) or words == ["MYSQL", "PWD"]
 

@@ -115,13 +115,17 @@ def _in_foreground(
             closing.pop_all()
             job = jobs.adopt(command, process, output, scope.feature(Sandbox).access_for(call), reported=True)
             text = footed(text, f"What it left running goes on as job {job.id}. Use the job tool to read or kill it")
-        return _failure(scope, call, process, text) if code else call.result(text or "[No output]")
+        if code:
+            return _failure(scope, call, process, text)
+        # In `a; b` or `a | tail`, the exit code says nothing of `a`.
+        refused = process.blocked or "Permission denied" in text or "Read-only file system" in text
+        blocked = scope.feature(Sandbox).explain(process, text) if refused else None
+        return call.result(footed(text, blocked.cause) if blocked else text or "[No output]")
 
 
 def _failure(scope: Scope, call: Call, process: Process, text: str) -> ToolResult:
     if blocked := scope.feature(Sandbox).explain(process, text):
-        # Leaving the sandbox is no remedy for what it refused on purpose, such as a denied host.
-        if blocked.access or blocked not in process.blocked:
+        if not blocked.final:
             scope.feature(Permissions).offer_retry(call, blocked)
         text = footed(text, blocked.cause)
     return call.result(text, "error")

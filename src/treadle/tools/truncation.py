@@ -41,7 +41,7 @@ class Transcript:
     def __str__(self) -> str:
         if not self.size:
             return "It could not be saved."
-        return f"{'All of it is' if self.whole else f'Its first {self.size >> 20} MiB are'} in {self.path}"
+        return f"{'All of it is' if self.whole else f'Its first {self.size:,} bytes are'} in {self.path}"
 
 
 class Truncation(Feature):
