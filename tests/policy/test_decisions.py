@@ -140,6 +140,7 @@ def test_git_commands_that_lose_nothing_are_covered_by_a_broad_rule(judge, line)
         ("curl --data", "curl x --data=y", "deny"),
         ("Bash(git push:*)", "git push", "deny"),
         ("shell", "ls", "deny"),
+        ("Shell", "ls", "deny"),
         ("read(*.pem)", "cat keys/a.pem", "deny"),
         ("read(secrets/**)", "sort < secrets/a", "deny"),
         ("read(secrets/**)", "cd secrets && cat a/b", "deny"),

@@ -47,8 +47,9 @@ def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
         case "git":
             return _unmet_git(reason, action, policy)
         case "dotenv":
-            granted = any(rule.pattern == "*" for rule in policy.allowing("dotenv"))
-            if granted or (understood(action) and not uncovered_by(action.commands, policy.allowing("dotenv"))):
+            rules = policy.allowing("dotenv")
+            named = action.commands and understood(action) and not uncovered_by(action.commands, rules)
+            if named or any(rule.pattern == "*" for rule in rules):
                 return None
             return rememberable(reason, ["dotenv(*)"])
         case "unsandboxed":

@@ -47,7 +47,8 @@ class Rule(Struct, frozen=True):
     def names_tool(self, name: str) -> bool:
         if self.text != self.pattern:
             return False
-        return fnmatchcase(name, self.text) or (self.text.startswith("mcp__") and name.startswith(f"{self.text}__"))
+        name, pattern = name.lower(), self.pattern.lower()
+        return fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
 
     def covers(self, command: Command) -> bool:
         """For allowing: the command certainly starts with the rule's words."""
