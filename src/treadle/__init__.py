@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from treadle.agent import Agent as Agent
     from treadle.aio import AsyncAgent as AsyncAgent, AsyncThread as AsyncThread
-    from treadle.config.folders import Folders as Folders
+    from treadle.config.folders import (
+        Folders as Folders,
+        folder_key as folder_key,
+        private_folder as private_folder,
+        workspace_of as workspace_of,
+        write_private as write_private,
+    )
     from treadle.config.profiles import profiles as profiles
     from treadle.config.settings import (
         Effort as Effort,
@@ -98,12 +104,19 @@ if TYPE_CHECKING:
     from treadle.limits.budget import Budget as Budget
     from treadle.limits.ledger import Ledger as Ledger
     from treadle.limits.spending import Spending as Spending, Tally as Tally
+    from treadle.policy.grants import Grant as Grant
     from treadle.policy.permissions import Permissions as Permissions
-    from treadle.policy.trust import is_trusted as is_trusted, needs_trust as needs_trust, trust as trust
+    from treadle.policy.secrets import is_secret_path as is_secret_path
+    from treadle.policy.trust import (
+        distrust as distrust,
+        is_trusted as is_trusted,
+        needs_trust as needs_trust,
+        trust as trust,
+    )
     from treadle.providers.cooldown import Cooldown as Cooldown
     from treadle.providers.models import ModelCard as ModelCard, NoModel as NoModel
     from treadle.providers.recovery import Recovery as Recovery
-    from treadle.sandbox.access import Access as Access, Blocked as Blocked
+    from treadle.sandbox.access import Access as Access, Blocked as Blocked, SandboxUnavailable as SandboxUnavailable
     from treadle.sandbox.feature import Sandbox as Sandbox, windows_drive_warning as windows_drive_warning
     from treadle.sandbox.probes import examine_sandbox as examine_sandbox
     from treadle.scope import Feature as Feature, Scope as Scope
@@ -115,7 +128,7 @@ if TYPE_CHECKING:
     from treadle.tools.files.feature import Files as Files
     from treadle.tools.function import tool as tool
     from treadle.tools.images import image_from_bytes as image_from_bytes, load_image as load_image
-    from treadle.tools.jobs import Jobs as Jobs
+    from treadle.tools.jobs import Job as Job, Jobs as Jobs
     from treadle.tools.plan import current_plan as current_plan
 
 __version__ = "0.1.0"
@@ -123,7 +136,7 @@ __version__ = "0.1.0"
 _NAMES = {
     "agent": "Agent",
     "aio": "AsyncAgent AsyncThread",
-    "config.folders": "Folders",
+    "config.folders": "Folders folder_key private_folder workspace_of write_private",
     "config.profiles": "profiles",
     "config.settings": "Effort McpServer Profile Settings",
     "context.compaction": "Compaction ContextUsage",
@@ -160,12 +173,14 @@ _NAMES = {
     "limits.budget": "Budget",
     "limits.ledger": "Ledger",
     "limits.spending": "Spending Tally",
+    "policy.grants": "Grant",
     "policy.permissions": "Permissions",
-    "policy.trust": "is_trusted needs_trust trust",
+    "policy.secrets": "is_secret_path",
+    "policy.trust": "distrust is_trusted needs_trust trust",
     "providers.cooldown": "Cooldown",
     "providers.models": "ModelCard NoModel",
     "providers.recovery": "Recovery",
-    "sandbox.access": "Access Blocked",
+    "sandbox.access": "Access Blocked SandboxUnavailable",
     "sandbox.feature": "Sandbox windows_drive_warning",
     "sandbox.probes": "examine_sandbox",
     "scope": "Feature Scope",
@@ -177,7 +192,7 @@ _NAMES = {
     "tools.files.feature": "Files",
     "tools.function": "tool",
     "tools.images": "image_from_bytes load_image",
-    "tools.jobs": "Jobs",
+    "tools.jobs": "Job Jobs",
     "tools.plan": "current_plan",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
