@@ -7,13 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-if TYPE_CHECKING:
-    from subprocess import Popen
-
-_SAFELY = ("--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
-_OFFLINE = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 _SKIP = 1 << 20
 
 
@@ -30,16 +25,23 @@ class Git:
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:
         """What a command that only reads prints, or None if it fails."""
-        with suppress(OSError), self._start(*words) as git:
-            output, _ = git.communicate(input)
-            return None if git.returncode else output
+        from treadle.git import run_git
+
+        with suppress(OSError):
+            done = run_git(*self._where, *words, cwd=self.workspace, writable=[self.workspace], input=input)
+            return None if done.returncode else done.stdout
         return None
 
     def blobs(self, ids: Sequence[bytes], largest: int) -> Iterator[bytes | None]:
         """The bytes of each, or None for one that is gone or too large."""
         answered = 0
         if ids:
-            with suppress(OSError), self._start("cat-file", "--batch") as git:
+            from subprocess import DEVNULL
+
+            from treadle.git import start_git
+
+            words, top = (*self._where, "cat-file", "--batch"), self.workspace
+            with suppress(OSError), start_git(*words, cwd=top, writable=[top], stderr=DEVNULL) as git:
                 assert git.stdin and git.stdout
                 for id in ids:
                     git.stdin.write(lines_of([id]))
@@ -76,23 +78,9 @@ class Git:
             f"git {what} ({old[:7]} to {new[:7]})" for old, new, what in entries if old != new or "checkout" in what
         ]
 
-    def _start(self, *words: str) -> Popen[bytes]:
-        from subprocess import DEVNULL, PIPE, Popen
-
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _OFFLINE
-        # The agent can write to a folder such as `.venv/bin`, so no program comes from there.
-        places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
-        environment["PATH"] = os.pathsep.join(str(p) for p in places if not p.resolve().is_relative_to(self.workspace))
-        command = ["git", *_SAFELY, f"--git-dir={self.folder}", f"--work-tree={self.workspace}", *words]
-        return Popen(
-            command,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=DEVNULL,
-            cwd=self.workspace,
-            env=environment,
-            start_new_session=True,
-        )
+    @property
+    def _where(self) -> tuple[str, str]:
+        return f"--git-dir={self.folder}", f"--work-tree={self.workspace}"
 
 
 def _body(output: IO[bytes], size: int, largest: int) -> bytes | None:

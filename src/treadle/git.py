@@ -1,0 +1,40 @@
+"""The one way in which Treadle runs git outside the sandbox."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from subprocess import PIPE, CompletedProcess, Popen
+
+_SAFELY = ("--no-replace-objects", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null")
+
+
+def start_git(*words: str, cwd: Path, writable: Iterable[Path], stderr: int = PIPE) -> Popen[bytes]:
+    """Git with no hook, monitor or network, and taken from no folder that the agent can write to.
+
+    A command that converts working files, such as `add` or `status`, would still run the repository's filters.
+    Raises `FileNotFoundError` if there is no git.
+    """
+    roots = [root for root in writable if root != root.parent]
+    places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
+    trusted = [str(place) for place in places if not any(map(place.resolve().is_relative_to, roots))]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
+        "PATH": os.pathsep.join([*trusted, "/usr/bin"]),
+        "GIT_OPTIONAL_LOCKS": "0",
+        # A partial clone fetches what it lacks, with a program that its config names.
+        "GIT_NO_LAZY_FETCH": "1",
+        "GIT_ALLOW_PROTOCOL": "file" if words[0] == "clone" else "none",
+    }
+    argv = ["git", *_SAFELY, *words]
+    return Popen(argv, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=cwd, env=environment, start_new_session=True)
+
+
+def run_git(
+    *words: str, cwd: Path, writable: Iterable[Path], input: bytes = b"", timeout: float | None = None
+) -> CompletedProcess[bytes]:
+    """`start_git`, to its end. Raises `TimeoutExpired` once it has killed a git that took too long."""
+    with start_git(*words, cwd=cwd, writable=writable) as git:
+        try:
+            output, errors = git.communicate(input, timeout)
+        finally:
+            git.kill()
+    return CompletedProcess(git.args, git.returncode, output, errors)
