@@ -1,0 +1,107 @@
+"""Shows a saved thread again, as it read when it was live."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from treadle import (
+    Event,
+    Image,
+    Message,
+    MessageAdded,
+    PlanUpdated,
+    Reasoning,
+    ReasoningDelta,
+    Text,
+    TextDelta,
+    Thread,
+    ToolCall,
+    ToolFinished,
+    ToolResult,
+    ToolStarted,
+    Traits,
+    TreadleError,
+    current_plan,
+)
+from treadle.frontends.acp.client import Client
+from treadle.frontends.acp.inbound import ImageBlock, TextBlock
+from treadle.frontends.acp.narrator import Narrator
+from treadle.frontends.acp.outbound import UserChunk
+from treadle.kernel.state import Added, Record, Removed, Snapshot
+
+REWINDS = ("undo", "redo")
+
+
+def replay(thread: Thread, client: Client) -> None:
+    narrator = Narrator(client, thread.scope.cwd)
+    for message in conversation(thread.scope.records()):
+        if message.role != "user":
+            for event in _events(message, thread):
+                narrator.tell(event)
+        elif message.kind in ("said", "steer"):
+            narrator.settle()
+            for item in message.items:
+                if isinstance(item, Text):
+                    client.update(UserChunk(TextBlock(item.text)))
+                elif isinstance(item, Image):
+                    client.update(UserChunk(ImageBlock(item.data, item.media_type)))
+    if plan := current_plan(thread.state):
+        narrator.tell(PlanUpdated(plan))
+
+
+def conversation(records: Iterable[Record]) -> list[Message]:
+    """What was said and not undone. Unlike the model's history, it keeps what a compaction replaced.
+
+    Each message points to the one before it, and an undo or a redo only changes which is the last.
+    """
+    said: list[tuple[Message, int]] = []
+    places: dict[str, int] = {}
+    removed: set[str] = set()
+    last = -1
+    for record in records:
+        new: Iterable[Message] = ()
+        match record:
+            case Added():
+                new = [record.message]
+            case Removed():
+                removed.update(record.message_ids)
+            case Snapshot(state=state) if record.reason.startswith(REWINDS):
+                last = max((places.get(message.id, -1) for message in state.messages), default=-1)
+            case Snapshot(state=state):
+                new = [message for message in state.messages if message.id not in places]
+        for message in new:
+            said.append((message, last))
+            last = places[message.id] = len(said) - 1
+    backwards = []
+    while last >= 0:
+        message, last = said[last]
+        backwards.append(message)
+    return [message for message in reversed(backwards) if message.id not in removed]
+
+
+def _events(message: Message, thread: Thread) -> Iterator[Event]:
+    for item in message.items:
+        match item:
+            case Text() if item.text:
+                yield TextDelta(item.text)
+            case Reasoning() if item.text:
+                yield ReasoningDelta(item.text)
+            case ToolCall():
+                yield _started(item, thread)
+            case ToolResult():
+                yield ToolFinished(item.call_id, item.status, item.output, item.diffs)
+    yield MessageAdded(message)
+
+
+def _started(call: ToolCall, thread: Thread) -> ToolStarted:
+    name, arguments, traits = call.name, dict[str, Any](), Traits()
+    with suppress(TreadleError, ValueError):  # the tool may be gone by now
+        arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
+        tool, arguments = thread.scope.toolbox.resolve(name, arguments)
+        name, traits = tool.name, tool.traits
+    paths = tuple(traits.paths(arguments))
+    words = (value for value in arguments.values() if isinstance(value, str))
+    title = ", ".join(paths) if traits.kind == "edit" else next(words, "")
+    return ToolStarted(call.id, name, arguments, traits.kind, title, paths)

@@ -1,0 +1,90 @@
+"""One open thread, and the worker that tells the client what happens in it."""
+
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from treadle import (
+    Cancelled,
+    CancelToken,
+    Event,
+    Files,
+    QuestionAsked,
+    Reply,
+    SettingsChanged,
+    Thread,
+)
+from treadle.frontends.acp.buffers import Buffers
+from treadle.frontends.acp.client import Client
+from treadle.frontends.acp.inbound import Place
+from treadle.frontends.acp.menus import Menus
+from treadle.frontends.acp.narrator import Narrator, Said
+from treadle.frontends.acp.outbound import CommandInfo, MenusUpdate, ModeUpdate
+from treadle.frontends.acp.places import Workplace
+
+
+class Marker(Event, frozen=True):
+    reached: threading.Event
+
+
+class Session:
+    def __init__(self, thread: Thread, client: Client, menus: Menus, workplace: Workplace, place: Place) -> None:
+        self.thread, self.client, self.workplace, self.place = thread, client, workplace, place
+        self.menus = menus
+        self.commands: list[CommandInfo] = []
+        """As the client last heard of them."""
+        self.closing = CancelToken()
+        self._silent = CancelToken()
+        self._introducer: threading.Thread | None = None
+        self._events = thread.events()
+        self._narrator = Narrator(client, thread.scope.cwd)
+        if client.offers.buffers:
+            thread.feature(Files).unsaved = Buffers(thread, client).text
+
+    def start(self, introduce: Callable[["Session"], None]) -> None:
+        """Not before the client knows the session's id, or it would drop the first updates."""
+        threading.Thread(target=self._relay, name=f"session {self.thread.id}", daemon=True).start()
+        introducer = threading.Thread(target=introduce, args=(self,), name="introduction", daemon=True)
+        introducer.start()
+        self._introducer = introducer
+
+    def say(self, markdown: str) -> None:
+        self._events.put(Said(markdown))
+
+    def ask(self, question: str, options: Sequence[str], cancel: CancelToken) -> str | None:
+        self._events.put(asked := QuestionAsked(Reply[str | None](), "", question, tuple(options)))
+        return asked.reply.wait(cancel)
+
+    def flush(self) -> None:
+        """Wait until everything so far has been sent."""
+        self._events.put(marker := Marker(threading.Event()))
+        with suppress(Cancelled):
+            self._silent.wait(marker.reached)
+
+    def close(self) -> None:
+        self.closing.cancel()
+        if self._introducer:
+            self._introducer.join()  # or it could start an MCP server that nothing would stop
+        self.thread.close()
+
+    def _relay(self) -> None:
+        for event in self._events:
+            try:
+                self._tell(event)
+            except Exception:  # one event that cannot be shown must not silence the session
+                traceback.print_exc()
+        self._silent.cancel()
+
+    def _tell(self, event: Event) -> None:
+        match event:
+            case Marker():
+                self._narrator.settle()
+                event.reached.set()
+            case SettingsChanged():
+                self.menus.settled()
+                if {"profile", "model"}.intersection(event.keys):
+                    self.client.update(ModeUpdate(self.menus.modes().current_mode_id))
+                self.client.update(MenusUpdate(self.menus.all()))
+            case _:
+                self._narrator.tell(event)

@@ -1,0 +1,23 @@
+"""Words that every face uses alike."""
+
+from treadle import ApprovalRequested, Compacted
+
+CHOICES = {
+    "once": "Yes",
+    "thread": "Yes, for this thread",
+    "project": "Yes, always in this project",
+    "always": "Yes, always",
+    "deny": "No",
+    "never": "No, never",
+}
+STOPS = {"max_tokens": "The reply was cut off by the model's output limit.", "refusal": "The model refused."}
+BROKE_OFF = "The reply broke off here. The model will not see it."
+
+
+def what_is_saved(request: ApprovalRequested) -> list[str]:
+    saves = request.rules and not {"once", "deny"}.issuperset(request.choices)
+    return [f"A remembered answer saves: {', '.join(request.rules)}"] if saves else []
+
+
+def compacted(event: Compacted) -> str:
+    return f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens."
