@@ -37,9 +37,8 @@ def kill(node):
 @pytest.fixture
 def second_node(tmp_path, monkeypatch, home):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv(
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
-    )  # keeps Ray from swapping 127.0.0.1 for another address
+
+    subprocess.run([RAY, "get-auth-token", "--generate"], check=True, capture_output=True)  # into the scratch home
 
     def start(name, *flags):
         common = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]

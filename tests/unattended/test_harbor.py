@@ -13,10 +13,14 @@ from treadle.testing import call, shell
 
 from support.project import TREADLE
 
-trajectories = pytest.importorskip("harbor.models.trajectories", reason="needs the harbor package")
+
+@pytest.fixture
+def trajectories(monkeypatch, home):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or importing Harbor would download a price list
+    return pytest.importorskip("harbor.models.trajectories", reason="needs the harbor package")
 
 
-def test_an_export_is_valid_atif(project, model):
+def test_an_export_is_valid_atif(trajectories, project, model):
     model.replies([ReasoningDelta("Hm."), shell("echo a"), call("nothing")], "done", "again")
     project.thread.run("go")
     project.thread.run("more")
@@ -28,7 +32,7 @@ def test_an_export_is_valid_atif(project, model):
     assert len(trajectory.steps[2].observation.results) == 2
 
 
-def test_the_adapter_runs_a_task_and_reports_its_trajectory(project, bare_server, tmp_path):
+def test_the_adapter_runs_a_task_and_reports_its_trajectory(trajectories, project, bare_server, tmp_path):
     from harbor.environments.base import ExecResult
     from harbor.models.agent.context import AgentContext
 

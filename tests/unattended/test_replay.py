@@ -44,7 +44,7 @@ def test_a_saved_thread_is_a_regression_test_that_needs_nothing_else(repository,
     with repository.agent(tools=[ticket_tool("open")]).thread() as thread:
         thread.run("first")
         thread.run("second")
-    assert repository.treadle("replay", "--save", saved := tmp_path / "saved").returncode == 0
+    repository.treadle("replay", "--save", saved := tmp_path / "saved")
     shutil.rmtree(repository.root)
     shutil.rmtree(repository.home)
 

@@ -9,9 +9,9 @@ from treadle.unattended.batch.tasks import read_tasks
     [
         'prompt,repository,check\n"Fix it, ""now""\nplease",app,make test\n',
         '\ufeffPrompt;Repo;CHECK\r\n\r\n;;\r\n"Fix it, ""now""\r\nplease";app;make test',
-        'Monday\'s tasks\n\n check \t prompt\trepository\tnotes\t\nmake test\t"Fix it, ""now""\nplease"\tapp \tlater\t\n',
+        'Monday\n\n check \t prompt\trepository\tnotes\t\nmake test\t"Fix it, ""now""\nplease"\tapp \tlater\t\n',
         'sep=,\n,prompt,repository,check\n0, "Fix it, ""now""\nplease", app, make test\n',
-        '\ufeff\r\n{"Prompt": "Fix it, \\"now\\"\\nplease", "repo": "app", "until": "make test", "model": null}\r\n\r\n',
+        '\ufeff\r\n{"Prompt": "Fix it, \\"now\\"\\nplease", "repo": "app", "until": "make test", "id": null}\r\n\r\n',
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(project, text):

@@ -11,6 +11,7 @@ from treadle import (
     MessageAdded,
     MessageRemoved,
     PlanUpdated,
+    Preparing,
     Retrying,
     SubAgentEvent,
     TextDelta,
@@ -91,6 +92,8 @@ def lines_for(event: Event) -> list[str]:
             return [_one_line(f"Retry {event.attempt} in {event.seconds:.1f} s: {event.reason}")]
         case Compacted():
             return [f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens."]
+        case Preparing():
+            return [event.message]
         case Warned():
             return [f"warning: {event.message}"]
         case SubAgentEvent():
