@@ -129,3 +129,12 @@ def test_a_folder_with_other_files_is_not_taken_for_results(repository, server):
     done = repository.treadle("batch", write_tasks(repository, "true"), "--out", ".")
 
     assert (done.returncode, repository.files()) == (2, {"value.txt": "wrong\n"})
+
+
+def test_a_task_reads_the_history_and_cannot_write_the_original(repository, server):
+    server.script = obey
+
+    repository.treadle("batch", write_tasks(repository, f"git log --format=%s; touch {repository.root}/reached"))
+
+    assert server.results[0].startswith("Start\n")
+    assert repository.files() == {"value.txt": "wrong\n"}

@@ -76,3 +76,11 @@ def test_a_long_failure_keeps_its_end_and_loses_its_secrets(project, model):
 )
 def test_what_counts_as_a_test(path, is_test):
     assert changed_tests([Change(path, "modified")], "mypy src/app.py && sh ./ci/check.sh") == [path] * is_test
+
+
+def test_the_check_runs_in_the_sandbox(project, model, home):
+    model.replies("done")
+
+    result = project.agent(until=f"touch {home}/outside", until_rounds=1).thread().run("go")
+
+    assert (result.stop, (home / "outside").exists()) == ("limit", False)
