@@ -1,4 +1,5 @@
 import os
+import resource
 import signal
 import threading
 
@@ -189,7 +190,9 @@ def test_with_several_models_and_none_set_the_user_is_asked(server, open_editor,
     assert [each["status"] for each in editor.calls()] == ["completed"]
 
 
-def test_many_threads_run_at_once_and_do_not_mix(editor, server):
+def test_many_threads_run_at_once_and_do_not_mix_even_with_few_files_allowed(open_editor, server):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    editor = open_editor(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, limits[1])))
     sessions = [editor.new() for _ in range(12)]
     together = threading.Event()
     server.script = lambda request: [together, next(id for id in sessions if f"I am {id}" in request.text)]

@@ -67,10 +67,12 @@ def selected(option):
 
 
 class Editor:
-    def __init__(self, project, *flags, **capabilities):
+    def __init__(self, project, *flags, preexec_fn=None, **capabilities):
         definitions()
         self.cwd = str(project.root)
-        self.process = project.start("acp", *flags, stdin=subprocess.PIPE, stderr=None, text=False)
+        self.process = project.start(
+            "acp", *flags, stdin=subprocess.PIPE, stderr=None, text=False, preexec_fn=preexec_fn
+        )
         self.frames = []
         """All that the agent sent."""
         self.answers = {}
