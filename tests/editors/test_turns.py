@@ -234,6 +234,15 @@ def test_commands_stay_in_the_sandbox_and_can_be_undone(server, open_editor, pro
     assert editor.asked.empty()
 
 
+def test_a_review_answers_in_the_thread(editor, server, project):
+    project.git("init")
+    project.git("commit", "--allow-empty", "-m", "start")
+
+    assert editor.prompt(editor.new(), "/review") == "end_turn"
+
+    assert "nothing to review" in editor.text()
+
+
 def test_skills_are_commands_and_a_new_one_is_announced(editor, session, server, project):
     names = [each["name"] for each in editor.wait_for_update("available_commands_update")["availableCommands"]]
     assert {"undo", "compact", "review", "init"} <= set(names)

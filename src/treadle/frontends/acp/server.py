@@ -106,6 +106,7 @@ class Server:
         except BaseException:
             self._workplaces.leave(workplace)
             raise
+        request.session_id = thread.id  # so that requests about it wait until it has started
         client = Client(self._peer, self._offers, thread.id)
         session = self._sessions[thread.id] = Session(thread, client, Menus(thread, models), workplace, place)
         request.afterwards = lambda: session.start(commands.introduce)

@@ -45,9 +45,8 @@ class Session:
     def start(self, introduce: Callable[["Session"], None]) -> None:
         """Not before the client knows the session's id, or it would drop the first updates."""
         threading.Thread(target=self._relay, name=f"session {self.thread.id}", daemon=True).start()
-        introducer = threading.Thread(target=introduce, args=(self,), name="introduction", daemon=True)
-        introducer.start()
-        self._introducer = introducer
+        self._introducer = threading.Thread(target=introduce, args=(self,), name="introduction", daemon=True)
+        self._introducer.start()
 
     def say(self, markdown: str) -> None:
         self._events.put(Said(markdown))

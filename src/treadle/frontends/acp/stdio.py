@@ -1,7 +1,6 @@
 """Carries one message a line, and ends the program when the client goes away."""
 
 import os
-import resource
 import sys
 import threading
 from collections.abc import Callable
@@ -15,14 +14,15 @@ from treadle.frontends.acp.dispatch import Dispatcher
 from treadle.frontends.acp.server import Server
 from treadle.frontends.cli.exec import cancel_on_signals
 from treadle.jsonrpc import INVALID_REQUEST, Peer, RpcError
+from treadle.limits.open_files import allow_open_files
 
 LONGEST_MESSAGE = 100 << 20
 OPEN_FILES = 10_240
-"""The most that every macOS allows."""
+"""The most that macOS allows. A desktop program may start with 256, which a few dozen threads use up."""
 
 
 def serve(make_agent: Callable[[Path], Agent], folder: str) -> None:
-    _allow_many_threads()
+    allow_open_files(OPEN_FILES)
     incoming, outgoing = _take_streams()
     endings = SimpleQueue[None]()  # unlike an event, it is safe in a signal handler
 
@@ -47,14 +47,6 @@ def serve(make_agent: Callable[[Path], Agent], folder: str) -> None:
         cancel_on_signals(lambda: endings.put(None))
         threading.Thread(target=listen, name="acp reader", daemon=True).start()
         endings.get()
-
-
-def _allow_many_threads() -> None:
-    """Each thread holds a dozen files and sockets, and a desktop program may start with leave for 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < OPEN_FILES:
-        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _take_streams() -> tuple[BinaryIO, BinaryIO]:
