@@ -98,11 +98,18 @@ if TYPE_CHECKING:
         Sent as Sent,
         ToolSpec as ToolSpec,
     )
-    from treadle.kernel.state import State as State
+    from treadle.kernel.state import (
+        Added as Added,
+        Record as Record,
+        Removed as Removed,
+        Snapshot as Snapshot,
+        State as State,
+    )
     from treadle.kernel.tool import Call as Call, Tool as Tool, Traits as Traits
     from treadle.kernel.turn import Turn as Turn
     from treadle.limits.budget import Budget as Budget
     from treadle.limits.ledger import Ledger as Ledger
+    from treadle.limits.open_files import allow_open_files as allow_open_files
     from treadle.limits.spending import Spending as Spending, Tally as Tally
     from treadle.policy.grants import Grant as Grant
     from treadle.policy.permissions import Permissions as Permissions
@@ -167,11 +174,12 @@ _NAMES = {
     "kernel.messages": "Diff Image Message Reasoning Text ToolCall ToolResult Usage",
     "kernel.prompts": "Answer Choice Reply",
     "kernel.provider": "ArgumentsDelta Chunk Model Provider ReplyEnd Request Sent ToolSpec",
-    "kernel.state": "State",
+    "kernel.state": "Added Record Removed Snapshot State",
     "kernel.tool": "Call Tool Traits",
     "kernel.turn": "Turn",
     "limits.budget": "Budget",
     "limits.ledger": "Ledger",
+    "limits.open_files": "allow_open_files",
     "limits.spending": "Spending Tally",
     "policy.grants": "Grant",
     "policy.permissions": "Permissions",
