@@ -1,13 +1,16 @@
 """The one place where the parts are put together."""
 
+from __future__ import annotations
+
+import atexit
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from treadle.config.folders import Folders, workspace_of
-from treadle.config.layers import Layer, checked, environment_layer, file_layer, layered
+from treadle.config.layers import Layer, checked, environment_layer, file_layer, layered, thread_layer
 from treadle.config.profiles import profile_named
 from treadle.config.settings import HookEvent, Settings
 from treadle.context.compaction import Compaction
@@ -38,7 +41,11 @@ from treadle.store.journal import FileJournal, Header, MemoryJournal, read_heade
 from treadle.store.threads import Threads
 from treadle.thread import Thread
 from treadle.tools.files.feature import Files
+from treadle.tools.function import Function, as_tools
 from treadle.tools.truncation import Truncation
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 StrPath = str | os.PathLike[str]
 IMPERSONAL = ("providers", "model")
@@ -48,7 +55,7 @@ IMPERSONAL = ("providers", "model")
 class Service(Protocol):
     """Something that all of an agent's threads share, such as its MCP servers."""
 
-    def __init__(self, agent: "Agent") -> None: ...
+    def __init__(self, agent: Agent) -> None: ...
 
     def close(self) -> None: ...
 
@@ -63,9 +70,9 @@ class Agent:
         self,
         cwd: StrPath = ".",
         *,
-        tools: Sequence[Tool] = (),
-        on_approval: Callable[[ApprovalRequested], Answer | bool] | None = None,
-        on_question: Callable[[QuestionAsked], str | None] | None = None,
+        tools: Sequence[Tool | Function] = (),
+        on_approval: Callable[[ApprovalRequested], Answer | bool | Awaitable[Answer | bool]] | None = None,
+        on_question: Callable[[QuestionAsked], str | Awaitable[str | None] | None] | None = None,
         interactive: bool = False,
         personal: bool = False,
         custom_providers: Mapping[str, Provider] | None = None,
@@ -78,7 +85,7 @@ class Agent:
         self.cwd = _existing_folder(cwd)
         self.workspace = workspace_of(self.cwd)
         self.folders = Folders.find(home)
-        self.tools = tuple(tools)
+        self.tools = as_tools(tools)
         self.on_approval, self.on_question = on_approval, on_question
         self.interactive = interactive
         """Whether a subscriber answers prompts through the reply in their event."""
@@ -87,6 +94,8 @@ class Agent:
         self.custom_providers = dict(custom_providers or {})
         self.callbacks = dict(callbacks or {})
         self.face = face
+        self.loop: AbstractEventLoop | None = None
+        """Where async tools and callbacks run. By default, on a loop of the agent's own."""
         self._features = tuple(features)
         self._given = checked({key: value for key, value in settings.items() if value is not None}, "Options")
         self.settings = layered(Settings(), *self._saved_layers(), environment_layer(), self._given)
@@ -95,6 +104,8 @@ class Agent:
         self._services: dict[type, Any] = {}
         self._lock = threading.RLock()
         self.models = self.service(Models)
+        self._process = os.getpid()
+        atexit.register(self._close_at_exit)
 
     def thread(
         self, *, ephemeral: bool = False, cwd: StrPath | None = None, parent: Scope | None = None, **settings: Any
@@ -102,7 +113,7 @@ class Agent:
         """Start a thread. An ephemeral one leaves no journal, and one with a `parent` is its sub-agent."""
         folder = _existing_folder(cwd) if cwd else parent.cwd if parent else self.cwd
         header = Header(new_id(), str(folder), "agent" if parent else self.face, parent.header.id if parent else None)
-        chosen = layered(parent.settings if parent else self.settings, checked(settings, "Options"))
+        chosen = layered(parent.settings if parent else self.settings, thread_layer(settings))
         if chosen.profile:
             profile_named(chosen.profile, chosen)
         if ephemeral or (parent and not parent.journal_path):
@@ -120,17 +131,16 @@ class Agent:
         if not os.path.isdir(header.cwd):
             damage.append(f"{header.cwd} is gone. The thread goes on in {self.cwd}.")
             header = Header(header.id, str(self.cwd), header.face, header.parent, header.created)
-        journal = FileJournal(path)
+        journal = FileJournal(path, report=damage.append)
         try:
             state = read_state(path, damage.append)
             kept = state.facts.get("settings", {})
             base = parent.settings if parent else self.settings
             given = {} if parent else self._given
-            chosen = layered(base, kept, given, checked(settings, "Options"))
+            chosen = layered(base, kept, given, thread_layer(settings))
             if not chosen.model and state.epoch:
                 chosen = layered(chosen, {"model": state.epoch.model})
             thread = self._assemble(header, journal, path, state, chosen, parent)
-            thread.scope.engine.recover()
         except BaseException:
             journal.close()
             raise
@@ -148,6 +158,7 @@ class Agent:
 
     def close(self) -> None:
         """Close every thread, and stop every process."""
+        atexit.unregister(self._close_at_exit)
         with self._lock:
             threads, self._open = self._open, []
         for thread in threads:
@@ -162,6 +173,10 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._process:  # a forked child has none of its workers
+            self.close()
 
     def _saved_layers(self) -> Iterator[Layer]:
         user = file_layer(self.folders.config / "config.toml")
@@ -185,11 +200,15 @@ class Agent:
         thread = Thread(scope)
         with self._lock:
             self._open = [*(other for other in self._open if other.status != "closed"), thread]
-        for kind in self._feature_kinds(settings):
-            scope.feature(kind)
+        try:
+            scope.fit_features()
+            scope.engine.recover()
+        except BaseException:
+            thread.close()
+            raise
         return thread
 
-    def _feature_kinds(self, settings: Settings) -> Iterator[type[Feature]]:
+    def feature_kinds(self, settings: Settings) -> Iterator[type[Feature]]:
         """In the order in which their hooks run. A call passes through them from the top, and its result returns."""
         if settings.telemetry != "off":
             from treadle.extensions.telemetry import Telemetry

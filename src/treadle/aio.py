@@ -1,8 +1,9 @@
 """The library for asyncio programs. It only moves the blocking calls off the event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Self
 
 from treadle.agent import Agent
@@ -31,33 +32,33 @@ class AsyncThread:
         """Run a turn, and yield its events. A waiting turn occupies no executor, so hundreds can run at once."""
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
         turn, events = self.sync.follow(prompt, images, output, wake=lambda: loop.call_soon_threadsafe(arrived.set))
+        finished = False
         try:
             with events:
-                while True:
+                while not finished:
                     if events.unread:
-                        yield (event := next(events))
-                        if isinstance(event, TurnFinished):
-                            return
+                        finished = isinstance(event := next(events), TurnFinished)
+                        yield event
                     else:
                         await arrived.wait()
                         arrived.clear()
         finally:
-            if turn.result.open:
+            if not finished:
                 turn.cancel.cancel()
                 await asyncio.to_thread(turn.wait)
 
 
 class AsyncAgent:
-    """Takes the arguments of `Agent`, which `sync` holds."""
+    """Takes the arguments of `Agent`, which `sync` holds. Async tools and callbacks run on the caller's loop."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         self.sync = Agent(*args, **options)
 
     async def thread(self, **options: Any) -> AsyncThread:
-        return AsyncThread(await asyncio.to_thread(self.sync.thread, **options))
+        return await self._open(partial(self.sync.thread, **options))
 
     async def resume(self, thread_id: str | None = None, **options: Any) -> AsyncThread:
-        return AsyncThread(await asyncio.to_thread(self.sync.resume, thread_id, **options))
+        return await self._open(partial(self.sync.resume, thread_id, **options))
 
     async def close(self) -> None:
         await asyncio.to_thread(self.sync.close)
@@ -67,3 +68,7 @@ class AsyncAgent:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _open(self, opener: Callable[[], Thread]) -> AsyncThread:
+        self.sync.loop = asyncio.get_running_loop()
+        return AsyncThread(await asyncio.to_thread(opener))

@@ -96,7 +96,8 @@ class Peer:
             if frame.method is not None:
                 return frame
             if frame.result is UNSET and not frame.error:
-                self.respond(None if frame.id is UNSET else frame.id, RpcError(INVALID_REQUEST, "No method is named."))
+                id = None if isinstance(frame.id, UnsetType) else frame.id
+                self.respond(id, RpcError(INVALID_REQUEST, "No method is named."))
             elif on_response := self._waiting.pop(frame.id, None):
                 on_response(frame)
         return None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.config.folders import workspace_of
-from treadle.config.layers import checked, layered
+from treadle.config.layers import layered, thread_layer
 from treadle.config.profiles import SMALL_WINDOW, profile_named
 from treadle.config.settings import Profile, SandboxMode, Settings
 from treadle.context.prompt import system_prompt
@@ -94,6 +94,20 @@ class Scope:
                 self.features = (*self.features, found)
             return found
 
+    def fit_features(self) -> None:
+        """Add the features that the settings now call for, each at its place in the order."""
+        with self._features_lock:
+            listed = [self.feature(kind) for kind in self.agent.feature_kinds(self.settings)]
+            self.features = tuple(dict.fromkeys((*listed, *self.features)))
+
+    def awaited(self, value: Any, cancel: CancelToken) -> Any:
+        """What a function of the program's gave, once it is there: the function may be async."""
+        if not isinstance(value, Coroutine):
+            return value
+        from treadle.coroutines import Coroutines
+
+        return self.agent.service(Coroutines).run(value, cancel)
+
     @property
     def hooks(self) -> Sequence[TurnHooks]:
         return self.features
@@ -143,7 +157,7 @@ class Scope:
 
     def configure(self, **changes: Any) -> None:
         """Change settings: at once if the thread is idle, and otherwise for its next step."""
-        layer = checked(changes, "The new settings")
+        layer = thread_layer(changes, opened=True)
         if name := layer.get("model"):
             self.agent.models.resolve(name)
         if name := layer.get("profile"):
@@ -153,6 +167,7 @@ class Scope:
             if sticky := {key: layer[key] for key in STICKY if key in layer}:
                 self.engine.remember("settings", self.engine.state.facts.get("settings", {}) | sticky)
             self.settings = layered(self.settings, layer)
+            self.fit_features()
             self.emit(SettingsChanged(tuple(layer)))
 
         self.engine.change(change)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from treadle.config.settings import Settings
 from treadle.kernel.bus import Listener, Subscription
-from treadle.kernel.errors import ConfigError
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.events import Activity, ApprovalRequested, Event, QuestionAsked, TurnFinished, Warned
 from treadle.kernel.messages import Content, Diff, Image, Message, Text, encodable, new_id, note
 from treadle.kernel.prompts import Answer, Reply
@@ -20,6 +22,7 @@ from treadle.kernel.tool import Tool
 from treadle.kernel.turn import Turn
 from treadle.scope import F, Scope
 from treadle.store.checkpoints.feature import Checkpoints
+from treadle.tools.function import Function, as_tools
 
 if TYPE_CHECKING:
     from treadle.store.checkpoints.values import Undo, Where
@@ -66,20 +69,20 @@ class Thread:
     def stream(self, prompt: str = "", *, images: Images = (), output: Any = None) -> Generator[Event, None, None]:
         """Run a turn, and yield its events. Leaving early cancels it."""
         turn, events = self.follow(prompt, images, output)
+        finished = False
         try:
             with events:
-                for event in events:
+                while not finished:
+                    finished = isinstance(event := next(events), TurnFinished)
                     yield event
-                    if isinstance(event, TurnFinished):
-                        return
         finally:
-            if turn.result.open:
+            if not finished:
                 turn.cancel.cancel()
                 turn.wait()
 
     def send(self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False) -> Turn:
         """Queue a turn, and return at once. With `interrupt`, the running turn ends after its current step."""
-        running = self._engine.turn
+        running = self._engine.current
         turn = self._submit(self._turn(prompt, images, output))
         if interrupt and running:
             running.yielding = True
@@ -109,12 +112,12 @@ class Thread:
         """Cancel the running turn and any that wait. It returns at once."""
         self._engine.cancel()
 
-    def configure(self, *, tools: Sequence[Tool] | None = None, **settings: Any) -> None:
+    def configure(self, *, tools: Sequence[Tool | Function] | None = None, **settings: Any) -> None:
         """Change settings, or replace the user's tools, from the next step on."""
         if settings:
             self.scope.configure(**settings)
         if tools is not None:
-            self._engine.change(lambda: setattr(self.scope.toolbox, "own", {tool.name: tool for tool in tools}))
+            self._engine.change(partial(setattr, self.scope.toolbox, "own", as_tools(tools)))
 
     def undo(self, to: Where | None = None, **options: Any) -> Undo:
         """Go back to before the last turn, or before `to`. The options are those of `Checkpoints.undo`."""
@@ -134,7 +137,7 @@ class Thread:
         self._announce()
         return subscription
 
-    def listen(self, listener: Listener) -> Callable[[], None]:
+    def listen(self, listener: Listener) -> Callable[[], object]:
         """Call `listener` on the worker that emits each event, so it must be quick. Returns what stops that."""
         return self._engine.bus.listen(listener)
 
@@ -176,23 +179,27 @@ class Thread:
 
     def _continuation(self) -> list[Message]:
         state = self.state
-        if not state.messages or (state.last_stop == "end_turn" and not state.turn_id):
+        if self._engine.current or not state.messages or (state.last_stop == "end_turn" and not state.turn_id):
             raise ConfigError("The prompt is empty, and there is no interrupted turn to go on with.")
         return [note("Go on from where you stopped.")] if state.messages[-1].role == "assistant" else []
 
     def _answer_prompts(self, event: Event) -> None:
         agent = self.scope.agent
         if isinstance(event, ApprovalRequested) and (on_approval := agent.on_approval):
-            self._answer(event.reply, lambda: _as_answer(on_approval(event)), Answer("deny"))
+            self._answer(event.reply, lambda: _as_answer(self._awaited(on_approval(event))), Answer("deny"))
         elif isinstance(event, QuestionAsked) and (on_question := agent.on_question):
-            self._answer(event.reply, lambda: on_question(event), None)
+            self._answer(event.reply, lambda: self._awaited(on_question(event)), None)
+
+    def _awaited(self, answer: Any) -> Any:
+        return self.scope.awaited(answer, turn.cancel if (turn := self._engine.turn) else CancelToken())
 
     def _answer(self, reply: Reply[T], decide: Callable[[], T], on_failure: T) -> None:
         """The user's callback gets its own worker, so that a cancel need not wait for it."""
 
         def work() -> None:
             try:
-                reply.send(decide())
+                with suppress(Cancelled):
+                    reply.send(decide())
             finally:
                 reply.send(on_failure)
 

@@ -1,7 +1,9 @@
+import errno
 import os
 
 import pytest
 
+from treadle.sandbox.files import SandboxFiles
 from treadle.testing import call
 
 TWO_CLASSES = "class A:\n  def run(self):\n    go()\nclass B:\n  def run(self):\n    go()\n"
@@ -88,3 +90,19 @@ def test_a_file_that_changed_since_it_was_read_is_not_deleted(project):
 
     assert project.call(patch("*** Delete File: f")).status == "error"
     assert project.files() == {"f": "mine"}
+
+
+def test_a_move_between_file_systems_keeps_the_bytes_and_the_mode(project, monkeypatch):
+    def rename(disk, source, target, really=SandboxFiles.rename):
+        if os.path.dirname(source) != os.path.dirname(target):
+            raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+        really(disk, source, target)
+
+    monkeypatch.setattr(SandboxFiles, "rename", rename)
+    project.write("run", "a\r\nb\r\n").chmod(0o750)
+    moving = "*** Begin Patch\n*** Update File: run\n*** Move to: bin/run\n-a\n+c\n*** End Patch"
+
+    project.call(call("apply_patch", patch=moving))
+
+    assert project.files() == {"bin/run": "c\r\nb\r\n"}
+    assert (project.root / "bin/run").stat().st_mode & 0o777 == 0o750

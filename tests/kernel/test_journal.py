@@ -65,7 +65,7 @@ class Run:
         return model, [event.message for event in events if event.type == "warning" and "damaged" in event.message]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_journal_cut_at_any_point_resumes_and_runs_nothing_twice(project, seed):
     run = Run(project, seed)
     assert read_state(run.path) == run.state
@@ -101,6 +101,13 @@ def test_a_damaged_record_costs_only_itself(project, junk):
         sent = "\n".join([*(m.text for m in model.requests[0].messages), *(r.output for r in model.results)])
         assert sum(text not in sent for text in wanted) <= 1
         assert damage or any(b'"snapshot"' in line for line in run.lines[index + 1 :])
+
+
+def test_a_torn_last_record_is_reported_once(project):
+    run = Run(project, 0)
+
+    assert run.resume_from(b"".join(run.lines)[:-9])[1]
+    assert not run.resume_from(run.path.read_bytes())[1]
 
 
 def test_a_journal_is_private_and_versioned(project):

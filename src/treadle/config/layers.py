@@ -14,6 +14,7 @@ from treadle.kernel.errors import ConfigError
 Layer = dict[str, Any]
 LARGEST_FILE = 1 << 20
 ADDING_UP = {"allow", "ask", "deny", "allow_hosts", "deny_hosts", "writable_roots", "pass_env", "hooks"}
+FIXED_AT_OPENING = ("mcp_servers", "sandbox_backend", "telemetry")
 FROM_ENVIRONMENT = (
     "model", "effort", "profile", "sandbox", "sandbox_backend", "approval", "max_cost", "max_tokens", "max_steps",
 )  # fmt: skip
@@ -41,6 +42,16 @@ def environment_layer() -> Layer:
     for key in FROM_ENVIRONMENT:
         if value := os.environ.get(name := f"TREADLE_{key.upper()}"):
             layer |= checked({key: value}, f"${name}")
+    return layer
+
+
+def thread_layer(changes: Mapping[str, Any], *, opened: bool = False) -> Layer:
+    """Settings for one thread. One that could not take effect there is refused."""
+    layer = checked(changes, "Options")
+    if "providers" in layer:
+        raise ConfigError("`providers` belongs to the whole agent. Give it to `Agent`.")
+    if opened and (key := next((key for key in FIXED_AT_OPENING if key in layer), None)):
+        raise ConfigError(f"`{key}` is fixed when a thread opens. Give it to `agent.thread` or `agent.resume`.")
     return layer
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled
 from treadle.kernel.events import Event, ReasoningDelta, TextDelta, ToolUpdated
 
 BACKLOG = 1024
@@ -19,22 +20,23 @@ Listener = Callable[[Event], object]
 
 class Bus:
     def __init__(self) -> None:
-        self._listeners: list[Listener] = []
+        self._listeners: dict[object, Listener] = {}
         self._subscriptions: set[Subscription] = set()
+        self._closed = False
 
     def emit(self, event: Event) -> None:
-        for listener in tuple(self._listeners):
+        for listener in self._listeners.copy().values():
             try:
                 listener(event)
-            except Exception:  # a subscriber's fault must not take the emitting worker down
+            except (Exception, SystemExit, Cancelled):  # a listener's fault must not take the emitting worker down
                 import logging
 
                 logging.getLogger("treadle").exception("A listener failed on %s", event.type)
 
-    def listen(self, listener: Listener) -> Callable[[], None]:
+    def listen(self, listener: Listener) -> Callable[[], object]:
         """Call `listener` on the worker that emits each event, so it must be quick. Returns what stops that."""
-        self._listeners.append(listener)
-        return lambda: self._listeners.remove(listener)
+        self._listeners[key := object()] = listener
+        return lambda: self._listeners.pop(key, None)
 
     def subscribe(
         self, wanted: Callable[[Event], bool] = lambda _: True, wake: Callable[[], object] | None = None
@@ -46,6 +48,8 @@ class Bus:
         subscription = Subscription(leave, wake)
         self._subscriptions.add(subscription)
         stop_listening = self.listen(lambda event: subscription.put(event) if wanted(event) else None)
+        if self._closed:
+            subscription.close()
         return subscription
 
     def wait_for_readers(self, cancel: CancelToken) -> None:
@@ -53,6 +57,7 @@ class Bus:
             subscription.wait_for_room(cancel)
 
     def close(self) -> None:
+        self._closed = True
         for subscription in tuple(self._subscriptions):
             subscription.close()
 

@@ -8,19 +8,21 @@ from treadle.kernel.errors import Cancelled
 
 
 class CancelToken:
-    """Flips once, from any worker."""
+    """Flips once, from any worker or a signal handler. It has no lock of its own, so no cancel waits for another."""
 
     def __init__(self) -> None:
         self.cancelled = False
-        self._callbacks: dict[object, Callable[[], object]] = {}
-        # Reentrant, because a signal handler may cancel on a worker that holds it.
-        self._lock = threading.RLock()
+        self._callbacks: dict[threading.RLock, Callable[[], object]] = {}
+        """Each has a lock, held while it runs, which its block waits for before it ends."""
 
     def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            while self._callbacks:
-                self._callbacks.popitem()[1]()
+        self.cancelled = True
+        for running in reversed(self._callbacks.copy()):
+            if running.acquire(blocking=False):  # else another worker is calling it, or its block is ending
+                try:
+                    self._callbacks.pop(running, lambda: None)()
+                finally:
+                    running.release()
 
     def check(self) -> None:
         if self.cancelled:
@@ -29,16 +31,14 @@ class CancelToken:
     @contextmanager
     def on_cancel(self, wake: Callable[[], object]) -> Iterator[None]:
         """Call `wake`, which must not block, if the token flips during the block. It never runs after the block."""
-        key = object()
-        with self._lock:
-            self._callbacks[key] = wake
+        self._callbacks[running := threading.RLock()] = wake
+        try:
             if self.cancelled:
                 self.cancel()
-        try:
             yield
         finally:
-            with self._lock:
-                self._callbacks.pop(key, None)
+            with running:
+                self._callbacks.pop(running, None)
 
     @contextmanager
     def child(self) -> Iterator["CancelToken"]:

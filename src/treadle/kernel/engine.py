@@ -24,6 +24,8 @@ MOST_QUEUED = 100
 
 
 class Engine:
+    """`_commands` guards only the queue. Nothing is emitted or written under it, so a listener may give any command."""
+
     def __init__(self, id: str, journal: Journal, state: State, outfit: Outfit, clock: WorkClock) -> None:
         self.id = id
         self.state = state
@@ -39,6 +41,8 @@ class Engine:
         self._queue: deque[Turn] = deque()
         self._changes: deque[Callable[[], None]] = deque()
         self._commands = threading.Condition()
+        self._changing = threading.RLock()
+        self._resting = False
         self._closed = self._warm = False
         self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
         self._worker.start()
@@ -48,8 +52,7 @@ class Engine:
     def submit(self, turn: Turn) -> Turn:
         """Queue a turn."""
         with self._commands:
-            if self._closed:
-                raise TreadleError("This thread is closed.")
+            self._require_open()
             if len(self._queue) >= MOST_QUEUED:
                 raise ThreadBusy(f"{MOST_QUEUED} messages are already waiting on this thread.")
             self._queue.append(turn)
@@ -58,8 +61,7 @@ class Engine:
 
     def steer(self, message: Message, turn_id: str | None = None) -> None:
         """Add input to the running turn, for its next step."""
-        with self._commands:
-            turn = self.turn or next(iter(self._queue), None)
+        turn = self.current
         if not message.items:
             raise SteerRefused("empty", "There is nothing to add: the input is empty.")
         if turn and turn_id not in (None, turn.id):
@@ -76,35 +78,53 @@ class Engine:
 
     def change(self, action: Callable[[], None]) -> None:
         """Run `action` now if the thread is idle, and otherwise before its next step."""
-        with self._commands:
-            self._changes.append(action)
-            if not self.turn:
-                self.apply_changes()
+        self._require_open()
+        self._changes.append(action)
+        self._apply_if_idle()
 
     @contextmanager
     def at_rest(self) -> Iterator[None]:
-        """Keep any turn from starting during the block, as an undo needs."""
-        with self._commands:
-            if self.turn or self._queue:
+        """Keep any turn from starting, and any setting from changing, during the block, as an undo needs."""
+        with self._changing, self._commands:
+            self._require_open()
+            if self.current:
                 raise ThreadBusy("A turn is running. Wait for it, or cancel it first.")
+            if self._resting:
+                raise ThreadBusy("An undo or another change to the files is under way. Wait for it.")
+            self._resting = True
+        try:
             yield
+        finally:
+            with self._commands:
+                self._resting = False
+                self._commands.notify()
+            self._apply_if_idle()
 
     def shutdown(self) -> None:
+        """Returns once all is closed, unless it is called on the thread's own worker, as by a listener."""
         with self._commands:
-            if self._closed:
-                return
             self._closed = True
             self._commands.notify()
         self.cancel()
-        self._worker.join()
-        for hooks in reversed(self.outfit.hooks):
-            with self._warning_of_failure():
-                hooks.close()
-        self._journal.close()
-        self.show("closed")
-        self.bus.close()
+        if threading.current_thread() is not self._worker:
+            self._worker.join()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise TreadleError("This thread is closed.")
+
+    def _apply_if_idle(self) -> None:
+        with self._changing:
+            if not (self.turn or self._resting):
+                self.apply_changes()
 
     # What turns, tools and hooks use
+
+    @property
+    def current(self) -> Turn | None:
+        """The turn that runs, or is about to."""
+        with self._commands:
+            return self.turn or next(iter(self._queue), None)
 
     @property
     def status(self) -> Activity:
@@ -158,8 +178,9 @@ class Engine:
         return call_id
 
     def apply_changes(self) -> None:
-        while self._changes:
-            self._changes.popleft()()
+        with self._changing:
+            while self._changes:
+                self._changes.popleft()()
 
     def warm_up(self) -> None:
         def warm() -> None:
@@ -178,17 +199,23 @@ class Engine:
         while turn := self._next_turn():
             self.emit(TurnStarted(turn.id, turn.kind))
             result = self._conclude(turn, *self._attempt(turn))
-            with self._commands:
-                self.turn = None
-                with self._warning_of_failure():
-                    self.apply_changes()
-                self.show("idle")
+            self.turn = None
+            with self._warning_of_failure():
+                self._apply_if_idle()
+            self.show("idle")
             self.emit(result)
             turn.result.send(result)
+        for hooks in reversed(self.outfit.hooks):
+            with self._warning_of_failure():
+                hooks.close()
+        with self._journal_lock:  # a call that was left behind may be writing
+            self._journal.close()
+        self.show("closed")
+        self.bus.close()
 
     def _next_turn(self) -> Turn | None:
         with self._commands:
-            self._commands.wait_for(lambda: self._queue or self._closed)
+            self._commands.wait_for(lambda: (self._queue or self._closed) and not self._resting)
             # It becomes the running turn before it leaves the queue, so that a cancel always finds it.
             self.turn = next(iter(self._queue), None)
             return self.turn and self._queue.popleft()
@@ -196,6 +223,7 @@ class Engine:
     def _attempt(self, turn: Turn) -> tuple[Stop, str]:
         try:
             turn.cancel.check()
+            self.apply_changes()
             self.recover()
             self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
             for hooks in self.outfit.hooks:
@@ -205,7 +233,7 @@ class Engine:
             return "cancelled", ""
         except TurnStopped as error:
             return error.stop, str(error)
-        except Exception as error:
+        except BaseException as error:  # even a hook's `sys.exit` must not leave the caller waiting
             return "error", _describe(error)
 
     def _conclude(self, turn: Turn, stop: Stop, error: str) -> TurnFinished:
@@ -234,7 +262,7 @@ class Engine:
             yield
         except Cancelled:
             pass
-        except Exception as error:
+        except BaseException as error:
             self.emit(Warned(_describe(error)))
 
 
@@ -242,7 +270,7 @@ def _call_ids(state: State) -> set[str]:
     return {call.id for message in state.messages for call in message.calls}
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, TreadleError | OSError):
         return str(error)
     import traceback

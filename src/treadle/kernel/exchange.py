@@ -23,23 +23,24 @@ def exchange(engine: Engine, request: Request, cancel: CancelToken) -> Generator
     for hooks in engine.outfit.hooks:
         request = hooks.before_request(request, cancel)
     cancel.check()
-    model, began = request.model, time.monotonic()
-    with closing(model.provider.stream(request, cancel)) as chunks:
+    began = time.monotonic()
+    with closing(request.model.provider.stream(request, cancel)) as chunks:
         for chunk in chunks:
             engine.warm_up()
             if isinstance(chunk, Preparing):
                 engine.emit(chunk)
             elif isinstance(chunk, ReplyEnd):
-                seconds = round(time.monotonic() - began, 3)
-                state = engine.record(
-                    Spent(model=model.id, purpose=request.purpose, usage=chunk.usage, seconds=seconds)
-                )
-                window = engine.outfit.setup().model.window if request.purpose != "step" else model.window
-                engine.emit(
-                    UsageUpdated(model.id, chunk.usage, state.usage, state.context_tokens, window, chunk.limits)
-                )
+                account(engine, request, chunk, time.monotonic() - began)
             cancel.check()
             yield chunk
+
+
+def account(engine: Engine, request: Request, end: ReplyEnd, seconds: float) -> None:
+    """Journal and announce what a request took."""
+    model = request.model
+    state = engine.record(Spent(model=model.id, purpose=request.purpose, usage=end.usage, seconds=round(seconds, 3)))
+    window = model.window if request.purpose == "step" else engine.outfit.setup().model.window
+    engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))
 
 
 def recover(engine: Engine, failure: Failure) -> None:

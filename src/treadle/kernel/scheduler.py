@@ -44,14 +44,13 @@ class Scheduler:
             self._start_next()
 
     def settle(self, result: ToolResult) -> None:
-        """Give a call its one result."""
-        with self._changed:
-            self._results[result.call_id] = result
-            try:
-                self._turn.engine.record(Added(message=answer(result)))
-            except JournalError as error:
-                self._fatal = error
-            self._turn.engine.emit(ToolFinished(result.call_id, result.status, result.output, result.diffs))
+        """Give a call its one result. The lock is not held, since a cancel must not wait for a disk or a listener."""
+        self._results[result.call_id] = result
+        try:
+            self._turn.engine.record(Added(message=answer(result)))
+        except JournalError as error:
+            self._fatal = error
+        self._turn.engine.emit(ToolFinished(result.call_id, result.status, result.output, result.diffs))
 
     def results(self) -> dict[str, ToolResult]:
         """Wait until every call has a result."""
@@ -59,8 +58,11 @@ class Scheduler:
         with cancel.on_cancel(self._wake), self._changed:
             self._changed.wait_for(lambda: self.idle or cancel.cancelled)
             self._changed.wait_for(lambda: not self._running, CANCEL_GRACE)
-            for call in (*self._running, *self._waiting):
-                self._finish(call, _cancelled(call))
+            abandoned = [*self._running, *self._waiting]
+        for call in abandoned:
+            self._finish(call, _cancelled(call))
+        with self._changed:  # for one that ended by itself at the last moment, and is being recorded
+            self._changed.wait_for(lambda: self.idle, CANCEL_GRACE)
         if self._fatal:
             raise self._fatal
         return self._results
@@ -78,11 +80,7 @@ class Scheduler:
         return self._parallel and shares and len(self._running) < MOST_AT_ONCE
 
     def _work(self, call: Call) -> None:
-        result = self._stage(0, call)
-        with self._changed:
-            self._finish(call, result)
-            self._start_next()
-            self._changed.notify_all()
+        self._finish(call, self._stage(0, call))
 
     def _stage(self, depth: int, call: Call) -> ToolResult:
         """Run the hooks from `depth` inwards. A failure becomes a result at once, so that outer hooks see it."""
@@ -107,10 +105,15 @@ class Scheduler:
             return call.result(f"{type(error).__name__}: {error}", "error")
 
     def _finish(self, call: Call, result: ToolResult) -> None:
-        if not call.finished:
-            call.finished = True
+        with self._changed:
+            if call.finished:
+                return
+            call.finished, self._results[call.id] = True, result
+        self.settle(result)
+        with self._changed:
             (self._running if call in self._running else self._waiting).remove(call)
-            self.settle(result)
+            self._start_next()
+            self._changed.notify_all()
 
     def _wake(self) -> None:
         with self._changed:

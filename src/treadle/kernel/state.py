@@ -35,9 +35,11 @@ class State(Value, frozen=True):
     epoch: Epoch | None = None
     turn_id: str | None = None
     """The turn that has begun and not ended."""
+    turn_kind: TurnKind = "chat"
     turns: int = 0
     steps: int = 0
     last_stop: Stop = "end_turn"
+    """How the last turn ended. A compaction does not count, so that an interrupted turn can go on after one."""
     running: frozenset[str] = frozenset()
     """Calls that have begun to take effect and have no result."""
     usage: Usage = Usage()
@@ -124,9 +126,10 @@ def apply(state: State, record: Record) -> State:
         case Spent():
             return replace(state, usage=state.usage + record.usage)
         case TurnBegan():
-            return replace(state, turn_id=record.turn_id, turns=state.turns + 1)
+            return replace(state, turn_id=record.turn_id, turn_kind=record.kind, turns=state.turns + 1)
         case TurnEnded():
-            return replace(state, turn_id=None, last_stop=record.stop, running=frozenset())
+            stop = state.last_stop if state.turn_kind == "compaction" else record.stop
+            return replace(state, turn_id=None, last_stop=stop, running=frozenset())
         case Epoch():
             messages = tuple(filter(None, map(unsigned, state.messages)))
             return replace(state, epoch=record, messages=messages, context_tokens=0)

@@ -5,7 +5,7 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 from typing import BinaryIO
@@ -43,7 +43,7 @@ class _Versioned(msgspec.Struct):
 class FileJournal:
     """The writer. Its lock belongs to the open file, so the system releases it however the process ends."""
 
-    def __init__(self, path: Path, header: Header | None = None) -> None:
+    def __init__(self, path: Path, header: Header | None = None, report: Report = lambda _: None) -> None:
         """Create the journal if `header` is given, and otherwise open it."""
         self.path = path
         try:
@@ -57,9 +57,11 @@ class FileJournal:
             if header:
                 self._write(_encode(header) + b"\n", durable=False)
             elif not self._size or os.pread(self._file, 1, self._size - 1) != b"\n":
-                self._write(b"\n", durable=False)  # so that a torn record cannot take the next one with it
+                self._mend(report)
         except BaseException:
             self.close()
+            if header:  # or it would pass for the latest thread
+                path.unlink(missing_ok=True)
             raise
         self._entry_synced = not header
 
@@ -77,6 +79,16 @@ class FileJournal:
         file, self._file = self._file, -1
         if file >= 0:
             os.close(file)
+
+    def _mend(self, report: Report) -> None:
+        """The last writer died within a line. A torn record never took effect, so it goes, and is reported once."""
+        with _mapped(self.path) as data:
+            start = data.rfind(b"\n") + 1
+        if start and not any(read_records(self.path, report, start)):
+            os.ftruncate(self._file, start)
+            self._size = start
+        else:
+            self._write(b"\n", durable=False)
 
     def _write(self, line: bytes, *, durable: bool) -> None:
         try:
@@ -167,11 +179,18 @@ def read_state(path: Path, report: Report = lambda _: None) -> State:
 
 def _snapshots(path: Path) -> Iterator[int]:
     """Where each snapshot starts, latest first."""
+    with _mapped(path) as data:
+        end = len(data)
+        while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
+            yield end + 1
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
     with _open(path) as stream:
-        if end := os.fstat(stream.fileno()).st_size:
-            with mmap.mmap(stream.fileno(), end, access=mmap.ACCESS_READ) as data:
-                while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
-                    yield end + 1
+        size = os.fstat(stream.fileno()).st_size
+        with mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ) if size else nullcontext(b"") as data:
+            yield data
 
 
 def _open(path: Path) -> BinaryIO:

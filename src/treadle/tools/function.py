@@ -1,18 +1,19 @@
 """Makes a tool of a function. One typed signature gives both its schema and its validation."""
 
 import inspect
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable
+from copy import deepcopy
+from functools import cached_property, partial
+from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints, overload
 
 import msgspec
 
-from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import Cancelled, ConfigError, ToolError
+from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image, ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.tool import Arguments, Call, Traits
+from treadle.kernel.tool import Arguments, Call, Tool, Traits
 from treadle.scope import Feature, Scope
 
 Function = Callable[..., Any]
@@ -24,23 +25,31 @@ class FunctionTool:
     def __init__(self, function: Function, traits: Traits, name: str | None = None) -> None:
         self.function = function
         self.traits = traits
-        self.name = name or function.__name__
+        self.name = name or getattr(_inner(function), "__name__", type(function).__name__)
         if not (self.name.isascii() and self.name.replace("-", "_").isidentifier() and len(self.name) <= 64):
             raise ConfigError(f"A tool's name takes up to 64 letters, digits, - and _. Rename `{self.name}`.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
+        """On a class, it binds as the method would."""
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        return FunctionTool(self.function.__get__(instance, owner), self.traits, self.name)
+
     @cached_property
     def spec(self) -> ToolSpec:
+        definitions: dict[str, Any] = {}
         try:
-            _, shapes = msgspec.json.schema_components([self._struct])
-        except TypeError as error:
+            _, shapes = msgspec.json.schema_components([self._struct], schema_hook=partial(_schema, definitions))
+        except (TypeError, NameError) as error:
             raise ConfigError(f"The tool `{self.name}` has a parameter that JSON cannot carry: {error}") from None
         schema = shapes.pop(self._struct.__name__)
+        shapes |= definitions
         properties = {name: _compact(shape) for name, shape in schema["properties"].items()}
         schema = {"type": "object", "properties": properties, "required": schema["required"]}
-        description = inspect.cleandoc(self.function.__doc__ or self.name)
+        description = inspect.cleandoc(_inner(self.function).__doc__ or self.name)
         return ToolSpec(self.name, description, schema | {"$defs": shapes} if shapes else schema)
 
     def validate(self, arguments: Arguments) -> Arguments:
@@ -48,7 +57,7 @@ class FunctionTool:
         # Many models send null for an argument that they mean to leave out.
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
         try:
-            return msgspec.structs.asdict(msgspec.convert(given, self._struct, strict=False))
+            return msgspec.structs.asdict(msgspec.convert(given, self._struct, strict=False, dec_hook=_decoded))
         except msgspec.ValidationError as error:
             raise ToolError(f"Invalid arguments for {self.name}: {error}. Call it as {usage(self.spec)}") from None
 
@@ -56,8 +65,9 @@ class FunctionTool:
         scope = cast(Scope, call.engine.outfit)
         known = {Call: call, Scope: scope}
         supplied = {name: known.get(kind) or scope.feature(kind) for name, kind in self._supplied.items()}
-        value = self.function(**call.arguments, **supplied)
-        match _awaited(value, call.cancel) if inspect.iscoroutine(value) else value:
+        named = call.arguments | supplied
+        placed = [named.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
+        match scope.awaited(self.function(*placed, **named), call.cancel):
             case ToolResult() as result:
                 return result
             case Image() as image:
@@ -67,27 +77,42 @@ class FunctionTool:
             case None:
                 return call.result("Done.")
             case other:
-                return call.result(msgspec.json.encode(other, enc_hook=str).decode())
+                return call.result(msgspec.json.encode(other, enc_hook=_encoded).decode())
 
     @cached_property
-    def _hints(self) -> dict[str, Any]:
-        hints = get_type_hints(self.function, include_extras=True)
-        return {name: kind for name, kind in hints.items() if name != "return"}
+    def _parameters(self) -> list[inspect.Parameter]:
+        """With their types resolved. What a `partial` has filled in is not the model's to choose."""
+        fixed = self.function.keywords if isinstance(self.function, partial) else {}
+        return [
+            p.replace(annotation=self._resolved(p))
+            for p in inspect.signature(self.function).parameters.values()
+            if p.name not in fixed and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+
+    def _resolved(self, parameter: inspect.Parameter) -> Any:
+        """One at a time, since the rest of a signature may name types that exist only for a type checker."""
+        if parameter.annotation is parameter.empty:
+            return Any
+        function = inspect.unwrap(_inner(self.function))
+        names = getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
+        alone = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
+        try:
+            return get_type_hints(alone, names, include_extras=True)[parameter.name]
+        except NameError as error:
+            raise ConfigError(
+                f"The type of `{parameter.name}` in the tool `{self.name}` cannot be found: {error}. "
+                "Define or import it at the top level of the tool's module."
+            ) from None
 
     @cached_property
     def _supplied(self) -> dict[str, Any]:
-        return {
-            name: kind
-            for name, kind in self._hints.items()
-            if type(kind) is type and issubclass(kind, Call | Scope | Feature)
-        }
+        kinds = {p.name: p.annotation for p in self._parameters if type(p.annotation) is type}
+        return {name: kind for name, kind in kinds.items() if issubclass(kind, Call | Scope | Feature)}
 
     @cached_property
     def _struct(self) -> type[msgspec.Struct]:
         fields = [
-            (p.name, _described(self._hints.get(p.name, Any)), msgspec.NODEFAULT if p.default is p.empty else p.default)
-            for p in inspect.signature(self.function).parameters.values()
-            if p.name not in self._supplied and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            (p.name, _described(p.annotation), _default(p)) for p in self._parameters if p.name not in self._supplied
         ]
         return msgspec.defstruct("ToolArguments", fields, kw_only=True, forbid_unknown_fields=True)
 
@@ -108,6 +133,18 @@ def tool(
         return FunctionTool(function, Traits(**traits), name)
 
     return make(function) if function else make
+
+
+def as_tools(given: Iterable[Tool | Function]) -> dict[str, Tool]:
+    """By name. A bare function is taken as if it had `@tool`."""
+    tools: dict[str, Tool] = {}
+    for each in given:
+        if not (hasattr(each, "traits") or callable(each)):
+            raise ConfigError(f"`tools` takes functions, not {each!r}. A profile chooses among the built-in tools.")
+        made = cast(Tool, each) if hasattr(each, "traits") else tool(each)
+        if tools.setdefault(made.name, made) is not made:
+            raise ConfigError(f"Two tools are named `{made.name}`. Rename one with tool(name=...).")
+    return tools
 
 
 def usage(spec: ToolSpec) -> str:
@@ -136,14 +173,34 @@ def _compact(shape: dict[str, Any]) -> dict[str, Any]:
     return shape
 
 
-def _awaited(coroutine: Coroutine[Any, Any, Any], cancel: CancelToken) -> Any:
-    import asyncio
+def _inner(function: Function) -> Function:
+    return function.func if isinstance(function, partial) else function
 
-    async def cancellable() -> Any:
-        task = asyncio.ensure_future(coroutine)
-        with cancel.on_cancel(lambda: task.get_loop().call_soon_threadsafe(task.cancel)):
-            return await task
 
-    with suppress(asyncio.CancelledError):
-        return asyncio.run(cancellable())
-    raise Cancelled
+def _default(parameter: inspect.Parameter) -> Any:
+    if parameter.default is parameter.empty:
+        return msgspec.NODEFAULT
+    if isinstance(parameter.default, Hashable) and not isinstance(parameter.default, PurePath):
+        return parameter.default
+    return msgspec.field(default_factory=partial(deepcopy, parameter.default))  # which also keeps it out of the schema
+
+
+# Paths and pydantic's models, which msgspec does not know.
+
+
+def _schema(definitions: dict[str, Any], kind: Any) -> dict[str, Any]:
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    if not hasattr(kind, "model_json_schema"):
+        raise NotImplementedError
+    schema: dict[str, Any] = kind.model_json_schema()
+    definitions |= schema.pop("$defs", {})
+    return schema
+
+
+def _decoded(kind: Any, value: Any) -> Any:
+    return kind(value) if issubclass(kind, PurePath) else kind.model_validate(value)
+
+
+def _encoded(value: Any) -> Any:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)

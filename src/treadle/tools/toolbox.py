@@ -47,7 +47,7 @@ BUILT_IN = LISTED | DEFERRED
 class Toolbox:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self.own = {tool.name: tool for tool in scope.agent.tools}
+        self.own = scope.agent.tools
         """The user's tools, which every profile has. One takes the place of a built-in tool of its name."""
         self._listed: tuple[object, tuple[ToolSpec, ...]] = (None, ())
 

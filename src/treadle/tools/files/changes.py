@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -31,8 +32,10 @@ Plan = Callable[["Changes"], str]
 
 
 class Changes:
-    def __init__(self, files: Files, disk: SandboxFiles) -> None:
+    def __init__(self, files: Files, disk: SandboxFiles, *, copying: bool = False) -> None:
         self.files, self.disk = files, disk
+        self._copying = copying
+        """Whether a move is a copy and a deletion, as it must be between file systems."""
         self.steps: list[Step] = []
         self.diffs: list[Diff] = []
         self.found: dict[str, bytes] = {}
@@ -52,7 +55,8 @@ class Changes:
             return f"Created {name}"
         self._require_fresh(name, path)
         self._write(path, before, Document(before).rewritten(content))
-        return f"Wrote {name}"
+        unseen = before and path in self.found and not self.files.has_stamp(path)
+        return f"Wrote {name}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
 
     def edit(self, name: str, old: str, new: str, every: bool = False) -> str:
         if not old and self._contents(self._real(name)) is None:
@@ -105,19 +109,27 @@ class Changes:
         if new_name is None:
             if not is_link:
                 self._require_fresh(name, path)
-            aside = os.path.join(os.path.dirname(path), f".deleted-{os.urandom(6).hex()}")
-            self.steps.append(Move(path, aside, discard=True))
+            self._discard(path)
             self._show(path, data, None)
         else:
             target = self._entry(new_name)
             if self.planned.get(target, status(self.disk, target, follow=False)) is not None:
                 raise ToolError(f"{new_name} exists already. Delete it earlier in the patch, or choose another name.")
             self._make_folder(os.path.dirname(target))
-            self.steps.append(Move(path, target))
+            if self._copying and not is_link:
+                found = status(self.disk, path)
+                self.steps.append(Write(target, None, data, stat.S_IMODE(found.st_mode) if found else None))
+                self._discard(path)
+            else:
+                self.steps.append(Move(path, target))
             self.planned[target] = self._contents(self._real(name)) if is_link else data
             source, shown = self.files.shown(path), self.files.shown(target)
             self.diffs.append(Diff(shown, unified(f"a/{source}", f"b/{shown}", "", "")))
         self.planned[path] = None
+
+    def _discard(self, path: str) -> None:
+        aside = os.path.join(os.path.dirname(path), f".deleted-{os.urandom(6).hex()}")
+        self.steps.append(Move(path, aside, discard=True))
 
     def _write(self, path: str, before: bytes | None, after: bytes) -> None:
         if len(after) > LARGEST_FILE:
@@ -178,7 +190,13 @@ def carry_out(call: Call, plan: Plan) -> ToolResult:
             files.scope.feature(Permissions).confirm(call, reason, changes.diffs)
             summary = plan(changes := Changes(files, disk))  # the user may have saved them before answering
         call.cancel.check()
-        if changes.steps:
+        try:
+            if changes.steps:
+                commit(disk, changes.steps, files.new_rescue_file())
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # only trying tells, since two mounts of one device count as two
+                raise
+            summary = plan(changes := Changes(files, disk, copying=True))
             commit(disk, changes.steps, files.new_rescue_file())
     for path, data in changes.planned.items():
         if path in changes.found and files.is_stale(path, changes.found[path]):

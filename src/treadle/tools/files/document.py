@@ -20,6 +20,8 @@ MARKS = {
 }
 UNDECODED = "[\ud800-\udfff]"
 """What a byte that is not valid in the file's encoding is held as. The model sees U+FFFD in its place."""
+NOT_WESTERN = "[^\0-\x7f\udc80-\udcff]|[\udc80-\udcff]{4}"
+"""Valid UTF-8 beyond ASCII, or whole words of undecodable bytes, as in Cyrillic or Chinese."""
 
 
 class Replacement(NamedTuple):
@@ -40,6 +42,11 @@ class Document:
             self.raw = data[len(self._mark) :].decode(*self._codec)
         except UnicodeDecodeError:
             self.raw = "\0"
+        self.western = not (self._mark or self.raw.isascii() or re.search(NOT_WESTERN, self.raw))
+        """It is not UTF-8, and is taken for Windows-1252. If that is wrong, its bytes are kept all the same."""
+        if self.western:
+            self._codec = "cp1252", "surrogateescape"
+            self.raw = data.decode(*self._codec)
         self.binary = "\0" in self.raw[:8000]
         self._bare_returns = "\r" in self.raw and "\n" not in self.raw
         self.text = self.raw.replace("\r", "\n") if self._bare_returns else with_newlines(self.raw)
@@ -67,10 +74,16 @@ class Document:
         return self._encoded(content if "\r\n" in content else self._with_endings(content, 0, len(self.raw)))
 
     def _encoded(self, raw: str) -> bytes:
-        return self._mark + raw.encode(*self._codec)
+        try:
+            return self._mark + raw.encode(*self._codec)
+        except UnicodeEncodeError as error:
+            raise ToolError(
+                f"The file is not UTF-8, and Windows-1252 has no `{raw[error.start]}`. "
+                "Write it as an escape, or convert the file with iconv first."
+            ) from None
 
     def _require_known_encoding(self) -> None:
-        if re.search(UNDECODED, self.raw):
+        if not self.western and re.search(UNDECODED, self.raw):
             raise ToolError(
                 "The file is not valid UTF-8, so writing characters beyond ASCII would corrupt it. "
                 "Use edit with ASCII new text, or convert the file with iconv first."

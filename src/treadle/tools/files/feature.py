@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -88,6 +89,8 @@ class Files(Feature):
             return saved
         # What an editor makes of bytes that are not valid text is unknown, so only their place is compared.
         ours, theirs = readable(document.text), with_newlines(text).removeprefix("\ufeff")
+        if document.western:
+            ours = re.sub("[^\0-\x7f]", "\ufffd", ours)
         same = len(ours) == len(theirs) and (
             ours == theirs or all(a in (b, "\ufffd") for a, b in zip(ours, theirs, strict=True))
         )

@@ -49,11 +49,14 @@ class Write(msgspec.Struct, frozen=True, tag=True):
     path: str
     before: bytes | None
     after: bytes
+    mode: int | None = None
 
     def take(self, disk: SandboxFiles) -> None:
         with opened(disk, self.path, os.O_RDWR | (os.O_CREAT | os.O_EXCL if self.before is None else 0)) as file:
             if file.readall() != (self.before or b""):
                 raise ToolError(f"{self.path} changed just now. Read it again.")
+            if self.mode is not None:
+                os.fchmod(file.fileno(), self.mode)
             _overwrite(file, self.after)
 
     def taken(self, disk: SandboxFiles) -> bool:
