@@ -46,6 +46,12 @@ EDITS = {
     "straight quotes stay": ("“a” 'b'\n".encode(), "'b'", 'r"[\'\\"]"', '“a” r"[\'\\"]"\n'.encode()),
     "a swapped quote": ("“a” it's\n".encode(), "it's", "it’s", "“a” it’s\n".encode()),
     "curly context": ("# “a”\nx\n".encode(), '# "a"\nx', '# "a"\n"y"', '# “a”\n"y"\n'.encode()),
+    "parts of lines, spaced loosely": (
+        b"n = a  \n  b  = 1; c \n",
+        "a\n  b = 1",
+        "a\n  b = 2",
+        b"n = a  \n  b = 2; c \n",
+    ),
     "exact beats loose": (b"x  = 1\nx = 1\n", "x = 1", "x = 2", b"x  = 1\nx = 2\n"),
     "loose deletion": (b"a\n\tb\nc\n", "  b\n", "", b"a\nc\n"),
 }
@@ -58,6 +64,7 @@ REFUSALS = {
     "half a tab": (b"all:\n\tcc a\n", "    cc a", "      cc b", "\tcc a"),
     "uneven indentation": (b"  if a:\n    b \n", "if a:\n    b\n", "if a:\n    if c:\n        b\n", "  if a:"),
     "line numbers": (b"a\n", "1|a", "1|b", "line numbers"),
+    "twice, spaced loosely": (b"f(a,  b)\ng(a,  b)\n", "a, b", "b, a", "lines 1, 2"),
     "no change": (b"a\n", "a", "a", "the same"),
     "no old text": (b"a\n", "", "b", "old_text is empty"),
     "two encodings": (b"caf\xe9 \xc3\xa9\nx\n", "x", "é", "not valid UTF-8"),

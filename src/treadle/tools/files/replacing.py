@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.document import Replacement, with_newlines
+from treadle.tools.files.document import Replacement, readable, with_newlines
 from treadle.tools.files.fitting import Fitting, Misfit, brings_spaces_among_tabs
 from treadle.tools.files.matching import MOST_NAMED, TOLERANCES, LineIndex, line_list, plain
 
 NO_CHANGE = "old_text and new_text are the same, so nothing would change. Put the changed text in new_text."
 MOST_REPLACEMENTS = 1_000_000
+NO_SPACES = dict.fromkeys(code for code in (*range(0x86), 0x1680, *range(0x2000, 0x2030)) if chr(code).isspace())
 
 
 def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[Replacement]:
@@ -21,16 +22,17 @@ def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[
         if text:
             raise ToolError("old_text is empty. To add text, put a line beside it in both old_text and new_text.")
         return [Replacement(0, 0, new)]
-    return _within_lines(text, old, new, every) or _whole_lines(text, old, new, every)
+    found = _within_lines(text, old, new, every) or _whole_lines(text, old, new, every)
+    if not (found := found or _parts_of_lines(text, old, new, every)):
+        raise _not_found(text, old)
+    return found
 
 
 def require_match(text: str, old: str) -> list[Replacement]:
     """Replaces nothing, and raises if `old` is nowhere in `text`, whatever the new text may be."""
     old = with_newlines(old).removeprefix("\ufeff")
-    if plain(old) not in plain(text):
-        index, (lines, _) = LineIndex(text), _without_margins(old.split("\n"), [])
-        if not lines or next(index.find(lines, TOLERANCES[-1]), None) is None:
-            raise _not_found(index, lines)
+    if old not in text and _squeezed(old) not in _squeezed(text):
+        raise _not_found(text, old)
     return []
 
 
@@ -84,13 +86,33 @@ def _whole_lines(text: str, old: str, new: str, every: bool) -> list[Replacement
             stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(text))
             result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
         return result
-    raise _not_found(index, old_lines)
+    return []
 
 
-def _not_found(index: LineIndex, old: list[str]) -> ToolError:
+def _parts_of_lines(text: str, old: str, new: str, every: bool) -> list[Replacement]:
+    """The old text is spaced loosely, and starts or ends inside a line. With the rest of those it is whole lines."""
+    if every or old != old.strip() or _squeezed(old) not in _squeezed(text):
+        return []
+    lines = (r"[ \t]+".join(map(re.escape, line.split())) for line in plain(old).split("\n"))
+    found = list(islice(re.finditer(r"[ \t]*+\n[ \t]*+".join(lines), plain(text)), MOST_NAMED + 1))
+    if len(found) > 1:
+        raise _ambiguous([text.count("\n", 0, each.start()) for each in found])
+    if not found:
+        return []
+    start, end = found[0].span()
+    before, after = readable(text[text.rfind("\n", 0, start) + 1 : start]), readable(text[end:].partition("\n")[0])
+    return _whole_lines(text, before + old + after, before + new + after, every=False)
+
+
+def _squeezed(text: str) -> str:
+    return plain(text).translate(NO_SPACES)
+
+
+def _not_found(text: str, old_text: str) -> ToolError:
+    old, _ = _without_margins(old_text.split("\n"), [])
     if old and all(re.match(r"\s*\d+\|", line) for line in old):
         return ToolError("old_text was not found. Leave out the line numbers: they are not part of the file.")
-    return ToolError(f"old_text was not found. {index.nearest(old)}")
+    return ToolError(f"old_text was not found. {LineIndex(text).nearest(old)}")
 
 
 def _without_margins(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
