@@ -43,12 +43,12 @@ class Queries:
     def problems(self, names: Sequence[str]) -> Problems:
         """Of those files that exist. A server that is slow to say counts as finding none."""
         with self._servers.lock:
-            opened = []
-            for name in names:
-                if (text := self._text(name)) is not None:
-                    server = self._servers.server_for(name, self._call.cancel)
-                    server.tell(path := self._real(name), text)
-                    opened.append((name, server, path))
+            texts = {name: text for name in names if (text := self._text(name)) is not None}
+            opened = [(name, self._servers.server_for(name, self._call.cancel), self._real(name)) for name in texts]
+            for server in {server for _, server, _ in opened}:
+                self._refresh(server, but=[path for _, _, path in opened])
+            for name, server, path in opened:
+                server.tell(path, texts[name])
             deadline = time.monotonic() + EDIT_SECONDS
             return {name: server.diagnostics(path, self._call.cancel, deadline) or [] for name, server, path in opened}
 
@@ -90,7 +90,7 @@ class Queries:
             for other, its_edits in edits.items():
                 if not allowed(other):
                     raise ToolError(f"A rule protects {self._files.shown(other)}, so nothing was renamed.", "denied")
-                changes.replace(other, partial(_checked, server, other, its_edits))
+                changes.replace(other, partial(_checked, server, other, its_edits, new_name))
         return f"Renamed {symbol} to {new_name} in {', '.join(sorted(map(self._files.shown, edits)))}"
 
     def _edits(self, server: Server, asked: object) -> dict[str, list[TextEdit]]:
@@ -102,14 +102,18 @@ class Queries:
         return edits
 
     def _open(self, name: str) -> tuple[Server, str]:
-        """The file's server, brought up to date on every file that it has open: a command may have changed any."""
         server = self._servers.server_for(name, self._call.cancel)
-        for age, other in enumerate(list(server.open), -len(server.open)):
-            server.tell(other, self._text(other) if age >= -MOST_OPEN else None)
+        self._refresh(server)
         if (text := self._text(name)) is None:
             raise ToolError(f"{name} is not a text file that can be read. Find the right path with glob.")
         server.tell(path := self._real(name), text)
         return server, path
+
+    def _refresh(self, server: Server, but: Sequence[str] = ()) -> None:
+        """Bring a server up to date on the files that it has open: a command or a rename may have changed any."""
+        for age, path in enumerate(list(server.open), -len(server.open)):
+            if path not in but:
+                server.tell(path, self._text(path) if age >= -MOST_OPEN else None)
 
     def _real(self, name: str) -> str:
         with self._files.disk(self._call) as disk:
@@ -155,7 +159,17 @@ def _place(server: Server, path: str, line: int, symbol: str) -> dict[str, Any]:
     return {"textDocument": {"uri": uri_of(path)}, "position": Position.after(line - 1, lines[line - 1][:column])}
 
 
-def _checked(server: Server, path: str, edits: Sequence[TextEdit], text: str) -> list[Replacement]:
+def _checked(server: Server, path: str, edits: Sequence[TextEdit], new_name: str, text: str) -> list[Replacement]:
     if path not in server.open or server.open[path].text != readable(text):
         raise ToolError(f"{path} changed during the rename, so no file was changed. Try again.")
-    return as_replacements(text, edits)
+    found = as_replacements(text, edits)
+    # Some servers count an emoji as one column, where the protocol says two. Their edits then land beside the name.
+    if re.search("[\U00010000-\U0010ffff]", text):
+        renamed = Document(Document(readable(text).encode()).replaced(found)).text
+        if _words(renamed) - _words(f"{text} {new_name} as"):
+            raise ToolError(f"The language server misplaced its edits in {path}, so none was made. Use grep and edit.")
+    return found
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))

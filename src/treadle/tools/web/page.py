@@ -18,7 +18,9 @@ CLUTTER = "script, style, noscript, template, svg, iframe, nav, [hidden], img[sr
 
 def content_of(download: Download) -> str | Image:
     header = Message()
-    header["content-type"] = download.content_type or "text/html"
+    header["content-type"] = download.content_type or (
+        "text/html" if b"<html" in download.body[:1000].lower() else "text/plain"
+    )
     kind, charset = header.get_content_type(), header.get_content_charset()
     if kind.startswith("image/") and "svg" not in kind and download.status < 300:
         try:
