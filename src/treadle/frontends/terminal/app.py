@@ -166,7 +166,7 @@ class App:
         elif isinstance(event, TurnFinished) and event.stop != "cancelled":
             if event.stop != "end_turn":
                 self.composer.restore(self.outbox.take_back())
-            if self.activity.seconds >= LONG_TURN:
+            if self.activity.seconds >= LONG_TURN and not self.outbox.queued:
                 self.controls.call_user("has finished")
 
     def _paint(self) -> None:
@@ -180,5 +180,6 @@ class App:
         if self.session:
             self.session.close()
         saved = thread and thread.state.messages and thread.scope.journal_path
-        self.transcript.sign_off(self.outbox.take_back(), thread.id if thread and saved else "")
+        unsent = self.composer.pastes.expand("\n".join(filter(None, (self.outbox.take_back(), self.composer.text))))
+        self.transcript.sign_off(unsent, thread.id if thread and saved else "")
         self.screen.clear_live()

@@ -42,6 +42,7 @@ class Controls:
         elif key.name == "c-z":
             app.suspend()
         elif dialog := app.dialog:
+            app.prompts.hide()
             app.dialog = None if dialog.press(key) else dialog
         else:
             again, self._first_of_two = key.name == self._first_of_two, ""
@@ -64,6 +65,8 @@ class Controls:
                 pass  # meant for a prompt that is not yet listening
             case "c-c" if composer.text:
                 composer.take()
+            case "escape" if app.prompts.current and not app.busy:
+                app.prompts.dismiss()
             case "escape" if again:
                 app.outbox.queued.append("/rewind")
             case "c-c" if again:

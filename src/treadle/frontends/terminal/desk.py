@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 from wcwidth import ljust, width
 
 from treadle import Agent, Cancelled, CancelToken, Image, Reply, Thread
-from treadle.frontends.terminal.device.style import dim, one_line, safe_lines
+from treadle.frontends.terminal.device.layout import wrapped
+from treadle.frontends.terminal.device.style import dim, one_line
 from treadle.frontends.terminal.reading.calls import KEPT_CHARACTERS
 from treadle.frontends.terminal.writing.dialogs import Dialog, Picker, Question
 from treadle.frontends.terminal.writing.menu import Option
@@ -42,15 +43,22 @@ class Desk:
         self.later(lambda: self.app.transcript.say(lines, self))
 
     def say(self, text: str) -> None:
-        self.show(safe_lines(text))
+        self.show(wrapped(text, self.app.screen.columns))
 
     def echo(self, line: str) -> None:
         self.later(lambda: self.app.transcript.echo(line))
 
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
-        names = [one_line(name) for name, _ in rows]
-        widest = max(map(width, names), default=0)
-        self.show([f"  {ljust(name, widest)}  {dim(one_line(row[1]))}" for name, row in zip(names, rows, strict=True)])
+        """Names and what they mean, side by side, or one under the other in a narrow window."""
+        columns = self.app.screen.columns
+        indent = max((width(one_line(name)) for name, _ in rows), default=0) + 4
+        stacked = indent > columns // 2
+        indent = 4 if stacked else indent
+        for name, meaning in rows:
+            label = f"  {one_line(name)}"
+            lines = [" " * indent + dim(row) for row in wrapped(one_line(meaning), columns - indent)]
+            beside = lines.pop(0).lstrip() if lines and not stacked else ""
+            self.show([ljust(label, indent) + beside if beside else label, *lines])
 
     def progress(self, output: str) -> None:
         self.app.errands.tail = (self.app.errands.tail + output)[-KEPT_CHARACTERS:]

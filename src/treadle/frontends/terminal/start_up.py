@@ -3,16 +3,15 @@
 import argparse
 from pathlib import Path
 
-from treadle import Folders, Thread
-from treadle.config.folders import folder_key, workspace_of
+from treadle import Folders, Thread, folder_key, is_trusted, needs_trust, trust, workspace_of
 from treadle.frontends.cli.options import open_agent
 from treadle.frontends.terminal.commands import completions
 from treadle.frontends.terminal.commands.models import ensure_model
 from treadle.frontends.terminal.commands.threads import resume_or_fork
 from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.device.layout import wrapped
 from treadle.frontends.terminal.device.style import yellow
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.policy.trust import is_trusted, needs_trust, trust
 
 
 def start_up(desk: Desk, options: argparse.Namespace) -> None:
@@ -31,7 +30,7 @@ def _open_thread(desk: Desk, options: argparse.Namespace) -> Thread:
     agent = open_agent(options, "terminal", interactive=True)
     desk.later(lambda: desk.app.at_exit.enter_context(agent))
     if options.image:
-        from treadle.tools.images import load_image
+        from treadle import load_image
 
         desk.app.outbox.images += (load_image(Path(image).expanduser()) for image in options.image)
     if options.latest or options.resume is not None:
@@ -43,7 +42,8 @@ def _settle_trust(desk: Desk, workspace: Path) -> None:
     folders = Folders.find()
     if not (files := needs_trust(workspace)) or is_trusted(folders, workspace):
         return
-    desk.show([yellow("? This project has settings of its own, which can run programs outside the sandbox.")])
+    warning = "This project has settings of its own, which can run programs outside the sandbox."
+    desk.show([yellow(row) for row in wrapped(warning, desk.app.screen.columns, "? ")])
     desk.say("\n".join(f"  {file.relative_to(workspace)}" for file in files))
     choices = [Option(False, "No", "go on without them"), Option(True, "Yes", "until one of these files changes")]
     if desk.prompt("Trust these files?", choices):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from treadle.frontends.terminal.device.layout import fit
+from wcwidth import strip_sequences
+
+from treadle.frontends.terminal.device.layout import fit, flowed
 from treadle.frontends.terminal.device.screen import Panel, stack
 from treadle.frontends.terminal.device.style import dim, one_line
 from treadle.frontends.terminal.reading.calls import TAIL_ROWS, output_lines
@@ -22,7 +24,8 @@ def live_area(app: App) -> Panel:
         below = stack([""], app.dialog.panel(columns))
     else:
         notices = [*_doing(app, columns), *_waiting(app)]
-        message = app.composer.panel(columns, max(1, min(10, height // 3)), _placeholder(app))
+        placeholder = strip_sequences(flowed(_placeholder(app).split(" · "), columns - 2)[0])
+        message = app.composer.panel(columns, max(1, min(10, height // 3)), placeholder)
         below = stack(notices, message, _footer(app, columns))
     tail = [dim(line) for line in output_lines(app.errands.tail)[-2 * TAIL_ROWS :]]
     above = app.transcript.live(max(2, height - len(below.rows) - 2), with_calls=not app.prompts.current)
@@ -57,4 +60,4 @@ def _footer(app: App, columns: int) -> list[str]:
         return menu
     if hint := app.controls.hint:
         return [f"  {hint}"]
-    return [app.session.status.row(columns) if app.session else ""]
+    return app.session.status.rows(columns) if app.session else [""]

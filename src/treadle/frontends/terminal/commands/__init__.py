@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from treadle import ConfigError, Skills
-from treadle.extensions.mcp.feature import Mcp
+from treadle import ConfigError, Mcp, Skills
 from treadle.frontends.terminal.commands import extensions, models, rewinding, settings, shell, threads, window
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option

@@ -1,8 +1,6 @@
 """Reviews, skills and MCP servers."""
 
-from treadle import ConfigError, Image, Skills, Text
-from treadle.extensions.mcp.feature import Mcp
-from treadle.extensions.mcp.values import McpPrompt
+from treadle import ConfigError, Image, Mcp, McpPrompt, Skills, Text
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
 
@@ -10,7 +8,7 @@ STATUS_WAIT, PROMPT_WAIT = 5, 60
 
 
 def review_changes(desk: Desk, target: str) -> None:
-    from treadle.extensions.review.reviewer import review
+    from treadle import review
 
     review(desk.thread, target)
 

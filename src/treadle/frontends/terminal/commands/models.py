@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle import ConfigError, NoModel
-from treadle.config.folders import write_private
+from treadle import ConfigError, NoModel, write_private
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
 

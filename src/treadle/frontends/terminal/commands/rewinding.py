@@ -34,8 +34,8 @@ def undo(desk: Desk, to: str) -> None:
     done = checkpoints.undo(
         plan.point, files=reach != CONVERSATION, conversation=reach != FILES, keep=keep, uncertain=uncertain
     )
-    if set(done.changes) != set(plan.changes) and done.changes:
-        desk.say(done.describe())
+    if reach != CONVERSATION and done.describe() != plan.describe():
+        desk.say(f"\nWhat was done:\n{done.describe()}")
     desk.say(f"Went back: {_outcome(done)}. /redo reverses this.")
     kept = {message.id for message in desk.thread.state.messages}
     removed = (m.text for m in before if m.id not in kept and m.role == "user" and m.kind == "said")
@@ -70,4 +70,5 @@ def _reaches(plan: Undo, keep: list[str]) -> list[Option[str]]:
 
 
 def _outcome(done: Undo) -> str:
-    return counted(len(done.changes), "file") + (" and the conversation" if done.conversation else "")
+    parts = [counted(len(done.changes), "file")] * bool(done.changes) + ["the conversation"] * done.conversation
+    return " and ".join(parts) or "nothing changed"

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from typing import get_args
 
-from treadle import ConfigError, profiles
-from treadle.config.settings import Effort
+from treadle import ConfigError, Effort, Grant, Permissions, profiles
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.policy.grants import Grant
-from treadle.policy.permissions import Permissions
 
 MODES = {
     "sandbox": {

@@ -1,11 +1,10 @@
 """The user's own commands, and the model's background jobs."""
 
-from treadle import ConfigError
+from treadle import ConfigError, Jobs
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.style import dim
 from treadle.frontends.terminal.reading.calls import output_lines
 from treadle.frontends.terminal.writing.menu import Option
-from treadle.tools.jobs import Jobs
 
 
 def run(desk: Desk, command: str) -> None:

@@ -6,8 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from treadle import Agent, Cancelled, Checkpoints, ConfigError, Thread, ThreadBusy, Titles, TreadleError, plain_text
-from treadle.config.folders import write_private
+from treadle import (
+    Agent,
+    Cancelled,
+    Checkpoints,
+    ConfigError,
+    Thread,
+    ThreadBusy,
+    Titles,
+    TreadleError,
+    plain_text,
+    write_private,
+)
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.clipboard import copy_sequence, copy_with_desktop
 from treadle.frontends.terminal.writing.menu import Option

@@ -22,6 +22,7 @@ from treadle.frontends.terminal.device.style import bold, counted, dim, green, o
 from treadle.frontends.terminal.reading.diffs import diff_lines, draft_rows, tally
 
 TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12
+ROWS_FOR_A_LINE = 6
 KEPT_CHARACTERS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
 
@@ -41,10 +42,12 @@ class RunningCall:
 
     def summary(self, result: ToolFinished, columns: int) -> str:
         seconds = time.monotonic() - self._began
+        prints = result.status == "success" and self.started.kind in ("read", "search", "execute", "fetch")
+        lines = len(output_lines(result.output)) if prints else 0
         facts = [
             result.status if result.status in ("denied", "cancelled") else "",
             counted(self.children.count, "call") if self.children.count else "",
-            counted(len(output_lines(result.output)), "line") if self._counts_lines(result) else "",
+            counted(lines, "line") if lines > 1 else "",  # one line may only say that there was none
             duration(seconds) if seconds >= 1 and not self.asked else "",
         ]
         suffix = "".join(f" · {fact}" for fact in facts if fact)
@@ -57,15 +60,12 @@ class RunningCall:
         lines = [fit(line, columns) for line in _under(list(self.nested))]
         if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
             diff = diff_lines(result.diffs, named=len(result.diffs) > 1)
-            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], _more(len(diff) - DIFF_ROWS)]
+            lines += diff if whole else _shortened(diff, columns)
         elif whole:
             lines += output_lines(result.output)
         elif result.status == "error" or (result.status == "denied" and not self.asked):
             lines += (fit(line, columns) for line in _under([dim(line) for line in _gist(result.output)]))
         return lines
-
-    def _counts_lines(self, result: ToolFinished) -> bool:
-        return result.status == "success" and self.started.kind in ("read", "search", "execute", "fetch")
 
 
 class Calls:
@@ -141,5 +141,7 @@ def _gist(output: str) -> list[str]:
     return [lines[0], f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)", *lines[-TAIL_ROWS:]]
 
 
-def _more(count: int) -> str:
-    return dim(f"    … {counted(count, 'more line')} (ctrl+o)")
+def _shortened(diff: list[str], columns: int) -> list[str]:
+    """A generated file can hold one line that would fill the screen."""
+    rest = [dim(f"    … {counted(len(diff) - DIFF_ROWS, 'more line')} (ctrl+o)")] if len(diff) > DIFF_ROWS else []
+    return [*(fit(line, ROWS_FOR_A_LINE * columns) for line in diff[:DIFF_ROWS]), *rest]

@@ -6,8 +6,6 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from wcwidth import width
-
 from treadle import (
     Compacted,
     Event,
@@ -25,7 +23,7 @@ from treadle import (
     TurnStarted,
     UsageUpdated,
 )
-from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.layout import fit, flowed
 from treadle.frontends.terminal.device.style import bold, cyan, dim, one_line, red, yellow
 from treadle.frontends.terminal.reading.calls import duration
 
@@ -122,13 +120,12 @@ class StatusLine:
             dim(_left(limits.requests_left, limits.tokens_left)),
         ]
 
-    def row(self, columns: int) -> str:
-        """In a narrow window the profile and the model's name give way first."""
-        model, *rest = filter(None, self._parts)
-        if width(dim(" · ").join([model, *rest])) + 2 > columns:
-            rest = [part for part in rest if part != dim("default")]
-        tail = "".join(dim(" · ") + part for part in rest)
-        return f"  {fit(model, max(columns - 2 - width(tail), 12))}{tail}"
+    def rows(self, columns: int) -> list[str]:
+        """In a narrow window the default profile gives way, and what is left takes more rows."""
+        parts = self._parts
+        if len(flowed(parts, columns - 2)) > 1:
+            parts = [part for part in parts if part != dim("default")]
+        return [f"  {row}" for row in flowed(parts, columns - 2)]
 
 
 def dollars(cost: float) -> str:

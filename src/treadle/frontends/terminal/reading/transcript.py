@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from wcwidth import strip_sequences, wrap
+from wcwidth import strip_sequences
 
 from treadle import (
     ApprovalRequested,
@@ -22,7 +22,7 @@ from treadle import (
     TurnFinished,
     Warned,
 )
-from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.layout import fit, wrapped
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.style import (
     BAND,
@@ -44,7 +44,9 @@ from treadle.frontends.terminal.reading.diffs import diff_lines
 from treadle.frontends.terminal.reading.markdown import MarkdownStream
 from treadle.frontends.terminal.reading.recall import events_of, recent
 
-ECHOED_LINES = 12
+ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
+SPEAK_FOR_THEMSELVES = ("plan", "ask_user")
+"""Tools whose success needs no line, since the plan or the answer has been shown."""
 STOPS = {
     "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind.",
     "max_tokens": "The reply was cut off by the model's output limit.",
@@ -86,7 +88,7 @@ class Transcript:
 
     def answered(self, kind: object, title: str, answer: str) -> None:
         heading = [] if self.ends_with(kind) else [one_line(title)]
-        self.say([*heading, dim(f"  └ {one_line(answer)}")], kind)
+        self.say([*heading, *map(dim, wrapped(one_line(answer), self._screen.columns, "  └ "))], kind)
 
     def ends_with(self, kind: object) -> bool:
         return kind is self._last_kind
@@ -97,9 +99,10 @@ class Transcript:
     def echo(self, text: str) -> None:
         lines = safe_lines(text)
         if len(lines) > ECHOED_LINES:
-            lines[ECHOED_LINES - 2 :] = [dim(f"… {len(lines) - ECHOED_LINES + 2:,} more lines")]
-        marked = (f"{' ' if index else cyan('›')} {fit(line[:4000], 2000)}" for index, line in enumerate(lines))
-        self.say([shaded(BAND, line) for line in marked])
+            lines[ECHOED_LINES - 2 :] = [f"… {len(lines) - ECHOED_LINES + 2:,} more lines"]
+        said = "\n".join(line if len(line) <= ECHOED_WIDTH else f"{line[:ECHOED_WIDTH]}…" for line in lines)
+        rows = wrapped(said, self._screen.columns - 1, f"{cyan('›')} ", cut_words=True)
+        self.say([shaded(BAND, row) for row in rows])
 
     def show(self, event: Event) -> None:
         columns = self._screen.columns
@@ -107,7 +110,7 @@ class Transcript:
             streamed = self._end_stream()
         if ended := self._calls.follow(event, columns):
             call, result = ended
-            if call.started.name != "plan" or result.status != "success":  # the plan itself has been shown
+            if call.started.name not in SPEAK_FOR_THEMSELVES or result.status != "success":
                 details = call.details(result, columns, whole=self.expanded)
                 self.say([call.summary(result, columns), *details], "calls")
                 self._last_kind = None if details else "calls"
@@ -122,11 +125,13 @@ class Transcript:
             case MessageRemoved():
                 self.say([dim("The reply broke off here. The model will not see it.")] if streamed else [])
             case ApprovalRequested():
-                self.say(_approval(event), event.reply)
+                self.say(_approval(event, columns), event.reply)
             case QuestionAsked():
-                self.say([bold(line) for line in safe_lines(f"? {event.question}")], event.reply)
+                self.say(self._notice(bold, "?", event.question), event.reply)
             case PlanUpdated():
-                self.say([f"{cyan('●')} {bold('plan')}", *map(_plan_step, event.steps)])
+                self.say(
+                    [f"{cyan('●')} {bold('plan')}", *(row for step in event.steps for row in _plan_step(step, columns))]
+                )
             case Compacted():
                 self.say([dim(f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens.")])
             case Warned():
@@ -172,11 +177,7 @@ class Transcript:
         return True
 
     def _notice(self, ink: Ink, mark: str, text: str) -> list[str]:
-        """Treadle's own words, unlike an answer, are wrapped between words."""
-        room = self._screen.columns - 2
-        wrapped = (wrap(line, room, break_long_words=False, break_on_hyphens=False) for line in safe_lines(text))
-        rows = [row for line in wrapped for row in line or [""]]
-        return [ink(f"{' ' if number else mark} {row}") for number, row in enumerate(rows)]
+        return [ink(row) for row in wrapped(text, self._screen.columns, f"{mark} ")]
 
     def _conclude(self, result: TurnFinished) -> None:
         if result.stop == "error":
@@ -193,16 +194,16 @@ def _said(message: Message) -> str:
     return message.text + " [image]" * sum(isinstance(item, Image) for item in message.items)
 
 
-def _approval(request: ApprovalRequested) -> list[str]:
+def _approval(request: ApprovalRequested, columns: int) -> list[str]:
     """All of it goes to the scrollback, since a long command or diff would not fit the live area."""
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
-    return [heading, *subject, *diff_lines(request.diffs), *(f"  {line}" for line in safe_lines(request.reason))]
+    return [heading, *subject, *diff_lines(request.diffs), *wrapped(request.reason, columns, "  ")]
 
 
-def _plan_step(step: PlanStep) -> str:
-    text = one_line(step.step)
-    if step.status == "completed":
-        return f"  {green('✓')} {dim(text)}"
-    return f"  {cyan('▸')} {bold(text)}" if step.status == "in_progress" else f"  {dim('○')} {text}"
+def _plan_step(step: PlanStep, columns: int) -> list[str]:
+    marks = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
+    mark, ink = marks.get(step.status, (dim("○"), str))
+    rows = wrapped(one_line(step.step), columns - 4)
+    return [f"  {' ' if number else mark} {ink(row)}" for number, row in enumerate(rows)]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from treadle.frontends.terminal.device.keys import Key
+from treadle.frontends.terminal.device.layout import hint, wrapped
 from treadle.frontends.terminal.device.screen import Panel, stack
 from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.writing.editor import Editor
@@ -41,11 +42,11 @@ class Picker(Generic[T]):
 
     def panel(self, columns: int) -> Panel:
         return stack(
-            [bold(one_line(self._title))],
+            _title(self._title, columns),
             field(self._query.panel(columns - 3, 1), "Type to search"),
             [""],
             self._menu.rows(columns) or [dim("  Nothing matches.")],
-            ["", dim("  ↑↓ move · enter choose · esc close")],
+            ["", *hint("↑↓ move · enter choose · esc close", columns)],
         )
 
 
@@ -66,4 +67,8 @@ class Question:
     def panel(self, columns: int) -> Panel:
         dots = min(len(self._editor.text), columns - 3)
         typed = Panel(["•" * dots], (0, dots)) if self._secret else self._editor.panel(columns - 3, 1)
-        return stack([bold(one_line(self._title))], field(typed), [dim("  enter confirm · esc close")])
+        return stack(_title(self._title, columns), field(typed), hint("enter confirm · esc close", columns))
+
+
+def _title(title: str, columns: int) -> list[str]:
+    return [bold(row) for row in wrapped(one_line(title), columns, cut_words=True)]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from treadle import private_folder, write_private
+
 KEPT = 1_000
 LONGEST_SAVED = 10_000
 
@@ -26,8 +28,6 @@ class History:
                 with suppress(ValueError):
                     saved.append(msgspec.json.decode(line, type=str))
             if save and len(lines) > 2 * KEPT:
-                from treadle.config.folders import write_private
-
                 write_private(file, msgspec.json.Encoder().encode_lines(saved))
         self.entries[:0] = saved
         self._file, self._redact = file if save else None, redact
@@ -37,8 +37,6 @@ class History:
             self.entries.append(text)
 
     def save(self, text: str) -> None:
-        from treadle.config.folders import private_folder
-
         if self._file and len(text) <= LONGEST_SAVED:
             with suppress(OSError):  # a full disk must not stop the message
                 private_folder(self._file.parent)

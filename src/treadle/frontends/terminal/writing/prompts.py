@@ -9,10 +9,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from wcwidth import width
+
 from treadle import Answer, ApprovalRequested, QuestionAsked, Reply
 from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.layout import fold
-from treadle.frontends.terminal.device.style import bold, dim, one_line, safe_lines
+from treadle.frontends.terminal.device.layout import hint, wrapped
+from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.writing.composer import Composer
 from treadle.frontends.terminal.writing.menu import Menu, Option
 
@@ -80,7 +82,7 @@ class Prompts:
     def current(self) -> Prompt[Any] | None:
         while self._waiting and not self._waiting[0].reply.open:
             self._waiting.popleft()
-            self._quiet_since, self._listening, self._aside = None, False, False
+            self.hide()
         return self._waiting[0] if self._waiting else None
 
     @property
@@ -90,7 +92,12 @@ class Prompts:
     def dismiss(self) -> None:
         """Refuse a prompt that no cancel reaches, such as a background job's."""
         if prompt := self.current:
+            self._answered(prompt.reply, prompt.title, "Skip" if prompt.from_words else "No")
             prompt.reply.send(None if prompt.from_words else Answer("deny"))
+
+    def hide(self) -> None:
+        """Start the moment in sight again, as when a dialog has covered the prompt."""
+        self._quiet_since, self._listening, self._aside = None, False, False
 
     def press(self, key: Key) -> bool:
         """Whether the key was the prompt's."""
@@ -121,12 +128,14 @@ class Prompts:
         prompt.menu.index = prompt.menu.index if named is None else named
         active = self._listening and (not text or named is not None)
         more = dim(f" (1 of {len(self._waiting)})") if len(self._waiting) > 1 else ""
-        notes = [row for note in prompt.notes for line in safe_lines(note) for row in fold(line, columns - 2)]
+        chosen = prompt.labels[prompt.menu.index]
+        in_full = [chosen] if width(chosen) > columns - 6 else []  # the menu has one row for it
+        notes = wrapped("\n".join([*in_full, *prompt.notes]), columns, "  ", cut_words=True)
         return [
             *(["", bold(one_line(prompt.title)) + more] if titled else [""]),
             *prompt.menu.rows(columns, active=active),
-            *(dim(f"  {note}") for note in notes),
-            dim(f"  {self._hint(prompt, active=active)}"),
+            *map(dim, notes),
+            *hint(self._hint(prompt, active=active), columns),
         ]
 
     def _hint(self, prompt: Prompt[Any], *, active: bool) -> str:
