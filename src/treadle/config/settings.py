@@ -51,6 +51,8 @@ class McpServer(Section, frozen=True):
     headers: dict[str, str] = {}
     enabled: bool = True
     timeout: Amount = 300
+    transport: Literal["stdio", "http", "sse"] | None = None
+    """Only `sse` changes anything: the older transport, at a URL that does not end in `/sse`."""
 
 
 class LanguageServer(Section, frozen=True):
