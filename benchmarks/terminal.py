@@ -2,6 +2,12 @@
 
     python benchmarks/terminal.py --codex PATH/TO/codex --pi PATH/TO/pi
 
+Three moments of the launch are timed, since an app can show letters before it can do anything with them:
+
+- first echo: a typed letter shows. Treadle does this while its editor is still loading.
+- editing: a letter typed after Backspace shows, so the real editor is there.
+- ready: the prompt edits and the model's name is on the screen, so the settings and the thread have loaded.
+
 Give Codex's native binary, so that the Node launcher in front of it is not counted.
 """
 
@@ -25,7 +31,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-WINDOW = 10_000_000
+MODEL, WINDOW = "benchmodel", 10_000_000
 WORDS_A_SECOND = 1_000
 PROBES = "жщюяфц"
 """Letters that no app prints by itself."""
@@ -100,14 +106,15 @@ def responses(text):
 
 def treadle(home, url, project):
     (home / "config.toml").write_text(
-        f'model = "bench/m"\n[providers.bench]\napi = "chat"\nbase_url = "{url}"\nmodels.m.context_window = {WINDOW}\n'
+        f'model = "bench/{MODEL}"\n[providers.bench]\napi = "chat"\nbase_url = "{url}"\n'
+        f"models.{MODEL}.context_window = {WINDOW}\n"
     )
     return [], {"TREADLE_HOME": str(home)}
 
 
 def codex(home, url, project):
     (home / "config.toml").write_text(
-        f'model = "m"\nmodel_provider = "bench"\nmodel_context_window = {WINDOW}\n'
+        f'model = "{MODEL}"\nmodel_provider = "bench"\nmodel_context_window = {WINDOW}\n'
         "check_for_update_on_startup = false\nanalytics.enabled = false\nfeatures.plugins = false\n"
         f'model_providers.bench = {{name = "bench", base_url = "{url}", wire_api = "responses"}}\n'
         f'[projects."{project}"]\ntrust_level = "trusted"\n'
@@ -116,10 +123,10 @@ def codex(home, url, project):
 
 
 def pi(home, url, project):
-    models = [{"id": "m", "contextWindow": WINDOW}]
+    models = [{"id": MODEL, "contextWindow": WINDOW}]
     provider = {"api": "openai-completions", "baseUrl": url, "apiKey": "none", "models": models}
     (home / "models.json").write_text(json.dumps({"providers": {"bench": provider}}))
-    return ["--model", "bench/m"], {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+    return ["--model", f"bench/{MODEL}"], {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
 
 
 class Pty:
@@ -127,6 +134,8 @@ class Pty:
         self.master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 120, 0, 0))
         self.output = b""
+        self.named_model = None
+        """When the model's name first showed."""
         self.began = time.perf_counter()
         self.process = subprocess.Popen(
             command,
@@ -153,6 +162,8 @@ class Pty:
                 return False
             data = os.read(self.master, 1 << 16)
             self.output = self.output[-4096:] + data
+            if not self.named_model and MODEL.encode() in self.output:
+                self.named_model = time.perf_counter()
             os.write(self.master, b"".join(answer for asked, answer in ANSWERS.items() if asked in data))
         return True
 
@@ -164,13 +175,21 @@ class Pty:
         self.shows("\0never", seconds)
 
     def launch_seconds(self):
-        """Until the app itself shows a typed letter. The terminal's own echo does not count."""
+        """Until the first echo, editing and ready. The terminal's own echo does not count."""
         while termios.tcgetattr(self.master)[3] & termios.ECHO:
             self.rest(0.001)
-        while time.perf_counter() - self.began < 60:  # some apps drop what is typed too early
-            self.type(PROBES[0])
-            if self.shows(PROBES[0], 0.02):
-                return time.perf_counter() - self.began
+        echo = self.first_shows(PROBES[0])
+        editing = self.first_shows(f"\x7f{PROBES[1]}")
+        if not self.named_model:
+            self.wait_for(MODEL)
+        return [moment - self.began for moment in (echo, editing, max(editing, self.named_model))]
+
+    def first_shows(self, keys):
+        """When the last of `keys` showed. They are typed again and again, since some apps drop early ones."""
+        while time.perf_counter() - self.began < 60:
+            self.type(keys)
+            if self.shows(keys[-1], 0.02):
+                return time.perf_counter()
         sys.exit(f"{self.process.args[0]} never accepted typing.")
 
     def cpu_seconds(self, pid=None):
@@ -216,7 +235,8 @@ def measure(configure, command, server, *, quick):
             with closing(Pty([*command, *words], env, project)) as app:
                 launches.append(app.launch_seconds())
                 app.rest(0.5)
-        figures = {"Launch to typing, ms": statistics.median(launches[1:]) * 1000}  # the first one fills caches
+        moments = zip(("first echo", "editing", "ready"), *launches[1:], strict=True)  # the first launch fills caches
+        figures = {f"Launch to {name}, ms": statistics.median(times) * 1000 for name, *times in moments}
 
         with closing(Pty([*command, *words], env, project)) as app:
             app.launch_seconds()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from wcwidth import ljust, width
 
-from treadle import Agent, Cancelled, CancelToken, Image, Reply, Thread
+from treadle import Agent, Cancelled, CancelToken, Image, PlanUpdated, Reply, Thread, current_plan
 from treadle.frontends.terminal.device.layout import wrapped
 from treadle.frontends.terminal.device.style import dim, one_line
 from treadle.frontends.terminal.reading.calls import KEPT_CHARACTERS
@@ -38,25 +38,28 @@ class Desk:
     def agent(self) -> Agent:
         return self.thread.scope.agent
 
+    @property
+    def columns(self) -> int:
+        return self.app.screen.columns
+
     def show(self, lines: Sequence[str]) -> None:
         """Lines that are styled, and already safe."""
         self.later(lambda: self.app.transcript.say(lines, self))
 
     def say(self, text: str) -> None:
-        self.show(wrapped(text, self.app.screen.columns))
+        self.show(wrapped(text, self.columns))
 
     def echo(self, line: str) -> None:
         self.later(lambda: self.app.transcript.echo(line))
 
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
         """Names and what they mean, side by side, or one under the other in a narrow window."""
-        columns = self.app.screen.columns
         indent = max((width(one_line(name)) for name, _ in rows), default=0) + 4
-        stacked = indent > columns // 2
+        stacked = indent > self.columns // 2
         indent = 4 if stacked else indent
         for name, meaning in rows:
             label = f"  {one_line(name)}"
-            lines = [" " * indent + dim(row) for row in wrapped(one_line(meaning), columns - indent)]
+            lines = [" " * indent + dim(row) for row in wrapped(one_line(meaning), self.columns - indent)]
             beside = lines.pop(0).lstrip() if lines and not stacked else ""
             self.show([ljust(label, indent) + beside if beside else label, *lines])
 
@@ -95,12 +98,14 @@ class Desk:
 
     def switch(self, thread: Thread, heading: str = "", *, recall: bool = True) -> None:
         """Make `thread` the open one, and close the last."""
-        old = self.app.session
+        old, plan = self.app.session, tuple(current_plan(thread.state))
         done = Reply[None]()
 
         def attach() -> None:
             self.app.attach(thread)
             self.app.transcript.recall(heading, thread.state.messages if recall else ())
+            if recall and any(step.status != "completed" for step in plan):
+                self.app.transcript.show(PlanUpdated(plan))
             done.send(None)
 
         self.later(attach)

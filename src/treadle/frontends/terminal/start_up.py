@@ -43,7 +43,7 @@ def _settle_trust(desk: Desk, workspace: Path) -> None:
     if not (files := needs_trust(workspace)) or is_trusted(folders, workspace):
         return
     warning = "This project has settings of its own, which can run programs outside the sandbox."
-    desk.show([yellow(row) for row in wrapped(warning, desk.app.screen.columns, "? ")])
+    desk.show([yellow(row) for row in wrapped(warning, desk.columns, "? ")])
     desk.say("\n".join(f"  {file.relative_to(workspace)}" for file in files))
     choices = [Option(False, "No", "go on without them"), Option(True, "Yes", "until one of these files changes")]
     if desk.prompt("Trust these files?", choices):

@@ -1,10 +1,11 @@
 """Reviews, skills and MCP servers."""
 
-from treadle import ConfigError, Image, Mcp, McpPrompt, Skills, Text
+from treadle import ConfigError, Mcp, Skills
+from treadle.frontends.mcp_prompts import fill_prompt
 from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.writing.menu import Option
 
-STATUS_WAIT, PROMPT_WAIT = 5, 60
+STATUS_WAIT = 5
 
 
 def review_changes(desk: Desk, target: str) -> None:
@@ -38,18 +39,4 @@ def mcp(desk: Desk, words: str) -> None:
 
 
 def mcp_prompt(desk: Desk, name: str, words: str) -> None:
-    """The words fill the prompt's arguments in order, and the user is asked for required ones that are left."""
-    feature = desk.thread.feature(Mcp)
-
-    def find(wait: float) -> McpPrompt | None:
-        prompts = (prompt for status in feature.status(desk.cancel, wait=wait) for prompt in status.prompts)
-        return next((prompt for prompt in prompts if f"{prompt.server}:{prompt.name}" == name), None)
-
-    if not (prompt := find(0) or find(PROMPT_WAIT)):
-        raise ConfigError(f"There is no prompt /{name}. /mcp lists them.")
-    values = words.split(maxsplit=max(len(prompt.arguments) - 1, 0))
-    arguments = dict(zip(prompt.arguments, values, strict=False))
-    arguments |= {needed: desk.ask(f"{name} needs: {needed}") for needed in prompt.required if needed not in arguments}
-    items = feature.prompt(prompt.server, prompt.name, arguments, desk.cancel)
-    text = "\n\n".join(item.text for item in items if isinstance(item, Text))
-    desk.send(text, [item for item in items if isinstance(item, Image)])
+    desk.send(*fill_prompt(desk.thread.feature(Mcp), name, words, desk.ask, desk.cancel))

@@ -49,7 +49,8 @@ def redo(desk: Desk, _: str) -> None:
 
 
 def diff(desk: Desk, of: str) -> None:
-    desk.show(diff_lines(desk.thread.feature(Checkpoints).diff(of or None)) or ["No file has changed."])
+    diffs = desk.thread.feature(Checkpoints).diff(of or None)
+    desk.show(diff_lines(diffs, desk.columns) or ["No file has changed."])
 
 
 def _option(point: Point) -> Option[Point]:

@@ -22,7 +22,6 @@ from treadle.frontends.terminal.device.style import bold, counted, dim, green, o
 from treadle.frontends.terminal.reading.diffs import diff_lines, draft_rows, tally
 
 TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12
-ROWS_FOR_A_LINE = 6
 KEPT_CHARACTERS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
 
@@ -59,8 +58,8 @@ class RunningCall:
     def details(self, result: ToolFinished, columns: int, *, whole: bool) -> list[str]:
         lines = [fit(line, columns) for line in _under(list(self.nested))]
         if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
-            diff = diff_lines(result.diffs, named=len(result.diffs) > 1)
-            lines += diff if whole else _shortened(diff, columns)
+            diff = diff_lines(result.diffs, columns, named=len(result.diffs) > 1)
+            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], _more(len(diff) - DIFF_ROWS)]
         elif whole:
             lines += output_lines(result.output)
         elif result.status == "error" or (result.status == "denied" and not self.asked):
@@ -141,7 +140,5 @@ def _gist(output: str) -> list[str]:
     return [lines[0], f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)", *lines[-TAIL_ROWS:]]
 
 
-def _shortened(diff: list[str], columns: int) -> list[str]:
-    """A generated file can hold one line that would fill the screen."""
-    rest = [dim(f"    … {counted(len(diff) - DIFF_ROWS, 'more line')} (ctrl+o)")] if len(diff) > DIFF_ROWS else []
-    return [*(fit(line, ROWS_FOR_A_LINE * columns) for line in diff[:DIFF_ROWS]), *rest]
+def _more(count: int) -> str:
+    return dim(f"    … {counted(count, 'more line')} (ctrl+o)")

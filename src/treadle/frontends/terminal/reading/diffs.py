@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import Diff
+from treadle.frontends.terminal.device.layout import fold
 from treadle.frontends.terminal.device.style import (
     ADDED,
     REMOVED,
@@ -22,12 +23,12 @@ PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
 """The arguments that hold an edit's text, and the sign that their lines get."""
 
 
-def diff_lines(diffs: Sequence[Diff], *, named: bool = True) -> list[str]:
+def diff_lines(diffs: Sequence[Diff], columns: int, *, named: bool = True) -> list[str]:
     lines = []
     for diff in diffs:
         if named:
             lines.append(f"  {bold(one_line(diff.path))} {tally([diff])}")
-        lines += _numbered(diff)
+        lines += _numbered(diff, columns)
     return lines
 
 
@@ -50,7 +51,7 @@ def _hunks(diff: Diff) -> list[str]:
     return lines[next((index for index, line in enumerate(lines) if line.startswith("@@")), 0) :]
 
 
-def _numbered(diff: Diff) -> list[str]:
+def _numbered(diff: Diff, columns: int) -> list[str]:
     rows: list[str] = []
     old = new = 0
     for line in _hunks(diff):
@@ -60,7 +61,10 @@ def _numbered(diff: Diff) -> list[str]:
         elif line.startswith("\\") or not (old or new):  # a remark, such as that the file is binary
             rows.append(dim(f"      {line}"))
         else:
-            rows.append(_signed(f"{old if line.startswith('-') else new:5} ", line))
+            number = f"{old if line.startswith('-') else new:5} "
+            for part in fold(line[1:].expandtabs(4), max(columns - len(number) - 2, 2)):
+                rows.append(_signed(number, line[:1] + part))
+                number = " " * len(number)
             old += not line.startswith("+")
             new += not line.startswith("-")
     return rows

@@ -22,6 +22,7 @@ from treadle import (
     TurnFinished,
     Warned,
 )
+from treadle.frontends import phrases
 from treadle.frontends.terminal.device.layout import fit, wrapped
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.style import (
@@ -47,11 +48,7 @@ from treadle.frontends.terminal.reading.recall import events_of, recent
 ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
 SPEAK_FOR_THEMSELVES = ("plan", "ask_user")
 """Tools whose success needs no line, since the plan or the answer has been shown."""
-STOPS = {
-    "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind.",
-    "max_tokens": "The reply was cut off by the model's output limit.",
-    "refusal": "The model refused.",
-}
+STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
 
 
 class Transcript:
@@ -123,17 +120,15 @@ class Transcript:
             case MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
                 self.echo(_said(message))
             case MessageRemoved():
-                self.say([dim("The reply broke off here. The model will not see it.")] if streamed else [])
+                self.say([dim(phrases.BROKE_OFF)] if streamed else [])
             case ApprovalRequested():
                 self.say(_approval(event, columns), event.reply)
             case QuestionAsked():
                 self.say(self._notice(bold, "?", event.question), event.reply)
             case PlanUpdated():
-                self.say(
-                    [f"{cyan('●')} {bold('plan')}", *(row for step in event.steps for row in _plan_step(step, columns))]
-                )
+                self.say(_plan(event.steps, columns))
             case Compacted():
-                self.say([dim(f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens.")])
+                self.say([dim(phrases.compacted(event))])
             case Warned():
                 self.say(self._notice(yellow, "!", event.message), "warnings")
             case TurnFinished():
@@ -199,11 +194,14 @@ def _approval(request: ApprovalRequested, columns: int) -> list[str]:
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
-    return [heading, *subject, *diff_lines(request.diffs), *wrapped(request.reason, columns, "  ")]
+    return [heading, *subject, *diff_lines(request.diffs, columns), *wrapped(request.reason, columns, "  ")]
 
 
-def _plan_step(step: PlanStep, columns: int) -> list[str]:
-    marks = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
-    mark, ink = marks.get(step.status, (dim("○"), str))
-    rows = wrapped(one_line(step.step), columns - 4)
-    return [f"  {' ' if number else mark} {ink(row)}" for number, row in enumerate(rows)]
+def _plan(steps: Sequence[PlanStep], columns: int) -> list[str]:
+    looks: dict[str, tuple[str, Ink]] = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
+    lines = [f"{cyan('●')} {bold('plan')}"]
+    for step in steps:
+        mark, ink = looks.get(step.status, (dim("○"), str))
+        rows = wrapped(one_line(step.step), columns - 4)
+        lines += (f"  {' ' if number else mark} {ink(row)}" for number, row in enumerate(rows))
+    return lines

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from wcwidth import width
 
 from treadle import Answer, ApprovalRequested, QuestionAsked, Reply
+from treadle.frontends.phrases import CHOICES, what_is_saved
 from treadle.frontends.terminal.device.keys import Key
 from treadle.frontends.terminal.device.layout import hint, wrapped
 from treadle.frontends.terminal.device.style import bold, dim, one_line
@@ -21,14 +22,6 @@ from treadle.frontends.terminal.writing.menu import Menu, Option
 T = TypeVar("T")
 SETTLE = 0.6
 """Seconds for which a prompt must be in sight, with nothing typed, before it listens."""
-CHOICES = {
-    "once": "Yes",
-    "thread": "Yes, for this thread",
-    "project": "Yes, always in this project",
-    "always": "Yes, always",
-    "deny": "No",
-    "never": "No, never",
-}
 
 
 class Prompt(Generic[T]):
@@ -56,9 +49,7 @@ class Prompt(Generic[T]):
 
 def approval(request: ApprovalRequested) -> Prompt[Answer]:
     options = [Option(Answer(choice), CHOICES[choice]) for choice in request.choices]
-    saves = request.rules and not {"once", "deny"}.issuperset(request.choices)
-    notes = [f"A remembered answer saves: {', '.join(request.rules)}"] if saves else []
-    return Prompt(f"Allow {request.tool}: {request.subject}", options, request.reply, notes=notes)
+    return Prompt(f"Allow {request.tool}: {request.subject}", options, request.reply, notes=what_is_saved(request))
 
 
 def question(asked: QuestionAsked) -> Prompt[str | None]:
