@@ -12,9 +12,11 @@ from treadle.sandbox.repositories import controls_of, hook_folders, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.survey import Survey
 
-PROJECT_SETTINGS = (".treadle", ".mcp.json")
+_PROJECT_SETTINGS = (".treadle", ".mcp.json")
 _START_UP = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig")
 """They run outside the sandbox, so a writable home folder does not cover them. A grant that names one does."""
+_FOR_THE_MODEL = ("skills", "AGENTS.md")
+"""What the user keeps among Treadle's settings for the model to read and run."""
 
 
 class Plan(Struct, frozen=True):
@@ -33,6 +35,9 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
     modes = rules.modes
     modes |= dict.fromkeys([*map(os.path.realpath, credential_paths()), *private], HIDE)
     modes |= {root: READ if plan.read_only else WRITE for root in plan.roots if root not in private}
+    for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
+        if os.path.exists(path) and not os.path.islink(path):
+            modes[path] = READ
     for path in map(os.path.realpath, plan.access.read):
         if rules.mode(path) != WRITE and rules.governing(path) not in private:
             modes[path] = READ
@@ -41,7 +46,7 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
         if rules.mode(path) != WRITE or not os.path.isfile(path):  # A rule of its own would fix a file in place.
             modes[path] = WRITE
 
-    protected = [f"{root}/{name}" for root in plan.roots for name in PROJECT_SETTINGS]
+    protected = [f"{root}/{name}" for root in plan.roots for name in _PROJECT_SETTINGS]
     protected += (path for name in _START_UP if (path := os.path.expanduser(f"~/{name}")) not in plan.access.write)
     if "site-packages" in (package := os.path.dirname(treadle.__file__)):
         protected.append(package)

@@ -17,7 +17,7 @@ Command = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
 MAX_PIPE_BYTES = 1 << 20
 KEEPER_SECONDS = 3
-"""A keeper that takes longer to obey has been stopped by its command, and its whole runner has to go."""
+"""A keeper that takes longer to obey has been tampered with, and its whole runner has to go."""
 
 
 class Finished(Struct, frozen=True):

@@ -58,7 +58,7 @@ def _ward(wire: Wire) -> None:
 
 
 def _enforce_hang_up(questions: Wire, nursery: int) -> None:
-    """A command may have stopped its keeper, which then cannot notice that Treadle is gone."""
+    """A command may have stopped the nursery, which then cannot notice that Treadle is gone."""
     try:
         questions.socket.recv(1)
     finally:
@@ -71,29 +71,31 @@ def _nurse(wire: Wire, namespaces: list[int]) -> None:
     for fd in namespaces:
         os.close(fd)
     os.dup2(0, 2)
-    keepers: set[int] = set()
 
-    def bury(*_: object) -> None:
-        """A keeper that was killed leaves its processes to the warden, and they must not live on there."""
-        for pid in list(keepers):
-            if (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                keepers.discard(pid)
-                if ended[1]:
-                    family.signal_all(family.descendants(of=os.getppid(), spare=os.getpid()), family.SIGKILL)
-
-    signal.signal(signal.SIGCHLD, bury)
+    signal.signal(signal.SIGCHLD, _tend)
     try:
         while True:
             _, (fd,) = wire.receive()
-            if not (pid := os.fork()):
+            if not os.fork():
                 wire.close()
                 _finally_exit(Keeper(Wire(fd)).serve)
-            keepers.add(pid)
             os.close(fd)
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for pid in keepers:
-            os.waitpid(pid, 0)
+        while True:
+            os.wait()
+
+
+def _tend(*_: object) -> None:
+    """A command can signal its keeper. One that was stopped goes on; one that was killed leaves nothing behind."""
+    try:
+        while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            if os.WIFSTOPPED(change[1]):
+                os.kill(change[0], signal.SIGCONT)
+            elif change[1]:
+                family.signal_all(family.descendants(of=os.getppid(), spare=os.getpid()), family.SIGKILL)
+    except ChildProcessError:
+        return
 
 
 def _finally_exit(work: "Callable[[], None]") -> None:

@@ -1,0 +1,160 @@
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled
+from treadle.sandbox.access import Access
+from treadle.sandbox.unconfined import Unconfined
+
+from support.lifeline import Lifeline
+from support.sandbox import PATIENCE, first_line
+
+STUBBORN = "trap '' TERM HUP; "
+
+
+def released_soon(lifeline):
+    return bool(select.select([lifeline._pipe], [], [], PATIENCE)[0]) and lifeline.released()
+
+
+def test_a_command_has_input_output_errors_and_an_exit_code(box):
+    finished = box.run("cat; echo oops >&2; exit 3", input=b"\xff\0" * 100_000, stderr=True)
+
+    assert (finished.code, finished.output, finished.errors) == (3, b"\xff\0" * 100_000, b"oops\n")
+    assert box.run("kill -9 $$").code == -9
+
+
+def test_long_output_keeps_its_start_and_end(box):
+    finished = box.run("seq 100000", limit=14)
+
+    assert (finished.output, finished.omitted) == (b"1\n2\n3\n4100000\n", 588_895 - 14)
+
+
+def test_a_command_that_cannot_start_raises_and_the_next_one_runs(box):
+    with pytest.raises(FileNotFoundError, match="no-such-program"):
+        box.run(["no-such-program"])
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        box.run("true", cwd="nowhere")
+    with pytest.raises(OSError, match="NUL"):
+        box.run("echo \0")
+    assert box.out("echo ok") == "ok\n"
+
+
+def test_a_command_gets_only_its_three_streams_and_default_signals(box):
+    assert box.out("ls /dev/fd/").split() == ["0", "1", "2", "3"]
+    assert box.out("yes | head -1") == "y\n"
+
+
+def test_a_terminal_command_has_a_controlling_terminal(box):
+    process = box.sandbox.spawn("read -r x </dev/tty; echo got $x; stty size", tty=True)
+
+    assert process.finish(timeout=PATIENCE, input=b"this\n").text.endswith("got this\r\n40 120\r\n")
+
+
+@pytest.mark.parametrize("access", [Access(), Access(unsandboxed=True)], ids=["confined", "unconfined"])
+def test_stopping_ends_its_detached_descendants_and_no_other_commands(box, access):
+    with Lifeline(box.project, "a") as doomed, Lifeline(box.project, "b") as spared:
+        other = box.sandbox.spawn(f"(setsid sh -c '{spared.hold}' &)", access=access)
+        process = box.sandbox.spawn(f"{STUBBORN}(setsid env -i sh -c '{doomed.hold}' &); sleep 600", access=access)
+        doomed.wait_until_held()
+        spared.wait_until_held()
+
+        process.close()
+
+        assert doomed.released()
+        assert not spared.released()
+        assert (other.wait(), other.alive) == (0, True)
+        other.close()
+        assert spared.released()
+
+
+def test_a_stopped_command_may_clean_up_first(box):
+    with box.sandbox.spawn("trap 'echo tidy > done; exit' TERM; sleep 600 & echo ready; wait") as process:
+        first_line(process)
+
+    assert box.project.read("done") == "tidy\n"
+
+
+def test_a_cancel_stops_a_run(box):
+    cancel = CancelToken()
+    with Lifeline(box.project) as lifeline:
+        threading.Thread(target=lambda: (lifeline.wait_until_held(), cancel.cancel())).start()
+        with pytest.raises(Cancelled):
+            box.sandbox.run(lifeline.hold, cancel)
+        assert lifeline.released()
+
+
+def test_a_command_that_kills_its_keeper_leaves_nothing_and_the_next_one_runs(box):
+    with Lifeline(box.project) as lifeline:
+        box.run(f"exec 9>lifeline; echo >&9; {STUBBORN}setsid sleep 600 & read; kill -9 $PPID; wait", input=b"\n")
+        lifeline.wait_until_held()
+        assert released_soon(lifeline)
+    assert box.out("echo ok") == "ok\n"
+
+
+def test_closing_a_sub_agent_ends_its_commands_only(box):
+    child = box.thread.scope.agent.thread(parent=box.thread.scope)
+    with Lifeline(box.project, "a") as childs, Lifeline(box.project, "b") as parents:
+        with box.sandbox.spawn(parents.hold), child.scope.feature(type(box.sandbox)).spawn(childs.hold):
+            childs.wait_until_held()
+            parents.wait_until_held()
+            child.close()
+
+            assert released_soon(childs)
+            assert not parents.released()
+
+
+def test_everything_ends_when_treadle_is_killed(box):
+    box.sandbox.require()
+    program = """
+import sys
+from treadle import Agent
+from treadle.sandbox.feature import Sandbox
+from treadle.sandbox.unconfined import Unconfined
+agent = Agent(sandbox_backend=sys.argv[1])
+sandbox = agent.thread().scope.feature(Sandbox)
+sandbox.spawn(sys.argv[2]), agent.service(Unconfined).spawn(sys.argv[3])
+print(sandbox.spool, flush=True)
+input()
+"""
+    with Lifeline(box.project, "a") as command, Lifeline(box.project, "b") as helper:
+        lines = [f"{STUBBORN}kill -STOP $PPID; (setsid sh -c '{each.hold}' &); sleep 600" for each in (command, helper)]
+        argv = [sys.executable, "-c", program, box.backend, *lines]
+        with subprocess.Popen(argv, cwd=box.project.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as treadle:
+            assert Path(treadle.stdout.readline().decode().strip()).is_dir()
+            command.wait_until_held()
+            helper.wait_until_held()
+            treadle.send_signal(signal.SIGKILL)
+
+        assert released_soon(command)
+        assert released_soon(helper)
+
+
+def test_commands_leave_no_descriptors_open(box):
+    box.out("true")
+    before = len(os.listdir("/dev/fd"))
+    for _ in range(20):
+        box.run("cat", input=b"x", stderr=True)
+
+    assert len(os.listdir("/dev/fd")) <= before
+
+
+def test_a_helper_gets_the_environment_that_it_is_given(project):
+    process = project.agent().service(Unconfined).spawn("echo $MY_TOKEN $PWD", env={"MY_TOKEN": "t"})
+
+    assert process.finish().text == f"t {project.root}\n"
+
+
+def test_the_users_processes_are_out_of_reach(any_kernel):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"CANARY": "in-the-environment"}) as canary:
+        text = any_kernel.run(f"kill -9 {canary.pid}; cat /proc/{canary.pid}/environ").text
+
+        assert "in-the-environment" not in text
+        assert canary.poll() is None
+    assert any_kernel.out("sleep 600 & kill $!; wait $!; echo $?").endswith("143\n")

@@ -1,0 +1,113 @@
+import os
+
+from treadle.sandbox.access import Access
+from treadle.testing import call
+
+SECRET = "canary-91c4e07ab3"
+DOTENV = Access(dotenv=True)
+
+
+def test_secret_variables_reach_no_command(box, monkeypatch):
+    for name in ("OPENAI_API_KEY", "MINE", "DEPLOY_TOKEN"):
+        monkeypatch.setenv(name, SECRET)
+    monkeypatch.setenv("DATABASE_URL", f"postgres://me:{SECRET}@db/app")
+    monkeypatch.setenv("WANTED_TOKEN", "passed")
+    box.settings |= {"providers": {"mine": {"api_key_env": "MINE"}}, "pass_env": ["WANTED_*"]}
+
+    text = box.run("env; cat /proc/$PPID/environ /proc/self/environ").text
+    with open(box.sandbox.files().open("/proc/self/environ"), "rb") as own:
+        text += own.read().decode()
+
+    assert SECRET not in text + box.out("env", access=Access(unsandboxed=True))
+    assert "WANTED_TOKEN=passed" in text
+
+
+def test_credentials_cannot_be_read_without_a_grant(any_kernel, home):
+    box = any_kernel
+    (home / ".ssh").mkdir()
+    for name in (".ssh/id", ".netrc"):
+        (home / name).write_text(SECRET)
+    (home / "notes").write_text("plain")
+
+    text = box.run("cat ~/notes ~/.ssh/id ~/.netrc; ln -s ~/.ssh s; ln ~/.netrc n; cat s/id n; grep -r canary ~").text
+
+    assert "plain" in text
+    assert SECRET not in text
+    assert (grant := box.blocked("cat ~/.netrc").access) == Access(read=frozenset({f"{home}/.netrc"}))
+    assert box.run("cat ~/.netrc ~/.ssh/id", access=grant).text.count(SECRET) == 1
+
+
+def test_credentials_made_later_are_hidden_too(box, home):
+    box.out("true")
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text(SECRET)
+
+    assert SECRET not in box.run("cat ~/.aws/credentials").text
+
+
+def test_personal_skills_can_be_read_and_no_grant_opens_the_rest_of_treadles_data(box):
+    (box.project.home / "skills").mkdir(parents=True)
+    (box.project.home / "skills/mine").write_text("skill")
+    assert box.out("cat ~/treadle/skills/mine") == "skill"
+    box.project.configure(f"# {SECRET}")
+    paths = frozenset({str(box.project.home), f"{box.project.home}/config.toml"})
+
+    assert SECRET not in box.run("cat ~/treadle/config.toml", access=Access(paths, paths)).text
+
+
+def test_a_dotenv_shows_its_keys_and_no_values(any_kernel):
+    box = any_kernel
+    pem = f'PEM="-----BEGIN\n{SECRET}=\n-----END"'
+    box.project.write("api/.env.local", f"\ufeff# {SECRET}\r\nexport KEY={SECRET}\r\n{pem}\n{SECRET}==\n")
+    box.project.write("api/.env.example", "KEY=fill-in\n")
+
+    assert box.out("cat api/.env.local").splitlines()[1:] == ["KEY=hidden-by-treadle", "PEM=hidden-by-treadle"]
+    assert box.out("cat api/.env.example") == "KEY=fill-in\n"
+    ways = "ln -s api/.env.local s; ln api/.env.local h; cp api/.env.local c; mv api/.env.local m; cat s h c m"
+    assert SECRET not in box.run(f"{ways}; mkdir node_modules; mv api node_modules; grep -r canary .").text
+    assert SECRET not in box.run("grep -r canary .").text
+
+
+def test_a_dotenv_stays_hidden_when_the_user_makes_or_replaces_it(box):
+    box.out("true")
+    box.project.write(".env", f"OLD={SECRET}\n")
+    assert "OLD=hidden" in box.out("cat .env")
+
+    os.replace(box.project.write("saved", f"NEW={SECRET}\n"), box.project.root / ".env")
+    assert box.out("tail -1 .env") == "NEW=hidden-by-treadle\n"
+
+
+def test_a_committed_dotenv_is_an_ordinary_file(box, repository):
+    repository.write(".env", "PORT=80\n")
+    repository.git("add", ".env")
+
+    assert box.out("echo A=1 >> .env; cat .env") == "PORT=80\nA=1\n"
+
+
+def test_git_never_stages_a_dotenv_and_keeps_the_users_ignores(box, repository, home):
+    (home / ".config/git").mkdir(parents=True)
+    (home / ".config/git/ignore").write_text("*.swp")
+    for name in (".env", "a [b]/.env", "x.swp", "new"):
+        repository.write(name, f"KEY={SECRET}\n")
+
+    assert box.out("git status --short") == "?? new\n"
+    box.out("git add -A", access=Access(git=True))
+    box.out("git add -A", access=Access(git=True, dotenv=True))
+    box.run("git add -f .env", access=Access(git=True))
+
+    assert repository.git("ls-files").split() == ["a.txt", "new"]
+
+
+def test_the_dotenv_grant_is_for_commands_and_never_for_file_tools(box):
+    box.project.write(".env", f"MODE=staging\nKEY={SECRET}\n")
+    app = ". ./.env; test $MODE = staging"
+    box.answer = "thread"
+
+    assert box.blocked(app).access == DOTENV
+    assert [box.shell(app).status for _ in range(2)] == ["success", "success"]
+    assert len(box.prompts) == 1
+    assert "staging" not in box.call(call("read", path=".env")).output
+    assert "MODE=staging" not in box.call(call("grep", pattern="MODE", path=".env")).output
+    with open(box.sandbox.files(DOTENV).open(".env")) as file:
+        assert "staging" not in file.read()
+    assert box.run("echo x > .env", access=DOTENV).code
