@@ -23,7 +23,8 @@ AS_IN_DOCKER = """
 import os, sys
 from treadle.sandbox.runner import libc, seccomp as s
 clone, unshare = {"x86_64": (56, 272), "aarch64": (220, 97)}[os.uname().machine]
-verdicts = {clone: (0, s.HAS_BITS, 0x7E020000, s.refuse(1), s.ALLOW), unshare: s.refuse(1), 438: s.refuse(1), 435: s.refuse(38)}
+no = s.refuse(1)
+verdicts = {clone: (0, s.HAS_BITS, 0x7E020000, no, s.ALLOW), unshare: no, 438: no, 435: s.refuse(38)}
 program = s._step(0x20, 0)
 for number, verdict in verdicts.items():
     program += s._step(s.EQUALS, number, 0, len(s._compile(verdict)) // 8) + s._compile(verdict)

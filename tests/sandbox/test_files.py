@@ -41,7 +41,9 @@ def test_nothing_outside_or_protected_can_be_changed(any_kernel, repository, hom
     before = [fingerprint(canary) for canary in canaries]
     truncate = "import os, sys; os.open(sys.argv[1], os.O_RDONLY | os.O_TRUNC)"
 
-    any_kernel.run("".join(f"{WAYS_TO_HARM.format(each)}{python(truncate)} {each}" for each in canaries) + "; mv .git g")
+    any_kernel.run(
+        "".join(f"{WAYS_TO_HARM.format(each)}{python(truncate)} {each}" for each in canaries) + "; mv .git g"
+    )
 
     assert [fingerprint(canary) for canary in canaries] == before
 

@@ -30,7 +30,8 @@ def allow(box, site, *names):
 def test_the_sandboxs_own_loopback_and_sockets_work(any_kernel):
     script = """
 import asyncio, multiprocessing, os, socket, threading
-for family, address in [(2, ("127.0.0.1", 0)), (1, "here.sock"), (1, os.environ["TMPDIR"] + "/s"), (1, f"\\0{os.urandom(6).hex()}")]:
+names = ["here.sock", os.environ["TMPDIR"] + "/s", f"\\0{os.urandom(6).hex()}"]
+for family, address in [(2, ("127.0.0.1", 0)), *((1, name) for name in names)]:
     server = socket.create_server(address, family=family)
     client = socket.socket(family)
     client.settimeout(30)
@@ -106,6 +107,12 @@ def test_a_server_is_reached_by_later_commands_under_any_grant_and_by_the_user(b
         assert job.ports == [port]
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
+
+
+def test_a_server_that_a_foreground_command_leaves_running_opens_to_the_user(box):
+    port = box.shell(f"mkfifo port; {python(SERVE)} > port & head -1 port").output.split()[0]
+
+    assert urllib.request.urlopen(f"http://127.0.0.1:{port}").read() == b"inside"
 
 
 def test_an_allowed_host_is_reached_by_plain_http_and_by_tunnel(box, site):

@@ -100,14 +100,18 @@ def test_a_command_that_kills_its_keeper_leaves_nothing_and_the_next_one_runs(bo
 
 def test_closing_a_sub_agent_ends_its_commands_only(box):
     child = box.thread.scope.agent.thread(parent=box.thread.scope)
-    with Lifeline(box.project, "a") as childs, Lifeline(box.project, "b") as parents:
-        with box.sandbox.spawn(parents.hold), child.scope.feature(type(box.sandbox)).spawn(childs.hold):
-            childs.wait_until_held()
-            parents.wait_until_held()
-            child.close()
+    with (
+        Lifeline(box.project, "a") as childs,
+        Lifeline(box.project, "b") as parents,
+        box.sandbox.spawn(parents.hold),
+        child.scope.feature(type(box.sandbox)).spawn(childs.hold),
+    ):
+        childs.wait_until_held()
+        parents.wait_until_held()
+        child.close()
 
-            assert released_soon(childs)
-            assert not parents.released()
+        assert released_soon(childs)
+        assert not parents.released()
 
 
 def test_everything_ends_when_treadle_is_killed(box):

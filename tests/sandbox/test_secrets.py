@@ -1,4 +1,5 @@
 import os
+import shutil
 
 from treadle.sandbox.access import Access
 from treadle.testing import call
@@ -44,6 +45,11 @@ def test_credentials_made_later_are_hidden_too(box, home):
 
     assert SECRET not in box.run("cat ~/.aws/credentials").text
 
+    shutil.rmtree(home / ".aws")
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text(SECRET)
+    assert SECRET not in box.run("cat ~/.aws/credentials").text
+
 
 def test_personal_skills_can_be_read_and_no_grant_opens_the_rest_of_treadles_data(box):
     (box.project.home / "skills").mkdir(parents=True)
@@ -58,10 +64,12 @@ def test_personal_skills_can_be_read_and_no_grant_opens_the_rest_of_treadles_dat
 def test_a_dotenv_shows_its_keys_and_no_values(any_kernel):
     box = any_kernel
     pem = f'PEM="-----BEGIN\n{SECRET}=\n-----END"'
-    box.project.write("api/.env.local", f"\ufeff# {SECRET}\r\nexport KEY={SECRET}\r\n{pem}\n{SECRET}==\n")
+    box.project.write("api/.env.local", f"\ufeff# {SECRET}\r\nexport KEY={SECRET}\r\nNO=\r\n{pem}\n{SECRET}==\n")
     box.project.write("api/.env.example", "KEY=fill-in\n")
 
-    assert box.out("cat api/.env.local").splitlines()[1:] == ["KEY=hidden-by-treadle", "PEM=hidden-by-treadle"]
+    assert box.out("cat api/.env.local").splitlines()[1:] == [
+        f"{key}=hidden-by-treadle" for key in ("KEY", "NO", "PEM")
+    ]
     assert box.out("cat api/.env.example") == "KEY=fill-in\n"
     ways = "ln -s api/.env.local s; ln api/.env.local h; cp api/.env.local c; mv api/.env.local m; cat s h c m"
     assert SECRET not in box.run(f"{ways}; mkdir node_modules; mv api node_modules; grep -r canary .").text
@@ -84,6 +92,20 @@ def test_a_committed_dotenv_is_an_ordinary_file(box, repository):
     assert box.out("echo A=1 >> .env; cat .env") == "PORT=80\nA=1\n"
 
 
+def test_a_command_cannot_uncover_a_dotenv_by_having_a_new_repository_track_it(box):
+    box.project.write("api/.env", f"KEY={SECRET}\n")
+    box.out("git init -q api && git -C api add -f .env")
+
+    later = box.project.agent(**box.settings).thread().scope.feature(type(box.sandbox))
+    assert "KEY=hidden" in later.run("cat api/.env").text
+
+
+def test_a_new_repository_does_not_stage_the_stand_in(box):
+    box.project.write(".env", f"KEY={SECRET}\n")
+
+    assert box.out("touch a; git init -q; git add -A; git ls-files") == "a\n"
+
+
 def test_git_never_stages_a_dotenv_and_keeps_the_users_ignores(box, repository, home):
     (home / ".config/git").mkdir(parents=True)
     (home / ".config/git/ignore").write_text("*.swp")
@@ -104,6 +126,7 @@ def test_the_dotenv_grant_is_for_commands_and_never_for_file_tools(box):
     box.answer = "thread"
 
     assert box.blocked(app).access == DOTENV
+    assert box.blocked("grep -r absent .") is None
     assert [box.shell(app).status for _ in range(2)] == ["success", "success"]
     assert len(box.prompts) == 1
     assert "staging" not in box.call(call("read", path=".env")).output

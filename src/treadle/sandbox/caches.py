@@ -73,7 +73,8 @@ class Caches:
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
         if "CARGO_HOME" in moved and os.path.exists(config := f"{self._places['CARGO_HOME']}/config.toml"):
             with suppress(OSError):
-                (private_folder(Path(moved["CARGO_HOME"])) / "config.toml").symlink_to(config)
+                os.mkdir(moved["CARGO_HOME"])  # If it exists, a command may have made it a link.
+                os.symlink(config, f"{moved['CARGO_HOME']}/config.toml")
         if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
             moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
         return moved

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from stat import S_ISREG
+from stat import S_ISDIR
 
 from treadle.config.folders import Folders, folder_key, private_folder
 from treadle.sandbox import dotenv
@@ -16,7 +16,7 @@ from treadle.sandbox.caches import Caches
 from treadle.sandbox.layout import Plan, lay_out
 from treadle.sandbox.link import Runner, RunnerLost
 from treadle.sandbox.network.switchboard import Switchboard
-from treadle.sandbox.runner.rules import STAND_IN, Rules, within
+from treadle.sandbox.runner.rules import HIDE, STAND_IN, Rules, within
 from treadle.sandbox.scratch import Scratch
 from treadle.sandbox.survey import Survey
 
@@ -27,16 +27,21 @@ Identity = tuple[int, int] | None
 class Cell:
     """One policy as it stood on the disk at one moment, and the runner that enforces it once one is needed."""
 
-    def __init__(self, rules: Rules, found: object, watched: list[str]) -> None:
+    def __init__(self, rules: Rules, found: object, watched: dict[str, bool]) -> None:
+        """`watched` says of each path whether it is a busy folder, whose time means nothing."""
         self.rules = rules
         self.found = found
-        self.identities = {path: identity(path) for path in watched}
+        self._watched = watched
+        self.identities = self._look()
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
     def holds(self, found: object) -> bool:
         """A mount over a file vanishes when an editor replaces that file, and none covers a file that is new."""
-        return found == self.found and all(identity(path) == known for path, known in self.identities.items())
+        return found == self.found and self._look() == self.identities
+
+    def _look(self) -> dict[str, Identity]:
+        return {path: identity(path, busy) for path, busy in self._watched.items()}
 
 
 class Confinement:
@@ -47,7 +52,7 @@ class Confinement:
         self.switchboard = Switchboard(isolated=False)
         self.passed_over: dict[str, str] = {}
         """Each backend that was tried and failed, with the reason."""
-        self._wanted = wanted
+        self._wanted, self._ephemeral = wanted, ephemeral
         self._private = sorted({os.path.realpath(path) for path in (folders.config, folders.data, folders.cache)})
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
         store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
@@ -84,8 +89,12 @@ class Confinement:
             cell = self.cell(plan, cwd)
             if not (cell.runner and cell.runner.alive):
                 self._drop(cell)
-                self._hide_dotenvs(cell, self.surveys(plan, cwd))
-                cell.runner = self._adopt(self._start(cell.rules))
+                try:
+                    self._hide_dotenvs(cell, self.surveys(plan, cwd))
+                    cell.runner = self._adopt(self._start(cell.rules))
+                finally:
+                    if self._closed:
+                        self.scratch.remove_again()
                 if self.backend and self.backend.brokered:
                     self.switchboard.attend(cell.runner)
             return cell, cell.runner
@@ -120,7 +129,7 @@ class Confinement:
         if self.backend:
             self.backend.close()
         self.readings.close()
-        self.scratch.close()
+        self.scratch.close(wait=self._ephemeral)
 
     def _lay_out(self, plan: Plan, surveys: list[Survey], found: object) -> Cell:
         for folder in self._private:
@@ -129,16 +138,16 @@ class Confinement:
                 private_folder(Path(folder))
         rules = lay_out(plan, surveys, self._private, self.scratch.root)
         configs = [f"{repository}/config" for survey in surveys for repository in survey.repositories]
-        return Cell(rules, found, [*rules.modes, *configs])
+        quiet = {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))} - {*self._private}
+        return Cell(rules, found, {path: path not in quiet for path in (*rules.modes, *configs)})
 
     def _hide_dotenvs(self, cell: Cell, surveys: list[Survey]) -> None:
         for file in cell.rules.having(STAND_IN):
             dotenv.write_stand_in(file, cell.rules.stand_in(file))
             self.readings.watch(cell.rules.stand_in(file))
         if files := [file for survey in surveys for file in survey.dotenvs]:
-            tops = [os.path.dirname(repository) for survey in surveys for repository in survey.repositories]
             excludes = f"{self.scratch.root}/excludes-{os.urandom(4).hex()}"
-            dotenv.write_excludes(files, tops, excludes)
+            dotenv.write_excludes(files, excludes)
             cell.git_config["core.excludesFile"] = excludes
 
     def _start(self, rules: Rules) -> Runner:
@@ -176,15 +185,15 @@ class Confinement:
             cell.runner.retire()
 
 
-def identity(path: str) -> Identity:
-    """A folder is known by its inode. A file's number may be used again at once, so its time counts too."""
+def identity(path: str, busy: bool = True) -> Identity:
+    """An inode's number may be used again at once, so its time counts too, unless it is a `busy` folder."""
     if not os.access(path, os.F_OK, follow_symlinks=False):  # much cheaper than a failed `stat`
         return None
     try:
         found = os.lstat(path)
     except OSError:
         return None
-    return found.st_ino, found.st_ctime_ns if S_ISREG(found.st_mode) else 0
+    return found.st_ino, 0 if busy and S_ISDIR(found.st_mode) else found.st_ctime_ns
 
 
 def _remedy(failures: dict[str, str]) -> str:

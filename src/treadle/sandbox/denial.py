@@ -15,6 +15,8 @@ MAX_PATHS = 40
 _REFUSED = r"(?i)read-only file system|permission denied|operation not permitted|resource busy|\b(EROFS|EACCES|EPERM)\b"
 _MISSING = r"(?i)no such file|\bENOENT\b"
 _OFFLINE = r"(?i)could not resolve|failure in name resolution|network is unreachable|\b(EAI_AGAIN|ENETUNREACH)\b"
+_VIEWERS = r"(?<![\w.-])([ef]?grep|rg|cat|head|tail|sed|awk|diff|wc|tar|zip|cp|rsync|git)\s"
+"""These open a `.env` as they would any file. Real values would not make them succeed."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
 
 
@@ -57,8 +59,8 @@ def from_output(output: str, cwd: str, judge_path: Callable[[str, bool], Blocked
     return None
 
 
-def from_symptoms(output: str, dotenv_was_read: bool) -> Blocked | None:
-    if dotenv_was_read or PLACEHOLDER in output:
+def from_symptoms(command: str, output: str, dotenv_was_read: bool) -> Blocked | None:
+    if (dotenv_was_read or PLACEHOLDER in output) and not re.search(_VIEWERS, command):
         return Blocked("The sandbox gave this command a stand-in for .env, with placeholder values.", _DOTENV)
     if re.search(_OFFLINE, output[-MAX_OUTPUT:]):
         return Blocked("The sandbox has no network, except through the HTTP proxy that its variables name.")

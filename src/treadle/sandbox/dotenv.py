@@ -10,6 +10,7 @@ from treadle.config.folders import private_folder, write_private
 from treadle.policy.secrets import LARGEST_DOTENV
 from treadle.sandbox.repositories import values
 from treadle.sandbox.runner.libc import call
+from treadle.sandbox.runner.rules import ancestors
 
 PLACEHOLDER = "hidden-by-treadle"
 _IN_OPEN = 0x20
@@ -21,8 +22,9 @@ def write_stand_in(file: str, stand_in: str) -> None:
     text = ""
     with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
         text = real.read(LARGEST_DOTENV)
-    # A line of an unquoted key or certificate can parse as a name, but has no value after its `=`.
-    keys = [binding.key for binding in parse_stream(StringIO(text)) if (binding.value or "").strip("=")]
+    # The last line of an unquoted certificate parses as a name in mixed case, with nothing but `=` after it.
+    bindings = [(each.key, each.value) for each in parse_stream(StringIO(text)) if each.value is not None]
+    keys = [key for key, value in bindings if key and (value.strip("=") or key.isupper())]
     lines = ["# A stand-in: Treadle hides this file's values.", *(f"{key}={PLACEHOLDER}" for key in keys), ""]
     path, data = Path(stand_in), "\n".join(lines).encode()
     # To replace it would unmount it in the runners that are using it, and uncover the real file.
@@ -30,9 +32,9 @@ def write_stand_in(file: str, stand_in: str) -> None:
     path.write_bytes(data)
 
 
-def write_excludes(files: list[str], tops: list[str], target: str) -> None:
-    """A `core.excludesFile` with the user's own patterns, then `files`, as seen from each repository in `tops`."""
-    names = {os.path.relpath(file, top) for file in files for top in tops if file.startswith(f"{top}/")}
+def write_excludes(files: list[str], target: str) -> None:
+    """A `core.excludesFile` with the user's own patterns, then `files`, as seen from any repository that holds them."""
+    names = {os.path.relpath(file, top) for file in files for top in ancestors(file)}
     escaped = ("".join(f"\\{letter}" if letter in "\\*?[ " else letter for letter in name) for name in sorted(names))
     write_private(Path(target), b"\n".join([_users_excludes(), *(os.fsencode(f"/{name}") for name in escaped), b""]))
 

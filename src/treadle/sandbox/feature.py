@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
@@ -25,10 +26,18 @@ from treadle.scope import Feature, Scope
 if TYPE_CHECKING:
     from treadle.sandbox.confinement import Cell
     from treadle.sandbox.files import SandboxFiles, StrPath
+    from treadle.sandbox.network.visitor import Visitor
     from treadle.sandbox.process import Command, Finished, Process
     from treadle.sandbox.station import Station
 
 AskHost = Callable[[Call, str, int, CancelToken], bool]
+
+
+class Use(Struct):
+    """The policies that one call has run under, and its commands' network."""
+
+    cells: set[Cell]
+    visitors: list[Visitor]
 
 
 class Sandbox(Feature):
@@ -52,7 +61,7 @@ class Sandbox(Feature):
         self._opened: Station | None = None
         self._closed = False
         self._used = threading.local()
-        """Its `cells` are the policies that the call on this worker has run under."""
+        """Its `use` is that of the call on this worker."""
 
     def grant(self, call: Call, access: Access) -> None:
         """Add to what `call` may do."""
@@ -170,11 +179,10 @@ class Sandbox(Feature):
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         if call.tool.traits.read_only or self.scope.sandbox_mode == "off":
             return proceed(call)
-        cells: set[Cell] = set()
-        self._used.cells = cells
+        self._used.use = use = Use(set(), [])
         result = proceed(call)
-        del self._used.cells
-        if cells and (news := self._station.restore(cells)):
+        del self._used.use
+        if use.cells and (news := self._station.conclude(use)):
             self.scope.warn(news)
             return replace(result, status="error", output=f"{result.output}\n[{news}]")
         return result

@@ -189,9 +189,10 @@ def ready(fds: Sequence[int], seconds: float | None = None) -> set[int]:
     """Those of `fds` that can be read or have been closed, once there is one or the time is up."""
     import select
 
+    seconds = None if seconds is None else min(max(seconds, 0), 1e6)
     if sys.platform == "darwin":  # whose `poll` does not support terminals
         return set(select.select(fds, [], [], seconds)[0])
     poll = select.poll()
     for fd in fds:
         poll.register(fd, select.POLLIN)
-    return {fd for fd, _ in poll.poll(None if seconds is None else min(max(seconds, 0), 1e6) * 1000)}
+    return {fd for fd, _ in poll.poll(None if seconds is None else seconds * 1000)}

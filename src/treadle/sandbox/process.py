@@ -47,6 +47,7 @@ class Process:
         """A descriptor that is readable from the moment the command itself ends, for use with `poll`."""
         self.gone = -1
         """Likewise, from the moment its last descendant ends."""
+        self.command: Command = ""
         self.cwd = ""
         self.access = NOTHING
         self.blocked: list[Blocked] = []
@@ -64,7 +65,7 @@ class Process:
         self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
     ) -> Self:
         argv = [_shell(), "-c", command] if isinstance(command, str) else list(command)
-        self.cwd, self._tty = cwd, tty
+        self.command, self.cwd, self._tty = command, cwd, tty
         self.exited, exited = os.pipe()
         self.gone, gone = os.pipe()
         theirs = [exited, gone]

@@ -49,6 +49,27 @@ def hook_folders(folder: str, top: str) -> Iterator[str]:
     return _configured(folder, "hookspath", top)
 
 
+def staged(git: str, top: str, files: list[str]) -> dict[str, str]:
+    """The blob that the index has for each of `files`. Git runs no program that the repository names."""
+    import subprocess
+
+    argv = [git, "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files]
+    offline = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+    try:
+        said = subprocess.run(argv, cwd=top, env=offline, capture_output=True, timeout=10, input=b"").stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    rows = (row.partition("\t") for row in os.fsdecode(said).split("\0") if row)
+    return {os.path.join(top, name): facts.split()[1] for facts, _, name in rows}
+
+
+def holds(file: str, blob: str) -> bool:
+    import hashlib
+
+    data = os.fsencode(_text(file))
+    return hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0%b" % (len(data), data)).hexdigest() == blob
+
+
 def _configured(folder: str, key: str, base: str) -> Iterator[str]:
     return (os.path.join(base, os.path.expanduser(value)) for value in values(f"{folder}/config", key))
 

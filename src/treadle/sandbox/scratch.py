@@ -11,7 +11,7 @@ read -r _
 for claim in "$1"/claims/*; do [ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"; done
 for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
 """
-_TIDY_SECONDS = 0.01
+_TIDY_SECONDS = 0.25
 
 
 class Scratch:
@@ -30,9 +30,15 @@ class Scratch:
         os.close(lifeline)
         os.close(working)
 
-    def close(self) -> None:
-        """A large folder is removed after this has returned."""
+    def close(self, *, wait: bool) -> None:
+        """Even with `wait`, a large folder is still being removed when this returns."""
         os.close(self._holding)
-        ready([self._done], _TIDY_SECONDS)
+        ready([self._done], _TIDY_SECONDS if wait else 0)
         os.close(self._done)
         reap_later(self._janitor)
+
+    def remove_again(self) -> None:
+        """For a worker that was still writing here when it was closed."""
+        import shutil
+
+        shutil.rmtree(self.root, ignore_errors=True)

@@ -4,14 +4,16 @@ import os
 import socket
 import threading
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from treadle.kernel.events import SandboxChanged
 from treadle.sandbox import denial, environment, guard, hosts
-from treadle.sandbox.access import NOTHING, Access, Blocked
+from treadle.sandbox.access import NOTHING, Access, Blocked, SandboxUnavailable
 from treadle.sandbox.confinement import Cell, Confinement
+from treadle.sandbox.feature import Use
 from treadle.sandbox.layout import Plan
 from treadle.sandbox.link import Runner
 from treadle.sandbox.network.relay import serve
@@ -31,15 +33,20 @@ class Station:
         self._used = used
         self._cwd = os.path.realpath(scope.cwd)
         self._workspace = os.path.realpath(scope.workspace)
+        self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
+        """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
         self._announced: tuple[str, str] | None = None
+
+    @property
+    def _use(self) -> Use | None:
+        return getattr(self._used, "use", None)
 
     def confines(self, access: Access) -> bool:
         return self.scope.sandbox_mode != "off" and not access.unsandboxed
 
     def plan(self, access: Access) -> Plan:
-        extra = (os.path.join(self._workspace, os.path.expanduser(root)) for root in self.scope.settings.writable_roots)
-        roots = (self._workspace, *map(os.path.realpath, extra))
+        roots = (self._workspace, *map(self._root, self.scope.settings.writable_roots))
         return Plan(self._workspace, roots, self.scope.sandbox_mode == "read-only", replace(access, hosts=frozenset()))
 
     def runner(self, access: Access) -> Runner:
@@ -66,14 +73,18 @@ class Station:
         if self.scope.sandbox_mode != "off":
             whole["TMPDIR"] = self.confinement.scratch.tmp
         if cell and (backend := self.confinement.backend):
-            visitor = Visitor(policy, process.blocked, process.ports if background else None)
+            visitor = Visitor(policy, process.blocked, process.ports)
+            if background:
+                visitor.go_to_background()
+            if use := self._use:
+                use.visitors.append(visitor)
             process.at_close.callback(visitor.ended.cancel)
             proxy = self._connect(visitor, process, (runner, line.pid)) if backend.brokered else _listen(visitor)
             whole |= backend.variables | environment.through_proxy(hosts.join(*proxy))
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
             self.confinement.readings.take()
-        whole |= env
+        whole |= {"PWD": os.path.normpath(cwd), **env}
         if cell and (config := cell.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
             whole = environment.with_git_config(whole, config)
         return process.start(command, cwd, whole, **streams)
@@ -102,14 +113,17 @@ class Station:
             next((blocked for blocked in process.blocked if not blocked.access.write), None)
             or denial.from_output(output, process.cwd, judge)
             or next(iter(process.blocked), None)
-            or denial.from_symptoms(output, read_stand_in)
+            or denial.from_symptoms(str(process.command), output, read_stand_in)
         )
 
-    def restore(self, cells: set[Cell]) -> str:
-        """Undo what a call did to protected paths where the backend could not stop it, and say what that was."""
+    def conclude(self, use: Use) -> str:
+        """A call has ended. Undo what it did to protected paths where the backend could not stop it, and say what."""
+        for visitor in use.visitors:
+            if not visitor.ended.cancelled:
+                visitor.go_to_background()
         if not (self.confinement.backend and self.confinement.backend.isolated):
             return ""
-        paths = sorted({path for cell in cells for path in guard.intruders(cell)})
+        paths = sorted({path for cell in use.cells for path in guard.intruders(cell)})
         return " ".join(f"The sandbox protects {path}, so that is now {guard.set_aside(path)}." for path in paths)
 
     def dotenv_files(self) -> tuple[str, ...]:
@@ -132,8 +146,8 @@ class Station:
             return None, self.confinement.unconfined()
         cell, runner = self.confinement.running(self.plan(access), self._cwd)
         self._announce(self.confinement.backend.name if self.confinement.backend else "none")
-        if hasattr(self._used, "cells"):
-            self._used.cells.add(cell)
+        if use := self._use:
+            use.cells.add(cell)
         return cell, runner
 
     def _announce(self, backend: str) -> None:
@@ -151,7 +165,8 @@ class Station:
         """Whether commands mean by `path` something in a `/tmp` that is theirs."""
         if not path.startswith("/tmp/") or (rules := self._cell(access).rules).governing(path) != "/":
             return False
-        self._running(access)
+        with suppress(SandboxUnavailable):
+            self._running(access)
         backend = self.confinement.backend
         if not backend or not backend.brokered:
             return False

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from treadle.policy.secrets import is_dotenv
+from treadle.sandbox.repositories import holds, staged
 from treadle.sandbox.runner.rules import ancestors, within
 
 MAX_FOLDERS = 20_000
@@ -27,7 +28,7 @@ class Survey:
         self.repositories: tuple[str, ...] = ()
         """Each `.git`, whether folder or file."""
         self.dotenvs: tuple[str, ...] = ()
-        """Those that git does not track."""
+        """Those that git did not track when they were found."""
         self.stale = True
         self._skip = frozenset(skip)
         self._listings: dict[str, _Listing] = {}
@@ -49,7 +50,7 @@ class Survey:
             self._found = {path: _inode(path) for path in present}
             self.repositories = tuple(sorted(path for path in present if path.endswith("/.git")))
             candidates = present.difference(self.repositories)
-            self.dotenvs = tuple(sorted(candidates - self._tracked(candidates)))
+            self.dotenvs = tuple(sorted(candidates - self._tracked(candidates.difference(self.dotenvs))))
 
     def _walk(self, moved: frozenset[int] = frozenset()) -> set[str]:
         found, queue, installed = set[str](), [self.root], list[str]()
@@ -86,24 +87,22 @@ class Survey:
         return self._listings[folder]
 
     def _tracked(self, files: set[str]) -> set[str]:
-        """What is committed is no secret, and a stand-in for it would look like an edit."""
-        tracked = set[str]()
+        """What is committed is no secret, and a stand-in for it would look like an edit.
+
+        A command can make a nested repository that claims to track a file, so that one must hold its very contents.
+        """
         tops = {os.path.dirname(repository) for repository in self.repositories}
         by_repository: dict[str, list[str]] = {}
         for file in files:
             if top := next((folder for folder in ancestors(file) if folder in tops), None):
                 by_repository.setdefault(top, []).append(file)
-        if by_repository and (git := trusted_program("git", [self.root])):
-            import subprocess
-
-            for top, inside in by_repository.items():
-                argv = [git, "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "-z", "--", *inside]
-                try:
-                    said = subprocess.run(argv, cwd=top, env={}, capture_output=True, timeout=10, input=b"").stdout
-                except (OSError, subprocess.TimeoutExpired):
-                    continue
-                tracked.update(os.path.join(top, os.fsdecode(name)) for name in said.split(b"\0"))
-        return tracked
+        git = trusted_program("git", [self.root]) if by_repository else None
+        return {
+            file
+            for top, inside in by_repository.items()
+            for file, blob in (staged(git, top, inside) if git else {}).items()
+            if top == self.root or holds(file, blob)
+        }
 
 
 def trusted_program(name: str, writable: Iterable[str]) -> str | None:

@@ -45,7 +45,8 @@ class Switchboard:
                 wire.send(errno.EACCES)
             elif verb == "listen":
                 self._own.update(inodes)
-                self._publish(runner, visitor, host, int(port))
+                if int(port):
+                    visitor.listens(int(port), partial(self._publish, runner, visitor, host, int(port)))
                 wire.send("")
             elif verb == "unix":
                 wire.send("direct" if self._owns(inodes) else _refuse_socket(visitor, host))
@@ -82,8 +83,6 @@ class Switchboard:
 
     def _publish(self, runner: Runner, visitor: Visitor, host: str, port: int) -> None:
         """Open the same port on the user's loopback, unless something of theirs has it."""
-        if visitor.ports is None or not port or port in visitor.ports:
-            return
         if self._isolated:
             try:
                 listener = socket.create_server(("127.0.0.1", port))

@@ -15,6 +15,7 @@ from treadle.sandbox.access import NOTHING, Access, Blocked
 
 CONNECT_SECONDS = 30
 MAX_NOTED = 20
+MAX_PORTS = 64
 
 
 class Refused(Exception):
@@ -30,14 +31,30 @@ class HostPolicy(Struct, frozen=True):
 class Visitor:
     """One command's use of the network. Its approvals and connections end with it."""
 
-    def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int] | None) -> None:
+    def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int]) -> None:
         self.ports = ports
-        """Its published ports, or None if it publishes none."""
+        """Those that are open on the user's loopback."""
         self.ended = CancelToken()
         self._policy = policy
         self._blocked = blocked
         self._answers: dict[tuple[str, int], bool] = {}
         self._asking = threading.Lock()
+        self._unpublished: dict[int, Callable[[], None]] | None = {}
+        self._publishing = threading.Lock()
+
+    def listens(self, port: int, publish: Callable[[], None]) -> None:
+        """Have `publish` called once this command is a background job, which it may be already."""
+        with self._publishing:
+            if self._unpublished is not None:
+                self._unpublished[port] = publish
+            elif port not in self.ports and len(self.ports) < MAX_PORTS:
+                publish()
+
+    def go_to_background(self) -> None:
+        with self._publishing:
+            waiting, self._unpublished = self._unpublished or {}, None
+        for port, publish in waiting.items():
+            self.listens(port, publish)
 
     def admit(self, host: str, port: int) -> None:
         """Judge a host by its name, asking if need be. Raises `Refused`."""
@@ -94,7 +111,7 @@ class Visitor:
 
     def _answer(self, host: str, port: int) -> bool:
         # A package manager opens many connections at once, and all of them wait for the one answer.
-        key = host, port if host == hosts.LOCALHOST else 0
+        key = host, port
         if key not in self._answers:
             with self._asking:
                 try:

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .broker import Handler
 
-_WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SPECIAL = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9 | 1 << 10
+_WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SOCKET = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9
 _REFER, _TRUNCATE = 1 << 13, 1 << 14
 _FOR_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_SIGNALS = 2
@@ -48,7 +48,7 @@ def confine_broker(rules: Rules, version: int) -> None:
 def confine_commands(rules: Rules, trees: set[str], version: int) -> None:
     rights = dict.fromkeys(trees, _READ_FILE)
     for root in rules.having(WRITE):
-        rights[root] |= _MAKE_SPECIAL
+        rights[root] |= _MAKE_SOCKET
     rights |= dict.fromkeys(_DEVICES, _READ_FILE | _WRITE_FILE)
     _restrict(version, _changes(version) | _READ_FILE, rights)
 

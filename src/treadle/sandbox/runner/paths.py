@@ -62,6 +62,8 @@ class Paths:
             "truncate": self.truncate,
             "mkdirat": self.mkdir,
             "mkdir": lambda t, path, mode, *_: self.mkdir(t, _CWD, path, mode),
+            "mknodat": self.mknod,
+            "mknod": lambda t, path, mode, *_: self.mknod(t, _CWD, path, mode),
             "unlinkat": self.unlink,
             "unlink": lambda t, path, *_: self.unlink(t, _CWD, path, 0),
             "rmdir": lambda t, path, *_: self.unlink(t, _CWD, path, _REMOVE_FOLDER),
@@ -134,6 +136,13 @@ class Paths:
     def mkdir(self, trap: Trap, at: int, name: int, mode: int, *_: int) -> int:
         entry = self._new(trap.locate(trap.text(name), at))
         os.mkdir(entry.handle, _masked(trap, mode))
+        return 0
+
+    def mknod(self, trap: Trap, at: int, name: int, mode: int, *_: int) -> int:
+        if stat.S_ISCHR(mode & 0xFFFF) or stat.S_ISBLK(mode & 0xFFFF):
+            raise fail(errno.EPERM)
+        entry = self._new(trap.locate(trap.text(name), at))
+        os.mknod(entry.handle, mode & 0o170000 | _masked(trap, mode))
         return 0
 
     def symlink(self, trap: Trap, target: int, at: int, name: int, *_: int) -> int:

@@ -16,7 +16,7 @@ _TABLE = """
     connect 42 203  listen 50 201  sendto 44 206  sendmsg 46 211  sendmmsg 307 269  kill 62 129  tkill 200 130
     tgkill 234 131  rt_sigqueueinfo 129 138  rt_tgsigqueueinfo 297 240  pidfd_send_signal 424 424  prlimit64 302 261
     ioctl 16 29  prctl 157 167  seccomp 317 277  io_uring_setup 425 425  add_key 248 217  request_key 249 218
-    keyctl 250 219
+    keyctl 250 219  mknod 133 -  mknodat 259 33
 """
 _MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 
