@@ -56,7 +56,8 @@ def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box,
     box.project.write(".npmrc", f"registry=http://registry.test:{site.port}\nupdate-notifier=false\naudit=false\n")
     box.project.write(
         "test.js",
-        """const server = require('http').createServer((_, reply) => reply.end(require('greet'))).listen(0, async () => {
+        """const server = require('http').createServer((_, reply) => reply.end(require('greet'))).listen(0,
+        async () => {
             console.log('got', await (await fetch(`http://127.0.0.1:${server.address().port}`)).text())
             process.exit()
         })""",
