@@ -48,6 +48,30 @@ def test_a_name_is_found_and_renamed_across_files_as_they_are_now(ask, project):
     }
 
 
+MISCOUNTING = """
+import json, sys
+while header := sys.stdin.buffer.readline():
+    sys.stdin.buffer.readline()
+    message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
+    uri = message["params"].get("textDocument", {}).get("uri")
+    place = {"start": {"line": 0, "character": 5}, "end": {"line": 0, "character": 9}}
+    result = {"changes": {uri: [{"range": place, "newText": "size"}]}, "capabilities": {"diagnosticProvider": True}}
+    if "id" in message:
+        body = json.dumps({"id": message["id"], "result": result})
+        print(f"Content-Length: {len(body)}\\r\\n\\r\\n{body}", end="", flush=True)
+"""
+
+
+@pytest.mark.parametrize(("before", "after"), [("'😀', area", "'😀', area"), ("'😀',area", "'😀',size")])
+def test_a_rename_is_refused_if_the_server_counts_columns_wrongly(project, before, after):
+    project.write("a.py", before)
+    thread = serving(project, sys.executable, "-c", MISCOUNTING)
+
+    result = project.call(call("rename", path="a.py", line=1, symbol="area", new_name="size"), thread=thread)
+
+    assert (project.read("a.py"), "misplaced" in result.output) == (after, before == after)
+
+
 def test_a_rename_that_reaches_a_protected_file_changes_nothing(ask, project):
     before = project.files()
     thread = serving(project, sys.executable, "-m", "pylsp")

@@ -1,11 +1,15 @@
 """Commands that meet one another: from listeners, from other workers, and during an undo."""
 
+import random
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from treadle import CancelToken, ConfigError, Feature, ThreadBusy, TreadleError, Turn, tool
+from treadle import CancelToken, ConfigError, Feature, SteerRefused, ThreadBusy, TreadleError, Turn, tool
+from treadle.store.journal import read_state
 from treadle.testing import call
 
 from support.gate import Gate
@@ -138,3 +142,32 @@ def test_an_interrupted_turn_can_go_on_after_a_compaction(project, model):
     model.replies("done")
 
     assert thread.run().text == "done"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_commands_from_many_workers_end_every_turn_and_leave_a_sound_journal(project, model, seed):
+    model.replies(*[["text", call("quick"), call("quick")], "done"] * 200)
+    thread, turns = project.agent(tools=[quick], sandbox="off", checkpoints=False).thread(), []
+    commands = [
+        lambda: turns.append(thread.send("go")),
+        lambda: turns.append(thread.send("now", interrupt=True)),
+        lambda: thread.run("wait"),
+        lambda: thread.steer("also"),
+        lambda: thread.configure(effort="low"),
+        thread.cancel,
+    ]
+
+    def give(dice):
+        for command in dice.choices(commands, k=15):
+            with suppress(SteerRefused):
+                command()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(give, [random.Random(4 * seed + worker) for worker in range(4)]))
+    thread.close()
+
+    assert [turn.wait().error for turn in turns if turn.wait().stop == "error"] == []
+    state = read_state(thread.scope.journal_path)
+    assert (state, state.turn_id) == (thread.state, None)
+    calls = sorted(each.id for message in state.messages for each in message.calls)
+    assert calls == sorted(result.call_id for message in state.messages for result in message.results)
