@@ -6,6 +6,7 @@ import os
 import threading
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from treadle.kernel.provider import Model, Provider
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.families import combined, family_of
 from treadle.providers.keys import Keys
+from treadle.providers.local import source as local
 from treadle.providers.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
 from treadle.providers.prices import FREE, Priced, Rate, overridden, rate_for
 
@@ -41,7 +43,8 @@ class NoModel(ConfigError):
             variables = ", ".join(preset.keys[0] for preset in PRESETS.values() if not preset.local)
             super().__init__(
                 f"No model is set, and none was found. Run `treadle login`, set a key ({variables}), or start Ollama, "
-                "LM Studio, llama.cpp or vLLM. Then pass --model PROVIDER/MODEL if there is more than one."
+                "LM Studio, llama.cpp or vLLM. Then pass --model PROVIDER/MODEL if there is more than one. "
+                "With the `local` extra, --model local fetches a small model and runs it on this machine."
             )
 
 
@@ -108,14 +111,18 @@ class Models:
 
     def usable(self, *, every: bool = False) -> list[str]:
         """Configured models, those of running local servers, and for each key a default model, or `every` one."""
-        names = [f"{name}/{model}" for name in self.providers() for model in self._offered(name, every=every)]
+        providers = [*self.providers(), local.NAME]
+        names = [f"{name}/{model}" for name in providers for model in self._offered(name, every=every)]
         if chosen := self._agent.settings.model:
             with suppress(ConfigError):
                 names.insert(0, self.resolve(chosen).id)
         return list(dict.fromkeys(names))
 
     def providers(self) -> list[str]:
-        return list(dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS]))
+        """Those that can have a key."""
+        return list(
+            dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS, local.NAME])
+        )
 
     def login(self, provider: str, key: str) -> None:
         """Store a key. One in the environment still comes first."""
@@ -126,8 +133,10 @@ class Models:
 
     def endpoint(self, provider: str) -> Endpoint:
         name, sections = self._canonical(provider), self._agent.settings.providers
+        if self._is_local(name):
+            raise ConfigError(f"`{name}` runs inside Treadle. It has no server, and needs no key.")
         if name not in sections and name not in PRESETS:
-            known = ", ".join(self.providers())
+            known = ", ".join([*self.providers(), local.NAME])
             raise ConfigError(f"There is no provider `{provider}`. A model is PROVIDER/MODEL, with one of: {known}.")
         return Endpoint.named(name, self._section(name))
 
@@ -164,7 +173,26 @@ class Models:
         id, own = f"{provider}/{model}", self._section(provider).models.get(model, ModelSettings())
         if custom := self._agent.custom_providers.get(provider):
             return _Known(id, custom, own, UNKNOWN_WINDOW, None)
+        if self._is_local(provider):
+            return self._local(model, own)
         return self._served(self.endpoint(provider), model, own)
+
+    def _local(self, model: str, own: ModelSettings) -> _Known:
+        from treadle.providers.local.link import Start
+        from treadle.providers.local.provider import LocalProvider, require_extra
+        from treadle.sandbox.unconfined import Unconfined
+
+        agent, window = self._agent, own.context_window or local.WINDOW
+        start = Start(local.sources_of(model, agent.cwd), str(agent.folders.cache / "models"), window)
+        require_extra()
+        facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
+        provider = LocalProvider(start, agent.service(Unconfined).spawn)
+        return _Known(f"{local.NAME}/{model}", provider, combined(facts, own), window, None)
+
+    def _is_local(self, provider: str) -> bool:
+        """The user's own provider of that name comes first."""
+        section = self._section(provider)
+        return provider == local.NAME and not (section.base_url or section.preset)
 
     def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
         from treadle.providers.http import HttpProvider
@@ -193,6 +221,8 @@ class Models:
         listed = list(self._section(provider).models)
         if provider in self._agent.custom_providers:
             return listed
+        if self._is_local(provider):  # a download of gigabytes is never chosen for the user
+            return self._defaults(provider) if every and find_spec("llama_cpp") else listed
         endpoint = self.endpoint(provider)
         if endpoint.needs_key and not self._key(endpoint):
             return []
@@ -205,6 +235,8 @@ class Models:
     def _defaults(self, provider: str) -> list[str]:
         if (listed := list(self._section(provider).models)) or provider in self._agent.custom_providers:
             return listed
+        if self._is_local(provider):
+            return [local.DEFAULT_MODEL]
         endpoint = self.endpoint(provider)
         return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()
 

@@ -1,0 +1,50 @@
+"""What Treadle and the engine's process say to each other, as lines of JSON over pipes."""
+
+from msgspec import Struct
+
+from treadle.kernel.errors import Fault
+from treadle.kernel.messages import Message
+from treadle.kernel.provider import ReplyEnd, ToolSpec
+
+
+class Start(Struct, frozen=True):
+    """The engine's one argument."""
+
+    sources: tuple[str, ...]
+    store: str
+    window: int
+
+
+class Ask(Struct, frozen=True):
+    """Any further input, an empty line too, ends the reply early."""
+
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...]
+    max_output: int
+    thinking: bool = False
+
+
+class Working(Struct, frozen=True, tag=True):
+    message: str
+
+
+class Ready(Struct, frozen=True, tag=True):
+    """The model is loaded."""
+
+
+class Piece(Struct, frozen=True, tag=True):
+    text: str
+
+
+class Done(Struct, frozen=True, tag=True):
+    end: ReplyEnd
+
+
+class Failed(Struct, frozen=True, tag=True):
+    message: str
+    fault: Fault = "rejected"
+
+
+Report = Working | Ready | Piece | Done | Failed
+"""Each `Ask` gets exactly one `Done` or `Failed`."""

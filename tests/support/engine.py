@@ -1,0 +1,46 @@
+"""Stands in for the local engine's process. Each prompt is its own script."""
+
+import os
+import signal
+import sys
+
+import msgspec
+
+from treadle.kernel.provider import ReplyEnd
+from treadle.providers.local.link import Ask, Done, Failed, Piece, Ready, Working
+
+
+def send(report):
+    print(msgspec.json.encode(report).decode(), flush=True)
+
+
+def main():
+    print("a library's own words", file=sys.stderr, flush=True)
+    send(Working("Downloading"))
+    send(Ready())
+    for line in filter(str.strip, sys.stdin):
+        last = msgspec.json.decode(line, type=Ask).messages[-1]
+        match last.results[0].output if last.results else last.text:
+            case "crash":
+                print("out of memory", file=sys.stderr, flush=True)
+                os._exit(7)
+            case "fail":
+                send(Failed("the template failed"))
+                continue
+            case "ramble":
+                send(Piece("on and on"))
+                sys.stdin.readline()
+                send(Piece("left over"))
+            case "hang":
+                os.open("lifeline", os.O_WRONLY)
+                signal.pause()
+            case "pid":
+                send(Piece(str(os.getpid())))
+            case text:
+                for letter in text:
+                    send(Piece(letter))
+        send(Done(ReplyEnd()))
+
+
+if __name__ == "__main__":
+    main()
