@@ -4,6 +4,7 @@ unshare --net sh -c 'ip link set lo up && pytest tests/unattended/test_cluster.p
 """
 
 import os
+import queue
 import signal
 import socket
 import subprocess
@@ -60,21 +61,22 @@ def second_node(tmp_path, monkeypatch, home):
 
 def test_a_batch_survives_the_death_of_a_node_and_needs_no_shared_disk(repository, server, second_node):
     repository.write("draft.txt", "uncommitted\n")
-    on_second, killed = threading.Event(), threading.Event()
+    on_second, killed = queue.SimpleQueue(), threading.Event()
 
     def script(request):
         if request.results and "second" in request.results[0]:
-            on_second.set()
+            on_second.put(request)
         return [killed, obey(request)] if request.results else obey(request)
 
     server.script = script
     prompts = [f"echo $NODE; git log --format=%s > {n}.txt; cat draft.txt >> {n}.txt; {FIX}" for n in range(6)]
     tasks = write_tasks(repository, *({"prompt": prompt, "check": CHECK} for prompt in prompts))
     process = repository.start("batch", tasks, "--ray", ADDRESS, "--jobs", 6, "--max-tokens", 1_000_000)
-    assert on_second.wait(200)
+    interrupted = on_second.get(timeout=200)
 
     repository.root.rename(repository.root.with_name("out-of-reach"))
     kill(second_node)
+    assert interrupted.abandoned.wait(100)  # its worker has died with the node
     killed.set()
 
     done = subprocess.CompletedProcess([], None, *process.communicate())

@@ -45,7 +45,7 @@ def test_the_adapter_runs_a_task_and_reports_its_trajectory(trajectories, projec
             return ExecResult(stdout=done.stdout, stderr=done.stderr, return_code=done.returncode)
 
     (logs := tmp_path / "logs").mkdir()
-    agent = Treadle(logs, model_name="openai/gpt-5", extra_env={"OPENAI_API_KEY": "made-up-key"})
+    agent = Treadle(logs, model_name="openai/gpt-5", wheel="unused.whl", extra_env={"OPENAI_API_KEY": "made-up-key"})
     agent.environment_logs_dir, context = PurePosixPath(logs), AgentContext()
     bare_server.replies(shell("echo hi > made.txt"), "done")
 

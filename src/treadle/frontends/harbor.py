@@ -22,7 +22,7 @@ chmod -R a+rX {logs}/treadle
 case $code in 0|3|4) ;; *) tail {logs}/treadle.txt; exit $code ;; esac"""
 
 
-class Treadle(BaseInstalledAgent):
+class Treadle(BaseInstalledAgent):  # type: ignore[misc]
     """`wheel` is the path of Treadle's wheel, which is installed in each container."""
 
     capabilities = AgentCapabilities(atif=True)

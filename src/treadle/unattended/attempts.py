@@ -19,6 +19,8 @@ from treadle.kernel.events import Event, SubAgentEvent, ThreadStarted, TurnFinis
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.budget import Budget
 from treadle.limits.ledger import Ledger
+from treadle.policy.redaction import Redaction
+from treadle.policy.secrets import is_dotenv
 from treadle.providers.cooldown import Cooldown
 from treadle.providers.recovery import Recovery
 from treadle.sandbox.feature import Sandbox
@@ -55,12 +57,15 @@ class Job(Struct, frozen=True):
 class Attempt:
     """A thread in a copy of the agent's workspace. Closing it deletes the copy."""
 
-    def __init__(self, agent: Agent, cancel: CancelToken, folders: Folders | None = None, **settings: Any) -> None:
-        agent.models.resolve(settings.get("model") or agent.settings.model)
+    def __init__(self, agent: Agent, cancel: CancelToken, model: str | None = None, folders: Folders | None = None):
+        agent.models.resolve(model := model or agent.settings.model)
         self.copy = Worktree(agent.cwd, folders or agent.folders, cancel)
         try:
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
-            self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, **settings)
+            self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
+            # The copy lacks the ignored `.env` files, but a command may still come upon the originals.
+            originals = (file for folder in {agent.workspace, agent.cwd} for file in folder.iterdir())
+            self.thread.feature(Redaction).learn([file for file in originals if is_dotenv(file.name)])
         except BaseException:
             self.copy.close()
             raise
@@ -125,7 +130,7 @@ def race(agent: Agent, job: Job, models: Sequence[str | None], show: Show = lamb
         attempts = []
         try:
             for model in models:
-                attempts.append(attempt := Attempt(agent, job.cancel, **({"model": model} if model else {})))
+                attempts.append(attempt := Attempt(agent, job.cancel, model))
                 stack.callback(attempt.close)
                 attempt.share(ledger, cooldown)
         except Cancelled:

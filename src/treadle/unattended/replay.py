@@ -99,8 +99,8 @@ def _act(stage: Stage, stories: list[Story], options: dict[str, Any]) -> dict[st
         elif isinstance(event, ToolFinished):
             results[event.id] = event
 
-    fixed = {"model": MODEL, "custom_providers": {"replay": recording}, "checkpoints": False, "face": "replay"}
-    fixed |= {"features": [*options.get("features", ()), _Understudy]}
+    fixed: dict[str, Any] = {"model": MODEL, "custom_providers": {"replay": recording}, "checkpoints": False}
+    fixed |= {"face": "replay", "features": [*options.get("features", ()), _Understudy]}
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
     with Agent(stage.cwd, **options | fixed) as agent:
         profile = stage.story.profile if stage.story.profile in profiles(agent.settings) else None

@@ -93,7 +93,7 @@ class Batch:
     def _order(self, task: Task) -> Order:
         """The settings are those of the task's own repository, read here, since a cluster's worker has none."""
         if (key := (task.repository, task.model)) not in self._checked:
-            options = self._options | ({"model": task.model} if task.model else {})
+            options: dict[str, Any] = self._options | ({"model": task.model} if task.model else {})
             try:
                 with Agent(task.repository, **options) as agent:
                     model = agent.models.resolve(agent.settings.model).id

@@ -59,7 +59,7 @@ def perform(
     with Agent(cwd, face="batch", **order.options) as agent, scratch_folders(agent.folders) as scratch:
         # The journal goes to the batch's folder, and not among the user's own threads.
         agent.threads = Threads(scratch, cwd)
-        with closing(Attempt(agent, cancel, scratch)) as attempt:
+        with closing(Attempt(agent, cancel, folders=scratch)) as attempt:
             attempt.share(ledger, cooldown)
             for event in attempt.stream(Job(task.prompt, cancel=cancel)):
                 if usage := _usage(event):
