@@ -72,7 +72,7 @@ def test_a_batch_survives_the_death_of_a_node_and_needs_no_shared_disk(repositor
     prompts = [f"echo $NODE; git log --format=%s > {n}.txt; cat draft.txt >> {n}.txt; {FIX}" for n in range(6)]
     tasks = write_tasks(repository, *({"prompt": prompt, "check": CHECK} for prompt in prompts))
     process = repository.start("batch", tasks, "--ray", ADDRESS, "--jobs", 6, "--max-tokens", 1_000_000)
-    interrupted = on_second.get(timeout=200)
+    interrupted = on_second.get(timeout=100)
 
     repository.root.rename(repository.root.with_name("out-of-reach"))
     kill(second_node)

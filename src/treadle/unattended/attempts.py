@@ -19,8 +19,6 @@ from treadle.kernel.events import Event, SubAgentEvent, ThreadStarted, TurnFinis
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.budget import Budget
 from treadle.limits.ledger import Ledger
-from treadle.policy.redaction import Redaction
-from treadle.policy.secrets import is_dotenv
 from treadle.providers.cooldown import Cooldown
 from treadle.providers.recovery import Recovery
 from treadle.sandbox.feature import Sandbox
@@ -45,7 +43,7 @@ class AttemptApplied(Event, frozen=True):
     thread_id: str
 
 
-class Job(Struct, frozen=True):
+class Goal(Struct, frozen=True):
     """What to ask of a thread, and the token that stops it."""
 
     prompt: str
@@ -63,9 +61,6 @@ class Attempt:
         try:
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
             self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
-            # The copy lacks the ignored `.env` files, but a command may still come upon the originals.
-            originals = (file for folder in {agent.workspace, agent.cwd} for file in folder.iterdir())
-            self.thread.feature(Redaction).learn([file for file in originals if is_dotenv(file.name)])
         except BaseException:
             self.copy.close()
             raise
@@ -74,20 +69,20 @@ class Attempt:
         self.thread.feature(Budget).join(ledger)
         self.thread.feature(Recovery).cooldown = cooldown
 
-    def stream(self, job: Job) -> Iterator[Event]:
+    def stream(self, goal: Goal) -> Iterator[Event]:
         """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
         with self.thread:
-            turn, events = self.thread.follow(job.prompt, job.images, job.output)
-            with job.cancel.on_cancel(turn.cancel.cancel), events:
+            turn, events = self.thread.follow(goal.prompt, goal.images, goal.output)
+            with goal.cancel.on_cancel(turn.cancel.cancel), events:
                 for event in events:
                     if isinstance(event, TurnFinished):
                         break
                     yield event
         yield replace(turn.wait(), changes=self.copy.changes())
 
-    def run(self, job: Job, show: Show) -> TurnFinished:
+    def run(self, goal: Goal, show: Show) -> TurnFinished:
         """Show every event but the last, which is returned."""
-        for event in self.stream(job):
+        for event in self.stream(goal):
             if isinstance(event, TurnFinished):
                 return event
             show(event)
@@ -103,20 +98,20 @@ class Attempt:
         self.copy.close()
 
 
-def run_apart(agent: Agent, job: Job, show: Show = lambda _: None) -> TurnFinished:
+def run_apart(agent: Agent, goal: Goal, show: Show = lambda _: None) -> TurnFinished:
     """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
     with ExitStack() as stack:
         try:
-            attempt = Attempt(agent, job.cancel)
+            attempt = Attempt(agent, goal.cancel)
         except Cancelled:
             return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
         stack.callback(attempt.close)
-        result = attempt.run(job, show)
+        result = attempt.run(goal, show)
         attempt.save_patch(show)
     return _finish(agent, result, show)
 
 
-def race(agent: Agent, job: Job, models: Sequence[str | None], show: Show = lambda _: None) -> TurnFinished:
+def race(agent: Agent, goal: Goal, models: Sequence[str | None], show: Show = lambda _: None) -> TurnFinished:
     """Run one attempt for each of `models`, under one budget, and apply the first that passes `settings.until`.
 
     None stands for the agent's model. An attempt's events come in a `SubAgentEvent` whose `call_id` is its number.
@@ -130,25 +125,25 @@ def race(agent: Agent, job: Job, models: Sequence[str | None], show: Show = lamb
         attempts = []
         try:
             for model in models:
-                attempts.append(attempt := Attempt(agent, job.cancel, model))
+                attempts.append(attempt := Attempt(agent, goal.cancel, model))
                 stack.callback(attempt.close)
                 attempt.share(ledger, cooldown)
         except Cancelled:
             return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
-        results = _run_all(attempts, job, show)
+        results = _run_all(attempts, goal, show)
         winner = next((attempt for attempt, result in results.items() if result.stop == "end_turn"), None)
-        if winner and not job.cancel.cancelled:
-            result = _apply(agent, job, winner, results[winner], show)
+        if winner and not goal.cancel.cancelled:
+            result = _apply(agent, goal, winner, results[winner], show)
             if result.stop == "end_turn":
                 show(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
         else:
-            result = _no_winner([results[attempt] for attempt in attempts], cancelled=job.cancel.cancelled)
+            result = _no_winner([results[attempt] for attempt in attempts], cancelled=goal.cancel.cancelled)
             for attempt in attempts:
                 attempt.save_patch(show)
     return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), show)
 
 
-def _run_all(attempts: list[Attempt], job: Job, show: Show) -> dict[Attempt, TurnFinished]:
+def _run_all(attempts: list[Attempt], goal: Goal, show: Show) -> dict[Attempt, TurnFinished]:
     """In the order in which they finished. The first to pass cancels the others."""
     results: dict[Attempt, TurnFinished] = {}
     lock = threading.Lock()
@@ -159,7 +154,7 @@ def _run_all(attempts: list[Attempt], job: Job, show: Show) -> dict[Attempt, Tur
                 show(SubAgentEvent(str(number), attempt.thread.id, event))
 
         try:
-            result = attempt.run(replace(job, cancel=decided), relay)
+            result = attempt.run(replace(goal, cancel=decided), relay)
         except WorktreeError as error:
             result = TurnFinished(new_id(), "error", error=str(error))
         results[attempt] = result
@@ -167,7 +162,7 @@ def _run_all(attempts: list[Attempt], job: Job, show: Show) -> dict[Attempt, Tur
             decided.cancel()
         relay(result)
 
-    with job.cancel.child() as decided, ThreadPoolExecutor(len(attempts), "attempt") as pool:
+    with goal.cancel.child() as decided, ThreadPoolExecutor(len(attempts), "attempt") as pool:
         try:
             list(pool.map(run, range(1, len(attempts) + 1), attempts))
         finally:
@@ -175,11 +170,11 @@ def _run_all(attempts: list[Attempt], job: Job, show: Show) -> dict[Attempt, Tur
     return results
 
 
-def _apply(agent: Agent, job: Job, winner: Attempt, result: TurnFinished, show: Show) -> TurnFinished:
+def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show: Show) -> TurnFinished:
     """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
     with agent.thread() as thread:
         show(ThreadStarted(thread.id))
-        label = APPLIED.format(id=winner.thread.id, prompt=job.prompt, answer=result.text)
+        label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
         try:
             _refuse_protected(thread, winner.copy.source, [change.path for change in result.changes])
             with thread.feature(Checkpoints).recording(thread.scope.redact(label)):

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from treadle import Agent, ConfigError, Event, SubAgentEvent, TurnFinished
 from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
-from treadle.unattended.attempts import MOST_ATTEMPTS, AttemptApplied, Job, PatchSaved, Show, race, run_apart
+from treadle.unattended.attempts import MOST_ATTEMPTS, AttemptApplied, Goal, PatchSaved, Show, race, run_apart
 
 
-def run_in_copies(agent: Agent, options: argparse.Namespace, job: Job, show: Show | None) -> TurnFinished:
+def run_in_copies(agent: Agent, options: argparse.Namespace, goal: Goal, show: Show | None) -> TurnFinished:
     if options.latest or options.resume or options.ephemeral:
         raise ConfigError("--worktree and --attempts start new, saved threads: no --continue, --resume or --ephemeral.")
     racing = options.attempts is not None or options.models
@@ -23,7 +23,7 @@ def run_in_copies(agent: Agent, options: argparse.Namespace, job: Job, show: Sho
         for listener in listeners:
             listener(event)
 
-    return race(agent, job, _models(options), show_all) if racing else run_apart(agent, job, show_all)
+    return race(agent, goal, _models(options), show_all) if racing else run_apart(agent, goal, show_all)
 
 
 def _models(options: argparse.Namespace) -> list[str | None]:

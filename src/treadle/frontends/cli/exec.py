@@ -53,11 +53,11 @@ def main(argv: list[str]) -> int:
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
             from treadle.frontends.cli.copies import run_in_copies
-            from treadle.unattended.attempts import Job
+            from treadle.unattended.attempts import Goal
 
             cancel = CancelToken()
             cancel_on_signals(cancel.cancel)
-            result = run_in_copies(agent, options, Job(prompt, images, schema, cancel), show)
+            result = run_in_copies(agent, options, Goal(prompt, images, schema, cancel), show)
         else:
             thread = shared.open_thread(agent, options)
             thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn

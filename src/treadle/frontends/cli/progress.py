@@ -21,14 +21,11 @@ from treadle import (
     Warned,
     plain_text,
 )
+from treadle.frontends import phrases
 
 WIDTH = 160
 MOST_PATHS = 20
-STOPS = {
-    "cancelled": "Cancelled. `treadle exec --continue` goes on from here.",
-    "max_tokens": "The reply was cut off by the model's output limit.",
-    "refusal": "The model refused.",
-}
+STOPS = phrases.STOPS | {"cancelled": "Cancelled. `treadle exec --continue` goes on from here."}
 
 
 class Progress:
@@ -91,7 +88,7 @@ def lines_for(event: Event) -> list[str]:
         case Retrying():
             return [_one_line(f"Retry {event.attempt} in {event.seconds:.1f} s: {event.reason}")]
         case Compacted():
-            return [f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens."]
+            return [phrases.compacted(event)]
         case Preparing():
             return [event.message]
         case Warned():

@@ -1,6 +1,5 @@
 """Runs a batch: several tasks at a time, under one budget, without redoing those that have finished."""
 
-import resource
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
+from treadle.limits.open_files import allow_open_files
 from treadle.unattended.batch.results import Results
 from treadle.unattended.batch.scratch import sweep
 from treadle.unattended.batch.site import Site, ThisMachine
@@ -129,10 +129,7 @@ def _produce(site: Site, order: Order, purse: Ledger, results: Results, cancel: 
 
 
 def _in_parallel(work: Callable[[Ledger], None], purses: list[Ledger], stop: CancelToken) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < (wanted := 256 + FILES_A_JOB * len(purses)):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    allow_open_files(256 + FILES_A_JOB * len(purses))
 
     def guarded(purse: Ledger) -> None:
         try:

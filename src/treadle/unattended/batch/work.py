@@ -15,7 +15,7 @@ from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Ledger
 from treadle.providers.cooldown import Cooldown
 from treadle.store.threads import Threads
-from treadle.unattended.attempts import Attempt, Job
+from treadle.unattended.attempts import Attempt, Goal
 from treadle.unattended.batch.scratch import scratch_folders
 from treadle.unattended.batch.tasks import Task
 from treadle.unattended.until import Until, changed_tests
@@ -61,7 +61,7 @@ def perform(
         agent.threads = Threads(scratch, cwd)
         with closing(Attempt(agent, cancel, folders=scratch)) as attempt:
             attempt.share(ledger, cooldown)
-            for event in attempt.stream(Job(task.prompt, cancel=cancel)):
+            for event in attempt.stream(Goal(task.prompt, cancel=cancel)):
                 if usage := _usage(event):
                     yield usage
             assert isinstance(event, TurnFinished)
