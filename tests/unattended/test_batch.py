@@ -1,12 +1,10 @@
 import json
 import signal
 import threading
-import time
 
 from treadle import ProviderError
 
-from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, write_tasks
-from support.server import Status
+from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 
 
 def test_each_task_yields_a_patch_a_status_its_cost_and_its_journal(repository, server, temporary):
@@ -89,27 +87,7 @@ def test_one_tasks_own_cap_stops_no_other(repository, server):
 
 
 def test_a_rate_limit_on_one_task_holds_back_the_others(repository, server):
-    second_began, limited, arrivals = threading.Event(), threading.Event(), []
-
-    def script(request):
-        arrivals.append((time.monotonic(), prompt_of(request)))
-        if prompt_of(request) == "sleep 0.3":
-            second_began.set()
-            return [limited, obey(request)]
-        if not limited.is_set():
-            second_began.wait()
-            arrivals.append((time.monotonic(), "limited"))
-            limited.set()
-            return Status(429, {"error": {"message": "slow down"}}, {"Retry-After": "1"})
-        return obey(request)
-
-    server.script = script
-
-    done = repository.treadle("batch", write_tasks(repository, "true", "sleep 0.3"))
-
-    latest = {prompt: at for at, prompt in arrivals}
-    assert done.returncode == 0
-    assert latest["sleep 0.3"] - latest["limited"] >= 1
+    assert wait_after_anothers_rate_limit(repository, server) >= 3
 
 
 def test_bad_rows_are_named_before_anything_starts(repository, server):

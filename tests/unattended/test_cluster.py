@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from support.batch import CHECK, FIX, obey, prompt_of, statuses, write_tasks
+from support.batch import CHECK, FIX, obey, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 from support.server import Status
 
 RAY = Path(sys.executable).with_name("ray")
@@ -105,3 +105,7 @@ def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, se
     process.send_signal(signal.SIGINT)
 
     assert process.wait(60) == 130
+
+
+def test_a_rate_limit_on_one_worker_holds_back_the_others(repository, server, second_node):
+    assert wait_after_anothers_rate_limit(repository, server, "--ray", ADDRESS) >= 3

@@ -1,11 +1,13 @@
 """`treadle batch`."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -41,15 +43,16 @@ def main(argv: list[str]) -> int:
     tasks = read_tasks(file := Path(options.cwd, options.tasks))
     caps = {"task_cost": options.task_cost, "task_tokens": options.task_tokens}
     batch = Batch(tasks, cwd=options.cwd, personal=True, **caps, **shared.given_settings(options))
+    results = _stdout_alone() if options.ray else sys.stdout.buffer
     if options.dry_run:
         for task in tasks:
-            _print_json(msgspec.structs.replace(task, line=0))
+            _print_json(results, msgspec.structs.replace(task, line=0))
         return 0
     folder = Path(options.cwd, options.out) if options.out else file.with_name(f"{file.stem}-results")
     cancel = CancelToken()
     with _site(options.ray) as site:
         cancel_on_signals(cancel.cancel)
-        show = _Progress(len(tasks)).show
+        show = _Progress(len(tasks), results).show
         _say(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
         outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=site, cancel=cancel, show=show)
     counts = Counter[str](outcome.status for outcome in outcomes)
@@ -71,13 +74,20 @@ def _site(address: str | None) -> AbstractContextManager[Site | None]:
     return Cluster(address)
 
 
+def _stdout_alone() -> BinaryIO:
+    """Ray prints its news, such as a node's death, to stdout. From here on, that goes to stderr."""
+    stream = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return stream
+
+
 class _Progress:
-    def __init__(self, total: int) -> None:
-        self._total, self._ended = total, 0
+    def __init__(self, total: int, results: BinaryIO) -> None:
+        self._total, self._results, self._ended = total, results, 0
 
     def show(self, outcome: Outcome, earlier: bool) -> None:
         self._ended += 1
-        _print_json(outcome)
+        _print_json(self._results, outcome)
         took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"
         _say(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
         flags = [f"Denied {denial.tool}. To allow it, add: {denial.flag}" for denial in outcome.denied if denial.flag]
@@ -90,9 +100,9 @@ def _price(usage: Usage) -> str:
     return f"{usage.total_tokens:,} tokens" + (f", ${usage.cost:.4f}" if usage.cost else "")
 
 
-def _print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
+def _print_json(stream: BinaryIO, value: object) -> None:
+    stream.write(msgspec.json.encode(value) + b"\n")
+    stream.flush()
 
 
 def _say(line: str) -> None:
