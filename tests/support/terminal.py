@@ -6,6 +6,7 @@ import re
 import select
 import struct
 import subprocess
+import sys
 import termios
 import time
 
@@ -17,6 +18,15 @@ ENTER, ESC, TAB, BACKSPACE, SHIFT_TAB = "\r", "\x1b", "\t", "\x7f", "\x1b[Z"
 UP, DOWN, RIGHT, LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1b[D"
 FRAME_END = b"\x1b[?2026l"
 PATIENCE = 45
+
+
+def treadle_after(code):
+    """The command, in a process that has first run `code`."""
+    return sys.executable, "-P", "-c", f"{code}\nfrom treadle.frontends.cli.main import main\nraise SystemExit(main())"
+
+
+HASTY = treadle_after("from treadle.frontends.terminal import app, writing; app.LONG_TURN = writing.prompts.SETTLE = 0")
+"""For tests that need not sit through a long turn, or through the moment before a prompt listens."""
 
 
 def ctrl(letter):
@@ -50,6 +60,7 @@ class Terminal:
         self.raw = b""
         self._stream = pyte.ByteStream(self.screen)
         self._fed = 0
+        self._rows = None
         self.master, self._slave = os.openpty()
         self._set_size()
         self.modes_before = self.modes
@@ -70,7 +81,10 @@ class Terminal:
 
     @property
     def rows(self):
-        return [self.screen.row(number) for number in range(self.screen.lines)]
+        if self.screen.dirty or not self._rows:
+            self.screen.dirty.clear()
+            self._rows = [self.screen.row(number) for number in range(self.screen.lines)]
+        return self._rows
 
     @property
     def lines(self):
@@ -106,7 +120,7 @@ class Terminal:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline, f"It never happened. The terminal shows:\n{self.text}"
-            if select.select([self.master], [], [], 0.05)[0]:
+            if select.select([self.master], [], [], 0.01)[0]:
                 self._read()
 
     def sees(self, *texts):
@@ -116,7 +130,9 @@ class Terminal:
         self.until(lambda: self.caret_row == f"› {text}".rstrip())
 
     def at_rest(self):
-        self.until(lambda: re.search(r"Describe a task.*\n\n.*(context|no model)", "\n".join(self.rows)))
+        self.until(
+            lambda: re.search(r"Describe a task.*\n\n.*(workspace|read-only|no sandbox|no model)", "\n".join(self.rows))
+        )
 
     def resize(self, columns):
         self.screen.resize(self.screen.lines, columns)

@@ -1,13 +1,14 @@
 """The commands, and the first run."""
 
 import base64
+import os
 import sys
 import threading
 
 from treadle.frontends.terminal.commands import COMMANDS
 from treadle.testing import call, shell
 
-from support.terminal import DOWN, ENTER, ESC, TAB, ctrl, pasted
+from support.terminal import DOWN, ENTER, ESC, HASTY, TAB, ctrl, pasted
 
 PROMPT_SERVER = """
 from mcp.server import MCPServer
@@ -84,6 +85,23 @@ def test_undo_shows_its_plan_reverts_and_gives_the_prompt_back_and_redo_reverses
     assert project.files() == {"a.py": "tidy\n"}
 
 
+def test_undo_can_keep_a_file_and_asks_about_one_that_a_job_may_have_written(app, server, project):
+    os.mkfifo(gate := project.root / "gate")
+    job = shell("cat gate; echo late > late.txt; sleep 600", background=True)
+    turn(app, server, "build", job, shell("touch a.txt b.txt"), "built")
+    gate.write_text("")
+    app.until((project.root / "late.txt").exists)
+
+    app.send("/undo")
+    choose(app, "What should go back?", "keep")
+    choose(app, "Keep which file", "b.txt")
+    choose(app, "keeping b.txt")
+    choose(app, "Revert it", DOWN)
+
+    app.sees("What was done:", "keep      b.txt", "Went back: 2 files and the conversation")
+    assert project.files() == {"b.txt": ""}
+
+
 def test_a_second_esc_opens_the_rewind_picker(app, server):
     turn(app, server, "first request", "answer one")
     server.replies(["going", threading.Event()])
@@ -120,10 +138,17 @@ def test_threads_can_be_renamed_left_found_and_forked(app, server):
     assert "treadle --resume " in app.text
 
 
+def test_a_resumed_thread_shows_its_unfinished_plan(launch, server, project):
+    server.replies(call("plan", steps=[{"step": "Port the parser"}]), "planned")
+    assert project.treadle("exec", "go").returncode == 0
+
+    launch("--continue").sees("planned", "○ Port the parser")
+
+
 def test_a_thread_that_is_open_elsewhere_is_offered_as_a_fork(app, launch, server):
     turn(app, server, "first", "the original answer")
 
-    second = launch("--continue")
+    second = launch("--continue", command=HASTY)
     second.sees("is open in", "enter answer")
     second.send("y")
 
@@ -260,7 +285,7 @@ def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, 
 
 def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_server, project):
     bare_server.replies("hello from the model")
-    app = launch("say hello")
+    app = launch("say hello", command=HASTY)
     app.sees("No key and no local model server", "enter answer")
 
     app.type(ENTER)
@@ -271,6 +296,19 @@ def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_s
     assert bare_server.requests[0].headers["authorization"] == "Bearer made-up-key-1234"
     assert b"made-up" not in app.raw
     assert (project.home / "config.toml").read_text().startswith('model = "groq/')
+
+
+def test_a_message_with_no_model_to_take_it_asks_for_one_and_is_not_lost(launch):
+    app = launch(command=HASTY)
+    app.sees("Which model should")
+    app.type(ESC)
+    app.at_rest()
+
+    app.send("a long request")
+    app.sees("Which model should", "queued: a long request")
+    app.type(ESC)
+
+    app.writing("a long request")
 
 
 def test_the_first_run_asks_nothing_when_one_model_can_be_used(launch):
@@ -285,7 +323,7 @@ def test_a_projects_settings_apply_only_once_trusted(launch, server, project):
     project.write(".treadle/config.toml", 'profile = "plan"')
 
     for answer, profile in (("n", "· default"), ("y", "· plan")):
-        app = launch()
+        app = launch(command=HASTY)
         app.sees("Trust these files?", ".treadle/config.toml", "enter answer")
         app.send(answer)
         app.sees(profile)

@@ -3,12 +3,10 @@
 from hypothesis import given, strategies as st
 from wcwidth import strip_sequences, width
 
-from treadle import Preparing, TextDelta
 from treadle.frontends.terminal.device.keys import Key, Keyboard
-from treadle.frontends.terminal.device.layout import fold
+from treadle.frontends.terminal.device.layout import fold, wrapped
 from treadle.frontends.terminal.device.style import bold, green, magenta
 from treadle.frontends.terminal.reading.markdown import MarkdownStream
-from treadle.frontends.terminal.reading.status import Activity
 from treadle.frontends.terminal.writing.editor import Editor
 from treadle.frontends.terminal.writing.menu import fuzzy
 
@@ -105,14 +103,12 @@ def test_backspace_removes_a_whole_character_however_many_code_points_it_has():
     assert editor.text == "a"
 
 
-def test_a_download_shows_its_progress_until_the_reply_begins():
-    activity = Activity()
+@given(st.text("ab 한\n", max_size=60), st.integers(8, 30))
+def test_wrapped_rows_fit_and_lose_no_word(text, columns):
+    rows = wrapped(text, columns, "  ", cut_words=True)
 
-    activity.follow(Preparing("Downloading the model: 40%"))
-    assert "40%" in activity.row(80)
-    activity.follow(TextDelta("Hello"))
-
-    assert "40%" not in activity.row(80)
+    assert all(width(row) <= columns for row in rows)
+    assert "".join("".join(rows).split()) == "".join(text.split())
 
 
 def test_a_files_own_name_outranks_its_folders():

@@ -1,23 +1,25 @@
 """Approvals and questions, which arrive unasked."""
 
+import os
 import threading
 
 from treadle.testing import call, shell
 
-from support.terminal import DOWN, ENTER, ESC, SHIFT_TAB
+from support.project import TREADLE
+from support.terminal import DOWN, ENTER, ESC, HASTY, SHIFT_TAB, ctrl
 
 LISTENING = "enter answer"
 
 
-def gated(launch, server, *replies):
+def gated(launch, server, *replies, command=HASTY):
     server.replies(*replies)
-    return launch("--approval", "always", "go")
+    return launch("--approval", "always", "go", command=command)
 
 
 def test_an_approval_shows_the_command_its_reason_and_its_rule_and_rings(launch, server, project):
     server.replies(shell("git reset --hard", escalate=True), "fine")
     project.git("init", "-q")
-    app = launch("go")
+    app = launch("go", command=HASTY)
 
     app.sees("shell needs approval", "git reset --hard", LISTENING)
     assert b"\a" in app.raw
@@ -54,7 +56,7 @@ def test_an_edit_is_approved_on_its_diff(launch, server, project):
 
 def test_a_prompt_that_appears_mid_typing_takes_no_key(launch, server, project):
     gate = threading.Event()
-    app = gated(launch, server, [gate, shell("touch made")], "understood")
+    app = gated(launch, server, [gate, shell("touch made")], "understood", command=(TREADLE,))
     server.wait_for(1)
     app.type("tr")
     app.writing("tr")
@@ -128,7 +130,7 @@ def test_esc_at_a_prompt_cancels_the_turn(launch, server, project):
 
 def test_a_question_takes_the_users_own_words(launch, server):
     server.replies(call("ask_user", question="Which database?", options=["Postgres", "SQLite"]), "noted")
-    app = launch("go")
+    app = launch("go", command=HASTY)
     app.sees("Which database?", "2. SQLite", LISTENING)
 
     app.send("DuckDB")
@@ -139,7 +141,7 @@ def test_a_question_takes_the_users_own_words(launch, server):
 
 def test_prompts_that_arrive_together_are_each_named_and_answered_in_turn(launch, server):
     server.replies([call("ask_user", question=f"{name}?", options=["Yes", "No"]) for name in ("Red", "Blue")], "noted")
-    app = launch("go")
+    app = launch("go", command=HASTY)
     app.sees("(1 of 2)", LISTENING)
     first, second = ("Red", "Blue") if "Red? (1 of 2)" in app.text else ("Blue", "Red")
 
@@ -150,3 +152,38 @@ def test_prompts_that_arrive_together_are_each_named_and_answered_in_turn(launch
     app.sees(f"{second}?\n  └ No", "noted")
     answers = dict(zip(("Red", "Blue"), server.results, strict=True))
     assert answers[first].endswith("Yes") and answers[second].endswith("No")
+
+
+def test_a_prompt_that_a_dialog_covered_does_not_take_the_next_enter(launch, server, project):
+    app = gated(launch, server, shell("touch made"))
+    app.sees(LISTENING)
+
+    app.type(ctrl("r") + ctrl("c") + ENTER + "still here")
+
+    app.writing("still here")
+    assert LISTENING not in app.text and "└ Yes" not in app.text
+
+
+def test_esc_refuses_what_a_background_job_asks_after_its_turn(launch, server, project):
+    os.mkfifo(project.root / "go-on")
+    fetch = f'curl -s --noproxy "" -x "$http_proxy" {server.root}'
+    server.replies(shell(f"cat go-on; {fetch}", background=True), "started")
+    app = launch("go", command=HASTY)
+    app.sees("started")
+    app.at_rest()
+    project.write("go-on", "")
+    app.sees("It wants to reach", LISTENING)
+
+    app.type(ESC)
+
+    app.sees("└ No")
+    app.at_rest()
+
+
+def test_in_a_narrow_window_all_of_a_question_and_of_the_status_can_be_read(launch, server):
+    long = "Postgres, since it is deployed and backed up already"
+    server.replies(call("ask_user", question="Which database suits the reporting service?", options=[long, "SQLite"]))
+
+    app = launch("go", command=HASTY, columns=30)
+
+    app.sees("? Which database suits the\n  reporting service?", "backed up", "already", "esc cancel", "% context")

@@ -9,7 +9,17 @@ from treadle import ProviderError, ReasoningDelta
 from treadle.testing import call, shell
 
 from support.server import Status
-from support.terminal import ESC, ctrl
+from support.terminal import ESC, ctrl, treadle_after
+
+DOWNLOADING = """
+import functools, treadle, treadle.testing
+
+def reply(request):
+    yield treadle.Preparing("Downloading the model: 40%")
+    yield open("gate").read() + "ready now"
+
+treadle.Agent = functools.partial(treadle.Agent, custom_providers={"test": treadle.testing.ScriptedModel(reply)})
+"""
 
 
 def test_a_long_line_is_left_for_the_terminal_to_wrap(app, server):
@@ -61,6 +71,26 @@ def test_an_edit_shows_a_coloured_diff(app, server, project):
 
     app.sees("● edit a.py +1 -1", "    2 - two", "    2 + 2", "edited")
     assert len({app.cell(text).bg for text in ("1   one", "- two", "+ 2")}) == 3
+
+
+def test_a_generated_file_of_one_long_line_does_not_fill_the_scrollback(app, server):
+    server.replies(call("write", path="bundle.js", content="x" * 20_000 + "\n"), "written")
+
+    app.send("go")
+
+    app.sees("    1 + xxx", "\n      + xxx", "more lines (ctrl+o)", "written")
+    assert len(app.lines) < 70
+
+
+def test_a_download_shows_its_progress_until_the_reply_begins(launch, server, project):
+    os.mkfifo(project.root / "gate")
+    app = launch("go", command=treadle_after(DOWNLOADING))
+
+    app.sees("Downloading the model: 40%")
+    project.write("gate", "")
+
+    app.sees("ready now")
+    assert "40%" not in app.text
 
 
 def test_an_edit_is_previewed_while_it_streams(app, server):

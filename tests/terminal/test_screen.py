@@ -1,5 +1,6 @@
 """The app as a guest in the user's terminal."""
 
+import os
 import signal
 import threading
 
@@ -8,7 +9,7 @@ import pytest
 from treadle import ReasoningDelta
 
 from support.project import TREADLE
-from support.terminal import BACKSPACE, ENTER, FRAME_END, LEFT, ctrl
+from support.terminal import BACKSPACE, ENTER, FRAME_END, HASTY, LEFT, ctrl, pasted, treadle_after
 
 
 def test_a_long_answer_keeps_the_scrollback_and_costs_the_same_for_each_line(launch, server):
@@ -110,6 +111,43 @@ def test_keys_typed_during_the_launch_are_kept(launch, server):
     assert "early bird" in server.requests[0].text
 
 
+def test_editing_keys_and_pastes_wait_for_the_editor_to_load(launch, server, project):
+    os.mkfifo(project.root / "gate")
+    held = (
+        "import sys; sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'prompt_toolkit' and open('gate').read())"
+    )
+    app = launch(command=treadle_after(held))
+    app.sees("Describe a task")
+
+    app.type("twoo" + BACKSPACE + ctrl("a") + pasted("one\r") + ctrl("e") + " 한")
+    app.writing("twoo")
+    project.write("gate", "")
+
+    app.sees("› one\n  two 한\n")
+    assert not server.requests
+
+
+def test_a_long_turn_rings_unless_the_window_has_the_focus(launch, server):
+    server.replies("first answer", "second answer")
+    app = launch("go", command=HASTY)
+    app.until(lambda: b"Treadle has finished\x1b\\\a" in app.raw)
+
+    app.send("\x1b[Iagain")
+    app.sees("second answer")
+    app.at_rest()
+
+    assert app.raw.count(b"\a") == 1
+
+
+def test_a_message_that_an_exit_cuts_short_is_printed(app):
+    app.type("half a thought")
+    app.writing("half a thought")
+
+    app.process.terminate()
+
+    app.sees("Not sent: half a thought")
+
+
 def test_no_color_leaves_no_colour(launch, server):
     server.replies("`code`\n```python\nimport os\n```\nend")
     app = launch("go", env={"NO_COLOR": "1"})
@@ -138,7 +176,7 @@ def test_a_narrow_window_wraps_the_message_and_leaves_nothing_behind(launch, ser
     app.type(ENTER)
 
     app.sees("fine", "Describe")
-    assert app.text.count("one two") == 1
+    assert app.text.count("one two") == 1 and "› one two three\n  four five six" in app.text
 
 
 def test_without_a_terminal_it_points_to_exec(project):

@@ -28,7 +28,8 @@ class Outbox:
     def advance(self) -> None:
         """Send the next of those that wait, if the thread is at rest."""
         while self.queued and self._app.session and not self._app.busy:
-            self._deliver(self.queued.pop(0))
+            if not self._deliver(typed := self.queued.pop(0)):
+                self.queued.insert(0, typed)
 
     def take_back(self) -> str:
         queued, self.queued = self.queued, []
@@ -55,6 +56,9 @@ class Outbox:
             return False
         if is_command:
             app.start(lambda cancel: _command(app, text, cancel), "Running")
+        elif not app.session.status.has_model:
+            app.start(lambda cancel: _ask_for_a_model(app, cancel), "Starting")
+            return False
         elif not self.send(typed):
             return False
         app.composer.history.save(text)
@@ -67,3 +71,10 @@ def _command(app: App, line: str, cancel: CancelToken) -> None:
 
     run(desk := Desk(app, cancel), line)
     app.composer.completion.commands = completions(desk)  # skills and servers may have come since
+
+
+def _ask_for_a_model(app: App, cancel: CancelToken) -> None:
+    from treadle.frontends.terminal.commands.models import ensure_model
+    from treadle.frontends.terminal.desk import Desk
+
+    ensure_model(Desk(app, cancel))

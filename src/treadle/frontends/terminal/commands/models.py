@@ -30,7 +30,7 @@ def ensure_model(desk: Desk) -> None:
         desk.agent.models.resolve(desk.thread.scope.model.id)
     except NoModel as missing:
         found = "Several models can be used." if missing.choices else "No key and no local model server were found."
-        desk.say(f"Welcome. {found}")
+        desk.say(found)
         _use(desk, desk.prompt("Which model should Treadle use?", _options(desk, missing.choices)))
 
 

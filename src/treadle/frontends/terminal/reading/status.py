@@ -79,6 +79,7 @@ class StatusLine:
         self._context = thread.state.context_tokens
         self._limits = RateLimits()
         self._unconfined = False
+        self.has_model = False
         self._refresh()
 
     def follow(self, event: Event) -> None:
@@ -106,8 +107,9 @@ class StatusLine:
         try:
             model, profile = scope.model, scope.profile_name
         except TreadleError:
-            self._parts = [yellow("no model: choose one with /model")]
+            self.has_model, self._parts = False, [yellow("no model: choose one with /model")]
             return
+        self.has_model = True
         mode = "off" if self._unconfined else scope.sandbox_mode
         used = round(100 * self._context / model.window)
         cost, limits = self._thread.state.usage.cost, self._limits
