@@ -14,19 +14,24 @@ from treadle import Agent, Checkpoints, Thread, tool
 from treadle.testing import ScriptedModel, call
 
 STEPS = 20
+COMMIT = (("init", "-q"), ("add", "."), ("commit", "-qm", "start"))
+GIT = {"packed": (*COMMIT, ("repack", "-adq")), "loose objects": COMMIT, "no git": ()}
 
 
 class Stage:
-    """A project, and a tool that writes to it in this process, so that no shell is measured."""
+    """A project, and a tool that writes to it in this process, so that no shell is measured.
 
-    def __init__(self, root: Path, files: int, *, git: bool) -> None:
+    Such a tool is outside the sandbox, so the baseline includes a link to each of git's object files.
+    """
+
+    def __init__(self, root: Path, files: int, git: str) -> None:
         self.root, self.project = root, root / "project"
         self.files = [self.project / f"src/p{number // 50}/m{number}.py" for number in range(files)]
         for number, file in enumerate(self.files):
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(f"value_{number} = {number}\n" * 40)
         settings = ("-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0")
-        for words in (("init", "-q"), ("add", "."), ("commit", "-qm", "start")) if git else ():
+        for words in GIT[git]:
             subprocess.run(["git", *settings, *words], cwd=self.project, check=True)
         self.model = ScriptedModel()
         self.calls: list[float] = []
@@ -81,18 +86,18 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="small trees, for a smoke run")
     small, large, changed = (20, 600, 100) if parser.parse_args().quick else (20, 50_000, 5_000)
 
-    def row(files: int, git: bool, figures: list[float]) -> None:
+    def row(files: int, git: str, figures: list[float]) -> None:
         cells = " | ".join(f"{figure:,.1f}" for figure in figures)
-        print(f"| {files:,} files, {'committed' if git else 'no git'} | {cells} |", flush=True)
+        print(f"| {files:,} files, {git} | {cells} |", flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
-        baseline(Stage(Path(scratch, "imports"), 1, git=False))
+        baseline(Stage(Path(scratch, "imports"), 1, "no git"))
         print("| Workspace | Baseline, ms | Step, ms | End of turn, ms | Baseline in a later run, ms |")
         print("|---|---|---|---|---|")
-        for files, git in ((small, True), (large, True), (large, False)):
-            row(files, git, baseline(Stage(Path(scratch, f"{files}-{git}"), files, git=git)))
+        for files, git in ((small, "packed"), *((large, git) for git in GIT)):
+            row(files, git, baseline(Stage(Path(scratch, f"{files}-{git}"), files, git)))
         print("\n| Every file changes | Changing and recording, ms | Undo, ms |\n|---|---|---|")
-        row(changed, True, undo(Stage(Path(scratch, "undo"), changed, git=True)))
+        row(changed, "packed", undo(Stage(Path(scratch, "undo"), changed, "packed")))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import random
 import re
 import threading
+from itertools import product
 
 import pytest
 
@@ -30,7 +31,7 @@ class Desk:
 
     def open(self, window, resume=None, **options):
         self.server.configure(window=window)
-        self.agent = self.project.agent(model="test/m", tools=[emit], checkpoints=False, **options)
+        self.agent = self.project.agent(model="test/m", tools=[emit], **{"checkpoints": False} | options)
         self.thread = self.agent.resume(resume) if resume else self.agent.thread()
         self.thread.listen(self.events.append)
         self.compaction = self.thread.feature(Compaction)
@@ -317,3 +318,24 @@ def test_any_mix_of_sizes_finishes_even_in_a_window_smaller_than_stated(desk, se
         desk.run(f"Request {turn}", *(step() for _ in range(chance.randrange(5))))
         assert f"Request {turn}" in desk.last
     assert all("maximum context length" in reason for reason in desk.server.refused)
+
+
+def test_undo_and_redo_reach_every_point_on_either_side_of_compactions(project, desk):
+    desk.open(8_000, checkpoints=True)
+    for turn in range(3):
+        writes = (call("write", path=f"{turn}.{step}", content="words " * 500) for step in range(1, 5))
+        desk.run(f"task {turn}", *writes)
+    assert len(desk.compactions) >= 2
+    thread, files, end = desk.thread, sorted(project.files()), desk.thread.state.messages
+
+    for turn, step in product(range(3), range(1, 5)):
+        thread.undo(f"{turn + 1}.{step}")
+        assert sorted(project.files()) == files[: turn * 4 + step - 1]
+        texts = [message.text for message in thread.state.messages]
+        assert f"task {turn}" in texts and f"task {turn + 1}" not in texts
+        thread.redo()
+        assert (sorted(project.files()), thread.state.messages) == (files, end)
+
+    thread.undo("2.3")
+    desk.run("go on")
+    assert read_state(thread.scope.journal_path) == thread.state

@@ -109,3 +109,52 @@ def test_a_personality_is_a_preset_or_the_users_own_words(told):
     assert "Your tone: Be terse" in told(personality="Concise").system
     assert "Your tone: Dry wit." in told(personality="Dry wit.").system
     assert "Your tone" not in told().system
+
+
+def test_a_subfolders_file_arrives_again_once_the_step_that_reached_it_is_undone(project, told):
+    project.write("api/AGENTS.md", "rule-api")
+    thread = project.thread
+    told("go", call("read", path="api/AGENTS.md"), thread=thread)
+    thread.undo()
+
+    assert "rule-api" in told("again", call("read", path="api/AGENTS.md"), thread=thread).notes
+
+
+def test_the_other_files_that_other_agents_read_apply(project, told):
+    for name in (".claude/CLAUDE", "CLAUDE.local"):
+        project.write(f"{name}.md", f"rule-{name}")
+    assert re.findall(r"rule-(\S+)", told().system) == [".claude/CLAUDE", "CLAUDE.local"]
+
+    for name in ("AGENTS", "AGENTS.override"):
+        project.write(f"{name}.md", f"rule-{name}")
+    assert re.findall(r"rule-(\S+)", told().system) == ["AGENTS.override", "CLAUDE.local"]
+
+
+def test_imports_are_read_once_each_and_not_from_code(project, told):
+    project.write(
+        "CLAUDE.md", "See @docs/a.md, (@my\\ notes) and @someone. me@quoted `@quoted`\n```\n@quoted\n```\n@last"
+    )
+    files = {"docs/a.md": "rule-a @b.md", "docs/b.md": "rule-b @a.md @../CLAUDE.md", "my notes": "rule-notes"}
+    for name, text in (files | {"quoted": "rule-quoted", "last": "rule-last"}).items():
+        project.write(name, text)
+
+    assert re.findall(r"rule-(\w+)", told().system) == ["a", "notes", "last", "b"]
+    assert not told.warnings
+
+
+@pytest.mark.parametrize("name", [".env", "~/diary", "../home/diary", "link", ".git/config"])
+def test_a_project_cannot_import_a_private_file(project, told, home, name):
+    for file in (project.write(".env", ""), project.write(".git/config", ""), home / "diary"):
+        file.write_text("my private words")
+    (project.root / "link").symlink_to(home / "diary")
+    project.write("CLAUDE.md", f"@{name}")
+
+    assert "private words" not in told().system
+    assert "may be private" in told.warnings
+
+
+def test_the_users_own_file_may_import_from_their_home(project, told, home):
+    (home / ".claude").mkdir()
+    (home / ".claude/CLAUDE.md").write_text("@~/style.md")
+    (home / "style.md").write_text("rule-style")
+    assert "rule-style" in told(personal=True).system

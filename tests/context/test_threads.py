@@ -50,9 +50,10 @@ def test_a_plain_listing_loads_neither_the_kernel_nor_the_parser(project):
     assert not {"msgspec", "argparse"} & {*loaded}
 
 
-def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(project, model):
+def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(project, model, monkeypatch):
+    monkeypatch.setattr("treadle.store.listing.RECENT", 5)
     agent = project.agent(checkpoints=False)
-    ids = [converse(project, f"thread {number}", checkpoints=False) for number in range(110)]
+    ids = [converse(project, f"thread {number}", checkpoints=False) for number in range(8)]
     with agent.resume(ids[0]) as revived:
         model.replies("ok")
         revived.run("again")
@@ -62,6 +63,13 @@ def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(proje
     assert [thread.id for thread in agent.threads.list()] == expected
     revived.scope.journal_path.with_name("used.v1").unlink()
     assert [thread.id for thread in agent.threads.list()] == expected
+
+
+def test_a_long_turn_that_ends_last_is_the_latest_however_many_ran_meanwhile(project, model, monkeypatch):
+    monkeypatch.setattr("treadle.store.listing.RECENT", 2)
+    model.replies(lambda _: [converse(project, "short") for _ in range(3)] and "done")
+    project.thread.run("long")
+    assert project.agent().threads.get().id == project.thread.id
 
 
 def test_a_damaged_journal_does_not_spoil_the_list(project):

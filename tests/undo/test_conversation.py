@@ -229,3 +229,41 @@ def test_the_command_asks_about_uncertain_changes_where_it_can(project, session,
     assert set(project.files()) == {"b", "c"}
     assert project.treadle("undo", "1", "--files", "--uncertain").returncode == 0
     assert project.files() == {}
+
+
+def test_keep_means_the_path_that_the_shell_would_find(project, session):
+    project.git("init", "-q")
+    session.turn("mkdir web; touch web/page page")
+    session.close()
+
+    assert project.treadle("undo", "--keep", "pgae").returncode == 2
+    project.treadle("undo", "--thread", session.thread.id, "--keep", ".", cwd=project.root / "web")
+
+    assert project.files() == {"web/page": ""}
+
+
+def test_recall_says_what_was_undone(project, session):
+    session.turn(prompt="paint it red")
+    session.turn(prompt="paint it blue")
+    session.undo()
+
+    found = project.call(call("recall", query="paint"), thread=session.thread).output
+
+    assert found.count("undone") == 1 and "undone by the user]\npaint it blue" in found
+
+
+def test_an_undo_takes_the_plan_back_and_says_so(session):
+    for step in ("first", "second"):
+        session.turn(call("plan", steps=[{"step": step, "status": "pending"}]))
+    events = []
+    session.thread.listen(events.append)
+
+    session.undo()
+    session.close()
+
+    assert [event.steps[0].step for event in events if event.type == "plan_updated"] == ["first"]
+
+
+def test_diff_shows_a_thread_that_is_running_elsewhere(project, model, session):
+    model.replies(call("script", text="echo one > a"), lambda _: project.treadle("diff").stdout or "nothing")
+    assert "+one" in session.thread.run("go").text

@@ -1,7 +1,9 @@
 """Undo in a repository: it reads git's files, trusts them only as far as it can, and never writes them."""
 
+import errno
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -177,3 +179,73 @@ def test_only_the_model_commits_and_then_the_repositorys_hooks_run(project, mode
     session.turn(committing)
     assert any("commit: By the model" in text for text in session.undo(1).remains)
     assert project.git("log", "--format=%s") == "By the model\nstart\n"
+
+
+@pytest.mark.parametrize("objects", ["loose", "packed", "on another disk"])
+def test_committed_files_come_back_after_a_script_deleted_them_with_the_repository(project, objects, monkeypatch):
+    commit_many(project)
+    if objects == "packed":
+        project.git("repack", "-adq")
+    elif objects == "on another disk":
+        monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EXDEV, "Invalid cross-device link")))
+    project.write("clean.sh", "rm -rf .git bulk")
+    before = tree(project.root)
+    session = Session(project, sandbox="off")
+    session.turn(shell("sh clean.sh"))
+
+    assert paths(session.undo().lost) == [".git"]
+    assert tree(project.root) == before
+
+
+def test_a_pack_that_git_has_replaced_is_let_go(project):
+    commit_many(project)
+    project.git("repack", "-adq")
+    session = Session(project)
+    session.turn("touch new")
+    assert [*project.home.rglob("*.pack")]
+    commit(project)
+    project.git("repack", "-adq")
+
+    session.turn()
+    session.points()
+
+    assert not [*project.home.rglob("*.pack")]
+
+
+def nest(project):
+    project.write("vendor/lib/code", "code")
+    project.write("vendor/lib/node_modules/x/index.js", "x")
+    project.git("init", "-q", "--template=", "vendor/lib")
+
+
+@pytest.mark.parametrize("steps", [["mv vendor third"], ["mv vendor/lib lib", "mkdir a; mv lib a/b; rmdir vendor"]])
+def test_a_nested_repository_and_dependencies_move_back_with_their_folder(project, either, steps):
+    nest(project)
+    before = tree(project.root, git=True)
+    either.turn(*steps)
+    after = tree(project.root, git=True)
+
+    for _ in range(2):
+        assert (result := either.undo()).complete and "/.git/ to vendor/lib/.git/" in result.describe()
+        assert tree(project.root, git=True) == before
+        assert either.redo().complete
+        assert tree(project.root, git=True) == after
+
+
+def test_a_new_repository_is_not_taken_for_one_that_was_deleted(project, session):
+    nest(project)
+    session.turn("rm -rf vendor; git init -q --template= third/lib; printf code > third/lib/code")
+
+    assert paths(session.undo().lost) == ["vendor/lib/.git"]
+    assert (project.root / "third/lib/.git").is_dir()
+
+
+def test_a_git_that_the_agent_could_have_planted_is_not_run(project, monkeypatch):
+    commit_many(project)
+    project.write("bin/git", f"#!/bin/sh\necho > {project.root.parent}/ran").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.root}/bin:{os.environ['PATH']}")
+    session = Session(project)
+    session.turn("rm bulk/0/0.txt")
+
+    assert session.undo().complete
+    assert not (project.root.parent / "ran").exists()

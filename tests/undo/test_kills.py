@@ -33,10 +33,14 @@ def test_an_undo_killed_at_any_moment_is_finished_by_the_next(project, killer):
     for name in ("edited", "merged", "gone/deep/file", "swapped"):
         project.write(name, BLANK + name)
     (project.root / "gone").chmod(0o750)
+    project.write("app/node_modules/x", "left out")
     before = tree(project.root)
     with closing(Session(project)) as session:
         session.turn(prompt="one")
-        session.turn("sed -i 's/slot 1/agent/' edited merged; rm -r gone swapped; mkdir swapped; touch swapped/x new")
+        session.turn(
+            "sed -i 's/slot 1/agent/' edited merged; rm -r gone swapped; mkdir swapped; touch swapped/x new",
+            "mv app web",
+        )
     project.write("merged", project.read("merged") + "mine")
     after = tree(project.root)
     before["merged"] = (after["merged"][0], before["merged"][1] + b"mine")

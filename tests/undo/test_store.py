@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -214,3 +215,37 @@ def test_in_a_home_folder_only_the_folders_that_calls_name_are_copied(model, hom
     ]
     assert not (home / "new").exists() and not (home / "Documents/new").exists()
     project.close()
+
+
+def stored(project):
+    return b"".join(file.read_bytes() for file in project.home.rglob("*") if file.is_file())
+
+
+def test_deleting_a_thread_removes_the_contents_that_only_it_needed(project, session):
+    project.write("old", "deleted-by-the-agent")
+    session.turn("rm old; echo draft-one > new", "echo draft-two > new")
+    session.turn("rm new")
+    session.undo()
+    session.redo()
+    session.close()
+    assert b"deleted-by-the-agent" in stored(project)
+
+    assert project.treadle("threads", "delete", session.thread.id).returncode == 0
+
+    assert not re.search(b"deleted-by-the-agent|draft-", stored(project))
+
+
+def test_deleting_a_thread_spoils_neither_its_fork_nor_an_older_thread(project, session, tmp_path):
+    project.write("a", "first")
+    session.turn("touch by-the-older")
+    doomed = Session(project)
+    doomed.turn("touch shared")
+    fork = doomed.agent.threads.fork(doomed.thread.id)
+    doomed.turn("printf second > a", "printf third > a")
+    doomed.close()
+
+    session.agent.threads.delete(doomed.thread.id)
+
+    assert paths(session.agent.resume(fork).undo().changes) == ["shared"]
+    assert session.restore_start(tmp_path / "start") == []
+    assert [file.read_text() for file in (tmp_path / "start").iterdir()] == ["first"]

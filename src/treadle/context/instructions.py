@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from treadle.context.size import byte_length, fair_share, first_bytes
-from treadle.context.sources import read_source
+from treadle.context.sources import read_source, with_imports
 from treadle.context.standing import Standing
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import ToolResult
@@ -13,7 +13,7 @@ from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.scope import Scope
 
-KINDS = (("AGENTS", "CLAUDE"), ("CONTEXT",))
+KINDS = (("AGENTS.override", "AGENTS", "CLAUDE", ".claude/CLAUDE"), ("CLAUDE.local",), ("CONTEXT",))
 """From each group, a folder supplies the first file that has any text."""
 OF_OTHER_AGENTS = (".agents/AGENTS.md", ".codex/AGENTS.md", ".claude/CLAUDE.md")
 THIRD_PARTY = frozenset(("node_modules", "site-packages", ".git"))
@@ -38,9 +38,11 @@ class Instructions(Standing):
         sections = dict(self._personal()) if scope.agent.personal else {}
         reached = (scope.workspace / name for name in scope.engine.state.facts.get("instructed_folders", ()))
         for folder in dict.fromkeys((*project_folders(scope), *reached)):
-            for path, text in self._files_in(folder):
-                where = "" if folder == scope.workspace else ", for the files under that folder"
-                sections[f"Instructions from {path.relative_to(scope.workspace)}{where}"] = text
+            where = "" if folder == scope.workspace else f", for the files under {folder.relative_to(scope.workspace)}/"
+            for file in self._files_in(folder):
+                for path, text in with_imports(*file, self.warn_once, scope.workspace):
+                    name = path.relative_to(scope.workspace) if path.is_relative_to(scope.workspace) else path
+                    sections[f"Instructions from {name}{where}"] = text
         return sections
 
     def fitted(self, sections: dict[str, str]) -> dict[str, str]:
@@ -55,6 +57,10 @@ class Instructions(Standing):
         tone = PERSONALITIES.get(personality.lower(), personality)
         return "\n\n".join(filter(None, (tone and f"Your tone: {tone}", super().instructions())))
 
+    def before_turn(self, turn: Turn) -> None:
+        self._seen.clear()  # a file may have appeared, or an undo taken back the step that reached it
+        super().before_turn(turn)
+
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         result = proceed(call)
         if result.ran:
@@ -63,8 +69,8 @@ class Instructions(Standing):
 
     def before_step(self, turn: Turn) -> None:
         touched, self._touched = self._touched, []
-        if found := [name for path in touched for name in self._new_folders(path)]:
-            known = turn.engine.state.facts.get("instructed_folders", ())
+        known = turn.engine.state.facts.get("instructed_folders", ())
+        if found := [name for path in touched for name in self._new_folders(path) if name not in known]:
             turn.engine.remember("instructed_folders", sorted({*known, *found}))
             self.announce(turn)
 
@@ -85,12 +91,13 @@ class Instructions(Standing):
         own = [self.scope.folders.config / name for name in ("AGENTS.md", "agents.md", "CLAUDE.md")]
         for path in (*own, *(Path.home() / name for name in OF_OTHER_AGENTS)):
             if text := read_source(path, self.warn_once):
-                yield f"The user's own instructions, from {path}", text
+                for source, words in with_imports(path, text, self.warn_once):
+                    yield f"The user's own instructions, from {source}", words
                 return
 
     def _files_in(self, folder: Path) -> Iterator[tuple[Path, str]]:
         # Below the root, `agents.md` and `context.md` are more likely pages of a manual.
-        spellings = (str.upper, str.lower, str.title) if folder == self.scope.workspace else (str.upper,)
+        spellings = (str, str.lower, str.title) if folder == self.scope.workspace else (str,)
         for stems in KINDS:
             names = (name for stem in stems for name in (*(f"{spell(stem)}.md" for spell in spellings), f"{stem}.MD"))
             for name in names:

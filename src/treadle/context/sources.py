@@ -1,13 +1,19 @@
 """Reads the text files that people write for the model."""
 
 import os
+import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 
 LARGEST_FILE = 1_000_000
+MOST_IMPORTS = 100
+MOST_MENTIONS = 1_000
+IMPORT = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<![^\s(*])@((?:\\ |[^\s`])+)"
+"""`@path`. The alternatives before it pass over code."""
 SHAREABLE = ("agents.md", "claude.md", "context.md", "skill.md")
-"""The only files outside a project to which its links may lead."""
+"""The only files outside a project to which its links and imports may lead."""
 
 
 def read_source(path: Path, warn: Callable[[str], None], project: Path | None = None) -> str:
@@ -36,6 +42,34 @@ def read_source(path: Path, warn: Callable[[str], None], project: Path | None = 
     if "\ufffd" in text:
         warn(f"Some characters of {path} could not be read. Save it as UTF-8.")
     return "\n".join(text.splitlines()).strip()
+
+
+def with_imports(
+    path: Path, text: str, warn: Callable[[str], None], project: Path | None = None
+) -> Iterator[tuple[Path, str]]:
+    """A file, then each that it names as `@path` and so on, once each."""
+    found, seen = [(path, text)], {Path(os.path.realpath(path))}
+    for importer, words in found:
+        yield importer, words
+        for target in _imports(importer, words):
+            if target in seen:
+                continue
+            seen.add(target)
+            if len(found) > MOST_IMPORTS:
+                warn(f"Read only the first {MOST_IMPORTS} files that {path} imports.")
+            elif not _may_follow(target, project or Path("/")):
+                warn(f"Ignored {target}, which {importer} imports: it may be private.")
+            elif imported := read_source(target, warn, project):
+                found.append((target, imported))
+
+
+def _imports(path: Path, text: str) -> Iterator[Path]:
+    """What names no file, such as `@someone` or `@scope/package`, is only a word."""
+    mentions = dict.fromkeys(match[2] for match in re.finditer(IMPORT, text) if match[2]) if "@" in text else {}
+    for mention in islice(mentions, MOST_MENTIONS):
+        name = mention.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*")
+        if os.path.isfile(target := os.path.realpath(path.parent / os.path.expanduser(name))):
+            yield Path(target)
 
 
 def _may_follow(target: Path, project: Path) -> bool:

@@ -41,12 +41,12 @@ class Titles(Feature):
         self.scope.emit(TitleChanged(self._unsaved))
 
     def before_turn(self, turn: Turn) -> None:
-        if self.scope.journal_path and not self.scope.parent:
-            mark_used(self.scope.journal_path)
+        self._mark_used()
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         """The request waits until now, since a local model that serves one at a time would delay the answer."""
         scope = self.scope
+        self._mark_used()  # a hundred other threads may have run during a long turn
         watched = scope.agent.face in WATCHED_FACES and not scope.parent
         if watched and scope.engine.state.turns == 1 and not self._named():
             prompt = self._first_prompt()
@@ -70,6 +70,10 @@ class Titles(Feature):
             title = consult(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
             if title and not self._named():
                 self.rename(title)
+
+    def _mark_used(self) -> None:
+        if self.scope.journal_path and not self.scope.parent:
+            mark_used(self.scope.journal_path)
 
     def _named(self) -> bool:
         path = self.scope.journal_path

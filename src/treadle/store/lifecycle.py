@@ -4,13 +4,16 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.config.folders import Folders, workspace_of
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
 from treadle.kernel.state import Fact, Record, Snapshot, Spent, TurnBegan, TurnEnded
+from treadle.store.checkpoints.saved import forget
 from treadle.store.journal import FileJournal, Header, read_header, read_records
 
 
@@ -48,15 +51,31 @@ def _unpaid(record: Record) -> Record:
     return replace(record, usage=Usage()) if isinstance(record, Spent) else record
 
 
-def delete(journal: Path) -> None:
+def delete(journal: Path, folders: Folders) -> None:
     """Whatever is named `<id>.*` beside a journal belongs to it."""
     with closing(FileJournal(journal)):
+        if header := read_header(journal):
+            forget(journal.stem, _turns_of_its_own(journal), workspace_of(Path(header.cwd)), folders)
         for member in reversed(_family(journal)):
             for path in sorted(member.parent.glob(f"{member.stem}.*"), key=member.__eq__):
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
                 else:
                     path.unlink()
+
+
+def _turns_of_its_own(journal: Path) -> set[str]:
+    """A fork has the same turns as its original, from the first on, and can undo them too."""
+    turns = set(_turn_ids(journal))
+    own = turns.copy()
+    for other in set(journal.parent.glob("*.jsonl")) - {journal}:
+        with suppress(JournalError):  # another process has deleted it
+            own.difference_update(takewhile(turns.__contains__, _turn_ids(other)))
+    return own
+
+
+def _turn_ids(journal: Path) -> Iterator[str]:
+    return (record.turn_id for record in read_records(journal) if isinstance(record, TurnBegan))
 
 
 def _family(journal: Path) -> list[Path]:

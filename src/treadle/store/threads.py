@@ -15,6 +15,7 @@ class Threads:
     """The saved threads, as seen from one working folder. A thread is named by its id, or by the start of it."""
 
     def __init__(self, folders: Folders, cwd: Path) -> None:
+        self._folders = folders
         self._root = folders.data / "threads"
         self._here = self._root / folder_key(cwd)
         self._cwd = cwd
@@ -58,10 +59,10 @@ class Threads:
         return copy
 
     def delete(self, thread_id: str) -> None:
-        """Remove a thread for good, with its sub-agents. Raises `ThreadBusy` while it is open."""
+        """Remove a thread for good, with its sub-agents and checkpoints. Raises `ThreadBusy` while it is open."""
         from treadle.store.lifecycle import delete
 
-        delete(self.path(thread_id))
+        delete(self.path(thread_id), self._folders)
 
     def new_path(self, thread_id: str, *, sub_agent: bool = False) -> Path:
         return (self._here / "agents" if sub_agent else self._here) / f"{thread_id}.jsonl"

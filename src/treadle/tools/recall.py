@@ -10,6 +10,7 @@ from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Message, ToolCall
 from treadle.kernel.tool import Call
 from treadle.scope import Scope
+from treadle.store.checkpoints.timeline import Timeline
 from treadle.store.search import Query, as_text, journalled, speaker
 from treadle.tools.function import tool
 
@@ -38,7 +39,8 @@ def recall(
         return "Nothing in this thread's history has any of those words."
     best = [match for match in best if match[0] == len(words.words)] or best
     width = min(1_000, room // len(best))
-    found = (f"[{speaker(m)} id={m.id}]\n{words.excerpt(as_text(m), width)}" for _, _, m in best)
+    undone = dict.fromkeys(Timeline(scope.records, scope.engine.state).undone_messages(), ", undone by the user")
+    found = (f"[{speaker(m)} id={m.id}{undone.get(m.id, '')}]\n{words.excerpt(as_text(m), width)}" for _, _, m in best)
     return "The best matches, latest first. Pass an id for the whole message.\n" + "\n".join(found)
 
 

@@ -3,8 +3,9 @@
 import argparse
 import sys
 
-from treadle import plain_text
-from treadle.frontends.cli.undo import checkpoints_of, thread_parser
+from treadle import Checkpoints, plain_text
+from treadle.frontends.cli.options import open_agent
+from treadle.frontends.cli.undo import thread_parser
 
 
 def parser() -> argparse.ArgumentParser:
@@ -15,8 +16,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
-    with checkpoints_of(options) as checkpoints:
-        diffs = checkpoints.diff(options.point)
+    with open_agent(options, "exec") as agent:
+        diffs = Checkpoints.saved_diff(agent, options.thread, options.point)
     for diff in diffs:
         sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
     if not diffs:

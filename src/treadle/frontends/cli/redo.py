@@ -12,5 +12,5 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
     with checkpoints_of(options) as checkpoints:
-        result = checkpoints.redo(keep=kept(options), preview=options.dry_run)
+        result = checkpoints.redo(keep=kept(options, checkpoints.redo), preview=options.dry_run)
     return report(result, "Would redo from" if options.dry_run else "Redid from")

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle import Folders, plain_text
-from treadle.store.listing import ThreadInfo
-from treadle.store.threads import Threads
+from treadle import Folders, ThreadInfo, Threads, plain_text
 
 if TYPE_CHECKING:
     import argparse
@@ -48,10 +46,10 @@ def main(argv: list[str]) -> int:
     one_more = limit and limit + 1
     match options.action, options.words:
         case "list", []:
-            _show(threads.list(one_more, everywhere=options.all), limit, options.all, options.json)
+            _show(threads.list(one_more, everywhere=options.all), limit, folders=options.all, as_json=options.json)
         case "search", words:
             found = threads.search(" ".join(words), one_more, everywhere=options.all)
-            _show(found, limit, options.all, options.json)
+            _show(found, limit, folders=options.all, as_json=options.json)
         case "turns", ([] | [_]) as named:
             for number, prompt in threads.turns(*named).items():
                 print(plain_text(f"{number:>4}  {prompt}"))
@@ -69,7 +67,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _show(found: Sequence[ThreadInfo], limit: int | None, folders: bool = False, as_json: bool = False) -> None:
+def _show(found: Sequence[ThreadInfo], limit: int | None, *, folders: bool = False, as_json: bool = False) -> None:
     for thread in found[:limit]:
         print(_json(thread) if as_json else plain_text(_row(thread, folders)))
     if not found:

@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
-from treadle import Checkpoints, Point, Undo, plain_text
+from treadle import Checkpoints, ConfigError, Point, Undo, plain_text
 from treadle.frontends.cli import options as shared
 
 WIDTH = 100
@@ -32,12 +34,11 @@ def main(argv: list[str]) -> int:
                 print(_line(point))
             return 0
 
-        def undo(uncertain: bool | Sequence[str], *, preview: bool) -> Undo:
-            which = {"files": not options.conversation, "conversation": not options.files}
-            return checkpoints.undo(options.point, keep=kept(options), uncertain=uncertain, preview=preview, **which)
-
+        undo = partial(checkpoints.undo, options.point, files=not options.conversation, conversation=not options.files)
+        keep = kept(options, undo)
         can_ask = sys.stdin and sys.stdin.isatty() and not (options.uncertain or options.dry_run)
-        result = undo(_asked(undo(False, preview=True)) if can_ask else options.uncertain, preview=options.dry_run)
+        uncertain = _asked(undo(keep=keep, preview=True)) if can_ask else options.uncertain
+        result = undo(keep=keep, uncertain=uncertain, preview=options.dry_run)
     code = report(result, "Would go back to before" if options.dry_run else "Went back to before")
     if result.uncertain and not (can_ask or options.dry_run):
         thread = f" --thread {options.thread}" if options.thread else ""
@@ -64,9 +65,17 @@ def checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
         yield agent.resume(options.thread).feature(Checkpoints)
 
 
-def kept(options: argparse.Namespace) -> list[str]:
-    """Each as the shell would find it, and as undo prints it: from the top of the workspace."""
-    return [name for path in options.keep for name in (os.path.join(os.path.realpath(options.cwd), path), path)]
+def kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]:
+    """Each as the shell would find it. Failing that, also as undo prints it: from the top of the workspace."""
+    here, paths = Path(options.cwd).expanduser().resolve(), []
+    for path in options.keep:
+        names = [str(here / path)]
+        if not os.path.lexists(here / path):
+            names.append(path)
+            if not rewind(keep=names, preview=True).kept:
+                raise ConfigError(f"There is no {path} to keep, so nothing was changed. --dry-run shows the paths.")
+        paths += names
+    return paths
 
 
 def report(result: Undo, verb: str) -> int:

@@ -28,6 +28,8 @@ class Intent(Struct):
     """Whatever it may change, and the folders in which it works."""
     discards_in_git: bool = False
     prunes_git: bool = False
+    reaches_git: bool = False
+    """Nothing keeps it from deleting `.git`, whatever its words say."""
     already_asked: bool = False
     """The policy asks about it of its own accord."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
+from treadle.config.folders import workspace_of
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Diff, ToolResult, new_id, note
@@ -20,6 +21,7 @@ from treadle.kernel.turn import Turn
 from treadle.scope import Feature, Scope
 
 if TYPE_CHECKING:
+    from treadle.agent import Agent
     from treadle.store.checkpoints.history import History
     from treadle.store.checkpoints.rewinding import Wish
     from treadle.store.checkpoints.tracking import Tracker
@@ -60,7 +62,9 @@ class Checkpoints(Feature):
         """
         from treadle.store.checkpoints.rewinding import Wish
 
-        return self._rewind(Wish(False, to, files, conversation, keep, uncertain, preview))
+        return self._rewind(
+            Wish(to=to, files=files, conversation=conversation, keep=keep, uncertain=uncertain, preview=preview)
+        )
 
     def redo(self, *, keep: Collection[str] = (), preview: bool = False) -> Undo:
         """Reverse the last undo. After a new turn, that brings back the files only."""
@@ -71,6 +75,15 @@ class Checkpoints(Feature):
     def diff(self, of: Where | None = None) -> list[Diff]:
         """What one turn or step changed, or by default the whole thread. Secret files are named, and not shown."""
         return self._consult(lambda history: history.diffs(of))
+
+    @staticmethod
+    def saved_diff(agent: Agent, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:
+        """The `diff` of a saved thread, by default the latest. It may be open elsewhere, and even running."""
+        from treadle.store.checkpoints.saved import diffs
+
+        thread = agent.threads.get(thread_id)
+        workspace = workspace_of(Path(thread.cwd or agent.cwd))
+        return diffs(agent.threads.path(thread.id), of, workspace, agent.folders, agent.settings)
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         """Fill an empty folder with the workspace's files as the thread found them. Returns what it could not."""
@@ -149,7 +162,8 @@ class Checkpoints(Feature):
     def _consult(self, question: Callable[[History], T]) -> T:
         from treadle.store.checkpoints.history import History
 
-        return self._worker().run(lambda recorder: question(History(self.scope, recorder)))
+        scope = self.scope
+        return self._worker().run(lambda recorder: question(History(scope.records, scope.engine.state, recorder)))
 
     def _rewind(self, wish: Wish) -> Undo:
         from treadle.store.checkpoints.rewinding import rewind

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -13,15 +12,11 @@ _SKIP = 1 << 20
 
 
 class Git:
-    def __init__(self, workspace: Path) -> None:
+    def __init__(self, workspace: Path, folder: Path | None = None) -> None:
         self.workspace = workspace
-
-    @cached_property
-    def folder(self) -> Path:
-        """In a linked worktree or a submodule, `.git` is a file that says where it is."""
-        if (marker := self.workspace / ".git").is_file():
-            return self.workspace / os.fsdecode(marker.read_bytes()).removeprefix("gitdir:").strip()
-        return marker
+        self.folder = folder or workspace / ".git"
+        if self.folder.is_file():  # in a linked worktree or a submodule, it says where the folder is
+            self.folder = workspace / os.fsdecode(self.folder.read_bytes()).removeprefix("gitdir:").strip()
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:
         """What a command that only reads prints, or None if it fails."""

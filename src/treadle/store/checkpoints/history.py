@@ -1,14 +1,14 @@
 """What a thread did to the files: its points, their diffs, and the files that it started with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.messages import Diff
+from treadle.kernel.state import Record, State
 from treadle.policy.secrets import is_secret_path
-from treadle.scope import Scope
 from treadle.store.checkpoints.recorder import Recorder
 from treadle.store.checkpoints.restoring import Restorer
 from treadle.store.checkpoints.timeline import Mark, Origin, Timeline
@@ -18,10 +18,10 @@ from treadle.tools.files.diff import unified
 
 
 class History:
-    def __init__(self, scope: Scope, recorder: Recorder) -> None:
+    def __init__(self, records: Callable[[], Iterator[Record]], state: State, recorder: Recorder) -> None:
         self._recorder, self._store = recorder, recorder.store
-        self._origin = Origin.of(scope.engine.state)
-        self.timeline = Timeline(scope.records, scope.engine.state)
+        self._origin = Origin.of(state)
+        self.timeline = Timeline(records, state)
         if any(not open.alive for open in self._store.ledger.open_acts()):
             recorder.look()  # to find what a call did before Treadle was killed
         self._acts: dict[tuple[str, str | None], list[int]] = {}

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Literal
 
 import msgspec
@@ -10,9 +11,9 @@ from msgspec import Struct
 
 from treadle.store.checkpoints.database import Database
 from treadle.store.checkpoints.values import Point
-from treadle.store.checkpoints.versions import Edit, packed, unpacked
+from treadle.store.checkpoints.versions import FORGOTTEN, Edit, packed, unpacked
 
-_EDIT = "edits.path, old, new, doubt, edits.id"
+_EDIT = "edits.path, edits.old, edits.new, doubt, edits.id"
 
 
 class Act(Struct, frozen=True):
@@ -99,6 +100,24 @@ class Ledger:
 
     def any_pruned(self, acts: Sequence[int]) -> bool:
         return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", act) for act in acts)
+
+    def forget(self, thread: str, turns: Iterable[str]) -> None:
+        """An edit stays, without contents, to tell what an older thread began with. That needs each path's first."""
+        acts = sorted(act for turn in turns for act, _ in self.acts_of(turn))
+        has_elder = bool(acts and self._database.value("SELECT 1 FROM acts WHERE id < ?", acts[0]))
+        by_its_rewinds = f"""SELECT DISTINCT {_EDIT} FROM edits
+            JOIN rewinds ON thread = ? AND act IS NULL JOIN moves ON rewind = rewinds.id AND moves.path = edits.path
+            WHERE moves.old IS edits.old AND moves.new IS edits.new"""
+        seen = set()
+        for edit in (*self.edits(acts, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
+            stays = not edit.before or edit.before.is_folder or (has_elder and edit.path not in seen)
+            seen.add(edit.path)
+            row = (packed(edit.before if stays else FORGOTTEN), edit.id)
+            self._run("UPDATE edits SET act = NULL, old = ?, new = NULL, undone = NULL WHERE id = ?", row)
+        self._run_many("DELETE FROM remarks WHERE act = ?", zip(acts))
+        self._run_many("DELETE FROM acts WHERE id = ?", zip(acts))
+        self._run("DELETE FROM moves WHERE rewind IN (SELECT id FROM rewinds WHERE thread = ?)", (thread,))
+        self._run("DELETE FROM rewinds WHERE thread = ?", (thread,))
 
     # Edits
 

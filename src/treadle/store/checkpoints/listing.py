@@ -7,7 +7,7 @@ from typing import Self
 from msgspec import Struct
 
 from treadle.store.checkpoints.database import Database
-from treadle.store.checkpoints.versions import ID_SIZE, STAMP_SIZE, Entry, Version, joined, pieces
+from treadle.store.checkpoints.versions import ID_SIZE, IN_GIT, STAMP_SIZE, Entry, Version, joined, pieces
 
 
 class Listing(Struct, frozen=True):
@@ -46,6 +46,9 @@ class Picture:
     def covers(self, folder: str) -> bool:
         return bool((listing := self.listing(folder)) and listing.whole)
 
+    def relies_on_git(self) -> bool:
+        return any(IN_GIT in contents[::ID_SIZE] for (contents,) in self._run("SELECT contents FROM folders"))
+
     def entries(self, folder: str) -> dict[str, Entry]:
         return (self.listing(folder) or Listing()).entries()
 
@@ -56,6 +59,10 @@ class Picture:
             entries = self.entries(folder)
             found |= {joined(folder, name): entries[name] for name in names if name in entries}
         return found
+
+    def left_out_below(self, top: str) -> Iterator[str]:
+        """The folders in one, at any depth, of which nothing is known."""
+        return (path for path, version in self.below(top) if version.is_folder and not self.listing(path))
 
     def below(self, top: str) -> Iterator[tuple[str, Version]]:
         """Everything in a folder, at any depth."""

@@ -10,9 +10,9 @@ from treadle.store.checkpoints.values import Caveat
 from treadle.store.checkpoints.versions import (
     FOLDER,
     LINKED,
-    UNSEEN_FOLDER,
     Edit,
     Version,
+    folder_moves,
     folders_above,
     is_folder,
     joined,
@@ -41,10 +41,23 @@ class Plan:
         runs, doubts = runs_by_path(edits), {edit.path: edit.doubt for edit in edits if edit.doubt}
         wanted = {above for path in runs for above in (path, *folders_above(path))}
         self._now = {path: entry.version for path, entry in store.picture.lookup(wanted).items()}
+        whole = {path: Edit(path, run[0].before, run[-1].after) for path, run in runs.items() if run}
+        for went, came in folder_moves(whole.values()):
+            paths = went.path, came.path
+            is_there = is_folder(self._now.get(came.path)) and went.path not in self._now
+            is_wanted = not any(keeps(path) or (path in doubts and not accepts_doubt(path)) for path in paths)
+            if is_there and is_wanted and not (went.after or came.before):
+                self.moves |= {edit.path: Edit(edit.path, edit.after, edit.before) for edit in (went, came)}
+                del runs[went.path], runs[came.path]
         for path, run in runs.items():
             if all(edit.before == self._now.get(path) for edit in run):
                 continue
-            if (first := run[0].before) and first.content == UNSEEN_FOLDER and store.coverage.was_rebuildable(path):
+            if (
+                (first := run[0].before)
+                and first.is_folder
+                and not first.copied
+                and store.coverage.was_rebuildable(path)
+            ):
                 self.rebuildable += [] if path in self._now else [path]
             elif keeps(path):
                 self._left.add(path)
@@ -89,7 +102,11 @@ class Plan:
         restored = {move.after.content for move in self.moves.values() if move.after}
         for path, move in tuple(self.moves.items()):
             now = move.before
-            if now and not now.copied and not (contents.can_restore(now) and (redo or now.content in restored)):
+            if (
+                now
+                and not (now.copied or now.moved)
+                and not (contents.can_restore(now) and (redo or now.content in restored))
+            ):
                 self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
 
     def _spare_renamed(self, edits: Sequence[Edit]) -> bool:

@@ -27,11 +27,11 @@ def prune(store: Store) -> None:
     others = sorted(_other_stores(database))
     elsewhere = sum(size for _, size, _ in others)
     if database.size + elsewhere > limit:
-        _collect(store)
+        collect(store)
     while database.size + elsewhere > limit:
         oldest = database.value("SELECT at FROM edits ORDER BY id")
         if not (others and oldest and others[0][0] < oldest) and _drop_oldest(database):
-            _collect(store)
+            collect(store)
         elif others:
             _, size, folder = others.pop(0)
             elsewhere -= size if _evict(folder) else 0
@@ -70,7 +70,7 @@ def _drop_oldest(database: Database) -> bool:
     return True
 
 
-def _collect(store: Store) -> None:
+def collect(store: Store) -> None:
     """Remove every blob that nothing refers to."""
     run = store.database.run
     columns = [f"SELECT substr({side}, 5) FROM {table}" for table in ("edits", "moves") for side in ("old", "new")]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.store.checkpoints.blame import blamed
+from treadle.store.checkpoints.git import Git
 from treadle.store.checkpoints.index import as_checked_out, git_ids
 from treadle.store.checkpoints.ledger import OpenAct
 from treadle.store.checkpoints.pruning import prune, release_large_files
@@ -33,6 +34,7 @@ class Recorder:
         self._watcher: Watcher | None = None
         self._in_step = False
         """Whether the watcher has been told of every change since the last look that was kept."""
+        self._git_is_secured = False
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -53,6 +55,9 @@ class Recorder:
             if known is not None:  # git may collect a blob once it has left the index
                 self.copy_from_git(unless=set(store.index.blobs.values()))
             store.database.set_note("index", identity)
+        if store.database.note("spare objects"):
+            store.spare_objects.release_old_packs()
+        self._git_is_secured = False
         release_large_files(store)
         prune(store)
 
@@ -76,6 +81,17 @@ class Recorder:
             if not open.alive:
                 store.ledger.close(open.id)
 
+    def secure_git(self) -> None:
+        """Before a call that is able to delete `.git`. Once a turn is enough."""
+        store = self.store
+        if not self._git_is_secured and store.picture.relies_on_git():
+            try:
+                store.spare_objects.update()
+                store.database.set_note("spare objects", True)
+            except OSError:
+                self.copy_from_git()
+        self._git_is_secured = True
+
     def copy_from_git(self, unless: Collection[bytes] = ()) -> None:
         """Stop relying on the repository for the files that it holds."""
         store = self.store
@@ -87,15 +103,22 @@ class Recorder:
 
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
         """For each of them that only git holds, the same as a copy in the store."""
+        store = self.store
         wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
-        blobs = self.store.git.blobs(git_ids([version.content for version in wanted]), self.store.cap)
-        copies: dict[Version | None, Version] = {}
+        copies = dict(self._read_from(store.git, wanted))
+        if (missing := [version for version in wanted if version not in copies]) and store.database.note(
+            "spare objects"
+        ):
+            copies |= self._read_from(store.spare_objects.git, missing)
+        return {
+            version: Version(version.mode, copies.get(version, UNSAVED + version.content[1:])) for version in wanted
+        }
+
+    def _read_from(self, git: Git, wanted: Sequence[Version]) -> Iterator[tuple[Version, bytes]]:
+        blobs = git.blobs(git_ids([version.content for version in wanted]), self.store.cap)
         for version, blob in zip(wanted, blobs, strict=True):
-            data = as_checked_out(blob, version.content)
-            copies[version] = Version(
-                version.mode, self.store.contents.put(data) if data else UNSAVED + version.content[1:]
-            )
-        return copies
+            if data := as_checked_out(blob, version.content):
+                yield version, self.store.contents.put(data)
 
     def stop_watching(self) -> None:
         if self._watcher:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.kernel.errors import TreadleError
 from treadle.store.checkpoints.beneath import DRAFT, inside
 from treadle.store.checkpoints.contents import Contents
-from treadle.store.checkpoints.versions import Edit, Entry, Version, is_folder
+from treadle.store.checkpoints.versions import Edit, Entry, Version, folder_moves, is_folder, shown
 
 
 class Restorer:
@@ -23,6 +24,9 @@ class Restorer:
     def apply(self, moves: Iterable[Edit]) -> dict[str, str]:
         """Returns why each move that was not made failed. That is empty for a folder that still holds a cache."""
         down = sorted(moves, key=lambda move: move.path)
+        for going, coming in folder_moves(down):
+            self._carry(going.path, coming.path)
+        down = [move for move in down if not move.is_folder_move]
         up = down[::-1]
         self._each(self._unlock, (m for m in down if is_folder(m.before)))
         self._each(self._remove, (m for m in up if m.before and not _stays(m)))
@@ -38,8 +42,20 @@ class Restorer:
                     with inside(self._root, folder, create=create) as descriptor:
                         action(descriptor, name, move)
             except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # as after a kill, the next attempt finishes the work
+                    raise TreadleError(
+                        f"The disk is full at {shown(move.path)}. Free some space, then try again."
+                    ) from None
                 is_left_over = error.errno == errno.ENOTEMPTY and not move.after
                 self._failed[move.path] = "" if is_left_over else error.strerror or str(error)
+
+    def _carry(self, source: str, target: str) -> None:
+        (old_folder, old_name), (new_folder, new_name) = os.path.split(source), os.path.split(target)
+        try:
+            with inside(self._root, old_folder) as old, inside(self._root, new_folder, create=True) as new:
+                os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
+        except OSError as error:
+            self._failed |= dict.fromkeys((source, target), error.strerror or str(error))
 
     def _unlock(self, folder: int, name: str, move: Edit) -> None:
         if move.before and move.before.mode & stat.S_IRWXU != stat.S_IRWXU:

@@ -1,7 +1,7 @@
 """Undo and redo. Each saves the present and its own plan before it writes, so that the next can finish it."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from treadle.config.folders import write_private
 from treadle.kernel.errors import ConfigError, TreadleError
+from treadle.kernel.events import Change, PlanUpdated
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.scope import Scope
@@ -20,11 +21,12 @@ from treadle.store.checkpoints.plan import Chooses, Plan
 from treadle.store.checkpoints.recorder import Recorder
 from treadle.store.checkpoints.restoring import Restorer, remove_draft
 from treadle.store.checkpoints.timeline import Mark
-from treadle.store.checkpoints.values import Caveat, Undo, Where, listed
-from treadle.store.checkpoints.versions import Edit, Version, folders_above, is_folder, net_changes, shown
+from treadle.store.checkpoints.values import Caveat, Undo, Where, listed, name_of
+from treadle.store.checkpoints.versions import Edit, Version, folder_moves, folders_above, is_folder, net_changes, shown
+from treadle.tools.plan import current_plan
 
 
-class Wish(Struct, frozen=True):
+class Wish(Struct, frozen=True, kw_only=True):
     """The arguments of `Checkpoints.undo`, or of `redo`."""
 
     redo: bool = False
@@ -40,11 +42,8 @@ def rewind(scope: Scope, recorder: Recorder, wish: Wish) -> Undo:
     if not (wish.files or wish.conversation):
         raise ConfigError("Undo the files, the conversation or both.")
     if unfinished := recorder.store.ledger.latest(scope.header.id, "begun"):
-        is_what_is_wanted = wish.redo == bool(unfinished.reverses) and wish.to in (
-            None,
-            unfinished.point,
-            unfinished.point.name,
-        )
+        is_same_point = wish.to is None or name_of(wish.to) == unfinished.point.name
+        is_what_is_wanted = is_same_point and wish.redo == bool(unfinished.reverses)
         if (report := Rewinder(scope, recorder, wish).resume(unfinished)) and is_what_is_wanted:
             return report
     rewinder = Rewinder(scope, recorder, wish)
@@ -57,7 +56,7 @@ class Rewinder:
         self._recorder, self._store, self._ledger = recorder, recorder.store, recorder.store.ledger
         if wish.files:
             recorder.look(thorough=True)
-        self._history = History(scope, recorder)
+        self._history = History(scope.records, scope.engine.state, recorder)
         self._timeline = self._history.timeline
 
     def undo(self) -> Undo:
@@ -68,31 +67,31 @@ class Rewinder:
         edits = self._ledger.edits(acts)
         plan = Plan(self._store, edits if wish.files else (), self._chooser(wish.keep), self._chooser(wish.uncertain))
         remarks = self._ledger.remarks(acts) if wish.files else []
-        rewind = Rewind(new_id(), mark.point, wish.conversation, self._engine.state.turns)
+        rewind = Rewind(new_id(), mark.point, conversation=wish.conversation, turns=self._engine.state.turns)
         report = _report(rewind, plan, self._remaining(remarks))
         if wish.conversation:
             staying = net_changes(edit for edit in edits if not (wish.files and plan.settles(edit.path)))
-            told = "The user took back part of the conversation. These files keep changes from it", staying
+            told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
-            told = "The user undid your changes to these files", report.changes
+            told = _sentence("The user undid your changes to these files", report.changes)
         if wish.preview:
             return report
         self._ledger.mark_undone([edit for edit in edits if wish.files and plan.settles(edit.path)], rewind.id)
-        return self._carry_out(
-            replace(rewind, note=_sentence(told[0], (change.path for change in told[1]))), plan, report
-        )
+        return self._carry_out(replace(rewind, note=told), plan, report)
 
     def redo(self) -> Undo:
         if not (undo := self._ledger.latest(self._scope.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
-        plan = Plan(self._store, self._ledger.moves(undo.id), self._chooser(self._wish.keep), bool, redo=True)
+        plan = Plan(self._store, self._ledger.moves(undo.id), self._chooser(self._wish.keep), lambda _: True, redo=True)
         turns = self._engine.state.turns
         # Once a new turn has begun, bringing the old conversation back would lose that one.
-        rewind = Rewind(new_id(), undo.point, undo.conversation and undo.turns == turns, turns, undo.id)
+        rewind = Rewind(
+            new_id(), undo.point, conversation=undo.conversation and undo.turns == turns, turns=turns, reverses=undo.id
+        )
         report = _report(rewind, plan, ())
         if not rewind.conversation:
-            paths = (change.path for change in report.changes)
-            rewind = replace(rewind, note=_sentence("The user brought back your earlier changes to these files", paths))
+            told = _sentence("The user brought back your earlier changes to these files", report.changes)
+            rewind = replace(rewind, note=told)
         return report if self._wish.preview else self._carry_out(rewind, plan, report)
 
     def resume(self, rewind: Rewind) -> Undo | None:
@@ -176,13 +175,16 @@ class Rewinder:
                 state = timeline.before_snapshot(f"undo {rewind.reverses}")
             else:
                 state = timeline.rewound_to(timeline.find(rewind.point))
-            self._engine.record(
-                Snapshot(reason=reason, state=replace(state, messages=state.messages + told)), durable=True
-            )
+            state, old_plan = replace(state, messages=state.messages + told), current_plan(self._engine.state)
+            self._engine.record(Snapshot(reason=reason, state=state), durable=True)
+            if (plan := current_plan(state)) != old_plan:
+                self._scope.emit(PlanUpdated(plan))
 
 
 def _rest_of(move: Edit, now: Version | None) -> Edit | None:
     """What remains of a move that a kill cut short, unless someone else has changed the path since."""
+    if is_folder(now) and move.before and move.before.moved:
+        return move
     is_halfway = now.is_folder and is_folder(move.after) if now else is_folder(move.before) != is_folder(move.after)
     return Edit(move.path, now, move.after) if now == move.before or is_halfway else None
 
@@ -191,15 +193,16 @@ def _report(rewind: Rewind, plan: Plan, remains: Sequence[str]) -> Undo:
     return Undo(
         rewind.point,
         rewind.conversation,
-        net_changes(plan.moves.values()),
-        tuple(map(shown, sorted(plan.merged))),
-        tuple(plan.kept),
-        tuple(plan.uncertain),
-        tuple(sorted(plan.conflicts)),
-        tuple(sorted(plan.lost)),
-        (*remains, *(f"{shown(path)}/ is gone, and can be rebuilt" for path in plan.rebuildable)),
+        changes=net_changes(plan.moves.values()),
+        merged=tuple(map(shown, sorted(plan.merged))),
+        moved=tuple((shown(going.path), shown(coming.path)) for going, coming in folder_moves(plan.moves.values())),
+        kept=tuple(plan.kept),
+        uncertain=tuple(plan.uncertain),
+        conflicts=tuple(sorted(plan.conflicts)),
+        lost=tuple(sorted(plan.lost)),
+        remains=(*remains, *(f"{shown(path)}/ is gone, and can be rebuilt" for path in plan.rebuildable)),
     )
 
 
-def _sentence(words: str, paths: Iterable[str]) -> str:
-    return f"{words}: {names}." if (names := listed(list(paths), most=50)) else ""
+def _sentence(words: str, changes: Sequence[Change]) -> str:
+    return f"{words}: {listed([change.path for change in changes], most=50)}." if changes else ""

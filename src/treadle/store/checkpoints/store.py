@@ -1,6 +1,7 @@
 """The parts of one workspace's store, put together."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from treadle.config.folders import Folders, folder_key
@@ -12,6 +13,7 @@ from treadle.store.checkpoints.git import Git
 from treadle.store.checkpoints.index import Index
 from treadle.store.checkpoints.ledger import Ledger
 from treadle.store.checkpoints.listing import Picture
+from treadle.store.checkpoints.objects import SpareObjects
 
 
 class Store:
@@ -22,10 +24,18 @@ class Store:
         self.check = check
         """Raises once the work is no longer wanted."""
         self.cap = int(settings.checkpoint_store_mb * MB)
-        self.database = Database(None if ephemeral else folders.data / "checkpoints" / folder_key(workspace))
+        self.database = Database(None if ephemeral else folder_of(folders, workspace))
         self.contents = Contents(self.database, int(settings.checkpoint_file_mb * MB), check)
         self.picture = Picture(self.database)
         self.ledger = Ledger(self.database)
         self.git = Git(workspace)
         self.index = Index(self.git, self.contents.largest, check)
         self.coverage = Coverage(workspace, folders, self.index.tracks)
+
+    @cached_property
+    def spare_objects(self) -> SpareObjects:
+        return SpareObjects(self.database.place("git"), self.git)
+
+
+def folder_of(folders: Folders, workspace: Path) -> Path:
+    return folders.data / "checkpoints" / folder_key(workspace)

@@ -5,19 +5,22 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.store.checkpoints.beneath import DRAFT, open_folder
 from treadle.store.checkpoints.coverage import declares_itself_rebuildable
 from treadle.store.checkpoints.listing import Listing, by_folder, encoded
 from treadle.store.checkpoints.store import Store
 from treadle.store.checkpoints.versions import (
+    ID_SIZE,
     IN_GIT,
     LINKED,
+    MOVED,
     UNSAVED,
     UNSEEN_FOLDER,
     Edit,
@@ -60,6 +63,8 @@ class Survey:
         self._room_at_commit = store.contents.room
         self._found: list[Found] = []
         self._named: set[str] = set()
+        self._vanished: dict[int, tuple[str, set[bytes]]] = {}
+        """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
         self.seen = 0
         self.saw_hard_link = False
         self.uncopied: list[str] = []
@@ -67,13 +72,27 @@ class Survey:
 
     @property
     def found(self) -> list[Found]:
-        """A new folder that is left out, such as a cache, is no change."""
+        """A new folder that is left out, such as a cache, is no change, unless it has moved here."""
+        left_out = {
+            edit.path
+            for edit in (found.edit for found in self._found)
+            if not edit.before and is_folder(edit.after) and not self._picture.covers(edit.path)
+        } - self._named
+        moved = dict(self._moves(left_out))
+        return [
+            replace(found, edit=moved.get(found.edit.path, found.edit))
+            for found in self._found
+            if found.edit.path in moved or found.edit.path not in left_out
+        ]
 
-        def counts(edit: Edit) -> bool:
-            is_new_folder = not edit.before and is_folder(edit.after)
-            return not is_new_folder or edit.path in self._named or self._picture.covers(edit.path)
-
-        return [found for found in self._found if counts(found.edit)]
+    def _moves(self, arrived: Collection[str]) -> Iterator[tuple[str, Edit]]:
+        """Inodes are used again, so something in the folder around it must also be the very same as before."""
+        for path, entry in self._picture.lookup(arrived if self._vanished else ()).items():
+            source, neighbours = self._vanished.get(entry.inode, ("", set()))
+            if any(now.identity in neighbours for now in self._picture.entries(os.path.dirname(path)).values()):
+                version = Version(entry.version.mode, MOVED + entry.inode.to_bytes(ID_SIZE - 1))
+                yield source, Edit(source, version, None)
+                yield path, Edit(path, None, version)
 
     def walk(self, visits: Iterable[Visit] = (Visit(""),)) -> None:
         pending = deque(visits)
@@ -166,7 +185,7 @@ class Survey:
                         joined(folder, name), known.version if known else None, entry.version, status.st_ctime_ns
                     )
         self._picture.keep(folder, Listing.of(entries, whole=whole))
-        return [Visit(joined(folder, name), name in fresh, invited=whole) for name in folders]
+        return [Visit(joined(folder, name), new=name in fresh, invited=whole) for name in folders]
 
     def _adopt(self, folder: str, descriptor: int, name: str, status: os.stat_result, stamp: bytes) -> Entry:
         if blob := self._store.index.blob_of(status):
@@ -186,6 +205,9 @@ class Survey:
         if before and before.is_folder and not is_folder(after):
             gone = [(inner, self._as_known(inner, version)) for inner, version in self._picture.below(path)]
             self._found += [Found(Edit(inner, version, None), self._began) for inner, version in gone]
+            for inner in self._picture.left_out_below(path):
+                beside = self._picture.entries(os.path.dirname(inner))
+                self._vanished[beside[os.path.basename(inner)].inode] = inner, {e.identity for e in beside.values()}
             before = self._as_known(path, before)
             self._picture.forget(path)
         if before != after:

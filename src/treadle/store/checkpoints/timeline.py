@@ -12,7 +12,7 @@ from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Message, ToolCall
 from treadle.kernel.state import Added, Record, Snapshot, State, TurnBegan, apply
 from treadle.scope import Scope
-from treadle.store.checkpoints.values import Point, Where
+from treadle.store.checkpoints.values import Point, Where, name_of
 
 REWOUND = "rewound"
 """The fact that lists each stretch that was undone, as its first turn, the step in that, and its last turn."""
@@ -60,15 +60,23 @@ class Timeline:
         self._records = records
         self._now = now
         self.marks = _marks(records())
+        stretches = now.facts.get(REWOUND, ())
         for mark in self.marks:
-            stretches = now.facts.get(REWOUND, ())
             mark.live = not any((turn, step) <= mark.position < (last + 1, 0) for turn, step, last in stretches)
 
     def find(self, where: Where) -> Mark:
-        name = where.name if isinstance(where, Point) else str(where).strip()
+        name = name_of(where)
         if found := next((mark for mark in self.marks if mark.point.name == name), None):
             return found
         raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
+
+    def undone_messages(self) -> set[str]:
+        """The ids of those that an undo took out of the conversation."""
+        starts, live, ids = {mark.record: mark.live for mark in self.marks}, True, set()
+        for index, record in enumerate(self._records()):
+            if not (live := starts.get(index, live)) and isinstance(record, Added):
+                ids.add(record.message.id)
+        return ids
 
     def rewound_to(self, mark: Mark) -> State:
         state = reduce(apply, islice(self._records(), mark.record), State())

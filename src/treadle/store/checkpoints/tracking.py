@@ -64,6 +64,7 @@ class Tracker:
         command = str(call.arguments.get("command", "")) if name == "shell" else ""
         cwd = caller.cwd / os.path.expanduser(call.arguments.get("workdir") or "") if command else caller.cwd
         intent = intent_of(command, cwd, workspace) if command else Intent()
+        intent.reaches_git = _reaches_git(call, caller)
         paths = [cwd / os.path.expanduser(path) for path in call.paths if "\0" not in path]
         named = {
             found for path in paths for follow in (True, False) if (found := relative(path, workspace, follow=follow))
@@ -97,7 +98,9 @@ class Tracker:
         """One of the step that is running. A sub-agent's counts towards the step that started it."""
         state = self._scope.engine.state
         step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
-        return Act(state.turn_id or self._turn_written, step, self._scope.header.id, named, exact, command)
+        return Act(
+            state.turn_id or self._turn_written, step, self._scope.header.id, named=named, exact=exact, command=command
+        )
 
     def open(
         self, act: Act, intent: Intent | None = None, cancel: CancelToken | None = None, *, confirmed: bool = False
@@ -113,6 +116,8 @@ class Tracker:
             self._announce(recorder)
             if intent.prunes_git:
                 recorder.copy_from_git()
+            elif intent.reaches_git:
+                recorder.secure_git()
             opened.doomed = () if confirmed else beyond_recall(store, intent)
             if not opened.doomed:
                 opened.id = store.ledger.open(replace(act, began_ns=time.time_ns()))
@@ -186,6 +191,13 @@ class Tracker:
 
 def _has_jobs(scope: Scope) -> bool:
     return any(job.running for feature in scope.features if isinstance(feature, Jobs) for job in feature.list())
+
+
+def _reaches_git(call: Call, caller: Scope) -> bool:
+    if call.tool.name != "shell":
+        return call.tool.name not in (*FILE_TOOLS, "job")
+    access = caller.feature(Sandbox).access_for(call)
+    return access.git or access.unsandboxed or caller.sandbox_mode == "off"
 
 
 def _effects(call: Call, caller: Scope, paths: Sequence[Path]) -> list[str]:

@@ -29,6 +29,10 @@ Where = Point | str | int
 """A point, or its name."""
 
 
+def name_of(where: Where) -> str:
+    return where.name if isinstance(where, Point) else str(where).strip()
+
+
 class Caveat(Struct, frozen=True, order=True):
     path: str
     reason: str
@@ -44,6 +48,8 @@ class Undo(Struct, frozen=True):
     """What happens to each file: `added` means that it comes back."""
     merged: tuple[str, ...] = ()
     """Those of `changes` in which later edits are kept."""
+    moved: tuple[tuple[str, str], ...] = ()
+    """From where to where each folder goes that checkpoints leave out, such as a nested `.git`."""
     kept: tuple[str, ...] = ()
     """Left out on request."""
     uncertain: tuple[Caveat, ...] = ()
@@ -68,6 +74,7 @@ class Undo(Struct, frozen=True):
             else (verbs[change.kind], change.path)
             for change in self.changes
         ]
+        rows += [("move", f"{source}/ to {target}/") for source, target in self.moved]
         rows += [("keep", path) for path in self.kept]
         for word, caveats in (("uncertain", self.uncertain), ("conflict", self.conflicts), ("lost", self.lost)):
             rows += [(word, f"{caveat.path}: {caveat.reason}") for caveat in caveats]

@@ -3,7 +3,7 @@
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import starmap
 from operator import attrgetter
 from typing import Literal, Self
@@ -21,6 +21,8 @@ IN_GIT = b"g"
 LINKED = b"l"
 """Too large to copy, and held by a reflink or a hard link."""
 UNSAVED = b"x"
+MOVED = b"v"
+"""A folder that is left out, such as a nested `.git`, and that moved with the one around it. The id is its inode."""
 ID_SIZE = 33
 FOLDER = bytes(ID_SIZE)
 UNSEEN_FOLDER = UNSAVED.ljust(ID_SIZE, b"\0")
@@ -46,8 +48,15 @@ class Version(Struct, frozen=True):
         return stat.S_ISREG(self.mode)
 
     @property
+    def moved(self) -> bool:
+        return self.content.startswith(MOVED)
+
+    @property
     def copied(self) -> bool:
         return self.content == FOLDER or self.content.startswith((COPY, CHUNKED))
+
+
+FORGOTTEN = Version(stat.S_IFREG, UNSAVED.ljust(ID_SIZE, b"\0"))
 
 
 def packed(version: Version | None) -> bytes | None:
@@ -72,13 +81,21 @@ class Entry(Struct, frozen=True, gc=False):
     def version(self) -> Version:
         return Version(int.from_bytes(self.stamp[-4:], "little"), self.content)
 
+    @property
+    def inode(self) -> int:
+        return int(_STAMP.unpack(self.stamp)[3])
+
+    @property
+    def identity(self) -> bytes:
+        """Leaves out the change time, which also moves with a rename, and when another link comes or goes."""
+        return self.stamp[_CTIME:]
+
     def unsure(self) -> Self:
         """With a stamp that will not match, so that the next look reads the file again."""
         return type(self)(bytes(_CTIME) + self.stamp[_CTIME:], self.content)
 
     def describes(self, status: os.stat_result) -> bool:
-        """Leaves out the change time, which also moves when another link to the file comes or goes."""
-        return stamps([status])[0][_CTIME:] == self.stamp[_CTIME:]
+        return stamps([status])[0][_CTIME:] == self.identity
 
 
 def stamps(statuses: Iterable[os.stat_result]) -> list[bytes]:
@@ -105,6 +122,10 @@ class Edit(Struct, frozen=True):
     id: int = 0
 
     @property
+    def is_folder_move(self) -> bool:
+        return any(version.moved for version in (self.before, self.after) if version)
+
+    @property
     def only_folders(self) -> bool:
         return all(version.is_folder for version in (self.before, self.after) if version)
 
@@ -113,6 +134,12 @@ class Edit(Struct, frozen=True):
         kind: Literal["added", "modified", "deleted"]
         kind = "added" if not self.before else "modified" if self.after else "deleted"
         return Change(shown(self.path) + "/" * self.only_folders, kind)
+
+
+def folder_moves(edits: Collection[Edit]) -> list[tuple[Edit, Edit]]:
+    """Each edit in which a folder that is left out goes, with the one in which it arrives."""
+    arrivals = {edit.after.content: edit for edit in edits if edit.after and edit.after.moved}
+    return [(e, arrivals[e.before.content]) for e in edits if e.before and e.before.content in arrivals]
 
 
 def runs_by_path(edits: Iterable[Edit]) -> dict[str, list[Edit]]:
@@ -131,6 +158,7 @@ def net_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
     """One change for each file. A folder is listed only if nothing in it is."""
     net = [Edit(path, run[0].before, run[-1].after) for path, run in runs_by_path(edits).items() if run]
     implied = {folder for edit in net for folder in folders_above(edit.path)}
+    net = [edit for edit in net if not edit.is_folder_move]
     return tuple(e.change for e in net if (e.before or e.after) and not (e.only_folders and e.path in implied))
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from treadle.config.folders import Folders
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.scope import Scope
@@ -79,18 +80,24 @@ class Worker:
             self._recorder.stop_watching()  # last, since the kernel takes milliseconds over it
 
     def _perform(self, task: Task[T]) -> T:
-        import sqlite3
-
         from treadle.store.checkpoints.recorder import Recorder
         from treadle.store.checkpoints.store import Store
 
         scope = self._scope
-        try:
+        with explained(scope.folders):
             if not self._recorder:
                 ephemeral = scope.journal_path is None
                 store = Store(scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral)
                 self._recorder = Recorder(store)
             with self._recorder.session():
                 return task.work(self._recorder)
-        except (sqlite3.Error, OSError) as error:
-            raise TreadleError(f"The checkpoints in {scope.folders.data / 'checkpoints'} failed: {error}.") from error
+
+
+@contextmanager
+def explained(folders: Folders) -> Iterator[None]:
+    import sqlite3
+
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise TreadleError(f"The checkpoints in {folders.data / 'checkpoints'} failed: {error}.") from error
