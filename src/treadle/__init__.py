@@ -137,6 +137,19 @@ if TYPE_CHECKING:
     from treadle.tools.images import image_from_bytes as image_from_bytes, load_image as load_image
     from treadle.tools.jobs import Job as Job, Jobs as Jobs
     from treadle.tools.plan import current_plan as current_plan
+    from treadle.unattended.attempts import (
+        AttemptApplied as AttemptApplied,
+        Goal as Goal,
+        PatchSaved as PatchSaved,
+        race as race,
+        run_apart as run_apart,
+    )
+    from treadle.unattended.batch.runner import Batch as Batch
+    from treadle.unattended.batch.tasks import Task as Task, read_tasks as read_tasks
+    from treadle.unattended.batch.work import Outcome as Outcome
+    from treadle.unattended.replay import replay as replay
+    from treadle.unattended.story import Passage as Passage, Story as Story, Use as Use
+    from treadle.unattended.until import Until as Until
 
 __version__ = "0.1.0"
 
@@ -202,6 +215,13 @@ _NAMES = {
     "tools.images": "image_from_bytes load_image",
     "tools.jobs": "Job Jobs",
     "tools.plan": "current_plan",
+    "unattended.attempts": "AttemptApplied Goal PatchSaved race run_apart",
+    "unattended.batch.runner": "Batch",
+    "unattended.batch.tasks": "Task read_tasks",
+    "unattended.batch.work": "Outcome",
+    "unattended.replay": "replay",
+    "unattended.story": "Passage Story Use",
+    "unattended.until": "Until",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -98,7 +98,9 @@ class Agent:
         """Where async tools and callbacks run. By default, on a loop of the agent's own."""
         self._features = tuple(features)
         self._given = checked({key: value for key, value in settings.items() if value is not None}, "Options")
-        self.settings = layered(Settings(), *self._saved_layers(), environment_layer(), self._given)
+        self.project_layer = self._project_layer()
+        """What the project's own `config.toml` set, if it was trusted."""
+        self.settings = layered(Settings(), self._user_layer(), self.project_layer, environment_layer(), self._given)
         self.threads = Threads(self.folders, self.cwd)
         self._open: list[Thread] = []
         self._services: dict[type, Any] = {}
@@ -121,14 +123,18 @@ class Agent:
         path = self.threads.new_path(header.id, sub_agent=bool(parent))
         return self._assemble(header, FileJournal(path, header), path, State(), chosen, parent)
 
-    def resume(self, thread_id: str | None = None, *, parent: Scope | None = None, **settings: Any) -> Thread:
-        """Open a saved thread: by default, this folder's latest."""
+    def resume(
+        self, thread_id: str | None = None, *, cwd: StrPath | None = None, parent: Scope | None = None, **settings: Any
+    ) -> Thread:
+        """Open a saved thread: by default, this folder's latest. With `cwd`, it goes on there."""
         path = self.threads.path(thread_id)
         damage: list[str] = []
         if not (header := read_header(path)):
             header = Header(path.stem, str(self.cwd), self.face)
             damage.append(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
-        if not os.path.isdir(header.cwd):
+        if cwd:
+            header = Header(header.id, str(_existing_folder(cwd)), header.face, header.parent, header.created)
+        elif not os.path.isdir(header.cwd):
             damage.append(f"{header.cwd} is gone. The thread goes on in {self.cwd}.")
             header = Header(header.id, str(self.cwd), header.face, header.parent, header.created)
         journal = FileJournal(path, report=damage.append)
@@ -178,14 +184,17 @@ class Agent:
         if os.getpid() == self._process:  # a forked child has none of its workers
             self.close()
 
-    def _saved_layers(self) -> Iterator[Layer]:
+    def _user_layer(self) -> Layer:
         user = file_layer(self.folders.config / "config.toml")
-        yield user if self.personal else {key: user[key] for key in IMPERSONAL if key in user}
+        return user if self.personal else {key: user[key] for key in IMPERSONAL if key in user}
+
+    def _project_layer(self) -> Layer:
         if (project := self.workspace / ".treadle/config.toml").exists():
             from treadle.policy.trust import is_trusted
 
             if is_trusted(self.folders, self.workspace):
-                yield file_layer(project)
+                return file_layer(project)
+        return {}
 
     def _assemble(
         self,

@@ -79,6 +79,9 @@ class Scope:
         self.folders = agent.folders
         self.cwd = Path(header.cwd)
         self.workspace = workspace_of(self.cwd)
+        above = (parent.workspace, *parent.originals) if parent else (agent.workspace,)
+        self.originals: tuple[Path, ...] = tuple(folder for folder in above if folder != self.workspace)
+        """The workspaces of which this one is an isolated copy. What protects them holds here too."""
         self.toolbox = Toolbox(self)
         self.features: tuple[Feature, ...] = ()
         self.unheard: list[Event] | None = [ThreadStarted(header.id)]

@@ -22,7 +22,7 @@ from treadle.policy.approval import Approver
 from treadle.policy.concerns import Concern, Policy, confirmation
 from treadle.policy.decide import decide, decide_host
 from treadle.policy.grants import Grants
-from treadle.policy.rules import rule_of
+from treadle.policy.rules import Rule, rule_of
 from treadle.policy.shell import Command, parse
 from treadle.sandbox import hosts
 from treadle.sandbox.access import Access, Blocked, SandboxUnavailable
@@ -72,8 +72,8 @@ class Gate:
             scope.workspace,
             self._home,
             tuple(map(rule_of, (*allow, *(grant.rule for grant in grants if grant.allowed)))),
-            tuple(map(rule_of, settings.ask)),
-            tuple(map(rule_of, (*deny, *(grant.rule for grant in grants if not grant.allowed)))),
+            self._everywhere(settings.ask),
+            self._everywhere((*deny, *(grant.rule for grant in grants if not grant.allowed))),
             settings.approval == "always",
             scope.sandbox_mode,
             scope.read_only,
@@ -120,6 +120,10 @@ class Gate:
     def confirm(self, call: Call, reason: str, diffs: Sequence[Diff]) -> None:
         action = self._describe(call)
         self._settle(call, action, [*filter(None, [confirmation(action, reason, self.policy())])], "", diffs)
+
+    def _everywhere(self, rules: Sequence[str]) -> tuple[Rule, ...]:
+        scope = self._scope
+        return tuple(twin for rule in rules for twin in rule_of(rule).across(scope.originals, scope.workspace))
 
     def _denies_host(self, host: str, port: int) -> bool:
         return any(rule.kind == "host" and rule.admits(hosts.join(host, port)) for rule in self.policy().deny)

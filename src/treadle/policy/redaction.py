@@ -104,7 +104,7 @@ class Redaction(Feature):
                 raise ToolError(WRITTEN_BACK.format(placeholder=found[0]))
 
     def _look(self) -> None:
-        self._add(self._configured())
+        self.add(self._configured())
         for folder in {self.scope.cwd, self.scope.workspace, self.scope.root.workspace}:
             with suppress(OSError):
                 self._learn(folder / name for name in os.listdir(folder) if is_dotenv(name))
@@ -116,7 +116,7 @@ class Redaction(Feature):
             with suppress(OSError):
                 status = file.stat()
                 if self._dotenvs.get(file) != (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)):
-                    self._add(dotenv_secrets(file))
+                    self.add(dotenv_secrets(file))
                     self._dotenvs[file] = stamp
 
     def _configured(self) -> Iterator[tuple[str, str]]:
@@ -134,6 +134,7 @@ class Redaction(Feature):
         with suppress(ConfigError):  # whoever needs a key reports that their file is damaged
             yield from self.scope.agent.models.keys.stored().items()
 
-    def _add(self, secrets: Iterator[tuple[str, str]]) -> None:
+    def add(self, secrets: Iterable[tuple[str, str]]) -> None:
+        """Take in more secrets, each with its name."""
         if len(known := self._secrets | dict.fromkeys(secrets)) > len(self._secrets):
             self._secrets, self._redactor = known, Redactor(known)

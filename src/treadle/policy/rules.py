@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path, PurePath
@@ -84,6 +84,15 @@ class Rule(Struct, frozen=True):
     def holds(self, path: Path, workspace: Path) -> bool:
         """Whether the pattern matches the path, or a folder above it."""
         return _leads_to(PurePath(self._absolute(workspace)).parts, path.parts)
+
+    def across(self, originals: Sequence[Path], copy: Path) -> Iterator["Rule"]:
+        """Itself and, if it is about files, its twins: one for each original, and one for the same place in a copy."""
+        yield self
+        for original in originals if self.kind in ("read", "edit", "readable", "writable") else ():
+            there, top = self._absolute(original), glob.escape(str(original))
+            yield Rule(self.text, self.kind, there)
+            if f"{there}/".startswith(f"{top}/"):
+                yield Rule(self.text, self.kind, glob.escape(str(copy)) + there.removeprefix(top))
 
     def found(self, workspace: Path) -> list[str]:
         """The paths that it matches now."""
