@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from treadle import ConfigError, JournalError, Reasoning, ThreadBusy, tool
+from treadle import ConfigError, Feature, JournalError, Reasoning, ThreadBusy, tool
 from treadle.store.journal import read_state
 from treadle.testing import ScriptedModel, call
 
@@ -155,3 +155,20 @@ def test_a_resumed_thread_keeps_the_profile_that_was_chosen_in_it(project, model
     resumed = project.agent().resume()
 
     assert (resumed.settings.profile, resumed.face) == ("plan", "library")
+
+
+def test_a_turn_that_a_snapshot_caught_midway_is_ended_once_and_can_go_on(project, model):
+    class Rewrites(Feature):
+        def before_step(self, turn):
+            turn.engine.rewrite(turn.engine.state.messages, "test")
+
+    model.replies("lost", "done")
+    with project.agent(features=[Rewrites]).thread() as thread:
+        thread.run("go")
+    lines = (path := thread.scope.journal_path).read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(lines[: 1 + [b'"snapshot"' in line for line in lines].index(True)]))
+
+    project.agent().resume(thread.id).close()
+
+    assert project.agent().resume(thread.id).run().text == "done"
+    assert (path.read_text().count('"resumed"'), [m.text for m in model.requests[-1].messages]) == (1, ["go"])
