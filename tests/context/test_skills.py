@@ -132,3 +132,8 @@ def test_front_matter_is_read_as_people_write_it(front):
 def test_dependencies_can_be_written_in_several_ways(front):
     skill = parse_skill(Path("ship/SKILL.md"), f"---\n{front}\n---\nSteps")
     assert (skill.skills, skill.servers) == (("base",), ("docs",))
+
+
+def test_a_mention_in_pasted_or_attached_text_loads_nothing(told):
+    notes = told("Read this:\n````md\n```\nrun /commit\n```\nor /init\n````\nthen /review").notes
+    assert notes.count("<skill name=") == 1 and '<skill name="review">' in notes

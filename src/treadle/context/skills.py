@@ -11,7 +11,7 @@ from treadle.context.built_in_skills import BUILT_IN
 from treadle.context.instructions import project_folders
 from treadle.context.size import byte_length, fair_share, first_bytes
 from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
-from treadle.context.sources import read_source
+from treadle.context.sources import FENCED, read_source
 from treadle.context.standing import Standing
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
@@ -23,7 +23,7 @@ DEEPEST = 3
 MOST_FOLDERS = 2_000
 MOST_LOADED = 50
 LIST_BUDGET = 8_000
-MENTION = r"(?<![\w/$.~:<\\-])[/$](\w[\w.:-]*+)(?!/)"
+MENTION = FENCED + r"|(?<![\w/$.~:<\\-])[/$](?P<name>\w[\w.:-]*+)(?!/)"
 
 
 class Skills(Standing):
@@ -59,8 +59,9 @@ class Skills(Standing):
         if message.kind != "note" and ("/" in text or "$" in text):
             known, wanted = self._by_name(), dict[str, str]()
             for mention in re.finditer(MENTION, text):
-                variable = mention[0].startswith("$") and mention[1].isupper()
-                if (name := mention[1].rstrip(".:-").lower()) in known and not variable:
+                word = mention["name"] or ""
+                variable = mention[0].startswith("$") and word.isupper()
+                if (name := word.rstrip(".:-").lower()) in known and not variable:
                     wanted.setdefault(name, text[mention.end() : mention.end() + 2_000].strip())
             if wanted:
                 turn.offer(note(f"The user mentioned a skill. Follow it.\n{self._render(wanted, known)}"))

@@ -10,8 +10,9 @@ from pathlib import Path
 LARGEST_FILE = 1_000_000
 MOST_IMPORTS = 100
 MOST_MENTIONS = 1_000
-IMPORT = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<![^\s(*])@((?:\\ |[^\s`])+)"
-"""`@path`. The alternatives before it pass over code."""
+FENCED = r"(?ms:^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:^[ \t]*(?P=fence)|\Z))"
+"""A block of code in Markdown. As a pattern's first alternative, it makes the rest pass over such blocks."""
+IMPORT = FENCED + r"|`[^`\n]*`|(?<![^\s(*])@(?P<path>(?:\\ |[^\s`])+)"
 SHAREABLE = ("agents.md", "claude.md", "context.md", "skill.md")
 """The only files outside a project to which its links and imports may lead."""
 
@@ -65,7 +66,7 @@ def with_imports(
 
 def _imports(path: Path, text: str) -> Iterator[Path]:
     """What names no file, such as `@someone` or `@scope/package`, is only a word."""
-    mentions = dict.fromkeys(match[2] for match in re.finditer(IMPORT, text) if match[2]) if "@" in text else {}
+    mentions = dict.fromkeys(m["path"] for m in re.finditer(IMPORT, text) if m["path"]) if "@" in text else {}
     for mention in islice(mentions, MOST_MENTIONS):
         name = mention.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*")
         if os.path.isfile(target := os.path.realpath(path.parent / os.path.expanduser(name))):
