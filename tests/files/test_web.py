@@ -66,6 +66,21 @@ def test_a_page_is_read_as_markdown(project, site):
     assert output.endswith(f":\n\nDocs\n\n# Café\n\nSee [my_name]({site.url}/a/more).\n\n```\na < b\n```")
 
 
+@pytest.mark.parametrize(
+    ("headers", "body", "text"),
+    [
+        ({"Content-Type": "text/html"}, b"<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| --- | --- |\n| 1 | 2 |"),
+        ({"Content-Type": "text/html"}, b"<ul><li>one<li>two</ul>", "* one\n* two"),
+        ({"Content-Type": "application/xhtml+xml"}, b'<?xml version="1.0"?><html><p>one</p></html>', ":\n\none"),
+        ({}, b"a < b\n  indented", "a < b\n  indented"),
+    ],
+)
+def test_a_page_need_not_close_its_tags_or_name_its_type(project, site, headers, body, text):
+    site.pages["/"] = (200, headers, body)
+
+    assert fetch(project, site.url, site.host).output.endswith(text)
+
+
 def test_each_redirect_is_judged_before_it_is_followed(project, site, other):
     site.pages["/"] = (302, {"Location": f"{other.url}/"}, b"")
     other.pages["/"] = (200, {"Content-Type": "application/json"}, '{"a": "<é>"}'.encode())

@@ -17,7 +17,8 @@ WIDEST = 2000
 BLOCK = 1 << 20
 
 
-def files(root: str) -> Iterator[str]:
+def walk_files(root: str) -> Iterator[str]:
+    """Every file under `root` that git does not ignore, hidden ones too. It follows no link."""
     if not os.path.isdir(root):
         yield root
         return
@@ -49,7 +50,7 @@ def matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
 def main(root: str, expression: str | None = None) -> int:
     write = sys.stdout.buffer.write
     if expression is None:
-        for path in files(root):
+        for path in walk_files(root):
             write(os.fsencode(path) + b"\0")
         return 0
     try:
@@ -57,7 +58,7 @@ def main(root: str, expression: str | None = None) -> int:
     except re.error as error:
         print(f"regex parse error: {error}", file=sys.stderr)
         return 2
-    for path in files(root):
+    for path in walk_files(root):
         for number, line in matches(path, pattern):
             write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:WIDEST].encode()))
     return 0

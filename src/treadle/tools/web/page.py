@@ -40,7 +40,7 @@ def content_of(download: Download) -> str | Image:
 
 
 def markdown(html: str, url: str) -> str:
-    soup = BeautifulSoup(html, "html.parser")
+    soup = BeautifulSoup(f"<html>{html}", "lxml")  # without a first tag, XHTML or a bare URL brings a warning
     title = soup.title.extract().get_text(strip=True) if soup.title else ""
     for element in soup.select(CLUTTER):
         element.extract()
