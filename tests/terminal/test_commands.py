@@ -2,12 +2,14 @@
 
 import base64
 import os
+import re
 import sys
 import threading
 
 from treadle.frontends.terminal.commands import COMMANDS
 from treadle.testing import call, shell
 
+from support.mcp import SDK_SERVER
 from support.terminal import DOWN, ENTER, ESC, HASTY, TAB, ctrl, pasted
 
 PROMPT_SERVER = """
@@ -281,6 +283,23 @@ def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, 
     app.send("/mcp")
 
     app.sees("`notes` is ready", "/notes:greet  Greet someone")
+
+
+def test_a_sign_in_shows_its_whole_address_and_then_the_servers_tools_work(launch, server, project):
+    browser = project.write("browser", '#!/bin/sh\nexec curl -sL -o /dev/null "$1"\n')
+    browser.chmod(0o755)
+    guarded = launch(command=(SDK_SERVER["command"], *SDK_SERVER["args"], "oauth"))
+    guarded.sees("/mcp")
+    server.configure(f'mcp_servers.py.url = "{guarded.rows[0]}"')
+    server.replies(call("mcp__py__add", a=1, b=2), "three")
+    app = launch("--allow", "mcp__py__add", env={"BROWSER": str(browser)})
+
+    app.send("/mcp login py")
+    app.sees("`py` is ready")
+    app.send("add them")
+
+    app.sees("● mcp__py__add a: 1, b: 2", "three")
+    assert re.search(r"/authorize\?\S*code_challenge_method=S256", "".join(app.lines))
 
 
 def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_server, project):

@@ -54,6 +54,18 @@ def test_enter_steers_the_running_turn_and_tab_queues_for_the_next(app, server):
     assert said(server.requests[2]).endswith("then test")
 
 
+def test_a_command_that_starts_a_turn_waits_in_sight_for_the_running_one(app, server):
+    server.replies(["so far", threading.Event()])
+    app.send("start")
+    app.sees("so far")
+
+    app.send("/compact")
+    app.sees("queued: /compact")
+    app.type(ESC)
+
+    app.writing("/compact")
+
+
 def test_esc_cancels_the_stream_and_gives_queued_text_back(app, server):
     server.replies(["so far", threading.Event()])
     app.send("start")

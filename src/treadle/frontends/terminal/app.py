@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from treadle.frontends.terminal.outbox import Outbox
 from treadle.frontends.terminal.reading.status import TICK, Activity
 from treadle.frontends.terminal.reading.transcript import Transcript
 from treadle.frontends.terminal.session import Session
+from treadle.frontends.terminal.stray import StrayOutput
 from treadle.frontends.terminal.view import live_area
 from treadle.frontends.terminal.writing.completion import Completion
 from treadle.frontends.terminal.writing.composer import Composer
@@ -67,8 +68,8 @@ class App:
         self.loop.on_signal(signal.SIGWINCH, self.screen.invalidate)
         self.loop.on_signal(signal.SIGCONT, self.tty.take)
         self.tty.write(ASK_BACKGROUND)
-        self.start(self._start_up, "Starting")
-        with self.at_exit:
+        with self.at_exit, redirect_stderr(StrayOutput(self.loop, self.transcript.quote)):
+            self.start(self._start_up, "Starting")
             try:
                 self._advance(self._keyboard.feed(typed_early))
                 while self.loop.exit_code is None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
 
 COMMAND = r"!.*|/[\w:-]+(?:\s.*)?"
+STARTS_A_TURN = r"(?i)/(?:compact|review|init)(?:\s|$)"
 
 
 class Outbox:
@@ -53,6 +54,8 @@ class Outbox:
         text = app.composer.pastes.expand(typed)
         is_command = re.fullmatch(COMMAND, typed, re.DOTALL)
         if not app.session or (app.errands.busy and (is_command or not app.session.running)):
+            return False
+        if app.session.running and re.match(STARTS_A_TURN, typed):
             return False
         if is_command:
             app.start(lambda cancel: _command(app, text, cancel), "Running")

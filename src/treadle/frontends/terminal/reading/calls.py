@@ -3,6 +3,7 @@
 import re
 import time
 from collections import deque
+from collections.abc import Mapping
 
 from treadle import (
     ApprovalRequested,
@@ -29,6 +30,7 @@ MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), 
 class RunningCall:
     def __init__(self, started: ToolStarted) -> None:
         self.started = started
+        self.title = started.title or _in_brief(started.arguments)
         self.tail = ""
         self.asked: ApprovalRequested | None = None
         self.children = Calls()
@@ -37,7 +39,7 @@ class RunningCall:
 
     def live(self, rows: int) -> list[str]:
         below = [*self.nested, *self.children.live(0)] or [dim(line) for line in output_lines(self.tail)[-rows:]]
-        return [_heading(dim("○"), self.started.name, self.started.title), *_under(below[-rows:] if rows else [])]
+        return [_heading(dim("○"), self.started.name, self.title), *_under(below[-rows:] if rows else [])]
 
     def summary(self, result: ToolFinished, columns: int) -> str:
         seconds = time.monotonic() - self._began
@@ -50,7 +52,7 @@ class RunningCall:
             duration(seconds) if seconds >= 1 and not self.asked else "",
         ]
         suffix = "".join(f" · {fact}" for fact in facts if fact)
-        heading = _heading(MARKS[result.status], self.started.name, self.started.title)
+        heading = _heading(MARKS[result.status], self.started.name, self.title)
         if result.diffs:
             return f"{fit(heading, max(columns - 14, 10))} {tally(result.diffs)}"
         return fit(heading, max(columns - len(suffix), 10)) + dim(suffix)
@@ -122,6 +124,12 @@ def output_lines(output: str) -> list[str]:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def _in_brief(arguments: Mapping[str, object]) -> str:
+    """For a tool that has no title of its own, such as an MCP server's."""
+    simple = ((name, value) for name, value in arguments.items() if isinstance(value, str | int | float))
+    return ", ".join(f"{name}: {one_line(str(value))}" for name, value in simple)
 
 
 def _heading(mark: str, name: str, title: str) -> str:

@@ -93,6 +93,9 @@ class Transcript:
     def complain(self, problem: str) -> None:
         self.say(self._notice(red, "✗", problem))
 
+    def quote(self, printed: str) -> None:
+        self.say(safe_lines(printed), "printed")
+
     def echo(self, text: str) -> None:
         lines = safe_lines(text)
         if len(lines) > ECHOED_LINES:
