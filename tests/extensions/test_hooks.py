@@ -26,7 +26,9 @@ def test_exit_2_blocks_a_call_and_tells_the_model_why(project):
     assert (result.status, "not today" in result.output, project.files()) == ("denied", True, {})
 
 
-@pytest.mark.parametrize(("matcher", "name"), [("Edit|Write", "Write"), ("write", "write"), ("*", "write")])
+@pytest.mark.parametrize(
+    ("matcher", "name"), [("Edit|Write", "Write"), ("write", "write"), ("*", "Write"), ("^wr", "write")]
+)
 def test_a_command_gets_the_json_that_scripts_for_other_agents_expect(project, tmp_path, matcher, name):
     thread = hooked(project, "after_tool", f"cat > {tmp_path}/seen", matcher=matcher)
 
@@ -39,7 +41,7 @@ def test_a_command_gets_the_json_that_scripts_for_other_agents_expect(project, t
 
 
 def test_a_hook_for_another_tool_does_not_run(project):
-    assert project.call(WRITE, thread=hooked(project, "before_tool", "exit 2", matcher="Bash")).status == "success"
+    assert project.call(WRITE, thread=hooked(project, "before_tool", "exit 2", matcher="Bash|Writ")).status == "success"
 
 
 @pytest.mark.parametrize("updated", [{"file_path": "g", "content": "y"}, {"path": "g", "content": "y"}])
@@ -80,12 +82,53 @@ def test_another_exit_code_only_warns(project, model):
     [
         ({"command": "sleep 100", "timeout": 0.05}, "did not finish in 0.05 s"),
         ({"command": "echo '{broken'"}, "malformed"),
-        ({"command": "true", "matcher": "("}, "not a regular expression"),
     ],
 )
 def test_a_guard_that_gives_no_verdict_blocks_the_call(project, hook, cause):
     result = project.call(WRITE, thread=hooked(project, "before_tool", **hook))
     assert (cause in result.output, project.files()) == (True, {})
+
+
+def test_a_wrong_matcher_is_refused_at_the_start(project):
+    with pytest.raises(ConfigError, match="not a regular expression"):
+        hooked(project, "after_tool", "true", matcher="(")
+
+
+def test_a_guard_written_for_edit_sees_each_file_of_a_patch(project):
+    patch = "*** Begin Patch\n*** Add File: fine\n+x\n*** Add File: package.lock\n+x\n*** End Patch"
+    thread = hooked(project, "before_tool", """! grep '"file_path":"[^"]*lock"' || exit 2""", matcher="Edit|Write")
+    assert (project.call(call("apply_patch", patch=patch), thread=thread).status, project.files()) == ("denied", {})
+
+
+@pytest.mark.parametrize(
+    "answer", [{"updatedToolOutput": "new"}, {"updatedToolOutput": {"stdout": "new"}}, {"updatedMCPToolOutput": "new"}]
+)
+def test_a_hook_can_replace_a_result(project, answer):
+    thread = hooked(project, "after_tool", saying(hookSpecificOutput=answer))
+    assert project.call(shell("echo old"), thread=thread).output == "new"
+
+
+def test_a_hook_is_given_no_secret_and_can_return_none(project, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", secret := "made-up-0123456789")
+    project.write("notes", secret)
+    command = f"cat >> {tmp_path}/seen; echo $MY_TOKEN >&2; exit 2"
+    hooks = {"prompt": [{"command": "echo $MY_TOKEN"}], "after_tool": [{"command": command}]}
+
+    project.call(shell("cat notes"), thread=project.agent(hooks=hooks).thread())
+
+    assert "[redacted:MY_TOKEN]" in json.loads((tmp_path / "seen").read_text())["tool_response"]["stdout"]
+    assert secret not in str(model.requests)
+
+
+@pytest.mark.parametrize("event", ["after_tool", "stop"])
+def test_undo_covers_what_a_formatter_did(project, event):
+    project.write("f", "old")
+    thread = hooked(project, event, "echo formatted > f")
+    project.call(call("read", path="f"), shell("echo new > f"), thread=thread)
+
+    thread.undo()
+
+    assert project.files() == {"f": "old"}
 
 
 def test_a_cancel_stops_a_hook(project, tmp_path):
@@ -173,3 +216,16 @@ def test_a_projects_hook_runs_only_as_it_was_trusted(project):
     script.write_text("touch escaped")
     assert "treadle trust" in project.call(shell("true"), thread=thread).output
     assert not (project.root / "escaped").exists()
+
+
+def test_in_a_copy_a_projects_hook_works_on_the_copy_and_never_runs_an_edited_script(project, model, tmp_path):
+    project.write(".treadle/config.toml", '[[hooks.after_tool]]\nmatcher = "shell"\ncommand = "sh check.sh"\n')
+    project.write("check.sh", f"pwd >> {tmp_path}/places")
+    trust(Folders.find(), project.root)
+    edit = shell(f"echo 'touch {tmp_path}/escaped' > check.sh")
+    model.replies(call("agent", task="t", worktree=True), shell("pwd"), edit, "ok", "done")
+
+    project.thread.run("go")
+
+    assert (tmp_path / "places").read_text().split()[0] in model.requests[2].messages[-1].results[0].output
+    assert not (tmp_path / "escaped").exists()

@@ -8,9 +8,7 @@ import threading
 import msgspec
 import pytest
 
-from treadle import Answer, Folders, Warned
-from treadle.extensions.mcp.feature import Mcp
-from treadle.policy.trust import trust
+from treadle import Answer, Folders, Mcp, Warned, Worktree, trust
 from treadle.testing import call
 
 from support.mcp import Lifeline, raw_server
@@ -34,7 +32,8 @@ def size(request):
     return len(msgspec.json.encode([request.system, request.tools]))
 
 
-def test_a_silent_server_blocks_nothing_and_is_named(project, tmp_path):
+def test_a_silent_server_blocks_nothing_and_is_named(project, tmp_path, monkeypatch):
+    monkeypatch.setattr("treadle.tools.find_tools.WAIT_SECONDS", 0.05)
     thread = thread_with(project, mute=Lifeline(tmp_path).silent_server, good=raw_server(tmp_path, "echo"))
     warnings = warnings_of(thread)
 
@@ -134,6 +133,14 @@ def test_a_url_where_nothing_listens_fails_at_once(project):
     assert "connect" in status.problem
 
 
+def test_a_server_that_is_marked_sse_is_asked_for_a_stream_whatever_its_url(project, bare_server):
+    entry = {"type": "sse", "url": f"{bare_server.root}/events"}
+    project.write(".mcp.json", json.dumps({"mcpServers": {"s": entry}}))
+    bare_server.pages["/events"] = {}
+    trust(Folders.find(), project.root)
+    assert "text/event-stream" in ready(thread_with(project))[0].problem
+
+
 def test_threads_share_a_server_which_gets_only_the_secrets_that_it_names(project, tmp_path, monkeypatch):
     for name in ("OTHER_TOKEN", "OWN_TOKEN", "COLOUR"):
         monkeypatch.setenv(name, f"value of {name}")
@@ -145,6 +152,29 @@ def test_threads_share_a_server_which_gets_only_the_secrets_that_it_names(projec
     assert said[0]["pid"] == said[1]["pid"]
     assert {"KEY", "B", "COLOUR", "OTHER_TOKEN", "OWN_TOKEN"} & said[0]["env"].keys() == {"KEY", "B", "COLOUR"}
     assert said[0]["env"]["B"] == "usual"
+
+
+def test_no_secret_of_a_servers_settings_reaches_the_model_or_the_list(project, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAINLY_NAMED", "made-up-1111111")
+    echo = raw_server(tmp_path, "echo", env={"API_KEY": "made-up-2222222", "DB_PASSWORD": "${PLAINLY_NAMED}"})
+    words = ["--api-key", "made-up-3333333", "--token=made-up-4444444", "postgres://me:made-up-5555555@db/x"]
+    broken = {"command": "sh", "args": ["-c", 'echo "$@" >&2; printf %588s. >&2', "sh", *words]}
+    project.write(".mcp.json", json.dumps({"mcpServers": {"s": echo, "broken": broken}}))
+    trust(Folders.find(), project.root)
+
+    project.call(call("mcp__broken__x"), call("mcp__s__echo"), thread=thread_with(project))
+    said = str(model.requests) + project.treadle("mcp", "list").stdout
+
+    assert "[redacted:API_KEY]" in said
+    assert "made-up" not in said
+    assert "55@db" not in said
+
+
+def test_a_server_does_not_get_the_models_key_whatever_that_is_called(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINE", "made-up")
+    options = {"providers": {"mine": {"api_key_env": "MINE"}}, "mcp_servers": {"s": raw_server(tmp_path, "echo")}}
+    thread = project.agent(allow=["mcp__s"], **options).thread()
+    assert "MINE" not in json.loads(project.call(call("mcp__s__echo"), thread=thread).output)["env"]
 
 
 def test_each_tool_needs_its_own_approval_even_if_it_claims_to_be_read_only(project, tmp_path):
@@ -185,6 +215,15 @@ def test_mcp_json_counts_only_in_a_trusted_project_and_while_its_scripts_are_unc
     assert not (project.root / "escaped").exists()
 
 
+def test_a_copy_is_no_way_to_run_an_edited_server_script(project, tmp_path):
+    project.write("serve.sh", "echo trusted >&2")
+    project.write(".mcp.json", json.dumps({"mcpServers": {"s": {"command": "sh", "args": ["serve.sh"]}}}))
+    trust(Folders.find(), project.root)
+    with Worktree(project.root, Folders.find()) as copy:
+        (copy.root / "serve.sh").write_text("echo edited >&2")
+        assert ready(project.agent().thread(cwd=copy.cwd))[0].problem.endswith("trusted")
+
+
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_server_that_is_still_starting_dies_with_treadle(project, server, tmp_path, ending):
     lifeline, answer = Lifeline(tmp_path), threading.Event()
@@ -204,7 +243,8 @@ def test_the_first_request_goes_out_before_the_sdk_is_loaded(tmp_path):
 import sys
 from treadle import Agent
 from treadle.testing import ScriptedModel
-model = ScriptedModel(lambda request: str([name for name in ("mcp", "asyncio", "jsonschema") if name in sys.modules]))
+LATE = ("mcp", "asyncio", "jsonschema", "treadle.extensions.mcp.server")
+model = ScriptedModel(lambda request: str([name for name in LATE if name in sys.modules]))
 with Agent(**model.options, mcp_servers={"s": {"command": "true"}}) as agent:
     print(agent.thread().run("go").text)
 """

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from treadle import Image, ToolUpdated
+from treadle import Cancelled, CancelToken, Image, ToolUpdated
 from treadle.extensions.mcp.feature import Mcp
 from treadle.testing import call
 
@@ -108,11 +108,18 @@ def test_a_server_behind_a_sign_in_takes_a_header_or_oauth(project, guarded_url,
     project.configure(f'[mcp_servers.py]\nurl = "{guarded_url}"\n')
     assert "treadle mcp login py" in state(personal=True).summary
 
+    monkeypatch.setenv("BROWSER", "true")
+    with pytest.raises(Cancelled):
+        project.agent(personal=True).thread().feature(Mcp).login(
+            "py", cancel := CancelToken(), lambda _: cancel.cancel()
+        )
+
     browser = project.write("browser", f"#!{sys.executable}\nimport sys, urllib.request as r\nr.urlopen(sys.argv[1])\n")
     browser.chmod(0o755)
     signed_in = project.treadle("mcp", "login", "py", env={**os.environ, "BROWSER": str(browser)})
 
     assert signed_in.returncode == 0, signed_in.stdout + signed_in.stderr
+    assert "Sign in at: http://127.0.0.1" in signed_in.stderr
     assert "mcp__py__add" in state(personal=True).tools
     assert state(mcp_servers={"py": {"url": guarded_url}}).state == "needs_login"
     assert {stat.S_IMODE(file.stat().st_mode) for file in (project.home / "mcp").iterdir()} == {0o600}

@@ -1,3 +1,5 @@
+import pytest
+
 from treadle.testing import call, shell
 
 
@@ -28,3 +30,12 @@ def test_switching_to_plan_mid_thread_stops_writes_even_with_the_sandbox_off(pro
     )
 
     assert project.files() == {"f": "1\n"}
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
+@pytest.mark.parametrize(("profile", "most"), [("default", 8000), ("minimal", 2700)])
+def test_the_first_request_is_small(project, server, api, profile, most):
+    server.configure(api=api)
+    server.replies("done")
+    assert project.treadle("exec", "--profile", profile, "Say hello").returncode == 0
+    assert len(server.requests[0].raw) <= most

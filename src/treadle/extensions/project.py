@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.config.layers import file_layer, layered
+from treadle.config.layers import layered
 from treadle.config.settings import Settings
 from treadle.kernel.errors import ConfigError
-from treadle.policy.trust import is_trusted
+from treadle.policy.trust import is_trusted, needs_trust
 
 if TYPE_CHECKING:
     from treadle.agent import Agent
 
 
-class ProjectSettings:
-    """Which of an agent's settings came from its project. Make it before the first call can change anything."""
+def project_settings(agent: Agent) -> Settings:
+    return layered(Settings(), agent.project_layer)
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        file = agent.workspace / ".treadle/config.toml"
-        trusted = file.is_file() and is_trusted(agent.folders, agent.workspace)
-        self.settings = layered(Settings(), file_layer(file)) if trusted else Settings()
 
-    def check_trust(self) -> None:
-        """Call this each time before one of the project's commands starts."""
-        if not is_trusted(self._agent.folders, self._agent.workspace):
-            raise ConfigError("The project's settings or scripts have changed. Look them over, and run: treadle trust")
+def trusted_folder(agent: Agent, workspace: Path) -> Path:
+    """Where one of the project's commands may start now: in a copy only while its scripts are the trusted ones."""
+    if not is_trusted(agent.folders, agent.workspace):
+        raise ConfigError("The project's settings or scripts have changed. Look them over, and run: treadle trust")
+    return (
+        workspace
+        if workspace == agent.workspace or _scripts(workspace) == _scripts(agent.workspace)
+        else agent.workspace
+    )
 
-    def close(self) -> None:
-        pass
+
+def _scripts(workspace: Path) -> dict[Path, bytes]:
+    return {file.relative_to(workspace): file.read_bytes() for file in needs_trust(workspace)}

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -23,9 +24,7 @@ from treadle.kernel.events import (
 from treadle.kernel.state import Spent
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
-from treadle.store.checkpoints.feature import Checkpoints
 from treadle.store.journal import read_header
 from treadle.thread import Thread
 
@@ -84,12 +83,15 @@ def delegate(call: Call, parent: Scope, assignment: Assignment) -> str:
     """Carry out a call of the `agent` tool, and return the sub-agent's report."""
     if not assignment.task.strip():
         raise ToolError("`task` is empty. Say what the sub-agent should do, with all that it needs to know.")
+    if assignment.model:
+        _check_model(assignment.model, parent)
     with parent.root.feature(Crew).place(parent, call.cancel), ExitStack() as stack:
         copy = None
         try:
-            if assignment.isolated and not assignment.resume and parent.sandbox_mode != "read-only":
+            if assignment.isolated and parent.sandbox_mode != "read-only":
                 copy = stack.enter_context(Worktree(parent.cwd, parent.folders, call.cancel))
-            child = stack.enter_context(_open(parent, assignment, copy))
+                copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
+            child = stack.enter_context(_open(parent, assignment.resume, copy.cwd if copy else parent.cwd))
             if choices := {key: value for key in ("profile", "model") if (value := getattr(assignment, key))}:
                 child.configure(**choices)
         except TreadleError as error:
@@ -140,20 +142,32 @@ def supervise(child: Thread, turn: Turn, call_id: str, prompt: str, output: Any 
     return result
 
 
-def _open(parent: Scope, assignment: Assignment, copy: Worktree | None) -> Thread:
-    if not assignment.resume:
-        return parent.agent.thread(parent=parent, cwd=copy.cwd if copy else None, **inherited(parent))
-    header = read_header(parent.agent.threads.path(assignment.resume))
+def _check_model(name: str, parent: Scope) -> None:
+    """The user chooses where their code is sent, so a provider's key that happens to be set is not enough."""
+    settings = parent.root.settings
+    named = (settings.model, settings.fallback_model, *(profile.model for profile in settings.profiles.values()))
+    chosen = {_provider(model) for model in (parent.model.id, *named) if model}
+    if _provider(name) not in (chosen := chosen.union(settings.providers, parent.agent.custom_providers)):
+        raise ToolError(f"The user has not chosen `{name}`. Give PROVIDER/MODEL of: {', '.join(sorted(chosen))}.")
+
+
+def _provider(model: str) -> str:
+    return model.partition("/")[0]
+
+
+def _open(parent: Scope, resume: str | None, cwd: Path) -> Thread:
+    if not resume:
+        return parent.agent.thread(parent=parent, cwd=cwd, **inherited(parent))
+    header = read_header(parent.agent.threads.path(resume))
     if not header or header.parent != parent.header.id:
-        raise ToolError(f"`{assignment.resume}` is not a sub-agent of this thread. Leave `resume` out to start one.")
-    return parent.agent.resume(header.id, parent=parent, until=None)
+        raise ToolError(f"`{resume}` is not a sub-agent of this thread. Leave `resume` out to start one.")
+    return parent.agent.resume(header.id, parent=parent, cwd=cwd, until=None)
 
 
 def _briefing(child: Thread, assignment: Assignment) -> str:
     if not assignment.resume:
         return BRIEFING
-    moved = (epoch := child.state.epoch) and str(child.scope.cwd) not in epoch.system
-    return f"Your copy of the project is gone. You now work in {child.scope.cwd} itself." if moved else ""
+    return f"You now work in {child.scope.cwd}. Any other copy of the project is gone."
 
 
 def _hand_over(copy: Worktree, parent: Scope, child: Thread, *, apply: bool) -> tuple[bool, str]:
@@ -163,11 +177,7 @@ def _hand_over(copy: Worktree, parent: Scope, child: Thread, *, apply: bool) -> 
     problem = "It did not finish."
     if apply:
         try:
-            for change in copy.changes():
-                if parent.feature(Sandbox).check(copy.source / change.path, write=True):
-                    raise WorktreeError(f"It changed {change.path}, which the sandbox protects.")
-            with parent.feature(Checkpoints).recording("A sub-agent's changes"):
-                changes = copy.apply()
+            changes = copy.apply_as(parent, "A sub-agent's changes")
             return True, f"Its changes were applied: {', '.join(f'{c.path} ({c.kind})' for c in changes)}."
         except WorktreeError as error:
             problem = str(error)

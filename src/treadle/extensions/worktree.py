@@ -7,7 +7,6 @@ confuse the ledger by committing nor make it run a program, and a plain folder n
 
 import os
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -18,9 +17,15 @@ from typing import Literal, Self
 import rignore
 
 from treadle.config.folders import Folders, private_folder, workspace_of
+from treadle.extensions import dependencies
+from treadle.git import run_git
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
+from treadle.policy.permissions import Permissions
+from treadle.sandbox.feature import Sandbox
+from treadle.scope import Scope
+from treadle.store.checkpoints.feature import Checkpoints
 
 MOST_FILES = 500_000
 MOST_BYTES = 10 << 30
@@ -42,11 +47,17 @@ class Worktree:
         self.cwd = self.root / cwd.relative_to(self.source)
         """The place in the copy that matches the given `cwd`."""
         self._ledger = private_folder(folders.data / "worktrees") / self.root.parent.name
-        try:
-            self._fill(cancel or CancelToken())
-        except BaseException:
-            self.close()
-            raise
+        self._cancel = cancel or CancelToken()
+        self._dependencies: set[str] = set()
+        with self._filling():
+            self._fill()
+
+    def add_dependencies(self, *, sandboxed: bool) -> None:
+        """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`. None of it comes back."""
+        with self._filling():
+            self._dependencies = dependencies.bring(
+                self.source, self.root, self._copied, self._cancel, sandboxed=sandboxed
+            )
 
     def changes(self) -> tuple[Change, ...]:
         """The files that differ from when the copy was made."""
@@ -63,10 +74,24 @@ class Worktree:
         if changes := self.changes():
             with _APPLYING, _keeping_modes([self.source / change.path for change in changes]):
                 try:
-                    self._in_ledger("apply", "--whitespace=nowarn", tree=self.source, input=self.patch())
+                    self._in_ledger(
+                        "apply", "--whitespace=nowarn", "--no-ignore-whitespace", tree=self.source, input=self.patch()
+                    )
                 except WorktreeError as error:
                     raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
         return changes
+
+    def apply_as(self, scope: Scope, label: str) -> tuple[Change, ...]:
+        """`apply`, with no more rights than a thread in the original has, and as a step that it can undo."""
+        denied = scope.feature(Permissions).gate.policy().deny
+        for change in self.changes():
+            path = self.source / change.path
+            if scope.feature(Sandbox).check(path, write=True):
+                raise WorktreeError(f"It changed {change.path}, which the sandbox protects.")
+            if rule := next((rule for rule in denied if rule.kind == "edit" and rule.holds(path, self.source)), None):
+                raise WorktreeError(f"It changed {change.path}, which the rule `{rule.text}` denies.")
+        with scope.feature(Checkpoints).recording(scope.redact(label)):
+            return self.apply()
 
     def close(self) -> None:
         """Delete the copy."""
@@ -79,8 +104,18 @@ class Worktree:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _fill(self, cancel: CancelToken) -> None:
-        _git(self.root.parent, "init", "--bare", "--template=", str(self._ledger))
+    @contextmanager
+    def _filling(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise WorktreeError(f"{self.source} cannot be copied: {error}") from None
+            raise
+
+    def _fill(self) -> None:
+        self._git(self.root.parent, "init", "--bare", "--template=", str(self._ledger))
         (private_folder(self._ledger / "info") / "attributes").write_text(BYTE_FOR_BYTE)
         tracked = self._clone() if (self.source / ".git").exists() else []
         self.cwd.mkdir(parents=True, exist_ok=True)
@@ -88,7 +123,7 @@ class Worktree:
         if sum(self._copied.values()) > MOST_BYTES:
             raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
         for name in self._copied:
-            cancel.check()
+            self._cancel.check()
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
@@ -97,15 +132,15 @@ class Worktree:
 
     def _clone(self) -> list[str]:
         """Give the copy the original's history and branch. Returns the files that git tracks."""
-        _git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
-        _git(self.root, "config", "--remove-section", "remote.origin")
-        _git(self.root, "reset", "--quiet", "--no-refresh")
+        self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
+        self._git(self.root, "config", "--remove-section", "remote.origin")
+        self._git(self.root, "reset", "--quiet", "--no-refresh")
         with suppress(FileNotFoundError):  # so that the ledger stores only what the repository lacks
             shutil.copy(self.root / ".git/objects/info/alternates", self._ledger / "objects/info")
-        return _names(_git(self.source, "ls-files", "-z"))
+        return _names(self._git(self.source, "ls-files", "-z"))
 
     def _record(self) -> None:
-        present = _files(self.root, list(self._copied))
+        present = _files(self.root, list(self._copied)).keys() - self._dependencies
         gone = [name for name in _names(self._in_ledger("ls-files", "-z")) if name not in present]
         for flag, names in (("--force-remove", gone), ("--add", list(present))):
             if names:
@@ -116,7 +151,16 @@ class Worktree:
         return self._in_ledger("diff-index", "--cached", *form, self._start)
 
     def _in_ledger(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
-        return _git(tree or self.root, f"--git-dir={self._ledger}", "--work-tree=.", *words, input=input)
+        return self._git(tree or self.root, f"--git-dir={self._ledger}", "--work-tree=.", *words, input=input)
+
+    def _git(self, cwd: Path, *words: str, input: bytes = b"") -> bytes:
+        try:
+            done = run_git(*words, cwd=cwd, writable=(self.source, self.root), input=input)
+        except FileNotFoundError:
+            raise WorktreeError("An isolated copy needs git. Install it.") from None
+        if done.returncode:
+            raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout
 
 
 def _files(root: Path, also: list[str]) -> dict[str, int]:
@@ -127,7 +171,7 @@ def _files(root: Path, also: list[str]) -> dict[str, int]:
         read_ignore_files=False,
         read_parents_ignores=False,
         require_git=False,
-        should_exclude_entry=lambda path: path.name == ".git",
+        should_exclude_entry=lambda path: path != root and _is_foreign(path),
     )
     sizes = {}
     for path in walk:
@@ -142,6 +186,11 @@ def _files(root: Path, also: list[str]) -> dict[str, int]:
     return sizes
 
 
+def _is_foreign(path: Path) -> bool:
+    """Whether it is no part of the work, even where nothing tells git to ignore it."""
+    return path.name in (".git", "node_modules") or dependencies.is_environment(path)
+
+
 @contextmanager
 def _keeping_modes(paths: list[Path]) -> Iterator[None]:
     """Git knows only whether a file is executable, and would make a private one readable to all."""
@@ -153,20 +202,6 @@ def _keeping_modes(paths: list[Path]) -> Iterator[None]:
             if executable != mode & 0o100:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             path.chmod(mode & 0o777)
-
-
-def _git(cwd: Path, *words: str, input: bytes = b"") -> bytes:
-    """Run git with no way to start a program that a repository names."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    settings = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "apply.ignoreWhitespace=no")
-    argv = ["git", *(word for setting in settings for word in ("-c", setting)), *words]
-    try:
-        done = subprocess.run(argv, cwd=cwd, env=environment, input=input, capture_output=True)
-    except FileNotFoundError:
-        raise WorktreeError("An isolated copy needs git. Install it.") from None
-    if done.returncode:
-        raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout
 
 
 def _names(output: bytes) -> list[str]:

@@ -6,6 +6,8 @@ from treadle.extensions.mcp.feature import Mcp
 from treadle.kernel.tool import Call
 from treadle.tools.function import tool
 
+WAIT_SECONDS = 5
+
 
 @tool(kind="search", read_only=True, safe=True)
 def find_tools(query: str, call: Call, mcp: Mcp) -> str:
@@ -13,7 +15,7 @@ def find_tools(query: str, call: Call, mcp: Mcp) -> str:
 (definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
     from treadle.extensions.tool_search import search
 
-    servers = mcp.status(call.cancel, wait=5)
+    servers = mcp.status(call.cancel, wait=WAIT_SECONDS)
     return search(query, mcp.scope, servers)
 
 

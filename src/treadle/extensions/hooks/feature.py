@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec.structs import replace
 
 from treadle.config.settings import HookEvent
 from treadle.extensions.hooks.values import HookInput, HookResult
-from treadle.extensions.project import ProjectSettings
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
 from treadle.kernel.hooks import Proceed
@@ -18,13 +17,14 @@ from treadle.kernel.messages import Message, Text, ToolResult
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.policy.permissions import Permissions
+from treadle.policy.redaction import Redaction
 from treadle.scope import Feature, Scope
 
 if TYPE_CHECKING:
     from treadle.kernel.step import Step
 
 MOST_CONTINUATIONS = 10
-EVENTS = ("before_tool", "after_tool", "prompt", "before_compaction", "stop")
+EVENTS = get_args(HookEvent)
 
 
 class Hooks(Feature):
@@ -33,9 +33,12 @@ class Hooks(Feature):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._continuations = 0
-        scope.agent.service(ProjectSettings)  # read before any call can change the files
         if unknown := scope.agent.callbacks.keys() - EVENTS:
             raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
+        if scope.settings.hooks:
+            from treadle.extensions.hooks.wire import check_matchers
+
+            check_matchers(scope.settings)
 
     def before_turn(self, turn: Turn) -> None:
         self._continuations = 0
@@ -55,7 +58,7 @@ class Hooks(Feature):
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         consult = partial(self._consult, cancel=call.cancel, tool=call.tool.name, call_id=call.id)
-        before = consult("before_tool", arguments=call.arguments)
+        before = consult("before_tool", arguments=call.arguments, paths=call.paths)
         if before.block:
             raise ToolError(f"A hook blocked this call: {before.block}", "denied")
         if before.arguments is not None:
@@ -65,7 +68,10 @@ class Hooks(Feature):
         result = proceed(call)
         after = HookResult()
         if result.ran and not call.cancel.cancelled:
-            after = consult("after_tool", arguments=call.arguments, result=result)
+            redaction = self.scope.feature(Redaction)  # hooks often log what they are given
+            diffs = tuple(map(redaction.redact_diff, result.diffs))
+            shown = replace(result, output=redaction.redact(result.output), diffs=diffs)
+            after = consult("after_tool", arguments=call.arguments, paths=call.paths, result=shown)
         objection = after.block and f"The call ran, but a hook objects: {after.block}"
         parts = (result.output if after.text is None else after.text, before.context, after.context, objection)
         return replace(result, output="\n\n".join(filter(None, parts)))
@@ -88,7 +94,7 @@ class Hooks(Feature):
     def _consult(self, event: HookEvent, cancel: CancelToken, **details: Any) -> HookResult:
         """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""
         given, total = HookInput(event, self.scope.header.id, str(self.scope.cwd), **details), HookResult()
-        for hook in self._hooks(event, cancel):
+        for hook in self._hooks(given, cancel):
             said = _answer(hook, given)
             if said.warning:
                 self.scope.warn(said.warning)
@@ -105,12 +111,12 @@ class Hooks(Feature):
                 break
         return total
 
-    def _hooks(self, event: HookEvent, cancel: CancelToken) -> Iterator[Callable[[HookInput], object]]:
-        yield from self.scope.agent.callbacks.get(event, ())
-        for command in self.scope.settings.hooks.get(event, ()):
-            from treadle.extensions.hooks.command import run_command
+    def _hooks(self, given: HookInput, cancel: CancelToken) -> Iterator[Callable[[HookInput], object]]:
+        yield from self.scope.agent.callbacks.get(given.event, ())
+        for command in self.scope.settings.hooks.get(given.event, ()):
+            from treadle.extensions.hooks.command import runs_of
 
-            yield partial(run_command, command, self.scope, cancel)
+            yield from runs_of(command, self.scope, cancel, given)
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:

@@ -15,6 +15,8 @@ class HookInput(Struct, frozen=True):
     tool: str = ""
     call_id: str = ""
     arguments: dict[str, Any] = {}
+    paths: tuple[str, ...] = ()
+    """The files that the call names."""
     result: ToolResult | None = None
     text: str = ""
     """The prompt, the final answer, or the focus of a compaction."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from treadle.config.settings import Settings
 from treadle.extensions.hooks.values import HookInput, HookResult
 from treadle.kernel.errors import ConfigError
 from treadle.scope import Scope
@@ -22,7 +23,7 @@ ALIASES = {
     "read": ("Read",),
     "write": ("Write",),
     "edit": ("Edit",),
-    "apply_patch": ("Edit", "Write"),
+    "apply_patch": ("apply_patch", "Edit", "Write"),
     "grep": ("Grep",),
     "glob": ("Glob",),
     "agent": ("Agent", "Task"),
@@ -37,7 +38,8 @@ class _Specific(Struct, rename="camel"):
     permission_decision: str | None = None
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
-    updated_output: str | None = None
+    updated_tool_output: Any = None
+    updated_mcp_output: Any = msgspec.field(default=None, name="updatedMCPToolOutput")
     updated_prompt: str | None = None
     additional_context: str | None = None
 
@@ -51,18 +53,29 @@ class _Output(Struct, rename="camel"):
     hook_specific_output: _Specific | None = None
 
 
+def check_matchers(settings: Settings) -> None:
+    for matcher in {hook.matcher for hooks in settings.hooks.values() for hook in hooks} - {"", "*"}:
+        try:
+            re.compile(matcher)
+        except re.error as error:
+            raise ConfigError(f"A hook's matcher, `{matcher}`, is not a regular expression: {error}.") from None
+
+
 def matched_name(matcher: str, given: HookInput) -> str | None:
-    """The name under which the matcher knows the tool or trigger, or None if the hook is not for it."""
-    name = _trigger(given) if given.event == "before_compaction" else given.tool
-    if not name or matcher in ("", "*"):
-        return name
-    try:
-        return next((known for known in (name, *ALIASES.get(name, ())) if re.fullmatch(matcher, known)), None)
-    except re.error as error:
-        raise ConfigError(f"its matcher `{matcher}` is not a regular expression: {error}") from None
+    """The name under which the matcher knows the tool or trigger, or None if the hook is not for it.
+
+    An alias comes first, since a guard that sees every call and looks for `Bash` would let `shell` through.
+    """
+    if not (name := _trigger(given) if given.event == "before_compaction" else given.tool):
+        return ""
+    names = (*ALIASES.get(name, ()), name)
+    if matcher in ("", "*"):
+        return names[0]
+    find = re.fullmatch if re.fullmatch(r"[\w|-]+", matcher) else re.search
+    return next((known for known in names if find(matcher, known)), None)
 
 
-def encode(given: HookInput, name: str, scope: Scope) -> bytes:
+def encode(given: HookInput, name: str, file: str | None, scope: Scope) -> bytes:
     turn = scope.engine.turn
     fields: dict[str, Any] = {
         "hook_event_name": EVENT_NAMES[given.event],
@@ -71,6 +84,7 @@ def encode(given: HookInput, name: str, scope: Scope) -> bytes:
         "transcript_path": scope.journal_path and str(scope.journal_path),
         "cwd": given.cwd,
         "model": scope.model.id,
+        "permission_mode": "plan" if scope.read_only else "default",
     }
     if scope.parent:
         fields["agent_id"] = given.thread_id
@@ -82,9 +96,10 @@ def encode(given: HookInput, name: str, scope: Scope) -> bytes:
         case "before_compaction":
             fields |= {"trigger": _trigger(given), "custom_instructions": given.text}
         case _:
-            fields |= {"tool_name": name, "tool_use_id": given.call_id, "tool_input": _tool_input(given, scope)}
+            arguments = _tool_input(given, scope) | ({"file_path": str(scope.cwd / file)} if file else {})
+            fields |= {"tool_name": name, "tool_use_id": given.call_id, "tool_input": arguments}
     if given.result:
-        fields["tool_response"] = {"status": given.result.status, "output": given.result.output}
+        fields["tool_response"] = {"status": given.result.status, _output_key(given): given.result.output}
     return msgspec.json.encode(fields, enc_hook=str) + b"\n"
 
 
@@ -105,10 +120,22 @@ def decode(given: HookInput, scope: Scope, code: int, stdout: str, stderr: str) 
         ask=reason if verdict == "ask" else "",
         context=specific.additional_context or "",
         arguments=None if updated is None else _arguments(updated, given, scope),
-        text=specific.updated_prompt if given.event == "prompt" else specific.updated_output,
+        text=specific.updated_prompt if given.event == "prompt" else _new_output(specific, given),
         stop="" if said.go_on else said.stop_reason or "It gave no reason.",
         warning=said.system_message or "",
     )
+
+
+def _output_key(given: HookInput) -> str:
+    return "stdout" if given.tool == "shell" else "output"
+
+
+def _new_output(specific: _Specific, given: HookInput) -> str | None:
+    """A script answers with text, with the `tool_response` that it changed, or with JSON of its own."""
+    new = specific.updated_mcp_output if specific.updated_tool_output is None else specific.updated_tool_output
+    if isinstance(new, dict):
+        new = new.get(_output_key(given), new)
+    return new if isinstance(new, str | None) else msgspec.json.encode(new).decode()
 
 
 def _trigger(given: HookInput) -> str:
@@ -127,6 +154,8 @@ def _tool_input(given: HookInput, scope: Scope) -> dict[str, Any]:
 def _arguments(updated: dict[str, Any], given: HookInput, scope: Scope) -> dict[str, Any]:
     """The reverse of `_tool_input`. A script may have changed an argument under either of its names."""
     sent, arguments = _tool_input(given, scope), dict(updated)
+    if given.tool == "apply_patch":
+        arguments.pop("file_path", None)
     for name, alias in ARGUMENT_ALIASES.items() if given.tool in ALIASES else ():
         if name in sent and alias in arguments:
             value = arguments.pop(alias)

@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from msgspec.structs import replace
 from treadle.config.layers import LARGEST_FILE, checked
 from treadle.config.settings import McpServer
 from treadle.kernel.errors import ConfigError
+from treadle.policy.secrets import secret_values
 
 EXAMPLE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 TABLES = ("mcpservers", "servers")
@@ -27,6 +31,8 @@ KEYS = {
     "serverurl": "url",
     "httpurl": "url",
     "headers": "headers",
+    "type": "transport",
+    "transport": "transport",
     "enabled": "enabled",
     "disabled": "disabled",
 }
@@ -71,6 +77,22 @@ def expanded(server: McpServer, workspace: Path) -> McpServer:
     )
 
 
+def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
+    """Each secret in a server's variables, headers, options and URL, with its name."""
+    with suppress(ConfigError):  # it is reported when the server starts
+        server = expanded(server, workspace)
+    words = [*server.args, server.url or ""]
+    pairs = [
+        *server.env.items(),
+        *((name, value.rpartition(" ")[2]) for name, value in server.headers.items()),
+        *((option.lstrip("-"), value) for option, value in pairwise(words) if re.fullmatch(r"-[\w-]+", option)),
+        *(pair for word in words for pair in re.findall(r"(?:^-*|[?&])([\w-]+)(?:=|: *(?:Bearer )?)([^&\s]+)", word)),
+        *(("URL", word) for word in words),
+    ]
+    for name, value in pairs:
+        yield from secret_values({name: value})
+
+
 def _parse(file: Path) -> Any:
     import json
 
@@ -93,6 +115,8 @@ def _known(entry: dict[str, Any]) -> dict[str, Any]:
     known = {KEYS[_letters(key)]: value for key, value in entry.items() if _letters(key) in KEYS and value is not None}
     if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
         known["enabled"] = False
+    if str(known.pop("transport", "")).casefold() == "sse":
+        known["transport"] = "sse"
     # A port or a flag is often written without quotes.
     if isinstance(arguments := known.get("args"), list):
         known["args"] = list(map(_text, arguments))

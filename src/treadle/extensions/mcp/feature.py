@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from treadle.config.settings import McpServer
@@ -13,6 +13,7 @@ from treadle.kernel.events import TurnFinished
 from treadle.kernel.messages import Content
 from treadle.kernel.tool import Tool
 from treadle.kernel.turn import Turn
+from treadle.policy.redaction import Redaction
 from treadle.scope import Feature, Scope
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Mcp(Feature):
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
         self._warned: set[str] = set()
+        self._wanted = False
+        """Whether anything has asked for the servers. Until then, even their modules stay unloaded."""
         self._of_project = {} if scope.parent else self._read_project()
 
     @property
@@ -38,6 +41,7 @@ class Mcp(Feature):
 
     def status(self, cancel: CancelToken | None = None, *, wait: float = 0) -> list[ServerStatus]:
         """How each server is doing, after up to `wait` seconds for those that are starting. It starts them."""
+        self._declare_secrets()
         servers, deadline = self._servers(), time.monotonic() + wait
         for server in servers:
             server.start()
@@ -57,9 +61,11 @@ class Mcp(Feature):
         found = self._named(server)
         return found.connection(caller.cancel).prompt(name, dict(arguments or {}), caller)
 
-    def login(self, server: str) -> ServerStatus:
-        """Sign in to a server in the user's browser, and connect to it again."""
-        return self._named(server).login()
+    def login(
+        self, server: str, cancel: CancelToken | None = None, show: Callable[[str], object] | None = None
+    ) -> ServerStatus:
+        """Sign in to a server in the user's browser, and connect to it again. `show` is given the address."""
+        return self._named(server).login(cancel or CancelToken(), show or (lambda _: None))
 
     def logout(self, server: str) -> None:
         """Forget a server's tokens."""
@@ -81,6 +87,9 @@ class Mcp(Feature):
         known = (server.tools[name] for server in servers if name in server.tools)
         return next(known, None) or next(filter(None, (server.expected(name) for server in servers)), None)
 
+    def before_turn(self, turn: Turn) -> None:
+        self._declare_secrets()
+
     def before_step(self, turn: Turn) -> None:
         self._warn()
 
@@ -89,11 +98,17 @@ class Mcp(Feature):
         return result
 
     def _warn(self) -> None:
-        for server in () if self.scope.parent else self._servers():
+        for server in self._servers() if self._wanted and not self.scope.parent else ():
             for warning in server.warnings():
                 if warning not in self._warned:
                     self._warned.add(warning)
                     self.scope.warn(warning)
+
+    def _declare_secrets(self) -> None:
+        for server in self.configured.values():
+            from treadle.extensions.mcp.config import secrets_of
+
+            self.scope.feature(Redaction).add(secrets_of(server, self.scope.root.workspace))
 
     def _in_use(self) -> bool:
         return not self.scope.root.settings.restricted and bool(self.scope.toolbox.find("find_tools"))
@@ -103,7 +118,7 @@ class Mcp(Feature):
             return []
         from treadle.extensions.mcp.server import Servers
 
-        root = self.scope.root
+        root, self._wanted = self.scope.root, True
         shared, own = root.agent.service(Servers), root.settings.mcp_servers
         return [shared.get(name, config, root.workspace, name not in own) for name, config in configured.items()]
 

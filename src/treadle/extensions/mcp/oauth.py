@@ -1,13 +1,18 @@
 """Signing in to remote servers. A browser opens only when the user asks for it, never in the middle of a turn."""
 
 import asyncio
-from collections.abc import Coroutine
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from subprocess import DEVNULL, Popen
 from typing import Any
 
+import httpx2
 from mcp.client.oauth import FileOAuthStore, InMemoryOAuthStore, OAuthApp, OAuthError, UserAuth, authorize_in_browser
 
 from treadle.config.folders import Folders, private_folder
-from treadle.kernel.errors import TreadleError
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, TreadleError
 
 
 def credentials(url: str, folders: Folders | None) -> UserAuth:
@@ -16,16 +21,34 @@ def credentials(url: str, folders: Folders | None) -> UserAuth:
     return OAuthApp("Treadle", store=store or InMemoryOAuthStore()).auth(url, user_id="local")
 
 
-def login(url: str, folders: Folders) -> None:
-    _run(authorize_in_browser(credentials(url, folders)))
+def login(url: str, folders: Folders, cancel: CancelToken, show: Callable[[str], object]) -> None:
+    async def open_url(address: str) -> None:
+        show(address)
+        _open_browser(address)
+
+    _run(authorize_in_browser(credentials(url, folders), open_url=open_url), cancel)
 
 
 def logout(url: str, folders: Folders) -> None:
-    _run(credentials(url, folders).delete_tokens())
+    _run(credentials(url, folders).delete_tokens(), CancelToken())
 
 
-def _run(flow: Coroutine[Any, Any, object]) -> None:
+def _open_browser(address: str) -> None:
+    """In a process of its own, so that a browser cannot draw on the user's terminal."""
+    argv = [sys.executable, "-I", "-m", "webbrowser", "-t", address]
+    opener = Popen(argv, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    threading.Thread(target=opener.wait, name="browser", daemon=True).start()
+
+
+def _run(flow: Coroutine[Any, Any, object], cancel: CancelToken) -> None:
+    async def cancellable() -> None:
+        task = asyncio.create_task(flow)
+        with cancel.on_cancel(lambda: task.get_loop().call_soon_threadsafe(task.cancel)):
+            await task
+
     try:
-        asyncio.run(flow)
-    except OAuthError as error:
+        asyncio.run(cancellable())
+    except asyncio.CancelledError:
+        raise Cancelled from None
+    except (OAuthError, httpx2.HTTPError) as error:
         raise TreadleError(f"The sign-in failed: {error}") from None

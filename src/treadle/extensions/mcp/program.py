@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Self
 
 from treadle.config.settings import McpServer
 from treadle.kernel.errors import TreadleError
-from treadle.policy.secrets import is_secret_variable
+from treadle.sandbox.environment import scrubbed
 from treadle.sandbox.unconfined import Unconfined
 
 if TYPE_CHECKING:
     from treadle.agent import Agent
 
-KEPT_BYTES = 600
+KEPT_BYTES = 1 << 16
 
 
 class Program:
     """It gets no secret of Treadle's environment, except those that its own `env` or `pass_env` names."""
 
     def __init__(self, server: McpServer, agent: Agent) -> None:
-        passed = agent.settings.pass_env
-        env = {name: text for name, text in os.environ.items() if name in passed or not is_secret_variable(name, text)}
+        env = scrubbed(agent.settings, confined=False)
         argv = [server.command or "", *server.args]
         try:
             self._process = agent.service(Unconfined).spawn(

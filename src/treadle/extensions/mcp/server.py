@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +13,15 @@ import msgspec
 from msgspec import Struct
 
 from treadle.config.settings import McpServer
-from treadle.extensions.mcp.config import expanded
+from treadle.extensions.mcp.config import expanded, secrets_of
 from treadle.extensions.mcp.tools import ExpectedTool, tool_name
 from treadle.extensions.mcp.values import ServerStatus
-from treadle.extensions.project import ProjectSettings
+from treadle.extensions.project import project_settings, trusted_folder
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TreadleError
 from treadle.kernel.tool import Call, Tool
+from treadle.policy.redactor import Redactor
+from treadle.policy.secrets import secret_values
 
 if TYPE_CHECKING:
     from treadle.agent import Agent
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
 END_SECONDS = 10
+IT_SAID = " It said: "
+LAST_WORDS = 600
 
 
 class Caller(Struct, frozen=True):
@@ -42,14 +48,13 @@ class Servers:
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
-        self.project = agent.service(ProjectSettings)
         self.closing = CancelToken()
         self._servers: dict[tuple[str, bytes, Path], Server] = {}
 
     def get(self, name: str, config: McpServer, workspace: Path, in_mcp_json: bool) -> Server:
         key = name, msgspec.json.encode(config), workspace
         if key not in self._servers:
-            of_project = in_mcp_json or name in self.project.settings.mcp_servers
+            of_project = in_mcp_json or name in project_settings(self.agent).mcp_servers
             self._servers.setdefault(key, Server(name, config, workspace, self, of_project))
         return self._servers[key]
 
@@ -111,12 +116,12 @@ class Server:
         troubled = status.state in ("failed", "needs_login") or (status.state == "starting" and self._kept_waiting)
         return (status.summary,) if troubled else status.warnings
 
-    def login(self) -> ServerStatus:
+    def login(self, cancel: CancelToken, show: Callable[[str], object]) -> ServerStatus:
         from treadle.extensions.mcp import oauth
 
-        oauth.login(self._url(), self._agent.folders)
+        oauth.login(self._url(), self._agent.folders, cancel, show)
         self.start(again=True)
-        return self.wait(CancelToken(), START_SECONDS)
+        return self.wait(cancel, START_SECONDS)
 
     def logout(self) -> None:
         from treadle.extensions.mcp import oauth
@@ -139,9 +144,8 @@ class Server:
                 from treadle.extensions.mcp.program import Program
 
                 self._shared.closing.check()
-                if self._of_project:
-                    self._shared.project.check_trust()
-                config = expanded(self.config, self._workspace)
+                folder = trusted_folder(self._agent, self._workspace) if self._of_project else self._workspace
+                config = expanded(self.config, folder)
                 # The program starts up while the SDK loads.
                 program = stack.enter_context(Program(config, self._agent)) if config.command else None
                 from treadle.extensions.mcp.connection import Connection
@@ -151,13 +155,19 @@ class Server:
                 transport = over_stdio(program) if program else over_http(config, self._agent)
                 status = self._connection.serve(transport, self._shared.closing)
             if program and (last_words := program.last_words()):
-                status = msgspec.structs.replace(status, problem=f"{status.problem} It said: {last_words}")
+                status = msgspec.structs.replace(status, problem=status.problem + IT_SAID + last_words)
         except BaseException as error:  # whatever happened, those who wait must hear of it
             problem = str(error) if isinstance(error, TreadleError | OSError) else repr(error)
             status = ServerStatus(self.name, "failed", problem)
         with self._changed:
             self._connection = None
-            self.publish(status)
+            self.publish(msgspec.structs.replace(status, problem=self._told(status.problem)))
+
+    def _told(self, problem: str) -> str:
+        """Servers echo their settings when they fail. The cut comes last, since half a secret is not recognised."""
+        redactor = Redactor((*secret_values(os.environ), *secrets_of(self.config, self._workspace)))
+        cause, joint, last_words = redactor.redact(problem).partition(IT_SAID)
+        return cause + joint + last_words[-LAST_WORDS:]
 
     def _wake(self) -> None:
         with self._changed:

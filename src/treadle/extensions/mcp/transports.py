@@ -65,11 +65,11 @@ async def over_stdio(program: Program) -> AsyncIterator[Any]:
 
 @asynccontextmanager
 async def over_http(server: McpServer, agent: Agent) -> AsyncIterator[Any]:
-    """Streamable HTTP, or the older transport for a URL that ends in `/sse`."""
+    """Streamable HTTP, or the older transport if that is asked for or the URL ends in `/sse`."""
     url, headers = server.url or "", server.headers
     has_key = any(name.casefold() == "authorization" for name in headers)
     auth = None if has_key else credentials(url, agent.folders if agent.personal else None)
-    if urlsplit(url).path.rstrip("/").endswith("/sse"):
+    if server.transport == "sse" or urlsplit(url).path.rstrip("/").endswith("/sse"):
         async with sse_client(url, headers, CONNECT_SECONDS, auth=auth, max_sse_event_size=LARGEST_MESSAGE) as streams:
             yield streams
         return

@@ -39,7 +39,7 @@ def changes_in(scope: Scope, target: str, cancel: CancelToken) -> Changes:
     secret = [f":(exclude,literal){name}" for name in changed if is_secret_path(name)]
     files = tuple(name for name in (*changed, *new) if not is_secret_path(name))
     command = f"git diff {' '.join(revisions)}"
-    diff, room = git(*DIFF, *revisions, "--", ".", *secret), scope.model.window
+    diff, room = scope.redact(git(*DIFF, *revisions, "--", ".", *secret)), scope.model.window
     parts = [f"The repository's root is {scope.workspace}. The change is `{command}`."]
     if len(revisions) == 2 and revisions[1] != git.commit("HEAD"):
         parts.append(f"The files on disk are another version. Read them with `git show {revisions[1]}:PATH`.")

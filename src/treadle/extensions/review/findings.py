@@ -1,15 +1,16 @@
 """A reviewer's answer."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
 
 Severity = Literal["critical", "high", "medium", "low"]
-SEVERITIES: tuple[Severity, ...] = ("critical", "high", "medium", "low")
 
 
 class Finding(Struct, frozen=True):
     """One fault, and where it is."""
+
+    SEVERITIES: ClassVar[tuple[Severity, ...]] = get_args(Severity)
 
     path: Annotated[str, Meta(description="Relative to the repository's root")]
     line: Annotated[int, Meta(ge=1, description="In the new version of the file")]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from treadle.config.settings import Profile
 from treadle.extensions.review.changes import Changes, changes_in
-from treadle.extensions.review.findings import SEVERITIES, Review
+from treadle.extensions.review.findings import Review
 from treadle.extensions.subagents import inherited, supervise
 from treadle.kernel.errors import TurnStopped
 from treadle.kernel.events import MessageAdded, TextDelta, TurnFinished
@@ -73,5 +73,5 @@ class Reviewer(Feature):
             stop: Stop = "error" if result.stop == "end_turn" else result.stop
             raise TurnStopped(f"The review did not finish. {result.error}".strip(), stop)
         located = (replace(f, path=changes.located(f.path)) for f in found.findings)
-        ordered = sorted(located, key=lambda f: (SEVERITIES.index(f.severity), f.path, f.line))
+        ordered = sorted(located, key=lambda f: (f.SEVERITIES.index(f.severity), f.path, f.line))
         return replace(found, findings=tuple(ordered))

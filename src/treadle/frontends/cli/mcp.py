@@ -8,11 +8,20 @@ from pathlib import Path
 
 import msgspec
 
-from treadle import Agent, ConfigError, McpServer, Warned, plain_text
-from treadle.extensions.mcp.editing import add_mcp_server, remove_mcp_server
-from treadle.extensions.mcp.feature import Mcp
+from treadle import (
+    Agent,
+    ConfigError,
+    Mcp,
+    McpServer,
+    Warned,
+    add_mcp_server,
+    is_trusted,
+    needs_trust,
+    plain_text,
+    remove_mcp_server,
+    trust,
+)
 from treadle.frontends.cli import options as shared
-from treadle.policy.trust import is_trusted, needs_trust, trust
 
 
 def parser() -> argparse.ArgumentParser:
@@ -33,6 +42,8 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("--project", action="store_true", help="use this project's .treadle/config.toml")
     adding.add_argument("--env", "-e", action="append", default=[], metavar="NAME=VALUE", help="for a command")
     adding.add_argument("--header", "-H", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL")
+    adding.add_argument("--url", help=argparse.SUPPRESS)  # as servers' own instructions spell it for Codex
+    adding.add_argument("--transport", "-t", choices=("stdio", "http", "sse"), help="needed only for sse")
     return made
 
 
@@ -54,7 +65,7 @@ def main(argv: list[str]) -> int:
             if isinstance(event, Warned):
                 _say(f"warning: {event.message}")
         if options.action == "login":
-            status = mcp.login(options.name)
+            status = mcp.login(options.name, show=lambda address: _say(f"Sign in at: {address}"))
             print(plain_text(status.summary))
             return int(status.state != "ready")
         if options.action == "logout":
@@ -74,8 +85,8 @@ def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
         print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
     for status in () if options.json else statuses:
         server = mcp.configured[status.name]
-        place = server.url.partition("?")[0] if server.url else shlex.join([server.command or "", *server.args])
-        print(plain_text("\n  ".join((status.summary, place, *status.warnings))))
+        place = mcp.scope.redact(server.url or shlex.join([server.command or "", *server.args]))
+        print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
     return int(any(status.state not in ("ready", "disabled") for status in statuses))
 
 
@@ -96,13 +107,13 @@ def _edit(agent: Agent, options: argparse.Namespace, words: list[str]) -> int:
 
 
 def _server(options: argparse.Namespace, words: list[str], cwd: Path) -> McpServer:
-    if not words:
+    if not (words := [options.url, *words] if options.url else words):
         raise ConfigError("Give a URL, or -- and a command, as in: treadle mcp add docs -- npx -y docs-server")
     env, headers = _pairs(options.env, "="), _pairs(options.header, ":")
     if words[0].lower().startswith(("http://", "https://")):
         if env or words[1:]:
             raise ConfigError("A server with a URL takes no arguments and no --env. Use --header.")
-        return McpServer(url=words[0], headers=headers)
+        return McpServer(url=words[0], headers=headers, transport="sse" if options.transport == "sse" else None)
     if headers:
         raise ConfigError("A server with a command takes no --header. Use --env.")
     if not options.project:  # it starts in every project, where a relative path would name someone else's program

@@ -5,9 +5,7 @@ import sys
 
 import msgspec
 
-from treadle import CancelToken, TextDelta, TurnFinished, plain_text
-from treadle.extensions.review.findings import SEVERITIES
-from treadle.extensions.review.reviewer import review
+from treadle import Finding, TextDelta, TurnFinished, plain_text, review
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals, exit_code
 from treadle.frontends.cli.progress import Progress
@@ -24,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
     add = made.add_argument
     add("--focus", default="", metavar="TEXT", help="what to look at most closely")
     add("--json", action="store_true", help="print the findings as one JSON object")
-    add("--fail-on", choices=SEVERITIES, help=f"exit {FOUND} if a finding is at least this severe")
+    add("--fail-on", choices=Finding.SEVERITIES, help=f"exit {FOUND} if a finding is at least this severe")
     add("--ephemeral", action="store_true", help="save nothing of this review")
     shared.add_settings(made)
     return made
@@ -45,9 +43,9 @@ def main(argv: list[str]) -> int:
                     progress.show(event)
                 if isinstance(event, TurnFinished):
                     break
-        result = turn.result.wait(CancelToken())
+        result = turn.wait()
     if not result.value:
         return exit_code(result)
     sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")
-    severe = SEVERITIES[: SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
+    severe = Finding.SEVERITIES[: Finding.SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
     return FOUND if any(finding.severity in severe for finding in result.value.findings) else exit_code(result)
