@@ -28,6 +28,7 @@ from treadle.kernel.provider import Provider
 from treadle.kernel.state import Journal, State
 from treadle.kernel.tool import Tool
 from treadle.limits.budget import Budget
+from treadle.limits.coaching import Coaching
 from treadle.limits.loops import LoopGuard
 from treadle.limits.output import StructuredOutput
 from treadle.policy.permissions import Permissions
@@ -233,7 +234,7 @@ class Agent:
             from treadle.extensions.lsp.feature import LanguageServers
 
             yield LanguageServers
-        yield from (Files, Permissions, Checkpoints, Sandbox, Mcp, Compaction, Recovery, LoopGuard)
+        yield from (Files, Permissions, Checkpoints, Sandbox, Mcp, Compaction, Recovery, LoopGuard, Coaching)
         if settings.until:
             from treadle.unattended.until import Until
 

@@ -129,7 +129,7 @@ class Generator:
 
 def _judged(grammar: Any, tokens: Any, scores: Any) -> Any:
     """The scores, with minus infinity for each token that the grammar forbids."""
-    rows = numpy.zeros(len(tokens), [("id", "i4"), ("logit", "f4"), ("p", "f4")])
+    rows: Any = numpy.zeros(len(tokens), [("id", "i4"), ("logit", "f4"), ("p", "f4")])
     rows["id"], rows["logit"] = tokens, scores
     array = llama_cpp.llama_token_data_array(rows.ctypes.data_as(llama_cpp.llama_token_data_p), len(rows), -1, False)
     llama_cpp.llama_sampler_apply(grammar, ctypes.byref(array))
