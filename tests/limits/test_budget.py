@@ -119,3 +119,16 @@ def test_parallel_threads_cannot_overshoot_a_shared_ledger(project, server):
 
     assert 50_000 < sum(bill.total_tokens for bill in bills) == ledger.spent.tokens <= 60_000
     assert (ledger.stopped, ledger.held) == (True, [])
+
+
+def test_a_cancelled_reply_counts_in_the_threads_usage_and_cost(project, server):
+    server.configure(model="input_price = 1, output_price = 2")
+    server.replies(["word " * 400, threading.Event()])
+    thread = project.agent(model="test/m").thread()
+
+    for event in thread.stream("go"):
+        if event.type == "text_delta":
+            thread.cancel()
+
+    assert event.usage == thread.state.usage
+    assert min(event.usage.input_tokens, event.usage.output_tokens, event.usage.cost) > 0

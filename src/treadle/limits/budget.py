@@ -2,15 +2,16 @@
 
 import zlib
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from treadle.context.size import BYTES_A_TOKEN, Gauge, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError, ProviderError, TurnStopped
+from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta
+from treadle.kernel.exchange import account
 from treadle.kernel.messages import Message, ToolCall, Usage
 from treadle.kernel.provider import ArgumentsDelta, Chunk, Provider, ReplyEnd, Request
 from treadle.kernel.step import Step
@@ -66,7 +67,7 @@ class Budget(Feature):
         size, most = self._prompt_size(request)
         steps, rate = int(request.purpose in STEPS), self._rate(request, most)
         request, held = self._reserve(request, most, rate, cancel)
-        usage, written, drafted, billed = Usage(), 0, 0, True
+        usage, written, drafted, billed, ended = Usage(), 0, 0, True, False
         try:
             with closing(request.model.provider.stream(request, cancel)) as chunks:
                 for chunk in chunks:
@@ -77,7 +78,7 @@ class Budget(Feature):
                     elif isinstance(chunk, ToolCall):
                         written, drafted = written + len(chunk.arguments), 0
                     elif isinstance(chunk, ReplyEnd):
-                        usage = chunk.usage
+                        usage, ended = chunk.usage, True
                     yield chunk
         except ProviderError:
             billed = bool(written + drafted)
@@ -87,6 +88,15 @@ class Budget(Feature):
                 usage = Usage(size, (written + drafted) // BYTES_A_TOKEN, cost=usage.cost)
             usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
             self._settle(held, Claim.of(usage, steps if billed else 0))
+            if written + drafted and not ended:
+                self._record_interrupted(request, usage)
+
+    def _record_interrupted(self, request: Request, estimate: Usage) -> None:
+        """A reply that broke off is billed, though its provider never says for what."""
+        rate = rate_for(self.scope.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
+        end = ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate)))
+        with suppress(JournalError):
+            account(self.scope.engine, replace(request, purpose="interrupted"), end, 0)
 
     def _prompt_size(self, request: Request) -> tuple[int, int]:
         """The likely size, and a safe one, which allows for more in what no provider has counted yet."""
