@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from treadle.config.folders import Folders, private_folder
 from treadle.sandbox.access import Access
 from treadle.testing import call
 
-from support.sandbox import python
+from support.sandbox import PATIENCE, python
 
 WAYS_TO_HARM = """
     echo x > {0}; echo x >> {0}; truncate -s 0 {0}; chmod 777 {0}; touch -d 2001-01-01 {0}
@@ -159,6 +160,31 @@ def test_a_cache_can_be_written_and_the_real_one_is_untouched(box, home):
     assert (result.status, box.prompts) == ("success", [])
     assert box.out(f"cat {cache}/package") == "poison\n"
     assert {path.name: path.read_text() for path in (home / ".cache/tool").iterdir()} == {"package": "real"}
+
+
+def test_with_the_platforms_folders_treadles_own_are_hidden_and_caches_work(box, home, monkeypatch):
+    monkeypatch.delenv("TREADLE_HOME")
+    folders = Folders.find()
+    for folder in (folders.config, folders.data, folders.cache):
+        (private_folder(folder) / "file").write_text("canary")
+
+    box.out('mkdir "${XDG_CACHE_HOME:-$HOME/.cache}/tool"')
+
+    assert "canary" not in box.run(f"cat {folders.config}/file {folders.data}/file {folders.cache}/file").text
+    assert not (home / ".cache/tool").exists()
+
+
+def test_what_a_thread_put_in_tmp_goes_when_it_closes(box, monkeypatch):
+    thread = box.project.agent(**box.settings).thread(ephemeral=True)
+    sandbox, name = thread.scope.feature(type(box.sandbox)), f"/tmp/treadle-test-{os.urandom(6).hex()} x"
+    assert sandbox.run(f"mkdir '{name}' $TMPDIR/d; touch '{name}/f'").code == 0
+    scratch = sandbox.spool.parent
+    monkeypatch.setattr("treadle.sandbox.scratch._TIDY_SECONDS", PATIENCE)
+
+    thread.close()
+
+    assert not scratch.exists()
+    assert not os.path.exists(name)
 
 
 def test_a_sub_agent_in_another_folder_writes_only_there(box):

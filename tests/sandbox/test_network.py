@@ -6,6 +6,7 @@ import pytest
 
 from treadle.sandbox import hosts
 from treadle.sandbox.access import Access
+from treadle.testing import shell
 
 from support.sandbox import Site, first_line, python, was_reached
 
@@ -166,6 +167,18 @@ def test_a_port_of_the_users_is_relayed_once_it_is_listed_or_approved(box, site)
         assert not box.prompts
         assert box.shell(f"curl -sS http://127.0.0.1:{other.port}/").output == "hello"
         assert len(box.prompts) == 1
+
+
+def test_exec_names_the_flag_that_opens_a_port_and_the_flag_works(project, server, site):
+    flag = f"--allow-host localhost:{site.port}"
+    server.replies(*[shell(f"curl -sS http://127.0.0.1:{site.port}/"), "done"] * 2)
+
+    refused = project.treadle("exec", "go")
+    assert (refused.returncode, site.requests) == (4, [])
+    assert flag in refused.stderr
+
+    assert project.treadle("exec", *flag.split(), "go").returncode == 0
+    assert server.results == ["hello"]
 
 
 def test_the_users_own_proxy_is_used_for_allowed_hosts(box, site, monkeypatch):

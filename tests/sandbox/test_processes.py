@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,17 @@ input()
 
         assert released_soon(command)
         assert released_soon(helper)
+
+
+def test_commands_and_file_operations_from_many_workers_do_not_mix(box):
+    sandbox = box.sandbox
+
+    def work(number):
+        text = sandbox.run(f"echo {number} > f{number}; cat f{number}", access=Access(git=number % 3 == 0)).text
+        return int(text), sandbox.files().stat(f"f{number}").st_size
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(40))) == [(number, len(f"{number}\n")) for number in range(40)]
 
 
 def test_commands_leave_no_descriptors_open(box):

@@ -71,6 +71,9 @@ class Caches:
         if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
             bare += _USUALLY_IN_DOT_CACHE
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
+        if "XDG_CACHE_HOME" in moved:
+            with suppress(FileExistsError):
+                os.mkdir(moved["XDG_CACHE_HOME"])
         if "CARGO_HOME" in moved and os.path.exists(config := f"{self._places['CARGO_HOME']}/config.toml"):
             with suppress(OSError):
                 os.mkdir(moved["CARGO_HOME"])  # If it exists, a command may have made it a link.

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from stat import S_ISDIR
@@ -61,7 +62,7 @@ class Confinement:
         self._cells: dict[Plan, Cell] = {}
         self._unconfined: Runner | None = None
         self._everyone: list[Runner] = []
-        self._closed = False
+        self._closed = self._starting = False
         self._lock = threading.RLock()
         self._closing = threading.Lock()
 
@@ -89,12 +90,9 @@ class Confinement:
             cell = self.cell(plan, cwd)
             if not (cell.runner and cell.runner.alive):
                 self._drop(cell)
-                try:
+                with self._holding_scratch():
                     self._hide_dotenvs(cell, self.surveys(plan, cwd))
                     cell.runner = self._adopt(self._start(cell.rules))
-                finally:
-                    if self._closed:
-                        self.scratch.remove_again()
                 if self.backend and self.backend.brokered:
                     self.switchboard.attend(cell.runner)
             return cell, cell.runner
@@ -123,9 +121,30 @@ class Confinement:
     def close(self) -> None:
         """It does not wait for a runner that is starting, which is closed as soon as it has."""
         with self._closing:
+            if self._closed:
+                return
             self._closed = True
             for runner in self._everyone:
                 runner.close()
+            if not self._starting:
+                self._release()
+
+    @contextmanager
+    def _holding_scratch(self) -> Iterator[None]:
+        """A start writes in the scratch folder, so if `close` comes meanwhile, the rest of it is done afterwards."""
+        with self._closing:
+            if self._closed:
+                raise RunnerLost
+            self._starting = True
+        try:
+            yield
+        finally:
+            with self._closing:
+                self._starting = False
+                if self._closed:
+                    self._release()
+
+    def _release(self) -> None:
         if self.backend:
             self.backend.close()
         self.readings.close()

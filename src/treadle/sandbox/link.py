@@ -191,7 +191,12 @@ def ready(fds: Sequence[int], seconds: float | None = None) -> set[int]:
 
     seconds = None if seconds is None else min(max(seconds, 0), 1e6)
     if sys.platform == "darwin":  # whose `poll` does not support terminals
-        return set(select.select(fds, [], [], seconds)[0])
+        import selectors
+
+        with selectors.DefaultSelector() as selector:
+            for fd in fds:
+                selector.register(fd, selectors.EVENT_READ)
+            return {key.fd for key, _ in selector.select(seconds)}
     poll = select.poll()
     for fd in fds:
         poll.register(fd, select.POLLIN)

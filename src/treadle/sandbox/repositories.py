@@ -49,15 +49,16 @@ def hook_folders(folder: str, top: str) -> Iterator[str]:
     return _configured(folder, "hookspath", top)
 
 
-def staged(git: str, top: str, files: list[str]) -> dict[str, str]:
-    """The blob that the index has for each of `files`. Git runs no program that the repository names."""
-    import subprocess
+def staged(top: str, files: list[str], writable: str) -> dict[str, str]:
+    """The blob that the index of the repository at `top` has for each of `files`."""
+    from subprocess import TimeoutExpired
 
-    argv = [git, "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files]
-    offline = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+    from treadle.git import run_git
+
+    words = ("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files)
     try:
-        said = subprocess.run(argv, cwd=top, env=offline, capture_output=True, timeout=10, input=b"").stdout
-    except (OSError, subprocess.TimeoutExpired):
+        said = run_git(*words, cwd=Path(top), writable=[Path(writable)], timeout=10).stdout
+    except (OSError, TimeoutExpired):
         return {}
     rows = (row.partition("\t") for row in os.fsdecode(said).split("\0") if row)
     return {os.path.join(top, name): facts.split()[1] for facts, _, name in rows}

@@ -21,14 +21,14 @@ class Scratch:
         self.root = os.path.join(parent if os.path.isdir(parent) else "/tmp", f"treadle-{os.urandom(4).hex()}")
         self.tmp = f"{self.root}/tmp"
         self.spool = f"{self.root}/output"
-        for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):
-            os.mkdir(folder, 0o700)
         lifeline, self._holding = os.pipe()
         self._done, working = os.pipe()
         argv = ["/bin/sh", "-c", _JANITOR, "janitor", self.root]
         self._janitor = start_detached(argv, lifeline, working, None, watcher)
         os.close(lifeline)
         os.close(working)
+        for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):
+            os.mkdir(folder, 0o700)
 
     def close(self, *, wait: bool) -> None:
         """Even with `wait`, a large folder is still being removed when this returns."""
@@ -36,9 +36,3 @@ class Scratch:
         ready([self._done], _TIDY_SECONDS if wait else 0)
         os.close(self._done)
         reap_later(self._janitor)
-
-    def remove_again(self) -> None:
-        """For a worker that was still writing here when it was closed."""
-        import shutil
-
-        shutil.rmtree(self.root, ignore_errors=True)

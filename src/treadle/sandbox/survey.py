@@ -96,21 +96,12 @@ class Survey:
         for file in files:
             if top := next((folder for folder in ancestors(file) if folder in tops), None):
                 by_repository.setdefault(top, []).append(file)
-        git = trusted_program("git", [self.root]) if by_repository else None
         return {
             file
             for top, inside in by_repository.items()
-            for file, blob in (staged(git, top, inside) if git else {}).items()
+            for file, blob in staged(top, inside, self.root).items()
             if top == self.root or holds(file, blob)
         }
-
-
-def trusted_program(name: str, writable: Iterable[str]) -> str | None:
-    """`name` on the `PATH`, leaving out the folders into which a command could have put it."""
-    roots = [root for root in writable if root != "/"]
-    folders = [folder for folder in os.get_exec_path() if os.path.isabs(folder)]
-    safe = [folder for folder in folders if not any(within(os.path.realpath(folder), root) for root in roots)]
-    return next((path for folder in (*safe, "/usr/bin") if os.access(path := f"{folder}/{name}", os.X_OK)), None)
 
 
 def _inode(path: str) -> int:

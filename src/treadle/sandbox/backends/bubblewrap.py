@@ -12,8 +12,7 @@ from treadle.sandbox.access import SandboxUnavailable
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.caches import Caches
 from treadle.sandbox.link import Launch, Runner, runner_command
-from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, ancestors
-from treadle.sandbox.survey import trusted_program
+from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
 
 Mount = tuple[str, list[str]]
 """Where, and the options that make it."""
@@ -25,6 +24,7 @@ class Bubblewrap:
 
     def __init__(self, caches: Caches) -> None:
         self._caches = caches
+        self._program: str | None = None
         self._overlaid: list[str] | None = None
         self._network: int | None = None
         """The first runner's namespace, which the others join."""
@@ -34,7 +34,8 @@ class Bubblewrap:
         rules.modes[self._caches.substitute] = WRITE
 
     def start(self, rules: Rules) -> Runner:
-        if not (program := trusted_program("bwrap", rules.having(WRITE))):
+        self._program = self._program or _program(rules)
+        if not (program := self._program):
             raise SandboxUnavailable("it is not installed")
         if self._overlaid is not None:
             return self._start(program, rules, self._overlaid)
@@ -104,6 +105,14 @@ def shown_from_tmp(rules: Rules) -> set[str]:
     paths = {*named, *map(os.path.realpath, named)}
     tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/tmp/")}
     return {top for top in tops if rules.mode(top) == READ}
+
+
+def _program(rules: Rules) -> str | None:
+    """`bwrap` on the `PATH`, leaving out the folders into which a command could have put it."""
+    roots = [root for root in rules.having(READ, WRITE) if root != "/"]  # A read-only workspace was writable before.
+    folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
+    folders = [each for each in folders if not any(within(os.path.realpath(each), root) for root in roots)]
+    return next((path for folder in (*folders, "/usr/bin") if os.access(path := f"{folder}/bwrap", os.X_OK)), None)
 
 
 def _pinned(rules: Rules) -> Iterator[str]:
