@@ -2,10 +2,8 @@
 
 import argparse
 
-from treadle import Agent, plain_text
+from treadle import Agent, examine_sandbox, plain_text, windows_drive_warning
 from treadle.frontends.cli import options
-from treadle.sandbox.feature import windows_drive_warning
-from treadle.sandbox.probes import examine_sandbox
 
 
 def parser() -> argparse.ArgumentParser:
