@@ -133,6 +133,7 @@ if TYPE_CHECKING:
     from treadle.store.threads import Threads as Threads
     from treadle.thread import Thread as Thread
     from treadle.tools.files.feature import Files as Files
+    from treadle.tools.files.finder import walk_files as walk_files
     from treadle.tools.function import tool as tool
     from treadle.tools.images import image_from_bytes as image_from_bytes, load_image as load_image
     from treadle.tools.jobs import Job as Job, Jobs as Jobs
@@ -211,6 +212,7 @@ _NAMES = {
     "store.threads": "Threads",
     "thread": "Thread",
     "tools.files.feature": "Files",
+    "tools.files.finder": "walk_files",
     "tools.function": "tool",
     "tools.images": "image_from_bytes load_image",
     "tools.jobs": "Job Jobs",
