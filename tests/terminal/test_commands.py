@@ -140,6 +140,18 @@ def test_threads_can_be_renamed_left_found_and_forked(app, server):
     assert "treadle --resume " in app.text
 
 
+def test_a_fork_shows_how_full_its_window_is(launch, server):
+    server.configure(window=20_000)
+    app = launch()
+    turn(app, server, "go", "an answer")
+
+    app.send("/fork")
+
+    app.sees("now in a copy")
+    app.at_rest()
+    assert re.search(r"· [1-9]\d*% context", app.text)
+
+
 def test_a_resumed_thread_shows_its_unfinished_plan(launch, server, project):
     server.replies(call("plan", steps=[{"step": "Port the parser"}]), "planned")
     assert project.treadle("exec", "go").returncode == 0
@@ -255,8 +267,9 @@ def test_export_writes_the_format_that_the_name_implies_and_asks_before_replacin
     app.send("/export notes.md")
     choose(app, "Replace it")
     app.send("/export page.html")
+    app.send("/export no-such-folder/page.html")
 
-    app.sees("Wrote")
+    app.sees("Wrote", "There is no folder")
     assert project.read("notes.md") == "mine"
     assert "<html" in project.read("page.html") and "the answer" in project.read("page.html")
 
@@ -288,8 +301,8 @@ def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, 
 def test_a_sign_in_shows_its_whole_address_and_then_the_servers_tools_work(launch, server, project):
     browser = project.write("browser", '#!/bin/sh\nexec curl -sL -o /dev/null "$1"\n')
     browser.chmod(0o755)
-    guarded = launch(command=(SDK_SERVER["command"], *SDK_SERVER["args"], "oauth"))
-    guarded.sees("/mcp")
+    guarded = launch(command=(SDK_SERVER["command"], *SDK_SERVER["args"], "oauth"), env={"PYTHONWARNINGS": "ignore"})
+    guarded.until(lambda: guarded.rows[0].endswith("/mcp"))
     server.configure(f'mcp_servers.py.url = "{guarded.rows[0]}"')
     server.replies(call("mcp__py__add", a=1, b=2), "three")
     app = launch("--allow", "mcp__py__add", env={"BROWSER": str(browser)})

@@ -34,9 +34,6 @@ def walk_files(root: str) -> Iterator[str]:
             yield str(path)
 
 
-files = walk_files
-
-
 def matches(path: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
     with suppress(OSError), open(path, "rb") as file:
         number = 1

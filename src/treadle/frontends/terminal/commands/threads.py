@@ -80,6 +80,8 @@ def export_thread(desk: Desk, name: str) -> None:
 
     journal, changes = _journal(desk), []
     file = desk.thread.scope.cwd / Path(name or f"treadle-{desk.thread.id}.html").expanduser()
+    if not file.parent.is_dir():
+        raise ConfigError(f"There is no folder {file.parent}.")
     if file.exists() and (not file.is_file() or file.samefile(journal)):
         raise ConfigError(f"{file} cannot be replaced by an export. Name another file.")
     if file.exists() and not desk.pick(f"{file} exists", [Option(False, "Keep it"), Option(True, "Replace it")]):

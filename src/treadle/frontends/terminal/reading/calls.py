@@ -18,7 +18,7 @@ from treadle import (
     TurnStarted,
     Warned,
 )
-from treadle.frontends.terminal.device.layout import fit
+from treadle.frontends.terminal.device.layout import fit, wrapped
 from treadle.frontends.terminal.device.style import bold, counted, dim, green, one_line, red, safe_lines, yellow
 from treadle.frontends.terminal.reading.diffs import diff_lines, draft_rows, tally
 
@@ -65,7 +65,7 @@ class RunningCall:
         elif whole:
             lines += output_lines(result.output)
         elif result.status == "error" or (result.status == "denied" and not self.asked):
-            lines += (fit(line, columns) for line in _under([dim(line) for line in _gist(result.output)]))
+            lines += (fit(line, columns) for line in _under([dim(line) for line in _gist(result.output, columns - 4)]))
         return lines
 
 
@@ -140,9 +140,11 @@ def _under(lines: list[str]) -> list[str]:
     return [dim("  └ " if index == len(lines) - 1 else "  │ ") + line for index, line in enumerate(lines)]
 
 
-def _gist(output: str) -> list[str]:
+def _gist(output: str, columns: int) -> list[str]:
     """A tool's own message leads with the cause, and a failed command ends with it."""
     lines = [line for line in output_lines(output) if line.strip()]
+    if len(lines) == 1:
+        return wrapped(lines[0], columns, cut_words=True)[:TAIL_ROWS]
     if len(lines) <= TAIL_ROWS + 2:
         return lines
     return [lines[0], f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)", *lines[-TAIL_ROWS:]]

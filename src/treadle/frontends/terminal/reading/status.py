@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from treadle import (
     Compacted,
+    Compaction,
     Event,
     PlanUpdated,
     Preparing,
@@ -99,7 +100,9 @@ class StatusLine:
     def recount(self) -> None:
         """A command may have changed the history, or made a model usable."""
         state = self._thread.state
-        self._context = state.context_tokens or (self._context if state.messages else 0)
+        self._context = state.context_tokens
+        if state.messages and not self._context and self.has_model:  # the provider has not counted this history
+            self._context = self._thread.feature(Compaction).usage().tokens
         self._refresh()
 
     def _refresh(self) -> None:

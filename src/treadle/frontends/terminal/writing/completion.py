@@ -55,8 +55,8 @@ class Completion:
 
 def _files_under(folder: Path) -> list[str]:
     """Shortest first, so that those win a tie."""
-    from treadle.tools.files.finder import files
+    from treadle.tools.files.finder import walk_files
 
     prefix = os.path.join(folder, "")
-    paths = (path.removeprefix(prefix) for path in islice(files(str(folder)), MOST_FILES))
+    paths = (path.removeprefix(prefix) for path in islice(walk_files(str(folder)), MOST_FILES))
     return sorted(paths, key=lambda path: (path.count("/"), len(path), path))
