@@ -57,7 +57,7 @@ def test_a_denial_names_its_cause_and_the_narrowest_grant(box, repository, home)
     assert box.blocked("mkdir -p ~/out/a/b").access == Access(write=frozenset({f"{home}/out"}))
     assert box.blocked(python(f"open('{home}/out/f', 'w')")).access == Access(write=frozenset({f"{home}/out"}))
     assert box.blocked("git commit --allow-empty -m x").access == Access(git=True)
-    assert box.blocked("cat missing; ./a.txt") is None
+    assert box.blocked("cat missing; ls ~/.ssh; echo ERESOLVE could not resolve; ./a.txt") is None
     assert "sandbox" in box.shell("echo x >> ~/.bashrc").output
     assert (home / ".bashrc").read_text() == ""
 

@@ -87,3 +87,14 @@ def test_a_repository_that_the_user_adds_is_protected_from_the_next_turn(box, re
     box.shell("echo x > deep/down/lib/.git/hooks/pre-commit")
 
     assert not (repository.root / "deep/down/lib/.git/hooks/pre-commit").exists()
+
+
+def test_a_thread_in_a_worktree_commits_and_cannot_read_the_originals_dotenv(box, repository):
+    repository.git("worktree", "add", "-q", "../linked")
+    dotenv = repository.write(".env", "KEY=canary-value\n")
+    child = box.thread.scope.agent.thread(parent=box.thread.scope, cwd=repository.root.parent / "linked")
+    sandbox = child.scope.feature(type(box.sandbox))
+
+    assert sandbox.run(f"tail -1 {dotenv}").text == "KEY=hidden-by-treadle\n"
+    assert sandbox.run("git commit --allow-empty -m b", access=GIT).code == 0
+    assert sandbox.run("git config a.b c", access=GIT).code

@@ -100,7 +100,8 @@ class Confinement:
     def surveys(self, plan: Plan, cwd: str) -> list[Survey]:
         with self._lock:
             granted = [path for path in map(os.path.realpath, plan.access.write) if os.path.isdir(path)]
-            roots = [*plan.roots, *(path for path in sorted(granted) if not within(path, plan.workspace))]
+            outside = (path for path in sorted(granted) if not within(path, plan.workspace))
+            roots = [*plan.roots, *plan.originals, *outside]
             for root in roots:
                 if root not in self._surveys:
                     self._surveys[root] = Survey(root, [*self._private, self.scratch.root])

@@ -14,7 +14,7 @@ MAX_OUTPUT = 20_000
 MAX_PATHS = 40
 _REFUSED = r"(?i)read-only file system|permission denied|operation not permitted|resource busy|\b(EROFS|EACCES|EPERM)\b"
 _MISSING = r"(?i)no such file|\bENOENT\b"
-_OFFLINE = r"(?i)could not resolve|failure in name resolution|network is unreachable|\b(EAI_AGAIN|ENETUNREACH)\b"
+_OFFLINE = r"(?i)could not resolve (host|proxy)|failure in name resolution|network is unreachable|EAI_AGAIN|ENETUNREACH"
 _VIEWERS = r"(?<![\w.-])([ef]?grep|rg|cat|head|tail|sed|awk|diff|wc|tar|zip|cp|rsync|git)\s"
 """These open a `.env` as they would any file. Real values would not make them succeed."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
@@ -53,7 +53,8 @@ def from_output(output: str, cwd: str, judge_path: Callable[[str, bool], Blocked
         for path in _paths(line, cwd)
     )
     for (path, refused), _ in zip(named, range(MAX_PATHS), strict=False):
-        if blocked := judge_path(path, False) or (refused and _user_could_write(path) and judge_path(path, True)):
+        unread = judge_path(path, False) if refused or os.path.lexists(path) else None
+        if blocked := unread or (refused and _user_could_write(path) and judge_path(path, True)):
             wider = Access(write=frozenset(map(grantable, blocked.access.write)))
             return Blocked(blocked.cause, wider) if wider else blocked
     return None

@@ -23,6 +23,17 @@ def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     }
 
 
+def moved(environment: dict[str, str], original: str, copy: str) -> dict[str, str]:
+    """The search paths, pointing into a copy. An active virtual environment would otherwise test the original."""
+
+    def twin(path: str) -> str:
+        there = copy + path.removeprefix(original)
+        return there if f"{path}/".startswith(f"{original}/") and os.path.exists(there) else path
+
+    names = environment.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
+    return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
+
+
 def through_proxy(address: str) -> dict[str, str]:
     chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
     return chosen | {name.lower(): value for name, value in chosen.items()}

@@ -27,6 +27,8 @@ class Plan(Struct, frozen=True):
     """The workspace and the extra roots."""
     read_only: bool
     access: Access
+    originals: tuple[str, ...] = ()
+    """The workspaces of which this one is a copy. Their `.env` files stay hidden, and no git grant opens them."""
 
 
 def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scratch: str) -> Rules:
@@ -38,6 +40,7 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
     for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
         if os.path.exists(path) and not os.path.islink(path):
             modes[path] = READ
+    modes |= {original: READ for original in plan.originals if rules.mode(original) == READ}
     for path in map(os.path.realpath, plan.access.read):
         if rules.mode(path) != WRITE and rules.governing(path) not in private:
             modes[path] = READ
@@ -46,19 +49,20 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
         if rules.mode(path) != WRITE or not os.path.isfile(path):  # A rule of its own would fix a file in place.
             modes[path] = WRITE
 
-    protected = [f"{root}/{name}" for root in plan.roots for name in _PROJECT_SETTINGS]
+    protected = [f"{root}/{name}" for root in (*plan.roots, *plan.originals) for name in _PROJECT_SETTINGS]
     protected += (path for name in _START_UP if (path := os.path.expanduser(f"~/{name}")) not in plan.access.write)
     if "site-packages" in (package := os.path.dirname(treadle.__file__)):
         protected.append(package)
     for survey in surveys:
         for dot_git in survey.repositories:
             folders = metadata_of(dot_git, survey.root)
-            if plan.access.git:
+            if plan.access.git and (survey.root in plan.roots or survey.root not in plan.originals):
                 modes |= dict.fromkeys(folders, WRITE)
                 protected += (path for folder in folders for path in controls_of(folder))
             else:
                 modes |= {folder: READ for folder in folders if rules.mode(folder) == HIDE}
-                protected += folders
+                # A linked worktree's own git grant has opened the folder that it shares with its original.
+                protected += (folder for folder in folders if not plan.access.git or modes.get(folder) != WRITE)
             protected += (path for folder in folders for path in hook_folders(folder, os.path.dirname(dot_git)))
             protected += [dot_git] if dot_git not in folders else []
     links = {_as_entry(path) for path in protected if os.path.islink(path)}

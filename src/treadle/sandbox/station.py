@@ -47,7 +47,8 @@ class Station:
 
     def plan(self, access: Access) -> Plan:
         roots = (self._workspace, *map(self._root, self.scope.settings.writable_roots))
-        return Plan(self._workspace, roots, self.scope.sandbox_mode == "read-only", replace(access, hosts=frozenset()))
+        read_only, originals = self.scope.sandbox_mode == "read-only", tuple(map(str, self.scope.originals))
+        return Plan(self._workspace, roots, read_only, replace(access, hosts=frozenset()), originals)
 
     def runner(self, access: Access) -> Runner:
         return self._running(access)[1]
@@ -70,6 +71,8 @@ class Station:
         self._processes.add(process)
         process.at_close.callback(self._processes.discard, process)
         whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
+        for original in self.scope.originals:
+            whole |= environment.moved(whole, str(original), self._workspace)
         if self.scope.sandbox_mode != "off":
             whole["TMPDIR"] = self.confinement.scratch.tmp
         if cell and (backend := self.confinement.backend):
@@ -144,7 +147,11 @@ class Station:
             if not access.unsandboxed:
                 self._announce("off")
             return None, self.confinement.unconfined()
-        cell, runner = self.confinement.running(self.plan(access), self._cwd)
+        try:
+            cell, runner = self.confinement.running(self.plan(access), self._cwd)
+        except SandboxUnavailable:
+            self._announce("none")
+            raise
         self._announce(self.confinement.backend.name if self.confinement.backend else "none")
         if use := self._use:
             use.cells.add(cell)
