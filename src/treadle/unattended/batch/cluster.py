@@ -21,7 +21,7 @@ from treadle.kernel.errors import Cancelled, TreadleError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
 from treadle.providers.cooldown import Cooldown
-from treadle.unattended.batch.scratch import scratch_folders, sweep
+from treadle.unattended.batch.scratch import readable_folder, scratch_folders, sweep
 from treadle.unattended.batch.work import Order, Product, perform
 
 LARGEST_ARCHIVE = 2 << 30
@@ -82,7 +82,8 @@ class Cluster:
         inside = Path(workspace.name, folder.relative_to(workspace))
         order = replace(order, options=order.options | {"personal": False, "home": None})
         items = self._task.remote(order, self._archives[workspace], inside, purse, self._cooldown)
-        with cancel.on_cancel(lambda: ray.cancel(items)):
+        # A gentler cancel does not wake a worker that waits. Its sandbox dies with it, and the next task sweeps up.
+        with cancel.on_cancel(lambda: ray.cancel(items, force=True)):
             for item in map(ray.get, items):
                 if isinstance(item, Usage):
                     purse.spent += Claim.of(item, 0)
@@ -104,8 +105,7 @@ def _perform_remotely(
     order: Order, archive: bytes, inside: Path, purse: Ledger, cooldown: Any
 ) -> Iterator[Usage | Product]:
     sweep(home := Folders.find())
-    with scratch_folders(home) as folders:
-        scratch = folders.data / "source"
+    with scratch_folders(home) as folders, readable_folder(folders) as scratch:
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
             packed.extractall(scratch)

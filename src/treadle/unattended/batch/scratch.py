@@ -21,13 +21,22 @@ def scratch_folders(home: Folders) -> Iterator[Folders]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def readable_folder(scratch: Folders) -> Iterator[Path]:
+    """A temporary folder that is swept with `scratch`. Unlike Treadle's data, it can be read from the sandbox."""
+    with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+        private_folder(scratch.data / "worktrees" / Path(folder).name)
+        yield Path(folder).resolve()
+
+
 def sweep(home: Folders) -> None:
     """Delete the folders and copies of tasks whose process is gone."""
-    for ledger in [*home.data.glob("tasks/*/worktrees/treadle-*")]:
-        with suppress(OSError), _locked(folder := ledger.parents[1]):
+    for ledgers in [*home.data.glob("tasks/*/worktrees")]:
+        with suppress(OSError), _locked(ledgers.parent):
             # A worktree's ledger has the name of the temporary folder that holds the copy.
-            shutil.rmtree(Path(tempfile.gettempdir(), ledger.name), ignore_errors=True)
-            shutil.rmtree(folder)
+            for ledger in ledgers.glob("treadle-*"):
+                shutil.rmtree(Path(tempfile.gettempdir(), ledger.name), ignore_errors=True)
+            shutil.rmtree(ledgers.parent)
 
 
 @contextmanager
