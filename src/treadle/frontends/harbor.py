@@ -9,9 +9,9 @@ from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 
+from treadle import Story
 from treadle.frontends.export import export
 from treadle.providers.presets import PRESETS, url_override
-from treadle.unattended.story import Story
 
 ON_PATH = 'export PATH="$HOME/.local/bin:$PATH"'
 # The container is the sandbox. Exit codes 3 and 4 are results for the verifier to judge, and not failures to run.

@@ -11,13 +11,11 @@ from typing import BinaryIO
 
 import msgspec
 
-from treadle import CancelToken, ConfigError, Usage, plain_text
+from treadle import Batch, CancelToken, ConfigError, Outcome, Usage, plain_text, read_tasks
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals
-from treadle.unattended.batch.runner import Batch
 from treadle.unattended.batch.site import Site
-from treadle.unattended.batch.tasks import read_tasks
-from treadle.unattended.batch.work import SUCCESSES, Outcome
+from treadle.unattended.batch.work import SUCCESSES
 from treadle.unattended.until import tests_warning
 
 EXIT_CODES = {"error": 1, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}

@@ -6,9 +6,20 @@ from itertools import cycle, islice
 
 from msgspec.structs import replace
 
-from treadle import Agent, ConfigError, Event, SubAgentEvent, TurnFinished
+from treadle import (
+    Agent,
+    AttemptApplied,
+    ConfigError,
+    Event,
+    Goal,
+    PatchSaved,
+    SubAgentEvent,
+    TurnFinished,
+    race,
+    run_apart,
+)
 from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
-from treadle.unattended.attempts import MOST_ATTEMPTS, AttemptApplied, Goal, PatchSaved, Show, race, run_apart
+from treadle.unattended.attempts import MOST_ATTEMPTS, Show
 
 
 def run_in_copies(agent: Agent, options: argparse.Namespace, goal: Goal, show: Show | None) -> TurnFinished:

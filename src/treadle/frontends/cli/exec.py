@@ -52,8 +52,8 @@ def main(argv: list[str]) -> int:
         images = [Path(image).absolute() for image in options.image]
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
+            from treadle import Goal
             from treadle.frontends.cli.copies import run_in_copies
-            from treadle.unattended.attempts import Goal
 
             cancel = CancelToken()
             cancel_on_signals(cancel.cancel)

@@ -8,10 +8,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Diff, TreadleError
+from treadle import Agent, Checkpoints, ConfigError, Diff, Story, TreadleError
 from treadle.frontends.cli import options as shared
 from treadle.frontends.export import FORMATS, export
-from treadle.unattended.story import Story
 
 BY_SUFFIX = {".html": "html", ".htm": "html", ".json": "atif"}
 

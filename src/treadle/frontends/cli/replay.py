@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from treadle import Agent, plain_text
+from treadle import Agent, plain_text, replay
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.export import chosen_journal, journal_parser
-from treadle.unattended.replay import replay
 from treadle.unattended.stage import save
 
 

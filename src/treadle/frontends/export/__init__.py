@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from treadle import ConfigError, Diff
+from treadle import ConfigError, Diff, Story
 from treadle.frontends.export.secrets import withhold_secret_files
-from treadle.unattended.story import Story
 
 FORMATS = ("html", "markdown", "atif")
 

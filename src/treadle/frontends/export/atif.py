@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 import treadle
-from treadle import Diff
-from treadle.unattended.story import Passage, Story, Use
+from treadle import Diff, Passage, Story, Use
 
 Json = dict[str, Any]
 SOURCES = {"user": "user", "model": "agent", "treadle": "system"}

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from treadle import Diff, Image, plain_text
+from treadle import Diff, Image, Passage, Story, Use, plain_text
 from treadle.frontends.export import plots, wording
-from treadle.unattended.story import Passage, Story, Use
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from treadle import Diff, plain_text
+from treadle import Diff, Passage, Story, plain_text
 from treadle.frontends.export import wording
-from treadle.unattended.story import Passage, Story
 
 
 def render(story: Story, changes: Sequence[Diff]) -> str:

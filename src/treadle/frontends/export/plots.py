@@ -5,9 +5,8 @@ from html import escape
 from itertools import accumulate
 from typing import NamedTuple
 
-from treadle import plain_text
+from treadle import Story, plain_text
 from treadle.frontends.export.wording import duration
-from treadle.unattended.story import Story
 
 WIDTH, LABELS = 900, 56
 LANES = {"model": 4, "tools": 32}

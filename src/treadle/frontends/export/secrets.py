@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from treadle import Story, Use
 from treadle.policy.secrets import is_secret_path
-from treadle.unattended.story import Story, Use
 
 WITHHELD = "[Left out, because it involves a secret file.]"
 

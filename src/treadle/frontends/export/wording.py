@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from treadle.unattended.story import Passage, Story, Use
+from treadle import Passage, Story, Use
 
 
 def facts(story: Story) -> dict[str, str]:

@@ -6,12 +6,20 @@ import subprocess
 import tarfile
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import ray
 from msgspec.structs import replace
-from ray.exceptions import NodeDiedError, ObjectLostError, RayTaskError, TaskCancelledError, WorkerCrashedError
+from ray.exceptions import (
+    NodeDiedError,
+    ObjectLostError,
+    RayActorError,
+    RayTaskError,
+    TaskCancelledError,
+    WorkerCrashedError,
+)
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from treadle.config.folders import Folders, workspace_of
@@ -40,7 +48,7 @@ class Cluster:
         except (ConnectionError, ValueError) as error:
             raise TreadleError(f"Cannot reach the Ray cluster at {address}: {error}") from None
         # Beside the driver, so that it outlives any worker.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._cooldown = ray.remote(Cooldown).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
         self._task = ray.remote(_perform_remotely).options(
             num_cpus=CPUS_A_TASK, max_retries=0, scheduling_strategy="SPREAD"
@@ -91,14 +99,21 @@ class Cluster:
 
 
 class _SharedCooldown(Cooldown):
+    """While the actor cannot be reached, a task backs off by itself."""
+
     def __init__(self, actor: Any) -> None:
+        super().__init__()
         self._actor = actor
 
     def hold(self, model: str, seconds: float) -> None:
-        ray.get(self._actor.hold.remote(model, seconds))
+        super().hold(model, seconds)
+        with suppress(RayActorError):
+            ray.get(self._actor.hold.remote(model, seconds))
 
     def left(self, model: str) -> float:
-        return float(ray.get(self._actor.left.remote(model)))
+        with suppress(RayActorError):
+            super().hold(model, ray.get(self._actor.left.remote(model)))
+        return super().left(model)
 
 
 def _perform_remotely(
