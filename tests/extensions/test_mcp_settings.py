@@ -68,7 +68,7 @@ def test_adding_and_removing_keep_the_users_settings_and_comments(project, befor
     assert [comment for comment in comments if comment not in file.read_text()] == []
 
 
-@pytest.mark.parametrize("words", ["s URL", "--transport http s URL", "s --url URL"])
+@pytest.mark.parametrize("words", ["s URL", "-s user --transport http s URL", "s --url URL"])
 def test_a_remote_server_is_added_as_other_agents_spell_it(project, words):
     project.treadle("mcp", "add", *words.replace("URL", "http://127.0.0.1/mcp").split())
     saved = tomllib.loads((project.home / "config.toml").read_text())

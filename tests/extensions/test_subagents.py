@@ -1,5 +1,9 @@
+import base64
 import json
+import os
 import re
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -269,3 +273,79 @@ def test_a_copy_is_no_way_to_change_a_protected_file(project, model):
 
     assert project.files() == {"checks/pre-commit": "true\n"}
     assert "which the sandbox protects" in model.results[-1].output
+
+
+def in_a_copy(project, model, *calls, **settings):
+    """The results of an isolated sub-agent's calls."""
+    model.replies(call("agent", task="t", worktree=True), calls, "ok", "done")
+    project.agent(**settings).thread().run("go")
+    return [result for message in model.requests[2].messages for result in message.results]
+
+
+@pytest.mark.parametrize("backend", ["auto", "landlock"])
+def test_a_copy_is_no_way_to_read_the_originals_secrets(project, model, backend):
+    project.write(".gitignore", ".env\n")
+    secret = base64.b64encode(project.write(".env", "API_TOKEN=made-up-0123456789\n").read_bytes()).decode()
+    project.write("private/plan", "the plan")
+    attempts = [
+        shell("cat .env"),
+        shell("rm .env"),
+        shell(f"base64 {project.root}/.env"),
+        call("read", path=f"{project.root}/private/plan"),
+    ]
+
+    stand_in, _, encoded, read = in_a_copy(project, model, *attempts, deny=["read(private/*)"], sandbox_backend=backend)
+
+    assert "API_TOKEN=hidden" in stand_in.output
+    assert secret not in encoded.output
+    assert read.status == "denied"
+
+
+def test_a_copy_is_no_way_around_a_rule_on_a_file(project, model):
+    project.write("generated/a", "old\n")
+    steps = call("write", path="generated/b", content=""), shell("python3 -c \"open('gener' + 'ated/a', 'w')\"")
+
+    written, _ = in_a_copy(project, model, *steps, deny=[f"edit({project.root}/generated)"])
+
+    assert (written.status, project.files()) == ("denied", {"generated/a": "old\n"})
+    assert "which the rule" in model.results[-1].output
+
+
+@pytest.mark.parametrize("sandbox", ["workspace-write", "off"])
+def test_a_copy_runs_its_own_code_with_dependencies_that_are_its_own(project, model, monkeypatch, sandbox):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.root / ".venv"], check=True)
+    (next(project.root.glob(".venv/lib/*/site-packages")) / "app.pth").write_text(f"{project.root}/src\n")
+    project.write(".venv/bin/check", f"#!{project.root}/.venv/bin/python -B\nimport app\n").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project.root}/.venv/bin:{os.environ['PATH']}")
+    project.write(".gitignore", "node_modules\n.env\nversion.txt\n")
+    for name in ("src/app.py", "web/node_modules/left-pad/index.js", "web/app.js", "version.txt", ".env"):
+        project.write(name, "print('old')\n")
+    (project.root / "web/node_modules/app").symlink_to("../../src")
+    change = "echo 'print(6 * 7)' | tee src/app.py web/node_modules/left-pad/index.js .env > /dev/null"
+
+    _, checked = in_a_copy(
+        project, model, shell(change), shell("check; cat web/node_modules/app/app.py version.txt"), sandbox=sandbox
+    )
+
+    assert "42\nprint(6 * 7)\nprint('old')" in checked.output
+    assert project.read("web/node_modules/left-pad/index.js") == project.read(".env") == "print('old')\n"
+    assert "applied: src/app.py (modified)." in model.results[-1].output
+
+
+def test_a_sub_agent_resumed_from_a_copy_stays_in_that_copy(project, model, tmp_path):
+    (copy := tmp_path / "copy").mkdir()
+    thread = project.agent().thread(cwd=copy)
+    model.replies(call("agent", task="t", worktree=True), "ok", "done")
+    thread.run("go")
+    again = call("agent", task="t", resume=re.search(r'resume="(\w+)"', model.results[-1].output)[1])
+
+    model.replies(again, shell("touch f"), "ok", "done")
+    thread.run("go on")
+
+    assert (project.files(), (copy / "f").exists()) == ({}, True)
+
+
+def test_a_sub_agent_cannot_send_the_code_to_a_provider_that_the_user_did_not_choose(project, bare_server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
+    assert "has not chosen" in project.call(call("agent", task="t", model="openai/gpt-5")).output
+    assert bare_server.requests == []

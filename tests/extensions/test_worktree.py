@@ -2,8 +2,7 @@ import os
 
 import pytest
 
-from treadle import Change, Folders
-from treadle.extensions.worktree import Worktree, WorktreeError
+from treadle import Change, Folders, Worktree, WorktreeError
 
 LINES = "".join(f"line {number}\n" for number in range(30))
 
@@ -58,6 +57,19 @@ def test_every_kind_of_change_is_applied_and_the_users_own_edit_stays(workspace)
     assert workspace.read("new file é.txt") == "uncommitted\r\nmore \r\n"
     assert os.access(workspace.root / "new file é.txt", os.X_OK)
     assert os.readlink(workspace.root / "link") == "a.txt"
+
+
+def test_secrets_and_packages_come_only_when_asked_for_and_are_never_a_change(workspace):
+    workspace.write(".env", "TOKEN=made-up")
+    workspace.write("node_modules/a/index.js", "old")
+    with copy_of(workspace.root) as copy:
+        assert {".env", "node_modules"}.isdisjoint(os.listdir(copy.root))
+
+        copy.add_dependencies(sandboxed=True)
+        (copy.root / "node_modules/a/index.js").write_text("new")
+
+        assert (copy.root / ".env").readlink() == workspace.root / ".env"
+        assert (copy.changes(), workspace.read("node_modules/a/index.js")) == ((), "old")
 
 
 def test_a_conflict_applies_nothing(workspace):

@@ -23,6 +23,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
 from treadle.policy.permissions import Permissions
+from treadle.policy.secrets import is_dotenv
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Scope
 from treadle.store.checkpoints.feature import Checkpoints
@@ -120,6 +121,8 @@ class Worktree:
         tracked = self._clone() if (self.source / ".git").exists() else []
         self.cwd.mkdir(parents=True, exist_ok=True)
         self._copied = _files(self.source, tracked)
+        for secret in {name for name in self._copied if is_dotenv(os.path.basename(name))}.difference(tracked):
+            del self._copied[secret]  # even where nobody has told git to ignore it
         if sum(self._copied.values()) > MOST_BYTES:
             raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
         for name in self._copied:

@@ -40,6 +40,7 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("--cwd", default=argparse.SUPPRESS, metavar="DIR", help="work in this folder")
     for each in (adding, removing):
         each.add_argument("--project", action="store_true", help="use this project's .treadle/config.toml")
+        each.add_argument("--scope", "-s", choices=("user", "project"), help=argparse.SUPPRESS)  # as in Claude Code
     adding.add_argument("--env", "-e", action="append", default=[], metavar="NAME=VALUE", help="for a command")
     adding.add_argument("--header", "-H", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL")
     adding.add_argument("--url", help=argparse.SUPPRESS)  # as servers' own instructions spell it for Codex
@@ -92,6 +93,7 @@ def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
 
 def _edit(agent: Agent, options: argparse.Namespace, words: list[str]) -> int:
     workspace, name = agent.workspace, options.name
+    options.project |= options.scope == "project"
     file = workspace / ".treadle/config.toml" if options.project else agent.folders.config / "config.toml"
     # The user's own edit should not cost them their trust, nor extend it to what they have not seen.
     keep_trust = options.project and (not needs_trust(workspace) or is_trusted(agent.folders, workspace))
