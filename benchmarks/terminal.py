@@ -174,23 +174,20 @@ class Pty:
     def rest(self, seconds):
         self.shows("\0never", seconds)
 
-    def launch_seconds(self):
-        """Until the first echo, editing and ready. The terminal's own echo does not count."""
+    def seconds_to_show(self, keys):
+        """From the launch until the app itself shows the last of `keys`. The terminal's own echo does not count."""
         while termios.tcgetattr(self.master)[3] & termios.ECHO:
             self.rest(0.001)
-        echo = self.first_shows(PROBES[0])
-        editing = self.first_shows(f"\x7f{PROBES[1]}")
-        if not self.named_model:
-            self.wait_for(MODEL)
-        return [moment - self.began for moment in (echo, editing, max(editing, self.named_model))]
-
-    def first_shows(self, keys):
-        """When the last of `keys` showed. They are typed again and again, since some apps drop early ones."""
-        while time.perf_counter() - self.began < 60:
+        while time.perf_counter() - self.began < 60:  # some apps drop what is typed too early
             self.type(keys)
             if self.shows(keys[-1], 0.02):
-                return time.perf_counter()
+                return time.perf_counter() - self.began
         sys.exit(f"{self.process.args[0]} never accepted typing.")
+
+    def seconds_to_name_model(self):
+        if not self.named_model:
+            self.wait_for(MODEL)
+        return self.named_model - self.began
 
     def cpu_seconds(self, pid=None):
         """Of the process and all of its descendants."""
@@ -233,13 +230,17 @@ def measure(configure, command, server, *, quick):
         launches = []
         for _ in range(2 if quick else 8):
             with closing(Pty([*command, *words], env, project)) as app:
-                launches.append(app.launch_seconds())
+                echo = app.seconds_to_show(PROBES[0])
+                app.rest(0.5)
+            with closing(Pty([*command, *words], env, project)) as app:
+                editing = app.seconds_to_show(f"{PROBES[0]}\x7f{PROBES[1]}")
+                launches.append((echo, editing, max(editing, app.seconds_to_name_model())))
                 app.rest(0.5)
         moments = zip(("first echo", "editing", "ready"), *launches[1:], strict=True)  # the first launch fills caches
         figures = {f"Launch to {name}, ms": statistics.median(times) * 1000 for name, *times in moments}
 
         with closing(Pty([*command, *words], env, project)) as app:
-            app.launch_seconds()
+            app.seconds_to_show(PROBES[0])
             app.rest(2)
             app.type("\x15")
             app.ask(server, "Hello.")

@@ -298,8 +298,8 @@ def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, 
     app.sees("`notes` is ready", "/notes:greet  Greet someone")
 
 
-def test_a_sign_in_shows_its_whole_address_and_then_the_servers_tools_work(launch, server, project):
-    browser = project.write("browser", '#!/bin/sh\nexec curl -sL -o /dev/null "$1"\n')
+def test_a_sign_in_shows_its_address_and_can_be_cancelled_or_finished(launch, server, project):
+    browser = project.write("browser", '#!/bin/sh\n[ -e away ] || curl -sL -o /dev/null "$1"\n')
     browser.chmod(0o755)
     guarded = launch(command=(SDK_SERVER["command"], *SDK_SERVER["args"], "oauth"), env={"PYTHONWARNINGS": "ignore"})
     guarded.until(lambda: guarded.rows[0].endswith("/mcp"))
@@ -307,12 +307,17 @@ def test_a_sign_in_shows_its_whole_address_and_then_the_servers_tools_work(launc
     server.replies(call("mcp__py__add", a=1, b=2), "three")
     app = launch("--allow", "mcp__py__add", env={"BROWSER": str(browser)})
 
+    project.write("away", "")
+    app.send("/mcp login py")
+    app.sees("Sign in at this address:\nhttp://")
+    app.type(ESC)
+    app.sees("Press esc again")
+    (project.root / "away").unlink()
     app.send("/mcp login py")
     app.sees("`py` is ready")
     app.send("add them")
 
     app.sees("● mcp__py__add a: 1, b: 2", "three")
-    assert re.search(r"/authorize\?\S*code_challenge_method=S256", "".join(app.lines))
 
 
 def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_server, project):

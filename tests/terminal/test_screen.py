@@ -148,6 +148,20 @@ def test_a_message_that_an_exit_cuts_short_is_printed(app):
     app.sees("Not sent: half a thought")
 
 
+def test_what_a_library_prints_goes_to_the_scrollback(launch, server, project):
+    os.mkfifo(project.root / "gate")
+    noisy = (
+        "import sys, threading; threading.Thread(target=lambda: print(open('gate').read(), file=sys.stderr)).start()"
+    )
+    app = launch(command=treadle_after(noisy))
+    app.at_rest()
+
+    project.write("gate", "a warning")
+
+    app.until(lambda: "a warning" in app.rows)
+    app.at_rest()
+
+
 def test_no_color_leaves_no_colour(launch, server):
     server.replies("`code`\n```python\nimport os\n```\nend")
     app = launch("go", env={"NO_COLOR": "1"})

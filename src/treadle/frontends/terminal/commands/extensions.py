@@ -27,7 +27,8 @@ def mcp(desk: Desk, words: str) -> None:
     feature = desk.thread.feature(Mcp)
     match words.split():
         case ["login", server]:
-            desk.say(feature.login(server).summary)
+            status = feature.login(server, desk.cancel, lambda url: desk.say(f"Sign in at this address:\n{url}"))
+            desk.say(status.summary)
         case []:
             servers = feature.status(desk.cancel, wait=STATUS_WAIT)
             desk.say("" if servers else "No MCP server is set up. Add one with: treadle mcp add NAME -- COMMAND")

@@ -55,7 +55,7 @@ class Completion:
 
 def _files_under(folder: Path) -> list[str]:
     """Shortest first, so that those win a tie."""
-    from treadle.tools.files.finder import walk_files
+    from treadle import walk_files
 
     prefix = os.path.join(folder, "")
     paths = (path.removeprefix(prefix) for path in islice(walk_files(str(folder)), MOST_FILES))
