@@ -104,3 +104,14 @@ def test_bad_usage_is_named_before_any_request(repository, server, flags, cause)
 
     assert (done.returncode, server.requests) == (2, [])
     assert cause in done.stderr
+
+
+def test_the_originals_secrets_are_redacted_in_a_copy(repository, server):
+    repository.write(".gitignore", ".env\n")
+    repository.write(".env", "API_KEY=abcdef0123456789abcdef\n")
+    repository.write("log.txt", "used abcdef0123456789abcdef\n")
+    server.replies(shell("cat log.txt"), "done")
+
+    repository.treadle("exec", "--worktree", "look")
+
+    assert server.results[0].startswith("used [redacted:")

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, field
@@ -21,9 +20,7 @@ from treadle.limits.budget import Budget
 from treadle.limits.ledger import Ledger
 from treadle.providers.cooldown import Cooldown
 from treadle.providers.recovery import Recovery
-from treadle.sandbox.feature import Sandbox
-from treadle.store.checkpoints.feature import Checkpoints
-from treadle.thread import Images, Thread
+from treadle.thread import Images
 from treadle.unattended.until import changed_tests, tests_warning
 
 MOST_ATTEMPTS = 16
@@ -59,6 +56,7 @@ class Attempt:
         agent.models.resolve(model := model or agent.settings.model)
         self.copy = Worktree(agent.cwd, folders or agent.folders, cancel)
         try:
+            self.copy.add_dependencies(sandboxed=agent.settings.sandbox != "off")
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
             self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
         except BaseException:
@@ -176,18 +174,11 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
         show(ThreadStarted(thread.id))
         label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
         try:
-            _refuse_protected(thread, winner.copy.source, [change.path for change in result.changes])
-            with thread.feature(Checkpoints).recording(thread.scope.redact(label)):
-                winner.copy.apply()
+            winner.copy.apply_as(thread.scope, label)
         except WorktreeError as error:
             winner.save_patch(show)
             return replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
     return result
-
-
-def _refuse_protected(thread: Thread, workspace: Path, paths: list[str]) -> None:
-    if protected := next((p for p in paths if thread.feature(Sandbox).check(workspace / p, write=True)), None):
-        raise WorktreeError(f"It changed {protected}, which the sandbox protects.")
 
 
 def _no_winner(results: list[TurnFinished], *, cancelled: bool) -> TurnFinished:
