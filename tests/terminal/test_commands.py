@@ -148,8 +148,7 @@ def test_a_fork_shows_how_full_its_window_is(launch, server):
     app.send("/fork")
 
     app.sees("now in a copy")
-    app.at_rest()
-    assert re.search(r"· [1-9]\d*% context", app.text)
+    app.until(lambda: re.search(r"· [1-9]\d*% context", app.text))
 
 
 def test_a_resumed_thread_shows_its_unfinished_plan(launch, server, project):

@@ -1,6 +1,7 @@
 """Approvals and questions, which arrive unasked."""
 
 import os
+import sys
 import threading
 
 from treadle.testing import call, shell
@@ -26,6 +27,16 @@ def test_an_approval_shows_the_command_its_reason_and_its_rule_and_rings(launch,
     app.send("n")
 
     app.sees("fine", "· denied")
+
+
+def test_with_no_sandbox_backend_it_asks_and_the_status_line_warns(launch, server):
+    absent = "landlock" if sys.platform == "darwin" else "seatbelt"
+    server.configure(f'sandbox_backend = "{absent}"')
+    server.replies(shell("ls"))
+
+    app = launch("go")
+
+    app.sees("No sandbox works here", "· no sandbox ·")
 
 
 def test_always_saves_the_rule_that_was_shown(launch, server, project):

@@ -16,7 +16,7 @@ def model(desk: Desk, name: str) -> None:
 def login(desk: Desk, provider: str) -> str:
     models = desk.agent.models
     if not provider:
-        hosted = (name for name in models.providers() if models.endpoint(name).needs_key)
+        hosted = (name for name in models.providers() if _needs_key(desk, name))
         provider = desk.pick("A key for which provider?", [Option(name, name) for name in hosted])
     provider = models.endpoint(provider).name
     models.login(provider, desk.ask(f"Paste your key for {provider}", secret=True))
@@ -34,6 +34,13 @@ def ensure_model(desk: Desk) -> None:
         _use(desk, desk.prompt("Which model should Treadle use?", _options(desk, missing.choices)))
 
 
+def _needs_key(desk: Desk, provider: str) -> bool:
+    try:
+        return desk.agent.models.endpoint(provider).needs_key
+    except ConfigError:  # it runs inside Treadle, and has no endpoint
+        return False
+
+
 def _options(desk: Desk, names: Sequence[str]) -> list[Option[str]]:
     options = []
     for card in map(desk.agent.models.describe, names):
@@ -42,7 +49,7 @@ def _options(desk: Desk, names: Sequence[str]) -> list[Option[str]]:
     return [
         *options,
         Option(ADD_KEY, "Add a provider's key", "Anthropic, OpenAI, Google and others"),
-        Option(BY_NAME, "Name a model", "such as ollama/qwen3"),
+        Option(BY_NAME, "Name a model", "ollama/qwen3, or local to download a small one"),
     ]
 
 
