@@ -9,10 +9,19 @@ import sys
 import threading
 from contextlib import asynccontextmanager
 
+import pytest
+from jsonschema import ValidationError
+
 from treadle.testing import shell
 
-from support.editor import PATIENCE, check_all, installed
+from support.editor import PATIENCE, SCHEMA, check, check_all, installed
 from support.project import TREADLE
+
+
+def test_frames_are_checked_against_the_official_schema():
+    installed(SCHEMA)
+    with pytest.raises(ValidationError):
+        check({"jsonrpc": "2.0", "id": 1, "result": {"stopReason": "bored"}}, "session/prompt")
 
 
 def test_the_python_sdk(server, project):

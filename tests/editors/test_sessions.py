@@ -1,6 +1,7 @@
 import os
 import resource
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -47,6 +48,39 @@ def test_a_replay_keeps_what_was_compacted_and_leaves_out_what_was_undone(editor
     editor.load(session)
 
     assert editor.text("user_message_chunk") == "12356"
+
+
+def test_a_replay_follows_an_undo_back_across_a_compaction(editor, session, server, open_editor):
+    server.script = "word " * 3000
+    for prompt in ("1", "2", "3"):
+        editor.prompt(session, prompt)
+    full = editor.updates("usage_update")[-1]["used"]
+    editor.prompt(session, "/compact")
+    assert editor.updates("usage_update")[-1]["used"] < full
+    editor.prompt(session, "4")
+    compacted = editor.updates("usage_update")[-1]["used"]
+    editor.prompt(session, "/undo 2")
+    assert editor.updates("usage_update")[-1]["used"] < compacted
+    editor.prompt(session, "5")
+    editor.leave()
+
+    (second := open_editor()).load(session)
+
+    assert (second.text("user_message_chunk"), second.text()) == ("15", "word " * 6000)
+    assert 0 < second.updates("usage_update")[-1]["used"] < full
+    assert second.updates("session_info_update")[-1]["title"] == "1"
+
+
+def test_a_replay_keeps_an_unanswered_prompt_apart_from_the_next(editor, session, server):
+    server.replies(threading.Event(), "ok")
+    editor.begin(session, "one")
+    server.wait_for(1)
+    editor.cancel(session)
+    editor.prompt(session, "two")
+
+    editor.load(session)
+
+    assert editor.text("user_message_chunk") == "one\n\ntwo"
 
 
 def test_a_resume_replays_nothing_and_an_empty_thread_is_saved(editor, session, server, open_editor):
@@ -228,6 +262,46 @@ def test_a_malformed_message_gets_an_error_and_harms_nothing(editor, session, se
         assert code_of(editor.call, method, valid=False, **params) == -32602, (method, params)
     hold.set()
     assert (editor.result(prompt), editor.text()) == ({"stopReason": "end_turn"}, "Unharmed.")
+
+
+def test_a_client_that_stops_reading_can_still_cancel_and_leave(editor, session, server, project):
+    command = mcp.Lifeline(project.root)
+    server.replies(shell(command.script))
+    editor.begin(session, "go")
+    assert command.started()
+    editor.reading.clear()
+    for _ in range(30):  # the errors repeat the id, and fill the pipe
+        editor.send(id="x" * 100_000, method="session/dance", valid=False)
+
+    editor.cancel(session)
+
+    assert command.ended()
+    assert editor.leave() == 0
+    editor.frames.pop()  # it was cut short
+
+
+def test_a_client_that_closes_its_end_of_stdout_has_gone(server, project):
+    process = project.start("acp", stdin=subprocess.PIPE)
+    process.stdout.close()
+
+    print("{", file=process.stdin, flush=True)
+
+    assert process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("method", ["fs/read_text_file", "session/request_permission"])
+def test_an_unanswered_request_holds_up_neither_other_sessions_nor_a_cancel(server, open_editor, project, method):
+    project.write("a.txt", "saved")
+    editor = open_editor("--approval", "always", fs={"readTextFile": method.startswith("fs")})
+    server.replies(call("write", path="a.txt", content="new"), "ok")
+    stuck = editor.begin(session := editor.new(), "go")
+    assert editor.asked.get(timeout=PATIENCE)["method"] == method
+
+    assert editor.prompt(editor.new(), "hi") == "end_turn"
+    editor.cancel(session)
+
+    assert editor.result(stuck) == {"stopReason": "cancelled"}
+    assert project.read("a.txt") == "saved"
 
 
 def test_what_prints_does_not_reach_the_client(server, open_editor, tmp_path, monkeypatch, capfd):

@@ -1,6 +1,8 @@
 import base64
 import io
 import json
+import subprocess
+import sys
 import threading
 
 import PIL.Image
@@ -11,7 +13,7 @@ from treadle.testing import call, shell
 
 from support.editor import PATIENCE, Failed, selected
 from support.lifeline import Lifeline
-from support.mcp import everything
+from support.mcp import HERE, everything
 
 
 def picture():
@@ -216,6 +218,49 @@ def test_a_buffer_that_has_not_reloaded_yet_is_not_taken_for_an_edit(server, ope
     assert project.read("a.txt") == "A B\n"
 
 
+def holding(text, open_editor, answer):
+    """An editor whose buffer never changes, and the approvals that it was asked for."""
+    editor, asked = open_editor(fs={"readTextFile": True}), []
+    editor.answers["fs/read_text_file"] = lambda _: {"content": text}
+    editor.answers["session/request_permission"] = lambda params: asked.append(params) or selected(answer)
+    return editor, asked
+
+
+def test_unsaved_text_still_counts_after_a_command_changes_its_file(server, open_editor, project):
+    project.write("a.txt", "saved\n")
+    editor, asked = holding("typed\n", open_editor, "deny")
+    read, write = call("read", path="a.txt"), call("write", path="a.txt", content="mine\n")
+    server.replies(read, shell("echo more >> a.txt"), read, write, "ok")
+
+    editor.prompt(editor.new(), "go")
+
+    assert "typed" in server.results[2]
+    assert (len(asked), project.read("a.txt")) == (1, "saved\nmore\n")
+
+
+def test_approved_edits_keep_the_unsaved_text_and_each_other(server, open_editor, project):
+    project.write("a.txt", "a b\n")
+    editor, asked = holding("a b typed\n", open_editor, "once")
+    server.replies([call("edit", path="a.txt", old_text=old, new_text=old.upper()) for old in "ab"], "ok")
+
+    editor.prompt(editor.new(), "go")
+
+    assert (len(asked), project.read("a.txt")) == (1, "A B typed\n")
+
+
+def test_an_old_buffer_is_behind_a_command_but_by_the_next_turn_is_the_users_doing(server, open_editor, project):
+    project.write("a.txt", "old\n")
+    editor, _ = holding("old\n", open_editor, "deny")
+    session, read = editor.new(), call("read", path="a.txt")
+    server.replies(read, "ok", shell("echo newer > a.txt"), read, "ok", read, "ok")
+
+    for prompt in "123":
+        editor.prompt(session, prompt)
+
+    assert "newer" in server.results[2]
+    assert "old" in server.results[3]
+
+
 def test_commands_stay_in_the_sandbox_and_can_be_undone(server, open_editor, project, home):
     project.write("a.txt", "before\n")
     editor = open_editor(terminal=True, fs={"writeTextFile": True})
@@ -276,3 +321,22 @@ def test_the_clients_mcp_server_gives_tools_and_commands(editor, server):
     assert "Paris" in server.requests[0].text
     assert "/docs:" not in server.requests[0].text
     assert "ping" in server.results[0]
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_the_clients_remote_mcp_server_is_reached_with_its_headers(editor, server, transport):
+    command = [sys.executable, "-P", HERE / "mcp_remote_server.py", transport]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as remote:
+        try:
+            url, headers = remote.stdout.readline().strip(), [{"name": "Authorization", "value": "made-up"}]
+            session = editor.new(mcpServers=[{"type": transport, "name": "far", "url": url, "headers": headers}])
+            editor.wait_for_update("available_commands_update", "far:greet")
+            editor.answers["session/request_permission"] = lambda _: selected("once")
+            server.replies(call("mcp__far__add", a=20, b=22), "ok")
+
+            editor.prompt(session, "go")
+        finally:
+            remote.kill()
+
+    assert editor.hello["agentCapabilities"]["mcpCapabilities"][transport]
+    assert "42" in server.results[0]

@@ -3,32 +3,58 @@
 from contextlib import suppress
 from pathlib import Path
 
-from treadle import CancelToken, Thread
+from msgspec import Struct
+
+from treadle import CancelToken, Event, SubAgentEvent, Thread, ToolFinished, TurnStarted
 from treadle.frontends.acp.client import Client
+
+
+class Sighting(Struct):
+    """A buffer and its file, when they were last looked at."""
+
+    buffer: int
+    file: object
+    expendable: bool
+    """The buffer held nothing that the file lacked, or the user has since approved a change over it."""
 
 
 class Buffers:
     """An editor reloads a changed file only after a while, and until then its buffer looks like an unsaved edit.
 
-    So a buffer that has stood still during a turn, while its file changed, is taken to be behind the file.
+    So an expendable buffer that has stood still, while its file changed during the turn, is taken to be behind.
     """
 
     def __init__(self, thread: Thread, client: Client) -> None:
-        self._engine, self._client = thread.scope.engine, client
-        self._turn = self._engine.turn
-        self._seen: dict[Path, tuple[int, object]] = {}
+        self._scope, self._client = thread.scope, client
+        self._seen: dict[Path, Sighting] = {}
+        thread.listen(self._follow)
 
     def text(self, path: Path) -> str | None:
-        if (turn := self._engine.turn) is not self._turn:
-            self._turn, self._seen = turn, {}
+        turn, file = self._scope.engine.turn, _version(path)
         if (text := self._client.buffer(str(path), turn.cancel if turn else CancelToken())) is None:
             return None
-        buffer, file = hash(text), _version(path)
-        buffer_then, file_then = self._seen.get(path, (None, None))
-        if buffer == buffer_then and file != file_then:
+        if (seen := self._seen.get(path)) and seen.expendable and seen.buffer == hash(text):
             return None
-        self._seen[path] = buffer, file
+        self._seen[path] = Sighting(hash(text), file, _holds(path, text))
         return text
+
+    def _follow(self, event: Event) -> None:
+        match event:
+            case TurnStarted():  # by now an old text in a buffer is the user's doing, such as taking an edit back
+                self._seen = {path: seen for path, seen in self._seen.copy().items() if seen.file == _version(path)}
+            case ToolFinished(status="success"):  # a file tool changes a file with unsaved text only if approved
+                for path in (self._scope.cwd / diff.path for diff in event.diffs):
+                    if (seen := self._seen.get(path)) and seen.file != _version(path):
+                        seen.expendable = True
+            case SubAgentEvent(event=ToolFinished() | SubAgentEvent()):
+                self._follow(event.event)
+
+
+def _holds(path: Path, text: str) -> bool:
+    typed = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    with suppress(OSError):
+        return path.is_file() and path.read_text("utf-8-sig", "replace") == typed
+    return False
 
 
 def _version(path: Path) -> object:

@@ -7,19 +7,22 @@ from typing import Any, TypeVar
 import msgspec
 
 from treadle import Answer, ApprovalRequested, CancelToken, QuestionAsked, Reply
+from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.inbound import AboutRequest, BufferText, Capabilities, FormAnswer, PermissionAnswer
 from treadle.frontends.acp.outbound import (
     AskForm,
     AskPermission,
     CallUpdate,
+    Cost,
     OptionKind,
     PermissionOption,
     ReadBuffer,
     SessionUpdate,
     Update,
+    UsageUpdate,
 )
 from treadle.frontends.phrases import CHOICES
-from treadle.jsonrpc import Frame, Peer, RpcError
+from treadle.jsonrpc import Frame, RpcError
 
 T = TypeVar("T")
 KINDS: dict[str, OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
@@ -28,14 +31,18 @@ KINDS: dict[str, OptionKind] = {"once": "allow_once", "deny": "reject_once", "ne
 class Client:
     """Any answer that is not a clear choice, an error included, counts as a no."""
 
-    def __init__(self, peer: Peer, offers: Capabilities, session_id: str) -> None:
+    def __init__(self, peer: Connection, offers: Capabilities, session_id: str) -> None:
         self.offers = offers
+        self.wait_for_room = peer.wait_for_room
         self._peer, self._session_id = peer, session_id
         self._asked: dict[Reply[Any], int] = {}
         self._answered: set[Reply[Any]] = set()
 
     def update(self, update: Update) -> None:
         self._peer.notify("session/update", SessionUpdate(self._session_id, update))
+
+    def usage(self, tokens: int, window: int, dollars: float | None) -> None:
+        self.update(UsageUpdate(tokens, window, None if dollars is None else Cost(dollars, "USD")))
 
     def buffer(self, path: str, cancel: CancelToken) -> str | None:
         try:

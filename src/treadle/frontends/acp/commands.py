@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from treadle import Cancelled, CancelToken, Compaction, ConfigError, NoModel, Skills, Turn
-from treadle.extensions.mcp.feature import Mcp
+import treadle
+from treadle import Cancelled, CancelToken, Compaction, ConfigError, Mcp, NoModel, Skills, Turn
 from treadle.frontends.acp.content import Draft, fenced
 from treadle.frontends.acp.outbound import CommandInfo, CommandsUpdate, Hint
 from treadle.frontends.acp.session import Session
@@ -29,10 +29,12 @@ def _undo(session: Session, to: str, cancel: CancelToken) -> None:
     done = session.thread.undo(plan.point, uncertain=agreed)
     session.say(fenced(f"Went back to before: {done.point.label[:200]}\n{done.describe()}"))
     session.say("The model has forgotten what followed, though it may still show above. /redo reverses this.")
+    session.show_usage()
 
 
 def _redo(session: Session, _: str, cancel: CancelToken) -> None:
     session.say(fenced(f"Redone.\n{session.thread.redo().describe()}"))
+    session.show_usage()
 
 
 def _diff(session: Session, of: str, cancel: CancelToken) -> None:
@@ -46,10 +48,8 @@ def _compact(session: Session, focus: str, cancel: CancelToken) -> Turn:
 
 
 def _review(session: Session, target: str, cancel: CancelToken) -> Turn:
-    from treadle.extensions.review.reviewer import review
-
     _ensure_model(session, cancel)
-    return review(session.thread, target)
+    return treadle.review(session.thread, target)
 
 
 COMMANDS = {

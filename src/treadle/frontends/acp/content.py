@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from treadle import ConfigError, Diff, Image, plain_text
+from treadle import ConfigError, Diff, Image, image_from_bytes, plain_text
 from treadle.frontends.acp.inbound import Block, ImageBlock, LinkBlock, ResourceBlock, TextBlock
 from treadle.frontends.acp.outbound import Hunk, Shown
-from treadle.tools.images import image_from_bytes
 
 
 class Draft:

@@ -65,9 +65,10 @@ class Pair(Shape, frozen=True):
 
 
 class ClientServer(Shape, frozen=True):
-    """An MCP server, over stdio or HTTP."""
+    """An MCP server, over stdio, HTTP or SSE."""
 
     name: str
+    type: str | None = None
     command: str | None = None
     args: tuple[str, ...] | None = None
     env: tuple[Pair, ...] | None = None

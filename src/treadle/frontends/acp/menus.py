@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
-from treadle import ConfigError, Thread, profiles
-from treadle.config.settings import Effort
+from treadle import ConfigError, Effort, Thread, profiles
 from treadle.frontends.acp.outbound import Menu, MenuItem, Mode, Modes
 
 UNSET = "default"

@@ -46,6 +46,18 @@ class Said(Event, frozen=True):
     markdown: str
 
 
+def up_to_date(events: Sequence[Event]) -> list[Event]:
+    """Without the live output of calls that have ended, and with only the latest usage."""
+    ended = {event.id for event in events if isinstance(event, ToolFinished)}
+    usage = next((event for event in reversed(events) if isinstance(event, UsageUpdated)), None)
+    return [
+        event
+        for event in events
+        if not (isinstance(event, ToolUpdated) and event.id in ended)
+        and not (isinstance(event, UsageUpdated) and event is not usage)
+    ]
+
+
 class Narrator:
     def __init__(self, client: Client, cwd: Path) -> None:
         self._client, self._cwd = client, cwd
@@ -79,9 +91,8 @@ class Narrator:
                 self._question(event)
             case PlanUpdated():
                 update(out.PlanUpdate([out.PlanEntry(step.step, step.status, "medium") for step in event.steps]))
-            case UsageUpdated(total=total):
-                cost = None if total.cost is None else out.Cost(total.cost, "USD")
-                update(out.UsageUpdate(event.context_tokens, event.window, cost))
+            case UsageUpdated():
+                self._client.usage(event.context_tokens, event.window, event.total.cost)
             case TitleChanged():
                 update(out.TitleUpdate(event.title))
             case Warned():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle import Agent, ConfigError, McpServer
-from treadle.frontends.acp.inbound import Pair, Place
+from treadle.frontends.acp.inbound import ClientServer, Pair, Place
 
 
 class Workplace:
@@ -14,9 +14,7 @@ class Workplace:
         self.agent = agent
         self.users = 0
         servers = {
-            server.name: McpServer(
-                server.command, server.args or (), _table(server.env), url=server.url, headers=_table(server.headers)
-            )
+            server.name: _as_setting(server)
             for server in place.mcp_servers or ()
             if server.name not in agent.settings.mcp_servers  # merged, one's keys would go to the other
         }
@@ -74,6 +72,17 @@ def absolute(path: str) -> Path:
     if not path.startswith("/") or "\0" in path:
         raise ConfigError(f"{path!r:.200} is not an absolute path.")
     return Path(path).resolve()
+
+
+def _as_setting(server: ClientServer) -> McpServer:
+    return McpServer(
+        server.command,
+        server.args or (),
+        _table(server.env),
+        url=server.url,
+        headers=_table(server.headers),
+        transport="sse" if server.type == "sse" else None,
+    )
 
 
 def _table(pairs: Iterable[Pair] | None) -> dict[str, str]:

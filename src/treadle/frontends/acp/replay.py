@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from treadle import (
+    Added,
     Event,
     Image,
     Message,
@@ -14,9 +15,13 @@ from treadle import (
     PlanUpdated,
     Reasoning,
     ReasoningDelta,
+    Record,
+    Removed,
+    Snapshot,
     Text,
     TextDelta,
     Thread,
+    Titles,
     ToolCall,
     ToolFinished,
     ToolResult,
@@ -28,25 +33,31 @@ from treadle import (
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.inbound import ImageBlock, TextBlock
 from treadle.frontends.acp.narrator import Narrator
-from treadle.frontends.acp.outbound import UserChunk
-from treadle.kernel.state import Added, Record, Removed, Snapshot
+from treadle.frontends.acp.outbound import TitleUpdate, UserChunk
 
 REWINDS = ("undo", "redo")
 
 
 def replay(thread: Thread, client: Client) -> None:
     narrator = Narrator(client, thread.scope.cwd)
+    after_prompt = False
     for message in conversation(thread.scope.records()):
         if message.role != "user":
             for event in _events(message, thread):
                 narrator.tell(event)
+            after_prompt = False
         elif message.kind in ("said", "steer"):
             narrator.settle()
+            if after_prompt:  # one that got no answer, to which a client would join this one
+                client.update(UserChunk(TextBlock("\n\n")))
             for item in message.items:
                 if isinstance(item, Text):
                     client.update(UserChunk(TextBlock(item.text)))
                 elif isinstance(item, Image):
                     client.update(UserChunk(ImageBlock(item.data, item.media_type)))
+            after_prompt = True
+    if thread.state.messages:
+        client.update(TitleUpdate(thread.feature(Titles).title))
     if plan := current_plan(thread.state):
         narrator.tell(PlanUpdated(plan))
 

@@ -11,19 +11,20 @@ from treadle import Agent, ConfigError, Folders, Thread, ThreadInfo, Threads, Ti
 from treadle.frontends.acp import commands, inbound, outbound as out
 from treadle.frontends.acp.auth import auth_methods, no_model
 from treadle.frontends.acp.client import Client
+from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.dispatch import NOT_FOUND, Method, Request
 from treadle.frontends.acp.menus import Menus
 from treadle.frontends.acp.places import Workplace, Workplaces, absolute
 from treadle.frontends.acp.prompting import answer
 from treadle.frontends.acp.replay import replay
 from treadle.frontends.acp.session import Session
-from treadle.jsonrpc import Peer, RpcError
+from treadle.jsonrpc import RpcError
 
 VERSION = 1
 CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
-    "mcpCapabilities": {"http": True},
+    "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {key: {} for key in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
 }
 PAGE = 100
@@ -31,7 +32,7 @@ DONE = inbound.Shape()
 
 
 class Server:
-    def __init__(self, peer: Peer, make_agent: Callable[[Path], Agent], folder: Path) -> None:
+    def __init__(self, peer: Connection, make_agent: Callable[[Path], Agent], folder: Path) -> None:
         self._peer, self._make_agent, self._folder = peer, make_agent, folder
         self._offers = inbound.Capabilities()
         self._workplaces = Workplaces(make_agent)
@@ -82,6 +83,7 @@ class Server:
         opened = self._resume(request)
         session = self._session(request)
         replay(session.thread, session.client)
+        session.show_usage()
         return opened
 
     def _resume(self, request: Request) -> out.Opened:

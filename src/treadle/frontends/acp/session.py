@@ -4,10 +4,14 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from treadle import (
     Cancelled,
     CancelToken,
+    Compacted,
+    Compaction,
+    ConfigError,
     Event,
     Files,
     QuestionAsked,
@@ -19,9 +23,12 @@ from treadle.frontends.acp.buffers import Buffers
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.inbound import Place
 from treadle.frontends.acp.menus import Menus
-from treadle.frontends.acp.narrator import Narrator, Said
+from treadle.frontends.acp.narrator import Narrator, Said, up_to_date
 from treadle.frontends.acp.outbound import CommandInfo, MenusUpdate, ModeUpdate
 from treadle.frontends.acp.places import Workplace
+
+PAUSE = 0.02
+"""Seconds between bursts of updates. No eye sees it, and quick steps then cost few messages."""
 
 
 class Marker(Event, frozen=True):
@@ -36,6 +43,7 @@ class Session:
         """As the client last heard of them."""
         self.closing = CancelToken()
         self._silent = CancelToken()
+        self._hurry = threading.Event()
         self._introducer: threading.Thread | None = None
         self._events = thread.events()
         self._narrator = Narrator(client, thread.scope.cwd)
@@ -55,9 +63,16 @@ class Session:
         self._events.put(asked := QuestionAsked(Reply[str | None](), "", question, tuple(options)))
         return asked.reply.wait(cancel)
 
+    def show_usage(self) -> None:
+        """For when the history has changed, and no request has counted it yet."""
+        with suppress(ConfigError):  # there may be no model
+            context = self.thread.feature(Compaction).usage()
+            self.client.usage(context.tokens, context.window, self.thread.state.usage.cost)
+
     def flush(self) -> None:
         """Wait until everything so far has been sent."""
         self._events.put(marker := Marker(threading.Event()))
+        self._hurry.set()
         with suppress(Cancelled):
             self._silent.wait(marker.reached)
 
@@ -68,11 +83,15 @@ class Session:
         self.thread.close()
 
     def _relay(self) -> None:
-        for event in self._events:
-            try:
-                self._tell(event)
-            except Exception:  # one event that cannot be shown must not silence the session
-                traceback.print_exc()
+        for first in self._events:
+            self._hurry.clear()
+            for event in up_to_date([first, *islice(self._events, self._events.unread)]):
+                try:
+                    self._tell(event)
+                except Exception:  # one event that cannot be shown must not silence the session
+                    traceback.print_exc()
+            self.client.wait_for_room()
+            self._hurry.wait(PAUSE)
         self._silent.cancel()
 
     def _tell(self, event: Event) -> None:
@@ -85,5 +104,8 @@ class Session:
                 if {"profile", "model"}.intersection(event.keys):
                     self.client.update(ModeUpdate(self.menus.modes().current_mode_id))
                 self.client.update(MenusUpdate(self.menus.all()))
+            case Compacted():
+                self._narrator.tell(event)
+                self.show_usage()
             case _:
                 self._narrator.tell(event)

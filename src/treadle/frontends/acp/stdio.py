@@ -9,12 +9,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from treadle import Agent
-from treadle.frontends.acp.dispatch import Dispatcher
+from treadle import Agent, allow_open_files
+from treadle.frontends.acp.connection import Connection
+from treadle.frontends.acp.dispatch import LAST_WORDS, Dispatcher
 from treadle.frontends.acp.server import Server
 from treadle.frontends.cli.exec import cancel_on_signals
 from treadle.jsonrpc import INVALID_REQUEST, Peer, RpcError
-from treadle.limits.open_files import allow_open_files
 
 LONGEST_MESSAGE = 100 << 20
 OPEN_FILES = 10_240
@@ -26,27 +26,20 @@ def serve(make_agent: Callable[[Path], Agent], folder: str) -> None:
     incoming, outgoing = _take_streams()
     endings = SimpleQueue[None]()  # unlike an event, it is safe in a signal handler
 
-    def send(data: bytes) -> None:
-        try:
-            outgoing.write(data + b"\n")
-            outgoing.flush()
-        except OSError:
-            endings.put(None)
-            raise
-
     def listen() -> None:
         try:
             _read(incoming, peer, dispatcher)
         finally:
             endings.put(None)
 
-    peer = Peer(send)
+    peer = Connection(outgoing, lambda: endings.put(None))
     server = Server(peer, make_agent, Path(folder))
     dispatcher = Dispatcher(peer, server.methods)
     with closing(server), closing(dispatcher):
         cancel_on_signals(lambda: endings.put(None))
         threading.Thread(target=listen, name="acp reader", daemon=True).start()
         endings.get()
+    peer.drain(LAST_WORDS)
 
 
 def _take_streams() -> tuple[BinaryIO, BinaryIO]:
