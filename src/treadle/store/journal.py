@@ -21,7 +21,6 @@ SNAPSHOT_LINE = b'\n{"type":"snapshot"'
 
 Report = Callable[[str], object]
 _encode = msgspec.json.Encoder().encode
-_decode: Callable[[bytes], Record] = msgspec.json.Decoder(Record).decode
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
@@ -157,11 +156,12 @@ def read_header(path: Path) -> Header | None:
 
 def read_records(path: Path, report: Report = lambda _: None, start: int | None = None) -> Iterator[Record]:
     """Every record after the header, or from the byte `start`. A damaged one is reported and skipped."""
+    decode = msgspec.json.Decoder(Record).decode
     with _open(path) as stream:
         offset = len(stream.readline()) if start is None else stream.seek(start)
         for line in stream:
             try:
-                yield _decode(line)
+                yield decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 if line.strip():
                     report(f"Skipped a damaged record at byte {offset} of {path}.")

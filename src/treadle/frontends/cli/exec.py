@@ -22,6 +22,7 @@ SILENT_STDIN = 1.0
 
 def parser() -> argparse.ArgumentParser:
     made = shared.parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
+    made.usage = "%(prog)s [OPTIONS] [PROMPT]"
     add = made.add_argument
     add(
         "prompt",

@@ -1,5 +1,6 @@
 """Picks the sub-command, and imports only that."""
 
+import gc
 import io
 import os
 import sys
@@ -30,6 +31,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and messages make many objects, and almost no cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a character that the locale lacks is no reason to fail
     code = _dispatch(sys.argv[1:])

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import Any
 
 import treadle  # its names load when used, so a face can parse its options and draw before the agent is imported
 
 
 def parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(f"treadle {command}".strip(), description=description, allow_abbrev=False)
+    # With no width given, argparse imports shutil and three compressors at every start, to measure the terminal.
+    formatter = partial(argparse.HelpFormatter, width=80)
+    name = f"treadle {command}".strip()
+    made = argparse.ArgumentParser(name, description=description, formatter_class=formatter, allow_abbrev=False)
     made.add_argument("--cwd", default=".", metavar="DIR", help="work in this folder")
     return made
 
