@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from treadle import CancelToken, ConfigError, Image, Text
-from treadle.extensions.mcp.feature import Mcp
-from treadle.extensions.mcp.values import McpPrompt
+from treadle import CancelToken, ConfigError, Image, Mcp, McpPrompt, Text
 
 PROMPT_WAIT = 60
 
