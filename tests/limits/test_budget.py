@@ -60,6 +60,7 @@ def test_dense_text_is_not_taken_for_prose(project, server):
     noise = base64.b64encode(random.Random(0).randbytes(30_000)).decode()
 
     assert Hosted(project, max_tokens=25_000).run(noise).stop == "limit"
+    assert Hosted(project, max_tokens=25_000).run("1,0," * 8000).stop == "limit"
     assert Hosted(project, max_tokens=25_000).run("word " * 8000).stop == "end_turn"
 
 
@@ -94,6 +95,17 @@ def test_requests_that_report_no_usage_still_count(project, server, ending):
 
     assert Hosted(project, max_tokens=6000, profile="minimal").run("words " * 800).stop == "limit"
     assert 0 < sum(len(request.raw) // 4 for request in server.requests) <= 6000
+
+
+def test_a_cost_cap_holds_on_a_server_that_counts_nothing(project, server):
+    server.configure(model=PRICES)
+    labels = count()
+    server.script = lambda _: [call("mark", label=str(next(labels))), Chat.delta("stop")]
+
+    result = Hosted(project, max_cost=0.1, max_steps=30).run("go")
+
+    assert "--max-cost" in result.error
+    assert 0 < sum(len(request.raw) // 4 for request in server.requests) * 10 / 1e6 <= 0.1
 
 
 def test_a_sub_agent_and_a_summary_draw_on_the_same_budget(project, server):

@@ -1,6 +1,10 @@
+import json
+
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.testing import call
+
+from support.server import HANG_UP
 
 
 def test_exec_answers_a_call_over_one_connection(project, server):
@@ -73,3 +77,22 @@ def test_usage_adds_up_by_thread_model_and_tool_and_counts_a_fork_once(project, 
 
     assert ["glob", "1", "100,000", "1,000", "50%", "$0.1600"] in rows
     assert [row[-5:] for row in rows].count(["2", "200,000", "2,000", "50%", "$0.3200"]) == 3
+
+
+def test_usage_counts_each_request_of_nested_sub_agents_once(project, server):
+    end = ReplyEnd(usage=Usage(5000, 10))
+    server.replies([call("agent", task="a"), end], [call("agent", task="b"), end], *[["done", end]] * 3)
+    project.treadle("exec", "go")
+
+    total = json.loads(project.treadle("usage", "--all", "--json").stdout)["total"]
+
+    assert (total["requests"], total["usage"]["input_tokens"]) == (5, 25_000)
+
+
+def test_usage_gives_a_broken_reply_to_its_own_tool(project, server):
+    server.replies([call("glob", pattern="*"), HANG_UP], "done")
+    project.treadle("exec", "go")
+
+    tools = json.loads(project.treadle("usage", "--json").stdout)["tools"]
+
+    assert {name: tally["requests"] for name, tally in tools.items()} == {"glob": 1, "(answers)": 1}

@@ -47,12 +47,35 @@ def models_asked(server):
         (400, {"error": "tokens to keep is greater than the context length"}, {}, "overflow"),
         (400, {"error": {"message": "Please reduce the length of the messages"}}, {}, "overflow"),
         (422, {"detail": [{"msg": "Extra inputs", "input": "insufficient_quota, an image"}]}, {}, "rejected"),
+        (422, {"object": "error", "message": {"detail": [{"msg": "Extra", "input": "an image"}]}}, {}, "rejected"),
+        (400, {"error": {"code": "json_validate_failed", "failed_generation": "overloaded"}}, {}, "rejected"),
+        (429, {"error": "Your team has reached its monthly spending limit"}, {}, "quota"),
+        (429, {"error": {"message": "Rate limit exceeded: free-models-per-day"}}, {}, "quota"),
+        (403, {"error": {"message": "Key limit exceeded"}}, {}, "quota"),
+        (404, {"error": "model 'llama3.2-vision' not found"}, {}, "rejected"),
+        (404, {"error": {"message": "models/gemini-2.5-flash-image is not found"}}, {}, "rejected"),
+        (503, {"error": {"message": "The image service is down"}}, {}, "transient"),
+        (498, {"error": {"code": "capacity_exceeded"}}, {}, "transient"),
+        (200, {"error": {"code": "invalid_base64_image"}}, {}, "image"),
+        (200, {"error": {"code": "image_content_policy_violation"}}, {}, "image"),
+        (200, {"error": {"code": "bio_policy"}}, {}, "refusal"),
+        (200, {"error": {"code": "misalignment_policy_violation", "message": "flagged for review"}}, {}, "rejected"),
+        (200, {"error": {"message": "No", "status_code": 400}}, {}, "rejected"),
+        (500, {"error": {"message": "tools param requires --jinja flag", "type": "server_error"}}, {}, "rejected"),
+        (400, {"message": "The prompt (length 9) is longer than the maximum model length of 8"}, {}, "overflow"),
     ],
 )
 def test_the_fault_table(status, body, headers, fault):
     raw = (body if isinstance(body, str) else json.dumps(body)).encode()
 
     assert classify(Endpoint.named("groq", ProviderSettings()), status, raw, headers).fault == fault
+
+
+@pytest.mark.parametrize(("wait", "seconds"), [("250ms", 0.25), ("1.5s", 1.5), ("2h7m12s", 7632)])
+def test_a_wait_that_is_asked_for_in_words_is_read(wait, seconds):
+    body = json.dumps({"error": {"message": f"Please try again in {wait}. Thanks."}}).encode()
+
+    assert classify(Endpoint.named("groq", ProviderSettings()), 429, body, {}).retry_after == seconds
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -124,6 +147,38 @@ def test_a_bad_key_stops_at_once_with_the_remedy_and_is_not_repeated(project, se
     assert "set GROQ_API_KEY, or run `treadle login groq`" in error
     assert "made-up-key" not in error
     assert len(server.requests) == 1
+
+
+def test_a_key_in_a_header_of_the_users_is_not_repeated(project, server):
+    server.configure('providers.test.headers = {Authorization = "Token plainwords"}\n')
+    server.replies(Status(401, {"error": "Who is plainwords?"}))
+
+    assert "Who is [key]?" in Hosted(project).run("go").error
+
+
+def test_https_to_a_plain_server_is_taken_for_a_mistake(project, server):
+    with socket.create_server(("127.0.0.1", 0)) as plain:
+
+        def answer():
+            for _ in range(5):
+                with plain.accept()[0] as connection:
+                    connection.recv(65536)
+                    connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+        threading.Thread(target=answer, daemon=True).start()
+        server.configure(f'providers.off.base_url = "https://127.0.0.1:{plain.getsockname()[1]}"\n')
+        hosted = Hosted(project, model="off/m")
+
+        assert "its address" in hosted.run("go").error
+        assert len(hosted.seen(Retrying)) == 4
+
+
+@pytest.mark.parametrize("api", ["ollama", "gemini"])
+def test_a_call_that_arrives_whole_may_take_longer_than_the_idle_timeout(project, server, api):
+    server.configure(api=api)
+    server.replies(["Writing.", threading.Event()])
+
+    assert "Timed out after 0.1 s" in Hosted(project, idle_timeout=0.02, max_retries=0).run("go").error
 
 
 def test_retries_are_bounded(project, server):

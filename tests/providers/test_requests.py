@@ -112,6 +112,8 @@ def test_signed_reasoning_returns_to_its_origin_after_a_resume_and_to_no_other(p
     [
         ("anthropic/claude-opus-4-6", "xhigh", {"output_config": {"effort": "max"}}),
         ("anthropic/claude-opus-4-6", "none", {"thinking": {"type": "disabled"}}),
+        ("anthropic/claude-haiku-5-5", "none", {"thinking": {"type": "disabled"}}),
+        ("anthropic/claude-sonnet-5-6", "none", {"output_config": {"effort": "low"}}),
         ("anthropic/claude-fable-5-2", "none", {"output_config": {"effort": "low"}}),
         ("anthropic/claude-sonnet-4-20250514", "low", {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
         ("openai/gpt-4o", "high", {"reasoning": None, "include": None}),
@@ -131,6 +133,29 @@ def test_each_dialect_gets_its_own_form(project, server, keys, name, effort, exp
     body = sent(project, server, name, effort=effort).body
 
     assert {key: body.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "tier", "expected"),
+    [
+        (MODELS[0], "flex", None),
+        (MODELS[0], "default", "standard_only"),
+        (MODELS[2], "default", "standard"),
+        (MODELS[3], "priority", None),
+        ("groq/x", "default", "on_demand"),
+        ("groq/x", "performance", "performance"),
+    ],
+)
+def test_a_provider_gets_only_a_tier_that_it_has(project, server, keys, name, tier, expected):
+    body = sent(project, server, name, service_tier=tier).body
+
+    assert body.get("service_tier", body.get("serviceTier")) == expected
+
+
+def test_a_base_url_may_be_the_whole_address(project, server):
+    server.configure(f'providers.mine.base_url = "{server.url}/chat/completions"\n')
+
+    assert sent(project, server, "mine/x").path == "/v1/chat/completions"
 
 
 def test_deepseek_gets_empty_reasoning_for_another_models_reply(project, server, keys):

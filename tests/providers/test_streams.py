@@ -15,7 +15,7 @@ from treadle.providers.sieve import Sieve
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
-from support.wire import Chat
+from support.wire import Chat, sse
 
 A, B = '{"label": "a"}', '{"label": "b"}'
 JSON_CALL = '{"name": "mark", "arguments": {"label": "a"}}'
@@ -44,6 +44,57 @@ def test_calls_survive_a_careless_server_that_says_stop(project, server, pieces)
 
     assert hosted.run("go").text == "done"
     assert hosted.marks == ["a", "b"]
+
+
+def ended(**response):
+    return sse({"type": "response.completed", "response": response})
+
+
+def finished(reason):
+    return sse({"candidates": [{"content": {"parts": [{"text": "So"}]}, "finishReason": reason}]})
+
+
+REFUSAL = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
+NULLS = {"type": "content_block_delta", "delta": {"text": "Hi", "thinking": None, "partial_json": None}}
+
+
+@pytest.mark.parametrize(
+    ("api", "stream", "stop"),
+    [
+        ("chat", b'error: {"code": 400, "message": "No"}\n\ndata: [DONE]\n\n', "error"),
+        ("chat", sse({"x_groq": {"error": "over capacity"}}) + Chat.delta("stop"), "error"),
+        ("chat", Chat.delta("stop", content=[{"thinking": "hm", "text": None}, {"text": "Hi"}]), "end_turn"),
+        ("responses", ended(status="incomplete"), "max_tokens"),
+        ("responses", ended(status="failed"), "error"),
+        ("responses", sse({"type": "response.output_item.done", "item": REFUSAL}) + ended(), "refusal"),
+        ("anthropic", sse(NULLS, {"type": "message_stop"}), "end_turn"),
+        ("gemini", finished("FINISH_REASON_UNSPECIFIED") + finished("STOP"), "end_turn"),
+        ("gemini", finished("MODEL_ARMOR"), "refusal"),
+        ("gemini", finished("IMAGE_PROHIBITED_CONTENT"), "refusal"),
+    ],
+)
+def test_a_rarer_ending_is_understood(project, server, api, stream, stop):
+    server.configure(api=api)
+    server.replies(stream)
+
+    assert Hosted(project, max_retries=0).run("go").stop == stop
+
+
+@pytest.mark.parametrize(
+    ("usage", "output", "cost"),
+    [
+        ({"total_tokens": 130}, 30, None),
+        ({"cost": 1, "cost_details": {"upstream_inference_cost": 20}, "is_byok": True}, 10, 21),
+        ({"cost": 1, "cost_details": {"upstream_inference_cost": 1}, "is_byok": False}, 10, 1),
+    ],
+)
+def test_usage_includes_what_is_reported_apart(project, server, usage, output, cost):
+    counts = sse({"usage": {"prompt_tokens": 100, "completion_tokens": 10, **usage}})
+    server.replies(Chat.delta("stop", content="Hi") + counts)
+
+    used = Hosted(project).run("go").usage
+
+    assert (used.output_tokens, used.cost) == (output, cost)
 
 
 def test_a_finish_of_tool_calls_with_no_call_ends_the_turn(project, server):

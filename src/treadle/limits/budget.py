@@ -1,7 +1,6 @@
 """Holds a thread, its sub-agents and its requests on the side to `max_cost`, `max_tokens` and `max_steps`."""
 
-import zlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import takewhile
 
@@ -12,10 +11,11 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.exchange import account
-from treadle.kernel.messages import Message, ToolCall, Usage
-from treadle.kernel.provider import ArgumentsDelta, Chunk, Provider, ReplyEnd, Request
+from treadle.kernel.messages import ToolCall, Usage
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, Provider, ReplyEnd, Request
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
+from treadle.limits.ceiling import most_tokens
 from treadle.limits.ledger import Claim, Ledger
 from treadle.providers.prices import FREE, Rate, rate_for
 from treadle.scope import Feature, Scope
@@ -45,17 +45,17 @@ class Budget(Feature):
         """Also draw on a budget that other threads share."""
         self._outer.append(ledger)
 
+    def check(self) -> None:
+        """Raise `ConfigError` if a cap cannot be kept with the thread's model, as its first request would."""
+        self._read_caps()
+        self._rate(self.scope.model)
+
     def before_turn(self, turn: Turn) -> None:
         with Ledger.changed:
             self.ledger.spent = replace(self.ledger.spent, steps=0)
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        settings, ledger = self.scope.settings, self.ledger
-        ledger.max_cost, ledger.max_tokens, ledger.max_steps = (
-            settings.max_cost,
-            settings.max_tokens,
-            settings.max_steps,
-        )
+        self._read_caps()
         return replace(request, model=replace(request.model, provider=_Metered(self, request.model.provider)))
 
     def after_step(self, turn: Turn, step: Step) -> None:
@@ -65,7 +65,7 @@ class Budget(Feature):
     def spend(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         """Send the request if its worst case fits, and then book what it really took."""
         size, most = self._prompt_size(request)
-        steps, rate = int(request.purpose in STEPS), self._rate(request, most)
+        steps, rate = int(request.purpose in STEPS), self._rate(request.model, most, request.service_tier)
         request, held = self._reserve(request, most, rate, cancel)
         usage, written, drafted, billed, ended = Usage(), 0, 0, True, False
         try:
@@ -91,6 +91,10 @@ class Budget(Feature):
             if written + drafted and not ended:
                 self._record_interrupted(request, usage)
 
+    def _read_caps(self) -> None:
+        settings, own = self.scope.settings, self.ledger
+        own.max_cost, own.max_tokens, own.max_steps = settings.max_cost, settings.max_tokens, settings.max_steps
+
     def _record_interrupted(self, request: Request, estimate: Usage) -> None:
         """A reply that broke off is billed, though its provider never says for what."""
         rate = rate_for(self.scope.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
@@ -108,15 +112,15 @@ class Budget(Feature):
         if all(ledger.max_cost is None and ledger.max_tokens is None for ledger in self.ledgers):
             return size, size
         new = list(takewhile(lambda message: message.role != "assistant", reversed(messages))) if counted else messages
-        margin = max((size - counted) // 2, _compressed_size(new) - tokens(new))
+        likely = tokens(new)
+        margin = max(0, size - counted - likely) // 2 + max(0, most_tokens(new) - likely)
         return size, size + margin + LEAST_OUTPUT
 
-    def _rate(self, request: Request, size: int) -> Rate:
+    def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
         if all(ledger.max_cost is None for ledger in self.ledgers):
             return FREE
-        model = request.model
         table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
-        if rate := rate_for(self.scope.agent.models.rates(model.id), size, request.service_tier):
+        if rate := rate_for(self.scope.agent.models.rates(model.id), size, service_tier):
             return rate
         raise ConfigError(
             f"--max-cost needs the price of {model.id}, which is unknown. Use --max-tokens, or set input_price and "
@@ -138,7 +142,7 @@ class Budget(Feature):
                 Ledger.changed.wait()
             if left < min(wanted, LEAST_OUTPUT):
                 ledger.stopped = True
-                raise TurnStopped(f"Stopped before a request that could pass {cap}. {_account(ledger.spent)}")
+                raise TurnStopped(f"Stopped before a request that could pass {cap}. {_used(ledger.spent)}")
             output = int(min(wanted, left))
             held = prompt + Claim(output, output * price)
             for each in self.ledgers:
@@ -166,17 +170,11 @@ class _Metered:
         return self._budget.spend(replace(request, model=replace(request.model, provider=self._provider)), cancel)
 
 
-def _compressed_size(messages: Sequence[Message]) -> int:
-    """Text that will not compress, such as base64, takes about a token for each compressed byte."""
-    texts = (text for message in messages for text in (message.text, *(result.output for result in message.results)))
-    return len(zlib.compress("".join(texts).encode(errors="replace"), 1))
-
-
 def _wake() -> None:
     with Ledger.changed:
         Ledger.changed.notify_all()
 
 
-def _account(spent: Claim) -> str:
+def _used(spent: Claim) -> str:
     cost = f" and ${spent.cost:.4f}" if spent.cost else ""
     return f"Used so far: {spent.tokens:,} tokens{cost}."

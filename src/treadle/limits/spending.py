@@ -55,8 +55,8 @@ def _requests(journal: Path) -> Iterator[tuple[Spent, str]]:
     for record in read_records(journal):
         if isinstance(record, Added):
             calls += record.message.calls
-        elif isinstance(record, Spent) and record.purpose == "step":
-            yield record, calls[0].name if calls else NO_TOOL
+        elif isinstance(record, Spent) and record.purpose in ("step", "interrupted"):
+            yield record, calls[0].name if calls else NO_TOOL if record.purpose == "step" else "(interrupted)"
             calls = []
         elif isinstance(record, Spent):
             yield record, record.purpose if record.purpose == "agent" else f"({record.purpose})"

@@ -16,6 +16,7 @@ from treadle.providers.prices import Rate
 
 VERSION = 1
 _PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_NOT_FOR_CHAT = ("embed", "tts", "transcribe", "realtime", "audio", "image", "ocr", "prompt-guard", ":batch")
 _SERVICE_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
@@ -61,7 +62,7 @@ class Listing:
 
 def current_models(provider: str) -> list[str]:
     """Those that are not deprecated and have a window and a price for text, as chat models do."""
-    models = (info for info in _provider(provider).models if not info.id.endswith(":batch"))
+    models = (info for info in _provider(provider).models if not any(word in info.id for word in _NOT_FOR_CHAT))
     return [info.id for info in models if not info.deprecated and info.context_window and any(_rates(info))]
 
 

@@ -10,6 +10,8 @@ from treadle.config.settings import ProviderSettings
 from treadle.kernel.errors import ConfigError
 from treadle.providers.presets import ALIASES, PRESETS, UNKNOWN_WINDOW, Preset, url_override
 
+_ROUTES = ("/chat/completions", "/responses", "/messages")
+
 
 class Endpoint(Struct, frozen=True):
     name: str
@@ -32,7 +34,7 @@ class Endpoint(Struct, frozen=True):
         # A server that only borrows a vendor's dialect must not be handed that vendor's key.
         borrowed = kind != name and bool(section.base_url)
         keys = (section.api_key_env,) if section.api_key_env else () if borrowed else preset.keys
-        preset = replace(preset, api=section.api or preset.api, url=url.rstrip("/"), keys=keys)
+        preset = replace(preset, api=section.api or preset.api, url=_without_route(url), keys=keys)
         return cls(name, preset, section.headers, not (section.base_url or preset.local))
 
     @property
@@ -48,6 +50,12 @@ class Endpoint(Struct, frozen=True):
     def under(self, version: str) -> str:
         """The URL with `version` as its last part, whether or not the user wrote one."""
         return self.preset.url.removesuffix("/v1").removesuffix(version) + version
+
+
+def _without_route(url: str) -> str:
+    """A vendor's example often gives the whole address of a request."""
+    url = url.rstrip("/")
+    return next((url.removesuffix(route) for route in _ROUTES if url.endswith(route)), url)
 
 
 def _preset_url(name: str) -> str:

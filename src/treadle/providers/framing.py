@@ -43,6 +43,8 @@ class ServerSentEvents(Lines):
         for line in self._lines(data):
             if line.startswith(b"data:"):
                 gathered.append(line[5:])
+            elif line.startswith(b"error:"):  # older versions of llama.cpp
+                gathered.append(b'{"error":%s}' % line[6:])
             elif gathered and not line:
                 if payload := b"\n".join(gathered).strip():
                     payloads.append(payload)

@@ -19,7 +19,6 @@ from treadle.providers.transport import Response, TransferFailed, Transport
 
 LONGEST_ERROR = 1 << 16
 SHORTEST_KEY = 8
-"""Some servers repeat a key that they reject. One of this length is taken out of their message."""
 LAST_BYTES = 0.25
 """Seconds to wait for the end of a finished reply's body, without which its connection cannot be used again."""
 
@@ -58,7 +57,7 @@ class HttpProvider:
         except ErrorBody as error:
             from treadle.providers.faults import classify
 
-            said = error.args[0].replace(key.encode(), b"[key]") if len(key) >= SHORTEST_KEY else error.args[0]
+            said = _without_keys(error.args[0], [key, *endpoint.headers.values()])
             raise classify(endpoint, status, said, response.headers, len(body)) from None
         except TransferFailed as failure:
             from treadle.providers.faults import broken
@@ -69,6 +68,7 @@ class HttpProvider:
 
     def _read(self, response: Response, reader: Reader, request: Request) -> Iterator[list[Chunk]]:
         opening, began, spoke = b"", False, 0.0
+        silence = request.idle_timeout * reader.patience
         try:
             for data in response:
                 opening = opening if began else (opening + data)[:LONGEST_ERROR]
@@ -76,9 +76,9 @@ class HttpProvider:
                 yield (chunks := reader.take())
                 if chunks or reader.complete:
                     began, spoke = True, time.monotonic()
-                    response.allow(LAST_BYTES if reader.over else request.idle_timeout)
+                    response.allow(LAST_BYTES if reader.over else silence)
                 elif began and time.monotonic() - spoke < request.first_token_timeout:
-                    response.allow(request.idle_timeout)  # keep-alive bytes buy time, but not for ever
+                    response.allow(silence)  # keep-alive bytes buy time, but not for ever
         except TransferFailed:
             if not reader.complete:
                 raise
@@ -98,6 +98,14 @@ class HttpProvider:
 def route_to(endpoint: Endpoint) -> dict[int, object]:
     """A proxy's `localhost` is not the user's, so a local server is reached directly."""
     return {pycurl.PROXY: ""} if endpoint.preset.local and endpoint.on_this_machine else {}
+
+
+def _without_keys(said: bytes, values: list[str]) -> bytes:
+    """Some servers repeat a key that they reject, and any of the user's headers may end in one."""
+    for value in values:
+        if len(key := value.rpartition(" ")[2]) >= SHORTEST_KEY:
+            said = said.replace(key.encode(), b"[key]")
+    return said
 
 
 def _limits(headers: Mapping[str, str]) -> RateLimits | None:

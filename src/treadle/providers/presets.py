@@ -19,6 +19,8 @@ class Dialect(Struct, frozen=True):
     """Added to every request."""
     efforts: tuple[str, ...] = ()
     """The levels that it accepts, if not all."""
+    tiers: dict[str, str] | None = None
+    """Its names for the service tiers that it has, if not all."""
     cache_key: bool = False
     """It accepts `prompt_cache_key`."""
 
@@ -52,6 +54,7 @@ class Preset(Struct, frozen=True):
 
 
 _NATIVE = Dialect(alternate=False, text_calls=False)
+_GROQ_TIERS = {"auto": "auto", "default": "on_demand", "flex": "flex"}
 PRESETS = {
     "anthropic": Preset(
         "anthropic",
@@ -97,7 +100,7 @@ PRESETS = {
         ("MISTRAL_API_KEY",),
         "mistral-large-latest",
         catalogue="mistral",
-        dialect=Dialect(usage_option=False, efforts=("none", "high")),
+        dialect=Dialect(usage_option=False, efforts=("none", "high"), tiers={}),
     ),
     "openrouter": Preset(
         "chat",
@@ -121,7 +124,7 @@ PRESETS = {
         ("GROQ_API_KEY",),
         "openai/gpt-oss-120b",
         catalogue="groq",
-        dialect=Dialect(efforts=("none", "low", "medium", "high")),
+        dialect=Dialect(efforts=("none", "low", "medium", "high"), tiers=_GROQ_TIERS),
     ),
     "ollama": Preset("ollama", "http://localhost:11434", window=32_768, url_variable="OLLAMA_HOST", local=True),
     "lmstudio": Preset("chat", "http://localhost:1234/v1", ("LM_API_TOKEN",), window=8_192, local=True),

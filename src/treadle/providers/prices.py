@@ -60,7 +60,7 @@ def overridden(rates: Sequence[Rate], own: ModelSettings) -> list[Rate]:
 
 
 class Priced:
-    """Adds the cost to a provider's usage, unless it reports its own."""
+    """Adds the cost to a provider's usage, unless it reports its own, or counts nothing."""
 
     def __init__(self, provider: Provider, rates: Callable[[], Sequence[Rate]], prepare: Callable[[], None]) -> None:
         self._provider, self._rates, self._prepare = provider, rates, prepare
@@ -69,7 +69,7 @@ class Priced:
         with closing(self._provider.stream(request, cancel)) as chunks:
             for chunk in chunks:
                 self._prepare()
-                if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None:
+                if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
                     rate = rate_for(self._rates(), usage.input_tokens, request.service_tier)
                     chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
                 yield chunk

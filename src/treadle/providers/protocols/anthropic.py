@@ -17,7 +17,9 @@ from treadle.providers.protocols.writer import Json, Round, base64, output_of, p
 DEFAULT_OUTPUT = 16_384
 LEAST_THINKING = 1024
 _CACHE = {"type": "ephemeral"}
-_TIERS = {"priority": "auto", "default": "standard_only"}
+_TIERS = {"auto": "auto", "priority": "auto", "default": "standard_only", "fast": "fast"}
+_ALWAYS_THINKING = {"fable": (0, 0), "mythos": (0, 0), "opus": (5, 5), "sonnet": (5, 6)}
+"""From which version on."""
 _BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 16_384, "max": 31_000}
 
 
@@ -35,7 +37,7 @@ class Writer(writer.Writer):
         thinking, effort = self._thinking(request, limit)
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
         tools = [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in request.tools]
-        tier = request.service_tier
+        tier = self._tier(request, _TIERS)
         return {
             "model": self._model,
             "stream": True,
@@ -47,18 +49,18 @@ class Writer(writer.Writer):
             "max_tokens": limit,
             "thinking": thinking,
             "output_config": present({"effort": effort, "format": answer}) or None,
-            "speed" if tier == "fast" else "service_tier": tier and _TIERS.get(tier, tier),
+            "speed" if tier == "fast" else "service_tier": tier,
         }
 
     def _thinking(self, request: Request, limit: int) -> tuple[Json | None, str | None]:
-        found = re.search(r"claude-[a-z]+-(\d+)(?:[-.](\d)(?!\d))?", self._model)
-        version = (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+        found = re.search(r"claude-([a-z]+)-(\d+)(?:[-.](\d)(?!\d))?", self._model)
+        family, version = (found[1], (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))
         if self._facts.reasoning is False:
             return None, None
         if version < (4, 6):
             budget = min(_BUDGETS[self._effort(request, tuple(_BUDGETS)) or "none"], limit * 3 // 4)
             return {"type": "enabled", "budget_tokens": budget} if budget >= LEAST_THINKING else None, None
-        if request.effort == "none" and version < (5, 5) and "fable" not in self._model:
+        if request.effort == "none" and version < _ALWAYS_THINKING.get(family, (6, 0)):
             return {"type": "disabled"}, None
         levels = ("low", "medium", "high", "max") if version == (4, 6) else ("low", "medium", "high", "xhigh", "max")
         return {"type": "adaptive", "display": "summarized"}, self._effort(request, levels)
@@ -103,20 +105,20 @@ class Writer(writer.Writer):
 
 class _Block(Struct):
     type: str
-    id: str = ""
-    name: str = ""
-    input: Json | None = None
-    text: str = ""
-    thinking: str = ""
+    id: str | None = None
+    name: str | None = None
+    input: Json | str | None = None
+    text: str | None = None
+    thinking: str | None = None
     signature: str | None = None
-    data: str = ""
+    data: str | None = None
 
 
 class _Delta(Struct, gc=False):
-    text: str = ""
-    thinking: str = ""
-    signature: str = ""
-    partial_json: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
     stop_reason: str | None = None
 
 
@@ -174,7 +176,7 @@ class Reader(reader.Reader):
         for call in self._open.values():  # one that has no arguments has no JSON to close
             call.closed |= not call.pieces
         if block.type == "tool_use":
-            self._open[index] = self._open_call(block.id, block.name)
+            self._open[index] = self._open_call(block.id or "", block.name or "")
             if block.input:
                 self._open[index].add(block.input)
         elif block.type == "thinking":

@@ -36,7 +36,7 @@ class Writer(writer.Writer):
             "tools": [function_tool(tool) for tool in request.tools] or None,
             "messages": [{"role": "system", "content": system}, *history] if request.system else history,
             "max_completion_tokens" if by_openai else "max_tokens": request.max_output or request.model.max_output,
-            "service_tier": request.service_tier,
+            "service_tier": self._tier(request, dialect.tiers),
             "prompt_cache_key": (dialect.cache_key and request.cache_key) or None,
             **(_CACHE if marked else {}),
         }
@@ -99,8 +99,8 @@ class _CallPiece(Struct):
 
 
 class _Part(Struct):
-    text: str = ""
-    thinking: "list[_Part]" = []
+    text: str | None = None
+    thinking: "list[_Part] | str | None" = None
 
 
 class _Delta(Struct, gc=False):
@@ -115,6 +115,7 @@ class _Delta(Struct, gc=False):
 class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     finish_reason: str | None = None
+    usage: "_Usage | None" = None
     error: Any = None
 
 
@@ -122,6 +123,7 @@ class _Details(Struct):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    upstream_inference_cost: float | None = None
 
 
 class _Usage(Struct):
@@ -129,8 +131,12 @@ class _Usage(Struct):
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
+    total_tokens: int | None = None
     prompt_cache_hit_tokens: int | None = None
+    cached_tokens: int | None = None
     cost: Any = None
+    cost_details: _Details | None = None
+    is_byok: bool | None = None
 
 
 class _Event(Struct, gc=False):
@@ -166,7 +172,11 @@ class Reader(reader.Reader):
             self._count(usage)
         if event.error or event.object == "error":
             raise ErrorBody(payload)
+        if event.x_groq and event.x_groq.error:
+            raise ErrorBody(msgspec.json.encode({"error": event.x_groq.error}))
         for choice in event.choices or ():
+            if choice.usage:
+                self._count(choice.usage)
             if choice.error or choice.finish_reason in ("error", "insufficient_system_resource"):
                 raise ErrorBody(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
             if choice.delta:
@@ -188,8 +198,9 @@ class Reader(reader.Reader):
             self._unsigned = True
         if isinstance(delta.content, list):
             for part in delta.content:
-                for thought in part.thinking:
-                    self._reason_in("content", thought.text)
+                thoughts = part.thinking if isinstance(part.thinking, list) else [_Part(part.thinking)]
+                if thought := "".join(each.text or "" for each in thoughts):
+                    self._reason_in("content", thought)
                 self._read_delta(_Delta(part.text))
         elif text := delta.content or delta.refusal:
             if self._unsigned:
@@ -228,15 +239,17 @@ class Reader(reader.Reader):
 
     def _count(self, usage: _Usage) -> None:
         prompt, completion = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
-        reasoning = completion.reasoning_tokens or 0
-        self.usage = Usage(
-            usage.prompt_tokens or 0,
-            (usage.completion_tokens or 0) + (reasoning if self._dialect.reasoning_apart else 0),
-            prompt.cached_tokens or usage.prompt_cache_hit_tokens or 0,
-            prompt.cache_write_tokens or 0,
-            reasoning,
-            usage.cost if isinstance(usage.cost, int | float) else None,
-        )
+        given, reasoning = usage.prompt_tokens or 0, completion.reasoning_tokens or 0
+        made = (usage.completion_tokens or 0) + (reasoning if self._dialect.reasoning_apart else 0)
+        made = max(made, (usage.total_tokens or 0) - given)  # some count their reasoning only in the total
+        cached = prompt.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
+        self.usage = Usage(given, made, cached, prompt.cache_write_tokens or 0, reasoning, _cost(usage))
+
+
+def _cost(usage: _Usage) -> float | None:
+    """With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
+    upstream = usage.cost_details.upstream_inference_cost if usage.is_byok and usage.cost_details else None
+    return usage.cost + (upstream or 0) if isinstance(usage.cost, int | float) else None
 
 
 def _joined(details: list[Json]) -> list[Json]:

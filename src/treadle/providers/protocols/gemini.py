@@ -19,7 +19,8 @@ from treadle.providers.protocols.writer import Json, Round, base64, output_of, p
 
 FOREIGN_CALL = "skip_thought_signature_validator"
 _BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 24_576}
-_BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "IMAGE_SAFETY", "LANGUAGE")
+_TIERS = {"default": "standard", "flex": "flex", "priority": "priority", "fast": "priority"}
+_BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR")
 _MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 
 
@@ -53,7 +54,7 @@ class Writer(writer.Writer):
             "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
             "contents": history,
             "generationConfig": present(generation),
-            "serviceTier": request.service_tier,
+            "serviceTier": self._tier(request, _TIERS),
         }
 
     def _thinking(self, request: Request) -> Json:
@@ -143,6 +144,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Reader(reader.Reader):
+    patience = 5
+
     def _read(self, payload: bytes) -> None:
         event = _decode(payload)
         if event.error:
@@ -152,7 +155,7 @@ class Reader(reader.Reader):
         for candidate in event.candidates:
             for part in candidate.content.parts if candidate.content else ():
                 self._read_part(part)
-            if candidate.finish_reason:
+            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
                 self._end(candidate.finish_reason, candidate.finish_message)
         if (usage := event.usage_metadata) and usage.prompt_token_count:
             thoughts, cached = usage.thoughts_token_count, usage.cached_content_token_count
@@ -172,8 +175,10 @@ class Reader(reader.Reader):
         self.complete = True
         if reason in ("MAX_TOKENS", "CONTINUATION"):
             self.stop = "max_tokens"
-        elif reason in _BLOCKED:
+        elif reason.removeprefix("IMAGE_") in _BLOCKED:
             self.stop = "refusal"
         elif reason != "STOP":
             problem = f"The model stopped with {reason}. {message[:300]}".strip()
-            raise ProviderError(problem, "malformed_call" if reason in _MALFORMED else "rejected")
+            if reason in _MALFORMED:
+                raise ProviderError(problem, "malformed_call")
+            raise ProviderError(problem, "transient" if reason == "OTHER" else "rejected")

@@ -84,6 +84,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 class Reader(reader.Reader):
     framing = Lines
+    patience = 5
 
     def _read(self, payload: bytes) -> None:
         event = _decode(payload)

@@ -49,6 +49,8 @@ class Reader:
     """Reads one reply. A subclass implements `_read`, and reports what it finds through the other methods."""
 
     framing: type[Lines] = ServerSentEvents
+    patience = 1
+    """How many idle timeouts a silence may last. Where calls arrive whole, nothing comes while a file is written."""
 
     def __init__(self, request: Request, dialect: Dialect) -> None:
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
@@ -93,13 +95,13 @@ class Reader:
     def _read(self, payload: bytes) -> None:
         raise NotImplementedError
 
-    def _text(self, text: str) -> None:
+    def _text(self, text: str | None) -> None:
         self._extend(Text, text)
 
-    def _reasoning(self, text: str) -> None:
+    def _reasoning(self, text: str | None) -> None:
         self._extend(Reasoning, text)
 
-    def _extend(self, kind: type[Text | Reasoning], text: str) -> None:
+    def _extend(self, kind: type[Text | Reasoning], text: str | None) -> None:
         if text:
             if self._calls:
                 self._release_calls()

@@ -102,13 +102,14 @@ class _Details(Struct):
 
 
 class _Usage(Struct):
-    input_tokens: int = 0
-    output_tokens: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     input_tokens_details: _Details | None = None
     output_tokens_details: _Details | None = None
 
 
 class _Response(Struct):
+    status: str | None = None
     usage: _Usage | None = None
     incomplete_details: _Details | None = None
     error: Any = None
@@ -153,10 +154,8 @@ class Reader(reader.Reader):
                 self._call_for(event, event.item)
             case "response.output_item.done" if event.item:
                 self._close(event, event.item)
-            case "response.completed" | "response.incomplete" if event.response:
-                self._end(event.response, cut=event.type == "response.incomplete")
-            case "response.failed":
-                raise ErrorBody(msgspec.json.encode({"error": event.response and event.response.error}))
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._end(event.type.removeprefix("response."), event.response or _Response())
             case _ if event.error or event.type == "error":
                 raise ErrorBody(payload)
 
@@ -178,20 +177,27 @@ class Reader(reader.Reader):
             readable = item.encrypted_content or item.content
             self._sign(Reasoning, present(kept | {"summary": item.summary or []}) if readable else None)
         elif item.type == "message":
-            if not self._spoke:
-                self._text("".join(part.get("text") or "" for part in item.content or ()))
+            for part in item.content or ():
+                if not self._spoke:
+                    self._text(part.get("text") or part.get("refusal"))
+                if part.get("refusal"):
+                    self.stop = "refusal"
             self._spoke = False
             self._sign(Text, present({"id": item.id, "phase": item.phase}) or None)
 
-    def _end(self, response: _Response, *, cut: bool) -> None:
+    def _end(self, ending: str, response: _Response) -> None:
+        """Some servers end every reply with `response.completed`, whatever its status."""
+        if "failed" in (ending, response.status):
+            raise ErrorBody(msgspec.json.encode({"error": response.error or "The response failed"}))
         self.complete = self.over = True
-        if cut:
+        if "incomplete" in (ending, response.status):
             filtered = response.incomplete_details and response.incomplete_details.reason == "content_filter"
             self.stop = "refusal" if filtered else "max_tokens"
         if usage := response.usage:
             given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
             cached, written = given.cached_tokens or 0, given.cache_write_tokens or 0
-            self.usage = Usage(usage.input_tokens, usage.output_tokens, cached, written, made.reasoning_tokens or 0)
+            reasoning = made.reasoning_tokens or 0
+            self.usage = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached, written, reasoning)
 
 
 def _place(event: _Event) -> int | str | None:

@@ -21,6 +21,7 @@ Round = Sequence[Message]
 
 MOST_THREADS = 64
 NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
+TIERS = ("auto", "default", "flex", "priority", "fast", "ultrafast")
 EFFORTS: tuple[str, ...] = get_args(Effort)
 
 
@@ -105,6 +106,11 @@ class Writer:
         if wanted:  # a little reasoning is nearer to a lot than to none
             levels = [level for level in levels if level != "none"]
         return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted))
+
+    def _tier(self, request: Request, names: dict[str, str] | None) -> str | None:
+        """Its own name for a common tier, or none if it has no such tier, as after a change of provider."""
+        tier = request.service_tier
+        return names.get(tier) if names is not None and tier in TIERS else tier
 
 
 def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
