@@ -89,6 +89,10 @@ def test_usage_counts_each_request_of_nested_sub_agents_once(project, server):
     assert (total["requests"], total["usage"]["input_tokens"]) == (5, 25_000)
 
 
+def test_usage_refuses_a_span_that_is_no_time(project):
+    assert project.treadle("usage", "--days", "-1").returncode == 2
+
+
 def test_usage_gives_a_broken_reply_to_its_own_tool(project, server):
     server.replies([call("glob", pattern="*"), HANG_UP], "done")
     project.treadle("exec", "go")

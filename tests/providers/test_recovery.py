@@ -166,8 +166,9 @@ def test_https_to_a_plain_server_is_taken_for_a_mistake(project, server):
                     connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
 
         threading.Thread(target=answer, daemon=True).start()
-        server.configure(f'providers.off.base_url = "https://127.0.0.1:{plain.getsockname()[1]}"\n')
-        hosted = Hosted(project, model="off/m")
+        server.url = f"https://127.0.0.1:{plain.getsockname()[1]}"
+        server.configure()
+        hosted = Hosted(project)
 
         assert "its address" in hosted.run("go").error
         assert len(hosted.seen(Retrying)) == 4

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from treadle import Spending, Tally
+from treadle import ConfigError, Spending, Tally
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.columns import print_columns
 
@@ -24,6 +24,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
+    if options.days is not None and not options.days > 0:
+        raise ConfigError("--days must be a number above 0.")
     with shared.open_agent(options, "exec") as agent:
         saved = agent.threads
     chosen = [saved.get(options.thread)] if options.thread else saved.list(everywhere=options.all)
