@@ -82,10 +82,13 @@ def test_steps_count_for_one_turn_and_leave_the_output_alone(project, server):
 
 def test_a_reply_that_the_budget_cut_short_names_the_cap(project, server):
     server.replies(["Once upon", ReplyEnd("max_tokens")])
+    hosted, ledger = Hosted(project), Ledger(max_tokens=9000)
+    hosted.thread.feature(Budget).join(ledger)
 
-    result = Hosted(project, max_tokens=9000).run("go")
+    result = hosted.run("go")
 
-    assert (result.stop, result.text) == ("limit", "Once upon")
+    assert (result.stop, result.text, ledger.stopped) == ("limit", "Once upon", True)
+    assert "--max-tokens 9000" in result.error
 
 
 @pytest.mark.parametrize("ending", [Chat.delta("stop"), HANG_UP], ids=["no usage", "broken off"])

@@ -4,7 +4,7 @@ from treadle import ConfigError
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.providers.models import NoModel
-from treadle.providers.presets import PRESETS
+from treadle.providers.presets import PRESETS, provider_variables
 from treadle.providers.prices import Rate, rate_for
 
 from support.hosted import Hosted
@@ -105,3 +105,8 @@ def test_the_users_own_facts_win(project, server, monkeypatch):
     card = models(project).describe("openai/gpt-6.2-sol")
 
     assert (card.window, card.input_price, card.output_price) == (9000, 0.25, 10)
+
+
+def test_a_providers_variables_are_found_under_any_of_its_names():
+    assert {"GEMINI_API_KEY", "TREADLE_GOOGLE_URL"} < set(provider_variables("Gemini"))
+    assert provider_variables("mine") == []

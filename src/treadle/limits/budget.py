@@ -35,7 +35,7 @@ class Budget(Feature):
         self.ledger = Ledger()
         self._outer: list[Ledger] = [*scope.parent.feature(Budget).ledgers] if scope.parent else []
         self._gauge = Gauge()
-        self._clamped_by = ""
+        self._clamped_by: tuple[Ledger, str] | None = None
 
     @property
     def ledgers(self) -> list[Ledger]:
@@ -60,7 +60,9 @@ class Budget(Feature):
 
     def after_step(self, turn: Turn, step: Step) -> None:
         if self._clamped_by and step.end.stop == "max_tokens":
-            raise TurnStopped(f"The reply was cut short to stay within {self._clamped_by}.")
+            ledger, cap = self._clamped_by
+            ledger.stopped = True
+            raise TurnStopped(f"The reply was cut short to stay within {cap}.")
 
     def spend(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         """Send the request if its worst case fits, and then book what it really took."""
@@ -148,7 +150,7 @@ class Budget(Feature):
             for each in self.ledgers:
                 each.held.append(held)
         if request.purpose == "step":
-            self._clamped_by = cap if output < wanted else ""
+            self._clamped_by = (ledger, cap) if output < wanted else None
         return replace(request, max_output=output) if cap else request, held
 
     def _settle(self, held: Claim, spent: Claim) -> None:

@@ -33,7 +33,7 @@ class Ledger:
         self.held: list[Claim] = []
         """For requests in flight."""
         self.stopped = False
-        """Whether it has turned a request down."""
+        """Whether it has turned a request down, or cut a reply short."""
 
     def output_left(self, prompt: Claim, token_price: float) -> tuple[float, str]:
         """How many output tokens a request with this prompt may have, and the cap that says so."""

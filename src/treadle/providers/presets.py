@@ -137,3 +137,10 @@ ALIASES = {"gemini": "google", "llama.cpp": "llamacpp", "lm-studio": "lmstudio",
 def url_override(name: str) -> str:
     """The variable that moves a preset's URL."""
     return f"TREADLE_{name.upper()}_URL"
+
+
+def provider_variables(name: str) -> list[str]:
+    """The environment variables that hold a built-in provider's key or move its URL."""
+    name = ALIASES.get(name.lower(), name.lower())
+    preset = PRESETS.get(name)
+    return list(filter(None, (*preset.keys, preset.url_variable, url_override(name)))) if preset else []
