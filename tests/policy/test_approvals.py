@@ -23,6 +23,26 @@ def test_a_denied_command_cannot_ride_on_an_allowed_one(repository, asking, join
     assert not (repository.root / "m").exists()
 
 
+def test_exec_reports_what_a_deny_rule_stopped_and_names_no_flag(project, server):
+    server.replies(shell("touch m"), "done")
+
+    finished = project.treadle("exec", "go", "--deny", "touch *")
+
+    assert (finished.returncode, "Denied shell: touch m" in finished.stderr) == (4, True)
+    assert "--allow" not in finished.stderr
+
+
+def test_another_program_does_not_share_the_git_grant_and_nobody_is_asked(repository, asking, user):
+    repository.write("tidy.sh", "touch .git/canary")
+    thread = asking(allow=["git commit"])
+
+    together = repository.call(shell("sh tidy.sh; git add tidy.sh"), thread=thread)
+    apart = repository.call(shell("git add tidy.sh"), thread=thread)
+
+    assert ("call of their own" in together.output, apart.status, user.prompts) == (True, "success", [])
+    assert not (repository.root / ".git/canary").exists()
+
+
 def test_the_same_text_in_a_commit_message_is_allowed(repository, asking):
     thread = asking(allow=["git *"], deny=["touch *"])
 
@@ -192,6 +212,24 @@ def test_path_rules_bind_the_file_tools(project, asking, user):
     assert "+new" in user.prompts[0].diffs[0].unified
 
 
+@pytest.mark.parametrize("rule", ["read(private/**)", "read(alias/**)"])
+def test_no_link_or_parent_folder_leads_around_a_path_rule(project, asking, rule):
+    project.write("private/notes", "canary\n")
+    project.write("open/deep/x", "")
+    for name, target in {"alias": "private", "here": ".", "deep": "open/deep", "open/note": "../private/notes"}.items():
+        (project.root / name).symlink_to(target)
+    folders = [".", "here", "open", "open/..", "deep/../..", "alias", "../project"]
+    files = ["open/note", "here/private/notes", "deep/../../private/notes"]
+
+    project.call(
+        *(call("grep", pattern="canar.", path=path) for path in folders + files),
+        *(call("read", path=path) for path in files),
+        thread=asking(deny=[rule]),
+    )
+
+    assert not [result for result in project.model.results if "canary" in result.output]
+
+
 def test_rules_bind_what_is_typed_into_a_shell_job(project, asking):
     thread = asking(deny=["touch"])
 
@@ -221,6 +259,7 @@ class Connections(Feature):
     def around_call(self, call, proceed):
         admit = self.scope.feature(Permissions).admit_host
         hosts = [("index.example", 443), ("files.example", 443), ("index.example", 80)]
+        hosts += [("third.example", 443)] * ("third" in call.title)
         return call.result(str([admit(call, *host) for host in hosts]))
 
 
@@ -232,6 +271,14 @@ def test_an_install_needs_one_approval_which_ends_with_its_call(project, asking,
     results = [project.call(shell(command), thread=thread).output for _ in range(2)]
 
     assert (results, len(user.prompts)) == (["[True, True, True]", "[False, False, False]"], 2)
+
+
+def test_an_installs_approval_covers_two_hosts_and_no_third(project, asking, user):
+    user.says("once", "deny")
+
+    result = project.call(shell("pip install third"), thread=asking(features=[Connections]))
+
+    assert result.output == "[True, True, True, False]"
 
 
 def test_a_remembered_install_leaves_other_commands_to_ask_for_each_host(project, asking, user):

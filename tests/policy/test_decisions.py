@@ -35,7 +35,7 @@ def judge(workspace, home):
 
 
 def effect(verdict):
-    return "deny" if verdict.refusal else "ask" if verdict.concerns else "allow"
+    return "deny" if verdict.refusal else "split" if verdict.advice else "ask" if verdict.concerns else "allow"
 
 
 def rules(verdict):
@@ -80,6 +80,9 @@ def test_nothing_allows_wiping_the_machine_or_the_home_folder(judge, line):
         "git branch -a; git tag -l 'v*'; git stash list; git clean -n",
         "cd /tmp/scratch && git commit -m x",
         "what ( is this",
+        "cd build && make && cd - && rm -rf *",
+        "pushd /; popd; rm -rf *",
+        "git add -n .; git worktree list; git apply --check fix.patch",
     ],
 )
 def test_ordinary_work_needs_no_approval(judge, line):
@@ -186,6 +189,11 @@ def test_the_flag_that_is_named_allows_the_call(judge, line, needs):
     assert effect(judge(line, ask_always=True, needs=needs, allow=flagged(denied))) == "allow"
 
 
+@pytest.mark.parametrize("line", ["pytest && git commit", "git stash; $T; git stash pop", "git add .; echo > $F"])
+def test_the_flags_for_a_line_with_git_in_it_allow_the_whole_line(judge, line):
+    assert effect(judge(line, allow=flagged(judge(line)))) == "allow"
+
+
 def test_a_saved_rule_is_narrow(judge, home):
     saved = rules(judge("git status && rm -r build", ask_always=True))
 
@@ -198,17 +206,28 @@ def test_a_saved_rule_is_narrow(judge, home):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("pytest && git add -A && git commit -m \"$(cat <<'EOF'\nIt's done\nEOF\n)\"", "allow"),
+        ("cd . && echo x > f && git add -A && git commit -m \"$(cat <<'EOF'\nIt's done\nEOF\n)\"", "allow"),
         ("git add .gitignore .github && git commit -m 'Leave .git alone'", "allow"),
         ("git commit -m x && git tag v1", "ask"),
-        ("git commit -m x; echo > .git/HEAD", "ask"),
-        ("git commit -m x; $OTHER", "ask"),
+        ("git commit -m x && git log -1 | cat && git status; ls .git", "allow"),
+        ("make && git commit -m x", "allow"),
+        ("cd /tmp; cd -; git commit -m x", "allow"),
+        ("git commit -m x; python tidy.py", "split"),
+        ("git commit -m $(./message)", "split"),
+        ("git commit -m x; git symbolic-ref HEAD refs/heads/other", "split"),
+        ("git commit -m x; echo > .git/HEAD", "split"),
+        ("git commit -m x; cd .git; touch a", "split"),
+        ("git commit -m x; echo > link/HEAD", "split"),
+        ("git commit -m x; rm .g*/index", "split"),
+        ("git commit -m x; $OTHER", "split"),
     ],
 )
-def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, line, expected):
-    verdict = judge(line, allow=["git commit"])
+def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, workspace, line, expected):
+    (workspace / "link").symlink_to(".git")
 
-    assert (effect(verdict), verdict.needs) == (expected, (Need("git"),))
+    verdict = judge(line, allow=["git commit", "make"])
+
+    assert (effect(verdict), Need("git") in verdict.needs) == (expected, expected != "split")
 
 
 @pytest.mark.parametrize(

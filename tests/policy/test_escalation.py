@@ -4,6 +4,7 @@ import shlex
 import socketserver
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,16 @@ def test_a_file_tool_asks_before_writing_outside(project, asking, user, outside)
     assert [path.name for path in outside.iterdir()] == ["b"]
 
 
+@pytest.mark.parametrize("path", ["~/new", "~/outside/new/file"])
+def test_the_flag_for_a_new_file_outside_allows_it(project, server, outside, path):
+    server.replies(*[call("write", path=path, content="x"), "done"] * 2)
+    flags = project.treadle("exec", "go").stderr.partition("To allow it, add: ")[2].splitlines()[0]
+
+    project.treadle("exec", "go", *shlex.split(flags))
+
+    assert Path(path).expanduser().read_text() == "x"
+
+
 def test_an_approved_command_leaves_the_sandbox(project, asking, user, outside):
     user.says("once")
 
@@ -142,7 +153,16 @@ def test_a_host_that_is_denied_for_good_beats_the_settings(project, asking, user
 
     result = project.call(shell(greet), thread=asking(allow_hosts=[host]))
 
-    assert (result.status, len(user.prompts)) == ("error", 1)
+    assert (result.status, len(user.prompts)) == ("denied", 1)
+
+
+def test_a_denied_host_is_reported_even_if_the_line_ends_well(project, model, database):
+    host, greet = database
+    model.replies(shell(f"{greet}; true"), "done")
+
+    (denial,) = project.agent(deny_hosts=[host]).thread().run("go").denied
+
+    assert denial.flag == ""
 
 
 def test_exec_exits_with_4_and_prints_a_flag_that_works(repository, server, database):

@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -32,6 +33,17 @@ def test_a_secret_reaches_no_request_event_or_journal(project, model):
         assert KEY.encode() not in seen
         assert HIDDEN.encode() in seen
     assert project.read("app.py") == f"key = '{KEY}'\nnew = 1\n"
+
+
+def test_a_secret_that_the_model_spells_out_is_used_but_not_shown_or_kept(project, server):
+    server.replies(["It is ", *KEY, shell(f"echo {KEY} > key")], [f"Wrote {KEY}, as made"])
+
+    finished = project.treadle("exec", "--json", "go")
+
+    (journal,) = project.home.rglob("*.jsonl")
+    assert KEY not in finished.stdout + finished.stderr + journal.read_text() + server.requests[-1].text
+    assert json.loads(finished.stdout.splitlines()[-1])["text"] == f"Wrote {HIDDEN}, as made"
+    assert project.read("key") == f"{KEY}\n"
 
 
 def test_live_output_is_redacted_across_updates(project, model):

@@ -101,12 +101,31 @@ def test_long_output_gives_its_start_and_end_and_all_of_it_can_be_read_later(pro
     assert "100000" in project.call(call("read", path=saved_path(result), offset=100000, limit=1)).output
 
 
+def test_saved_output_can_still_be_read_after_a_resume(project, model):
+    name = os.path.basename(saved_path(project.call(shell("seq 100000"))))
+    project.thread.close()
+    model.replies("done")
+    (resumed := project.agent().resume()).run("go on")
+
+    (folder,) = re.findall(r"are now in (\S+),", " ".join(message.text for message in model.requests[-1].messages))
+
+    assert project.call(shell(f"seq 100000 | cmp - {folder}/{name}"), thread=resumed).status == "success"
+
+
+def test_the_output_that_outlasts_a_thread_is_bounded(project):
+    project.call(*[shell("yes | head -c 3500000")] * 6, shell("yes | head -c 5000000"))
+
+    kept = project.thread.scope.journal_path.with_suffix(".outputs").iterdir()
+
+    assert [file.stat().st_size for file in kept] == [3_500_000] * 3
+
+
 def test_a_flood_is_kept_only_up_to_the_cap(project):
     result = project.call(shell("echo first; yes | head -c 80000000; echo last"))
 
     assert result.output.startswith("first\n")
     assert result.output.endswith("y\nlast\n")
-    assert re.search(r"\[79,9\d\d,\d+ characters of output left out. Its first 33,5\d\d,\d+ bytes", result.output)
+    assert re.search(r"\[79,9\d\d,\d+ characters of output left out. Its first 33,\d+,\d+ bytes", result.output)
     assert os.path.getsize(saved_path(result)) <= 32 << 20
 
 

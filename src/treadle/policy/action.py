@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Traits
-from treadle.policy.shell import Command, Script
+from treadle.policy.shell import Command, Script, path_of
 from treadle.sandbox import hosts
 from treadle.sandbox.access import NOTHING, Access, grantable
 
@@ -123,7 +123,7 @@ def _wished(wishes: str, cwd: Path) -> Iterator[Need]:
         if kind == "host" and re.fullmatch(_HOST, target.lower()):
             yield Need(kind, target.lower())
         elif kind in ("readable", "writable") and target:
-            path = os.path.realpath(Command(("",)).path(target, cwd))
+            path = os.path.realpath(path_of(target, cwd))
             yield Need(kind, grantable(path) if kind == "writable" else path)
         elif kind in ("git", "dotenv", "unsandboxed"):
             yield Need(kind)

@@ -51,7 +51,7 @@ class Approver:
             if answer.message and not call.finished:
                 call.turn.note(f"The user approved the call, and says: {answer.message}")
             return ""
-        self._record(call, request.subject, concerns)
+        self.record_denial(call, subject, concerns)
         if not answer:
             return f"Denied: it needs approval, and nobody can give that in this run. {reasons} Do without, or say so."
         return f"Denied by {judge}. {reasons}" + (f" They say: {answer.message}" if answer.message else "")
@@ -63,8 +63,16 @@ class Approver:
         request = self._request(call, subject, concern.reason, (), ("once", "thread", "deny"), ())
         answer = self._scope.approve(request, call.cancel)
         if not (answer and answer.allowed):
-            self._record(call, request.subject, [concern])
+            self.record_denial(call, subject, [concern])
         return answer
+
+    def record_denial(self, call: Call, subject: str, concerns: Sequence[Concern] = ()) -> None:
+        """No flag overrides a `deny` or `ask` rule, so with one of those none is named."""
+        hopeless = any(concern.personal and not concern.flags for concern in concerns)
+        flags = () if hopeless else _each(flag for concern in concerns for flag in concern.flags)
+        turn, redact = call.engine.turn or call.turn, self._scope.redact  # a background job may outlive its turn
+        if (denial := Denial(call.tool.name, redact(subject), redact(" ".join(flags)))) not in turn.denied:
+            turn.denied.append(denial)
 
     def _request(
         self,
@@ -89,13 +97,6 @@ class Approver:
                     self._grants.add(Grant(rule, choice))
         except OSError as error:
             self._scope.warn(f"Your answer holds for this call only. It could not be saved: {error}")
-
-    def _record(self, call: Call, subject: str, concerns: Sequence[Concern]) -> None:
-        """No flag overrides an `ask` rule, so with one of those none is named."""
-        hopeless = any(concern.personal and not concern.flags for concern in concerns)
-        flags = () if hopeless else _each(flag for concern in concerns for flag in concern.flags)
-        turn = call.engine.turn or call.turn  # a background job may outlive its own
-        turn.denied.append(Denial(call.tool.name, subject, self._scope.redact(" ".join(flags))))
 
 
 def _each(texts: Iterable[str]) -> tuple[str, ...]:

@@ -42,8 +42,8 @@ class Concern(Struct, frozen=True):
     """What would allow it where nobody can be asked."""
     personal: bool = False
     """The user wants to be asked, so a reviewer model may not answer."""
-    wide: bool = False
-    """Its answer stands for every public host that the call goes on to."""
+    and_next: bool = False
+    """Its answer also stands for the next public host that the call goes on to."""
 
 
 def confirmation(action: Action, reason: str, policy: Policy) -> Concern | None:

@@ -4,7 +4,6 @@ It keeps no state and changes nothing. All that it asks of the file system is wh
 """
 
 import glob
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -22,8 +21,9 @@ from treadle.policy.concerns import (
     uncovered_by,
     understood,
 )
+from treadle.policy.git_grant import riders
 from treadle.policy.needs import changes_things, implied, unmet, unmet_host
-from treadle.policy.rules import END, Rule, exact
+from treadle.policy.rules import END, Rule, exact, forms
 from treadle.policy.shell import Command
 
 
@@ -34,6 +34,8 @@ class Verdict(Struct, frozen=True):
     concerns: tuple[Concern, ...] = ()
     needs: tuple[Need, ...] = ()
     """What the call is given if it goes ahead."""
+    advice: str = ""
+    """The call is not to run as it is, but needs no approval once the model has done this."""
 
 
 def decide(action: Action, policy: Policy) -> Verdict:
@@ -46,6 +48,13 @@ def decide(action: Action, policy: Policy) -> Verdict:
     concerns += _hazards(action, policy)
     concerns += filter(None, (unmet(need, action, policy) for need in needs))
     concerns += _by_default(action, policy)
+    # Whoever is asked sees the whole line. With nobody asked, nothing may ride on a rule for git.
+    by_rule = not concerns and Need("git") in needs and Need("unsandboxed") not in needs
+    if by_rule and (riding := riders(action, policy)):
+        return Verdict(
+            advice=f"Only git may write to .git, and this line also has {riding.reason}. Send the git commands in a "
+            "shell call of their own, and the rest in another. One reply can hold both: they run in order."
+        )
     return Verdict("", tuple(dict.fromkeys(concerns)), needs)
 
 
@@ -73,7 +82,7 @@ def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: 
     for rule in rules:
         if rule.kind in ("read", "edit"):
             paths = action.named if rule.kind == "read" else action.written
-            hit = any(rule.holds(form, policy.workspace) for path in paths for form in _forms(path))
+            hit = any(rule.guards(path, policy.workspace) for path in paths)
         else:
             hit = rule.names_tool(action.tool) or (rule.kind == "shell" and _catches(rule, action))
         if hit or any(_forbids(rule, need, action, policy) for need in needs):
@@ -128,11 +137,6 @@ def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:
     if uncovered := uncovered_by(action.commands, policy.allowing("shell")):
         yield for_commands(reason, uncovered)
     for path in action.written:
-        if not all(any(r.holds(form, policy.workspace) for r in policy.allowing("edit")) for form in _forms(path)):
-            shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in _forms(path))
+        if not all(any(r.holds(form, policy.workspace) for r in policy.allowing("edit")) for form in forms(path)):
+            shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in forms(path))
             yield rememberable(reason, [f"edit({glob.escape(form)})" for form in shown])
-
-
-def _forms(path: Path) -> set[Path]:
-    """As it is written, and where it leads."""
-    return {Path(os.path.normpath(path)), Path(os.path.realpath(path))}

@@ -23,7 +23,7 @@ from treadle.policy.concerns import Concern, Policy, confirmation
 from treadle.policy.decide import decide, decide_host
 from treadle.policy.grants import Grants
 from treadle.policy.rules import Rule, rule_of
-from treadle.policy.shell import Command, parse
+from treadle.policy.shell import parse, path_of
 from treadle.sandbox import hosts
 from treadle.sandbox.access import Access, Blocked, SandboxUnavailable
 from treadle.sandbox.feature import Sandbox
@@ -40,8 +40,8 @@ class Case:
     def __init__(self) -> None:
         self.approved: set[Concern] = set()
         self.hosts: dict[Need, bool] = {}
-        self.public_hosts: bool | None = None
-        """The answer for an install, which stands for each of its hosts."""
+        self.next_host: bool | None = None
+        """The answer for an install's index, which also stands for one more host."""
         self.refusals: list[str] = []
         self.blocked: Blocked | None = None
         self.asking = threading.Lock()
@@ -88,7 +88,11 @@ class Gate:
         needs, why = self._needs(call, action, policy)
         self._admit(call, replace(action, needs=needs), policy, why)
         result = proceed(call)
-        if case.blocked and not call.cancel.cancelled and not self._scope.read_only:
+        if case.blocked and case.blocked.final:
+            if not case.refusals:  # otherwise it was asked about, and is recorded
+                self._approver.record_denial(call, action.subject)
+                case.refusals.append("Denied by a rule. Do not try to get around that.")
+        elif case.blocked and not call.cancel.cancelled and not self._scope.read_only:
             result = self._retry(call, proceed, action, case.blocked, result)
         if case.refusals:
             output = footed(result.output, " ".join(dict.fromkeys(case.refusals)))
@@ -99,22 +103,26 @@ class Gate:
         name = hosts.canonical(host)
         need, case = Need("host", hosts.join(name, port)), self.case(call)
         action = self._describe(call)
+        # A redirect from HTTP to HTTPS is the same host, and the same question.
+        asked = Need("host", name) if port in (80, 443) and not need.local else need
+        subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
         with case.asking:
             verdict = decide_host(action, need, self.policy())
             if verdict.refusal:
                 case.refusals.append(f"Denied: it may not {need}, because {verdict.refusal}.")
+                self._approver.record_denial(call, subject)
             if not verdict.concerns:
                 return not verdict.refusal
-            wide = verdict.concerns[0].wide
-            if case.public_hosts is not None and not need.local and not verdict.concerns[0].personal:
-                return case.public_hosts
-            # A redirect from HTTP to HTTPS is the same host, and the same question.
-            if (asked := Need("host", name) if port in (80, 443) and not need.local else need) not in case.hosts:
-                subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
+            if asked in case.hosts:
+                return case.hosts[asked]
+            if case.next_host is not None and verdict.concerns[0].and_next:
+                case.hosts[asked], case.next_host = case.next_host, None
+            else:
                 refusal = self._approver.ask(call, subject, verdict.concerns, cancel)
                 case.refusals += filter(None, [refusal])
                 case.hosts[asked] = not refusal
-                case.public_hosts = not refusal if wide else case.public_hosts
+                if verdict.concerns[0].and_next:
+                    case.next_host = not refusal
             return case.hosts[asked]
 
     def confirm(self, call: Call, reason: str, diffs: Sequence[Diff]) -> None:
@@ -131,7 +139,10 @@ class Gate:
     def _admit(self, call: Call, action: Action, policy: Policy, why: str) -> None:
         verdict = decide(action, policy)
         if verdict.refusal:
+            self._approver.record_denial(call, action.subject)
             raise ToolError(f"Denied: {verdict.refusal}. Do not try to get around that.", "denied")
+        if verdict.advice:
+            raise ToolError(f"Not run: {verdict.advice}")
         self._settle(call, action, verdict.concerns, why)
         if self._uses_sandbox(call):
             access = access_of(verdict.needs) | (_standing(policy) if action.script else Access())
@@ -169,7 +180,7 @@ class Gate:
         if name in self._scope.toolbox.own:
             return self._describe_plainly(call)
         if name == "shell":
-            line, folder = call.arguments["command"], Command(("",)).path(call.arguments["workdir"], cwd)
+            line, folder = call.arguments["command"], path_of(call.arguments["workdir"], cwd)
             return Action(name, line, folder, traits, parse(line))
         if name == "job" and call.arguments["action"] == "write" and call.arguments["id"] is not None:
             # What is typed into a shell is a command line like any other.

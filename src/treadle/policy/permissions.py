@@ -51,15 +51,15 @@ class Permissions(Feature):
         """Ask before a step that may lose work. Unless that is approved, raise a `ToolError` with status `denied`."""
         self.gate.confirm(call, reason, diffs)
 
-    def offer_retry(self, call: Call, blocked: Blocked) -> None:
-        """The sandbox made the call fail. Once it has its result, the user is offered one more try."""
+    def report_blocked(self, call: Call, blocked: Blocked) -> None:
+        """The sandbox stopped something in the call. Unless that is final, the user is then offered one more try."""
         self.gate.case(call).blocked = blocked
 
     def hidden(self, *, write: bool = False) -> Callable[[str | Path], bool] | None:
         """Tells the files that a rule keeps from being read, or changed, unasked. None if there is no such rule."""
         policy = self.gate.policy()
         rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == ("edit" if write else "read")]
-        return (lambda path: any(rule.holds(Path(path), policy.workspace) for rule in rules)) if rules else None
+        return (lambda path: any(rule.guards(Path(path), policy.workspace) for rule in rules)) if rules else None
 
     def grants(self) -> list[Grant]:
         """The remembered answers that hold here."""

@@ -20,6 +20,7 @@ from treadle.kernel.provider import Request
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.policy.redactor import PLACEHOLDER, RedactedStream, Redactor
+from treadle.policy.replies import RedactedReply
 from treadle.policy.secrets import dotenv_secrets, is_dotenv, secret_values
 from treadle.sandbox.feature import Sandbox
 from treadle.scope import Feature, Scope
@@ -38,6 +39,7 @@ class Redaction(Feature):
         self._redactor = Redactor()
         self._dotenvs: dict[Path, object] = {}
         self._looked = False
+        self._reply: RedactedReply | None = None
 
     @property
     def redactor(self) -> Redactor:
@@ -63,7 +65,8 @@ class Redaction(Feature):
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         """A step's messages were redacted as they entered. A request on the side may carry anything."""
         if request.purpose == "step":
-            return request
+            self._reply = RedactedReply(request.model.provider, self.redactor)
+            return replace(request, model=replace(request.model, provider=self._reply))
         return replace(request, system=self.redact(request.system), messages=[*map(self._message, request.messages)])
 
     def recover(self, failure: Failure) -> bool:
@@ -72,6 +75,8 @@ class Redaction(Feature):
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         self._learn(map(Path, self.scope.feature(Sandbox).dotenv_files))
+        if self._reply:
+            call.arguments = self._reply.restored(call.arguments)
         if not call.tool.traits.read_only and call.tool.traits.kind != "think":
             self._refuse_placeholders(call)
         live, show = RedactedStream(self.redactor), call.update
@@ -127,9 +132,10 @@ class Redaction(Feature):
                 yield section.api_key_env, os.environ.get(section.api_key_env, "")
         for server in settings.mcp_servers.values():
             yield from secret_values(server.env)
-        for headers in [s.headers for s in settings.providers.values()] + [
-            s.headers for s in settings.mcp_servers.values()
-        ]:
+        for headers in (
+            *(provider.headers for provider in settings.providers.values()),
+            *(server.headers for server in settings.mcp_servers.values()),
+        ):
             yield from ((name, value.rpartition(" ")[2]) for name, value in secret_values(headers))
         with suppress(ConfigError):  # whoever needs a key reports that their file is damaged
             yield from self.scope.agent.models.keys.stored().items()

@@ -25,8 +25,7 @@ _SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "r
 _OF_COMMANDS = ("shell", "network", "dotenv", "unsandboxed")
 _WITH_SUBCOMMANDS = frozenset((
     "apt", "brew", "bun", "bundle", "cargo", "composer", "conda", "docker", "dotnet", "gem", "gh", "git", "go",
-    "kubectl", "make", "npm", "pdm", "pip", "pipenv", "pipx", "pnpm", "poetry",
-    "terraform", "uv", "yarn",
+    "kubectl", "make", "npm", "pdm", "pip", "pipenv", "pipx", "pnpm", "poetry", "terraform", "uv", "yarn",
 ))  # fmt: skip
 _RUN_ANYTHING = ("run", "exec", "x", "dlx", "tool", "api")
 HARMLESS = frozenset((
@@ -82,7 +81,7 @@ class Rule(Struct, frozen=True):
         return hosts.matches(self.pattern, host, port or 0)
 
     def holds(self, path: Path, workspace: Path) -> bool:
-        """Whether the pattern matches the path, or a folder above it."""
+        """For allowing: the pattern matches the path, or a folder above it."""
         return _leads_to(PurePath(self._absolute(workspace)).parts, path.parts)
 
     def across(self, originals: Sequence[Path], copy: Path) -> Iterator["Rule"]:
@@ -93,6 +92,11 @@ class Rule(Struct, frozen=True):
             yield Rule(self.text, self.kind, there)
             if f"{there}/".startswith(f"{top}/"):
                 yield Rule(self.text, self.kind, glob.escape(str(copy)) + there.removeprefix(top))
+
+    def guards(self, path: Path, workspace: Path) -> bool:
+        """For denying and asking: it holds, with or without following the links in the path and in the pattern."""
+        patterns = forms(Path(self._absolute(workspace)))
+        return any(_leads_to(pattern.parts, form.parts) for form in forms(path) for pattern in patterns)
 
     def found(self, workspace: Path) -> list[str]:
         """The paths that it matches now."""
@@ -126,6 +130,11 @@ def rule_of(text: str) -> Rule:
     except ValueError as error:
         raise ConfigError(f"The rule `{text}` cannot be split into words: {error}.") from None
     return Rule(text, kind, pattern, tuple(words))
+
+
+def forms(path: Path) -> set[Path]:
+    """As it is written, and where it leads."""
+    return {Path(os.path.normpath(path)), Path(os.path.realpath(path))}
 
 
 def subcommand(command: Command) -> tuple[str, tuple[str, ...]]:

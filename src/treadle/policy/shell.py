@@ -45,9 +45,8 @@ class Command(Struct, frozen=True):
         return os.path.basename(self.words[0])
 
     def path(self, word: str, cwd: Path) -> Path:
-        """What one of its words names as a path, with `~` and `$HOME` expanded, when the line starts in `cwd`."""
-        folder = cwd / _at_home(self.folder)
-        return Path(os.path.normpath(folder / _at_home(re.sub(r"^\$(PWD\b|\{PWD\})", ".", word))))
+        """What one of its words names as a path, when the line starts in `cwd`."""
+        return path_of(word, path_of(self.folder, cwd))
 
 
 class Script(Struct, frozen=True):
@@ -73,6 +72,13 @@ def parse(line: str) -> Script:
     return Script(commands, writes, tuple(reader.assigned), reader.understood, reads, reader.literal)
 
 
+def path_of(word: str, folder: Path) -> Path:
+    """What a word names as a path, with `~`, `$HOME` and `$PWD` expanded."""
+    word = re.sub(r"^\$(PWD\b|\{PWD\})", ".", word.replace("\0", ""))
+    word = re.sub(r"^\$(HOME\b|\{HOME(:?[-?=][^}]*)?\})", "~", word)
+    return Path(os.path.normpath(folder / os.path.expanduser(word)))
+
+
 class _Reader:
     def __init__(self) -> None:
         self.commands: list[Command] = []
@@ -80,7 +86,8 @@ class _Reader:
         self.assigned: list[str] = []
         self.reads: list[Command] = []
         self.understood = self.literal = True
-        self._folder = "."
+        self._folder = self._previous = "."
+        self._pushed: list[str] = []
         self._budget = LONGEST_LINE
 
     def read(self, line: str, depth: int) -> None:
@@ -150,15 +157,26 @@ class _Reader:
         self.assigned += inner.assigned
         self.understood &= not any(isinstance(word, Unexpanded) for word in (words[0], *inner.scripts))
         self.understood &= words[0] not in _RESERVED
-        if words[0] in ("cd", "pushd"):
-            target = next((word for word in words[1:] if not word.startswith("-")), "~")
-            self._folder = target if target.startswith(("~", "$")) else os.path.join(self._folder, target)
-            if len(self._folder) > LONGEST_FOLDER:
-                self._folder, self.understood = ".", False
+        if words[0] in ("cd", "pushd", "popd"):
+            self._change_folder(words)
         for command in inner.commands:
             self._add(command, stdin, depth + 1)
         for script in inner.scripts:
             self._read_apart(script, depth)
+
+    def _change_folder(self, words: Sequence[str]) -> None:
+        here = self._folder
+        target = next((word for word in words[1:] if word == "-" or not word.startswith("-")), "~")
+        if words[0] == "popd":
+            self._folder = self._pushed.pop() if self._pushed else here
+        elif target in ("-", "$OLDPWD"):
+            self._folder = self._previous
+        else:
+            self._folder = target if target.startswith(("~", "$")) else os.path.join(here, target)
+        self._pushed += [here] if words[0] == "pushd" else []
+        self._previous = here
+        if len(self._folder) > LONGEST_FOLDER:
+            self._folder, self.understood = ".", False
 
     def _redirect(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
@@ -230,7 +248,3 @@ def _is_quoted(heredoc: Node) -> bool:
 
 def _text(node: Node) -> str:
     return text_of(node.text)
-
-
-def _at_home(word: str) -> str:
-    return os.path.expanduser(re.sub(r"^\$(HOME\b|\{HOME(:?[-?=][^}]*)?\})", "~", word).replace("\0", ""))

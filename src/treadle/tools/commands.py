@@ -120,12 +120,13 @@ def _in_foreground(
         # In `a; b` or `a | tail`, the exit code says nothing of `a`.
         refused = process.blocked or "Permission denied" in text or "Read-only file system" in text
         blocked = scope.feature(Sandbox).explain(process, text) if refused else None
+        if blocked and blocked.final:
+            scope.feature(Permissions).report_blocked(call, blocked)
         return call.result(footed(text, blocked.cause) if blocked else text or "[No output]")
 
 
 def _failure(scope: Scope, call: Call, process: Process, text: str) -> ToolResult:
     if blocked := scope.feature(Sandbox).explain(process, text):
-        if not blocked.final:
-            scope.feature(Permissions).offer_retry(call, blocked)
+        scope.feature(Permissions).report_blocked(call, blocked)
         text = footed(text, blocked.cause)
     return call.result(text, "error")

@@ -3,10 +3,8 @@
 import argparse
 from pathlib import Path
 
-from treadle import ConfigError, Folders, plain_text
-from treadle.config.folders import workspace_of
+from treadle import ConfigError, Folders, distrust, is_trusted, needs_trust, plain_text, trust, workspace_of
 from treadle.frontends.cli import options as shared
-from treadle.policy.trust import distrust, is_trusted, needs_trust, trust
 
 
 def parser() -> argparse.ArgumentParser:
