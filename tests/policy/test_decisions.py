@@ -252,6 +252,13 @@ def test_only_what_is_wholly_understood_and_allowed_leaves_the_sandbox(judge, li
     assert effect(judge(line, allow=allow, needs=ESCAPE)) == "ask"
 
 
+def test_confirming_a_line_does_not_let_it_out_of_the_sandbox(judge):
+    asked = judge("make > log", allow=["confirmed(*)", "confirmed(make > log)"], needs=ESCAPE)
+
+    assert effect(asked) == "ask"
+    assert effect(judge("make > log", allow=flagged(asked), needs=ESCAPE)) == "allow"
+
+
 def test_with_no_sandbox_to_judge_it_what_hides_from_the_rules_asks(judge):
     assert effect(judge("$X m", deny=["touch"])) == "allow"
     assert effect(judge("$X m", deny=["touch"], mode="off")) == "ask"

@@ -12,7 +12,6 @@ from treadle.policy.concerns import (
     Concern,
     Policy,
     allow_flags,
-    confirmation,
     is_plain,
     rememberable,
     uncovered_by,
@@ -90,7 +89,10 @@ def _unmet_escape(reason: str, action: Action, policy: Policy) -> Concern | None
     if not (script and script.understood and action.commands):
         return Concern(reason, flags=("--sandbox off",))
     if script.assigned or script.writes or not script.literal:
-        return confirmation(action, reason, policy)
+        # It has a subject of its own, so that confirming the line for another reason does not also let it out.
+        subject = f"unsandboxed: {action.subject.strip()}"
+        confirmed = any(rule.pattern == subject for rule in policy.allowing("confirmed"))
+        return None if confirmed else Concern(reason, flags=allow_flags(f"confirmed({subject})"))
     uncovered = uncovered_by(script.commands, policy.allowing("unsandboxed"))
     rules = [f"unsandboxed({exact(command)})" for command in uncovered]
     return rememberable(reason, rules, remember=all(map(is_plain, uncovered))) if uncovered else None
