@@ -153,6 +153,10 @@ class Thread:
 
     def _turn(self, prompt: str, images: Images, output: Any) -> Turn:
         content = self._content(prompt, images)
+        if output is not None:
+            from treadle.limits.shape import Shape
+
+            output = Shape(output)  # a broken schema is the caller's error, not the turn's
         return Turn(
             self._engine, [Message(new_id(), "user", content)] if content else self._continuation(), output=output
         )

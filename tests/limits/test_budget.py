@@ -64,10 +64,11 @@ def test_dense_text_is_not_taken_for_prose(project, server):
     assert Hosted(project, max_tokens=25_000).run("word " * 8000).stop == "end_turn"
 
 
-def test_a_cost_cap_on_an_unpriced_model_is_an_error_before_any_request(project, server):
-    run = project.treadle("exec", "--max-cost", "1", "go")
+@pytest.mark.parametrize("more", [[], ["--worktree"]])
+def test_a_cost_cap_on_an_unpriced_model_is_an_error_before_any_request(project, server, more):
+    run = project.treadle("exec", "--max-cost", "1", *more, "go")
 
-    assert (run.returncode != 0, server.requests) == (True, [])
+    assert (run.returncode, server.requests) == (2, [])
     assert "input_price" in run.stderr
 
 

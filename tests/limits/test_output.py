@@ -49,8 +49,10 @@ def test_exec_fails_when_the_answer_never_fits(project, server):
 
 
 def test_a_broken_schema_costs_no_request(project, server):
-    assert "not valid at $.type" in Hosted(project).run("go", output={"type": "thing"}).error
-    assert server.requests == []
+    run = project.treadle("exec", "--output-schema", project.write("schema.json", '{"type": "thing"}'), "count")
+
+    assert (run.returncode, server.requests) == (2, [])
+    assert "not valid at $.type" in run.stderr
 
 
 def test_a_reference_to_a_url_is_not_fetched(project, server):

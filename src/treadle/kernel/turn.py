@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Turn:
     """One turn, from the moment it is queued.
 
-    `work` takes the place of the loop, as for a compaction. `output` is the type or JSON Schema of the answer.
+    `work` takes the place of the loop, as for a compaction. `output` is the shape that the answer must have.
     """
 
     def __init__(

@@ -34,11 +34,8 @@ class StructuredOutput(Feature):
         self._enforceable = True
 
     def before_turn(self, turn: Turn) -> None:
-        self._shape, self._value, self._misses, self._enforceable = None, None, 0, True
-        if turn.output is not None:
-            from treadle.limits.shape import Shape
-
-            self._shape = Shape(turn.output)
+        self._shape, self._value, self._misses, self._enforceable = turn.output, None, 0, True
+        if self._shape:
             turn.offer(note(f"When the work is done, your final answer must be {self._demand(self._shape)}"))
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:

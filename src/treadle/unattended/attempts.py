@@ -59,6 +59,7 @@ class Attempt:
             self.copy.add_dependencies(sandboxed=agent.settings.sandbox != "off")
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
             self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
+            self.thread.feature(Budget).check()
         except BaseException:
             self.copy.close()
             raise

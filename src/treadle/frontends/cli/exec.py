@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from treadle import CancelToken, ConfigError, Event, TurnFinished, plain_text
+from treadle import Budget, CancelToken, ConfigError, Event, TurnFinished, plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.progress import Progress, trace
 
@@ -62,6 +62,7 @@ def main(argv: list[str]) -> int:
         else:
             thread = shared.open_thread(agent, options)
             thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
+            thread.feature(Budget).check()
             if options.verbose:
                 thread.listen(trace())
             cancel_on_signals(thread.cancel)

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from treadle import Finding, TextDelta, TurnFinished, plain_text, review
+from treadle import Budget, Finding, TextDelta, TurnFinished, plain_text, review
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals, exit_code
 from treadle.frontends.cli.progress import Progress
@@ -34,6 +34,7 @@ def main(argv: list[str]) -> int:
     with shared.open_agent(options, "review") as agent:
         thread = agent.thread(ephemeral=options.ephemeral)
         thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn
+        thread.feature(Budget).check()
         progress = Progress()
         cancel_on_signals(thread.cancel)
         with thread.events() as events:
