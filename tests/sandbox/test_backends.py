@@ -135,7 +135,7 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
     project.write(".git/HEAD", "")
     project.write("api/.env", "KEY=1")
     root = str(project.root)
-    (survey := Survey(root, [])).refresh(root)
+    (survey := Survey(root, [], lambda file: False)).refresh(root)
     rules = lay_out(Plan(root, (root,), False, Access(git=True)), [survey], [str(project.home)], "/scratch")
 
     text, parameters = seatbelt.profile(rules)

@@ -1,4 +1,9 @@
+import os
+import shutil
+import threading
+
 from treadle.sandbox.access import Access
+from treadle.testing import shell
 
 GIT = Access(git=True)
 
@@ -98,3 +103,45 @@ def test_a_thread_in_a_worktree_commits_and_cannot_read_the_originals_dotenv(box
     assert sandbox.run(f"tail -1 {dotenv}").text == "KEY=hidden-by-treadle\n"
     assert sandbox.run("git commit --allow-empty -m b", access=GIT).code == 0
     assert sandbox.run("git config a.b c", access=GIT).code
+
+
+def test_a_hooks_folder_that_is_a_link_cannot_be_replaced(box, repository):
+    repository.write("hooks/README", "mine")
+    shutil.rmtree(hooks := repository.root / ".git/hooks")
+    hooks.symlink_to("../hooks")
+    box.settings["allow"] = ["git add"]
+
+    box.shell("git add -A; rm .git/hooks; mkdir .git/hooks; echo x > .git/hooks/pre-commit")
+
+    assert hooks.is_symlink()
+    assert not (hooks / "pre-commit").exists()
+
+
+def test_a_job_cannot_leave_a_hook_behind_and_the_users_new_settings_stay(box, repository):
+    repository.git("config", "core.hooksPath", "hooks")
+    os.mkfifo(go := repository.root / "go")
+    os.mkfifo(done := repository.root / "done")
+    box.shell("cat go; mkdir hooks; echo x > hooks/pre-commit; echo > done; sleep 600", background=True)
+    go.write_text("")
+    done.read_text()
+    settings = repository.write(".mcp.json", "{}")
+
+    box.thread.close()
+
+    assert not (repository.root / "hooks").exists()
+    assert settings.exists()
+
+
+def test_a_cancelled_call_cannot_leave_a_hook_behind(box, repository):
+    repository.git("config", "core.hooksPath", "hooks")
+    os.mkfifo(done := repository.root / "done")
+    thread = box.thread
+    threading.Thread(target=lambda: (done.read_text(), thread.cancel()), daemon=True).start()
+    repository.model.replies(shell("mkdir hooks; echo x > hooks/pre-commit; echo > done; sleep 600"))
+
+    assert thread.run("go").stop == "cancelled"
+    assert not (repository.root / "hooks").exists()
+
+
+def test_a_refused_change_of_config_says_what_it_would_take(box, repository):
+    assert "outside the sandbox can change it" in box.blocked("git remote add origin ../x", access=GIT).cause

@@ -12,10 +12,11 @@ import pytest
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
 from treadle.sandbox.access import Access
+from treadle.sandbox.link import ready
 from treadle.sandbox.unconfined import Unconfined
 
 from support.lifeline import Lifeline
-from support.sandbox import PATIENCE, first_line
+from support.sandbox import PATIENCE, first_line, python
 
 STUBBORN = "trap '' TERM HUP; "
 
@@ -174,3 +175,11 @@ def test_the_users_processes_are_out_of_reach(any_kernel):
         assert "in-the-environment" not in text
         assert canary.poll() is None
     assert any_kernel.out("sleep 600 & kill $!; wait $!; echo $?").endswith("143\n")
+
+
+def test_a_terminal_that_the_user_opens_later_is_out_of_reach(any_kernel):
+    any_kernel.out(python("import os; os.openpty()"))
+    outside, inside = os.openpty()
+    with open(outside, "rb", buffering=0), open(inside, "wb", buffering=0):
+        assert any_kernel.run(f"echo canary > {os.ttyname(inside)}").code
+        assert not ready([outside], 0)

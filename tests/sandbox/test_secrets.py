@@ -1,8 +1,13 @@
 import os
 import shutil
 
+import pytest
+
 from treadle.sandbox.access import Access
+from treadle.sandbox.feature import Sandbox
 from treadle.testing import call
+
+from support.sandbox import python
 
 SECRET = "canary-91c4e07ab3"
 DOTENV = Access(dotenv=True)
@@ -134,3 +139,41 @@ def test_the_dotenv_grant_is_for_commands_and_never_for_file_tools(box):
     with open(box.sandbox.files(DOTENV).open(".env")) as file:
         assert "staging" not in file.read()
     assert box.run("echo x > .env", access=DOTENV).code
+
+
+@pytest.mark.parametrize("ephemeral", [False, True])
+@pytest.mark.parametrize(
+    "command",
+    ["git init -q && git add -f .env", "git update-index --add --cacheinfo 100644,$(git rev-parse :a.txt),.env"],
+    ids=["new repository", "git grant"],
+)
+def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(box, repository, command, ephemeral):
+    if new := "init" in command:
+        shutil.rmtree(repository.root / ".git")
+    repository.write(".env", f"KEY={SECRET}\n")
+    agent = repository.agent(**box.settings)
+
+    def seen_by_a_new_thread():
+        return agent.thread().scope.feature(Sandbox).run("tail -1 .env").text
+
+    with agent.thread(ephemeral=ephemeral) as first:
+        assert first.scope.feature(Sandbox).run(command, access=Access(git=not new)).code == 0
+    assert seen_by_a_new_thread() == "KEY=hidden-by-treadle\n"
+
+    repository.git("add", "-f", ".env")
+    assert seen_by_a_new_thread() == f"KEY={SECRET}\n"
+
+
+def test_a_program_that_changes_a_path_while_it_is_opened_never_reads_a_dotenv(box):
+    box.project.write(".env", f"KEY={SECRET}\n")
+    box.project.write("aenv", "plain\n")
+    program = """import ctypes, os, mmap
+name = mmap.mmap(-1, 5); name[:4] = b'aenv'
+if not (pid := os.fork()):
+    while True: name[0] = 46; name[0] = 97
+seen, libc = set(), ctypes.CDLL(None)
+for _ in range(300):
+    fd = libc.open(ctypes.byref(ctypes.c_char.from_buffer(name)), 0); seen.add(os.read(fd, 99)); os.close(fd)
+os.kill(pid, 9); print(seen)"""
+
+    assert SECRET not in box.out(python(program))

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from stat import S_ISDIR
@@ -17,6 +17,7 @@ from treadle.sandbox.caches import Caches
 from treadle.sandbox.layout import Plan, lay_out
 from treadle.sandbox.link import Runner, RunnerLost
 from treadle.sandbox.network.switchboard import Switchboard
+from treadle.sandbox.repositories import metadata_of
 from treadle.sandbox.runner.rules import HIDE, STAND_IN, Rules, within
 from treadle.sandbox.scratch import Scratch
 from treadle.sandbox.survey import Survey
@@ -34,6 +35,7 @@ class Cell:
         self.found = found
         self._watched = watched
         self.identities = self._look()
+        self.links = {path: os.readlink(path) for path in rules.modes if os.path.islink(path)}
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
@@ -58,6 +60,9 @@ class Confinement:
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
         store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
         self._store = store / "package-caches" / folder_key(workspace)
+        self._hidden = dotenv.Hidden(folders.data / "hidden-dotenvs")
+        self._indexes: dict[Survey, Identity] = {}
+        """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""
         self._surveys: dict[str, Survey] = {}
         self._cells: dict[Plan, Cell] = {}
         self._unconfined: Runner | None = None
@@ -104,7 +109,7 @@ class Confinement:
             roots = [*plan.roots, *plan.originals, *outside]
             for root in roots:
                 if root not in self._surveys:
-                    self._surveys[root] = Survey(root, [*self._private, self.scratch.root])
+                    self._surveys[root] = Survey(root, [*self._private, self.scratch.root], self._hidden.has)
                 self._surveys[root].refresh(cwd)
             return [self._surveys[root] for root in roots]
 
@@ -150,6 +155,10 @@ class Confinement:
             self.backend.close()
         self.readings.close()
         self.scratch.close(wait=self._ephemeral)
+        for survey, index in self._indexes.items():
+            if _index(survey) != index:
+                with suppress(OSError):
+                    self._hidden.add(survey.dotenvs)
 
     def _lay_out(self, plan: Plan, surveys: list[Survey], found: object) -> Cell:
         for folder in self._private:
@@ -165,6 +174,11 @@ class Confinement:
         for file in cell.rules.having(STAND_IN):
             dotenv.write_stand_in(file, cell.rules.stand_in(file))
             self.readings.watch(cell.rules.stand_in(file))
+        for survey in surveys:
+            if self._ephemeral:
+                self._indexes.setdefault(survey, _index(survey))
+            else:
+                self._hidden.add(survey.dotenvs)
         if files := [file for survey in surveys for file in survey.dotenvs]:
             excludes = f"{self.scratch.root}/excludes-{os.urandom(4).hex()}"
             dotenv.write_excludes(files, excludes)
@@ -214,6 +228,11 @@ def identity(path: str, busy: bool = True) -> Identity:
     except OSError:
         return None
     return found.st_ino, 0 if busy and S_ISDIR(found.st_mode) else found.st_ctime_ns
+
+
+def _index(survey: Survey) -> Identity:
+    own = metadata_of(f"{survey.root}/.git", survey.root)[:1]
+    return identity(f"{own[0]}/index") if own else None
 
 
 def _remedy(failures: dict[str, str]) -> str:

@@ -39,7 +39,10 @@ def judge(path: str, rules_with: RulesWith, *, write: bool) -> Blocked | None:
     if rules_with(wanted).mode(path) == WRITE:
         return Blocked(f"The sandbox does not allow writing to {path}.", wanted)
     if rules.governing(path) in rules.modes:
-        return Blocked(f"The sandbox protects {path}, since what is there runs outside it or holds secrets.")
+        return Blocked(
+            f"The sandbox protects {path}, since what is there runs outside it or holds secrets. "
+            "Only a command that the user lets run outside the sandbox can change it."
+        )
     return Blocked(f"The sandbox does not allow writing to {path}.")
 
 

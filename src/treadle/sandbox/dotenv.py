@@ -2,11 +2,12 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
-from treadle.config.folders import private_folder, write_private
+from treadle.config.folders import folder_key, private_folder, write_private
 from treadle.policy.secrets import LARGEST_DOTENV
 from treadle.sandbox.repositories import values
 from treadle.sandbox.runner.libc import call
@@ -40,7 +41,6 @@ def write_excludes(files: list[str], target: str) -> None:
 
 
 def _users_excludes() -> bytes:
-
     folder = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
     configs = (f"{folder}/config", os.path.expanduser("~/.gitconfig"))
     named = [f"{folder}/ignore", *(value for config in configs for value in values(config, "excludesfile"))]
@@ -48,6 +48,25 @@ def _users_excludes() -> bytes:
         return Path(named[-1]).expanduser().read_bytes()
     except OSError:
         return b""
+
+
+class Hidden:
+    """The `.env` files that any thread has hidden. Each is an empty file in `folder`, named after its path."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add(self, files: Iterable[str]) -> None:
+        for file in files:
+            if not self.has(file):
+                private_folder(self._folder)
+                self._mark(file).touch(0o600)
+
+    def has(self, file: str) -> bool:
+        return self._mark(file).exists()
+
+    def _mark(self, file: str) -> Path:
+        return self._folder / folder_key(Path(file))
 
 
 class Readings:

@@ -180,12 +180,13 @@ class Sandbox(Feature):
         if call.tool.traits.read_only or self.scope.sandbox_mode == "off":
             return proceed(call)
         self._used.use = use = Use(set(), [])
-        result = proceed(call)
-        del self._used.use
-        if use.cells and (news := self._station.conclude(use)):
-            self.scope.warn(news)
-            return replace(result, status="error", output=f"{result.output}\n[{news}]")
-        return result
+        try:
+            result = proceed(call)
+        finally:  # A call that is cancelled may have changed a protected path too.
+            del self._used.use
+            if news := self._station.conclude(use) if use.cells else "":
+                self.scope.warn(news)
+        return replace(result, status="error", output=f"{result.output}\n[{news}]") if news else result
 
     def close(self) -> None:
         with self._lock:

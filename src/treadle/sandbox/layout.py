@@ -12,7 +12,7 @@ from treadle.sandbox.repositories import controls_of, hook_folders, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.survey import Survey
 
-_PROJECT_SETTINGS = (".treadle", ".mcp.json")
+PROJECT_SETTINGS = (".treadle", ".mcp.json")
 _START_UP = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig")
 """They run outside the sandbox, so a writable home folder does not cover them. A grant that names one does."""
 _FOR_THE_MODEL = ("skills", "AGENTS.md")
@@ -49,7 +49,7 @@ def lay_out(plan: Plan, surveys: Sequence[Survey], private: Sequence[str], scrat
         if rules.mode(path) != WRITE or not os.path.isfile(path):  # A rule of its own would fix a file in place.
             modes[path] = WRITE
 
-    protected = [f"{root}/{name}" for root in (*plan.roots, *plan.originals) for name in _PROJECT_SETTINGS]
+    protected = [f"{root}/{name}" for root in (*plan.roots, *plan.originals) for name in PROJECT_SETTINGS]
     protected += (path for name in _START_UP if (path := os.path.expanduser(f"~/{name}")) not in plan.access.write)
     if "site-packages" in (package := os.path.dirname(treadle.__file__)):
         protected.append(package)

@@ -35,7 +35,7 @@ class Station:
         self._workspace = os.path.realpath(scope.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
-        self._processes: set[Process] = set()
+        self._processes: dict[Process, Cell | None] = {}
         self._announced: tuple[str, str] | None = None
 
     @property
@@ -68,8 +68,8 @@ class Station:
         line = runner.borrow()
         process = Process(runner, line)
         process.access = access
-        self._processes.add(process)
-        process.at_close.callback(self._processes.discard, process)
+        self._processes[process] = cell
+        process.at_close.callback(self._forget, process, self._use)
         whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
         for original in self.scope.originals:
             whole |= environment.moved(whole, str(original), self._workspace)
@@ -124,20 +124,34 @@ class Station:
         for visitor in use.visitors:
             if not visitor.ended.cancelled:
                 visitor.go_to_background()
-        if not (self.confinement.backend and self.confinement.backend.isolated):
-            return ""
-        paths = sorted({path for cell in use.cells for path in guard.intruders(cell)})
-        return " ".join(f"The sandbox protects {path}, so that is now {guard.set_aside(path)}." for path in paths)
+        news = [line for cell in use.cells for line in guard.after_call(cell)] if self._needs_guard else []
+        self._guard_jobs(*self._processes.values())
+        return " ".join(news)
 
     def dotenv_files(self) -> tuple[str, ...]:
         surveys = self.confinement.surveys(self.plan(NOTHING), self._cwd)
         return tuple(file for survey in surveys for file in survey.dotenvs)
 
     def close(self) -> None:
-        for process in list(self._processes):
+        processes = self._processes.copy()
+        for process in processes:
             process.abandon()
+        self._guard_jobs(*processes.values())
         if self.scope.parent and self.scope.workspace != self.scope.parent.workspace:
             self.confinement.leave(self._workspace)
+
+    @property
+    def _needs_guard(self) -> bool:
+        return bool(self.confinement.backend and self.confinement.backend.isolated)
+
+    def _forget(self, process: Process, use: Use | None) -> None:
+        cell = self._processes.pop(process)
+        if use is not self._use:  # It has outlived its call.
+            self._guard_jobs(cell)
+
+    def _guard_jobs(self, *cells: Cell | None) -> None:
+        if self._needs_guard and (news := [line for cell in {*cells} if cell for line in guard.after_job(cell)]):
+            self.scope.warn(" ".join(news))
 
     def _cell(self, access: Access) -> Cell:
         return self.confinement.cell(self.plan(access), self._cwd)

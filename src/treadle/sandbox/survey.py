@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from treadle.policy.secrets import is_dotenv
@@ -23,7 +23,7 @@ class _Listing(NamedTuple):
 
 
 class Survey:
-    def __init__(self, root: str, skip: Iterable[str]) -> None:
+    def __init__(self, root: str, skip: Iterable[str], was_hidden: Callable[[str], bool]) -> None:
         self.root = root
         self.repositories: tuple[str, ...] = ()
         """Each `.git`, whether folder or file."""
@@ -31,6 +31,7 @@ class Survey:
         """Those that git did not track when they were found."""
         self.stale = True
         self._skip = frozenset(skip)
+        self._was_hidden = was_hidden
         self._listings: dict[str, _Listing] = {}
         self._found: dict[str, int] = {}
 
@@ -89,7 +90,8 @@ class Survey:
     def _tracked(self, files: set[str]) -> set[str]:
         """What is committed is no secret, and a stand-in for it would look like an edit.
 
-        A command can make a nested repository that claims to track a file, so that one must hold its very contents.
+        A command can make a nested repository, or an earlier thread's command an index, claim to track a hidden file.
+        Those must hold its very contents, which the command could not read.
         """
         tops = {os.path.dirname(repository) for repository in self.repositories}
         by_repository: dict[str, list[str]] = {}
@@ -100,7 +102,7 @@ class Survey:
             file
             for top, inside in by_repository.items()
             for file, blob in staged(top, inside, self.root).items()
-            if top == self.root or holds(file, blob)
+            if (top == self.root and not self._was_hidden(file)) or holds(file, blob)
         }
 
 

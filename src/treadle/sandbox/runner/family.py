@@ -48,6 +48,11 @@ def group_of(pid: int) -> int:
     return _number(pid, 2)
 
 
+def terminal_of(pid: int) -> int:
+    """The device number of its controlling terminal."""
+    return _number(pid, 4)
+
+
 def _parent(pid: int) -> int:
     return _number(pid, 1)
 

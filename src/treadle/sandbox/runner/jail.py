@@ -22,8 +22,7 @@ class Jail:
         self._verdicts = seccomp.always_refused() | sockets.verdicts()
         self._handlers = sockets.handlers()
         if self._abi:
-            self._readable = landlock.readable(self._rules)
-            paths = Paths(self._rules, self._readable)
+            paths = Paths(self._rules)
             self._verdicts |= paths.verdicts() | landlock.verdicts(self._abi)
             self._handlers |= paths.handlers() | landlock.handlers()
             landlock.confine_broker(self._rules, self._abi)
@@ -34,7 +33,7 @@ class Jail:
         self._handover.close()
         namespaces = [] if self._abi else [os.open("/proc/self/ns/net", os.O_RDONLY)]
         if self._abi:
-            landlock.confine_commands(self._rules, self._readable, self._abi)
+            landlock.confine_commands(self._rules, self._abi)
         listener = seccomp.install(self._verdicts)
         Wire(self._far).send("", fds=[listener])
         os.close(listener)  # A command that held it could answer its own questions.

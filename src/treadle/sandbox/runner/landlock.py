@@ -3,7 +3,7 @@
 import errno
 import os
 
-from . import family
+from . import devices, family
 from .broker import CONTINUE, Trap, as_int, fail
 from .libc import pack, syscall
 from .rules import HIDE, SHARED, WRITE, Rules, ancestors
@@ -18,7 +18,7 @@ _REFER, _TRUNCATE = 1 << 13, 1 << 14
 _FOR_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_SIGNALS = 2
 SIGNALS_ABI = 6
-_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")]
+_DEVICES = (*devices.PLAIN, "/dev/ptmx", "/dev/pts")
 
 
 def abi() -> int:
@@ -28,8 +28,8 @@ def abi() -> int:
         raise OSError("this kernel has no Landlock, which needs Linux 5.13 or later") from None
 
 
-def readable(rules: Rules) -> set[str]:
-    """The largest trees that hold nothing hidden. A writable tree is whole, and there only the broker hides."""
+def _readable(rules: Rules) -> set[str]:
+    """The largest trees that hold nothing hidden. A writable tree is whole, since running a new program reads it."""
     hidden = [path for path in rules.having(HIDE) if os.path.lexists(path)]
     mixed = {"/", *(folder for path in hidden for folder in ancestors(path) if rules.mode(folder) != HIDE)}
     beside = {os.path.join(folder, name) for folder in mixed for name in _names(folder)}
@@ -45,8 +45,8 @@ def confine_broker(rules: Rules, version: int) -> None:
         _restrict(version, _changes(version), dict.fromkeys(roots, _changes(version) & ~_MAKE_DEVICES))
 
 
-def confine_commands(rules: Rules, trees: set[str], version: int) -> None:
-    rights = dict.fromkeys(trees, _READ_FILE)
+def confine_commands(rules: Rules, version: int) -> None:
+    rights = dict.fromkeys(_readable(rules), _READ_FILE)
     for root in rules.having(WRITE):
         rights[root] |= _MAKE_SOCKET
     rights |= dict.fromkeys(_DEVICES, _READ_FILE | _WRITE_FILE)

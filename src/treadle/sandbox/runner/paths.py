@@ -1,16 +1,20 @@
 """The broker's file operations, for the Landlock backend.
 
 Landlock cannot protect a path below one that it allows, and does not cover modes, owners or times. So commands get
-no right to write at all, and the broker makes each change that the rules allow.
+no right to write at all, and the broker makes each change that the rules allow. It opens every file for them too: a
+call that it let continue could name another path by the time the kernel read it.
 """
 
 import errno
 import os
 import stat
 
+from . import family
 from .broker import AT_FDCWD, CONTINUE, Trap, fail
+from .devices import Devices
 from .libc import call
-from .rules import HIDE, SHARED, STAND_IN, Rules, ancestors
+from .pin import Pin
+from .rules import HIDE, SHARED, STAND_IN, Rules
 from .seccomp import ASK, Verdict, refuse
 
 TYPE_CHECKING = False
@@ -20,38 +24,14 @@ if TYPE_CHECKING:
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _CWD = AT_FDCWD
-
-
-class Pin:
-    """Holds a file or folder, so that what was judged is what is acted on, whatever links are swapped meanwhile."""
-
-    def __init__(self, path: str, follow: bool = True) -> None:
-        self.fd = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
-        self.handle = f"/proc/self/fd/{self.fd}"
-        self.real = os.readlink(self.handle)
-
-    @classmethod
-    def entry(cls, path: str) -> "Pin":
-        """A name in a folder. It need not exist, and is not followed."""
-        folder, _, name = path.rstrip("/").rpartition("/")
-        pin = cls(f"{folder}/")
-        pin.handle, pin.real = f"{pin.handle}/{name}", os.path.normpath(os.path.join(pin.real, name))
-        return pin
-
-    def __del__(self) -> None:
-        if hasattr(self, "fd"):
-            os.close(self.fd)
+_MAX_LINKS = 40
 
 
 class Paths:
-    def __init__(self, rules: Rules, readable: set[str]) -> None:
+    def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self.readable = readable
-        """What Landlock lets commands read by themselves."""
         self.shelters = rules.shelters() | rules.modes.keys()
-        self.terminals = {f"/dev/pts/{name}": _age(f"/dev/pts/{name}") for name in os.listdir("/dev/pts")}
-        """The user's own, since they were there first."""
-        self.terminals.pop("/dev/pts/ptmx", None)
+        self.devices = Devices()
 
     def handlers(self) -> "dict[str, Handler]":
         """Each older call is put in terms of its newest form."""
@@ -95,36 +75,36 @@ class Paths:
         }
 
     def open(self, trap: Trap, at: int, name: int, flags: int, mode: int, *_: int) -> "Outcome":
+        if flags & os.O_PATH:
+            return CONTINUE  # Such a descriptor can neither read nor write, and the flags are not in memory.
         path, flags = trap.locate(trap.text(name), at), flags & 0x7FFFFFFF
+        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        follow = not (exclusive or flags & os.O_NOFOLLOW)
+        path = _past_links(trap, path) if follow else path
         try:
-            pin = Pin(path, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
+            pin = Pin(path, follow)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
-            entry = self._new(os.path.realpath(path) if os.path.islink(path) else path)
+            entry = self._new(path)
             return trap.hand_over(os.open(entry.handle, flags | os.O_NOFOLLOW, _masked(trap, mode)), flags)
-        if flags & os.O_CREAT and flags & os.O_EXCL:
+        if exclusive:
             raise fail(errno.EEXIST)
-        rule = self.rules.mode(pin.real)
-        if rule == HIDE or (pin.real in self.terminals and self.terminals[pin.real] == _age(pin.handle)):
+        rule, found = self.rules.mode(pin.real), os.fstat(pin.fd)
+        if rule == HIDE or _belongs_to_an_outsider(path, pin, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:
-            return trap.hand_over(os.open(self.rules.stand_in(pin.real), os.O_RDONLY), flags)
-        kind = stat.S_IFMT(os.fstat(pin.fd).st_mode)
-        if flags & os.O_PATH or _unnamed(pin) or kind in (stat.S_IFCHR, stat.S_IFBLK):
-            # Before ABI 3, Landlock takes this for a read.
-            if flags & os.O_TRUNC and not flags & os.O_ACCMODE:
-                raise fail(errno.EACCES)
-            return CONTINUE
-        if flags & _CHANGES:
-            if self.rules.modes.get(pin.real) != SHARED:  # where O_TMPFILE makes a file that is nobody else's
-                self._require(pin)
-        elif kind == stat.S_IFDIR or not self.readable.isdisjoint((pin.real, *ancestors(pin.real))):
-            return CONTINUE
-        mode = _masked(trap, mode) if kind == stat.S_IFDIR else 0  # for O_TMPFILE
+            pin = Pin(self.rules.stand_in(pin.real))
+        kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
+        if kind in (stat.S_IFCHR, stat.S_IFBLK):
+            return trap.hand_over(self.devices.open(pin, again, trap.pid), flags)
+        # In a shared folder itself, O_TMPFILE makes a file that is nobody else's.
+        if flags & _CHANGES and not pin.unnamed and self.rules.modes.get(pin.real) != SHARED:
+            self._require(pin)
+        mode = _masked(trap, mode) if kind == stat.S_IFDIR and flags & _CHANGES else 0
 
         def reopen() -> int:
-            return trap.hand_over(os.open(pin.handle, flags & ~(os.O_NOFOLLOW | os.O_CREAT), mode), flags)
+            return trap.hand_over(os.open(pin.handle, again, mode), flags)
 
         return reopen if kind == stat.S_IFIFO else reopen()
 
@@ -191,8 +171,7 @@ class Paths:
 
     def _existing(self, trap: Trap, at: int, name: int, flags: int) -> Pin:
         pin = _pin(trap, at, name, flags)
-        new_terminal = pin.real.startswith("/dev/pts/") and pin.real not in self.terminals
-        if not _unnamed(pin) and not new_terminal:
+        if not pin.unnamed and not self.devices.is_own_terminal(pin):
             self._require(pin)
         return pin
 
@@ -227,18 +206,26 @@ def _pin(trap: Trap, at: int, name: int, flags: int) -> Pin:
     return Pin(trap.locate(path, at), follow=not flags & _NO_FOLLOW)
 
 
-def _unnamed(pin: Pin) -> bool:
-    """A pipe, a socket or a file in memory."""
-    return not pin.real.startswith("/") or pin.real.startswith("/memfd:")
+def _past_links(trap: Trap, path: str) -> str:
+    """Follow the links at the end of `path` as the caller would: one to `/dev/stdout` means its own."""
+    for _ in range(_MAX_LINKS):
+        if not os.path.islink(path) or (link := Pin.entry(path)).real.startswith("/proc/"):
+            return path
+        path = trap.locate(os.path.join(os.path.dirname(link.real), os.readlink(link.handle)))
+    raise fail(errno.ELOOP)
+
+
+def _belongs_to_an_outsider(path: str, pin: Pin, mode: int) -> bool:
+    """Whether this is a pipe, or a private file in `/proc`, of the broker or of anything else outside the sandbox."""
+    if pin.unnamed:
+        name = Pin.entry(path).real
+    elif pin.real.startswith("/proc/") and (mode & stat.S_IROTH) == 0:
+        name = pin.real
+    else:
+        return False
+    owner = name.removeprefix("/proc/").partition("/")[0]
+    return not (owner.isdecimal() and family.lineage(int(owner)))
 
 
 def _masked(trap: Trap, mode: int) -> int:
     return mode & 0o7777 & ~int(trap.fact("Umask"), 8)
-
-
-def _age(terminal: str) -> int:
-    """Tells a terminal from a later one that is given its number."""
-    try:
-        return os.stat(terminal).st_ctime_ns
-    except OSError:
-        return 0

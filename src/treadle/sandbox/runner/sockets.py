@@ -15,7 +15,7 @@ from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQ
 from . import family, listeners
 from .broker import CONTINUE, Trap, as_int, fail
 from .libc import call, pack, syscall
-from .paths import Pin
+from .pin import Pin
 from .rules import WRITE, Rules, within
 from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, Verdict, among, refuse
 from .wire import Wire
