@@ -101,7 +101,8 @@ class Telemetry(Feature):
             "gen_ai.tool.type": "function",
         }
         span = self._start("execute_tool", call.tool.name, self._turn, attributes)
-        with trace.use_span(span):  # so that spans of the user's own tools nest in it
+        # Spans of the user's own tools nest in it. An exception's message is content, so it is not recorded.
+        with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             result = proceed(call)
         self._content(span, "gen_ai.tool.call.arguments", call.arguments)
         self._content(span, "gen_ai.tool.call.result", result.output)

@@ -7,7 +7,6 @@ confuse the ledger by committing nor make it run a program, and a plain folder n
 
 import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ import rignore
 
 from treadle.config.folders import Folders, private_folder, workspace_of
 from treadle.extensions import dependencies
+from treadle.extensions.scratch import Scratch
 from treadle.git import run_git
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
@@ -44,10 +44,11 @@ class Worktree:
 
     def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
         self.source = workspace_of(cwd)
-        self.root = Path(tempfile.mkdtemp(prefix="treadle-")).resolve() / (self.source.name or "root")
+        self._scratch = Scratch(folders)
+        self.root = self._scratch.readable / (self.source.name or "root")
         self.cwd = self.root / cwd.relative_to(self.source)
         """The place in the copy that matches the given `cwd`."""
-        self._ledger = private_folder(folders.data / "worktrees") / self.root.parent.name
+        self._ledger = self._scratch.private / "ledger"
         self._cancel = cancel or CancelToken()
         self._dependencies: set[str] = set()
         with self._filling():
@@ -94,10 +95,13 @@ class Worktree:
         with scope.feature(Checkpoints).recording(scope.redact(label)):
             return self.apply()
 
+    def keep_if_killed(self) -> None:
+        """Otherwise, a copy whose process was killed is deleted when the next one is made."""
+        self._scratch.spare()
+
     def close(self) -> None:
         """Delete the copy."""
-        for folder in (self.root.parent, self._ledger):
-            shutil.rmtree(folder, ignore_errors=True)
+        self._scratch.close()
 
     def __enter__(self) -> Self:
         return self

@@ -10,11 +10,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from treadle.agent import Agent
-from treadle.config.folders import Folders, write_private
+from treadle.config.folders import write_private
 from treadle.extensions.worktree import Worktree, WorktreeError
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
-from treadle.kernel.events import Event, SubAgentEvent, ThreadStarted, TurnFinished, Warned
+from treadle.kernel.events import Event, Preparing, SubAgentEvent, ThreadStarted, TurnFinished, Warned
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.budget import Budget
 from treadle.limits.ledger import Ledger
@@ -52,9 +52,9 @@ class Goal(Struct, frozen=True):
 class Attempt:
     """A thread in a copy of the agent's workspace. Closing it deletes the copy."""
 
-    def __init__(self, agent: Agent, cancel: CancelToken, model: str | None = None, folders: Folders | None = None):
+    def __init__(self, agent: Agent, cancel: CancelToken, model: str | None = None) -> None:
         agent.models.resolve(model := model or agent.settings.model)
-        self.copy = Worktree(agent.cwd, folders or agent.folders, cancel)
+        self.copy = Worktree(agent.cwd, agent.folders, cancel)
         try:
             self.copy.add_dependencies(sandboxed=agent.settings.sandbox != "off")
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
@@ -105,6 +105,8 @@ def run_apart(agent: Agent, goal: Goal, show: Show = lambda _: None) -> TurnFini
         except Cancelled:
             return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
         stack.callback(attempt.close)
+        attempt.copy.keep_if_killed()
+        show(Preparing(f"Working in a copy: {attempt.copy.root}"))
         result = attempt.run(goal, show)
         attempt.save_patch(show)
     return _finish(agent, result, show)

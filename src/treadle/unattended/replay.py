@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tempfile
 from collections import deque
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from treadle.agent import Agent
 from treadle.config.folders import Folders
 from treadle.config.profiles import profiles
+from treadle.extensions.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Event, SubAgentEvent, TextDelta, ToolFinished
@@ -68,10 +68,10 @@ def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = ()
         patterns = [re.compile(pattern) for pattern in (*ALWAYS_DIFFERENT, *ignore)]
     except re.error as error:
         raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
-    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
-        stage = set_stage(saved, Path(scratch).resolve(), files, options.get("home"))
+    with Scratch(Folders.find(options.get("home"))) as scratch:
+        stage = set_stage(saved, scratch.readable, files, options.get("home"))
         stories = [stage.story, *stage.story.sub_agents()]
-        results = _act(stage, stories, options)
+        results = _act(stage, stories, Folders.find(scratch.private), options)
 
     def comparable(result: ToolResult | ToolFinished | None) -> str:
         text = f"{result.status}\n{result.output}" if result else "It was not run."
@@ -90,7 +90,7 @@ def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = ()
     return Replayed(len(pairs), differences, len(uses) - len(pairs), stage.missing)
 
 
-def _act(stage: Stage, stories: list[Story], options: dict[str, Any]) -> dict[str, ToolFinished]:
+def _act(stage: Stage, stories: list[Story], journals: Folders, options: dict[str, Any]) -> dict[str, ToolFinished]:
     recording, results = _Recording(stage, stories), {}
 
     def collect(event: Event) -> None:
@@ -104,7 +104,7 @@ def _act(stage: Stage, stories: list[Story], options: dict[str, Any]) -> dict[st
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
     with Agent(stage.cwd, **options | fixed) as agent:
         profile = stage.story.profile if stage.story.profile in profiles(agent.settings) else None
-        agent.threads = Threads(Folders.find(stage.root.with_name(f"{stage.root.name}.threads")), stage.cwd)
+        agent.threads = Threads(journals, stage.cwd)
         thread = agent.thread(profile=agent.settings.profile or profile)
         thread.listen(collect)
         replies = recording.cast[thread.id] = deque(_replies(stage.story))

@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import msgspec
@@ -12,7 +10,9 @@ import rignore
 
 from treadle.agent import Agent, StrPath
 from treadle.config.folders import Folders, private_folder, workspace_of
+from treadle.extensions.scratch import Scratch
 from treadle.extensions.worktree import Worktree
+from treadle.git import run_git
 from treadle.kernel.errors import ConfigError
 from treadle.policy.secrets import is_secret_path
 from treadle.store.checkpoints.feature import Checkpoints
@@ -60,7 +60,7 @@ def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPa
         with Worktree(source.resolve(), Folders.find(home)) as copy:  # for a repository with the same history
             shutil.move(copy.root / ".git", root / ".git")
     elif stage.cwd != root:  # only a repository makes a folder above the working one the workspace
-        subprocess.run(["git", "--git-dir=.git", "--work-tree=.", "init", "-q", "--template="], cwd=root, check=True)
+        run_git("--git-dir=.git", "--work-tree=.", "init", "--template=", cwd=root, writable=[root]).check_returncode()
     return stage
 
 
@@ -68,8 +68,8 @@ def save(journal: Path, folder: Path, files: Path | None = None) -> None:
     """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty.")
-    with tempfile.TemporaryDirectory(prefix="replay-") as scratch:
-        stage = set_stage(journal, Path(scratch).resolve(), files)
+    with Scratch(Folders.find()) as scratch:
+        stage = set_stage(journal, scratch.readable, files)
         private_folder(folder / "files")
         for path in rignore.walk(stage.root, ignore_hidden=False, require_git=False, read_parents_ignores=False):
             name = path.relative_to(stage.root)

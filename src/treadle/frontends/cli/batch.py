@@ -15,8 +15,6 @@ from treadle import Batch, CancelToken, ConfigError, Outcome, Usage, plain_text,
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals
 from treadle.unattended.batch.site import Site
-from treadle.unattended.batch.work import SUCCESSES
-from treadle.unattended.until import tests_warning
 
 EXIT_CODES = {"error": 1, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}
 
@@ -57,7 +55,7 @@ def main(argv: list[str]) -> int:
     _say(f"{', '.join(f'{count:,} {status}' for status, count in counts.most_common())}. In all: {_price(batch.spent)}")
     if counts["stopped"]:
         _say("To go on, run it again" + ("." if cancel.cancelled else " with a higher --max-cost or --max-tokens."))
-    elif counts.keys() - SUCCESSES:
+    elif not all(outcome.succeeded for outcome in outcomes):
         _say("To redo the tasks that did not succeed, add --retry.")
     return 130 if cancel.cancelled else min((EXIT_CODES[s] for s in counts if s in EXIT_CODES), default=0)
 
@@ -89,7 +87,7 @@ class _Progress:
         took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"
         _say(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
         flags = [f"Denied {denial.tool}. To allow it, add: {denial.flag}" for denial in outcome.denied if denial.flag]
-        for remark in (outcome.error.partition("\n")[0], tests_warning(outcome.changed_tests), *dict.fromkeys(flags)):
+        for remark in (outcome.error.partition("\n")[0], outcome.warning, *dict.fromkeys(flags)):
             if remark and not earlier:
                 _say(f"    {remark}")
 

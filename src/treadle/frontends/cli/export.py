@@ -54,10 +54,9 @@ def chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
 
 
 def _changes(agent: Agent, journal: Path) -> Sequence[Diff]:
-    """Checkpoints know what commands changed too. A thread that is open, cut short or from elsewhere goes without."""
+    """Checkpoints know what commands changed too. A thread that ran in a copy, or elsewhere, goes without."""
     story = Story(journal)
     with suppress(TreadleError):
-        if story.cwd.is_dir() and not story.state.turn_id and agent.threads.path(story.id).samefile(journal):
-            with agent.resume(story.id) as thread:
-                return thread.feature(Checkpoints).diff()
+        if story.cwd.is_dir() and agent.threads.path(story.id).samefile(journal):
+            return Checkpoints.saved_diff(agent, story.id)
     return ()

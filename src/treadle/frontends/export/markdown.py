@@ -33,8 +33,9 @@ def _passage(passage: Passage) -> Iterator[str]:
 
 
 def _prose(text: str) -> str:
-    """Plain sentences read best as they are. Anything that could be a tag, a link or a heading is fenced."""
-    return _fenced(text) if re.search(r"(?m)[<\[]|```|~~~|^\s*[#=-]", plain_text(text)) else text
+    """Plain sentences read best as they are. Anything that could be markup, but for `code`, is fenced."""
+    markup = r"(?m)[<\[\\&*|~$]|\b_|```|^\s*([#=>+-]|\d+[.)])"
+    return _fenced(text) if re.search(markup, plain_text(text)) else text
 
 
 def _fenced(text: str, language: str = "text") -> str:
@@ -44,4 +45,4 @@ def _fenced(text: str, language: str = "text") -> str:
 
 
 def _inline(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&#|~]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>&#|~$]", r"\\\g<0>", " ".join(text.split()))

@@ -2,7 +2,6 @@
 
 import io
 import os
-import subprocess
 import tarfile
 import threading
 from collections.abc import Iterator
@@ -23,13 +22,14 @@ from ray.exceptions import (
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from treadle.config.folders import Folders, workspace_of
+from treadle.extensions.scratch import Scratch
 from treadle.extensions.worktree import Worktree
+from treadle.git import run_git
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, TreadleError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
 from treadle.providers.cooldown import Cooldown
-from treadle.unattended.batch.scratch import readable_folder, scratch_folders, sweep
 from treadle.unattended.batch.work import Order, Product, perform
 
 LARGEST_ARCHIVE = 2 << 30
@@ -119,12 +119,11 @@ class _SharedCooldown(Cooldown):
 def _perform_remotely(
     order: Order, archive: bytes, inside: Path, purse: Ledger, cooldown: Any
 ) -> Iterator[Usage | Product]:
-    sweep(home := Folders.find())
-    with scratch_folders(home) as folders, readable_folder(folders) as scratch:
+    with Scratch(Folders.find()) as scratch:
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
-            packed.extractall(scratch)
-        (cwd := Path(scratch, inside).resolve()).mkdir(parents=True, exist_ok=True)
+            packed.extractall(scratch.readable)
+        (cwd := scratch.readable / inside).mkdir(parents=True, exist_ok=True)
         yield from perform(order, cwd, purse, _SharedCooldown(cooldown), CancelToken())
 
 
@@ -132,7 +131,7 @@ def _packed(workspace: Path, cancel: CancelToken) -> bytes:
     """An isolated copy, with a history of its own: no ignored file, hook, remote or credential travels."""
     with Worktree(workspace, Folders.find(), cancel) as copy:
         if (borrowed := copy.root / ".git/objects/info/alternates").exists():
-            subprocess.run(["git", "--git-dir=.git", "repack", "-adnq"], cwd=copy.root, check=True)
+            run_git("--git-dir=.git", "repack", "-adnq", cwd=copy.root, writable=[workspace]).check_returncode()
             borrowed.unlink()
         if sum(path.lstat().st_size for path in copy.root.rglob("*")) > LARGEST_ARCHIVE:
             raise TreadleError(f"{workspace} takes over 2 GiB with its history: too much to send to a worker.")

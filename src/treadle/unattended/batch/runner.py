@@ -17,10 +17,9 @@ from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Claim, Ledger
 from treadle.limits.open_files import allow_open_files
 from treadle.unattended.batch.results import Results
-from treadle.unattended.batch.scratch import sweep
 from treadle.unattended.batch.site import Site, ThisMachine
 from treadle.unattended.batch.tasks import Task
-from treadle.unattended.batch.work import SUCCESSES, Order, Outcome, Product
+from treadle.unattended.batch.work import Order, Outcome, Product
 
 MOST_JOBS = 500
 FILES_A_JOB = 64
@@ -41,9 +40,9 @@ class Batch:
         """By every run so far."""
         with Agent(**options) as agent:
             self._caps = agent.settings.max_cost, agent.settings.max_tokens
-            self._home = agent.folders
         self._options = {key: value for key, value in options.items() if key != "cwd"}
-        self._options |= {key: cap for key, cap in (("max_cost", task_cost), ("max_tokens", task_tokens)) if cap}
+        own_caps = {"max_cost": task_cost, "max_tokens": task_tokens}
+        self._options |= {key: cap for key, cap in own_caps.items() if cap is not None}
         self._checked: dict[tuple[str, str], dict[str, Any]] = {}
         self._orders = [self._order(task) for task in tasks]
 
@@ -63,13 +62,12 @@ class Batch:
         """
         if not 1 <= jobs <= MOST_JOBS:
             raise ConfigError(f"--jobs must be from 1 to {MOST_JOBS}.")
-        sweep(self._home)
         with closing(Results(folder)) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
             outcomes, waiting = dict[str, Outcome](), deque[Order]()
             for order in self._orders:
                 earlier = results.outcome(order.task)
-                if earlier and (earlier.status in SUCCESSES or not (retry or earlier.status == "stopped")):
+                if earlier and (earlier.succeeded or not (retry or earlier.status == "stopped")):
                     show(outcomes.setdefault(order.task.id, earlier), True)
                 else:
                     waiting.append(order)

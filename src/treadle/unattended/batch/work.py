@@ -9,6 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from treadle.agent import Agent
+from treadle.config.folders import Folders
+from treadle.extensions.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Change, Denial, Event, SubAgentEvent, TurnFinished, UsageUpdated
 from treadle.kernel.messages import Usage
@@ -16,13 +18,11 @@ from treadle.limits.ledger import Ledger
 from treadle.providers.cooldown import Cooldown
 from treadle.store.threads import Threads
 from treadle.unattended.attempts import Attempt, Goal
-from treadle.unattended.batch.scratch import scratch_folders
 from treadle.unattended.batch.tasks import Task
-from treadle.unattended.until import Until, changed_tests
+from treadle.unattended.until import Until, changed_tests, tests_warning
 
 Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
 """`done` had no check. `stopped` is unfinished: the batch was cancelled, or its budget ran out."""
-SUCCESSES = ("passed", "done")
 
 
 class Outcome(Struct, frozen=True):
@@ -36,6 +36,15 @@ class Outcome(Struct, frozen=True):
     changed_tests: tuple[str, ...] = ()
     denied: tuple[Denial, ...] = ()
     version: int = 1
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("passed", "done")
+
+    @property
+    def warning(self) -> str:
+        """What a reviewer should know, if anything."""
+        return tests_warning(self.changed_tests)
 
 
 class Product(Struct, frozen=True):
@@ -56,10 +65,10 @@ def perform(
 ) -> Iterator[Usage | Product]:
     """Yield what each request used, and last the product. `cwd` is where this machine has the task's repository."""
     began, task = time.monotonic(), order.task
-    with Agent(cwd, face="batch", **order.options) as agent, scratch_folders(agent.folders) as scratch:
+    with Agent(cwd, face="batch", **order.options) as agent, Scratch(agent.folders) as scratch:
         # The journal goes to the batch's folder, and not among the user's own threads.
-        agent.threads = Threads(scratch, cwd)
-        with closing(Attempt(agent, cancel, folders=scratch)) as attempt:
+        agent.threads = Threads(Folders.find(scratch.private), cwd)
+        with closing(Attempt(agent, cancel)) as attempt:
             attempt.share(ledger, cooldown)
             for event in attempt.stream(Goal(task.prompt, cancel=cancel)):
                 if usage := _usage(event):
@@ -90,4 +99,4 @@ def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:
         return "error"
     if checked and attempt.thread.feature(Until).exhausted:
         return "failed"
-    return "stopped" if result.stop == "cancelled" or ledger.stopped else "limit"
+    return "stopped" if result.stop == "cancelled" or (result.stop == "limit" and ledger.stopped) else "limit"
