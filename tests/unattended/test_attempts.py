@@ -115,3 +115,33 @@ def test_the_originals_secrets_are_redacted_in_a_copy(repository, server):
     repository.treadle("exec", "--worktree", "look")
 
     assert server.results[0].startswith("used [redacted:")
+
+
+def test_the_winner_keeps_the_users_edits_from_the_meantime_and_so_does_undo(repository, server):
+    repository.write("draft.txt", "uncommitted")
+    server.replies(shell(FIX), lambda _: repository.write("draft.txt", "later") and "done")
+
+    repository.treadle("exec", "--attempts", 1, "--until", CHECK, "fix it")
+
+    assert repository.files() == {"value.txt": "right\n", "draft.txt": "later"}
+    assert "Untitled" not in repository.treadle("threads").stdout
+    repository.treadle("undo")
+    assert repository.files() == {"value.txt": "wrong\n", "draft.txt": "later"}
+
+
+@pytest.mark.parametrize(("flags", "left"), [("--attempts 1 --until true", []), ("--worktree", ["right\n"])])
+def test_a_killed_runs_copy_goes_with_the_next_unless_it_is_all_there_is(repository, server, temporary, flags, left):
+    def copies():
+        return [file.read_text() for file in temporary.glob("*/project/value.txt")]
+
+    server.replies(shell(FIX), threading.Event(), "done", "done")
+    process = repository.start("exec", *flags.split(), "fix it")
+    server.wait_for(2)
+    repository.treadle("exec", "--worktree", "another")
+    assert copies() == ["right\n"]
+    process.kill()
+    process.wait()
+
+    repository.treadle("exec", "--worktree", "another")
+
+    assert (copies(), [*repository.home.glob("scratch/*")]) == (left, [])

@@ -2,7 +2,7 @@ import json
 import signal
 import threading
 
-from treadle import ProviderError
+from treadle import ProviderError, ReplyEnd
 
 from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 
@@ -116,3 +116,11 @@ def test_a_task_reads_the_history_and_cannot_write_the_original(repository, serv
 
     assert server.results[0].startswith("Start\n")
     assert repository.files() == {"value.txt": "wrong\n"}
+
+
+def test_a_reply_that_the_total_budget_cuts_short_leaves_its_task_unfinished(repository, server):
+    server.replies(["Half of", ReplyEnd("max_tokens")], "done")
+    tasks = write_tasks(repository, "write a lot")
+
+    assert statuses(repository.treadle("batch", tasks, "--max-tokens", 5000)) == {"t1": "stopped"}
+    assert statuses(repository.treadle("batch", tasks)) == {"t1": "done"}

@@ -1,4 +1,5 @@
 import json
+import threading
 from html.parser import HTMLParser
 
 import pytest
@@ -94,3 +95,41 @@ def test_a_file_that_is_no_journal_is_refused(project):
     done = project.treadle("export", project.write("a.jsonl", "{}\n"))
 
     assert (done.returncode, "not a thread's journal" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["grep -r hush .", "grep -rnC1 two .", "cat *.key", "cat site.key*", "git diff"])
+def test_a_secret_file_is_left_out_however_a_command_came_by_it(repository, command):
+    repository.write("site.key", "hush one\n")
+    repository.git("add", ".")
+    repository.write("site.key", "hush one\nhush two\n")
+
+    assert "hush one" in repository.call(call("grep", pattern="hush"), shell(command)).output
+    assert "hush one" not in exported(repository, "markdown")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_known_secret_is_redacted_in_what_commands_changed_and_the_model_wrote(repository, server, format):
+    secret = "abcdef0123456789abcdef"
+    repository.write(".env", f"API_KEY={secret}\n")
+    server.replies(shell(f"echo {secret} > value.txt"), f"It is {secret}.")
+    repository.treadle("exec", "go")
+
+    document = repository.treadle("export", "--format", format).stdout
+
+    assert (secret in document, "+[redacted:API_KEY]" in document) == (False, True)
+
+
+@pytest.mark.parametrize("text", ["See __init__.py", "2*3*4", r"a\.b", "&lt;", "> x", "7. Seven", "a_b and c_d"])
+def test_markdown_shows_the_characters_that_were_written(project, model, text):
+    model.replies(text)
+    project.thread.run("go")
+
+    assert text in Page(MarkdownIt().render(exported(project, "markdown"))).text
+
+
+def test_a_running_thread_exports_with_what_its_commands_changed(repository, server):
+    server.replies(shell("echo right > value.txt"), threading.Event())
+    repository.start("exec", "go")
+    server.wait_for(2)
+
+    assert "-wrong\n+right" in repository.treadle("export", "--format", "md").stdout

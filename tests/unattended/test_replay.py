@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from treadle import tool
+from treadle import ToolCall, tool
 from treadle.testing import assert_replays, call, shell
 
 
@@ -80,3 +80,10 @@ def test_a_call_that_was_denied_is_not_run(project, model):
 
     assert_replays(thread.scope.journal_path, tools=[deploy], on_approval=lambda _: True)
     assert not ran
+
+
+def test_a_garbled_call_is_no_difference(project):
+    with project.thread:
+        project.call(ToolCall("", "shell", '{"comm'))
+
+    assert_replays(project.thread.scope.journal_path)

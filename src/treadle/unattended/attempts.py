@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from treadle.agent import Agent
 from treadle.config.folders import write_private
+from treadle.context.titles import Titles
 from treadle.extensions.worktree import Worktree, WorktreeError
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
@@ -175,6 +176,7 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
     """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
     with agent.thread() as thread:
         show(ThreadStarted(thread.id))
+        thread.feature(Titles).rename(agent.threads.get(winner.thread.id).title)
         label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
         try:
             winner.copy.apply_as(thread.scope, label)

@@ -20,6 +20,7 @@ from treadle.kernel.events import Event, SubAgentEvent, TextDelta, ToolFinished
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
+from treadle.kernel.step import BROKEN_JSON
 from treadle.kernel.tool import Call
 from treadle.scope import Feature
 from treadle.store.threads import Threads
@@ -29,6 +30,7 @@ from treadle.unattended.story import Passage, Story, Use
 MODEL = "replay/recording"
 ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
 """Durations, a sub-agent's id, and the temporary file that holds a long output."""
+_GARBLED = BROKEN_JSON.partition("{")[0]
 
 
 class Difference(Struct, frozen=True):
@@ -48,14 +50,14 @@ class Replayed(Struct, frozen=True):
     compared: int
     differences: tuple[Difference, ...]
     skipped: int = 0
-    """Calls that were denied, cancelled or cut short the first time, and so are not run now."""
+    """Calls that were denied, cancelled, garbled or cut short the first time, and so are not run now."""
     missing: tuple[str, ...] = ()
     """Starting files of which there is no copy."""
 
     def describe(self) -> str:
         lines = [f"{difference.describe()}\n" for difference in self.differences]
         lines += [f"No copy of {path}." for path in self.missing[:20]]
-        skipped = f" {self.skipped} that were denied or cancelled were not run." if self.skipped else ""
+        skipped = f" {self.skipped} that were denied, cancelled or garbled were not run." if self.skipped else ""
         return "\n".join([*lines, f"{len(self.differences)} of {self.compared} tool results differ.{skipped}"])
 
 
@@ -169,4 +171,5 @@ def _first_prompt(story: Story) -> str:
 
 
 def _repeatable(use: Use) -> bool:
-    return use.status in ("success", "error")
+    """A journal does not keep arguments that were no JSON object, so such a call cannot be made again."""
+    return use.result is not None and use.status in ("success", "error") and not use.result.output.startswith(_GARBLED)

@@ -18,7 +18,7 @@ BY_SUFFIX = {".html": "html", ".htm": "html", ".json": "atif"}
 def parser() -> argparse.ArgumentParser:
     made = journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
     add = made.add_argument
-    add("--format", type=str.lower, choices=FORMATS, help="by default the one that FILE's name implies, else markdown")
+    add("--format", type=_format, choices=FORMATS, help="by default the one that FILE's name implies, else markdown")
     add("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
     return made
 
@@ -31,7 +31,9 @@ def main(argv: list[str]) -> int:
         journal = chosen_journal(agent, options)
         if output and output.exists() and output.samefile(journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
-        document = export(journal, format, _changes(agent, journal)).encode()
+        story = Story(journal)
+        with agent.thread(ephemeral=True, cwd=story.cwd if story.cwd.is_dir() else None) as blank:
+            document = export(journal, format, _changes(agent, story), blank.scope.redact).encode()
     if output:
         with open(output, "wb", opener=partial(os.open, mode=0o600)) as stream:
             stream.write(document)
@@ -53,10 +55,13 @@ def chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
     return Path(name) if name and (not name.isalnum() or os.path.exists(name)) else agent.threads.path(name)
 
 
-def _changes(agent: Agent, journal: Path) -> Sequence[Diff]:
+def _format(name: str) -> str:
+    return "markdown" if name.lower() == "md" else name.lower()
+
+
+def _changes(agent: Agent, story: Story) -> Sequence[Diff]:
     """Checkpoints know what commands changed too. A thread that ran in a copy, or elsewhere, goes without."""
-    story = Story(journal)
     with suppress(TreadleError):
-        if story.cwd.is_dir() and agent.threads.path(story.id).samefile(journal):
+        if story.cwd.is_dir() and agent.threads.path(story.id).samefile(story.journal):
             return Checkpoints.saved_diff(agent, story.id)
     return ()

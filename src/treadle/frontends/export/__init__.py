@@ -1,20 +1,26 @@
 """A thread as a document: one HTML page, Markdown, or an ATIF trajectory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle import ConfigError, Diff, Story
-from treadle.frontends.export.secrets import withhold_secret_files
+from treadle.frontends.export.secrets import withhold_secrets
 
 FORMATS = ("html", "markdown", "atif")
 
 
-def export(thread_path: Path, format: str, changes: Sequence[Diff] = ()) -> str:
-    """`changes` is all that the thread changed, from `Checkpoints.diff`. A journal has only the file tools' part."""
+def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Callable[[str], str] = str) -> str:
+    """`changes` is all that the thread changed, from `Checkpoints.diff`. A journal has only the file tools' part.
+
+    Those diffs are as the files were, so give a thread's `scope.redact` with them.
+    """
     if format not in FORMATS:
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")
-    story = Story(thread_path)
-    withhold_secret_files(story)
+    story = Story(journal)
+    withhold_secrets(story, redact)
+    changes = [replace(diff, unified=redact(diff.unified)) for diff in changes]
     document: str = import_module(f"{__name__}.{format}").render(story, changes)
     return document

@@ -1,22 +1,30 @@
-"""An export is made to be passed on, so it leaves out what went into or came out of a secret file."""
+"""An export is made to be passed on, so it leaves out secret values, and what went into or out of a secret file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from treadle import Story, Use
-from treadle.policy.secrets import is_secret_path
+from treadle import Story, Use, is_secret_path
 
 WITHHELD = "[Left out, because it involves a secret file.]"
 
 
-def withhold_secret_files(story: Story) -> None:
+def withhold_secrets(story: Story, redact: Callable[[str], str]) -> None:
+    """What users and tools said was redacted as it entered the journal. The rest is redacted here."""
+    story.title, story.system = redact(story.title), redact(story.system)
+    for passage in story.passages:
+        passage.text, passage.reasoning = redact(passage.text), redact(passage.reasoning)
     for use in story.uses:
         if secret := next(filter(is_secret_path, _files_named(use)), None):
-            use.call = replace(use.call, arguments=msgspec.json.encode({"path": secret}).decode())
+            arguments = {"path": secret}
             use.result = use.result and replace(use.result, output=WITHHELD, images=(), diffs=())
+        else:
+            arguments = _redacted(use.arguments, redact)
+            use.result = use.result and replace(use.result, output=_without_secret_matches(redact(use.result.output)))
+        use.call = replace(use.call, arguments=msgspec.json.encode(arguments).decode())
 
 
 def _files_named(use: Use) -> Iterator[str]:
@@ -24,6 +32,26 @@ def _files_named(use: Use) -> Iterator[str]:
     if isinstance(wrapped := arguments.get("arguments"), dict):
         arguments = wrapped
     yield str(arguments.get("path", ""))
-    yield from re.findall(r"[\w./~-]+", str(arguments.get("command", "")))
+    for word in re.findall(r"[\w./~*-]+", str(arguments.get("command", ""))):
+        yield word.rstrip("*")
     yield from re.findall(r"(?m)^\*\*\* [\w ]+: (.+?)\s*$", str(arguments.get("patch", "")))
-    yield from (diff.path for diff in (use.result.diffs if use.result else ()))
+    if use.result:
+        yield from (diff.path for diff in use.result.diffs)
+        yield from re.findall(r"(?m)^(?:---|\+\+\+) [ab]/([^\t\n]+)", use.result.output)  # as `git diff` prints them
+
+
+def _without_secret_matches(output: str) -> str:
+    """A search prints `PATH:` before a line that matches, and `PATH-12-` before one nearby."""
+    return re.sub(
+        r"(?m)^(.{1,300}?)(:|-\d+-).*",
+        lambda line: f"{line[1]}: {WITHHELD}" if is_secret_path(line[1]) else line[0],
+        output,
+    )
+
+
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _redacted(inner, redact) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_redacted(inner, redact) for inner in value]
+    return redact(value) if isinstance(value, str) else value
