@@ -3,21 +3,25 @@
 Each job runs at a tenth of its size and in full. A ratio of 10 or less between the two means that it is linear.
 """
 
-import argparse
 import os
 import shutil
-import statistics
-import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
+
+from harness import projects, report
+from harness.measure import median_ms
+from harness.stage import staged
 
 from treadle import Agent
 from treadle.testing import ScriptedModel, call
 
 ROUNDS = 3
+SOURCE = {".c", ".go", ".h", ".java", ".js", ".py", ".rs", ".ts"}
 
 
 def large_file(root: Path, scale: float) -> Iterator[tuple]:
@@ -41,40 +45,58 @@ def large_file(root: Path, scale: float) -> Iterator[tuple]:
     yield "10 MB file: replace on every line", "success", every
 
 
+def patch_of(root: Path, changes: dict[Path, str]):
+    body = "".join(f"*** Update File: {file.relative_to(root)}\n{hunk}" for file, hunk in changes.items())
+    return call("apply_patch", patch=f"*** Begin Patch\n{body}*** End Patch")
+
+
+def searches(label: str, pattern: str, name: str) -> Iterator[tuple]:
+    for walker in ("ripgrep", "built in") if shutil.which("rg") else ("built in",):
+        with nullcontext() if walker == "ripgrep" else patch("treadle.tools.files.search.which", lambda _: None):
+            yield f"{label}: grep, {walker}", "success", [call("grep", pattern=pattern)] * ROUNDS
+            yield f"{label}: glob, {walker}", "success", [call("glob", pattern=name)] * ROUNDS
+
+
 def many_files(root: Path, scale: float) -> Iterator[tuple]:
-    names = [f"patched/{n}.py" for n in range(int(500 * scale))]
-    (root / "patched").mkdir()
-    for name in names:
-        (root / name).write_text("".join(f"line {n}\n" for n in range(200)))
-    bodies = ("".join(f"*** Update File: {name}\n-line {n}\n+changed\n" for name in names) for n in range(ROUNDS))
-    patches = [call("apply_patch", patch=f"*** Begin Patch\n{body}*** End Patch") for body in bodies]
+    text = "".join(f"line {n}\n" for n in range(200))
+    files = projects.generate(root, int(500 * scale), lambda n: f"patched/{n}.py", lambda _: text)
+    patches = [patch_of(root, dict.fromkeys(files, f"-line {n}\n+changed\n")) for n in range(ROUNDS)]
     yield "Patch of 500 files", "success", patches
 
 
 def large_tree(root: Path, scale: float) -> Iterator[tuple]:
-    for n in range(int(50_000 * scale)):
-        (folder := root / "tree" / str(n // 100)).mkdir(parents=True, exist_ok=True)
-        (folder / f"{n}.py").write_text(f"def function_{n}():\n    return {n}\n" * 10)
-    for walker in ("ripgrep", "built in") if shutil.which("rg") else ("built in",):
-        with nullcontext() if walker == "ripgrep" else patch("treadle.tools.files.search.which", lambda _: None):
-            yield f"50,000 files: grep, {walker}", "success", [call("grep", pattern=r"function_7\(")] * ROUNDS
-            yield f"50,000 files: glob, {walker}", "success", [call("glob", pattern="7.py")] * ROUNDS
+    source = "def function_{0}():\n    return {0}\n" * 10
+    projects.generate(root, int(50_000 * scale), lambda n: f"tree/{n // 100}/{n}.py", source.format)
+    yield from searches("50,000 files", r"function_7\(", "7.py")
 
 
-def measure(scale: float) -> dict[str, float]:
+def real_tree(tree: Path, root: Path, scale: float) -> Iterator[tuple]:
+    files = projects.copy(tree, root, scale)
+    projects.commit(root, packed=True)
+    yield from searches(tree.name, r"TODO|FIXME", "*.txt")
+    lines = {}
+    for file in (file for file in files if file.suffix in SOURCE and len(lines) < 500 * scale):
+        found = file.read_text(errors="replace").splitlines()
+        counts = Counter(line.strip() for line in found)
+        if len(unique := [line for line in found if len(line.strip()) > 20 and counts[line.strip()] == 1]) >= ROUNDS:
+            lines[file] = unique
+    if lines:
+        hunks = ({file: f"-{each[n]}\n+changed\n" for file, each in lines.items()} for n in range(ROUNDS))
+        yield f"{tree.name}: patch of up to 500 files", "success", [patch_of(root, each) for each in hunks]
+
+
+def measure(jobs: list, scale: float) -> dict[str, float]:
     times = {}
-    for job in (large_file, many_files, large_tree):
-        with tempfile.TemporaryDirectory() as scratch:
-            (root := Path(scratch, "project")).mkdir()
-            model = ScriptedModel()
-            with Agent(root, home=Path(scratch, "home"), compact_at=0.95, **model.options) as agent:
-                for name, status, calls in job(root, scale):
-                    times[name] = statistics.median(timed(agent, model, one, status) for one in calls)
+    for job in jobs:
+        model = ScriptedModel()
+        with staged() as stage, Agent(stage.project, compact_at=0.95, **model.options) as agent:
+            for name, status, calls in job(stage.project, scale):
+                times[name] = median_ms(seconds(agent, model, one, status) for one in calls)
     return times
 
 
-def timed(agent: Agent, model: ScriptedModel, one, status: str) -> float:
-    """Milliseconds for one call. An untimed write comes first, and waits for the sandbox and the undo baseline."""
+def seconds(agent: Agent, model: ScriptedModel, one, status: str) -> float:
+    """The time of one call. An untimed write comes first, and waits for the sandbox and the undo baseline."""
     model.replies(call("write", path="warm", content=os.urandom(4).hex()), one, "done")
     with agent.thread() as thread:
         seen = {event.type: (time.perf_counter(), event) for event in thread.stream("go")}
@@ -83,18 +105,18 @@ def timed(agent: Agent, model: ScriptedModel, one, status: str) -> float:
     (started, _), (finished, result) = seen["tool_started"], seen["tool_finished"]
     if result.status != status:
         raise SystemExit(f"{one.name} gave {result.status}: {result.output[:500]}")
-    return (finished - started) * 1000
+    return finished - started
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a smoke run at a fiftieth of the size")
-    scale = 0.02 if parser.parse_args().quick else 1
-    small, full = measure(scale / 10), measure(scale)
-    print(f"Median of {ROUNDS} calls on {os.cpu_count()} cores, at {scale:.0%} of the named size.\n")
-    print("| Job | A tenth, ms | In full, ms | Ratio |\n|---|---:|---:|---:|")
-    for name in full:
-        print(f"| {name} | {small[name]:.0f} | {full[name]:.0f} | {full[name] / small[name]:.1f} |")
+    options = report.parser(__doc__, tree=True).parse_args()
+    scale = 0.02 if options.quick else 1
+    jobs = [large_file, many_files, large_tree, *([partial(real_tree, options.tree)] if options.tree else [])]
+    small, full = measure(jobs, scale / 10), measure(jobs, scale)
+    print(f"\nMedian of {ROUNDS} calls, at {scale:.0%} of the named size.")
+    report.table("Job", "A tenth, ms", "In full, ms", "Ratio")
+    for name, taken in full.items():
+        report.row(name, *((small[name], taken, taken / small[name]) if name in small else ("not run", taken, "")))
 
 
 if __name__ == "__main__":

@@ -1,25 +1,16 @@
 """Resuming a long thread against a short one, and listing many threads against `treadle --version`."""
 
-import argparse
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+
+from harness import report
+from harness.agents import TREADLE
+from harness.measure import median_ms, peak_megabytes, timed
+from harness.stage import staged
 
 from treadle import Agent, CancelToken, ReplyEnd, TextDelta, Usage, tool
 from treadle.testing import ScriptedModel, call
 
-TREADLE = str(Path(sys.executable).with_name("treadle"))
 STEPS_A_TURN = 20
-# A child's peak memory starts at its parent's, so a bare interpreter stands between.
-PEAK = """
-import os, subprocess, sys
-child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(os.wait4(child.pid, 0)[2].ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
-"""
 RESUME = """
 import sys, time, treadle, treadle.testing
 with treadle.Agent(**treadle.testing.ScriptedModel().options) as agent:
@@ -50,10 +41,10 @@ class Worker:
         yield ReplyEnd(usage=Usage())
 
 
-def build(steps):
+def build(stage, steps):
     """Run a real thread, with the default window and compaction."""
     model = Worker()
-    with Agent(model="scripted/model", custom_providers={"scripted": model}, tools=[look]) as agent:
+    with Agent(stage.project, model="scripted/model", custom_providers={"scripted": model}, tools=[look]) as agent:
         thread = agent.thread()
         for turn in range(steps // STEPS_A_TURN):
             result = thread.send(f"Task {turn}").result.wait(CancelToken())
@@ -61,54 +52,42 @@ def build(steps):
         return thread.scope.journal_path, model.summaries
 
 
-def timed(commands, rounds):
+def in_turns(stage, commands, rounds):
     """For each command, its median milliseconds and its outputs. The commands take turns, so that they share noise."""
-    times, outputs = [[] for _ in commands], [[] for _ in commands]
-    for _ in range(rounds):
-        for index, command in enumerate(commands):
-            began = time.perf_counter()
-            outputs[index].append(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-            times[index].append((time.perf_counter() - began) * 1000)
-    return [statistics.median(each) for each in times], outputs
+    runs = [[timed(stage.run, *command) for command in commands] for _ in range(rounds)]
+    columns = (zip(*column, strict=True) for column in zip(*runs, strict=True))
+    return [(median_ms(times), outputs) for times, outputs in columns]
 
 
-def resuming(sizes, rounds):
-    threads = [build(steps) for steps in sizes]
-    commands = [[sys.executable, "-c", RESUME, path.stem, str(n)] for (path, _), n in zip(threads, sizes, strict=True)]
-    totals, outputs = timed(commands, rounds)
-    print("| Steps | Summaries | Journal, MB | Launch and resume, ms | Resume alone, ms | Peak memory, MB |")
-    print("|---|---|---|---|---|---|")
-    for index, (journal, summaries) in enumerate(threads):
-        peak = float(subprocess.check_output([sys.executable, "-c", PEAK, *commands[index]]))
-        alone = statistics.median(map(float, outputs[index])) * 1000
-        size = journal.stat().st_size / 1e6
-        print(f"| {sizes[index]:,} | {summaries} | {size:.1f} | {totals[index]:.0f} | {alone:.1f} | {peak:.0f} |")
+def resuming(stage, sizes, rounds):
+    threads = [(steps, *build(stage, steps)) for steps in sizes]
+    commands = [[sys.executable, "-c", RESUME, journal.stem, str(steps)] for steps, journal, _ in threads]
+    results = zip(threads, commands, in_turns(stage, commands, rounds), strict=True)
+    report.table("Steps", "Summaries", "Journal, MB", "Launch and resume, ms", "Resume alone, ms", "Peak memory, MB")
+    for (steps, journal, summaries), command, (total, outputs) in results:
+        peak, _ = peak_megabytes(stage, *command)
+        report.row(steps, summaries, journal.stat().st_size / 1e6, total, median_ms(map(float, outputs)), peak)
 
 
-def listing(count, rounds):
+def listing(stage, count, rounds):
     model = ScriptedModel(*["Done."] * count)
-    with Agent(checkpoints=False, **model.options) as agent:
+    with Agent(stage.project, checkpoints=False, **model.options) as agent:
         for number in range(count - len(agent.threads.list())):
             with agent.thread() as thread:
                 thread.run(f"Task {number}")
-    commands = [["--version"], ["threads"], ["threads", "--limit", "0"]]
-    times, outputs = timed([[TREADLE, *command] for command in commands], rounds)
-    print(f"\n| With {count:,} threads in one folder | Lines printed | ms | Against `--version` |\n|---|---|---|---|")
-    for command, taken, output in zip(commands, times, outputs, strict=True):
-        lines = len(output[0].splitlines())
-        print(f"| `treadle {' '.join(command)}` | {lines:,} | {taken:.1f} | {taken / times[0]:.2f} |")
+    commands = ["--version", "threads", "threads --limit 0"]
+    results = in_turns(stage, [[TREADLE, *command.split()] for command in commands], rounds)
+    report.table(f"With {count:,} threads in one folder", "Lines printed", "ms", "Against `--version`")
+    for command, (taken, outputs) in zip(commands, results, strict=True):
+        report.row(f"`treadle {command}`", len(outputs[0].splitlines()), taken, taken / results[0][0])
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a smoke run, with small sizes")
-    quick = parser.parse_args().quick
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["TREADLE_HOME"] = f"{scratch}/home"
-        os.mkdir(f"{scratch}/project")
-        os.chdir(f"{scratch}/project")
-        resuming((40, 800) if quick else (200, 20_000), 1 if quick else 15)
-        listing(120 if quick else 5_000, 1 if quick else 15)
+    quick = report.parser(__doc__).parse_args().quick
+    sizes, count, rounds = ((40, 800), 120, 1) if quick else ((200, 20_000), 5_000, 7)
+    with staged() as stage:
+        resuming(stage, sizes, rounds)
+        listing(stage, count, rounds)
 
 
 if __name__ == "__main__":

@@ -1,38 +1,34 @@
 """What checkpoints cost: the baseline of small and large trees, a step, and an undo of 5,000 files."""
 
-import argparse
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
+
+from harness import projects, report
+from harness.measure import milliseconds
+from harness.stage import staged
 
 from treadle import Agent, Checkpoints, Thread, tool
 from treadle.testing import ScriptedModel, call
 
 STEPS = 20
-COMMIT = (("init", "-q"), ("add", "."), ("commit", "-qm", "start"))
-GIT = {"packed": (*COMMIT, ("repack", "-adq")), "loose objects": COMMIT, "no git": ()}
+GIT = ("no git", "loose objects", "packed")
+"""Each state is reached from the one before, so a large tree is written once."""
 
 
-class Stage:
-    """A project, and a tool that writes to it in this process, so that no shell is measured.
+class Writer:
+    """A tool that writes to a project in this process, so that no shell is measured.
 
     Such a tool is outside the sandbox, so the baseline includes a link to each of git's object files.
     """
 
-    def __init__(self, root: Path, files: int, git: str) -> None:
-        self.root, self.project = root, root / "project"
-        self.files = [self.project / f"src/p{number // 50}/m{number}.py" for number in range(files)]
-        for number, file in enumerate(self.files):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(f"value_{number} = {number}\n" * 40)
-        settings = ("-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0")
-        for words in GIT[git]:
-            subprocess.run(["git", *settings, *words], cwd=self.project, check=True)
+    def __init__(self, project: Path, home: str, files: list[Path]) -> None:
+        self.project, self.home, self.files = project, home, files
         self.model = ScriptedModel()
         self.calls: list[float] = []
 
@@ -46,7 +42,7 @@ class Stage:
                 with file.open("a") as stream:
                     stream.write("more = True\n")
 
-        with Agent(self.project, home=self.root / "home", tools=[append], **self.model.options) as agent:
+        with Agent(self.project, home=self.home, tools=[append], **self.model.options) as agent:
             yield agent.thread()
 
     def turn(self, thread: Thread, *counts: int) -> tuple[float, float]:
@@ -59,45 +55,57 @@ class Stage:
         return began, time.perf_counter()
 
 
-def baseline(stage: Stage) -> list[float]:
-    with stage.thread() as thread:
-        began, ended = stage.turn(thread, *[1] * STEPS)
-    calls = stage.calls
+def baseline(writer: Writer) -> list[float]:
+    with writer.thread() as thread:
+        began, ended = writer.turn(thread, *[1] * STEPS)
+    calls = writer.calls
     steps = [later - earlier for earlier, later in pairwise(calls)]
     figures = [calls[0] - began, statistics.median(steps), ended - calls[-1]]
-    with stage.thread() as thread:
-        began, _ = stage.turn(thread, 1)
+    with writer.thread() as thread:
+        began, _ = writer.turn(thread, 1)
     return [seconds * 1000 for seconds in (*figures, calls[0] - began)]
 
 
-def undo(stage: Stage) -> list[float]:
-    before = [file.read_bytes() for file in stage.files]
-    with stage.thread() as thread:
-        _, ended = stage.turn(thread, len(stage.files))
-        began = time.perf_counter()
-        thread.feature(Checkpoints).undo()
-        undone = time.perf_counter()
-    assert [file.read_bytes() for file in stage.files] == before
-    return [(ended - stage.calls[0]) * 1000, (undone - began) * 1000]
+def undo(writer: Writer) -> list[float]:
+    before = [file.read_bytes() for file in writer.files]
+    with writer.thread() as thread:
+        _, ended = writer.turn(thread, len(writer.files))
+        undoing = milliseconds(thread.feature(Checkpoints).undo)
+    assert [file.read_bytes() for file in writer.files] == before
+    return [(ended - writer.calls[0]) * 1000, undoing]
+
+
+def measure(job: Callable, fill: Callable, *states: str, name: str = "") -> Iterator[tuple]:
+    """A row for each state of git, each with a store that starts empty."""
+    with staged() as stage:
+        files = fill(stage.project)
+        for git in states:
+            if git != "no git":
+                projects.commit(stage.project, packed=git == "packed")
+            with tempfile.TemporaryDirectory(dir=stage.home) as home:
+                yield f"{name}{len(files):,} files, {git}", *job(Writer(stage.project, home, files))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="small trees, for a smoke run")
-    small, large, changed = (20, 600, 100) if parser.parse_args().quick else (20, 50_000, 5_000)
+    options = report.parser(__doc__, tree=True).parse_args()
+    large, changed, share = (600, 100, 0.02) if options.quick else (50_000, 5_000, 1)
 
-    def row(files: int, git: str, figures: list[float]) -> None:
-        cells = " | ".join(f"{figure:,.1f}" for figure in figures)
-        print(f"| {files:,} files, {git} | {cells} |", flush=True)
+    def modules(count: int) -> Callable:
+        return partial(projects.modules, count=count)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        baseline(Stage(Path(scratch, "imports"), 1, "no git"))
-        print("| Workspace | Baseline, ms | Step, ms | End of turn, ms | Baseline in a later run, ms |")
-        print("|---|---|---|---|---|")
-        for files, git in ((small, "packed"), *((large, git) for git in GIT)):
-            row(files, git, baseline(Stage(Path(scratch, f"{files}-{git}"), files, git)))
-        print("\n| Every file changes | Changing and recording, ms | Undo, ms |\n|---|---|---|")
-        row(changed, "packed", undo(Stage(Path(scratch, "undo"), changed, "packed")))
+    def real(job: Callable, *states: str) -> Iterator[tuple]:
+        if options.tree:
+            fill = partial(projects.copy, options.tree, share=share)
+            yield from measure(job, fill, *states, name=f"{options.tree.name}: ")
+
+    list(measure(baseline, modules(1), "no git"))  # pays for the imports
+    report.table("Workspace", "Baseline, ms", "Step, ms", "End of turn, ms", "Baseline in a later run, ms")
+    small = measure(baseline, modules(20), "packed")
+    for cells in chain(small, measure(baseline, modules(large), *GIT), real(baseline, "no git", "packed")):
+        report.row(*cells)
+    report.table("Every file changes", "Changing and recording, ms", "Undo, ms")
+    for cells in chain(measure(undo, modules(changed), "packed"), real(undo, "packed")):
+        report.row(*cells)
 
 
 if __name__ == "__main__":
