@@ -55,3 +55,17 @@ def test_a_program_gets_the_users_providers_but_not_their_personal_settings(proj
     read = settings(project, 'sandbox = "off"\n[providers.mine]\napi = "chat"', personal=False)
 
     assert (read.sandbox, list(read.providers)) == ("workspace-write", ["mine"])
+
+
+def test_the_workspace_is_the_git_root_but_never_a_stray_or_shared_one(project):
+    inner = project.write("web/app.py", "").parent
+
+    def workspace():
+        return project.agent(cwd=inner).workspace
+
+    (project.root / ".git").mkdir()
+    assert workspace() == inner
+    project.git("init", "-q")
+    assert workspace() == project.root
+    project.root.chmod(0o1777)
+    assert workspace() == inner

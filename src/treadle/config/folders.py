@@ -1,6 +1,7 @@
 """Where Treadle keeps its settings and data, and which folder is the workspace."""
 
 import os
+import stat
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -29,9 +30,15 @@ def workspace_of(cwd: Path) -> Path:
     for folder in (cwd, *cwd.parents):
         if home.is_relative_to(folder):
             break
-        if (folder / ".git").exists():
+        if _is_git_root(folder):
             return folder
     return cwd
+
+
+def _is_git_root(folder: Path) -> bool:
+    """Anyone can put a `.git` in a shared folder such as /tmp, which must not make all of that the workspace."""
+    git = os.path.join(folder, ".git")
+    return (os.path.exists(f"{git}/HEAD") or os.path.isfile(git)) and not folder.stat().st_mode & stat.S_ISVTX
 
 
 def folder_key(folder: Path) -> str:
