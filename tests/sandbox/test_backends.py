@@ -7,6 +7,7 @@ import pytest
 
 from treadle.sandbox.access import Access
 from treadle.sandbox.backends import seatbelt
+from treadle.sandbox.dotenv import Hidden
 from treadle.sandbox.feature import Sandbox, windows_drive_warning
 from treadle.sandbox.layout import Plan, lay_out
 from treadle.sandbox.probes import examine_sandbox
@@ -135,7 +136,7 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
     project.write(".git/HEAD", "")
     project.write("api/.env", "KEY=1")
     root = str(project.root)
-    (survey := Survey(root, [], lambda file: False)).refresh(root)
+    (survey := Survey(root, [], Hidden(home / "hidden"))).refresh(root)
     rules = lay_out(Plan(root, (root,), False, Access(git=True)), [survey], [str(project.home)], "/scratch")
 
     text, parameters = seatbelt.profile(rules)

@@ -109,10 +109,11 @@ def test_a_hooks_folder_that_is_a_link_cannot_be_replaced(box, repository):
     repository.write("hooks/README", "mine")
     shutil.rmtree(hooks := repository.root / ".git/hooks")
     hooks.symlink_to("../hooks")
-    box.settings["allow"] = ["git add"]
+    box.answer = "once"
 
-    box.shell("git add -A; rm .git/hooks; mkdir .git/hooks; echo x > .git/hooks/pre-commit")
+    box.shell("exec 2>/dev/null; git add -A; rm .git/hooks; mkdir .git/hooks; echo x > .git/hooks/pre-commit; true")
 
+    assert "hooks/README" in repository.git("ls-files")
     assert hooks.is_symlink()
     assert not (hooks / "pre-commit").exists()
 

@@ -12,7 +12,7 @@ from support.sandbox import Site, first_line, python, was_reached
 
 SERVE = """
 import socket
-server = socket.create_server(("", 0))
+server = socket.create_server(("", %d))
 print(server.getsockname()[1], flush=True)
 while True:
     client = server.accept()[0]
@@ -21,6 +21,12 @@ while True:
     client.close()
 """
 CURL = "curl -sSf --noproxy ''"
+
+
+def serve():
+    """On a port that is free outside too, where it has to open."""
+    with socket.create_server(("", 0)) as probe:
+        return python(SERVE % probe.getsockname()[1])
 
 
 def allow(box, site, *names):
@@ -100,7 +106,7 @@ def test_a_granted_unix_socket_can_be_reached(box, monkeypatch):
 
 
 def test_a_server_is_reached_by_later_commands_under_any_grant_and_by_the_user(box):
-    with box.sandbox.spawn(python(SERVE), background=True) as job:
+    with box.sandbox.spawn(serve(), background=True) as job:
         url = f"http://127.0.0.1:{(port := int(first_line(job)))}"
 
         assert box.out(f"curl -sS {url}") == box.out(f"curl -sS {url}", access=Access(git=True)) == "inside"
@@ -111,7 +117,7 @@ def test_a_server_is_reached_by_later_commands_under_any_grant_and_by_the_user(b
 
 
 def test_a_server_that_a_foreground_command_leaves_running_opens_to_the_user(box):
-    port = box.shell(f"mkfifo port; {python(SERVE)} > port & head -1 port").output.split()[0]
+    port = box.shell(f"mkfifo port; {serve()} > port & head -1 port").output.split()[0]
 
     assert urllib.request.urlopen(f"http://127.0.0.1:{port}").read() == b"inside"
 

@@ -162,6 +162,8 @@ def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(b
 
     repository.git("add", "-f", ".env")
     assert seen_by_a_new_thread() == f"KEY={SECRET}\n"
+    repository.write(".env", "KEY=edited\n")
+    assert seen_by_a_new_thread() == "KEY=edited\n"
 
 
 def test_a_program_that_changes_a_path_while_it_is_opened_never_reads_a_dotenv(box):

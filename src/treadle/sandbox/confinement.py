@@ -109,7 +109,7 @@ class Confinement:
             roots = [*plan.roots, *plan.originals, *outside]
             for root in roots:
                 if root not in self._surveys:
-                    self._surveys[root] = Survey(root, [*self._private, self.scratch.root], self._hidden.has)
+                    self._surveys[root] = Survey(root, [*self._private, self.scratch.root], self._hidden)
                 self._surveys[root].refresh(cwd)
             return [self._surveys[root] for root in roots]
 

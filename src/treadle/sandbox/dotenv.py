@@ -62,6 +62,10 @@ class Hidden:
                 private_folder(self._folder)
                 self._mark(file).touch(0o600)
 
+    def discard(self, files: Iterable[str]) -> None:
+        for file in filter(self.has, files):
+            self._mark(file).unlink(missing_ok=True)
+
     def has(self, file: str) -> bool:
         return self._mark(file).exists()
 

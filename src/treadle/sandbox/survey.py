@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from treadle.policy.secrets import is_dotenv
+from treadle.sandbox.dotenv import Hidden
 from treadle.sandbox.repositories import holds, staged
 from treadle.sandbox.runner.rules import ancestors, within
 
@@ -23,7 +24,7 @@ class _Listing(NamedTuple):
 
 
 class Survey:
-    def __init__(self, root: str, skip: Iterable[str], was_hidden: Callable[[str], bool]) -> None:
+    def __init__(self, root: str, skip: Iterable[str], hidden: Hidden) -> None:
         self.root = root
         self.repositories: tuple[str, ...] = ()
         """Each `.git`, whether folder or file."""
@@ -31,7 +32,7 @@ class Survey:
         """Those that git did not track when they were found."""
         self.stale = True
         self._skip = frozenset(skip)
-        self._was_hidden = was_hidden
+        self._hidden = hidden
         self._listings: dict[str, _Listing] = {}
         self._found: dict[str, int] = {}
 
@@ -51,7 +52,9 @@ class Survey:
             self._found = {path: _inode(path) for path in present}
             self.repositories = tuple(sorted(path for path in present if path.endswith("/.git")))
             candidates = present.difference(self.repositories)
-            self.dotenvs = tuple(sorted(candidates - self._tracked(candidates.difference(self.dotenvs))))
+            tracked = self._tracked(candidates.difference(self.dotenvs))
+            self._hidden.discard(tracked)
+            self.dotenvs = tuple(sorted(candidates - tracked))
 
     def _walk(self, moved: frozenset[int] = frozenset()) -> set[str]:
         found, queue, installed = set[str](), [self.root], list[str]()
@@ -102,7 +105,7 @@ class Survey:
             file
             for top, inside in by_repository.items()
             for file, blob in staged(top, inside, self.root).items()
-            if (top == self.root and not self._was_hidden(file)) or holds(file, blob)
+            if (top == self.root and not self._hidden.has(file)) or holds(file, blob)
         }
 
 
