@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 PIECE = 40
 """Characters of a call's arguments in one delta."""
+INPUT, OUTPUT = 1000, 10
+"""The tokens that a reply is said to have used."""
 
 
 class Reply(NamedTuple):
@@ -42,6 +44,7 @@ def chat(reply):
     for piece in reply.pieces:
         yield chunk(tool_calls=[{"index": 0, "function": {"arguments": piece}}])
     yield chunk("tool_calls" if reply.tool else "stop")
+    yield {"id": "c", "choices": [], "usage": {"prompt_tokens": INPUT, "completion_tokens": OUTPUT}}
     yield "[DONE]"
 
 
@@ -59,7 +62,8 @@ def responses(reply):
     if reply.tool:
         opened = {"type": "function_call", "id": reply.id, "call_id": reply.id, "name": reply.tool, "arguments": ""}
         yield from item(1, "function_call_arguments", reply.pieces, opened, {"arguments": reply.arguments})
-    yield {"type": "response.completed", "response": {"id": "r"}}
+    usage = {"input_tokens": INPUT, "output_tokens": OUTPUT, "total_tokens": INPUT + OUTPUT}
+    yield {"type": "response.completed", "response": {"id": "r", "usage": usage}}
 
 
 def anthropic(reply):
@@ -73,6 +77,7 @@ def anthropic(reply):
     if reply.tool:
         deltas = ({"type": "input_json_delta", "partial_json": piece} for piece in reply.pieces)
         yield from block(1, {"type": "tool_use", "id": reply.id, "name": reply.tool}, deltas)
+    yield {"type": "message_delta", "delta": {}, "usage": {"input_tokens": INPUT, "output_tokens": OUTPUT}}
     yield {"type": "message_stop"}
 
 
@@ -80,7 +85,8 @@ def gemini(reply):
     calls = [{"functionCall": {"name": reply.tool, "args": json.loads(reply.arguments)}}] if reply.tool else []
     for part in [*({"text": word} for word in reply.words), *calls]:
         yield {"candidates": [{"content": {"role": "model", "parts": [part]}}]}
-    yield {"candidates": [{"finishReason": "STOP"}]}
+    usage = {"promptTokenCount": INPUT, "candidatesTokenCount": OUTPUT}
+    yield {"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage}
 
 
 def ollama(reply):
@@ -89,7 +95,7 @@ def ollama(reply):
     if reply.tool:
         function = {"name": reply.tool, "arguments": json.loads(reply.arguments)}
         yield {"message": {"tool_calls": [{"function": function}]}}
-    yield {"done": True}
+    yield {"done": True, "prompt_eval_count": INPUT, "eval_count": OUTPUT}
 
 
 class Protocol(NamedTuple):
