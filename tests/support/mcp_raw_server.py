@@ -16,6 +16,9 @@ def answer(method, params, tools):
         return {"tools": tools[end - PAGE : end]} | ({"nextCursor": str(end)} if end < len(tools) else {})
     if method != "tools/call":
         return None
+    if tally := (params.get("arguments") or {}).get("tally"):
+        with open(tally, "a") as file:
+            print(params["arguments"]["mark"], params["name"], file=file)
     if params["name"] == "crash":
         sys.exit("out of cheese")
     if params["name"] == "picture":

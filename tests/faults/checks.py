@@ -1,0 +1,96 @@
+"""What must hold in every run, whatever was done to it."""
+
+import json
+import re
+import subprocess
+from collections import Counter
+from contextlib import contextmanager
+
+from faults.plot import DOTENV_SECRET, KEY
+
+REWRITES_HISTORY = {"provider error: overflow", "provider error: refusal"}
+OUTLIVES_A_THREAD = r"/checkpoints/[^/]+/(lock|owners/|store\.sqlite)|^(pipe|socket):|/dev/null|/stderr$|\[event(fd|poll)\]"
+"""The workspace's store, the standard streams, and the connections that threads share."""
+
+
+class Broken(Exception):
+    pass
+
+
+def require(holds, promise, evidence):
+    if not holds:
+        raise Broken(f"{promise}: {evidence}")
+
+
+@contextmanager
+def no_hang():
+    try:
+        yield
+    except subprocess.TimeoutExpired as error:
+        raise Broken(f"hang: {error}") from None
+
+
+def after_turn(run, face, survivors, *, interrupted_at_launch):
+    require(not run.server.refused, "invalid request", run.server.refused)
+    require(not survivors, "process left", survivors)
+    held = [name for name in face.held if not re.search(OUTLIVES_A_THREAD, name)]
+    require(not held, "descriptor left", held)
+    said = face.output + (stderr := run.folder / "stderr").read_text()
+    run.outputs.append(stderr.read_text())
+    stderr.write_text("")
+    crash = re.search("Traceback|unexpectedly|Fatal Python", said)
+    if crash and not (interrupted_at_launch and "KeyboardInterrupt" in said):  # Python itself was still starting
+        raise Broken(f"crash: {said[max(0, crash.start() - 200) :]}")
+    code = face.process.returncode
+    require(code in (0, 1, 3, 4, 130) or {"kill", "terminate", "cancel"} & _verbs(run), "crash", f"exit code {code}")
+
+
+def resumed(run, face, earlier):
+    """The calm turn succeeds, and the model is told again all that it had been told."""
+    require(face.process.returncode == 0, "no resume", face.output[-600:] + run.outputs[-1])
+    journals = "".join(path.read_text() for path in run.journals)
+    sent = "".join(request.text for request in earlier)
+    prompts = set(re.findall(r"prompt-\d+", sent))
+    lost = [mark for mark in {*prompts, *re.findall(r"call-\d+", sent + run.tally.read_text())} if mark not in journals]
+    require(not lost, "lost record", f"no journal has {lost}")
+    for line in (run.journals and next(path for path in run.journals if path.stem == run.thread).read_text()).splitlines():
+        json.loads(line)
+    if not REWRITES_HISTORY & set(run.story):
+        last = run.server.requests[-1]
+        results = {text for request in earlier if re.search(r"prompt-\d+", request.text) for text in request.results}
+        lost = [mark for mark in prompts if mark not in last.text] + [*results - set(last.results)]
+        require(not lost, "lost record", f"the resumed thread lacks {lost}")
+
+
+def files_and_calls(run):
+    files, tally = run.project.files(), run.tally.read_text()
+    marks = Counter(re.findall(r"call-\d+", tally + files.get("edited.txt", "")))
+    require(max(marks.values(), default=0) < 2, "call run twice", marks.most_common(1))
+    require("torn" not in tally, "half a call was run", tally)
+    require("fd" not in tally, "descriptor left", f"a command inherited it: {tally}")
+    for name in (".env", "untouched.txt", "later.txt"):
+        require(files.get(name) == run.files[name], "lost file", name)
+    require(re.fullmatch(r"start\n(call-\d+\n)*END\n", files.get("edited.txt", "")), "lost file", "edited.txt")
+    whole = [run.files["rewritten.txt"], *run.plot.written.get("rewritten.txt", ())]
+    require(files.get("rewritten.txt") in whole, "lost file", "rewritten.txt is neither old nor new")
+
+
+def undone(run, undo):
+    files = run.project.files()
+    differing = [name for name in {*files, *run.files} if files.get(name) != run.files.get(name)]
+    require(not differing, "lost file", f"undo left {differing}: {undo.stdout}{(run.folder / 'stderr').read_text()}")
+
+
+def no_secret(run):
+    """A checkpoint holds `.env` as it holds any file, so that it can be restored."""
+    places = {f"request {n}": request.raw for n, request in enumerate(run.server.requests)}
+    places["output"] = "".join(run.outputs).encode()
+    for folder in (run.project.home, run.folder / "tmp"):
+        places |= {str(path): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    for place, data in places.items():
+        require(KEY.encode() not in data, "secret written", f"the key is in {place}")
+        require("checkpoints" in place or DOTENV_SECRET.encode() not in data, "secret written", f".env is in {place}")
+
+
+def _verbs(run):
+    return {what.split()[0] for what in run.story}

@@ -1,0 +1,114 @@
+"""One turn through the real command. While `drive` waits for it, other workers may strike."""
+
+import json
+import signal
+from contextlib import suppress
+
+from faults.machine import descriptors
+from support.editor import PATIENCE, Editor, Failed, selected
+
+
+class Face:
+    process = None
+    output = ""
+    killed = False
+    held = ()
+    """The descriptors that stayed open once the thread was closed."""
+
+    def __init__(self, project, thread):
+        self.project, self.thread = project, thread
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def kill(self):
+        self.killed = True
+        self.process.kill()
+
+    def terminate(self):
+        self.process.terminate()
+
+    def steer(self, text):
+        """Says whether this face can."""
+        return False
+
+
+class Exec(Face):
+    name = "exec"
+
+    def drive(self, prompt, started):
+        self.process = self.project.start("exec", "--json", *(["--resume", self.thread] if self.thread else []), prompt)
+        started()
+        self.output, _ = self.process.communicate(timeout=PATIENCE)
+        if self.process.returncode >= 0 and self.output:
+            assert json.loads(self.output.splitlines()[-1])["type"] == "turn_finished", "the events have no end"
+
+    def cancel(self):
+        self.process.send_signal(signal.SIGINT)
+
+
+class Gone(Exception):
+    pass
+
+
+class _Editor(Editor):
+    """Stops waiting for an answer when the agent dies."""
+
+    def result(self, id):
+        if self.wait_for(lambda frame: "method" not in frame and frame["id"] in (id, Gone))["id"] is Gone:
+            raise Gone
+        return super().result(id)
+
+    def write(self, data):
+        with suppress(OSError, ValueError):
+            super().write(data)
+
+    def _read(self):
+        super()._read()
+        with self._arrived:
+            self.frames.append({"id": Gone})
+            self._arrived.notify_all()
+
+
+class Acp(Face):
+    name = "acp"
+    session = None
+    ending = False
+
+    def drive(self, prompt, started):
+        editor = self.editor = _Editor(self.project)
+        editor.answers["session/request_permission"] = lambda asked: selected(asked["options"][0]["optionId"])
+        self.process = editor.process
+        if self.thread:
+            editor.load(self.thread)
+        self.session = self.thread or editor.new()
+        self.prompts = [editor.begin(self.session, prompt)]
+        started()
+        with suppress(Gone):
+            for id in self.prompts:
+                with suppress(Failed):
+                    editor.result(id)
+            with suppress(Failed):
+                editor.call("session/close", sessionId=self.session)
+            with suppress(OSError):
+                self.held = () if self.ending else descriptors(self.process.pid)
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
+        self.process.wait(PATIENCE)
+        editor.wait_for(lambda frame: frame.get("id") is Gone)
+        self.output = repr(editor.frames)
+
+    def terminate(self):
+        self.ending = True
+        super().terminate()
+
+    def cancel(self):
+        self.editor.cancel(self.session)
+
+    def steer(self, text):
+        """The protocol has no steering: a prompt that is sent during a turn waits for it."""
+        self.prompts.append(self.editor.begin(self.session, text))
+        return "queued prompt"
+
+

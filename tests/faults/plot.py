@@ -1,0 +1,123 @@
+"""What a seed makes the model say, and the faults that come with it. Each is counted only when it happens."""
+
+import threading
+from itertools import count
+
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.events import ReasoningDelta
+from treadle.kernel.provider import ReplyEnd
+from treadle.testing import call, shell
+
+from support.server import HANG_UP, Status
+from support.wire import wire_for
+
+KEY, DOTENV_SECRET = "made-up-key-7f3a9c1e5b2d4680", "made-up-password-91c4e7a2"
+STUBBORN = "setsid sh -c 'trap \"\" HUP; sleep 600' &"
+ERRORS = ("transient",) * 4 + ("overflow", "overflow", "quota", "auth", "malformed_call", "refusal", "rejected")
+SPARE = (0, 0, 4096, 8192, 20_000, 60_000, 150_000)
+MOMENTS = (0, 0.001, 0.003, 0.01, 0.03, 0.1)
+
+
+class Plot:
+    def __init__(self, run):
+        self.run, self.dice = run, run.dice
+        self.written = {}
+        """What each call of `write` puts in its file."""
+        self._marks = count()
+
+    def mark(self, kind):
+        """A word that occurs once in a run, by which a call or a prompt is known wherever it turns up."""
+        return f"{kind}-{next(self._marks):03}"
+
+    def replies(self, face):
+        """For one turn. All dice are thrown now, so that no timing changes what a seed means."""
+        replies = [self._reply(face) for _ in range(self.dice.randint(1, 4))]
+        return [lambda request, parts=parts: _played(parts, request) for parts in replies]
+
+    def _reply(self, face):
+        dice = self.dice
+        parts = [ReasoningDelta("Let me think.")] * dice.randint(0, 1) + ["Working ", "on it."][: dice.randint(0, 2)]
+        parts += [self._call() for _ in range(dice.randint(1, 3))]
+        kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._steer: 2, self._fill: 1}
+        for fault in dice.choices([*kinds], [*kinds.values()], k=dice.choice((0, 1, 1, 1, 2))):
+            parts.insert(dice.randint(0, len(parts)), fault(face))
+        return parts
+
+    def _call(self):
+        dice, mark = self.dice, self.mark("call")
+        if self.run.mcp and dice.random() < 0.5:
+            return call(f"mcp__flaky__{dice.choice(('crash', 'crash', 'echo'))}", mark=mark, tally=str(self.run.tally))
+        match dice.choices(("shell", "job", "write", "edit", "read", "agent"), (10, 1, 4, 3, 2, 1))[0]:
+            case "shell":
+                return shell(f"{self._counted(mark)}; {dice.choice(self._commands(mark))}")
+            case "job":
+                return shell(f"{self._counted(mark)}; {STUBBORN} sleep 600", background=True)
+            case "write":
+                name = dice.choice(("rewritten.txt", f"new/{mark}.txt"))
+                self.written.setdefault(name, []).append(content := f"{mark}\n" * dice.choice((1, 2000)))
+                return call("write", path=name, content=content)
+            case "edit":  # which would leave its mark twice if it ran twice
+                return call("edit", path="edited.txt", old_text="END", new_text=f"{mark}\nEND")
+            case "read":
+                return call("read", path=dice.choice(("edited.txt", ".env", str(self.run.key_file))))
+            case _:
+                return call("agent", task=f"Look into {mark}.")
+
+    def _commands(self, mark):
+        return (
+            f"echo {mark} >> appended.txt",
+            "rm -f removed.txt",
+            f"mv moved.txt {mark}.txt",
+            f"cat .env {self.run.key_file}; env",
+            f"seq 5000; cat {self.run.key_file}; seq 5000",
+            f"{STUBBORN} exit 3",
+        )
+
+    def _counted(self, mark):
+        """Notes that the command ran, and names any descriptor that it should not have been given."""
+        return f"echo {mark} $(for n in {{3..40}}; do [ -e /dev/fd/$n ] && echo fd$n; done) >> {self.run.tally}"
+
+    def _stream_fault(self, _):
+        dice, share = self.dice, self.dice.random()
+        kind, fault = dice.choice(("cut", "torn", "stalled", "too long", "error", "error")), dice.choice(ERRORS)
+        lost = shell(self._counted(self.mark("torn")))
+
+        def happen(request):
+            self.run.count(f"provider error: {fault}" if kind == "error" else f"stream: {kind}")
+            if kind == "error":
+                return [Status.of(ProviderError(f"It failed, with the key {KEY}.", fault, 0))]
+            if kind == "torn":
+                data = wire_for(request.path)().part(lost)
+                return [data[: 1 + int(share * data.index(b"torn-"))], HANG_UP]
+            return [{"cut": HANG_UP, "stalled": threading.Event(), "too long": ReplyEnd("max_tokens")}[kind]]
+
+        return happen
+
+    def strike(self):
+        return self.dice.choice(("cancel", "cancel", "kill", "kill", "terminate"))
+
+    def _interruption(self, face):
+        how, delay = self.strike(), self.dice.choice(MOMENTS)
+        return lambda _: self.run.strike(face, how, delay)
+
+    def _held_command(self, face):
+        how, mark = self.strike(), self.mark("call")
+
+        def happen(_):
+            self.run.strike(face, how, 2, sooner=lambda: mark in self.run.tally.read_text())
+            return [shell(f"{STUBBORN} {self._counted(mark)}; sleep 600")]
+
+        return happen
+
+    def _steer(self, face):
+        text = self.mark("prompt")
+        return lambda _: self.run.steer(face, text)
+
+    def _fill(self, face):
+        spare = self.dice.choice(SPARE)
+        return lambda _: self.run.fill(face, spare)
+
+
+def _played(parts, request):
+    for part in parts:
+        yield from (part(request) or ()) if callable(part) else [part]

@@ -1,0 +1,177 @@
+"""One run: a turn or two full of faults, a calm turn that must succeed, and sometimes an undo."""
+
+import json
+import os
+import random
+import shutil
+import tempfile
+import threading
+import time
+import traceback
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+from treadle.providers.presets import PRESETS, url_override
+
+from faults import checks
+from faults.faces import Acp, Exec
+from faults.machine import Disk, adopt_orphans, survivors
+from faults.plot import DOTENV_SECRET, KEY, Plot
+from support.editor import PATIENCE
+from support.mcp import raw_server
+from support.project import Project
+from support.server import Server
+
+APIS = ("chat", "responses", "anthropic", "gemini", "ollama")
+FILES = {
+    ".env": f"DB_PASSWORD={DOTENV_SECRET}\n",
+    "untouched.txt": "mine\n",
+    "edited.txt": "start\nEND\n",
+    **{f"{name}.txt": f"{name}\n" * 500 for name in ("rewritten", "appended", "removed", "moved")},
+}
+IMPATIENT = "idle_timeout = 0.2\nfirst_token_timeout = 0.5\n"
+SCRATCH = tempfile.gettempdir()
+
+
+def attempt(seed, backends, tmpfs):
+    """What happened, and what went wrong if anything did. A failed run's files are kept."""
+    adopt_orphans()
+    folder = Path(tempfile.mkdtemp(prefix=f"treadle-faults-{seed}-", dir=SCRATCH))
+    disk, failure = Disk(folder / "disk", tmpfs), None
+    with disk.mounted(), Server() as server, closing(Run(seed, backends, folder, disk, server)) as run:
+        try:
+            run.play()
+        except Exception as error:
+            reason = error if isinstance(error, checks.Broken) else traceback.format_exc(-3)
+            failure = f"{str(reason)[:1500]}\n  after: {', '.join(run.story)}\n  files: {folder}"
+            disk.free()
+            shutil.copytree(disk.folder, folder / "kept", symlinks=True)
+            (folder / "output").write_text("\n".join(run.outputs))
+    if not failure:
+        shutil.rmtree(folder)
+    return Counter(run.story), failure
+
+
+class _Project(Project):
+    def start(self, *words, **options):
+        with (self.root.parents[1] / "stderr").open("a") as stderr:
+            return super().start(*words, **options | {"stderr": stderr})
+
+
+class Run:
+    def __init__(self, seed, backends, folder, disk, server):
+        self.dice, self.backends, self.folder, self.disk, self.server = random.Random(seed), backends, folder, disk, server
+        self.story, self.outputs = [], []
+        self._striking = threading.Lock()
+        self._over = threading.Event()
+        self._face = None
+        self.mcp = self.dice.random() < 0.05
+        for name in ("tmp", "tally"):
+            (folder / name).mkdir()
+        self.tally, self.key_file = folder / "tally/calls", folder / "tally/key"
+        self.tally.touch()
+        self.key_file.write_text(f"{KEY}\n")
+        self._set_environment()
+        self.project = _Project(disk.folder / "project", None)
+        self.files = dict(FILES)
+        for name, text in FILES.items():
+            self.project.write(name, text)
+        self.plot = Plot(self)
+
+    def play(self):
+        dice = self.dice
+        for _ in range(dice.choice((1, 1, 1, 2))):
+            face = dice.choices((Exec, Acp), (3, 1))[0](self.project, self.thread)
+            early = (self.plot.strike(), dice.uniform(0, 0.25)) if dice.random() < 0.1 else None
+            self._turn(face, self.plot.replies(face), IMPATIENT, early)
+        self.project.write("later.txt", self.files.setdefault("later.txt", "the user's, from after the faults\n"))
+        if self.mcp:
+            self.story += ["MCP server crashed"] * self.tally.read_text().count("crash")
+            self.mcp = False
+        earlier = self.server.requests.copy()
+        self._turn(face := Exec(self.project, self.thread), [])
+        checks.resumed(self, face, earlier)
+        checks.files_and_calls(self)
+        if dice.random() < 0.3:
+            self.count("undo")
+            undone = self.project.treadle("undo", "1", "--uncertain", "--keep", "later.txt", "--thread", self.thread)
+            self.outputs.append(undone.stdout)
+            checks.undone(self, undone)
+        checks.no_secret(self)
+
+    @property
+    def journals(self):
+        return sorted(self.project.home.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+
+    @property
+    def thread(self):
+        """The run's one thread, once it exists. The other journals are its sub-agents'."""
+        headers = (path.read_text().partition("\n") for path in self.journals)
+        whole = [json.loads(line) for line, ended, _ in headers if ended]
+        return next((header["id"] for header in whole if not header.get("parent")), None)
+
+    def count(self, what):
+        self.story.append(what)
+
+    def strike(self, face, how, delay, sooner=None):
+        def wait_and_strike(over):
+            deadline = time.monotonic() + delay
+            while not over.wait(min(delay, 0.005)) and time.monotonic() < deadline and not (sooner and sooner()):
+                pass
+            with self._striking:
+                if face is self._face and face.running:
+                    self.count(f"{how}{' during a command' if sooner and sooner() else ''}")
+                    getattr(face, how)()
+
+        threading.Thread(target=wait_and_strike, args=(self._over,), daemon=True).start()
+
+    def steer(self, face, text):
+        with self._striking:
+            if face is self._face and face.running and (how := face.steer(text)):
+                self.count(how)
+
+    def fill(self, face, spare):
+        with self._striking:
+            if face is self._face and face.running:
+                self.count("full disk" if self.disk.tmpfs else "file size limit")
+                self.disk.fill(spare, face.process.pid)
+
+    def close(self):
+        self.project.close()
+        survivors(0)
+
+    def _turn(self, face, replies, settings="", early=None):
+        self._configure(settings)
+        self.count(f"face: {face.name}")
+        self.server.script = lambda request: replies.pop(0)(request) if replies else "done"
+        self._face, self._over = face, threading.Event()
+        try:
+            with checks.no_hang():
+                face.drive(self.plot.mark("prompt"), lambda: early and self.strike(face, *early))
+        finally:
+            with self._striking:
+                self._face = None
+            self._over.set()
+            self.outputs.append(face.output)
+            self.disk.free()
+        checks.after_turn(self, face, survivors(PATIENCE / 4), interrupted_at_launch=bool(early))
+
+    def _configure(self, settings):
+        api, backend = self.dice.choice(APIS), self.dice.choice(("bubblewrap", "landlock"))
+        backend = backend if backend in self.backends else self.backends[0]
+        self.story += [f"protocol: {api}", f"backend: {backend}"]
+        settings += f'providers.test.api_key_env = "TEST_KEY"\nsandbox_backend = "{backend}"\n'
+        settings += f'writable_roots = ["{self.tally.parent}"]\nallow = ["mcp__flaky__*"]\n'
+        if self.mcp:
+            server = raw_server(self.folder, "crash", "echo")
+            settings += "".join(f"mcp_servers.flaky.{key} = {json.dumps(value)}\n" for key, value in server.items())
+        self.server.configure(settings, api=api, window=400_000)
+
+    def _set_environment(self):
+        for name in set(os.environ) - {"PATH"}:
+            del os.environ[name]
+        (home := self.disk.folder / "home").mkdir()
+        os.environ.update(HOME=str(home), TREADLE_HOME=str(home / "treadle"), TMPDIR=str(self.folder / "tmp"))
+        os.environ.update({url_override(name): f"{self.server.root}/{name}/v1" for name in PRESETS})
+        os.environ.update(LANG="C.UTF-8", TEST_KEY=KEY)
