@@ -349,3 +349,18 @@ def test_a_sub_agent_cannot_send_the_code_to_a_provider_that_the_user_did_not_ch
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
     assert "has not chosen" in project.call(call("agent", task="t", model="openai/gpt-5")).output
     assert bare_server.requests == []
+
+
+def test_a_disk_that_fills_under_a_sub_agent_ends_the_turn_with_that_cause_and_no_traceback(project, model, caplog):
+    def fill(_):
+        with open("/dev/full", "wb") as full:
+            os.dup2(full.fileno(), project.thread.scope.engine._journal._file)
+        return "found it"
+
+    if not os.path.exists("/dev/full"):
+        pytest.skip("this needs /dev/full")
+    model.replies(call("agent", task="look"), fill)
+
+    result = project.thread.run("go")
+
+    assert (result.stop, "The disk is full" in result.error, caplog.records) == ("error", True, [])

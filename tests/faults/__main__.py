@@ -46,7 +46,9 @@ def main():
 
 
 def usable_backends():
-    works = shutil.which("bwrap") and not subprocess.run(["bwrap", "--unshare-all", "--bind", "/", "/", "true"]).returncode
+    works = (
+        shutil.which("bwrap") and not subprocess.run(["bwrap", "--unshare-all", "--bind", "/", "/", "true"]).returncode
+    )
     return ["bubblewrap", "landlock"] if works else ["landlock"]
 
 

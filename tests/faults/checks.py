@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from faults.plot import DOTENV_SECRET, KEY
 
 REWRITES_HISTORY = {"provider error: overflow", "provider error: refusal"}
-OUTLIVES_A_THREAD = r"/checkpoints/[^/]+/(lock|owners/|store\.sqlite)|^(pipe|socket):|/dev/null|/stderr$|\[event(fd|poll)\]"
+OUTLIVES_A_THREAD = (
+    r"/checkpoints/[^/]+/(lock|owners/|store\.sqlite)|^(pipe|socket):|/dev/null|/stderr$|\[event(fd|poll)\]"
+)
 """The workspace's store, the standard streams, and the connections that threads share."""
 
 
@@ -42,7 +44,9 @@ def after_turn(run, face, survivors, *, interrupted_at_launch):
     if crash and not (interrupted_at_launch and "KeyboardInterrupt" in said):  # Python itself was still starting
         raise Broken(f"crash: {said[max(0, crash.start() - 200) :]}")
     code = face.process.returncode
-    require(code in (0, 1, 3, 4, 130) or {"kill", "terminate", "cancel"} & _verbs(run), "crash", f"exit code {code}")
+    require(
+        code in (0, 1, 3, 4, 130, 143) or {"kill", "terminate", "cancel"} & _verbs(run), "crash", f"exit code {code}"
+    )
 
 
 def resumed(run, face, earlier):
@@ -53,7 +57,9 @@ def resumed(run, face, earlier):
     prompts = set(re.findall(r"prompt-\d+", sent))
     lost = [mark for mark in {*prompts, *re.findall(r"call-\d+", sent + run.tally.read_text())} if mark not in journals]
     require(not lost, "lost record", f"no journal has {lost}")
-    for line in (run.journals and next(path for path in run.journals if path.stem == run.thread).read_text()).splitlines():
+    for line in (
+        run.journals and next(path for path in run.journals if path.stem == run.thread).read_text()
+    ).splitlines():
         json.loads(line)
     if not REWRITES_HISTORY & set(run.story):
         last = run.server.requests[-1]

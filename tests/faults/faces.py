@@ -1,36 +1,38 @@
 """One turn through the real command. While `drive` waits for it, other workers may strike."""
 
 import json
+import os
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from faults.machine import descriptors
+
 from support.editor import PATIENCE, Editor, Failed, selected
+from support.terminal import ENTER, ESC, Terminal
 
 
 class Face:
     process = None
     output = ""
-    killed = False
     held = ()
     """The descriptors that stayed open once the thread was closed."""
 
-    def __init__(self, project, thread):
-        self.project, self.thread = project, thread
+    def __init__(self, run):
+        self.project, self.thread, self.requests = run.project, run.thread, run.server.requests
+        self.resuming = ["--resume", self.thread] if self.thread else []
 
     @property
     def running(self):
         return self.process is not None and self.process.poll() is None
 
     def kill(self):
-        self.killed = True
         self.process.kill()
 
     def terminate(self):
         self.process.terminate()
 
     def steer(self, text):
-        """Says whether this face can."""
+        """Returns the name under which it is counted, if this face can."""
         return False
 
 
@@ -38,7 +40,7 @@ class Exec(Face):
     name = "exec"
 
     def drive(self, prompt, started):
-        self.process = self.project.start("exec", "--json", *(["--resume", self.thread] if self.thread else []), prompt)
+        self.process = self.project.start("exec", "--json", *self.resuming, prompt)
         started()
         self.output, _ = self.process.communicate(timeout=PATIENCE)
         if self.process.returncode >= 0 and self.output:
@@ -112,3 +114,31 @@ class Acp(Face):
         return "queued prompt"
 
 
+class App(Face):
+    name = "terminal"
+    cancelled = False
+
+    def drive(self, prompt, started):
+        before = len(self.requests)
+        self.terminal = Terminal(self.project.root, *self.resuming, prompt)
+        self.process = self.terminal.process
+        with closing(self.terminal):
+            self.terminal.until(lambda: len(self.requests) > before or not self.running)
+            started()
+            self.terminal.until(lambda: not self.running or self._at_rest(prompt))
+            self.terminate()
+            self.terminal.exit_code()
+            self.output = self.terminal.raw.decode(errors="replace")
+
+    def cancel(self):
+        self.cancelled = True
+        os.write(self.terminal.master, ESC.encode())
+
+    def steer(self, text):
+        if not self.cancelled:  # a second Esc opens the rewind picker, where Enter would undo
+            os.write(self.terminal.master, f"{text}{ENTER}".encode())
+            return "steer"
+        return False
+
+    def _at_rest(self, prompt):
+        return prompt in self.terminal.text and not any("esc to cancel" in row for row in self.terminal.rows)

@@ -19,7 +19,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 def can_mount():
     with tempfile.TemporaryDirectory() as folder:
-        return shutil.which("unshare") and not subprocess.run([*UNSHARE, *MOUNT, folder], capture_output=True).returncode
+        return (
+            shutil.which("unshare") and not subprocess.run([*UNSHARE, *MOUNT, folder], capture_output=True).returncode
+        )
 
 
 class Disk:
@@ -49,7 +51,7 @@ class Disk:
                 resource.prlimit(pid, resource.RLIMIT_FSIZE, (4096 + spare,) * 2)
 
     def free(self):
-        (self.folder / "ballast").unlink(missing_ok=True)
+        (self.folder / "ballast").write_bytes(b"")  # deleted, it would keep its room while a Landlock rule names it
 
 
 def adopt_orphans():

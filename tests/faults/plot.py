@@ -38,7 +38,8 @@ class Plot:
         dice = self.dice
         parts = [ReasoningDelta("Let me think.")] * dice.randint(0, 1) + ["Working ", "on it."][: dice.randint(0, 2)]
         parts += [self._call() for _ in range(dice.randint(1, 3))]
-        kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._steer: 2, self._fill: 1}
+        kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._fill: 1}
+        kinds[self._steer] = 0 if face.name == "exec" else 6
         for fault in dice.choices([*kinds], [*kinds.values()], k=dice.choice((0, 1, 1, 1, 2))):
             parts.insert(dice.randint(0, len(parts)), fault(face))
         return parts

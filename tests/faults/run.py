@@ -12,12 +12,13 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from treadle.providers.presets import PRESETS, url_override
-
 from faults import checks
-from faults.faces import Acp, Exec
+from faults.faces import Acp, App, Exec
 from faults.machine import Disk, adopt_orphans, survivors
 from faults.plot import DOTENV_SECRET, KEY, Plot
+
+from treadle.providers.presets import PRESETS, url_override
+
 from support.editor import PATIENCE
 from support.mcp import raw_server
 from support.project import Project
@@ -61,7 +62,13 @@ class _Project(Project):
 
 class Run:
     def __init__(self, seed, backends, folder, disk, server):
-        self.dice, self.backends, self.folder, self.disk, self.server = random.Random(seed), backends, folder, disk, server
+        self.dice, self.backends, self.folder, self.disk, self.server = (
+            random.Random(seed),
+            backends,
+            folder,
+            disk,
+            server,
+        )
         self.story, self.outputs = [], []
         self._striking = threading.Lock()
         self._over = threading.Event()
@@ -71,6 +78,7 @@ class Run:
             (folder / name).mkdir()
         self.tally, self.key_file = folder / "tally/calls", folder / "tally/key"
         self.tally.touch()
+        (folder / "stderr").touch()
         self.key_file.write_text(f"{KEY}\n")
         self._set_environment()
         self.project = _Project(disk.folder / "project", None)
@@ -82,7 +90,7 @@ class Run:
     def play(self):
         dice = self.dice
         for _ in range(dice.choice((1, 1, 1, 2))):
-            face = dice.choices((Exec, Acp), (3, 1))[0](self.project, self.thread)
+            face = dice.choices((Exec, Acp, App), (7, 2, 2))[0](self)
             early = (self.plot.strike(), dice.uniform(0, 0.25)) if dice.random() < 0.1 else None
             self._turn(face, self.plot.replies(face), IMPATIENT, early)
         self.project.write("later.txt", self.files.setdefault("later.txt", "the user's, from after the faults\n"))
@@ -90,7 +98,7 @@ class Run:
             self.story += ["MCP server crashed"] * self.tally.read_text().count("crash")
             self.mcp = False
         earlier = self.server.requests.copy()
-        self._turn(face := Exec(self.project, self.thread), [])
+        self._turn(face := Exec(self), [])
         checks.resumed(self, face, earlier)
         checks.files_and_calls(self)
         if dice.random() < 0.3:
@@ -144,7 +152,12 @@ class Run:
     def _turn(self, face, replies, settings="", early=None):
         self._configure(settings)
         self.count(f"face: {face.name}")
-        self.server.script = lambda request: replies.pop(0)(request) if replies else "done"
+
+        def script(request):
+            for_a_title = isinstance(face, App) and "tools" not in request.body
+            return replies.pop(0)(request) if replies and not for_a_title else "done"
+
+        self.server.script = script
         self._face, self._over = face, threading.Event()
         try:
             with checks.no_hang():

@@ -286,3 +286,17 @@ def test_a_thread_stays_valid_when_the_provider_changes_at_any_step(project, ser
     assert server.refused == []
     assert len(server.results) == sum({"call": 1, "calls": 2, "broken off": 1}.get(kind, 0) for _, kind, _ in plan)
     hosted.agent.close()
+
+
+@pytest.mark.parametrize("first", APIS)
+def test_a_thread_goes_on_after_its_provider_is_set_to_another_protocol(project, server, first):
+    for second in APIS:
+        server.configure(api=first)
+        server.replies([ReasoningDelta("hm"), call("mark", label="a")], "one", "two")
+        (before := Hosted(project)).run("go")
+        before.thread.close()
+        server.configure(api=second)
+
+        resumed = Hosted(project).agent.resume(before.thread.id)
+
+        assert (resumed.run("again").text, server.refused) == ("two", [])

@@ -133,7 +133,7 @@ class Anthropic(Wire):
             require(message["content"], "A message is empty.")
             for block in message["content"]:
                 require(block.get("text", "-").strip(), "A text block is blank.")
-                require(block["type"] != "thinking" or block["signature"] == "anthropic", "Invalid signature.")
+                require(block["type"] != "thinking" or block.get("signature") == "anthropic", "Invalid signature.")
                 if block["type"] == "tool_use":
                     require(isinstance(block["input"], dict), "Arguments must be a JSON object.")
                     steps.append(("call", block["id"]))
@@ -187,7 +187,7 @@ class Responses(Wire):
         steps, items = [], body["input"]
         for item, following in pairwise([*items, {}]):
             if item.get("type") == "reasoning":
-                require(item["encrypted_content"] == "responses", "The encrypted content cannot be read.")
+                require(item.get("encrypted_content") == "responses", "The encrypted content cannot be read.")
                 require("id" in following, "An item of type 'reasoning' lacks its following item.")
             elif item.get("type") == "function_call":
                 require(is_object(item["arguments"]), "Arguments must be a JSON object.")

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.config.folders import write_private
 from treadle.extensions.worktree import Worktree, WorktreeError
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ToolError, TreadleError
+from treadle.kernel.errors import JournalError, ToolError, TreadleError
 from treadle.kernel.events import (
     Event,
     ReasoningDelta,
@@ -126,7 +126,8 @@ def supervise(child: Thread, turn: Turn, call_id: str, prompt: str, output: Any 
 
     def relay(event: Event) -> None:
         if isinstance(inner := _unwrapped(event), UsageUpdated):
-            parent.record(Spent(model=inner.model, purpose="agent", usage=inner.usage, seconds=0))
+            with suppress(JournalError):  # the parent's own next record reports it, and ends the turn
+                parent.record(Spent(model=inner.model, purpose="agent", usage=inner.usage, seconds=0))
         parent.emit(SubAgentEvent(call_id, child.id, event))
         if isinstance(event, TextDelta | ReasoningDelta | ToolUpdated):
             top.bus.wait_for_readers(turn.cancel)

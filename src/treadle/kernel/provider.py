@@ -25,6 +25,8 @@ class Model(Struct, frozen=True):
     images: bool = True
     patches: bool = False
     """Whether it was trained on `apply_patch`, which it is then offered in place of `edit`."""
+    protocol: str = ""
+    """What a reply leaves in `native` means something only over the protocol that it came by."""
 
     @property
     def name(self) -> str:

@@ -28,6 +28,7 @@ class Epoch(Entry, frozen=True, kw_only=True, tag="epoch"):
     """Names whatever else chose the system text, such as the profile."""
     system: str
     tools: tuple[ToolSpec, ...]
+    protocol: str = ""
 
 
 class State(Value, frozen=True):

@@ -91,8 +91,11 @@ class Turn:
     def _request(self, setup: Setup) -> Request:
         engine, model = self.engine, setup.model
         epoch = engine.state.epoch
-        if not epoch or (epoch.model, epoch.variant, epoch.tools) != (model.id, setup.variant, setup.tools):
-            epoch = Epoch(model=model.id, variant=setup.variant, system=setup.system(), tools=setup.tools)
+        wanted = model.id, model.protocol, setup.variant, setup.tools
+        if not epoch or (epoch.model, epoch.protocol, epoch.variant, epoch.tools) != wanted:
+            epoch = Epoch(
+                model=model.id, protocol=model.protocol, variant=setup.variant, system=setup.system(), tools=setup.tools
+            )
             engine.record(epoch)
         messages = prepare(engine.state.messages, model.id, images=model.images)
         return Request(model, epoch.system, messages, epoch.tools, "step", engine.id, setup.effort, setup.service_tier)

@@ -61,12 +61,14 @@ class ModelCard(Struct, frozen=True):
 class _Known:
     """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
 
-    def __init__(self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None) -> None:
+    def __init__(
+        self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None, api: str = ""
+    ) -> None:
         self.facts, self._listing = facts, listing
         if listing or self.rates():
             provider = Priced(provider, self.rates, listing.start if listing else lambda: None)
         window = facts.context_window or window
-        self._model = Model(id, provider, window, facts.max_output, facts.images is not False, bool(facts.patches))
+        self._model = Model(id, provider, window, facts.max_output, facts.images is not False, bool(facts.patches), api)
 
     @property
     def model(self) -> Model:
@@ -215,7 +217,7 @@ class Models:
             )  # some servers add it to the prompt
         facts = combined(facts, own)
         provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
-        return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing)
+        return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing, preset.api)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         listed = list(self._section(provider).models)

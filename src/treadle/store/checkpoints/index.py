@@ -59,7 +59,7 @@ class Index:
             return {}
         if len(blobs) <= FEW_FILES and sum(key & 0xFFFFFFFF for key in blobs) <= FEW_BYTES:
             return {}
-        return self._unconverted(blobs, data)
+        return self._unconverted(blobs, data) if _is_intact(data) else {}
 
     @cached_property
     def _file(self) -> tuple[bytes, int]:
@@ -124,3 +124,10 @@ def as_checked_out(blob: bytes | None, content: bytes) -> bytes | None:
 
 def _version(data: bytes) -> int:
     return int.from_bytes(data[4:8]) if data.startswith(b"DIRC") else 0
+
+
+def _is_intact(data: bytes) -> bool:
+    """A damaged entry would name a blob that does not exist. With `index.skipHash`, git writes zeros for the sum."""
+    from hashlib import sha1
+
+    return data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())
