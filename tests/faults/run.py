@@ -152,12 +152,7 @@ class Run:
     def _turn(self, face, replies, settings="", early=None):
         self._configure(settings)
         self.count(f"face: {face.name}")
-
-        def script(request):
-            for_a_title = isinstance(face, App) and "tools" not in request.body
-            return replies.pop(0)(request) if replies and not for_a_title else "done"
-
-        self.server.script = script
+        self.server.script = lambda request: replies.pop(0)(request) if replies else "done"
         self._face, self._over = face, threading.Event()
         try:
             with checks.no_hang():

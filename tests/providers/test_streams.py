@@ -2,6 +2,7 @@
 
 import json
 import threading
+from itertools import repeat
 
 import pytest
 from hypothesis import given, strategies as st
@@ -240,3 +241,12 @@ def test_a_text_call_that_was_cut_off_does_not_run(project, server, cut):
 
     assert hosted.marks == []
     assert "cut off" in server.results[0]
+
+
+def test_a_reply_that_never_ends_is_cut_off(project, server, monkeypatch):
+    monkeypatch.setattr("treadle.providers.http.LONGEST_STREAM", 1 << 20)
+    server.replies(repeat("and so on " * 1000))
+
+    result = Hosted(project).run("go")
+
+    assert (result.stop, result.error, len(server.requests)) == ("error", "test sent a reply of more than 1 MiB.", 1)

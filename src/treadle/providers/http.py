@@ -18,6 +18,7 @@ from treadle.providers.sieve import Sieve
 from treadle.providers.transport import Response, TransferFailed, Transport
 
 LONGEST_ERROR = 1 << 16
+LONGEST_STREAM = 256 << 20
 SHORTEST_KEY = 8
 LAST_BYTES = 0.25
 """Seconds to wait for the end of a finished reply's body, without which its connection cannot be used again."""
@@ -67,10 +68,12 @@ class HttpProvider:
         yield from sift([*reader.take(), ReplyEnd(reader.stop, reader.usage, _limits(response.headers))])
 
     def _read(self, response: Response, reader: Reader, request: Request) -> Iterator[list[Chunk]]:
-        opening, began, spoke = b"", False, 0.0
+        opening, began, spoke, size = b"", False, 0.0, 0
         silence = request.idle_timeout * reader.patience
         try:
             for data in response:
+                if (size := size + len(data)) > LONGEST_STREAM:
+                    raise ProviderError(f"{self._endpoint.name} sent a reply of more than {LONGEST_STREAM >> 20} MiB.")
                 opening = opening if began else (opening + data)[:LONGEST_ERROR]
                 reader.feed(data)
                 yield (chunks := reader.take())

@@ -96,10 +96,10 @@ class App:
             self.composer.restore(self.outbox.take_back())
             if self.session or self.prompts.current:
                 self.errands.cancel()
-            if self.session:
-                self.session.thread.cancel()
         else:
             self.prompts.dismiss()
+        if self.session:  # a turn that a command has just queued runs before its first event is read
+            self.session.thread.cancel()
 
     def suspend(self) -> None:
         self.screen.clear_live()
