@@ -122,6 +122,7 @@ if TYPE_CHECKING:
     )
     from treadle.providers.cooldown import Cooldown as Cooldown
     from treadle.providers.models import ModelCard as ModelCard, NoModel as NoModel
+    from treadle.providers.presets import provider_variables as provider_variables
     from treadle.providers.recovery import Recovery as Recovery
     from treadle.sandbox.access import Access as Access, Blocked as Blocked, SandboxUnavailable as SandboxUnavailable
     from treadle.sandbox.feature import Sandbox as Sandbox, windows_drive_warning as windows_drive_warning
@@ -140,16 +141,21 @@ if TYPE_CHECKING:
     from treadle.tools.plan import current_plan as current_plan
     from treadle.unattended.attempts import (
         AttemptApplied as AttemptApplied,
-        Goal as Goal,
         PatchSaved as PatchSaved,
-        race as race,
-        run_apart as run_apart,
+        run_attempts as run_attempts,
+        run_in_copy as run_in_copy,
     )
     from treadle.unattended.batch.runner import Batch as Batch
+    from treadle.unattended.batch.site import ray_cluster as ray_cluster
     from treadle.unattended.batch.tasks import Task as Task, read_tasks as read_tasks
-    from treadle.unattended.batch.work import Outcome as Outcome
+    from treadle.unattended.batch.work import TaskOutcome as TaskOutcome
     from treadle.unattended.replay import replay as replay
-    from treadle.unattended.story import Passage as Passage, Story as Story, Use as Use
+    from treadle.unattended.stage import save_replay as save_replay
+    from treadle.unattended.transcript import (
+        ToolUse as ToolUse,
+        Transcript as Transcript,
+        TranscriptEntry as TranscriptEntry,
+    )
     from treadle.unattended.until import Until as Until
 
 __version__ = "0.1.0"
@@ -201,6 +207,7 @@ _NAMES = {
     "policy.trust": "distrust is_trusted needs_trust trust",
     "providers.cooldown": "Cooldown",
     "providers.models": "ModelCard NoModel",
+    "providers.presets": "provider_variables",
     "providers.recovery": "Recovery",
     "sandbox.access": "Access Blocked SandboxUnavailable",
     "sandbox.feature": "Sandbox windows_drive_warning",
@@ -217,12 +224,14 @@ _NAMES = {
     "tools.images": "image_from_bytes load_image",
     "tools.jobs": "Job Jobs",
     "tools.plan": "current_plan",
-    "unattended.attempts": "AttemptApplied Goal PatchSaved race run_apart",
+    "unattended.attempts": "AttemptApplied PatchSaved run_attempts run_in_copy",
     "unattended.batch.runner": "Batch",
+    "unattended.batch.site": "ray_cluster",
     "unattended.batch.tasks": "Task read_tasks",
-    "unattended.batch.work": "Outcome",
+    "unattended.batch.work": "TaskOutcome",
     "unattended.replay": "replay",
-    "unattended.story": "Passage Story Use",
+    "unattended.stage": "save_replay",
+    "unattended.transcript": "ToolUse Transcript TranscriptEntry",
     "unattended.until": "Until",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -9,9 +9,8 @@ from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 
-from treadle import Story
+from treadle import Transcript, provider_variables
 from treadle.frontends.export import export
-from treadle.providers.presets import PRESETS, url_override
 
 ON_PATH = 'export PATH="$HOME/.local/bin:$PATH"'
 # The container is the sandbox. Exit codes 3 and 4 are results for the verifier to judge, and not failures to run.
@@ -50,8 +49,7 @@ class Treadle(BaseInstalledAgent):  # type: ignore[misc]
         if not self.model_name:
             raise ValueError("Name a model, as in: --model PROVIDER/MODEL")
         logs, provider = self.environment_logs_dir, self.model_name.partition("/")[0]
-        names = [*PRESETS[provider].keys, url_override(provider)] if provider in PRESETS else []
-        env = {name: value for name in names if (value := self._get_env(name))}
+        env = {name: value for name in provider_variables(provider) if (value := self._get_env(name))}
         env |= {"TASK": self.render_instruction(instruction), "TREADLE_HOME": f"{logs}/treadle"}
         command = RUN.format(on_path=ON_PATH, model=shlex.quote(self.model_name), logs=shlex.quote(str(logs)))
         await self.exec_as_agent(environment, command, env=env)
@@ -59,6 +57,6 @@ class Treadle(BaseInstalledAgent):  # type: ignore[misc]
     def populate_context_post_run(self, context: AgentContext) -> None:
         if journal := next(self.logs_dir.glob("treadle/threads/*/*.jsonl"), None):
             (self.logs_dir / "trajectory.json").write_text(export(journal, "atif"), "utf-8")
-            usage = Story(journal).usage
+            usage = Transcript(journal).usage
             context.n_input_tokens, context.n_output_tokens = usage.input_tokens, usage.output_tokens
             context.n_cache_tokens, context.cost_usd = usage.cached_tokens, usage.cost

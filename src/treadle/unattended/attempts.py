@@ -37,6 +37,8 @@ class PatchSaved(Event, frozen=True):
 
 
 class AttemptApplied(Event, frozen=True):
+    """The changes of this attempt, which passed the check, are now in the workspace."""
+
     number: int
     thread_id: str
 
@@ -98,51 +100,79 @@ class Attempt:
         self.copy.close()
 
 
-def run_apart(agent: Agent, goal: Goal, show: Show = lambda _: None) -> TurnFinished:
+def run_in_copy(
+    agent: Agent,
+    prompt: str,
+    *,
+    images: Images = (),
+    output: Any = None,
+    cancel: CancelToken | None = None,
+    on_event: Show = lambda _: None,
+) -> TurnFinished:
     """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
+    goal = Goal(prompt, images, output, cancel or CancelToken())
     with ExitStack() as stack:
         try:
             attempt = Attempt(agent, goal.cancel)
         except Cancelled:
-            return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
         stack.callback(attempt.close)
         attempt.copy.keep_if_killed()
-        show(Preparing(f"Working in a copy: {attempt.copy.root}"))
-        result = attempt.run(goal, show)
-        attempt.save_patch(show)
-    return _finish(agent, result, show)
+        on_event(Preparing(f"Working in a copy: {attempt.copy.root}"))
+        result = attempt.run(goal, on_event)
+        attempt.save_patch(on_event)
+    return _finish(agent, result, on_event)
 
 
-def race(agent: Agent, goal: Goal, models: Sequence[str | None], show: Show = lambda _: None) -> TurnFinished:
-    """Run one attempt for each of `models`, under one budget, and apply the first that passes `settings.until`.
+def run_attempts(
+    agent: Agent,
+    prompt: str,
+    count: int | None = None,
+    *,
+    models: Sequence[str] = (),
+    images: Images = (),
+    output: Any = None,
+    cancel: CancelToken | None = None,
+    on_event: Show = lambda _: None,
+) -> TurnFinished:
+    """Run `count` turns at once in copies, under one budget, and apply the first that passes `settings.until`.
 
-    None stands for the agent's model. An attempt's events come in a `SubAgentEvent` whose `call_id` is its number.
+    They take `models` in turn, and by default there is one for each. An attempt's events come in a `SubAgentEvent`
+    whose `call_id` is its number.
     """
     if not agent.settings.until:
         raise ConfigError("Attempts need a check that picks the winner. Add --until COMMAND.")
-    if not 1 <= len(models) <= MOST_ATTEMPTS:
-        raise ConfigError(f"There may be 1 to {MOST_ATTEMPTS} attempts.")
+    goal = Goal(prompt, images, output, cancel or CancelToken())
     ledger, cooldown = Ledger(agent.settings.max_cost, agent.settings.max_tokens), Cooldown()
     with ExitStack() as stack:
         attempts = []
         try:
-            for model in models:
+            for model in _model_of_each(count, models):
                 attempts.append(attempt := Attempt(agent, goal.cancel, model))
                 stack.callback(attempt.close)
                 attempt.share(ledger, cooldown)
         except Cancelled:
-            return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
-        results = _run_all(attempts, goal, show)
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
+        results = _run_all(attempts, goal, on_event)
         winner = next((attempt for attempt, result in results.items() if result.stop == "end_turn"), None)
         if winner and not goal.cancel.cancelled:
-            result = _apply(agent, goal, winner, results[winner], show)
+            result = _apply(agent, goal, winner, results[winner], on_event)
             if result.stop == "end_turn":
-                show(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
+                on_event(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
         else:
             result = _no_winner([results[attempt] for attempt in attempts], cancelled=goal.cancel.cancelled)
             for attempt in attempts:
-                attempt.save_patch(show)
-    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), show)
+                attempt.save_patch(on_event)
+    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), on_event)
+
+
+def _model_of_each(count: int | None, models: Sequence[str]) -> list[str | None]:
+    count = len(models) if count is None else count
+    if not 1 <= count <= MOST_ATTEMPTS:
+        raise ConfigError(f"There may be 1 to {MOST_ATTEMPTS} attempts.")
+    if count < len(models):
+        raise ConfigError(f"{len(models)} models are more than {count} attempts can use.")
+    return [models[number % len(models)] if models else None for number in range(count)]
 
 
 def _run_all(attempts: list[Attempt], goal: Goal, show: Show) -> dict[Attempt, TurnFinished]:

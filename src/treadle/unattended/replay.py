@@ -25,7 +25,7 @@ from treadle.kernel.tool import Call
 from treadle.scope import Feature
 from treadle.store.threads import Threads
 from treadle.unattended.stage import Stage, set_stage
-from treadle.unattended.story import Passage, Story, Use
+from treadle.unattended.transcript import ToolUse, Transcript, TranscriptEntry
 
 MODEL = "replay/recording"
 ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
@@ -72,8 +72,8 @@ def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = ()
         raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
     with Scratch(Folders.find(options.get("home"))) as scratch:
         stage = set_stage(saved, scratch.readable, files, options.get("home"))
-        stories = [stage.story, *stage.story.sub_agents()]
-        results = _act(stage, stories, Folders.find(scratch.private), options)
+        transcripts = [stage.transcript, *stage.transcript.sub_agents()]
+        results = _act(stage, transcripts, Folders.find(scratch.private), options)
 
     def comparable(result: ToolResult | ToolFinished | None) -> str:
         text = f"{result.status}\n{result.output}" if result else "It was not run."
@@ -82,7 +82,12 @@ def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = ()
             text = pattern.sub("…", text)
         return text
 
-    uses = [(step, use) for story in stories for step, reply in enumerate(_replies(story), 1) for use in reply.uses]
+    uses = [
+        (step, use)
+        for transcript in transcripts
+        for step, reply in enumerate(_replies(transcript), 1)
+        for use in reply.uses
+    ]
     pairs = [
         Difference(step, use.title, comparable(use.result), comparable(results.get(use.call.id)))
         for step, use in uses
@@ -92,8 +97,10 @@ def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = ()
     return Replayed(len(pairs), differences, len(uses) - len(pairs), stage.missing)
 
 
-def _act(stage: Stage, stories: list[Story], journals: Folders, options: dict[str, Any]) -> dict[str, ToolFinished]:
-    recording, results = _Recording(stage, stories), {}
+def _act(
+    stage: Stage, transcripts: list[Transcript], journals: Folders, options: dict[str, Any]
+) -> dict[str, ToolFinished]:
+    recording, results = _Recording(stage, transcripts), {}
 
     def collect(event: Event) -> None:
         if isinstance(event, SubAgentEvent):
@@ -105,11 +112,11 @@ def _act(stage: Stage, stories: list[Story], journals: Folders, options: dict[st
     fixed |= {"face": "replay", "features": [*options.get("features", ()), _Understudy]}
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
     with Agent(stage.cwd, **options | fixed) as agent:
-        profile = stage.story.profile if stage.story.profile in profiles(agent.settings) else None
+        profile = stage.transcript.profile if stage.transcript.profile in profiles(agent.settings) else None
         agent.threads = Threads(journals, stage.cwd)
         thread = agent.thread(profile=agent.settings.profile or profile)
         thread.listen(collect)
-        replies = recording.cast[thread.id] = deque(_replies(stage.story))
+        replies = recording.cast[thread.id] = deque(_replies(stage.transcript))
         while left := len(replies):
             result = thread.run("Go on.")
             if len(replies) == left:
@@ -120,25 +127,25 @@ def _act(stage: Stage, stories: list[Story], journals: Folders, options: dict[st
 class _Recording:
     """The provider. It gives each thread the replies of the saved one that had its part."""
 
-    def __init__(self, stage: Stage, stories: list[Story]) -> None:
-        self.cast: dict[str, deque[Passage]] = {}
-        self.uses = {use.call.id: use for story in stories for use in story.uses}
-        self._stage, self._waiting = stage, stories[1:]
+    def __init__(self, stage: Stage, transcripts: list[Transcript]) -> None:
+        self.cast: dict[str, deque[TranscriptEntry]] = {}
+        self.uses = {use.call.id: use for transcript in transcripts for use in transcript.uses}
+        self._stage, self._waiting = stage, transcripts[1:]
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         replies = self._part(request) if request.purpose == "step" else None
-        reply = replies.popleft() if replies else Passage("model", 0, "The recording ends here.")
+        reply = replies.popleft() if replies else TranscriptEntry("model", 0, "The recording ends here.")
         yield TextDelta(reply.text or "…")
         for use in reply.uses:
             yield replace(use.call, arguments=self._stage.moved(use.call.arguments), native=None)
         yield ReplyEnd()
 
-    def _part(self, request: Request) -> deque[Passage]:
+    def _part(self, request: Request) -> deque[TranscriptEntry]:
         if request.cache_key not in self.cast:
             said = {message.text for message in request.messages}
-            story = next((s for s in self._waiting if self._stage.moved(_first_prompt(s)) in said), None)
-            self._waiting = [other for other in self._waiting if other is not story]
-            self.cast[request.cache_key] = deque(_replies(story) if story else ())
+            transcript = next((s for s in self._waiting if self._stage.moved(_first_prompt(s)) in said), None)
+            self._waiting = [other for other in self._waiting if other is not transcript]
+            self.cast[request.cache_key] = deque(_replies(transcript) if transcript else ())
         return self.cast[request.cache_key]
 
 
@@ -162,14 +169,14 @@ class _Understudy(Feature):
         return proceed(call)
 
 
-def _replies(story: Story) -> list[Passage]:
-    return [passage for passage in story.passages if passage.speaker == "model" and not passage.undone]
+def _replies(transcript: Transcript) -> list[TranscriptEntry]:
+    return [entry for entry in transcript.entries if entry.speaker == "model" and not entry.undone]
 
 
-def _first_prompt(story: Story) -> str:
-    return next((passage.text for passage in story.passages if passage.speaker == "user"), "")
+def _first_prompt(transcript: Transcript) -> str:
+    return next((entry.text for entry in transcript.entries if entry.speaker == "user"), "")
 
 
-def _repeatable(use: Use) -> bool:
+def _repeatable(use: ToolUse) -> bool:
     """A journal does not keep arguments that were no JSON object, so such a call cannot be made again."""
     return use.result is not None and use.status in ("success", "error") and not use.result.output.startswith(_GARBLED)

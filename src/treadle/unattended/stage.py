@@ -16,7 +16,7 @@ from treadle.git import run_git
 from treadle.kernel.errors import ConfigError
 from treadle.policy.secrets import is_secret_path
 from treadle.store.checkpoints.feature import Checkpoints
-from treadle.unattended.story import Story
+from treadle.unattended.transcript import Transcript
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -27,7 +27,7 @@ class Origin(msgspec.Struct, frozen=True):
 
 
 class Stage(msgspec.Struct, frozen=True):
-    story: Story
+    transcript: Transcript
     workspace: Path
     """Where the thread ran."""
     root: Path
@@ -36,7 +36,7 @@ class Stage(msgspec.Struct, frozen=True):
 
     @property
     def cwd(self) -> Path:
-        return self.root / self.story.cwd.relative_to(self.workspace)
+        return self.root / self.transcript.cwd.relative_to(self.workspace)
 
     def moved(self, text: str) -> str:
         """The text with the workspace's paths pointing into the copy."""
@@ -45,16 +45,16 @@ class Stage(msgspec.Struct, frozen=True):
 
 def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPath | None = None) -> Stage:
     """Fill `scratch` with the thread's starting files: those given, those saved with it, or its checkpoints."""
-    story = Story(saved / "journal.jsonl" if saved.is_dir() else saved)
-    workspace = _workspace(saved, story)
+    transcript = Transcript(saved / "journal.jsonl" if saved.is_dir() else saved)
+    workspace = _workspace(saved, transcript)
     root = scratch / (workspace.name or "root")
     if files or (saved / "files").is_dir():
         if not (source := files or saved / "files").is_dir():
             raise ConfigError(f"{source} is not a folder.")
         shutil.copytree(source, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-        stage = Stage(story, workspace, root)
+        stage = Stage(transcript, workspace, root)
     else:
-        stage = Stage(story, workspace, root, _restore(story, root, home))
+        stage = Stage(transcript, workspace, root, _restore(transcript, root, home))
     stage.cwd.mkdir(parents=True, exist_ok=True)
     if ((source := files or workspace) / ".git").exists() and not (saved / "files").is_dir():
         with Worktree(source.resolve(), Folders.find(home)) as copy:  # for a repository with the same history
@@ -64,7 +64,7 @@ def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPa
     return stage
 
 
-def save(journal: Path, folder: Path, files: Path | None = None) -> None:
+def save_replay(journal: Path, folder: Path, files: Path | None = None) -> None:
     """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty.")
@@ -76,24 +76,24 @@ def save(journal: Path, folder: Path, files: Path | None = None) -> None:
             if ".git" not in name.parts and (path.is_symlink() or path.is_file()) and not is_secret_path(name):
                 private_folder((folder / "files" / name).parent)
                 shutil.copy2(path, folder / "files" / name, follow_symlinks=False)
-    shutil.copy(stage.story.journal, folder / "journal.jsonl")
-    for story in stage.story.sub_agents():
-        shutil.copy(story.journal, private_folder(folder / "agents"))
+    shutil.copy(stage.transcript.journal, folder / "journal.jsonl")
+    for transcript in stage.transcript.sub_agents():
+        shutil.copy(transcript.journal, private_folder(folder / "agents"))
     (folder / "origin.json").write_bytes(msgspec.json.encode(Origin(str(stage.workspace))) + b"\n")
 
 
-def _workspace(saved: Path, story: Story) -> Path:
+def _workspace(saved: Path, transcript: Transcript) -> Path:
     if not (origin := saved / "origin.json").exists():
-        return workspace_of(story.cwd)
+        return workspace_of(transcript.cwd)
     try:
         workspace = Path(msgspec.json.decode(origin.read_text("utf-8-sig"), type=Origin).workspace)
     except msgspec.DecodeError as error:
         raise ConfigError(f"{origin}: {error}") from None
-    return workspace if story.cwd.is_relative_to(workspace) else story.cwd
+    return workspace if transcript.cwd.is_relative_to(workspace) else transcript.cwd
 
 
-def _restore(story: Story, root: Path, home: StrPath | None) -> tuple[str, ...]:
-    if not os.path.isdir(story.cwd):
-        raise ConfigError(f"The thread ran in {story.cwd}, which is gone. Name its starting files with --files DIR.")
-    with Agent(story.cwd, home=home) as agent, agent.resume(story.id) as thread:
+def _restore(transcript: Transcript, root: Path, home: StrPath | None) -> tuple[str, ...]:
+    if not os.path.isdir(transcript.cwd):
+        raise ConfigError(f"The thread's folder {transcript.cwd} is gone. Name its starting files with --files DIR.")
+    with Agent(transcript.cwd, home=home) as agent, agent.resume(transcript.id) as thread:
         return tuple(caveat.path for caveat in thread.feature(Checkpoints).restore_start(root))

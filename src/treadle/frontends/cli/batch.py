@@ -4,17 +4,15 @@ import argparse
 import os
 import sys
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
-from importlib.util import find_spec
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from treadle import Batch, CancelToken, ConfigError, Outcome, Usage, plain_text, read_tasks
+from treadle import Batch, CancelToken, TaskOutcome, Usage, plain_text, ray_cluster, read_tasks
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals
-from treadle.unattended.batch.site import Site
 
 EXIT_CODES = {"error": 1, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}
 
@@ -46,7 +44,7 @@ def main(argv: list[str]) -> int:
         return 0
     folder = Path(options.cwd, options.out) if options.out else file.with_name(f"{file.stem}-results")
     cancel = CancelToken()
-    with _site(options.ray) as site:
+    with ray_cluster(options.ray) if options.ray else nullcontext() as site:
         cancel_on_signals(cancel.cancel)
         show = _Progress(len(tasks), results).show
         _say(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
@@ -60,16 +58,6 @@ def main(argv: list[str]) -> int:
     return 130 if cancel.cancelled else min((EXIT_CODES[s] for s in counts if s in EXIT_CODES), default=0)
 
 
-def _site(address: str | None) -> AbstractContextManager[Site | None]:
-    if not address:
-        return nullcontext()
-    if not find_spec("ray"):
-        raise ConfigError('--ray needs the `ray` extra. In a clone of Treadle, run: pip install ".[ray]"')
-    from treadle.unattended.batch.cluster import Cluster
-
-    return Cluster(address)
-
-
 def _stdout_alone() -> BinaryIO:
     """Ray prints its news, such as a node's death, to stdout. From here on, that goes to stderr."""
     stream = os.fdopen(os.dup(1), "wb")
@@ -81,7 +69,7 @@ class _Progress:
     def __init__(self, total: int, results: BinaryIO) -> None:
         self._total, self._results, self._ended = total, results, 0
 
-    def show(self, outcome: Outcome, earlier: bool) -> None:
+    def show(self, outcome: TaskOutcome, earlier: bool) -> None:
         self._ended += 1
         _print_json(self._results, outcome)
         took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"

@@ -2,7 +2,8 @@
 
 import argparse
 import shlex
-from itertools import cycle, islice
+from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,18 +12,19 @@ from treadle import (
     AttemptApplied,
     ConfigError,
     Event,
-    Goal,
     PatchSaved,
     SubAgentEvent,
     TurnFinished,
-    race,
-    run_apart,
+    run_attempts,
+    run_in_copy,
 )
 from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
-from treadle.unattended.attempts import MOST_ATTEMPTS, Show
 
 
-def run_in_copies(agent: Agent, options: argparse.Namespace, goal: Goal, show: Show | None) -> TurnFinished:
+def run_in_copies(
+    agent: Agent, options: argparse.Namespace, prompt: str, show: Callable[[Event], None] | None, **turn: Any
+) -> TurnFinished:
+    """`turn` holds the `images`, `output` and `cancel` of each turn."""
     if options.latest or options.resume or options.ephemeral:
         raise ConfigError("--worktree and --attempts start new, saved threads: no --continue, --resume or --ephemeral.")
     racing = options.attempts is not None or options.models
@@ -34,15 +36,10 @@ def run_in_copies(agent: Agent, options: argparse.Namespace, goal: Goal, show: S
         for listener in listeners:
             listener(event)
 
-    return race(agent, goal, _models(options), show_all) if racing else run_apart(agent, goal, show_all)
-
-
-def _models(options: argparse.Namespace) -> list[str | None]:
-    named: list[str | None] = [name.strip() for name in (options.models or "").split(",") if name.strip()]
-    count = len(named) if options.attempts is None else options.attempts
-    if 0 < count < len(named):
-        raise ConfigError(f"--models names {len(named)} models, which is more than --attempts {count}.")
-    return [*islice(cycle(named or [None]), max(0, min(count, MOST_ATTEMPTS + 1)))]
+    if not racing:
+        return run_in_copy(agent, prompt, on_event=show_all, **turn)
+    models = [name.strip() for name in (options.models or "").split(",") if name.strip()]
+    return run_attempts(agent, prompt, options.attempts, models=models, on_event=show_all, **turn)
 
 
 class _Progress(Progress):

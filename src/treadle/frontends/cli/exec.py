@@ -53,12 +53,11 @@ def main(argv: list[str]) -> int:
         images = [Path(image).absolute() for image in options.image]
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
-            from treadle import Goal
             from treadle.frontends.cli.copies import run_in_copies
 
             cancel = CancelToken()
             cancel_on_signals(cancel.cancel)
-            result = run_in_copies(agent, options, Goal(prompt, images, schema, cancel), show)
+            result = run_in_copies(agent, options, prompt, show, images=images, output=schema, cancel=cancel)
         else:
             thread = shared.open_thread(agent, options)
             thread.scope.setup()  # a model that cannot be used is an error of usage, not of the turn

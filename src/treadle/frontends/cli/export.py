@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Diff, Story, TreadleError
+from treadle import Agent, Checkpoints, ConfigError, Diff, Transcript, TreadleError
 from treadle.frontends.cli import options as shared
 from treadle.frontends.export import FORMATS, export
 
@@ -31,9 +31,9 @@ def main(argv: list[str]) -> int:
         journal = chosen_journal(agent, options)
         if output and output.exists() and output.samefile(journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
-        story = Story(journal)
-        with agent.thread(ephemeral=True, cwd=story.cwd if story.cwd.is_dir() else None) as blank:
-            document = export(journal, format, _changes(agent, story), blank.scope.redact).encode()
+        transcript = Transcript(journal)
+        with agent.thread(ephemeral=True, cwd=transcript.cwd if transcript.cwd.is_dir() else None) as blank:
+            document = export(journal, format, _changes(agent, transcript), blank.scope.redact).encode()
     if output:
         with open(output, "wb", opener=partial(os.open, mode=0o600)) as stream:
             stream.write(document)
@@ -59,9 +59,9 @@ def _format(name: str) -> str:
     return "markdown" if name.lower() == "md" else name.lower()
 
 
-def _changes(agent: Agent, story: Story) -> Sequence[Diff]:
+def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
     """Checkpoints know what commands changed too. A thread that ran in a copy, or elsewhere, goes without."""
     with suppress(TreadleError):
-        if story.cwd.is_dir() and agent.threads.path(story.id).samefile(story.journal):
-            return Checkpoints.saved_diff(agent, story.id)
+        if transcript.cwd.is_dir() and agent.threads.path(transcript.id).samefile(transcript.journal):
+            return Checkpoints.saved_diff(agent, transcript.id)
     return ()

@@ -3,10 +3,9 @@
 import argparse
 from pathlib import Path
 
-from treadle import Agent, plain_text, replay
+from treadle import Agent, plain_text, replay, save_replay
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.export import chosen_journal, journal_parser
-from treadle.unattended.stage import save
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,7 +25,7 @@ def main(argv: list[str]) -> int:
     with Agent(options.cwd) as agent:
         journal = chosen_journal(agent, options)
     if options.save:
-        save(journal, options.save, options.files)
+        save_replay(journal, options.save, options.files)
         print(plain_text(f"Saved. In a test: treadle.testing.assert_replays({str(options.save)!r})"))
         return 0
     report = replay(journal, files=options.files, ignore=options.ignore, **shared.given_settings(options))

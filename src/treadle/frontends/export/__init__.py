@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle import ConfigError, Diff, Story
+from treadle import ConfigError, Diff, Transcript
 from treadle.frontends.export.secrets import withhold_secrets
 
 FORMATS = ("html", "markdown", "atif")
@@ -19,8 +19,8 @@ def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Cal
     """
     if format not in FORMATS:
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")
-    story = Story(journal)
-    withhold_secrets(story, redact)
+    transcript = Transcript(journal)
+    withhold_secrets(transcript, redact)
     changes = [replace(diff, unified=redact(diff.unified)) for diff in changes]
-    document: str = import_module(f"{__name__}.{format}").render(story, changes)
+    document: str = import_module(f"{__name__}.{format}").render(transcript, changes)
     return document

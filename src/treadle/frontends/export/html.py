@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from treadle import Diff, Image, Passage, Story, Use, plain_text
+from treadle import Diff, Image, ToolUse, Transcript, TranscriptEntry, plain_text
 from treadle.frontends.export import plots, wording
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -13,28 +13,28 @@ PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
-def render(story: Story, changes: Sequence[Diff]) -> str:
+def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
     facts = "".join(
-        f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in wording.facts(story).items()
+        f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in wording.facts(transcript).items()
     )
     changed = "".join(_folded(_text(diff.path), _diff(diff), open=True) for diff in changes)
-    conversation = "\n".join("".join(_passage(passage)) for passage in story.passages)
+    conversation = "\n".join("".join(_entry(entry)) for entry in transcript.entries)
     return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{_text(story.title)}</title>
+<title>{_text(transcript.title)}</title>
 <style>{files(__package__).joinpath("page.css").read_text()}</style>
 </head>
 <body>
-<h1>{_text(story.title)}</h1>
+<h1>{_text(transcript.title)}</h1>
 <dl>{facts}</dl>
-{plots.timeline(story)}
-<div class="plots">{plots.context(story)}{plots.cost(story)}</div>
+{plots.timeline(transcript)}
+<div class="plots">{plots.context(transcript)}{plots.cost(transcript)}</div>
 <h2>Conversation</h2>
-{_folded("System prompt", _block(story.system))}
+{_folded("System prompt", _block(transcript.system))}
 {conversation}
 {changed and "<h2>Files changed</h2>"}{changed}
 </body>
@@ -42,18 +42,18 @@ def render(story: Story, changes: Sequence[Diff]) -> str:
 """
 
 
-def _passage(passage: Passage) -> Iterator[str]:
-    yield f'<article class="{passage.speaker}{" undone" * passage.undone}"><h3>{_text(wording.speaker(passage))}</h3>'
-    if passage.reasoning:
-        yield _folded("Reasoning", _block(passage.reasoning))
-    if passage.text:
-        yield f"<p>{_text(passage.text)}</p>"
-    yield from map(_image, passage.images)
-    yield from map(_use, passage.uses)
+def _entry(entry: TranscriptEntry) -> Iterator[str]:
+    yield f'<article class="{entry.speaker}{" undone" * entry.undone}"><h3>{_text(wording.speaker(entry))}</h3>'
+    if entry.reasoning:
+        yield _folded("Reasoning", _block(entry.reasoning))
+    if entry.text:
+        yield f"<p>{_text(entry.text)}</p>"
+    yield from map(_image, entry.images)
+    yield from map(_use, entry.uses)
     yield "</article>"
 
 
-def _use(use: Use) -> str:
+def _use(use: ToolUse) -> str:
     outcome = f'<span class="{use.status}">{use.status}, {wording.duration(use.ended - use.began)}</span>'
     diffs, images, output = (use.result.diffs, use.result.images, use.result.output) if use.result else ((), (), "")
     body = _block(wording.arguments(use)) + _block(output) + "".join(map(_image, images))

@@ -3,28 +3,28 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from treadle import Diff, Passage, Story, plain_text
+from treadle import Diff, Transcript, TranscriptEntry, plain_text
 from treadle.frontends.export import wording
 
 
-def render(story: Story, changes: Sequence[Diff]) -> str:
-    blocks = [f"# {_inline(story.title)}"]
-    blocks.append("\n".join(f"- {name}: {_inline(value)}" for name, value in wording.facts(story).items()))
-    for passage in story.passages:
-        blocks += _passage(passage)
+def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
+    blocks = [f"# {_inline(transcript.title)}"]
+    blocks.append("\n".join(f"- {name}: {_inline(value)}" for name, value in wording.facts(transcript).items()))
+    for entry in transcript.entries:
+        blocks += _entry(entry)
     if changes:
         blocks += ["## Files changed", *(_fenced(diff.unified, "diff") for diff in changes)]
     return plain_text("\n\n".join(blocks)) + "\n"
 
 
-def _passage(passage: Passage) -> Iterator[str]:
-    yield f"## {_inline(wording.speaker(passage))}"
-    if passage.reasoning:
-        yield from ("Reasoning:", _fenced(passage.reasoning))
-    if passage.text:
-        yield _prose(passage.text)
-    yield from ("(An image.)" for _ in passage.images)
-    for use in passage.uses:
+def _entry(entry: TranscriptEntry) -> Iterator[str]:
+    yield f"## {_inline(wording.speaker(entry))}"
+    if entry.reasoning:
+        yield from ("Reasoning:", _fenced(entry.reasoning))
+    if entry.text:
+        yield _prose(entry.text)
+    yield from ("(An image.)" for _ in entry.images)
+    for use in entry.uses:
         yield f"### {_inline(use.call.name)}: {use.status}, {wording.duration(use.ended - use.began)}"
         yield _fenced(wording.arguments(use))
         if use.result:

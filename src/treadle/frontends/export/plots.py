@@ -5,7 +5,7 @@ from html import escape
 from itertools import accumulate
 from typing import NamedTuple
 
-from treadle import Story, plain_text
+from treadle import Transcript, plain_text
 from treadle.frontends.export.wording import duration
 
 WIDTH, LABELS = 900, 56
@@ -22,9 +22,11 @@ class Span(NamedTuple):
     title: str
 
 
-def timeline(story: Story) -> str:
-    spans = [Span(r.at - r.seconds, r.at, "model", f"{r.model} ({r.purpose})") for r in story.requests if r.seconds]
-    spans += [Span(use.began, use.ended, "tools", use.title) for use in story.uses]
+def timeline(transcript: Transcript) -> str:
+    spans = [
+        Span(r.at - r.seconds, r.at, "model", f"{r.model} ({r.purpose})") for r in transcript.requests if r.seconds
+    ]
+    spans += [Span(use.began, use.ended, "tools", use.title) for use in transcript.uses]
     if not (spans := _without_pauses(spans)):
         return ""
     total = max(span.ended for span in spans) or 1e-3
@@ -41,16 +43,16 @@ def timeline(story: Story) -> str:
     return _figure(f"Time: {model} in the model, {tools} in tools. Pauses are shortened.", WIDTH, 78, shapes)
 
 
-def context(story: Story) -> str:
-    sizes = [request.usage.total_tokens for request in story.requests if request.purpose == "step"]
+def context(transcript: Transcript) -> str:
+    sizes = [request.usage.total_tokens for request in transcript.requests if request.purpose == "step"]
     return _plot("Context, in tokens", "step", sizes, "{:,.0f}".format)
 
 
-def cost(story: Story) -> str:
-    if story.usage.cost is None:
-        tokens = accumulate(request.usage.total_tokens for request in story.requests)
+def cost(transcript: Transcript) -> str:
+    if transcript.usage.cost is None:
+        tokens = accumulate(request.usage.total_tokens for request in transcript.requests)
         return _plot("Tokens so far (the price is unknown)", "request", [*tokens], "{:,.0f}".format)
-    dollars = accumulate(request.usage.cost or 0 for request in story.requests)
+    dollars = accumulate(request.usage.cost or 0 for request in transcript.requests)
     return _plot("Cost so far", "request", [*dollars], "${:.4f}".format)
 
 

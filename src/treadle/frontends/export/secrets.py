@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle import Story, Use, is_secret_path
+from treadle import ToolUse, Transcript, is_secret_path
 
 WITHHELD = "[Left out, because it involves a secret file.]"
 
 
-def withhold_secrets(story: Story, redact: Callable[[str], str]) -> None:
+def withhold_secrets(transcript: Transcript, redact: Callable[[str], str]) -> None:
     """What users and tools said was redacted as it entered the journal. The rest is redacted here."""
-    story.title, story.system = redact(story.title), redact(story.system)
-    for passage in story.passages:
-        passage.text, passage.reasoning = redact(passage.text), redact(passage.reasoning)
-    for use in story.uses:
+    transcript.title, transcript.system = redact(transcript.title), redact(transcript.system)
+    for entry in transcript.entries:
+        entry.text, entry.reasoning = redact(entry.text), redact(entry.reasoning)
+    for use in transcript.uses:
         if secret := next(filter(is_secret_path, _files_named(use)), None):
             arguments = {"path": secret}
             use.result = use.result and replace(use.result, output=WITHHELD, images=(), diffs=())
@@ -27,7 +27,7 @@ def withhold_secrets(story: Story, redact: Callable[[str], str]) -> None:
         use.call = replace(use.call, arguments=msgspec.json.encode(arguments).decode())
 
 
-def _files_named(use: Use) -> Iterator[str]:
+def _files_named(use: ToolUse) -> Iterator[str]:
     arguments = use.arguments
     if isinstance(wrapped := arguments.get("arguments"), dict):
         arguments = wrapped

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 
 import msgspec
 
-from treadle import Passage, Story, Use
+from treadle import ToolUse, Transcript, TranscriptEntry
 
 
-def facts(story: Story) -> dict[str, str]:
-    usage = story.usage
+def facts(transcript: Transcript) -> dict[str, str]:
+    usage, models = transcript.usage, dict.fromkeys(request.model for request in transcript.requests)
     return {
-        "Thread": story.id,
-        "Started": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(story.created)),
-        "Model": ", ".join(dict.fromkeys(request.model for request in story.requests)) or story.model or "none",
-        "Steps": f"{sum(passage.speaker == 'model' for passage in story.passages):,}",
-        "Tool calls": f"{len(story.uses):,}",
+        "Thread": transcript.id,
+        "Started": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(transcript.created)),
+        "Model": ", ".join(models) or transcript.model or "none",
+        "Steps": f"{sum(entry.speaker == 'model' for entry in transcript.entries):,}",
+        "Tool calls": f"{len(transcript.uses):,}",
         "Tokens": f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out",
         "Cost": "unknown" if usage.cost is None else f"${usage.cost:.4f}",
     }
 
 
-def speaker(passage: Passage) -> str:
-    return (passage.model or passage.speaker.capitalize()) + " (undone)" * passage.undone
+def speaker(entry: TranscriptEntry) -> str:
+    return (entry.model or entry.speaker.capitalize()) + " (undone)" * entry.undone
 
 
-def arguments(use: Use) -> str:
+def arguments(use: ToolUse) -> str:
     return "\n".join(_argument_lines(use))
 
 
@@ -35,7 +35,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def _argument_lines(use: Use) -> Iterator[str]:
+def _argument_lines(use: ToolUse) -> Iterator[str]:
     for name, value in use.arguments.items():
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
         yield f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"

@@ -13,7 +13,7 @@ from treadle.config.folders import private_folder, write_private
 from treadle.kernel.errors import ConfigError, ThreadBusy
 from treadle.kernel.messages import Usage
 from treadle.unattended.batch.tasks import Task
-from treadle.unattended.batch.work import Outcome, Product
+from treadle.unattended.batch.work import Product, TaskOutcome
 
 SPENT = ".spent.v1"
 """A line for each request, written at once, so that the budget also counts the tasks that a kill cut short."""
@@ -35,10 +35,10 @@ class Results:
         # Inside a repository, the results must neither show as changes nor be copied for the next task.
         write_private(folder / ".gitignore", b"*\n")
 
-    def outcome(self, task: Task) -> Outcome | None:
+    def outcome(self, task: Task) -> TaskOutcome | None:
         """How the task last ended, unless its row has changed since."""
         try:
-            saved = msgspec.json.decode((self.folder / task.id / "result.json").read_bytes(), type=Outcome)
+            saved = msgspec.json.decode((self.folder / task.id / "result.json").read_bytes(), type=TaskOutcome)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
         return replace(saved, task=task) if replace(saved.task, line=task.line) == task else None

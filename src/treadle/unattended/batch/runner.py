@@ -19,7 +19,7 @@ from treadle.limits.open_files import allow_open_files
 from treadle.unattended.batch.results import Results
 from treadle.unattended.batch.site import Site, ThisMachine
 from treadle.unattended.batch.tasks import Task
-from treadle.unattended.batch.work import Order, Outcome, Product
+from treadle.unattended.batch.work import Order, Product, TaskOutcome
 
 MOST_JOBS = 500
 FILES_A_JOB = 64
@@ -54,8 +54,8 @@ class Batch:
         retry: bool = False,
         site: Site | None = None,
         cancel: CancelToken | None = None,
-        show: Callable[[Outcome, bool], None] = lambda outcome, earlier: None,
-    ) -> list[Outcome]:
+        show: Callable[[TaskOutcome, bool], None] = lambda outcome, earlier: None,
+    ) -> list[TaskOutcome]:
         """Return an outcome for each task, in order. `retry` also redoes those that finished without success.
 
         `show` gets each outcome as it comes, and whether it is from an earlier run.
@@ -64,7 +64,7 @@ class Batch:
             raise ConfigError(f"--jobs must be from 1 to {MOST_JOBS}.")
         with closing(Results(folder)) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
-            outcomes, waiting = dict[str, Outcome](), deque[Order]()
+            outcomes, waiting = dict[str, TaskOutcome](), deque[Order]()
             for order in self._orders:
                 earlier = results.outcome(order.task)
                 if earlier and (earlier.succeeded or not (retry or earlier.status == "stopped")):
@@ -86,7 +86,9 @@ class Batch:
             if waiting:
                 _in_parallel(work, where.purses(total, min(jobs, len(waiting))), stop)
             self.spent = results.spent()
-        return [outcomes.get(task.id) or Outcome(task, "stopped", error="It has not started.") for task in self.tasks]
+        return [
+            outcomes.get(task.id) or TaskOutcome(task, "stopped", error="It has not started.") for task in self.tasks
+        ]
 
     def _order(self, task: Task) -> Order:
         """The settings are those of the task's own repository, read here, since a cluster's worker has none."""
@@ -122,8 +124,8 @@ def _produce(site: Site, order: Order, purse: Ledger, results: Results, cancel: 
         pass
     except Exception as error:
         if not cancel.cancelled:
-            return Product(Outcome(order.task, "error", error=str(error) or repr(error), usage=used))
-    return Product(Outcome(order.task, "stopped", usage=used))
+            return Product(TaskOutcome(order.task, "error", error=str(error) or repr(error), usage=used))
+    return Product(TaskOutcome(order.task, "stopped", usage=used))
 
 
 def _in_parallel(work: Callable[[Ledger], None], purses: list[Ledger], stop: CancelToken) -> None:

@@ -1,10 +1,13 @@
 """Where a batch's tasks run."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Usage
 from treadle.limits.ledger import Ledger
 from treadle.providers.cooldown import Cooldown
@@ -29,3 +32,12 @@ class ThisMachine:
 
     def perform(self, order: Order, purse: Ledger, cancel: CancelToken) -> Iterator[Usage | Product]:
         return perform(order, Path(order.task.repository), purse, self._cooldown, cancel)
+
+
+def ray_cluster(address: str) -> AbstractContextManager[Site]:
+    """Connect to a Ray cluster, to give to `Batch.run` as its `site`."""
+    if not find_spec("ray"):
+        raise ConfigError('--ray needs the `ray` extra. In a clone of Treadle, run: pip install ".[ray]"')
+    from treadle.unattended.batch.cluster import Cluster
+
+    return Cluster(address)

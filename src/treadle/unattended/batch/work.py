@@ -25,7 +25,7 @@ Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stoppe
 """`done` had no check. `stopped` is unfinished: the batch was cancelled, or its budget ran out."""
 
 
-class Outcome(Struct, frozen=True):
+class TaskOutcome(Struct, frozen=True):
     task: Task
     status: Status
     answer: str = ""
@@ -48,7 +48,7 @@ class Outcome(Struct, frozen=True):
 
 
 class Product(Struct, frozen=True):
-    outcome: Outcome
+    outcome: TaskOutcome
     files: dict[str, bytes] = {}
     """The patch and the journals, by their paths in the task's folder."""
 
@@ -81,7 +81,9 @@ def perform(
         files |= {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
     tests = tuple(changed_tests(event.changes, agent.settings.until))
     seconds = round(time.monotonic() - began, 3)
-    outcome = Outcome(task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied)
+    outcome = TaskOutcome(
+        task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied
+    )
     yield Product(outcome, files)
 
 

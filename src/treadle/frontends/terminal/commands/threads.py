@@ -88,7 +88,8 @@ def export_thread(desk: Desk, name: str) -> None:
         return
     with suppress(TreadleError):  # without checkpoints, the journal still has the file tools' changes
         changes = desk.thread.feature(Checkpoints).diff()
-    write_private(file.resolve(), export(journal, BY_SUFFIX.get(file.suffix.lower(), "markdown"), changes).encode())
+    document = export(journal, BY_SUFFIX.get(file.suffix.lower(), "markdown"), changes, desk.thread.scope.redact)
+    write_private(file.resolve(), document.encode())
     desk.say(f"Wrote {file}")
 
 

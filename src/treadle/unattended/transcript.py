@@ -28,7 +28,7 @@ from treadle.store.journal import read_header, read_records
 from treadle.store.listing import describe
 
 
-class Use(Struct):
+class ToolUse(Struct):
     """A call, and what came of it. It has no result if the thread was killed first."""
 
     call: ToolCall
@@ -50,21 +50,21 @@ class Use(Struct):
         return self.result.status if self.result else "unfinished"
 
 
-class Passage(Struct):
-    """What one party said. Treadle's passages are its notes to the model, and events such as a compaction."""
+class TranscriptEntry(Struct):
+    """What one party said. Treadle's entries are its notes to the model, and events such as a compaction."""
 
     speaker: Literal["user", "model", "treadle"]
     at: float
     text: str = ""
     reasoning: str = ""
     images: list[Image] = []
-    uses: list[Use] = []
+    uses: list[ToolUse] = []
     model: str = ""
     usage: Usage | None = None
     undone: bool = False
 
 
-class Story:
+class Transcript:
     """Everything that a thread ever held, whatever compaction has since dropped. Reading it takes no lock."""
 
     def __init__(self, journal: Path) -> None:
@@ -73,35 +73,35 @@ class Story:
         self.journal = journal
         self.id, self.cwd, self.parent, self.created = header.id, Path(header.cwd), header.parent, header.created
         self.title = info.title if (info := describe(journal)) else "Untitled"
-        self.passages: list[Passage] = []
+        self.entries: list[TranscriptEntry] = []
         self.requests: list[Spent] = []
         self.system = self.model = self.profile = ""
         self.tools: tuple[ToolSpec, ...] = ()
         self.state = State()
-        self._by_id: dict[str, Passage] = {}
-        self._uses: dict[str, Use] = {}
-        self._replying: Passage | None = None
+        self._by_id: dict[str, TranscriptEntry] = {}
+        self._uses: dict[str, ToolUse] = {}
+        self._replying: TranscriptEntry | None = None
         self._unclaimed: Usage | None = None
         for record in read_records(journal, self._report_damage):
             self._take(record)
             self.state = apply(self.state, record)
 
     @property
-    def uses(self) -> list[Use]:
-        return [use for passage in self.passages for use in passage.uses]
+    def uses(self) -> list[ToolUse]:
+        return [use for entry in self.entries for use in entry.uses]
 
     @property
     def usage(self) -> Usage:
         return sum((request.usage for request in self.requests), Usage())
 
-    def sub_agents(self) -> Iterator["Story"]:
+    def sub_agents(self) -> Iterator["Transcript"]:
         """Its own sub-agents, and theirs, whose journals lie in `agents/` beside it."""
         headers = {path: read_header(path) for path in self.journal.parent.glob("agents/*.jsonl")}
         family = {self.id}
         for path, header in sorted(((p, h) for p, h in headers.items() if h), key=lambda pair: pair[1].created):
             if header.parent in family:
                 family.add(header.id)
-                yield Story(path)
+                yield Transcript(path)
 
     def _take(self, record: Record) -> None:
         match record:
@@ -131,23 +131,23 @@ class Story:
         if message.role == "tool":
             self._finish(message.results, at)
             return
-        if not (passage := self._by_id.get(message.id)):
-            passage = self._by_id[message.id] = self._begin(message, at)
-            self.passages.append(passage)
-        passage.text = "\n\n".join(filter(None, (passage.text, message.text)))
+        if not (entry := self._by_id.get(message.id)):
+            entry = self._by_id[message.id] = self._begin(message, at)
+            self.entries.append(entry)
+        entry.text = "\n\n".join(filter(None, (entry.text, message.text)))
         for item in message.items:
             if isinstance(item, Reasoning):
-                passage.reasoning += item.text
+                entry.reasoning += item.text
             elif isinstance(item, Image):
-                passage.images.append(item)
+                entry.images.append(item)
             elif isinstance(item, ToolCall):
-                passage.uses.append(self._uses.setdefault(item.id, Use(item, at, at)))
+                entry.uses.append(self._uses.setdefault(item.id, ToolUse(item, at, at)))
 
-    def _begin(self, message: Message, at: float) -> Passage:
+    def _begin(self, message: Message, at: float) -> TranscriptEntry:
         usage, self._unclaimed, self._replying = self._unclaimed, None, None
         if message.role == "user":
-            return Passage("user" if message.kind in ("said", "steer") else "treadle", at)
-        reply = Passage("model", at, model=message.origin, usage=usage)
+            return TranscriptEntry("user" if message.kind in ("said", "steer") else "treadle", at)
+        reply = TranscriptEntry("model", at, model=message.origin, usage=usage)
         self._replying = None if usage else reply
         return reply
 
@@ -175,7 +175,7 @@ class Story:
             self._remark(snapshot.at, "\n\n".join([f"The history was rewritten ({snapshot.reason}).", *new]))
 
     def _report_damage(self, _: str) -> None:
-        self._remark(self.passages[-1].at if self.passages else self.created, "A damaged record was skipped here.")
+        self._remark(self.entries[-1].at if self.entries else self.created, "A damaged record was skipped here.")
 
     def _remark(self, at: float, text: str) -> None:
-        self.passages.append(Passage("treadle", at, text))
+        self.entries.append(TranscriptEntry("treadle", at, text))
