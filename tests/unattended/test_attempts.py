@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from treadle import ToolFinished, run_in_copy
 from treadle.testing import shell
 
 from support.batch import CHECK, FIX
@@ -145,3 +146,29 @@ def test_a_killed_runs_copy_goes_with_the_next_unless_it_is_all_there_is(reposit
     repository.treadle("exec", "--worktree", "another")
 
     assert (copies(), [*repository.home.glob("scratch/*")]) == (left, [])
+
+
+def test_a_worktree_run_keeps_its_work_when_its_reader_goes_away(repository, model):
+    def read(event):
+        if isinstance(event, ToolFinished):
+            raise BrokenPipeError
+
+    model.replies(shell(FIX), threading.Event())
+
+    with pytest.raises(BrokenPipeError):
+        run_in_copy(repository.agent(), "fix it", on_event=read)
+
+    assert "+right" in next(repository.home.rglob("*.patch")).read_text()
+
+
+def test_a_worktree_run_keeps_its_copy_when_the_patch_cannot_be_saved(repository, model, temporary):
+    def block_the_patch(_):
+        next(repository.home.rglob("*.jsonl")).with_suffix(".patch").mkdir()
+        return "done"
+
+    model.replies(shell(FIX), block_the_patch)
+
+    with pytest.raises(IsADirectoryError):
+        run_in_copy(repository.agent(), "fix it")
+
+    assert next(temporary.glob("*/project/value.txt")).read_text() == "right\n"

@@ -90,10 +90,11 @@ class Attempt:
             show(event)
         raise AssertionError("A turn always finishes.")
 
-    def save_patch(self, show: Show) -> None:
+    def save_patch(self) -> PatchSaved | None:
         if (patch := self.copy.patch()) and (journal := self.thread.scope.journal_path):
             write_private(saved := journal.with_suffix(".patch"), patch)
-            show(PatchSaved(self.thread.id, str(saved)))
+            return PatchSaved(self.thread.id, str(saved))
+        return None
 
     def close(self) -> None:
         self.thread.close()
@@ -111,16 +112,20 @@ def run_in_copy(
 ) -> TurnFinished:
     """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
     goal = Goal(prompt, images, output, cancel or CancelToken())
-    with ExitStack() as stack:
-        try:
-            attempt = Attempt(agent, goal.cancel)
-        except Cancelled:
-            return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
-        stack.callback(attempt.close)
-        attempt.copy.keep_if_killed()
+    try:
+        attempt = Attempt(agent, goal.cancel)
+    except Cancelled:
+        return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
+    attempt.copy.keep_if_killed()
+    try:
         on_event(Preparing(f"Working in a copy: {attempt.copy.root}"))
         result = attempt.run(goal, on_event)
-        attempt.save_patch(on_event)
+    finally:
+        attempt.thread.close()
+        saved = attempt.save_patch()  # if this fails, as on a full disk, the copy stays
+        attempt.close()
+    if saved:
+        on_event(saved)
     return _finish(agent, result, on_event)
 
 
@@ -161,8 +166,8 @@ def run_attempts(
                 on_event(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
         else:
             result = _no_winner([results[attempt] for attempt in attempts], cancelled=goal.cancel.cancelled)
-            for attempt in attempts:
-                attempt.save_patch(on_event)
+            for saved in filter(None, [attempt.save_patch() for attempt in attempts]):
+                on_event(saved)
     return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), on_event)
 
 
@@ -211,7 +216,8 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
         try:
             winner.copy.apply_as(thread.scope, label)
         except WorktreeError as error:
-            winner.save_patch(show)
+            if saved := winner.save_patch():
+                show(saved)
             return replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
     return result
 
