@@ -101,6 +101,7 @@ def test_the_exit_code_tells_how_the_turn_ended(project, server, reply, flags, c
         (["--model", "nowhere/m", "go"], "nowhere"),
         (["--profile", "fast", "go"], "Choose from: default, plan, minimal"),
         (["--sandbox", "readnly", "go"], "Did you mean `read-only`?"),
+        (["--until", " ", "go"], "`until` must be text that is not blank"),
         (["--max-steps", "0", "go"], "at least 1"),
     ],
 )

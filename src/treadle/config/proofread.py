@@ -72,5 +72,7 @@ def _expected(kind: Any) -> str:
     if get_origin(kind) is not Annotated:
         return EXPECTED[kind]
     plain, limits = get_args(kind)
+    if plain is str:
+        return "text that is not blank"
     bounds = (("above", limits.gt), ("at least", limits.ge), ("at most", limits.le))
     return f"{EXPECTED[plain]}, " + " and ".join(f"{word} {bound}" for word, bound in bounds if bound is not None)

@@ -9,6 +9,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 HookEvent = Literal["before_tool", "after_tool", "prompt", "before_compaction", "stop"]
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(gt=0)]
+Command = Annotated[str, Meta(pattern=r"\S")]
 Price = Annotated[float, Meta(ge=0)]
 
 
@@ -142,7 +143,7 @@ class Settings(Section, frozen=True):
     max_agents: Count = 16
 
     # Unattended runs
-    until: str | None = None
+    until: Command | None = None
     until_rounds: Count = 10
     telemetry: Literal["off", "spans", "content"] = "off"
 
