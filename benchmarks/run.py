@@ -22,7 +22,7 @@ BENCHMARKS = {
     "threads": ("Saved threads",),
     "acp": ("Editors",),
     "terminal": ("Terminal", "codex", "pi"),
-    "batch": ("Batch", "codex", "pi"),
+    "batch": ("Batch", "codex", "pi", "peer-tasks"),
 }
 """Each one's heading, and the options that it takes besides `--quick`."""
 
@@ -30,6 +30,7 @@ BENCHMARKS = {
 def main():
     parser = report.parser(__doc__, tree=True, peers=True)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
+    parser.add_argument("--peer-tasks", dest="peer-tasks", type=int, metavar="N", help="a shorter batch for each peer")
     options = vars(parser.parse_args())
     if unknown := [name for name in options["names"] if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark named {unknown[0]}")
