@@ -13,6 +13,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
 from treadle.sandbox.access import Access
 from treadle.sandbox.link import ready
+from treadle.sandbox.scratch import Scratch
 from treadle.sandbox.unconfined import Unconfined
 
 from support.lifeline import Lifeline
@@ -175,6 +176,20 @@ def test_the_users_processes_are_out_of_reach(any_kernel):
         assert "in-the-environment" not in text
         assert canary.poll() is None
     assert any_kernel.out("sleep 600 & kill $!; wait $!; echo $?").endswith("143\n")
+
+
+@pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs waitid")
+def test_the_scratch_folder_is_removed_by_a_process_that_is_no_child_of_treadles():
+    scratch = Scratch(None)
+    os.waitid(os.P_PID, scratch._janitor, os.WEXITED | os.WNOWAIT)
+    done = os.dup(scratch._done)
+    assert os.path.isdir(scratch.tmp)
+
+    scratch.close(wait=False)
+
+    with open(done, "rb") as janitor:
+        janitor.read()
+    assert not os.path.exists(scratch.root)
 
 
 def test_a_terminal_that_the_user_opens_later_is_out_of_reach(any_kernel):

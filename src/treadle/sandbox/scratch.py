@@ -5,11 +5,15 @@ import os
 from treadle.sandbox.link import ready, reap_later, start_detached
 
 # It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
+# It is a grandchild, since a supervisor such as Ray kills the children of a process that it ends.
 _JANITOR = """
 PATH=$PATH:/bin:/usr/bin
-read -r _
+exec 4<&0
+(
+read -r _ <&4
 for claim in "$1"/claims/*; do [ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"; done
 for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
+) &
 """
 _TIDY_SECONDS = 0.25
 

@@ -30,6 +30,7 @@ class Landlock:
         for folder in map(os.path.realpath, ("/tmp", "/dev/shm")):
             if rules.mode(folder) == READ and folder not in rules.modes:
                 rules.modes[folder] = SHARED
+                rules.modes.setdefault(f"{folder}/.git", READ)  # The user's git would obey it anywhere below.
 
     def start(self, rules: Rules) -> Runner:
         return Runner(Launch(orders=[self.name, str(capabilities(rules)), str(NEWEST_ABI), *rules.words()]))
