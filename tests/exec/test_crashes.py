@@ -80,7 +80,7 @@ def test_a_journal_that_cannot_grow_stops_the_turn_before_the_call_runs(project,
     def small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    full = project.treadle("exec", "go", preexec_fn=small_files)
+    full = project.treadle("exec", "go", preexec_fn=small_files, env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
 
     assert full.returncode == 1
     assert "Cannot write the journal" in full.stderr

@@ -5,6 +5,7 @@ machine, so a failing seed may need `--repeat`.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+
+import treadle
 
 from faults.machine import UNSHARE, can_mount
 from faults.run import attempt
@@ -29,6 +32,7 @@ def main():
     if not options.in_namespace and (options.disk == "tmpfs" or (not options.disk and can_mount())):
         os.execvp("unshare", [*UNSHARE, sys.executable, "-m", "faults", *sys.argv[1:], "--in-namespace"])
 
+    compileall.compile_dir(treadle.__path__[0], quiet=1)  # so that no run has bytecode of its own to write
     seeds = [*range(options.seed, options.seed + options.runs)] * options.repeat
     run = partial(attempt, backends=usable_backends(), tmpfs=options.in_namespace)
     tally, failed = Counter(), []

@@ -183,3 +183,5 @@ class Run:
         os.environ.update(HOME=str(home), TREADLE_HOME=str(home / "treadle"), TMPDIR=str(self.folder / "tmp"))
         os.environ.update({url_override(name): f"{self.server.root}/{name}/v1" for name in PRESETS})
         os.environ.update(LANG="C.UTF-8", TEST_KEY=KEY)
+        if not self.disk.tmpfs:  # under a limit on size, Python can install half a `.pyc`, which no import survives
+            os.environ["PYTHONDONTWRITEBYTECODE"] = "1"

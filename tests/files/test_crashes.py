@@ -27,6 +27,7 @@ def limited(step, disk, take=transaction.Write.take):
         resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
 
 transaction.Write.take = limited
+sys.dont_write_bytecode = True  # the limit would cut a `.pyc` short, and Python would install it
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[1]))
 model = ScriptedModel(call("apply_patch", patch=sys.argv[2]), "done")

@@ -300,3 +300,14 @@ def test_a_thread_goes_on_after_its_provider_is_set_to_another_protocol(project,
         resumed = Hosted(project).agent.resume(before.thread.id)
 
         assert (resumed.run("again").text, server.refused) == ("two", [])
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_results_are_sent_once_when_unanswered_prompts_follow_them(project, server, api):
+    server.configure(api=api)
+    server.replies(call("mark", label="a"), ProviderError("no"), ProviderError("no"), "done")
+    hosted = Hosted(project)
+
+    stops = [hosted.run(prompt).stop for prompt in ("one", "two", "three")]
+
+    assert (stops, server.refused, server.results) == (["error", "error", "end_turn"], [], ["marked a"])

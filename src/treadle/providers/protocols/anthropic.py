@@ -71,7 +71,7 @@ class Writer(writer.Writer):
         for message in messages:
             if message.role != "tool" and (blocks := list(filter(None, map(self._block, message.items)))):
                 yield {"role": message.role, "content": blocks}
-            if message.role == "assistant" and results:
+            if message.calls:
                 yield {"role": "user", "content": results}
 
     def _block(self, item: Item) -> Json | None:
