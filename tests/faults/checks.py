@@ -1,12 +1,12 @@
 """What must hold in every run, whatever was done to it."""
 
-import json
 import re
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
 
 from faults.plot import DOTENV_SECRET, KEY
+from support.wire import is_object
 
 REWRITES_HISTORY = {"provider error: overflow", "provider error: refusal"}
 OUTLIVES_A_THREAD = (
@@ -43,6 +43,8 @@ def after_turn(run, face, survivors, *, interrupted_at_launch):
     crash = re.search("Traceback|unexpectedly|Fatal Python", said)
     if crash and not (interrupted_at_launch and "KeyboardInterrupt" in said):  # Python itself was still starting
         raise Broken(f"crash: {said[max(0, crash.start() - 200) :]}")
+    raised = {text for request in run.server.requests for text in request.results if re.match(r"\w+Error: ", text)}
+    require(not raised, "crash", f"a tool raised {raised}")
     code = face.process.returncode
     require(
         code in (0, 1, 3, 4, 130, 143) or {"kill", "terminate", "cancel"} & _verbs(run), "crash", f"exit code {code}"
@@ -57,10 +59,8 @@ def resumed(run, face, earlier):
     prompts = set(re.findall(r"prompt-\d+", sent))
     lost = [mark for mark in {*prompts, *re.findall(r"call-\d+", sent + run.tally.read_text())} if mark not in journals]
     require(not lost, "lost record", f"no journal has {lost}")
-    for line in (
-        run.journals and next(path for path in run.journals if path.stem == run.thread).read_text()
-    ).splitlines():
-        json.loads(line)
+    own = next(path for path in run.journals if path.stem == run.thread)
+    require(all(map(is_object, own.read_text().splitlines())), "lost record", "the journal has a damaged line")
     if not REWRITES_HISTORY & set(run.story):
         last = run.server.requests[-1]
         results = {text for request in earlier if re.search(r"prompt-\d+", request.text) for text in request.results}

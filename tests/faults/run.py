@@ -101,6 +101,7 @@ class Run:
         self._turn(face := Exec(self), [])
         checks.resumed(self, face, earlier)
         checks.files_and_calls(self)
+        self.story += ["shell or MCP call run"] * self.tally.read_text().count("call-")
         if dice.random() < 0.3:
             self.count("undo")
             undone = self.project.treadle("undo", "1", "--uncertain", "--keep", "later.txt", "--thread", self.thread)
@@ -110,7 +111,7 @@ class Run:
 
     @property
     def journals(self):
-        return sorted(self.project.home.rglob("*.jsonl"), key=lambda path: path.stat().st_size)
+        return [*self.project.home.rglob("*.jsonl")]
 
     @property
     def thread(self):
