@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -29,7 +30,7 @@ from treadle.kernel.provider import ReplyEnd
 
 from support.wire import Refused, wire_for
 
-HANG_UP = object()
+HANG_UP = Enum("Connection", "HANG_UP").HANG_UP
 FAULTS = {
     "transient": (503, "server_error"),
     "overflow": (400, "context_length_exceeded"),

@@ -9,6 +9,8 @@ from treadle.scope import Feature
 
 class Surroundings(Feature):
     def instructions(self) -> str:
+        if self.scope.profile.brief:  # a small model would spell the folder out in every path
+            return _today()
         return f"Working folder: {self.scope.cwd} ({sys.platform}). {_today()}"
 
     def before_turn(self, turn: Turn) -> None:
