@@ -6,13 +6,10 @@ from collections import Counter
 from contextlib import contextmanager
 
 from faults.plot import DOTENV_SECRET, KEY
+
 from support.wire import is_object
 
 REWRITES_HISTORY = {"provider error: overflow", "provider error: refusal"}
-OUTLIVES_A_THREAD = (
-    r"/checkpoints/[^/]+/(lock|owners/|store\.sqlite)|^(pipe|socket):|/dev/null|/stderr$|\[event(fd|poll)\]"
-)
-"""The workspace's store, the standard streams, and the connections that threads share."""
 
 
 class Broken(Exception):
@@ -35,8 +32,7 @@ def no_hang():
 def after_turn(run, face, survivors, *, interrupted_at_launch):
     require(not run.server.refused, "invalid request", run.server.refused)
     require(not survivors, "process left", survivors)
-    held = [name for name in face.held if not re.search(OUTLIVES_A_THREAD, name)]
-    require(not held, "descriptor left", held)
+    require(not face.held, "descriptor left", face.held)
     said = face.output + (stderr := run.folder / "stderr").read_text()
     run.outputs.append(stderr.read_text())
     stderr.write_text("")

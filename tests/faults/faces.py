@@ -2,13 +2,20 @@
 
 import json
 import os
+import re
 import signal
+import time
 from contextlib import closing, suppress
 
 from faults.machine import descriptors
 
 from support.editor import PATIENCE, Editor, Failed, selected
 from support.terminal import ENTER, ESC, Terminal
+
+OUTLIVES_A_THREAD = (
+    r"/checkpoints/[^/]+/(lock|owners/|store\.sqlite)|^(pipe|socket):|/dev/null|/stderr$|\[event(fd|poll)\]"
+)
+"""The workspace's store, the standard streams, and the connections that threads share."""
 
 
 class Face:
@@ -76,7 +83,6 @@ class _Editor(Editor):
 class Acp(Face):
     name = "acp"
     session = None
-    ending = False
 
     def drive(self, prompt, started):
         editor = self.editor = _Editor(self.project)
@@ -94,16 +100,21 @@ class Acp(Face):
             with suppress(Failed):
                 editor.call("session/close", sessionId=self.session)
             with suppress(OSError):
-                self.held = () if self.ending else descriptors(self.process.pid)
+                self.held = self._held()
         with suppress(BrokenPipeError):
             self.process.stdin.close()
         self.process.wait(PATIENCE)
         editor.wait_for(lambda frame: frame.get("id") is Gone)
         self.output = repr(editor.frames)
 
-    def terminate(self):
-        self.ending = True
-        super().terminate()
+    def _held(self):
+        """Closing a thread does not wait for its warm-up, which may have a file open for a moment longer."""
+        deadline = time.monotonic() + PATIENCE / 4
+        while True:
+            held = [name for name in descriptors(self.process.pid) if not re.search(OUTLIVES_A_THREAD, name)]
+            if not held or time.monotonic() > deadline:
+                return held
+            time.sleep(0.01)
 
     def cancel(self):
         self.editor.cancel(self.session)

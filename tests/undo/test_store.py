@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import shutil
 import sqlite3
 import threading
 from contextlib import closing
@@ -173,7 +172,7 @@ def test_a_call_does_not_run_when_its_checkpoint_cannot_be_taken(project, sessio
 
     assert "could not have been undone" in result.output and str(file.parent.parent) in result.output
     assert set(project.files()) == {"a"}
-    shutil.rmtree(file.parent)
+    file.parent.rename(project.root.parent / "set aside")  # at one stroke, since that thread may be trying it again
     assert paths(Session(project).turn("rm a").changes) == ["a"]
 
 
