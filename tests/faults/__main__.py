@@ -14,10 +14,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import treadle
+
 from faults.machine import UNSHARE, can_mount
 from faults.run import attempt
-
-import treadle
 
 
 def main():

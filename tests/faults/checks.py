@@ -6,7 +6,6 @@ from collections import Counter
 from contextlib import contextmanager
 
 from faults.plot import DOTENV_SECRET, KEY
-
 from support.wire import is_object
 
 REWRITES_HISTORY = {"provider error: overflow", "provider error: refusal"}

@@ -8,7 +8,6 @@ import time
 from contextlib import closing, suppress
 
 from faults.machine import descriptors
-
 from support.editor import PATIENCE, Editor, Failed, selected
 from support.terminal import ENTER, ESC, Terminal
 

@@ -12,13 +12,12 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+from treadle.providers.presets import PRESETS, url_override
+
 from faults import checks
 from faults.faces import Acp, App, Exec
 from faults.machine import Disk, adopt_orphans, survivors
 from faults.plot import DOTENV_SECRET, KEY, Plot
-
-from treadle.providers.presets import PRESETS, url_override
-
 from support.editor import PATIENCE
 from support.mcp import raw_server
 from support.project import Project
