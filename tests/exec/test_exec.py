@@ -98,6 +98,7 @@ def test_the_exit_code_tells_how_the_turn_ended(project, server, reply, flags, c
         (["--cwd", "missing", "go"], "not a folder"),
         (["--image", "missing.png", "go"], "missing.png"),
         (["--output-schema", "missing.json", "go"], "missing.json"),
+        (["--output-schema", "/dev/zero", "go"], "may hold 1 MB"),
         (["--model", "nowhere/m", "go"], "nowhere"),
         (["--profile", "fast", "go"], "Choose from: default, plan, minimal"),
         (["--sandbox", "readnly", "go"], "Did you mean `read-only`?"),

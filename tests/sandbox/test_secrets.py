@@ -160,6 +160,7 @@ def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(b
         assert first.scope.feature(Sandbox).run(command, access=Access(git=not new)).code == 0
     assert seen_by_a_new_thread() == "KEY=hidden-by-treadle\n"
 
+    repository.git("update-index", "--force-remove", ".env")  # or git may trust the entry's times, and not read it
     repository.git("add", "-f", ".env")
     assert seen_by_a_new_thread() == f"KEY={SECRET}\n"
     repository.write(".env", "KEY=edited\n")

@@ -17,6 +17,7 @@ from treadle.frontends.cli.progress import Progress, trace
 EXIT_CODES = {"end_turn": 0, "error": 1, "limit": 3, "max_tokens": 3, "refusal": 3, "cancelled": 130}
 DENIED = 4
 LONGEST_INPUT = 10_000_000
+LONGEST_SCHEMA = 1_000_000
 SILENT_STDIN = 1.0
 
 
@@ -101,8 +102,12 @@ def _piped_input() -> str:
 
 def _schema(file: Path) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(file.read_text("utf-8-sig"), type=dict[str, Any])
-    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(LONGEST_SCHEMA + 1)
+        if len(text) > LONGEST_SCHEMA:
+            raise ConfigError(f"--output-schema {file}: a schema may hold 1 MB.")
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"--output-schema {file}: {error}") from None
 
 
