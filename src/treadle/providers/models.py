@@ -122,9 +122,7 @@ class Models:
 
     def providers(self) -> list[str]:
         """Those that can have a key."""
-        return list(
-            dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS, local.NAME])
-        )
+        return list(dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS]))
 
     def login(self, provider: str, key: str) -> None:
         """Store a key. One in the environment still comes first."""

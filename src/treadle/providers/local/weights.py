@@ -15,7 +15,7 @@ from treadle.providers.local.source import gguf_among
 
 Say = Callable[[str], None]
 VERSION = "v1"
-SECONDS_BETWEEN_REPORTS = 5
+SECONDS_BETWEEN_REPORTS = 10
 
 
 class Unavailable(ConfigError):
