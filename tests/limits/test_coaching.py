@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from treadle.limits.coaching import MOST_NUDGES, ONLY_TOLD, STILL_FAILING
+from treadle.limits.coaching import MOST_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
 from treadle.testing import call, shell
 
 TOLD = "Change it to:\n```python\nx = 2\n```"
@@ -44,6 +46,44 @@ def test_code_that_is_only_shown_gets_a_nudge_to_apply_it(project, model, thread
     assert project.read("a.py") == "x = 2\n"
 
 
+def test_a_step_that_is_only_announced_gets_a_nudge(model, thread):
+    model.replies("I will read the file.", "Done. Let me know if you need more.")
+
+    thread.run("go")
+
+    assert notes(thread) == [ONLY_ANNOUNCED]
+
+
+@pytest.mark.parametrize("blind", [call("read", path="a.txt"), call("write", path="a.txt", content="a guess")])
+def test_a_reply_ends_where_it_runs_on_blindly(project, model, thread, blind):
+    project.write("a.txt", "mine")
+
+    project.call(call("read", path="a.txt"), blind, shell("rm a.txt"), thread=thread)
+
+    assert len(model.results) == 1
+    assert project.read("a.txt") == "mine"
+
+
+def test_of_calls_written_as_bare_json_only_the_first_runs(project, server):
+    calls = [{"name": "shell", "arguments": {"command": f"touch {name}"}} for name in "ab"]
+    server.replies(list("\n".join(map(json.dumps, calls))), "done")
+
+    project.agent(model="test/m", profile="minimal").thread().run("go")
+
+    assert list(project.files()) == ["a"]
+
+
+def test_a_small_model_is_offered_edit_once_it_has_read_a_long_file(project, server):
+    server.configure(window=8192)
+    project.write("long.txt", "a line\n" * 300)
+    server.replies(call("read", path="long.txt"), "done")
+
+    project.agent(model="test/m").thread().run("go")
+
+    offered = [[tool["function"]["name"] for tool in request.body["tools"]] for request in server.requests]
+    assert offered == [["shell", "read", "write"], ["shell", "read", "write", "edit"]]
+
+
 def test_stopping_on_a_failure_gets_a_few_nudges_and_is_then_accepted(model, thread):
     model.replies(shell("false"), *["It cannot be done."] * (MOST_NUDGES + 1))
 
@@ -59,21 +99,21 @@ def test_a_file_is_not_overwritten_unread(project, model, thread):
     thread.run("go")
 
     assert [result.status for result in model.results] == ["error", "success", "success"]
-    assert model.results[1].output == "mine"
+    assert model.results[1].output == "Contents of a.txt:\n```\nmine\n```"
     assert project.read("a.txt") == "new"
 
 
 @pytest.mark.parametrize(
-    ("name", "before", "reported"),
+    ("name", "before", "refused"),
     [("a.py", "x = (1)\n", True), ("a.json", "[1]", True), ("a.json", "[1] // a dialect", False), ("a.md", "1", False)],
 )
-def test_an_edit_that_breaks_the_syntax_says_so(project, model, thread, name, before, reported):
+def test_an_edit_that_would_break_the_syntax_is_refused(project, model, thread, name, before, refused):
     project.write(name, before)
     model.replies(call("edit", path=name, old_text="1", new_text="(1"), shell("true"), "done")
 
     thread.run("go")
 
-    assert ("That broke the file" in model.results[0].output) == reported
+    assert ("would break" in model.results[0].output) == refused == (project.read(name) == before)
 
 
 def test_other_profiles_get_no_coaching(project, model):

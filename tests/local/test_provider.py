@@ -16,14 +16,13 @@ def agent(project, monkeypatch):
     return project.agent(model="local")
 
 
-def test_progress_is_shown_and_a_call_runs_under_the_minimal_profile(project, agent):
-    project.write("a.txt", "the contents")
+def test_progress_is_shown_and_a_call_runs_under_the_minimal_profile(agent):
     thread = agent.thread()
 
-    events = list(thread.stream('<tool_call>\n{"name": "read", "arguments": {"path": "a.txt"}}\n</tool_call>'))
+    events = list(thread.stream('<tool_call>\n{"name": "shell", "arguments": {"command": "echo ran"}}\n</tool_call>'))
 
     assert [event.message for event in events if isinstance(event, Preparing)] == ["Downloading"]
-    assert events[-1].text == "the contents"
+    assert events[-1].text.strip() == "ran"
     assert thread.scope.profile_name == "minimal"
 
 

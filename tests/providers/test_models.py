@@ -37,6 +37,20 @@ def test_a_local_server_is_asked_for_its_real_window(project, bare_server, name,
     assert (scope.model.window, scope.profile_name) == (window, "minimal" if window < 16_000 else "default")
 
 
+def test_a_small_hosted_model_has_its_profile_from_the_first_request(project, monkeypatch):
+    monkeypatch.setenv("OPENROUTER_API_KEY", "made-up-key")
+
+    assert Hosted(project, model="openrouter/microsoft/phi-4").thread.scope.profile_name == "minimal"
+
+
+def test_a_model_that_is_switched_to_has_its_window_at_once(project, server, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
+    registry = models(project)
+    registry.resolve("test/m")
+
+    assert registry.resolve("anthropic/claude-opus-5-6").window == 1_000_000
+
+
 def test_with_no_model_set_the_only_one_available_is_used(project, bare_server, monkeypatch):
     with pytest.raises(NoModel, match="treadle login"):
         models(project).resolve(None)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from treadle.providers.discovery import LocalServer
     from treadle.providers.transport import Transport
 
+LARGE_OUTPUT = 32_000
+
 
 class NoModel(ConfigError):
     """No model is set, and there is not exactly one to take. A face that can ask offers `choices`."""
@@ -65,6 +67,9 @@ class _Known:
         self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None, api: str = ""
     ) -> None:
         self.facts, self._listing = facts, listing
+        self.large = (facts.max_output or 0) >= LARGE_OUTPUT
+        self.fresh = not facts.context_window
+        """Its window is a guess until the catalogue has been read."""
         if listing or self.rates():
             provider = Priced(provider, self.rates, listing.start if listing else lambda: None)
         window = facts.context_window or window
@@ -98,7 +103,13 @@ class Models:
 
     def resolve(self, name: str | None) -> Model:
         """`PROVIDER/MODEL`, a provider's name for its default model, or None for the only one that is available."""
-        return self._find(name).model
+        first = not self._known
+        known = self._find(name)
+        # The window chooses the profile and when to compact. Only a launch with a large model can do without it.
+        if not (known.large and first) and known.fresh:
+            known.rates()
+        known.fresh = False
+        return known.model
 
     def rates(self, name: str) -> list[Rate]:
         """Empty if the model's price is unknown."""

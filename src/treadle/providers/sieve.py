@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Reasoning, Text, ToolCall
-from treadle.kernel.provider import Chunk, ReplyEnd, ToolSpec
+from treadle.kernel.provider import ArgumentsDelta, Chunk, ReplyEnd, ToolSpec
 
 THINK, END_THINK = "<think>", "</think>"
 _JSON_CALL = r'(?:<\|?\w{1,20}\|?>\s{0,8})?(?:\[\s{0,8})?\{\s{0,12}"(?:name|tool|function|type|arguments|tool_call)"'
 _UNDECIDED = r'(?:<(?:invoke \w{0,4}|[\w|]{0,22}>?\s{0,8}))?(?:\[[A-Z_]{0,10}\s{0,8})?(?:\{\s{0,12}(?:"\w{0,9})?)?\Z'
 _LONGEST_UNDECIDED = 80
+_NEXT_CALL = r'\} *\n+(?=\{"name":)'
+_PIECES_IN_OPENING = 16
 MOST_CANDIDATES = 16
+ANOTHER_CALL = ArgumentsDelta("", "", "")
+"""Says that a call which was written as text has run on into another."""
 
 
 class Sieve:
@@ -62,6 +66,20 @@ class Sieve:
             self._held.append(text)
         elif text:
             yield from self._speak(text)
+        if self._held and ":" in text and re.search(_NEXT_CALL, "".join(self._held[-_PIECES_IN_OPENING:])):
+            yield from self._release_first_call()
+
+    def _release_first_call(self) -> Iterator[Chunk]:
+        """JSON that runs on into another call is not being talked about, so it need not wait for the reply's end."""
+        from treadle.providers.text_calls import CUT_OFF, read_calls
+
+        held = "".join(self._held)
+        end = next(found.end() for found in re.finditer(_NEXT_CALL, held))
+        calls, rest = read_calls(held[:end].rstrip(), self._tools)
+        if calls and not rest and calls[-1].arguments != CUT_OFF:
+            self._held, self._changed = [held[end:]], True
+            yield from calls
+            yield ANOTHER_CALL
 
     def _speak(self, text: str, skip: int = 0) -> Iterator[Chunk]:
         if self._tools and ("<" in text or "{" in text or "[" in text):
