@@ -98,8 +98,8 @@ def main() -> None:
     parser.add_argument("--set", choices=SETS)
     parser.add_argument("--task", action="append", help="only this task; may be repeated")
     parser.add_argument("--repeat", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=8, help="the most requests for one task")
-    parser.add_argument("--tokens", type=int, default=300, help="the most tokens in one reply")
+    parser.add_argument("--steps", type=int, default=6, help="the most requests for one task")
+    parser.add_argument("--tokens", type=int, default=160, help="the most tokens in one reply")
     parser.add_argument("--verbose", action="store_true", help="show the conversations")
     options = parser.parse_args()
     if options.only == "bare" and not options.url:
