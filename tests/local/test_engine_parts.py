@@ -8,6 +8,7 @@ import pytest
 
 from treadle.kernel.messages import Message, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import ToolSpec
+from treadle.providers.local.grammar import reply_grammar
 from treadle.providers.local.link import Ask
 from treadle.providers.local.transcript import transcript
 from treadle.providers.local.weights import obtain
@@ -37,6 +38,17 @@ def test_a_template_with_tools_is_left_to_describe_them():
 
     assert turns[0]["content"] == "Be brief."
     assert [turn["role"] for turn in turns] == ["system", "user", "assistant", "tool", "user"]
+
+
+def test_only_a_call_may_follow_an_objection_unless_json_is_wanted():
+    objected = (HISTORY[0], Message("2", "assistant", (Text("Done."),)), note("The tests fail."))
+
+    def forced(*fields):
+        return reply_grammar(Ask("", *fields)).startswith("root ::= call\n")
+
+    assert forced(objected, (READ,), 9)
+    assert not forced(HISTORY, (READ,), 9)
+    assert not forced(objected, (READ,), 9, False, True)
 
 
 class Hub(http.server.BaseHTTPRequestHandler):

@@ -100,7 +100,7 @@ class Generator:
 
     @contextmanager
     def _grammar(self, ask: Ask) -> Iterator[Any]:
-        rules = reply_grammar(ask.tools, thinking=ask.thinking) if ask.tools else "root ::= .*"
+        rules = reply_grammar(ask)
         if not (grammar := llama_cpp.llama_sampler_init_grammar(self._vocabulary, rules.encode(), b"root")):
             raise ProviderError("llama.cpp rejected the grammar for these tools.")
         try:

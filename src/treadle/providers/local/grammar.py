@@ -4,7 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.kernel.messages import Message
 from treadle.kernel.provider import ToolSpec
+from treadle.providers.local.link import Ask
 from treadle.providers.local.transcript import CLOSE, OPEN
 
 _JSON = r"""
@@ -21,16 +23,23 @@ value ::= string | number | boolean | null | array | object
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 
 
-def reply_grammar(tools: Sequence[ToolSpec], *, thinking: bool = False) -> str:
+def reply_grammar(ask: Ask) -> str:
+    if not ask.tools:
+        return "root ::= .*"
+    call = f"call ::= {_literal(OPEN)} ({' | '.join(map(_call, ask.tools))}) {_literal(CLOSE)}{_JSON}"
+    if _was_sent_back(ask.messages) and not ask.wants_json:
+        return f"root ::= call\n{call}"
     tag = OPEN[:7]
     # Whatever begins like the tag can only go on as a call.
     word = " | ".join(["[^<]", *(f'"<"+ {_literal(tag[1:end])} [^<{tag[end]}]' for end in range(1, len(tag)))])
     # A reply that would open with bare JSON, or with a tag of the model's own making, is steered into a call.
-    opening = '("<think>" | [^<{[ \\n])' if thinking else "[^<{[ \\n]"
-    return (
-        f"root ::= call | {opening} ({word})* call?\n"
-        f"call ::= {_literal(OPEN)} ({' | '.join(map(_call, tools))}) {_literal(CLOSE)}{_JSON}"
-    )
+    openings = ["[^< \\n]" if ask.wants_json else "[^<{[ \\n]", *(['"<think>"'] if ask.thinking else [])]
+    return f"root ::= call | ({' | '.join(openings)}) ({word})* call?\n{call}"
+
+
+def _was_sent_back(messages: Sequence[Message]) -> bool:
+    """Whether Treadle objected to the model's answer. Left free, a small model would only answer again."""
+    return len(messages) > 1 and messages[-2].role == "assistant" and messages[-1].kind == "note"
 
 
 def _call(tool: ToolSpec) -> str:

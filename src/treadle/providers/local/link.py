@@ -23,6 +23,7 @@ class Ask(Struct, frozen=True):
     tools: tuple[ToolSpec, ...]
     max_output: int
     thinking: bool = False
+    wants_json: bool = False
 
 
 class Working(Struct, frozen=True, tag=True):
