@@ -38,7 +38,9 @@ class LocalProvider:
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         limit = request.max_output or request.model.max_output or self._start.window
         thinking = request.effort not in (None, "none", "minimal")
-        ask = Ask(request.system, tuple(request.messages), tuple(request.tools), limit, thinking, bool(request.output_schema))
+        ask = Ask(
+            request.system, tuple(request.messages), tuple(request.tools), limit, thinking, bool(request.output_schema)
+        )
         sieve = Sieve(request.tools)
         with self._turn(cancel):
             engine = self._engine if self._engine and self._engine.process.alive else (yield from self._load(cancel))
