@@ -77,7 +77,10 @@ class Instructions(Standing):
     def _new_folders(self, touched: str) -> Iterator[str]:
         """The folders with instructions on the way to a path, that work had not reached."""
         self._seen.add(touched)
-        folder, path = self.scope.workspace, Path(os.path.normpath(self.scope.cwd / touched))
+        place = os.path.normpath(os.path.join(self.scope.cwd, touched))
+        if os.path.dirname(place) == str(self.scope.workspace) and not os.path.isdir(place):
+            return  # as for most words of a command
+        folder, path = self.scope.workspace, Path(place)
         for name in path.relative_to(folder).parts if path.is_relative_to(folder) else ():
             folder /= name
             if name in THIRD_PARTY or not os.path.isdir(folder):

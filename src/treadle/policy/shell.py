@@ -42,7 +42,7 @@ class Command(Struct, frozen=True):
 
     @property
     def program(self) -> str:
-        return os.path.basename(self.words[0])
+        return self.words[0].rpartition("/")[2]
 
     def path(self, word: str, cwd: Path) -> Path:
         """What one of its words names as a path, when the line starts in `cwd`."""
@@ -74,9 +74,11 @@ def parse(line: str) -> Script:
 
 def path_of(word: str, folder: Path) -> Path:
     """What a word names as a path, with `~`, `$HOME` and `$PWD` expanded."""
+    if word in ("", "."):
+        return folder
     word = re.sub(r"^\$(PWD\b|\{PWD\})", ".", word.replace("\0", ""))
     word = re.sub(r"^\$(HOME\b|\{HOME(:?[-?=][^}]*)?\})", "~", word)
-    return Path(os.path.normpath(folder / os.path.expanduser(word)))
+    return Path(os.path.normpath(os.path.join(folder, os.path.expanduser(word))))
 
 
 class _Reader:

@@ -18,7 +18,7 @@ from treadle.sandbox.layout import Plan, lay_out
 from treadle.sandbox.link import Runner, RunnerLost
 from treadle.sandbox.network.switchboard import Switchboard
 from treadle.sandbox.repositories import metadata_of
-from treadle.sandbox.runner.rules import HIDE, STAND_IN, Rules, within
+from treadle.sandbox.runner.rules import HIDE, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.scratch import Scratch
 from treadle.sandbox.survey import Survey
 
@@ -36,6 +36,7 @@ class Cell:
         self._watched = watched
         self.identities = self._look()
         self.links = {path: os.readlink(path) for path in rules.modes if os.path.islink(path)}
+        self.in_writable_folders = sorted(path for path in rules.modes if rules.mode(os.path.dirname(path)) == WRITE)
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 

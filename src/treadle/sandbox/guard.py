@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from treadle.sandbox.confinement import Cell, identity
 from treadle.sandbox.layout import PROJECT_SETTINGS
-from treadle.sandbox.runner.rules import HIDE, READ, WRITE
+from treadle.sandbox.runner.rules import HIDE, READ
 
 
 def after_call(cell: Cell) -> list[str]:
@@ -21,8 +21,7 @@ def after_job(cell: Cell) -> list[str]:
 
 
 def _exposed(cell: Cell, *modes: str) -> list[str]:
-    rules = cell.rules
-    return sorted(path for path in rules.having(*modes) if rules.mode(os.path.dirname(path)) == WRITE)
+    return [path for path in cell.in_writable_folders if cell.rules.modes[path] in modes]
 
 
 def _is_new(path: str, cell: Cell) -> bool:

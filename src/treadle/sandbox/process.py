@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Self
 
 from msgspec import Struct
@@ -64,7 +65,7 @@ class Process:
     def start(
         self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
     ) -> Self:
-        argv = [_shell(), "-c", command] if isinstance(command, str) else list(command)
+        argv = [shell(), "-c", command] if isinstance(command, str) else list(command)
         self.command, self.cwd, self._tty = command, cwd, tty
         self.exited, exited = os.pipe()
         self.gone, gone = os.pipe()
@@ -269,5 +270,6 @@ def _alarm(cancel: CancelToken | None) -> Iterator[int]:
         os.close(ring)
 
 
-def _shell() -> str:
+@cache
+def shell() -> str:
     return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"

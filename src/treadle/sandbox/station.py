@@ -19,7 +19,7 @@ from treadle.sandbox.link import Runner
 from treadle.sandbox.network.relay import serve
 from treadle.sandbox.network.switchboard import PROXY, serve_proxy
 from treadle.sandbox.network.visitor import HostPolicy, Visitor
-from treadle.sandbox.process import Command, Process
+from treadle.sandbox.process import Command, Process, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
 from treadle.scope import Scope
 
@@ -87,6 +87,7 @@ class Station:
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
             self.confinement.readings.take()
+        whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
         whole |= {"PWD": os.path.normpath(cwd), **env}
         if cell and (config := cell.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
             whole = environment.with_git_config(whole, config)

@@ -74,6 +74,8 @@ def intent_of(line: str, cwd: Path, workspace: Path) -> Intent:
 
 def relative(path: Path, workspace: Path, *, follow: bool) -> str | None:
     """None if it is outside. `follow` goes through a final link."""
+    if path == workspace:
+        return ""
     real = os.path.realpath(path) if follow else os.path.join(os.path.realpath(path.parent), path.name)
     inside = os.path.join(workspace, "")
     return "" if real == str(workspace) else real.removeprefix(inside) if real.startswith(inside) else None

@@ -20,8 +20,8 @@ from treadle.store.checkpoints.versions import IN_GIT, UNSAVED, Version, shown
 if TYPE_CHECKING:
     from treadle.store.checkpoints.watcher import Watcher
 
-WORTH_WATCHING = 64
-"""Up to this many files, a walk before and after each call costs less than setting up a watcher and closing it."""
+WORTH_WATCHING = 128
+"""Until walks have passed this many files, they cost less than setting up a watcher and closing it."""
 
 
 class Recorder:
@@ -31,6 +31,7 @@ class Recorder:
         self.store = store
         self.files = 0
         """How many the last walk saw."""
+        self._walked = 0
         self._watcher: Watcher | None = None
         self._in_step = False
         """Whether the watcher has been told of every change since the last look that was kept."""
@@ -125,13 +126,14 @@ class Recorder:
             self._watcher.close()
 
     def _walk(self, survey: Survey) -> None:
-        if not self._watcher and (self.files > WORTH_WATCHING if self._in_step else self._looks_large()):
+        if not self._watcher and (self._walked > WORTH_WATCHING if self._in_step else self._looks_large()):
             from treadle.store.checkpoints.watcher import Watcher
 
             self._watcher = Watcher.start()
         survey.seen = 0
         survey.walk()
         self.files, self._in_step = survey.seen, True
+        self._walked += survey.seen + 1
 
     def _looks_large(self) -> bool:
         seen = 0
