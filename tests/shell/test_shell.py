@@ -143,3 +143,20 @@ def test_a_denial_is_named_even_if_the_line_goes_on_to_succeed(project):
 
 def test_the_schema_is_small():
     assert len(msgspec.json.encode(shell_module.shell.spec)) < 900
+
+
+def test_a_shell_that_started_early_follows_a_replaced_folder_and_a_changed_environment(project, monkeypatch):
+    project.write("sub/old", "")
+    project.call(shell("cd .. && rm -r sub && mkdir sub && touch sub/new", workdir="sub"))
+    assert project.call(shell("ls", workdir="sub")).output.strip() == "new"
+
+    monkeypatch.setenv("COLOUR", "green")
+    assert project.call(shell("echo $COLOUR", workdir="sub")).output.strip() == "green"
+
+
+def test_a_command_sees_no_trace_of_how_its_shell_was_started(project):
+    result = project.call(
+        shell("true"), shell("printf '%s|' \"$0\" $# \"$IFS\" 'a\\b'; (: <&3) 2>/dev/null || echo closed")
+    )
+
+    assert result.output == "/bin/bash|0| \t\n|a\\b|closed\n"

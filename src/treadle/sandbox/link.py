@@ -33,16 +33,19 @@ class Line:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.broken = False
-        self.pid = int(self._reply()[0][0])
+        self.pid = int(self.reply()[0][0])
         """As the runner sees it."""
 
     def ask(self, *fields: object, fds: Sequence[int] = ()) -> tuple[list[str], list[int]]:
-        """Raises the `OSError` that the keeper met."""
+        self.tell(*fields, fds=fds)
+        return self.reply()
+
+    def tell(self, *fields: object, fds: Sequence[int] = ()) -> None:
         with suppress(ConnectionError):
             self.wire.send(*fields, fds=list(fds))
-        return self._reply()
 
-    def _reply(self) -> tuple[list[str], list[int]]:
+    def reply(self) -> tuple[list[str], list[int]]:
+        """Raises the `OSError` that the keeper met."""
         self.broken = True
         try:
             (error, *words), fds = self.wire.receive()

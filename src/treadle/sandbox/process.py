@@ -56,15 +56,25 @@ class Process:
         self.ports: list[int] = []
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
+        self.keeper = line.pid
         self._runner, self._line = runner, line
         self._code: int | None = None
         self._tty = self._closed = False
         self._lock = threading.Lock()
         self._closing = threading.RLock()
 
-    def start(
-        self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
-    ) -> Self:
+    def request(
+        self,
+        command: Command,
+        cwd: str,
+        env: Mapping[str, str],
+        *,
+        tty: bool = False,
+        stdin: bool = False,
+        stderr: bool = False,
+        extra: Sequence[int] = (),
+    ) -> None:
+        """Ask the keeper to start it, without waiting. `extra` descriptors follow standard error, and are closed."""
         argv = [shell(), "-c", command] if isinstance(command, str) else list(command)
         self.command, self.cwd, self._tty = command, cwd, tty
         self.exited, exited = os.pipe()
@@ -77,15 +87,29 @@ class Process:
                 self.stderr, error_sink = os.pipe() if stderr else (None, os.dup(sink))
                 theirs += [source, sink, error_sink]
             entries = (f"{name}={value}" for name, value in env.items())
-            _, handed = self._line.ask("spawn", cwd, len(argv), *argv, *entries, fds=theirs)
+            self._line.tell("spawn", cwd, len(argv), *argv, *entries, fds=[*theirs, *extra])
         except BaseException:
             self._release()
             raise
         finally:
-            for fd in theirs:
+            for fd in (*theirs, *extra):
                 os.close(fd)
-        if tty:
+
+    def confirm(self) -> None:
+        """Wait until it has started, or raise the `OSError` that prevented that."""
+        try:
+            _, handed = self._line.reply()
+        except BaseException:
+            self._release()
+            raise
+        if self._tty:
             self.stdout, self.stdin = handed[0], os.dup(handed[0])
+
+    def start(
+        self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
+    ) -> Self:
+        self.request(command, cwd, env, tty=tty, stdin=stdin, stderr=stderr)
+        self.confirm()
         return self
 
     @property

@@ -21,6 +21,7 @@ from treadle.sandbox.network.switchboard import PROXY, serve_proxy
 from treadle.sandbox.network.visitor import HostPolicy, Visitor
 from treadle.sandbox.process import Command, Process, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
+from treadle.sandbox.standby import Standby, WaitingShell
 from treadle.scope import Scope
 
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
@@ -36,6 +37,7 @@ class Station:
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: dict[Process, Cell | None] = {}
+        self._standby = Standby()
         self._announced: tuple[str, str] | None = None
 
     @property
@@ -65,33 +67,48 @@ class Station:
         **streams: bool,
     ) -> Process:
         cell, runner = self._running(access)
-        line = runner.borrow()
-        process = Process(runner, line)
+        backend = self.confinement.backend if cell else None
+        whole = self._environment(cell, access, {"PWD": os.path.normpath(cwd), **env})
+        # With no broker, each command's environment names a port of its own, so no shell can start before it.
+        plain = Standby.suits(command) and not any(streams.values()) and (not backend or backend.brokered)
+        process = self._standby.take(runner, cwd, whole) if plain else Process(runner, runner.borrow())
         process.access = access
         self._processes[process] = cell
         process.at_close.callback(self._forget, process, self._use)
-        whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
-        for original in self.scope.originals:
-            whole |= environment.moved(whole, str(original), self._workspace)
-        if self.scope.sandbox_mode != "off":
-            whole["TMPDIR"] = self.confinement.scratch.tmp
-        if cell and (backend := self.confinement.backend):
+        if backend:
             visitor = Visitor(policy, process.blocked, process.ports)
             if background:
                 visitor.go_to_background()
             if use := self._use:
                 use.visitors.append(visitor)
             process.at_close.callback(visitor.ended.cancel)
-            proxy = self._connect(visitor, process, (runner, line.pid)) if backend.brokered else _listen(visitor)
-            whole |= backend.variables | environment.through_proxy(hosts.join(*proxy))
+            if backend.brokered:
+                self._connect(visitor, process, (runner, process.keeper))
+            else:
+                whole |= environment.through_proxy(hosts.join(*_listen(visitor)))
+            self.confinement.readings.take()
+        if not isinstance(process, WaitingShell):
+            return process.start(command, cwd, whole, **streams)
+        process.run(str(command))
+        if not (access.unsandboxed or access.git or access.dotenv):  # those are seldom wanted twice in a row
+            self._standby.prepare(runner, cwd, whole)
+        return process
+
+    def _environment(self, cell: Cell | None, access: Access, added: Mapping[str, str]) -> dict[str, str]:
+        whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
+        for original in self.scope.originals:
+            whole |= environment.moved(whole, str(original), self._workspace)
+        if self.scope.sandbox_mode != "off":
+            whole["TMPDIR"] = self.confinement.scratch.tmp
+        if cell and (backend := self.confinement.backend):
+            whole |= backend.variables | environment.through_proxy(hosts.join(*PROXY))
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
-            self.confinement.readings.take()
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
-        whole |= {"PWD": os.path.normpath(cwd), **env}
+        whole |= added
         if cell and (config := cell.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
             whole = environment.with_git_config(whole, config)
-        return process.start(command, cwd, whole, **streams)
+        return whole
 
     def check(self, path: str, access: Access, *, write: bool) -> Blocked | None:
         if not self.confines(access):
@@ -134,6 +151,7 @@ class Station:
         return tuple(file for survey in surveys for file in survey.dotenvs)
 
     def close(self) -> None:
+        self._standby.close()
         processes = self._processes.copy()
         for process in processes:
             process.abandon()
@@ -177,11 +195,10 @@ class Station:
             self._announced = now
             self.scope.emit(SandboxChanged(*now))
 
-    def _connect(self, visitor: Visitor, process: Process, keeper: tuple[Runner, int]) -> tuple[str, int]:
+    def _connect(self, visitor: Visitor, process: Process, keeper: tuple[Runner, int]) -> None:
         visitors = self.confinement.switchboard.visitors
         visitors[keeper] = visitor
         process.at_close.callback(visitors.pop, keeper)
-        return PROXY
 
     def _in_own_tmp(self, path: str, access: Access, write: bool) -> bool:
         """Whether commands mean by `path` something in a `/tmp` that is theirs."""
