@@ -66,7 +66,11 @@ def main(argv: list[str]) -> int:
             if options.verbose:
                 thread.listen(trace())
             cancel_on_signals(thread.cancel)
-            result = _shown(thread.stream(prompt, images=images, output=schema), show or Progress().show)
+            if show:
+                result = _shown(thread.stream(prompt, images=images, output=schema), show)
+            else:  # most events print nothing, so waking this worker for each would only slow the step
+                thread.listen(Progress().show)
+                result = thread.send(prompt, images=images, output=schema).wait()
         if not options.json:
             _print_answer(result)
     return exit_code(result)

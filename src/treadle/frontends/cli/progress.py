@@ -33,8 +33,14 @@ class Progress:
         # Text is shown as it streams only where the answer will not appear a second time.
         self._live = sys.stderr.isatty() and not sys.stdout.isatty()
         self._text: list[str] = []
+        self._lock = threading.Lock()
 
     def show(self, event: Event) -> None:
+        """Any worker may call it."""
+        with self._lock:
+            self._show(event)
+
+    def _show(self, event: Event) -> None:
         match event:
             case TextDelta() if self._live:
                 self._text = ["\n"]

@@ -62,6 +62,7 @@ class Database:
             self._opened = opened.pop_all()
         self.run = self._sqlite.execute
         self.run_many = self._sqlite.executemany
+        self._page_size = self.value("PRAGMA page_size")
         self.id: str = self.note("id")
 
     def value(self, query: str, *parameters: object) -> Any:
@@ -77,7 +78,7 @@ class Database:
     @property
     def size(self) -> int:
         pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
-        return int(pages * self.value("PRAGMA page_size"))
+        return int(pages * self._page_size)
 
     def place(self, name: str) -> Path:
         """A private folder for what cannot live in the database."""
