@@ -1,6 +1,7 @@
 """Treadle's end of a runner."""
 
 import os
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -84,7 +85,7 @@ class Runner:
         complaints, complain = os.pipe()
         with open(complaints, "rb") as errors:
             try:
-                self._pid = start_detached([*launch.wrapper, *runner_command()], far, launch.stdout, complain)
+                self._child = start_detached([*launch.wrapper, *runner_command()], far, launch.stdout, complain)
             finally:
                 os.close(far)
                 os.close(complain)
@@ -93,7 +94,7 @@ class Runner:
                     self._wire.send("start", *launch.orders, fds=[asker])
                 os.close(asker)
                 if not ready([self._wire.socket.fileno()], START_SECONDS):
-                    os.killpg(self._pid, SIGKILL)
+                    os.killpg(self._child.pid, SIGKILL)
                 self.namespaces = self._wire.receive()[1]
             except ConnectionError:
                 self.close()
@@ -155,7 +156,7 @@ class Runner:
             self._idle.clear()
         self.questions.hang_up()
         self.at_close.close()
-        reap_later(self._pid)
+        reap_later(self._child)
 
     def _new_line(self) -> Line:
         wire, far = Wire.pair()
@@ -169,23 +170,16 @@ class Runner:
         return Line(wire)
 
 
-def start_detached(argv: Sequence[str], *streams: int | None) -> int:
+def start_detached(argv: Sequence[str], *streams: int | None) -> subprocess.Popen[bytes]:
     """In a session of its own, so that Ctrl-C does not reach it, and with none of Treadle's environment."""
-    actions = [
-        (os.POSIX_SPAWN_OPEN, target, os.devnull, os.O_RDWR, 0) if fd is None else (os.POSIX_SPAWN_DUP2, fd, target)
-        for target, fd in enumerate(streams)
-    ]
+    stdin, stdout, stderr = (subprocess.DEVNULL if fd is None else fd for fd in streams)
     needed = {name: value for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if (value := os.environ.get(name))}
-    return os.posix_spawn(argv[0], list(argv), needed, file_actions=actions, setsid=True, setsigmask=())
+    return subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=needed, start_new_session=True)
 
 
-def reap_later(pid: int) -> None:
-    def reap() -> None:
-        with suppress(ChildProcessError):
-            os.waitpid(pid, 0)
-
+def reap_later(child: subprocess.Popen[bytes]) -> None:
     with suppress(RuntimeError):  # the interpreter is shutting down
-        threading.Thread(target=reap, name="reap", daemon=True).start()
+        threading.Thread(target=child.wait, name="reap", daemon=True).start()
 
 
 def ready(fds: Sequence[int], seconds: float | None = None) -> set[int]:

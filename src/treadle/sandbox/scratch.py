@@ -28,7 +28,7 @@ class Scratch:
         lifeline, self._holding = os.pipe()
         self._done, working = os.pipe()
         argv = ["/bin/sh", "-c", _JANITOR, "janitor", self.root]
-        self._janitor = start_detached(argv, lifeline, working, None, watcher)
+        self._janitor = start_detached(argv, lifeline, working, watcher)
         os.close(lifeline)
         os.close(working)
         for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):

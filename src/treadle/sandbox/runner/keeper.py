@@ -86,7 +86,7 @@ class Keeper:
                     argv,
                     env,
                     file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(streams)],
-                    setsid=True,
+                    setpgroup=0,  # portable builds of Python lack `setsid`, and the runner has no terminal anyway
                     setsigdef=_RESTORED,
                 )
                 self.wire.send("")

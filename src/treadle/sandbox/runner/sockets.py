@@ -173,7 +173,7 @@ def _make(domain: int, kind: int) -> int:
 
 def _borrow(trap: Trap, fd: int) -> _socket.socket | None:
     """The caller's own socket. None where that is forbidden, as it is by Docker's default filter."""
-    process = os.pidfd_open(int(trap.fact("Tgid")))
+    process = syscall(434, int(trap.fact("Tgid")), 0)  # pidfd_open, which portable builds of Python lack
     try:
         copy = syscall(438, process, as_int(fd), 0)
     except PermissionError:
