@@ -12,9 +12,12 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from treadle.sandbox.runner.libc import syscall
+
 UNSHARE = ("unshare", "--map-root-user", "--mount")
 MOUNT = ("mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs")
 PR_SET_CHILD_SUBREAPER = 36
+PIDFD_OPEN = 434
 
 
 def can_mount():
@@ -64,7 +67,7 @@ def survivors(patience):
     deadline, found = time.monotonic() + patience, []
     while children := [int(pid) for file in Path("/proc/self/task").glob("*/children") for pid in _words(file)]:
         for pid in children:
-            with open(os.pidfd_open(pid), "rb") as ending:
+            with open(syscall(PIDFD_OPEN, pid, 0), "rb") as ending:
                 if not select.select([ending], [], [], max(0, deadline - time.monotonic()))[0]:
                     found.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")[:200])
                     os.kill(pid, signal.SIGKILL)

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import stat
 
@@ -172,3 +173,13 @@ def test_a_turn_that_a_snapshot_caught_midway_is_ended_once_and_can_go_on(projec
 
     assert project.agent().resume(thread.id).run().text == "done"
     assert (path.read_text().count('"resumed"'), [m.text for m in model.requests[-1].messages]) == (1, ["go"])
+
+
+def test_a_child_that_shares_the_open_file_does_not_keep_a_closed_thread_locked(project):
+    thread = project.thread
+    shared = os.dup(thread.scope.engine._journal._file)
+
+    thread.close()
+
+    assert project.agent().resume(thread.id).id == thread.id
+    os.close(shared)

@@ -12,7 +12,7 @@ from treadle.sandbox.access import Access
 from support.sandbox import python
 
 GIT = Access(git=True)
-POOL = "import multiprocessing as m; m.Pool(1).map(abs, [1]); m.Manager().dict(); print('ok')"
+POOL = "from multiprocessing import *; set_start_method('fork'); Pool(1).map(abs, [1]); Manager().dict(); print('ok')"
 SQLITE = "import sqlite3; sqlite3.connect('d').executescript('pragma journal_mode=wal; create table t(a)'); print('ok')"
 TERMINAL = """import os
 pid, fd = os.forkpty()

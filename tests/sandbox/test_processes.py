@@ -181,7 +181,7 @@ def test_the_users_processes_are_out_of_reach(any_kernel):
 @pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs waitid")
 def test_the_scratch_folder_is_removed_by_a_process_that_is_no_child_of_treadles():
     scratch = Scratch(None)
-    os.waitid(os.P_PID, scratch._janitor, os.WEXITED | os.WNOWAIT)
+    os.waitid(os.P_PID, scratch._janitor.pid, os.WEXITED | os.WNOWAIT)
     done = os.dup(scratch._done)
     assert os.path.isdir(scratch.tmp)
 

@@ -148,6 +148,7 @@ def test_the_dotenv_grant_is_for_commands_and_never_for_file_tools(box):
     ids=["new repository", "git grant"],
 )
 def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(box, repository, command, ephemeral):
+    box.thread.close()  # opening it skips the test where this backend does not work
     if new := "init" in command:
         shutil.rmtree(repository.root / ".git")
     repository.write(".env", f"KEY={SECRET}\n")

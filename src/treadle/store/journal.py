@@ -77,6 +77,7 @@ class FileJournal:
     def close(self) -> None:
         file, self._file = self._file, -1
         if file >= 0:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a child that another worker is starting still shares the open file
             os.close(file)
 
     def _mend(self, report: Report) -> None:
