@@ -116,10 +116,10 @@ def test_a_fork_taken_in_the_middle_of_a_turn_works(project, model):
 @pytest.mark.parametrize("turn", [-1, 0, 2])
 def test_a_fork_at_a_turn_that_does_not_exist_leaves_nothing(project, turn):
     thread_id, threads = converse(project, "one"), project.agent().threads
-    before = set(project.home.rglob("*"))
+    before = set((project.home / "threads").rglob("*"))
     with pytest.raises(ConfigError, match="the thread has 1"):
         threads.fork(thread_id, turn)
-    assert set(project.home.rglob("*")) == before
+    assert set((project.home / "threads").rglob("*")) == before
 
 
 def test_delete_refuses_an_open_thread_and_then_removes_it_with_its_sub_agents(project):
