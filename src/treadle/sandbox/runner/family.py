@@ -71,6 +71,14 @@ def _children_lookup() -> "Callable[[int], list[int]]":
 
         return children_on_macos
     table: dict[int, list[int]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in _everyone():
         table.setdefault(_parent(pid), []).append(pid)
     return lambda pid: table.pop(pid, [])
+
+
+def _everyone() -> list[int]:
+    while True:
+        try:
+            return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        except InterruptedError:  # A child ended while the broker opened the folder, which Python does not retry.
+            continue

@@ -82,6 +82,7 @@ def _nurse(wire: Wire, namespaces: list[int]) -> None:
             os.close(fd)
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        wire.close()  # so that nobody waits for a keeper that will not come
         while True:
             os.wait()
 
