@@ -1,9 +1,11 @@
 """`treadle exec`: one turn, with nobody to ask."""
 
 import argparse
+import os
 import select
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -81,7 +83,19 @@ def exit_code(result: TurnFinished) -> int:
 
 
 def cancel_on_signals(cancel: Callable[[], None]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    arrived, announce = os.pipe()
+    os.set_blocking(announce, False)
+    signal.set_wakeup_fd(announce)
+
+    def listen() -> None:
+        """Python runs a handler only on the main worker, which misses a signal that comes just as it blocks."""
+        while numbers := os.read(arrived, 1):
+            if numbers[0] in endings:
+                cancel()
+
+    threading.Thread(target=listen, name="signals", daemon=True).start()
+    for number in endings:
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # respect nohup
             signal.signal(number, lambda *_: cancel())
 
