@@ -163,10 +163,12 @@ def test_a_forked_thread_can_undo_the_turns_that_it_inherited(project, session):
     assert project.files() == {}
 
 
-def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path):
+@pytest.mark.parametrize("exiting", [False, True], ids=["closed", "with its log left behind"])
+def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path, exiting):
     old = Project(tmp_path / "old", model)
     for place in (old, project):
         session = Session(place, checkpoint_store_mb=3)
+        session.agent.exiting = exiting
         session.turn("head -c 1300000 /dev/urandom > a")
         session.close()
 

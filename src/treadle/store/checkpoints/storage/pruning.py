@@ -87,9 +87,9 @@ def _other_stores(database: Database) -> list[tuple[float, int, Path]]:
     found = []
     for folder in database.folder.parent.iterdir() if database.folder else ():
         with suppress(OSError):
-            if folder != database.folder:
-                status = (folder / FILE).stat()
-                found.append((status.st_mtime, status.st_size, folder))
+            # A store's latest writes may be in SQLite's log alone.
+            if folder != database.folder and (files := [file.stat() for file in folder.glob(f"{FILE}*")]):
+                found.append((max(file.st_mtime for file in files), sum(file.st_size for file in files), folder))
     return found
 
 
