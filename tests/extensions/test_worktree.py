@@ -38,7 +38,6 @@ def test_the_copy_has_uncommitted_work_and_starts_unchanged(workspace):
     assert not copy.root.parent.exists()
 
 
-@pytest.mark.skipif(os.getuid() == 0, reason="root may read every folder")
 def test_files_whose_names_are_not_utf8_go_there_and_come_back(workspace):
     old, new = os.fsdecode(b"caf\xe9/men\xfc"), os.fsdecode(b"na\xefve")
     workspace.write(old, "old")
@@ -50,6 +49,7 @@ def test_files_whose_names_are_not_utf8_go_there_and_come_back(workspace):
     assert workspace.read(new) == "old"
 
 
+@pytest.mark.skipif(os.getuid() == 0, reason="root may read every folder")
 def test_a_folder_that_may_not_be_read_is_left_out(project):
     project.write("a.txt", "a")
     (project.root / "database").mkdir(0)

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -61,6 +62,13 @@ def test_a_gitignore_counts_outside_a_repository_too(search, project):
     (project.root.parent / ".git").mkdir()  # an empty folder of that name makes no repository
 
     assert search("glob", "*.py") == ["a.py", "src/b.py"]
+
+
+def test_names_that_are_not_utf8_are_searched(search, project):
+    for name in (b"caf\xe9.txt", b"\xfcber/inner.txt"):
+        project.write(os.fsdecode(name), "Thimble")
+
+    assert [line.rpartition(".")[2] for line in search("grep", "Thimble")] == ["txt:1:Thimble"] * 2
 
 
 def test_a_binary_file_that_is_named_is_searched(search, project):

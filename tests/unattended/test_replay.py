@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -55,6 +56,17 @@ def test_a_saved_thread_is_a_regression_test_that_needs_nothing_else(repository,
     (saved / "files/value.txt").write_text("other\n")
     with pytest.raises(AssertionError, match=r"-wrong\n\+other"):
         assert_replays(saved, tools=[ticket_tool("open")])
+
+
+def test_a_file_whose_name_is_not_utf8_is_saved_with_the_thread(project, model, tmp_path):
+    project.write(name := os.fsdecode(b"caf\xe9"), "kept")
+    model.replies(shell("touch new"), "done")
+    with project.agent().thread() as thread:
+        thread.run("go")
+
+    project.treadle("replay", "--save", saved := tmp_path / "saved")
+
+    assert (saved / "files" / name).read_text() == "kept"
 
 
 def test_an_undone_turn_is_not_replayed(project, model):

@@ -10,11 +10,8 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
-
-import rignore
 
 from treadle.config.folders import Folders, private_folder, workspace_of
 from treadle.extensions import dependencies
@@ -29,6 +26,7 @@ from treadle.sandbox.feature import Sandbox
 from treadle.scope import Scope
 from treadle.store.checkpoints.feature import Checkpoints
 from treadle.store.checkpoints.storage.versions import shown
+from treadle.tools.files.finder import walk
 
 MOST_FILES = 500_000
 MOST_BYTES = 10 << 30
@@ -177,16 +175,15 @@ class Worktree:
 
 def _files(root: Path, also: list[str]) -> dict[str, int]:
     """The size of each file and link below `root` that git does not ignore, and of those in `also` that exist."""
-    walk = rignore.walk(
+    paths = walk(
         root,
-        ignore_hidden=False,
         read_ignore_files=False,
         read_parents_ignores=False,
         require_git=False,
         should_exclude_entry=lambda path: path != root and _is_foreign(path),
     )
     sizes = {}
-    for path in chain.from_iterable(map(_with_odd_names, walk)):
+    for path in paths:
         if path.is_symlink() or path.is_file():
             sizes[str(path.relative_to(root))] = path.lstat().st_size
         if len(sizes) > MOST_FILES:
@@ -196,15 +193,6 @@ def _files(root: Path, also: list[str]) -> dict[str, int]:
         if (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
             sizes[name] = path.lstat().st_size
     return sizes
-
-
-def _with_odd_names(path: Path) -> Iterator[Path]:
-    """The walker passes over names that are not UTF-8, and work in them would be lost."""
-    yield path
-    for name in os.listdir(path) if path.is_dir() and not path.is_symlink() else ():
-        if shown(name) != name and not _is_foreign(odd := path / name):
-            yield odd
-            yield from () if odd.is_symlink() else (inner for inner in odd.rglob("*") if ".git" not in inner.parts)
 
 
 def _is_foreign(path: Path) -> bool:

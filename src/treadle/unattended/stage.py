@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import msgspec
-import rignore
 
 from treadle.agent import Agent, StrPath
 from treadle.config.folders import Folders, private_folder, workspace_of
@@ -16,6 +15,7 @@ from treadle.git import run_git
 from treadle.kernel.errors import ConfigError
 from treadle.policy.secrets import is_secret_path
 from treadle.store.checkpoints.feature import Checkpoints
+from treadle.tools.files.finder import walk
 from treadle.unattended.transcript import Transcript
 
 
@@ -71,7 +71,7 @@ def save_replay(journal: Path, folder: Path, files: Path | None = None) -> None:
     with Scratch(Folders.find()) as scratch:
         stage = set_stage(journal, scratch.readable, files)
         private_folder(folder / "files")
-        for path in rignore.walk(stage.root, ignore_hidden=False, require_git=False, read_parents_ignores=False):
+        for path in walk(stage.root, require_git=False, read_parents_ignores=False):
             name = path.relative_to(stage.root)
             if ".git" not in name.parts and (path.is_symlink() or path.is_file()) and not is_secret_path(name):
                 private_folder((folder / "files" / name).parent)

@@ -6,10 +6,13 @@ ROOT`, to print `path NUL number:line` for each matching line. It exits with 2 f
 
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 WIDEST = 2000
 BLOCK = 1 << 20
@@ -23,21 +26,49 @@ def in_repository(root: str) -> bool:
 
 def walk_files(root: str) -> Iterator[str]:
     """Every file under `root` that git does not ignore, hidden ones too. It follows no link."""
+    if not os.path.isdir(root):
+        return iter([root])
+    paths = walk(Path(root), require_git=in_repository(root), overrides=["!.git"])
+    return (str(path) for path in paths if os.path.isfile(path) and not os.path.islink(path))
+
+
+def walk(root: Path, **rules: Any) -> Iterator[Path]:
+    """What rignore finds with these `rules`, and all that it cannot judge because a name is not UTF-8."""
     import rignore
 
-    if not os.path.isdir(root):
-        yield root
+    if not _is_utf8(str(root)):
+        yield from _all_of(root)
         return
-    walker = rignore.walk(Path(root), ignore_hidden=False, require_git=in_repository(root), overrides=["!.git"])
+    walker = rignore.walk(root, ignore_hidden=False, **rules)
     while True:
         try:
             path = next(walker)
         except StopIteration:
             return
-        except Exception:  # a folder that may not be read: the walker goes on with the next
+        except Exception:  # such a name, or a folder that may not be read: the walker goes on with the next
             continue
-        if path and os.path.isfile(path) and not os.path.islink(path):
-            yield str(path)
+        if path:
+            yield path
+            for name in filterfalse(_is_utf8, _names_in(path)):
+                yield from _all_of(path / name)
+
+
+def _all_of(path: Path) -> Iterator[Path]:
+    yield path
+    for name in _names_in(path):
+        if name != ".git":
+            yield from _all_of(path / name)
+
+
+def _names_in(path: Path) -> list[str]:
+    with suppress(OSError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            return os.listdir(path)
+    return []
+
+
+def _is_utf8(name: str) -> bool:
+    return name == os.fsencode(name).decode(errors="replace")
 
 
 def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tuple[int, str]]:
