@@ -103,7 +103,7 @@ class Instructions(Standing):
         spellings = (str, str.lower, str.title) if folder == self.scope.workspace else (str,)
         for stems in KINDS:
             names = (name for stem in stems for name in (*(f"{spell(stem)}.md" for spell in spellings), f"{stem}.MD"))
-            for name in (name for name in names if os.access(f"{folder}/{name}", os.F_OK, follow_symlinks=False)):
+            for name in names:
                 if text := read_source(folder / name, self.warn_once, self.scope.workspace):
                     yield folder / name, text
                     break

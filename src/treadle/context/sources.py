@@ -19,7 +19,7 @@ SHAREABLE = ("agents.md", "claude.md", "context.md", "skill.md")
 
 def read_source(path: Path, warn: Callable[[str], None], project: Path | None = None) -> str:
     """The file's text, or nothing if it is absent or must not be read. `project` is the folder that supplied it."""
-    if not os.path.lexists(path):
+    if not os.access(path, os.F_OK, follow_symlinks=False):
         return ""
     target = Path(os.path.realpath(path))
     if project and target != path and not _may_follow(target, project):

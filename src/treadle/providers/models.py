@@ -144,12 +144,17 @@ class Models:
 
     def endpoint(self, provider: str) -> Endpoint:
         name, sections = self._canonical(provider), self._agent.settings.providers
-        if self._is_local(name):
+        if self.is_built_in(name):
             raise ConfigError(f"`{name}` runs inside Treadle. It has no server, and needs no key.")
         if name not in sections and name not in PRESETS:
             known = ", ".join([*self.providers(), local.NAME])
             raise ConfigError(f"There is no provider `{provider}`. A model is PROVIDER/MODEL, with one of: {known}.")
         return Endpoint.named(name, self._section(name))
+
+    def is_built_in(self, name: str) -> bool:
+        """Whether a provider or model runs inside Treadle. A server that the user has named `local` comes first."""
+        section = self._section(provider := name.partition("/")[0])
+        return provider == local.NAME and not (section.base_url or section.preset)
 
     def reconsider(self, name: str) -> None:
         """Ask again for a window that had to be guessed, perhaps because its server was down."""
@@ -188,7 +193,7 @@ class Models:
         own = self._section(provider).models.get(model, ModelSettings())
         if custom := self._agent.custom_providers.get(provider):
             return _Known(id, custom, own, UNKNOWN_WINDOW, None)
-        if self._is_local(provider):
+        if self.is_built_in(provider):
             return self._local(model, own)
         return self._served(self.endpoint(provider), model, own)
 
@@ -204,11 +209,6 @@ class Models:
         facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
         provider = LocalProvider(start, agent.service(Unconfined).spawn)
         return _Known(f"{local.NAME}/{model}", provider, combined(facts, own), window, None)
-
-    def _is_local(self, provider: str) -> bool:
-        """Whether it is Treadle's own engine. A server that the user has named `local` comes first."""
-        section = self._section(provider)
-        return provider == local.NAME and not (section.base_url or section.preset)
 
     def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
         from treadle.providers.http import HttpProvider
@@ -236,7 +236,7 @@ class Models:
         listed = list(self._section(provider).models)
         if provider in self._agent.custom_providers:
             return listed
-        if self._is_local(provider):  # a download of gigabytes is never chosen for the user
+        if self.is_built_in(provider):  # a download of gigabytes is never chosen for the user
             from importlib.util import find_spec
 
             return self._defaults(provider) if every and find_spec("llama_cpp") else listed
@@ -252,7 +252,7 @@ class Models:
     def _defaults(self, provider: str) -> list[str]:
         if (listed := list(self._section(provider).models)) or provider in self._agent.custom_providers:
             return listed
-        if self._is_local(provider):
+        if self.is_built_in(provider):
             return [local.DEFAULT_MODEL]
         endpoint = self.endpoint(provider)
         return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
@@ -32,8 +31,6 @@ class Mcp(Feature):
         self._warned: set[str] = set()
         self._wanted = False
         """Whether anything has asked for the servers. Until then, even their modules stay unloaded."""
-        self._closed = False
-        self._closing = threading.Lock()
         self._of_project: dict[str, McpServer] = {}
         self._read_project()
 
@@ -102,10 +99,6 @@ class Mcp(Feature):
         self._warn_of_servers()
         return result
 
-    def close(self) -> None:
-        with self._closing:
-            self._closed = True
-
     def _warn_of_servers(self) -> None:
         for server in self._servers() if self._wanted and not self.scope.parent else ():
             for warning in server.warnings():
@@ -131,10 +124,7 @@ class Mcp(Feature):
         from treadle.extensions.mcp.server import Servers
 
         root, self._wanted = self.scope.root, True
-        with self._closing:  # a warm-up that outlasts the agent would make servers that nothing stops
-            if self._closed:
-                return []
-            shared, own = root.agent.service(Servers), root.settings.mcp_servers
+        shared, own = root.agent.service(Servers), root.settings.mcp_servers
         return [shared.get(name, config, root.workspace, name not in own) for name, config in configured.items()]
 
     def _named(self, name: str) -> Server:

@@ -72,8 +72,9 @@ class Server:
 
     def _new(self, request: Request) -> out.Opened:
         def start(workplace: Workplace) -> Thread:
-            only_local = all(name.startswith("local/") for name in workplace.models)
-            if only_local and not workplace.agent.models.usable():  # a download is offered, but never presumed
+            models = workplace.agent.models
+            # A download is offered, but never presumed.
+            if all(map(models.is_built_in, workplace.models)) and not models.usable():
                 raise no_model(workplace.agent)
             return workplace.agent.thread(**workplace.settings)
 

@@ -17,7 +17,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
-    if not (cwd := Path(options.cwd).expanduser().resolve()).is_dir():
+    if not (cwd := Path(options.cwd)).is_dir():
         raise ConfigError(f"{cwd} is not a folder.")
     folders, workspace = Folders.find(), workspace_of(cwd)
     if options.revoke:

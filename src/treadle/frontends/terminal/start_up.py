@@ -23,7 +23,7 @@ def start_up(desk: Desk, options: argparse.Namespace) -> None:
 
 
 def _open_thread(desk: Desk, options: argparse.Namespace) -> Thread:
-    _settle_trust(desk, workspace_of(Path(options.cwd).expanduser().resolve()))
+    _settle_trust(desk, workspace_of(Path(options.cwd)))
     agent = open_agent(options, "terminal", interactive=True)
     desk.later(lambda: desk.app.at_exit.callback(agent.close))
     if options.image:

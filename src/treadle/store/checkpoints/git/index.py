@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from treadle.sandbox.repositories import users_git_folder
 from treadle.store.checkpoints.git.repository import Git, lines_of
 from treadle.store.checkpoints.storage.versions import IN_GIT
 
@@ -127,7 +128,7 @@ class Index:
     def _may_convert(self, config: bytes, data: bytes) -> bool:
         if b"core.autocrlf" in config or b"core.attributesfile" in config or b".gitattributes" in data:
             return True
-        personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git/attributes"
+        personal = Path(users_git_folder(), "attributes")
         folder = self._git.folder
         signs = (self._git.workspace / ".gitattributes", folder / "info/attributes", folder / "commondir", personal)
         return not self._shows_paths or any(map(os.path.exists, (*signs, Path("/etc/gitattributes"))))
