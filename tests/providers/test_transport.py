@@ -8,11 +8,11 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from treadle import CancelToken
+from treadle import Agent, CancelToken
 from treadle.providers.transport import TransferFailed, Transport
 
 from support.hosted import Hosted
-from support.server import Server, Status
+from support.server import HANG_UP, Server, Status
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +106,18 @@ def test_a_redirect_does_not_take_the_key_elsewhere(project, server):
 def test_a_header_cannot_smuggle_another(server):
     with pytest.raises(TransferFailed), Transport().open(server.url, CancelToken(), headers={"a": "b\r\nc: d"}):
         pass
+
+
+def test_a_long_request_is_sent_again_whole_if_the_kept_connection_was_closed(project, server):
+    server.window = 10_000_000
+    server.configure()
+    server.replies("one", "two", HANG_UP, "three")
+    events, prompts = [], [f"{number} " * 400_000 for number in range(3)]
+
+    with Agent(project.root).thread() as thread:
+        thread.listen(events.append)
+        answers = [thread.run(prompt).text for prompt in prompts]
+
+    lost, again = server.requests[2:]
+    assert answers == ["one", "two", "three"] and not any(event.type == "retrying" for event in events)
+    assert again.raw == lost.raw and all(prompt in again.text for prompt in prompts)

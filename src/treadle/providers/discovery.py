@@ -64,7 +64,7 @@ class LocalServer:
         return entries if isinstance(entries := _at(self._ask(path), key), list) else []
 
     def _ask(self, path: str, question: object = None) -> Any:
-        url, body = self._endpoint.under("") + path, msgspec.json.encode(question) if question else None
+        url, body = self._endpoint.under("") + path, [msgspec.json.encode(question)] if question else []
         try:
             with self._transport.open(
                 url, CancelToken(), body=body, headers=self._headers, timeout=TIMEOUT, options=route_to(self._endpoint)

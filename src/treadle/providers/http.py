@@ -13,7 +13,7 @@ from treadle.kernel.events import RateLimits
 from treadle.kernel.provider import Chunk, ReplyEnd, Request, Sent
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.protocols.reader import ErrorBody, Reader
-from treadle.providers.protocols.writer import Writer
+from treadle.providers.protocols.writer import Body, Writer
 from treadle.providers.sieve import Sieve
 from treadle.providers.transport import Response, TransferFailed, Transport
 
@@ -52,7 +52,7 @@ class HttpProvider:
                     raise
                 conceded = True
 
-    def _exchange(self, request: Request, body: bytes, cancel: CancelToken) -> Generator[Chunk, None, None]:
+    def _exchange(self, request: Request, body: Body, cancel: CancelToken) -> Generator[Chunk, None, None]:
         endpoint, key = self._endpoint, self._key()
         headers = {"Content-Type": "application/json", **self._writer.headers(key, request), **endpoint.headers}
         reader = self._reader(request, endpoint.preset.dialect)
@@ -76,7 +76,7 @@ class HttpProvider:
             from treadle.providers.faults import classify
 
             said = _without_keys(error.args[0], [key, *endpoint.headers.values()])
-            failure = classify(endpoint, status, said, response.headers, len(body))
+            failure = classify(endpoint, status, said, response.headers, sum(map(len, body)))
             raise (_BadRequest(str(failure)) if status != 200 and failure.fault == "rejected" else failure) from None
         except TransferFailed as error:
             from treadle.providers.faults import broken

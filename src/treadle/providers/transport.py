@@ -3,7 +3,7 @@
 import os
 import select
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import pycurl
@@ -42,7 +42,7 @@ class Transport:
         url: str,
         cancel: CancelToken,
         *,
-        body: bytes | None = None,
+        body: Sequence[bytes] = (),
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
         options: Mapping[int, object] | None = None,
@@ -51,12 +51,13 @@ class Transport:
 
         `timeout` is the first `Response.allow`. `options` are libcurl's, and override Treadle's.
         """
-        curl = _handle(url, body, headers or {}, options or {})
+        upload = _Upload(body)
+        curl = _handle(url, headers or {}, {**upload.options, **(options or {})})
         try:
             line = self._idle.pop()
         except IndexError:
             line = _Line()
-        response = Response(line, curl, cancel, len(body or b""))
+        response = Response(line, curl, cancel, upload.size)
         response.allow(timeout)
         line.multi.add_handle(curl)
         try:
@@ -147,6 +148,33 @@ class Response:
             self.headers[name.lower()] = value.strip()
 
 
+class _Upload:
+    """Gives libcurl a body block by block: to join those of a long thread would take longer than to send them."""
+
+    def __init__(self, blocks: Sequence[bytes]) -> None:
+        self.size = sum(map(len, blocks))
+        self._blocks, self._position = blocks, 0
+
+    @property
+    def options(self) -> dict[int, object]:
+        post = {pycurl.POST: 1, pycurl.POSTFIELDSIZE_LARGE: self.size}
+        return {**post, pycurl.READFUNCTION: self._read, pycurl.SEEKFUNCTION: self._seek} if self._blocks else {}
+
+    def _read(self, most: int) -> memoryview | bytes:
+        start = self._position
+        for block in self._blocks:
+            if start < len(block):
+                self._position += len(data := memoryview(block)[start : start + most])
+                return data
+            start -= len(block)
+        return b""
+
+    def _seek(self, position: int, _: int) -> int:
+        """libcurl starts again if a connection that it kept turns out to be closed."""
+        self._position = position
+        return pycurl.SEEKFUNC_OK
+
+
 class _Line:
     """A libcurl connection cache and the sockets it waits on. It serves one transfer at a time."""
 
@@ -181,7 +209,7 @@ class _Line:
                 self._poll.unregister(socket)
 
 
-def _handle(url: str, body: bytes | None, headers: Mapping[str, str], options: Mapping[int, object]) -> pycurl.Curl:
+def _handle(url: str, headers: Mapping[str, str], options: Mapping[int, object]) -> pycurl.Curl:
     lines = [f"{name}: {value}" for name, value in headers.items()]
     if not all(map(str.isprintable, (url, *lines))):
         raise TransferFailed(pycurl.E_URL_MALFORMAT, "The URL or a header holds a control character")
@@ -197,7 +225,6 @@ def _handle(url: str, body: bytes | None, headers: Mapping[str, str], options: M
         pycurl.BUFFERSIZE: 1 << 18,
         pycurl.UPLOAD_BUFFERSIZE: 1 << 19,
         **_from_environment(url),
-        **({} if body is None else {pycurl.POSTFIELDS: body}),
         **options,
     }
     curl = pycurl.Curl()

@@ -20,6 +20,12 @@ Json = dict[str, Any]
 Round = Sequence[Message]
 """A reply and all that follows it before the next. The first round has no reply."""
 
+Body = tuple[bytes, ...]
+"""A request's bytes, in blocks. All but the first and the last few are those of the request before it."""
+
+BLOCK = 1 << 18
+HISTORY = b"\0"
+"""Marks the history's place in an encoded body. JSON never holds it."""
 MOST_THREADS = 64
 NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
 TIERS = ("auto", "default", "flex", "priority", "fast", "ultrafast")
@@ -48,7 +54,7 @@ class Writer:
         self._efforts = self._dialect.efforts or self._efforts
         self._rejected: set[str] = set()
         """The levels of effort and the `EXTRAS` that the server has turned down for this model."""
-        self._encoded: dict[str, tuple[tuple[Message, ...], list[msgspec.Raw]]] = {}
+        self._encoded: dict[str, tuple[tuple[Message, ...], Body]] = {}
         self._lock = threading.RLock()
 
     @property
@@ -58,20 +64,27 @@ class Writer:
     def headers(self, key: str, request: Request) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
-    def write(self, request: Request) -> bytes:
-        return msgspec.json.encode(present(self._body(request, self._history(request))))
+    def write(self, request: Request) -> Body:
+        history = self._history(request)
+        outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []))
+        before, _, after = msgspec.json.encode(outline).partition(HISTORY)
+        return _in_blocks(before, *history, after)
 
-    def concede(self, request: Request, sent: bytes, complaint: str) -> bool:
+    def concede(self, request: Request, sent: Body, complaint: str) -> bool:
         """Do without what a server complains of, from now on. True if `request` now differs from what was `sent`.
 
         What is accepted varies by model, account and gateway, and no table of that stays true.
         """
+
+        def differs() -> bool:
+            return b"".join(self.write(request)) != b"".join(sent)
+
         with self._lock:
-            if self.write(request) == sent:  # else another thread has met the same complaint first
+            if not differs():  # else another thread has met the same complaint first
                 self._rejected |= {name for name, words in EXTRAS.items() if re.search(words, complaint)}
                 if (effort := self._effort(request)) and re.search(ABOUT_EFFORT.format(effort), complaint):
                     self._rejected.add(effort)
-            return self.write(request) != sent
+            return differs()
 
     def forget_concessions(self) -> None:
         with self._lock:
@@ -84,14 +97,15 @@ class Writer:
     def _encode(self, messages: Round) -> Iterable[Json]:
         raise NotImplementedError
 
-    def _history(self, request: Request) -> list[msgspec.Raw]:
+    def _history(self, request: Request) -> Body:
         """The encoded messages. A thread's next request mostly adds one round to its last, so only that is encoded."""
         messages = tuple(request.messages)
-        done, history = self._encoded.get(request.cache_key, ((), []))
+        done, history = self._encoded.get(request.cache_key, ((), ()))
         added = messages[len(done) :]
         if messages[: len(done)] != done or (added and added[0].role != "assistant"):
-            added, history = messages, []
-        history = history + [part for round in _rounds(added) for part in self._encoded_round(round)]
+            added, history = messages, ()
+        if parts := [part for round in _rounds(added) for part in self._encoded_round(round)]:
+            history = _in_blocks(*history, b"," if history else b"", b",".join(parts))
         if request.purpose == "step":
             with self._lock:
                 self._encoded.pop(request.cache_key, None)
@@ -100,11 +114,11 @@ class Writer:
                     del self._encoded[next(iter(self._encoded))]
         return history
 
-    def _encoded_round(self, messages: Round) -> list[msgspec.Raw]:
+    def _encoded_round(self, messages: Round) -> Iterator[bytes]:
         fitted = messages if self._images_in_results else _with_images_apart(messages)
         if self._dialect.alternate:
             fitted = list(self._taking_turns(fitted))
-        return [msgspec.Raw(msgspec.json.encode(part)) for part in self._encode(fitted)]
+        return map(msgspec.json.encode, self._encode(fitted))
 
     def _taking_turns(self, messages: Round) -> Iterator[Message]:
         """The round with no two user's messages in a row, for chat templates that demand it.
@@ -153,6 +167,17 @@ class Writer:
 def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
     starts = [index for index, message in enumerate(messages) if not index or message.role == "assistant"]
     return (messages[start:end] for start, end in pairwise([*starts, len(messages)]))
+
+
+def _in_blocks(*pieces: bytes) -> Body:
+    """Small pieces are joined, so that each is worth a packet. Large ones are not copied."""
+    blocks = [b""]
+    for piece in pieces:
+        if not blocks[-1] or len(blocks[-1]) + len(piece) <= BLOCK:
+            blocks[-1] += piece
+        else:
+            blocks.append(piece)
+    return tuple(blocks)
 
 
 def present(fields: Json) -> Json:
