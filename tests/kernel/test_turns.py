@@ -326,3 +326,21 @@ def test_a_listener_that_fails_does_not_stop_the_thread(project, model, caplog):
 
     assert project.thread.run("go").text == "done"
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_the_calls_of_a_turn_share_workers_that_end_with_it(project, model):
+    workers = []
+
+    @tool
+    def note_worker(step: int) -> str:
+        """Say nothing."""
+        workers.append(threading.current_thread())
+        return ""
+
+    model.replies(*(call("note_worker", step=step) for step in range(20)), "done")
+    project.agent(tools=[note_worker]).thread().run("go")
+
+    for worker in workers:
+        worker.join(30)
+    assert len(set(workers)) < len(workers) == 20
+    assert not any(worker.is_alive() for worker in workers)

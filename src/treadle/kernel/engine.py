@@ -202,6 +202,7 @@ class Engine:
         while turn := self._next_turn():
             self.emit(TurnStarted(turn.id, turn.kind))
             result = self._conclude(turn, *self._attempt(turn))
+            turn.crew.dismiss()
             self.turn = None
             with self._warning_of_failure():
                 self._apply_if_idle()

@@ -72,7 +72,7 @@ class Scheduler:
         while self._waiting and not self._turn.cancel.cancelled and self._may_start(self._waiting[0]):
             call = self._waiting[0]
             try:
-                threading.Thread(target=self._work, args=(call,), name=f"tool {call.tool.name}", daemon=True).start()
+                self._turn.crew.start(f"tool {call.tool.name}", partial(self._work, call))
             except RuntimeError:
                 if not self._running:  # else it is tried again when one of those ends
                     self._fatal = TreadleError(NO_WORKER)

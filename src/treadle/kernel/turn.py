@@ -8,6 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.crew import Crew
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import Denial, MessageAdded, TurnFinished
 from treadle.kernel.exchange import recover
@@ -43,6 +44,7 @@ class Turn:
         self.kind = kind
         self.work = work or Turn.loop
         self.cancel = CancelToken()
+        self.crew = Crew()
         self.text = ""
         """The answer so far."""
         self.usage = Usage()
