@@ -23,6 +23,8 @@ _CACHES = {
     ".nuget/packages": "NUGET_PACKAGES",
 }
 _USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
+_LEASED_HERE: set[str] = set()
+"""The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
 
 
 class Caches:
@@ -51,16 +53,19 @@ class Caches:
 
     def lease_layers(self, lease: ExitStack) -> Path:
         """A folder for overlays' upper layers. Two mounts must not share one, so it is locked until `lease` ends."""
-        for number in count():
-            folder = private_folder(self._store / f"layers-{number}")
-            fd = os.open(folder, os.O_RDONLY)
+        for folder in (f"{self._store}/layers-{number}" for number in count()):
+            if folder in _LEASED_HERE:
+                continue
+            fd = os.open(private_folder(Path(folder)), os.O_RDONLY)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 os.close(fd)
                 continue
             lease.callback(os.close, fd)
-            return folder
+            _LEASED_HERE.add(folder)
+            lease.callback(_LEASED_HERE.discard, folder)
+            return Path(folder)
         raise AssertionError
 
     def variables(self, overlaid: list[str]) -> dict[str, str]:

@@ -21,12 +21,13 @@ def load_argparse() -> None:
 def load_lean() -> None:
     """The libraries that a thread needs."""
     _load("pathlib", _later("urllib.parse"))
+    dates = {"datetime": import_module("_datetime")}  # its classes, without their unused twins in Python
+    _load("tomli", dates)
     stand_ins = {
-        "datetime": import_module("_datetime"),  # its classes, without their unused twins in Python
         "platform": SimpleNamespace(system=lambda: os.uname().sysname),  # all that uuid asks of it
         "typing_extensions": None,  # optional, and of no use since Python 3.11
     }
-    _load("msgspec", stand_ins | _later("msgspec.inspect", "msgspec._json_schema"))
+    _load("msgspec", dates | stand_ins | _later("msgspec.inspect", "msgspec._json_schema"))
     # pycurl's asyncio client brings dataclasses and inspect, and few of libcurl's thousands of symbols are ever called.
     unused: Any = SimpleNamespace(AsyncCurlMulti=None)
     sys.modules.setdefault("pycurl.async_multi", unused)

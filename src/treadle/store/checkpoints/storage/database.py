@@ -35,6 +35,8 @@ CREATE INDEX undone_edits ON edits (undone, path) WHERE undone IS NOT NULL;
 CREATE TABLE rewinds (id TEXT PRIMARY KEY, at REAL, thread TEXT, status TEXT, details BLOB);
 CREATE TABLE moves (rewind TEXT, path BLOB, old BLOB, new BLOB, PRIMARY KEY (rewind, path));
 """
+_OWNERS_HERE: set[str] = set()
+"""This process's. To test their signs at each look would cost each thread more with every other that runs."""
 
 
 class Database:
@@ -48,6 +50,8 @@ class Database:
         self._places = folder
         self._exiting = False
         with ExitStack() as opened:
+            _OWNERS_HERE.add(self.owner)
+            opened.callback(_OWNERS_HERE.discard, self.owner)
             if folder:
                 self._lock = _open(private_folder(folder) / "lock", opened)
             with self._exclusive():
@@ -103,7 +107,7 @@ class Database:
         self.run("BEGIN IMMEDIATE")
 
     def is_alive(self, owner: str) -> bool:
-        return owner == self.owner or bool(self.folder and is_held(self.folder / "owners" / owner))
+        return owner in _OWNERS_HERE or bool(self.folder and is_held(self.folder / "owners" / owner))
 
     def close(self, *, exiting: bool = False) -> None:
         """A process that is `exiting` leaves SQLite's log for the next one, instead of copying and syncing it."""
