@@ -64,9 +64,9 @@ class Document:
         if self._unknown_encoding:
             self._require_whole_words(replacements)
         pieces: list[str] = []
-        done = 0
+        done, returns = 0, self._returns
         for start, end, new in replacements:
-            start, end = (offset + bisect_left(self._returns, offset) for offset in (start, end))
+            start, end = start + bisect_left(returns, start), end + bisect_left(returns, end)
             pieces += self.raw[done:start], self._with_endings(new, start, end)
             done = end
         return self._encoded("".join(pieces) + self.raw[done:])
