@@ -58,9 +58,10 @@ class Completion:
 
 
 def _files_under(folder: Path) -> list[str]:
-    """Shortest first, so that those win a tie."""
+    """Shortest first, so that those win a tie. A name that is not UTF-8 is left out, as no prompt can hold it."""
     from treadle import walk_files
 
     prefix = os.path.join(folder, "")
     paths = (path.removeprefix(prefix) for path in islice(walk_files(str(folder)), MOST_FILES))
+    paths = (path for path in paths if path.isascii() or not re.search("[\udc80-\udcff]", path))
     return sorted(paths, key=lambda path: (path.count("/"), len(path), path))
