@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -10,8 +11,10 @@ from unittest.mock import Mock
 import pytest
 
 from treadle.store.checkpoints.looking import lookout, scout
+from treadle.testing import shell
 
-from support.undo import Session, commit, fill, paths, tree, watched
+from support.terminal import treadle_after
+from support.undo import Session, commit, commit_many, fill, paths, tree, watched
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="there is a scout only where there is inotify")
 
@@ -117,3 +120,44 @@ def test_a_thread_that_closes_during_the_first_walk_leaves_no_scout(project, sco
     closed.set()
 
     assert ended.wait(30)
+
+
+# The command, killed when it first asks the scout. Its parent then inherits every process that it leaves.
+KILLED_WHILE_SCOUTING = """
+import os, select, signal, sys
+from faults.machine import adopt_orphans, survivors
+from treadle.store.checkpoints.looking import scout
+
+adopt_orphans()
+if child := os.fork():
+    sys.exit(print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), survivors(30)))
+
+def die(self, folder):
+    select.select([self.process.stdout], [], [], {patience})
+    print("scouting" if self.process.poll() is None else "ended", flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+scout.Scout.sight, scout._PIPE = die, 4096  # too small for all its reports, so it cannot have finished
+"""
+
+
+@pytest.mark.parametrize("patience", [0, 30], ids=["as it starts", "once it has reported"])
+def test_a_kill_during_the_first_walk_leaves_no_process_and_the_next_run_can_be_undone(
+    project, server, monkeypatch, patience
+):
+    commit_many(project, count=lookout.WORTH_SCOUTING + 1)
+    project.write("bulk/1/untracked", "mine")
+    change = shell("echo agent > bulk/0/0.txt; rm -r bulk/1 bulk/59")
+    server.script = lambda request: "done" if request.messages[-1]["role"] == "tool" else change
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    command = [*treadle_after(KILLED_WHILE_SCOUTING.format(patience=patience)), "exec", "go"]
+
+    killed = subprocess.run(command, cwd=project.root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    assert killed.stdout == f"scouting\n{-signal.SIGKILL} []\n", killed.stderr
+    project.write("bulk/0/0.txt", "the user's, written after the kill")
+    before = tree(project.root)
+    assert project.treadle("exec", "--continue", "again").stdout == "done\n"
+    assert project.read("bulk/0/0.txt") == "agent\n"
+    assert project.treadle("undo").returncode == 0
+    assert tree(project.root) == before
