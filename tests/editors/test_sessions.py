@@ -9,8 +9,8 @@ import pytest
 from treadle import ReasoningDelta
 from treadle.testing import call, shell
 
-from support import mcp
 from support.editor import PATIENCE, Failed, selected
+from support.lifeline import Lifeline
 
 
 def current(menus):
@@ -130,7 +130,7 @@ def test_a_long_list_comes_in_pages(editor, project):
 
 
 def test_closing_cancels_first_and_stops_the_sessions_servers(editor, server, tmp_path):
-    lifeline = mcp.Lifeline(tmp_path)
+    lifeline = Lifeline(tmp_path)
     session = editor.new(mcpServers=[{"name": "silent", "env": [], **lifeline.silent_server}])
     server.replies(threading.Event())
     prompt = editor.begin(session, "go")
@@ -269,7 +269,7 @@ def test_a_malformed_message_gets_an_error_and_harms_nothing(editor, session, se
 
 
 def test_a_client_that_stops_reading_can_still_cancel_and_leave(editor, session, server, project):
-    command = mcp.Lifeline(project.root)
+    command = Lifeline(project.root)
     server.replies(shell(command.script))
     editor.begin(session, "go")
     assert command.started()
@@ -324,7 +324,7 @@ def test_what_prints_does_not_reach_the_client(server, open_editor, tmp_path, mo
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL])
 def test_when_the_client_goes_away_so_does_every_process(editor, server, project, home, ending):
-    command, silent = mcp.Lifeline(project.root), mcp.Lifeline(home)
+    command, silent = Lifeline(project.root), Lifeline(home)
     session = editor.new(mcpServers=[{"name": "silent", "env": [], **silent.silent_server}])
     server.replies(shell(command.script, background=True), threading.Event())
     editor.begin(session, "go")

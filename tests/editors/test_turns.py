@@ -52,7 +52,7 @@ def test_calls_have_kinds_locations_and_diffs(editor, session, server, project):
 
 
 def test_output_shows_while_a_command_runs_and_a_cancel_ends_it(editor, session, server, project):
-    with Lifeline(project) as lifeline:
+    with Lifeline(project.root) as lifeline:
         server.replies(shell(f"echo '```' so$((1+1))far; {lifeline.hold}"), "Still here.")
         running, queued = editor.begin(session, "go"), editor.begin(session, "and then")
         live = editor.wait_for_update("tool_call_update", "so2far")

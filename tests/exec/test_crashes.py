@@ -7,36 +7,21 @@ import pytest
 
 from treadle.testing import shell
 
+from support.lifeline import Lifeline
 
-class Lifeline:
-    """A FIFO in the project. It reads as ended only once every process that opened it is gone, sandboxed or not."""
-
-    def __init__(self, project):
-        os.mkfifo(project.root / "lifeline")
-        self.path = project.root / "lifeline"
-
-    def wait_until_held(self):
-        self.stream = self.path.open()
-        assert self.stream.readline() == "held\n"
-
-    def wait_until_all_are_gone(self):
-        with self.stream:
-            assert self.stream.read() == ""
-
-
-HOLD = "exec 3>lifeline; setsid sh -c 'trap \"\" TERM; echo held >&3; sleep 600' & sleep 600"
+HOLD = "exec 3>lifeline; setsid sh -c 'trap \"\" TERM; echo >&3; sleep 600' & sleep 600"
 
 
 @pytest.mark.parametrize("sandbox", ["workspace-write", "off"])
 def test_after_kill_9_no_process_survives_and_the_call_is_not_run_again(project, server, sandbox):
-    lifeline = Lifeline(project)
+    lifeline = Lifeline(project.root)
     server.replies(shell(f"echo x >> log; {HOLD}"), "resumed")
     process = project.start("exec", "--sandbox", sandbox, "go")
     lifeline.wait_until_held()
 
     process.kill()
 
-    lifeline.wait_until_all_are_gone()
+    assert lifeline.ended()
     process.wait()
     assert project.treadle("exec", "--continue", "go on").stdout == "resumed\n"
     assert "Outcome unknown" in server.results[0]
@@ -44,7 +29,7 @@ def test_after_kill_9_no_process_survives_and_the_call_is_not_run_again(project,
 
 
 def test_after_ctrl_c_in_a_batch_of_calls_each_has_one_result(project, server):
-    lifeline = Lifeline(project)
+    lifeline = Lifeline(project.root)
     server.replies([shell("echo first"), shell(HOLD), shell("touch third")], "hello")
     process = project.start("exec", "--json", "go")
     next(line for line in process.stdout if "running_tools" in line)
@@ -53,7 +38,7 @@ def test_after_ctrl_c_in_a_batch_of_calls_each_has_one_result(project, server):
     process.send_signal(signal.SIGINT)
 
     assert process.wait() == 130
-    lifeline.wait_until_all_are_gone()
+    assert lifeline.ended()
     assert project.treadle("exec", "--continue", "hi").stdout == "hello\n"
     assert ["cancelled" in result.lower() for result in server.results] == [False, True, True]
     assert not (project.root / "third").exists()

@@ -8,7 +8,7 @@ from treadle.extensions.hooks.values import HookResult
 from treadle.policy.trust import trust
 from treadle.testing import call, shell
 
-from support.mcp import Lifeline
+from support.lifeline import Lifeline
 
 WRITE = call("write", path="f", content="x")
 

@@ -11,7 +11,8 @@ import pytest
 from treadle import Answer, Folders, Mcp, Warned, Worktree, trust
 from treadle.testing import call
 
-from support.mcp import Lifeline, raw_server
+from support.lifeline import Lifeline
+from support.mcp import raw_server
 
 
 def thread_with(project, **servers):

@@ -9,7 +9,8 @@ from treadle import Mcp
 from treadle.extensions.mcp.server import Servers
 from treadle.sandbox.link import Runner
 
-from support.mcp import Lifeline, raw_server
+from support.lifeline import Lifeline
+from support.mcp import raw_server
 
 PATIENCE = 30
 

@@ -11,7 +11,7 @@ import pytest
 from treadle import Answer, CancelToken, ProviderError, SubAgentEvent, ToolStarted, TurnFinished, tool
 from treadle.testing import call, shell
 
-from support.mcp import Lifeline
+from support.lifeline import Lifeline
 
 
 def by_task(model, **scripts):

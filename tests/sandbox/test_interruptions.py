@@ -42,7 +42,7 @@ def interrupting(process, pid, call):
 
 def test_a_keeper_that_is_interrupted_as_it_looks_for_processes_still_stops_them(project):
     box = Box(project, "landlock")
-    with Lifeline(project) as lifeline, box.sandbox.spawn(["sh", "-c", lifeline.hold]) as process:
+    with Lifeline(project.root) as lifeline, box.sandbox.spawn(["sh", "-c", lifeline.hold]) as process:
         lifeline.wait_until_held()
         with interrupting(process, process.keeper, "openat"):
             process._line.wire.send("stop")

@@ -1,5 +1,4 @@
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -20,10 +19,6 @@ from support.lifeline import Lifeline
 from support.sandbox import PATIENCE, first_line, python
 
 STUBBORN = "trap '' TERM HUP; "
-
-
-def released_soon(lifeline):
-    return bool(select.select([lifeline._pipe], [], [], PATIENCE)[0]) and lifeline.released()
 
 
 def test_a_command_has_input_output_errors_and_an_exit_code(box):
@@ -62,7 +57,7 @@ def test_a_terminal_command_has_a_controlling_terminal(box):
 
 @pytest.mark.parametrize("access", [Access(), Access(unsandboxed=True)], ids=["confined", "unconfined"])
 def test_stopping_ends_its_detached_descendants_and_no_other_commands(box, access):
-    with Lifeline(box.project, "a") as doomed, Lifeline(box.project, "b") as spared:
+    with Lifeline(box.project.root, "a") as doomed, Lifeline(box.project.root, "b") as spared:
         other = box.sandbox.spawn(f"(setsid sh -c '{spared.hold}' &)", access=access)
         process = box.sandbox.spawn(f"{STUBBORN}(setsid env -i sh -c '{doomed.hold}' &); sleep 600", access=access)
         doomed.wait_until_held()
@@ -86,7 +81,7 @@ def test_a_stopped_command_may_clean_up_first(box):
 
 def test_a_cancel_stops_a_run(box):
     cancel, sandbox = CancelToken(), box.sandbox
-    with Lifeline(box.project) as lifeline:
+    with Lifeline(box.project.root) as lifeline:
         threading.Thread(target=lambda: (lifeline.wait_until_held(), cancel.cancel())).start()
         with pytest.raises(Cancelled):
             sandbox.run(lifeline.hold, cancel)
@@ -94,18 +89,18 @@ def test_a_cancel_stops_a_run(box):
 
 
 def test_a_command_that_kills_its_keeper_leaves_nothing_and_the_next_one_runs(box):
-    with Lifeline(box.project) as lifeline:
+    with Lifeline(box.project.root) as lifeline:
         box.run(f"exec 9>lifeline; echo >&9; {STUBBORN}setsid sleep 600 & read; kill -9 $PPID; wait", input=b"\n")
         lifeline.wait_until_held()
-        assert released_soon(lifeline)
+        assert lifeline.ended()
     assert box.out("echo ok") == "ok\n"
 
 
 def test_closing_a_sub_agent_ends_its_commands_only(box):
     child = box.thread.scope.agent.thread(parent=box.thread.scope)
     with (
-        Lifeline(box.project, "a") as childs,
-        Lifeline(box.project, "b") as parents,
+        Lifeline(box.project.root, "a") as childs,
+        Lifeline(box.project.root, "b") as parents,
         box.sandbox.spawn(parents.hold),
         child.scope.feature(type(box.sandbox)).spawn(childs.hold),
     ):
@@ -113,7 +108,7 @@ def test_closing_a_sub_agent_ends_its_commands_only(box):
         parents.wait_until_held()
         child.close()
 
-        assert released_soon(childs)
+        assert childs.ended()
         assert not parents.released()
 
 
@@ -130,7 +125,7 @@ sandbox.spawn(sys.argv[2]), agent.service(Unconfined).spawn(sys.argv[3])
 print(sandbox.spool, flush=True)
 input()
 """
-    with Lifeline(box.project, "a") as command, Lifeline(box.project, "b") as helper:
+    with Lifeline(box.project.root, "a") as command, Lifeline(box.project.root, "b") as helper:
         lines = [f"{STUBBORN}kill -STOP $PPID; (setsid sh -c '{each.hold}' &); sleep 600" for each in (command, helper)]
         argv = [sys.executable, "-c", program, box.backend, *lines]
         with subprocess.Popen(argv, cwd=box.project.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as treadle:
@@ -139,8 +134,8 @@ input()
             helper.wait_until_held()
             treadle.send_signal(signal.SIGKILL)
 
-        assert released_soon(command)
-        assert released_soon(helper)
+        assert command.ended()
+        assert helper.ended()
 
 
 def test_commands_and_file_operations_from_many_workers_do_not_mix(box):

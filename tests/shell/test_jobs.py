@@ -48,7 +48,7 @@ def test_a_tty_job_has_a_terminal_and_ctrl_c(project, model):
 
 
 def test_killing_a_job_ends_its_detached_children(project):
-    with Lifeline(project) as child:
+    with Lifeline(project.root) as child:
         project.call(shell(f"setsid sh -c '{child.hold}' & wait", background=True))
         child.wait_until_held()
 
@@ -57,7 +57,7 @@ def test_killing_a_job_ends_its_detached_children(project):
 
 
 def test_what_a_command_leaves_running_hangs_nothing_and_ends_with_the_thread(project):
-    with Lifeline(project) as child:
+    with Lifeline(project.root) as child:
         result = project.call(shell(f"({child.hold}) & echo started"))
         child.wait_until_held()
 

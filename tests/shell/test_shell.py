@@ -53,7 +53,7 @@ def test_an_escalation_that_asks_for_nothing_is_ignored(project, unneeded):
 
 
 def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project):
-    with Lifeline(project) as child:
+    with Lifeline(project.root) as child:
         result = project.call(shell(f"echo partial; (trap '' TERM; {child.hold}) | cat", timeout=1))
 
         assert result.status == "error"
@@ -64,7 +64,7 @@ def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project):
 
 
 def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(project, model):
-    with Lifeline(project) as child, project.thread.events() as events:
+    with Lifeline(project.root) as child, project.thread.events() as events:
         model.replies([shell(f"echo partial; setsid sh -c '{child.hold}' & wait"), shell("touch queued")])
         project.thread.send("go")
         child.wait_until_held()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import sys
 from pathlib import Path
 
@@ -23,26 +22,3 @@ def raw_server(folder, *tools, **settings):
     listed = [{"name": tool, "inputSchema": {"type": "object"}} if isinstance(tool, str) else tool for tool in tools]
     (file := folder / f"tools-{os.urandom(4).hex()}.json").write_text(json.dumps(listed))
     return {"command": sys.executable, "args": ["-P", str(HERE / "mcp_raw_server.py"), str(file)], **settings}
-
-
-class Lifeline:
-    """A named pipe that a process holds open, so that its start and its end can be awaited."""
-
-    def __init__(self, folder):
-        self.path = folder / "lifeline"
-        os.mkfifo(self.path)
-        self._fd = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
-        self.script = f"trap '' TERM HUP; exec 3>{self.path}; echo >&3; sleep 100"
-        self.silent_server = {"command": "sh", "args": ["-c", self.script]}
-
-    def started(self):
-        return self._next() == b"\n"
-
-    def ended(self):
-        try:
-            return self._next() == b""
-        finally:
-            os.close(self._fd)
-
-    def _next(self):
-        return os.read(self._fd, 1) if select.select([self._fd], [], [], 30)[0] else None

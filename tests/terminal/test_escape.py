@@ -39,7 +39,7 @@ def test_esc_closes_the_stream_and_no_request_follows(app, server, project, duri
 
 
 def test_esc_ends_a_command_and_the_call_behind_it_never_runs(app, server, project):
-    with Lifeline(project) as lifeline:
+    with Lifeline(project.root) as lifeline:
         server.replies([shell(lifeline.hold), shell("touch queued")])
         app.send("start")
         lifeline.wait_until_held()
