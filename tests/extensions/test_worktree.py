@@ -49,6 +49,14 @@ def test_files_whose_names_are_not_utf8_go_there_and_come_back(workspace):
     assert workspace.read(new) == "old"
 
 
+def test_packages_are_no_part_of_the_work_where_a_name_is_not_utf8(project):
+    for name in (b"caf\xe9/work", b"caf\xe9/node_modules/package", b"\xfcber/pyvenv.cfg"):
+        project.write(os.fsdecode(name), "")
+
+    with copy_of(project.root) as copy:
+        assert [path.name for path in copy.root.rglob("*") if path.is_file()] == ["work"]
+
+
 @pytest.mark.skipif(os.getuid() == 0, reason="root may read every folder")
 def test_a_folder_that_may_not_be_read_is_left_out(project):
     project.write("a.txt", "a")

@@ -180,7 +180,7 @@ def _files(root: Path, also: list[str]) -> dict[str, int]:
         read_ignore_files=False,
         read_parents_ignores=False,
         require_git=False,
-        should_exclude_entry=lambda path: path != root and _is_foreign(path),
+        leave_out=lambda path: path != root and _is_foreign(path),
     )
     sizes = {}
     for path in paths:

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import filterfalse
 from pathlib import Path
@@ -32,14 +32,14 @@ def walk_files(root: str) -> Iterator[str]:
     return (str(path) for path in paths if os.path.isfile(path) and not os.path.islink(path))
 
 
-def walk(root: Path, **rules: Any) -> Iterator[Path]:
-    """What rignore finds with these `rules`, and all that it cannot judge because a name is not UTF-8."""
+def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: Any) -> Iterator[Path]:
+    """What rignore finds with these `rules`. They cannot judge a path that is not UTF-8: only `leave_out` does."""
     import rignore
 
     if not _is_utf8(str(root)):
-        yield from _all_of(root)
+        yield from _all_of(root, leave_out)
         return
-    walker = rignore.walk(root, ignore_hidden=False, **rules)
+    walker = rignore.walk(root, ignore_hidden=False, should_exclude_entry=leave_out, **rules)
     while True:
         try:
             path = next(walker)
@@ -50,14 +50,16 @@ def walk(root: Path, **rules: Any) -> Iterator[Path]:
         if path:
             yield path
             for name in filterfalse(_is_utf8, _names_in(path)):
-                yield from _all_of(path / name)
+                yield from _all_of(path / name, leave_out)
 
 
-def _all_of(path: Path) -> Iterator[Path]:
+def _all_of(path: Path, leave_out: Callable[[Path], bool] | None) -> Iterator[Path]:
+    if leave_out and leave_out(path):
+        return
     yield path
     for name in _names_in(path):
         if name != ".git":
-            yield from _all_of(path / name)
+            yield from _all_of(path / name, leave_out)
 
 
 def _names_in(path: Path) -> list[str]:
