@@ -72,7 +72,7 @@ class Threads:
         if thread_id is None:
             if latest := next(filter(describe, self._journals(everywhere=False)), None):
                 return latest
-            raise ConfigError(f"There is no thread in {self._cwd} yet.")
+            raise ConfigError(f"There is no thread in {self._cwd} yet. `treadle threads --all` lists those elsewhere.")
         name = f"{thread_id.lower()}*.jsonl"
         found = [*self._root.glob(f"*/{name}"), *self._root.glob(f"*/agents/{name}")] if thread_id.isalnum() else []
         if len(found) != 1:

@@ -64,8 +64,9 @@ def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPa
     return stage
 
 
-def save_replay(journal: Path, folder: Path, files: Path | None = None) -> None:
+def save_replay(journal: StrPath, folder: StrPath, files: StrPath | None = None) -> None:
     """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
+    journal, folder, files = Path(journal), Path(folder), Path(files) if files else None
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty.")
     with Scratch(Folders.find()) as scratch:

@@ -46,8 +46,8 @@ class History:
         is_gone = origin and (origin.store != self._store.database.id or turn < origin.first_turn)
         if is_gone or self._store.ledger.any_pruned(acts):
             raise TreadleError(
-                f"The checkpoints from turn {turn} on are not all there: they were pruned, removed or switched off. "
-                "`treadle undo --conversation` can still go back without the files."
+                f"The checkpoints from turn {turn} on are not all there: they were pruned, removed or switched off, "
+                "or the thread ran in a copy. `treadle undo --conversation` can still go back without the files."
             )
 
     def points(self) -> list[Point]:
