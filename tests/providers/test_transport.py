@@ -1,14 +1,15 @@
+import select
 import shutil
 import socket
 import ssl
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from treadle import Agent, CancelToken
+from treadle import Agent, Cancelled, CancelToken
 from treadle.providers.transport import TransferFailed, Transport
 
 from support.hosted import Hosted
@@ -106,6 +107,33 @@ def test_a_redirect_does_not_take_the_key_elsewhere(project, server):
 def test_a_header_cannot_smuggle_another(server):
     with pytest.raises(TransferFailed), Transport().open(server.url, CancelToken(), headers={"a": "b\r\nc: d"}):
         pass
+
+
+def test_a_cancel_ends_an_upload_that_the_server_does_not_read():
+    cancel, body = CancelToken(), [bytes(1 << 20)] * 100
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        threading.Thread(target=lambda: (select.select([deaf], [], [], 30), cancel.cancel())).start()
+
+        with pytest.raises(Cancelled), Transport().open(url, cancel, body=body) as response:
+            response.wait_until_sent()
+
+
+def test_a_refusal_is_heard_before_the_upload_has_ended():
+    def refuse():
+        with deaf.accept()[0] as connection:
+            connection.recv(1)
+            connection.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+            heard.wait(30)
+
+    heard, body = threading.Event(), [bytes(1 << 20)] * 100
+    with socket.create_server(("127.0.0.1", 0)) as deaf, closing(Transport()) as transport:
+        threading.Thread(target=refuse).start()
+
+        with transport.open(f"http://127.0.0.1:{deaf.getsockname()[1]}", CancelToken(), body=body) as response:
+            response.wait_until_sent()
+            assert (response.status(), response.read(9)) == (413, b"no")
+    heard.set()
 
 
 def test_a_long_request_is_sent_again_whole_if_the_kept_connection_was_closed(project, server):

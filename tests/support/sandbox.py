@@ -5,10 +5,10 @@ import socket
 import sys
 import threading
 from functools import cached_property
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from benchmarks.harness.loopback import LoopbackServer, QuietHandler
 from treadle.kernel.prompts import Answer
 from treadle.sandbox.access import SandboxUnavailable
 from treadle.sandbox.feature import Sandbox
@@ -83,25 +83,22 @@ def was_reached(listener):
     return bool(ready([listener.fileno()], 0))
 
 
-class Site(ThreadingHTTPServer):
+class Site(LoopbackServer):
     """A web server on the user's loopback. It serves `pages`, and `hello` for any other path."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Page)
-        self.port = self.socket.getsockname()[1]
+        super().__init__(_Page)
+        self.port = self.server_port
         self.pages = {}
         self.requests = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def server_bind(self):
-        self.socket.bind(self.server_address)
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
 
 
-class _Page(BaseHTTPRequestHandler):
+class _Page(QuietHandler):
     def do_GET(self):
         self.server.requests.append((self.path, dict(self.headers)))
         kind, body = self.server.pages.get(self.path, ("text/plain", b"hello"))
@@ -110,9 +107,6 @@ class _Page(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 def resolve_to_loopback(monkeypatch):
