@@ -27,7 +27,16 @@ def test_exit_2_blocks_a_call_and_tells_the_model_why(project):
 
 
 @pytest.mark.parametrize(
-    ("matcher", "name"), [("Edit|Write", "Write"), ("write", "write"), ("*", "Write"), ("^wr", "write")]
+    ("matcher", "name"),
+    [
+        ("Edit|Write", "Write"),
+        ("write", "write"),
+        ("*", "Write"),
+        ("^wr", "write"),
+        ("edit, write", "write"),
+        ("Edit | Write", "Write"),
+        ("WRITE", "Write"),
+    ],
 )
 def test_a_command_gets_the_json_that_scripts_for_other_agents_expect(project, tmp_path, matcher, name):
     thread = hooked(project, "after_tool", f"cat > {tmp_path}/seen", matcher=matcher)

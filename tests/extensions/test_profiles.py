@@ -39,3 +39,10 @@ def test_the_first_request_is_small(project, server, api, profile, most):
     server.replies("done")
     assert project.treadle("exec", "--profile", profile, "Say hello").returncode == 0
     assert len(server.requests[0].raw) <= most
+
+
+def test_a_name_in_a_profile_that_is_no_tool_gets_a_warning(project, model, caplog):
+    profiles = {"docs": {"tools": ["read", "Bash", "web_*", "mcp__docs__search"], "listed": ["read", "gerp"]}}
+
+    assert offered(project, model, profiles=profiles, profile="docs") == ["read"]
+    assert [message.split("`")[3] for message in caplog.messages] == ["Bash", "gerp"]

@@ -173,6 +173,9 @@ def test_git_commands_that_lose_nothing_are_covered_by_a_broad_rule(judge, line)
         ("Bash(git push:*)", "git push", "deny"),
         ("shell", "ls", "deny"),
         ("Shell", "ls", "deny"),
+        ("Bash", "ls", "deny"),
+        ("bash", "ls", "allow"),
+        ('read("my secrets/*")', "cat 'my secrets/a'", "deny"),
         ("read(*.pem)", "cat keys/a.pem", "deny"),
         ("read(secrets/**)", "sort < secrets/a", "deny"),
         ("read(secrets/**)", "cd secrets && cat a/b", "deny"),
@@ -347,3 +350,16 @@ def test_rules_name_tools(judge, rule, expected):
 def test_a_rule_that_could_match_nothing_is_an_error(text):
     with pytest.raises(ConfigError, match="The rule"):
         rule_of(text)
+
+
+@pytest.mark.parametrize(("rule", "tool"), [("edit", "apply_patch"), ("WebFetch", "fetch"), ("Task", "agent")])
+def test_a_rule_for_a_tool_holds_under_its_other_name(judge, workspace, rule, tool):
+    assert effect(judge(Action(tool, "", workspace, Traits("edit")), deny=[rule])) == "deny"
+
+
+@pytest.mark.parametrize(
+    "setting", [{"deny_hosts": "a.test, b.test"}, {"allow_hosts": "a.test,b.test"}, {"deny": "host(a.test b.test)"}]
+)
+def test_several_hosts_in_one_entry_are_refused_since_it_would_match_none(project, setting):
+    with pytest.raises(ConfigError, match="one host"):
+        project.agent(**setting).thread()

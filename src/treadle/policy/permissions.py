@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
@@ -27,11 +28,15 @@ class Permissions(Feature):
         self._gate: Gate | None = None
         self._lock = threading.Lock()
         self._warned = bool(scope.parent)
-        if scope.settings.allow or scope.settings.ask or scope.settings.deny:
+        settings = scope.settings
+        hosts = [*settings.allow_hosts, *settings.deny_hosts]
+        if rules := (*settings.allow, *settings.ask, *settings.deny):
             from treadle.policy.rules import rule_of
 
-            for rule in (*scope.settings.allow, *scope.settings.ask, *scope.settings.deny):
-                rule_of(rule)  # a mistake is an error of usage, not of the first call
+            hosts += (rule.host for rule in map(rule_of, rules))  # a mistake is an error now, not at the first call
+        for host in hosts:
+            if len(host.replace(",", " ").split()) > 1:
+                raise ConfigError(f"`{host}` would match nothing. Give one host in each entry, rule or flag.")
 
     @property
     def gate(self) -> Gate:

@@ -25,6 +25,8 @@ END = "$"
 AT = "@"
 """In a `network` rule, it stands between the command and the one host that it may reach."""
 _SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "read", "glob": "read"}
+_TOOLS = {"Bash": "shell", "WebFetch": "fetch", "WebSearch": "web_search", "Task": "agent"}
+"""Claude Code's names. Letter case matters, since `bash` is a program."""
 _OF_COMMANDS = ("shell", "network", "dotenv", "unsandboxed")
 _WITH_SUBCOMMANDS = frozenset((
     "apt", "brew", "bun", "bundle", "cargo", "composer", "conda", "docker", "dotnet", "gem", "gh", "git", "go",
@@ -51,7 +53,9 @@ class Rule(Struct, frozen=True):
     def names_tool(self, name: str) -> bool:
         if self.text != self.pattern:
             return False
-        name, pattern = name.lower(), self.pattern.lower()
+        name, pattern = name.lower(), _TOOLS.get(self.pattern, self.pattern).lower()
+        if (pattern, name) == ("edit", "apply_patch"):  # some models are offered that in its place
+            return True
         return fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
 
     def covers(self, command: Command) -> bool:
@@ -127,7 +131,8 @@ def rule_of(text: str) -> Rule:
     if kind == "host":
         return Rule(text, kind, pattern, host=pattern)
     if kind not in _OF_COMMANDS:
-        return Rule(text, kind, pattern)
+        quoted = kind != "confirmed" and re.fullmatch(r"""(["'])(.+)\1""", pattern)
+        return Rule(text, kind, quoted[2] if quoted else pattern)
     try:
         words = shlex.split(pattern.removesuffix(":*") or "*")
     except ValueError as error:

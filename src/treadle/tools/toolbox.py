@@ -86,6 +86,8 @@ class Toolbox:
             if {"edit", "apply_patch"} <= {name for name in names if self._in_profile(name)}:
                 names.remove("edit" if patches else "apply_patch")
             self._listed = key, tuple(filter(None, map(self._spec, dict.fromkeys(names))))
+            if scope.profile_name in scope.settings.profiles:
+                self._warn_of_unknown(dict.fromkeys([*profile.tools, *(profile.listed or ())]))
         return self._listed[1]
 
     def all(self) -> list[Tool]:
@@ -111,6 +113,16 @@ class Toolbox:
             return tool, arguments
         inner = tool.validate(arguments)
         return self.resolve(inner["name"], inner["arguments"] or {})
+
+    def _warn_of_unknown(self, patterns: Iterable[str]) -> None:
+        scope = self._scope
+        known = [*BUILT_IN, *self.own]
+        for pattern in patterns:
+            if pattern.startswith("mcp__") or "*" in pattern or any(fnmatchcase(name, pattern) for name in known):
+                continue  # a server's tools are not known yet
+            if not any(feature.tool(pattern) for feature in scope.features):
+                problem = f"The profile `{scope.profile_name}` names `{pattern}`, which is not a tool."
+                scope.warn(f"{problem} Choose from: {', '.join(known)}.")
 
     def _spec(self, name: str) -> ToolSpec | None:
         scope = self._scope

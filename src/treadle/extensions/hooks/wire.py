@@ -71,8 +71,11 @@ def matched_name(matcher: str, given: HookInput) -> str | None:
     names = (*ALIASES.get(name, ()), name)
     if matcher in ("", "*"):
         return names[0]
-    find = re.fullmatch if re.fullmatch(r"[\w|-]+", matcher) else re.search
-    return next((known for known in names if find(matcher, known)), None)
+    if not re.fullmatch(r"[\w|, -]+", matcher):
+        return next((known for known in names if re.search(matcher, known)), None)
+    wanted = re.split(r"[|, ]+", matcher)
+    loosely = (known for known in names if known.lower() in map(str.lower, wanted))
+    return next((known for known in names if known in wanted), next(loosely, None))
 
 
 def encode(given: HookInput, name: str, file: str | None, scope: Scope) -> bytes:
