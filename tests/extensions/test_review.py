@@ -113,3 +113,15 @@ def test_the_command_prints_findings_and_can_fail_a_build(repository, server):
     server.replies("Fixed.")
     assert repository.treadle("exec", "--continue", "fix the first").returncode == 0
     assert "Off by one" in server.requests[-1].text
+
+
+def test_a_review_does_not_hide_the_turn_before_it_from_diff_undo_and_redo(repository, server):
+    server.replies(shell("echo made > made.py"), "done", FOUND)
+    repository.treadle("exec", "make it")
+    repository.treadle("review")
+    repository.treadle("review", "no-such-branch")
+
+    assert "Review of uncommitted work" in repository.treadle("threads").stdout
+    assert "+made" in repository.treadle("diff").stdout
+    assert (repository.treadle("undo").returncode, "made.py" in repository.files()) == (0, False)
+    assert (repository.treadle("redo").returncode, "made.py" in repository.files()) == (0, True)

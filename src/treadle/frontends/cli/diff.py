@@ -5,7 +5,7 @@ import sys
 
 from treadle import Checkpoints, plain_text
 from treadle.frontends.cli.options import open_agent
-from treadle.frontends.cli.undo import thread_parser
+from treadle.frontends.cli.undo import chosen_thread, thread_parser
 
 
 def parser() -> argparse.ArgumentParser:
@@ -17,7 +17,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
     with open_agent(options, "exec") as agent:
-        diffs = Checkpoints.saved_diff(agent, options.thread, options.point)
+        diffs = Checkpoints.saved_diff(agent, chosen_thread(agent, options), options.point)
     for diff in diffs:
         sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
     if not diffs:

@@ -5,7 +5,7 @@ import sys
 
 import msgspec
 
-from treadle import Finding, TextDelta, TurnFinished, plain_text, review
+from treadle import Finding, TextDelta, Titles, TurnFinished, plain_text, review
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import exit_code, ready_to_run
 from treadle.frontends.cli.progress import Progress
@@ -22,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
     add = made.add_argument
     add("--focus", default="", metavar="TEXT", help="what to look at most closely")
     add("--json", action="store_true", help="print the findings as one JSON object")
-    add("--fail-on", choices=Finding.SEVERITIES, help=f"exit {FOUND} if a finding is at least this severe")
+    add("--fail-on", type=str.lower, choices=Finding.SEVERITIES, help=f"exit {FOUND} if a finding is this bad or worse")
     add("--ephemeral", action="store_true", help="save nothing of this review")
     shared.add_settings(made)
     return made
@@ -43,6 +43,7 @@ def main(argv: list[str]) -> int:
                 if isinstance(event, TurnFinished):
                     break
         result = turn.wait()
+        thread.feature(Titles).rename(f"Review of {target or 'uncommitted work'}")
     if not result.value:
         return exit_code(result)
     sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")

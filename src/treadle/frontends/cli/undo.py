@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from treadle import Checkpoints, ConfigError, Point, Undo, plain_text
+from treadle import Agent, Checkpoints, ConfigError, Point, Undo, plain_text
 from treadle.frontends.cli import options as shared
 
 WIDTH = 100
+LOOK_BACK = 20
 
 
 def parser() -> argparse.ArgumentParser:
@@ -62,7 +63,17 @@ def rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
 @contextmanager
 def checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
     with shared.open_agent(options, "exec") as agent:
-        yield agent.resume(options.thread).feature(Checkpoints)
+        yield agent.resume(chosen_thread(agent, options)).feature(Checkpoints)
+
+
+def chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
+    """By default the latest, passing over reviews and launches with no prompt, which have changed no file."""
+    if options.thread is not None:
+        return str(options.thread)
+    for thread in agent.threads.list(LOOK_BACK):
+        if thread.face not in ("review", "terminal", "acp") or agent.threads.turns(thread.id):
+            return thread.id
+    return None
 
 
 def kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]:
