@@ -154,3 +154,45 @@ def test_a_signal_closes_the_connection_and_the_turn_can_go_on(project, server, 
     assert process.wait() == 130
     assert request.abandoned.wait(30)
     assert project.treadle("exec", "--continue").stdout == "finished\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["udno"], "Did you mean `treadle undo`?"),
+        (["exce", "fix the test"], "Did you mean `treadle exec`?"),
+        (["thread", "list"], "Did you mean `treadle threads`?"),
+        (["help"], "Did you mean `treadle --help`?"),
+        (["--model", "test/m", "exec", "go"], "Put `exec` first"),
+        (["exec", "--modle=test/m", "go"], "Did you mean --model?"),
+        (["undo", "--dryrun"], "Did you mean --dry-run?"),
+        (["exec", "--add-dir", "missing", "go"], "missing does not exist"),
+        (["read", "README"], "needs a terminal"),
+        (["undo the rename"], "needs a terminal"),
+        (["--continue", "continue"], "needs a terminal"),
+        (["--", "undo"], "needs a terminal"),
+    ],
+)
+def test_a_slip_on_the_command_line_is_not_taken_for_a_prompt(project, server, words, advice):
+    done = project.treadle(*words)
+
+    assert (done.returncode, server.requests) == (2, [])
+    assert advice in done.stderr
+
+
+def test_a_relative_added_folder_starts_at_the_working_folder(project, server):
+    project.git("init", "-q")
+    project.write("app/main.py", "")
+    (beside := project.root.with_name("beside")).mkdir()
+    server.replies(shell(f"echo made > {beside}/file"), "done")
+
+    done = project.treadle("exec", "--add-dir", "../../beside", "go", cwd=project.root / "app")
+
+    assert (done.returncode, (beside / "file").read_text()) == (0, "made\n")
+
+
+def test_a_file_that_cannot_be_opened_is_named_in_plain_words(project, server):
+    server.replies("done")
+    project.treadle("exec", "go")
+
+    assert project.treadle("export", "-o", "no/page").stderr == "treadle: no/page: No such file or directory.\n"

@@ -265,12 +265,12 @@ def test_export_writes_the_format_that_the_name_implies_and_asks_before_replacin
 
     app.send("/export notes.md")
     choose(app, "Replace it")
-    app.send("/export page.html")
+    app.send("/export 'my page.html'")
     app.send("/export no-such-folder/page.html")
 
     app.sees("Wrote", "There is no folder")
     assert project.read("notes.md") == "mine"
-    assert "<html" in project.read("page.html") and "the answer" in project.read("page.html")
+    assert "<html" in project.read("my page.html") and "the answer" in project.read("my page.html")
 
 
 def test_memory_adds_a_note_that_a_new_thread_is_given(app, server):

@@ -160,7 +160,9 @@ def _schema(file: Path) -> dict[str, Any]:
         if len(text) > LONGEST_SCHEMA:
             raise ConfigError(f"--output-schema {file}: a schema may hold 1 MB.")
         return msgspec.json.decode(text, type=dict[str, Any])
-    except (OSError, UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
+    except OSError as error:
+        raise ConfigError(f"--output-schema {file}: {error.strerror}.") from None
+    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"--output-schema {file}: {error}") from None
 
 

@@ -82,6 +82,7 @@ def _dispatch(argv: list[str]) -> int:
     except BrokenPipeError:
         return 141
     except (treadle.TreadleError, OSError) as error:
-        print(f"treadle: {treadle.plain_text(str(error))}", file=sys.stderr)
+        said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
+        print(f"treadle: {treadle.plain_text(said)}", file=sys.stderr)
         return 2 if isinstance(error, treadle.ConfigError) else 1
     return code

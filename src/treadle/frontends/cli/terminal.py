@@ -25,6 +25,26 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
+    if "--" not in argv:
+        _refuse_a_command(options.prompt, argv)
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise treadle.ConfigError('The app needs a terminal. In a script or a pipe, use: treadle exec "PROMPT"')
     return launch(options)
+
+
+def _refuse_a_command(words: list[str], argv: list[str]) -> None:
+    """One that is misplaced or mistyped would go to the model as a message."""
+    if not words or " " in (word := words[0].lower()):
+        return
+    otherwise = "To send it as a message, put -- before it."
+    if words[0] in COMMANDS:
+        raise treadle.ConfigError(f"Put `{word}` first, and its options after it. {otherwise}")
+    if len(words) <= 2 and words[0] == argv[0]:
+        from difflib import get_close_matches
+
+        known = [*COMMANDS, "--help", "--version", "--resume"]
+        jumbled = [name for name in known if sorted(name) == sorted(word)]
+        if meant := jumbled or get_close_matches(word, known, cutoff=0.8):
+            raise treadle.ConfigError(
+                f"There is no command `{words[0]}`. Did you mean `treadle {meant[0]}`? {otherwise}"
+            )

@@ -80,7 +80,7 @@ def export_thread(desk: Desk, name: str) -> None:
     from treadle.frontends.export import export, format_of
 
     journal, changes = _journal(desk), []
-    file = desk.thread.scope.cwd / Path(name or f"treadle-{desk.thread.id}.html").expanduser()
+    file = desk.thread.scope.cwd / Path(name.strip("'\"") or f"treadle-{desk.thread.id}.html").expanduser()
     if not file.parent.is_dir():
         raise ConfigError(f"There is no folder {file.parent}.")
     if file.exists() and (not file.is_file() or file.samefile(journal)):
