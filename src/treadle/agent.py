@@ -216,6 +216,8 @@ class Agent:
         settings: Settings,
         parent: Scope | None,
     ) -> Thread:
+        if self._closed:
+            raise TreadleError("This agent is closed.")
         scope = Scope(self, header, journal, path, state, settings, parent)
         thread = Thread(scope)
         with self._lock:

@@ -3,8 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -67,7 +66,7 @@ class ScriptedModel:
         yield ReplyEnd(usage=Usage(size // 4, 10))
 
 
-def assert_replays(saved: str | os.PathLike[str], *, ignore: Iterable[str] = (), **options: Any) -> None:
+def assert_replays(saved: str | os.PathLike[str], *, ignore: Sequence[str] = (), **options: Any) -> None:
     """Run a saved thread's replies again, and fail if a tool now gives another result.
 
     `saved` is a folder that `treadle replay --save` wrote, or a journal. Text that matches a regular expression in
@@ -75,6 +74,6 @@ def assert_replays(saved: str | os.PathLike[str], *, ignore: Iterable[str] = (),
     """
     from treadle.unattended.replay import replay
 
-    report = replay(Path(saved), ignore=tuple(ignore), **options)
+    report = replay(saved, ignore=ignore, **options)
     if report.differences:
         raise AssertionError(report.describe())

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from treadle.store.checkpoints.values import Undo, Where
 
 T = TypeVar("T")
-Images = Sequence[Image | str | os.PathLike[str]]
+Picture = Image | str | os.PathLike[str]
+Images = Picture | Sequence[Picture]
 LONGEST_PROMPT = 10_000_000
 
 
@@ -173,6 +174,7 @@ class Thread:
         if len(text) > LONGEST_PROMPT:
             raise ConfigError(f"A prompt may hold {LONGEST_PROMPT:,} characters. Put the text in a file, and name it.")
         words = (Text(encodable(text)),) if text.strip() else ()
+        images = [images] if isinstance(images, Image | str | os.PathLike) else images
         return (*words, *(image if isinstance(image, Image) else self._image(image) for image in images))
 
     def _image(self, path: str | os.PathLike[str]) -> Image:

@@ -152,7 +152,7 @@ def run_attempts(
     with ExitStack() as stack:
         attempts = []
         try:
-            for model in _model_of_each(count, models):
+            for model in _model_of_each(count, [models] if isinstance(models, str) else models):
                 attempts.append(attempt := Attempt(agent, goal.cancel, model))
                 stack.callback(attempt.close)
                 attempt.share(ledger, cooldown)

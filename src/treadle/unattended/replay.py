@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.agent import Agent
+from treadle.agent import Agent, StrPath
 from treadle.config.folders import Folders
 from treadle.config.profiles import profiles
 from treadle.extensions.scratch import Scratch
@@ -61,17 +61,18 @@ class Replayed(Struct, frozen=True):
         return "\n".join([*lines, f"{len(self.differences)} of {self.compared} tool results differ.{skipped}"])
 
 
-def replay(saved: Path, *, files: Path | None = None, ignore: Sequence[str] = (), **options: Any) -> Replayed:
+def replay(saved: StrPath, *, files: StrPath | None = None, ignore: Sequence[str] = (), **options: Any) -> Replayed:
     """`saved` is a journal or a saved folder. `files` takes the place of its starting files. `options` go to `Agent`.
 
     Nobody is asked anything, so what the user approved the first time is now denied, unless `options` allow it.
     """
+    ignore = [ignore] if isinstance(ignore, str) else ignore
     try:
         patterns = [re.compile(pattern) for pattern in (*ALWAYS_DIFFERENT, *ignore)]
     except re.error as error:
         raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
     with Scratch(Folders.find(options.get("home"))) as scratch:
-        stage = set_stage(saved, scratch.readable, files, options.get("home"))
+        stage = set_stage(Path(saved), scratch.readable, Path(files) if files else None, options.get("home"))
         transcripts = [stage.transcript, *stage.transcript.sub_agents()]
         results = _run_again(stage, transcripts, Folders.find(scratch.private), options)
 

@@ -1,5 +1,6 @@
 """A journal as a reader wants it: whole replies, each call beside its result, and when everything happened."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -67,8 +68,8 @@ class TranscriptEntry(Struct):
 class Transcript:
     """Everything that a thread ever held, whatever compaction has since dropped. Reading it takes no lock."""
 
-    def __init__(self, journal: Path) -> None:
-        if not (header := read_header(journal)):
+    def __init__(self, journal: str | os.PathLike[str]) -> None:
+        if not (header := read_header(journal := Path(journal))):
             raise ConfigError(f"{journal} is not a thread's journal, or its first line is damaged.")
         self.journal = journal
         self.id, self.cwd, self.parent, self.created = header.id, Path(header.cwd), header.parent, header.created

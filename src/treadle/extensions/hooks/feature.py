@@ -35,6 +35,8 @@ class Hooks(Feature):
         self._continuations = 0
         if unknown := scope.agent.callbacks.keys() - EVENTS:
             raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
+        if any(map(callable, scope.agent.callbacks.values())):
+            raise ConfigError("`callbacks` takes a list of functions for each event.")
         if scope.settings.hooks:
             from treadle.extensions.hooks.wire import check_matchers
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from treadle.agent import Agent
+from treadle.agent import Agent, StrPath
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.messages import Usage
@@ -48,7 +48,7 @@ class Batch:
 
     def run(
         self,
-        folder: Path,
+        folder: StrPath,
         *,
         jobs: int = 4,
         retry: bool = False,
@@ -62,7 +62,7 @@ class Batch:
         """
         if not 1 <= jobs <= MOST_JOBS:
             raise ConfigError(f"--jobs must be from 1 to {MOST_JOBS}.")
-        with closing(Results(folder)) as results, (cancel or CancelToken()).child() as stop:
+        with closing(Results(Path(folder))) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
             outcomes, waiting = dict[str, TaskOutcome](), deque[Order]()
             for order in self._orders:

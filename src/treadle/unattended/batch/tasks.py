@@ -34,8 +34,9 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     line: int = 0
 
 
-def read_tasks(file: Path) -> list[Task]:
+def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
     """A row's repository is relative to the file. Any bad row raises `ConfigError`."""
+    file = Path(file)
     text, tasks, problems = _text(file), dict[str, Task](), []
     repeats = Counter[str]()
     is_json = text.lstrip().startswith(("{", "[")) or file.suffix.lower() in (".jsonl", ".ndjson", ".json")
