@@ -65,7 +65,7 @@ class Received:
     port: int
     """The client's, which tells one connection from another."""
     abandoned: threading.Event = field(default_factory=threading.Event)
-    """Set when the client closes the connection while the stream is held."""
+    """Set when the client closes the connection before the reply has ended."""
 
     @cached_property
     def body(self):
@@ -184,8 +184,14 @@ class _Handler(QuietHandler):
             return self.do_GET()
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Received(self.path, headers, raw, self.client_address[1])
+        try:
+            return self._reply(request, kind())
+        except ConnectionError:
+            return request.abandoned.set()
+
+    def _reply(self, request, wire):
         self._streaming, self._more_headers = False, {}
-        wire, end = kind(), ReplyEnd()
+        end = ReplyEnd()
         for part in self.server.answer(request):
             part = Status.of(part) if isinstance(part, ProviderError) else part
             if isinstance(part, Status) and part.code == 200 and not part.body:
@@ -202,7 +208,7 @@ class _Handler(QuietHandler):
                 self._stream(part)
             elif not isinstance(part, threading.Event):
                 self._stream(wire.part(part))
-        usage = end and (end.usage if end.usage.total_tokens else Usage(len(raw) // 4, 10))
+        usage = end and (end.usage if end.usage.total_tokens else Usage(len(request.raw) // 4, 10))
         return self._stream(wire.end(end.stop, usage) if end else b"", last=True)
 
     def _hold(self, event, request):

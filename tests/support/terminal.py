@@ -130,9 +130,8 @@ class Terminal:
         self.until(lambda: self.caret_row == f"› {text}".rstrip())
 
     def at_rest(self):
-        self.until(
-            lambda: re.search(r"Describe a task.*\n\n.*(workspace|read-only|no sandbox|no model)", "\n".join(self.rows))
-        )
+        footer = "workspace|read-only|no sandbox|no model|esc again"  # after an interrupt, the hint takes its place
+        self.until(lambda: re.search(rf"Describe a task.*\n\n.*({footer})", "\n".join(self.rows)))
 
     def resize(self, columns):
         self.screen.resize(self.screen.lines, columns)
