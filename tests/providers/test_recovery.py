@@ -220,6 +220,16 @@ def test_an_unusable_fallback_model_does_not_prevent_retries(project, server):
     assert "GROQ_API_KEY" in hosted.warnings
 
 
+def test_a_mistyped_fallback_model_is_reported_before_it_is_needed(project, server):
+    hosted, warned = Hosted(project, fallback_model="tset/spare"), threading.Event()
+    hosted.thread.listen(lambda event: event.type == "warning" and warned.set())
+    server.replies(["Working.", warned])
+
+    hosted.thread.send("go")
+
+    assert warned.wait(30) and "There is no provider `tset`" in hosted.warnings
+
+
 def test_an_answer_that_is_no_stream_is_not_retried(project, server):
     server.replies(Status(200, {"choices": []}))
 

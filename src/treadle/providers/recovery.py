@@ -43,6 +43,11 @@ class Recovery(Feature):
         """The model that an outage took away for this turn."""
         self._failed_before_fallback = 0
 
+    def warm_up(self) -> None:
+        """An outage, with nobody watching, is too late to learn that the fallback cannot be used."""
+        if not self.scope.parent and (name := self._fallback()):
+            self.scope.agent.models.reconsider(name)  # its server may be down now, and up when it is needed
+
     def before_turn(self, turn: Turn) -> None:
         self._broken_replies = 0
 
@@ -137,12 +142,15 @@ class Recovery(Feature):
         failure.cancel.sleep(seconds)
 
     def _has_fallback(self, failed: str) -> bool:
+        return self._fallback() not in (None, failed)
+
+    def _fallback(self) -> str | None:
         name = self.scope.settings.fallback_model
         try:
-            return bool(name) and self.scope.agent.models.resolve(name).id != failed
+            return self.scope.agent.models.resolve(name).id if name else None
         except ConfigError as error:
             self.scope.warn(f"The fallback model cannot be used. {error}")
-            return False
+            return None
 
     def _announce_fallback(self, reason: str) -> str | None:
         name = self.scope.settings.fallback_model
