@@ -262,4 +262,6 @@ class Agent:
 def _existing_folder(path: StrPath) -> Path:
     if not (folder := real_path(path)).is_dir():
         raise ConfigError(f"{folder} is not a folder.")
+    if (shown := str(folder).encode(errors="surrogateescape").decode(errors="backslashreplace")) != str(folder):
+        raise ConfigError(f"The path {shown} is not UTF-8, so a thread cannot record it. Rename the folder.")
     return folder

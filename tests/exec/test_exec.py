@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -196,3 +197,26 @@ def test_a_file_that_cannot_be_opened_is_named_in_plain_words(project, server):
     project.treadle("exec", "go")
 
     assert project.treadle("export", "-o", "no/page").stderr == "treadle: no/page: No such file or directory.\n"
+
+
+def test_an_ephemeral_run_does_not_advise_an_undo_that_would_revert_another_thread(project, server):
+    server.replies(shell("touch made"), "done")
+
+    assert "Changed 1 file (--ephemeral keeps no undo)" in project.treadle("exec", "--ephemeral", "go").stderr
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS takes only UTF-8 names")
+def test_a_folder_whose_name_is_not_utf_8_is_refused_by_name(project, server):
+    os.mkdir(folder := os.fsencode(project.root) + b"/caf\xe9")
+
+    done = project.treadle("exec", "go", cwd=folder)
+
+    assert (done.returncode, "caf\\xe9 is not UTF-8" in done.stderr) == (2, True)
+
+
+def test_export_takes_the_folder_of_a_saved_replay(project, server, tmp_path):
+    server.replies("the answer")
+    project.treadle("exec", "go")
+    project.treadle("replay", "--save", tmp_path / "saved")
+
+    assert "the answer" in project.treadle("export", tmp_path / "saved").stdout

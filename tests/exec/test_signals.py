@@ -1,5 +1,6 @@
 """A signal ends `exec` cleanly whenever it comes."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -58,6 +59,16 @@ def test_a_signal_before_the_turn_is_not_lost_and_leaves_the_latest_thread_as_it
     assert "Traceback" not in done.stderr
     project.treadle("exec", "--continue", "second")
     assert [message["content"] for message in server.requests[-1].messages[1:]] == ["first", "one", "second"]
+
+
+def test_a_signal_ends_the_wait_for_an_image_from_a_pipe(project, server, tmp_path):
+    os.mkfifo(pipe := tmp_path / "shot.png")
+    process = project.start("exec", "--image", pipe, "look")
+
+    with pipe.open("wb"):  # opens once Treadle reads
+        process.terminate()
+
+        assert process.wait(15) == 130
 
 
 def test_a_signal_cannot_deadlock_on_a_lock_that_the_main_worker_holds():

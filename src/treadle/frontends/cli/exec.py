@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+import treadle
 from treadle import Budget, CancelToken, ConfigError, Event, Thread, TurnFinished, TurnStarted, plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.main import handle_endings
@@ -54,7 +55,7 @@ def main(argv: list[str]) -> int:
     with shared.open_agent(options, "exec") as agent:
         agent.exiting = True
         prompt = _prompt(options)
-        images = [Path(image).absolute() for image in options.image]
+        images = [treadle.load_image(Path(image).expanduser()) for image in options.image]  # while a signal ends it
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
             from treadle.frontends.cli.copies import run_in_copies
@@ -70,7 +71,7 @@ def main(argv: list[str]) -> int:
             if show:
                 result = _shown(thread.stream(prompt, images=images, output=schema), show)
             else:  # most events print nothing, so waking this worker for each would only slow the step
-                thread.listen(Progress().show)
+                thread.listen(Progress(saved=not options.ephemeral).show)
                 result = thread.send(prompt, images=images, output=schema).wait()
         if not options.json:
             _print_answer(result)

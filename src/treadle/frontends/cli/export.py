@@ -27,6 +27,7 @@ def main(argv: list[str]) -> int:
     format = options.format or (format_of(output) if output else "markdown")
     with shared.open_agent(options, "export") as agent:
         journal = chosen_journal(agent, options)
+        journal = journal / "journal.jsonl" if journal.is_dir() else journal  # a batch's task, or a saved replay
         if output and output.exists() and output.samefile(journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
         transcript = Transcript(journal)

@@ -25,11 +25,12 @@ from treadle.frontends import phrases
 
 WIDTH = 160
 MOST_PATHS = 20
-STOPS = phrases.STOPS | {"cancelled": "Cancelled. `treadle exec --continue` goes on from here."}
+STOPS = phrases.STOPS | {"cancelled": "Cancelled."}
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, saved: bool = True) -> None:
+        self._saved = saved
         # Text is shown as it streams only where the answer will not appear a second time.
         self._live = sys.stderr.isatty() and not sys.stdout.isatty()
         self._text: list[str] = []
@@ -53,7 +54,7 @@ class Progress:
             case MessageAdded(message=message) if message.calls:
                 self._flush_text()
             case TurnFinished():
-                self._print(summary(event), after_text=self._live)
+                self._print(summary(event, saved=self._saved), after_text=self._live)
             case _:
                 self._print(lines_for(event), after_text=True)
 
@@ -104,7 +105,9 @@ def lines_for(event: Event) -> list[str]:
     return []
 
 
-def summary(result: TurnFinished, remark: str = "`treadle undo` reverts this") -> list[str]:
+def summary(result: TurnFinished, remark: str = "", *, saved: bool = True) -> list[str]:
+    """Unless the thread is `saved`, `undo` and `--continue` would act on another one."""
+    remark = remark or ("`treadle undo` reverts this" if saved else "--ephemeral keeps no undo")
     lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MOST_PATHS]]
     if count := len(result.changes):
         more = [f"  and {count - MOST_PATHS} more"] if count > MOST_PATHS else []
@@ -113,7 +116,8 @@ def summary(result: TurnFinished, remark: str = "`treadle undo` reverts this") -
         lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
         lines += [f"  To allow it, add: {denial.flag}"] if denial.flag else []
     if problem := result.error or STOPS.get(result.stop):
-        lines.append(f"treadle: {problem}")
+        resumable = saved and result.stop == "cancelled" and not result.error
+        lines.append(f"treadle: {problem}" + " `treadle exec --continue` goes on from here." * resumable)
     if (usage := result.usage).total_tokens:
         cost = f", ${usage.cost:.4f}" if usage.cost else ""
         lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
