@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -220,3 +221,12 @@ def test_export_takes_the_folder_of_a_saved_replay(project, server, tmp_path):
     project.treadle("replay", "--save", tmp_path / "saved")
 
     assert "the answer" in project.treadle("export", tmp_path / "saved").stdout
+
+
+def test_the_undo_that_is_advised_works_from_where_the_command_was_run(project, server):
+    project.write("my app/a.py", "")
+    server.replies(shell("touch made"), "done")
+
+    advice = project.treadle("exec", "--cwd", "my app", "go").stderr.split("`")[1]
+
+    assert (project.treadle(*shlex.split(advice)[1:]).returncode, project.files()) == (0, {"my app/a.py": ""})

@@ -44,7 +44,8 @@ def run_in_copies(
 
 class _Progress(Progress):
     def __init__(self, agent: Agent, *, applies: bool) -> None:
-        super().__init__()
+        super().__init__(agent.cwd)
+        self._remark = "" if agent.settings.checkpoints else "checkpoints are off"
         self._workspace, self._applies = shlex.quote(str(agent.workspace)), applies
 
     def show(self, event: Event) -> None:
@@ -60,7 +61,8 @@ class _Progress(Progress):
                 lines = [f"To take these changes: git -C {self._workspace} apply {shlex.quote(event.path)}"]
             case TurnFinished():
                 result = replace(event, error="Cancelled.") if event.stop == "cancelled" else event
-                lines = summary(result) if self._applies else summary(result, "in the copy, not in your workspace")
+                remark = self._remark if self._applies else "in the copy, not in your workspace"
+                lines = summary(result, self._folder, remark)
             case _:
                 return super().show(event)
         return self._print(lines, after_text=self._live)

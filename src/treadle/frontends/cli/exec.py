@@ -71,7 +71,7 @@ def main(argv: list[str]) -> int:
             if show:
                 result = _shown(thread.stream(prompt, images=images, output=schema), show)
             else:  # most events print nothing, so waking this worker for each would only slow the step
-                thread.listen(Progress(saved=not options.ephemeral).show)
+                thread.listen(Progress(None if options.ephemeral else thread.scope.cwd).show)
                 result = thread.send(prompt, images=images, output=schema).wait()
         if not options.json:
             _print_answer(result)

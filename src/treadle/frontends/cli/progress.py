@@ -4,6 +4,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from treadle import (
     Compacted,
@@ -29,8 +31,9 @@ STOPS = phrases.STOPS | {"cancelled": "Cancelled."}
 
 
 class Progress:
-    def __init__(self, *, saved: bool = True) -> None:
-        self._saved = saved
+    def __init__(self, folder: Path | None) -> None:
+        """`folder` is where the thread is saved as the latest, or None if it is ephemeral."""
+        self._folder = folder
         # Text is shown as it streams only where the answer will not appear a second time.
         self._live = sys.stderr.isatty() and not sys.stdout.isatty()
         self._text: list[str] = []
@@ -54,7 +57,7 @@ class Progress:
             case MessageAdded(message=message) if message.calls:
                 self._flush_text()
             case TurnFinished():
-                self._print(summary(event, saved=self._saved), after_text=self._live)
+                self._print(summary(event, self._folder), after_text=self._live)
             case _:
                 self._print(lines_for(event), after_text=True)
 
@@ -105,9 +108,10 @@ def lines_for(event: Event) -> list[str]:
     return []
 
 
-def summary(result: TurnFinished, remark: str = "", *, saved: bool = True) -> list[str]:
-    """Unless the thread is `saved`, `undo` and `--continue` would act on another one."""
-    remark = remark or ("`treadle undo` reverts this" if saved else "--ephemeral keeps no undo")
+def summary(result: TurnFinished, folder: Path | None, remark: str = "") -> list[str]:
+    """Its advice must not lead `undo` or `--continue` to another thread."""
+    there = _flag_for(folder) if folder else ""
+    remark = remark or (f"`treadle undo{there}` reverts this" if folder else "--ephemeral keeps no undo")
     lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MOST_PATHS]]
     if count := len(result.changes):
         more = [f"  and {count - MOST_PATHS} more"] if count > MOST_PATHS else []
@@ -116,12 +120,22 @@ def summary(result: TurnFinished, remark: str = "", *, saved: bool = True) -> li
         lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
         lines += [f"  To allow it, add: {denial.flag}"] if denial.flag else []
     if problem := result.error or STOPS.get(result.stop):
-        resumable = saved and result.stop == "cancelled" and not result.error
-        lines.append(f"treadle: {problem}" + " `treadle exec --continue` goes on from here." * resumable)
+        resumable = folder and result.stop == "cancelled" and not result.error
+        advice = f" `treadle exec{there} --continue` goes on from here." if resumable else ""
+        lines.append(f"treadle: {problem}{advice}")
     if (usage := result.usage).total_tokens:
         cost = f", ${usage.cost:.4f}" if usage.cost else ""
         lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
     return lines
+
+
+def _flag_for(folder: Path) -> str:
+    with suppress(OSError):  # the turn may have removed either folder
+        if folder.samefile("."):
+            return ""
+    from shlex import quote
+
+    return f" --cwd {quote(str(folder))}"
 
 
 def _one_line(text: str) -> str:

@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
     with shared.open_agent(options, "review") as agent:
         thread = agent.thread(ephemeral=options.ephemeral)
         ready_to_run(thread)
-        progress = Progress(saved=not options.ephemeral)
+        progress = Progress(None if options.ephemeral else agent.cwd)
         with thread.events() as events:
             turn = review(thread, target, options.focus)
             for event in events:
