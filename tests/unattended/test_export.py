@@ -1,5 +1,7 @@
 import json
+import os
 import threading
+from contextlib import suppress
 from html.parser import HTMLParser
 
 import pytest
@@ -95,6 +97,18 @@ def test_a_file_that_is_no_journal_is_refused(project):
     done = project.treadle("export", project.write("a.jsonl", "{}\n"))
 
     assert (done.returncode, "not a thread's journal" in done.stderr) == (2, True)
+
+
+def test_an_endless_first_line_is_refused_without_being_read_to_its_end(project):
+    os.mkfifo(endless := project.root / "endless")
+    process = project.start("export", endless)
+
+    with suppress(BrokenPipeError), endless.open("wb", buffering=0) as stream:
+        for _ in range(100):
+            stream.write(b"x" * 10_000)
+        pytest.fail("It read on.")
+
+    assert process.wait() == 2
 
 
 @pytest.mark.parametrize("command", ["grep -r hush .", "grep -rnC1 two .", "cat *.key", "cat site.key*", "git diff"])

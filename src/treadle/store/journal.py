@@ -17,6 +17,7 @@ from treadle.kernel.errors import JournalError, ThreadBusy
 from treadle.kernel.state import Record, Snapshot, State, apply
 
 VERSION = 1
+LONGEST_HEADER = 1 << 16
 SNAPSHOT_LINE = b'\n{"type":"snapshot"'
 LOCK_OUTLIVES_OWNER = 1.0
 """Seconds. A child that a killed writer was just starting shares its lock, until it has become its own program."""
@@ -150,7 +151,7 @@ class MemoryJournal:
 def read_header(path: Path) -> Header | None:
     """None if it is damaged, which costs the thread nothing else."""
     with _open(path) as stream:
-        line = stream.readline()
+        line = stream.readline(LONGEST_HEADER)
     try:
         if (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
             raise JournalError(f"{path} has format {version}, from a newer Treadle. Upgrade to open it.")
