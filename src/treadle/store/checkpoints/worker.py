@@ -1,4 +1,4 @@
-"""The one worker that touches the store, so that nobody need wait for a baseline who does not depend on it."""
+"""Does the store's tasks one at a time, so that nobody need wait for a baseline who does not depend on it."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class Worker:
         self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
         """So that no task joins the queue behind its end, where it would wait for ever."""
+        self._working = threading.Lock()
         self._stop = CancelToken()
         self._recorder: Recorder | None = None
         self._was_needed = False
@@ -60,6 +61,12 @@ class Worker:
         self._was_needed = True
         return value
 
+    def run_here(self, work: Callable[[Recorder], T]) -> T:
+        """`run` for work that needs no place in the queue. With every core busy, a hand-over takes longer than it."""
+        if threading.current_thread() is threading.main_thread():  # where Ctrl-C could break the work off
+            return self.run(work)
+        return self._perform(work)
+
     def close(self) -> None:
         """It does not wait for a baseline that nothing needed: that is safe to cut off at any moment."""
         with self._lock:
@@ -71,30 +78,31 @@ class Worker:
     def _serve(self) -> None:
         while task := self._tasks.get():
             try:
-                self._stop.check()
-                task.value = self._perform(task)
+                task.value = self._perform(task.work)
             except BaseException as error:
                 task.error = error
             task.done.set()
-        if self._recorder:
-            with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
-                threading.Thread(target=self._recorder.lookout.close, name="unwatch", daemon=True).start()
-            with suppress(Exception):
-                self._recorder.store.database.close(exiting=self._scope.agent.exiting)
+        with self._working:
+            if self._recorder:
+                with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
+                    threading.Thread(target=self._recorder.lookout.close, name="unwatch", daemon=True).start()
+                with suppress(Exception):
+                    self._recorder.store.database.close(exiting=self._scope.agent.exiting)
         self._closed.set()
 
-    def _perform(self, task: Task[T]) -> T:
+    def _perform(self, work: Callable[[Recorder], T]) -> T:
         from treadle.store.checkpoints.looking.recorder import Recorder
         from treadle.store.checkpoints.store import Store
 
         scope = self._scope
-        with explained(scope.folders):
+        with self._working, explained(scope.folders):
+            self._stop.check()
             if not self._recorder:
                 ephemeral = scope.journal_path is None
                 store = Store(scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral)
                 self._recorder = Recorder(store)
             with self._recorder.session():
-                return task.work(self._recorder)
+                return work(self._recorder)
 
 
 @contextmanager

@@ -141,7 +141,7 @@ class Tracker:
             self._follow_jobs(recorder, opened.act)
 
         try:
-            self._worker.run(end)
+            self._worker.run_here(end)
         except TreadleError as error:
             self._worker.submit(lambda recorder: recorder.store.ledger.abandon(opened.id))
             self._scope.warn(f"This step's changes are not recorded yet. {error}")

@@ -22,7 +22,7 @@ QUICK_TO_WALK = 10_000
 
 
 class Recorder:
-    """Everything here runs on one worker, and within `session`."""
+    """One worker uses it at a time, and within `session`."""
 
     def __init__(self, store: Store) -> None:
         self.store = store

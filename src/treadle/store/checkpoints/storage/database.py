@@ -61,7 +61,9 @@ class Database:
                     opened.callback(sign.unlink, missing_ok=True)
                     with suppress(FileExistsError):
                         os.close(os.open(folder / FILE, os.O_CREAT | os.O_EXCL, 0o600))
-                self._sqlite = sqlite3.connect(folder / FILE if folder else "", isolation_level=None, timeout=30)
+                self._sqlite = sqlite3.connect(
+                    folder / FILE if folder else "", isolation_level=None, timeout=30, check_same_thread=False
+                )
                 opened.callback(lambda: None if self._exiting else self._sqlite.close())
                 self._prepare()
             self._opened = opened.pop_all()
