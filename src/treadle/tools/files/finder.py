@@ -29,7 +29,7 @@ def walk_files(root: str) -> Iterator[str]:
     if not os.path.isdir(root):
         return iter([root])
     paths = walk(Path(root), require_git=in_repository(root), overrides=["!.git"])
-    return (str(path) for path in paths if os.path.isfile(path) and not os.path.islink(path))
+    return (str(path) for path in paths if stat.S_ISREG(_mode_of(path)))
 
 
 def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: Any) -> Iterator[Path]:
@@ -63,10 +63,18 @@ def _all_of(path: Path, leave_out: Callable[[Path], bool] | None) -> Iterator[Pa
 
 
 def _names_in(path: Path) -> list[str]:
-    with suppress(OSError):
-        if stat.S_ISDIR(os.lstat(path).st_mode):
-            return os.listdir(path)
-    return []
+    try:
+        return os.listdir(path) if stat.S_ISDIR(_mode_of(path)) else []
+    except OSError:
+        return []
+
+
+def _mode_of(path: Path) -> int:
+    """A link's own. 0 for what is gone or out of reach."""
+    try:
+        return os.lstat(path).st_mode
+    except OSError:
+        return 0
 
 
 def _is_utf8(name: str) -> bool:
