@@ -45,7 +45,7 @@ class Stage(msgspec.Struct, frozen=True):
 
 def set_stage(saved: Path, scratch: Path, files: Path | None = None, home: StrPath | None = None) -> Stage:
     """Fill `scratch` with the thread's starting files: those given, those saved with it, or its checkpoints."""
-    transcript = Transcript(saved / "journal.jsonl" if saved.is_dir() else saved)
+    transcript = Transcript(saved)
     workspace = _workspace(saved, transcript)
     root = scratch / (workspace.name or "root")
     if files or (saved / "files").is_dir():

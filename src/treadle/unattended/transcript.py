@@ -69,7 +69,9 @@ class Transcript:
     """Everything that a thread ever held, whatever compaction has since dropped. Reading it takes no lock."""
 
     def __init__(self, journal: str | os.PathLike[str]) -> None:
-        if not (header := read_header(journal := Path(journal))):
+        """It also takes a folder that holds one, as a batch's task and a saved replay do."""
+        journal = Path(journal, "journal.jsonl") if os.path.isdir(journal) else Path(journal)
+        if not (header := read_header(journal)):
             raise ConfigError(f"{journal} is not a thread's journal, or its first line is damaged.")
         self.journal = journal
         self.id, self.cwd, self.parent, self.created = header.id, Path(header.cwd), header.parent, header.created

@@ -26,11 +26,10 @@ def main(argv: list[str]) -> int:
     output: Path | None = options.output
     format = options.format or (format_of(output) if output else "markdown")
     with shared.open_agent(options, "export") as agent:
-        journal = chosen_journal(agent, options)
-        journal = journal / "journal.jsonl" if journal.is_dir() else journal  # a batch's task, or a saved replay
+        transcript = Transcript(chosen_journal(agent, options))
+        journal = transcript.journal
         if output and output.exists() and output.samefile(journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
-        transcript = Transcript(journal)
         with agent.thread(ephemeral=True, cwd=transcript.cwd if transcript.cwd.is_dir() else None) as blank:
             document = export(journal, format, _changes(agent, transcript), blank.scope.redact).encode()
     if output:
