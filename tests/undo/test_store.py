@@ -18,6 +18,7 @@ from support.project import Project
 from support.undo import Session, fill, paths, sparse, store_size, tree
 
 HUGE = 5_000_000_000
+slow = pytest.mark.skipif(not os.environ.get("TREADLE_SLOW_TESTS"), reason="slow: set TREADLE_SLOW_TESTS=1")
 
 
 def test_a_huge_file_is_named_is_not_copied_and_survives_deletion(project, session):
@@ -33,8 +34,8 @@ def test_a_huge_file_is_named_is_not_copied_and_survives_deletion(project, sessi
         assert (stream.read(5), huge.stat().st_size, (project.root / "moved").exists()) == (b"start", HUGE, False)
 
 
-def test_a_huge_file_among_many_small_ones_neither_delays_the_turn_nor_fills_the_store(project):
-    count = 2_000
+@pytest.mark.parametrize("count", [2_000, pytest.param(50_000, marks=slow)])
+def test_a_huge_file_among_many_small_ones_neither_delays_the_turn_nor_fills_the_store(project, count):
     cap = count * 400  # about what the small ones hold
     for folder in range(count // 500):
         (project.root / str(folder)).mkdir()
