@@ -8,8 +8,8 @@ from harness.measure import milliseconds
 from harness.stage import staged
 
 from treadle import Agent
+from treadle.runtime.confinement import Sandbox
 from treadle.sandbox.backends import candidates
-from treadle.sandbox.feature import Sandbox
 
 
 def fill(root: Path, files: int) -> None:

@@ -19,7 +19,7 @@ import bare
 import msgspec
 
 from treadle import Agent, MessageAdded, ToolFinished, ToolStarted
-from treadle.sandbox.feature import Sandbox
+from treadle.runtime.confinement import Sandbox
 
 SETS = ("tuning", "held_out")
 COMMAND_SECONDS = 30

@@ -4,35 +4,67 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` here would delay the command's signal handlers
 if TYPE_CHECKING:
-    from treadle.agent import Agent as Agent
-    from treadle.aio import AsyncAgent as AsyncAgent, AsyncThread as AsyncThread
-    from treadle.config.folders import (
+    from treadle.api.agent import Agent as Agent
+    from treadle.api.aio import AsyncAgent as AsyncAgent, AsyncThread as AsyncThread
+    from treadle.api.thread import Thread as Thread
+    from treadle.automation.attempts import (
+        AttemptApplied as AttemptApplied,
+        PatchSaved as PatchSaved,
+        run_attempts as run_attempts,
+        run_in_copy as run_in_copy,
+    )
+    from treadle.automation.batch.executor import ray_cluster as ray_cluster
+    from treadle.automation.batch.runner import Batch as Batch
+    from treadle.automation.batch.tasks import Task as Task, read_tasks as read_tasks
+    from treadle.automation.batch.work import TaskOutcome as TaskOutcome
+    from treadle.automation.doctor import examine_sandbox as examine_sandbox
+    from treadle.automation.replay import replay as replay
+    from treadle.automation.replay_workspace import save_replay as save_replay
+    from treadle.automation.review.findings import Finding as Finding, Review as Review
+    from treadle.automation.review.reviewer import review as review
+    from treadle.base.access import Access as Access, Blocked as Blocked, SandboxUnavailable as SandboxUnavailable
+    from treadle.base.config.folders import (
         Folders as Folders,
         folder_key as folder_key,
         private_folder as private_folder,
         workspace_of as workspace_of,
         write_private as write_private,
     )
-    from treadle.config.profiles import profiles as profiles
-    from treadle.config.settings import (
+    from treadle.base.config.profiles import profiles as profiles
+    from treadle.base.config.settings import (
         Effort as Effort,
         McpServer as McpServer,
         Profile as Profile,
         Settings as Settings,
     )
+    from treadle.base.display import plain_text as plain_text
+    from treadle.base.images import image_from_bytes as image_from_bytes, load_image as load_image
+    from treadle.base.ledger import Ledger as Ledger
+    from treadle.base.open_files import allow_open_files as allow_open_files
+    from treadle.base.secrets import is_secret_path as is_secret_path
+    from treadle.checkpoints.values import Caveat as Caveat, Point as Point, Undo as Undo
     from treadle.context.compaction import Compaction as Compaction, ContextUsage as ContextUsage
     from treadle.context.memory import Memory as Memory
+    from treadle.context.plan import current_plan as current_plan
     from treadle.context.skill_file import Skill as Skill
     from treadle.context.skills import Skills as Skills
     from treadle.context.titles import Titles as Titles
-    from treadle.display import plain_text as plain_text
-    from treadle.extensions.hooks.values import HookInput as HookInput, HookResult as HookResult
-    from treadle.extensions.mcp.editing import add_mcp_server as add_mcp_server, remove_mcp_server as remove_mcp_server
-    from treadle.extensions.mcp.feature import Mcp as Mcp
-    from treadle.extensions.mcp.values import McpPrompt as McpPrompt, ServerStatus as ServerStatus
-    from treadle.extensions.review.findings import Finding as Finding, Review as Review
-    from treadle.extensions.review.reviewer import review as review
-    from treadle.extensions.worktree import Worktree as Worktree, WorktreeError as WorktreeError
+    from treadle.integrations.hooks.values import HookInput as HookInput, HookResult as HookResult
+    from treadle.integrations.mcp.editing import (
+        add_mcp_server as add_mcp_server,
+        remove_mcp_server as remove_mcp_server,
+    )
+    from treadle.integrations.mcp.feature import Mcp as Mcp
+    from treadle.integrations.mcp.values import McpPrompt as McpPrompt, ServerStatus as ServerStatus
+    from treadle.journal.listing import ThreadInfo as ThreadInfo
+    from treadle.journal.spending import Spending as Spending, Tally as Tally
+    from treadle.journal.threads import Threads as Threads
+    from treadle.journal.transcript import (
+        ToolUse as ToolUse,
+        Transcript as Transcript,
+        TranscriptEntry as TranscriptEntry,
+    )
+    from treadle.kernel.approvals import Answer as Answer, Choice as Choice, PendingAnswer as PendingAnswer
     from treadle.kernel.bus import Subscription as Subscription
     from treadle.kernel.cancel import CancelToken as CancelToken
     from treadle.kernel.errors import (
@@ -87,7 +119,6 @@ if TYPE_CHECKING:
         ToolResult as ToolResult,
         Usage as Usage,
     )
-    from treadle.kernel.prompts import Answer as Answer, Choice as Choice, Reply as Reply
     from treadle.kernel.provider import (
         ArgumentsDelta as ArgumentsDelta,
         Chunk as Chunk,
@@ -107,78 +138,50 @@ if TYPE_CHECKING:
     )
     from treadle.kernel.tool import Call as Call, Tool as Tool, Traits as Traits
     from treadle.kernel.turn import Turn as Turn
-    from treadle.limits.budget import Budget as Budget
-    from treadle.limits.ledger import Ledger as Ledger
-    from treadle.limits.open_files import allow_open_files as allow_open_files
-    from treadle.limits.spending import Spending as Spending, Tally as Tally
+    from treadle.limits.until import Until as Until
+    from treadle.models.cooldown import Cooldown as Cooldown
+    from treadle.models.presets import provider_variables as provider_variables
+    from treadle.models.registry import ModelCard as ModelCard, NoModel as NoModel
     from treadle.policy.grants import Grant as Grant
-    from treadle.policy.permissions import Permissions as Permissions
-    from treadle.policy.secrets import is_secret_path as is_secret_path
     from treadle.policy.trust import (
         distrust as distrust,
         is_trusted as is_trusted,
         needs_trust as needs_trust,
         trust as trust,
     )
-    from treadle.providers.cooldown import Cooldown as Cooldown
-    from treadle.providers.models import ModelCard as ModelCard, NoModel as NoModel
-    from treadle.providers.presets import provider_variables as provider_variables
-    from treadle.providers.recovery import Recovery as Recovery
-    from treadle.sandbox.access import Access as Access, Blocked as Blocked, SandboxUnavailable as SandboxUnavailable
-    from treadle.sandbox.feature import Sandbox as Sandbox, windows_drive_warning as windows_drive_warning
-    from treadle.sandbox.probes import examine_sandbox as examine_sandbox
-    from treadle.scope import Feature as Feature, Scope as Scope
-    from treadle.store.checkpoints.feature import Checkpoints as Checkpoints
-    from treadle.store.checkpoints.values import Caveat as Caveat, Point as Point, Undo as Undo
-    from treadle.store.listing import ThreadInfo as ThreadInfo
-    from treadle.store.threads import Threads as Threads
-    from treadle.thread import Thread as Thread
+    from treadle.runtime.budget import Budget as Budget
+    from treadle.runtime.confinement import Sandbox as Sandbox, windows_drive_warning as windows_drive_warning
+    from treadle.runtime.function import tool as tool
+    from treadle.runtime.permissions import Permissions as Permissions
+    from treadle.runtime.recovery import Recovery as Recovery
+    from treadle.runtime.thread import Feature as Feature, ThreadContext as ThreadContext
+    from treadle.runtime.undo.checkpoints import Checkpoints as Checkpoints
+    from treadle.tools.commands.jobs import Job as Job, Jobs as Jobs
     from treadle.tools.files.feature import Files as Files
-    from treadle.tools.files.finder import walk_files as walk_files
-    from treadle.tools.function import tool as tool
-    from treadle.tools.images import image_from_bytes as image_from_bytes, load_image as load_image
-    from treadle.tools.jobs import Job as Job, Jobs as Jobs
-    from treadle.tools.plan import current_plan as current_plan
-    from treadle.unattended.attempts import (
-        AttemptApplied as AttemptApplied,
-        PatchSaved as PatchSaved,
-        run_attempts as run_attempts,
-        run_in_copy as run_in_copy,
-    )
-    from treadle.unattended.batch.runner import Batch as Batch
-    from treadle.unattended.batch.site import ray_cluster as ray_cluster
-    from treadle.unattended.batch.tasks import Task as Task, read_tasks as read_tasks
-    from treadle.unattended.batch.work import TaskOutcome as TaskOutcome
-    from treadle.unattended.replay import replay as replay
-    from treadle.unattended.stage import save_replay as save_replay
-    from treadle.unattended.transcript import (
-        ToolUse as ToolUse,
-        Transcript as Transcript,
-        TranscriptEntry as TranscriptEntry,
-    )
-    from treadle.unattended.until import Until as Until
+    from treadle.workspace.finder import walk_files as walk_files
+    from treadle.workspace.worktree import Worktree as Worktree, WorktreeError as WorktreeError
 
 __version__ = "0.1.0"
 
 _NAMES = {
-    "agent": "Agent",
-    "aio": "AsyncAgent AsyncThread",
-    "config.folders": "Folders folder_key private_folder workspace_of write_private",
-    "config.profiles": "profiles",
-    "config.settings": "Effort McpServer Profile Settings",
+    "api.agent": "Agent",
+    "api.aio": "AsyncAgent AsyncThread",
+    "base.config.folders": "Folders folder_key private_folder workspace_of write_private",
+    "base.config.profiles": "profiles",
+    "base.config.settings": "Effort McpServer Profile Settings",
     "context.compaction": "Compaction ContextUsage",
     "context.memory": "Memory",
     "context.skill_file": "Skill",
     "context.skills": "Skills",
     "context.titles": "Titles",
-    "display": "plain_text",
-    "extensions.hooks.values": "HookInput HookResult",
-    "extensions.mcp.editing": "add_mcp_server remove_mcp_server",
-    "extensions.mcp.feature": "Mcp",
-    "extensions.mcp.values": "McpPrompt ServerStatus",
-    "extensions.review.findings": "Finding Review",
-    "extensions.review.reviewer": "review",
-    "extensions.worktree": "Worktree WorktreeError",
+    "base.display": "plain_text",
+    "integrations.hooks.values": "HookInput HookResult",
+    "integrations.mcp.editing": "add_mcp_server remove_mcp_server",
+    "integrations.mcp.feature": "Mcp",
+    "integrations.mcp.values": "McpPrompt ServerStatus",
+    "automation.review.findings": "Finding Review",
+    "automation.review.reviewer": "review",
+    "workspace.worktree": "Worktree WorktreeError",
     "kernel.bus": "Subscription",
     "kernel.cancel": "CancelToken",
     "kernel.errors": (
@@ -192,47 +195,47 @@ _NAMES = {
         "Warned"
     ),
     "kernel.messages": "Diff Image Message Reasoning Text ToolCall ToolResult Usage",
-    "kernel.prompts": "Answer Choice Reply",
+    "kernel.approvals": "Answer Choice PendingAnswer",
     "kernel.provider": "ArgumentsDelta Chunk Model Provider ReplyEnd Request Sent ToolSpec",
     "kernel.state": "Added Record Removed Snapshot State",
     "kernel.tool": "Call Tool Traits",
     "kernel.turn": "Turn",
-    "limits.budget": "Budget",
-    "limits.ledger": "Ledger",
-    "limits.open_files": "allow_open_files",
-    "limits.spending": "Spending Tally",
+    "runtime.budget": "Budget",
+    "base.ledger": "Ledger",
+    "base.open_files": "allow_open_files",
+    "journal.spending": "Spending Tally",
     "policy.grants": "Grant",
-    "policy.permissions": "Permissions",
-    "policy.secrets": "is_secret_path",
+    "runtime.permissions": "Permissions",
+    "base.secrets": "is_secret_path",
     "policy.trust": "distrust is_trusted needs_trust trust",
-    "providers.cooldown": "Cooldown",
-    "providers.models": "ModelCard NoModel",
-    "providers.presets": "provider_variables",
-    "providers.recovery": "Recovery",
-    "sandbox.access": "Access Blocked SandboxUnavailable",
-    "sandbox.feature": "Sandbox windows_drive_warning",
-    "sandbox.probes": "examine_sandbox",
-    "scope": "Feature Scope",
-    "store.checkpoints.feature": "Checkpoints",
-    "store.checkpoints.values": "Caveat Point Undo",
-    "store.listing": "ThreadInfo",
-    "store.threads": "Threads",
-    "thread": "Thread",
+    "models.cooldown": "Cooldown",
+    "models.registry": "ModelCard NoModel",
+    "models.presets": "provider_variables",
+    "runtime.recovery": "Recovery",
+    "base.access": "Access Blocked SandboxUnavailable",
+    "runtime.confinement": "Sandbox windows_drive_warning",
+    "automation.doctor": "examine_sandbox",
+    "runtime.thread": "Feature ThreadContext",
+    "runtime.undo.checkpoints": "Checkpoints",
+    "checkpoints.values": "Caveat Point Undo",
+    "journal.listing": "ThreadInfo",
+    "journal.threads": "Threads",
+    "api.thread": "Thread",
     "tools.files.feature": "Files",
-    "tools.files.finder": "walk_files",
-    "tools.function": "tool",
-    "tools.images": "image_from_bytes load_image",
-    "tools.jobs": "Job Jobs",
-    "tools.plan": "current_plan",
-    "unattended.attempts": "AttemptApplied PatchSaved run_attempts run_in_copy",
-    "unattended.batch.runner": "Batch",
-    "unattended.batch.site": "ray_cluster",
-    "unattended.batch.tasks": "Task read_tasks",
-    "unattended.batch.work": "TaskOutcome",
-    "unattended.replay": "replay",
-    "unattended.stage": "save_replay",
-    "unattended.transcript": "ToolUse Transcript TranscriptEntry",
-    "unattended.until": "Until",
+    "workspace.finder": "walk_files",
+    "runtime.function": "tool",
+    "base.images": "image_from_bytes load_image",
+    "tools.commands.jobs": "Job Jobs",
+    "context.plan": "current_plan",
+    "automation.attempts": "AttemptApplied PatchSaved run_attempts run_in_copy",
+    "automation.batch.runner": "Batch",
+    "automation.batch.executor": "ray_cluster",
+    "automation.batch.tasks": "Task read_tasks",
+    "automation.batch.work": "TaskOutcome",
+    "automation.replay": "replay",
+    "automation.replay_workspace": "save_replay",
+    "journal.transcript": "ToolUse Transcript TranscriptEntry",
+    "limits.until": "Until",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -72,7 +72,7 @@ def assert_replays(saved: str | os.PathLike[str], *, ignore: Sequence[str] = (),
     `saved` is a folder that `treadle replay --save` wrote, or a journal. Text that matches a regular expression in
     `ignore` may differ. `options` are those of `Agent`, such as `tools`.
     """
-    from treadle.unattended.replay import replay
+    from treadle.automation.replay import replay
 
     report = replay(saved, ignore=ignore, **options)
     if report.differences:

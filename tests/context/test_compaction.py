@@ -7,8 +7,8 @@ import pytest
 
 from treadle import CancelToken, Compacted, ConfigError, ProviderError, ReplyEnd, Usage, tool
 from treadle.context.compaction import Compaction
-from treadle.extensions.hooks.values import HookResult
-from treadle.store.journal import read_state
+from treadle.integrations.hooks.values import HookResult
+from treadle.journal.file import read_state
 from treadle.testing import call
 
 from support.server import Server
@@ -20,7 +20,7 @@ def emit(marker: str, size: int) -> str:
     return f"{marker} {'lorem ' * (size // 6)} end-of-{marker}"
 
 
-class Desk:
+class CommandContext:
     """A strict model over HTTP that works through `steps`, and answers summary requests whenever they come."""
 
     def __init__(self, project, server):
@@ -77,7 +77,7 @@ def talk(marker, size=1_200):
 @pytest.fixture
 def desk(project):
     with Server() as server:
-        yield Desk(project, server)
+        yield CommandContext(project, server)
 
 
 def test_old_tool_output_is_elided_in_one_batch_with_no_request(desk):
@@ -283,7 +283,7 @@ def test_recall_finds_and_returns_what_compaction_dropped(project, model, epheme
 
 
 def test_a_journal_grows_with_new_content_and_a_resume_reads_only_its_end(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.store.journal._sync", lambda _: None)
+    monkeypatch.setattr("treadle.journal.file._sync", lambda _: None)
     small = {"scripted": {"models": {"model": {"context_window": 8_000}}}}
     thread = project.agent(providers=small, checkpoints=False).thread()
     model.replies(*[lambda request: "summary" if request.purpose == "summary" else "word " * 60] * 2_200)

@@ -52,7 +52,7 @@ def test_a_plain_listing_loads_neither_the_kernel_nor_the_parser(project):
 
 
 def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.store.listing.RECENT", 5)
+    monkeypatch.setattr("treadle.journal.listing.RECENT", 5)
     agent = project.agent(checkpoints=False)
     ids = [converse(project, f"thread {number}", checkpoints=False) for number in range(8)]
     with agent.resume(ids[0]) as revived:
@@ -67,7 +67,7 @@ def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(proje
 
 
 def test_a_long_turn_that_ends_last_is_the_latest_however_many_ran_meanwhile(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.store.listing.RECENT", 2)
+    monkeypatch.setattr("treadle.journal.listing.RECENT", 2)
     model.replies(lambda _: [converse(project, "short") for _ in range(3)] and "done")
     project.thread.run("long")
     assert project.agent().threads.get().id == project.thread.id

@@ -2,8 +2,8 @@ import pytest
 
 from treadle import PlanStep, PlanUpdated
 from treadle.context.memory import Memory
+from treadle.context.plan import current_plan
 from treadle.testing import call
-from treadle.tools.plan import current_plan
 
 
 def test_a_plan_is_shown_and_outlives_a_resume(project):

@@ -34,7 +34,7 @@ def test_the_first_request_waits_for_no_heavy_module_and_no_tool(project, server
     loaded = set(python(UNTIL_THE_REQUEST, "exec", "go", cwd=project.root, stdin=subprocess.DEVNULL).stdout.split())
 
     assert "pycurl" in loaded
-    assert loaded & (HEAVY | {"treadle.tools.shell"}) == set()
+    assert loaded & (HEAVY | {"treadle.tools.commands.shell"}) == set()
 
 
 def test_libraries_that_were_loaded_lean_still_do_all_that_is_asked_of_them():

@@ -4,7 +4,7 @@ import pytest
 
 from treadle import CancelToken, ConfigError, Folders, Warned
 from treadle.context.compaction import Compaction
-from treadle.extensions.hooks.values import HookResult
+from treadle.integrations.hooks.values import HookResult
 from treadle.policy.trust import trust
 from treadle.testing import call, shell
 

@@ -76,7 +76,7 @@ elif method == "textDocument/diagnostic":
 
 
 def test_a_request_that_is_given_up_is_cancelled(project, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.lsp.queries.EDIT_SECONDS", 0)
+    monkeypatch.setattr("treadle.tools.language.queries.EDIT_SECONDS", 0)
     use = serving(
         project,
         """
@@ -89,7 +89,7 @@ if method == "textDocument/diagnostic" and seen.count(method) > 1:
 
 
 def test_problems_are_not_called_new_if_the_server_had_not_spoken_before_the_edit(project, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.lsp.queries.EDIT_SECONDS", 0)
+    monkeypatch.setattr("treadle.tools.language.queries.EDIT_SECONDS", 0)
     use = serving(
         project,
         """
@@ -100,6 +100,6 @@ if method == "textDocument/didChange":
         pulls=False,
     )
     use("edit", old_text="not there", new_text="b")  # each text is waited for only once
-    monkeypatch.setattr("treadle.extensions.lsp.queries.EDIT_SECONDS", 30)
+    monkeypatch.setattr("treadle.tools.language.queries.EDIT_SECONDS", 30)
 
     assert use("edit", old_text="a", new_text="b").endswith("which may be older than this edit:\na.py:1: error: old")

@@ -258,7 +258,7 @@ def test_the_first_request_goes_out_before_the_sdk_is_loaded(tmp_path):
 import sys
 from treadle import Agent
 from treadle.testing import ScriptedModel
-LATE = ("mcp", "asyncio", "jsonschema", "treadle.extensions.mcp.server")
+LATE = ("mcp", "asyncio", "jsonschema", "treadle.integrations.mcp.server")
 model = ScriptedModel(lambda request: str([name for name in LATE if name in sys.modules]))
 with Agent(**model.options, mcp_servers={"s": {"command": "true"}}) as agent:
     print(agent.thread().run("go").text)

@@ -6,8 +6,8 @@ from importlib import import_module
 import pytest
 
 from treadle import Mcp
-from treadle.extensions.mcp.server import Servers
-from treadle.sandbox.link import Runner
+from treadle.integrations.mcp.server import Servers
+from treadle.sandbox.runner_client import Runner
 
 from support.lifeline import Lifeline
 from support.mcp import raw_server
@@ -111,7 +111,7 @@ def test_closing_ends_the_program_though_its_worker_is_still_busy(project, tmp_p
 
 
 def test_a_ready_server_gets_the_end_of_its_input_and_time_to_tidy_up(project, tmp_path, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.mcp.server.GOODBYE_SECONDS", PATIENCE)
+    monkeypatch.setattr("treadle.integrations.mcp.server.GOODBYE_SECONDS", PATIENCE)
     agent = project.agent(mcp_servers={"s": raw_server(tmp_path, "echo", env={"FAREWELL": str(tmp_path / "bye")})})
     agent.thread().feature(Mcp).status(wait=PATIENCE)
 

@@ -80,14 +80,14 @@ def connected(project, server, **options):
 
 
 def test_a_session_is_ended_before_the_agent_has_closed(project, remote, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.mcp.server.GOODBYE_SECONDS", PATIENCE)
+    monkeypatch.setattr("treadle.integrations.mcp.server.GOODBYE_SECONDS", PATIENCE)
     thread, _ = connected(project, {"url": remote.url})
     thread.scope.agent.close()
     assert remote.seen[-1] == "DELETE"
 
 
 def test_a_server_that_falls_silent_while_starting_is_given_up(project, remote, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.mcp.connection.START_SECONDS", 1)
+    monkeypatch.setattr("treadle.integrations.mcp.connection.START_SECONDS", 1)
     monkeypatch.setattr("mcp.client.streamable_http._TERMINATION_GRACE_SECONDS", 0.01)
     remote.methods |= {"tools/list": remote.silence, "DELETE": remote.silence}
     assert "did not finish starting" in connected(project, {"url": remote.url})[1].problem
@@ -115,7 +115,7 @@ def test_a_call_that_meets_an_expired_session_is_sent_in_a_new_one(project, remo
 
 
 def test_an_answer_past_the_limit_is_refused(project, remote, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.mcp.transports.LARGEST_MESSAGE", 1 << 20)
+    monkeypatch.setattr("treadle.integrations.mcp.transports.LARGEST_MESSAGE", 1 << 20)
     remote.methods["tools/call"] = lambda _: {"content": [{"type": "text", "text": "x" * (1 << 20)}]}
     thread, _ = connected(project, {"url": remote.url})
     assert "a message of over 1 MiB" in project.call(call("mcp__s__echo"), thread=thread).output
@@ -155,7 +155,7 @@ def test_a_result_is_kept_though_the_changed_list_cannot_be_read(project, remote
         result = {"content": [{"type": "text", "text": "done"}]}
         return [{"method": "notifications/tools/list_changed"}, {"id": request["id"], "result": result}]
 
-    monkeypatch.setattr("treadle.extensions.mcp.connection.RELIST_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.integrations.mcp.connection.RELIST_SECONDS", 0.05)
     remote.methods["tools/call"] = change
     thread, _ = connected(project, {"url": remote.url, "timeout": 10})
 
@@ -164,7 +164,7 @@ def test_a_result_is_kept_though_the_changed_list_cannot_be_read(project, remote
 
 
 def test_a_subscription_to_changes_that_breaks_is_made_again(project, remote, monkeypatch):
-    monkeypatch.setattr("treadle.extensions.mcp.connection.LISTEN_AGAIN_SECONDS", 0)
+    monkeypatch.setattr("treadle.integrations.mcp.connection.LISTEN_AGAIN_SECONDS", 0)
     modern, again = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}, threading.Event()
 
     def listen(request):

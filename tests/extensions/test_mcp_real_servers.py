@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from treadle import Cancelled, CancelToken, Image, ToolUpdated
-from treadle.extensions.mcp.feature import Mcp
+from treadle.integrations.mcp.feature import Mcp
 from treadle.testing import call
 
 from support.mcp import HERE, SDK_SERVER, everything

@@ -4,8 +4,8 @@ import tomllib
 import pytest
 
 from treadle import ConfigError, McpServer
-from treadle.extensions.mcp.config import read_mcp_json
-from treadle.extensions.mcp.editing import add_mcp_server, remove_mcp_server
+from treadle.base.config.mcp import read_mcp_json
+from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
 
 from support.mcp import raw_server
 

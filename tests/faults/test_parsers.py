@@ -10,20 +10,20 @@ import pytest
 from wcwidth import strip_sequences
 
 from treadle import ConfigError
+from treadle.automation.batch.tasks import read_tasks
+from treadle.base.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
+from treadle.checkpoints.git import index
+from treadle.checkpoints.git.repository import Git
+from treadle.checkpoints.storage.stamps import stamps
 from treadle.context.skill_file import LONGEST_DESCRIPTION, parse_skill
-from treadle.frontends.terminal.reading.markdown import MarkdownStream
-from treadle.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
+from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.kernel.events import TextDelta
 from treadle.kernel.messages import ToolCall
 from treadle.kernel.provider import ReplyEnd, ToolSpec
-from treadle.providers.framing import ServerSentEvents
-from treadle.providers.sieve import Sieve
+from treadle.models.framing import ServerSentEvents
+from treadle.models.text_call_extractor import TextCallExtractor
 from treadle.sandbox.network import proxy
-from treadle.sandbox.network.visitor import Refused
-from treadle.store.checkpoints.git import index
-from treadle.store.checkpoints.git.repository import Git
-from treadle.store.checkpoints.storage.stamps import stamps
-from treadle.unattended.batch.tasks import read_tasks
+from treadle.sandbox.network.command_network import Refused
 
 from faults.jumbles import jumbles, split
 from support.undo import commit
@@ -55,7 +55,7 @@ def test_any_text_is_passed_on_whole_unless_it_holds_a_call_and_a_fenced_one_nev
     ]
 
     def sifted(text):
-        chunks = list(Sieve([tool]).sift([*map(TextDelta, split(dice, text)), ReplyEnd()]))
+        chunks = list(TextCallExtractor([tool]).sift([*map(TextDelta, split(dice, text)), ReplyEnd()]))
         return "".join(c.text for c in chunks if isinstance(c, TextDelta)), any(isinstance(c, ToolCall) for c in chunks)
 
     calls = 0

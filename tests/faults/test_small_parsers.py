@@ -23,20 +23,21 @@ from treadle import (
     ToolError,
     Usage,
 )
-from treadle.config.layers import file_layer, layered
-from treadle.config.settings import ProviderSettings
+from treadle.base import hosts
+from treadle.base.config.layers import file_layer, layered
+from treadle.base.config.mcp import expanded, read_mcp_json
+from treadle.base.config.settings import ProviderSettings
+from treadle.base.shell.parser import parse
 from treadle.context.sources import with_imports
-from treadle.extensions.hooks import wire as hook_wire
-from treadle.extensions.lsp import server as lsp
-from treadle.extensions.mcp.config import expanded, read_mcp_json
+from treadle.integrations.hooks import wire as hook_wire
 from treadle.kernel.messages import note
+from treadle.models.endpoint import Endpoint
+from treadle.models.faults import classify
 from treadle.policy.action import escalation
 from treadle.policy.rules import rule_of
-from treadle.policy.shell import parse
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.faults import classify
-from treadle.sandbox import denial, hosts
+from treadle.sandbox import denial
 from treadle.tools.files.globs import matcher
+from treadle.tools.language import server as lsp
 
 from faults.jumbles import jumbles
 from support.hosted import APIS
@@ -94,11 +95,11 @@ def test_any_rule_is_refused_or_can_judge_any_call(tmp_path, dice):
         rule = rule_of(text)
         rule.names_tool("shell")
         if rule.words:
-            rule.covers(command), rule.catches(command)
+            rule.allows_command(command), rule.denies_command(command)
         elif rule.kind == "host":
-            rule.admits("a.test:443")
+            rule.matches_host("a.test:443")
         else:
-            rule.holds(tmp_path / "a", tmp_path), rule.guards(tmp_path / "a", tmp_path)
+            rule.allows_path(tmp_path / "a", tmp_path), rule.denies_path(tmp_path / "a", tmp_path)
 
     assert accepted(jumbles(dice, samples), judge, ConfigError) > 200
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from treadle.sandbox.feature import Sandbox
+from treadle.runtime.confinement import Sandbox
 from treadle.testing import call
 
 CANARY = "canary-4f1c9e27b8d3"

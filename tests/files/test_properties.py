@@ -6,9 +6,9 @@ from difflib import unified_diff
 import pytest
 from hypothesis import assume, given, settings, strategies as st
 
+from treadle.base.diff import gaps, unified
 from treadle.kernel.errors import ToolError
 from treadle.tools.files import hunks
-from treadle.tools.files.diff import gaps, unified
 from treadle.tools.files.document import Document
 from treadle.tools.files.patch import check_beginning, named_paths, parse
 from treadle.tools.files.replacing import replacements, require_match

@@ -6,8 +6,8 @@ import PIL.Image
 import pytest
 
 from treadle import ConfigError
+from treadle.base.images import LARGEST_SENT, image_from_bytes, load_image
 from treadle.testing import call
-from treadle.tools.images import LARGEST_SENT, image_from_bytes, load_image
 
 
 def read(project, path, **more):

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from treadle import Answer, ApprovalRequested, AsyncAgent, Call, CancelToken, Reply, ThreadBusy, tool
+from treadle import Answer, ApprovalRequested, AsyncAgent, Call, CancelToken, PendingAnswer, ThreadBusy, tool
+from treadle.kernel.approvals import WorkClock
 from treadle.kernel.bus import BACKLOG, MERGED_CHARACTERS
-from treadle.kernel.prompts import WorkClock
 from treadle.testing import ScriptedModel, call
 
 from support.gate import Gate
@@ -151,7 +151,7 @@ def test_the_queue_of_messages_is_bounded(project, model):
 def asking_tool(project):
     @tool
     def asks(call: Call):
-        request = ApprovalRequested(Reply(), call.id, "asks", "something", "to test")
+        request = ApprovalRequested(PendingAnswer(), call.id, "asks", "something", "to test")
         answer = call.engine.outfit.approve(request, call.cancel)
         return answer.choice if answer else "nobody"
 

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from treadle import Image, Message, Model, Reasoning, Request, Text, ToolCall, ToolResult
-from treadle.config.settings import ModelSettings, ProviderSettings
+from treadle.base.config.settings import ModelSettings, ProviderSettings
 from treadle.kernel import history
 from treadle.kernel.history import Preparer, prepare
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.protocols import anthropic, chat, gemini, ollama, responses
+from treadle.models.endpoint import Endpoint
+from treadle.models.protocols import anthropic, chat, gemini, ollama, responses
 
 
 def histories(dice):
@@ -33,7 +33,7 @@ def histories(dice):
 
 @pytest.mark.parametrize("protocol", [anthropic, chat, gemini, ollama, responses])
 def test_a_growing_history_is_sent_as_if_it_were_new(protocol, monkeypatch):
-    monkeypatch.setattr("treadle.providers.protocols.writer.BLOCK", 300)
+    monkeypatch.setattr("treadle.models.protocols.writer.BLOCK", 300)
 
     def writer():
         return protocol.Writer(Endpoint.named("mine", ProviderSettings(base_url="http://x")), "m", ModelSettings())

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 
 from treadle import Added, ConfigError, Feature, JournalError, Reasoning, ThreadBusy, tool
-from treadle.store.journal import FileJournal, read_state
+from treadle.journal.file import FileJournal, read_state
 from treadle.testing import ScriptedModel, call
 
 

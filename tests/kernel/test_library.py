@@ -15,7 +15,7 @@ import pytest
 
 import treadle
 from treadle import AsyncAgent, ConfigError, tool
-from treadle.coroutines import Coroutines
+from treadle.base.coroutines import Coroutines
 from treadle.testing import call, shell
 
 if TYPE_CHECKING:

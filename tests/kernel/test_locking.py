@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from treadle import CancelToken, ConfigError, Feature, SteerRefused, ThreadBusy, TreadleError, Turn, tool
-from treadle.store.journal import read_state
+from treadle.journal.file import read_state
 from treadle.testing import call
 
 from support.gate import Gate

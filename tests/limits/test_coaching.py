@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from treadle.limits.coaching import MOST_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
+from treadle.limits.small_models import MOST_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
 from treadle.testing import call, shell
 
 TOLD = "Change it to:\n```python\nx = 2\n```"

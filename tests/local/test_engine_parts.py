@@ -8,10 +8,10 @@ import pytest
 
 from treadle.kernel.messages import Message, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import ToolSpec
-from treadle.providers.local.grammar import reply_grammar
-from treadle.providers.local.link import Ask
-from treadle.providers.local.transcript import transcript
-from treadle.providers.local.weights import obtain
+from treadle.models.local.grammar import reply_grammar
+from treadle.models.local.link import Ask
+from treadle.models.local.transcript import transcript
+from treadle.models.local.weights import obtain
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 HISTORY = (

@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 
 from treadle import ConfigError
-from treadle.providers.local.source import gguf_among, sources_of
+from treadle.models.local.source import gguf_among, sources_of
 
 
 def test_the_short_name_has_a_second_repository_to_fall_back_on(tmp_path):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from treadle import Preparing, TextDelta
-from treadle.providers.local import provider
+from treadle.models.local import provider
 
 from support import engine
 

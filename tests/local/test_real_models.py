@@ -46,7 +46,7 @@ def served(api, url, model):
 @pytest.fixture
 def no_text_calls(monkeypatch):
     """A call must arrive as a call here, so one that is written as text is not recovered."""
-    monkeypatch.setattr("treadle.providers.text_calls.read_calls", lambda text, tools: ([], text))
+    monkeypatch.setattr("treadle.models.text_calls.read_calls", lambda text, tools: ([], text))
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])

@@ -5,7 +5,7 @@ import pytest
 
 from treadle import Answer, ApprovalRequested, ConfigError, Denial, Feature, ProviderError, tool
 from treadle.policy.grants import Grant
-from treadle.policy.permissions import Permissions
+from treadle.runtime.permissions import Permissions
 from treadle.testing import call, shell
 
 

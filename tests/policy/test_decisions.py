@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from treadle import ConfigError, Traits
+from treadle.base.shell.parser import parse
 from treadle.policy.action import Action, Need
-from treadle.policy.concerns import Policy
 from treadle.policy.decide import decide, decide_host
+from treadle.policy.reasons import Policy
 from treadle.policy.rules import rule_of
-from treadle.policy.shell import parse
 
 ESCAPE = [Need("unsandboxed")]
 

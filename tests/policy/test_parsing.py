@@ -4,8 +4,8 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from treadle.policy.shell import LONGEST_LINE, parse
-from treadle.policy.words import Unexpanded
+from treadle.base.shell.parser import LONGEST_LINE, parse
+from treadle.base.shell.words import Unexpanded
 
 
 def commands(line):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from treadle import Call, ProviderError, Reasoning, ToolUpdated, tool
-from treadle.policy.redactor import RedactedStream, Redactor
-from treadle.policy.secrets import is_secret_path, is_secret_variable
+from treadle.base.redactor import RedactedStream, Redactor
+from treadle.base.secrets import is_secret_path, is_secret_variable
 from treadle.testing import call, shell
 
 KEY = "made-up-9f8e7d6c5b4a3210"

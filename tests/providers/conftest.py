@@ -1,7 +1,7 @@
 import pytest
 
-from treadle.providers import recovery
-from treadle.providers.presets import PRESETS
+from treadle.models.presets import PRESETS
+from treadle.runtime import recovery
 
 
 @pytest.fixture(autouse=True)

@@ -4,12 +4,12 @@ import threading
 
 import pytest
 
-from treadle.config.settings import ProviderSettings
+from treadle.base.config.settings import ProviderSettings
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
-from treadle.providers.catalogue import current_models
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.presets import PRESETS
+from treadle.models.catalogue import current_models
+from treadle.models.endpoint import Endpoint
+from treadle.models.presets import PRESETS
 from treadle.testing import call
 
 from support.hosted import Hosted

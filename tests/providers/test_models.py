@@ -3,9 +3,9 @@ import pytest
 from treadle import ConfigError
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
-from treadle.providers.models import NoModel
-from treadle.providers.presets import provider_variables
-from treadle.providers.prices import Rate, rate_for
+from treadle.models.presets import provider_variables
+from treadle.models.prices import Rate, rate_for
+from treadle.models.registry import NoModel
 
 from support.hosted import Hosted
 

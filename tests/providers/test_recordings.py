@@ -7,13 +7,13 @@ from itertools import pairwise
 import pytest
 
 from treadle import CancelToken, ProviderError
-from treadle.config.settings import ProviderSettings
+from treadle.base.config.settings import ProviderSettings
+from treadle.base.http import Response
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import ToolCall, note
 from treadle.kernel.provider import Request, ToolSpec
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.faults import classify
-from treadle.providers.transport import Response
+from treadle.models.endpoint import Endpoint
+from treadle.models.faults import classify
 
 from support.project import SHARED, shared
 from support.wire import is_object

@@ -5,13 +5,13 @@ import threading
 import pytest
 
 from treadle import CancelToken, ProviderError
-from treadle.config.settings import ProviderSettings
+from treadle.base.config.settings import ProviderSettings
 from treadle.kernel.events import ReasoningDelta, Retrying, TextDelta
 from treadle.kernel.messages import Image, ToolCall, Usage
 from treadle.kernel.provider import ReplyEnd
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.faults import classify
-from treadle.providers.recovery import Recovery
+from treadle.models.endpoint import Endpoint
+from treadle.models.faults import classify
+from treadle.runtime.recovery import Recovery
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from treadle import CancelToken, ProviderError, tool
-from treadle.config.settings import ModelSettings
+from treadle.base.config.settings import ModelSettings
 from treadle.context.compaction import Compaction
 from treadle.kernel.events import RateLimits, ReasoningDelta, UsageUpdated
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import Model, ReplyEnd, Request, ToolSpec
-from treadle.providers.endpoint import Endpoint
-from treadle.providers.presets import Preset
+from treadle.models.endpoint import Endpoint
+from treadle.models.presets import Preset
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
@@ -318,7 +318,7 @@ EDITS = st.lists(st.sampled_from(["prompt", "note", "answer", "call", "picture",
 @settings(max_examples=40)
 @given(edits=EDITS)
 def test_a_history_that_was_encoded_bit_by_bit_is_sent_as_a_fresh_one_would_be(api, edits):
-    protocol = import_module(f"treadle.providers.protocols.{api}")
+    protocol = import_module(f"treadle.models.protocols.{api}")
     endpoint = Endpoint("test", Preset(api, "http://test"))
     used, history = protocol.Writer(endpoint, "mistral", ModelSettings()), [note("start")]
     for number, edit in enumerate(edits):

@@ -10,9 +10,9 @@ from hypothesis import given, strategies as st
 from treadle.kernel.events import ReasoningDelta, TextDelta, ToolFinished
 from treadle.kernel.messages import ToolCall
 from treadle.kernel.provider import ReplyEnd, ToolSpec
-from treadle.providers.framing import ServerSentEvents
-from treadle.providers.protocols.reader import OpenCall
-from treadle.providers.sieve import Sieve
+from treadle.models.framing import ServerSentEvents
+from treadle.models.protocols.reader import OpenCall
+from treadle.models.text_call_extractor import TextCallExtractor
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
@@ -163,7 +163,7 @@ def test_events_are_read_with_any_line_ending(ending, size):
 def sifted(text, size):
     tool = ToolSpec("mark", "", {"properties": {"label": {"type": "string"}, "times": {"type": "integer"}}})
     deltas = [TextDelta(text[at : at + size]) for at in range(0, len(text), size)]
-    chunks = list(Sieve([tool]).sift([*deltas, ReplyEnd()]))
+    chunks = list(TextCallExtractor([tool]).sift([*deltas, ReplyEnd()]))
     words = ("".join(c.text for c in chunks if isinstance(c, kind)) for kind in (TextDelta, ReasoningDelta))
     return *words, [chunk for chunk in chunks if isinstance(chunk, ToolCall)]
 
@@ -266,7 +266,7 @@ def test_a_text_call_that_was_cut_off_does_not_run(project, server, cut):
 
 
 def test_a_reply_that_never_ends_is_cut_off(project, server, monkeypatch):
-    monkeypatch.setattr("treadle.providers.http.LONGEST_STREAM", 1 << 20)
+    monkeypatch.setattr("treadle.models.http.LONGEST_STREAM", 1 << 20)
     server.replies(repeat("and so on " * 1000))
 
     result = Hosted(project).run("go")

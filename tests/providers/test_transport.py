@@ -10,7 +10,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 import pytest
 
 from treadle import Agent, Cancelled, CancelToken
-from treadle.providers.transport import TransferFailed, Transport
+from treadle.base.http import TransferFailed, Transport
 
 from support.hosted import Hosted
 from support.server import HANG_UP, Server, Status

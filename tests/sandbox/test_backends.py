@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from treadle.sandbox.access import Access
+from treadle.automation.doctor import examine_sandbox
+from treadle.base.access import Access
+from treadle.runtime.confinement import Sandbox, windows_drive_warning
 from treadle.sandbox.backends import seatbelt
 from treadle.sandbox.dotenv import Hidden
-from treadle.sandbox.feature import Sandbox, windows_drive_warning
-from treadle.sandbox.layout import Plan, lay_out
-from treadle.sandbox.probes import examine_sandbox
+from treadle.sandbox.file_policy import PolicySpec, lay_out
+from treadle.sandbox.protected_paths import ProtectedPathScan
 from treadle.sandbox.runner import seccomp
-from treadle.sandbox.survey import Survey
 from treadle.testing import shell
 
 from support.project import TREADLE
@@ -25,7 +25,8 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="a Linux backend")
 # Docker's default filter forbids new namespaces and `pidfd_getfd`.
 AS_IN_DOCKER = """
 import os, sys
-from treadle.sandbox.runner import libc, seccomp as s
+from treadle.sandbox.runner import libc
+from treadle.sandbox.runner import seccomp as s
 clone, unshare = {"x86_64": (56, 272), "aarch64": (220, 97)}[os.uname().machine]
 no = s.refuse(1)
 verdicts = {clone: (0, s.HAS_BITS, 0x7E020000, no, s.ALLOW), unshare: no, 438: no, 435: s.refuse(38)}
@@ -154,8 +155,8 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
     project.write(".git/HEAD", "")
     project.write("api/.env", "KEY=1")
     root = str(project.root)
-    (survey := Survey(root, [], Hidden(home / "hidden"))).refresh(root)
-    rules = lay_out(Plan(root, (root,), False, Access(git=True)), [survey], [str(project.home)], "/scratch")
+    (survey := ProtectedPathScan(root, [], Hidden(home / "hidden"))).refresh(root)
+    rules = lay_out(PolicySpec(root, (root,), False, Access(git=True)), [survey], [str(project.home)], "/scratch")
 
     text, parameters = seatbelt.profile(rules)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle.sandbox.access import Access
+from treadle.base.access import Access
 
 from support.sandbox import python
 

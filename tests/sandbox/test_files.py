@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle.config.folders import Folders, private_folder
-from treadle.sandbox.access import Access
+from treadle.base.access import Access
+from treadle.base.config.folders import Folders, private_folder
 from treadle.testing import call
 
 from support.sandbox import PATIENCE, python

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from treadle.sandbox.access import Access
+from treadle.base.access import Access
 from treadle.testing import shell
 
 from support.sandbox import PATIENCE, first_line

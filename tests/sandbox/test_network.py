@@ -4,8 +4,8 @@ import urllib.request
 
 import pytest
 
-from treadle.sandbox import hosts
-from treadle.sandbox.access import Access
+from treadle.base import hosts
+from treadle.base.access import Access
 from treadle.testing import shell
 
 from support.sandbox import Site, first_line, python, was_reached

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from treadle.base.access import Access
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
-from treadle.sandbox.access import Access
-from treadle.sandbox.link import ready
+from treadle.sandbox.runner_client import ready
 from treadle.sandbox.scratch import Scratch
 from treadle.sandbox.unconfined import Unconfined
 
@@ -117,7 +117,7 @@ def test_everything_ends_when_treadle_is_killed(box):
     program = """
 import sys
 from treadle import Agent
-from treadle.sandbox.feature import Sandbox
+from treadle.runtime.confinement import Sandbox
 from treadle.sandbox.unconfined import Unconfined
 agent = Agent(sandbox_backend=sys.argv[1])
 sandbox = agent.thread().scope.feature(Sandbox)

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from treadle.sandbox.access import Access
-from treadle.sandbox.feature import Sandbox
+from treadle.base.access import Access
+from treadle.runtime.confinement import Sandbox
 from treadle.testing import call
 
 from support.sandbox import python

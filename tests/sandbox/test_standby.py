@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from treadle.sandbox.access import Access
+from treadle.base.access import Access
 from treadle.sandbox.process import shell
 from treadle.sandbox.standby import WaitingShell
 

@@ -2,7 +2,7 @@ import os
 
 from treadle import CancelToken, ToolStarted, tool
 from treadle.testing import call, shell
-from treadle.tools.jobs import Jobs
+from treadle.tools.commands.jobs import Jobs
 
 from support.lifeline import Lifeline
 

@@ -6,7 +6,7 @@ import pytest
 
 from treadle.kernel.events import ToolFinished, ToolUpdated
 from treadle.testing import call, shell
-from treadle.tools import shell as shell_module
+from treadle.tools.commands import shell as shell_module
 
 from support.lifeline import Lifeline
 

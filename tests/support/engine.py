@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from treadle.kernel.provider import ReplyEnd
-from treadle.providers.local.link import Ask, Done, Failed, Piece, Ready, Working
+from treadle.models.local.link import Ask, Done, Failed, Piece, Ready, Working
 
 
 def send(report):

@@ -13,10 +13,12 @@ from itertools import count
 from pathlib import Path
 
 from treadle import Agent, Checkpoints
-from treadle.store.checkpoints import worker  # noqa: F401
-from treadle.store.checkpoints.calls import tracking  # noqa: F401
-from treadle.store.checkpoints.looking import watcher  # noqa: F401
-from treadle.store.checkpoints.undoing import rewinding  # noqa: F401
+from treadle.checkpoints import worker  # noqa: F401
+from treadle.checkpoints.scan import inotify as watcher  # noqa: F401
+from treadle.runtime.undo import (
+    rewinding,  # noqa: F401
+    tracking,  # noqa: F401
+)
 from treadle.testing import ScriptedModel, call
 
 from support.undo import script_tool

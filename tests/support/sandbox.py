@@ -9,10 +9,10 @@ from functools import cached_property
 import pytest
 
 from benchmarks.harness.loopback import LoopbackServer, QuietHandler
-from treadle.kernel.prompts import Answer
-from treadle.sandbox.access import SandboxUnavailable
-from treadle.sandbox.feature import Sandbox
-from treadle.sandbox.link import ready
+from treadle.base.access import SandboxUnavailable
+from treadle.kernel.approvals import Answer
+from treadle.runtime.confinement import Sandbox
+from treadle.sandbox.runner_client import ready
 from treadle.testing import shell
 
 PATIENCE = 60

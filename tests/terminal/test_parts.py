@@ -8,12 +8,12 @@ from treadle.frontends.terminal.device.cells import ONE_CELL
 from treadle.frontends.terminal.device.keys import Key, Keyboard
 from treadle.frontends.terminal.device.layout import fold, wrapped
 from treadle.frontends.terminal.device.style import bold, green, magenta
-from treadle.frontends.terminal.reading.markdown import MarkdownStream
-from treadle.frontends.terminal.writing.attachments import images_in
-from treadle.frontends.terminal.writing.completion import Completion
-from treadle.frontends.terminal.writing.composer import Composer
-from treadle.frontends.terminal.writing.editor import Editor
-from treadle.frontends.terminal.writing.menu import fuzzy
+from treadle.frontends.terminal.input.attachments import images_in
+from treadle.frontends.terminal.input.completion import Completion
+from treadle.frontends.terminal.input.composer import Composer
+from treadle.frontends.terminal.input.editor import Editor
+from treadle.frontends.terminal.input.menu import fuzzy
+from treadle.frontends.terminal.render.markdown import MarkdownStream
 
 from support.terminal import DOWN, ESC, LEFT, UP, ctrl, pasted
 

@@ -1,7 +1,7 @@
 import pytest
 
 from treadle import ConfigError
-from treadle.unattended.batch.tasks import read_tasks
+from treadle.automation.batch.tasks import read_tasks
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
 from treadle import Change, ToolStarted
+from treadle.limits.until import changed_tests
 from treadle.testing import call, shell
-from treadle.unattended.until import changed_tests
 
 from support.batch import CHECK, FIX
 

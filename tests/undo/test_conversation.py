@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from treadle import Compaction, ConfigError, ThreadBusy, TreadleError
-from treadle.store.checkpoints.looking import blame
+from treadle.checkpoints.scan import blame
 from treadle.testing import call, shell
 
 from support.undo import Session, commit, fill, paths, sparse, tree

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from treadle import Change, tool
-from treadle.store.checkpoints.looking import blame
+from treadle.checkpoints.scan import blame
 from treadle.testing import call
 
 from support.undo import Session, fill, paths, tree

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from treadle.git import run_git
-from treadle.store.checkpoints.git import index
+from treadle.base.git import run_git
+from treadle.checkpoints.git import index
 from treadle.testing import shell
 
 from support.project import Project

@@ -10,7 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from treadle.store.checkpoints.looking import lookout, scout
+from treadle.checkpoints.scan import change_watcher as lookout, scout
 from treadle.testing import shell
 
 from support.terminal import treadle_after
@@ -126,7 +126,7 @@ def test_a_thread_that_closes_during_the_first_walk_leaves_no_scout(project, sco
 KILLED_WHILE_SCOUTING = """
 import os, select, signal, sys
 from faults.machine import adopt_orphans, survivors
-from treadle.store.checkpoints.looking import scout
+from treadle.checkpoints.scan import scout
 
 adopt_orphans()
 if child := os.fork():

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from treadle import Checkpoints, TreadleError
-from treadle.config.folders import folder_key
+from treadle.base.config.folders import folder_key
 from treadle.testing import call, shell
 
 from support.project import Project
@@ -141,7 +141,7 @@ def test_the_oldest_turns_are_pruned_and_undo_then_refuses_them(project):
 
 @pytest.mark.parametrize("settled", [True, False], ids=["old files", "files written just now"])
 def test_a_workspace_larger_than_the_store_leaves_room_for_history(project, monkeypatch, settled):
-    monkeypatch.setattr("treadle.store.checkpoints.looking.survey.surely_before", lambda *_: settled)
+    monkeypatch.setattr("treadle.checkpoints.scan.scan.surely_before", lambda *_: settled)
     for number in range(20):
         project.write(f"data/{number:02}", os.urandom(300_000))
     project.write("main.py", "old")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from treadle.store.checkpoints.looking import watcher
+from treadle.checkpoints.scan import inotify as watcher
 from treadle.testing import call
 
 from support.undo import Session, fill, paths, watched

@@ -4,14 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle.context.size import BYTES_A_TOKEN, Gauge, byte_length, epoch_tokens, tokens
-from treadle.context.standing import Standing
+from treadle.base.tokens import BYTES_A_TOKEN, TokenCounter, byte_length, epoch_tokens, tokens
+from treadle.context.section import PromptSection
 from treadle.kernel.errors import ConfigError, ProviderError, TreadleError
 from treadle.kernel.events import Compacted
 from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import Stop
 from treadle.kernel.turn import Turn
-from treadle.scope import Scope
+from treadle.runtime.thread import ThreadContext
 
 Trigger = Literal["auto", "overflow", "manual"]
 PINS_SHARE = 0.1
@@ -31,8 +31,8 @@ class ContextUsage(Struct, frozen=True):
     parts: dict[str, int]
 
 
-class Compaction(Standing):
-    def __init__(self, scope: Scope) -> None:
+class Compaction(PromptSection):
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._last_attempt = ("", 0)
         self._announced_pins = self.pins
@@ -80,7 +80,7 @@ class Compaction(Standing):
             part = {"summary": "summary", "note": "notes"}.get(message.kind, by_role)
             parts[part] = parts.get(part, 0) + tokens([message])
         estimate = sum(parts.values())
-        total = max(estimate, Gauge().read(state))
+        total = max(estimate, TokenCounter().read(state))
         scaled = {part: size * total // estimate for part, size in parts.items() if size}
         return ContextUsage(window, total, int(window * self.scope.settings.compact_at), scaled)
 
@@ -118,11 +118,11 @@ class Compaction(Standing):
         return False
 
     def _compact(self, turn: Turn, trigger: Trigger, focus: str = "") -> Compacted | None:
-        from treadle.context.shrink import Shrink
+        from treadle.context.compaction_plan import CompactionPlan
 
         engine = self.scope.engine
         size = self.scope.gauge.read(engine.state)
-        shrink = Shrink(self.scope, trigger, size, self.scope.gauge.fixed)
+        shrink = CompactionPlan(self.scope, trigger, size, self.scope.gauge.fixed)
         if not shrink.possible:
             return None
         engine.show("thinking")
@@ -136,7 +136,7 @@ class Compaction(Standing):
         """What the user's hooks add to the focus."""
         if not (self.scope.settings.hooks or self.scope.agent.callbacks):
             return ""
-        from treadle.extensions.hooks import Hooks
+        from treadle.integrations.hooks import Hooks
 
         said = self.scope.feature(Hooks).before_compaction(turn.cancel, focus, automatic=trigger != "manual")
         if said.block:

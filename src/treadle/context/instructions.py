@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.context.size import byte_length, fair_share, first_bytes
+from treadle.base.tokens import byte_length, fair_share, first_bytes
+from treadle.context.section import PromptSection
 from treadle.context.sources import read_source, with_imports
-from treadle.context.standing import Standing
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.scope import Scope
+from treadle.runtime.thread import ThreadContext
 
 KINDS = (("AGENTS.override", "AGENTS", "CLAUDE", ".claude/CLAUDE"), ("CLAUDE.local",), ("CONTEXT",))
 """From each group, a folder supplies the first file that has any text."""
@@ -26,8 +26,8 @@ PERSONALITIES = {
 }
 
 
-class Instructions(Standing):
-    def __init__(self, scope: Scope) -> None:
+class Instructions(PromptSection):
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._seen: set[str] = set()
         self._touched: list[str] = []
@@ -119,7 +119,7 @@ class Instructions(Standing):
         return f"{kept}\n[Over the size budget: {loss}. Read the file for the rest.]"
 
 
-def project_folders(scope: Scope) -> list[Path]:
+def project_folders(scope: ThreadContext) -> list[Path]:
     """From the root of the project down to the working folder."""
     return [folder for folder in (*reversed(scope.cwd.parents), scope.cwd) if folder.is_relative_to(scope.workspace)]
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from treadle.config.folders import folder_key, private_folder, write_private
-from treadle.context.size import byte_length, first_bytes
+from treadle.base.config.folders import folder_key, private_folder, write_private
+from treadle.base.tokens import byte_length, first_bytes
+from treadle.context.section import PromptSection
 from treadle.context.sources import read_source
-from treadle.context.standing import Standing
 from treadle.kernel.errors import ConfigError
 
 LARGEST_MEMORY = 8_000
 
 
-class Memory(Standing):
+class Memory(PromptSection):
     @property
     def path(self) -> Path:
         return self.scope.folders.data / "memory" / f"{folder_key(self.scope.root.workspace)}.md"

@@ -7,16 +7,16 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from treadle.base.tokens import byte_length, fair_share, first_bytes
 from treadle.context.built_in_skills import BUILT_IN
 from treadle.context.instructions import project_folders
-from treadle.context.size import byte_length, fair_share, first_bytes
+from treadle.context.section import PromptSection
 from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
 from treadle.context.sources import FENCED, read_source
-from treadle.context.standing import Standing
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn
-from treadle.scope import Scope
+from treadle.runtime.thread import ThreadContext
 
 PLACES = (".treadle/skills", ".agents/skills", ".claude/skills", "skills")
 DEEPEST = 3
@@ -26,8 +26,8 @@ LIST_BUDGET = 8_000
 MENTION = FENCED + r"|(?<![\w/$.~:<\\-])[/$](?P<name>\w[\w.:-]*+)(?!/)"
 
 
-class Skills(Standing):
-    def __init__(self, scope: Scope) -> None:
+class Skills(PromptSection):
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._parsed: dict[Path, tuple[object, Skill | None]] = {}
 
@@ -100,7 +100,7 @@ class Skills(Standing):
                 yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is not configured."
 
     def _servers(self) -> Sequence[str]:
-        from treadle.extensions.mcp.feature import Mcp
+        from treadle.integrations.mcp.feature import Mcp
 
         return [name for name, server in self.scope.feature(Mcp).configured.items() if server.enabled]
 

@@ -73,7 +73,7 @@ def _imports(path: Path, text: str) -> Iterator[Path]:
 
 
 def _may_follow(target: Path, project: Path) -> bool:
-    from treadle.policy.secrets import is_secret_path
+    from treadle.base.secrets import is_secret_path
 
     if is_secret_path(target) or ".git" in target.parts:
         return False

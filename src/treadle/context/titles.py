@@ -3,15 +3,15 @@
 import threading
 from contextlib import suppress
 
+from treadle.journal.listing import LONGEST_TITLE, as_title, mark_used, saved_title
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, TreadleError
 from treadle.kernel.events import TitleChanged, TurnFinished
-from treadle.kernel.exchange import consult
+from treadle.kernel.exchange import side_request
 from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
 from treadle.kernel.turn import Turn
-from treadle.scope import Feature, Scope
-from treadle.store.listing import LONGEST_TITLE, as_title, mark_used, saved_title
+from treadle.runtime.thread import Feature, ThreadContext
 
 WATCHED_FACES = ("terminal", "acp")
 INSTRUCTION = (
@@ -20,7 +20,7 @@ INSTRUCTION = (
 
 
 class Titles(Feature):
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._unsaved = ""
         self._cancel = CancelToken()
@@ -67,7 +67,7 @@ class Titles(Feature):
         scope = self.scope
         with suppress(TreadleError, OSError, Cancelled):  # the first prompt stays the title
             request = Request(summary_model(scope), INSTRUCTION, [note(prompt[:2_000])], purpose="title")
-            title = consult(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
+            title = side_request(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
             if title and not self._named():
                 self.rename(title)
 

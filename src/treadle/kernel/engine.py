@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from treadle.kernel.approvals import PendingAnswer, WorkClock
 from treadle.kernel.bus import Bus
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, SteerRefused, ThreadBusy, TreadleError, TurnStopped
 from treadle.kernel.events import Activity, Event, StatusChanged, TurnFinished, TurnStarted, Warned
 from treadle.kernel.history import unanswered
-from treadle.kernel.hooks import Outfit
+from treadle.kernel.hooks import ThreadConfig
 from treadle.kernel.messages import Message, Stop, new_id
-from treadle.kernel.prompts import Reply, WorkClock
-from treadle.kernel.recovery import loose_ends
-from treadle.kernel.state import Fact, Journal, Record, Snapshot, Spent, State, TurnBegan, TurnEnded, apply
+from treadle.kernel.recovery import recovery_records
+from treadle.kernel.state import Journal, Record, Snapshot, State, StateSet, TurnBegan, TurnEnded, UsageRecorded, apply
 from treadle.kernel.turn import Turn
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ MOST_QUEUED = 100
 class Engine:
     """`_commands` guards only the queue. Nothing is emitted or written under it, so a listener may give any command."""
 
-    def __init__(self, id: str, journal: Journal, state: State, outfit: Outfit, clock: WorkClock) -> None:
+    def __init__(self, id: str, journal: Journal, state: State, outfit: ThreadConfig, clock: WorkClock) -> None:
         self.id = id
         self.state = state
         self.outfit = outfit
@@ -143,7 +143,7 @@ class Engine:
         with self._journal_lock:
             self._journal.append(record, durable=durable)
             self.state = apply(self.state, record)
-            if isinstance(record, Spent) and self.turn:
+            if isinstance(record, UsageRecorded) and self.turn:
                 self.turn.usage += record.usage
             elif isinstance(record, Snapshot):
                 self._call_ids |= _call_ids(self.state)
@@ -151,7 +151,7 @@ class Engine:
 
     def remember(self, key: str, value: Any) -> None:
         """Keep a JSON value in `state.facts`."""
-        self.record(Fact(key=key, value=value))
+        self.record(StateSet(key=key, value=value))
 
     def rewrite(self, messages: Sequence[Message], reason: str) -> None:
         """Replace the history. The next request begins a new epoch."""
@@ -161,10 +161,10 @@ class Engine:
 
     def recover(self) -> None:
         """End a turn that a crash or a full disk left open."""
-        for record in loose_ends(self.state):
+        for record in recovery_records(self.state):
             self.record(record)
 
-    def ask(self, prompt: Event, reply: Reply[T], cancel: CancelToken) -> T:
+    def ask(self, prompt: Event, reply: PendingAnswer[T], cancel: CancelToken) -> T:
         """Emit an approval or a question, and wait for its reply."""
         try:
             with self.clock.paused():

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from treadle.kernel.approvals import Answer, Choice, PendingAnswer
 from treadle.kernel.messages import Diff, Message, Status, Stop, Usage
-from treadle.kernel.prompts import Answer, Choice, Reply
 
 Activity = Literal["idle", "thinking", "running_tools", "waiting_for_user", "closed"]
 ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "other"]
@@ -92,7 +92,7 @@ class ToolFinished(Event, frozen=True):
 
 
 class ApprovalRequested(Event, frozen=True):
-    reply: Reply[Answer]
+    reply: PendingAnswer[Answer]
     call_id: str
     tool: str
     subject: str
@@ -107,7 +107,7 @@ class ApprovalRequested(Event, frozen=True):
 class QuestionAsked(Event, frozen=True):
     """Reply with the user's words, which need not be one of `options`, or with None to decline."""
 
-    reply: Reply[str | None]
+    reply: PendingAnswer[str | None]
     call_id: str
     question: str
     options: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import Preparing, TextDelta, UsageUpdated
 from treadle.kernel.hooks import Failure
 from treadle.kernel.provider import Chunk, ReplyEnd, Request
-from treadle.kernel.state import Spent
+from treadle.kernel.state import UsageRecorded
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine
@@ -30,15 +30,17 @@ def exchange(engine: Engine, request: Request, cancel: CancelToken) -> Generator
             if isinstance(chunk, Preparing):
                 engine.emit(chunk)
             elif isinstance(chunk, ReplyEnd):
-                account(engine, request, chunk, time.monotonic() - began)
+                record_usage(engine, request, chunk, time.monotonic() - began)
             cancel.check()
             yield chunk
 
 
-def account(engine: Engine, request: Request, end: ReplyEnd, seconds: float) -> None:
+def record_usage(engine: Engine, request: Request, end: ReplyEnd, seconds: float) -> None:
     """Journal and announce what a request took."""
     model = request.model
-    state = engine.record(Spent(model=model.id, purpose=request.purpose, usage=end.usage, seconds=round(seconds, 3)))
+    state = engine.record(
+        UsageRecorded(model=model.id, purpose=request.purpose, usage=end.usage, seconds=round(seconds, 3))
+    )
     window = model.window if request.purpose == "step" else engine.outfit.setup().model.window
     engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))
 
@@ -49,7 +51,7 @@ def recover(engine: Engine, failure: Failure) -> None:
         raise failure.error
 
 
-def consult(engine: Engine, request: Request, cancel: CancelToken) -> str:
+def side_request(engine: Engine, request: Request, cancel: CancelToken) -> str:
     """Ask a model something on the side. It is budgeted and retried like a step, but leaves the history alone."""
     attempts = count(1)
     while True:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Proceed = Callable[[Call], ToolResult]
 
 
-class Setup(Struct, frozen=True):
+class StepConfig(Struct, frozen=True):
     """The model and tools of one step, read afresh before each."""
 
     model: Model
@@ -45,7 +45,7 @@ class Failure(Struct, frozen=True):
 
 
 class TurnHooks:
-    """Each method does nothing until overridden. Hooks are called in the order of `Outfit.hooks`.
+    """Each method does nothing until overridden. Hooks are called in the order of `ThreadConfig.hooks`.
 
     A hook ends the turn by raising `TurnStopped`, or any other `TreadleError` for a failure.
     """
@@ -90,10 +90,10 @@ class TurnHooks:
         """The thread is closing. Hooks close in reverse order."""
 
 
-class Outfit(Protocol):
+class ThreadConfig(Protocol):
     """Everything that a thread is fitted with."""
 
     @property
     def hooks(self) -> Sequence[TurnHooks]: ...
 
-    def setup(self) -> Setup: ...
+    def setup(self) -> StepConfig: ...

@@ -13,7 +13,7 @@ OUTCOME_UNKNOWN = (
 NEVER_STARTED = "Cancelled: this call never started."
 
 
-def loose_ends(state: State) -> Iterator[Record]:
+def recovery_records(state: State) -> Iterator[Record]:
     """The records that close a turn which its writer left open."""
     if state.turn_id is None:
         return

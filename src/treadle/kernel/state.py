@@ -76,7 +76,7 @@ class CallBegan(Entry, frozen=True, kw_only=True, tag="call_began"):
     call_id: str
 
 
-class Spent(Entry, frozen=True, kw_only=True, tag="spent"):
+class UsageRecorded(Entry, frozen=True, kw_only=True, tag="spent"):
     """One model request, which ended at `at`."""
 
     model: str
@@ -85,7 +85,7 @@ class Spent(Entry, frozen=True, kw_only=True, tag="spent"):
     seconds: float
 
 
-class Fact(Entry, frozen=True, kw_only=True, tag="fact"):
+class StateSet(Entry, frozen=True, kw_only=True, tag="fact"):
     key: str
     value: Any
 
@@ -101,7 +101,7 @@ class Snapshot(Entry, frozen=True, kw_only=True, tag="snapshot"):
     state: State
 
 
-Record = Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | Spent | Fact | Resumed | Snapshot
+Record = Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | UsageRecorded | StateSet | Resumed | Snapshot
 
 
 class Journal(Protocol):
@@ -121,10 +121,10 @@ def apply(state: State, record: Record) -> State:
             return replace(state, messages=_extended(state.messages, message), running=running)
         case CallBegan():
             return replace(state, running=state.running | {record.call_id})
-        case Spent(purpose="step", usage=usage):
+        case UsageRecorded(purpose="step", usage=usage):
             context = usage.total_tokens if usage.input_tokens else state.context_tokens
             return replace(state, usage=state.usage + usage, steps=state.steps + 1, context_tokens=context)
-        case Spent():
+        case UsageRecorded():
             return replace(state, usage=state.usage + record.usage)
         case TurnBegan():
             return replace(state, turn_id=record.turn_id, turn_kind=record.kind, turns=state.turns + 1)
@@ -136,7 +136,7 @@ def apply(state: State, record: Record) -> State:
             return replace(state, epoch=record, messages=messages, context_tokens=0)
         case Removed():
             return replace(state, messages=tuple(m for m in state.messages if m.id not in record.message_ids))
-        case Fact():
+        case StateSet():
             return replace(state, facts=state.facts | {record.key: record.value})
         case Snapshot():
             return record.state

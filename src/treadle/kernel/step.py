@@ -13,7 +13,7 @@ from treadle.kernel.draft import Draft, PartialArguments
 from treadle.kernel.errors import Cancelled, ProviderError, ToolError
 from treadle.kernel.events import MessageAdded, MessageRemoved, ReasoningDelta, TextDelta, ToolDrafted, ToolStarted
 from treadle.kernel.exchange import exchange
-from treadle.kernel.hooks import Setup
+from treadle.kernel.hooks import StepConfig
 from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, ToolResult, new_id
 from treadle.kernel.provider import ArgumentsDelta, Chunk, ReplyEnd, Request
 from treadle.kernel.scheduler import Scheduler
@@ -34,7 +34,7 @@ BROKEN_JSON = (
 class Step:
     """After `run`, it holds the `reply`, how that `end`ed, and the `results` in call order."""
 
-    def __init__(self, turn: Turn, setup: Setup, request: Request) -> None:
+    def __init__(self, turn: Turn, setup: StepConfig, request: Request) -> None:
         self.request = request
         self.reply = Message(new_id(), "assistant", (), origin=request.model.id)
         self.end = ReplyEnd()

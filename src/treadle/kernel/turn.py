@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.crew import Crew
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import Denial, MessageAdded, TurnFinished
 from treadle.kernel.exchange import recover
 from treadle.kernel.history import Preparer
-from treadle.kernel.hooks import Failure, Setup
+from treadle.kernel.hooks import Failure, StepConfig
 from treadle.kernel.messages import Message, Stop, Usage, new_id, note
-from treadle.kernel.prompts import Reply
 from treadle.kernel.provider import Request
 from treadle.kernel.state import Added, Epoch, TurnKind
 from treadle.kernel.step import Step
+from treadle.kernel.workers import WorkerPool
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine
@@ -44,14 +44,14 @@ class Turn:
         self.kind = kind
         self.work = work or Turn.loop
         self.cancel = CancelToken()
-        self.crew = Crew()
+        self.crew = WorkerPool()
         self.text = ""
         """The answer so far."""
         self.usage = Usage()
         self.denied: list[Denial] = []
         self.yielding = False
         """Set to end the turn after its current step."""
-        self.result = Reply[TurnFinished]()
+        self.result = PendingAnswer[TurnFinished]()
         self._input: list[Message] | None = list(prompt)
         self._input_lock = threading.Lock()
         self._preparer = Preparer()
@@ -91,7 +91,7 @@ class Turn:
             finally:
                 self.text = step.reply.text
 
-    def _request(self, setup: Setup) -> Request:
+    def _request(self, setup: StepConfig) -> Request:
         engine, model = self.engine, setup.model
         epoch = engine.state.epoch
         wanted = model.id, model.protocol, setup.variant, setup.tools

@@ -10,7 +10,7 @@ from treadle.kernel.messages import Message, ToolResult
 from treadle.kernel.step import Step
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.scope import Feature, Scope
+from treadle.runtime.thread import Feature, ThreadContext
 
 REMEMBERED_STEPS = 8
 NUDGE_AFTER, STOP_AFTER = 3, 7
@@ -24,7 +24,7 @@ NUDGE = (
 
 
 class LoopGuard(Feature):
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._recent: deque[tuple[list[tuple[str, str]], list[ToolResult]]] = deque(maxlen=REMEMBERED_STEPS)
         self._repeats = 0

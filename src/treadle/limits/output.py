@@ -15,7 +15,7 @@ from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.scope import Feature, Scope
+from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:
     from treadle.limits.shape import Shape
@@ -26,7 +26,7 @@ MOST_RETRIES = 3
 class StructuredOutput(Feature):
     """The schema is first given in words, because many servers that enforce one then allow no tool calls."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self._shape: Shape | None = None
         self._value: object = None

@@ -1,4 +1,1 @@
-"""What may run: shell parsing, rules, grants, trust and secrets."""
-
-PROJECT_SETTINGS = (".treadle/config.toml", ".mcp.json")
-"""A project's files that take effect only once it is trusted."""
+"""What may run: rules, the decision that they lead to, remembered answers and trust."""

@@ -8,11 +8,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from treadle.base import hosts
+from treadle.base.access import NOTHING, Access, grantable
+from treadle.base.shell.parser import Command, Script, path_of
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Traits
-from treadle.policy.shell import Command, Script, path_of
-from treadle.sandbox import hosts
-from treadle.sandbox.access import NOTHING, Access, grantable
 
 NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed"]
 _ESCALATIONS: dict[str, NeedKind] = {

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.policy import hazards
+from treadle.base.shell import hazards
+from treadle.base.shell.parser import Command
 from treadle.policy.action import Action, Need
-from treadle.policy.concerns import (
-    Concern,
+from treadle.policy.git_grant import other_commands_in_line
+from treadle.policy.needs import changes_things, implied, unmet, unmet_connection
+from treadle.policy.reasons import (
+    ApprovalReason,
     Policy,
     allow_flags,
     confirmation,
@@ -21,10 +24,7 @@ from treadle.policy.concerns import (
     uncovered_by,
     understood,
 )
-from treadle.policy.git_grant import riders
-from treadle.policy.needs import changes_things, implied, unmet, unmet_connection
 from treadle.policy.rules import END, Rule, exact, forms
-from treadle.policy.shell import Command
 
 _UNJUDGED = "The rules cannot tell what it runs, and there is no sandbox."
 
@@ -33,7 +33,7 @@ class Verdict(Struct, frozen=True):
     """A refusal denies. Otherwise concerns ask, and with neither the action is allowed."""
 
     refusal: str = ""
-    concerns: tuple[Concern, ...] = ()
+    concerns: tuple[ApprovalReason, ...] = ()
     needs: tuple[Need, ...] = ()
     """What the call is given if it goes ahead."""
     advice: str = ""
@@ -45,14 +45,15 @@ def decide(action: Action, policy: Policy) -> Verdict:
     if refusal := next(_refusals(action, needs, policy), ""):
         return Verdict(refusal)
     concerns = [
-        Concern(f"The rule `{rule.text}` asks.", personal=True) for rule in _hits(policy.ask, action, needs, policy)
+        ApprovalReason(f"The rule `{rule.text}` asks.", personal=True)
+        for rule in _hits(policy.ask, action, needs, policy)
     ]
     concerns += _hazards(action, policy)
     concerns += filter(None, (unmet(need, action, policy) for need in needs))
     concerns += _by_default(action, policy)
     # Whoever is asked sees the whole line. With nobody asked, nothing may ride on a rule for git.
     by_rule = not concerns and Need("git") in needs and Need("unsandboxed") not in needs
-    if by_rule and (riding := riders(action, policy)):
+    if by_rule and (riding := other_commands_in_line(action, policy)):
         return Verdict(
             advice=f"Only git may write to .git, and this line also has {riding.reason}. Send the git commands in a "
             "shell call of their own, and the rest in another. One reply can hold both: they run in order."
@@ -65,7 +66,7 @@ def decide_host(action: Action, need: Need, policy: Policy, *, first: bool = Tru
     if rule := next((rule for rule in policy.deny if _forbids(rule, need, action, policy)), None):
         return Verdict(f"the rule `{rule.text}` denies it")
     if rule := next((rule for rule in policy.ask if _forbids(rule, need, action, policy)), None):
-        return Verdict(concerns=(Concern(f"It wants to {need}. The rule `{rule.text}` asks.", personal=True),))
+        return Verdict(concerns=(ApprovalReason(f"It wants to {need}. The rule `{rule.text}` asks.", personal=True),))
     concern = unmet_connection(need, action, policy, first=first)
     return Verdict(concerns=(concern,) if concern else ())
 
@@ -85,7 +86,7 @@ def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: 
     for rule in rules:
         if rule.kind in ("read", "edit"):
             paths = action.named if rule.kind == "read" else action.written
-            hit = any(rule.guards(path, policy.workspace) for path in paths)
+            hit = any(rule.denies_path(path, policy.workspace) for path in paths)
         else:
             hit = rule.names_tool(action.tool) or (rule.kind == "shell" and _catches(rule, action))
         if hit or any(_forbids(rule, need, action, policy) for need in needs):
@@ -95,36 +96,38 @@ def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: 
 def _forbids(rule: Rule, need: Need, action: Action, policy: Policy) -> bool:
     """Whether a `deny` or `ask` rule matches one thing that the action needs."""
     if need.kind == "git":
-        return rule.words == ("git", "commit") and any(map(rule.covers, action.commands))
+        return rule.words == ("git", "commit") and any(map(rule.allows_command, action.commands))
     if need.kind == "host":
-        return (rule.kind == "host" or (rule.kind == "network" and _catches(rule, action))) and rule.admits(need.target)
+        return (rule.kind == "host" or (rule.kind == "network" and _catches(rule, action))) and rule.matches_host(
+            need.target
+        )
     if need.target:
         kinds = (need.kind, "read" if need.kind == "readable" else "edit")
-        return rule.kind in kinds and rule.holds(Path(need.target), policy.workspace)
+        return rule.kind in kinds and rule.allows_path(Path(need.target), policy.workspace)
     return rule.kind == need.kind and (rule.pattern == "*" or _catches(rule, action))
 
 
 def _catches(rule: Rule, action: Action) -> bool:
-    return action.script is not None and any(map(rule.catches, action.script.commands))
+    return action.script is not None and any(map(rule.denies_command, action.script.commands))
 
 
-def _hazards(action: Action, policy: Policy) -> Iterator[Concern]:
+def _hazards(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
     """Only a rule that itself spells out the danger allows it: `git reset --hard` does, and `git *` does not."""
     for command in () if policy.planning else action.commands:
         if reason := hazards.destructive(command, action.cwd, policy.workspace):
             spelling_it_out = (
                 rule.words[-1] == END or hazards.destructive(Command(rule.words), action.cwd, policy.workspace)
                 for rule in policy.allowing("shell")
-                if rule.covers(command) and rule.words[-1] != "*"
+                if rule.allows_command(command) and rule.words[-1] != "*"
             )
             if not any(spelling_it_out):
-                yield Concern(reason, flags=allow_flags(exact(command)))
+                yield ApprovalReason(reason, flags=allow_flags(exact(command)))
     unjudged = policy.mode == "off" and action.script and not action.script.understood and (policy.deny or policy.ask)
     if unjudged and (concern := confirmation(action, _UNJUDGED, policy)):
         yield concern
 
 
-def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:
+def _by_default(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
     """The concerns of a tool that needs approval, or of any change when the approval policy is `always`."""
     traits = action.traits
     only_talks = traits.kind == "think" or action.tool == "confirm" or (action.tool == "job" and not action.script)
@@ -142,6 +145,6 @@ def _by_default(action: Action, policy: Policy) -> Iterator[Concern]:
     if uncovered := uncovered_by(action.commands, policy.allowing("shell")):
         yield for_commands(reason, uncovered)
     for path in action.written:
-        if not all(any(r.holds(form, policy.workspace) for r in policy.allowing("edit")) for form in forms(path)):
+        if not all(any(r.allows_path(form, policy.workspace) for r in policy.allowing("edit")) for form in forms(path)):
             shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in forms(path))
             yield rememberable(reason, [f"edit({glob.escape(form)})" for form in shown])

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.policy import git, hazards
+from treadle.base.shell import git, hazards
+from treadle.base.shell.parser import Command
+from treadle.base.shell.wrappers import is_standard
 from treadle.policy.action import Action
-from treadle.policy.concerns import (
-    Concern,
+from treadle.policy.reasons import (
+    ApprovalReason,
     Policy,
     allow_flags,
     confirmation,
@@ -19,8 +21,6 @@ from treadle.policy.concerns import (
     understood,
 )
 from treadle.policy.rules import HARMLESS, narrow
-from treadle.policy.shell import Command
-from treadle.policy.wrappers import is_standard
 
 _CHANGE_WHAT_THEY_NAME = ("mkdir", "rm", "tee", "touch")
 
@@ -30,7 +30,7 @@ def writers(action: Action, policy: Policy) -> list[Command]:
     return [command for command in action.commands if git.writes(command) and _in_repository(command, action, policy)]
 
 
-def unmet_git(reason: str, action: Action, policy: Policy) -> Concern | None:
+def unmet_git(reason: str, action: Action, policy: Policy) -> ApprovalReason | None:
     if not (parts := writers(action, policy)):
         parts = [command for command in action.commands if command.program not in HARMLESS]
         if not (parts and understood(action)) or _stray_writes(action):
@@ -38,12 +38,14 @@ def unmet_git(reason: str, action: Action, policy: Policy) -> Concern | None:
     if not (uncovered := uncovered_by(parts, policy.allowing("shell"))):
         return None
     safe = [command for command in uncovered if not hazards.destructive(command, action.cwd, policy.workspace)]
-    concern = for_commands(reason, safe) if safe == uncovered else Concern(reason, (), allow_flags(*map(narrow, safe)))
-    riding = riders(action, policy)
+    concern = (
+        for_commands(reason, safe) if safe == uncovered else ApprovalReason(reason, (), allow_flags(*map(narrow, safe)))
+    )
+    riding = other_commands_in_line(action, policy)
     return replace(concern, flags=(*concern.flags, *riding.flags)) if riding else concern
 
 
-def riders(action: Action, policy: Policy) -> Concern | None:
+def other_commands_in_line(action: Action, policy: Policy) -> ApprovalReason | None:
     """The parts of the line that no rule allows, and that could use the access which its git commands get."""
     if not (known := writers(action, policy)):
         return None

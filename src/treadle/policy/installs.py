@@ -1,7 +1,7 @@
 """Recognises the commands that install packages. Which hosts they use is up to the user's own configuration."""
 
+from treadle.base.shell.parser import Command
 from treadle.policy.rules import HARMLESS, subcommand
-from treadle.policy.shell import Command
 
 _INSTALLS = {
     "pip": "install download wheel",

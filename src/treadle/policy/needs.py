@@ -10,8 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.policy.action import Action, Need
-from treadle.policy.concerns import (
-    Concern,
+from treadle.policy.git_grant import unmet_git, writers
+from treadle.policy.installs import is_install, prepares_install
+from treadle.policy.reasons import (
+    ApprovalReason,
     Policy,
     allow_flags,
     is_plain,
@@ -19,8 +21,6 @@ from treadle.policy.concerns import (
     uncovered_by,
     understood,
 )
-from treadle.policy.git_grant import unmet_git, writers
-from treadle.policy.installs import is_install, prepares_install
 from treadle.policy.rules import AT, exact, narrow
 
 AND_NEXT = "It installs packages, so this time that also admits the next public host, from which they may come."
@@ -37,10 +37,10 @@ def implied(action: Action, policy: Policy) -> Iterator[Need]:
             yield Need(kind)
 
 
-def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
+def unmet(need: Need, action: Action, policy: Policy) -> ApprovalReason | None:
     reason = f"It wants to {need}."
     if policy.mode == "read-only" and changes_things(need):
-        return Concern(f"{reason} The sandbox is read-only.", flags=("--sandbox workspace-write",))
+        return ApprovalReason(f"{reason} The sandbox is read-only.", flags=("--sandbox workspace-write",))
     match need.kind:
         case "host":
             return _unmet_host(need, policy)
@@ -54,22 +54,22 @@ def unmet(need: Need, action: Action, policy: Policy) -> Concern | None:
             return rememberable(reason, ["dotenv(*)"])
         case "unsandboxed":
             return _unmet_escape(reason, action, policy)
-    if any(rule.holds(Path(need.target), policy.workspace) for rule in policy.allowing(need.kind)):
+    if any(rule.allows_path(Path(need.target), policy.workspace) for rule in policy.allowing(need.kind)):
         return None
     rule = f"{need.kind}({glob.escape(need.target)})"
     folder = need.kind == "writable" and os.path.isdir(need.target)
     flags = (f"--add-dir {shlex.quote(need.target)}",) if folder else allow_flags(rule)
     # To create `~/file` takes the whole home folder, which is too much to give for good at a prompt.
-    return Concern(reason, () if policy.home.is_relative_to(need.target) else (rule,), flags)
+    return ApprovalReason(reason, () if policy.home.is_relative_to(need.target) else (rule,), flags)
 
 
-def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool) -> Concern | None:
+def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool) -> ApprovalReason | None:
     """As for any host, except that a `network` rule may cover the command, and that an install saves such a rule."""
     concern = _unmet_host(need, policy)
     if not concern or need.local or not understood(action):
         return concern
     parts = [command for command in action.commands if not prepares_install(command)]
-    uncovered = uncovered_by(parts, [rule for rule in policy.allowing("network") if rule.admits(need.target)])
+    uncovered = uncovered_by(parts, [rule for rule in policy.allowing("network") if rule.matches_host(need.target)])
     if parts and not uncovered:
         return None
     if not any(map(is_install, parts)):
@@ -87,26 +87,28 @@ def changes_things(need: Need) -> bool:
     return need.kind in ("writable", "git", "unsandboxed")
 
 
-def _unmet_escape(reason: str, action: Action, policy: Policy) -> Concern | None:
+def _unmet_escape(reason: str, action: Action, policy: Policy) -> ApprovalReason | None:
     """With nothing left to judge it, a line must be plain, and even its wrappers must be allowed."""
     script = action.script
     if not (script and script.understood and action.commands):
-        return Concern(reason, flags=("--sandbox off",))
+        return ApprovalReason(reason, flags=("--sandbox off",))
     if script.assigned or script.writes or not script.literal:
         # It has a subject of its own, so that confirming the line for another reason does not also let it out.
         subject = f"unsandboxed: {action.subject.strip()}"
         confirmed = any(rule.pattern == subject for rule in policy.allowing("confirmed"))
-        return None if confirmed else Concern(reason, flags=allow_flags(f"confirmed({subject})"))
+        return None if confirmed else ApprovalReason(reason, flags=allow_flags(f"confirmed({subject})"))
     uncovered = uncovered_by(script.commands, policy.allowing("unsandboxed"))
     rules = [f"unsandboxed({exact(command)})" for command in uncovered]
     return rememberable(reason, rules, remember=all(map(is_plain, uncovered))) if uncovered else None
 
 
-def _unmet_host(need: Need, policy: Policy) -> Concern | None:
-    if any(rule.admits(need.target) and not ("*" in rule.pattern and need.local) for rule in policy.allowing("host")):
+def _unmet_host(need: Need, policy: Policy) -> ApprovalReason | None:
+    if any(
+        rule.matches_host(need.target) and not ("*" in rule.pattern and need.local) for rule in policy.allowing("host")
+    ):
         return None
     host = _host_pattern(need)
-    return Concern(f"It wants to {need}.", (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
+    return ApprovalReason(f"It wants to {need}.", (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
 
 
 def _host_pattern(need: Need) -> str:

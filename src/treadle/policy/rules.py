@@ -11,13 +11,13 @@ from pathlib import Path, PurePath
 
 from msgspec import Struct
 
+from treadle.base import hosts
+from treadle.base.shell import git
+from treadle.base.shell.options import has_option
+from treadle.base.shell.parser import Command
+from treadle.base.shell.words import Unexpanded
+from treadle.base.shell.wrappers import is_standard
 from treadle.kernel.errors import ConfigError
-from treadle.policy import git
-from treadle.policy.options import has_option
-from treadle.policy.shell import Command
-from treadle.policy.words import Unexpanded
-from treadle.policy.wrappers import is_standard
-from treadle.sandbox import hosts
 
 KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
 END = "$"
@@ -58,7 +58,7 @@ class Rule(Struct, frozen=True):
             return True
         return fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
 
-    def covers(self, command: Command) -> bool:
+    def allows_command(self, command: Command) -> bool:
         """For allowing: the command certainly starts with the rule's words."""
         if _starts_with(command.words, self.words):
             return True
@@ -71,10 +71,10 @@ class Rule(Struct, frozen=True):
                 return True
         return _starts_with((command.program, *command.words[1:]), self.words)
 
-    def catches(self, command: Command) -> bool:
+    def denies_command(self, command: Command) -> bool:
         """For denying and asking: wherever the program lives, and however its options are ordered or joined."""
         if self.words[-1:] == (END,):
-            return self.covers(command)
+            return self.allows_command(command)
         program, *arguments = git.normalized(command) or (command.program, *command.words[1:])
         if not fnmatchcase(program, os.path.basename(self.words[0])):
             return False
@@ -89,12 +89,12 @@ class Rule(Struct, frozen=True):
         in_order = all(any(fnmatchcase(operand, word) for operand in rest) for word in wanted)
         return in_order and all(has_option(arguments, option) for option in options)
 
-    def admits(self, target: str) -> bool:
+    def matches_host(self, target: str) -> bool:
         """Whether its hosts include `target`, which is `host` or `host:port`."""
         host, port = hosts.split(target)
         return hosts.matches(self.host, host, port or 0)
 
-    def holds(self, path: Path, workspace: Path) -> bool:
+    def allows_path(self, path: Path, workspace: Path) -> bool:
         """For allowing: the pattern matches the path, or a folder above it."""
         return _leads_to(PurePath(self._absolute(workspace)).parts, path.parts)
 
@@ -107,7 +107,7 @@ class Rule(Struct, frozen=True):
             if f"{there}/".startswith(f"{top}/"):
                 yield Rule(self.text, self.kind, glob.escape(str(copy)) + there.removeprefix(top))
 
-    def guards(self, path: Path, workspace: Path) -> bool:
+    def denies_path(self, path: Path, workspace: Path) -> bool:
         """For denying and asking: it holds, with or without following the links in the path and in the pattern."""
         patterns = forms(Path(self._absolute(workspace)))
         return any(_leads_to(pattern.parts, form.parts) for form in forms(path) for pattern in patterns)

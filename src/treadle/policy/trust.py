@@ -7,12 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.config.folders import Folders, folder_key, write_private
-from treadle.config.layers import file_layer, layered
-from treadle.config.settings import Settings
+from treadle.base.config.folders import Folders, folder_key, write_private
+from treadle.base.config.layers import file_layer, layered
+from treadle.base.config.settings import Settings
 from treadle.kernel.errors import ConfigError
-from treadle.policy import PROJECT_SETTINGS
 
+PROJECT_SETTINGS = (".treadle/config.toml", ".mcp.json")
+"""A project's files that take effect only once it is trusted."""
 SCRIPTS = ".treadle/hooks"
 LARGEST_FILE = 10 << 20
 
@@ -77,7 +78,7 @@ def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
 def _command_words(file: Path) -> Iterator[str]:
     import shlex
 
-    from treadle.extensions.mcp.config import read_mcp_json
+    from treadle.base.config.mcp import read_mcp_json
 
     try:
         if file.suffix == ".toml":

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
-from treadle.config.folders import private_folder
+from treadle.base.config.folders import private_folder
 
 # Each cache, with the variable that moves it, if there is one.
 _CACHES = {

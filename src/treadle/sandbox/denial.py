@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from treadle.sandbox.access import NOTHING, Access, Blocked, grantable
+from treadle.base.access import NOTHING, Access, Blocked, grantable
 from treadle.sandbox.dotenv import PLACEHOLDER
 from treadle.sandbox.runner.rules import HIDE, STAND_IN, WRITE, Rules, within
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
-from treadle.config.folders import folder_key, private_folder
-from treadle.policy.secrets import LARGEST_DOTENV
+from treadle.base.config.folders import folder_key, private_folder
+from treadle.base.secrets import LARGEST_DOTENV
 from treadle.sandbox.repositories import users_configs, users_git_folder, values
 from treadle.sandbox.runner.libc import call
 from treadle.sandbox.runner.rules import ancestors
@@ -90,7 +90,7 @@ class Hidden:
         return self._folder / folder_key(Path(file))
 
 
-class Readings:
+class DotenvOpenWatcher:
     """Notices that a stand-in was opened, which is the only sign of it when an app fails for want of real values."""
 
     def __init__(self) -> None:

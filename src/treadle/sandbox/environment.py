@@ -4,8 +4,8 @@ import os
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from treadle.config.settings import Settings
-from treadle.policy.secrets import is_secret_variable
+from treadle.base.config.settings import Settings
+from treadle.base.secrets import is_secret_variable
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 _is_secret = lru_cache(maxsize=1024)(is_secret_variable)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from treadle.sandbox.link import Runner
+from treadle.sandbox.runner_client import Runner
 
 StrPath = str | os.PathLike[str]
 Kind = Literal["file", "folder", "link", "other"]

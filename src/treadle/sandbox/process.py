@@ -10,9 +10,9 @@ from typing import Self
 
 from msgspec import Struct
 
+from treadle.base.access import NOTHING, Blocked
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox.access import NOTHING, Blocked
-from treadle.sandbox.link import Line, Runner, ready
+from treadle.sandbox.runner_client import Runner, WorkerConnection, ready
 
 Command = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
@@ -39,7 +39,7 @@ class Finished(Struct, frozen=True):
 class Process:
     """Any worker may use it. Its owner must `close` it, once no other worker is reading."""
 
-    def __init__(self, runner: Runner, line: Line) -> None:
+    def __init__(self, runner: Runner, line: WorkerConnection) -> None:
         self.stdout = -1
         """A descriptor for its output, standard error included unless that is kept apart. The process owns it."""
         self.stderr: int | None = None

@@ -64,7 +64,7 @@ def staged(top: str, files: list[str], writable: str) -> dict[str, str]:
     """The blob that the index of the repository at `top` has for each of `files`."""
     from subprocess import TimeoutExpired
 
-    from treadle.git import run_git
+    from treadle.base.git import run_git
 
     words = ("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files)
     try:

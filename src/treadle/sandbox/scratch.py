@@ -2,7 +2,7 @@
 
 import os
 
-from treadle.sandbox.link import ready, reap_later, start_detached
+from treadle.sandbox.runner_client import ready, reap_later, start_detached
 
 # It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
 # It is a grandchild, since a supervisor such as Ray kills the children of a process that it ends.

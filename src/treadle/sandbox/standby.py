@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from treadle.kernel.errors import ToolError
-from treadle.sandbox.link import Runner
 from treadle.sandbox.process import Command, Process, shell
+from treadle.sandbox.runner_client import Runner
 
 LONGEST_LINE = 4096
 """Bash reads its line a byte at a time, so a longer one is quicker as an argument."""

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from treadle.sandbox.link import Runner, RunnerLost
 from treadle.sandbox.process import Command, Process
+from treadle.sandbox.runner_client import Runner, RunnerLost
 
 if TYPE_CHECKING:
-    from treadle.agent import Agent
+    from treadle.api.agent import Agent
 
 
 class Unconfined:

@@ -3,14 +3,14 @@
 from typing import Annotated
 
 from treadle.kernel.tool import Call
-from treadle.scope import Scope
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
+from treadle.runtime.thread import ThreadContext
 
 
 @tool(kind="think", parallel=True, safe=True)
 def agent(
     call: Call,
-    scope: Scope,
+    scope: ThreadContext,
     task: str,
     profile: Annotated[str | None, "plan is read-only"] = None,
     model: str | None = None,
@@ -19,6 +19,6 @@ def agent(
 ) -> str:
     """Give a large, self-contained task to a sub-agent and get its report. It sees only `task`. \
 Calls in one reply run at once."""
-    from treadle.extensions.subagents import Assignment, delegate
+    from treadle.integrations.subagents import Assignment, delegate
 
     return delegate(call, scope, Assignment(task, profile, model, resume, worktree))

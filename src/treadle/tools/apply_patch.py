@@ -1,6 +1,6 @@
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Arguments, Call
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 def _paths(arguments: Arguments) -> list[str]:
@@ -37,6 +37,6 @@ def apply_patch(call: Call, patch: str) -> ToolResult:
     *** Delete File: path
     *** End Patch
     """
-    from treadle.tools.files.changes import carry_out
+    from treadle.tools.files.changes import apply_changes
 
-    return carry_out(call, lambda changes: changes.patch(patch))
+    return apply_changes(call, lambda changes: changes.patch(patch))

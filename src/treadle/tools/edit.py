@@ -2,7 +2,7 @@ from typing import Annotated
 
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 def _propose(call: Call) -> list[Diff]:
@@ -14,12 +14,12 @@ def _propose(call: Call) -> list[Diff]:
 
 def _preview(call: Call) -> None:
     """Once the new text has begun, the old is whole. Only a miss is certain then, since `replace_all` may follow."""
-    from treadle.tools.files.changes import rehearse
+    from treadle.tools.files.changes import precheck
     from treadle.tools.files.replacing import require_match
 
     path, old = call.arguments.get("path"), call.arguments.get("old_text")
     if list(call.arguments)[-1] == "new_text" and isinstance(path, str) and isinstance(old, str) and old:
-        rehearse(call, path, lambda changes: changes.replace(path, lambda text: require_match(text, old)))
+        precheck(call, path, lambda changes: changes.replace(path, lambda text: require_match(text, old)))
 
 
 @tool(kind="edit", propose=_propose, preview=_preview)
@@ -31,6 +31,6 @@ def edit(
     replace_all: bool = False,
 ) -> ToolResult:
     """Replace old_text with new_text in a file."""
-    from treadle.tools.files.changes import carry_out
+    from treadle.tools.files.changes import apply_changes
 
-    return carry_out(call, lambda changes: changes.edit(path, old_text, new_text, replace_all))
+    return apply_changes(call, lambda changes: changes.edit(path, old_text, new_text, replace_all))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from treadle.extensions.mcp.feature import Mcp
+from treadle.integrations.mcp.feature import Mcp
 from treadle.kernel.tool import Call
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 WAIT_SECONDS = 5
 
@@ -13,7 +13,7 @@ WAIT_SECONDS = 5
 def find_tools(query: str, call: Call, mcp: Mcp) -> str:
     """Search more tools: background jobs, plan, memory, ask_user, fetch a URL, web search, language servers \
 (definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
-    from treadle.extensions.tool_search import search
+    from treadle.integrations.tool_search import search
 
     servers = mcp.status(call.cancel, wait=WAIT_SECONDS)
     return search(query, mcp.scope, servers)

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from treadle.kernel.tool import Call
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 @tool(kind="search", read_only=True, safe=True)

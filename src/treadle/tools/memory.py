@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from treadle.context.memory import Memory
 from treadle.kernel.errors import ConfigError, ToolError
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 @tool(kind="think", deferred=True)

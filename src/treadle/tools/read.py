@@ -2,8 +2,8 @@ from typing import Annotated
 
 from treadle.kernel.messages import Image
 from treadle.kernel.tool import Call
+from treadle.runtime.function import tool
 from treadle.tools.files.feature import Files
-from treadle.tools.function import tool
 
 
 @tool(kind="read", read_only=True, safe=True)

@@ -1,7 +1,7 @@
 """Loads a skill for the model."""
 
 from treadle.context.skills import Skills
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 @tool(kind="think", read_only=True, safe=True, deferred=True)

@@ -20,7 +20,7 @@ def stored_specs() -> dict[str, ToolSpec]:
 
 def derived_specs() -> bytes:
     """What the file should hold."""
-    from treadle.tools.toolbox import LISTED, built_in
+    from treadle.runtime.toolbox import LISTED, built_in
 
     return msgspec.json.format(msgspec.json.encode([built_in(name).spec for name in LISTED])) + b"\n"
 

@@ -1,10 +1,10 @@
 from treadle.kernel.tool import Call
-from treadle.scope import Scope
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
+from treadle.runtime.thread import ThreadContext
 
 
 @tool(kind="fetch", read_only=True, deferred=True)
-def web_search(call: Call, scope: Scope, query: str) -> str:
+def web_search(call: Call, scope: ThreadContext, query: str) -> str:
     """Search the web (internet) for pages. Gives titles, URLs and excerpts; read a page with fetch."""
     from treadle.tools.web.services import search
 

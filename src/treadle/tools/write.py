@@ -1,6 +1,6 @@
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
-from treadle.tools.function import tool
+from treadle.runtime.function import tool
 
 
 def _propose(call: Call) -> list[Diff]:
@@ -11,15 +11,15 @@ def _propose(call: Call) -> list[Diff]:
 
 def _preview(call: Call) -> None:
     """Once the content has begun, the path is whole. A stale file is then refused before all of it is paid for."""
-    from treadle.tools.files.changes import rehearse
+    from treadle.tools.files.changes import precheck
 
     if list(call.arguments) == ["path", "content"] and isinstance(path := call.arguments["path"], str):
-        rehearse(call, path, lambda changes: changes.write(path, ""))
+        precheck(call, path, lambda changes: changes.write(path, ""))
 
 
 @tool(kind="edit", propose=_propose, preview=_preview)
 def write(call: Call, path: str, content: str) -> ToolResult:
     """Create a file and its folders, or replace all of a file."""
-    from treadle.tools.files.changes import carry_out
+    from treadle.tools.files.changes import apply_changes
 
-    return carry_out(call, lambda changes: changes.write(path, content))
+    return apply_changes(call, lambda changes: changes.write(path, content))

@@ -3,10 +3,10 @@
 import sys
 
 from treadle import Agent, ConfigError
+from treadle.base.jsonrpc import RpcError
 from treadle.frontends.acp.dispatch import AUTH_REQUIRED
 from treadle.frontends.acp.inbound import Capabilities
 from treadle.frontends.acp.outbound import AuthMethod
-from treadle.jsonrpc import RpcError
 
 LOGIN = "login", "Store a provider's key", "Anthropic, OpenAI, Google and others. It is typed in a terminal."
 FOUND = AuthMethod(

@@ -9,7 +9,7 @@ from treadle import CancelToken, Event, SubAgentEvent, Thread, ToolFinished, Tur
 from treadle.frontends.acp.client import Client
 
 
-class Sighting(Struct):
+class BufferState(Struct):
     """A buffer and its file, when they were last looked at."""
 
     buffer: int
@@ -26,7 +26,7 @@ class Buffers:
 
     def __init__(self, thread: Thread, client: Client) -> None:
         self._scope, self._client = thread.scope, client
-        self._seen: dict[Path, Sighting] = {}
+        self._seen: dict[Path, BufferState] = {}
         thread.listen(self._follow)
 
     def text(self, path: Path) -> str | None:
@@ -35,7 +35,7 @@ class Buffers:
             return None
         if (seen := self._seen.get(path)) and seen.expendable and seen.buffer == hash(text):
             return None
-        self._seen[path] = Sighting(hash(text), file, _holds(path, text))
+        self._seen[path] = BufferState(hash(text), file, _holds(path, text))
         return text
 
     def _follow(self, event: Event) -> None:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from treadle import Answer, ApprovalRequested, CancelToken, QuestionAsked, Reply
+from treadle import Answer, ApprovalRequested, CancelToken, PendingAnswer, QuestionAsked
+from treadle.base.jsonrpc import Frame, RpcError
 from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.content import label, verbatim
 from treadle.frontends.acp.inbound import BufferText, Capabilities, FormAnswer, PermissionAnswer
@@ -23,7 +24,6 @@ from treadle.frontends.acp.outbound import (
     UsageUpdate,
 )
 from treadle.frontends.phrases import CHOICES
-from treadle.jsonrpc import Frame, RpcError
 
 T = TypeVar("T")
 KINDS: dict[str, OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
@@ -36,8 +36,8 @@ class Client:
         self.offers = offers
         self.wait_for_room = peer.wait_for_room
         self._peer, self._session_id = peer, session_id
-        self._asked: dict[Reply[Any], int] = {}
-        self._answered: set[Reply[Any]] = set()
+        self._asked: dict[PendingAnswer[Any], int] = {}
+        self._answered: set[PendingAnswer[Any]] = set()
 
     def update(self, update: Update) -> None:
         self._peer.notify("session/update", SessionUpdate(self._session_id, update))
@@ -83,7 +83,7 @@ class Client:
         options: list[PermissionOption],
         answers: Mapping[str, T],
         otherwise: T,
-        reply: Reply[T],
+        reply: PendingAnswer[T],
     ) -> None:
         def chosen(result: object) -> T:
             answer = _read(result, PermissionAnswer)
@@ -94,7 +94,7 @@ class Client:
         del call["sessionUpdate"]
         self._ask("session/request_permission", AskPermission(self._session_id, call, options), chosen, reply)
 
-    def _ask(self, method: str, params: object, meaning: Callable[[object], T], reply: Reply[T]) -> None:
+    def _ask(self, method: str, params: object, meaning: Callable[[object], T], reply: PendingAnswer[T]) -> None:
         def answered(response: Frame) -> None:
             if reply.open:
                 self._answered.add(reply)

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import BinaryIO
 
+from treadle.base.jsonrpc import Peer
 from treadle.frontends.acp.inbound import AboutRequest
-from treadle.jsonrpc import Peer
 
 BACKLOG = 1 << 20
 """The unsent bytes at which sessions stop relaying their events."""

@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from treadle import Cancelled, CancelToken, ConfigError, TreadleError
-from treadle.frontends.acp.inbound import AboutRequest, AboutSession
-from treadle.jsonrpc import (
+from treadle.base.jsonrpc import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
@@ -21,6 +20,7 @@ from treadle.jsonrpc import (
     Peer,
     RpcError,
 )
+from treadle.frontends.acp.inbound import AboutRequest, AboutSession
 
 T = TypeVar("T")
 AUTH_REQUIRED, NOT_FOUND, REQUEST_CANCELLED = -32000, -32002, -32800

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from msgspec import Struct, ValidationError, convert, field
 
-from treadle.jsonrpc import Id
+from treadle.base.jsonrpc import Id
 
 Offer = dict[str, Any] | None
 """A capability that is offered by being present."""

@@ -9,7 +9,7 @@ from treadle import Agent, ConfigError, McpServer
 from treadle.frontends.acp.inbound import ClientServer, Pair, Place
 
 
-class Workplace:
+class SharedAgent:
     def __init__(self, agent: Agent, place: Place) -> None:
         self.agent = agent
         self.users = 0
@@ -41,12 +41,12 @@ class Workplace:
 class Workplaces:
     def __init__(self, make_agent: Callable[[Path], Agent]) -> None:
         self._make_agent = make_agent
-        self._open: list[Workplace] = []
+        self._open: list[SharedAgent] = []
         self._lock = threading.Lock()
 
-    def enter(self, place: Place) -> Workplace:
+    def enter(self, place: Place) -> SharedAgent:
         """Settings are read each time, so that a change to them needs no restart of the editor."""
-        fresh = Workplace(self._make_agent(absolute(place.cwd)), place)
+        fresh = SharedAgent(self._make_agent(absolute(place.cwd)), place)
         with self._lock:
             if not (found := next((each for each in self._open if each.identity == fresh.identity), None)):
                 self._open.append(found := fresh)
@@ -55,7 +55,7 @@ class Workplaces:
             fresh.agent.close()
         return found
 
-    def leave(self, workplace: Workplace) -> None:
+    def leave(self, workplace: SharedAgent) -> None:
         with self._lock:
             workplace.users -= 1
             if workplace.users:

@@ -1,12 +1,12 @@
 """One `session/prompt`, from its content to its stop reason."""
 
 from treadle import Cancelled, Thread, TurnFinished
+from treadle.base.jsonrpc import INTERNAL_ERROR, RpcError
 from treadle.frontends.acp import commands
 from treadle.frontends.acp.content import Draft
 from treadle.frontends.acp.dispatch import Request
 from treadle.frontends.acp.inbound import Prompt
 from treadle.frontends.acp.session import Session
-from treadle.jsonrpc import INTERNAL_ERROR, RpcError
 
 
 def answer(session: Session, request: Request) -> str:

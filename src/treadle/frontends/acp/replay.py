@@ -32,14 +32,14 @@ from treadle import (
 )
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.inbound import ImageBlock, TextBlock
-from treadle.frontends.acp.narrator import Narrator
 from treadle.frontends.acp.outbound import TitleUpdate, UserChunk
+from treadle.frontends.acp.translator import EventTranslator
 
 REWINDS = ("undo", "redo")
 
 
 def replay(thread: Thread, client: Client) -> None:
-    narrator = Narrator(client, thread.scope.cwd)
+    narrator = EventTranslator(client, thread.scope.cwd)
     after_prompt = False
     for message in conversation(thread.scope.records()):
         if message.role != "user":

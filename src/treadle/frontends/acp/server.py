@@ -8,17 +8,17 @@ from pathlib import Path
 
 import treadle
 from treadle import Agent, ConfigError, Folders, Thread, ThreadInfo, Threads, Titles
+from treadle.base.jsonrpc import RpcError
 from treadle.frontends.acp import commands, inbound, outbound as out
 from treadle.frontends.acp.auth import auth_methods, no_model
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.dispatch import NOT_FOUND, Method, Request
 from treadle.frontends.acp.menus import Menus
-from treadle.frontends.acp.places import Workplace, Workplaces, absolute
+from treadle.frontends.acp.places import SharedAgent, Workplaces, absolute
 from treadle.frontends.acp.prompting import answer
 from treadle.frontends.acp.replay import replay
 from treadle.frontends.acp.session import Session
-from treadle.jsonrpc import RpcError
 
 VERSION = 1
 CAPABILITIES = {
@@ -71,7 +71,7 @@ class Server:
         return DONE
 
     def _new(self, request: Request) -> out.Opened:
-        def start(workplace: Workplace) -> Thread:
+        def start(workplace: SharedAgent) -> Thread:
             models = workplace.agent.models
             # A download is offered, but never presumed.
             if all(map(models.is_built_in, workplace.models)) and not models.usable():
@@ -102,7 +102,7 @@ class Server:
             session = self._open(request, lambda workplace: workplace.agent.resume(saved.id, **workplace.settings))
         return out.Opened(session.menus.all(), session.menus.modes())
 
-    def _open(self, request: Request, get_thread: Callable[[Workplace], Thread]) -> Session:
+    def _open(self, request: Request, get_thread: Callable[[SharedAgent], Thread]) -> Session:
         workplace = self._workplaces.enter(place := request.params(inbound.Place))
         try:
             models = workplace.models

@@ -14,8 +14,8 @@ from treadle import (
     ConfigError,
     Event,
     Files,
+    PendingAnswer,
     QuestionAsked,
-    Reply,
     SettingsChanged,
     Thread,
 )
@@ -23,9 +23,9 @@ from treadle.frontends.acp.buffers import Buffers
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.inbound import Place
 from treadle.frontends.acp.menus import Menus
-from treadle.frontends.acp.narrator import Narrator, Said, up_to_date
 from treadle.frontends.acp.outbound import CommandInfo, MenusUpdate, ModeUpdate
-from treadle.frontends.acp.places import Workplace
+from treadle.frontends.acp.places import SharedAgent
+from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
 
 PAUSE = 0.02
 """Seconds between bursts of updates. No eye sees it, and quick steps then cost few messages."""
@@ -36,7 +36,7 @@ class Marker(Event, frozen=True):
 
 
 class Session:
-    def __init__(self, thread: Thread, client: Client, menus: Menus, workplace: Workplace, place: Place) -> None:
+    def __init__(self, thread: Thread, client: Client, menus: Menus, workplace: SharedAgent, place: Place) -> None:
         self.thread, self.client, self.workplace, self.place = thread, client, workplace, place
         self.menus = menus
         self.commands: list[CommandInfo] = []
@@ -46,7 +46,7 @@ class Session:
         self._hurry = threading.Event()
         self._introducer: threading.Thread | None = None
         self._events = thread.events()
-        self._narrator = Narrator(client, thread.scope.cwd)
+        self._narrator = EventTranslator(client, thread.scope.cwd)
         if client.offers.buffers:
             thread.feature(Files).unsaved = Buffers(thread, client).text
 
@@ -60,7 +60,7 @@ class Session:
         self._events.put(Said(markdown))
 
     def ask(self, question: str, options: Sequence[str], cancel: CancelToken) -> str | None:
-        self._events.put(asked := QuestionAsked(Reply[str | None](), "", question, tuple(options)))
+        self._events.put(asked := QuestionAsked(PendingAnswer[str | None](), "", question, tuple(options)))
         return asked.reply.wait(cancel)
 
     def show_usage(self) -> None:

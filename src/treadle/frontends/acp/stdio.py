@@ -10,11 +10,11 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from treadle import Agent, allow_open_files
+from treadle.base.jsonrpc import INVALID_REQUEST, Peer, RpcError
 from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.dispatch import LAST_WORDS, Dispatcher
 from treadle.frontends.acp.server import Server
 from treadle.frontends.cli.exec import cancel_on_signals
-from treadle.jsonrpc import INVALID_REQUEST, Peer, RpcError
 
 LONGEST_MESSAGE = 100 << 20
 OPEN_FILES = 10_240

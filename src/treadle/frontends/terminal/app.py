@@ -10,26 +10,26 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
+from treadle.frontends.terminal.command_runner import CommandRunner, Work
 from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.device.keys import ESCAPE_WAIT, Key, Keyboard
 from treadle.frontends.terminal.device.screen import Screen
 from treadle.frontends.terminal.device.tty import ASK_BACKGROUND, Tty
-from treadle.frontends.terminal.errands import Errands, Work
+from treadle.frontends.terminal.input.completion import Completion
+from treadle.frontends.terminal.input.composer import Composer
+from treadle.frontends.terminal.input.dialogs import Dialog
+from treadle.frontends.terminal.input.prompts import Prompts, approval, question
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.outbox import Outbox
-from treadle.frontends.terminal.reading.status import TICK, Activity
-from treadle.frontends.terminal.reading.transcript import Transcript
+from treadle.frontends.terminal.render.status import TICK, Activity
+from treadle.frontends.terminal.render.transcript import Transcript
 from treadle.frontends.terminal.session import Session
-from treadle.frontends.terminal.stray import StrayOutput
+from treadle.frontends.terminal.stderr_capture import StrayOutput
 from treadle.frontends.terminal.view import live_area
-from treadle.frontends.terminal.writing.completion import Completion
-from treadle.frontends.terminal.writing.composer import Composer
-from treadle.frontends.terminal.writing.dialogs import Dialog
-from treadle.frontends.terminal.writing.prompts import Prompts, approval, question
 
 if TYPE_CHECKING:
     from treadle import Thread
-    from treadle.frontends.terminal.writing.menu import Option
+    from treadle.frontends.terminal.input.menu import Option
 
 FRAME = 1 / 30
 """The least time between two frames that no key caused."""
@@ -47,7 +47,7 @@ class App:
         self.dialog: Dialog | None = None
         self.controls = Controls(self)
         self.outbox = Outbox(self, " ".join(options.prompt))
-        self.errands = Errands(self.loop, self._errand_ended)
+        self.errands = CommandRunner(self.loop, self._errand_ended)
         self.session: Session | None = None
         """None until the agent has loaded, which happens behind the first prompt."""
         self.at_exit = ExitStack()
@@ -113,10 +113,10 @@ class App:
 
     def _start_up(self, cancel: CancelToken) -> None:
         try:
-            from treadle.frontends.terminal.desk import Desk
+            from treadle.frontends.terminal.command_context import CommandContext
             from treadle.frontends.terminal.start_up import start_up
 
-            start_up(Desk(self, cancel), self._options)
+            start_up(CommandContext(self, cancel), self._options)
         except BaseException as error:
             if self.session:
                 raise

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from treadle import TreadleError
 from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.writing.dialogs import Picker
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.dialogs import Picker
+from treadle.frontends.terminal.input.menu import Option
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
@@ -100,7 +100,7 @@ class Controls:
         self._app.dialog = Picker("Search your earlier messages", options, use)
 
     def _edit_outside(self) -> None:
-        from treadle.frontends.terminal.writing.external import edited
+        from treadle.frontends.terminal.input.external import edited
 
         app, composer = self._app, self._app.composer
         app.screen.clear_live()

@@ -16,8 +16,8 @@ from treadle.frontends.cli.libraries import load_lean
 from treadle.frontends.terminal.device.screen import Panel, Screen, stack
 from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.device.tty import Tty
+from treadle.frontends.terminal.input.field import INVITATION, message_box
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.writing.field import INVITATION, message_box
 
 
 def launch(options: argparse.Namespace) -> int:

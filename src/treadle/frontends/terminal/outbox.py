@@ -70,14 +70,14 @@ class Outbox:
 
 
 def _command(app: App, line: str, cancel: CancelToken) -> None:
+    from treadle.frontends.terminal.command_context import CommandContext
     from treadle.frontends.terminal.commands.table import run
-    from treadle.frontends.terminal.desk import Desk
 
-    run(Desk(app, cancel), line)
+    run(CommandContext(app, cancel), line)
 
 
 def _ask_for_a_model(app: App, cancel: CancelToken) -> None:
+    from treadle.frontends.terminal.command_context import CommandContext
     from treadle.frontends.terminal.commands.models import ensure_model
-    from treadle.frontends.terminal.desk import Desk
 
-    ensure_model(Desk(app, cancel))
+    ensure_model(CommandContext(app, cancel))

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle import Event, Image, MessageAdded, SteerRefused, TurnFinished, TurnStarted
+from treadle.frontends.terminal.input.attachments import images_in
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.reading.status import StatusLine
-from treadle.frontends.terminal.writing.attachments import images_in
+from treadle.frontends.terminal.render.status import StatusLine
 
 if TYPE_CHECKING:
     from treadle import Thread

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from treadle import Folders, Thread, folder_key, is_trusted, needs_trust, trust, workspace_of
 from treadle.frontends.cli.options import open_agent
+from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.commands.models import ensure_model
-from treadle.frontends.terminal.desk import Desk
 from treadle.frontends.terminal.device.layout import wrapped
 from treadle.frontends.terminal.device.style import yellow
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.menu import Option
 
 
-def start_up(desk: Desk, options: argparse.Namespace) -> None:
+def start_up(desk: CommandContext, options: argparse.Namespace) -> None:
     app = desk.app
     thread = _open_thread(desk, options)
     scope = thread.scope
@@ -22,7 +22,7 @@ def start_up(desk: Desk, options: argparse.Namespace) -> None:
     ensure_model(desk)
 
 
-def _open_thread(desk: Desk, options: argparse.Namespace) -> Thread:
+def _open_thread(desk: CommandContext, options: argparse.Namespace) -> Thread:
     _settle_trust(desk, workspace_of(Path(options.cwd)))
     agent = open_agent(options, "terminal", interactive=True)
     desk.later(lambda: desk.app.at_exit.callback(agent.close))
@@ -37,7 +37,7 @@ def _open_thread(desk: Desk, options: argparse.Namespace) -> Thread:
     return agent.thread(ephemeral=options.ephemeral)
 
 
-def _settle_trust(desk: Desk, workspace: Path) -> None:
+def _settle_trust(desk: CommandContext, workspace: Path) -> None:
     folders = Folders.find()
     if not (files := needs_trust(workspace)) or is_trusted(folders, workspace):
         return

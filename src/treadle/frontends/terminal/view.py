@@ -8,8 +8,8 @@ from treadle.frontends.terminal.device.cells import unstyled
 from treadle.frontends.terminal.device.layout import fit, flowed
 from treadle.frontends.terminal.device.screen import Panel, stack
 from treadle.frontends.terminal.device.style import dim, one_line
-from treadle.frontends.terminal.reading.calls import TAIL_ROWS, output_lines
-from treadle.frontends.terminal.writing.field import INVITATION
+from treadle.frontends.terminal.input.field import INVITATION
+from treadle.frontends.terminal.render.calls import TAIL_ROWS, output_lines
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App

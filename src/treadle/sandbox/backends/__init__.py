@@ -3,8 +3,8 @@
 import sys
 from typing import Protocol
 
-from treadle.sandbox.link import Runner
 from treadle.sandbox.runner.rules import Rules
+from treadle.sandbox.runner_client import Runner
 
 
 def candidates(wanted: str) -> list[str]:

@@ -7,13 +7,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import treadle
-from treadle.config.folders import folder_key, private_folder
-from treadle.sandbox.access import SandboxUnavailable
+from treadle.base.access import SandboxUnavailable
+from treadle.base.config.folders import folder_key, private_folder
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.caches import Caches
-from treadle.sandbox.layout import self_starting
-from treadle.sandbox.link import Launch, Runner, runner_command
+from treadle.sandbox.file_policy import self_starting
 from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
+from treadle.sandbox.runner_client import Launch, Runner, runner_command
 
 Mount = tuple[str, list[str]]
 """Where, and the options that make it."""

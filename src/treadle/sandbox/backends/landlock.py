@@ -3,8 +3,8 @@
 import os
 
 from treadle.sandbox.caches import Caches
-from treadle.sandbox.link import Launch, Runner
 from treadle.sandbox.runner.rules import READ, SHARED, WRITE, Rules
+from treadle.sandbox.runner_client import Launch, Runner
 
 NEWEST_ABI = 6
 """Nothing newer is used: the broker covers Unix sockets and the network on every kernel alike."""

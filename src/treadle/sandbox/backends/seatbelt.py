@@ -2,10 +2,10 @@
 
 import os
 
-from treadle.sandbox.access import SandboxUnavailable
+from treadle.base.access import SandboxUnavailable
 from treadle.sandbox.caches import Caches
-from treadle.sandbox.link import Launch, Runner
 from treadle.sandbox.runner.rules import READ, WRITE, Rules
+from treadle.sandbox.runner_client import Launch, Runner
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _BASE = """\

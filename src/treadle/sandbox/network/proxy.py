@@ -7,15 +7,15 @@ from contextlib import suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
-from treadle.sandbox import hosts
+from treadle.base import hosts
+from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any
 from treadle.sandbox.network.relay import splice
-from treadle.sandbox.network.visitor import Refused, Visitor, connect_to_any
 
 MAX_HEAD_BYTES = 1 << 16
 _REPLACED = (b"host:", b"connection:", b"keep-alive:", b"proxy-")
 
 
-def handle(client: socket.socket, visitor: Visitor) -> None:
+def handle(client: socket.socket, visitor: CommandNetwork) -> None:
     with client, suppress(OSError):
         try:
             splice(client, _open(client, visitor), visitor)
@@ -27,7 +27,7 @@ def handle(client: socket.socket, visitor: Visitor) -> None:
             _reply(client, "502 Bad Gateway", f"The host cannot be reached: {error}.")
 
 
-def _open(client: socket.socket, visitor: Visitor) -> socket.socket:
+def _open(client: socket.socket, visitor: CommandNetwork) -> socket.socket:
     """The connection to the host, with the client's request already passed on."""
     head, body = _read_head(client)
     request, *headers = head.split(b"\r\n")

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from treadle.sandbox.link import ready
-from treadle.sandbox.network.visitor import Visitor, shut
+from treadle.sandbox.network.command_network import CommandNetwork, shut
+from treadle.sandbox.runner_client import ready
 
 
 def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
@@ -15,7 +15,7 @@ def in_background(work: Callable[..., object], *arguments: object) -> threading.
     return worker
 
 
-def splice(near: socket.socket, far: socket.socket, visitor: Visitor) -> None:
+def splice(near: socket.socket, far: socket.socket, visitor: CommandNetwork) -> None:
     """Until both directions have ended, or the command has. It closes both."""
     with near, far, ExitStack() as stack:
         visitor.while_running(stack, near, far)
@@ -24,7 +24,7 @@ def splice(near: socket.socket, far: socket.socket, visitor: Visitor) -> None:
         back.join()
 
 
-def serve(listener: socket.socket, visitor: Visitor, handle: Callable[[socket.socket], None]) -> None:
+def serve(listener: socket.socket, visitor: CommandNetwork, handle: Callable[[socket.socket], None]) -> None:
     """Hand each connection to `handle`, on a worker of its own, from now until the command ends."""
     stack = ExitStack()
     alarm, ring = map(stack.enter_context, socket.socketpair())

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     Outcome = int | Work
     """What the call returns, or `CONTINUE`, or the rest of the work if that may block."""
     Handler = Callable[..., Outcome]
-    """Takes the `Trap`, then the system call's arguments."""
+    """Takes the `PendingSyscall`, then the system call's arguments."""
 
 CONTINUE = -1
 AT_FDCWD = -100
@@ -37,7 +37,7 @@ def as_int(register: int) -> int:
     return ((register & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
 
 
-class Trap:
+class PendingSyscall:
     """One waiting system call."""
 
     def __init__(self, listener: int, notice: bytearray) -> None:
@@ -125,5 +125,5 @@ def serve(listener: int, handlers: "Mapping[str, Handler]") -> None:
             fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
         except (FileNotFoundError, InterruptedError):
             continue
-        trap = Trap(listener, notice)
+        trap = PendingSyscall(listener, notice)
         trap.settle(lambda: by_number[trap.number](trap, *trap.arguments))  # noqa: B023

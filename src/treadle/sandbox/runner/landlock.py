@@ -4,7 +4,7 @@ import errno
 import os
 
 from . import devices, family
-from .broker import CONTINUE, Trap, as_int, fail
+from .broker import CONTINUE, PendingSyscall, as_int, fail
 from .libc import pack, syscall
 from .rules import HIDE, SHARED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, Verdict, refuse
@@ -69,7 +69,7 @@ def handlers() -> "dict[str, Handler]":
     return dict.fromkeys(("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "prlimit64"), _own_only)
 
 
-def _own_only(trap: Trap, target: int, *_: int) -> int:
+def _own_only(trap: PendingSyscall, target: int, *_: int) -> int:
     if (pid := as_int(target)) > 0:
         os.getpgid(pid)  # to report that there is no such process
         own = bool(family.lineage(pid))

@@ -10,10 +10,10 @@ import os
 import stat
 
 from . import family
-from .broker import AT_FDCWD, CONTINUE, Trap, fail
+from .broker import AT_FDCWD, CONTINUE, PendingSyscall, fail
 from .devices import Devices
 from .libc import call
-from .pin import Pin
+from .pin import PathHandle
 from .rules import HIDE, SHARED, STAND_IN, Rules
 from .seccomp import ALLOW, ASK, HAS_BITS, Verdict, refuse
 
@@ -82,7 +82,7 @@ class Paths:
         opens_to_change = HAS_BITS, _CHANGES, ASK, ALLOW
         return self.verdicts() | {"open": (1, *opens_to_change), "openat": (2, *opens_to_change)}
 
-    def open(self, trap: Trap, at: int, name: int, flags: int, mode: int, *_: int) -> "Outcome":
+    def open(self, trap: PendingSyscall, at: int, name: int, flags: int, mode: int, *_: int) -> "Outcome":
         if flags & os.O_PATH:
             return CONTINUE  # Such a descriptor can neither read nor write, and the flags are not in memory.
         path, flags = trap.locate(trap.text(name), at), flags & 0x7FFFFFFF
@@ -90,7 +90,7 @@ class Paths:
         follow = not (exclusive or flags & os.O_NOFOLLOW)
         path = _past_links(trap, path) if follow else path
         try:
-            pin = Pin(path, follow)
+            pin = PathHandle(path, follow)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
@@ -102,7 +102,7 @@ class Paths:
         if rule == HIDE or _belongs_to_an_outsider(path, pin, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:
-            pin = Pin(self.rules.stand_in(pin.real))
+            pin = PathHandle(self.rules.stand_in(pin.real))
         kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
             return trap.hand_over(self.devices.open(pin, again, trap.pid), flags)
@@ -116,38 +116,41 @@ class Paths:
 
         return reopen if kind == stat.S_IFIFO else reopen()
 
-    def truncate(self, trap: Trap, name: int, length: int, *_: int) -> int:
+    def truncate(self, trap: PendingSyscall, name: int, length: int, *_: int) -> int:
         pin = self._existing(trap, _CWD, name, 0)
         os.truncate(pin.handle, length)
         return 0
 
-    def mkdir(self, trap: Trap, at: int, name: int, mode: int, *_: int) -> int:
+    def mkdir(self, trap: PendingSyscall, at: int, name: int, mode: int, *_: int) -> int:
         entry = self._new(trap.locate(trap.text(name), at))
         os.mkdir(entry.handle, _masked(trap, mode))
         return 0
 
-    def mknod(self, trap: Trap, at: int, name: int, mode: int, *_: int) -> int:
+    def mknod(self, trap: PendingSyscall, at: int, name: int, mode: int, *_: int) -> int:
         if stat.S_ISCHR(mode & 0xFFFF) or stat.S_ISBLK(mode & 0xFFFF):
             raise fail(errno.EPERM)
         entry = self._new(trap.locate(trap.text(name), at))
         os.mknod(entry.handle, mode & 0o170000 | _masked(trap, mode))
         return 0
 
-    def symlink(self, trap: Trap, target: int, at: int, name: int, *_: int) -> int:
+    def symlink(self, trap: PendingSyscall, target: int, at: int, name: int, *_: int) -> int:
         entry = self._new(trap.locate(trap.text(name), at))
         self._require_movable(entry)
         os.symlink(trap.text(target), entry.handle)
         return 0
 
-    def unlink(self, trap: Trap, at: int, name: int, flags: int, *_: int) -> int:
-        os.lstat((entry := Pin.entry(trap.locate(trap.text(name), at))).handle)
+    def unlink(self, trap: PendingSyscall, at: int, name: int, flags: int, *_: int) -> int:
+        os.lstat((entry := PathHandle.entry(trap.locate(trap.text(name), at))).handle)
         self._require_movable(entry)
         (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(entry.handle)
         self._record(entry, present=False)
         return 0
 
-    def rename(self, trap: Trap, at: int, old: int, to: int, new: int, flags: int, *_: int) -> int:
-        source, target = Pin.entry(trap.locate(trap.text(old), at)), Pin.entry(trap.locate(trap.text(new), to))
+    def rename(self, trap: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> int:
+        source, target = (
+            PathHandle.entry(trap.locate(trap.text(old), at)),
+            PathHandle.entry(trap.locate(trap.text(new), to)),
+        )
         os.lstat(source.handle)
         self._require_movable(source)
         self._require_movable(target)
@@ -156,7 +159,7 @@ class Paths:
         self._record(source, present=os.path.lexists(source.handle))
         return 0
 
-    def link(self, trap: Trap, at: int, old: int, to: int, new: int, flags: int, *_: int) -> int:
+    def link(self, trap: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> int:
         source = _pin(trap, at, old, flags if flags & _FOLLOW else flags | _NO_FOLLOW)
         if not self.rules.writable(source.real):
             raise fail(errno.EXDEV)  # which makes package managers copy it
@@ -164,41 +167,41 @@ class Paths:
         self._require_movable(entry)
         return call("linkat", _CWD, os.fsencode(source.handle), _CWD, os.fsencode(entry.handle), _FOLLOW)
 
-    def chmod(self, trap: Trap, at: int, name: int, mode: int, flags: int, *_: int) -> int:
+    def chmod(self, trap: PendingSyscall, at: int, name: int, mode: int, flags: int, *_: int) -> int:
         pin = self._existing(trap, at, name, flags)
         os.chmod(pin.handle, mode & 0o7777)
         return 0
 
-    def chown(self, trap: Trap, at: int, name: int, user: int, group: int, flags: int, *_: int) -> int:
+    def chown(self, trap: PendingSyscall, at: int, name: int, user: int, group: int, flags: int, *_: int) -> int:
         pin = self._existing(trap, at, name, flags)
         return call("fchownat", pin.fd, b"", user, group, _EMPTY_PATH)
 
-    def touch(self, trap: Trap, at: int, name: int, times: int, flags: int, *_: int) -> int:
+    def touch(self, trap: PendingSyscall, at: int, name: int, times: int, flags: int, *_: int) -> int:
         pin = self._existing(trap, at, name, flags)
         return call("utimensat", _CWD, os.fsencode(pin.handle), trap.read(times, 32) if times else None, 0)
 
-    def _existing(self, trap: Trap, at: int, name: int, flags: int) -> Pin:
+    def _existing(self, trap: PendingSyscall, at: int, name: int, flags: int) -> PathHandle:
         pin = _pin(trap, at, name, flags)
         if not pin.unnamed and not self.devices.is_own_terminal(pin):
             self._require(pin)
         return pin
 
-    def _new(self, path: str) -> Pin:
-        entry = Pin.entry(path)
+    def _new(self, path: str) -> PathHandle:
+        entry = PathHandle.entry(path)
         if not self.rules.writable(entry.real):
             raise fail(errno.EEXIST if os.path.lexists(entry.handle) else errno.EACCES)
         self._record(entry, present=True)
         return entry
 
-    def _require(self, pin: Pin) -> None:
+    def _require(self, pin: PathHandle) -> None:
         if not self.rules.writable(pin.real):
             raise fail(errno.EACCES)
 
-    def _require_movable(self, entry: Pin) -> None:
+    def _require_movable(self, entry: PathHandle) -> None:
         if not self.rules.writable(entry.real) or entry.real in self.shelters:
             raise fail(errno.EACCES)
 
-    def _record(self, entry: Pin, present: bool) -> None:
+    def _record(self, entry: PathHandle, present: bool) -> None:
         if self.rules.modes.get(os.path.dirname(entry.real)) == SHARED and entry.real not in self.rules.modes:
             claimed = os.path.lexists(claim := self.rules.claim(entry.real))
             if present and not claimed:
@@ -207,26 +210,26 @@ class Paths:
                 os.unlink(claim)
 
 
-def _pin(trap: Trap, at: int, name: int, flags: int) -> Pin:
+def _pin(trap: PendingSyscall, at: int, name: int, flags: int) -> PathHandle:
     path = trap.text(name) if name else ""
     if not path and (not name or flags & _EMPTY_PATH):
-        return Pin(trap.descriptor(at))
-    return Pin(trap.locate(path, at), follow=not flags & _NO_FOLLOW)
+        return PathHandle(trap.descriptor(at))
+    return PathHandle(trap.locate(path, at), follow=not flags & _NO_FOLLOW)
 
 
-def _past_links(trap: Trap, path: str) -> str:
+def _past_links(trap: PendingSyscall, path: str) -> str:
     """Follow the links at the end of `path` as the caller would: one to `/dev/stdout` means its own."""
     for _ in range(_MAX_LINKS):
-        if not os.path.islink(path) or (link := Pin.entry(path)).real.startswith("/proc/"):
+        if not os.path.islink(path) or (link := PathHandle.entry(path)).real.startswith("/proc/"):
             return path
         path = trap.locate(os.path.join(os.path.dirname(link.real), os.readlink(link.handle)))
     raise fail(errno.ELOOP)
 
 
-def _belongs_to_an_outsider(path: str, pin: Pin, mode: int) -> bool:
+def _belongs_to_an_outsider(path: str, pin: PathHandle, mode: int) -> bool:
     """Whether this is a pipe, or a private file in `/proc`, of the broker or of anything else outside the sandbox."""
     if pin.unnamed:
-        name = Pin.entry(path).real
+        name = PathHandle.entry(path).real
     elif pin.real.startswith("/proc/") and (mode & stat.S_IROTH) == 0:
         name = pin.real
     else:
@@ -235,5 +238,5 @@ def _belongs_to_an_outsider(path: str, pin: Pin, mode: int) -> bool:
     return not (owner.isdecimal() and family.lineage(int(owner)))
 
 
-def _masked(trap: Trap, mode: int) -> int:
+def _masked(trap: PendingSyscall, mode: int) -> int:
     return mode & 0o7777 & ~int(trap.fact("Umask"), 8)

@@ -5,7 +5,7 @@ import os
 _DELETED = " (deleted)"
 
 
-class Pin:
+class PathHandle:
     """Holds a file or folder, so that what was judged is what is acted on, whatever links are swapped meanwhile."""
 
     def __init__(self, path: str, follow: bool = True) -> None:
@@ -16,7 +16,7 @@ class Pin:
             self.real = self.real.removesuffix(_DELETED)
 
     @classmethod
-    def entry(cls, path: str) -> "Pin":
+    def entry(cls, path: str) -> "PathHandle":
         """A name in a folder. It need not exist, and is not followed."""
         folder, _, name = path.rstrip("/").rpartition("/")
         pin = cls(f"{folder}/")

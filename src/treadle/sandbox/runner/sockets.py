@@ -13,9 +13,9 @@ import sys
 from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET
 
 from . import family, listeners
-from .broker import CONTINUE, Trap, as_int, fail
+from .broker import CONTINUE, PendingSyscall, as_int, fail
 from .libc import call, pack, syscall
-from .pin import Pin
+from .pin import PathHandle
 from .rules import WRITE, Rules, within
 from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, Verdict, among, refuse
 from .wire import Wire
@@ -58,7 +58,7 @@ class Sockets:
             "sendmmsg": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
         }
 
-    def socket(self, trap: Trap, domain: int, kind: int, protocol: int, *_: int) -> int:
+    def socket(self, trap: PendingSyscall, domain: int, kind: int, protocol: int, *_: int) -> int:
         if as_int(domain) == AF_UNIX:
             kind = SOCK_SEQPACKET | kind & _FLAGS
         elif kind & _KIND not in (SOCK_STREAM, SOCK_DGRAM) or protocol not in (
@@ -69,12 +69,12 @@ class Sockets:
             raise fail(errno.EPROTONOSUPPORT)
         return trap.hand_over(_make(as_int(domain), kind), kind)
 
-    def socketpair(self, trap: Trap, domain: int, kind: int, protocol: int, result: int, *_: int) -> int:
+    def socketpair(self, trap: PendingSyscall, domain: int, kind: int, protocol: int, result: int, *_: int) -> int:
         ends = [end.detach() for end in _socket.socketpair(AF_UNIX, SOCK_SEQPACKET | kind & _FLAGS)]
         trap.write(result, pack(*((trap.hand_over(end, kind), 4) for end in ends)))
         return 0
 
-    def listen(self, trap: Trap, fd: int, backlog: int, *_: int) -> "Outcome":
+    def listen(self, trap: PendingSyscall, fd: int, backlog: int, *_: int) -> "Outcome":
         inode = os.stat(trap.descriptor(fd)).st_ino
         host, port = "", 0
         if borrowed := _borrow(trap, fd):
@@ -88,12 +88,12 @@ class Sockets:
 
         return announce
 
-    def connect(self, trap: Trap, fd: int, where: int, size: int, *_: int) -> "Outcome":
+    def connect(self, trap: PendingSyscall, fd: int, where: int, size: int, *_: int) -> "Outcome":
         address = trap.read(where, min(as_int(size), 128))
         domain = int.from_bytes(address[:2], sys.byteorder)
         pin = None
         if domain == AF_UNIX and address[2]:
-            pin = Pin(trap.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
+            pin = PathHandle(trap.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
             address = address[:2] + pin.handle.encode()
 
         def carry_out() -> int:
@@ -111,7 +111,7 @@ class Sockets:
 
         return carry_out
 
-    def _admit_unix(self, trap: Trap, pin: Pin | None, address: bytes) -> None:
+    def _admit_unix(self, trap: PendingSyscall, pin: PathHandle | None, address: bytes) -> None:
         """A socket is the sandbox's if it lies in its temporary folder, or is one of its listeners, or was granted."""
         path = pin.real if pin else ""
         if self.rules.modes.get(path) == WRITE or (pin and self._is_temporary(pin)):
@@ -123,12 +123,12 @@ class Sockets:
         if answer != "direct":
             raise fail(int(answer))
 
-    def _is_temporary(self, pin: Pin) -> bool:
+    def _is_temporary(self, pin: PathHandle) -> bool:
         # Under bubblewrap the temporary folder is also the mount on `/tmp`.
-        own = self.isolated and _mount_of(pin) == _mount_of(Pin("/tmp")) and "/tmp" not in self.rules.modes
+        own = self.isolated and _mount_of(pin) == _mount_of(PathHandle("/tmp")) and "/tmp" not in self.rules.modes
         return own or within(pin.real, f"{self.rules.scratch}/tmp")
 
-    def _connect_tcp(self, trap: Trap, caller: _socket.socket, domain: int, address: bytes) -> int:
+    def _connect_tcp(self, trap: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
         host = _socket.inet_ntop(domain, address[4:8] if domain == AF_INET else address[8:24])
         port = int.from_bytes(address[2:4])
         answer, wire = self._ask(trap, "connect", host, port, *listeners.on_port(port))
@@ -141,7 +141,7 @@ class Sockets:
         finally:
             wire.close()
 
-    def _ask(self, trap: Trap, *question: object) -> tuple[str, Wire]:
+    def _ask(self, trap: PendingSyscall, *question: object) -> tuple[str, Wire]:
         """Treadle's answer, and the wire that it came on. The question begins with the caller's keeper."""
         keeper = [0, 0, *family.lineage(trap.pid)][-2]
         wire, far = Wire.pair()
@@ -153,7 +153,7 @@ class Sockets:
         return wire.receive()[0][0], wire
 
 
-def _mount_of(pin: Pin) -> str:
+def _mount_of(pin: PathHandle) -> str:
     with open(f"/proc/self/fdinfo/{pin.fd}", "rb") as facts:
         return facts.read().partition(b"mnt_id:")[2].split()[0].decode()
 
@@ -171,7 +171,7 @@ def _make(domain: int, kind: int) -> int:
     return made.detach()
 
 
-def _borrow(trap: Trap, fd: int) -> _socket.socket | None:
+def _borrow(trap: PendingSyscall, fd: int) -> _socket.socket | None:
     """The caller's own socket. None where that is forbidden, as it is by Docker's default filter."""
     process = syscall(_PIDFD_OPEN, int(trap.fact("Tgid")), 0)  # Portable builds of Python lack `os.pidfd_open`.
     try:
@@ -187,7 +187,7 @@ def _borrow(trap: Trap, fd: int) -> _socket.socket | None:
         raise
 
 
-def _replace(trap: Trap, fd: int) -> _socket.socket:
+def _replace(trap: PendingSyscall, fd: int) -> _socket.socket:
     """Swap the caller's socket for a new one that the broker holds too. Options that were set on it are lost."""
     protocol = os.getxattr(trap.descriptor(fd), "system.sockprotoname").rstrip(b"\0")
     if protocol not in _PROTOCOLS:

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from treadle.base.access import SandboxUnavailable
+from treadle.base.diff import unified
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
-from treadle.policy.permissions import Permissions
-from treadle.policy.redaction import Redaction
-from treadle.sandbox.access import SandboxUnavailable
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.redaction import Redaction
 from treadle.tools.files import hunks
-from treadle.tools.files.diff import unified
 from treadle.tools.files.disk import LARGEST_FILE, contents, missing, status
 from treadle.tools.files.document import Document, Replacement, readable
 from treadle.tools.files.feature import Files
@@ -181,7 +181,7 @@ class Changes:
         return os.path.join(self.disk.resolve(folder), last)
 
 
-def carry_out(call: Call, plan: Plan) -> ToolResult:
+def apply_changes(call: Call, plan: Plan) -> ToolResult:
     files = Files.of(call)
     with files.disk(call) as disk:
         summary = plan(changes := Changes(files, disk))
@@ -218,7 +218,7 @@ def propose(call: Call, plan: Plan) -> list[Diff]:
     return []
 
 
-def rehearse(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
+def precheck(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
     """Raise now what a streaming call is sure to raise.
 
     No rule has been applied to it yet, so this looks only at a file that the model has seen, and redacts by itself.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from treadle.base.diff import gaps, split_lines
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.diff import gaps, split_lines
 
 MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",

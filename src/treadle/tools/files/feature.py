@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from treadle.config.folders import folder_key, private_folder
+from treadle.base.config.folders import folder_key, private_folder
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
-from treadle.policy.permissions import Permissions
-from treadle.sandbox.feature import Sandbox
-from treadle.scope import Feature, Scope
+from treadle.runtime.confinement import Sandbox
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:
     from treadle.kernel.turn import Turn
@@ -25,7 +25,7 @@ LONGEST_PATH = 4096
 class Files(Feature):
     """A stamp is a digest of a file as the model last saw it. Stamps are kept with the thread, by real path."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
         self.unsaved: Callable[[Path], str | None] | None = None
         """Set by an editor: the text of its buffer for an absolute path, or None if it has none."""
@@ -35,7 +35,7 @@ class Files(Feature):
 
     @staticmethod
     def of(call: Call) -> Files:
-        return cast(Scope, call.engine.outfit).feature(Files)
+        return cast(ThreadContext, call.engine.outfit).feature(Files)
 
     def new_rescue_file(self) -> Path:
         """An ephemeral thread makes no data folder, and must work where there can be none."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
+from treadle.base.diff import gaps
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.diff import gaps
 from treadle.tools.files.document import UNDECODED
 from treadle.tools.files.matching import LineIndex
 

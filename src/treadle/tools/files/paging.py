@@ -6,14 +6,14 @@ import os
 import stat
 from collections.abc import Callable, Sequence
 
+from treadle.base.images import SUFFIXES, image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image
 from treadle.kernel.tool import Call
-from treadle.policy.redaction import Redaction
+from treadle.runtime.redaction import Redaction
 from treadle.tools.files.disk import contents, missing, status
 from treadle.tools.files.document import Document, readable
 from treadle.tools.files.feature import Files
-from treadle.tools.images import SUFFIXES, image_from_bytes
 
 MOST_LINES = 2000
 WIDEST_LINE = 2000

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
-from treadle.policy.redaction import Redaction
-from treadle.sandbox.feature import Sandbox
-from treadle.tools.files import finder
+from treadle.runtime.confinement import Sandbox
+from treadle.runtime.redaction import Redaction
 from treadle.tools.files.disk import missing, status
 from treadle.tools.files.feature import Files
 from treadle.tools.files.globs import WILD, matcher, split_root
+from treadle.workspace import finder
 
 QUIET = ("--no-config", "--no-messages", "--no-ignore-messages")
 WALK = (*QUIET, "--hidden", "--glob=!.git", "--null")

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from treadle.config.folders import write_private
+from treadle.base.config.folders import write_private
+from treadle.base.diff import common_length
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.diff import common_length
 from treadle.tools.files.disk import contents, opened, status
 
 if TYPE_CHECKING:

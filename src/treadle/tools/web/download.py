@@ -9,12 +9,12 @@ from urllib.request import getproxies, proxy_bypass
 import pycurl
 from msgspec import Struct
 
+from treadle.base import hosts
+from treadle.base.http import TransferFailed, Transport
 from treadle.kernel.errors import ToolError
 from treadle.kernel.tool import Call
-from treadle.policy.permissions import Permissions
-from treadle.providers.transport import TransferFailed, Transport
-from treadle.sandbox import hosts
-from treadle.scope import Scope
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.thread import ThreadContext
 
 LARGEST_BODY = 5 << 20
 LONGEST_URL = 8000
@@ -62,7 +62,7 @@ class Download(Struct, frozen=True):
     whole: bool
 
 
-def download(call: Call, scope: Scope, url: str) -> Download:
+def download(call: Call, scope: ThreadContext, url: str) -> Download:
     target = Target.of(url.strip() if "://" in url else f"https://{url.strip()}")
     for _ in range(MOST_REDIRECTS + 1):
         # A small buffer bounds how far compressed data can swell before its size is looked at.
@@ -82,7 +82,7 @@ def download(call: Call, scope: Scope, url: str) -> Download:
     raise ToolError(f"{url} redirects more than {MOST_REDIRECTS} times.")
 
 
-def _admitted(call: Call, scope: Scope, target: Target) -> dict[int, object]:
+def _admitted(call: Call, scope: ThreadContext, target: Target) -> dict[int, object]:
     """libcurl's options for reaching `target`. A name is looked up only once admitted, as a look-up can carry data."""
     host, port, permissions = target.host, target.port, scope.feature(Permissions)
     if not permissions.admit_host(call, host, port):

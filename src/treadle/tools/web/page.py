@@ -8,9 +8,9 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup, UnicodeDammit
 from markdownify import MarkdownConverter
 
+from treadle.base.images import image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image
-from treadle.tools.images import image_from_bytes
 from treadle.tools.web.download import LARGEST_BODY, Download
 
 CLUTTER = "script, style, noscript, template, svg, iframe, nav, [hidden], img[src^='data:']"

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Struct
 
-from treadle.config.settings import WebSearch
+from treadle.base.config.settings import WebSearch
+from treadle.base.http import TransferFailed
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
-from treadle.providers.transport import TransferFailed
-from treadle.scope import Scope
+from treadle.runtime.thread import ThreadContext
 
 URLS = {"brave": "https://api.search.brave.com/res/v1/web/search", "tavily": "https://api.tavily.com/search"}
 MOST_RESULTS = 8
@@ -33,7 +33,7 @@ class Answer(Struct):
     """Brave puts its results in here."""
 
 
-def search(scope: Scope, query: str, cancel: CancelToken) -> str:
+def search(scope: ThreadContext, query: str, cancel: CancelToken) -> str:
     if not (settings := scope.settings.web_search):
         raise ToolError("No search service is set up. The user can add [web_search] to config.toml. Use fetch for now.")
     if not 0 < len(query.strip()) <= LONGEST_QUERY:

@@ -2,28 +2,28 @@
 
 from treadle import ConfigError, Mcp, Skills
 from treadle.frontends.mcp_prompts import fill_prompt
-from treadle.frontends.terminal.desk import Desk
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.command_context import CommandContext
+from treadle.frontends.terminal.input.menu import Option
 
 STATUS_WAIT = 5
 
 
-def review_changes(desk: Desk, target: str) -> None:
+def review_changes(desk: CommandContext, target: str) -> None:
     from treadle import review
 
     review(desk.thread, target)
 
 
-def init(desk: Desk, words: str) -> None:
+def init(desk: CommandContext, words: str) -> None:
     desk.send(f"/init {words}".strip())  # a built-in skill, which the user's own can replace
 
 
-def skills(desk: Desk, _: str) -> None:
+def skills(desk: CommandContext, _: str) -> None:
     options = [Option(skill.name, skill.name, skill.description) for skill in desk.thread.feature(Skills).list()]
     desk.draft(f"${desk.pick('Use which skill?', options)} ")
 
 
-def mcp(desk: Desk, words: str) -> None:
+def mcp(desk: CommandContext, words: str) -> None:
     feature = desk.thread.feature(Mcp)
     match words.split():
         case ["login", server]:
@@ -39,5 +39,5 @@ def mcp(desk: Desk, words: str) -> None:
             raise ConfigError("Write /mcp, or /mcp login SERVER.")
 
 
-def mcp_prompt(desk: Desk, name: str, words: str) -> None:
+def mcp_prompt(desk: CommandContext, name: str, words: str) -> None:
     desk.send(*fill_prompt(desk.thread.feature(Mcp), name, words, desk.ask, desk.cancel))

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from treadle import ConfigError, NoModel, write_private
-from treadle.frontends.terminal.desk import Desk
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.command_context import CommandContext
+from treadle.frontends.terminal.input.menu import Option
 
 ADD_KEY, BY_NAME = "add a key", "by name"
 
 
-def model(desk: Desk, name: str) -> None:
+def model(desk: CommandContext, name: str) -> None:
     _use(desk, name or desk.pick("Switch to which model?", _options(desk, desk.agent.models.usable(every=True))))
 
 
-def login(desk: Desk, provider: str) -> str:
+def login(desk: CommandContext, provider: str) -> str:
     models = desk.agent.models
     if not provider:
         hosted = (name for name in models.providers() if _needs_key(desk, name))
@@ -24,7 +24,7 @@ def login(desk: Desk, provider: str) -> str:
     return provider
 
 
-def ensure_model(desk: Desk) -> None:
+def ensure_model(desk: CommandContext) -> None:
     """Ask, unless a model is set or exactly one can be used."""
     try:
         desk.agent.models.resolve(desk.thread.scope.model.id)
@@ -34,14 +34,14 @@ def ensure_model(desk: Desk) -> None:
         _use(desk, desk.prompt("Which model should Treadle use?", _options(desk, missing.choices)))
 
 
-def _needs_key(desk: Desk, provider: str) -> bool:
+def _needs_key(desk: CommandContext, provider: str) -> bool:
     try:
         return desk.agent.models.endpoint(provider).needs_key
     except ConfigError:  # it runs inside Treadle, and has no endpoint
         return False
 
 
-def _options(desk: Desk, names: Sequence[str]) -> list[Option[str]]:
+def _options(desk: CommandContext, names: Sequence[str]) -> list[Option[str]]:
     options = []
     for card in map(desk.agent.models.describe, names):
         price = f" · ${card.input_price:g} in, ${card.output_price:g} out per million" if card.input_price else ""
@@ -53,7 +53,7 @@ def _options(desk: Desk, names: Sequence[str]) -> list[Option[str]]:
     ]
 
 
-def _use(desk: Desk, choice: str) -> None:
+def _use(desk: CommandContext, choice: str) -> None:
     if choice == ADD_KEY:
         choice = login(desk, "")
     elif choice == BY_NAME and not (choice := desk.ask("Which model? Write it as PROVIDER/MODEL")):
@@ -65,7 +65,7 @@ def _use(desk: Desk, choice: str) -> None:
         _remember(desk, name)
 
 
-def _remember(desk: Desk, name: str) -> None:
+def _remember(desk: CommandContext, name: str) -> None:
     """The first choice becomes the default. A key at the very top is valid TOML whatever follows it."""
     import json
 

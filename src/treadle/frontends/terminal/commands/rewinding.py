@@ -1,15 +1,15 @@
 """Going back, and seeing what changed."""
 
 from treadle import Checkpoints, Point, TreadleError, Undo
-from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.device.style import counted, one_line
-from treadle.frontends.terminal.reading.diffs import diff_lines
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.menu import Option
+from treadle.frontends.terminal.render.diffs import diff_lines
 
 BOTH, FILES, CONVERSATION, KEEP = "both", "files", "conversation", "keep"
 
 
-def rewind(desk: Desk, _: str) -> None:
+def rewind(desk: CommandContext, _: str) -> None:
     points = desk.thread.feature(Checkpoints).points()
     newest_first = sorted(points, key=lambda point: (-point.turn, point.step))
     if not (options := [_option(point) for point in newest_first if point.changes or not point.step]):
@@ -17,7 +17,7 @@ def rewind(desk: Desk, _: str) -> None:
     undo(desk, desk.pick("Go back to just before…", options).name)
 
 
-def undo(desk: Desk, to: str) -> None:
+def undo(desk: CommandContext, to: str) -> None:
     checkpoints, before = desk.thread.feature(Checkpoints), desk.thread.state.messages
     plan = checkpoints.undo(to or None, preview=True)
     desk.say(f"Going back to before: {one_line(plan.point.label, 200)}\n{plan.describe()}")
@@ -35,12 +35,12 @@ def undo(desk: Desk, to: str) -> None:
         desk.draft(next(removed, ""))
 
 
-def redo(desk: Desk, _: str) -> None:
+def redo(desk: CommandContext, _: str) -> None:
     done = desk.thread.feature(Checkpoints).redo()
     desk.say(f"{done.describe()}\nRedone: {_outcome(done)}.")
 
 
-def diff(desk: Desk, of: str) -> None:
+def diff(desk: CommandContext, of: str) -> None:
     diffs = desk.thread.feature(Checkpoints).diff(of or None)
     desk.show(diff_lines(diffs, desk.columns) or ["No file has changed."])
 
@@ -50,7 +50,7 @@ def _option(point: Point) -> Option[Point]:
     return Option(point, label, counted(len(point.changes), "file") if point.changes else "")
 
 
-def _ask_what_goes_back(desk: Desk, plan: Undo) -> tuple[str, list[str]]:
+def _ask_what_goes_back(desk: CommandContext, plan: Undo) -> tuple[str, list[str]]:
     """The choice, and the files to keep as they are."""
     keep: list[str] = []
     while (reach := desk.pick("What should go back?", _reaches(plan, keep))) == KEEP:
@@ -59,7 +59,7 @@ def _ask_what_goes_back(desk: Desk, plan: Undo) -> tuple[str, list[str]]:
     return reach, keep
 
 
-def _ask_about_uncertain_files(desk: Desk, plan: Undo) -> list[str]:
+def _ask_about_uncertain_files(desk: CommandContext, plan: Undo) -> list[str]:
     choices = [Option(False, "Leave it"), Option(True, "Revert it")]
     return [caveat.path for caveat in plan.uncertain if desk.pick(f"{caveat.path}: {caveat.reason}", choices)]
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import get_args
 
 from treadle import ConfigError, Effort, Grant, Permissions, profiles
-from treadle.frontends.terminal.desk import Desk
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.command_context import CommandContext
+from treadle.frontends.terminal.input.menu import Option
 
 MODES = {
     "sandbox": {
@@ -23,15 +23,15 @@ LIMITS = {"cost": "max_cost", "tokens": "max_tokens", "steps": "max_steps"}
 REACHES = {"thread": "for this thread", "project": "in this project", "always": "everywhere"}
 
 
-def effort(desk: Desk, level: str) -> None:
+def effort(desk: CommandContext, level: str) -> None:
     _set(desk, "effort", level, dict.fromkeys(get_args(Effort), ""))
 
 
-def profile(desk: Desk, name: str) -> None:
+def profile(desk: CommandContext, name: str) -> None:
     _set(desk, "profile", name, {name: each.description for name, each in profiles(desk.thread.settings).items()})
 
 
-def permissions(desk: Desk, _: str) -> None:
+def permissions(desk: CommandContext, _: str) -> None:
     settings, feature = desk.thread.settings, desk.thread.feature(Permissions)
     options: list[Option[str | Grant]] = [Option(key, f"{key}: {getattr(settings, key)}", "change") for key in MODES]
     for grant in feature.grants():
@@ -46,7 +46,7 @@ def permissions(desk: Desk, _: str) -> None:
         _set(desk, chosen, "", MODES[chosen])
 
 
-def budget(desk: Desk, words: str) -> None:
+def budget(desk: CommandContext, words: str) -> None:
     changes: dict[str, str | None] = {}
     match words.lower().replace(",", "").split():
         case ["off"]:
@@ -61,7 +61,7 @@ def budget(desk: Desk, words: str) -> None:
     desk.table([(kind, units[kind].format(limit) if limit else "no limit") for kind, limit in limits.items()])
 
 
-def _set(desk: Desk, key: str, value: str, choices: Mapping[str, str]) -> None:
+def _set(desk: CommandContext, key: str, value: str, choices: Mapping[str, str]) -> None:
     now = getattr(desk.thread.settings, key)
     options = [Option(name, f"{name} (now)" if name == now else name, about) for name, about in choices.items()]
     value = value or desk.pick(f"Choose the {key}", options)

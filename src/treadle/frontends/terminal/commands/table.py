@@ -5,19 +5,19 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from treadle import ConfigError, Mcp, Skills, Thread
+from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.commands import extensions, models, rewinding, settings, shell, threads, window
-from treadle.frontends.terminal.desk import Desk
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.menu import Option
 
 
 class Command(Struct, frozen=True):
     name: str
     arguments: str
     summary: str
-    run: Callable[[Desk, str], object]
+    run: Callable[[CommandContext, str], object]
 
 
-def _help(desk: Desk, _: str) -> None:
+def _help(desk: CommandContext, _: str) -> None:
     desk.table([(f"/{command.name} {command.arguments}", command.summary) for command in COMMANDS])
     desk.show([""])
     desk.table(KEYS)
@@ -68,7 +68,7 @@ KEYS = (
 )
 
 
-def run(desk: Desk, line: str) -> None:
+def run(desk: CommandContext, line: str) -> None:
     if line.startswith("!"):
         desk.echo(line)
         shell.run(desk, line[1:].strip())

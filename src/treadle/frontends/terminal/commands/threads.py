@@ -18,9 +18,9 @@ from treadle import (
     plain_text,
     write_private,
 )
-from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.device.clipboard import copy_sequence, copy_with_desktop
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.menu import Option
 
 MOST_LISTED = 500
 SHORTEST_ID = 6
@@ -30,12 +30,12 @@ OF_THE_RUN = ("sandbox", "approval", "max_cost", "max_tokens", "max_steps")
 OF_THE_THREAD = ("model", "effort", "profile")
 
 
-def new(desk: Desk, _: str) -> None:
+def new(desk: CommandContext, _: str) -> None:
     changed = _changed(desk, OF_THE_RUN + OF_THE_THREAD)
     desk.switch(desk.agent.thread(ephemeral=not desk.thread.scope.journal_path, **changed), "New thread")
 
 
-def resume(desk: Desk, words: str) -> None:
+def resume(desk: CommandContext, words: str) -> None:
     changed, saved = _changed(desk, OF_THE_RUN), desk.agent.threads
     try:
         thread_id = saved.get(words).id if len(words) >= SHORTEST_ID else ""
@@ -53,7 +53,7 @@ def resume(desk: Desk, words: str) -> None:
     desk.switch(thread, thread.feature(Titles).title)
 
 
-def resume_or_fork(desk: Desk, agent: Agent, thread_id: str | None, **settings: Any) -> Thread:
+def resume_or_fork(desk: CommandContext, agent: Agent, thread_id: str | None, **settings: Any) -> Thread:
     try:
         return agent.resume(thread_id, **settings)
     except ThreadBusy as busy:
@@ -63,20 +63,20 @@ def resume_or_fork(desk: Desk, agent: Agent, thread_id: str | None, **settings: 
         return agent.resume(agent.threads.fork(thread_id), **settings)
 
 
-def fork(desk: Desk, _: str) -> None:
+def fork(desk: CommandContext, _: str) -> None:
     changed = _changed(desk, OF_THE_RUN + OF_THE_THREAD)
     original = _journal(desk).stem
     desk.switch(desk.agent.resume(desk.agent.threads.fork(original), **changed), recall=False)
     desk.say(f"You are now in a copy. The original stays as it is: /resume {original}")
 
 
-def rename(desk: Desk, title: str) -> None:
+def rename(desk: CommandContext, title: str) -> None:
     titles = desk.thread.feature(Titles)
     titles.rename(title or desk.ask("What should this thread be called?"))
     desk.say(f"This thread is now called: {titles.title}")
 
 
-def export_thread(desk: Desk, name: str) -> None:
+def export_thread(desk: CommandContext, name: str) -> None:
     from treadle.frontends.export import export, format_of
 
     journal, changes = _journal(desk), []
@@ -94,7 +94,7 @@ def export_thread(desk: Desk, name: str) -> None:
     desk.say(f"Wrote {file}")
 
 
-def copy(desk: Desk, _: str) -> None:
+def copy(desk: CommandContext, _: str) -> None:
     answers = (m.text for m in reversed(desk.thread.state.messages) if m.role == "assistant" and m.text.strip())
     if not (answer := plain_text(next(answers, ""))):
         raise TreadleError("There is no answer to copy yet.")
@@ -103,7 +103,7 @@ def copy(desk: Desk, _: str) -> None:
     desk.say("Sent the last answer to the clipboard, as Markdown.")
 
 
-def _changed(desk: Desk, keys: Iterable[str]) -> dict[str, Any]:
+def _changed(desk: CommandContext, keys: Iterable[str]) -> dict[str, Any]:
     """What the user has set since the launch, to take along. Leaving a thread closes it, so it must be at rest."""
     if desk.thread.status != "idle":
         raise ThreadBusy("A turn is running. Wait for it, or press esc to cancel it.")
@@ -111,7 +111,7 @@ def _changed(desk: Desk, keys: Iterable[str]) -> dict[str, Any]:
     return {key: getattr(now, key) for key in keys if getattr(now, key) != getattr(at_launch, key)}
 
 
-def _journal(desk: Desk) -> Path:
+def _journal(desk: CommandContext) -> Path:
     if not (path := desk.thread.scope.journal_path):
         raise ConfigError("This thread is ephemeral, so nothing of it is saved.")
     if not desk.thread.state.turns:

@@ -1,19 +1,19 @@
 """What fills the model's window, and what it has cost."""
 
 from treadle import Compaction, Memory
-from treadle.frontends.terminal.desk import Desk
+from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.device.style import cyan, dim
-from treadle.frontends.terminal.reading.status import dollars
-from treadle.frontends.terminal.writing.menu import Option
+from treadle.frontends.terminal.input.menu import Option
+from treadle.frontends.terminal.render.status import dollars
 
 LONGEST_BAR = 20
 
 
-def compact(desk: Desk, focus: str) -> None:
+def compact(desk: CommandContext, focus: str) -> None:
     desk.thread.feature(Compaction).compact(focus)
 
 
-def context(desk: Desk, _: str) -> None:
+def context(desk: CommandContext, _: str) -> None:
     compaction = desk.thread.feature(Compaction)
     used = compaction.usage()
     desk.say(f"{used.tokens:,} of {used.window:,} tokens. Compaction starts at {used.compact_at:,}.")
@@ -26,7 +26,7 @@ def context(desk: Desk, _: str) -> None:
     desk.say(compaction.summary and f"\n{compaction.summary}")
 
 
-def pin(desk: Desk, note: str) -> None:
+def pin(desk: CommandContext, note: str) -> None:
     compaction = desk.thread.feature(Compaction)
     if note or not compaction.pins:
         compaction.pin(note or desk.ask("What should the model never lose?"))
@@ -36,7 +36,7 @@ def pin(desk: Desk, note: str) -> None:
         desk.say("Unpinned.")
 
 
-def usage(desk: Desk, _: str) -> None:
+def usage(desk: CommandContext, _: str) -> None:
     state = desk.thread.state
     used = state.usage
     desk.table(
@@ -49,7 +49,7 @@ def usage(desk: Desk, _: str) -> None:
     )
 
 
-def memory(desk: Desk, note: str) -> None:
+def memory(desk: CommandContext, note: str) -> None:
     notes = desk.thread.feature(Memory)
     if note:
         notes.add(note)

@@ -1,0 +1,1 @@
+"""`Agent` and `Thread`, and the wiring that puts a thread together."""

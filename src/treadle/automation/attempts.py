@@ -1,0 +1,238 @@
+"""Turns that run in a copy of the workspace: one that is kept apart, or several that race to pass a check."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from treadle.api.agent import Agent
+from treadle.api.thread import Images
+from treadle.base.config.folders import write_private
+from treadle.base.ledger import Ledger
+from treadle.context.titles import Titles
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ConfigError
+from treadle.kernel.events import Event, Preparing, SubAgentEvent, ThreadStarted, TurnFinished, Warned
+from treadle.kernel.messages import Usage, new_id
+from treadle.limits.until import changed_tests, tests_warning
+from treadle.models.cooldown import Cooldown
+from treadle.runtime.budget import Budget
+from treadle.runtime.recovery import Recovery
+from treadle.workspace.worktree import Worktree, WorktreeError
+
+MOST_ATTEMPTS = 16
+APPLIED = "Applied the work of thread {id} for: {prompt}\n\nIts answer was: {answer}"
+Show = Callable[[Event], None]
+
+
+class PatchSaved(Event, frozen=True):
+    """Changes that are not in the workspace. `git apply` takes the file."""
+
+    thread_id: str
+    path: str
+
+
+class AttemptApplied(Event, frozen=True):
+    """The changes of this attempt, which passed the check, are now in the workspace."""
+
+    number: int
+    thread_id: str
+
+
+class Goal(Struct, frozen=True):
+    """What to ask of a thread, and the token that stops it."""
+
+    prompt: str
+    images: Images = ()
+    output: Any = None
+    cancel: CancelToken = field(default_factory=CancelToken)
+
+
+class Attempt:
+    """A thread in a copy of the agent's workspace. Closing it deletes the copy."""
+
+    def __init__(self, agent: Agent, cancel: CancelToken, model: str | None = None) -> None:
+        agent.models.resolve(model := model or agent.settings.model)
+        self.copy = Worktree(agent.cwd, agent.folders, cancel)
+        try:
+            self.copy.add_dependencies(sandboxed=agent.settings.sandbox != "off")
+            # The copy is thrown away whole, so nothing in it needs a checkpoint.
+            self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
+            self.thread.feature(Budget).check()
+        except BaseException:
+            self.copy.close()
+            raise
+
+    def share(self, ledger: Ledger, cooldown: Cooldown) -> None:
+        self.thread.feature(Budget).join(ledger)
+        self.thread.feature(Recovery).cooldown = cooldown
+
+    def stream(self, goal: Goal) -> Iterator[Event]:
+        """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
+        with self.thread:
+            turn, events = self.thread.follow(goal.prompt, goal.images, goal.output)
+            with goal.cancel.on_cancel(turn.cancel.cancel), events:
+                for event in events:
+                    if isinstance(event, TurnFinished):
+                        break
+                    yield event
+        yield replace(turn.wait(), changes=self.copy.changes())
+
+    def run(self, goal: Goal, show: Show) -> TurnFinished:
+        """Show every event but the last, which is returned."""
+        for event in self.stream(goal):
+            if isinstance(event, TurnFinished):
+                return event
+            show(event)
+        raise AssertionError("A turn always finishes.")
+
+    def save_patch(self) -> PatchSaved | None:
+        if (patch := self.copy.patch()) and (journal := self.thread.scope.journal_path):
+            write_private(saved := journal.with_suffix(".patch"), patch)
+            return PatchSaved(self.thread.id, str(saved))
+        return None
+
+    def close(self) -> None:
+        self.thread.close()
+        self.copy.close()
+
+
+def run_in_copy(
+    agent: Agent,
+    prompt: str,
+    *,
+    images: Images = (),
+    output: Any = None,
+    cancel: CancelToken | None = None,
+    on_event: Show = lambda _: None,
+) -> TurnFinished:
+    """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
+    goal = Goal(prompt, images, output, cancel or CancelToken())
+    try:
+        attempt = Attempt(agent, goal.cancel)
+    except Cancelled:
+        return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
+    attempt.copy.keep_if_killed()
+    try:
+        on_event(Preparing(f"Working in a copy: {attempt.copy.root}"))
+        result = attempt.run(goal, on_event)
+    finally:
+        attempt.thread.close()
+        saved = attempt.save_patch()  # if this fails, as on a full disk, the copy stays
+        attempt.close()
+    if saved:
+        on_event(saved)
+    return _finish(agent, result, on_event)
+
+
+def run_attempts(
+    agent: Agent,
+    prompt: str,
+    count: int | None = None,
+    *,
+    models: Sequence[str] = (),
+    images: Images = (),
+    output: Any = None,
+    cancel: CancelToken | None = None,
+    on_event: Show = lambda _: None,
+) -> TurnFinished:
+    """Run `count` turns at once in copies, under one budget, and apply the first that passes `settings.until`.
+
+    They take `models` in turn, and by default there is one for each. An attempt's events come in a `SubAgentEvent`
+    whose `call_id` is its number.
+    """
+    if not agent.settings.until:
+        raise ConfigError("Attempts need a check that picks the winner. Add --until COMMAND.")
+    goal = Goal(prompt, images, output, cancel or CancelToken())
+    ledger, cooldown = Ledger(agent.settings.max_cost, agent.settings.max_tokens), Cooldown()
+    with ExitStack() as stack:
+        attempts = []
+        try:
+            for model in _model_of_each(count, [models] if isinstance(models, str) else models):
+                attempts.append(attempt := Attempt(agent, goal.cancel, model))
+                stack.callback(attempt.close)
+                attempt.share(ledger, cooldown)
+        except Cancelled:
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
+        results = _run_all(attempts, goal, on_event)
+        winner = next((attempt for attempt, result in results.items() if result.stop == "end_turn"), None)
+        if winner and not goal.cancel.cancelled:
+            result = _apply(agent, goal, winner, results[winner], on_event)
+            if result.stop == "end_turn":
+                on_event(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
+        else:
+            result = _no_winner([results[attempt] for attempt in attempts], cancelled=goal.cancel.cancelled)
+            for saved in filter(None, [attempt.save_patch() for attempt in attempts]):
+                on_event(saved)
+    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), on_event)
+
+
+def _model_of_each(count: int | None, models: Sequence[str]) -> list[str | None]:
+    count = len(models) if count is None else count
+    if not 1 <= count <= MOST_ATTEMPTS:
+        raise ConfigError(f"There may be 1 to {MOST_ATTEMPTS} attempts.")
+    if count < len(models):
+        raise ConfigError(f"{len(models)} models are more than {count} attempts can use.")
+    return [models[number % len(models)] if models else None for number in range(count)]
+
+
+def _run_all(attempts: list[Attempt], goal: Goal, show: Show) -> dict[Attempt, TurnFinished]:
+    """In the order in which they finished. The first to pass cancels the others."""
+    results: dict[Attempt, TurnFinished] = {}
+    lock = threading.Lock()
+
+    def run(number: int, attempt: Attempt) -> None:
+        def relay(event: Event) -> None:
+            with lock:
+                show(SubAgentEvent(str(number), attempt.thread.id, event))
+
+        try:
+            result = attempt.run(replace(goal, cancel=decided), relay)
+        except WorktreeError as error:
+            result = TurnFinished(new_id(), "error", error=str(error))
+        results[attempt] = result
+        if result.stop == "end_turn":
+            decided.cancel()
+        relay(result)
+
+    with goal.cancel.child() as decided, ThreadPoolExecutor(len(attempts), "attempt") as pool:
+        try:
+            list(pool.map(run, range(1, len(attempts) + 1), attempts))
+        finally:
+            decided.cancel()
+    return results
+
+
+def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show: Show) -> TurnFinished:
+    """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
+    with agent.thread() as thread:
+        show(ThreadStarted(thread.id))
+        thread.feature(Titles).rename(agent.threads.get(winner.thread.id).title)
+        label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
+        try:
+            winner.copy.apply_as(thread.scope, label)
+        except WorktreeError as error:
+            if saved := winner.save_patch():
+                show(saved)
+            return replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
+    return result
+
+
+def _no_winner(results: list[TurnFinished], *, cancelled: bool) -> TurnFinished:
+    denied = tuple(denial for result in results for denial in result.denied)
+    if cancelled:
+        return TurnFinished(new_id(), "cancelled", denied=denied)
+    if all(result.stop == "error" for result in results):
+        return TurnFinished(new_id(), "error", denied=denied, error=f"Every attempt failed. {results[0].error}")
+    return TurnFinished(new_id(), "limit", denied=denied, error="No attempt passed, so the workspace is unchanged.")
+
+
+def _finish(agent: Agent, result: TurnFinished, show: Show) -> TurnFinished:
+    if warning := tests_warning(changed_tests(result.changes, agent.settings.until)):
+        show(Warned(warning))
+    show(result)
+    return result

@@ -1,0 +1,101 @@
+"""Finds the changes that a review's target means. Git runs in the sandbox, since a repository can name programs."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.base.secrets import is_secret_path
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, TreadleError
+from treadle.runtime.confinement import Sandbox
+from treadle.runtime.thread import ThreadContext
+
+DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")
+MOST_NAMED = 500
+LARGEST_OUTPUT = 8 << 20
+SECONDS = 120
+
+
+class Changes(Struct, frozen=True):
+    title: str
+    root: Path
+    files: tuple[str, ...]
+    text: str
+    """All that the reviewer is shown."""
+
+    def located(self, path: str) -> str:
+        """A path as the reviewer wrote it, relative to the repository's root."""
+        path = path.removeprefix(f"{self.root}/").removeprefix("./")
+        return path[2:] if path not in self.files and path[:2] in ("a/", "b/") and path[2:] in self.files else path
+
+
+def changes_in(scope: ThreadContext, target: str, cancel: CancelToken) -> Changes:
+    git = _Git(scope, cancel)
+    if not (scope.workspace / ".git").exists():
+        raise ConfigError(f"A review needs a git repository, and {scope.cwd} is not in one.")
+    title, revisions = _meaning(git, target)
+    changed = git.names(*DIFF, "--no-renames", "--name-only", "-z", *revisions, "--")
+    new = git.names("ls-files", "--others", "--exclude-standard", "-z") if len(revisions) == 1 else []
+    secret = [f":(exclude,literal){name}" for name in changed if is_secret_path(name)]
+    files = tuple(name for name in (*changed, *new) if not is_secret_path(name))
+    command = f"git diff {' '.join(revisions)}"
+    diff, room = scope.redact(git(*DIFF, *revisions, "--", ".", *secret)), scope.model.window
+    parts = [f"The repository's root is {scope.workspace}. The change is `{command}`."]
+    if len(revisions) == 2 and revisions[1] != git.commit("HEAD"):
+        parts.append(f"The files on disk are another version. Read them with `git show {revisions[1]}:PATH`.")
+    if unread := [name for name in new if not is_secret_path(name)]:
+        parts.append(f"These new files are part of it and not in the diff, so read them:\n{_listed(unread)}")
+    if len(diff) > room:  # a character is about a quarter of a token
+        parts.append(f"The diff is cut short. Get the rest with `{command} -- PATH`. Its files:\n{_listed(changed)}")
+    return Changes(title, scope.workspace, files, "\n\n".join((*parts, diff[:room])))
+
+
+class _Git:
+    def __init__(self, scope: ThreadContext, cancel: CancelToken) -> None:
+        self._scope, self._cancel = scope, cancel
+
+    def __call__(self, *words: str, may_fail: bool = False) -> str:
+        argv, scope = ["git", "--no-optional-locks", *words], self._scope
+        run = scope.feature(Sandbox).run
+        done = run(argv, self._cancel, SECONDS, cwd=scope.workspace, stderr=True, limit=LARGEST_OUTPUT)
+        if done.code != 0 and not may_fail:
+            problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."
+            raise TreadleError(f"git {words[0]}: {problem}")
+        return done.text
+
+    def names(self, *words: str) -> list[str]:
+        return [name for name in self(*words).split("\0") if name]
+
+    def commit(self, name: str) -> str:
+        """The id of the commit that has this name, or nothing."""
+        return self("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", may_fail=True).strip()
+
+    def existing(self, name: str) -> str:
+        if not (commit := self.commit(name or "HEAD")):
+            raise ConfigError(f"There is no commit or branch `{name or 'HEAD'}` to review.")
+        return commit
+
+    def empty_tree(self) -> str:
+        return self("hash-object", "-t", "tree", "/dev/null").strip()
+
+
+def _meaning(git: _Git, target: str) -> tuple[str, tuple[str, ...]]:
+    """The target in words, and what to compare: two revisions, or one with the files on disk."""
+    if not target:
+        return "the uncommitted work", (git.commit("HEAD") or git.empty_tree(),)
+    if ".." in target:
+        base, tip = (git.existing(name) for name in target.replace("...", "..").split("..", 1))
+        return f"the changes in {target}", (git("merge-base", base, tip).strip(), tip)
+    commit = git.existing(target)
+    if not git("rev-parse", "--verify", "--symbolic-full-name", target).startswith(("refs/heads/", "refs/remotes/")):
+        return f"the commit {target}", (git.commit(f"{commit}^") or git.empty_tree(), commit)
+    head = git.existing("HEAD")
+    if commit == head and target.startswith(("HEAD", "@")):
+        return "the latest commit", (git.commit("HEAD^") or git.empty_tree(), head)
+    if (fork := git("merge-base", commit, head).strip()) == head != commit:
+        return f"what the branch {target} adds", (fork, commit)
+    return f"this branch's changes against {target}", (fork,)
+
+
+def _listed(names: list[str]) -> str:
+    return "\n".join(names[:MOST_NAMED]) + (f"\nand {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else "")

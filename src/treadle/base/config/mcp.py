@@ -1,0 +1,141 @@
+"""Reads a project's `.mcp.json`, and fills in the variables that a server's settings mention."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.base.config.layers import LARGEST_FILE, checked
+from treadle.base.config.settings import McpServer
+from treadle.base.secrets import secret_values
+from treadle.kernel.errors import ConfigError
+
+EXAMPLE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
+TABLES = ("mcpservers", "servers")
+# Strings are matched too, so that what looks like a comment inside one stays.
+STRING = r'("(?:[^"\\]|\\.)*+"?)'
+COMMENT = STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
+LAST_COMMA = STRING + r"|,(?=\s*[}\]])"
+TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
+KEYS = {
+    "command": "command",
+    "args": "args",
+    "env": "env",
+    "cwd": "cwd",
+    "url": "url",
+    "serverurl": "url",
+    "httpurl": "url",
+    "headers": "headers",
+    "type": "transport",
+    "transport": "transport",
+    "enabled": "enabled",
+    "disabled": "disabled",
+}
+"""Other clients' own keys are passed over. So is `timeout`, which some give in seconds and some in milliseconds."""
+
+
+def read_mcp_json(file: Path) -> dict[str, McpServer]:
+    """The servers in a file as Claude Code, Cursor or VS Code write it."""
+    document = _parse(file)
+    if not isinstance(document, dict):
+        raise ConfigError(f"{file}: it must look like {EXAMPLE}")
+    table = next((value for key, value in document.items() if _letters(key) in TABLES), document)
+    if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
+        raise ConfigError(f"{file}: it must look like {EXAMPLE}")
+    layer = checked({"mcp_servers": {name: _known(entry) for name, entry in table.items()}}, str(file))
+    return msgspec.convert(layer["mcp_servers"], dict[str, McpServer], strict=False)
+
+
+def expanded(server: McpServer, workspace: Path) -> McpServer:
+    """With `${NAME}`, `${env:NAME}` and `${NAME:-default}` replaced from the environment.
+
+    An argument keeps a name that only the server's own `env` sets. Programs such as `mcp-remote` fill that in
+    themselves, so that a secret stays off their command line.
+    """
+    if bool(server.command) == bool(server.url):
+        raise ConfigError("Give it either a `command` or a `url`.")
+    variables = {"workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace), **os.environ}
+
+    def fill(text: str, keep: Collection[str] = ()) -> str:
+        def value(match: re.Match[str]) -> str:
+            name, default = match.groups()
+            if name in variables or default is not None:
+                return variables.get(name) or default or ""
+            if name in keep:
+                return match[0]
+            raise ConfigError(f"Its settings use ${{{name}}}, which is not set.")
+
+        return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)
+
+    return replace(
+        server,
+        command=server.command and os.path.expanduser(fill(server.command)),
+        args=tuple(fill(argument, keep=server.env) for argument in server.args),
+        env={name: fill(text) for name, text in server.env.items()},
+        cwd=str(workspace / os.path.expanduser(fill(server.cwd or ""))),
+        url=server.url and fill(server.url),
+        headers={name: fill(text) for name, text in server.headers.items()},
+    )
+
+
+def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
+    """Each secret in a server's variables, headers, options and URL, with its name."""
+    with suppress(ConfigError):  # it is reported when the server starts
+        server = expanded(server, workspace)
+    words = [*server.args, server.url or ""]
+    pairs = [
+        *server.env.items(),
+        *((name, value.rpartition(" ")[2]) for name, value in server.headers.items()),
+        *((option.lstrip("-"), value) for option, value in pairwise(words) if re.fullmatch(r"-[\w-]+", option)),
+        *(pair for word in words for pair in re.findall(r"(?:^-*|[?&])([\w-]+)(?:=|: *(?:Bearer )?)([^&\s]+)", word)),
+        *(("URL", word) for word in words),
+    ]
+    for name, value in pairs:
+        yield from secret_values({name: value})
+
+
+def _parse(file: Path) -> Any:
+    import json
+
+    try:
+        if file.stat().st_size > LARGEST_FILE:
+            raise ConfigError(f"{file}: it may hold at most 1 MiB.")
+        text = file.read_text("utf-8-sig")
+        for extra in (COMMENT, LAST_COMMA):
+            text = re.sub(extra, lambda match: match[1] or "\n" * match[0].count("\n"), text, flags=re.DOTALL)
+        return json.loads(text if text.strip() else "{}")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file}: this is not valid JSON: {error}.") from None
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}.") from None
+
+
+def _known(entry: dict[str, Any]) -> dict[str, Any]:
+    known = {KEYS[_letters(key)]: value for key, value in entry.items() if _letters(key) in KEYS and value is not None}
+    if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
+        known["enabled"] = False
+    if transport := TRANSPORTS.get(_letters(str(known.pop("transport", "")))):
+        known["transport"] = transport
+    # A port or a flag is often written without quotes.
+    if isinstance(arguments := known.get("args"), list):
+        known["args"] = list(map(_text, arguments))
+    for key in ("env", "headers"):
+        if isinstance(table := known.get(key), dict):
+            known[key] = {name: _text(value) for name, value in table.items()}
+    return known
+
+
+def _text(value: Any) -> Any:
+    return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
+
+
+def _letters(key: str) -> str:
+    return "".join(filter(str.isalnum, key.casefold()))

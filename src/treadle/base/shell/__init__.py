@@ -1,0 +1,1 @@
+"""Parses bash command lines, and tells what their commands do."""

@@ -1,0 +1,89 @@
+"""How much of the window things take, and how to make text fit. No tokenizer is loaded: a token is about 4 bytes."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from treadle.kernel.messages import Image, Item, Message, ToolCall, ToolResult
+from treadle.kernel.state import Epoch, State
+
+BYTES_A_TOKEN = 4
+IMAGE_TOKENS = 1_200
+FRAMING_TOKENS = 10
+
+
+class TokenCounter:
+    """Follows a thread's size from step to step, and measures each message once."""
+
+    def __init__(self) -> None:
+        self.fixed = 0
+        """The system prompt and tools of the latest epoch."""
+        self._epoch: Epoch | None = None
+        self._last: Message | None = None
+        self._count = self._history = 0
+
+    def read(self, state: State) -> int:
+        """Call it between steps, when no message is still growing."""
+        messages = state.messages
+        if state.epoch is not self._epoch or self._last not in messages[self._count - 1 : self._count]:
+            self._count = self._history = 0
+        if state.epoch and state.epoch is not self._epoch:
+            self.fixed = sum(epoch_tokens(state.epoch))
+        self._history += tokens(messages[self._count :])
+        self._epoch, self._count, self._last = state.epoch, len(messages), messages[-1] if messages else None
+        # Some servers count nothing, or only what was left after they cut the prompt.
+        return max(self.fixed + self._history, _as_counted(state))
+
+
+def _as_counted(state: State) -> int:
+    """The provider's count at the last reply, and an estimate of what has come since."""
+    if not (total := state.context_tokens):
+        return 0
+    for message in reversed(state.messages):
+        if message.role == "assistant":
+            break
+        total += tokens([message])
+    return total
+
+
+def epoch_tokens(epoch: Epoch) -> tuple[int, int]:
+    """Of the system prompt, and of the tools."""
+    return text_tokens(epoch.system), len(msgspec.json.encode(epoch.tools)) // BYTES_A_TOKEN
+
+
+def tokens(messages: Iterable[Message]) -> int:
+    return sum(FRAMING_TOKENS + _item_tokens(item) for message in messages for item in message.items)
+
+
+def text_tokens(text: str) -> int:
+    return byte_length(text) // BYTES_A_TOKEN
+
+
+def byte_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def _item_tokens(item: Item) -> int:
+    match item:
+        case Image():
+            return IMAGE_TOKENS
+        case ToolCall():
+            return text_tokens(item.name) + text_tokens(item.arguments)
+        case ToolResult():
+            return text_tokens(item.output) + IMAGE_TOKENS * len(item.images)
+    return text_tokens(item.text)
+
+
+def fair_share(sizes: Iterable[int], budget: int) -> int:
+    """The highest cap under which `sizes` fit in `budget`. The small stay whole, and the large share the rest."""
+    ascending = sorted(sizes)
+    left = max(budget, 0)
+    for index, size in enumerate(ascending):
+        if size > (share := left // (len(ascending) - index)):
+            return share
+        left -= size
+    return max(budget, 0)
+
+
+def first_bytes(text: str, count: int) -> str:
+    return text[:count].encode(errors="replace")[:count].decode(errors="ignore")

@@ -1,0 +1,189 @@
+"""The record of who changed what: the agent's acts, every edit seen, and each undo and redo."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from itertools import starmap
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from treadle.checkpoints.storage.database import Database
+from treadle.checkpoints.storage.versions import FORGOTTEN, Edit, packed, unpacked
+from treadle.checkpoints.values import Point
+
+_EDIT = "edits.path, edits.old, edits.new, doubt, edits.id"
+
+
+class WriteWindow(Struct, frozen=True):
+    """A call that may write. It is open while the call runs, or for as long as a job that it started does."""
+
+    turn: str
+    step: str
+    """The id of the reply that made the call."""
+    thread: str
+    named: tuple[bytes, ...] = ()
+    exact: bool = False
+    """It changes no others."""
+    command: str = ""
+    background: bool = False
+    began_ns: int = 0
+
+    @property
+    def paths(self) -> list[str]:
+        """Those that it names."""
+        return [os.fsdecode(path) for path in self.named]
+
+
+class OpenAct(Struct, frozen=True):
+    id: int
+    act: WriteWindow
+    alive: bool
+
+
+class IrreversibleEffect(Struct, frozen=True):
+    """An effect that undo does not reverse. With a `content`, it is the blob `text`, once staged for `path`."""
+
+    text: str
+    path: str = ""
+    content: bytes = b""
+
+
+class Rewind(Struct, frozen=True):
+    """An undo, or the redo that `reverses` one."""
+
+    id: str
+    point: Point
+    conversation: bool
+    turns: int
+    """How many turns the thread had begun."""
+    reverses: str = ""
+    note: str = ""
+    """What the model is told."""
+
+
+Status = Literal["begun", "done", "reversed"]
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._run, self._run_many = database.run, database.run_many
+
+    # Acts
+
+    def open(self, act: WriteWindow) -> int:
+        row = (act.turn, act.step, self._database.owner, msgspec.msgpack.encode(act))
+        return self._run("INSERT INTO acts VALUES (NULL, ?, ?, ?, ?, 0)", row).lastrowid or 0
+
+    def open_acts(self) -> list[OpenAct]:
+        """Latest first."""
+        rows = sorted(self._run("SELECT id, owner, details FROM acts WHERE owner IS NOT NULL"), reverse=True)
+        return [
+            OpenAct(id, msgspec.msgpack.decode(details, type=WriteWindow), self._database.is_alive(owner))
+            for id, owner, details in rows
+        ]
+
+    def close(self, act: int) -> None:
+        self._run("UPDATE acts SET owner = NULL, details = NULL WHERE id = ?", (act,))
+        unused = """NOT pruned AND NOT EXISTS (SELECT 1 FROM edits WHERE act = acts.id)
+            AND NOT EXISTS (SELECT 1 FROM remarks WHERE act = acts.id)"""
+        self._run(f"DELETE FROM acts WHERE id = ? AND {unused}", (act,))
+
+    def abandon(self, act: int) -> None:
+        """Its end could not be recorded, so the next look treats it as it would after a kill."""
+        self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (act,))
+
+    def acts_of(self, turn: str) -> list[tuple[int, str]]:
+        """Each with its step."""
+        return self._run("SELECT id, step FROM acts WHERE turn = ?", (turn,)).fetchall()
+
+    def any_pruned(self, acts: Sequence[int]) -> bool:
+        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", act) for act in acts)
+
+    def forget(self, thread: str, turns: Iterable[str]) -> None:
+        """An edit stays, without contents, to tell what an older thread began with. That needs each path's first."""
+        acts = sorted(act for turn in turns for act, _ in self.acts_of(turn))
+        has_elder = bool(acts and self._database.value("SELECT 1 FROM acts WHERE id < ?", acts[0]))
+        by_its_rewinds = f"""SELECT DISTINCT {_EDIT} FROM edits
+            JOIN rewinds ON thread = ? AND act IS NULL JOIN moves ON rewind = rewinds.id AND moves.path = edits.path
+            WHERE moves.old IS edits.old AND moves.new IS edits.new"""
+        seen = set()
+        for edit in (*self.edits(acts, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
+            stays = not edit.before or edit.before.is_folder or (has_elder and edit.path not in seen)
+            seen.add(edit.path)
+            row = (packed(edit.before if stays else FORGOTTEN), edit.id)
+            self._run("UPDATE edits SET act = NULL, old = ?, new = NULL, undone = NULL WHERE id = ?", row)
+        self._run_many("DELETE FROM remarks WHERE act = ?", zip(acts))
+        self._run_many("DELETE FROM acts WHERE id = ?", zip(acts))
+        self._run("DELETE FROM moves WHERE rewind IN (SELECT id FROM rewinds WHERE thread = ?)", (thread,))
+        self._run("DELETE FROM rewinds WHERE thread = ?", (thread,))
+
+    # Edits
+
+    def add(self, edits: Iterable[tuple[int | None, Edit]]) -> None:
+        """Each with the act that made it, or None for the user's."""
+        now = time.time()
+        rows = ((now, act, *_columns(edit), edit.doubt) for act, edit in edits)
+        self._run_many("INSERT INTO edits VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)", rows)
+
+    def edits(self, acts: Sequence[int], *, undone_too: bool = False) -> list[Edit]:
+        query = f"SELECT {_EDIT} FROM edits WHERE act = ? AND (? OR undone IS NULL)"
+        return sorted((_edit(*row) for act in acts for row in self._run(query, (act, undone_too))), key=lambda e: e.id)
+
+    def edits_after(self, id: int) -> list[Edit]:
+        """Whoever made them."""
+        return [_edit(*row) for row in self._run(f"SELECT {_EDIT} FROM edits WHERE id > ? ORDER BY id", (id,))]
+
+    def last_edit(self) -> int:
+        return self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'edits'") or 0
+
+    def remark(self, act: int, remarks: Iterable[IrreversibleEffect]) -> None:
+        rows = ((act, remark.text, os.fsencode(remark.path), remark.content) for remark in remarks)
+        self._run_many("INSERT INTO remarks VALUES (?, ?, ?, ?)", rows)
+
+    def remarks(self, acts: Sequence[int]) -> list[IrreversibleEffect]:
+        rows = (
+            row for act in acts for row in self._run("SELECT text, path, content FROM remarks WHERE act = ?", (act,))
+        )
+        return [IrreversibleEffect(text, os.fsdecode(path), content) for text, path, content in rows]
+
+    # Rewinds
+
+    def begin(self, thread: str, rewind: Rewind, moves: Iterable[Edit]) -> None:
+        row = (rewind.id, time.time(), thread, msgspec.msgpack.encode(rewind))
+        self._run("INSERT INTO rewinds VALUES (?, ?, ?, 'begun', ?)", row)
+        self._run_many("INSERT INTO moves VALUES (?, ?, ?, ?)", ((rewind.id, *_columns(move)) for move in moves))
+
+    def latest(self, thread: str, status: Status) -> Rewind | None:
+        query = "SELECT details FROM rewinds WHERE thread = ? AND status = ? ORDER BY rowid DESC"
+        details = self._database.value(query, thread, status)
+        return msgspec.msgpack.decode(details, type=Rewind) if details else None
+
+    def moves(self, rewind: str) -> list[Edit]:
+        return [_edit(*row) for row in self._run("SELECT path, old, new FROM moves WHERE rewind = ?", (rewind,))]
+
+    def mark_undone(self, edits: Iterable[Edit], rewind: str) -> None:
+        self._run_many("UPDATE edits SET undone = ? WHERE id = ?", ((rewind, edit.id) for edit in edits))
+
+    def withdraw(self, rewind: str, paths: Iterable[str]) -> None:
+        """These moves were never made."""
+        rows = [(rewind, os.fsencode(path)) for path in paths]
+        self._run_many("DELETE FROM moves WHERE rewind = ? AND path = ?", rows)
+        self._run_many("UPDATE edits SET undone = NULL WHERE undone = ? AND path = ?", rows)
+
+    def finish(self, rewind: Rewind) -> None:
+        """Only an undo is left `done`, so the latest that is can be redone."""
+        self._run("UPDATE rewinds SET status = 'done' WHERE id = ?", (rewind.id,))
+        if rewind.reverses:
+            self._run("UPDATE rewinds SET status = 'reversed' WHERE id IN (?, ?)", (rewind.id, rewind.reverses))
+            self._run("UPDATE edits SET undone = NULL WHERE undone = ?", (rewind.reverses,))
+
+
+def _columns(edit: Edit) -> tuple[bytes, bytes | None, bytes | None]:
+    return os.fsencode(edit.path), packed(edit.before), packed(edit.after)
+
+
+def _edit(path: bytes, before: bytes | None, after: bytes | None, doubt: str = "", id: int = 0) -> Edit:
+    return Edit(os.fsdecode(path), unpacked(before), unpacked(after), doubt, id)

@@ -1,0 +1,115 @@
+"""Does the store's tasks one at a time, so that nobody need wait for a baseline who does not depend on it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from treadle.base.config.folders import Folders
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
+from treadle.runtime.thread import ThreadContext
+
+if TYPE_CHECKING:
+    from treadle.checkpoints.scan.recorder import Recorder
+
+T = TypeVar("T")
+CLOSING = 2.0
+
+
+class Task(Generic[T]):
+    def __init__(self, work: Callable[[Recorder], T]) -> None:
+        self.work = work
+        self.done = threading.Event()
+        self.value: T
+        self.error: BaseException | None = None
+
+    def result(self, cancel: CancelToken | None = None) -> T:
+        (cancel or CancelToken()).wait(self.done)
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class Worker:
+    """Each task is one transaction."""
+
+    def __init__(self, scope: ThreadContext) -> None:
+        self._scope = scope
+        self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        """So that no task joins the queue behind its end, where it would wait for ever."""
+        self._working = threading.Lock()
+        self._stop = CancelToken()
+        self._recorder: Recorder | None = None
+        self._was_needed = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
+
+    def submit(self, work: Callable[[Recorder], T]) -> Task[T]:
+        with self._lock:
+            if self._stop.cancelled:
+                raise TreadleError("This thread is closed.")
+            self._tasks.put(task := Task(work))
+        return task
+
+    def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
+        value = self.submit(work).result(cancel)
+        self._was_needed = True
+        return value
+
+    def run_here(self, work: Callable[[Recorder], T]) -> T:
+        """`run` for work that needs no place in the queue. With every core busy, a hand-over takes longer than it."""
+        if threading.current_thread() is threading.main_thread():  # where Ctrl-C could break the work off
+            return self.run(work)
+        return self._perform(work)
+
+    def close(self) -> None:
+        """It does not wait for a baseline that nothing needed: that is safe to cut off at any moment."""
+        with self._lock:
+            self._stop.cancel()
+            self._tasks.put(None)
+        if self._was_needed:
+            self._closed.wait(CLOSING)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            try:
+                task.value = self._perform(task.work)
+            except BaseException as error:
+                task.error = error
+            task.done.set()
+        with self._working:
+            if self._recorder:
+                with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
+                    threading.Thread(target=self._recorder.lookout.close, name="unwatch", daemon=True).start()
+                with suppress(Exception):
+                    self._recorder.store.database.close(exiting=self._scope.agent.exiting)
+        self._closed.set()
+
+    def _perform(self, work: Callable[[Recorder], T]) -> T:
+        from treadle.checkpoints.scan.recorder import Recorder
+        from treadle.checkpoints.store import Store
+
+        scope = self._scope
+        with self._working, explained(scope.folders):
+            self._stop.check()
+            if not self._recorder:
+                ephemeral = scope.journal_path is None
+                store = Store(scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral)
+                self._recorder = Recorder(store)
+            with self._recorder.session():
+                return work(self._recorder)
+
+
+@contextmanager
+def explained(folders: Folders) -> Iterator[None]:
+    import sqlite3
+
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise TreadleError(f"The checkpoints in {folders.data / 'checkpoints'} failed: {error}.") from error

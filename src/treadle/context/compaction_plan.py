@@ -1,0 +1,136 @@
+"""One compaction: what is elided, what is summarised, and what is kept word for word."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from treadle.base.tokens import BYTES_A_TOKEN, byte_length, fair_share, first_bytes, tokens
+from treadle.context.compaction import Trigger
+from treadle.context.plan import plan_text
+from treadle.context.skill_file import SKILL_OPENING
+from treadle.context.summary import summarise
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.history import unsigned
+from treadle.kernel.messages import Message, Text, new_id
+from treadle.runtime.thread import ThreadContext
+
+# Shares of the room, which is what the instructions and the current request leave of the limit.
+RECENT = 0.3
+NEWEST = 0.5
+SUMMARY = 0.25
+HEADROOM = 0.3
+
+SUMMARY_TOKENS = (300, 4_000)
+SHORT_OUTPUT = 300
+DENSEST = 2.5
+"""The most real tokens that one estimated token is taken to stand for."""
+
+PREAMBLE = (
+    "The earlier part of this conversation was replaced by this summary. The `recall` tool searches all of it. "
+    "The user's latest request follows word for word. If it is unfinished, go on with it without redoing any work."
+)
+
+
+class CompactionPlan:
+    """Sizes here are estimates. `scale` turns one into the provider's count."""
+
+    def __init__(self, scope: ThreadContext, trigger: Trigger, size: int, fixed: int) -> None:
+        self._scope, self._trigger, self._size, self._fixed = scope, trigger, size, fixed
+        self._messages = messages = [*filter(None, map(unsigned, scope.engine.state.messages))]
+        self._estimate = fixed + tokens(scope.engine.state.messages)
+        self._scale = min(DENSEST, size / max(self._estimate, 1)) or 1
+        # After an overflow, the window is known to be smaller than the request, whatever the catalogue says.
+        window = min(scope.model.window, size) if trigger == "overflow" else scope.model.window
+        self._limit = window * scope.settings.compact_at / self._scale
+        self._request = _current_request(messages, self._limit, finished=trigger == "manual")
+        self._room = max(self._limit - fixed - tokens(self._request), self._limit / 8)
+        recent = 0 if trigger == "manual" else min(self._room * RECENT, tokens(messages) / 2)
+        cut = _start_of_recent(messages, recent)
+        self._old, self._recent = messages[:cut], messages[cut:]
+        self._kept = self._fitted(self._recent)
+
+    @property
+    def possible(self) -> bool:
+        idle = ("note",) if self._trigger == "overflow" else ("note", "summary")
+        old = any(message.kind not in idle and message not in self._request for message in self._old)
+        return old or self._kept != self._recent
+
+    def size_of(self, messages: Sequence[Message]) -> int:
+        return round((self._fixed + tokens(messages)) * self._scale)
+
+    def run(self, focus: str, cancel: CancelToken) -> tuple[list[Message], str]:
+        """The new history, and the summary if it needed one."""
+        elided = [*map(_elided, self._old), *self._recent]
+        left = self._size / self._scale - (self._estimate - self._fixed - tokens(elided))
+        # Eliding must free a real share, or the next compaction would follow at once.
+        if self._trigger != "manual" and left <= self._limit - self._room * HEADROOM:
+            return elided, ""
+        least, most = SUMMARY_TOKENS
+        length = max(least, min(most, int(self._room * SUMMARY)))
+        source = self._old if self._kept == self._recent else self._messages
+        summary = summarise(self._scope, source, focus, length, cancel)
+        plan = plan_text(self._scope.engine.state)
+        text = "\n\n".join(filter(None, (PREAMBLE, summary, plan and f"Your plan:\n{plan}")))
+        request = [message for message in self._request if message not in self._kept]
+        return [Message(new_id(), "user", (Text(text),), "summary"), *request, *self._kept], summary
+
+    def _fitted(self, recent: list[Message]) -> list[Message]:
+        """The newest work, with its output cut if it is too large. If even that is too large, none of it."""
+        budget = self._room * NEWEST
+        work = [message for message in recent if message not in self._request]
+        if tokens(work) <= budget:
+            return recent
+        bare = tokens(_clipped(message, 0) for message in work)
+        if bare > budget:
+            return []
+        sizes = [byte_length(result.output) for message in work for result in message.results]
+        cap = fair_share(sizes, int(budget - bare) * BYTES_A_TOKEN)
+        return [_clipped(message, cap) for message in recent]
+
+
+def _current_request(messages: list[Message], limit: float, *, finished: bool) -> list[Message]:
+    """The latest prompt and what steered it. The notes that came with it, such as a skill, too if they are small."""
+    start = max((i for i, m in enumerate(messages) if m.role == "user" and m.kind == "said"), default=len(messages))
+    turn = messages[start:]
+    opening = next((i for i, message in enumerate(turn) if message.role != "user"), len(turn))
+    words = [message for message in turn if message.role == "user" and message.kind != "note"]
+    with_notes = [message for i, message in enumerate(turn) if i < opening or message.kind == "steer"]
+    if tokens(with_notes) <= limit / 3:
+        return with_notes
+    return [] if finished and tokens(words) > limit / 3 else words
+
+
+def _start_of_recent(messages: list[Message], budget: float) -> int:
+    """The earliest prompt or reply from which the rest fits, or the last one. No call is parted from its result."""
+    start, size = len(messages), 0
+    for index in reversed(range(len(messages))):
+        size += tokens([message := messages[index]])
+        if size > budget and start < len(messages):
+            break
+        if message.role != "tool" and message.kind == "said":
+            start = index
+    return start
+
+
+def _elided(message: Message) -> Message:
+    if message.role != "tool" or (result := message.results[0]).output.startswith(SKILL_OPENING):
+        return message
+    if len(result.output) > SHORT_OUTPUT or result.images:
+        result = replace(result, output=_gap(message), images=())
+    return replace(message, items=(replace(result, diffs=()),))
+
+
+def _clipped(message: Message, cap: int) -> Message:
+    """A result with `cap` bytes of its two ends."""
+    if message.role != "tool":
+        return message
+    output = (result := message.results[0]).output
+    if byte_length(output) > cap + len(_gap(message)):
+        output = f"{first_bytes(output, cap // 2)}\n{_gap(message)}\n{first_bytes(output[::-1], cap // 2)[::-1]}"
+    elif result.images:
+        output = f"{output}\n[The image was left out to save space.]"
+    return replace(message, items=(replace(result, output=output, images=()),))
+
+
+def _gap(message: Message) -> str:
+    return f'[Output left out to save space. recall(id="{message.id}") returns it.]'

@@ -1,3 +1,0 @@
-"""The user's own commands and callables, run at fixed points of a turn."""
-
-from treadle.extensions.hooks.feature import Hooks as Hooks

@@ -1,0 +1,153 @@
+"""Tool calls: a live tail while they run, one line when they are done, and a sub-agent's calls nested under it."""
+
+import re
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from treadle import (
+    ApprovalRequested,
+    Event,
+    MessageRemoved,
+    SubAgentEvent,
+    ToolDrafted,
+    ToolFinished,
+    ToolStarted,
+    ToolUpdated,
+    TurnFinished,
+    TurnStarted,
+    Warned,
+)
+from treadle.frontends.terminal.device.layout import fit, wrapped
+from treadle.frontends.terminal.device.style import bold, counted, dim, green, one_line, red, safe_lines, yellow
+from treadle.frontends.terminal.render.diffs import diff_lines, draft_rows, tally
+
+TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12
+KEPT_CHARACTERS = 8_000
+MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
+
+
+class RunningCall:
+    def __init__(self, started: ToolStarted) -> None:
+        self.started = started
+        self.title = started.title or _in_brief(started.arguments)
+        self.tail = ""
+        self.asked: ApprovalRequested | None = None
+        self.children = Calls()
+        self.nested: deque[str] = deque(maxlen=NESTED_ROWS)
+        self._began = time.monotonic()
+
+    def live(self, rows: int) -> list[str]:
+        below = [*self.nested, *self.children.live(0)] or [dim(line) for line in output_lines(self.tail)[-rows:]]
+        return [_heading(dim("○"), self.started.name, self.title), *_under(below[-rows:] if rows else [])]
+
+    def summary(self, result: ToolFinished, columns: int) -> str:
+        seconds = time.monotonic() - self._began
+        prints = result.status == "success" and self.started.kind in ("read", "search", "execute", "fetch")
+        lines = len(output_lines(result.output)) if prints else 0
+        facts = [
+            result.status if result.status in ("denied", "cancelled") else "",
+            counted(self.children.count, "call") if self.children.count else "",
+            counted(lines, "line") if lines > 1 else "",  # one line may only say that there was none
+            duration(seconds) if seconds >= 1 and not self.asked else "",
+        ]
+        suffix = "".join(f" · {fact}" for fact in facts if fact)
+        heading = _heading(MARKS[result.status], self.started.name, self.title)
+        if result.diffs:
+            return f"{fit(heading, max(columns - 14, 10))} {tally(result.diffs)}"
+        return fit(heading, max(columns - len(suffix), 10)) + dim(suffix)
+
+    def details(self, result: ToolFinished, columns: int, *, whole: bool) -> list[str]:
+        lines = [fit(line, columns) for line in _under(list(self.nested))]
+        if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
+            diff = diff_lines(result.diffs, columns, named=len(result.diffs) > 1)
+            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], _more(len(diff) - DIFF_ROWS)]
+        elif whole:
+            lines += output_lines(result.output)
+        elif result.status == "error" or (result.status == "denied" and not self.asked):
+            lines += _under([dim(row) for row in _gist(result.output, columns - 4)])
+        return lines
+
+
+class Calls:
+    """The calls of one thread."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.last: tuple[RunningCall, ToolFinished] | None = None
+        self._running: dict[str, RunningCall] = {}
+        self._draft: ToolDrafted | None = None
+
+    def follow(self, event: Event, columns: int) -> tuple[RunningCall, ToolFinished] | None:
+        """Take in an event, and return the call that it finishes."""
+        match event:
+            case TurnStarted(kind="review"):  # its sub-agent's events come under the turn's id
+                self._running[event.turn_id] = RunningCall(ToolStarted(event.turn_id, "review", {}))
+            case TurnFinished():
+                self._running.clear()
+                self._draft = None
+            case MessageRemoved():
+                self._draft = None
+            case ToolDrafted():
+                self._draft = event
+            case ToolStarted():
+                self._running[event.id], self._draft = RunningCall(event), None
+            case ToolUpdated() if call := self._running.get(event.id):
+                call.tail = (call.tail + event.text)[-KEPT_CHARACTERS:]
+            case ApprovalRequested() if call := self._running.get(event.call_id):
+                call.asked = event
+            case SubAgentEvent(event=Warned(message=message)) if call := self._running.get(event.call_id):
+                call.nested.append(yellow(one_line(message)))
+            case SubAgentEvent() if call := self._running.get(event.call_id):
+                if ended := call.children.follow(event.event, columns - 4):
+                    call.nested += [ended[0].summary(ended[1], columns - 4), *_under(list(ended[0].nested))]
+            case ToolFinished() if call := self._running.pop(event.id, None):
+                self.count += 1
+                self.last = (call, event)
+                return self.last
+        return None
+
+    def live(self, tail_rows: int) -> list[str]:
+        rows = [row for call in self._running.values() for row in call.live(tail_rows)]
+        if (draft := self._draft) and tail_rows:
+            rows.append(_heading(dim("○"), draft.name, str(draft.arguments.get("path", ""))))
+            rows += draft_rows(draft.arguments, max(tail_rows, DRAFT_ROWS))
+        return rows
+
+
+def output_lines(output: str) -> list[str]:
+    """A program's output without its colours, and with only the last state of a line that it redrew."""
+    lines = re.sub(r"\x1b\[[\d;?]*[@-~]", "", output).split("\n")
+    return safe_lines("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def _in_brief(arguments: Mapping[str, object]) -> str:
+    """For a tool that has no title of its own, such as an MCP server's."""
+    simple = ((name, value) for name, value in arguments.items() if isinstance(value, str | int | float))
+    return ", ".join(f"{name}: {one_line(str(value))}" for name, value in simple)
+
+
+def _heading(mark: str, name: str, title: str) -> str:
+    return f"{mark} {bold(one_line(name))} {one_line(title)}".rstrip()
+
+
+def _under(lines: list[str]) -> list[str]:
+    return [dim("  └ " if index == len(lines) - 1 else "  │ ") + line for index, line in enumerate(lines)]
+
+
+def _gist(output: str, columns: int) -> list[str]:
+    """A tool's own message leads with the cause, and a failed command ends with it."""
+    lines = [line for line in output_lines(output) if line.strip()]
+    if len(lines) > TAIL_ROWS + 2:
+        lines[1:-TAIL_ROWS] = [f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)"]
+    longest = columns * (TAIL_ROWS if len(lines) == 1 else 2)
+    return wrapped("\n".join(line[:longest] + "…" * (len(line) > longest) for line in lines), columns, cut_words=True)
+
+
+def _more(count: int) -> str:
+    return dim(f"    … {counted(count, 'more line')} (ctrl+o)")

@@ -1,0 +1,214 @@
+"""The conversation: what each event adds to the scrollback, and what is still in motion above the prompt."""
+
+from collections.abc import Iterable, Sequence
+
+from treadle import (
+    ApprovalRequested,
+    Compacted,
+    Event,
+    Image,
+    Message,
+    MessageAdded,
+    MessageRemoved,
+    PlanStep,
+    PlanUpdated,
+    QuestionAsked,
+    ReasoningDelta,
+    TextDelta,
+    ToolDrafted,
+    ToolFinished,
+    ToolStarted,
+    TurnFinished,
+    Warned,
+)
+from treadle.frontends import phrases
+from treadle.frontends.terminal.device.cells import unstyled
+from treadle.frontends.terminal.device.layout import fit, wrapped
+from treadle.frontends.terminal.device.screen import Screen
+from treadle.frontends.terminal.device.style import (
+    BAND,
+    Ink,
+    bold,
+    counted,
+    cyan,
+    dim,
+    green,
+    italic,
+    one_line,
+    red,
+    safe_lines,
+    shaded,
+    yellow,
+)
+from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall
+from treadle.frontends.terminal.render.diffs import diff_lines
+from treadle.frontends.terminal.render.markdown import MarkdownStream
+from treadle.frontends.terminal.render.recall import events_of, recent
+
+ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
+SPEAK_FOR_THEMSELVES = ("plan", "ask_user")
+"""Tools whose success needs no line, since the plan or the answer has been shown."""
+STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
+
+
+class Transcript:
+    def __init__(self, screen: Screen) -> None:
+        self.expanded = False
+        self._screen = screen
+        self._calls = Calls()
+        self._stream = MarkdownStream()
+        self._streaming: type[Event] | None = None
+        self._last_kind: object = None
+        """Lines of one kind stay together, and a blank line parts them from the next."""
+        self._blanks = 0
+        """Blank lines of the reply that are held back, so that none lead or trail."""
+
+    def say(self, lines: Sequence[str], kind: object = None) -> None:
+        """Add finished lines, which must already be safe to show."""
+        if lines:
+            gap = [] if kind is not None and kind == self._last_kind else [""]
+            self._screen.write([*gap, *lines])
+            self._last_kind = kind
+
+    def recall(self, heading: str, messages: Sequence[Message]) -> None:
+        shown = recent(messages)
+        if heading:
+            self._remark(f"── {one_line(heading)} ──")
+        if len(shown) < len(messages):
+            self._remark("Earlier messages are not shown. /export writes them all.")
+        for event in events_of(shown):
+            self.show(event)
+
+    def sign_off(self, unsent: str, thread_id: str) -> None:
+        self._end_stream()
+        self.say(safe_lines(unsent and f"Not sent: {unsent}"))
+        self.say([f"{dim('To go on:')} treadle --resume {thread_id}"] if thread_id else [])
+
+    def answered(self, kind: object, title: str, answer: str) -> None:
+        heading = [] if self.ends_with(kind) else wrapped(one_line(title), self._screen.columns)
+        self.say([*heading, *map(dim, wrapped(one_line(answer), self._screen.columns, "  └ "))], kind)
+
+    def ends_with(self, kind: object) -> bool:
+        return kind is self._last_kind
+
+    def complain(self, problem: str) -> None:
+        self.say(self._notice(red, "✗", problem))
+
+    def quote(self, printed: str) -> None:
+        self.say(safe_lines(printed), "printed")
+
+    def echo(self, text: str) -> None:
+        lines = safe_lines(text)
+        if len(lines) > ECHOED_LINES:
+            lines[ECHOED_LINES - 2 :] = [f"… {len(lines) - ECHOED_LINES + 2:,} more lines"]
+        said = "\n".join(line if len(line) <= ECHOED_WIDTH else f"{line[:ECHOED_WIDTH]}…" for line in lines)
+        rows = wrapped(said, self._screen.columns - 1, f"{cyan('›')} ", cut_words=True)
+        self.say([shaded(BAND, row) for row in rows])
+
+    def show(self, event: Event) -> None:
+        columns, was_streaming = self._screen.columns, bool(self._streaming)
+        if isinstance(event, ToolStarted | ToolDrafted | MessageAdded | MessageRemoved | TurnFinished):
+            self._end_stream()
+        if ended := self._calls.follow(event, columns):
+            self._add_call(*ended)
+        match event:
+            case TextDelta() | ReasoningDelta():
+                if type(event) is not self._streaming:
+                    self._end_stream()
+                    self._streaming = type(event)
+                self._add_streamed(self._stream.feed(event.text, columns))
+            case MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
+                self.echo(_said(message))
+            case MessageRemoved() if was_streaming:
+                self._remark(phrases.BROKE_OFF)
+            case ApprovalRequested():
+                self.say(_approval(event, columns), event.reply)
+            case QuestionAsked():
+                self.say(self._notice(bold, "?", event.question), event.reply)
+            case PlanUpdated():
+                self.say(_plan(event.steps, columns))
+            case Compacted():
+                self._remark(phrases.compacted(event))
+            case Warned():
+                self.say(self._notice(yellow, "!", event.message), "warnings")
+            case TurnFinished():
+                self.expanded = False
+                self._conclude(event)
+
+    def expand_last(self) -> None:
+        if self._calls.last:
+            call, result = self._calls.last
+            columns = self._screen.columns
+            self.say([call.summary(result, columns), *call.details(result, columns, whole=True)])
+
+    def live(self, rows: int, *, with_calls: bool) -> list[str]:
+        text = self._inked(self._stream.preview(self._screen.columns, rows))
+        tail_rows = min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS)
+        calls = self._calls.live(tail_rows) if with_calls else []
+        if text and (self._blanks or self._last_kind is not self._stream):
+            text.insert(0, "")
+        if calls and (text or self._last_kind != "calls"):
+            calls.insert(0, "")
+        return [*text, *calls]
+
+    def _add_call(self, call: RunningCall, result: ToolFinished) -> None:
+        if call.started.name in SPEAK_FOR_THEMSELVES and result.status == "success":
+            return
+        details = call.details(result, self._screen.columns, whole=self.expanded)
+        self.say([call.summary(result, self._screen.columns), *details], "calls")
+        self._last_kind = None if details else "calls"
+
+    def _add_streamed(self, lines: Iterable[str]) -> None:
+        for line in self._inked(lines):
+            if line:
+                self.say([""] * self._blanks + [line], self._stream)
+            self._blanks = self._blanks + 1 if not line and self._last_kind is self._stream else 0
+
+    def _inked(self, lines: Iterable[str]) -> list[str]:
+        if self._streaming is ReasoningDelta:
+            return [dim(italic(unstyled(line))) for line in lines]
+        return list(lines)
+
+    def _end_stream(self) -> None:
+        """Write out what is left of the reply."""
+        if self._streaming:
+            self._add_streamed(self._stream.finish(self._screen.columns))
+            self._stream, self._streaming, self._blanks = MarkdownStream(), None, 0
+
+    def _remark(self, text: str) -> None:
+        self.say([dim(row) for row in wrapped(text, self._screen.columns)])
+
+    def _notice(self, ink: Ink, mark: str, text: str) -> list[str]:
+        return [ink(row) for row in wrapped(text, self._screen.columns, f"{mark} ")]
+
+    def _conclude(self, result: TurnFinished) -> None:
+        if result.stop == "error":
+            self.complain(result.error)
+        elif problem := result.error or STOPS.get(result.stop):
+            self.say(self._notice(yellow, "■", problem))
+        if result.changes:
+            paths = ", ".join(one_line(change.path) for change in result.changes[:20])
+            line = f"Changed {counted(len(result.changes), 'file')} (/diff, /undo): {paths}"
+            self.say([dim(fit(line, self._screen.columns))])
+
+
+def _said(message: Message) -> str:
+    return message.text + " [image]" * sum(isinstance(item, Image) for item in message.items)
+
+
+def _approval(request: ApprovalRequested, columns: int) -> list[str]:
+    """All of it goes to the scrollback, since a long command or diff would not fit the live area."""
+    heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
+    is_path = any(request.subject == diff.path for diff in request.diffs)
+    subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
+    return [heading, *subject, *diff_lines(request.diffs, columns), *wrapped(request.reason, columns, "  ")]
+
+
+def _plan(steps: Sequence[PlanStep], columns: int) -> list[str]:
+    looks: dict[str, tuple[str, Ink]] = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
+    lines = [f"{cyan('●')} {bold('plan')}"]
+    for step in steps:
+        mark, ink = looks.get(step.status, (dim("○"), str))
+        rows = wrapped(one_line(step.step), columns - 4)
+        lines += (f"  {' ' if number else mark} {ink(row)}" for number, row in enumerate(rows))
+    return lines

@@ -1,0 +1,3 @@
+"""The user's own commands and callables, run at fixed points of a turn."""
+
+from treadle.integrations.hooks.feature import Hooks as Hooks

@@ -1,0 +1,133 @@
+"""Calls the hooks of each event in order, and carries out what they answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+from msgspec.structs import replace
+
+from treadle.base.config.settings import HookEvent
+from treadle.integrations.hooks.values import HookInput, HookResult
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
+from treadle.kernel.hooks import Proceed
+from treadle.kernel.messages import Message, Text, ToolResult
+from treadle.kernel.tool import Call
+from treadle.kernel.turn import Turn
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.redaction import Redaction
+from treadle.runtime.thread import Feature, ThreadContext
+
+if TYPE_CHECKING:
+    from treadle.kernel.step import Step
+
+MOST_CONTINUATIONS = 10
+EVENTS = get_args(HookEvent)
+
+
+class Hooks(Feature):
+    """Tool and compaction hooks cover sub-agents too. Prompt and stop hooks concern only the user's own thread."""
+
+    def __init__(self, scope: ThreadContext) -> None:
+        super().__init__(scope)
+        self._continuations = 0
+        if unknown := scope.agent.callbacks.keys() - EVENTS:
+            raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
+        if any(map(callable, scope.agent.callbacks.values())):
+            raise ConfigError("`callbacks` takes a list of functions for each event.")
+        if scope.settings.hooks:
+            from treadle.integrations.hooks.wire import check_matchers
+
+            check_matchers(scope.settings)
+
+    def before_turn(self, turn: Turn) -> None:
+        self._continuations = 0
+
+    def on_input(self, turn: Turn, message: Message) -> Message:
+        if self.scope.parent or message.kind not in ("said", "steer"):
+            return message
+        said = self._consult("prompt", turn.cancel, text=message.text)
+        if said.block:
+            raise TurnStopped(f"A hook blocked the prompt: {said.block}", "refusal")
+        if said.context:
+            turn.note(said.context)
+        if said.text is None:
+            return message
+        words = Text(self.scope.redact(said.text))
+        return replace(message, items=(words, *(item for item in message.items if not isinstance(item, Text))))
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        consult = partial(self._consult, cancel=call.cancel, tool=call.tool.name, call_id=call.id)
+        before = consult("before_tool", arguments=call.arguments, paths=call.paths)
+        if before.block:
+            raise ToolError(f"A hook blocked this call: {before.block}", "denied")
+        if before.arguments is not None:
+            call.arguments = call.tool.validate(before.arguments)
+        if before.ask:
+            self.scope.feature(Permissions).confirm(call, before.ask)
+        result = proceed(call)
+        after = HookResult()
+        if result.ran and not call.cancel.cancelled:
+            redaction = self.scope.feature(Redaction)  # hooks often log what they are given
+            diffs = tuple(map(redaction.redact_diff, result.diffs))
+            shown = replace(result, output=redaction.redact(result.output), diffs=diffs)
+            after = consult("after_tool", arguments=call.arguments, paths=call.paths, result=shown)
+        objection = after.block and f"The call ran, but a hook objects: {after.block}"
+        parts = (result.output if after.text is None else after.text, before.context, after.context, objection)
+        return replace(result, output="\n\n".join(filter(None, parts)))
+
+    def before_compaction(self, cancel: CancelToken, focus: str = "", *, automatic: bool) -> HookResult:
+        """For whoever compacts: `block` is a reason not to, and `context` adds to the focus of the summary."""
+        return self._consult("before_compaction", cancel, text=focus, automatic=automatic)
+
+    def before_stop(self, turn: Turn, step: Step) -> str | None:
+        if self.scope.parent:
+            return None
+        said = self._consult("stop", turn.cancel, text=step.reply.text, automatic=self._continuations > 0)
+        if not said.block:
+            return None
+        if self._continuations == MOST_CONTINUATIONS:
+            raise TurnStopped(f"A stop hook still objects after {MOST_CONTINUATIONS} rounds: {said.block}")
+        self._continuations += 1
+        return f"A hook wants you to go on: {said.block}\n\n{said.context}".strip()
+
+    def _consult(self, event: HookEvent, cancel: CancelToken, **details: Any) -> HookResult:
+        """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""
+        given, total = HookInput(event, self.scope.header.id, str(self.scope.cwd), **details), HookResult()
+        for hook in self._hooks(given, cancel):
+            said = _answer(hook, given)
+            if said.warning:
+                self.scope.warn(said.warning)
+            if said.stop:
+                raise TurnStopped(f"A hook ended the turn: {said.stop}", "refusal")
+            if said.arguments is not None:
+                given, total = replace(given, arguments=said.arguments), replace(total, arguments=said.arguments)
+            if said.text is not None:
+                result = given.result and replace(given.result, output=said.text)
+                given, total = replace(given, text=said.text, result=result), replace(total, text=said.text)
+            context = f"{total.context}\n\n{said.context}".strip()
+            total = replace(total, block=said.block, ask=total.ask or said.ask, context=context)
+            if said.block:
+                break
+        return total
+
+    def _hooks(self, given: HookInput, cancel: CancelToken) -> Iterator[Callable[[HookInput], object]]:
+        yield from self.scope.agent.callbacks.get(given.event, ())
+        for command in self.scope.settings.hooks.get(given.event, ()):
+            from treadle.integrations.hooks.command import runs_of
+
+            yield from runs_of(command, self.scope, cancel, given)
+
+
+def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:
+    try:
+        said = hook(given)
+        if not isinstance(said, HookResult | None):
+            raise TypeError(f"it must return a HookResult or None, not {type(said).__name__}")
+    except Exception as error:
+        problem = f"A {given.event} hook failed: {str(error) or type(error).__name__}"
+        # A guard that gave no verdict has approved nothing.
+        return HookResult(block=problem if given.event in ("before_tool", "prompt") else "", warning=problem)
+    return said or HookResult()

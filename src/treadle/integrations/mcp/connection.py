@@ -1,0 +1,222 @@
+"""One session with a server. The SDK's event loop stays in here: other workers make blocking requests."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import anyio
+import mcp_types as types
+from mcp import Client, MCPError
+from mcp.client import Transport
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, UrlElicitationRequiredError
+from msgspec.structs import replace
+
+from treadle import __version__
+from treadle.integrations.mcp import content
+from treadle.integrations.mcp.catalogue import BAD_ANSWERS, Catalogue, every
+from treadle.integrations.mcp.elicitation import Elicitation
+from treadle.integrations.mcp.server import START_SECONDS, Caller, Server
+from treadle.integrations.mcp.tools import SessionExpired
+from treadle.integrations.mcp.values import ServerState, ServerStatus
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled, ToolError, TreadleError
+from treadle.kernel.messages import Content, ToolResult
+from treadle.kernel.tool import Call
+from treadle.runtime.thread import ThreadContext
+
+T = TypeVar("T")
+_CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
+LIST_CHANGES = (types.ToolListChangedNotification, types.PromptListChangedNotification)
+RELIST_SECONDS = 5
+"""How long a call's result waits for the lists that the call changed."""
+LISTEN_AGAIN_SECONDS = 5
+
+
+class Connection:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._catalogue = Catalogue(server)
+        self._callers: list[Caller] = []
+        self._stale, self._fresh = asyncio.Event(), asyncio.Event()
+        """Whether the server's lists must be read again, and whether that is done."""
+        self._ended = CancelToken()
+
+    def serve(self, transport: Transport, closing: CancelToken) -> ServerStatus:
+        """Run the session until it breaks or `closing` flips, and say why it ended."""
+        # Otherwise the SDK prints tracebacks over the user's screen, for failures that the status reports.
+        if not (log := logging.getLogger("mcp")).handlers:
+            log.addHandler(logging.NullHandler())
+        failure: BaseException = TreadleError("The connection was closed.")
+        try:
+            with closing.on_cancel(self._ended.cancel):
+                asyncio.run(self._session(transport))
+        except Exception as error:
+            failure = _cause(error)
+        finally:
+            self._ended.cancel()
+        state: ServerState = "needs_login" if isinstance(failure, AuthorizationRequiredError) else "failed"
+        return ServerStatus(self._server.name, state, _describe(failure))
+
+    def call_tool(self, name: str, call: Call) -> ToolResult:
+        async def show(progress: float, total: float | None, message: str | None) -> None:
+            call.update(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
+
+        async def send() -> types.CallToolResult:
+            result = await self._client.call_tool(name, call.arguments, progress_callback=show)
+            with anyio.move_on_after(RELIST_SECONDS):
+                await self._fresh.wait()  # so that a tool which this call added is there for the next step
+            return result
+
+        return content.of_result(self._request(send, _caller(call)), call)
+
+    def list_resources(self, call: Call) -> ToolResult:
+        async def send() -> list[str]:
+            lines = [content.entry(r.uri, r) for r in await every(self._client.list_resources, "resources")]
+            with suppress(*BAD_ANSWERS):  # templates are optional
+                templates = await every(self._client.list_resource_templates, "resource_templates")
+                lines += [content.entry(template.uri_template, template) for template in templates]
+            return lines
+
+        return call.result("\n".join(self._request(send, _caller(call))) or "It has no resources.")
+
+    def read_resource(self, call: Call) -> ToolResult:
+        found = self._request(lambda: self._client.read_resource(call.arguments["uri"]), _caller(call))
+        return content.as_result([content.of_resource(part) for part in found.contents], call)
+
+    def prompt(self, name: str, arguments: dict[str, str], caller: Caller) -> tuple[Content, ...]:
+        filled = self._request(lambda: self._client.get_prompt(name, arguments), caller)
+        return tuple(content.of_block(message.content) for message in filled.messages)
+
+    def _request(self, send: Callable[[], Awaitable[T]], caller: Caller) -> T:
+        """Wait for one request. Abandoning it, on a cancel or at its time limit, tells the server to stop."""
+        name, seconds, done = self._server.name, self._server.config.timeout, threading.Event()
+
+        async def attributed(caller: Caller) -> T:
+            _CALLER.set(caller)
+            self._callers.append(caller)
+            try:
+                return await send()
+            finally:
+                self._callers.remove(caller)
+
+        with caller.cancel.child() as questions, self._ended.on_cancel(done.set):
+            if self._ended.cancelled:
+                raise self._lost(caller)
+            future = asyncio.run_coroutine_threadsafe(attributed(replace(caller, cancel=questions)), self._loop)
+            future.add_done_callback(lambda _: done.set())
+            try:
+                if not caller.scope.engine.clock.wait(done, seconds, caller.cancel):
+                    raise ToolError(f"The MCP server `{name}` gave no answer in {seconds:g} s. The call was cancelled.")
+            finally:
+                future.cancel()
+                questions.cancel()
+        if future.cancelled():
+            raise self._lost(caller)
+        if error := future.exception():
+            raise self._explained(_cause(error), caller)
+        return future.result()
+
+    def _explained(self, error: BaseException, caller: Caller) -> ToolError:
+        name = self._server.name
+        if isinstance(error, AuthorizationRequiredError):
+            return ToolError(ServerStatus(name, "needs_login").summary)
+        if not isinstance(error, ConnectionClosedError | SessionNotFoundError):
+            return ToolError(f"The MCP server `{name}` answered with an error: {_describe(error)}")
+        self._ended.cancel()
+        lost = self._lost(caller)
+        if isinstance(error, SessionNotFoundError):
+            return SessionExpired(f"The MCP server `{name}` has ended its session. Try again.")
+        return lost
+
+    def _lost(self, caller: Caller) -> ToolError:
+        status = self._server.wait_for_end(self, caller.cancel)
+        return ToolError(f"{status.summary}\nThe call's outcome is unknown. The next call starts the server again.")
+
+    async def _session(self, transport: Transport) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._client = Client(
+            transport,
+            client_info=types.Implementation(name="treadle", version=__version__),
+            elicitation_callback=self._elicit,
+            message_handler=self._notice,
+            middleware=[self._catalogue.sift],
+            validate_tool_results=False,
+            cache=None,
+        )
+        # Only under anyio's own cancellation does the SDK limit how long its farewell to a silent server takes.
+        with (
+            anyio.CancelScope() as session,
+            self._ended.on_cancel(lambda: self._loop.call_soon_threadsafe(session.cancel)),
+            anyio.fail_after(START_SECONDS) as starting,
+        ):
+            async with self._client, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._listen)
+                await self._catalogue.publish(self._client)
+                starting.deadline = math.inf
+                await self._keep_lists_fresh()
+
+    async def _keep_lists_fresh(self) -> None:
+        while True:
+            if not self._stale.is_set():
+                self._fresh.set()
+            await self._stale.wait()
+            self._stale.clear()
+            # After a failure, the old lists serve until the next change.
+            with suppress(*BAD_ANSWERS, OAuthError), anyio.move_on_after(START_SECONDS):
+                await self._catalogue.publish(self._client)
+
+    def _lists_changed(self) -> None:
+        self._fresh.clear()
+        self._stale.set()
+
+    async def _listen(self) -> None:
+        """Since the protocol's version of July 2026, a server reports changes only to those who subscribe."""
+        with suppress(ListenNotSupportedError, MCPError, OAuthError):
+            while not await self._follow_changes():
+                await anyio.sleep(LISTEN_AGAIN_SECONDS)
+
+    async def _follow_changes(self) -> bool:
+        """Whether the server ended the subscription on purpose. A proxy may cut one that is idle."""
+        with suppress(SubscriptionLost, ConnectionClosedError):
+            async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                self._lists_changed()  # for what changed before the subscription began
+                async for _ in changes:
+                    self._lists_changed()
+            return True
+        return False
+
+    async def _notice(self, message: Any) -> None:
+        if isinstance(message, LIST_CHANGES):
+            self._lists_changed()
+
+    async def _elicit(self, context: Any, params: types.ElicitRequestParams) -> types.ElicitResult:
+        # Older servers do not say which request a question belongs to, so it goes to the latest.
+        if caller := _CALLER.get() or next(reversed(self._callers), None):
+            with suppress(Cancelled):
+                return await asyncio.to_thread(Elicitation(self._server.name, params, caller).answer)
+        return types.ElicitResult(action="cancel")
+
+
+def _caller(call: Call) -> Caller:
+    scope = call.engine.outfit
+    assert isinstance(scope, ThreadContext)
+    return Caller(scope, call.cancel, call)
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, UrlElicitationRequiredError):
+        return " ".join(f"{wanted.message} The user must open {wanted.url}" for wanted in error.elicitations)
+    if isinstance(error, TimeoutError):
+        return f"It did not finish starting in {START_SECONDS} s."
+    return (str(error) or type(error).__name__).rstrip(".") + "."

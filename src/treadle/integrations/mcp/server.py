@@ -1,0 +1,211 @@
+"""The life of one MCP server, as blocking calls. Its connection runs on a worker of its own, which loads the SDK."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.base.config.mcp import expanded, secrets_of
+from treadle.base.config.settings import McpServer
+from treadle.base.redactor import Redactor
+from treadle.base.secrets import secret_values
+from treadle.integrations.mcp.program import Program
+from treadle.integrations.mcp.tools import ExpectedTool, tool_name
+from treadle.integrations.mcp.values import ServerStatus
+from treadle.integrations.project import project_settings, trusted_folder
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, ToolError, TreadleError
+from treadle.kernel.tool import Call, Tool
+from treadle.sandbox.unconfined import Unconfined
+
+if TYPE_CHECKING:
+    from mcp.client import Transport
+
+    from treadle.api.agent import Agent
+    from treadle.integrations.mcp.connection import Connection
+    from treadle.runtime.thread import ThreadContext
+
+START_SECONDS = 120
+"""Long enough for `npx` or `uvx` to download a server."""
+END_SECONDS = 10
+GOODBYE_SECONDS = 1
+"""How long a server that was ready may take to end by itself."""
+IT_SAID = " It said: "
+LAST_WORDS = 600
+
+
+class Caller(Struct, frozen=True):
+    """Who waits for a request, and so gets its progress and its questions."""
+
+    scope: ThreadContext
+    cancel: CancelToken
+    call: Call | None = None
+
+
+class Servers:
+    """The servers of one agent. Threads with the same settings for a server share it."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.closing = CancelToken()
+        self.launcher = Unconfined(agent)
+        """Not the agent's own, which might close first, or be made anew by a server that starts as the agent closes."""
+        self._servers: dict[tuple[str, bytes, Path], Server] = {}
+
+    def get(self, name: str, config: McpServer, workspace: Path, in_mcp_json: bool) -> Server:
+        key = name, msgspec.json.encode(config), workspace
+        if key not in self._servers:
+            of_project = in_mcp_json or name in project_settings(self.agent).mcp_servers
+            self._servers.setdefault(key, Server(name, config, workspace, self, of_project))
+        return self._servers[key]
+
+    def close(self) -> None:
+        """Waits only for servers that are ready. One that is starting has nothing to lose, and may be slow to stop."""
+        ready = [server for server in self._servers.copy().values() if server.status.state == "ready"]
+        self.closing.cancel()
+        deadline = time.monotonic() + GOODBYE_SECONDS
+        for server in ready:
+            server.wait_until_stopped(deadline - time.monotonic())
+        self.launcher.close()
+
+
+class Server:
+    def __init__(self, name: str, config: McpServer, workspace: Path, shared: Servers, of_project: bool) -> None:
+        self.name = name
+        self.config = config
+        self.status = ServerStatus(name, "starting" if config.enabled else "disabled")
+        self.tools: dict[str, Tool] = {}
+        """They outlast a crash, so that the next call can start the server again."""
+        self._workspace, self._shared, self._of_project = workspace, shared, of_project
+        self._agent = shared.agent
+        self._connection: Connection | None = None
+        self._started = self._kept_waiting = False
+        self._changed = threading.Condition()
+
+    def start(self, *, again: bool = False) -> None:
+        """Start it in the background: once, or `again` if it has stopped."""
+        with self._changed:
+            stopped = again and self.status.state in ("failed", "needs_login")
+            if self.config.enabled and (stopped or not self._started):
+                self._started, self.status = True, ServerStatus(self.name, "starting")
+                threading.Thread(target=self._work, name=f"mcp {self.name}", daemon=True).start()
+
+    def wait(self, cancel: CancelToken, seconds: float) -> ServerStatus:
+        """Its status, once it is past starting or the time is up."""
+        with cancel.on_cancel(self._wake), self._changed:
+            settled = self._changed.wait_for(lambda: self.status.state != "starting" or cancel.cancelled, seconds)
+            self._kept_waiting |= seconds > 0 and not settled
+        cancel.check()
+        return self.status
+
+    def wait_for_end(self, connection: Connection, cancel: CancelToken) -> ServerStatus:
+        """Its status, once that tells why `connection` broke."""
+        with cancel.on_cancel(self._wake), self._changed:
+            self._changed.wait_for(lambda: self._connection is not connection or cancel.cancelled, END_SECONDS)
+        cancel.check()
+        return self.status
+
+    def wait_until_stopped(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._connection, seconds)
+
+    def connection(self, cancel: CancelToken) -> Connection:
+        """The live connection. A server that has stopped gets another start."""
+        self.start(again=True)
+        status = self.wait(cancel, min(START_SECONDS, self.config.timeout))
+        if status.state != "ready" or not self._connection:
+            raise ToolError(status.summary)
+        return self._connection
+
+    def expected(self, name: str) -> Tool | None:
+        """A stand-in for a tool that it may turn out to have, so that a call need not wait for `find_tools`."""
+        unknown = self.status.state not in ("ready", "disabled")
+        return ExpectedTool(name, self) if unknown and name.startswith(tool_name(self.name, "")) else None
+
+    def warnings(self) -> tuple[str, ...]:
+        status = self.status
+        troubled = status.state in ("failed", "needs_login") or (status.state == "starting" and self._kept_waiting)
+        return (status.summary,) if troubled else status.warnings
+
+    def login(self, cancel: CancelToken, show: Callable[[str], object]) -> ServerStatus:
+        from treadle.integrations.mcp import oauth
+
+        oauth.login(self._url(), self._agent, cancel, show)
+        self.start(again=True)
+        return self.wait(cancel, START_SECONDS)
+
+    def logout(self) -> None:
+        from treadle.integrations.mcp import oauth
+
+        oauth.logout(self._url(), self._agent)
+
+    def publish(self, status: ServerStatus, tools: dict[str, Tool] | None = None) -> None:
+        with self._changed:
+            self.status, self.tools = status, self.tools if tools is None else tools
+            self._changed.notify_all()
+
+    def _url(self) -> str:
+        if not (url := expanded(self.config, self._workspace).url):
+            raise ConfigError(f"`{self.name}` is a local program. Only a server with a `url` has a sign-in.")
+        return url
+
+    def _work(self) -> None:
+        try:
+            self._shared.closing.check()
+            folder = trusted_folder(self._agent, self._workspace) if self._of_project else self._workspace
+            config = expanded(self.config, folder)
+            status = self._run_local(config) if config.command else self._run_remote(config)
+        except BaseException as error:  # whatever happened, those who wait must hear of it
+            problem = str(error) if isinstance(error, TreadleError | OSError) else repr(error)
+            status = ServerStatus(self.name, "failed", problem)
+        with self._changed:
+            self._connection = None
+            self.publish(replace(status, problem=self._told(status.problem)))
+
+    def _run_local(self, config: McpServer) -> ServerStatus:
+        with Program(config, self._agent.settings, self._shared.launcher, GOODBYE_SECONDS) as program:
+            from treadle.integrations.mcp.transports import over_stdio  # the program starts up while the SDK loads
+
+            status = self._serve(over_stdio(program))
+        return _with_words(status, program.last_words.text())
+
+    def _run_remote(self, config: McpServer) -> ServerStatus:
+        from treadle.integrations.mcp.transports import Remote
+
+        remote = Remote(config, self._agent)
+        status = self._serve(remote.over_sse() if remote.prefers_sse else remote.over_http())
+        if self.status.state != "starting" or not (refusal := remote.refusal):
+            return status
+        if remote.may_need_sse:
+            older = self._serve(remote.over_sse())
+            if self.status.state != "starting" or older.state == "needs_login":
+                return older
+        return _with_words(status, f"HTTP {refusal.status_code} {refusal.reason_phrase}")
+
+    def _serve(self, transport: Transport) -> ServerStatus:
+        from treadle.integrations.mcp.connection import Connection
+
+        self._connection = Connection(self)
+        return self._connection.serve(transport, self._shared.closing)
+
+    def _told(self, problem: str) -> str:
+        """Servers echo their settings when they fail. The cut comes last, since half a secret is not recognised."""
+        redactor = Redactor((*secret_values(os.environ), *secrets_of(self.config, self._workspace)))
+        cause, joint, last_words = redactor.redact(problem).partition(IT_SAID)
+        return cause + joint + last_words[-LAST_WORDS:]
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+
+def _with_words(status: ServerStatus, said: str) -> ServerStatus:
+    return replace(status, problem=status.problem + IT_SAID + said) if said else status

@@ -1,0 +1,108 @@
+"""A server's tools as Treadle's. They take the same path as any other call, and each needs approval."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.provider import ToolSpec
+from treadle.kernel.tool import Arguments, Call, Traits
+
+if TYPE_CHECKING:
+    from treadle.integrations.mcp.connection import Connection
+    from treadle.integrations.mcp.server import Server
+
+LONGEST_NAME = 64
+LONGEST_SERVER_NAME = 32
+
+
+class SessionExpired(ToolError):
+    """The server refused a request unread, because it no longer knows the session."""
+
+
+def tool_name(server: str, tool: str) -> str:
+    """`mcp__server__tool`, in the form that every provider accepts in a history."""
+    return _fitted(f"mcp__{_fitted(server, LONGEST_SERVER_NAME)}__{tool}", LONGEST_NAME)
+
+
+def _fitted(name: str, longest: int) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if len(plain) <= longest and name.isascii():
+        return plain
+    return f"{plain[: longest - 9]}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def _traits(*, read_only: bool) -> Traits:
+    # A `path` argument means whatever the server says, not a file of the workspace.
+    return Traits(read_only=read_only, needs_approval=True, deferred=True, paths=lambda _: ())
+
+
+class McpTool:
+    def __init__(
+        self, server: Server, spec: ToolSpec, send: Callable[[Connection, Call], ToolResult], *, read_only: bool
+    ) -> None:
+        self.name = spec.name
+        self.spec = spec
+        self.traits = _traits(read_only=read_only)
+        self._server, self._send = server, send
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        schema = self.spec.schema
+        if problem := schema_problem(arguments, schema):
+            # Many models send null for an argument that they mean to leave out.
+            arguments = {name: value for name, value in arguments.items() if value is not None}
+            if schema_problem(arguments, schema):
+                shape = msgspec.json.encode(schema).decode()[:4000]
+                raise ToolError(f"Invalid arguments for {self.name}: {problem}. They must fit: {shape}")
+        return arguments
+
+    def run(self, call: Call) -> ToolResult:
+        with suppress(SessionExpired):
+            return self._send(self._server.connection(call.cancel), call)
+        return self._send(self._server.connection(call.cancel), call)
+
+
+class ExpectedTool:
+    """Stands for a tool of a server that has not listed its tools yet. Running it waits for the server."""
+
+    def __init__(self, name: str, server: Server) -> None:
+        self.name = name
+        self.spec = ToolSpec(name, f"A tool of the MCP server {server.name}.", {"type": "object"})
+        self.traits = _traits(read_only=False)
+        self._server = server
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        return arguments
+
+    def run(self, call: Call) -> ToolResult:
+        self._server.connection(call.cancel)
+        if not (tool := self._server.tools.get(self.name)):
+            raise ToolError(f"The MCP server `{self._server.name}` has no such tool. Search with find_tools.")
+        call.arguments = tool.validate(call.arguments)
+        return tool.run(call)
+
+
+def schema_problem(value: Any, schema: dict[str, Any]) -> str:
+    """Why the value does not fit, or nothing."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    try:
+        # The empty registry keeps a `$ref` from being fetched.
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        error = best_match(validator.iter_errors(value))
+    except Exception:  # the fault is the schema's, so the server is left to judge the value
+        return ""
+    if not error:
+        return ""
+    place = f" at {error.json_path}" if error.absolute_path else ""
+    return f"{error.message[:300]}{place}"

@@ -1,0 +1,152 @@
+"""Carries the SDK's messages to a local program or to a URL."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+import mcp_types as types
+import msgspec
+from mcp.client import Transport
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from treadle.base.config.settings import McpServer
+from treadle.base.jsonrpc import PARSE_ERROR, whole_characters
+from treadle.integrations.mcp.oauth import credentials
+from treadle.integrations.mcp.program import Program
+from treadle.kernel.errors import TreadleError
+
+if TYPE_CHECKING:
+    from treadle.api.agent import Agent
+
+LARGEST_MESSAGE = 64 << 20
+CONNECT_SECONDS = 30
+
+
+class TooLarge(TreadleError):
+    def __init__(self) -> None:
+        super().__init__(f"It sent a message of over {LARGEST_MESSAGE >> 20} MiB.")
+
+
+@asynccontextmanager
+async def over_stdio(program: Program) -> AsyncIterator[Any]:
+    """The SDK's own transport would start the program itself, and it would then outlive a killed Treadle."""
+    lines = asyncio.StreamReader(LARGEST_MESSAGE)
+    arrivals, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, departures = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def read() -> None:
+        try:
+            while line := await lines.readline():
+                if message := _message_in(line):
+                    await arrivals.send(SessionMessage(message))
+        except ValueError:
+            raise TooLarge from None
+        raise TreadleError("It exited.")
+
+    async def write(pipe: asyncio.WriteTransport) -> None:
+        async for sent in departures:
+            pipe.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    with arrivals, incoming, outgoing, departures:
+        async with _pipes(program, lines) as pipe, anyio.create_task_group() as tasks:
+            tasks.start_soon(read)
+            tasks.start_soon(write, pipe)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _pipes(program: Program, lines: asyncio.StreamReader) -> AsyncIterator[asyncio.WriteTransport]:
+    """Feeds the program's output to `lines`, and gives its input."""
+    loop = asyncio.get_running_loop()
+    with ExitStack() as stack:
+        stdout = stack.enter_context(os.fdopen(os.dup(program.stdout), "rb", 0))
+        stdin = stack.enter_context(os.fdopen(os.dup(program.stdin), "wb", 0))
+        reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), stdout)
+        stack.callback(reading.close)
+        writing, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
+        try:
+            yield writing
+        finally:
+            if not writing.is_closing():
+                writing.abort()  # `close` would wait for the program to read
+
+
+def _message_in(line: bytes) -> types.JSONRPCMessage | None:
+    """None for a line of a log, which many servers write to stdout. A malformed answer becomes an error."""
+    text = whole_characters(line).decode(errors="replace")
+    with suppress(ValueError):
+        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    with suppress(ValueError, RecursionError):
+        match msgspec.json.decode(text):
+            case {"jsonrpc": _, "id": int() | str() as id} as fields if "method" not in fields:
+                error = types.ErrorData(code=PARSE_ERROR, message=f"Its answer is malformed: {text[:500].strip()}")
+                return types.JSONRPCError(jsonrpc="2.0", id=id, error=error)
+    return None
+
+
+class Remote:
+    """A server at a URL."""
+
+    def __init__(self, server: McpServer, agent: Agent) -> None:
+        self._url, self._headers = server.url or "", server.headers
+        has_key = any(name.casefold() == "authorization" for name in server.headers)
+        self._auth = None if has_key else credentials(self._url, agent.folders if agent.personal else None)
+        ends_in_sse = urlsplit(self._url).path.rstrip("/").endswith("/sse")
+        self.prefers_sse = server.transport == "sse" if server.transport else ends_in_sse
+        self.refusal: httpx2.Response | None = None
+        """The response to the latest message, if that was an HTTP error. The SDK does not tell its status."""
+
+    @property
+    def may_need_sse(self) -> bool:
+        """Whether it refused as a server does that has only the older transport."""
+        return bool(self.refusal and self.refusal.status_code in (400, 404, 405))
+
+    def over_sse(self) -> Transport:
+        return sse_client(
+            self._url, self._headers, CONNECT_SECONDS, auth=self._auth, max_sse_event_size=LARGEST_MESSAGE
+        )
+
+    @asynccontextmanager
+    async def over_http(self) -> AsyncIterator[Any]:
+        timeout, hooks = httpx2.Timeout(CONNECT_SECONDS, read=None), {"response": [self._note_refusal, _limit_body]}
+        async with (
+            httpx2.AsyncClient(headers=self._headers, auth=self._auth, timeout=timeout, event_hooks=hooks) as client,
+            streamable_http_client(self._url, http_client=client, max_sse_event_size=LARGEST_MESSAGE) as streams,
+        ):
+            yield streams
+
+    async def _note_refusal(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self.refusal = response if response.is_error else None
+
+
+async def _limit_body(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but reads any other body whole."""
+    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Limited(response.stream)
+
+
+class _Limited(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > LARGEST_MESSAGE:
+                raise TooLarge
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -1,0 +1,75 @@
+"""Ranks deferred tools for a query, and describes the best to the model."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from treadle.integrations.mcp.values import ServerStatus
+from treadle.kernel.provider import ToolSpec
+from treadle.runtime.thread import ThreadContext
+
+DESCRIBED = 5
+NAMED = 40
+NAME_WEIGHT = 4
+LONGEST_DESCRIPTION = 2_000
+
+
+def search(query: str, scope: ThreadContext, servers: Sequence[ServerStatus]) -> str:
+    offered = {spec.name for spec in scope.toolbox.listed()} | {"edit", "apply_patch"}
+    specs = [tool.spec for tool in scope.toolbox.all() if tool.name not in offered]
+    found = ranked(query, specs)
+    described: list[str] = []
+    for spec in found[:DESCRIBED]:
+        text = f"{spec.name}: {spec.description[:LONGEST_DESCRIPTION]}\n{msgspec.json.encode(spec.schema).decode()}"
+        if described and sum(map(len, described)) + len(text) > scope.output_limit // 2:
+            break
+        described.append(text)
+    if found:
+        rest = _names("More matches (search for a name to see its arguments)", found[len(described) :])
+    else:
+        rest = f"No tool matches. {_names('There are', specs)}"
+    shown = {spec.name for spec in found[: len(described)]}
+    return "\n\n".join(filter(None, (*described, rest, *(_about(server, shown) for server in servers))))
+
+
+def ranked(query: str, specs: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """The tools that share a word with the query, by BM25. One whose whole name is in the query comes first."""
+    documents = [Counter(_words(f"{f'{s.name} ' * NAME_WEIGHT}{s.description} {_parameters(s)}")) for s in specs]
+    usual_length = sum(document.total() for document in documents) / (len(documents) or 1)
+    holders = {word: sum(word in document for document in documents) for word in set(_words(query))}
+    rarity = {word: math.log(1 + (len(specs) - count + 0.5) / (count + 0.5)) for word, count in holders.items()}
+    spelled = set(re.findall(r"[\w-]+", query))
+
+    def score(spec: ToolSpec, document: Counter[str]) -> tuple[bool, float]:
+        damping = 1.2 * (0.25 + 0.75 * document.total() / usual_length)
+        fit = sum(weight * document[word] / (document[word] + damping) for word, weight in rarity.items())
+        return spec.name in spelled and (len(spelled) == 1 or "_" in spec.name), fit
+
+    scores = {spec.name: score(spec, document) for spec, document in zip(specs, documents, strict=True)}
+    return sorted((s for s in specs if any(scores[s.name])), key=lambda spec: scores[spec.name], reverse=True)
+
+
+def _words(text: str) -> list[str]:
+    """Split at underscores and camel case too, and drop common endings so that "jobs" finds "job"."""
+    words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+    return [re.sub(r"(?<=\w{3})(ing|ies|ed|es|e|y|(?<!s)s)$", "", word) for word in words]
+
+
+def _parameters(spec: ToolSpec) -> str:
+    return " ".join(spec.schema.get("properties", ()))
+
+
+def _names(heading: str, specs: Sequence[ToolSpec]) -> str:
+    more = f", and {len(specs) - NAMED} more" if len(specs) > NAMED else ""
+    return f"{heading}: {', '.join(spec.name for spec in specs[:NAMED])}{more}." if specs else ""
+
+
+def _about(server: ServerStatus, shown: set[str]) -> str:
+    if server.state not in ("ready", "disabled"):
+        return server.summary
+    if server.instructions and shown.intersection(server.tools):
+        return f"The MCP server `{server.name}` describes itself:\n{server.instructions[:LONGEST_DESCRIPTION]}"
+    return ""

@@ -1,0 +1,1 @@
+"""Threads' files: writing, reading, listing and searching them."""

@@ -1,0 +1,232 @@
+"""A thread's file: a header, then one JSON record a line. It only grows, and has one writer at a time."""
+
+import fcntl
+import mmap
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import reduce
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from treadle.base.config.folders import private_folder
+from treadle.kernel.errors import JournalError, ThreadBusy
+from treadle.kernel.state import Record, Snapshot, State, apply
+
+VERSION = 1
+LONGEST_HEADER = 1 << 16
+SNAPSHOT_LINE = b'\n{"type":"snapshot"'
+LOCK_OUTLIVES_OWNER = 1.0
+"""Seconds. A child that a killed writer was just starting shares its lock, until it has become its own program."""
+
+Report = Callable[[str], object]
+_encode = msgspec.json.Encoder().encode
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class Header(msgspec.Struct, frozen=True, tag="thread"):
+    id: str
+    cwd: str
+    face: str
+    """What started the thread: `terminal`, `exec`, `acp`, `library`, `batch` or `agent`."""
+    parent: str | None = None
+    """The thread that this one is a sub-agent of."""
+    created: float = msgspec.field(default_factory=time.time)
+    version: int = VERSION
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class FileJournal:
+    """The writer. Its lock belongs to the open file, so the system releases it however the process ends."""
+
+    def __init__(self, path: Path, header: Header | None = None, report: Report = lambda _: None) -> None:
+        """Create the journal if `header` is given, and otherwise open it."""
+        self.path = path
+        try:
+            private_folder(path.parent)
+            self._file = os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT | os.O_EXCL if header else 0), 0o600)
+        except OSError as error:
+            raise _failure(path, error) from None
+        try:
+            self._lock()
+            self._size = os.fstat(self._file).st_size
+            if header:
+                self._write(_encode(header) + b"\n", durable=False)
+            elif not self._size or os.pread(self._file, 1, self._size - 1) != b"\n":
+                self._mend(report)
+        except BaseException:
+            self.close()
+            if header:  # or it would pass for the latest thread
+                path.unlink(missing_ok=True)
+            raise
+        self._entry_synced = not header
+
+    def append(self, record: Record, *, durable: bool = False) -> None:
+        try:
+            line = _encode(record) + b"\n"
+        except (UnicodeEncodeError, TypeError) as error:
+            raise JournalError(f"A record cannot be stored as JSON: {error}") from None
+        self._write(line, durable=durable)
+
+    def records(self) -> Iterator[Record]:
+        return read_records(self.path)
+
+    def close(self) -> None:
+        file, self._file = self._file, -1
+        if file >= 0:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a child that another worker is starting still shares the open file
+            os.close(file)
+
+    def _mend(self, report: Report) -> None:
+        """The last writer died within a line. A torn record never took effect, so it goes, and is reported once."""
+        with _mapped(self.path) as data:
+            start = data.rfind(b"\n") + 1
+        if start and not any(read_records(self.path, report, start)):
+            os.ftruncate(self._file, start)
+            self._size = start
+        else:
+            self._write(b"\n", durable=False)
+
+    def _write(self, line: bytes, *, durable: bool) -> None:
+        try:
+            written = 0
+            while written < len(line):
+                written += os.write(self._file, memoryview(line)[written:])
+            if durable:
+                _sync(self._file)
+                self._sync_entry()
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._file, self._size)
+            raise _failure(self.path, error) from None
+        self._size += len(line)
+
+    def _sync_entry(self) -> None:
+        """A new file survives a power cut only once its folder is synced too."""
+        if not self._entry_synced:
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+            self._entry_synced = True
+
+    def _lock(self) -> None:
+        deadline = time.monotonic() + LOCK_OUTLIVES_OWNER
+        while not _locked(self._file):
+            owner = _owner(self._file)
+            if not (owner and _has_ended(owner) and time.monotonic() < deadline):
+                raise ThreadBusy(
+                    f"Thread {self.path.stem} is open in {f'process {owner}' if owner else 'another process'}. "
+                    f"Close it there, or work on a copy: treadle threads fork {self.path.stem}"
+                )
+            time.sleep(0.005)  # `flock` cannot wait for a limited time
+        # The lock itself cannot say who holds it, so the holder signs the file. Not every file system can.
+        with suppress(OSError, AttributeError):
+            os.setxattr(self._file, "user.treadle.owner", b"%d" % os.getpid())
+
+
+class MemoryJournal:
+    """For an ephemeral thread."""
+
+    def __init__(self) -> None:
+        self._records: list[Record] = []
+
+    def append(self, record: Record, *, durable: bool = False) -> None:
+        self._records.append(record)
+
+    def records(self) -> Iterator[Record]:
+        return iter(self._records.copy())
+
+    def close(self) -> None:
+        pass
+
+
+def read_header(path: Path) -> Header | None:
+    """None if it is damaged, which costs the thread nothing else."""
+    with _open(path) as stream:
+        line = stream.readline(LONGEST_HEADER)
+    try:
+        if (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
+            raise JournalError(f"{path} has format {version}, from a newer Treadle. Upgrade to open it.")
+        return msgspec.json.decode(line, type=Header)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def read_records(path: Path, report: Report = lambda _: None, start: int | None = None) -> Iterator[Record]:
+    """Every record after the header, or from the byte `start`. A damaged one is reported and skipped."""
+    decode = msgspec.json.Decoder(Record).decode
+    with _open(path) as stream:
+        offset = len(stream.readline()) if start is None else stream.seek(start)
+        for line in stream:
+            try:
+                yield decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if line.strip():
+                    report(f"Skipped a damaged record at byte {offset} of {path}.")
+            offset += len(line)
+
+
+def read_state(path: Path, report: Report = lambda _: None) -> State:
+    """Fold from the last sound snapshot, so that time and memory follow the live context, not the file."""
+    for start in _snapshots(path):
+        records = read_records(path, report, start)
+        if isinstance(first := next(records, None), Snapshot):
+            return reduce(apply, records, first.state)
+    return reduce(apply, read_records(path, report), State())
+
+
+def _snapshots(path: Path) -> Iterator[int]:
+    """Where each snapshot starts, latest first."""
+    with _mapped(path) as data:
+        end = len(data)
+        while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
+            yield end + 1
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
+    with _open(path) as stream:
+        size = os.fstat(stream.fileno()).st_size
+        with mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ) if size else nullcontext(b"") as data:
+            yield data
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb", buffering=1 << 16)
+    except OSError as error:
+        raise JournalError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _locked(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _owner(file: int) -> int | None:
+    try:
+        return int(os.getxattr(file, "user.treadle.owner"))
+    except (OSError, AttributeError, ValueError):
+        return None
+
+
+def _has_ended(process: int) -> bool:
+    return not os.path.exists(f"/proc/{process}")  # only on Linux is there an owner to ask about
+
+
+def _failure(path: Path, error: OSError) -> JournalError:
+    import errno
+
+    remedy = " The disk is full: free some space, then continue." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+    return JournalError(f"Cannot write the journal {path}: {error.strerror}.{remedy}")

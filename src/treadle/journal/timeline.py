@@ -1,0 +1,141 @@
+"""The points that a thread can go back to, and its state at each, both read from its journal."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import islice, takewhile
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.checkpoints.values import Point, Where, name_of
+from treadle.kernel.errors import ConfigError
+from treadle.kernel.messages import Message, ToolCall
+from treadle.kernel.state import Added, Record, Snapshot, State, TurnBegan, apply
+from treadle.runtime.thread import ThreadContext
+
+REWOUND = "rewound"
+"""The fact that lists each stretch that was undone, as its first turn, the step in that, and its last turn."""
+LASTING = ("settings", "pins", "last_job", "checkpoints")
+"""The facts that are about the thread, not about what its history holds. A rewind leaves them as they are."""
+LONGEST_LABEL = 200
+
+
+class Origin(Struct, frozen=True):
+    """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
+
+    store: str = ""
+    """Empty while checkpoints are off."""
+    edit: int = 0
+    """The last edit from before the thread."""
+    first_turn: int = 0
+
+    @staticmethod
+    def of(state: State) -> "Origin | None":
+        return msgspec.convert(state.facts.get("checkpoints"), Origin | None)
+
+    def keep(self, scope: ThreadContext) -> None:
+        if self != Origin.of(scope.engine.state):
+            scope.engine.remember("checkpoints", msgspec.to_builtins(self))
+
+
+class Mark(Struct):
+    """Where a point is in the journal, and what its acts are filed under."""
+
+    point: Point
+    record: int
+    turn_id: str
+    step_id: str | None
+    """None for a whole turn."""
+    live: bool = True
+    """Whether it is still part of the conversation."""
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.point.turn, self.point.step
+
+
+class Timeline:
+    def __init__(self, records: Callable[[], Iterator[Record]], now: State) -> None:
+        self._records = records
+        self._now = now
+        self.marks = _marks(records())
+        stretches = now.facts.get(REWOUND, ())
+        for mark in self.marks:
+            mark.live = not any((turn, step) <= mark.position < (last + 1, 0) for turn, step, last in stretches)
+
+    def find(self, where: Where) -> Mark:
+        name = name_of(where)
+        if found := next((mark for mark in self.marks if mark.point.name == name), None):
+            return found
+        raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
+
+    def undone_messages(self) -> set[str]:
+        """The ids of those that an undo took out of the conversation."""
+        starts, live, ids = {mark.record: mark.live for mark in self.marks}, True, set()
+        for index, record in enumerate(self._records()):
+            if not (live := starts.get(index, live)) and isinstance(record, Added):
+                ids.add(record.message.id)
+        return ids
+
+    def rewound_to(self, mark: Mark) -> State:
+        state = reduce(apply, islice(self._records(), mark.record), State())
+        stretches = [*state.facts.get(REWOUND, ()), [*mark.position, self._now.turns]]
+        if state.turn_id:
+            state = replace(state, turn_id=None, last_stop="cancelled", running=frozenset())
+        return self._keeping_the_lasting(replace(state, facts=state.facts | {REWOUND: stretches}))
+
+    def before_snapshot(self, reason: str) -> State:
+        earlier = takewhile(lambda record: not _is_snapshot(record, reason), self._records())
+        return self._keeping_the_lasting(reduce(apply, earlier, State()))
+
+    def has_snapshot(self, reason: str) -> bool:
+        return any(_is_snapshot(record, reason) for record in self._records())
+
+    def _keeping_the_lasting(self, state: State) -> State:
+        """What was spent stays spent, and no turn's number is used twice."""
+        now = self._now
+        facts = state.facts | {key: now.facts[key] for key in LASTING if key in now.facts}
+        return replace(state, turns=now.turns, steps=now.steps, usage=now.usage, facts=facts)
+
+
+def _is_snapshot(record: Record, reason: str) -> bool:
+    return isinstance(record, Snapshot) and record.reason == reason
+
+
+def _marks(records: Iterable[Record]) -> list[Mark]:
+    marks: list[Mark] = []
+    turns, turn = 0, None
+    for index, record in enumerate(records):
+        match record:
+            case Snapshot():
+                turns = record.state.turns
+            case TurnBegan():
+                turns += 1
+                turn = Mark(Point(turns, 0, "", record.at), index, record.turn_id, None)
+                if record.kind == "compaction":
+                    turn = None
+                else:
+                    marks.append(turn)
+            case Added(message=message) if turn and message.role == "assistant":
+                if marks[-1].step_id != message.id:
+                    marks.append(
+                        Mark(Point(turns, marks[-1].point.step + 1, "", record.at), index, turn.turn_id, message.id)
+                    )
+                _add_label(marks[-1], message)
+            case Added(message=message) if turn and marks[-1] is turn and message.role == "user":
+                if message.kind == "said":  # the user's words, rather than a note that came before them
+                    turn.point = replace(turn.point, label=message.text)
+                elif not turn.point.label:
+                    _add_label(turn, message)
+    return marks
+
+
+def _add_label(mark: Mark, message: Message) -> None:
+    parts = (mark.point.label, *([*map(_title, message.calls)] or [message.text]))
+    mark.point = replace(mark.point, label="; ".join(filter(None, parts))[:LONGEST_LABEL])
+
+
+def _title(call: ToolCall) -> str:
+    arguments = msgspec.json.decode(call.arguments).values()
+    return f"{call.name} {next((value for value in arguments if isinstance(value, str)), '')}".strip()

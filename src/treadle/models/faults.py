@@ -1,0 +1,155 @@
+"""One table that says what an error means, whether it came as a status or inside a stream."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import pycurl
+
+from treadle.base.http import TransferFailed
+from treadle.kernel.errors import Fault, ProviderError
+from treadle.models.endpoint import Endpoint
+
+IN_STREAM = 200
+LONGEST_MESSAGE = 600
+
+# The first row that matches decides: one of its statuses, or its pattern anywhere in the body.
+TABLE: tuple[tuple[Fault, tuple[int, ...], str], ...] = (
+    ("malformed_call", (), r"tool_use_failed|output_parse_failed|error parsing tool call|failed to parse tool call"),
+    (
+        "quota",
+        (402,),
+        r"insufficient[_ ](quota|balance|credits)|credit_balance_exhausted|billing_hard_limit_reached"
+        r"|_spend_limit_(exceeded|reached)|usage_limit_(exceeded|reached)|credit balance is too low|API usage limits"
+        r"|quotaId\W+[\w-]*PerDay|spending (limit|cap)|credits are depleted|models-per-day|key limit exceeded"
+        r"|exceeded_current_quota|have any credits|billing_error",
+    ),
+    ("image", (), r"images? (exceeds|is too large|too large|dimensions)|image_content_policy"),
+    (
+        "overflow",
+        (413,),
+        r"(prompt|input) is too long|context[_ ](length|window)[_ ]exceeded|exceed_context_size"
+        r"|exceeds? (the )?(available )?context (window|size|length|limit)|maximum (context|prompt|model) length"
+        r"|input token count.{0,40}exceeds the maximum|reduce the length of the (messages|input)"
+        r"|(greater|longer) than the (model's )?context length|exceeded (max context length|model token limit)"
+        r"|context size has been exceeded|context (window exceeds|overflows)|request too large for"
+        r"|input tokens exceed the configured limit",
+    ),
+    ("transient", (408, 409, 429, 498, 503, 504, 529), r"rate_limit_(error|exceeded)|overloaded"),
+    ("auth", (401,), r"API_KEY_INVALID|invalid_api_key|authentication_error|(incorrect|invalid) api key"),
+    ("rejected", (), r"misalignment_policy"),  # for the user to judge, and not for another model to carry on
+    (
+        "refusal",
+        (),
+        r"content.filter|content_policy_violation|content management policy|(bio|cyber)_policy|flagged (as|for|by)"
+        r'|Content Exists Risk|"error_type":"refusal"',
+    ),
+    ("auth", (403,), r"permission_error"),
+    ("image", (), r"(?<![-/])(image|multimodal|\bvision\b)(?!s?-)"),  # but not within a model's name
+    (
+        "rejected",
+        (501, 505),
+        r"invalid_request_error|not_found_error|model_not_found|invalid_prompt|data_residency|roles must alternate"
+        r"|requires --jinja|requires more system memory",
+    ),
+    ("transient", (IN_STREAM, *range(500, 600)), r"server_error"),
+)
+_REMEDIES = {
+    "auth": " It needs a valid key. {}",
+    "quota": " Add credit or wait for the quota to renew, or go on with another --model.",
+}
+_CERTIFICATE = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
+_ABSENT = (
+    pycurl.E_COULDNT_CONNECT,
+    pycurl.E_COULDNT_RESOLVE_HOST,
+    pycurl.E_COULDNT_RESOLVE_PROXY,
+    pycurl.E_SSL_CONNECT_ERROR,
+)
+_MISPLACED = (301, 302, 303, 307, 308, 404, 405)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
+
+
+class RateLimited(ProviderError):
+    """Other threads that use the model would meet the same limit."""
+
+
+class Unreachable(ProviderError):
+    """Nothing answers at the address."""
+
+
+def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str], sent: int = 0) -> ProviderError:
+    """`sent` is the size of the request in bytes."""
+    text, said = _read(body)
+    if status == IN_STREAM and (code := re.search(r'"(?:status_)?code":"?([45]\d\d)\b', text)):
+        status = int(code[1])
+    rows = (fault for fault, statuses, words in TABLE if status in statuses or re.search(words, text, re.IGNORECASE))
+    fault: Fault = next(rows, "rejected")
+    allowance = re.search(r'InputTokens.{0,400}?"quotaValue":"(\d{1,12})', text)
+    if allowance and sent // 4 > int(allowance[1]):
+        fault = "overflow"  # larger than a whole minute's allowance, so waiting never helps
+    if fault in ("transient", "rejected") and (advice := headers.get("x-should-retry")):
+        fault = "transient" if advice == "true" else "rejected"
+    how = "failed" if status == IN_STREAM else f"answered {status}"
+    remedy = _REMEDIES.get(fault, " Check the model's name and the base_url." if status in _MISPLACED else "")
+    message = f"{endpoint.name} {how}: {said}.{remedy.format(endpoint.key_advice)}"
+    kind = RateLimited if status == 429 or "rate_limit" in text else ProviderError
+    return kind(message, fault, _retry_after(headers, text))
+
+
+def broken(endpoint: Endpoint, failure: TransferFailed) -> ProviderError:
+    message = f"The connection to {endpoint.name} failed: {str(failure).rstrip('.')}."
+    if failure.code in _ABSENT:
+        return Unreachable(f"{message} Check that it is running, and its address.", "transient")
+    if failure.code in _CERTIFICATE:
+        return ProviderError(f"{message} To trust another authority, set SSL_CERT_FILE.")
+    return ProviderError(message, "rejected" if failure.code in _HOPELESS else "transient")
+
+
+def _read(body: bytes) -> tuple[str, str]:
+    """The part of a body that tells what kind of error it is, and the part to show."""
+    text = body.decode(errors="replace")
+    if text.lstrip().startswith("<"):  # a gateway's page, of which only the title is about the failure
+        text = title[1] if (title := re.search("<title>([^<]*)", text, re.IGNORECASE)) else ""
+    try:
+        error = _innermost(msgspec.json.decode(text))
+    except (msgspec.DecodeError, RecursionError):
+        error = {}
+    # An error may echo the request or the reply, whose words must not decide.
+    error.pop("failed_generation", None)
+    if isinstance(problems := error.get("detail"), list):  # FastAPI's form, with each input that it disliked
+        error = {"detail": "; ".join(f"{p.get('msg')} at {p.get('loc')}" for p in problems if isinstance(p, dict))}
+    if error:
+        text = msgspec.json.encode(error).decode()
+    said = " ".join(_messages(error)) or text
+    return text, " ".join(said.split())[:LONGEST_MESSAGE].rstrip(".") or "no reason given"
+
+
+def _innermost(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        return _innermost(body[0])
+    if not isinstance(body, dict):
+        return {}
+    return next(filter(None, (_innermost(body.get(key)) for key in ("error", "response", "message"))), body)
+
+
+def _messages(error: dict[str, Any]) -> Iterator[str]:
+    upstream = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
+    return (text for text in (*map(error.get, ("message", "error", "detail")), upstream) if isinstance(text, str))
+
+
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "")):
+            return float(value) * unit
+    if value:
+        from email.utils import parsedate_to_datetime
+
+        with suppress(ValueError):
+            return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    if not (delay := re.search(r'(?:"retryDelay":"|try again in )((?:\d{1,12}(?:\.\d+)?(?:ms|[hms]))+)', body)):
+        return None
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)(ms|[hms])", delay[1]))

@@ -1,0 +1,139 @@
+"""A model behind a URL: one request out, and its reply read as it comes."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from importlib import import_module
+
+import pycurl
+
+from treadle.base.config.settings import ModelSettings
+from treadle.base.http import Response, TransferFailed, Transport
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.events import RateLimits
+from treadle.kernel.provider import Chunk, ReplyEnd, Request, Sent
+from treadle.models.endpoint import Endpoint
+from treadle.models.protocols.reader import ErrorBody, Reader
+from treadle.models.protocols.writer import Body, Writer
+from treadle.models.text_call_extractor import TextCallExtractor
+
+LONGEST_ERROR = 1 << 16
+LONGEST_STREAM = 256 << 20
+SHORTEST_KEY = 8
+LAST_BYTES = 0.25
+"""Seconds to wait for the end of a finished reply's body, without which its connection cannot be used again."""
+
+
+class _BadRequest(ProviderError):
+    """The request was rejected before any of a reply came, so a changed one can take its place."""
+
+
+class HttpProvider:
+    """One model at one endpoint. Any number of threads may share it."""
+
+    def __init__(
+        self, endpoint: Endpoint, model: str, facts: ModelSettings, transport: Transport, key: Callable[[], str] = str
+    ) -> None:
+        protocol = import_module(f"treadle.models.protocols.{endpoint.preset.api}")
+        self._writer: Writer = protocol.Writer(endpoint, model, facts)
+        self._reader: type[Reader] = protocol.Reader
+        self._endpoint, self._transport, self._key = endpoint, transport, key
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        conceded = False
+        while True:
+            body = self._writer.write(request)
+            try:
+                return (yield from self._exchange(request, body, cancel))
+            except _BadRequest as error:
+                if not self._writer.drop_rejected_fields(request, body, str(error)):
+                    if conceded:  # in vain: the complaint may only have quoted the request
+                        self._writer.forget_concessions()
+                    raise
+                conceded = True
+
+    def _exchange(self, request: Request, body: Body, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        endpoint, key = self._endpoint, self._key()
+        headers = {"Content-Type": "application/json", **self._writer.headers(key, request), **endpoint.headers}
+        reader = self._reader(request, endpoint.preset.dialect)
+        sift = TextCallExtractor(request.tools).sift if endpoint.preset.dialect.text_calls else iter
+        try:
+            with self._transport.open(
+                self._writer.url,
+                cancel,
+                body=body,
+                headers={name.lower(): value for name, value in headers.items()},
+                timeout=request.first_token_timeout,
+                options=route_to(endpoint),
+            ) as response:
+                response.wait_until_sent()
+                yield Sent()
+                if (status := response.status()) != 200:
+                    raise ErrorBody(response.read(LONGEST_ERROR))
+                for chunks in self._read(response, reader, request):
+                    yield from sift(chunks)
+        except ErrorBody as error:
+            from treadle.models.faults import classify
+
+            said = _without_keys(error.args[0], [key, *endpoint.headers.values()])
+            failure = classify(endpoint, status, said, response.headers, sum(map(len, body)))
+            raise (_BadRequest(str(failure)) if status != 200 and failure.fault == "rejected" else failure) from None
+        except TransferFailed as error:
+            from treadle.models.faults import broken
+
+            raise broken(endpoint, error) from None
+        reader.finish()
+        yield from sift([*reader.take(), ReplyEnd(reader.stop, reader.usage, _limits(response.headers))])
+
+    def _read(self, response: Response, reader: Reader, request: Request) -> Iterator[list[Chunk]]:
+        opening, began, spoke, size = b"", False, 0.0, 0
+        try:
+            for data in response:
+                if (size := size + len(data)) > LONGEST_STREAM:
+                    raise ProviderError(f"{self._endpoint.name} sent a reply of more than {LONGEST_STREAM >> 20} MiB.")
+                opening = opening if began else (opening + data)[:LONGEST_ERROR]
+                reader.feed(data)
+                yield (chunks := reader.take())
+                silence = request.idle_timeout * reader.patience
+                if chunks or reader.complete:
+                    began, spoke = True, time.monotonic()
+                    response.allow(LAST_BYTES if reader.over else silence)
+                elif began and time.monotonic() - spoke < request.first_token_timeout:
+                    response.allow(silence)  # keep-alive bytes buy time, but not for ever
+        except TransferFailed:
+            if not reader.complete:
+                raise
+        reader.feed(b"")
+        if not reader.complete:
+            raise self._unfinished(opening, "" if began else response.headers.get("content-type", ""))
+
+    def _unfinished(self, opening: bytes, content_type: str) -> Exception:
+        """Why a body that began with `opening` held no whole reply."""
+        name, kind = self._endpoint.name, content_type.partition(";")[0]
+        if opening.lstrip().startswith((b"{", b"[")) and b'"error"' in opening:
+            return ErrorBody(opening)
+        if kind in ("text/html", "application/json") and not opening.startswith((b"data:", b"event:")):
+            return ProviderError(f"{name} answered with {kind}, not a stream. Check its api and base_url.")
+        return ProviderError(f"The stream from {name} ended before the reply did.", "transient")
+
+
+def route_to(endpoint: Endpoint) -> dict[int, object]:
+    """A proxy's `localhost` is not the user's, so a local server is reached directly."""
+    return {pycurl.PROXY: ""} if endpoint.preset.local and endpoint.on_this_machine else {}
+
+
+def _without_keys(said: bytes, values: list[str]) -> bytes:
+    """Some servers repeat a key that they reject, and any of the user's headers may end in one."""
+    for value in values:
+        if len(key := value.rpartition(" ")[2]) >= SHORTEST_KEY:
+            said = said.replace(key.encode(), b"[key]")
+    return said
+
+
+def _limits(headers: Mapping[str, str]) -> RateLimits | None:
+    values = [
+        headers.get(f"x-ratelimit-{measure}-{unit}") or headers.get(f"anthropic-ratelimit-{unit}-{measure}", "")
+        for unit in ("requests", "tokens")
+        for measure in ("remaining", "limit")
+    ]
+    return RateLimits(*(int(value) if value.isdecimal() else None for value in values)) if any(values) else None

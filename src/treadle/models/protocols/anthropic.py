@@ -1,0 +1,235 @@
+"""Anthropic Messages."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from treadle.base.config.settings import ModelSettings
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, ToolResult, Usage
+from treadle.kernel.provider import Request
+from treadle.models.endpoint import Endpoint
+from treadle.models.presets import Dialect
+from treadle.models.protocols import reader, writer
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
+from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name
+
+DEFAULT_OUTPUT = 16_384
+LEAST_THINKING = 1024
+_CACHE = {"type": "ephemeral"}
+_TIERS = {"auto": "auto", "priority": "auto", "default": "standard_only", "fast": "fast"}
+_ALWAYS_THINKING = {"fable": (0, 0), "mythos": (0, 0), "opus": (5, 5), "sonnet": (5, 5)}
+"""The version from which a family rejects `{"type": "disabled"}`."""
+_ADAPTIVE = (4, 6)
+"""The version from which thinking takes an effort, and no budget."""
+_BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 16_384, "max": 31_000}
+
+
+class Writer(writer.Writer):
+    def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
+        super().__init__(endpoint, model, facts)
+        found = re.search(r"claude-([a-z]+)-(\d+)(?:[-.](\d)(?!\d))?", model)
+        family, version = (found[1], (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))
+        self._adaptive = version >= _ADAPTIVE
+        stop = ("none",) if version < _ALWAYS_THINKING.get(family, (6, 0)) else ()
+        self._efforts = (*stop, "low", "medium", "high", *(("xhigh",) if version > _ADAPTIVE else ()), "max")
+
+    @property
+    def url(self) -> str:
+        return self._endpoint.under("/v1") + "/messages"
+
+    def headers(self, key: str, request: Request) -> dict[str, str]:
+        beta = "fast-mode-2026-02-01" if request.service_tier == "fast" else None
+        return present({"x-api-key": key or None, "anthropic-version": "2023-06-01", "anthropic-beta": beta})
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        limit = request.max_output or request.model.max_output or min(DEFAULT_OUTPUT, request.model.window // 2)
+        thinking, effort = self._thinking(request, limit)
+        answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
+        # Without this the server holds each argument back until it is whole, and is silent while a file is written.
+        eager = self._extra("eager_input_streaming", True)
+        tools = [
+            {"name": t.name, "description": t.description, "input_schema": t.schema, **eager} for t in request.tools
+        ]
+        tier = self._tier(request, _TIERS)
+        return {
+            "model": self._model,
+            "stream": True,
+            "tools": tools or None,
+            # This mark outlives a compaction and serves other threads. The top-level one moves with the last block.
+            "system": [{"type": "text", "text": request.system, "cache_control": _CACHE}] if request.system else None,
+            "messages": history,
+            "cache_control": _CACHE if request.purpose == "step" else None,
+            "max_tokens": limit,
+            "thinking": thinking,
+            "output_config": present({"effort": effort, "format": answer}) or None,
+            "speed" if tier == "fast" else "service_tier": tier,
+        }
+
+    def _thinking(self, request: Request, limit: int) -> tuple[Json | None, str | None]:
+        """The values of `thinking` and `output_config.effort`."""
+        if self._facts.reasoning is False:
+            return None, None
+        effort = self._effort(request)
+        if not self._adaptive:
+            budget = min(_BUDGETS[effort or "none"], limit * 3 // 4)
+            return {"type": "enabled", "budget_tokens": budget} if budget >= LEAST_THINKING else None, None
+        if effort == "none":
+            return {"type": "disabled"}, None
+        return {"type": "adaptive", "display": "summarized"}, effort
+
+    def _encode(self, messages: Round) -> Iterator[Json]:
+        """All of a reply's results stand in the one message that follows it."""
+        results = [self._block(result) for message in messages for result in message.results]
+        for message in messages:
+            if message.role != "tool" and (blocks := list(filter(None, map(self._block, message.items)))):
+                yield {"role": message.role, "content": blocks}
+            if message.calls:
+                yield {"role": "user", "content": results}
+
+    def _block(self, item: Item) -> Json | None:
+        match item:
+            case Text():
+                return {"type": "text", "text": item.text} if item.text.strip() else None
+            case Reasoning(native={"redacted": data}):
+                return {"type": "redacted_thinking", "data": data}
+            case Reasoning():
+                return item.native and {"type": "thinking", "thinking": item.text, **item.native}
+            case Image():
+                source = {"type": "base64", "media_type": item.media_type, "data": base64(item)}
+                return {"type": "image", "source": source}
+            case ToolCall():
+                arguments = msgspec.Raw(item.arguments)
+                return {
+                    "type": "tool_use",
+                    "id": self._call_id(item.id),
+                    "name": tool_name(item.name),
+                    "input": arguments,
+                }
+            case ToolResult():
+                text = output_of(item)
+                return {
+                    "type": "tool_result",
+                    "tool_use_id": self._call_id(item.call_id),
+                    "content": [self._block(Text(text)), *map(self._block, item.images)] if item.images else text,
+                    "is_error": item.status != "success",
+                }
+
+
+class _Block(Struct):
+    type: str
+    id: str | None = None
+    name: str | None = None
+    input: Json | str | None = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Details(Struct):
+    thinking_tokens: int | None = None
+
+
+class _Usage(Struct, omit_defaults=True):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Message(Struct):
+    usage: _Usage | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: _Block | None = None
+    message: _Message | str | None = None
+    usage: _Usage | None = None
+    error: Json | str | None = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        super().__init__(request, dialect)
+        self._open: dict[int, OpenCall] = {}
+        self._signatures: dict[int, str] = {}
+        self._counts: Json = {}
+
+    def _read(self, payload: bytes) -> None:
+        event = _decode(payload)
+        if event.type == "content_block_delta" and event.delta:
+            self._read_delta(event.index, event.delta)
+        elif event.error or event.type == "error":
+            raise ErrorBody(payload)
+        elif event.type == "content_block_start" and event.content_block:
+            self._start(event.index, event.content_block)
+        elif event.type == "content_block_stop" and event.index in self._signatures:
+            self._sign(Reasoning, {"signature": self._signatures.pop(event.index)})
+        elif event.type == "message_start" and isinstance(event.message, _Message):
+            self._count(event.message.usage)
+        elif event.type == "message_delta" and event.delta:
+            self._count(event.usage)
+            self._end(event.delta.stop_reason)
+        elif event.type == "message_stop":
+            self.complete = self.over = True
+
+    def _start(self, index: int, block: _Block) -> None:
+        self.patience = 1 if block.type == "text" else LONG_PATIENCE
+        for call in self._open.values():  # one that has no arguments has no JSON to close
+            call.closed |= not call.pieces
+        if block.type == "tool_use":
+            self._open[index] = self._open_call(block.id or "", block.name or "")
+            if block.input:
+                self._open[index].add(block.input)
+        elif block.type == "thinking":
+            self._signatures[index] = block.signature or ""
+            self._reasoning(block.thinking)
+        elif block.type == "redacted_thinking":
+            self._sign(Reasoning, {"redacted": block.data})
+        elif block.type == "text":
+            self._text(block.text)
+
+    def _read_delta(self, index: int, delta: _Delta) -> None:
+        if delta.text:
+            self._text(delta.text)
+        elif delta.thinking:
+            self._reasoning(delta.thinking)
+        elif delta.partial_json and index in self._open:
+            self._open[index].pieces.append(delta.partial_json)
+        elif delta.signature and index in self._signatures:
+            self._signatures[index] += delta.signature
+
+    def _end(self, reason: str | None) -> None:
+        if reason in ("max_tokens", "model_context_window_exceeded"):
+            self.stop = "max_tokens"
+        elif reason == "refusal":
+            self.stop = "refusal"
+        elif reason == "schema_enforcement_failed":
+            raise ProviderError("The model's reply did not fit its schema.", "malformed_call")
+
+    def _count(self, usage: _Usage | None) -> None:
+        self._counts |= msgspec.to_builtins(usage) or {}
+        total = msgspec.convert(self._counts, _Usage)
+        read, written = total.cache_read_input_tokens or 0, total.cache_creation_input_tokens or 0
+        thinking = (total.output_tokens_details or _Details()).thinking_tokens or 0
+        self.usage = Usage(
+            (total.input_tokens or 0) + read + written, total.output_tokens or 0, read, written, thinking
+        )

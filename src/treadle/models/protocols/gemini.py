@@ -1,0 +1,185 @@
+"""Gemini's `streamGenerateContent`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from treadle.base.config.settings import ModelSettings
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, ToolResult, Usage
+from treadle.kernel.provider import Request
+from treadle.models.endpoint import Endpoint
+from treadle.models.protocols import reader, writer
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody
+from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name
+
+FOREIGN_CALL = "skip_thought_signature_validator"
+_BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 24_576}
+_TIERS = {"default": "standard", "flex": "flex", "priority": "priority", "fast": "priority"}
+_BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR")
+_MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
+
+
+class Writer(writer.Writer):
+    def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
+        super().__init__(endpoint, model.removeprefix("models/"), facts)
+        self._early = self._model.startswith(("gemini-1", "gemini-2"))
+        self._images_in_results = not self._early
+        stop = ("none",) if self._early and "pro" not in self._model else ()
+        deepest = () if self._early or self._model.startswith("gemini-3") else ("xhigh",)
+        self._efforts = (*stop, "low", "medium", "high", *deepest)
+
+    @property
+    def url(self) -> str:
+        base = self._endpoint.preset.url
+        version = "" if re.search(r"/v\d\w*(/|$)", base) else "/v1beta"
+        return f"{base}{version}/models/{quote(self._model)}:streamGenerateContent?alt=sse"
+
+    def headers(self, key: str, request: Request) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        tools = [
+            {"name": t.name, "description": t.description, "parametersJsonSchema": t.schema} for t in request.tools
+        ]
+        generation = {
+            "maxOutputTokens": request.max_output or request.model.max_output,
+            "thinkingConfig": None if self._facts.reasoning is False else self._thinking(request),
+            "responseMimeType": "application/json" if request.output_schema else None,
+            "responseJsonSchema": request.output_schema,
+        }
+        return {
+            "tools": [{"functionDeclarations": tools}] if tools else None,
+            "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
+            "contents": history,
+            "generationConfig": present(generation),
+            "serviceTier": self._tier(request, _TIERS),
+        }
+
+    def _thinking(self, request: Request) -> Json:
+        if not (effort := self._effort(request)):
+            return {"includeThoughts": True}
+        depth = {"thinkingBudget": _BUDGETS[effort]} if self._early else {"thinkingLevel": effort.upper()}
+        return {"includeThoughts": effort != "none", **depth}
+
+    def _encode(self, messages: Round) -> Iterator[Json]:
+        results = [result for message in messages for result in message.results]
+        for message in messages:
+            if message.role == "tool" or not (parts := list(filter(None, map(_part, message.items)))):
+                continue
+            yield {"role": "user" if message.role == "user" else "model", "parts": self._signed(parts)}
+            if calls := message.calls:
+                yield {"role": "user", "parts": list(map(self._response, calls, results))}
+
+    def _signed(self, parts: list[Json]) -> list[Json]:
+        if not self._early and (first := next((part for part in parts if "functionCall" in part), None)):
+            first.setdefault("thoughtSignature", FOREIGN_CALL)
+        return parts
+
+    def _response(self, call: ToolCall, result: ToolResult) -> Json:
+        response = {
+            "id": (call.native or {}).get("id"),
+            "name": tool_name(call.name),
+            "response": {"output" if result.status == "success" else "error": output_of(result)},
+            "parts": list(map(_part, result.images)) or None if self._images_in_results else None,
+        }
+        return {"functionResponse": present(response)}
+
+
+def _part(item: Item) -> Json | None:
+    if isinstance(item, Image):
+        return {"inlineData": {"mimeType": item.media_type, "data": base64(item)}}
+    assert not isinstance(item, ToolResult)
+    native = item.native or {}
+    signed = present({"thoughtSignature": native.get("signature")})
+    if isinstance(item, ToolCall):
+        call = {"id": native.get("id"), "name": tool_name(item.name), "args": msgspec.Raw(item.arguments)}
+        return {"functionCall": present(call), **signed}
+    if isinstance(item, Reasoning):
+        return {"text": item.text, "thought": True, **signed} if signed else None
+    return {"text": item.text, **signed}
+
+
+class _Call(Struct):
+    name: str = ""
+    args: Json | None = None
+    id: str | None = None
+
+
+class _Part(Struct, rename="camel", gc=False):
+    text: str = ""
+    thought: bool = False
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[_Part] = []
+
+
+class _Candidate(Struct, rename="camel", gc=False):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str = ""
+
+
+class _Usage(Struct, rename="camel", gc=False):
+    prompt_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+    cached_content_token_count: int = 0
+
+
+class _Event(Struct, rename="camel", gc=False):
+    candidates: list[_Candidate] = []
+    usage_metadata: _Usage | None = None
+    prompt_feedback: Json | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    patience = LONG_PATIENCE
+
+    def _read(self, payload: bytes) -> None:
+        event = _decode(payload)
+        if event.error:
+            raise ErrorBody(payload)
+        if event.prompt_feedback and event.prompt_feedback.get("blockReason"):
+            self.complete, self.stop = True, "refusal"
+        for candidate in event.candidates:
+            for part in candidate.content.parts if candidate.content else ():
+                self._read_part(part)
+            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
+                self._end(candidate.finish_reason, candidate.finish_message)
+        if (usage := event.usage_metadata) and usage.prompt_token_count:
+            thoughts, cached = usage.thoughts_token_count, usage.cached_content_token_count
+            self.usage = Usage(usage.prompt_token_count, usage.candidates_token_count + thoughts, cached, 0, thoughts)
+
+    def _read_part(self, part: _Part) -> None:
+        if call := part.function_call:
+            native = present({"signature": part.thought_signature, "id": call.id}) or None
+            self._whole_call(call.id or "", call.name, call.args or {}, native)
+            return
+        kind = Reasoning if part.thought else Text
+        self._extend(kind, part.text)
+        if part.thought_signature:
+            self._sign(kind, {"signature": part.thought_signature})
+
+    def _end(self, reason: str, message: str) -> None:
+        self.complete = True
+        if reason in ("MAX_TOKENS", "CONTINUATION"):
+            self.stop = "max_tokens"
+        elif reason.removeprefix("IMAGE_") in _BLOCKED:
+            self.stop = "refusal"
+        elif reason != "STOP":
+            problem = f"The model stopped with {reason}. {message[:300]}".strip()
+            if reason in _MALFORMED:
+                raise ProviderError(problem, "malformed_call")
+            raise ProviderError(problem, "transient" if reason == "OTHER" else "rejected")

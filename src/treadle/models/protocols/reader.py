@@ -1,0 +1,153 @@
+"""What every protocol's reader shares: merged deltas, calls that arrive in pieces, and the end of a reply."""
+
+from collections import deque
+from typing import Literal
+
+import msgspec
+
+from treadle.kernel.errors import ProviderError
+from treadle.kernel.events import ReasoningDelta, TextDelta
+from treadle.kernel.messages import Native, Reasoning, Text, ToolCall, Usage, new_id
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Request
+from treadle.kernel.tool import Arguments
+from treadle.models.framing import Lines, ServerSentEvents
+from treadle.models.presets import Dialect
+
+LONG_PATIENCE = 5
+"""For when a server sends nothing while its model reasons, or writes a call that then arrives whole."""
+
+
+class ErrorBody(Exception):
+    """The server reported a failure, perhaps after a 200. The argument is what it said, as bytes."""
+
+
+class OpenCall:
+    """A call that is arriving. It follows the nesting of its JSON, so each piece is looked at once."""
+
+    def __init__(self, id: str, name: str) -> None:
+        self.id, self.name = id or f"call_{new_id()}", name
+        self.native: Native = None
+        self.pieces: list[str] = []
+        self.closed = False
+        self._seen = self._depth = self._in_string = 0
+        self._escape = ""
+
+    def add(self, arguments: str | Arguments) -> None:
+        self.pieces.append(arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+
+    def news(self) -> str:
+        """What has been added to `pieces` since the last time. It sets `closed` when the outermost brace closes."""
+        text, self._seen = "".join(self.pieces[self._seen :]), len(self.pieces)
+        bare = (self._escape + text).replace("\\\\", "").replace('\\"', "")
+        self._escape = "\\" if bare.endswith("\\") else ""
+        parts = bare.split('"')
+        outside = "".join(parts[self._in_string :: 2])
+        self._in_string ^= (len(parts) - 1) % 2
+        self._depth += outside.count("{") - outside.count("}")
+        self.closed |= "}" in outside and self._depth == 0
+        return text
+
+
+class Reader:
+    """Reads one reply. A subclass implements `_read`, and reports what it finds through the other methods."""
+
+    framing: type[Lines] = ServerSentEvents
+    patience = 1
+    """How many idle timeouts a silence may last at this point of the reply."""
+
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
+        self.usage = Usage()
+        self.complete = False
+        """The terminal signal has come, so the reply is whole even if the connection now breaks."""
+        self.over = False
+        """Nothing more will come."""
+        self._dialect = dialect
+        self._frames = self.framing()
+        self._chunks: list[Chunk] = []
+        self._kind: type[Text | Reasoning] = Text
+        self._block: list[str] = []
+        self._shown = 0
+        self._calls: deque[OpenCall] = deque()
+
+    def feed(self, data: bytes) -> None:
+        """Read more of the body, or `b""` at its end."""
+        for payload in self._frames.feed(data):
+            try:
+                self._read(payload)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                if not self.complete:
+                    raise ProviderError(f"The model's stream cannot be read: {error}.", "transient") from None
+
+    def take(self) -> list[Chunk]:
+        """The chunks since the last time."""
+        self._show()
+        self._release_calls()
+        chunks, self._chunks = self._chunks, []
+        return chunks
+
+    def finish(self) -> None:
+        """The reply is complete, so let go of what was held back."""
+        for call in self._calls:
+            call.closed = True
+            if self.stop != "end_turn" and not "".join(call.pieces).strip():
+                call.pieces.append("{")  # cut off before its arguments, which is not the same as having none
+        if self.stop == "refusal":
+            self._calls.clear()
+
+    def _read(self, payload: bytes) -> None:
+        raise NotImplementedError
+
+    def _text(self, text: str | None) -> None:
+        self._extend(Text, text)
+
+    def _reasoning(self, text: str | None) -> None:
+        self._extend(Reasoning, text)
+
+    def _extend(self, kind: type[Text | Reasoning], text: str | None) -> None:
+        if text:
+            if self._calls:
+                self._release_calls()
+            if kind is not self._kind:
+                self._end_block()
+                self._kind = kind
+            self._block.append(text)
+
+    def _sign(self, kind: type[Text | Reasoning], native: Native) -> None:
+        """End the text or reasoning that is open, or else add an empty one, with what only its model can read."""
+        self._release_calls()
+        text = "".join(self._block) if kind is self._kind else ""
+        self._end_block()
+        self._chunks.append(kind(text, native))
+
+    def _open_call(self, id: str, name: str) -> OpenCall:
+        self._calls.append(call := OpenCall(id, name))
+        return call
+
+    def _whole_call(self, id: str, name: str, arguments: Arguments, native: Native = None) -> None:
+        call = self._open_call(id, name)
+        call.add(arguments)
+        call.native, call.closed = native, True
+        self._release_calls()
+
+    def _release_calls(self) -> None:
+        """In order, so that a call never starts before an earlier one."""
+        while self._calls and ((call := self._calls[0]).name or call.closed):
+            self._show()
+            news = "" if call.closed else call.news()
+            if not call.closed:
+                if news:
+                    self._chunks.append(ArgumentsDelta(call.id, call.name, news))
+                return
+            self._end_block()
+            self._chunks.append(ToolCall(call.id, call.name, "".join(call.pieces), call.native))
+            self._calls.popleft()
+
+    def _show(self) -> None:
+        if text := "".join(self._block[self._shown :]):
+            self._shown = len(self._block)
+            self._chunks.append(TextDelta(text) if self._kind is Text else ReasoningDelta(text))
+
+    def _end_block(self) -> None:
+        self._show()
+        self._block, self._shown = [], 0

@@ -1,0 +1,215 @@
+"""OpenAI Responses, used without server-side state."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, Usage
+from treadle.kernel.provider import Request
+from treadle.models.presets import Dialect
+from treadle.models.protocols import reader, writer
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
+from treadle.models.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name
+
+
+class Writer(writer.Writer):
+    @property
+    def url(self) -> str:
+        return f"{self._endpoint.preset.url}/responses"
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        effort = self._effort(request)
+        tools = [
+            {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema, "strict": False}
+            for t in request.tools
+        ]
+        reasoning = present({"effort": effort}) | self._extra("summary", "auto")
+        answer = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
+        return {
+            "model": self._model,
+            "stream": True,
+            "store": False,
+            "include": None if self._facts.reasoning is False else ["reasoning.encrypted_content"],
+            "tools": tools or None,
+            "instructions": request.system or None,
+            "input": history,
+            "max_output_tokens": request.max_output or request.model.max_output,
+            "reasoning": reasoning if reasoning and (effort or self._facts.reasoning) else None,
+            "service_tier": request.service_tier,
+            **self._extra("prompt_cache_key", request.cache_key),
+            "text": {"format": answer} if request.output_schema else None,
+        }
+
+    def _encode(self, messages: Round) -> Iterator[Json]:
+        for message in messages:
+            if message.role == "assistant":
+                yield from self._reply(message)
+            elif message.role == "user":
+                yield {"role": "user", "content": _content(message.text, images_of(message))}
+            for result in message.results:
+                output = _content(output_of(result), list(result.images))
+                yield {"type": "function_call_output", "call_id": self._call_id(result.call_id), "output": output}
+
+    def _reply(self, message: Message) -> Iterator[Json]:
+        """Reasoning needs the item that followed it, and an item's id needs its reasoning. So all go back, or none."""
+        items = [item for item in message.items if isinstance(item, Text | Reasoning | ToolCall)]
+        while items and isinstance(items[-1], Reasoning):
+            items.pop()
+        linked = all(item.native and then.native for item, then in pairwise(items) if isinstance(item, Reasoning))
+        for item in items:
+            native = item.native or {}
+            own = {"id": native["id"]} if linked and "id" in native else {}
+            if isinstance(item, ToolCall):
+                call = {"call_id": self._call_id(item.id), "name": tool_name(item.name), "arguments": item.arguments}
+                yield {"type": "function_call", **call, **own}
+            elif isinstance(item, Reasoning):
+                if linked:
+                    yield {"type": "reasoning", **native}
+            elif own:
+                content = [{"type": "output_text", "text": item.text, "annotations": []}]
+                yield {"type": "message", "role": "assistant", "status": "completed", "content": content, **native}
+            elif item.text:
+                yield present(
+                    {"type": "message", "role": "assistant", "content": item.text, "phase": native.get("phase")}
+                )
+
+
+def _content(text: str, images: list[Image]) -> str | list[Json]:
+    parts = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in images]
+    return [*([{"type": "input_text", "text": text}] if text else []), *parts] if parts else text
+
+
+class _Item(Struct):
+    type: str = ""
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | Json | None = None
+    status: str | None = None
+    phase: str | None = None
+    summary: list[Json] | None = None
+    content: list[Json] | None = None
+    encrypted_content: str | None = None
+
+
+class _Details(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    reason: str | None = None
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(Struct):
+    status: str | None = None
+    usage: _Usage | None = None
+    incomplete_details: _Details | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = ""
+    """Text, except in events that are not read here."""
+    item_id: str | None = None
+    output_index: int | None = None
+    item: _Item | None = None
+    response: _Response | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Reader(reader.Reader):
+    def __init__(self, request: Request, dialect: Dialect) -> None:
+        super().__init__(request, dialect)
+        self._open: dict[int | str | None, OpenCall] = {}
+        self._spoke = False
+
+    def _read(self, payload: bytes) -> None:
+        if payload == b"[DONE]":
+            return
+        event = _decode(payload)
+        match event.type:
+            case "response.output_text.delta":
+                self._spoke = True
+                self._text(_string(event.delta))
+            case "response.function_call_arguments.delta":
+                if call := self._open.get(_place(event)):
+                    call.pieces.append(_string(event.delta))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" | "response.reasoning.delta":
+                self._reasoning(_string(event.delta))
+            case "response.refusal.delta":
+                self._spoke, self.stop = True, "refusal"
+                self._text(_string(event.delta))
+            case "response.output_item.added" if event.item:
+                self.patience = LONG_PATIENCE if event.item.type == "reasoning" else 1
+                if event.item.type == "function_call":
+                    self._call_for(event, event.item)
+            case "response.output_item.done" if event.item:
+                self._close(event, event.item)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._end(event.type.removeprefix("response."), event.response or _Response())
+            case _ if event.error or event.type == "error":
+                raise ErrorBody(payload)
+
+    def _call_for(self, event: _Event, item: _Item) -> OpenCall:
+        if not (call := self._open.get(place := _place(event))):
+            call = self._open[place] = self._open_call(item.call_id or "", item.name or "")
+            call.native = {"id": item.id} if item.id else None
+        return call
+
+    def _close(self, event: _Event, item: _Item) -> None:
+        if item.type == "function_call":
+            call = self._call_for(event, item)
+            call.name = call.name or item.name or ""
+            if item.arguments and not call.pieces:
+                call.add(item.arguments)
+            call.closed |= item.status != "incomplete"
+        elif item.type == "reasoning":
+            kept = {"id": item.id, "content": item.content or None, "encrypted_content": item.encrypted_content}
+            readable = item.encrypted_content or item.content
+            self._sign(Reasoning, present(kept | {"summary": item.summary or []}) if readable else None)
+        elif item.type == "message":
+            for part in item.content or ():
+                if not self._spoke:
+                    self._text(_string(part.get("text") or part.get("refusal")))
+                if part.get("refusal"):
+                    self.stop = "refusal"
+            self._spoke = False
+            self._sign(Text, present({"id": item.id, "phase": item.phase}) or None)
+
+    def _end(self, ending: str, response: _Response) -> None:
+        """Some servers end every reply with `response.completed`, whatever its status."""
+        if "failed" in (ending, response.status):
+            raise ErrorBody(msgspec.json.encode({"error": response.error or "The response failed"}))
+        self.complete = self.over = True
+        if "incomplete" in (ending, response.status):
+            filtered = response.incomplete_details and response.incomplete_details.reason == "content_filter"
+            self.stop = "refusal" if filtered else "max_tokens"
+        if usage := response.usage:
+            given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
+            cached, written = given.cached_tokens or 0, given.cache_write_tokens or 0
+            reasoning = made.reasoning_tokens or 0
+            self.usage = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached, written, reasoning)
+
+
+def _string(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.convert(value or "", str)
+
+
+def _place(event: _Event) -> int | str | None:
+    """llama.cpp sends no `output_index`."""
+    if event.output_index is not None:
+        return event.output_index
+    return (event.item.id or event.item.call_id) if event.item else event.item_id

@@ -1,0 +1,216 @@
+"""What every protocol's writer shares: a history that is encoded once, and forms that all providers accept."""
+
+import re
+import threading
+from binascii import b2a_base64
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.base.config.settings import Effort, ModelSettings
+from treadle.kernel.messages import Image, Message, Text, ToolResult
+from treadle.kernel.provider import Request
+from treadle.models.endpoint import Endpoint
+
+Json = dict[str, Any]
+Round = Sequence[Message]
+"""A reply and all that follows it before the next. The first round has no reply."""
+
+Body = tuple[bytes, ...]
+"""A request's bytes, in blocks. All but the first and the last few are those of the request before it."""
+
+BLOCK = 1 << 18
+HISTORY = b"\0"
+"""Marks the history's place in an encoded body. JSON never holds it."""
+MOST_THREADS = 64
+NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
+TIERS = ("auto", "default", "flex", "priority", "fast", "ultrafast")
+EFFORTS: tuple[str, ...] = get_args(Effort)
+ABOUT_EFFORT = "(?i)effort|thinking.level|reasoning is mandatory|'{}' is not supported"
+EXTRAS = {
+    "summary": r"reasoning.summar",
+    "eager_input_streaming": "eager_input_streaming",
+    "stream_options": "stream_options",
+    "prompt_cache_key": "prompt_cache_key",
+}
+"""Fields that a request can do without, and how a server that rejects one names it."""
+
+
+class Writer:
+    """Writes the requests for one model. A subclass implements `url`, `_body` and `_encode`."""
+
+    _images_in_results = True
+    _efforts = EFFORTS
+
+    def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
+        self._endpoint, self._model, self._facts = endpoint, model, facts
+        self._dialect = endpoint.preset.dialect
+        # Mistral's rules live in its models' chat templates too, so they hold on any server.
+        self._mistral = endpoint.preset.catalogue == "mistral" or "stral" in model.lower() or "xtral" in model.lower()
+        self._efforts = self._dialect.efforts or self._efforts
+        self._rejected: set[str] = set()
+        """The levels of effort and the `EXTRAS` that the server has turned down for this model."""
+        self._encoded: dict[str, tuple[tuple[Message, ...], Body]] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def url(self) -> str:
+        raise NotImplementedError
+
+    def headers(self, key: str, request: Request) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def write(self, request: Request) -> Body:
+        history = self._history(request)
+        outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []))
+        before, _, after = msgspec.json.encode(outline).partition(HISTORY)
+        return _in_blocks(before, *history, after)
+
+    def drop_rejected_fields(self, request: Request, sent: Body, complaint: str) -> bool:
+        """Do without what a server complains of, from now on. True if `request` now differs from what was `sent`.
+
+        What is accepted varies by model, account and gateway, and no table of that stays true.
+        """
+
+        def differs() -> bool:
+            return b"".join(self.write(request)) != b"".join(sent)
+
+        with self._lock:
+            if not differs():  # else another thread has met the same complaint first
+                self._rejected |= {name for name, words in EXTRAS.items() if re.search(words, complaint)}
+                if (effort := self._effort(request)) and re.search(ABOUT_EFFORT.format(effort), complaint):
+                    self._rejected.add(effort)
+            return differs()
+
+    def forget_concessions(self) -> None:
+        with self._lock:
+            self._rejected = set()
+
+    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+        """What may change from step to step comes after the history. A field that is None is left out."""
+        raise NotImplementedError
+
+    def _encode(self, messages: Round) -> Iterable[Json]:
+        raise NotImplementedError
+
+    def _history(self, request: Request) -> Body:
+        """The encoded messages. A thread's next request mostly adds one round to its last, so only that is encoded."""
+        messages = tuple(request.messages)
+        done, history = self._encoded.get(request.cache_key, ((), ()))
+        added = messages[len(done) :]
+        if messages[: len(done)] != done or (added and added[0].role != "assistant"):
+            added, history = messages, ()
+        if parts := [part for round in _rounds(added) for part in self._encoded_round(round)]:
+            history = _in_blocks(*history, b"," if history else b"", b",".join(parts))
+        if request.purpose == "step":
+            with self._lock:
+                self._encoded.pop(request.cache_key, None)
+                self._encoded[request.cache_key] = messages, history
+                if len(self._encoded) > MOST_THREADS:
+                    del self._encoded[next(iter(self._encoded))]
+        return history
+
+    def _encoded_round(self, messages: Round) -> Iterator[bytes]:
+        fitted = messages if self._images_in_results else _with_images_apart(messages)
+        if self._dialect.alternate:
+            fitted = list(self._taking_turns(fitted))
+        return map(msgspec.json.encode, self._encode(fitted))
+
+    def _taking_turns(self, messages: Round) -> Iterator[Message]:
+        """The round with no two user's messages in a row, for chat templates that demand it.
+
+        Notes join the message beside them. A second prompt follows an empty reply instead, since joining it would
+        change a message that has already been sent.
+        """
+        held, prompted = messages[0], messages[0].role == "user" and messages[0].kind == "said"
+        for message in messages[1:]:
+            prompt = message.role == "user" and message.kind == "said"
+            if held.role == message.role == "user" and not (prompt and prompted):
+                held = replace(held, items=held.items + message.items)
+            else:
+                yield held
+                if message.role == "user" and (held.role == "user" or (held.role == "tool" and self._mistral)):
+                    yield NO_REPLY
+                held = message
+            prompted |= prompt
+        yield held
+
+    def _call_id(self, id: str) -> str:
+        if re.fullmatch("[A-Za-z0-9]{9}" if self._mistral else "[A-Za-z0-9_-]{1,40}", id):
+            return id
+        from hashlib import sha256
+
+        return sha256(id.encode()).hexdigest()[:9]
+
+    def _extra(self, name: str, value: object) -> Json:
+        return {name: value} if value and name not in self._rejected else {}
+
+    def _effort(self, request: Request) -> str | None:
+        """The accepted level that is nearest to the one asked for, and the higher of two as near."""
+        if not request.effort or self._facts.reasoning is False:
+            return None
+        wanted = EFFORTS.index(request.effort)
+        # A little reasoning is nearer to a lot than to none.
+        levels = [level for level in self._efforts if level not in self._rejected and (level != "none" or not wanted)]
+        return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted), default=None)
+
+    def _tier(self, request: Request, names: dict[str, str] | None) -> str | None:
+        """The provider's name for a common tier, or None if it has no such tier. Any other name is passed on."""
+        tier = request.service_tier
+        return names.get(tier) if names is not None and tier in TIERS else tier
+
+
+def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
+    starts = [index for index, message in enumerate(messages) if not index or message.role == "assistant"]
+    return (messages[start:end] for start, end in pairwise([*starts, len(messages)]))
+
+
+def _in_blocks(*pieces: bytes) -> Body:
+    """Small pieces are joined, so that each is worth a packet. Large ones are not copied."""
+    blocks = [b""]
+    for piece in pieces:
+        if not blocks[-1] or len(blocks[-1]) + len(piece) <= BLOCK:
+            blocks[-1] += piece
+        else:
+            blocks.append(piece)
+    return tuple(blocks)
+
+
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+@lru_cache
+def tool_name(name: str) -> str:
+    """A model may have called a tool by a name that no provider would take back."""
+    return re.sub("[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:64]
+
+
+def output_of(result: ToolResult) -> str:
+    return result.output if result.output and not result.output.isspace() else "(no output)"
+
+
+def base64(image: Image) -> str:
+    return b2a_base64(image.data, newline=False).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64(image)}"
+
+
+def images_of(message: Message) -> list[Image]:
+    return [item for item in message.items if isinstance(item, Image)]
+
+
+def _with_images_apart(messages: Round) -> list[Message]:
+    """For protocols whose results hold only text: their images follow in a user's message."""
+    images = [image for message in messages for result in message.results for image in result.images]
+    if not images:
+        return list(messages)
+    end = 1 + sum(message.role == "tool" for message in messages)
+    shown = Message("", "user", (Text("The images from the tool results above:"), *images), "note")
+    return [*messages[:end], shown, *messages[end:]]

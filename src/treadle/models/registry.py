@@ -1,0 +1,275 @@
+"""The registry: turns a model's name into a `Model`, and knows which models can be used."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.base.config.settings import ModelSettings, ProviderSettings
+from treadle.kernel.errors import ConfigError
+from treadle.kernel.provider import Model, Provider
+from treadle.models import local
+from treadle.models.endpoint import Endpoint
+from treadle.models.families import combined, family_of
+from treadle.models.keys import Keys
+from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
+from treadle.models.prices import FREE, Priced, Rate, overridden, rate_for
+
+if TYPE_CHECKING:
+    from treadle.api.agent import Agent
+    from treadle.base.http import Transport
+    from treadle.models.catalogue import Listing
+    from treadle.models.discovery import LocalServer
+
+LARGE_OUTPUT = 32_000
+
+
+class NoModel(ConfigError):
+    """No model is set, and there is not exactly one to take. A face that can ask offers `choices`."""
+
+    def __init__(self, choices: list[str]) -> None:
+        self.choices = choices
+        if choices:
+            flags = "".join(f"\n  --model {choice}" for choice in choices)
+            super().__init__(
+                f"No model is set, and several can be used. Pass one, or set `model` in config.toml:{flags}"
+            )
+        else:
+            variables = ", ".join(preset.keys[0] for preset in PRESETS.values() if not preset.local)
+            super().__init__(
+                f"No model is set, and none was found. Run `treadle login`, set a key ({variables}), or start Ollama, "
+                "LM Studio, llama.cpp or vLLM. Then pass --model PROVIDER/MODEL if there is more than one. "
+                "With the `local` extra, --model local fetches a small model and runs it on this machine."
+            )
+
+
+class ModelCard(Struct, frozen=True):
+    id: str
+    window: int
+    images: bool
+    reasoning: bool | None
+    input_price: float | None
+    output_price: float | None
+    """USD for a million tokens."""
+
+
+class _Known:
+    """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
+
+    def __init__(
+        self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None, api: str = ""
+    ) -> None:
+        self.facts, self._listing = facts, listing
+        self.large = (facts.max_output or 0) >= LARGE_OUTPUT
+        """Its family's window is so large that a first request cannot come near it."""
+        self.needs_window = not facts.context_window
+        """No setting or server gives its window, and it has yet to be resolved."""
+        if listing or self.rates():
+            provider = Priced(provider, self.rates, listing.start if listing else lambda: None)
+        window = facts.context_window or window
+        self._model = Model(id, provider, window, facts.max_output, facts.images is not False, bool(facts.patches), api)
+
+    @property
+    def model(self) -> Model:
+        entry = self._listing and self._listing.entry
+        if entry and entry.window and entry.window != self._model.window and not self.facts.context_window:
+            self._model = replace(self._model, window=entry.window)
+        return self._model
+
+    def rates(self, *, keep: bool = True) -> list[Rate]:
+        return overridden(self._listing.wait(keep=keep).rates if self._listing else (), self.facts)
+
+
+class Models:
+    """`agent.models`."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.keys = Keys(agent.folders)
+        self._known: dict[str | None, _Known] = {}
+        self._lock = threading.RLock()
+
+    @cached_property
+    def transport(self) -> Transport:
+        from treadle.base.http import Transport
+
+        return Transport()
+
+    def resolve(self, name: str | None) -> Model:
+        """`PROVIDER/MODEL`, a provider's name for its default model, or None for the only one that is available."""
+        launching = not self._known
+        known = self._find(name)
+        # The window chooses the profile and when to compact. Only a launch with a large model can do without it.
+        if known.needs_window and not (launching and known.large):
+            known.rates()  # waits for the catalogue
+        known.needs_window = False
+        return known.model
+
+    def rates(self, name: str) -> list[Rate]:
+        """Empty if the model's price is unknown."""
+        return self._find(name).rates()
+
+    def describe(self, name: str) -> ModelCard:
+        known = self._find(name)
+        rate = rate_for(known.rates(keep=False))  # a listing may describe a thousand models
+        model = known.model
+        prices = (rate.input, rate.output) if rate else (None, None)
+        return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
+
+    def usable(self, *, every: bool = False) -> list[str]:
+        """Configured models, those of running local servers, and for each key a default model, or `every` one."""
+        providers = [*self.providers(), local.NAME]
+        names = [f"{name}/{model}" for name in providers for model in self._offered(name, every=every)]
+        if chosen := self._agent.settings.model:
+            with suppress(ConfigError):
+                names.insert(0, self.resolve(chosen).id)
+        return list(dict.fromkeys(names))
+
+    def providers(self) -> list[str]:
+        """Those that can have a key."""
+        return list(dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS]))
+
+    def login(self, provider: str, key: str) -> None:
+        """Store a key. One in the environment still comes first."""
+        self.keys.store(self.endpoint(provider).name, key)
+
+    def logout(self, provider: str) -> None:
+        self.keys.remove(self._canonical(provider))
+
+    def endpoint(self, provider: str) -> Endpoint:
+        name, sections = self._canonical(provider), self._agent.settings.providers
+        if self.is_built_in(name):
+            raise ConfigError(f"`{name}` runs inside Treadle. It has no server, and needs no key.")
+        if name not in sections and name not in PRESETS:
+            known = ", ".join([*self.providers(), local.NAME])
+            raise ConfigError(f"There is no provider `{provider}`. A model is PROVIDER/MODEL, with one of: {known}.")
+        return Endpoint.named(name, self._section(name))
+
+    def is_built_in(self, name: str) -> bool:
+        """Whether a provider or model runs inside Treadle. A server that the user has named `local` comes first."""
+        section = self._section(provider := name.partition("/")[0])
+        return provider == local.NAME and not (section.base_url or section.preset)
+
+    def reconsider(self, name: str) -> None:
+        """Ask again for a window that had to be guessed, perhaps because its server was down."""
+        with self._lock:
+            if (known := self._known.get(name)) and not known.facts.context_window:
+                self._known = {alias: other for alias, other in self._known.items() if other is not known}
+
+    def close(self) -> None:
+        if "transport" in vars(self):
+            self.transport.close()
+
+    def _find(self, name: str | None) -> _Known:
+        if known := self._known.get(name):
+            return known
+        with self._lock:
+            id = self._full_name(name)
+            self._known[name] = self._known[id] = known = self._known.get(id) or self._connect(id)
+            return known
+
+    def _full_name(self, name: str | None) -> str:
+        provider, _, model = (name or "").strip().partition("/")
+        provider = self._canonical(provider)
+        if name and not provider:
+            raise ConfigError(f"`{name}` names no provider. A model is PROVIDER/MODEL.")
+        if model:
+            return f"{provider}/{model}"
+        choices = [f"{provider}/{each}" for each in self._defaults(provider)] if provider else self.usable()
+        if provider and not choices:
+            raise ConfigError(f"{provider} lists no model. Check that it is running, or pass {provider}/MODEL.")
+        if len(choices) != 1:
+            raise NoModel(choices)
+        return choices[0]
+
+    def _connect(self, id: str) -> _Known:
+        provider, _, model = id.partition("/")
+        own = self._section(provider).models.get(model, ModelSettings())
+        if custom := self._agent.custom_providers.get(provider):
+            return _Known(id, custom, own, UNKNOWN_WINDOW, None)
+        if self.is_built_in(provider):
+            return self._local(model, own)
+        return self._served(self.endpoint(provider), model, own)
+
+    def _local(self, model: str, own: ModelSettings) -> _Known:
+        from treadle.models.local.link import Start
+        from treadle.models.local.provider import LocalProvider, require_extra
+        from treadle.models.local.source import sources_of
+        from treadle.sandbox.unconfined import Unconfined
+
+        agent, window = self._agent, own.context_window or local.WINDOW
+        start = Start(sources_of(model, agent.cwd), str(agent.folders.cache / "models"), window)
+        require_extra()
+        facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
+        provider = LocalProvider(start, agent.service(Unconfined).spawn)
+        return _Known(f"{local.NAME}/{model}", provider, combined(facts, own), window, None)
+
+    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
+        from treadle.models.http import HttpProvider
+
+        preset, listing = endpoint.preset, None
+        if endpoint.needs_key and not self._key(endpoint):
+            raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
+        facts = family_of(model)
+        if preset.local:
+            facts = replace(facts, input_price=FREE.input, output_price=FREE.output)
+        if preset.catalogue:
+            from treadle.models.catalogue import Listing
+
+            listing = Listing(self._agent.folders.cache, preset.catalogue, model)
+        elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
+            facts = combined(facts, self._server(endpoint).facts(model))
+        if facts.max_output and (window := own.context_window or facts.context_window):
+            # Some servers reject a request whose prompt and output limit together pass the window.
+            facts = replace(facts, max_output=min(facts.max_output, window // 4 or 1))
+        facts = combined(facts, own)
+        provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
+        return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing, preset.api)
+
+    def _offered(self, provider: str, *, every: bool = False) -> list[str]:
+        listed = list(self._section(provider).models)
+        if provider in self._agent.custom_providers:
+            return listed
+        if self.is_built_in(provider):  # a download of gigabytes is never chosen for the user
+            from importlib.util import find_spec
+
+            return self._defaults(provider) if every and find_spec("llama_cpp") else listed
+        endpoint = self.endpoint(provider)
+        if endpoint.needs_key and not self._key(endpoint):
+            return []
+        if every and endpoint.preset.catalogue:
+            from treadle.models.catalogue import current_models
+
+            return list(dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)]))
+        return self._defaults(provider)
+
+    def _defaults(self, provider: str) -> list[str]:
+        if (listed := list(self._section(provider).models)) or provider in self._agent.custom_providers:
+            return listed
+        if self.is_built_in(provider):
+            return [local.DEFAULT_MODEL]
+        endpoint = self.endpoint(provider)
+        return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()
+
+    def _server(self, endpoint: Endpoint) -> LocalServer:
+        from treadle.models.discovery import LocalServer
+
+        return LocalServer(endpoint, self.transport, self._key(endpoint))
+
+    def _key(self, endpoint: Endpoint) -> str:
+        given = (os.environ.get(variable, "").strip() for variable in endpoint.preset.keys)
+        return next(filter(None, given), "") or self.keys.stored().get(endpoint.name, "")
+
+    def _section(self, provider: str) -> ProviderSettings:
+        return self._agent.settings.providers.get(provider) or ProviderSettings()
+
+    def _canonical(self, provider: str) -> str:
+        named = {name.lower(): name for name in (*self._agent.settings.providers, *self._agent.custom_providers)}
+        lower = provider.lower()
+        return provider if provider in named.values() else named.get(lower) or ALIASES.get(lower, lower)

@@ -1,0 +1,214 @@
+"""Holds a thread, its sub-agents and its requests on the side to `max_cost`, `max_tokens` and `max_steps`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.base.ledger import Claim, Ledger
+from treadle.base.tokens import BYTES_A_TOKEN, byte_length, text_tokens, tokens
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
+from treadle.kernel.events import ReasoningDelta, TextDelta
+from treadle.kernel.exchange import record_usage
+from treadle.kernel.messages import ToolCall, Usage
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, Provider, ReplyEnd, Request
+from treadle.kernel.step import Step
+from treadle.kernel.turn import Turn
+from treadle.models.prices import FREE, Rate, rate_for
+from treadle.runtime.thread import Feature, ThreadContext
+
+if TYPE_CHECKING:
+    from treadle.runtime.upper_bound import TokenUpperBound
+
+STEPS = ("step", "summary")
+LEAST_OUTPUT = 16
+AMPLE_OUTPUT = 4096
+"""With room for less, a request waits for those in flight, which usually give back most of what they hold."""
+UNKNOWN_OUTPUT = 16_384
+
+
+class Budget(Feature):
+    """Cost and tokens count for as long as the thread is open, and steps for one turn."""
+
+    def __init__(self, scope: ThreadContext) -> None:
+        super().__init__(scope)
+        self.ledger = Ledger()
+        self._outer: list[Ledger] = [*scope.parent.feature(Budget).ledgers] if scope.parent else []
+        self._clamped_by: tuple[Ledger, str] | None = None
+        """The ledger and the cap that lowered the output limit of the latest step."""
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        return [*self._outer, self.ledger]
+
+    def join(self, ledger: Ledger) -> None:
+        """Also draw on a budget that other threads share."""
+        self._outer.append(ledger)
+
+    def check(self) -> None:
+        """Raise `ConfigError` if a cap cannot be kept with the thread's model, as its first request would."""
+        self._read_caps()
+        self._rate(self.scope.model)
+
+    def before_turn(self, turn: Turn) -> None:
+        with Ledger.changed:
+            self.ledger.spent = replace(self.ledger.spent, steps=0)
+
+    def before_request(self, request: Request, cancel: CancelToken) -> Request:
+        self._read_caps()
+        return replace(request, model=replace(request.model, provider=_Metered(self, request.model.provider)))
+
+    def after_step(self, turn: Turn, step: Step) -> None:
+        if self._clamped_by and step.end.stop == "max_tokens":
+            ledger, cap = self._clamped_by
+            ledger.stopped = True
+            raise TurnStopped(f"The reply was cut short to stay within {cap}.")
+
+    def spend(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """Send the request if its worst case fits, and then book what it really took."""
+        likely, most = self._prompt_size(request)
+        rate = self._rate(request.model, most, request.service_tier)
+        request, held = self._reserve(request, most, rate, cancel)
+        reply, billed = _Reply(), True
+        try:
+            with closing(request.model.provider.stream(request, cancel)) as chunks:
+                for chunk in chunks:
+                    reply.add(chunk)
+                    yield chunk
+        except ProviderError:
+            billed = bool(reply.size)
+            raise
+        finally:
+            usage = reply.end.usage if reply.end else Usage()
+            if billed and request.purpose == "step" and self._capped:
+                self._ceiling.replied(request, counted=bool(usage.input_tokens))
+            if billed and not usage.total_tokens:  # it broke off, or the server does not count
+                usage = Usage(most, min(reply.size, held.tokens - most), cost=usage.cost)
+            usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
+            self._settle(held, Claim.of(usage, held.steps if billed else 0))
+            if reply.size and not reply.end:
+                self._record_interrupted(request, Usage(likely, reply.size // BYTES_A_TOKEN))
+
+    def _read_caps(self) -> None:
+        settings, own = self.scope.settings, self.ledger
+        own.max_cost, own.max_tokens, own.max_steps = settings.max_cost, settings.max_tokens, settings.max_steps
+
+    @property
+    def _capped(self) -> bool:
+        """Whether the size of a request matters to any ledger."""
+        return any(ledger.max_cost is not None or ledger.max_tokens is not None for ledger in self.ledgers)
+
+    @cached_property
+    def _ceiling(self) -> TokenUpperBound:
+        from treadle.runtime.upper_bound import TokenUpperBound
+
+        return TokenUpperBound()
+
+    def _record_interrupted(self, request: Request, estimate: Usage) -> None:
+        """A reply that broke off is billed, though its provider never says for what."""
+        rate = rate_for(self.scope.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
+        end = ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate)))
+        with suppress(JournalError):
+            record_usage(self.scope.engine, replace(request, purpose="interrupted"), end, 0)
+
+    def _prompt_size(self, request: Request) -> tuple[int, int]:
+        """The likely size, and under a cap the largest that it can be."""
+        state = self.scope.engine.state
+        if request.purpose == "step":
+            likely, counted = self.scope.gauge.read(state), state.context_tokens
+        else:
+            likely, counted = text_tokens(request.system) + tokens(request.messages), 0
+        return likely, max(likely, self._ceiling.of(request, counted)) if self._capped else likely
+
+    def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
+        if all(ledger.max_cost is None for ledger in self.ledgers):
+            return FREE
+        if rate := rate_for(self.scope.agent.models.rates(model.id), size, service_tier):
+            return rate
+        table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
+        raise ConfigError(
+            f"--max-cost needs the price of {model.id}, which is unknown. Use --max-tokens, or set input_price and "
+            f"output_price (USD for a million tokens) under {table}."
+        )
+
+    def _reserve(self, request: Request, size: int, rate: Rate, cancel: CancelToken) -> tuple[Request, Claim]:
+        """Set aside a prompt of `size` and as long a reply as fits. Returns the request, limited to that."""
+        model, price = request.model, rate.output / 1e6
+        prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
+        room = max(LEAST_OUTPUT, model.window // 8, model.window - size)
+        wanted = request.max_output or model.max_output or min(UNKNOWN_OUTPUT, room)
+        with cancel.on_cancel(_wake), Ledger.changed:
+            while True:
+                cancel.check()
+                ledger = min(self.ledgers, key=lambda each: each.output_left(prompt, price))
+                left, cap = ledger.output_left(prompt, price)
+                if left >= min(wanted, AMPLE_OUTPUT) or not ledger.held:
+                    break
+                Ledger.changed.wait()
+            if left < min(wanted, LEAST_OUTPUT):
+                ledger.stopped = True
+                why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens."
+                raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} {_used(ledger.spent)}")
+            output = int(min(wanted, left))
+            held = prompt + Claim(output, output * price)
+            for each in self.ledgers:
+                each.held.append(held)
+        if request.purpose == "step":
+            self._clamped_by = (ledger, cap) if output < wanted else None
+        return replace(request, max_output=output) if cap else request, held
+
+    def _settle(self, held: Claim, spent: Claim) -> None:
+        with Ledger.changed:
+            for ledger in self.ledgers:
+                if held in ledger.held:
+                    ledger.held.remove(held)
+                ledger.spent += spent
+            Ledger.changed.notify_all()
+
+
+class _Reply:
+    """How much of a reply has come, for when its provider never says."""
+
+    def __init__(self) -> None:
+        self.end: ReplyEnd | None = None
+        self._written = self._drafted = 0
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._written + self._drafted
+
+    def add(self, chunk: Chunk) -> None:
+        if isinstance(chunk, TextDelta | ReasoningDelta):
+            self._written += byte_length(chunk.text)
+        elif isinstance(chunk, ArgumentsDelta):
+            self._drafted += byte_length(chunk.text)
+        elif isinstance(chunk, ToolCall):
+            self._written, self._drafted = self._written + byte_length(chunk.arguments), 0
+        elif isinstance(chunk, ReplyEnd):
+            self.end = chunk
+
+
+class _Metered:
+    """Stands in for the provider during one request, since only there can its end be seen, however it comes."""
+
+    def __init__(self, budget: Budget, provider: Provider) -> None:
+        self._budget, self._provider = budget, provider
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        return self._budget.spend(replace(request, model=replace(request.model, provider=self._provider)), cancel)
+
+
+def _wake() -> None:
+    with Ledger.changed:
+        Ledger.changed.notify_all()
+
+
+def _used(spent: Claim) -> str:
+    cost = f" and ${spent.cost:.4f}" if spent.cost else ""
+    return f"Used so far: {spent.tokens:,} tokens{cost}."

@@ -1,0 +1,1 @@
+"""Ties the checkpoint store to a thread's calls, turns and steps."""

@@ -1,0 +1,122 @@
+"""The one file policy: from a thread's place, mode and grants to the rules that a backend enforces."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+import treadle
+from treadle.base.access import Access
+from treadle.base.secrets import credential_paths, is_dotenv
+from treadle.sandbox.protected_paths import ProtectedPathScan
+from treadle.sandbox.repositories import controls_of, controls_outside, metadata_of
+from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
+
+_PROJECT_SETTINGS = (".treadle", ".mcp.json")
+_START_UP = (
+    ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig",
+    ".config/git/config",
+)  # fmt: skip
+"""They run outside the sandbox, so a writable home folder does not cover them. A grant that names one does."""
+_FOR_THE_MODEL = ("skills", "AGENTS.md")
+"""What the user keeps among Treadle's settings for the model to read and run."""
+
+
+class PolicySpec(Struct, frozen=True):
+    """All that decides the rules, except for what is on the disk."""
+
+    workspace: str
+    roots: tuple[str, ...]
+    """The workspace and the extra roots."""
+    read_only: bool
+    access: Access
+    originals: tuple[str, ...] = ()
+    """The workspaces of which this one is a copy. Their `.env` files stay hidden, and no git grant opens them."""
+
+
+def lay_out(plan: PolicySpec, surveys: Sequence[ProtectedPathScan], private: Sequence[str], scratch: str) -> Rules:
+    """`private` are Treadle's own folders. Each step overrules those before it."""
+    rules = Rules(scratch, {})
+    _set_base(rules, plan, private)
+    granted = _add_grants(rules, plan.access, private)
+    protected = _settings(plan)
+    for survey in surveys:
+        for dot_git in survey.repositories:
+            protected += _add_repository(rules, plan, dot_git, survey.root)
+    _protect(rules, protected, plan.roots, granted)
+    for file in (os.path.realpath(path) for survey in surveys for path in survey.dotenvs):
+        if rules.mode(file) != HIDE:
+            # Under a git grant not even the stand-in can be read, so that nothing can stage it.
+            rules.modes[file] = READ if plan.access.dotenv else HIDE if plan.access.git else STAND_IN
+    if rules.mode(scratch) != READ:
+        rules.modes[scratch] = READ
+    rules.modes[f"{scratch}/tmp"] = WRITE
+    return rules
+
+
+def self_starting(rules: Rules) -> list[str]:
+    """The protected paths in writable folders whose contents would run outside the sandbox with nobody asked."""
+    names = {path: os.path.basename(path) for path in rules.having(READ) if rules.mode(os.path.dirname(path)) == WRITE}
+    return [path for path, name in names.items() if name not in (*_PROJECT_SETTINGS, ".git") and not is_dotenv(name)]
+
+
+def _set_base(rules: Rules, plan: PolicySpec, private: Sequence[str]) -> None:
+    modes = rules.modes
+    modes |= dict.fromkeys([*map(os.path.realpath, credential_paths()), *private], HIDE)
+    modes |= {root: READ if plan.read_only else WRITE for root in plan.roots if root not in private}
+    for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
+        if os.path.exists(path) and not os.path.islink(path):
+            modes[path] = READ
+    modes |= {original: READ for original in plan.originals if rules.mode(original) == READ}
+
+
+def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[str]:
+    """Returns the paths that were opened for writing."""
+    for path in map(os.path.realpath, access.read):
+        if rules.mode(path) != WRITE and rules.governing(path) not in private:
+            rules.modes[path] = READ
+    granted = sorted(path for path in map(os.path.realpath, access.write) if rules.mode(path) != HIDE)
+    for path in granted:
+        if rules.mode(path) != WRITE or not os.path.isfile(path):  # A rule of its own would fix a file in place.
+            rules.modes[path] = WRITE
+    return granted
+
+
+def _settings(plan: PolicySpec) -> list[str]:
+    """The paths to protect that belong to no repository."""
+    paths = [f"{root}/{name}" for root in (*plan.roots, *plan.originals) for name in _PROJECT_SETTINGS]
+    paths += (path for path in _start_up_files() if path not in plan.access.write)
+    package = os.path.dirname(treadle.__file__)
+    return [*paths, package] if "site-packages" in package else paths
+
+
+def _start_up_files() -> list[str]:
+    return [os.path.expanduser(f"~/{name}") for name in _START_UP]
+
+
+def _add_repository(rules: Rules, plan: PolicySpec, dot_git: str, root: str) -> list[str]:
+    """Open as much of it as `plan` allows, and return the paths of it to protect."""
+    modes, folders = rules.modes, metadata_of(dot_git, root)
+    used = {path for folder in folders for path in controls_outside(folder, os.path.dirname(dot_git))}
+    protected = [*used.difference(_start_up_files()), *({dot_git} - {*folders})]
+    if plan.access.git and (root in plan.roots or root not in plan.originals):
+        modes |= dict.fromkeys(folders, WRITE)
+        return protected + [path for folder in folders for path in controls_of(folder)]
+    modes |= {folder: READ for folder in folders if rules.mode(folder) == HIDE}
+    # A linked worktree's own git grant has opened the folder that it shares with its original.
+    return protected + [folder for folder in folders if not plan.access.git or modes.get(folder) != WRITE]
+
+
+def _protect(rules: Rules, paths: list[str], roots: Sequence[str], granted: list[str]) -> None:
+    """Make `paths` read-only, whatever was granted below them. A link is protected, and so is its target."""
+    links = {_as_entry(path) for path in paths if os.path.islink(path)}
+    for path in sorted({*map(os.path.realpath, paths), *links}.difference(roots)):
+        for below in [rule for rule in granted if within(rule, path) and rules.modes.get(rule) == WRITE]:
+            del rules.modes[below]
+        if rules.mode(path) == WRITE:
+            rules.modes[path] = READ
+
+
+def _as_entry(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)

@@ -1,0 +1,141 @@
+"""Which hosts one command may reach."""
+
+import socket
+import threading
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
+
+from msgspec import Struct
+
+from treadle.base import hosts
+from treadle.base.access import NOTHING, Access, Blocked
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import Cancelled
+
+CONNECT_SECONDS = 30
+MAX_NOTED = 20
+MAX_PORTS = 64
+
+
+class Refused(Exception):
+    """The message is for whoever reads the command's output."""
+
+
+class HostPolicy(Struct, frozen=True):
+    allowed: Collection[str]
+    denies: Callable[[str, int], bool]
+    ask: Callable[[str, int, CancelToken], bool]
+
+
+class CommandNetwork:
+    """One command's use of the network. Its approvals and connections end with it."""
+
+    def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int]) -> None:
+        self.ports = ports
+        """Those that are open on the user's loopback."""
+        self.ended = CancelToken()
+        self._policy = policy
+        self._blocked = blocked
+        self._answers: dict[tuple[str, int], bool] = {}
+        self._asking = threading.Lock()
+        self._unpublished: dict[int, Callable[[], None]] | None = {}
+        self._publishing = threading.Lock()
+
+    def listens(self, port: int, publish: Callable[[], None]) -> None:
+        """Have `publish` called once this command is a background job, which it may be already."""
+        with self._publishing:
+            if self._unpublished is not None:
+                self._unpublished[port] = publish
+            elif port not in self.ports and len(self.ports) < MAX_PORTS:
+                publish()
+
+    def go_to_background(self) -> None:
+        with self._publishing:
+            waiting, self._unpublished = self._unpublished or {}, None
+        for port, publish in waiting.items():
+            self.listens(port, publish)
+
+    def admit(self, host: str, port: int) -> None:
+        """Judge a host by its name, asking if need be. Raises `Refused`."""
+        name = hosts.join(host, port)
+        if self._policy.denies(host, port):
+            raise self.refusal(f"The sandbox refused the connection to {name}: that host is denied.")
+        if hosts.is_private(host):
+            self._require_listed(host, host, port)
+            return
+        if host == hosts.LOCALHOST:
+            listed = hosts.names_exactly(self._policy.allowed, host, port)
+        else:
+            listed = any(hosts.matches(pattern, host, port) for pattern in self._policy.allowed)
+        if not listed and not self._answer(host, port):
+            raise self.refusal(f"The sandbox refused the connection to {name}: it was not approved.")
+
+    def resolve(self, host: str, port: int, *, missing_ok: bool = False) -> list[str]:
+        """Judge an admitted host's addresses. Connect to these and not to the name, whose meaning can change."""
+        if host == hosts.LOCALHOST:
+            return ["127.0.0.1", "::1"]
+        try:
+            addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror:
+            if missing_ok:
+                return []
+            raise
+        for address in addresses:
+            if self._policy.denies(address, port):
+                raise self.refusal(f"The sandbox refused the connection to {host}: its address {address} is denied.")
+            if hosts.is_private(address):
+                self._require_listed(host, address, port)
+        return addresses
+
+    def lists(self, host: str, port: int) -> bool:
+        return hosts.names_exactly(self._policy.allowed, host, port)
+
+    def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
+        blocked = Blocked(cause, access, final=not access)
+        if blocked not in self._blocked and len(self._blocked) < MAX_NOTED:
+            self._blocked.append(blocked)
+        return Refused(cause)
+
+    def while_running(self, stack: ExitStack, *sockets: socket.socket) -> None:
+        """Until `stack` closes, the command's end shuts `sockets` down."""
+        for each in sockets:
+            stack.enter_context(self.ended.on_cancel(partial(shut, each)))
+
+    def _require_listed(self, host: str, address: str, port: int) -> None:
+        if not self.lists(address, port):
+            name = hosts.join(hosts.canonical(address), port)
+            cause = f"The sandbox refused {host}: {address} is a private address, which only --allow-host {name} opens."
+            raise self.refusal(cause, Access(hosts=frozenset({name})))
+
+    def _answer(self, host: str, port: int) -> bool:
+        # A package manager opens many connections at once, and all of them wait for the one answer.
+        key = host, port
+        if key not in self._answers:
+            with self._asking:
+                try:
+                    if key not in self._answers:
+                        self._answers[key] = self._policy.ask(host, port, self.ended)
+                except Cancelled:
+                    return False
+        return self._answers[key]
+
+
+def connect_to_any(addresses: list[str], port: int) -> socket.socket:
+    failure = OSError("it has no address")
+    for address in addresses:
+        try:
+            connection = socket.create_connection((address, port), CONNECT_SECONDS)
+        except OSError as error:
+            failure = error
+        else:
+            connection.settimeout(None)
+            return connection
+    raise failure
+
+
+def shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
+    try:
+        connection.shutdown(how)
+    except OSError:
+        return

@@ -1,1 +1,0 @@
-"""What Treadle keeps on disk: journals and checkpoints."""

@@ -1,1 +1,0 @@
-"""What happens around a call that may write."""

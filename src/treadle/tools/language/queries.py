@@ -1,0 +1,177 @@
+"""What one call asks of the language servers, in the model's terms: paths, line numbers and names."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from treadle.kernel.errors import ToolError
+from treadle.kernel.tool import Call
+from treadle.tools.files.changes import Changes
+from treadle.tools.files.disk import contents
+from treadle.tools.files.document import Document, Replacement, clipped, readable
+from treadle.tools.files.feature import Files
+from treadle.tools.files.matching import line_list
+from treadle.tools.language.feature import LanguageServers
+from treadle.tools.language.protocol import (
+    Diagnostic,
+    Location,
+    Position,
+    TextEdit,
+    WorkspaceEdit,
+    as_replacements,
+    path_of,
+    uri_of,
+)
+from treadle.tools.language.server import SECONDS, Server
+
+Problems = Mapping[str, Sequence[Diagnostic] | None]
+"""By file. None where the server was too slow to say."""
+EDIT_SECONDS = 5
+"""How long an edit waits for diagnostics, before it and again after."""
+MOST_OPEN = 30
+MOST_LISTED = 100
+
+
+class Queries:
+    def __init__(self, call: Call, servers: LanguageServers) -> None:
+        self._call, self._servers = call, servers
+        self._files = Files.of(call)
+
+    def problems(self, names: Sequence[str]) -> Problems:
+        """Of those files that exist."""
+        with self._servers.lock:
+            texts = {name: text for name in names if (text := self._text(name)) is not None}
+            opened = [(name, self._servers.server_for(name, self._call.cancel), self._real(name)) for name in texts]
+            for server in {server for _, server, _ in opened}:
+                self._refresh(server, but=[path for _, _, path in opened])
+            for name, server, path in opened:
+                server.tell(path, texts[name])
+            deadline = time.monotonic() + EDIT_SECONDS
+            return {name: server.diagnostics(path, self._call.cancel, deadline) for name, server, path in opened}
+
+    def diagnostics(self, name: str) -> str:
+        with self._servers.lock:
+            server, path = self._open(name)
+            # What it said earlier may be out of date, as other files have changed.
+            server.tell(path, server.open[path].text, anew=True)
+            if (found := server.diagnostics(path, self._call.cancel, time.monotonic() + SECONDS)) is None:
+                raise ToolError(f"`{server.name}` has said nothing about {name}. Run the project's own checks.")
+        return new_problems({}, {name: found}) or "No problems found."
+
+    def locations(self, method: str, name: str, line: int, symbol: str, **more: object) -> str:
+        with self._servers.lock:
+            server, path = self._open(name)
+            asked = _place(server, path, line, symbol) | more
+            found = server.request(method, asked, list[Location] | Location | None, self._call.cancel) or []
+        several = [found] if isinstance(found, Location) else found
+        allowed = self._files.allowed(self._call)
+        places = sorted({(other, at.range.start.line) for at in several if allowed(other := path_of(at.uri))})
+        lines_of = cache(lambda path: (self._text(path) or "").split("\n"))
+        listed = [
+            f"{self._files.shown(path)}:{at + 1}:{clipped(''.join(lines_of(path)[at : at + 1]), 300)}"
+            for path, at in places[:MOST_LISTED]
+        ]
+        return _with_the_rest(listed, len(places)) or f"The language server found nothing for `{symbol}`. Try grep."
+
+    def rename(self, changes: Changes, name: str, line: int, symbol: str, new_name: str) -> str:
+        with self._servers.lock:
+            server, path = self._open(name)
+            asked = _place(server, path, line, symbol) | {"newName": new_name}
+            edits = self._edits(server, asked)
+            # A server may hold old text of a file that is not open, so open them all and ask again.
+            if unopened := edits.keys() - server.open.keys():
+                for other in unopened:
+                    server.tell(other, self._text(other))
+                edits = self._edits(server, asked)
+            allowed = self._files.allowed(self._call, write=True)
+            for other, its_edits in edits.items():
+                if not allowed(other):
+                    raise ToolError(f"A rule protects {self._files.shown(other)}, so nothing was renamed.", "denied")
+                changes.replace(other, partial(_checked, server, other, its_edits, new_name))
+        return f"Renamed {symbol} to {new_name} in {', '.join(sorted(map(self._files.shown, edits)))}"
+
+    def _edits(self, server: Server, asked: object) -> dict[str, list[TextEdit]]:
+        answer: WorkspaceEdit | None = server.request(
+            "textDocument/rename", asked, WorkspaceEdit | None, self._call.cancel
+        )
+        if not (edits := answer.by_path() if answer else None):
+            raise ToolError("The language server cannot rename that. Use grep and edit.")
+        return edits
+
+    def _open(self, name: str) -> tuple[Server, str]:
+        server = self._servers.server_for(name, self._call.cancel)
+        self._refresh(server)
+        if (text := self._text(name)) is None:
+            raise ToolError(f"{name} is not a text file that can be read. Find the right path with glob.")
+        server.tell(path := self._real(name), text)
+        return server, path
+
+    def _refresh(self, server: Server, but: Sequence[str] = ()) -> None:
+        """Bring a server up to date on all files: a command or a rename may have changed any."""
+        server.tell_of_changes()
+        for age, path in enumerate(list(server.open), -len(server.open)):
+            if path not in but:
+                server.tell(path, self._text(path) if age >= -MOST_OPEN else None)
+
+    def _real(self, name: str) -> str:
+        with self._files.disk(self._call) as disk:
+            return disk.resolve(self._files.absolute(name))
+
+    def _text(self, name: str) -> str | None:
+        with suppress(ToolError), self._files.disk(self._call) as disk:
+            if (data := contents(disk, path := self._files.absolute(name))) is not None:
+                document = Document(self._files.as_edited(path, data))
+                return None if document.binary else readable(document.text)
+        return None
+
+
+def new_problems(before: Problems, after: Problems) -> str:
+    """An edit moves lines, so a problem is known by its words and not by its place."""
+    listed = []
+    for name, problems in after.items():
+        known = Counter(_gist(problem) for problem in before.get(name) or ())
+        for problem in sorted(problems or (), key=lambda problem: (problem.level, problem.range.start)):
+            known[_gist(problem)] -= 1
+            if problem.level and known[_gist(problem)] < 0:
+                listed.append(
+                    f"{name}:{problem.range.start.line + 1}: {problem.level}: {clipped(problem.message, 500)}"
+                )
+    return _with_the_rest(listed[:MOST_LISTED], len(listed))
+
+
+def _gist(problem: Diagnostic) -> str:
+    return re.sub(r"\bline \d+", "line", problem.message)
+
+
+def _with_the_rest(listed: list[str], total: int) -> str:
+    return "\n".join(listed) + (f"\n[and {total - len(listed)} more]" if total > len(listed) else "")
+
+
+def _place(server: Server, path: str, line: int, symbol: str) -> dict[str, Any]:
+    lines = server.open[path].text.split("\n")
+    name = re.compile(rf"(?<!\w){re.escape(symbol)}(?!\w)")
+    if not (found := symbol and 0 < line <= len(lines) and name.search(lines[line - 1])):
+        others = line_list(at for at, text in enumerate(lines) if symbol and name.search(text))
+        raise ToolError(f"`{symbol}` is not on line {line}." + (f" It is on lines {others}." if others else ""))
+    column = found.start() + symbol.rfind(".") + 1  # of `module.name`, the name is meant
+    return {"textDocument": {"uri": uri_of(path)}, "position": Position.after(line - 1, lines[line - 1][:column])}
+
+
+def _checked(server: Server, path: str, edits: Sequence[TextEdit], new_name: str, text: str) -> list[Replacement]:
+    if path not in server.open or server.open[path].text != readable(text):
+        raise ToolError(f"{path} changed during the rename, so no file was changed. Try again.")
+    found = as_replacements(text, edits)
+    # Some servers count an emoji as one column, where the protocol says two. Their edits then land beside the name.
+    if re.search("[\U00010000-\U0010ffff]", text):
+        renamed = Document(Document(readable(text).encode()).replaced(found)).text
+        if _words(renamed) - _words(f"{text} {new_name} as"):
+            raise ToolError(f"The language server misplaced its edits in {path}, so none was made. Use grep and edit.")
+    return found
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))

@@ -1,0 +1,176 @@
+"""One running language server, and what it has been told of the files."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from typing import Any, BinaryIO
+
+import msgspec
+
+from treadle.base.jsonrpc import METHOD_NOT_FOUND, Frame, Peer, RpcError
+from treadle.base.stderr_tail import StderrTail
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ToolError
+from treadle.sandbox.process import Process
+from treadle.tools.language.protocol import LANGUAGES, Diagnostic, Published, Report, extension_of, path_of, uri_of
+from treadle.tools.language.watch import Watch
+
+SECONDS = 30
+SETTLE = 0.15
+"""Some servers publish in stages, so a file's diagnostics count as whole once it has been quiet for this long."""
+LARGEST_MESSAGE = 128 << 20
+CAPABILITIES = {
+    "textDocument": {
+        "synchronization": {"didSave": True},
+        "publishDiagnostics": {"versionSupport": True},
+        "diagnostic": {},
+        "definition": {},
+        "references": {},
+        "rename": {},
+    },
+    "workspace": {"workspaceEdit": {"documentChanges": True}, "configuration": True, "workspaceFolders": True},
+}
+NOT_NOW = -32801, -32802
+"""ContentModified and ServerCancelled, with which a server that is still loading asks for another try."""
+ACKNOWLEDGED = ("client/registerCapability", "window/workDoneProgress/create", "window/showMessageRequest")
+
+
+class OpenFile:
+    def __init__(self, text: str, version: int) -> None:
+        self.text, self.version = text, version
+        self.diagnostics: list[Diagnostic] | None = None
+        self.published = threading.Event()
+        self.waited_for = False
+
+
+class Server:
+    def __init__(self, name: str, process: Process, watch: Watch) -> None:
+        self.name = name
+        self.watch = watch
+        self.open: dict[str, OpenFile] = {}
+        """By path, the most recently used last."""
+        self.alive = True
+        self._process = process
+        self._peer: Peer = Peer(self._send, lambda id: self._peer.notify("$/cancelRequest", {"id": id}))
+        self._versions = count(1)
+        self._pulls = False
+        self._folders: list[dict[str, str]] = []
+        assert process.stderr is not None
+        self._last_words = StderrTail(process.stderr, 500)
+        threading.Thread(target=self._read, args=(os.dup(process.stdout),), name=f"lsp {name}", daemon=True).start()
+
+    def initialize(self, root: str, cancel: CancelToken) -> None:
+        # Treadle's process id means nothing inside the sandbox, and a server that cannot find it exits.
+        who = {"processId": None, "clientInfo": {"name": "treadle"}, "capabilities": CAPABILITIES}
+        self._folders = [{"uri": uri_of(root), "name": os.path.basename(root)}]
+        where = {"rootUri": uri_of(root), "workspaceFolders": self._folders}
+        answer = self.request("initialize", who | where, dict[str, Any], cancel)
+        self._pulls = answer.get("capabilities", {}).get("diagnosticProvider") not in (None, False)
+        self._peer.notify("initialized", {})
+
+    def request(self, method: str, params: object, kind: Any, cancel: CancelToken, seconds: float = SECONDS) -> Any:
+        try:
+            return msgspec.convert(self._insist(method, params, cancel, seconds), kind)
+        except (RpcError, msgspec.ValidationError) as error:
+            complaint = "" if self.alive else self._last_words.text()
+            raise ToolError(f"The language server `{self.name}` failed: {error} {complaint}".strip()) from None
+
+    def tell(self, path: str, text: str | None, *, anew: bool = False) -> None:
+        """Make the server's text of a file the given one, `anew` even if it is that already. None closes the file."""
+        known, document = self.open.pop(path, None), {"uri": uri_of(path)}
+        if text is None:
+            if known:
+                self._peer.notify("textDocument/didClose", {"textDocument": document})
+        elif known and known.text == text and not anew:
+            self.open[path] = known
+        else:
+            self.open[path] = OpenFile(text, version := next(self._versions))
+            if known:
+                change = {"textDocument": document | {"version": version}, "contentChanges": [{"text": text}]}
+                self._peer.notify("textDocument/didChange", change)
+                self._peer.notify("textDocument/didSave", {"textDocument": document})
+            else:
+                language = LANGUAGES.get(extension_of(path), extension_of(path))
+                opened = document | {"languageId": language, "version": version, "text": text}
+                self._peer.notify("textDocument/didOpen", {"textDocument": opened})
+
+    def tell_of_changes(self) -> None:
+        """Name the files that have changed on the disk, so that it reads those again that are not open."""
+        if changes := self.watch.changes():
+            self._peer.notify("workspace/didChangeWatchedFiles", {"changes": changes})
+
+    def diagnostics(self, path: str, cancel: CancelToken, deadline: float) -> list[Diagnostic] | None:
+        """Of an open file, or None if the server has not said by `deadline`. Each text is waited for only once."""
+        file = self.open[path]
+        if self._pulls:
+            asked = {"textDocument": {"uri": uri_of(path)}}
+            left = max(SETTLE, deadline - time.monotonic())
+            pulled: list[Diagnostic] = self.request("textDocument/diagnostic", asked, Report, cancel, left).items
+            return pulled
+        while self.alive and not file.waited_for:
+            file.published.clear()
+            left = deadline - time.monotonic()
+            seconds = left if file.diagnostics is None else min(left, SETTLE)
+            file.waited_for = not cancel.wait(file.published, max(0, seconds))
+        return file.diagnostics
+
+    def close(self) -> None:
+        self._process.close()
+
+    def _insist(self, method: str, params: object, cancel: CancelToken, seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return self._peer.request(method, params, cancel, seconds)
+            except RpcError as error:
+                if error.code not in NOT_NOW or time.monotonic() > deadline:
+                    raise
+            cancel.sleep(SETTLE)
+
+    def _send(self, data: bytes) -> None:
+        try:
+            self._process.write(b"Content-Length: %d\r\n\r\n%b" % (len(data), data), timeout=SECONDS)
+        except OSError:
+            self.alive = False
+            raise
+
+    def _read(self, descriptor: int) -> None:
+        try:
+            with open(descriptor, "rb") as stream:
+                while data := _next_message(stream):
+                    if frame := self._peer.receive(data):
+                        self._serve(frame)
+        finally:
+            self.alive = False
+            self._peer.close()
+            for file in list(self.open.values()):
+                file.published.set()
+
+    def _serve(self, frame: Frame) -> None:
+        match frame:
+            case Frame(method="textDocument/publishDiagnostics"):
+                with suppress(msgspec.ValidationError):
+                    news = msgspec.convert(frame.params, Published)
+                    if (file := self.open.get(path_of(news.uri))) and news.version in (None, file.version):
+                        file.diagnostics = news.diagnostics
+                        file.published.set()
+            case Frame(id=int() | str() as id, method="workspace/configuration", params={"items": list(items)}):
+                self._peer.respond(id, [None] * len(items))
+            case Frame(id=int() | str() as id, method="workspace/workspaceFolders"):
+                self._peer.respond(id, self._folders)
+            case Frame(id=int() | str() as id, method=method):
+                self._peer.respond(id, None if method in ACKNOWLEDGED else RpcError(METHOD_NOT_FOUND, "Not supported."))
+
+
+def _next_message(stream: BinaryIO) -> bytes:
+    """Empty at the end. Lines that are no header, such as a stray greeting, are passed over."""
+    length = 0
+    while line := stream.readline(1 << 16):
+        name, _, value = line.lower().partition(b":")
+        if name == b"content-length" and value.strip().isdigit():
+            length = int(value[:20])
+        elif length and not line.strip():
+            return stream.read(length) if length <= LARGEST_MESSAGE else b""
+    return b""

@@ -1,0 +1,226 @@
+"""An isolated copy of a workspace, whose changes come back as one patch.
+
+The copy of a git repository is a repository of its own that borrows the original's objects, so nothing is registered
+in the user's `.git`. Changes are measured by a second, private repository, the ledger. Work in the copy can neither
+confuse the ledger by committing nor make it run a program, and a plain folder needs no other treatment.
+"""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, Self
+
+from treadle.base.config.folders import Folders, private_folder, workspace_of
+from treadle.base.git import run_git
+from treadle.base.scratch import Scratch
+from treadle.base.secrets import is_dotenv
+from treadle.checkpoints.storage.versions import shown
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
+from treadle.kernel.events import Change
+from treadle.runtime.confinement import Sandbox
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.undo.checkpoints import Checkpoints
+from treadle.workspace import dependencies
+from treadle.workspace.finder import walk
+
+MOST_FILES = 500_000
+MOST_BYTES = 10 << 30
+KINDS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
+_APPLYING = threading.Lock()
+
+
+class WorktreeError(TreadleError):
+    """A copy could not be made, or its changes no longer fit the workspace."""
+
+
+class Worktree:
+    """A copy of the workspace around `cwd`, with its uncommitted work and without what git ignores."""
+
+    def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
+        self.source = workspace_of(cwd)
+        self._scratch = Scratch(folders)
+        self.root = self._scratch.readable / (self.source.name or "root")
+        self.cwd = self.root / cwd.relative_to(self.source)
+        """The place in the copy that matches the given `cwd`."""
+        self._ledger = self._scratch.private / "ledger"
+        self._cancel = cancel or CancelToken()
+        self._dependencies: set[str] = set()
+        with self._filling():
+            self._fill()
+
+    def add_dependencies(self, *, sandboxed: bool) -> None:
+        """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`. None of it comes back."""
+        with self._filling():
+            self._dependencies = dependencies.bring(
+                self.source, self.root, self._copied, self._cancel, sandboxed=sandboxed
+            )
+
+    def changes(self) -> tuple[Change, ...]:
+        """The files that differ from when the copy was made."""
+        return _as_changes(self._changed())
+
+    def patch(self) -> bytes:
+        """Those changes, in the form that `git apply` takes. Empty if there are none."""
+        return self._difference("--patch", "--binary")
+
+    def apply(self) -> tuple[Change, ...]:
+        """Make the same changes in the original, keeping edits made there meanwhile. It does all or nothing."""
+        if changed := self._changed():
+            with _APPLYING, _keeping_modes([self.source / name for name in changed]):
+                try:
+                    self._in_ledger(
+                        "apply", "--whitespace=nowarn", "--no-ignore-whitespace", tree=self.source, input=self.patch()
+                    )
+                except WorktreeError as error:
+                    raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
+        return _as_changes(changed)
+
+    def apply_as(self, scope: ThreadContext, label: str) -> tuple[Change, ...]:
+        """`apply`, with no more rights than a thread in the original has, and as a step that it can undo."""
+        denied = scope.feature(Permissions).gate.policy().deny
+        for name in self._changed():
+            path = self.source / name
+            if scope.feature(Sandbox).check(path, write=True):
+                raise WorktreeError(f"It changed {shown(name)}, which the sandbox protects.")
+            if rule := next(
+                (rule for rule in denied if rule.kind == "edit" and rule.allows_path(path, self.source)), None
+            ):
+                raise WorktreeError(f"It changed {shown(name)}, which the rule `{rule.text}` denies.")
+        with scope.feature(Checkpoints).recording(scope.redact(label)):
+            return self.apply()
+
+    def keep_if_killed(self) -> None:
+        """Otherwise, a copy whose process was killed is deleted when the next one is made."""
+        self._scratch.spare()
+
+    def close(self) -> None:
+        """Delete the copy."""
+        self._scratch.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _filling(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise WorktreeError(f"{self.source} cannot be copied: {error}") from None
+            raise
+
+    def _fill(self) -> None:
+        self._git(self.root.parent, "init", "--bare", "--template=", str(self._ledger))
+        (private_folder(self._ledger / "info") / "attributes").write_text(BYTE_FOR_BYTE)
+        tracked = self._clone() if (self.source / ".git").exists() else []
+        self.cwd.mkdir(parents=True, exist_ok=True)
+        self._copied = _files(self.source, tracked)
+        for secret in {name for name in self._copied if is_dotenv(os.path.basename(name))}.difference(tracked):
+            del self._copied[secret]  # even where nobody has told git to ignore it
+        if sum(self._copied.values()) > MOST_BYTES:
+            raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
+        for name in self._copied:
+            self._cancel.check()
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
+        self._record()
+        self._start = self._in_ledger("write-tree").decode().strip()
+
+    def _clone(self) -> list[str]:
+        """Give the copy the original's history and branch. Returns the files that git tracks."""
+        self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
+        self._git(self.root, "config", "--remove-section", "remote.origin")
+        self._git(self.root, "reset", "--quiet", "--no-refresh")
+        with suppress(FileNotFoundError):  # so that the ledger stores only what the repository lacks
+            shutil.copy(self.root / ".git/objects/info/alternates", self._ledger / "objects/info")
+        return _names(self._git(self.source, "ls-files", "-z"))
+
+    def _record(self) -> None:
+        present = _files(self.root, list(self._copied)).keys() - self._dependencies
+        gone = [name for name in _names(self._in_ledger("ls-files", "-z")) if name not in present]
+        for flag, names in (("--force-remove", gone), ("--add", list(present))):
+            if names:
+                self._in_ledger("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
+
+    def _changed(self) -> dict[str, str]:
+        """Git's letter for each change, by the file's real name."""
+        fields = _names(self._difference("--name-status", "-z"))
+        return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    def _difference(self, *form: str) -> bytes:
+        self._record()
+        return self._in_ledger("diff-index", "--cached", *form, self._start)
+
+    def _in_ledger(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
+        return self._git(tree or self.root, f"--git-dir={self._ledger}", "--work-tree=.", *words, input=input)
+
+    def _git(self, cwd: Path, *words: str, input: bytes = b"") -> bytes:
+        try:
+            done = run_git(*words, cwd=cwd, writable=(self.source, self.root), input=input)
+        except FileNotFoundError:
+            raise WorktreeError("An isolated copy needs git. Install it.") from None
+        if done.returncode:
+            raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
+        return done.stdout
+
+
+def _files(root: Path, also: list[str]) -> dict[str, int]:
+    """The size of each file and link below `root` that git does not ignore, and of those in `also` that exist."""
+    paths = walk(
+        root,
+        read_ignore_files=False,
+        read_parents_ignores=False,
+        require_git=False,
+        leave_out=lambda path: path != root and _is_foreign(path),
+    )
+    sizes = {}
+    for path in paths:
+        if path.is_symlink() or path.is_file():
+            sizes[str(path.relative_to(root))] = path.lstat().st_size
+        if len(sizes) > MOST_FILES:
+            raise WorktreeError(f"{root} holds over {MOST_FILES:,} files that git does not ignore: too many to copy.")
+    for name in set(also) - sizes.keys():
+        path = root / name
+        if (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
+            sizes[name] = path.lstat().st_size
+    return sizes
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether it is no part of the work, even where nothing tells git to ignore it."""
+    if path.name in (".git", "node_modules"):
+        return True
+    closed = not os.access(path, os.R_OK | os.X_OK) and os.path.isdir(path) and not path.is_symlink()
+    return closed or dependencies.is_environment(path)  # a container's data is often a folder that only root may read
+
+
+@contextmanager
+def _keeping_modes(paths: list[Path]) -> Iterator[None]:
+    """Git knows only whether a file is executable, and would make a private one readable to all."""
+    modes = {path: path.stat().st_mode for path in paths if path.is_file() and not path.is_symlink()}
+    yield
+    for path, mode in modes.items():
+        if path.is_file() and not path.is_symlink():
+            executable = path.stat().st_mode & 0o100
+            if executable != mode & 0o100:
+                mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
+            path.chmod(mode & 0o777)
+
+
+def _as_changes(changed: dict[str, str]) -> tuple[Change, ...]:
+    return tuple(Change(shown(name), KINDS.get(letter, "modified")) for name, letter in changed.items())
+
+
+def _names(output: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in output.split(b"\0") if name]
