@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+from treadle.base.version import __version__ as __version__
+
 TYPE_CHECKING = False  # importing `typing` here would delay the command's signal handlers
 if TYPE_CHECKING:
     from treadle.api.agent import Agent as Agent
@@ -160,8 +162,6 @@ if TYPE_CHECKING:
     from treadle.tools.files.feature import Files as Files
     from treadle.workspace.finder import walk_files as walk_files
     from treadle.workspace.worktree import Worktree as Worktree, WorktreeError as WorktreeError
-
-__version__ = "0.1.0"
 
 _NAMES = {
     "api.agent": "Agent",

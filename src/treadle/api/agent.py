@@ -34,6 +34,7 @@ from treadle.kernel.tool import Tool
 from treadle.limits.loops import LoopGuard
 from treadle.limits.output import StructuredOutput
 from treadle.limits.small_models import SmallModelSupport
+from treadle.models.local import EngineProcess
 from treadle.models.registry import Models
 from treadle.runtime.budget import Budget
 from treadle.runtime.confinement import Sandbox
@@ -110,7 +111,7 @@ class Agent:
         self._services: dict[type, Any] = {}
         self._lock = threading.RLock()
         self._closed = False
-        self.models = self.service(Models)
+        self.models = Models(self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine)
         self._process = os.getpid()
         atexit.register(self._close_at_exit)
 
@@ -192,12 +193,18 @@ class Agent:
             services, self._services = self._services, {}
         for service in reversed(services.values()):
             service.close()
+        self.models.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
+        from treadle.sandbox.unconfined import Unconfined
+
+        return self.service(Unconfined).spawn(command, stdin=stdin)
 
     def _close_at_exit(self) -> None:
         if os.getpid() == self._process:  # a forked child has none of its workers

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import pycurl
 
-from treadle import __version__
+from treadle.base.version import __version__
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 

@@ -51,6 +51,14 @@ class ProviderError(TreadleError):
         self.retry_after = retry_after
 
 
+class RateLimited(ProviderError):
+    """A request met a rate limit, which other threads that use the model would meet too."""
+
+
+class Unreachable(ProviderError):
+    """A request found nothing that answers at the provider's address."""
+
+
 class TurnStopped(TreadleError):
     """A hook ends the turn early, at a budget for example."""
 

@@ -61,6 +61,10 @@ class ArgumentsDelta(Struct, frozen=True):
     text: str
 
 
+class NextTextCall(Struct, frozen=True):
+    """A notice that a call which the model wrote as bare JSON has run straight on into another."""
+
+
 class ReplyEnd(Struct, frozen=True):
     """The last chunk. A reply with calls is answered whatever its `stop`."""
 
@@ -69,7 +73,8 @@ class ReplyEnd(Struct, frozen=True):
     limits: RateLimits | None = None
 
 
-Chunk = Preparing | Sent | TextDelta | ReasoningDelta | ArgumentsDelta | Text | Reasoning | ToolCall | ReplyEnd
+Delta = TextDelta | ReasoningDelta | ArgumentsDelta
+Chunk = Preparing | Sent | Delta | Text | Reasoning | ToolCall | NextTextCall | ReplyEnd
 
 
 class Provider(Protocol):

@@ -11,11 +11,10 @@ from treadle.base.config.profiles import SMALL_WINDOW
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import ToolCall, ToolResult
-from treadle.kernel.provider import ArgumentsDelta, Chunk, Provider, ReplyEnd, Request, ToolSpec
+from treadle.kernel.provider import ArgumentsDelta, Chunk, NextTextCall, Provider, ReplyEnd, Request, ToolSpec
 from treadle.kernel.step import Step
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.models.text_call_extractor import ANOTHER_CALL
 from treadle.runtime.thread import Feature, ThreadContext
 
 MOST_NAMES = 30
@@ -105,10 +104,13 @@ class _CutShort:
         made: list[tuple[str, str]] = []
         with closing(self._provider.stream(request, cancel)) as chunks:
             for chunk in chunks:
+                if isinstance(chunk, NextTextCall):
+                    yield ReplyEnd()
+                    return
                 if isinstance(chunk, ArgumentsDelta | ToolCall):
                     call = (chunk.name, chunk.arguments) if isinstance(chunk, ToolCall) else None
                     unseen = chunk.name in CHANGES and any(name == "read" for name, _ in made)
-                    if unseen or call in made or chunk == ANOTHER_CALL:
+                    if unseen or call in made:
                         yield ReplyEnd()
                         return
                     made += [call] if call else []

@@ -10,7 +10,7 @@ import msgspec
 import pycurl
 
 from treadle.base.http import TransferFailed
-from treadle.kernel.errors import Fault, ProviderError
+from treadle.kernel.errors import Fault, ProviderError, RateLimited, Unreachable
 from treadle.models.endpoint import Endpoint
 
 IN_STREAM = 200
@@ -71,14 +71,6 @@ _ABSENT = (
 _MISPLACED = (301, 302, 303, 307, 308, 404, 405)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
-
-
-class RateLimited(ProviderError):
-    """Other threads that use the model would meet the same limit."""
-
-
-class Unreachable(ProviderError):
-    """Nothing answers at the address."""
 
 
 def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str], sent: int = 0) -> ProviderError:

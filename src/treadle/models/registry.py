@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.config.settings import ModelSettings, ProviderSettings
+from treadle.base.config.folders import Folders
+from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.provider import Model, Provider
 from treadle.models import local
@@ -22,7 +25,6 @@ from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
 from treadle.models.prices import FREE, Priced, Rate, overridden, rate_for
 
 if TYPE_CHECKING:
-    from treadle.api.agent import Agent
     from treadle.base.http import Transport
     from treadle.models.catalogue import Listing
     from treadle.models.discovery import LocalServer
@@ -87,11 +89,20 @@ class _Known:
 
 
 class Models:
-    """`agent.models`."""
+    """The models that an agent can use, and their keys: `agent.models`."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self.keys = Keys(agent.folders)
+    def __init__(
+        self,
+        settings: Settings,
+        folders: Folders,
+        cwd: Path,
+        custom_providers: Mapping[str, Provider],
+        spawn: local.Spawn,
+    ) -> None:
+        """A local model's relative path starts at `cwd`."""
+        self._settings, self._cache, self._cwd = settings, folders.cache, cwd
+        self._custom, self._spawn = custom_providers, spawn
+        self.keys = Keys(folders)
         self._known: dict[str | None, _Known] = {}
         self._lock = threading.RLock()
 
@@ -126,14 +137,14 @@ class Models:
         """Configured models, those of running local servers, and for each key a default model, or `every` one."""
         providers = [*self.providers(), local.NAME]
         names = [f"{name}/{model}" for name in providers for model in self._offered(name, every=every)]
-        if chosen := self._agent.settings.model:
+        if chosen := self._settings.model:
             with suppress(ConfigError):
                 names.insert(0, self.resolve(chosen).id)
         return list(dict.fromkeys(names))
 
     def providers(self) -> list[str]:
         """Those that can have a key."""
-        return list(dict.fromkeys([*self._agent.settings.providers, *self._agent.custom_providers, *PRESETS]))
+        return list(dict.fromkeys([*self._settings.providers, *self._custom, *PRESETS]))
 
     def login(self, provider: str, key: str) -> None:
         """Store a key. One in the environment still comes first."""
@@ -143,7 +154,7 @@ class Models:
         self.keys.remove(self._canonical(provider))
 
     def endpoint(self, provider: str) -> Endpoint:
-        name, sections = self._canonical(provider), self._agent.settings.providers
+        name, sections = self._canonical(provider), self._settings.providers
         if self.is_built_in(name):
             raise ConfigError(f"`{name}` runs inside Treadle. It has no server, and needs no key.")
         if name not in sections and name not in PRESETS:
@@ -191,7 +202,7 @@ class Models:
     def _connect(self, id: str) -> _Known:
         provider, _, model = id.partition("/")
         own = self._section(provider).models.get(model, ModelSettings())
-        if custom := self._agent.custom_providers.get(provider):
+        if custom := self._custom.get(provider):
             return _Known(id, custom, own, UNKNOWN_WINDOW, None)
         if self.is_built_in(provider):
             return self._local(model, own)
@@ -201,13 +212,12 @@ class Models:
         from treadle.models.local.link import Start
         from treadle.models.local.provider import LocalProvider, require_extra
         from treadle.models.local.source import sources_of
-        from treadle.sandbox.unconfined import Unconfined
 
-        agent, window = self._agent, own.context_window or local.WINDOW
-        start = Start(sources_of(model, agent.cwd), str(agent.folders.cache / "models"), window)
+        window = own.context_window or local.WINDOW
+        start = Start(sources_of(model, self._cwd), str(self._cache / "models"), window)
         require_extra()
         facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
-        provider = LocalProvider(start, agent.service(Unconfined).spawn)
+        provider = LocalProvider(start, self._spawn)
         return _Known(f"{local.NAME}/{model}", provider, combined(facts, own), window, None)
 
     def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
@@ -222,7 +232,7 @@ class Models:
         if preset.catalogue:
             from treadle.models.catalogue import Listing
 
-            listing = Listing(self._agent.folders.cache, preset.catalogue, model)
+            listing = Listing(self._cache, preset.catalogue, model)
         elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
             facts = combined(facts, self._server(endpoint).facts(model))
         if facts.max_output and (window := own.context_window or facts.context_window):
@@ -234,7 +244,7 @@ class Models:
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         listed = list(self._section(provider).models)
-        if provider in self._agent.custom_providers:
+        if provider in self._custom:
             return listed
         if self.is_built_in(provider):  # a download of gigabytes is never chosen for the user
             from importlib.util import find_spec
@@ -250,7 +260,7 @@ class Models:
         return self._defaults(provider)
 
     def _defaults(self, provider: str) -> list[str]:
-        if (listed := list(self._section(provider).models)) or provider in self._agent.custom_providers:
+        if (listed := list(self._section(provider).models)) or provider in self._custom:
             return listed
         if self.is_built_in(provider):
             return [local.DEFAULT_MODEL]
@@ -267,9 +277,9 @@ class Models:
         return next(filter(None, given), "") or self.keys.stored().get(endpoint.name, "")
 
     def _section(self, provider: str) -> ProviderSettings:
-        return self._agent.settings.providers.get(provider) or ProviderSettings()
+        return self._settings.providers.get(provider) or ProviderSettings()
 
     def _canonical(self, provider: str) -> str:
-        named = {name.lower(): name for name in (*self._agent.settings.providers, *self._agent.custom_providers)}
+        named = {name.lower(): name for name in (*self._settings.providers, *self._custom)}
         lower = provider.lower()
         return provider if provider in named.values() else named.get(lower) or ALIASES.get(lower, lower)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Reasoning, Text, ToolCall
-from treadle.kernel.provider import ArgumentsDelta, Chunk, ReplyEnd, ToolSpec
+from treadle.kernel.provider import Chunk, NextTextCall, ReplyEnd, ToolSpec
 
 THINK, END_THINK = "<think>", "</think>"
 _JSON_CALL = r'(?:<\|?\w{1,20}\|?>\s{0,8})?(?:\[\s{0,8})?\{\s{0,12}"(?:name|tool|function|type|arguments|tool_call)"'
@@ -19,8 +19,6 @@ _PIECES_IN_OPENING = 16
 """The most deltas over which `_NEXT_CALL` is looked for."""
 MOST_CANDIDATES = 16
 """The most places in one reply at which a call is tried. Each try reads the rest of the reply."""
-ANOTHER_CALL = ArgumentsDelta("", "", "")
-"""Says that a call which was written as text has run on into another."""
 
 
 class TextCallExtractor:
@@ -88,7 +86,7 @@ class TextCallExtractor:
         if calls and not rest and calls[-1].arguments != CUT_OFF:
             self._held, self._changed = [held[end:]], True
             yield from calls
-            yield ANOTHER_CALL
+            yield NextTextCall()
 
     def _speak(self, text: str, skip: int = 0) -> Iterator[Chunk]:
         if self._tools and ("<" in text or "{" in text or "[" in text):

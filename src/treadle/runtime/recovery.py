@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError, ProviderError, TurnStopped
+from treadle.kernel.errors import ConfigError, ProviderError, RateLimited, TurnStopped, Unreachable
 from treadle.kernel.events import MessageRemoved, Retrying, SettingsChanged, TurnFinished
 from treadle.kernel.history import prepare, unsigned, without_images
 from treadle.kernel.hooks import Failure
@@ -122,8 +122,6 @@ class Recovery(Feature):
         return False
 
     def _retries(self, failure: Failure, *, can_fall_back: bool) -> int:
-        from treadle.models.faults import Unreachable
-
         model, retries = failure.request.model.id, self.scope.settings.max_retries
         if isinstance(failure.error, Unreachable) and model not in self._reached:  # more a mistake than an outage
             retries = min(retries, RETRIES_IF_NEVER_REACHED)
@@ -131,8 +129,6 @@ class Recovery(Feature):
         return min(retries, RETRIES_BEFORE_FALLBACK) if can_fall_back else retries
 
     def _back_off(self, failure: Failure, attempt: int) -> None:
-        from treadle.models.faults import RateLimited
-
         error, asked = failure.error, failure.error.retry_after
         backoff = min(LONGEST_BACKOFF, FIRST_WAIT * 2 ** min(attempt - 1, 16)) * _jitter(0.5, 1)
         seconds = backoff if asked is None else asked + min(asked, backoff) / 4

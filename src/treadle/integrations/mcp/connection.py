@@ -18,7 +18,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, UrlElicitationRequiredError
 from msgspec.structs import replace
 
-from treadle import __version__
+from treadle.base.version import __version__
 from treadle.integrations.mcp import content
 from treadle.integrations.mcp.catalogue import BAD_ANSWERS, Catalogue, every
 from treadle.integrations.mcp.elicitation import Elicitation

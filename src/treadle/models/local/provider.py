@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
@@ -12,9 +12,9 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.provider import Chunk, Request, Sent
+from treadle.models.local import EngineProcess, Spawn
 from treadle.models.local.link import Ask, Done, Failed, Piece, Ready, Report, Start, Working
 from treadle.models.text_call_extractor import TextCallExtractor
-from treadle.sandbox.process import Process
 
 ENGINE = (sys.executable, "-P", "-m", "treadle.models.local.engine")
 """`-P` keeps the project's files from being imported, since the engine runs outside the sandbox."""
@@ -29,7 +29,7 @@ def require_extra() -> None:
 class LocalProvider:
     """One model, which answers one request at a time."""
 
-    def __init__(self, start: Start, spawn: Callable[..., Process]) -> None:
+    def __init__(self, start: Start, spawn: Spawn) -> None:
         self._start, self._spawn = start, spawn
         self._engine: _Engine | None = None
         self._busy = False
@@ -92,7 +92,7 @@ class LocalProvider:
 
 
 class _Engine:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: EngineProcess) -> None:
         self.process = process
         self._unread = b""
         self._logged = b""
