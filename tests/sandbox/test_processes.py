@@ -121,7 +121,7 @@ from treadle.runtime.confinement import Sandbox
 from treadle.sandbox.unconfined import Unconfined
 agent = Agent(sandbox_backend=sys.argv[1])
 sandbox = agent.thread().scope.feature(Sandbox)
-sandbox.spawn(sys.argv[2]), agent.service(Unconfined).spawn(sys.argv[3])
+sandbox.spawn(sys.argv[2]), agent.service(Unconfined, agent.cwd).spawn(sys.argv[3])
 print(sandbox.spool, flush=True)
 input()
 """
@@ -159,7 +159,7 @@ def test_commands_leave_no_descriptors_open(box):
 
 
 def test_a_helper_gets_the_environment_that_it_is_given(project):
-    process = project.agent().service(Unconfined).spawn("echo $MY_TOKEN $PWD", env={"MY_TOKEN": "t"})
+    process = project.agent().service(Unconfined, project.root).spawn("echo $MY_TOKEN $PWD", env={"MY_TOKEN": "t"})
 
     assert process.finish().text == f"t {project.root}\n"
 

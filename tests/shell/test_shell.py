@@ -145,7 +145,7 @@ def test_the_schema_is_small():
     assert len(msgspec.json.encode(shell_module.shell.spec)) < 900
 
 
-def test_a_shell_that_started_early_follows_a_replaced_folder_and_a_changed_environment(project, monkeypatch):
+def test_a_shell_follows_a_replaced_folder_and_a_changed_environment(project, monkeypatch):
     project.write("sub/old", "")
     project.call(shell("cd .. && rm -r sub && mkdir sub && touch sub/new", workdir="sub"))
     assert project.call(shell("ls", workdir="sub")).output.strip() == "new"

@@ -58,8 +58,6 @@ IMPERSONAL = ("providers", "model")
 class Service(Protocol):
     """Something that all of an agent's threads share, such as its MCP servers."""
 
-    def __init__(self, agent: Agent) -> None: ...
-
     def close(self) -> None: ...
 
 
@@ -108,7 +106,7 @@ class Agent:
         self.settings = layered(Settings(), self._user_layer(), self.project_layer, environment_layer(), self._given)
         self.threads = Threads(self.folders, self.cwd)
         self._open: list[Thread] = []
-        self._services: dict[type, Any] = {}
+        self._services: dict[object, Any] = {}
         self._lock = threading.RLock()
         self._closed = False
         self.models = Models(self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine)
@@ -169,13 +167,13 @@ class Agent:
         with self.thread(ephemeral=True) as blank:
             return blank.redact(text)
 
-    def service(self, kind: type[S]) -> S:
-        """This agent's one instance of `kind`, made when first wanted and closed with the agent."""
+    def service(self, kind: Callable[..., S], *arguments: object) -> S:
+        """This agent's one instance of `kind`, made from `arguments` or else from the agent, and closed with it."""
         with self._lock:
             if self._closed:  # as a warm-up that outlasts its thread may find
                 raise TreadleError("This agent is closed.")
             if kind not in self._services:
-                self._services[kind] = kind(self)
+                self._services[kind] = kind(*arguments) if arguments else kind(self)
             service: S = self._services[kind]
             return service
 
@@ -204,7 +202,7 @@ class Agent:
     def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
         from treadle.sandbox.unconfined import Unconfined
 
-        return self.service(Unconfined).spawn(command, stdin=stdin)
+        return self.service(Unconfined, self.cwd).spawn(command, stdin=stdin)
 
     def _close_at_exit(self) -> None:
         if os.getpid() == self._process:  # a forked child has none of its workers

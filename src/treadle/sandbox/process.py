@@ -63,7 +63,7 @@ class Process:
         self._lock = threading.Lock()
         self._closing = threading.RLock()
 
-    def request(
+    def start(
         self,
         command: Command,
         cwd: str,
@@ -72,10 +72,10 @@ class Process:
         tty: bool = False,
         stdin: bool = False,
         stderr: bool = False,
-        extra: Sequence[int] = (),
-    ) -> None:
-        """Ask the keeper to start it, without waiting. `extra` descriptors follow standard error, and are closed."""
+    ) -> Self:
+        """Start `command`, or raise the `OSError` that prevented that. `stdin` and `stderr` each ask for a pipe."""
         argv = [shell(), "-c", command] if isinstance(command, str) else list(command)
+        entries = [f"{name}={value}" for name, value in env.items()]
         self.command, self.cwd, self._tty = command, cwd, tty
         self.exited, exited = os.pipe()
         self.gone, gone = os.pipe()
@@ -86,30 +86,15 @@ class Process:
                 self.stdout, sink = os.pipe()
                 self.stderr, error_sink = os.pipe() if stderr else (None, os.dup(sink))
                 theirs += [source, sink, error_sink]
-            entries = (f"{name}={value}" for name, value in env.items())
-            self._line.tell("spawn", cwd, len(argv), *argv, *entries, fds=[*theirs, *extra])
+            _, handed = self._line.ask("spawn", cwd, len(argv), *argv, *entries, fds=theirs)
         except BaseException:
             self._release()
             raise
         finally:
-            for fd in (*theirs, *extra):
+            for fd in theirs:
                 os.close(fd)
-
-    def confirm(self) -> None:
-        """Wait until it has started, or raise the `OSError` that prevented that."""
-        try:
-            _, handed = self._line.reply()
-        except BaseException:
-            self._release()
-            raise
-        if self._tty:
+        if tty:
             self.stdout, self.stdin = handed[0], os.dup(handed[0])
-
-    def start(
-        self, command: Command, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
-    ) -> Self:
-        self.request(command, cwd, env, tty=tty, stdin=stdin, stderr=stderr)
-        self.confirm()
         return self
 
     @property

@@ -38,12 +38,9 @@ class WorkerConnection:
         """As the runner sees it."""
 
     def ask(self, *fields: object, fds: Sequence[int] = ()) -> tuple[list[str], list[int]]:
-        self.tell(*fields, fds=fds)
-        return self.reply()
-
-    def tell(self, *fields: object, fds: Sequence[int] = ()) -> None:
         with suppress(ConnectionError):
             self.wire.send(*fields, fds=list(fds))
+        return self.reply()
 
     def reply(self) -> tuple[list[str], list[int]]:
         """Raises the `OSError` that the keeper met."""
@@ -76,8 +73,6 @@ class Runner:
         self._lock = threading.Lock()
         self._idle: list[WorkerConnection] = []
         self._lent: set[WorkerConnection] = set()
-        self._spare: set[WorkerConnection] = set()
-        """Those of the lent that do nothing yet, and so do not keep a retired runner open."""
         self._retired = False
         self.closed = False
         self.at_close = ExitStack()
@@ -103,7 +98,7 @@ class Runner:
                 said = errors.read1().decode(errors="replace").strip() if ready([complaints], 1) else ""
                 raise SandboxUnavailable(said or "it did not start") from None
 
-    def borrow(self, *, spare: bool = False) -> WorkerConnection:
+    def borrow(self) -> WorkerConnection:
         with self._lock:
             while self._idle:
                 # An idle keeper says nothing, so a wire that can be read has been closed.
@@ -113,20 +108,11 @@ class Runner:
             else:
                 line = self._new_line()
             self._lent.add(line)
-            if spare:
-                self._spare.add(line)
             return line
-
-    def claim(self, line: WorkerConnection) -> bool:
-        """Put a spare line to use, unless it is too late."""
-        with self._lock:
-            self._spare.discard(line)
-            return not (self._retired or self.closed)
 
     def give_back(self, line: WorkerConnection) -> None:
         with self._lock:
             self._lent.discard(line)
-            self._spare.discard(line)
             if line.broken or self.closed or len(self._idle) >= MAX_IDLE_KEEPERS:
                 line.wire.close()
             else:
@@ -151,7 +137,7 @@ class Runner:
         """Close once the commands that are running have ended."""
         with self._lock:
             self._retired = True
-            unused = self._lent <= self._spare
+            unused = not self._lent
         if unused:
             self.close()
 

@@ -14,7 +14,7 @@ from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable
 from treadle.kernel.events import SandboxChanged
 from treadle.runtime.confinement import Use
 from treadle.runtime.thread import ThreadContext
-from treadle.sandbox import denial, environment, guard, standby
+from treadle.sandbox import denial, environment, guard
 from treadle.sandbox.file_policy import PolicySpec
 from treadle.sandbox.network.command_network import CommandNetwork, HostPolicy
 from treadle.sandbox.network.relay import serve
@@ -39,7 +39,6 @@ class Station:
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
-        self._standby = standby.Standby()
         self._announced: tuple[str, str] | None = None
 
     @property
@@ -71,16 +70,7 @@ class Station:
         cell, runner = self._running(access)
         backend = self.confinement.backend if cell else None
         whole = self._environment(cell, access, {"PWD": os.path.normpath(cwd), **env})
-        # With no broker, each command's environment names a port of its own, so no shell can start before it.
-        # Outside the workspace, Treadle may not mean the same folder by a name as commands do.
-        early = (
-            (not backend or backend.brokered)
-            and not any(streams.values())
-            and within(whole["PWD"], str(self.scope.workspace))
-            and standby.suits(command, whole)
-        )
-        waiting = self._standby.take(runner, cwd, whole) if early else None
-        process = waiting or Process(runner, runner.borrow())
+        process = Process(runner, runner.borrow())
         process.access = access
         self._processes.add(process)
         process.at_close.callback(self._processes.discard, process)
@@ -91,13 +81,7 @@ class Station:
             else:
                 whole |= environment.through_proxy(hosts.join(*_listen(visitor)))
             self.confinement.readings.take()
-        if waiting:
-            waiting.run(str(command))
-        else:
-            process.start(command, cwd, whole, **streams)
-        if early and not (access.unsandboxed or access.git or access.dotenv):  # those are seldom wanted twice in a row
-            self._standby.prepare(runner, cwd, whole)
-        return process
+        return process.start(command, cwd, whole, **streams)
 
     def _visitor(self, process: Process, policy: HostPolicy, background: bool) -> CommandNetwork:
         visitor = CommandNetwork(policy, process.blocked, process.ports)
@@ -165,7 +149,6 @@ class Station:
         return tuple(file for survey in surveys for file in survey.dotenvs)
 
     def close(self) -> None:
-        self._standby.close()
         for process in self._processes.copy():
             process.abandon()
         if self.scope.parent and self.scope.workspace != self.scope.parent.workspace:

@@ -1,24 +1,18 @@
 """Starts the programs that the user configured, such as MCP servers and hooks, outside the sandbox."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from treadle.sandbox.process import Command, Process
 from treadle.sandbox.runner_client import Runner, RunnerLost
 
-if TYPE_CHECKING:
-    from treadle.api.agent import Agent
-
 
 class Unconfined:
-    """`agent.service(Unconfined)`. Its processes end with the agent, even on `kill -9`."""
+    """Starts programs in `cwd`, with no sandbox. They end when it closes or Treadle ends, even by `kill -9`."""
 
-    def __init__(self, agent: Agent | None = None) -> None:
-        self._cwd = agent.cwd if agent else os.getcwd()
+    def __init__(self, cwd: str | os.PathLike[str]) -> None:
+        self._cwd = cwd
         self._runner: Runner | None = None
         self._closed = False
         self._lock = threading.Lock()
@@ -43,7 +37,7 @@ class Unconfined:
                 self._runner = Runner()
             runner = self._runner
         folder, env = os.path.join(self._cwd, cwd or ""), os.environ if env is None else env
-        return Process(runner, runner.borrow()).start(command, folder, env, tty=False, stdin=stdin, stderr=stderr)
+        return Process(runner, runner.borrow()).start(command, folder, env, stdin=stdin, stderr=stderr)
 
     def close(self) -> None:
         with self._lock:

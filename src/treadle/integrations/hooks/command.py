@@ -38,7 +38,8 @@ def _run(
     # What a formatter does to the agent's work must be undone with it, not kept as the user's own edit.
     tidies = given.event in ("after_tool", "stop") and not scope.read_only
     with scope.feature(Checkpoints).recording("A hook") if tidies else nullcontext():
-        process = agent.service(Unconfined).spawn(hook.command, cwd=folder, env=env, stdin=True, stderr=True)
+        launcher = agent.service(Unconfined, agent.cwd)
+        process = launcher.spawn(hook.command, cwd=folder, env=env, stdin=True, stderr=True)
         done = process.finish(cancel, hook.timeout, input=wire.encode(given, name, file, scope), limit=LARGEST_OUTPUT)
     if done.code is None:
         raise TreadleError(f"`{hook.command}` did not finish in {hook.timeout:g} s.")

@@ -56,7 +56,7 @@ class Servers:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.closing = CancelToken()
-        self.launcher = Unconfined(agent)
+        self.launcher = Unconfined(agent.cwd)
         """Not the agent's own, which might close first, or be made anew by a server that starts as the agent closes."""
         self._servers: dict[tuple[str, bytes, Path], Server] = {}
 
