@@ -12,9 +12,8 @@ from wcwidth import strip_sequences
 from treadle import ConfigError
 from treadle.automation.batch.tasks import read_tasks
 from treadle.base.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
-from treadle.checkpoints.git import index
-from treadle.checkpoints.git.repository import Git
-from treadle.checkpoints.storage.stamps import stamps
+from treadle.checkpoints.git import Git, GitIndex
+from treadle.checkpoints.nofollow import stamps
 from treadle.context.skill_file import LONGEST_DESCRIPTION, parse_skill
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.kernel.events import TextDelta
@@ -84,7 +83,7 @@ def test_any_front_matter_gives_a_skill_that_can_be_named(dice):
 
 @pytest.mark.parametrize("version", ["2", "4"])
 def test_a_damaged_git_index_never_vouches_for_a_file_with_another_blob(project, dice, monkeypatch, version):
-    monkeypatch.setattr(index, "FEW_FILES", 0)
+    monkeypatch.setattr("treadle.checkpoints.git.FEW_FILES", 0)
     files = [project.write(f"folder/{'x' * n}", "y" * n) for n in range(1, 5)]
     commit(project)
     project.git("update-index", "--index-version", version)
@@ -93,7 +92,7 @@ def test_a_damaged_git_index_never_vouches_for_a_file_with_another_blob(project,
     def vouched(data):
         file.write_bytes(data)
         os.utime(file, (file.stat().st_mtime + 1,) * 2)
-        read = index.Index(Git(project.root), 1000, lambda: None)
+        read = GitIndex(Git(project.root), 1000, lambda: None)
         return read.blobs_of(stamps(each.stat() for each in files))
 
     truth = vouched(sound)

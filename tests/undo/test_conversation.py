@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from treadle import Compaction, ConfigError, ThreadBusy, TreadleError
-from treadle.checkpoints.scan import blame
+from treadle.checkpoints import recorder
 from treadle.testing import call, shell
 
 from support.undo import Session, commit, fill, paths, sparse, tree
@@ -215,7 +215,7 @@ def test_exec_sums_up_its_changes_and_undo_reverts_them(project, server):
 
 
 def test_the_command_asks_about_uncertain_changes_where_it_can(project, session, monkeypatch):
-    monkeypatch.setattr(blame, "LONG_NS", -(10**10))
+    monkeypatch.setattr(recorder, "LONG_NS", -(10**10))
     session.turn("touch a b c")
     session.close()
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from treadle import Change, tool
-from treadle.checkpoints.scan import blame
+from treadle.checkpoints import recorder
 from treadle.testing import call
 
 from support.undo import Session, fill, paths, tree
@@ -303,7 +303,7 @@ def test_an_open_database_is_reverted_only_on_request(project, session):
 
 
 def test_a_late_change_that_a_long_command_does_not_name_is_uncertain(project, session, monkeypatch):
-    monkeypatch.setattr(blame, "LONG_NS", -(10**10))
+    monkeypatch.setattr(recorder, "LONG_NS", -(10**10))
     session.turn("touch a b")
 
     assert paths(session.undo().uncertain) == ["a", "b"]

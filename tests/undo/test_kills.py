@@ -196,7 +196,7 @@ def test_no_byte_is_lost_among_agent_user_undo_redo_and_kills(project, killer, m
     if seed % 2:  # the workspace is watched
         fill(project, 70)
     if seed % 4 > 1:  # at first, only git holds the files
-        monkeypatch.setattr("treadle.checkpoints.git.index.FEW_FILES", 0)
+        monkeypatch.setattr("treadle.checkpoints.git.FEW_FILES", 0)
         commit_many(project, count=0)
     story = Story(project, killer, seed)
     moves = (story.agent_works, story.agent_is_killed, story.user_works, story.user_undoes, story.user_redoes)

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from treadle.base.git import run_git
-from treadle.checkpoints.git import index
 from treadle.testing import shell
 
 from support.project import Project
@@ -24,7 +23,7 @@ FORMS = {
 
 @pytest.fixture(autouse=True)
 def few_files_are_enough(monkeypatch):
-    monkeypatch.setattr(index, "FEW_FILES", 0)
+    monkeypatch.setattr("treadle.checkpoints.git.FEW_FILES", 0)
 
 
 def git_can(project, *words):

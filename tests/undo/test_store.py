@@ -12,6 +12,7 @@ import pytest
 
 from treadle import Checkpoints, TreadleError
 from treadle.base.config.folders import folder_key
+from treadle.checkpoints.store import folder_of
 from treadle.testing import call, shell
 
 from support.project import Project
@@ -141,7 +142,7 @@ def test_the_oldest_turns_are_pruned_and_undo_then_refuses_them(project):
 
 @pytest.mark.parametrize("settled", [True, False], ids=["old files", "files written just now"])
 def test_a_workspace_larger_than_the_store_leaves_room_for_history(project, monkeypatch, settled):
-    monkeypatch.setattr("treadle.checkpoints.scan.scan.surely_before", lambda *_: settled)
+    monkeypatch.setattr("treadle.checkpoints.scan.surely_before", lambda *_: settled)
     for number in range(20):
         project.write(f"data/{number:02}", os.urandom(300_000))
     project.write("main.py", "old")
@@ -163,14 +164,17 @@ def test_a_forked_thread_can_undo_the_turns_that_it_inherited(project, session):
     assert project.files() == {}
 
 
-@pytest.mark.parametrize("exiting", [False, True], ids=["closed", "with its log left behind"])
-def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path, exiting):
+@pytest.mark.parametrize("log_stays", [False, True], ids=["closed", "with its log left behind"])
+def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path, log_stays):
     old = Project(tmp_path / "old", model)
     for place in (old, project):
         session = Session(place, checkpoint_store_mb=3)
-        session.agent.exiting = exiting
         session.turn("head -c 1300000 /dev/urandom > a")
+        left = {file: file.read_bytes() for file in folder_of(session.agent.folders, place.root).glob("store.sqlite*")}
         session.close()
+        if log_stays:  # as after a kill
+            for path, data in left.items():
+                path.write_bytes(data)
 
     assert store_size(project) < 2_000_000
     with pytest.raises(TreadleError, match="pruned, removed"):

@@ -95,8 +95,6 @@ class Agent:
         self.custom_providers = dict(custom_providers or {})
         self.callbacks = dict(callbacks or {})
         self.face = face
-        self.exiting = False
-        """Set it if the process ends once the agent has closed. What only tidies up is then left undone."""
         self.loop: AbstractEventLoop | None = None
         """Where async tools and callbacks run. By default, on a loop of the agent's own."""
         self._features = tuple(features)

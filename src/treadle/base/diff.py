@@ -14,7 +14,7 @@ Gap = tuple[int, int, int, int]
 CONTEXT = 3
 SMALL = 2_500
 """Up to this many pairs of lines, a gap is compared thoroughly."""
-LONGEST_DIFF = 200_000
+MAX_DIFF_CHARS = 200_000
 
 
 def split_lines(text: str) -> list[str]:
@@ -44,7 +44,7 @@ def unified(old_name: str, new_name: str, before: str, after: str) -> str:
             hunks.append([gap])
     text = f"--- {old_name}\n+++ {new_name}\n"
     for line in (line for hunk in hunks for line in _hunk(old, new, hunk, skipped)):
-        if len(text) + len(line) > LONGEST_DIFF:
+        if len(text) + len(line) > MAX_DIFF_CHARS:
             return text + "\\ The rest of this diff is too long to show\n"
         text += line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
     return text

@@ -1,23 +1,29 @@
-"""The parts of one workspace's store, put together."""
+"""One workspace's checkpoint store: its parts, what it could not bring back, and what it drops to fit its cap."""
 
-from collections.abc import Callable
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from treadle.base.config.folders import Folders, folder_key
 from treadle.base.config.settings import Settings
-from treadle.checkpoints.git.index import Index
-from treadle.checkpoints.git.objects import SpareObjects
-from treadle.checkpoints.git.reflog import Reflog, reflog_of
-from treadle.checkpoints.git.repository import Git
-from treadle.checkpoints.scan.coverage import Coverage
-from treadle.checkpoints.storage.contents import MB, Contents
-from treadle.checkpoints.storage.database import Database
-from treadle.checkpoints.storage.ledger import Ledger
-from treadle.checkpoints.storage.tree import TreeSnapshot
+from treadle.checkpoints.changelog import ChangeLog, IrreversibleEffect
+from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
+from treadle.checkpoints.git import Git, GitIndex, Reflog, SpareObjects, reflog_of
+from treadle.checkpoints.intent import Intent
+from treadle.checkpoints.snapshot import Coverage, TreeSnapshot, declares_itself_rebuildable
+from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, NOT_COPIED, UNSAVED, Version, pieces, shown
+
+LARGE_FILE_DAYS = 7
+"""How long a large file is held after the agent deleted it. One of them may be larger than the whole cap."""
+_NEWEST_TURN = "SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits)"
 
 
-class Store:
+class CheckpointStore:
     def __init__(
         self, workspace: Path, folders: Folders, settings: Settings, check: Callable[[], None], *, ephemeral: bool
     ) -> None:
@@ -27,10 +33,10 @@ class Store:
         self.cap = int(settings.checkpoint_store_mb * MB)
         self.database = Database(None if ephemeral else folder_of(folders, workspace))
         self.contents = Contents(self.database, int(settings.checkpoint_file_mb * MB), check)
-        self.picture = TreeSnapshot(self.database)
-        self.ledger = Ledger(self.database)
+        self.snapshot = TreeSnapshot(self.database)
+        self.changelog = ChangeLog(self.database)
         self.git = Git(workspace)
-        self.index = Index(self.git, self.contents.largest, check)
+        self.index = GitIndex(self.git, self.contents.max_file_bytes, check)
         self.coverage = Coverage(workspace, folders, self.index.tracks)
 
     def measure_room(self) -> int:
@@ -49,3 +55,133 @@ class Store:
 
 def folder_of(folders: Folders, workspace: Path) -> Path:
     return folders.data / "checkpoints" / folder_key(workspace)
+
+
+def unrecoverable_paths(store: CheckpointStore, intent: Intent) -> list[str]:
+    """What the command would plainly destroy for good."""
+    unrecoverable = [path for path, version in _under(store, intent.removes) if _dies_if_removed(store, path, version)]
+    if intent.already_asked:
+        unrecoverable = [path for path in unrecoverable if os.path.basename(path) != ".git"]
+    for path, entry in store.snapshot.lookup(intent.overwrites).items():
+        if entry.content.startswith(NOT_COPIED):
+            link = store.contents.link_of(entry.content)
+            unrecoverable += [path] if not link or link.samefile(store.workspace / path) else []
+    return sorted(map(shown, unrecoverable))
+
+
+def staged_only(store: CheckpointStore) -> list[IrreversibleEffect]:
+    """Copies of what is in git's index and in neither the last commit nor the working file."""
+    staged = store.git.staged()
+    working = store.snapshot.lookup(staged)
+    blobs = store.git.blobs(list(staged.values()), store.contents.max_file_bytes)
+    effects = []
+    for (path, blob), data in zip(staged.items(), blobs, strict=True):
+        now = working[path].content if path in working else b""
+        # An empty blob holds no work, and is all that `git add --intent-to-add` stages.
+        if data and not now.startswith(IN_GIT + blob) and (content := store.contents.put(data)) != now:
+            effects.append(IrreversibleEffect(blob.hex(), path, content))
+    return effects
+
+
+def _under(store: CheckpointStore, tops: list[str]) -> Iterator[tuple[str, Version]]:
+    yield from ((path, entry.version) for path, entry in store.snapshot.lookup(tops).items())
+    for top in tops:
+        yield from store.snapshot.below(top)
+
+
+def _dies_if_removed(store: CheckpointStore, path: str, version: Version) -> bool:
+    if not version.is_folder:
+        return version.content.startswith(UNSAVED)
+    if store.snapshot.covers(path) or store.coverage.is_rebuildable(path):
+        return False
+    with suppress(OSError):
+        return not declares_itself_rebuildable(os.listdir(store.workspace / path))
+    return True
+
+
+def prune_if_grown(store: CheckpointStore) -> None:
+    if store.database.size - (store.database.note("size when pruned") or 0) > store.cap // 50:
+        prune(store)
+
+
+def prune(store: CheckpointStore) -> None:
+    """It begins at three quarters of the cap, to leave room for a step. The latest turn is never dropped."""
+    database, limit = store.database, store.cap * 3 // 4
+    others = sorted(_other_stores(database))
+    elsewhere = sum(size for _, size, _ in others)
+    if database.size + elsewhere > limit:
+        collect(store)
+    while database.size + elsewhere > limit:
+        oldest = database.value("SELECT at FROM edits ORDER BY id")
+        another_is_older = others and oldest and others[0][0] < oldest
+        if not another_is_older and _drop_oldest(database):
+            collect(store)
+        elif others:
+            _, size, folder = others.pop(0)
+            elsewhere -= size if _evict(folder) else 0
+        else:
+            break
+    database.set_note("size when pruned", database.size)
+
+
+def release_large_files(store: CheckpointStore) -> None:
+    """Let go of each link that protects no file in the workspace, and no recent step."""
+    database, recent = store.database, time.time() - LARGE_FILE_DAYS * 86_400
+    needed = """SELECT 1 FROM folders WHERE instr(contents, ?)
+        UNION ALL SELECT 1 FROM edits WHERE act IS NOT NULL AND at > ? AND ? IN (substr(old, 5), substr(new, 5))"""
+    for link in (database.folder / "large").glob("*") if database.folder else ():
+        content = bytes.fromhex(link.name)
+        if not (store.contents.link_of(content) and database.value(needed, content, recent, content)):
+            link.unlink()
+
+
+def _drop_oldest(database: Database) -> bool:
+    """The oldest quarter of the edits. An act that loses any is marked, so that undo refuses it."""
+    spared = database.value(
+        f"SELECT min(id) FROM edits WHERE act IN (SELECT id FROM acts WHERE turn = ({_NEWEST_TURN}))"
+    )
+    first, last = database.run("SELECT min(id), max(id) FROM edits WHERE id < ?", (spared or 1 << 62,)).fetchone()
+    if first is None:
+        return False
+    cut = first + (last - first) // 4
+    at = database.value("SELECT max(at) FROM edits WHERE id <= ?", cut)
+    database.run("UPDATE acts SET pruned = 1 WHERE id IN (SELECT act FROM edits WHERE id <= ?)", (cut,))
+    database.run("DELETE FROM edits WHERE id <= ?", (cut,))
+    database.run("DELETE FROM remarks WHERE act IN (SELECT id FROM acts WHERE pruned)")
+    database.run("DELETE FROM rewinds WHERE at <= ? AND status != 'begun'", (at,))
+    database.run("DELETE FROM moves WHERE rewind NOT IN (SELECT id FROM rewinds)")
+    database.set_note("pruned through", cut)
+    return True
+
+
+def collect(store: CheckpointStore) -> None:
+    """Remove every blob that nothing refers to."""
+    run = store.database.run
+    columns = [f"SELECT substr({side}, 5) FROM {table}" for table in ("edits", "moves") for side in ("old", "new")]
+    rows = run(" UNION ALL ".join(("SELECT contents FROM folders", "SELECT content FROM remarks", *columns)))
+    live = {content for (data,) in rows for content in pieces(data or b"", ID_SIZE) if content[:1] in (COPY, CHUNKED)}
+    live.update(*(store.contents.parts(content) for content in tuple(live) if content.startswith(CHUNKED)))
+    dead = [row for row in run("SELECT id FROM blobs") if row[0] not in live]
+    store.database.run_many("DELETE FROM blobs WHERE id = ?", dead)
+
+
+def _other_stores(database: Database) -> list[tuple[float, int, Path]]:
+    """When each was last written, and its size."""
+    found = []
+    for folder in database.folder.parent.iterdir() if database.folder else ():
+        with suppress(OSError):
+            # A store's latest writes may be in SQLite's log alone.
+            if folder != database.folder and (files := [file.stat() for file in folder.glob(f"{FILE}*")]):
+                found.append((max(file.st_mtime for file in files), sum(file.st_size for file in files), folder))
+    return found
+
+
+def _evict(folder: Path) -> bool:
+    """Empty another workspace's store, unless it is in use. Its lock stays, as someone may be waiting for it."""
+    with suppress(OSError), (folder / "lock").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not any(map(is_held, (folder / "owners").iterdir())):
+            for path in sorted(set(folder.iterdir()) - {folder / "lock"}, reverse=True):
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+            return True
+    return False

@@ -14,13 +14,13 @@ from treadle.kernel.errors import TreadleError
 from treadle.runtime.thread import ThreadContext
 
 if TYPE_CHECKING:
-    from treadle.checkpoints.scan.recorder import Recorder
+    from treadle.checkpoints.recorder import Recorder
 
 T = TypeVar("T")
 CLOSING = 2.0
 
 
-class Task(Generic[T]):
+class StoreTask(Generic[T]):
     def __init__(self, work: Callable[[Recorder], T]) -> None:
         self.work = work
         self.done = threading.Event()
@@ -39,7 +39,7 @@ class Worker:
 
     def __init__(self, scope: ThreadContext) -> None:
         self._scope = scope
-        self._tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self._tasks: SimpleQueue[StoreTask[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
         """So that no task joins the queue behind its end, where it would wait for ever."""
         self._working = threading.Lock()
@@ -49,11 +49,11 @@ class Worker:
         self._closed = threading.Event()
         threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
 
-    def submit(self, work: Callable[[Recorder], T]) -> Task[T]:
+    def submit(self, work: Callable[[Recorder], T]) -> StoreTask[T]:
         with self._lock:
             if self._stop.cancelled:
                 raise TreadleError("This thread is closed.")
-            self._tasks.put(task := Task(work))
+            self._tasks.put(task := StoreTask(work))
         return task
 
     def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
@@ -85,23 +85,25 @@ class Worker:
         with self._working:
             if self._recorder:
                 with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
-                    threading.Thread(target=self._recorder.lookout.close, name="unwatch", daemon=True).start()
+                    threading.Thread(target=self._recorder.watcher.close, name="unwatch", daemon=True).start()
                 with suppress(Exception):
-                    self._recorder.store.database.close(exiting=self._scope.agent.exiting)
+                    self._recorder.store.database.close()
         self._closed.set()
 
     def _perform(self, work: Callable[[Recorder], T]) -> T:
-        from treadle.checkpoints.scan.recorder import Recorder
-        from treadle.checkpoints.store import Store
+        from treadle.checkpoints.recorder import Recorder
+        from treadle.checkpoints.store import CheckpointStore
 
         scope = self._scope
         with self._working, explained(scope.folders):
             self._stop.check()
             if not self._recorder:
                 ephemeral = scope.journal_path is None
-                store = Store(scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral)
+                store = CheckpointStore(
+                    scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral
+                )
                 self._recorder = Recorder(store)
-            with self._recorder.session():
+            with self._recorder.transaction():
                 return work(self._recorder)
 
 

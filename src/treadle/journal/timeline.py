@@ -21,7 +21,7 @@ LASTING = ("settings", "pins", "last_job", "checkpoints")
 LONGEST_LABEL = 200
 
 
-class Origin(Struct, frozen=True):
+class CheckpointOrigin(Struct, frozen=True):
     """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
 
     store: str = ""
@@ -31,11 +31,11 @@ class Origin(Struct, frozen=True):
     first_turn: int = 0
 
     @staticmethod
-    def of(state: State) -> "Origin | None":
-        return msgspec.convert(state.facts.get("checkpoints"), Origin | None)
+    def of(state: State) -> "CheckpointOrigin | None":
+        return msgspec.convert(state.facts.get("checkpoints"), CheckpointOrigin | None)
 
     def keep(self, scope: ThreadContext) -> None:
-        if self != Origin.of(scope.engine.state):
+        if self != CheckpointOrigin.of(scope.engine.state):
             scope.engine.remember("checkpoints", msgspec.to_builtins(self))
 
 

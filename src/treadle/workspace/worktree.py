@@ -17,7 +17,7 @@ from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.git import run_git
 from treadle.base.scratch import Scratch
 from treadle.base.secrets import is_dotenv
-from treadle.checkpoints.storage.versions import shown
+from treadle.checkpoints.versions import shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change

@@ -53,7 +53,6 @@ def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
     schema = _schema(options.output_schema) if options.output_schema else None
     with shared.open_agent(options, "exec") as agent:
-        agent.exiting = True
         prompt = _prompt(options)
         images = [treadle.load_image(Path(image).expanduser()) for image in options.image]  # while a signal ends it
         show = _print_json if options.json else None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from treadle.api.agent import Agent
     from treadle.checkpoints.values import Caveat, Point, Undo, Where
     from treadle.checkpoints.worker import Worker
-    from treadle.runtime.undo.history import History
+    from treadle.runtime.undo.history import FileHistory
     from treadle.runtime.undo.rewinding import UndoOptions
     from treadle.runtime.undo.tracking import Tracker
 
@@ -100,7 +100,7 @@ class Checkpoints(Feature):
                     engine.record(TurnBegan(turn_id=new_id()))
                     stack.callback(engine.record, TurnEnded(stop="end_turn"), durable=True)
                     engine.record(Added(message=note(label)))
-                stack.callback(tracker.close, tracker.open(tracker.act()))
+                stack.callback(tracker.close, tracker.open(tracker.window()))
             yield
 
     # Hooks
@@ -151,22 +151,22 @@ class Checkpoints(Feature):
         if root is not self.scope:
             return root.feature(Checkpoints)._tracker() if self.scope.cwd.is_relative_to(root.workspace) else None
         if not root.settings.checkpoints:
-            from treadle.journal.timeline import Origin
+            from treadle.journal.timeline import CheckpointOrigin
 
-            Origin().keep(root)
+            CheckpointOrigin().keep(root)
             return None
         with self._lock:
             self._tracking = self._tracking or Tracker(root, self._worker())
             return self._tracking
 
-    def _consult(self, question: Callable[[History], T]) -> T:
-        from treadle.runtime.undo.history import History
+    def _consult(self, question: Callable[[FileHistory], T]) -> T:
+        from treadle.runtime.undo.history import FileHistory
 
         scope = self.scope
-        return self._worker().run(lambda recorder: question(History(scope.records, scope.engine.state, recorder)))
+        return self._worker().run(lambda recorder: question(FileHistory(scope.records, scope.engine.state, recorder)))
 
-    def _rewind(self, wish: UndoOptions) -> Undo:
+    def _rewind(self, options: UndoOptions) -> Undo:
         from treadle.runtime.undo.rewinding import rewind
 
         with self.scope.engine.at_rest():
-            return self._worker().run(lambda recorder: rewind(self.scope, recorder, wish))
+            return self._worker().run(lambda recorder: rewind(self.scope, recorder, options))

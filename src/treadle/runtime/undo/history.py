@@ -8,43 +8,43 @@ from msgspec.structs import replace
 from treadle.base.diff import unified
 from treadle.base.secrets import is_secret_path
 from treadle.checkpoints.nofollow import folders_above
-from treadle.checkpoints.scan.recorder import Recorder
-from treadle.checkpoints.storage.versions import Edit, Version, net_changes, runs_by_path, shown
-from treadle.checkpoints.undoing.restoring import Restorer
+from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.revert import Restorer
 from treadle.checkpoints.values import Caveat, Point, Where
-from treadle.journal.timeline import Mark, Origin, Timeline
+from treadle.checkpoints.versions import Edit, Version, net_changes, runs_by_path, shown
+from treadle.journal.timeline import CheckpointOrigin, Mark, Timeline
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.messages import Diff
 from treadle.kernel.state import Record, State
 
 
-class History:
+class FileHistory:
     def __init__(self, records: Callable[[], Iterator[Record]], state: State, recorder: Recorder) -> None:
         self._recorder, self._store = recorder, recorder.store
-        self._origin = Origin.of(state)
+        self._origin = CheckpointOrigin.of(state)
         self.timeline = Timeline(records, state)
-        if any(not open.alive for open in self._store.ledger.open_acts()):
-            recorder.look()  # to find what a call did before Treadle was killed
-        self._acts: dict[tuple[str, str | None], list[int]] = {}
+        if any(not open.alive for open in self._store.changelog.open_windows()):
+            recorder.scan()  # to find what a call did before Treadle was killed
+        self._windows: dict[tuple[str, str | None], list[int]] = {}
         for turn in {mark.turn_id for mark in self.timeline.marks}:
-            for act, step in self._store.ledger.acts_of(turn):
+            for window, step in self._store.changelog.windows_of(turn):
                 for key in ((turn, None), (turn, step)):
-                    self._acts.setdefault(key, []).append(act)
+                    self._windows.setdefault(key, []).append(window)
 
-    def acts(self, marks: Iterable[Mark]) -> list[int]:
-        return sorted({act for mark in marks for act in self._acts.get((mark.turn_id, mark.step_id), ())})
+    def windows(self, marks: Iterable[Mark]) -> list[int]:
+        return sorted({window for mark in marks for window in self._windows.get((mark.turn_id, mark.step_id), ())})
 
-    def acts_from(self, start: Mark, *, live_only: bool) -> list[int]:
+    def windows_from(self, start: Mark, *, live_only: bool) -> list[int]:
         """Of that point and every later one."""
         later = [mark for mark in self.timeline.marks if mark.position >= start.position]
-        left = self.acts(mark for mark in later if live_only and not mark.live and mark.step_id)
-        return sorted(set(self.acts(mark for mark in later if mark.live or not live_only)) - set(left))
+        left = self.windows(mark for mark in later if live_only and not mark.live and mark.step_id)
+        return sorted(set(self.windows(mark for mark in later if mark.live or not live_only)) - set(left))
 
-    def check_held(self, turn: int, acts: Sequence[int]) -> None:
+    def check_held(self, turn: int, windows: Sequence[int]) -> None:
         """A record with a gap must not pass for a whole one."""
         origin = self._origin
         is_gone = origin and (origin.store != self._store.database.id or turn < origin.first_turn)
-        if is_gone or self._store.ledger.any_pruned(acts):
+        if is_gone or self._store.changelog.any_pruned(windows):
             raise TreadleError(
                 f"The checkpoints from turn {turn} on are not all there: they were pruned, removed or switched off, "
                 "or the thread ran in a copy. `treadle undo --conversation` can still go back without the files."
@@ -52,14 +52,17 @@ class History:
 
     def points(self) -> list[Point]:
         marks = [mark for mark in self.timeline.marks if mark.live]
-        return [replace(mark.point, changes=net_changes(self._store.ledger.edits(self.acts([mark])))) for mark in marks]
+        return [
+            replace(mark.point, changes=net_changes(self._store.changelog.edits(self.windows([mark]))))
+            for mark in marks
+        ]
 
     def diffs(self, of: Where | None) -> list[Diff]:
         marks = self.timeline.marks if of is None else [self.timeline.find(of)]
         if not marks:
             return []
-        self.check_held(marks[0].point.turn, acts := self.acts(marks))
-        runs = runs_by_path(self._store.ledger.edits(acts, undone_too=of is not None))
+        self.check_held(marks[0].point.turn, windows := self.windows(marks))
+        runs = runs_by_path(self._store.changelog.edits(windows, undone_too=of is not None))
         return [self._diff(edit) for run in runs.values() for edit in run if not edit.only_folders]
 
     def restore_start(self, folder: Path) -> list[Caveat]:
@@ -70,9 +73,9 @@ class History:
         pruned = store.database.note("pruned through") or 0
         if origin and (origin.store != store.database.id or origin.first_turn or pruned > origin.edit):
             raise TreadleError("The files that this thread started with are no longer in the checkpoint store.")
-        self._recorder.look(thorough=True)
-        tree: dict[str, Version | None] = dict(store.picture.below(""))
-        for edit in reversed(store.ledger.edits_after(origin.edit) if origin else []):
+        self._recorder.scan(thorough=True)
+        tree: dict[str, Version | None] = dict(store.snapshot.below(""))
+        for edit in reversed(store.changelog.edits_after(origin.edit) if origin else []):
             tree[edit.path] = edit.before
         copies = self._recorder.fetched(tree.values())
         wanted = {

@@ -8,14 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.folders import write_private
+from treadle.checkpoints.changelog import IrreversibleEffect, Rewind
 from treadle.checkpoints.nofollow import folders_above, inside
-from treadle.checkpoints.scan.recorder import Recorder
-from treadle.checkpoints.storage.ledger import IrreversibleEffect, Rewind
-from treadle.checkpoints.storage.tree import by_folder
-from treadle.checkpoints.storage.versions import Edit, Version, folder_moves, is_folder, net_changes, shown
-from treadle.checkpoints.undoing.plan import Chooses, Plan
-from treadle.checkpoints.undoing.restoring import Restorer, remove_draft
+from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
+from treadle.checkpoints.snapshot import by_folder
 from treadle.checkpoints.values import Caveat, Undo, Where, listed, name_of
+from treadle.checkpoints.versions import Edit, Version, folder_moves, is_folder, net_changes, shown
 from treadle.context.plan import current_plan
 from treadle.journal.timeline import Mark
 from treadle.kernel.errors import ConfigError, TreadleError
@@ -23,7 +22,7 @@ from treadle.kernel.events import Change, PlanUpdated
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
-from treadle.runtime.undo.history import History
+from treadle.runtime.undo.history import FileHistory
 
 
 class UndoOptions(Struct, frozen=True, kw_only=True):
@@ -38,51 +37,55 @@ class UndoOptions(Struct, frozen=True, kw_only=True):
     preview: bool = False
 
 
-def rewind(scope: ThreadContext, recorder: Recorder, wish: UndoOptions) -> Undo:
-    if not (wish.files or wish.conversation):
+def rewind(scope: ThreadContext, recorder: Recorder, options: UndoOptions) -> Undo:
+    if not (options.files or options.conversation):
         raise ConfigError("Undo the files, the conversation or both.")
-    if unfinished := recorder.store.ledger.latest(scope.header.id, "begun"):
-        is_same_point = wish.to is None or name_of(wish.to) == unfinished.point.name
-        is_what_is_wanted = is_same_point and wish.redo == bool(unfinished.reverses)
-        if (report := Rewinder(scope, recorder, wish).resume(unfinished)) and is_what_is_wanted:
+    if unfinished := recorder.store.changelog.latest(scope.header.id, "begun"):
+        is_same_point = options.to is None or name_of(options.to) == unfinished.point.name
+        is_what_is_wanted = is_same_point and options.redo == bool(unfinished.reverses)
+        if (report := Rewinder(scope, recorder, options).resume(unfinished)) and is_what_is_wanted:
             return report
-    rewinder = Rewinder(scope, recorder, wish)
-    return rewinder.redo() if wish.redo else rewinder.undo()
+    rewinder = Rewinder(scope, recorder, options)
+    return rewinder.redo() if options.redo else rewinder.undo()
 
 
 class Rewinder:
-    def __init__(self, scope: ThreadContext, recorder: Recorder, wish: UndoOptions) -> None:
-        self._scope, self._engine, self._wish = scope, scope.engine, wish
-        self._recorder, self._store, self._ledger = recorder, recorder.store, recorder.store.ledger
-        if wish.files:
-            recorder.look(thorough=True)
-        self._history = History(scope.records, scope.engine.state, recorder)
+    def __init__(self, scope: ThreadContext, recorder: Recorder, options: UndoOptions) -> None:
+        self._scope, self._engine, self._options = scope, scope.engine, options
+        self._recorder, self._store, self._changelog = recorder, recorder.store, recorder.store.changelog
+        if options.files:
+            recorder.scan(thorough=True)
+        self._history = FileHistory(scope.records, scope.engine.state, recorder)
         self._timeline = self._history.timeline
 
     def undo(self) -> Undo:
-        wish, mark = self._wish, self._target()
-        acts = self._history.acts_from(mark, live_only=wish.conversation)
-        if wish.files:
-            self._history.check_held(mark.point.turn, acts)
-        edits = self._ledger.edits(acts)
-        plan = Plan(self._store, edits if wish.files else (), self._chooser(wish.keep), self._chooser(wish.uncertain))
-        remarks = self._ledger.remarks(acts) if wish.files else []
-        rewind = Rewind(new_id(), mark.point, conversation=wish.conversation, turns=self._engine.state.turns)
-        report = _report(rewind, plan, self._remaining(remarks))
-        if wish.conversation:
-            staying = net_changes(edit for edit in edits if not (wish.files and plan.settles(edit.path)))
+        options, mark = self._options, self._target()
+        windows = self._history.windows_from(mark, live_only=options.conversation)
+        if options.files:
+            self._history.check_held(mark.point.turn, windows)
+        edits = self._changelog.edits(windows)
+        plan = RevertPlan(
+            self._store, edits if options.files else (), self._chooser(options.keep), self._chooser(options.uncertain)
+        )
+        effects = self._changelog.effects(windows) if options.files else []
+        rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
+        report = _report(rewind, plan, self._remaining(effects))
+        if options.conversation:
+            staying = net_changes(edit for edit in edits if not (options.files and plan.settles(edit.path)))
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
             told = _sentence("The user undid your changes to these files", report.changes)
-        if wish.preview:
+        if options.preview:
             return report
-        self._ledger.mark_undone([edit for edit in edits if wish.files and plan.settles(edit.path)], rewind.id)
+        self._changelog.mark_undone([edit for edit in edits if options.files and plan.settles(edit.path)], rewind.id)
         return self._carry_out(replace(rewind, note=told), plan, report)
 
     def redo(self) -> Undo:
-        if not (undo := self._ledger.latest(self._scope.header.id, "done")):
+        if not (undo := self._changelog.latest(self._scope.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
-        plan = Plan(self._store, self._ledger.moves(undo.id), self._chooser(self._wish.keep), lambda _: True, redo=True)
+        plan = RevertPlan(
+            self._store, self._changelog.moves(undo.id), self._chooser(self._options.keep), lambda _: True, redo=True
+        )
         turns = self._engine.state.turns
         # Once a new turn has begun, bringing the old conversation back would lose that one.
         rewind = Rewind(
@@ -92,17 +95,17 @@ class Rewinder:
         if not rewind.conversation:
             told = _sentence("The user brought back your earlier changes to these files", report.changes)
             rewind = replace(rewind, note=told)
-        return report if self._wish.preview else self._carry_out(rewind, plan, report)
+        return report if self._options.preview else self._carry_out(rewind, plan, report)
 
     def resume(self, rewind: Rewind) -> Undo | None:
         """Finish one that was killed. If the thread has gone on since, it stays as far as it got."""
-        self._recorder.look()
-        moves = self._ledger.moves(rewind.id)
-        now = {path: entry.version for path, entry in self._store.picture.lookup(m.path for m in moves).items()}
+        self._recorder.scan()
+        moves = self._changelog.moves(rewind.id)
+        now = {path: entry.version for path, entry in self._store.snapshot.lookup(m.path for m in moves).items()}
         waiting = [move for move in moves if now.get(move.path) != move.after]
         is_current = rewind.turns == self._engine.state.turns
         report = Undo(rewind.point, rewind.conversation, net_changes(moves))
-        if not self._wish.preview:
+        if not self._options.preview:
             for folder in by_folder(move.path for move in moves):
                 with suppress(OSError), inside(self._store.workspace, folder) as descriptor:
                     remove_draft(descriptor)
@@ -112,17 +115,17 @@ class Rewinder:
         return report if is_current else None
 
     def _target(self) -> Mark:
-        wish, turns = self._wish, [mark for mark in reversed(self._timeline.marks) if not mark.point.step]
-        if wish.to is not None:
-            if not (mark := self._timeline.find(wish.to)).live and wish.conversation:
+        options, turns = self._options, [mark for mark in reversed(self._timeline.marks) if not mark.point.step]
+        if options.to is not None:
+            if not (mark := self._timeline.find(options.to)).live and options.conversation:
                 raise TreadleError(f"{mark.point.name} is already undone. `treadle undo --list` shows what is left.")
             return mark
         for mark in turns:
-            if mark.live if wish.conversation else net_changes(self._ledger.edits(self._history.acts([mark]))):
+            if mark.live if options.conversation else net_changes(self._changelog.edits(self._history.windows([mark]))):
                 return mark
         raise TreadleError("There is nothing to undo.")
 
-    def _chooser(self, choice: bool | Collection[str]) -> Chooses:
+    def _chooser(self, choice: bool | Collection[str]) -> PathFilter:
         if isinstance(choice, bool):
             return lambda _: choice
         workspace = self._store.workspace
@@ -131,33 +134,33 @@ class Rewinder:
         }
         return lambda path: not names.isdisjoint((".", shown(path), path, *folders_above(path)))
 
-    def _remaining(self, remarks: Sequence[IrreversibleEffect]) -> list[str]:
+    def _remaining(self, effects: Sequence[IrreversibleEffect]) -> list[str]:
         """Git's index is never written, so what was staged and is now gone is put beside the store."""
-        texts = [remark.text for remark in remarks if not remark.content]
-        staged = self._store.git.staged() if len(texts) < len(remarks) else {}
-        for remark in remarks:
-            if remark.content and staged.get(remark.path, b"").hex() != remark.text:
-                file = self._store.database.place("staged") / remark.text[:12] / os.path.basename(remark.path)
-                if not self._wish.preview:
-                    write_private(file, self._store.contents.read(remark.content))
-                texts.append(shown(f"{remark.path} is no longer staged. What was staged is in {file}"))
+        texts = [effect.text for effect in effects if not effect.content]
+        staged = self._store.git.staged() if len(texts) < len(effects) else {}
+        for effect in effects:
+            if effect.content and staged.get(effect.path, b"").hex() != effect.text:
+                file = self._store.database.place("staged") / effect.text[:12] / os.path.basename(effect.path)
+                if not self._options.preview:
+                    write_private(file, self._store.contents.read(effect.content))
+                texts.append(shown(f"{effect.path} is no longer staged. What was staged is in {file}"))
         return list(dict.fromkeys(texts))
 
-    def _carry_out(self, rewind: Rewind, plan: Plan, report: Undo) -> Undo:
-        self._ledger.begin(self._scope.header.id, rewind, plan.moves.values())
+    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo) -> Undo:
+        self._changelog.begin(self._scope.header.id, rewind, plan.moves.values())
         self._store.database.commit(durable=True)
         return self._complete(rewind, list(plan.moves.values()), report, {})
 
     def _complete(self, rewind: Rewind, moves: Sequence[Edit], report: Undo, blocked: dict[str, str]) -> Undo:
         store, paths = self._store, [move.path for move in moves]
-        failed = blocked | Restorer(store.workspace, store.contents, store.picture.lookup(paths)).apply(moves)
+        failed = blocked | Restorer(store.workspace, store.contents, store.snapshot.lookup(paths)).apply(moves)
         if rewind.turns == self._engine.state.turns:
             self._move_conversation(rewind)
-        self._ledger.withdraw(rewind.id, failed)
-        self._ledger.finish(rewind)
+        self._changelog.withdraw(rewind.id, failed)
+        self._changelog.finish(rewind)
         store.database.commit()
         if moves:
-            self._recorder.look(paths, blame=False)
+            self._recorder.scan(paths, blame=False)
         missed = set(map(shown, failed))
         return replace(
             report,
@@ -189,7 +192,7 @@ def _rest_of(move: Edit, now: Version | None) -> Edit | None:
     return Edit(move.path, now, move.after) if now == move.before or is_halfway else None
 
 
-def _report(rewind: Rewind, plan: Plan, remains: Sequence[str]) -> Undo:
+def _report(rewind: Rewind, plan: RevertPlan, remains: Sequence[str]) -> Undo:
     return Undo(
         rewind.point,
         rewind.conversation,

@@ -7,20 +7,19 @@ from pathlib import Path
 
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import Settings
-from treadle.checkpoints.scan.recorder import Recorder
-from treadle.checkpoints.storage.database import FILE
-from treadle.checkpoints.storage.pruning import collect, release_large_files
-from treadle.checkpoints.store import Store, folder_of
+from treadle.checkpoints.database import FILE
+from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.store import CheckpointStore, collect, folder_of, release_large_files
 from treadle.checkpoints.values import Where
 from treadle.checkpoints.worker import explained
 from treadle.journal.file import read_records, read_state
 from treadle.kernel.messages import Diff
-from treadle.runtime.undo.history import History
+from treadle.runtime.undo.history import FileHistory
 
 
 def diffs(journal: Path, of: Where | None, workspace: Path, folders: Folders, settings: Settings) -> list[Diff]:
     with _opened(workspace, folders, settings) as recorder:
-        return History(partial(read_records, journal), read_state(journal), recorder).diffs(of)
+        return FileHistory(partial(read_records, journal), read_state(journal), recorder).diffs(of)
 
 
 def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
@@ -29,7 +28,7 @@ def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folder
         with _opened(workspace, folders, Settings()) as recorder:
             store = recorder.store
             store.database.run("PRAGMA secure_delete = ON")
-            store.ledger.forget(thread, turns)
+            store.changelog.forget(thread, turns)
             collect(store)
             release_large_files(store)
             store.database.commit(durable=True)  # empties SQLite's log, which holds the old pages too
@@ -38,9 +37,9 @@ def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folder
 @contextmanager
 def _opened(workspace: Path, folders: Folders, settings: Settings) -> Iterator[Recorder]:
     with explained(folders):
-        recorder = Recorder(Store(workspace, folders, settings, lambda: None, ephemeral=False))
+        recorder = Recorder(CheckpointStore(workspace, folders, settings, lambda: None, ephemeral=False))
         try:
-            with closing(recorder.store.database), recorder.session():
+            with closing(recorder.store.database), recorder.transaction():
                 yield recorder
         finally:
-            recorder.lookout.close()
+            recorder.watcher.close()

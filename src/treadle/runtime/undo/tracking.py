@@ -8,15 +8,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.checkpoints.data_loss import staged_only, unrecoverable_paths
+from treadle.checkpoints.changelog import IrreversibleEffect, WriteWindow
 from treadle.checkpoints.intent import Intent, intent_of, relative
-from treadle.checkpoints.scan.recorder import Recorder
-from treadle.checkpoints.storage.ledger import IrreversibleEffect, WriteWindow
-from treadle.checkpoints.storage.pruning import prune_if_grown
-from treadle.checkpoints.storage.versions import net_changes, shown
+from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.store import prune_if_grown, staged_only, unrecoverable_paths
 from treadle.checkpoints.values import listed
+from treadle.checkpoints.versions import net_changes, shown
 from treadle.checkpoints.worker import Worker
-from treadle.journal.timeline import Origin
+from treadle.journal.timeline import CheckpointOrigin
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -35,11 +34,11 @@ AFTER_CANCEL = 0.05
 """Seconds that a cancelled turn waits for its list of changes. They are recorded either way."""
 
 
-class Opened(Struct):
-    act: WriteWindow
+class TrackedCall(Struct):
+    window: WriteWindow
     trees: Collection[str] = ()
     """The folders that are covered on demand for it."""
-    doomed: Sequence[str] = ()
+    unrecoverable: Sequence[str] = ()
     id: int = 0
     reflog_length: int = 0
 
@@ -52,9 +51,9 @@ class Tracker:
         self._worker = worker
         self._turn_written = ""
         self._may_have_missed = False
-        self._for_hooks: Opened | None = None
+        self._for_hooks: TrackedCall | None = None
         """Open from a call to the end of its step, as what a hook such as a formatter does is part of the step."""
-        self._job_act = 0
+        self._job_window = 0
         self._with_jobs: set[ThreadContext] = set()
         """The threads that may have a background job."""
 
@@ -68,22 +67,22 @@ class Tracker:
         named = {
             found for path in paths for follow in (True, False) if (found := relative(path, workspace, follow=follow))
         }
-        act = self.act(named=tuple(map(os.fsencode, named)), exact=name in FILE_TOOLS, command=shown(command))
+        window = self.window(named=tuple(map(os.fsencode, named)), exact=name in FILE_TOOLS, command=shown(command))
         try:
-            if (opened := self.open(act, intent, call.cancel)).doomed:
-                caller.feature(Permissions).confirm(call, f"Undo could not bring back {listed(opened.doomed)}.")
-                opened = self.open(act, intent, call.cancel, confirmed=True)
+            if (opened := self.open(window, intent, call.cancel)).unrecoverable:
+                caller.feature(Permissions).confirm(call, f"Undo could not bring back {listed(opened.unrecoverable)}.")
+                opened = self.open(window, intent, call.cancel, confirmed=True)
         except ToolError:
             raise
         except TreadleError as error:
             raise ToolError(f"Not run, because it could not have been undone. {error} Tell the user.") from error
         result = proceed(call)
-        self._may_have_missed |= not (command or act.exact)
+        self._may_have_missed |= not (command or window.exact)
         self._with_jobs.add(caller)
         self.close(opened, _effects(call, caller, paths) if result.ran else ())
         has_hooks = caller.settings.hooks.get("after_tool") or caller.agent.callbacks.get("after_tool")
         if has_hooks and not self._for_hooks:
-            self._for_hooks = self.open(self.act())
+            self._for_hooks = self.open(self.window())
         return result
 
     def settle(self) -> None:
@@ -92,7 +91,7 @@ class Tracker:
         if opened:
             self.close(opened)
 
-    def act(self, *, named: tuple[bytes, ...] = (), exact: bool = False, command: str = "") -> WriteWindow:
+    def window(self, *, named: tuple[bytes, ...] = (), exact: bool = False, command: str = "") -> WriteWindow:
         """One of the step that is running. A sub-agent's counts towards the step that started it."""
         state = self._scope.engine.state
         step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
@@ -102,55 +101,55 @@ class Tracker:
 
     def open(
         self,
-        act: WriteWindow,
+        window: WriteWindow,
         intent: Intent | None = None,
         cancel: CancelToken | None = None,
         *,
         confirmed: bool = False,
-    ) -> Opened:
+    ) -> TrackedCall:
         """Unless the call is `confirmed`, no act is opened for one that dooms something."""
-        opened, intent, cancel = Opened(act), intent or Intent(), cancel or CancelToken()
+        opened, intent, cancel = TrackedCall(window), intent or Intent(), cancel or CancelToken()
 
         def begin(recorder: Recorder) -> None:
             cancel.check()
             store = recorder.store
             opened.trees = {path for path in intent.touches if path and store.coverage.on_demand}
-            thorough = recorder.lookout.misses_other_machines and recorder.quick_to_walk
-            recorder.look(act.paths, opened.trees, thorough=thorough)
+            thorough = recorder.watcher.misses_other_machines and recorder.quick_to_walk
+            recorder.scan(window.paths, opened.trees, thorough=thorough)
             self._announce(recorder)
             if intent.prunes_git:
                 recorder.copy_from_git()
             elif intent.reaches_git:
                 recorder.secure_git()
-            opened.doomed = () if confirmed else unrecoverable_paths(store, intent)
-            if not opened.doomed:
-                opened.id = store.ledger.open(replace(act, began_ns=time.time_ns()))
+            opened.unrecoverable = () if confirmed else unrecoverable_paths(store, intent)
+            if not opened.unrecoverable:
+                opened.id = store.changelog.open(replace(window, began_ns=time.time_ns()))
                 opened.reflog_length = store.reflog.length()
-                store.ledger.remark(opened.id, staged_only(store) if intent.discards_in_git else ())
+                store.changelog.add_effects(opened.id, staged_only(store) if intent.discards_in_git else ())
 
         try:
             self._worker.run(begin, cancel)
         except Cancelled:
-            self._worker.submit(lambda recorder: recorder.store.ledger.close(opened.id))
+            self._worker.submit(lambda recorder: recorder.store.changelog.close(opened.id))
             raise
-        self._turn_written = act.turn
+        self._turn_written = window.turn
         return opened
 
-    def close(self, opened: Opened, effects: Sequence[str] = ()) -> None:
+    def close(self, opened: TrackedCall, effects: Sequence[str] = ()) -> None:
         def end(recorder: Recorder) -> None:
             store = recorder.store
-            store.ledger.remark(
+            store.changelog.add_effects(
                 opened.id, map(IrreversibleEffect, (*effects, *store.reflog.moves_since(opened.reflog_length)))
             )
-            recorder.look(opened.act.paths, opened.trees)
-            store.ledger.close(opened.id)
+            recorder.scan(opened.window.paths, opened.trees)
+            store.changelog.close(opened.id)
             prune_if_grown(store)
-            self._follow_jobs(recorder, opened.act)
+            self._follow_jobs(recorder, opened.window)
 
         try:
             self._worker.run_here(end)
         except TreadleError as error:
-            self._worker.submit(lambda recorder: recorder.store.ledger.abandon(opened.id))
+            self._worker.submit(lambda recorder: recorder.store.changelog.abandon(opened.id))
             self._scope.warn(f"This step's changes are not recorded yet. {error}")
 
     def changes(self, turn: Turn) -> tuple[Change, ...]:
@@ -161,12 +160,12 @@ class Tracker:
         changes: list[Change] = []
 
         def conclude(recorder: Recorder) -> None:
-            ledger = recorder.store.ledger
+            changelog = recorder.store.changelog
             # A command that has ended leaves no `mmap` open, so in a large tree the watcher's word is taken.
             if not turn.cancel.cancelled and (self._may_have_missed or recorder.quick_to_walk):
-                recorder.look(thorough=True)
+                recorder.scan(thorough=True)
             self._may_have_missed = False
-            changes.extend(net_changes(ledger.edits([act for act, _ in ledger.acts_of(turn.id)])))
+            changes.extend(net_changes(changelog.edits([window for window, _ in changelog.windows_of(turn.id)])))
 
         task = self._worker.submit(conclude)
         try:
@@ -175,19 +174,21 @@ class Tracker:
             return ()
         return tuple(changes)
 
-    def _follow_jobs(self, recorder: Recorder, act: WriteWindow) -> None:
+    def _follow_jobs(self, recorder: Recorder, window: WriteWindow) -> None:
         """While a job runs, an act stays open for it."""
-        ledger = recorder.store.ledger
+        changelog = recorder.store.changelog
         self._with_jobs = set(filter(_has_jobs, self._with_jobs))
-        if self._job_act:
-            ledger.close(self._job_act)
-        self._job_act = ledger.open(replace(act, background=True, exact=False)) if self._with_jobs else 0
-        self._may_have_missed |= bool(self._job_act)
+        if self._job_window:
+            changelog.close(self._job_window)
+        self._job_window = changelog.open(replace(window, background=True, exact=False)) if self._with_jobs else 0
+        self._may_have_missed |= bool(self._job_window)
 
     def _announce(self, recorder: Recorder) -> None:
         store, scope = recorder.store, self._scope
-        if (origin := Origin.of(scope.engine.state)) is None or origin.store != store.database.id:
-            Origin(store.database.id, store.ledger.last_edit(), scope.engine.state.turns if origin else 0).keep(scope)
+        if (origin := CheckpointOrigin.of(scope.engine.state)) is None or origin.store != store.database.id:
+            CheckpointOrigin(
+                store.database.id, store.changelog.last_edit(), scope.engine.state.turns if origin else 0
+            ).keep(scope)
             if store.coverage.on_demand:
                 scope.warn("In a home folder, undo covers only the folders that a call names or works in.")
         if uncopied := store.database.note("uncopied"):

@@ -7,8 +7,7 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-from treadle.checkpoints.nofollow import folders_above
-from treadle.checkpoints.storage.stamps import stamps, status_in
+from treadle.checkpoints.nofollow import folders_above, stamps, status_in
 from treadle.kernel.events import Change
 
 # A content id is one of these tags, then 32 bytes.
@@ -68,7 +67,7 @@ def is_folder(version: Version | None) -> bool:
     return version is not None and version.is_folder
 
 
-class Entry(Struct, frozen=True, gc=False):
+class TreeEntry(Struct, frozen=True, gc=False):
     """A path as it was last seen. While its stamp stays the same, so does its content."""
 
     stamp: bytes

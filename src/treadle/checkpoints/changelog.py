@@ -1,4 +1,4 @@
-"""The record of who changed what: the agent's acts, every edit seen, and each undo and redo."""
+"""The record of who changed what: the agent's write windows, every edit seen, and each undo and redo."""
 
 import os
 import time
@@ -9,9 +9,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from treadle.checkpoints.storage.database import Database
-from treadle.checkpoints.storage.versions import FORGOTTEN, Edit, packed, unpacked
+from treadle.checkpoints.database import Database
 from treadle.checkpoints.values import Point
+from treadle.checkpoints.versions import FORGOTTEN, Edit, packed, unpacked
 
 _EDIT = "edits.path, edits.old, edits.new, doubt, edits.id"
 
@@ -36,9 +36,9 @@ class WriteWindow(Struct, frozen=True):
         return [os.fsdecode(path) for path in self.named]
 
 
-class OpenAct(Struct, frozen=True):
+class OpenWindow(Struct, frozen=True):
     id: int
-    act: WriteWindow
+    window: WriteWindow
     alive: bool
 
 
@@ -63,60 +63,60 @@ class Rewind(Struct, frozen=True):
     """What the model is told."""
 
 
-Status = Literal["begun", "done", "reversed"]
+RewindStatus = Literal["begun", "done", "reversed"]
 
 
-class Ledger:
+class ChangeLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._run, self._run_many = database.run, database.run_many
 
     # Acts
 
-    def open(self, act: WriteWindow) -> int:
-        row = (act.turn, act.step, self._database.owner, msgspec.msgpack.encode(act))
+    def open(self, window: WriteWindow) -> int:
+        row = (window.turn, window.step, self._database.owner, msgspec.msgpack.encode(window))
         return self._run("INSERT INTO acts VALUES (NULL, ?, ?, ?, ?, 0)", row).lastrowid or 0
 
-    def open_acts(self) -> list[OpenAct]:
+    def open_windows(self) -> list[OpenWindow]:
         """Latest first."""
         rows = sorted(self._run("SELECT id, owner, details FROM acts WHERE owner IS NOT NULL"), reverse=True)
         return [
-            OpenAct(id, msgspec.msgpack.decode(details, type=WriteWindow), self._database.is_alive(owner))
+            OpenWindow(id, msgspec.msgpack.decode(details, type=WriteWindow), self._database.is_alive(owner))
             for id, owner, details in rows
         ]
 
-    def close(self, act: int) -> None:
-        self._run("UPDATE acts SET owner = NULL, details = NULL WHERE id = ?", (act,))
+    def close(self, window: int) -> None:
+        self._run("UPDATE acts SET owner = NULL, details = NULL WHERE id = ?", (window,))
         unused = """NOT pruned AND NOT EXISTS (SELECT 1 FROM edits WHERE act = acts.id)
             AND NOT EXISTS (SELECT 1 FROM remarks WHERE act = acts.id)"""
-        self._run(f"DELETE FROM acts WHERE id = ? AND {unused}", (act,))
+        self._run(f"DELETE FROM acts WHERE id = ? AND {unused}", (window,))
 
-    def abandon(self, act: int) -> None:
+    def abandon(self, window: int) -> None:
         """Its end could not be recorded, so the next look treats it as it would after a kill."""
-        self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (act,))
+        self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (window,))
 
-    def acts_of(self, turn: str) -> list[tuple[int, str]]:
+    def windows_of(self, turn: str) -> list[tuple[int, str]]:
         """Each with its step."""
         return self._run("SELECT id, step FROM acts WHERE turn = ?", (turn,)).fetchall()
 
-    def any_pruned(self, acts: Sequence[int]) -> bool:
-        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", act) for act in acts)
+    def any_pruned(self, windows: Sequence[int]) -> bool:
+        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
 
     def forget(self, thread: str, turns: Iterable[str]) -> None:
         """An edit stays, without contents, to tell what an older thread began with. That needs each path's first."""
-        acts = sorted(act for turn in turns for act, _ in self.acts_of(turn))
-        has_elder = bool(acts and self._database.value("SELECT 1 FROM acts WHERE id < ?", acts[0]))
+        windows = sorted(window for turn in turns for window, _ in self.windows_of(turn))
+        has_elder = bool(windows and self._database.value("SELECT 1 FROM acts WHERE id < ?", windows[0]))
         by_its_rewinds = f"""SELECT DISTINCT {_EDIT} FROM edits
             JOIN rewinds ON thread = ? AND act IS NULL JOIN moves ON rewind = rewinds.id AND moves.path = edits.path
             WHERE moves.old IS edits.old AND moves.new IS edits.new"""
         seen = set()
-        for edit in (*self.edits(acts, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
+        for edit in (*self.edits(windows, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
             stays = not edit.before or edit.before.is_folder or (has_elder and edit.path not in seen)
             seen.add(edit.path)
             row = (packed(edit.before if stays else FORGOTTEN), edit.id)
             self._run("UPDATE edits SET act = NULL, old = ?, new = NULL, undone = NULL WHERE id = ?", row)
-        self._run_many("DELETE FROM remarks WHERE act = ?", zip(acts))
-        self._run_many("DELETE FROM acts WHERE id = ?", zip(acts))
+        self._run_many("DELETE FROM remarks WHERE act = ?", zip(windows))
+        self._run_many("DELETE FROM acts WHERE id = ?", zip(windows))
         self._run("DELETE FROM moves WHERE rewind IN (SELECT id FROM rewinds WHERE thread = ?)", (thread,))
         self._run("DELETE FROM rewinds WHERE thread = ?", (thread,))
 
@@ -125,12 +125,14 @@ class Ledger:
     def add(self, edits: Iterable[tuple[int | None, Edit]]) -> None:
         """Each with the act that made it, or None for the user's."""
         now = time.time()
-        rows = ((now, act, *_columns(edit), edit.doubt) for act, edit in edits)
+        rows = ((now, window, *_columns(edit), edit.doubt) for window, edit in edits)
         self._run_many("INSERT INTO edits VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)", rows)
 
-    def edits(self, acts: Sequence[int], *, undone_too: bool = False) -> list[Edit]:
+    def edits(self, windows: Sequence[int], *, undone_too: bool = False) -> list[Edit]:
         query = f"SELECT {_EDIT} FROM edits WHERE act = ? AND (? OR undone IS NULL)"
-        return sorted((_edit(*row) for act in acts for row in self._run(query, (act, undone_too))), key=lambda e: e.id)
+        return sorted(
+            (_edit(*row) for window in windows for row in self._run(query, (window, undone_too))), key=lambda e: e.id
+        )
 
     def edits_after(self, id: int) -> list[Edit]:
         """Whoever made them."""
@@ -139,13 +141,15 @@ class Ledger:
     def last_edit(self) -> int:
         return self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'edits'") or 0
 
-    def remark(self, act: int, remarks: Iterable[IrreversibleEffect]) -> None:
-        rows = ((act, remark.text, os.fsencode(remark.path), remark.content) for remark in remarks)
+    def add_effects(self, window: int, effects: Iterable[IrreversibleEffect]) -> None:
+        rows = ((window, effect.text, os.fsencode(effect.path), effect.content) for effect in effects)
         self._run_many("INSERT INTO remarks VALUES (?, ?, ?, ?)", rows)
 
-    def remarks(self, acts: Sequence[int]) -> list[IrreversibleEffect]:
+    def effects(self, windows: Sequence[int]) -> list[IrreversibleEffect]:
         rows = (
-            row for act in acts for row in self._run("SELECT text, path, content FROM remarks WHERE act = ?", (act,))
+            row
+            for window in windows
+            for row in self._run("SELECT text, path, content FROM remarks WHERE act = ?", (window,))
         )
         return [IrreversibleEffect(text, os.fsdecode(path), content) for text, path, content in rows]
 
@@ -156,7 +160,7 @@ class Ledger:
         self._run("INSERT INTO rewinds VALUES (?, ?, ?, 'begun', ?)", row)
         self._run_many("INSERT INTO moves VALUES (?, ?, ?, ?)", ((rewind.id, *_columns(move)) for move in moves))
 
-    def latest(self, thread: str, status: Status) -> Rewind | None:
+    def latest(self, thread: str, status: RewindStatus) -> Rewind | None:
         query = "SELECT details FROM rewinds WHERE thread = ? AND status = ? ORDER BY rowid DESC"
         details = self._database.value(query, thread, status)
         return msgspec.msgpack.decode(details, type=Rewind) if details else None

@@ -1,11 +1,11 @@
-"""Learns from inotify which paths were touched, so that a step need not walk the workspace."""
+"""Learns from inotify which paths were touched, so that a scan need not walk the workspace."""
 
 import ctypes
 import os
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +18,9 @@ _MOVE_SELF, _OVERFLOW, _IGNORED = 0x800, 0x4000, 0x8000
 _WANTED = _MODIFY | _ATTRIB | _CLOSE_WRITE | _MOVED | _CREATE | _DELETE | _MOVE_SELF
 _REMOTE = (0x6969, 0xFF534D42, 0xFE534D42, 0x01021997, 0x65735546, 0x00C36400)
 """How `statfs` names NFS, two kinds of SMB, 9P (Windows' drives in WSL), FUSE and Ceph."""
+
+WORTH_WATCHING = 128
+"""Until walks have passed this many files, they cost less than setting up a watcher and closing it."""
 
 
 class Watcher:
@@ -40,21 +43,12 @@ class Watcher:
         queue = ctypes.CDLL(None).inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         return cls(queue, remote=_is_remote(workspace)) if queue >= 0 else None
 
-    def add(self, descriptor: int) -> int:
-        """Any process that shares the queue can add a watch. Its events count once it is adopted."""
-        return int(self._libc.inotify_add_watch(self.queue, b"/proc/self/fd/%d" % descriptor, _WANTED))
-
-    def adopt(self, folder: str, watch: int) -> None:
+    def add(self, folder: str, descriptor: int) -> None:
+        watch = self._libc.inotify_add_watch(self.queue, b"/proc/self/fd/%d" % descriptor, _WANTED)
         if watch < 0:
             self.ran_out = True
         else:
             self._folders[watch] = folder
-
-    def remove_unadopted(self) -> None:
-        with suppress(OSError), open(f"/proc/self/fdinfo/{self.queue}", "rb") as listing:
-            for watch in {int(entry.partition(b" ")[0], 16) for entry in listing.read().split(b"inotify wd:")[1:]}:
-                if watch not in self._folders:
-                    self._libc.inotify_rm_watch(self.queue, watch)
 
     def touched(self) -> set[str] | None:
         """The paths since the last time, or None if some may be missing."""
@@ -87,3 +81,55 @@ def _is_remote(folder: Path) -> bool:
     status = (ctypes.c_ulong * 32)()  # larger than a `struct statfs`, whose first word is the kind
     ctypes.CDLL(None).statfs(os.fsencode(folder), status)
     return status[0] in _REMOTE
+
+
+class ChangeWatcher:
+    """With neither of them, every look is a walk that reads each folder itself."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._watcher: Watcher | None = None
+        self._tried_watching = False
+        self._in_step = False
+        """Whether the watcher has been told of every change since the last look that was kept."""
+
+    @property
+    def misses_other_machines(self) -> bool:
+        return bool(self._watcher and self._watcher.remote)
+
+    def touched(self) -> set[str] | None:
+        """The paths since the last look, or None if it takes a walk to know."""
+        paths = self._watcher.touched() if self._watcher else None
+        return paths if self._in_step else None
+
+    def lose_track(self) -> None:
+        """What the last look found was not kept."""
+        self._in_step = False
+
+    def watch(self, folder: str, descriptor: int) -> None:
+        """Call it before reading the folder, so that no change falls between."""
+        if self._watcher:
+            self._watcher.add(folder, descriptor)
+
+    @contextmanager
+    def walking(self, walked: int) -> Iterator[None]:
+        """Around a walk of the whole workspace. Earlier ones have passed `walked` files."""
+        if not self._tried_watching and (walked > WORTH_WATCHING if walked else self._looks_large()):
+            self._tried_watching, self._watcher = True, Watcher.start(self._workspace)
+        yield
+        self._in_step = True
+        if self._watcher and self._watcher.ran_out:  # it is of no use now, and the user's editor needs watches too
+            self.close()
+
+    def close(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher:
+            watcher.close()
+
+    def _looks_large(self) -> bool:
+        seen = 0
+        for _, folders, files in os.walk(self._workspace):
+            folders[:] = [name for name in folders if name != ".git"]
+            if (seen := seen + len(folders) + len(files)) > WORTH_WATCHING:
+                return True
+        return False

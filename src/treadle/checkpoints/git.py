@@ -1,0 +1,324 @@
+"""Reads the user's repository. It writes nothing there, and runs no program that the repository names."""
+
+import os
+import struct
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from hashlib import sha1
+from itertools import pairwise
+from pathlib import Path
+from subprocess import DEVNULL, TimeoutExpired
+from typing import IO
+
+from treadle.base.config.folders import private_folder
+from treadle.base.git import run_git, start_git
+from treadle.checkpoints.versions import IN_GIT
+from treadle.sandbox.repositories import users_git_folder
+
+_SKIP = 1 << 20
+_TIMEOUT_SECONDS = 60
+"""Seconds. Git waits for ever on a pipe that is named `.gitattributes`."""
+
+FEW_FILES, FEW_BYTES = 500, 8_000_000
+"""A project within both is copied whole, which is quick, and holds whatever becomes of its repository."""
+_ENTRY = struct.Struct(">IIII4xI2xH8xI20sH")
+"""Change and modification time, each in seconds and nanoseconds, inode, mode, size, blob, flags."""
+_VOUCHED = struct.Struct("<qqQI")
+"""As much of a stamp as the index holds, which ends within the inode."""
+_CONTENT = struct.Struct(">c20s8xI")
+_EXTENDED, _LONG_NAME = 0x4000, 0xFFF
+"""Flags below `_LONG_NAME` are just the length of the entry's name."""
+_SUBMODULE = 0o160000
+"""The mode of an entry that has a folder's times, and a commit in place of a blob."""
+_UNFILTERED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
+
+_NO_COMMIT = "0" * 40
+Move = tuple[str, str, str]
+"""The old commit, the new one, and git's word on how."""
+
+
+class Git:
+    def __init__(self, workspace: Path, folder: Path | None = None) -> None:
+        self.workspace = workspace
+        self.folder = folder or workspace / ".git"
+        if self.folder.is_file():  # in a linked worktree or a submodule, it says where the folder is
+            self.folder = workspace / os.fsdecode(self.folder.read_bytes()).removeprefix("gitdir:").strip()
+
+    def run(self, *words: str, input: bytes = b"") -> bytes | None:
+        """What a command that only reads prints, or None if it fails."""
+        with suppress(OSError, TimeoutExpired):
+            top = self.workspace
+            done = run_git(*self._where, *words, cwd=top, writable=[top], input=input, timeout=_TIMEOUT_SECONDS)
+            return None if done.returncode else done.stdout
+        return None
+
+    def blobs(self, ids: Sequence[bytes], max_file_bytes: int) -> Iterator[bytes | None]:
+        """The bytes of each, or None for one that is gone or too large."""
+        answered = 0
+        if ids:
+            words, top = (*self._where, "cat-file", "--batch"), self.workspace
+            with suppress(OSError), start_git(*words, cwd=top, writable=[top], stderr=DEVNULL) as git:
+                assert git.stdin and git.stdout
+                for id in ids:
+                    git.stdin.write(lines_of([id]))
+                    git.stdin.flush()
+                    header = git.stdout.readline().split()
+                    yield _body(git.stdout, int(header[2]), max_file_bytes) if len(header) == 3 else None
+                    answered += 1
+        yield from [None] * (len(ids) - answered)
+
+    def staged(self) -> dict[str, bytes]:
+        """The blob of each file that is staged and not committed."""
+        has_commit = self.run("rev-parse", "--verify", "HEAD") is not None
+        base = "HEAD" if has_commit else (self.run("hash-object", "-t", "tree", "--stdin") or b"").decode().strip()
+        words = ("diff-index", "--cached", "-z", "--no-renames", "--ignore-submodules", "--diff-filter=AMT", base, "--")
+        fields = (self.run(*words) or b"").split(b"\0")
+        pairs = zip(fields[::2], fields[1::2], strict=False)
+        return {os.fsdecode(path): bytes.fromhex(about.split()[3].decode()) for about, path in pairs}
+
+    @property
+    def _where(self) -> tuple[str, str]:
+        return f"--git-dir={self.folder}", f"--work-tree={self.workspace}"
+
+
+def _body(output: IO[bytes], size: int, max_file_bytes: int) -> bytes | None:
+    if size <= max_file_bytes:
+        return output.read(size + 1)[:-1]
+    for start in range(0, size + 1, _SKIP):
+        output.read(min(_SKIP, size + 1 - start))
+    return None
+
+
+def lines_of(ids: Sequence[bytes]) -> bytes:
+    return "".join(f"{id.hex()}\n" for id in ids).encode()
+
+
+class GitIndex:
+    """An entry vouches for a file by its times, size and inode: no write, rename or `chmod` leaves those alone."""
+
+    def __init__(self, git: Git, max_file_bytes: int, check: Callable[[], None]) -> None:
+        self._git = git
+        self._max_file_bytes = max_file_bytes
+        self._check = check
+
+    def blobs_of(self, stamps: Iterable[bytes]) -> list[bytes]:
+        """The content id of each file, or nothing where git does not vouch for it."""
+        blob, size = self.blobs.get, _VOUCHED.size
+        return [blob(stamp[:size], b"") for stamp in stamps]
+
+    def tracks(self, folder: str) -> bool:
+        """Errs towards yes."""
+        if self._shows_paths:
+            return os.fsencode(f"{folder}/") in self._file[0]
+        return self._git.run("ls-files", "--", f":(literal){folder}") != b""
+
+    def identity(self) -> str:
+        """Differs once git has written the index again."""
+        with suppress(OSError):
+            status = os.stat(self._git.folder / "index")
+            return f"{status.st_ino} {status.st_ctime_ns}"
+        return ""
+
+    def release(self) -> None:
+        """What was read is large, and goes stale."""
+        for name in ("blobs", "_file", "_shows_paths"):
+            self.__dict__.pop(name, None)
+
+    @cached_property
+    def blobs(self) -> dict[bytes, bytes]:
+        """The content id of each file whose bytes are exactly its blob's."""
+        data, written_ns = self._file
+        try:
+            blobs = self._parse(data, written_ns) if _version(data) in (2, 3, 4) else {}
+        except (struct.error, ValueError, IndexError):  # it is damaged, or has SHA-256's longer ids
+            return {}
+        if len(blobs) <= FEW_FILES and sum(map(_size, blobs.values())) <= FEW_BYTES:
+            return {}
+        return self._unconverted(blobs, data) if _is_intact(data) else {}
+
+    @cached_property
+    def _file(self) -> tuple[bytes, int]:
+        if (file := self._git.folder / "index").is_file():
+            with suppress(OSError), file.open("rb") as stream:
+                return stream.read(), os.fstat(stream.fileno()).st_mtime_ns
+        return b"", 0
+
+    @cached_property
+    def _shows_paths(self) -> bool:
+        """Version 4 compresses them, and a split index keeps most of them in another file."""
+        return _version(self._file[0]) != 4 and not any(self._git.folder.glob("sharedindex.*"))
+
+    def _parse(self, data: bytes, written_ns: int) -> dict[bytes, bytes]:
+        """This is the inner loop of a baseline."""
+        blobs, offset, compressed, max_file_bytes = {}, 12, _version(data) == 4, self._max_file_bytes
+        unpack, vouched, content = _ENTRY.unpack_from, _VOUCHED.pack, _CONTENT.pack
+        for left in range(int.from_bytes(data[8:12]), 0, -256):
+            self._check()
+            time.sleep(0)  # lets go of the interpreter, which the model's stream may be waiting for
+            for _ in range(min(left, 256)):
+                ctime, ctime_ns, mtime, mtime_ns, inode, mode, size, blob, flags = unpack(data, offset)
+                if flags < _LONG_NAME and not compressed:
+                    offset += (flags + 70) & ~7  # 62 bytes, the name, and from 1 to 8 zeros
+                else:
+                    offset = _end_of_entry(data, offset, flags, compressed)
+                # Git may have missed a change in the tick in which it wrote the index. It marks that later with size 0.
+                changed = ctime * 1_000_000_000 + ctime_ns
+                if changed < written_ns and 0 < size <= max_file_bytes and mode != _SUBMODULE:
+                    blobs[vouched(changed, mtime * 1_000_000_000 + mtime_ns, size, inode)] = content(IN_GIT, blob, size)
+        return blobs
+
+    def _unconverted(self, blobs: dict[bytes, bytes], data: bytes) -> dict[bytes, bytes]:
+        """Leave out the files that a filter or a conversion of line endings makes differ from their blobs."""
+        if (config := self._git.run("config", "--list", "-z")) is None or b"objectformat\nsha256" in config:
+            return {}
+        if not self._may_convert(config, data):
+            return blobs
+        filtered = self._git.run("ls-files", "--stage", "-z", "--", ".", _UNFILTERED)
+        sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", input=lines_of(git_ids(list(blobs.values()))))
+        if filtered is None or sizes is None:
+            return {}
+        barred = {bytes.fromhex(line.split()[1].decode()) for line in filtered.split(b"\0") if line}
+        # Converting line endings only adds or only removes bytes, so an equal size shows that none was converted.
+        return {
+            key: blob
+            for (key, blob), size in zip(blobs.items(), sizes.splitlines(), strict=True)
+            if size == b"%d" % _size(blob) and blob[1:21] not in barred
+        }
+
+    def _may_convert(self, config: bytes, data: bytes) -> bool:
+        if b"core.autocrlf" in config or b"core.attributesfile" in config or b".gitattributes" in data:
+            return True
+        personal = Path(users_git_folder(), "attributes")
+        folder = self._git.folder
+        signs = (self._git.workspace / ".gitattributes", folder / "info/attributes", folder / "commondir", personal)
+        return not self._shows_paths or any(map(os.path.exists, (*signs, Path("/etc/gitattributes"))))
+
+
+def git_ids(contents: Sequence[bytes]) -> list[bytes]:
+    return [content[1:21] for content in contents]
+
+
+def as_checked_out(blob: bytes | None, content: bytes) -> bytes | None:
+    """The file's bytes, if the blob still gives them. It may have been added under settings that are now gone."""
+    forms = (blob, blob.replace(b"\n", b"\r\n")) if blob else ()
+    return next((form for form in forms if len(form) == _size(content)), None)
+
+
+def _end_of_entry(data: bytes, start: int, flags: int, compressed: bool) -> int:
+    name = start + (64 if flags & _EXTENDED else 62)
+    if compressed:  # it begins with a count of one or two bytes, whose last may be zero
+        return data.index(0, name + 2 if data[name] > 127 else name + 1) + 1
+    return start + ((data.index(0, name) - start + 8) & ~7)
+
+
+def _size(content: bytes) -> int:
+    return int.from_bytes(content[21:])
+
+
+def _version(data: bytes) -> int:
+    return int.from_bytes(data[4:8]) if data.startswith(b"DIRC") else 0
+
+
+def _is_intact(data: bytes) -> bool:
+    """A damaged entry would name a blob that does not exist. With `index.skipHash`, git writes zeros for the sum."""
+    return data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())
+
+
+class SpareObjects:
+    """A bare repository in the store. It takes no room while the user's has the same objects."""
+
+    def __init__(self, folder: Path, original: Git) -> None:
+        self._folder = folder
+        self._original = original.folder
+        self.git = Git(original.workspace, folder)
+
+    def update(self) -> None:
+        """Make it hold what the repository holds now. Raises `OSError` where links cannot be made."""
+        private_folder(self._folder / "refs")
+        (self._folder / "HEAD").write_text("ref: refs/heads/none\n")
+        spare, original = self._folder / "objects", self._original / "objects"
+        (private_folder(spare / "info") / "alternates").write_bytes(b"\n".join(map(os.fsencode, self._borrowed())))
+        for name in os.listdir(original) if original.is_dir() else ():
+            if name == "pack" or len(name) == 2:
+                _mirror(original / name, private_folder(spare / name))
+
+    def release_old_packs(self) -> None:
+        """Those that git has replaced, and that would now take room."""
+        for file in self._folder.glob("objects/pack/*"):
+            if file.stat().st_nlink == 1:
+                file.unlink()
+
+    def _borrowed(self) -> list[Path]:
+        """Where a linked worktree or a shared clone keeps its objects. Deleting `.git` loses only the way there."""
+        objects = self._original / "objects"
+        shared = [self._original / line / "objects" for line in _lines(self._original / "commondir")]
+        return [path.resolve() for path in (*shared, *(objects / line for line in _lines(objects / "info/alternates")))]
+
+
+def _lines(file: Path) -> list[str]:
+    lines = file.read_bytes().splitlines() if file.is_file() else ()
+    return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
+
+
+def _mirror(original: Path, spare: Path) -> None:
+    """An object's file never changes, so its name tells all."""
+    wanted, held = set(os.listdir(original)), set(os.listdir(spare))
+    for name in wanted - held:
+        os.link(f"{original}/{name}", f"{spare}/{name}", follow_symlinks=False)
+    for name in held - wanted:
+        os.unlink(f"{spare}/{name}")
+
+
+class Reflog:
+    """The usual kind: a file that gains a line with each move."""
+
+    def __init__(self, git: Git) -> None:
+        self._git = git
+
+    def length(self) -> int:
+        try:
+            return os.stat(self._git.folder / "logs/HEAD").st_size
+        except OSError:
+            return 0
+
+    def moves_since(self, length: int) -> list[str]:
+        moves = self._read_from(length) if self.length() > length else ()
+        return [f"git {how} ({old[:7]} to {new[:7]})" for old, new, how in moves if old != new or "checkout" in how]
+
+    def _read_from(self, length: int) -> Iterator[Move]:
+        with (self._git.folder / "logs/HEAD").open("rb") as log:
+            log.seek(length)
+            for about, _, how in (line.decode(errors="replace").rstrip().partition("\t") for line in log):
+                if len(words := about.split()) > 2:
+                    yield words[0], words[1], how
+
+
+class ReftableLog(Reflog):
+    """Only git can read this kind, so it is asked whenever the list of tables has changed."""
+
+    def __init__(self, git: Git) -> None:
+        super().__init__(git)
+        self._tables = b""
+        self._count = 0
+
+    def length(self) -> int:
+        with suppress(OSError):
+            if (tables := (self._git.folder / "reftable/tables.list").read_bytes()) != self._tables:
+                self._tables = tables
+                said = self._git.run("rev-list", "--walk-reflogs", "--count", "HEAD", "--")
+                self._count = int(said or self._count)  # it fails on a branch with no commit
+        return self._count
+
+    def _read_from(self, length: int) -> Iterator[Move]:
+        most = f"--max-count={self._count - length + 1}"
+        # To show a signature, git would run the program that its config names.
+        said = self._git.run("log", "--walk-reflogs", most, "--no-show-signature", "--format=%H %gs", "HEAD", "--")
+        entries = [line.decode(errors="replace").partition(" ") for line in reversed((said or b"").splitlines())]
+        for (old, _, _), (new, _, how) in pairwise(entries if length else [(_NO_COMMIT, "", ""), *entries]):
+            yield old, new, how
+
+
+def reflog_of(git: Git) -> Reflog:
+    return ReftableLog(git) if (git.folder / "reftable").is_dir() else Reflog(git)

@@ -1,1 +1,0 @@
-"""What is read from the user's repository. Nothing is written there."""

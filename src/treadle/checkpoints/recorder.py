@@ -1,0 +1,183 @@
+"""Keeps the store in step with the workspace, and records each change against whoever made it."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from treadle.checkpoints.changelog import OpenWindow, WriteWindow
+from treadle.checkpoints.git import Git, as_checked_out, git_ids
+from treadle.checkpoints.nofollow import folders_above, surely_before
+from treadle.checkpoints.scan import Finding, Scan
+from treadle.checkpoints.store import CheckpointStore, prune, release_large_files
+from treadle.checkpoints.values import listed
+from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, shown
+from treadle.checkpoints.watcher import ChangeWatcher
+
+QUICK_TO_WALK = 10_000
+
+LONG_NS = 10_000_000_000
+"""This far into a command, the user has had time to turn to their editor."""
+_SIDECARS = ("-wal", "-shm", "-journal")
+
+KILLED = "a call was cut short, and this changed then or later"
+OVERLAP = "another thread was working here at the same time"
+BACKGROUND = "it changed while only a background job ran"
+DATABASE = "it is a database that was open"
+LATE = "it changed late in a long command that does not name it"
+OLDER = "it is older than the call, which may only have moved it here"
+
+
+class Recorder:
+    """One worker uses it at a time, and within `transaction`."""
+
+    def __init__(self, store: CheckpointStore) -> None:
+        self.store = store
+        self.watcher = ChangeWatcher(store.workspace)
+        self.quick_to_walk = True
+        self._walked = 0
+        self._git_is_secured = False
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with self.store.database.transaction():
+                yield
+        except BaseException:
+            self.watcher.lose_track()
+            raise
+        finally:
+            self.store.index.release()
+
+    def refresh(self) -> None:
+        """Before a turn: the baseline, or what has changed since it, also in ways that raise no event."""
+        store = self.store
+        self.scan(thorough=True)
+        if (identity := store.index.identity()) != (known := store.database.note("index")):
+            if known is not None:  # git may collect a blob once it has left the index
+                self.copy_from_git(unless=set(store.index.blobs.values()))
+            store.database.set_note("index", identity)
+        if store.database.note("spare objects"):
+            store.spare_objects.release_old_packs()
+        self._git_is_secured = False
+        release_large_files(store)
+        prune(store)
+
+    def scan(
+        self, named: Collection[str] = (), trees: Collection[str] = (), *, thorough: bool = False, blame: bool = True
+    ) -> None:
+        """`named` paths are read and `trees` walked even where they are left out. `thorough` trusts no watcher."""
+        store = self.store
+        scan = Scan(store, self.watcher, trees)
+        if (touched := self.watcher.touched()) is not None:
+            scan.examine({*touched, *named})
+        if touched is None or thorough or scan.saw_hard_link:
+            with self.watcher.walking(self._walked):
+                files = scan.walk()
+            self.quick_to_walk = files <= QUICK_TO_WALK
+            self._walked += files + 1
+        scan.include({*named, *trees})
+        if scan.uncopied:
+            store.database.set_note("uncopied", shown(listed(scan.uncopied)))
+        windows = store.changelog.open_windows() if blame else []
+        self._enter(scan.found, windows)
+        for open in windows:
+            if not open.alive:
+                store.changelog.close(open.id)
+
+    def secure_git(self) -> None:
+        """Before a call that is able to delete `.git`. Once a turn is enough."""
+        store = self.store
+        if not self._git_is_secured and store.snapshot.relies_on_git():
+            try:
+                store.spare_objects.update()
+                store.database.set_note("spare objects", True)
+            except OSError:
+                self.copy_from_git()
+        self._git_is_secured = True
+
+    def copy_from_git(self, unless: Collection[bytes] = ()) -> None:
+        """Stop relying on the repository for the files that it holds."""
+        store = self.store
+        held = [
+            path for path, v in store.snapshot.below("") if v.content.startswith(IN_GIT) and v.content not in unless
+        ]
+        scan = Scan(store, self.watcher)
+        scan.examine(held)
+        self._enter(scan.found, store.changelog.open_windows())
+
+    def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
+        """For each of them that only git holds, the same as a copy in the store."""
+        store = self.store
+        wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
+        copies = dict(self._read_from(store.git, wanted))
+        missing = [version for version in wanted if version not in copies]
+        if missing and store.database.note("spare objects"):
+            copies |= self._read_from(store.spare_objects.git, missing)
+        return {
+            version: Version(version.mode, copies.get(version, UNSAVED + version.content[1:])) for version in wanted
+        }
+
+    def _read_from(self, git: Git, wanted: Sequence[Version]) -> Iterator[tuple[Version, bytes]]:
+        blobs = git.blobs(git_ids([version.content for version in wanted]), self.store.cap)
+        for version, blob in zip(wanted, blobs, strict=True):
+            if data := as_checked_out(blob, version.content):
+                yield version, self.store.contents.put(data)
+
+    def _enter(self, found: Sequence[Finding], windows: Sequence[OpenWindow]) -> None:
+        workspace = str(self.store.workspace)
+        # Copies come first: a moved file is known by its content, which has another id while only git holds it.
+        copies = self.fetched([item.edit.before for item in found if suspects_of(item.edit.path, windows)])
+        found = [replace(f, edit=replace(f.edit, before=copies.get(f.edit.before, f.edit.before))) for f in found]
+        edits = list(blamed(found, windows, lambda path: os.path.lexists(f"{workspace}/{path}")))
+        self.store.changelog.add((window, edit) for window, edit in edits if edit.before != edit.after)
+
+
+def blamed(
+    found: Sequence[Finding], windows: Sequence[OpenWindow], exists: Callable[[str], bool]
+) -> Iterator[tuple[int | None, Edit]]:
+    """Each edit with the act that made it, or with None if the user did. An edit in doubt may have several."""
+    moved = {item.edit.before.content for item in found if item.edit.before}
+    for item in found:
+        edit = item.edit
+        if not (suspects := suspects_of(edit.path, windows)):
+            yield None, edit
+        for suspect in suspects:
+            doubt = OVERLAP if len(suspects) > 1 else _doubt(item, suspect, moved)
+            if not doubt and _is_open_database(edit.path, exists):
+                doubt = DATABASE
+            yield suspect.id, replace(edit, doubt=doubt)
+
+
+def suspects_of(path: str, windows: Sequence[OpenWindow]) -> list[OpenWindow]:
+    """The likeliest kind of act that was running, and of that kind each thread's latest."""
+    exact = [open for open in windows if open.window.exact and _names(open.window, path)]
+    commands = [open for open in windows if not (open.window.exact or open.window.background)]
+    jobs = [open for open in windows if open.window.background and open.alive]
+    return list({open.window.thread: open for open in reversed(exact or commands or jobs)}.values())
+
+
+def _names(window: WriteWindow, path: str) -> bool:
+    return any(path.casefold() in (named, *folders_above(named)) for named in map(str.casefold, window.paths))
+
+
+def _doubt(item: Finding, suspect: OpenWindow, moved: set[bytes]) -> str:
+    window, edit = suspect.window, item.edit
+    if not suspect.alive:
+        return KILLED
+    if window.background:
+        return BACKGROUND
+    if window.exact:
+        return ""
+    appeared = edit.after and not edit.before and edit.after.content not in moved
+    if appeared and surely_before(item.ctime_ns, window.began_ns):
+        return OLDER
+    is_named = any(os.path.basename(path) in window.command for path in (edit.path, *folders_above(edit.path)))
+    return LATE if item.ctime_ns - window.began_ns > LONG_NS and not is_named else ""
+
+
+def _is_open_database(path: str, exists: Callable[[str], bool]) -> bool:
+    """SQLite keeps these files beside a database for as long as it is open."""
+    database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
+    return any(exists(database + suffix) for suffix in _SIDECARS)

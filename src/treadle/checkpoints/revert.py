@@ -1,0 +1,317 @@
+"""Takes edits back: plans the moves that keep whatever was done since, and writes them to the workspace."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from merge3 import Merge3
+
+from treadle.base.diff import gaps, split_lines
+from treadle.checkpoints.database import EMPTY, Contents
+from treadle.checkpoints.nofollow import DRAFT, folders_above, inside, joined
+from treadle.checkpoints.store import CheckpointStore
+from treadle.checkpoints.values import Caveat
+from treadle.checkpoints.versions import (
+    FOLDER,
+    LINKED,
+    Edit,
+    TreeEntry,
+    Version,
+    folder_moves,
+    is_folder,
+    runs_by_path,
+    shown,
+)
+from treadle.kernel.errors import TreadleError
+
+PathFilter = Callable[[str], bool]
+
+
+class RevertPlan:
+    """A path is reverted whole or not at all, and nothing is overwritten that the store does not hold."""
+
+    def __init__(
+        self,
+        store: CheckpointStore,
+        edits: Sequence[Edit],
+        keeps: PathFilter,
+        accepts_doubt: PathFilter,
+        *,
+        redo: bool = False,
+    ) -> None:
+        self._store = store
+        self.moves: dict[str, Edit] = {}
+        self.merged: set[str] = set()
+        self.kept: list[str] = []
+        self.uncertain: list[Caveat] = []
+        self.conflicts: list[Caveat] = []
+        self.lost: list[Caveat] = []
+        self.rebuildable: list[str] = []
+        self._left: set[str] = set()
+        self._keeps = keeps
+        self._doubts = {edit.path: edit.doubt for edit in edits if edit.doubt and not accepts_doubt(edit.path)}
+        runs = runs_by_path(edits)
+        wanted = {above for path in runs for above in (path, *folders_above(path))}
+        self._now = {path: entry.version for path, entry in store.snapshot.lookup(wanted).items()}
+
+        self._move_folders_back(runs)
+        for path, run in runs.items():
+            if path not in self.moves and any(edit.before != self._now.get(path) for edit in run):
+                self._decide(path, run)
+        self._spare_large_files(redo=redo)
+        self._fit_together()
+        while self._spare_renamed(edits):
+            self._fit_together()
+        self._make_missing_folders()
+
+    def settles(self, path: str) -> bool:
+        """Whether the path's edits will have been taken back."""
+        return path not in self._left
+
+    def _move_folders_back(self, runs: Mapping[str, Sequence[Edit]]) -> None:
+        """Those that are left out, such as a nested `.git`, and so can only be moved."""
+        whole = [Edit(path, run[0].before, run[-1].after) for path, run in runs.items() if run]
+        for went, came in folder_moves(whole):
+            is_there = is_folder(self._now.get(came.path)) and went.path not in self._now
+            is_wanted = not any(self._keeps(path) or path in self._doubts for path in (went.path, came.path))
+            if is_there and is_wanted and not (went.after or came.before):
+                self.moves |= {edit.path: Edit(edit.path, edit.after, edit.before) for edit in (went, came)}
+
+    def _decide(self, path: str, run: Sequence[Edit]) -> None:
+        first = run[0].before
+        if first and first.is_folder and not first.copied and self._store.coverage.was_rebuildable(path):
+            if path not in self._now:
+                self.rebuildable.append(path)
+        elif self._keeps(path):
+            self._left.add(path)
+            self.kept.append(shown(path))
+        elif path in self._doubts:
+            self._leave(path, self.uncertain, self._doubts[path])
+        else:
+            self._revert(path, run)
+
+    def _revert(self, path: str, run: Sequence[Edit]) -> None:
+        target = now = self._now.get(path)
+        for edit in reversed(run):
+            if edit.before and not self._store.contents.can_restore(edit.before):
+                return self._leave(path, self.lost, _why_lost(edit.before))
+            if target in (edit.before, edit.after) or (is_folder(target) and not edit.before and is_folder(edit.after)):
+                target = edit.before
+            elif target and (combined := merged(self._store.contents, edit.after, target, edit.before)):
+                target = combined
+                self.merged.add(path)
+            elif not (target or edit.before):
+                continue
+            else:
+                return self._leave(path, self.conflicts, f"it was {'changed' if target else 'deleted'} afterwards")
+        if target != now:
+            self.moves[path] = Edit(path, now, target)
+        return None
+
+    def _spare_large_files(self, *, redo: bool) -> None:
+        """A file with no copy is removed only where that is a rename, or where the agent had deleted it before."""
+        contents = self._store.contents
+        restored = {move.after.content for move in self.moves.values() if move.after}
+        for path, move in tuple(self.moves.items()):
+            if not (now := move.before) or now.copied or now.moved:
+                continue
+            if not (contents.can_restore(now) and (redo or now.content in restored)):
+                self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
+
+    def _spare_renamed(self, edits: Sequence[Edit]) -> bool:
+        """A file that cannot go back to its old name stays under its new one. Says whether any does."""
+        held: dict[str, list[bytes]] = {}
+        went_to: dict[bytes, list[str]] = {}
+        for edit in edits if self._left else ():
+            if edit.before and edit.before.content not in (FOLDER, EMPTY):
+                held.setdefault(edit.path, []).append(edit.before.content)
+            if edit.after:
+                went_to.setdefault(edit.after.content, []).append(edit.path)
+        pending, count = sorted(self._left), len(self.moves)
+        while pending:
+            source = pending.pop()
+            for path in (path for content in held.pop(source, ()) for path in went_to.pop(content, ())):
+                pending.append(path)
+                if path in self.moves:
+                    self._leave(path, self.conflicts, f"it holds what was in {shown(source)}, which stays as it is")
+        return len(self.moves) < count
+
+    def _fit_together(self) -> None:
+        """A folder goes only once it is empty, and a file comes back only into a real folder."""
+        for path in sorted(self.moves, reverse=True):
+            move = self.moves[path]
+            if is_folder(move.before) and not is_folder(move.after):
+                inner = (self.moves.get(joined(path, name)) for name in self._store.snapshot.entries(path))
+                if not all(other and not other.after for other in inner):
+                    self._leave(path, self.conflicts if move.after else [], "it is now a folder that holds other files")
+        for path in sorted(self.moves):
+            if self._store.coverage.is_forbidden(path):
+                self._leave(path, self.lost, "undo never writes to git's folder or to Treadle's")
+            for above in folders_above(path) if self._will_be(path) else ():
+                if (version := self._will_be(above)) and not version.is_folder:
+                    self._leave(path, self.conflicts, f"{shown(above)} is no longer a folder")
+                    break
+
+    def _make_missing_folders(self) -> None:
+        """Those that were deleted afterwards, and that a file comes back into."""
+        for folder in {above for move in self.moves.values() if move.after for above in folders_above(move.path)}:
+            if not self._will_be(folder):
+                self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
+
+    def _will_be(self, path: str) -> Version | None:
+        if path in self.moves:
+            return self.moves[path].after
+        return self._now.get(path)
+
+    def _leave(self, path: str, caveats: list[Caveat], reason: str) -> None:
+        self.moves.pop(path, None)
+        self.merged.discard(path)
+        self._left.add(path)
+        caveats.append(Caveat(shown(path), reason))
+
+
+def _why_lost(version: Version) -> str:
+    if version.content.startswith(LINKED):
+        return "it was too large to copy, and was changed in place or is no longer held"
+    return "checkpoints leave this folder out" if version.is_folder else "it could not be copied"
+
+
+def merged(contents: Contents, base: Version | None, ours: Version, theirs: Version | None) -> Version | None:
+    """What both made of `base`, or None if that conflicts."""
+    if not (base and theirs) or len({(v.is_file, v.is_folder) for v in (base, ours, theirs)}) > 1:
+        return None
+    mode = base.mode ^ ((base.mode ^ ours.mode) | (base.mode ^ theirs.mode))
+    if len(changed := {ours.content, theirs.content} - {base.content}) < 2:
+        return Version(mode, changed.pop() if changed else base.content)
+    texts = [text for version in (base, ours, theirs) if (text := contents.text(version)) is not None]
+    if len(texts) < 3 or not base.is_file:
+        return None
+    # Latin-1 maps each byte to itself, so the file's own encoding and line endings pass through.
+    base_lines, our_lines, their_lines = (split_lines(text.decode("latin-1")) for text in texts)
+    groups = list(Merge3(base_lines, our_lines, their_lines, sequence_matcher=_Matcher).merge_groups())
+    if any(group[0] == "conflict" for group in groups):
+        return None
+    return Version(mode, contents.put("".join(line for group in groups for line in group[1]).encode("latin-1")))
+
+
+class _Matcher:
+    """Stands in for `difflib`, which takes minutes on a large, repetitive file."""
+
+    def __init__(self, isjunk: object, a: Sequence[str], b: Sequence[str]) -> None:
+        self._old, self._new = a, b
+
+    def get_matching_blocks(self) -> list[tuple[int, int, int]]:
+        blocks, old_at, new_at, end = [], 0, 0, len(self._old)
+        for start, old_end, _, new_end in (*gaps(self._old, self._new), (end, end, 0, 0)):
+            blocks += [(old_at, new_at, start - old_at)] if start > old_at else []
+            old_at, new_at = old_end, new_end
+        return [*blocks, (end, len(self._new), 0)]
+
+
+class Restorer:
+    def __init__(self, root: Path, contents: Contents, seen: Mapping[str, TreeEntry]) -> None:
+        """A file is replaced or removed only while it is still as it was `seen`."""
+        self._root = root
+        self._contents = contents
+        self._seen = seen
+        self._failed: dict[str, str] = {}
+
+    def apply(self, moves: Iterable[Edit]) -> dict[str, str]:
+        """Returns why each move that was not made failed. That is empty for a folder that still holds a cache."""
+        down = sorted(moves, key=lambda move: move.path)
+        for going, coming in folder_moves(down):
+            self._carry(going.path, coming.path)
+        down = [move for move in down if not move.is_folder_move]
+        up = down[::-1]
+        self._each(self._unlock, (m for m in down if is_folder(m.before)))
+        self._each(self._remove, (m for m in up if m.before and not _stays(m)))
+        self._each(self._place, (m for m in down if m.after), create=True)
+        self._each(self._set_mode, (m for m in up if is_folder(m.after)))
+        return self._failed
+
+    def _each(self, action: Callable[[int, str, Edit], None], moves: Iterable[Edit], *, create: bool = False) -> None:
+        for move in moves:
+            folder, _, name = move.path.rpartition("/")
+            try:
+                if move.path not in self._failed:
+                    with inside(self._root, folder, create=create) as descriptor:
+                        action(descriptor, name, move)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # as after a kill, the next attempt finishes the work
+                    remedy = "Free some space, then try again."
+                    raise TreadleError(f"The disk is full at {shown(move.path)}. {remedy}") from None
+                is_left_over = error.errno == errno.ENOTEMPTY and not move.after
+                self._failed[move.path] = "" if is_left_over else error.strerror or str(error)
+
+    def _carry(self, source: str, target: str) -> None:
+        (old_folder, old_name), (new_folder, new_name) = os.path.split(source), os.path.split(target)
+        try:
+            with inside(self._root, old_folder) as old, inside(self._root, new_folder, create=True) as new:
+                os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
+        except OSError as error:
+            self._failed |= dict.fromkeys((source, target), error.strerror or str(error))
+
+    def _unlock(self, folder: int, name: str, move: Edit) -> None:
+        if move.before and move.before.mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(name, stat.S_IMODE(move.before.mode) | stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
+
+    def _remove(self, folder: int, name: str, move: Edit) -> None:
+        if is_folder(move.before):
+            os.rmdir(name, dir_fd=folder)
+        else:
+            self._check(folder, name, self._seen[move.path])
+            os.unlink(name, dir_fd=folder)
+
+    def _place(self, folder: int, name: str, move: Edit) -> None:
+        assert move.after
+        if move.after.is_folder:
+            with suppress(FileExistsError):
+                os.mkdir(name, 0o700, dir_fd=folder)
+            return
+        remove_draft(folder)
+        try:
+            self._draft(folder, move.after)
+            self._check(folder, name, self._seen[move.path] if _stays(move) else None)
+            os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            remove_draft(folder)
+
+    def _draft(self, folder: int, version: Version) -> None:
+        if link := self._contents.link_of(version.content):
+            link.chmod(stat.S_IMODE(version.mode))
+            os.link(link, DRAFT, dst_dir_fd=folder)
+        elif not version.copied:
+            raise OSError("it is no longer held")
+        elif version.is_file:
+            with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as stream:
+                stream.writelines(self._contents.chunks(version.content))
+                stream.flush()
+                os.fchmod(stream.fileno(), stat.S_IMODE(version.mode))
+        else:
+            os.symlink(self._contents.read(version.content), DRAFT, dir_fd=folder)
+
+    def _set_mode(self, folder: int, name: str, move: Edit) -> None:
+        assert move.after
+        with inside(self._root, move.path) as descriptor:
+            os.fchmod(descriptor, stat.S_IMODE(move.after.mode))
+
+    def _check(self, folder: int, name: str, seen: TreeEntry | None) -> None:
+        try:
+            status = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            return
+        if not (seen and seen.describes(status)):
+            raise OSError("it changed while the undo ran")
+
+
+def remove_draft(folder: int) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(DRAFT, dir_fd=folder)
+
+
+def _stays(move: Edit) -> bool:
+    """Whether the new version can take the old one's place with no moment in which there is neither."""
+    return bool(move.before and move.after and move.before.is_folder == move.after.is_folder)

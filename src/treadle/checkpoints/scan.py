@@ -1,0 +1,294 @@
+"""One scan of the workspace: it brings the tree snapshot up to date, and finds what differs from it."""
+
+import errno
+import os
+import time
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.checkpoints.nofollow import (
+    DirListing,
+    LazyFolder,
+    folders_above,
+    joined,
+    list_folder,
+    status_in,
+    surely_before,
+)
+from treadle.checkpoints.snapshot import (
+    MAX_COVERED_PATHS,
+    StoredListing,
+    TreeSnapshot,
+    by_folder,
+    declares_itself_rebuildable,
+    encoded,
+)
+from treadle.checkpoints.store import CheckpointStore
+from treadle.checkpoints.versions import (
+    ID_SIZE,
+    IN_GIT,
+    MOVED,
+    NOT_COPIED,
+    UNSEEN_FOLDER,
+    Edit,
+    TreeEntry,
+    Version,
+    is_folder,
+)
+from treadle.checkpoints.watcher import ChangeWatcher
+
+COMMIT_EVERY = 16_000_000
+_OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
+
+
+class Finding(Struct, frozen=True):
+    edit: Edit
+    ctime_ns: int
+    """When it changed. For a path that is gone, when that was noticed."""
+
+
+class Findings:
+    def __init__(self, snapshot: TreeSnapshot, began_ns: int) -> None:
+        self._snapshot = snapshot
+        self._began = began_ns
+        self._found: list[Finding] = []
+        self._vanished: dict[int, tuple[str, set[bytes]]] = {}
+        """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int) -> None:
+        """A folder that is gone takes all that was in it out of the picture."""
+        if before and before.is_folder and not is_folder(after):
+            self._note_contents_gone(path)
+            before = self._as_known(path, before)
+            self._snapshot.forget(path)
+        if before != after:
+            self._found.append(Finding(Edit(path, before, after), ctime_ns))
+
+    def changes(self, named: Collection[str]) -> list[Finding]:
+        """A new folder that is left out, such as a cache, is no change, unless it has moved here or is `named`."""
+        left_out = {
+            edit.path
+            for edit in (found.edit for found in self._found)
+            if not edit.before and is_folder(edit.after) and not self._snapshot.covers(edit.path)
+        }.difference(named)
+        moved = {edit.path: edit for edit in self._moves(left_out)}
+        return [
+            replace(found, edit=moved.get(found.edit.path, found.edit))
+            for found in self._found
+            if found.edit.path in moved or found.edit.path not in left_out
+        ]
+
+    def _note_contents_gone(self, folder: str) -> None:
+        for path, version in self._snapshot.below(folder):
+            self._found.append(Finding(Edit(path, self._as_known(path, version), None), self._began))
+        for path in self._snapshot.left_out_below(folder):
+            beside = self._snapshot.entries(os.path.dirname(path))
+            self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
+
+    def _moves(self, arrived: Collection[str]) -> Iterator[Edit]:
+        """Inodes are used again, so something in the folder around it must also be the very same as before."""
+        for path, entry in self._snapshot.lookup(arrived if self._vanished else ()).items():
+            source, neighbours = self._vanished.get(entry.inode, ("", set()))
+            if any(now.identity in neighbours for now in self._snapshot.entries(os.path.dirname(path)).values()):
+                version = Version(entry.version.mode, MOVED + entry.inode.to_bytes(ID_SIZE - 1))
+                yield Edit(source, version, None)
+                yield Edit(path, None, version)
+
+    def _as_known(self, path: str, version: Version) -> Version:
+        return (
+            Version(version.mode, UNSEEN_FOLDER) if version.is_folder and not self._snapshot.covers(path) else version
+        )
+
+
+class Visit(Struct, frozen=True):
+    folder: str
+    new: bool = False
+    """It was not there before, so that all in it was added. Otherwise what is first seen is taken to be old."""
+    invited: bool = True
+    """Whether it may become covered, if it is not yet."""
+    unlisted: bool = False
+    """The picture had no listing of the folder around it, so it need not be asked for this one's."""
+
+
+class Scan:
+    def __init__(self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str] = ()) -> None:
+        """`trees` are covered on demand."""
+        self._store, self._snapshot = store, store.snapshot
+        self._watcher = watcher
+        self._trees = trees
+        self._began = time.time_ns()
+        self._room_at_commit = store.measure_room()
+        self._findings = Findings(store.snapshot, self._began)
+        self._named: set[str] = set()
+        self._seen = 0
+        self.saw_hard_link = False
+        self.uncopied: list[str] = []
+        """Files and folders, first seen now, that a limit kept out of the store."""
+
+    @property
+    def found(self) -> list[Finding]:
+        return self._findings.changes(self._named)
+
+    def walk(self) -> int:
+        """Look at the whole workspace. Returns how many paths it has."""
+        self._seen = 0
+        self._descend([Visit("")])
+        return self._seen
+
+    def examine(self, paths: Iterable[str]) -> None:
+        """Read these paths again, whatever their stamps say."""
+        for folder, names in by_folder(paths).items():
+            if old := self._snapshot.listing(folder):
+                self._descend(self._visit_some(folder, old, names if old.whole else names & old.entries().keys()))
+
+    def include(self, paths: Iterable[str]) -> None:
+        """Follow these paths from now on, even in a folder that is left out."""
+        self._named = {named for path in paths for named in (path, *folders_above(path))}
+        for folder, names in by_folder(self._named).items():
+            if not (old := self._snapshot.listing(folder) or StoredListing()).whole:
+                self._descend(visit for visit in self._visit_some(folder, old, names) if visit.folder in self._trees)
+        self._descend(Visit(tree) for tree in self._trees if not self._snapshot.covers(tree))
+
+    # Folders. A visit returns the visits to the folders in it.
+
+    def _descend(self, visits: Iterable[Visit]) -> None:
+        pending, store = deque(visits), self._store
+        while pending:
+            pending += self._visit(pending.popleft())
+            # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
+            if self._room_at_commit - store.contents.room > COMMIT_EVERY and not self._findings:
+                store.database.commit()
+                self._room_at_commit = store.measure_room()
+
+    def _visit(self, visit: Visit) -> list[Visit]:
+        self._store.check()
+        old = None if visit.unlisted else self._snapshot.listing(visit.folder)
+        covered = bool(old and old.whole)
+        if covered or self._admits(visit):
+            with closing(LazyFolder(self._store.workspace, visit.folder)) as folder:
+                may_leave_out = bool(visit.folder) and not covered
+                if listing := self._see(folder, may_leave_out=may_leave_out):
+                    return self._compare(visit, folder, listing, old)
+        return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
+
+    def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
+        self._store.check()
+        with closing(LazyFolder(self._store.workspace, path)) as folder:
+            if not (listing := self._see(folder, names)):
+                return []
+            entries = old.entries()
+            self._seen += len(listing.stamps)
+            inner = _inner_visits(path, listing, entries, knew_all=True, invited=old.whole)
+            self._drop(path, entries, (entries.keys() & names) - listing.stamps.keys())
+            for name, stamp in listing.stamps.items():
+                entries[name] = self._reread(folder, name, stamp, entries.get(name))
+        self._snapshot.keep(path, StoredListing.of(entries, whole=old.whole))
+        return inner
+
+    def _admits(self, visit: Visit) -> bool:
+        coverage, folder = self._store.coverage, visit.folder
+        if not folder:
+            return True
+        wanted = visit.invited and (visit.new or "/" in folder or not coverage.on_demand)
+        if not (wanted or folder in self._trees) or coverage.leaves_out(folder):
+            return False
+        if self._seen >= MAX_COVERED_PATHS:
+            self.uncopied.append(f"{folder}/")
+        return self._seen < MAX_COVERED_PATHS
+
+    def _see(
+        self, folder: LazyFolder, names: Collection[str] | None = None, *, may_leave_out: bool = False
+    ) -> DirListing | None:
+        """Watch and stamp it, or some names in it. None if it is gone or barred, or turns out to be a cache."""
+        try:
+            self._watcher.watch(folder.path, descriptor := folder.open())
+            names = os.listdir(descriptor) if names is None else names
+            return None if may_leave_out and declares_itself_rebuildable(names) else list_folder(descriptor, names)
+        except OSError as error:
+            if error.errno in _OUT_OF_REACH:
+                return None
+            raise
+
+    def _compare(self, visit: Visit, folder: LazyFolder, listing: DirListing, old: StoredListing | None) -> list[Visit]:
+        path, now = visit.folder, listing.stamps
+        self._seen += len(now)
+        if not (old or visit.new):
+            self._snapshot.keep(path, self._first_listing(folder, now))
+            return [Visit(joined(path, name), unlisted=True) for name in listing.folders]
+        if (old := old or StoredListing()).is_of(now):
+            return [Visit(joined(path, name)) for name in listing.folders]
+        entries, knew_all = old.entries(), old.whole or visit.new
+        inner = _inner_visits(path, listing, entries, knew_all=knew_all, invited=True)
+        self._drop(path, entries, entries.keys() - now.keys())
+        for name, stamp in now.items():
+            if not ((known := entries.get(name)) or knew_all):
+                entries[name] = self._adopt(folder, name, stamp)
+            elif not known or known.stamp != stamp:
+                entries[name] = self._reread(folder, name, stamp, known)
+        self._snapshot.keep(path, StoredListing.of(entries, whole=True))
+        return inner
+
+    def _first_listing(self, folder: LazyFolder, now: dict[str, bytes]) -> StoredListing:
+        """Most of a baseline is files that git vouches for, which are taken in bulk."""
+        names, stamps = list(now), list(now.values())
+        contents = self._store.index.blobs_of(stamps)
+        for place in () if all(contents) else [place for place, content in enumerate(contents) if not content]:
+            entry = self._adopt(folder, names[place], stamps[place])
+            stamps[place], contents[place] = entry.stamp, entry.content
+        return StoredListing(True, encoded(names), b"".join(stamps), b"".join(contents))
+
+    # Paths
+
+    def _drop(self, folder: str, entries: dict[str, TreeEntry], gone: Iterable[str]) -> None:
+        for name in gone:
+            self._findings.note(joined(folder, name), entries.pop(name).version, None, self._began)
+
+    def _adopt(self, folder: LazyFolder, name: str, stamp: bytes) -> TreeEntry:
+        """Take in a path that was there all along."""
+        if blob := self._store.index.blobs_of([stamp])[0]:
+            return TreeEntry(stamp, blob)
+        entry = self._read(folder, name, stamp, self._store.cap // 2)  # half is for history
+        if entry.content.startswith(NOT_COPIED):
+            self.uncopied.append(joined(folder.path, name))
+        return entry
+
+    def _reread(self, folder: LazyFolder, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
+        """Take in a path that is new or may have changed."""
+        path, entry = joined(folder.path, name), self._read(folder, name, stamp, self._reserve(stamp, known))
+        if entry.content.startswith(NOT_COPIED) and (not known or known.version.copied):
+            self.uncopied.append(path)
+        with suppress(OSError):
+            self.saw_hard_link |= entry.version.is_file and os.lstat(name, dir_fd=folder.open()).st_nlink > 1
+        if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
+            self._findings.note(path, known.version if known else None, entry.version, status_in(stamp).ctime_ns)
+        return entry
+
+    def _reserve(self, stamp: bytes, known: TreeEntry | None) -> int:
+        """New files leave room for changes to the old ones. What the baseline left out gets no more room than then."""
+        if not known:
+            return self._store.cap // 8
+        left_out = known.content.startswith(NOT_COPIED) and known.identity == TreeEntry(stamp, b"").identity
+        return self._store.cap // 2 if left_out else 0
+
+    def _read(self, folder: LazyFolder, name: str, stamp: bytes, reserve: int) -> TreeEntry:
+        self._store.check()
+        entry = TreeEntry(stamp, self._store.contents.save(folder, name, status := status_in(stamp), reserve))
+        # A second change within the same tick of the clock would leave the same stamp.
+        return entry if surely_before(status.ctime_ns, self._began) else entry.unsure()
+
+
+def _inner_visits(
+    folder: str, listing: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, invited: bool
+) -> list[Visit]:
+    """A folder is new if it has taken a file's place, or if it is missing from a listing that `knew_all`."""
+    return [
+        Visit(joined(folder, name), new=not old[name].version.is_folder if name in old else knew_all, invited=invited)
+        for name in listing.folders
+    ]

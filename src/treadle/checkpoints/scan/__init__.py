@@ -1,1 +1,0 @@
-"""Finds what has changed in the workspace, and who changed it."""

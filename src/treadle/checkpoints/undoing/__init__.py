@@ -1,1 +1,0 @@
-"""A thread's past: its points and diffs, and the way back to them."""
