@@ -40,7 +40,7 @@ class CheckpointOrigin(Struct, frozen=True):
 
 
 class Mark(Struct):
-    """Where a point is in the journal, and what its acts are filed under."""
+    """Where a point is in the journal, and what its write windows are filed under."""
 
     point: Point
     record: int

@@ -1,4 +1,4 @@
-"""Puts each call that may write between two looks at the workspace."""
+"""Puts each call that may write between two scans of the workspace."""
 
 import os
 import time
@@ -107,7 +107,7 @@ class Tracker:
         *,
         confirmed: bool = False,
     ) -> TrackedCall:
-        """Unless the call is `confirmed`, no act is opened for one that dooms something."""
+        """Unless the call is `confirmed`, no window opens for one that destroys something for good."""
         opened, intent, cancel = TrackedCall(window), intent or Intent(), cancel or CancelToken()
 
         def begin(recorder: Recorder) -> None:
@@ -153,7 +153,7 @@ class Tracker:
             self._scope.warn(f"This step's changes are not recorded yet. {error}")
 
     def changes(self, turn: Turn) -> tuple[Change, ...]:
-        """What a turn changed. This is its last look."""
+        """What a turn changed. This is its last scan."""
         if self._turn_written != turn.id:
             return ()
         self.settle()
@@ -175,7 +175,7 @@ class Tracker:
         return tuple(changes)
 
     def _follow_jobs(self, recorder: Recorder, window: WriteWindow) -> None:
-        """While a job runs, an act stays open for it."""
+        """While a job runs, a write window stays open for it."""
         changelog = recorder.store.changelog
         self._with_jobs = set(filter(_has_jobs, self._with_jobs))
         if self._job_window:
