@@ -5,6 +5,7 @@ The processes are forked from one that has already imported Treadle, so that a t
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from treadle.testing import ScriptedModel, call
 from support.undo import script_tool
 
 EFFECTS = {"execute", "executemany", "rename", "unlink", "rmdir", "mkdir", "write", "writelines", "fchmod", "symlink"}
+STORES = re.compile(r"/treadle/(checkpoints|journal|runtime/undo)/")
 
 
 class Killer:
@@ -49,7 +51,7 @@ def _act(root, at, action, argument):
     effects = count(1)
 
     def profile(frame, event, function):
-        is_effect = event == "c_call" and function.__name__ in EFFECTS and "/store/" in frame.f_code.co_filename
+        is_effect = event == "c_call" and function.__name__ in EFFECTS and STORES.search(frame.f_code.co_filename)
         if is_effect and next(effects) == at:
             os.kill(os.getpid(), signal.SIGKILL)
 
