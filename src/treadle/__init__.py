@@ -58,9 +58,9 @@ if TYPE_CHECKING:
     )
     from treadle.integrations.mcp.feature import Mcp as Mcp
     from treadle.integrations.mcp.values import McpPrompt as McpPrompt, ServerStatus as ServerStatus
-    from treadle.journal.listing import ThreadInfo as ThreadInfo
+    from treadle.journal.conversation import conversation as conversation
     from treadle.journal.spending import Spending as Spending, Tally as Tally
-    from treadle.journal.threads import Threads as Threads
+    from treadle.journal.threads import ThreadInfo as ThreadInfo, Threads as Threads
     from treadle.journal.transcript import (
         ToolUse as ToolUse,
         Transcript as Transcript,
@@ -157,7 +157,7 @@ if TYPE_CHECKING:
     from treadle.runtime.permissions import Permissions as Permissions
     from treadle.runtime.recovery import Recovery as Recovery
     from treadle.runtime.thread import Feature as Feature, ThreadContext as ThreadContext
-    from treadle.runtime.undo.checkpoints import Checkpoints as Checkpoints
+    from treadle.runtime.undo.checkpoints import Checkpoints as Checkpoints, forget_checkpoints as forget_checkpoints
     from treadle.tools.commands.jobs import Job as Job, Jobs as Jobs
     from treadle.tools.files.feature import Files as Files
     from treadle.workspace.finder import walk_files as walk_files
@@ -216,10 +216,10 @@ _NAMES = {
     "runtime.confinement": "Sandbox windows_drive_warning",
     "automation.doctor": "examine_sandbox",
     "runtime.thread": "Feature ThreadContext",
-    "runtime.undo.checkpoints": "Checkpoints",
+    "runtime.undo.checkpoints": "Checkpoints forget_checkpoints",
     "checkpoints.values": "Caveat Point Undo",
-    "journal.listing": "ThreadInfo",
-    "journal.threads": "Threads",
+    "journal.conversation": "conversation",
+    "journal.threads": "ThreadInfo Threads",
     "api.thread": "Thread",
     "tools.files.feature": "Files",
     "workspace.finder": "walk_files",

@@ -1,13 +1,13 @@
 import json
 import os
-import subprocess
-import sys
 import threading
 
 import pytest
 
 from treadle import ConfigError, ProviderError, ThreadBusy, TitleChanged
 from treadle.context.titles import Titles
+from treadle.journal.file import read_records
+from treadle.kernel.state import Added
 
 LONG = "Please look into why the nightly export job drops the last row whenever the file has no final newline"
 
@@ -43,16 +43,22 @@ def test_threads_are_listed_latest_first_under_their_first_prompt(project, tmp_p
     assert len(titles(project, "--limit", "9" * 30)) == 2
 
 
-def test_a_plain_listing_loads_neither_the_kernel_nor_the_parser(project):
-    converse(project, "hello")
-    program = "import sys; from treadle.frontends.cli import main; main._dispatch(['threads']); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=project.root, text=True).split()
-    assert "hello" in loaded
-    assert not {"msgspec", "argparse"} & {*loaded}
+def test_listing_the_latest_threads_reads_only_the_heads_of_their_journals(project, monkeypatch):
+    ids, read = [converse(project, f"thread {number}", "more") for number in range(4)], []
+
+    def watched(path):
+        for record in read_records(path):
+            read.append((path.stem, record))
+            yield record
+
+    monkeypatch.setattr("treadle.journal.threads.read_records", watched)
+
+    assert [thread.title for thread in project.agent().threads.list(2)] == ["thread 3", "thread 2"]
+    assert {id for id, _ in read} == set(ids[2:])
+    assert [record.message.text for _, record in read if isinstance(record, Added)] == ["thread 3", "thread 2"]
 
 
-def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.journal.listing.RECENT", 5)
+def test_a_resumed_thread_is_listed_first_and_a_deleted_one_not_at_all(project, model):
     agent = project.agent(checkpoints=False)
     ids = [converse(project, f"thread {number}", checkpoints=False) for number in range(8)]
     with agent.resume(ids[0]) as revived:
@@ -62,12 +68,9 @@ def test_among_many_threads_the_order_holds_with_the_log_of_use_or_without(proje
     expected = [ids[0], *reversed(ids[1:-1])]
 
     assert [thread.id for thread in agent.threads.list()] == expected
-    revived.scope.journal_path.with_name("used.v1").unlink()
-    assert [thread.id for thread in agent.threads.list()] == expected
 
 
-def test_a_long_turn_that_ends_last_is_the_latest_however_many_ran_meanwhile(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.journal.listing.RECENT", 2)
+def test_a_long_turn_that_ends_last_is_the_latest_however_many_ran_meanwhile(project, model):
     model.replies(lambda _: [converse(project, "short") for _ in range(3)] and "done")
     project.thread.run("long")
     assert project.agent().threads.get().id == project.thread.id

@@ -4,14 +4,13 @@ import threading
 
 import pytest
 
-from treadle import CancelToken, ProviderError
+from treadle import CancelToken, Cooldown, ProviderError
 from treadle.base.config.settings import ProviderSettings
 from treadle.kernel.events import ReasoningDelta, Retrying, TextDelta
 from treadle.kernel.messages import Image, ToolCall, Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.models.endpoint import Endpoint
 from treadle.models.faults import classify
-from treadle.runtime.recovery import Recovery
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
@@ -121,9 +120,9 @@ def test_a_first_token_that_never_comes_times_out(project, server):
 
 
 def test_retry_after_is_obeyed_by_every_thread_that_shares_the_cooldown(project, server, monkeypatch):
-    waits, first, second = [], Hosted(project), Hosted(project)
+    waits, cooldown = [], Cooldown()
+    first, second = Hosted(project, cooldown=cooldown), Hosted(project, cooldown=cooldown)
     monkeypatch.setattr(CancelToken, "sleep", lambda _, seconds: waits.append(seconds))
-    second.thread.feature(Recovery).cooldown = first.thread.feature(Recovery).cooldown
     server.replies(Status(429, "slow down", {"Retry-After": "200"}), "one", "two")
 
     assert (first.run("go").text, second.run("go").text) == ("one", "two")

@@ -34,6 +34,7 @@ from treadle.kernel.tool import Tool
 from treadle.limits.loops import LoopGuard
 from treadle.limits.output import StructuredOutput
 from treadle.limits.small_models import SmallModelSupport
+from treadle.models.cooldown import Cooldown
 from treadle.models.local import EngineProcess
 from treadle.models.registry import Models
 from treadle.runtime.budget import Budget
@@ -44,7 +45,7 @@ from treadle.runtime.redaction import Redaction
 from treadle.runtime.thread import Feature, ThreadContext
 from treadle.runtime.toolbox import Function, as_tools
 from treadle.runtime.truncation import Truncation
-from treadle.runtime.undo.checkpoints import Checkpoints
+from treadle.runtime.undo.checkpoints import Checkpoints, forget_checkpoints
 from treadle.tools.files.feature import Files
 
 if TYPE_CHECKING:
@@ -80,6 +81,8 @@ class Agent:
         callbacks: Mapping[HookEvent, Sequence[Callable[..., Any]]] | None = None,
         features: Sequence[type[Feature]] = (),
         home: StrPath | None = None,
+        threads_home: StrPath | None = None,
+        cooldown: Cooldown | None = None,
         face: str = "library",
         **settings: Any,
     ) -> None:
@@ -102,7 +105,10 @@ class Agent:
         self.project_layer = self._project_layer()
         """What the project's own `config.toml` set, if it was trusted."""
         self.settings = layered(Settings(), self._user_layer(), self.project_layer, environment_layer(), self._given)
-        self.threads = Threads(self.folders, self.cwd)
+        self.threads = Threads(Folders.find(threads_home or home), self.cwd, forget_checkpoints)
+        """The saved threads. With `threads_home`, they are kept there, apart from the user's own."""
+        self.cooldown = cooldown or Cooldown()
+        """The back-off from rate limits that its threads share. Other agents can be given the same one."""
         self._open: list[Thread] = []
         self._services: dict[object, Any] = {}
         self._lock = threading.RLock()

@@ -13,15 +13,13 @@ from treadle.api.agent import Agent
 from treadle.api.thread import Images
 from treadle.base.config.folders import write_private
 from treadle.base.ledger import Ledger
-from treadle.context.titles import Titles
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.events import Event, Preparing, SubAgentEvent, ThreadStarted, TurnFinished, Warned
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.until import changed_tests, tests_warning
-from treadle.models.cooldown import Cooldown
 from treadle.runtime.budget import Budget
-from treadle.runtime.recovery import Recovery
+from treadle.runtime.undo.copies import apply_copy
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 MOST_ATTEMPTS = 16
@@ -67,10 +65,6 @@ class Attempt:
             self.copy.close()
             raise
 
-    def share(self, ledger: Ledger, cooldown: Cooldown) -> None:
-        self.thread.feature(Budget).join(ledger)
-        self.thread.feature(Recovery).cooldown = cooldown
-
     def stream(self, goal: Goal) -> Iterator[Event]:
         """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
         with self.thread:
@@ -91,7 +85,7 @@ class Attempt:
         raise AssertionError("A turn always finishes.")
 
     def save_patch(self) -> PatchSaved | None:
-        if (patch := self.copy.patch()) and (journal := self.thread.scope.journal_path):
+        if (patch := self.copy.patch()) and (journal := self.thread.journal_path):
             write_private(saved := journal.with_suffix(".patch"), patch)
             return PatchSaved(self.thread.id, str(saved))
         return None
@@ -148,14 +142,14 @@ def run_attempts(
     if not agent.settings.until:
         raise ConfigError("Attempts need a check that picks the winner. Add --until COMMAND.")
     goal = Goal(prompt, images, output, cancel or CancelToken())
-    ledger, cooldown = Ledger(agent.settings.max_cost, agent.settings.max_tokens), Cooldown()
+    ledger = Ledger(agent.settings.max_cost, agent.settings.max_tokens)
     with ExitStack() as stack:
         attempts = []
         try:
             for model in _model_of_each(count, [models] if isinstance(models, str) else models):
                 attempts.append(attempt := Attempt(agent, goal.cancel, model))
                 stack.callback(attempt.close)
-                attempt.share(ledger, cooldown)
+                attempt.thread.feature(Budget).join(ledger)
         except Cancelled:
             return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
         results = _run_all(attempts, goal, on_event)
@@ -211,10 +205,10 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
     """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
     with agent.thread() as thread:
         show(ThreadStarted(thread.id))
-        thread.feature(Titles).rename(agent.threads.get(winner.thread.id).title)
+        thread.rename(winner.thread.title)
         label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
         try:
-            winner.copy.apply_as(thread.scope, label)
+            apply_copy(winner.copy, thread.scope, label)
         except WorktreeError as error:
             if saved := winner.save_patch():
                 show(saved)

@@ -15,7 +15,6 @@ from treadle.automation.replay_workspace import ReplayWorkspace, set_stage
 from treadle.base.config.folders import Folders
 from treadle.base.config.profiles import profiles
 from treadle.base.scratch import Scratch
-from treadle.journal.threads import Threads
 from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
@@ -74,7 +73,7 @@ def replay(saved: StrPath, *, files: StrPath | None = None, ignore: Sequence[str
     with Scratch(Folders.find(options.get("home"))) as scratch:
         stage = set_stage(Path(saved), scratch.readable, Path(files) if files else None, options.get("home"))
         transcripts = [stage.transcript, *stage.transcript.sub_agents()]
-        results = _run_again(stage, transcripts, Folders.find(scratch.private), options)
+        results = _run_again(stage, transcripts, options | {"threads_home": scratch.private})
 
     def comparable(result: ToolResult | ToolFinished | None) -> str:
         text = f"{result.status}\n{result.output}" if result else "It was not run."
@@ -99,7 +98,7 @@ def replay(saved: StrPath, *, files: StrPath | None = None, ignore: Sequence[str
 
 
 def _run_again(
-    stage: ReplayWorkspace, transcripts: list[Transcript], journals: Folders, options: dict[str, Any]
+    stage: ReplayWorkspace, transcripts: list[Transcript], options: dict[str, Any]
 ) -> dict[str, ToolFinished]:
     recording, results = _Recording(stage, transcripts), {}
 
@@ -114,7 +113,6 @@ def _run_again(
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
     with Agent(stage.cwd, **options | fixed) as agent:
         profile = stage.transcript.profile if stage.transcript.profile in profiles(agent.settings) else None
-        agent.threads = Threads(journals, stage.cwd)
         thread = agent.thread(profile=agent.settings.profile or profile)
         thread.listen(collect)
         replies = recording.replies_left[thread.id] = deque(_replies(stage.transcript))

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from treadle.journal.search import Query, as_text, journalled, speaker
-from treadle.journal.timeline import Timeline
+from treadle.journal.conversation import all_messages, undone_ids
+from treadle.journal.search import Query, as_text, speaker
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Message, ToolCall
 from treadle.kernel.tool import Call
@@ -39,7 +39,7 @@ def recall(
         return "Nothing in this thread's history has any of those words."
     best = [match for match in best if match[0] == len(words.words)] or best
     width = min(1_000, room // len(best))
-    undone = dict.fromkeys(Timeline(scope.records, scope.engine.state).undone_messages(), ", undone by the user")
+    undone = dict.fromkeys(undone_ids(scope.records()), ", undone by the user")
     found = (f"[{speaker(m)} id={m.id}{undone.get(m.id, '')}]\n{words.excerpt(as_text(m), width)}" for _, _, m in best)
     return "The best matches, latest first. Pass an id for the whole message.\n" + "\n".join(found)
 
@@ -47,7 +47,7 @@ def recall(
 def _history(scope: ThreadContext, call: Call) -> Iterator[Message]:
     """Earlier searches are left out, or each would find the last."""
     searches = set()
-    for _, message in journalled(scope.records()):
+    for message in all_messages(scope.records()):
         call.cancel.check()
         own = {item.id for item in message.calls if _is_recall(item)}
         searches |= own

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 
-from treadle.journal.listing import LONGEST_TITLE, as_title, mark_used, saved_title
+from treadle.journal.threads import MAX_TITLE_CHARS, as_title, saved_title
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, TreadleError
 from treadle.kernel.events import TitleChanged, TurnFinished
@@ -40,18 +40,14 @@ class Titles(Feature):
         self._unsaved = as_title(title)
         self.scope.emit(TitleChanged(self._unsaved))
 
-    def before_turn(self, turn: Turn) -> None:
-        self._mark_used()
-
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         """The request waits until now, since a local model that serves one at a time would delay the answer."""
         scope = self.scope
-        self._mark_used()  # a hundred other threads may have run during a long turn
         watched = scope.agent.face in WATCHED_FACES and not scope.parent
         if watched and scope.engine.state.turns == 1 and not self._named():
             prompt = self._first_prompt()
             scope.emit(TitleChanged(as_title(prompt) or "Untitled"))
-            if len(prompt) > LONGEST_TITLE and result.stop == "end_turn":  # a short prompt is its own best title
+            if len(prompt) > MAX_TITLE_CHARS and result.stop == "end_turn":  # a short prompt is its own best title
                 self._worker = threading.Thread(target=self._generate, args=(prompt,), name="title", daemon=True)
                 self._worker.start()
         return result
@@ -70,10 +66,6 @@ class Titles(Feature):
             title = side_request(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
             if title and not self._named():
                 self.rename(title)
-
-    def _mark_used(self) -> None:
-        if self.scope.journal_path and not self.scope.parent:
-            mark_used(self.scope.journal_path)
 
     def _named(self) -> bool:
         path = self.scope.journal_path

@@ -26,6 +26,7 @@ from treadle.kernel.state import UsageRecorded
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.undo.copies import apply_copy
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 INSTEAD = "Do this part of the work yourself."
@@ -178,7 +179,7 @@ def _hand_over(copy: Worktree, parent: ThreadContext, child: Thread, *, apply: b
     problem = "It did not finish."
     if apply:
         try:
-            changes = copy.apply_as(parent, "A sub-agent's changes")
+            changes = apply_copy(copy, parent, "A sub-agent's changes")
             return True, f"Its changes were applied: {', '.join(f'{c.path} ({c.kind})' for c in changes)}."
         except WorktreeError as error:
             problem = str(error)

@@ -6,16 +6,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.journal.conversation import is_reply_usage, locate
 from treadle.journal.file import read_header, read_records
-from treadle.journal.listing import ThreadInfo
-from treadle.journal.threads import Threads
-from treadle.kernel.messages import ToolCall, Usage
-from treadle.kernel.state import Added, UsageRecorded
+from treadle.journal.threads import ThreadInfo, Threads
+from treadle.kernel.messages import Usage
+from treadle.kernel.state import UsageRecorded
 
-NO_TOOL = "(answers)"
+PURPOSES = {"step": "(answers)", "agent": "agent"}
 
 
 class Tally(Struct):
+    """A count of requests, and what they used."""
+
     requests: int = 0
     usage: Usage = Usage()
     unpriced: int = 0
@@ -37,10 +39,11 @@ class Spending(Struct):
 
     @classmethod
     def of(cls, saved: Threads, chosen: Iterable[ThreadInfo], since: float = 0) -> "Spending":
-        """A thread's figures include its sub-agents'. What a fork copied counts only for the original."""
+        """What these threads used, with their sub-agents. What a fork copied counts only for the original."""
         spending = cls(Tally(), defaultdict(Tally), defaultdict(Tally), defaultdict(Tally))
+        journals = {path.stem: path for path in saved.paths()}
         for thread in chosen:
-            header = read_header(path := saved.path(thread.id))
+            header = read_header(path := journals.get(thread.id) or saved.path(thread.id))
             for spent, tool in _requests(path):
                 if spent.at >= max(since, header.created if header else 0):
                     views = spending.threads[thread.id], spending.models[spent.model], spending.tools[tool]
@@ -50,13 +53,11 @@ class Spending(Struct):
 
 
 def _requests(journal: Path) -> Iterator[tuple[UsageRecorded, str]]:
-    """Each request, and what it counts for. A reply's calls are journalled as they stream, so before its usage."""
-    calls: list[ToolCall] = []
-    for record in read_records(journal):
-        if isinstance(record, Added):
-            calls += record.message.calls
-        elif isinstance(record, UsageRecorded) and record.purpose in ("step", "interrupted"):
-            yield record, calls[0].name if calls else NO_TOOL if record.purpose == "step" else "(interrupted)"
-            calls = []
-        elif isinstance(record, UsageRecorded):
-            yield record, record.purpose if record.purpose == "agent" else f"({record.purpose})"
+    """Each request, and the tool or purpose that it counts for."""
+    for record, _, _, call in locate(read_records(journal)):
+        if not isinstance(record, UsageRecorded):
+            continue
+        if call and is_reply_usage(record):
+            yield record, call.name
+        else:
+            yield record, PURPOSES.get(record.purpose, f"({record.purpose})")

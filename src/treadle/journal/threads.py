@@ -1,24 +1,47 @@
 """The saved threads. A journal is `threads/<folder>/<id>.jsonl`, and a sub-agent's is in `agents/` beside it."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from itertools import islice
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import chain, islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
-from treadle.base.config.folders import Folders, folder_key, write_private
-from treadle.journal.listing import ThreadInfo, as_title, describe, latest_first, mark_used, title_file
-from treadle.kernel.errors import ConfigError
+from msgspec.structs import replace
+
+from treadle.base.config.folders import Folders, folder_key, workspace_of, write_private
+from treadle.journal.conversation import all_messages, locate, prompts
+from treadle.journal.file import FileJournal, Header, read_header, read_records
+from treadle.journal.search import Query, as_text
+from treadle.kernel.errors import ConfigError, JournalError
+from treadle.kernel.messages import Usage, new_id
+from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded
+
+MAX_TITLE_CHARS = 80
+Forget = Callable[[str, Collection[str], Path, Folders], None]
+"""Removes a deleted thread's checkpoints, given its id, the ids of the turns that only it has, and its workspace."""
+
+
+class ThreadInfo(NamedTuple):
+    """What a list shows of a saved thread."""
+
+    id: str
+    title: str
+    updated: float
+    cwd: str
+    face: str
+    excerpt: str = ""
+    """In the result of a search, the words around the match."""
 
 
 class Threads:
     """The saved threads, as seen from one working folder. A thread is named by its id, or by the start of it."""
 
-    def __init__(self, folders: Folders, cwd: Path) -> None:
-        self._folders = folders
+    def __init__(self, folders: Folders, cwd: Path, forget: Forget) -> None:
+        self._folders, self._cwd, self._forget = folders, cwd, forget
         self._root = folders.data / "threads"
         self._here = self._root / folder_key(cwd)
-        self._cwd = cwd
 
     def list(self, limit: int | None = None, *, everywhere: bool = False) -> Sequence[ThreadInfo]:
         """This folder's threads, or those of every folder, latest first."""
@@ -26,10 +49,8 @@ class Threads:
 
     def search(self, query: str, limit: int | None = None, *, everywhere: bool = False) -> Sequence[ThreadInfo]:
         """The threads whose title, or one of whose messages, holds every word of `query` in any letter case."""
-        from treadle.journal.search import Query, first_match
-
         words = Query(query)
-        return [*islice(filter(None, (first_match(path, words) for path in self._journals(everywhere))), limit)]
+        return [*islice(filter(None, (_first_match(path, words) for path in self._journals(everywhere))), limit)]
 
     def get(self, thread_id: str | None = None) -> ThreadInfo:
         path = self.path(thread_id)
@@ -37,32 +58,45 @@ class Threads:
 
     def turns(self, thread_id: str | None = None) -> dict[int, str]:
         """The start of each prompt, by the number of its turn."""
-        from treadle.journal.file import read_records
-        from treadle.journal.search import journalled
-
-        messages = journalled(read_records(self.path(thread_id)))
-        return {turn: as_title(m.text) for turn, m in messages if m.role == "user" and m.kind == "said"}
+        return {turn: as_title(text) for turn, text in prompts(read_records(self.path(thread_id)))}
 
     def rename(self, thread_id: str | None, title: str) -> None:
         if not title.strip():
             raise ConfigError("A title cannot be empty.")
-        write_private(title_file(self.path(thread_id)), as_title(title).encode(errors="replace"))
+        write_private(_title_file(self.path(thread_id)), as_title(title).encode(errors="replace"))
 
     def fork(self, thread_id: str | None = None, turn: int | None = None) -> str:
         """Copy a thread, whole or to the end of `turn`, and return the copy's id. The original may be in use."""
-        from treadle.journal.lifecycle import fork
-
-        original = self.get(thread_id)
-        copy = fork(self.path(original.id), self._cwd, turn)
-        self.rename(copy, f"Fork of {original.title.removeprefix('Fork of ')}")
-        mark_used(self.path(copy))
-        return copy
+        source = self.path(thread_id)
+        original = read_header(source) or Header(source.stem, str(self._cwd), "library")
+        header = Header(new_id(), original.cwd, original.face)
+        # Through a draft, so that the copy appears whole or not at all.
+        draft = (source.parent.parent if original.parent else source.parent) / f"{header.id}.draft"
+        try:
+            with closing(FileJournal(draft, header)) as journal:
+                for record in _through(read_records(source), turn):
+                    journal.append(_without_usage(record))
+                journal.append(StateSet(key="forked_from", value=original.id), durable=True)
+            draft.rename(draft.with_suffix(".jsonl"))
+        finally:
+            draft.unlink(missing_ok=True)
+        self.rename(header.id, f"Fork of {self.get(source.stem).title.removeprefix('Fork of ')}")
+        return header.id
 
     def delete(self, thread_id: str) -> None:
         """Remove a thread for good, with its sub-agents and checkpoints. Raises `ThreadBusy` while it is open."""
-        from treadle.journal.lifecycle import delete
+        import shutil
 
-        delete(self.path(thread_id), self._folders)
+        with closing(FileJournal(journal := self.path(thread_id))):
+            if header := read_header(journal):
+                self._forget(journal.stem, _unshared_turns(journal), workspace_of(Path(header.cwd)), self._folders)
+            for member in reversed([journal, *descendants(journal.stem, self._root.glob("*/agents/*.jsonl"))]):
+                # Whatever is named `<id>.*` belongs to the journal, which goes last so that a failure can be retried.
+                for path in sorted(member.parent.glob(f"{member.stem}.*"), key=member.__eq__):
+                    if path.is_dir() and not path.is_symlink():
+                        shutil.rmtree(path)
+                    else:
+                        path.unlink()
 
     def new_path(self, thread_id: str, *, sub_agent: bool = False) -> Path:
         return (self._here / "agents" if sub_agent else self._here) / f"{thread_id}.jsonl"
@@ -73,12 +107,111 @@ class Threads:
             if latest := next(filter(describe, self._journals(everywhere=False)), None):
                 return latest
             raise ConfigError(f"There is no thread in {self._cwd} yet. `treadle threads --all` lists those elsewhere.")
-        name = f"{thread_id.lower()}*.jsonl"
-        found = [*self._root.glob(f"*/{name}"), *self._root.glob(f"*/agents/{name}")] if thread_id.isalnum() else []
+        found = self.paths(thread_id.lower()) if thread_id.isalnum() else []
         if len(found) != 1:
             problem = "Several threads start with" if found else "There is no thread"
             raise ConfigError(f"{problem} `{thread_id}`. `treadle threads` lists them.")
         return found[0]
 
+    def paths(self, prefix: str = "") -> Sequence[Path]:
+        """The journals of every folder, sub-agents' too, whose ids start with `prefix`."""
+        return [*self._root.glob(f"*/{prefix}*.jsonl"), *self._root.glob(f"*/agents/{prefix}*.jsonl")]
+
     def _journals(self, everywhere: bool) -> Iterator[Path]:
-        return latest_first([*self._root.glob("*")] if everywhere else [self._here])
+        """The journals, latest first. There may be thousands, so a `Path` is made only for those that are wanted."""
+        times = {}
+        for folder in self._root.glob("*") if everywhere else [self._here]:
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.name.endswith(".jsonl"):
+                        with suppress(FileNotFoundError):  # another process has deleted it
+                            times[entry.path] = entry.stat().st_mtime_ns
+        return map(Path, sorted(times, key=times.__getitem__, reverse=True))
+
+
+def describe(journal: Path) -> ThreadInfo | None:
+    """A thread's row in a list, read from the head of its journal. None if it is empty or gone."""
+    try:
+        updated = journal.stat().st_mtime
+        if not (first := next(records := read_records(journal), None)):
+            return None
+        title = saved_title(journal) or next((as_title(text) for _, text in prompts(chain([first], records))), "")
+    except (OSError, JournalError):
+        return None
+    cwd = face = ""
+    with suppress(JournalError):  # a newer Treadle's thread is listed, though it cannot be opened
+        if header := read_header(journal):
+            cwd, face = header.cwd, header.face
+    return ThreadInfo(journal.stem, title or "Untitled", updated, cwd, face)
+
+
+def saved_title(journal: Path) -> str:
+    """The title that the user or a model gave a thread, if any."""
+    try:
+        return as_title(_title_file(journal).read_text("utf-8-sig", "replace"))
+    except FileNotFoundError:
+        return ""
+
+
+def as_title(text: str) -> str:
+    line = " ".join(text.lstrip()[: MAX_TITLE_CHARS * 8].split())
+    return line if len(line) <= MAX_TITLE_CHARS else line[: MAX_TITLE_CHARS - 1] + "…"
+
+
+def descendants(thread_id: str, journals: Iterable[Path]) -> list[Path]:
+    """Those of `journals` that belong to a thread's sub-agents, at any depth, oldest first."""
+    children, found = defaultdict(list), []
+    for path in journals:
+        with suppress(JournalError):  # another process has deleted it
+            if header := read_header(path):
+                children[header.parent].append((header.created, header.id, path))
+    found += children.pop(thread_id, [])
+    for _, child_id, _ in found:
+        found += children.pop(child_id, [])
+    return [path for _, _, path in sorted(found)]
+
+
+def _title_file(journal: Path) -> Path:
+    """The title's file. It is apart from the journal, to be read at once and changed while the thread is open."""
+    return journal.with_suffix(".title")
+
+
+def _first_match(journal: Path, query: Query) -> ThreadInfo | None:
+    if not (info := describe(journal)) or query.found(info.title) == query.words:
+        return info
+    with suppress(JournalError):  # another process has deleted it
+        for message in all_messages(read_records(journal)):
+            if message.kind != "note" and query.found(text := as_text(message)) == query.words:
+                return info._replace(excerpt=" ".join(query.excerpt(text, 100).split()))
+    return None
+
+
+def _through(records: Iterator[Record], last_turn: int | None) -> Iterator[Record]:
+    turn = 0
+    for record, turn, _, _ in locate(records):
+        yield record
+        if turn == last_turn and isinstance(record, TurnEnded):
+            return
+    if last_turn not in (None, turn):
+        raise ConfigError(f"There is no turn {last_turn}: the thread has {turn}.")
+
+
+def _without_usage(record: Record) -> Record:
+    """The record for a fork, in which what the original spent must not be counted again."""
+    if isinstance(record, Snapshot):
+        return replace(record, state=replace(record.state, usage=Usage()))
+    return replace(record, usage=Usage()) if isinstance(record, UsageRecorded) else record
+
+
+def _unshared_turns(journal: Path) -> set[str]:
+    """The ids of the turns that no other thread can undo. A fork shares its original's, from the first on."""
+    turns = set(_turn_ids(journal))
+    own = turns.copy()
+    for other in set(journal.parent.glob("*.jsonl")) - {journal}:
+        with suppress(JournalError):  # another process has deleted it
+            own.difference_update(takewhile(turns.__contains__, _turn_ids(other)))
+    return own
+
+
+def _turn_ids(journal: Path) -> Iterator[str]:
+    return (record.turn_id for record in read_records(journal) if isinstance(record, TurnBegan))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
+from treadle.journal.conversation import arguments_of, is_rewind, locate, title_of, undone_ids
 from treadle.journal.file import read_header, read_records
-from treadle.journal.listing import describe
+from treadle.journal.threads import descendants, describe
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Image, Message, Reasoning, ToolCall, ToolResult, Usage
 from treadle.kernel.provider import ToolSpec
@@ -39,12 +39,11 @@ class ToolUse(Struct):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return msgspec.json.decode(self.call.arguments, type=dict[str, Any])
+        return arguments_of(self.call)
 
     @property
     def title(self) -> str:
-        subject = next((value for value in self.arguments.values() if isinstance(value, str)), "")
-        return " ".join(f"{self.call.name} {subject[:200]}".split())[:120]
+        return title_of(self.call)
 
     @property
     def status(self) -> str:
@@ -69,7 +68,7 @@ class Transcript:
     """Everything that a thread ever held, whatever compaction has since dropped. Reading it takes no lock."""
 
     def __init__(self, journal: str | os.PathLike[str]) -> None:
-        """It also takes a folder that holds one, as a batch's task and a saved replay do."""
+        """Read a journal, or the one in a folder, such as a batch's task or a saved replay."""
         journal = Path(journal, "journal.jsonl") if os.path.isdir(journal) else Path(journal)
         if not (header := read_header(journal)):
             raise ConfigError(f"{journal} is not a thread's journal, or its first line is damaged.")
@@ -83,11 +82,13 @@ class Transcript:
         self.state = State()
         self._by_id: dict[str, TranscriptEntry] = {}
         self._uses: dict[str, ToolUse] = {}
-        self._replying: TranscriptEntry | None = None
-        self._unclaimed: Usage | None = None
-        for record in read_records(journal, self._report_damage):
-            self._take(record)
+        self._early_usage: Usage | None = None
+        """The usage of a reply without calls, which is journalled before that reply."""
+        for record, _, _, first_call in locate(read_records(journal, self._report_damage)):
+            self._take(record, first_call)
             self.state = apply(self.state, record)
+        for id in undone_ids(read_records(journal)) & self._by_id.keys():
+            self._by_id[id].undone = True
 
     @property
     def uses(self) -> list[ToolUse]:
@@ -99,14 +100,9 @@ class Transcript:
 
     def sub_agents(self) -> Iterator["Transcript"]:
         """Its own sub-agents, and theirs, whose journals lie in `agents/` beside it."""
-        headers = {path: read_header(path) for path in self.journal.parent.glob("agents/*.jsonl")}
-        family = {self.id}
-        for path, header in sorted(((p, h) for p, h in headers.items() if h), key=lambda pair: pair[1].created):
-            if header.parent in family:
-                family.add(header.id)
-                yield Transcript(path)
+        return map(Transcript, descendants(self.id, self.journal.parent.glob("agents/*.jsonl")))
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: Record, first_call: ToolCall | None) -> None:
         match record:
             case Added():
                 self._add(record.message, record.at)
@@ -114,13 +110,15 @@ class Transcript:
                 use.began = use.ended = record.at
             case UsageRecorded():
                 self.requests.append(record)
-                if record.purpose == "step":
-                    self._account(record.usage)
+                if record.purpose == "step" and first_call:
+                    next(entry for entry in reversed(self.entries) if entry.uses).usage = record.usage
+                elif record.purpose == "step":
+                    self._early_usage = record.usage
             case Epoch() if not self.model:
                 self.system, self.model, self.tools = record.system, record.model, record.tools
                 self.profile = record.variant.partition(" ")[0]
             case Snapshot():
-                self._rewritten(record)
+                self._remark(record.at, self._describe(record))
             case Removed():
                 self._remark(record.at, "Treadle took a message out of the history.")
             case Resumed():
@@ -132,7 +130,9 @@ class Transcript:
 
     def _add(self, message: Message, at: float) -> None:
         if message.role == "tool":
-            self._finish(message.results, at)
+            for result in message.results:
+                if use := self._uses.get(result.call_id):
+                    use.result, use.ended = result, at
             return
         if not (entry := self._by_id.get(message.id)):
             entry = self._by_id[message.id] = self._begin(message, at)
@@ -147,35 +147,17 @@ class Transcript:
                 entry.uses.append(self._uses.setdefault(item.id, ToolUse(item, at, at)))
 
     def _begin(self, message: Message, at: float) -> TranscriptEntry:
-        usage, self._unclaimed, self._replying = self._unclaimed, None, None
+        usage, self._early_usage = self._early_usage, None
         if message.role == "user":
             return TranscriptEntry("user" if message.kind in ("said", "steer") else "treadle", at)
-        reply = TranscriptEntry("model", at, model=message.origin, usage=usage)
-        self._replying = None if usage else reply
-        return reply
+        return TranscriptEntry("model", at, model=message.origin, usage=usage)
 
-    def _account(self, usage: Usage) -> None:
-        """A reply with calls is journalled before its usage, and one without them after."""
-        if self._replying:
-            self._replying.usage, self._replying = usage, None
-        else:
-            self._unclaimed = usage
-
-    def _finish(self, results: list[ToolResult], at: float) -> None:
-        for result in results:
-            if use := self._uses.get(result.call_id):
-                use.result, use.ended = result, at
-
-    def _rewritten(self, snapshot: Snapshot) -> None:
-        kind = snapshot.reason.partition(" ")[0]
-        before, after = ({message.id for message in state.messages} for state in (self.state, snapshot.state))
-        if kind in ("undo", "redo"):
-            for id in (before ^ after) & self._by_id.keys():
-                self._by_id[id].undone = id not in after
-            self._remark(snapshot.at, f"The user ran {kind}.")
-        else:
-            new = [m.text for m in snapshot.state.messages if m.kind == "summary" and m.id not in before]
-            self._remark(snapshot.at, "\n\n".join([f"The history was rewritten ({snapshot.reason}).", *new]))
+    def _describe(self, snapshot: Snapshot) -> str:
+        if is_rewind(snapshot):
+            return f"The user ran {snapshot.reason.partition(' ')[0]}."
+        before = {message.id for message in self.state.messages}
+        summaries = [m.text for m in snapshot.state.messages if m.kind == "summary" and m.id not in before]
+        return "\n\n".join([f"The history was rewritten ({snapshot.reason}).", *summaries])
 
     def _report_damage(self, _: str) -> None:
         self._remark(self.entries[-1].at if self.entries else self.created, "A damaged record was skipped here.")

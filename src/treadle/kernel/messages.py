@@ -109,6 +109,11 @@ class Usage(Struct, frozen=True):
         )
 
 
+def subject_of(arguments: dict[str, Any]) -> str:
+    """What a call is about, as far as can be told without its tool: its first string argument."""
+    return next((value for value in arguments.values() if isinstance(value, str)), "")
+
+
 def new_id() -> str:
     return os.urandom(6).hex()
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import ToolKind, ToolUpdated
-from treadle.kernel.messages import Diff, Image, Status, ToolResult, encodable
+from treadle.kernel.messages import Diff, Image, Status, ToolResult, encodable, subject_of
 from treadle.kernel.provider import ToolSpec
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Call:
     def title(self) -> str:
         if self.tool.traits.kind == "edit":
             return ", ".join(self.paths)
-        return next((value for value in self.arguments.values() if isinstance(value, str)), "")
+        return subject_of(self.arguments)
 
     def _update(self, text: str) -> None:
         """A call that has its result falls silent, so that it cannot disturb a later turn."""

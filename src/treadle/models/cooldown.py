@@ -4,7 +4,7 @@ import time
 
 
 class Cooldown:
-    """Give the same one to each thread's `Recovery`. Any worker may use it."""
+    """When each model may next be asked. Agents share one through `cooldown=`. Any worker may use it."""
 
     def __init__(self) -> None:
         self._until: dict[str, float] = {}

@@ -16,7 +16,6 @@ from treadle.kernel.provider import Request
 from treadle.kernel.state import Removed
 from treadle.kernel.step import BROKEN_JSON, Step
 from treadle.kernel.turn import Turn
-from treadle.models.cooldown import Cooldown
 from treadle.runtime.thread import Feature, ThreadContext
 
 FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 30, 300
@@ -30,8 +29,6 @@ STALE_REASONING = r"(?i)signature|bound to a different conversation|encrypted.co
 class Recovery(Feature):
     def __init__(self, scope: ThreadContext) -> None:
         super().__init__(scope)
-        self.cooldown: Cooldown = scope.parent.feature(Recovery).cooldown if scope.parent else Cooldown()
-        """Replace it before the first turn, to back off together with other threads."""
         self._size = 0
         """An estimate of the latest step's prompt, in tokens."""
         self._reached: set[str] = set()
@@ -58,7 +55,7 @@ class Recovery(Feature):
         elif request.model.id == self._down:  # a request on the side keeps the model that it was made with
             model = self.scope.agent.models.resolve(settings.fallback_model)
             request = replace(request, model=model, messages=prepare(request.messages, model.id, images=model.images))
-        if request.purpose != "title" and (seconds := self.cooldown.left(request.model.id)):
+        if request.purpose != "title" and (seconds := self.scope.agent.cooldown.left(request.model.id)):
             seconds *= _jitter(1, 1.25)
             self.scope.emit(Retrying(1, round(seconds, 2), f"Waiting for the rate limit of {request.model.id}."))
             cancel.sleep(seconds)
@@ -134,7 +131,7 @@ class Recovery(Feature):
         seconds = backoff if asked is None else asked + min(asked, backoff) / 4
         self.scope.emit(Retrying(attempt, round(seconds, 2), self.scope.redact(str(error))))
         if asked or isinstance(error, RateLimited):
-            self.cooldown.hold(failure.request.model.id, seconds)
+            self.scope.agent.cooldown.hold(failure.request.model.id, seconds)
         failure.cancel.sleep(seconds)
 
     def _has_fallback(self, failed: str) -> bool:

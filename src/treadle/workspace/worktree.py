@@ -21,10 +21,6 @@ from treadle.checkpoints.versions import shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
-from treadle.runtime.confinement import Sandbox
-from treadle.runtime.permissions import Permissions
-from treadle.runtime.thread import ThreadContext
-from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.workspace import dependencies
 from treadle.workspace.finder import walk
 
@@ -63,7 +59,12 @@ class Worktree:
 
     def changes(self) -> tuple[Change, ...]:
         """The files that differ from when the copy was made."""
-        return _as_changes(self._changed())
+        return _as_changes(self.changed_files())
+
+    def changed_files(self) -> dict[str, str]:
+        """Git's letter for each change, by the file's real name."""
+        fields = _names(self._difference("--name-status", "-z"))
+        return dict(zip(fields[1::2], fields[::2], strict=True))
 
     def patch(self) -> bytes:
         """Those changes, in the form that `git apply` takes. Empty if there are none."""
@@ -71,7 +72,7 @@ class Worktree:
 
     def apply(self) -> tuple[Change, ...]:
         """Make the same changes in the original, keeping edits made there meanwhile. It does all or nothing."""
-        if changed := self._changed():
+        if changed := self.changed_files():
             with _APPLYING, _keeping_modes([self.source / name for name in changed]):
                 try:
                     self._in_ledger(
@@ -80,20 +81,6 @@ class Worktree:
                 except WorktreeError as error:
                     raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
         return _as_changes(changed)
-
-    def apply_as(self, scope: ThreadContext, label: str) -> tuple[Change, ...]:
-        """`apply`, with no more rights than a thread in the original has, and as a step that it can undo."""
-        denied = scope.feature(Permissions).gate.policy().deny
-        for name in self._changed():
-            path = self.source / name
-            if scope.feature(Sandbox).check(path, write=True):
-                raise WorktreeError(f"It changed {shown(name)}, which the sandbox protects.")
-            if rule := next(
-                (rule for rule in denied if rule.kind == "edit" and rule.allows_path(path, self.source)), None
-            ):
-                raise WorktreeError(f"It changed {shown(name)}, which the rule `{rule.text}` denies.")
-        with scope.feature(Checkpoints).recording(scope.redact(label)):
-            return self.apply()
 
     def keep_if_killed(self) -> None:
         """Otherwise, a copy whose process was killed is deleted when the next one is made."""
@@ -152,11 +139,6 @@ class Worktree:
         for flag, names in (("--force-remove", gone), ("--add", list(present))):
             if names:
                 self._in_ledger("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
-
-    def _changed(self) -> dict[str, str]:
-        """Git's letter for each change, by the file's real name."""
-        fields = _names(self._difference("--name-status", "-z"))
-        return dict(zip(fields[1::2], fields[::2], strict=True))
 
     def _difference(self, *form: str) -> bytes:
         self._record()

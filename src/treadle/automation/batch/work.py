@@ -14,12 +14,12 @@ from treadle.automation.batch.tasks import Task
 from treadle.base.config.folders import Folders
 from treadle.base.ledger import Ledger
 from treadle.base.scratch import Scratch
-from treadle.journal.threads import Threads
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Change, Denial, Event, SubAgentEvent, TurnFinished, UsageUpdated
 from treadle.kernel.messages import Usage
 from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.models.cooldown import Cooldown
+from treadle.runtime.budget import Budget
 
 Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
 """`done` had no check. `stopped` is unfinished: the batch was cancelled, or its budget ran out."""
@@ -65,11 +65,13 @@ def perform(
 ) -> Iterator[Usage | TaskResult]:
     """Yield what each request used, and last the product. `cwd` is where this machine has the task's repository."""
     began, task = time.monotonic(), order.task
-    with Agent(cwd, face="batch", **order.options) as agent, Scratch(agent.folders) as scratch:
+    with (
+        Scratch(Folders.find(order.options.get("home"))) as scratch,
         # The journal goes to the batch's folder, and not among the user's own threads.
-        agent.threads = Threads(Folders.find(scratch.private), cwd)
+        Agent(cwd, face="batch", threads_home=scratch.private, cooldown=cooldown, **order.options) as agent,
+    ):
         with closing(Attempt(agent, cancel)) as attempt:
-            attempt.share(ledger, cooldown)
+            attempt.thread.feature(Budget).join(ledger)
             for event in attempt.stream(Goal(task.prompt, cancel=cancel)):
                 if usage := _usage(event):
                     yield usage

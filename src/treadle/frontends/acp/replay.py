@@ -1,13 +1,12 @@
 """Shows a saved thread again, as it read when it was live."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from treadle import (
-    Added,
     Event,
     Image,
     Message,
@@ -15,9 +14,6 @@ from treadle import (
     PlanUpdated,
     Reasoning,
     ReasoningDelta,
-    Record,
-    Removed,
-    Snapshot,
     Text,
     TextDelta,
     Thread,
@@ -28,14 +24,13 @@ from treadle import (
     ToolStarted,
     Traits,
     TreadleError,
+    conversation,
     current_plan,
 )
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.inbound import ImageBlock, TextBlock
 from treadle.frontends.acp.outbound import TitleUpdate, UserChunk
 from treadle.frontends.acp.translator import EventTranslator
-
-REWINDS = ("undo", "redo")
 
 
 def replay(thread: Thread, client: Client) -> None:
@@ -60,36 +55,6 @@ def replay(thread: Thread, client: Client) -> None:
         client.update(TitleUpdate(thread.feature(Titles).title))
     if plan := current_plan(thread.state):
         narrator.tell(PlanUpdated(plan))
-
-
-def conversation(records: Iterable[Record]) -> list[Message]:
-    """What was said and not undone. Unlike the model's history, it keeps what a compaction replaced.
-
-    Each message points to the one before it, and an undo or a redo only changes which is the last.
-    """
-    said: list[tuple[Message, int]] = []
-    places: dict[str, int] = {}
-    removed: set[str] = set()
-    last = -1
-    for record in records:
-        new: Iterable[Message] = ()
-        match record:
-            case Added():
-                new = [record.message]
-            case Removed():
-                removed.update(record.message_ids)
-            case Snapshot(state=state) if record.reason.startswith(REWINDS):
-                last = max((places.get(message.id, -1) for message in state.messages), default=-1)
-            case Snapshot(state=state):
-                new = [message for message in state.messages if message.id not in places]
-        for message in new:
-            said.append((message, last))
-            last = places[message.id] = len(said) - 1
-    backwards = []
-    while last >= 0:
-        message, last = said[last]
-        backwards.append(message)
-    return [message for message in reversed(backwards) if message.id not in removed]
 
 
 def _events(message: Message, thread: Thread) -> Iterator[Event]:

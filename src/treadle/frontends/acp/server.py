@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import treadle
-from treadle import Agent, ConfigError, Folders, Thread, ThreadInfo, Threads, Titles
+from treadle import Agent, ConfigError, Folders, Thread, ThreadInfo, Threads, Titles, forget_checkpoints
 from treadle.base.jsonrpc import RpcError
 from treadle.frontends.acp import commands, inbound, outbound as out
 from treadle.frontends.acp.auth import auth_methods, no_model
@@ -173,7 +173,7 @@ class Server:
 
 
 def _threads(cwd: Path = Path("/")) -> Threads:
-    return Threads(Folders.find(), cwd)
+    return Threads(Folders.find(), cwd, forget_checkpoints)
 
 
 def _saved(request: Request, cwd: Path = Path("/")) -> ThreadInfo:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle import Folders, ThreadInfo, Threads, plain_text
+from treadle import Folders, ThreadInfo, Threads, forget_checkpoints, plain_text
 
 if TYPE_CHECKING:
     import argparse
@@ -33,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     if argv in ([], ["list"]):  # building the parser would take longer than the listing
-        _show(Threads(Folders.find(), Path.cwd()).list(SHOWN + 1), SHOWN)
+        _show(Threads(Folders.find(), Path.cwd(), forget_checkpoints).list(SHOWN + 1), SHOWN)
         return 0
     usage = parser()
     options = usage.parse_intermixed_args(argv)
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
         usage.error(f"{cwd} is not a folder")
     if options.limit < 0:
         usage.error("--limit cannot be negative")
-    threads = Threads(Folders.find(), cwd)
+    threads = Threads(Folders.find(), cwd, forget_checkpoints)
     limit = min(options.limit, sys.maxsize - 1) or None
     one_more = limit and limit + 1
     match options.action, options.words:

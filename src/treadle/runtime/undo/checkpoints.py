@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from treadle.base.config.folders import workspace_of
+from treadle.base.config.folders import Folders, workspace_of
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Diff, ToolResult, new_id, note
@@ -151,7 +151,7 @@ class Checkpoints(Feature):
         if root is not self.scope:
             return root.feature(Checkpoints)._tracker() if self.scope.cwd.is_relative_to(root.workspace) else None
         if not root.settings.checkpoints:
-            from treadle.journal.timeline import CheckpointOrigin
+            from treadle.runtime.undo.history import CheckpointOrigin
 
             CheckpointOrigin().keep(root)
             return None
@@ -170,3 +170,10 @@ class Checkpoints(Feature):
 
         with self.scope.engine.at_rest():
             return self._worker().run(lambda recorder: rewind(self.scope, recorder, options))
+
+
+def forget_checkpoints(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
+    """Remove a deleted thread's checkpoints. It is the `forget` of `Threads`."""
+    from treadle.runtime.undo.saved import forget
+
+    forget(thread, turns, workspace, folders)

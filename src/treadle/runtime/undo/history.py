@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.diff import unified
@@ -12,10 +14,29 @@ from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import Restorer
 from treadle.checkpoints.values import Caveat, Point, Where
 from treadle.checkpoints.versions import Edit, Version, net_changes, runs_by_path, shown
-from treadle.journal.timeline import CheckpointOrigin, Mark, Timeline
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.messages import Diff
 from treadle.kernel.state import Record, State
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.undo.timeline import Mark, Timeline
+
+
+class CheckpointOrigin(Struct, frozen=True):
+    """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
+
+    store: str = ""
+    """Empty while checkpoints are off."""
+    edit: int = 0
+    """The last edit from before the thread."""
+    first_turn: int = 0
+
+    @staticmethod
+    def of(state: State) -> "CheckpointOrigin | None":
+        return msgspec.convert(state.facts.get("checkpoints"), CheckpointOrigin | None)
+
+    def keep(self, scope: ThreadContext) -> None:
+        if self != CheckpointOrigin.of(scope.engine.state):
+            scope.engine.remember("checkpoints", msgspec.to_builtins(self))
 
 
 class FileHistory:

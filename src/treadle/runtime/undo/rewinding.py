@@ -16,13 +16,13 @@ from treadle.checkpoints.snapshot import by_folder
 from treadle.checkpoints.values import Caveat, Undo, Where, listed, name_of
 from treadle.checkpoints.versions import Edit, Version, folder_moves, is_folder, net_changes, shown
 from treadle.context.plan import current_plan
-from treadle.journal.timeline import Mark
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Change, PlanUpdated
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.history import FileHistory
+from treadle.runtime.undo.timeline import Mark
 
 
 class UndoOptions(Struct, frozen=True, kw_only=True):

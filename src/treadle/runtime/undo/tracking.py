@@ -15,7 +15,6 @@ from treadle.checkpoints.store import prune_if_grown, staged_only, unrecoverable
 from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import net_changes, shown
 from treadle.checkpoints.worker import Worker
-from treadle.journal.timeline import CheckpointOrigin
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -26,6 +25,7 @@ from treadle.kernel.turn import Turn
 from treadle.runtime.confinement import Sandbox
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import ThreadContext
+from treadle.runtime.undo.history import CheckpointOrigin
 from treadle.tools.commands.jobs import Jobs
 
 FILE_TOOLS = ("write", "edit", "apply_patch")

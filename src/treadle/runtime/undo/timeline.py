@@ -4,39 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from itertools import islice, takewhile
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.checkpoints.values import Point, Where, name_of
+from treadle.journal.conversation import locate, title_of
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.messages import Message, ToolCall
+from treadle.kernel.messages import Message
 from treadle.kernel.state import Added, Record, Snapshot, State, TurnBegan, apply
-from treadle.runtime.thread import ThreadContext
 
 REWOUND = "rewound"
 """The fact that lists each stretch that was undone, as its first turn, the step in that, and its last turn."""
 LASTING = ("settings", "pins", "last_job", "checkpoints")
 """The facts that are about the thread, not about what its history holds. A rewind leaves them as they are."""
-LONGEST_LABEL = 200
-
-
-class CheckpointOrigin(Struct, frozen=True):
-    """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
-
-    store: str = ""
-    """Empty while checkpoints are off."""
-    edit: int = 0
-    """The last edit from before the thread."""
-    first_turn: int = 0
-
-    @staticmethod
-    def of(state: State) -> "CheckpointOrigin | None":
-        return msgspec.convert(state.facts.get("checkpoints"), CheckpointOrigin | None)
-
-    def keep(self, scope: ThreadContext) -> None:
-        if self != CheckpointOrigin.of(scope.engine.state):
-            scope.engine.remember("checkpoints", msgspec.to_builtins(self))
+MAX_LABEL_CHARS = 200
 
 
 class Mark(Struct):
@@ -56,6 +37,8 @@ class Mark(Struct):
 
 
 class Timeline:
+    """A thread's turns and steps, each marked with whether an undo took it back."""
+
     def __init__(self, records: Callable[[], Iterator[Record]], now: State) -> None:
         self._records = records
         self._now = now
@@ -69,14 +52,6 @@ class Timeline:
         if found := next((mark for mark in self.marks if mark.point.name == name), None):
             return found
         raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
-
-    def undone_messages(self) -> set[str]:
-        """The ids of those that an undo took out of the conversation."""
-        starts, live, ids = {mark.record: mark.live for mark in self.marks}, True, set()
-        for index, record in enumerate(self._records()):
-            if not (live := starts.get(index, live)) and isinstance(record, Added):
-                ids.add(record.message.id)
-        return ids
 
     def rewound_to(self, mark: Mark) -> State:
         state = reduce(apply, islice(self._records(), mark.record), State())
@@ -93,7 +68,7 @@ class Timeline:
         return any(_is_snapshot(record, reason) for record in self._records())
 
     def _keeping_the_lasting(self, state: State) -> State:
-        """What was spent stays spent, and no turn's number is used twice."""
+        """The state with what a rewind leaves alone: what was spent stays spent, and no turn's number recurs."""
         now = self._now
         facts = state.facts | {key: now.facts[key] for key in LASTING if key in now.facts}
         return replace(state, turns=now.turns, steps=now.steps, usage=now.usage, facts=facts)
@@ -105,23 +80,16 @@ def _is_snapshot(record: Record, reason: str) -> bool:
 
 def _marks(records: Iterable[Record]) -> list[Mark]:
     marks: list[Mark] = []
-    turns, turn = 0, None
-    for index, record in enumerate(records):
+    turn = None
+    for index, (record, number, step, _) in enumerate(locate(records)):
         match record:
-            case Snapshot():
-                turns = record.state.turns
+            case TurnBegan(kind="compaction"):
+                turn = None
             case TurnBegan():
-                turns += 1
-                turn = Mark(Point(turns, 0, "", record.at), index, record.turn_id, None)
-                if record.kind == "compaction":
-                    turn = None
-                else:
-                    marks.append(turn)
+                marks.append(turn := Mark(Point(number, 0, "", record.at), index, record.turn_id, None))
             case Added(message=message) if turn and message.role == "assistant":
-                if marks[-1].step_id != message.id:
-                    marks.append(
-                        Mark(Point(turns, marks[-1].point.step + 1, "", record.at), index, turn.turn_id, message.id)
-                    )
+                if marks[-1].point.step != step:
+                    marks.append(Mark(Point(number, step, "", record.at), index, turn.turn_id, message.id))
                 _add_label(marks[-1], message)
             case Added(message=message) if turn and marks[-1] is turn and message.role == "user":
                 if message.kind == "said":  # the user's words, rather than a note that came before them
@@ -132,10 +100,5 @@ def _marks(records: Iterable[Record]) -> list[Mark]:
 
 
 def _add_label(mark: Mark, message: Message) -> None:
-    parts = (mark.point.label, *([*map(_title, message.calls)] or [message.text]))
-    mark.point = replace(mark.point, label="; ".join(filter(None, parts))[:LONGEST_LABEL])
-
-
-def _title(call: ToolCall) -> str:
-    arguments = msgspec.json.decode(call.arguments).values()
-    return f"{call.name} {next((value for value in arguments if isinstance(value, str)), '')}".strip()
+    parts = (mark.point.label, *([*map(title_of, message.calls)] or [message.text]))
+    mark.point = replace(mark.point, label="; ".join(filter(None, parts))[:MAX_LABEL_CHARS])

@@ -1,0 +1,106 @@
+"""The one reader of a journal as a conversation: its turns, steps and messages, and what an undo took back.
+
+Unlike the model's history, a conversation keeps what a compaction replaced. Everything here streams, so that a caller
+who needs only the first prompt reads no further.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from treadle.kernel.messages import Message, ToolCall, subject_of
+from treadle.kernel.state import Added, Record, Removed, Snapshot, TurnBegan, UsageRecorded
+
+MAX_CALL_TITLE_CHARS = 120
+
+
+class Located(NamedTuple):
+    """A record, with its place in the conversation."""
+
+    record: Record
+    turn: int
+    step: int
+    """The number of the turn's latest reply, or 0 before its first. A reply that makes calls comes in several parts."""
+    first_call: ToolCall | None
+    """The first call of a reply, from when it is journalled up to and including the record of that reply's usage."""
+
+
+def locate(records: Iterable[Record]) -> Iterator[Located]:
+    """Each record with its place. A reply with calls is journalled before its usage, and one without them after."""
+    turn, step, reply_id, first_call = 0, 0, "", None
+    for record in records:
+        match record:
+            case Snapshot():
+                turn = record.state.turns
+            case TurnBegan():
+                turn, step, first_call = turn + 1, 0, None
+            case Added(message=message) if message.role == "assistant" and message.id != reply_id:
+                step, reply_id, first_call = step + 1, message.id, next(iter(message.calls), None)
+        yield Located(record, turn, step, first_call)
+        if is_reply_usage(record):
+            first_call = None
+
+
+def is_reply_usage(record: Record) -> bool:
+    """Whether it counts a request for the conversation's next reply, as opposed to one for a title or a summary."""
+    return isinstance(record, UsageRecorded) and record.purpose in ("step", "interrupted")
+
+
+def is_rewind(snapshot: Snapshot) -> bool:
+    """Whether an undo or a redo wrote it."""
+    return snapshot.reason.startswith(("undo", "redo"))
+
+
+def all_messages(records: Iterable[Record]) -> Iterator[Message]:
+    """Every message that the thread ever held, undone ones too."""
+    return (record.message for record in records if isinstance(record, Added))
+
+
+def prompts(records: Iterable[Record]) -> Iterator[tuple[int, str]]:
+    """The text with which the user began each turn, after that turn's number."""
+    for record, turn, _, _ in locate(records):
+        if isinstance(record, Added) and record.message.role == "user" and record.message.kind == "said":
+            yield turn, record.message.text
+
+
+def conversation(records: Iterable[Record]) -> list[Message]:
+    """The messages that were neither undone nor removed, in order."""
+    records = list(records)
+    gone = undone_ids(records).union(*(record.message_ids for record in records if isinstance(record, Removed)))
+    return [message for message in all_messages(records) if message.id not in gone]
+
+
+def undone_ids(records: Iterable[Record]) -> set[str]:
+    """The ids of the messages that an undo took back, and no redo restored.
+
+    Each message points to the one before it, and an undo or a redo only changes which is the last.
+    """
+    before: dict[str, str | None] = {}
+    last = None
+    for record in records:
+        messages: Iterable[Message] = ()
+        match record:
+            case Added():
+                messages = [record.message]
+            case Snapshot() if is_rewind(record):
+                held = {message.id for message in record.state.messages}
+                last = next((id for id in reversed(before) if id in held), None)
+            case Snapshot():
+                messages = record.state.messages
+        for message in messages:
+            if message.id not in before:
+                before[message.id], last = last, message.id
+    while last:
+        last = before.pop(last)
+    return set(before)
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    return msgspec.json.decode(call.arguments, type=dict[str, Any])
+
+
+def title_of(call: ToolCall) -> str:
+    """One line that names a saved call: its tool and its subject. It does not need the tool, which may be gone."""
+    subject = subject_of(arguments_of(call))[: MAX_CALL_TITLE_CHARS * 2]
+    return " ".join(f"{call.name} {subject}".split())[:MAX_CALL_TITLE_CHARS]
