@@ -39,10 +39,10 @@ if TYPE_CHECKING:
         Profile as Profile,
         Settings as Settings,
     )
+    from treadle.base.descriptors import allow_open_files as allow_open_files
     from treadle.base.display import plain_text as plain_text
     from treadle.base.images import image_from_bytes as image_from_bytes, load_image as load_image
     from treadle.base.ledger import Ledger as Ledger
-    from treadle.base.open_files import allow_open_files as allow_open_files
     from treadle.base.secrets import is_secret_path as is_secret_path
     from treadle.checkpoints.values import Caveat as Caveat, Point as Point, Undo as Undo
     from treadle.context.compaction import Compaction as Compaction, ContextUsage as ContextUsage
@@ -57,7 +57,7 @@ if TYPE_CHECKING:
         remove_mcp_server as remove_mcp_server,
     )
     from treadle.integrations.mcp.feature import Mcp as Mcp
-    from treadle.integrations.mcp.values import McpPrompt as McpPrompt, ServerStatus as ServerStatus
+    from treadle.integrations.mcp.tools import McpPrompt as McpPrompt, ServerStatus as ServerStatus
     from treadle.journal.conversation import conversation as conversation
     from treadle.journal.spending import Spending as Spending, Tally as Tally
     from treadle.journal.threads import ThreadInfo as ThreadInfo, Threads as Threads
@@ -178,7 +178,7 @@ _NAMES = {
     "integrations.hooks.values": "HookInput HookResult",
     "integrations.mcp.editing": "add_mcp_server remove_mcp_server",
     "integrations.mcp.feature": "Mcp",
-    "integrations.mcp.values": "McpPrompt ServerStatus",
+    "integrations.mcp.tools": "McpPrompt ServerStatus",
     "automation.review.findings": "Finding Review",
     "automation.review.reviewer": "review",
     "workspace.worktree": "Worktree WorktreeError",
@@ -202,7 +202,7 @@ _NAMES = {
     "kernel.turn": "Turn",
     "runtime.budget": "Budget",
     "base.ledger": "Ledger",
-    "base.open_files": "allow_open_files",
+    "base.descriptors": "allow_open_files",
     "journal.spending": "Spending Tally",
     "policy.grants": "Grant",
     "runtime.permissions": "Permissions",

@@ -19,8 +19,8 @@ from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.kernel.events import TextDelta
 from treadle.kernel.messages import ToolCall
 from treadle.kernel.provider import ReplyEnd, ToolSpec
-from treadle.models.framing import ServerSentEvents
-from treadle.models.text_call_extractor import TextCallExtractor
+from treadle.models.protocols.reader import ServerSentEvents
+from treadle.models.text_calls import TextCallExtractor
 from treadle.sandbox.network import proxy
 from treadle.sandbox.network.command_network import Refused
 
@@ -53,17 +53,17 @@ def test_any_text_is_passed_on_whole_unless_it_holds_a_call_and_a_fenced_one_nev
         "<tool_call>mark\n<arg_key>times</arg_key>\n<arg_value>2</arg_value>\n</tool_call>",
     ]
 
-    def sifted(text):
-        chunks = list(TextCallExtractor([tool]).sift([*map(TextDelta, split(dice, text)), ReplyEnd()]))
+    def extracted(text):
+        chunks = list(TextCallExtractor([tool]).extract([*map(TextDelta, split(dice, text)), ReplyEnd()]))
         return "".join(c.text for c in chunks if isinstance(c, TextDelta)), any(isinstance(c, ToolCall) for c in chunks)
 
     calls = 0
     for text in jumbles(dice, samples):
-        shown, called = sifted(text)
+        shown, called = extracted(text)
         calls += called
 
         assert called or shown == text
-        assert sifted(fenced := f"```\n{text}\n```") == (fenced, False)
+        assert extracted(fenced := f"```\n{text}\n```") == (fenced, False)
     assert calls > 200
 
 

@@ -8,9 +8,8 @@ from hypothesis import assume, given, settings, strategies as st
 
 from treadle.base.diff import gaps, unified
 from treadle.kernel.errors import ToolError
-from treadle.tools.files import hunks
 from treadle.tools.files.document import Document
-from treadle.tools.files.patch import check_beginning, named_paths, parse
+from treadle.tools.files.patch import check_beginning, hunk_replacements, named_paths, parse
 from treadle.tools.files.replacing import replacements, require_match
 
 PIECES = [b"a", b"b", b" ", b"\t", b"\n", b"\r\n", b"\r", b"\xe9", b"\x0c", "“é\u2028".encode()]
@@ -41,7 +40,7 @@ def test_a_diff_applies_as_a_patch_or_is_refused_and_other_lines_keep_their_endi
     body = "\n".join(list(unified_diff(old, new, n=12, lineterm=""))[2:])
     (section,) = parse(f"*** Begin Patch\n*** Update File: f\n{body}\n*** End Patch")
 
-    after = document.replaced(hunks.replacements(document.text, section.hunks)).decode()
+    after = document.replaced(hunk_replacements(document.text, section.hunks)).decode()
 
     assert after.replace("\r\n", "\n") == "\n".join(new) + "\n" * (ended and bool(new))
     if ended and body.split("\n")[1].startswith(" "):
@@ -108,7 +107,7 @@ LOOSE_PATCH = "*** Begin Patch\n*** Update File: f\n@@ value_5 =\n-  value_7 = f
     [
         lambda text: replacements(text, "  value_7 = f(7, 'é')", "  x"),
         lambda text: replacements(text, "value_7 = f(1, 'e')", "x"),
-        lambda text: hunks.replacements(text, parse(LOOSE_PATCH)[0].hunks),
+        lambda text: hunk_replacements(text, parse(LOOSE_PATCH)[0].hunks),
         lambda text: unified("a", "b", text, text.replace("value_7 ", "x ")),
     ],
     ids=["loose edit", "miss", "loose patch", "diff"],
@@ -141,5 +140,5 @@ def test_any_patch_is_understood_or_refused_and_touches_only_the_paths_that_poli
     for section in sections:
         assert {section.path, section.move_to or section.path} <= set(named_paths(patch))
         with suppress(ToolError):
-            offsets = [offset for found in hunks.replacements(text, section.hunks) for offset in found[:2]]
+            offsets = [offset for found in hunk_replacements(text, section.hunks) for offset in found[:2]]
             assert [0, *offsets, len(text)] == sorted([0, *offsets, len(text)])

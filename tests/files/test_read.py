@@ -6,7 +6,7 @@ import PIL.Image
 import pytest
 
 from treadle import ConfigError
-from treadle.base.images import LARGEST_SENT, image_from_bytes, load_image
+from treadle.base.images import MAX_SENT_BYTES, image_from_bytes, load_image
 from treadle.testing import call
 
 
@@ -133,4 +133,4 @@ def test_what_a_provider_would_reject_is_converted_or_shrunk():
         image = image_from_bytes(data)
         picture = PIL.Image.open(BytesIO(image.data))
         assert (picture.format, picture.size, image.media_type) == (kind, size, f"image/{kind.lower()}")
-        assert len(image.data) <= LARGEST_SENT
+        assert len(image.data) <= MAX_SENT_BYTES

@@ -8,10 +8,8 @@ import pytest
 
 from treadle.kernel.messages import Message, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import ToolSpec
-from treadle.models.local.grammar import reply_grammar
-from treadle.models.local.link import Ask
-from treadle.models.local.transcript import transcript
-from treadle.models.local.weights import obtain
+from treadle.models.local.link import EngineRequest
+from treadle.models.local.prompting import reply_grammar, transcript
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 HISTORY = (
@@ -23,7 +21,7 @@ HISTORY = (
 
 
 def test_a_template_without_tools_gets_them_as_text_in_alternating_roles():
-    system, *turns = transcript(Ask("Be brief.", HISTORY, (READ,), 9), template_has_tools=False)
+    system, *turns = transcript(EngineRequest("Be brief.", HISTORY, (READ,), 9), template_has_tools=False)
 
     assert "Read a file." in system["content"] and "<tool_call>" in system["content"]
     assert turns == [
@@ -34,7 +32,7 @@ def test_a_template_without_tools_gets_them_as_text_in_alternating_roles():
 
 
 def test_a_template_with_tools_is_left_to_describe_them():
-    turns = transcript(Ask("Be brief.", HISTORY, (READ,), 9), template_has_tools=True)
+    turns = transcript(EngineRequest("Be brief.", HISTORY, (READ,), 9), template_has_tools=True)
 
     assert turns[0]["content"] == "Be brief."
     assert [turn["role"] for turn in turns] == ["system", "user", "assistant", "tool", "user"]
@@ -44,7 +42,7 @@ def test_only_a_call_may_follow_an_objection_unless_json_is_wanted():
     objected = (HISTORY[0], Message("2", "assistant", (Text("Done."),)), note("The tests fail."))
 
     def forced(*fields):
-        return reply_grammar(Ask("", *fields)).startswith("root ::= call\n")
+        return reply_grammar(EngineRequest("", *fields)).startswith("root ::= call\n")
 
     assert forced(objected, (READ,), 9)
     assert not forced(HISTORY, (READ,), 9)
@@ -81,6 +79,7 @@ def test_one_gguf_file_is_fetched_from_the_first_repository_that_answers_and_is_
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         client = pytest.importorskip("huggingface_hub.constants", reason="the `local` extra is not installed")
+        obtain = pytest.importorskip("treadle.models.local.weights", reason="the `local` extra is incomplete").obtain
         assert client.ENDPOINT.endswith(f":{hub.server_port}")  # it reads the variable only once
         threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
         try:

@@ -38,7 +38,7 @@ def test_a_cancelled_reply_leaves_the_model_loaded_and_nothing_behind(agent):
     assert thread.run("pid").text == pid
 
 
-def test_a_crash_is_reported_with_its_last_words_and_the_engine_starts_again(agent):
+def test_a_crash_is_reported_with_the_end_of_its_log_and_the_engine_starts_again(agent):
     thread = agent.thread()
 
     error = thread.run("crash").error

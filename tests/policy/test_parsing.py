@@ -4,7 +4,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from treadle.base.shell.parser import LONGEST_LINE, parse
+from treadle.base.shell.parser import MAX_LINE_CHARS, parse
 from treadle.base.shell.words import Unexpanded
 
 
@@ -87,7 +87,7 @@ def test_quoted_text_is_not_a_command(line):
         "a | sh",
         "a 'b",
         "eval $x",
-        "x" * (LONGEST_LINE + 1),
+        "x" * (MAX_LINE_CHARS + 1),
         "source <(a)",
         "bash <(a)",
         "a | /opt/sh",

@@ -3,8 +3,8 @@ import pytest
 from treadle import ConfigError
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
+from treadle.models.catalogue import Rate, rate_for
 from treadle.models.presets import provider_variables
-from treadle.models.prices import Rate, rate_for
 from treadle.models.registry import NoModel
 
 from support.hosted import Hosted

@@ -10,9 +10,8 @@ from hypothesis import given, strategies as st
 from treadle.kernel.events import ReasoningDelta, TextDelta, ToolFinished
 from treadle.kernel.messages import ToolCall
 from treadle.kernel.provider import ReplyEnd, ToolSpec
-from treadle.models.framing import ServerSentEvents
-from treadle.models.protocols.reader import OpenCall
-from treadle.models.text_call_extractor import TextCallExtractor
+from treadle.models.protocols.reader import OpenCall, ServerSentEvents
+from treadle.models.text_calls import TextCallExtractor
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
@@ -160,10 +159,10 @@ def test_events_are_read_with_any_line_ending(ending, size):
     assert [payload for each in [*pieces, b""] for payload in events.feed(each)] == [b"a", b"b\nc", "é".encode()]
 
 
-def sifted(text, size):
+def extracted(text, size):
     tool = ToolSpec("mark", "", {"properties": {"label": {"type": "string"}, "times": {"type": "integer"}}})
     deltas = [TextDelta(text[at : at + size]) for at in range(0, len(text), size)]
-    chunks = list(TextCallExtractor([tool]).sift([*deltas, ReplyEnd()]))
+    chunks = list(TextCallExtractor([tool]).extract([*deltas, ReplyEnd()]))
     words = ("".join(c.text for c in chunks if isinstance(c, kind)) for kind in (TextDelta, ReasoningDelta))
     return *words, [chunk for chunk in chunks if isinstance(chunk, ToolCall)]
 
@@ -193,7 +192,7 @@ def sifted(text, size):
 def test_a_call_written_as_text_is_found_however_it_is_split(written):
     before = "Run:\n```sh\nls {a,b}\n```\n"
     for size in (1, 2, 5, 1000):
-        text, _, [found] = sifted(before + written, size)
+        text, _, [found] = extracted(before + written, size)
 
         assert (text, found.name) == (before, "mark")
         assert {"times": 1} | json.loads(found.arguments) == {"label": "a", "times": 1}
@@ -220,20 +219,20 @@ def test_a_call_written_as_text_is_found_however_it_is_split(written):
 )
 def test_an_example_stays_text(example):
     for size in (1, 3, 1000):
-        assert sifted(example, size) == (example, "", [])
+        assert extracted(example, size) == (example, "", [])
 
 
 def test_calls_are_found_among_words():
     tagged = f"<tool_call>{JSON_CALL}</tool_call>"
     for size in (1, 1000):
-        text, _, calls = sifted(f"I use <tool_call> tags.\n{tagged}\nThen:\n{tagged}", size)
+        text, _, calls = extracted(f"I use <tool_call> tags.\n{tagged}\nThen:\n{tagged}", size)
 
         assert (text, len(calls)) == ("I use <tool_call> tags.\nThen:\n", 2)
 
 
 def test_think_tags_become_reasoning_and_nothing_in_them_runs():
     for size in (1, 4, 1000):
-        assert sifted(f"\n<think>a < b\n{XML_CALL}</think>\n\nYes.", size) == ("Yes.", f"a < b\n{XML_CALL}", [])
+        assert extracted(f"\n<think>a < b\n{XML_CALL}</think>\n\nYes.", size) == ("Yes.", f"a < b\n{XML_CALL}", [])
 
 
 def test_reasoning_with_no_opening_tag_stays_out_of_the_answer(project, server):
@@ -266,7 +265,7 @@ def test_a_text_call_that_was_cut_off_does_not_run(project, server, cut):
 
 
 def test_a_reply_that_never_ends_is_cut_off(project, server, monkeypatch):
-    monkeypatch.setattr("treadle.models.http.LONGEST_STREAM", 1 << 20)
+    monkeypatch.setattr("treadle.models.http.MAX_STREAM_BYTES", 1 << 20)
     server.replies(repeat("and so on " * 1000))
 
     result = Hosted(project).run("go")

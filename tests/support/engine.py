@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from treadle.kernel.provider import ReplyEnd
-from treadle.models.local.link import Ask, Done, Failed, Piece, Ready, Working
+from treadle.models.local.link import Done, EngineRequest, Failed, Piece, Ready, Working
 
 
 def send(report):
@@ -19,7 +19,7 @@ def main():
     send(Working("Downloading"))
     send(Ready())
     for line in filter(str.strip, sys.stdin):
-        last = msgspec.json.decode(line, type=Ask).messages[-1]
+        last = msgspec.json.decode(line, type=EngineRequest).messages[-1]
         match last.results[0].output if last.results else last.text:
             case "crash":
                 print("out of memory", file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
 CONNECT_TIMEOUT = 30
-MOST_IDLE = 16
+MAX_IDLE_CACHES = 16
 _INTEREST = {
     pycurl.POLL_IN: select.POLLIN,
     pycurl.POLL_OUT: select.POLLOUT,
@@ -22,7 +22,7 @@ _INTEREST = {
 
 
 class TransferFailed(TreadleError):
-    """No whole response came. `code` is libcurl's, such as `pycurl.E_COULDNT_CONNECT`."""
+    """A transfer that brought no whole response. `code` is libcurl's, such as `pycurl.E_COULDNT_CONNECT`."""
 
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
@@ -30,10 +30,10 @@ class TransferFailed(TreadleError):
 
 
 class Transport:
-    """Keeps connections open between requests. Any number of workers may use it at once."""
+    """An HTTP client that keeps connections open between requests. Any number of workers may use it at once."""
 
     def __init__(self) -> None:
-        self._idle: list[_Line] = []
+        self._idle: list[_ConnectionCache] = []
         self._closed = False
 
     @contextmanager
@@ -54,22 +54,22 @@ class Transport:
         upload = _Upload(body)
         curl = _handle(url, headers or {}, {**upload.options, **(options or {})})
         try:
-            line = self._idle.pop()
+            cache = self._idle.pop()
         except IndexError:
-            line = _Line()
-        response = Response(line, curl, cancel, upload.size)
+            cache = _ConnectionCache()
+        response = Response(cache, curl, cancel, upload.size)
         response.allow(timeout)
-        line.multi.add_handle(curl)
+        cache.multi.add_handle(curl)
         try:
-            with cancel.on_cancel(line.wake):
+            with cancel.on_cancel(cache.wake):
                 yield response
         finally:
-            line.multi.remove_handle(curl)
+            cache.multi.remove_handle(curl)
             curl.close()
-            if cancel.cancelled or self._closed or len(self._idle) >= MOST_IDLE:
-                line.close()
+            if cancel.cancelled or self._closed or len(self._idle) >= MAX_IDLE_CACHES:
+                cache.close()
             else:
-                self._idle.append(line)
+                self._idle.append(cache)
 
     def close(self) -> None:
         self._closed = True
@@ -79,12 +79,12 @@ class Transport:
 
 
 class Response:
-    """Each method blocks as long as it must, and may raise `TransferFailed` or `Cancelled`."""
+    """A response that is arriving. Each method may block, and may raise `TransferFailed` or `Cancelled`."""
 
-    def __init__(self, line: "_Line", curl: pycurl.Curl, cancel: CancelToken, upload: int) -> None:
+    def __init__(self, cache: "_ConnectionCache", curl: pycurl.Curl, cancel: CancelToken, upload: int) -> None:
         self.headers: dict[str, str] = {}
-        """By lower-case name. They are complete once `status` has returned."""
-        self._line, self._curl, self._cancel, self._upload = line, curl, cancel, upload
+        """The headers, by lower-case name. They are complete once `status` has returned."""
+        self._cache, self._curl, self._cancel, self._upload = cache, curl, cancel, upload
         self._received: list[bytes] = []
         self._ended = False
         self._failure: TransferFailed | None = None
@@ -133,9 +133,9 @@ class Response:
         self._cancel.check()
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TransferFailed(pycurl.E_OPERATION_TIMEDOUT, f"Timed out after {self._allowed:g} s")
-        self._line.work(left)
+        self._cache.work(left)
         self._cancel.check()
-        _, succeeded, failed = self._line.multi.info_read()
+        _, succeeded, failed = self._cache.multi.info_read()
         self._ended = bool(succeeded or failed)
         if failed:
             self._failure = TransferFailed(failed[0][1], failed[0][2])
@@ -170,12 +170,12 @@ class _Upload:
         return b""
 
     def _seek(self, position: int, _: int) -> int:
-        """libcurl starts again if a connection that it kept turns out to be closed."""
+        """Rewind the body: libcurl starts again if a connection that it kept turns out to be closed."""
         self._position = position
         return pycurl.SEEKFUNC_OK
 
 
-class _Line:
+class _ConnectionCache:
     """A libcurl connection cache and the sockets it waits on. It serves one transfer at a time."""
 
     def __init__(self) -> None:
@@ -234,7 +234,7 @@ def _handle(url: str, headers: Mapping[str, str], options: Mapping[int, object])
 
 
 def _from_environment(url: str) -> dict[int, object]:
-    """libcurl reads the other proxy variables by itself."""
+    """The options for certificates and a proxy. libcurl reads the other proxy variables by itself."""
     variables = {
         pycurl.CAINFO: "SSL_CERT_FILE",
         pycurl.PROXY_CAINFO: "SSL_CERT_FILE",

@@ -39,13 +39,13 @@ class Frame(Struct):
 
 
 def whole_characters(json: bytes) -> bytes:
-    """JavaScript can cut an emoji in two, and writes the half as an escape that strict parsers refuse."""
+    """The JSON with lone surrogates replaced. JavaScript can cut an emoji in two, which strict parsers refuse."""
     escapes = rb"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))"
     return re.sub(escapes, lambda found: rb"\ufffd" if found[1] else found[0], json)
 
 
 class Peer:
-    """Any worker may send. One worker passes what arrives to `receive`.
+    """One end of a conversation. Any worker may send. One worker passes what arrives to `receive`.
 
     `withdraw` is given the id of a request that nothing waits for any longer. Each protocol says that in its own way.
     """
@@ -61,7 +61,7 @@ class Peer:
         self._send(method=method, params=params)
 
     def respond(self, id: Id, result: object) -> None:
-        """`result` may be an `RpcError`."""
+        """Answer a request. `result` may be an `RpcError`."""
         if isinstance(result, RpcError):
             self._send(id=id, error=_Error(result.code, str(result)))
         else:
@@ -114,7 +114,7 @@ class Peer:
         return None
 
     def close(self) -> None:
-        """The other end has gone, so fail every open request."""
+        """Fail every open request, since the other end has gone."""
         self._closed = True
         with suppress(KeyError):
             while True:

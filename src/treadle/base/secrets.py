@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from io import StringIO
 from pathlib import Path, PurePath
 
 CREDENTIALS = (
@@ -15,7 +16,7 @@ CREDENTIALS = (
 )  # fmt: skip
 """Files and folders under the home folder that no tool may read."""
 
-LARGEST_DOTENV = 1 << 20
+MAX_DOTENV_BYTES = 1 << 20
 _ENDINGS = ("KEY", "KEYS", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS")
 _WORDS = frozenset(("PASS", "PAT", "AUTH", "AUTHORIZATION", "DSN", "COOKIE", "WEBHOOK", "CREDENTIAL", "SALT"))
 _ABOUT_A_SECRET = frozenset((
@@ -50,14 +51,12 @@ def is_dotenv(name: str) -> bool:
 
 def dotenv_secrets(file: Path) -> Iterator[tuple[str, str]]:
     """The secrets of a `.env` file. There, a value that looks random is one whatever its name."""
-    from io import StringIO
-
-    from dotenv.parser import parse_stream
+    from dotenv.parser import parse_stream  # noqa: PLC0415
 
     if not file.is_file():
         return
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        bindings = list(parse_stream(StringIO(stream.read(LARGEST_DOTENV))))
+        bindings = list(parse_stream(StringIO(stream.read(MAX_DOTENV_BYTES))))
     for name, value in ((binding.key, binding.value) for binding in bindings if binding.key and binding.value):
         yield from secret_values({name: value})
         if _looks_random(value):

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.base.shell import git
+from treadle.base.shell import hazards
 from treadle.base.shell.hazards import destructive
-from treadle.base.shell.options import has_option
 from treadle.base.shell.parser import Command, parse
-from treadle.base.shell.words import Unexpanded
+from treadle.base.shell.words import Unexpanded, has_option
 
 _REMOVE = ("rm", "unlink", "trash")
 _OVERWRITE = ("shred", "truncate", "tee")
@@ -63,7 +62,7 @@ def intent_of(line: str, cwd: Path, workspace: Path) -> Intent:
                 (intent.overwrites if program == "cp" else intent.removes).extend(targets)
         elif program == "git":
             intent.discards_in_git |= bool(hazard)
-            intent.prunes_git |= bool(hazard) and git.normalized(command)[1].startswith(
+            intent.prunes_git |= bool(hazard) and hazards.git_words(command)[1].startswith(
                 ("gc", "prune", "filter", "reflog")
             )
         intent.already_asked |= bool(hazard) and program != "git"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from treadle.integrations.mcp.values import ServerStatus
+from treadle.integrations.mcp.tools import ServerStatus
 from treadle.kernel.provider import ToolSpec
 from treadle.runtime.thread import ThreadContext
 

@@ -1,35 +1,135 @@
-"""Windows and prices from genai-prices. Importing it takes longer than a launch, so each answer is kept on disk."""
+"""What is known of a model: its traits by its family's name, its window, and what a request to it costs."""
 
 import os
 import re
 import threading
+import time
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from treadle.base.config.folders import write_private
-from treadle.models.prices import Rate
+from treadle.base.config.settings import ModelSettings
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.messages import Usage
+from treadle.kernel.provider import Chunk, Provider, ReplyEnd, Request
 
+DAY = 86_400
+# The first match decides. An output limit is at most the model's own.
+FAMILIES: tuple[tuple[tuple[str, ...], ModelSettings], ...] = (
+    (("claude-3-5", "claude-3.5"), ModelSettings(max_output=8192, reasoning=False)),
+    (("claude-3-7", "claude-3.7"), ModelSettings(max_output=32_000, reasoning=True)),
+    (("claude-3",), ModelSettings(max_output=4096, reasoning=False)),
+    (("claude-",), ModelSettings(max_output=32_000, reasoning=True)),
+    (("gpt-oss",), ModelSettings(images=False, reasoning=True)),
+    (("gpt-4.1",), ModelSettings(max_output=32_000, reasoning=False, patches=True)),
+    (("gpt-4", "chatgpt-", "gpt-5-chat"), ModelSettings(reasoning=False)),
+    (("gpt-3",), ModelSettings(max_output=4096, images=False, reasoning=False)),
+    (("gpt-", "codex-"), ModelSettings(max_output=64_000, reasoning=True, patches=True)),
+    (("o3-mini", "o1-mini"), ModelSettings(max_output=64_000, images=False, reasoning=True)),
+    (("o1", "o3", "o4"), ModelSettings(max_output=64_000, reasoning=True)),
+    (("gemini-1", "gemini-2.0", "gemma-2", "gemma-3"), ModelSettings(max_output=8192, reasoning=False)),
+    (("gemini-",), ModelSettings(max_output=64_000, reasoning=True)),
+    (("deepseek-chat", "deepseek-r", "deepseek-v3", "codestral", "llama-3.3"), ModelSettings(images=False)),
+)
 VERSION = 1
 _PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _NOT_FOR_CHAT = "embed|tts|transcribe|realtime|-live|audio|orpheus|image|ocr|-guard|:batch"
 _SERVICE_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
-class Entry(msgspec.Struct, frozen=True):
+class Rate(Struct, frozen=True, omit_defaults=True):
+    """A price in USD for a million tokens, and when that holds."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    above: int = 0
+    """The number of tokens that a prompt must exceed."""
+    service_tier: str | None = None
+    since: float = 0
+    daily: tuple[int, int] = (0, DAY)
+    """The hours in which it holds, as seconds after midnight, UTC."""
+
+    def cost(self, usage: Usage) -> float:
+        fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        read = usage.cached_tokens * (self.input if self.cached is None else self.cached)
+        written = usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+        return (fresh * self.input + read + written + usage.output_tokens * self.output) / 1e6
+
+
+FREE = Rate(0, 0)
+
+
+def rate_for(rates: Sequence[Rate], input_tokens: int = 0, service_tier: str | None = None) -> Rate | None:
+    """The last rate that holds now."""
+    now = time.time()
+    for rate in reversed(rates):
+        start, end = rate.daily
+        in_time = now >= rate.since and (now - start) % DAY < ((end - start) % DAY or DAY)
+        if in_time and rate.above < max(1, input_tokens) and rate.service_tier in (None, service_tier):
+            return rate
+    return None
+
+
+def overridden(rates: Sequence[Rate], own: ModelSettings) -> list[Rate]:
+    """The rates with the user's prices in place. With nothing else known, those must include input and output."""
+    prices = {"input": own.input_price, "output": own.output_price}
+    if not rates and None not in prices.values():
+        rates = [FREE]
+    prices |= {"cached": own.cached_price, "cache_write": own.cache_write_price}
+    return [replace(rate, **{name: usd for name, usd in prices.items() if usd is not None}) for rate in rates]
+
+
+class Priced:
+    """A provider that adds the cost to another's usage, unless that reports its own, or counts nothing."""
+
+    def __init__(self, provider: Provider, rates: Callable[[], Sequence[Rate]], prepare: Callable[[], None]) -> None:
+        self._provider, self._rates, self._prepare = provider, rates, prepare
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        with closing(self._provider.stream(request, cancel)) as chunks:
+            for chunk in chunks:
+                self._prepare()
+                if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
+                    rate = rate_for(self._rates(), usage.input_tokens, request.service_tier)
+                    chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
+                yield chunk
+
+
+def family_of(model: str) -> ModelSettings:
+    name = model.lower().rpartition("/")[2]
+    return next((facts for starts, facts in FAMILIES if name.startswith(starts)), ModelSettings())
+
+
+def combined(*layers: ModelSettings) -> ModelSettings:
+    """The settings of all the layers, of which later ones win."""
+    return ModelSettings(
+        **{key: value for layer in layers for key, value in asdict(layer).items() if value is not None}
+    )
+
+
+class CatalogueEntry(msgspec.Struct, frozen=True):
     source: str
-    """Names the model and the edition of the catalogue, so that an upgrade is noticed."""
+    """The model and the edition of the catalogue, so that an upgrade is noticed."""
     window: int | None = None
     rates: tuple[Rate, ...] = ()
 
 
-class Listing:
-    """One model's entry. `entry` is there at once if it was cached, and otherwise once `wait` has returned."""
+class CatalogueLookup:
+    """Finds one model's entry, and keeps it on disk, since importing genai-prices takes longer than a launch.
+
+    `entry` is there at once if it was cached, and otherwise once `wait` has returned.
+    """
 
     def __init__(self, cache: Path, provider: str, model: str) -> None:
         self._provider, self._model = provider, model
@@ -38,9 +138,9 @@ class Listing:
         self._source = f"{VERSION} {model} {package and package.origin and os.stat(package.origin).st_mtime_ns}"
         self._lock = threading.Lock()
         self._started = False
-        self.entry: Entry | None = None
+        self.entry: CatalogueEntry | None = None
         with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            cached = msgspec.json.decode(self._file.read_bytes(), type=Entry)
+            cached = msgspec.json.decode(self._file.read_bytes(), type=CatalogueEntry)
             self.entry = cached if cached.source == self._source else None
 
     def start(self) -> None:
@@ -49,20 +149,21 @@ class Listing:
             self._started = True
             threading.Thread(target=self.wait, name="catalogue", daemon=True).start()
 
-    def wait(self, *, keep: bool = True) -> Entry:
+    def wait(self, *, keep: bool = True) -> CatalogueEntry:
         with self._lock:
             if not self.entry:
-                info = _provider(self._provider).find_model(self._model)
-                entry = Entry(self._source, info.context_window, tuple(_rates(info))) if info else Entry(self._source)
-                with suppress(OSError):
-                    if keep:
+                entry = CatalogueEntry(self._source)
+                if info := _provider(self._provider).find_model(self._model):
+                    entry = CatalogueEntry(self._source, info.context_window, tuple(_rates(info)))
+                if keep:
+                    with suppress(OSError):
                         write_private(self._file, msgspec.json.encode(entry))
                 self.entry = entry
             return self.entry
 
 
 def current_models(provider: str) -> list[str]:
-    """Those that are not deprecated and have a window and a price for text, as chat models do."""
+    """The models that are not deprecated and have a window and a price for text, as chat models do."""
     models = [info for info in _provider(provider).models if not re.search(_NOT_FOR_CHAT, info.id)]
     if provider == "google":  # its list also has other vendors' models, which only Vertex AI serves
         models = [info for info in models if info.id.startswith(("gemini", "gemma"))]
@@ -70,22 +171,21 @@ def current_models(provider: str) -> list[str]:
 
 
 def _provider(id: str) -> Any:
-    from genai_prices.data import providers
+    from genai_prices.data import providers  # noqa: PLC0415
 
     return next(provider for provider in providers if provider.id == id)
 
 
 def _rates(info: Any) -> Iterator[Rate]:
-    """General before particular, as `rate_for` expects."""
-    import dataclasses
-    from datetime import UTC, datetime, time
+    """A model's rates, general before particular, as `rate_for` expects."""
+    import dataclasses  # noqa: PLC0415
 
     now = datetime.now(UTC)
     for period in info.prices if isinstance(info.prices, list) else [info]:
         when: dict[str, Any] = {}
         limit: Any = getattr(period, "constraint", None)
         if hasattr(limit, "start_date"):
-            when["since"] = datetime.combine(limit.start_date, time(), UTC).timestamp()
+            when["since"] = datetime.combine(limit.start_date, datetime.min.time(), UTC).timestamp()
         elif hasattr(limit, "start_time"):
             when["daily"] = tuple(at.hour * 3600 + at.minute * 60 for at in (limit.start_time, limit.end_time))
         during = dataclasses.replace(info, prices=period.prices)

@@ -13,11 +13,11 @@ from treadle.models.http import route_to
 from treadle.models.presets import PRESETS
 
 TIMEOUT = 2
-LONGEST_PAGE = 8 << 20
+MAX_PAGE_BYTES = 8 << 20
 
 
 class LocalServer:
-    """Whatever listens on the port may be no model server at all, so an odd answer counts as none."""
+    """A client for a server's own pages. It may be no model server at all, so an odd answer counts as none."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport, key: str) -> None:
         self._endpoint, self._transport = endpoint, transport
@@ -47,7 +47,7 @@ class LocalServer:
         return ModelSettings()
 
     def _ollama(self, model: str) -> ModelSettings:
-        """Treadle chooses the window here: the Modelfile's, or else as much as is cheap or already loaded."""
+        """An Ollama model's facts. Its window is the Modelfile's, or else as much as is cheap or already loaded."""
         shown = self._ask("/api/show", {"model": model})
         family = _at(shown, "model_info", "general.architecture")
         if not (most := _count(shown, "model_info", f"{family}.context_length")):
@@ -69,7 +69,7 @@ class LocalServer:
             with self._transport.open(
                 url, CancelToken(), body=body, headers=self._headers, timeout=TIMEOUT, options=route_to(self._endpoint)
             ) as response:
-                return msgspec.json.decode(response.read(LONGEST_PAGE))
+                return msgspec.json.decode(response.read(MAX_PAGE_BYTES))
         except (TransferFailed, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
 

@@ -1,22 +1,26 @@
-"""Where a provider is and what it speaks: its preset, under the user's settings."""
+"""How a provider is reached: its preset under the user's settings, and its stored key."""
 
 import os
 import re
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.base.config.folders import Folders, write_private
 from treadle.base.config.settings import ProviderSettings
 from treadle.kernel.errors import ConfigError
 from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW, Preset, url_override
 
 _ROUTES = ("/chat/completions", "/responses", "/messages")
+VERSION = 1
+MAX_KEY_CHARS = 8192
 
 
 class Endpoint(Struct, frozen=True):
     name: str
     preset: Preset
-    """With the user's `api`, URL and key variable in place."""
+    """The preset, with the user's `api`, URL and key variable in place."""
     headers: dict[str, str] = {}
     needs_key: bool = False
 
@@ -53,7 +57,7 @@ class Endpoint(Struct, frozen=True):
 
 
 def _without_route(url: str) -> str:
-    """A vendor's example often gives the whole address of a request."""
+    """The URL without a protocol's route. A vendor's example often gives the whole address of a request."""
     url = url.rstrip("/")
     return next((url.removesuffix(route) for route in _ROUTES if url.endswith(route)), url)
 
@@ -65,7 +69,46 @@ def _preset_url(name: str) -> str:
 
 
 def _ollama_url(address: str) -> str:
-    """`OLLAMA_HOST` is `host:port/path`, and may leave out any of the three."""
+    """The URL for `OLLAMA_HOST`, which is `host:port/path`, and may leave out any of the three."""
     place, slash, path = address.partition("/")
     host, port = place.rsplit(":", 1) if re.search(r":\d+$", place) else (place, "11434")
     return f"http://{host or '127.0.0.1'}:{port}{slash}{path}"
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    keys: dict[str, str] = {}
+
+
+class Keys:
+    """The keys that `treadle login` stores, in a file that only the user can read."""
+
+    def __init__(self, folders: Folders) -> None:
+        self.file = folders.config / "keys.json"
+
+    def stored(self) -> dict[str, str]:
+        """The keys by provider. They are read afresh, so that a login in another terminal mends a running thread."""
+        try:
+            stored = msgspec.json.decode(self.file.read_text("utf-8-sig"), type=_Stored)
+        except FileNotFoundError:
+            return {}
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise ConfigError(f"{self.file} is damaged. Delete it, and run `treadle login` again.") from None
+        if stored.version > VERSION:
+            raise ConfigError(f"{self.file} is from a newer Treadle. Upgrade to use it.")
+        return stored.keys
+
+    def store(self, provider: str, key: str) -> None:
+        key = key.strip()
+        if not (key and key.isascii() and key.isprintable() and " " not in key and len(key) <= MAX_KEY_CHARS):
+            raise ConfigError(f"That is not a key: a key is one word of at most {MAX_KEY_CHARS:,} ASCII characters.")
+        self._write(self.stored() | {provider: key})
+
+    def remove(self, provider: str) -> None:
+        keys = self.stored()
+        if not keys.pop(provider, None):
+            raise ConfigError(f"No key is stored for {provider}.")
+        self._write(keys)
+
+    def _write(self, keys: dict[str, str]) -> None:
+        write_private(self.file, msgspec.json.encode(_Stored(VERSION, keys)))

@@ -14,7 +14,7 @@ from treadle.kernel.errors import Fault, ProviderError, RateLimited, Unreachable
 from treadle.models.endpoint import Endpoint
 
 IN_STREAM = 200
-LONGEST_MESSAGE = 600
+MAX_MESSAGE_CHARS = 600
 
 # The first row that matches decides: one of its statuses, or its pattern anywhere in the body.
 TABLE: tuple[tuple[Fault, tuple[int, ...], str], ...] = (
@@ -74,7 +74,7 @@ _HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
 
 
 def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str], sent: int = 0) -> ProviderError:
-    """`sent` is the size of the request in bytes."""
+    """The error that a server's answer stands for. `sent` is the size of the request in bytes."""
     text, said = _read(body)
     if status == IN_STREAM and (code := re.search(r'"(?:status_)?code":"?([45]\d\d)\b', text)):
         status = int(code[1])
@@ -117,7 +117,7 @@ def _read(body: bytes) -> tuple[str, str]:
     if error:
         text = msgspec.json.encode(error).decode()
     said = " ".join(_messages(error)) or text
-    return text, " ".join(said.split())[:LONGEST_MESSAGE].rstrip(".") or "no reason given"
+    return text, " ".join(said.split())[:MAX_MESSAGE_CHARS].rstrip(".") or "no reason given"
 
 
 def _innermost(body: Any) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
         if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "")):
             return float(value) * unit
     if value:
-        from email.utils import parsedate_to_datetime
+        from email.utils import parsedate_to_datetime  # noqa: PLC0415
 
         with suppress(ValueError):
             return max(0, parsedate_to_datetime(value).timestamp() - time.time())

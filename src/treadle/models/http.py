@@ -13,19 +13,20 @@ from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import RateLimits
 from treadle.kernel.provider import Chunk, ReplyEnd, Request, Sent
 from treadle.models.endpoint import Endpoint
+from treadle.models.faults import broken, classify
 from treadle.models.protocols.reader import ErrorBody, Reader
 from treadle.models.protocols.writer import Body, Writer
-from treadle.models.text_call_extractor import TextCallExtractor
+from treadle.models.text_calls import TextCallExtractor
 
-LONGEST_ERROR = 1 << 16
-LONGEST_STREAM = 256 << 20
-SHORTEST_KEY = 8
-LAST_BYTES = 0.25
+MAX_ERROR_BYTES = 1 << 16
+MAX_STREAM_BYTES = 256 << 20
+MIN_KEY_CHARS = 8
+DRAIN_SECONDS = 0.25
 """Seconds to wait for the end of a finished reply's body, without which its connection cannot be used again."""
 
 
 class _BadRequest(ProviderError):
-    """The request was rejected before any of a reply came, so a changed one can take its place."""
+    """A request that was rejected before any of a reply came, so a changed one can take its place."""
 
 
 class HttpProvider:
@@ -40,23 +41,23 @@ class HttpProvider:
         self._endpoint, self._transport, self._key = endpoint, transport, key
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
-        conceded = False
+        dropped = False
         while True:
             body = self._writer.write(request)
             try:
                 return (yield from self._exchange(request, body, cancel))
             except _BadRequest as error:
                 if not self._writer.drop_rejected_fields(request, body, str(error)):
-                    if conceded:  # in vain: the complaint may only have quoted the request
-                        self._writer.forget_concessions()
+                    if dropped:  # in vain: the complaint may only have quoted the request
+                        self._writer.restore_dropped_fields()
                     raise
-                conceded = True
+                dropped = True
 
     def _exchange(self, request: Request, body: Body, cancel: CancelToken) -> Generator[Chunk, None, None]:
         endpoint, key = self._endpoint, self._key()
         headers = {"Content-Type": "application/json", **self._writer.headers(key, request), **endpoint.headers}
-        reader = self._reader(request, endpoint.preset.dialect)
-        sift = TextCallExtractor(request.tools).sift if endpoint.preset.dialect.text_calls else iter
+        reader = self._reader(endpoint.preset.dialect)
+        extract = TextCallExtractor(request.tools).extract if endpoint.preset.dialect.text_calls else iter
         try:
             with self._transport.open(
                 self._writer.url,
@@ -69,35 +70,35 @@ class HttpProvider:
                 response.wait_until_sent()
                 yield Sent()
                 if (status := response.status()) != 200:
-                    raise ErrorBody(response.read(LONGEST_ERROR))
+                    raise ErrorBody(response.read(MAX_ERROR_BYTES))
                 for chunks in self._read(response, reader, request):
-                    yield from sift(chunks)
+                    yield from extract(chunks)
         except ErrorBody as error:
-            from treadle.models.faults import classify
-
             said = _without_keys(error.args[0], [key, *endpoint.headers.values()])
             failure = classify(endpoint, status, said, response.headers, sum(map(len, body)))
-            raise (_BadRequest(str(failure)) if status != 200 and failure.fault == "rejected" else failure) from None
+            if status != 200 and failure.fault == "rejected":
+                raise _BadRequest(str(failure)) from None
+            raise failure from None
         except TransferFailed as error:
-            from treadle.models.faults import broken
-
             raise broken(endpoint, error) from None
         reader.finish()
-        yield from sift([*reader.take(), ReplyEnd(reader.stop, reader.usage, _limits(response.headers))])
+        yield from extract([*reader.take(), ReplyEnd(reader.stop, reader.usage, _limits(response.headers))])
 
     def _read(self, response: Response, reader: Reader, request: Request) -> Iterator[list[Chunk]]:
         opening, began, spoke, size = b"", False, 0.0, 0
         try:
             for data in response:
-                if (size := size + len(data)) > LONGEST_STREAM:
-                    raise ProviderError(f"{self._endpoint.name} sent a reply of more than {LONGEST_STREAM >> 20} MiB.")
-                opening = opening if began else (opening + data)[:LONGEST_ERROR]
+                if (size := size + len(data)) > MAX_STREAM_BYTES:
+                    raise ProviderError(
+                        f"{self._endpoint.name} sent a reply of more than {MAX_STREAM_BYTES >> 20} MiB."
+                    )
+                opening = opening if began else (opening + data)[:MAX_ERROR_BYTES]
                 reader.feed(data)
                 yield (chunks := reader.take())
                 silence = request.idle_timeout * reader.patience
                 if chunks or reader.complete:
                     began, spoke = True, time.monotonic()
-                    response.allow(LAST_BYTES if reader.over else silence)
+                    response.allow(DRAIN_SECONDS if reader.over else silence)
                 elif began and time.monotonic() - spoke < request.first_token_timeout:
                     response.allow(silence)  # keep-alive bytes buy time, but not for ever
         except TransferFailed:
@@ -118,14 +119,14 @@ class HttpProvider:
 
 
 def route_to(endpoint: Endpoint) -> dict[int, object]:
-    """A proxy's `localhost` is not the user's, so a local server is reached directly."""
+    """The options that reach a local server directly, since a proxy's `localhost` is not the user's."""
     return {pycurl.PROXY: ""} if endpoint.preset.local and endpoint.on_this_machine else {}
 
 
 def _without_keys(said: bytes, values: list[str]) -> bytes:
-    """Some servers repeat a key that they reject, and any of the user's headers may end in one."""
+    """An error's body without keys. Some servers repeat one that they reject, and any header may end in one."""
     for value in values:
-        if len(key := value.rpartition(" ")[2]) >= SHORTEST_KEY:
+        if len(key := value.rpartition(" ")[2]) >= MIN_KEY_CHARS:
             said = said.replace(key.encode(), b"[key]")
     return said
 

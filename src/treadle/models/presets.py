@@ -9,12 +9,12 @@ UNKNOWN_WINDOW = 128_000
 
 
 class Dialect(Struct, frozen=True):
-    """The defaults suit a server of which nothing is known."""
+    """How a server departs from its protocol. The defaults suit one of which nothing is known."""
 
     alternate: bool = True
-    """Its chat templates may demand that user and assistant take turns."""
+    """Whether its chat templates may demand that user and assistant take turns."""
     text_calls: bool = True
-    """Its models may write a call, or their reasoning, as text."""
+    """Whether its models may write a call, or their reasoning, as text."""
     efforts: tuple[str, ...] = ()
     """The levels that it accepts, if not all."""
     tiers: dict[str, str] | None = None
@@ -24,19 +24,19 @@ class Dialect(Struct, frozen=True):
     cache_key: str = ""
     """The field that routes a thread's requests to the server that holds their cache."""
     usage_option: bool = True
-    """It reports usage only when `stream_options` asks for it."""
+    """Whether it reports usage only when `stream_options` asks for it."""
     json_schema: bool = True
-    """It can hold an answer to a schema."""
+    """Whether it can hold an answer to a schema."""
     nested_effort: bool = False
-    """It takes `reasoning.effort` for `reasoning_effort`."""
+    """Whether it takes `reasoning.effort` for `reasoning_effort`."""
     reasoning_field: str = "reasoning_content"
     """Where an assistant message may hold reasoning."""
     reasoning_required: bool = False
-    """Every assistant message must have `reasoning_content`, if only an empty one."""
+    """Whether every assistant message must have `reasoning_content`, if only an empty one."""
     reasoning_apart: bool = False
-    """`completion_tokens` leaves the reasoning out."""
+    """Whether `completion_tokens` leaves the reasoning out."""
     cache_marks: bool = False
-    """Claude behind it caches only what is marked."""
+    """Whether Claude behind it caches only what is marked."""
 
 
 class Preset(Struct, frozen=True):
@@ -46,13 +46,13 @@ class Preset(Struct, frozen=True):
     """The variables that may hold its key."""
     default_model: str = ""
     window: int = UNKNOWN_WINDOW
-    """For a model that nothing else describes."""
+    """The window of a model that nothing else describes."""
     catalogue: str = ""
     """Its id in genai-prices."""
     url_variable: str = ""
     """The variable through which the vendor's own tools move `url`."""
     local: bool = False
-    """It runs on the user's machine: it is free, needs no key, and is asked for its models and their windows."""
+    """Whether it runs on the user's machine, so is free, needs no key, and is asked for its models and windows."""
     dialect: Dialect = Dialect()
 
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,23 +18,21 @@ from treadle.base.config.folders import Folders
 from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.provider import Model, Provider
-from treadle.models import local
-from treadle.models.endpoint import Endpoint
-from treadle.models.families import combined, family_of
-from treadle.models.keys import Keys
+from treadle.models import catalogue, local
+from treadle.models.catalogue import FREE, CatalogueLookup, Priced, Rate, combined, family_of
+from treadle.models.endpoint import Endpoint, Keys
+from treadle.models.local.source import sources_of
 from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
-from treadle.models.prices import FREE, Priced, Rate, overridden, rate_for
 
 if TYPE_CHECKING:
     from treadle.base.http import Transport
-    from treadle.models.catalogue import Listing
     from treadle.models.discovery import LocalServer
 
 LARGE_OUTPUT = 32_000
 
 
 class NoModel(ConfigError):
-    """No model is set, and there is not exactly one to take. A face that can ask offers `choices`."""
+    """The error when no model is set, and there is not exactly one. A front end that can ask offers `choices`."""
 
     def __init__(self, choices: list[str]) -> None:
         self.choices = choices
@@ -61,49 +60,41 @@ class ModelCard(Struct, frozen=True):
     """USD for a million tokens."""
 
 
-class _Known:
+class _ResolvedModel:
     """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
 
-    def __init__(
-        self, id: str, provider: Provider, facts: ModelSettings, window: int, listing: Listing | None, api: str = ""
-    ) -> None:
-        self.facts, self._listing = facts, listing
+    def __init__(self, base: Model, facts: ModelSettings, lookup: CatalogueLookup | None = None) -> None:
+        self.facts, self._lookup = facts, lookup
         self.large = (facts.max_output or 0) >= LARGE_OUTPUT
-        """Its family's window is so large that a first request cannot come near it."""
+        """Whether its family's window is so large that a first request cannot come near it."""
         self.needs_window = not facts.context_window
-        """No setting or server gives its window, and it has yet to be resolved."""
-        if listing or self.rates():
-            provider = Priced(provider, self.rates, listing.start if listing else lambda: None)
-        window = facts.context_window or window
-        self._model = Model(id, provider, window, facts.max_output, facts.images is not False, bool(facts.patches), api)
+        """Whether no setting or server gives its window, and it has yet to be resolved."""
+        if lookup or self.rates():
+            base = replace(base, provider=Priced(base.provider, self.rates, lookup.start if lookup else lambda: None))
+        window, images, patches = facts.context_window or base.window, facts.images is not False, bool(facts.patches)
+        self._model = replace(base, window=window, max_output=facts.max_output, images=images, patches=patches)
 
     @property
     def model(self) -> Model:
-        entry = self._listing and self._listing.entry
+        entry = self._lookup and self._lookup.entry
         if entry and entry.window and entry.window != self._model.window and not self.facts.context_window:
             self._model = replace(self._model, window=entry.window)
         return self._model
 
     def rates(self, *, keep: bool = True) -> list[Rate]:
-        return overridden(self._listing.wait(keep=keep).rates if self._listing else (), self.facts)
+        return catalogue.overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
 
 
 class Models:
     """The models that an agent can use, and their keys: `agent.models`."""
 
     def __init__(
-        self,
-        settings: Settings,
-        folders: Folders,
-        cwd: Path,
-        custom_providers: Mapping[str, Provider],
-        spawn: local.Spawn,
+        self, settings: Settings, folders: Folders, cwd: Path, custom: Mapping[str, Provider], spawn: local.Spawn
     ) -> None:
-        """A local model's relative path starts at `cwd`."""
         self._settings, self._cache, self._cwd = settings, folders.cache, cwd
-        self._custom, self._spawn = custom_providers, spawn
+        self._custom, self._spawn = custom, spawn
         self.keys = Keys(folders)
-        self._known: dict[str | None, _Known] = {}
+        self._known: dict[str | None, _ResolvedModel] = {}
         self._lock = threading.RLock()
 
     @cached_property
@@ -113,7 +104,7 @@ class Models:
         return Transport()
 
     def resolve(self, name: str | None) -> Model:
-        """`PROVIDER/MODEL`, a provider's name for its default model, or None for the only one that is available."""
+        """The model for `PROVIDER/MODEL`, for a provider's name (its default), or for None (the only usable one)."""
         launching = not self._known
         known = self._find(name)
         # The window chooses the profile and when to compact. Only a launch with a large model can do without it.
@@ -123,12 +114,12 @@ class Models:
         return known.model
 
     def rates(self, name: str) -> list[Rate]:
-        """Empty if the model's price is unknown."""
+        """The model's rates, or none if its price is unknown."""
         return self._find(name).rates()
 
     def describe(self, name: str) -> ModelCard:
         known = self._find(name)
-        rate = rate_for(known.rates(keep=False))  # a listing may describe a thousand models
+        rate = catalogue.rate_for(known.rates(keep=False))  # a listing may describe a thousand models
         model = known.model
         prices = (rate.input, rate.output) if rate else (None, None)
         return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
@@ -143,7 +134,7 @@ class Models:
         return list(dict.fromkeys(names))
 
     def providers(self) -> list[str]:
-        """Those that can have a key."""
+        """The providers that can have a key."""
         return list(dict.fromkeys([*self._settings.providers, *self._custom, *PRESETS]))
 
     def login(self, provider: str, key: str) -> None:
@@ -177,7 +168,7 @@ class Models:
         if "transport" in vars(self):
             self.transport.close()
 
-    def _find(self, name: str | None) -> _Known:
+    def _find(self, name: str | None) -> _ResolvedModel:
         if known := self._known.get(name):
             return known
         with self._lock:
@@ -199,40 +190,37 @@ class Models:
             raise NoModel(choices)
         return choices[0]
 
-    def _connect(self, id: str) -> _Known:
+    def _connect(self, id: str) -> _ResolvedModel:
         provider, _, model = id.partition("/")
         own = self._section(provider).models.get(model, ModelSettings())
         if custom := self._custom.get(provider):
-            return _Known(id, custom, own, UNKNOWN_WINDOW, None)
+            return _ResolvedModel(Model(id, custom, UNKNOWN_WINDOW), own)
         if self.is_built_in(provider):
             return self._local(model, own)
         return self._served(self.endpoint(provider), model, own)
 
-    def _local(self, model: str, own: ModelSettings) -> _Known:
-        from treadle.models.local.link import Start
+    def _local(self, model: str, own: ModelSettings) -> _ResolvedModel:
+        from treadle.models.local.link import EngineOptions
         from treadle.models.local.provider import LocalProvider, require_extra
-        from treadle.models.local.source import sources_of
 
         window = own.context_window or local.WINDOW
-        start = Start(sources_of(model, self._cwd), str(self._cache / "models"), window)
+        start = EngineOptions(sources_of(model, self._cwd), str(self._cache / "models"), window)
         require_extra()
         facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
         provider = LocalProvider(start, self._spawn)
-        return _Known(f"{local.NAME}/{model}", provider, combined(facts, own), window, None)
+        return _ResolvedModel(Model(f"{local.NAME}/{model}", provider), combined(facts, own))
 
-    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _Known:
+    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _ResolvedModel:
         from treadle.models.http import HttpProvider
 
-        preset, listing = endpoint.preset, None
+        preset, lookup = endpoint.preset, None
         if endpoint.needs_key and not self._key(endpoint):
             raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
         facts = family_of(model)
         if preset.local:
             facts = replace(facts, input_price=FREE.input, output_price=FREE.output)
         if preset.catalogue:
-            from treadle.models.catalogue import Listing
-
-            listing = Listing(self._cache, preset.catalogue, model)
+            lookup = CatalogueLookup(self._cache, preset.catalogue, model)
         elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
             facts = combined(facts, self._server(endpoint).facts(model))
         if facts.max_output and (window := own.context_window or facts.context_window):
@@ -240,23 +228,22 @@ class Models:
             facts = replace(facts, max_output=min(facts.max_output, window // 4 or 1))
         facts = combined(facts, own)
         provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
-        return _Known(f"{endpoint.name}/{model}", provider, facts, preset.window, listing, preset.api)
+        base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=preset.api)
+        return _ResolvedModel(base, facts, lookup)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         listed = list(self._section(provider).models)
         if provider in self._custom:
             return listed
         if self.is_built_in(provider):  # a download of gigabytes is never chosen for the user
-            from importlib.util import find_spec
-
             return self._defaults(provider) if every and find_spec("llama_cpp") else listed
         endpoint = self.endpoint(provider)
         if endpoint.needs_key and not self._key(endpoint):
             return []
         if every and endpoint.preset.catalogue:
-            from treadle.models.catalogue import current_models
-
-            return list(dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)]))
+            return list(
+                dict.fromkeys([*self._defaults(provider), *catalogue.current_models(endpoint.preset.catalogue)])
+            )
         return self._defaults(provider)
 
     def _defaults(self, provider: str) -> list[str]:

@@ -12,7 +12,6 @@ from msgspec import Struct
 from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command
 from treadle.policy.action import Action, Need
-from treadle.policy.git_grant import other_commands_in_line
 from treadle.policy.needs import changes_things, implied, unmet, unmet_connection
 from treadle.policy.reasons import (
     ApprovalReason,
@@ -20,6 +19,7 @@ from treadle.policy.reasons import (
     allow_flags,
     confirmation,
     for_commands,
+    other_commands_in_line,
     rememberable,
     uncovered_by,
     understood,

@@ -10,8 +10,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.policy.action import Action, Need
-from treadle.policy.git_grant import unmet_git, writers
-from treadle.policy.installs import is_install, prepares_install
 from treadle.policy.reasons import (
     ApprovalReason,
     Policy,
@@ -20,8 +18,10 @@ from treadle.policy.reasons import (
     rememberable,
     uncovered_by,
     understood,
+    unmet_git,
+    writers,
 )
-from treadle.policy.rules import AT, exact, narrow
+from treadle.policy.rules import AT, exact, is_install, narrow, prepares_install
 
 AND_NEXT = "It installs packages, so this time that also admits the next public host, from which they may come."
 

@@ -1,18 +1,23 @@
-"""The policy, and the ways in which a reason to ask is put together."""
+"""The policy, and the reasons to ask for approval, those for writing to `.git` among them."""
 
+import os
 import shlex
 from collections.abc import Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.base.config.settings import SandboxMode
+from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command
-from treadle.base.shell.words import Unexpanded
+from treadle.base.shell.words import Unexpanded, is_standard
 from treadle.policy.action import Action
-from treadle.policy.rules import Rule, exact, narrow
+from treadle.policy.rules import HARMLESS, Rule, exact, narrow
 
 _CHANGE_PROGRAMS = ("PATH", "BASH_ENV", "LD_", "DYLD_")
+_CHANGE_WHAT_THEY_NAME = ("mkdir", "rm", "tee", "touch")
 
 
 class Policy(Struct, frozen=True):
@@ -26,7 +31,7 @@ class Policy(Struct, frozen=True):
     ask_always: bool = False
     mode: SandboxMode = "workspace-write"
     planning: bool = False
-    """The profile forbids any change, so that not even the user is asked for one."""
+    """Whether the profile forbids any change, so that not even the user is asked for one."""
 
     def allowing(self, kind: str) -> list[Rule]:
         return [rule for rule in self.allow if rule.kind == kind]
@@ -41,20 +46,20 @@ class ApprovalReason(Struct, frozen=True):
     flags: tuple[str, ...] = ()
     """What would allow it where nobody can be asked."""
     personal: bool = False
-    """The user wants to be asked, so a reviewer model may not answer."""
+    """Whether the user wants to be asked, so a reviewer model may not answer."""
     and_next: bool = False
-    """Its answer also stands for the next public host that the call goes on to."""
+    """Whether its answer also stands for the next public host that the call goes on to."""
 
 
 def confirmation(action: Action, reason: str, policy: Policy) -> ApprovalReason | None:
-    """A concern that no answer can settle for later. Only a rule for this very call does."""
+    """A reason to ask that no answer can settle for later. Only a rule for this very call does."""
     if any(rule.pattern in ("*", action.subject.strip()) for rule in policy.allowing("confirmed")):
         return None
     return ApprovalReason(reason, flags=allow_flags(f"confirmed({action.subject.strip() or '*'})"))
 
 
 def for_commands(reason: str, commands: Sequence[Command]) -> ApprovalReason:
-    """A word that only the shell knows would widen a saved rule, so such a command is asked about each time."""
+    """A reason to ask about commands. It is not remembered if a word that only the shell knows would widen a rule."""
     rules = [narrow(command) for command in commands]
     remember = all(is_plain(command) or rule != exact(command) for command, rule in zip(commands, rules, strict=True))
     return rememberable(reason, rules, remember=remember)
@@ -80,3 +85,71 @@ def uncovered_by(commands: Sequence[Command], rules: Sequence[Rule]) -> list[Com
 
 def is_plain(command: Command) -> bool:
     return not any(isinstance(word, Unexpanded) for word in command.words)
+
+
+def writers(action: Action, policy: Policy) -> list[Command]:
+    """The git commands that are known to change a protected repository."""
+    return [
+        command
+        for command in action.commands
+        if hazards.git_writes(command) and _in_repository(command, action, policy)
+    ]
+
+
+def unmet_git(reason: str, action: Action, policy: Policy) -> ApprovalReason | None:
+    """The reason to ask before a line may write to `.git`. The sandbox gives that to all of it, so all is judged."""
+    if not (parts := writers(action, policy)):
+        parts = [command for command in action.commands if command.program not in HARMLESS]
+        if not (parts and understood(action)) or _stray_writes(action):
+            return confirmation(action, reason, policy)
+    if not (uncovered := uncovered_by(parts, policy.allowing("shell"))):
+        return None
+    safe = [command for command in uncovered if not hazards.destructive(command, action.cwd, policy.workspace)]
+    asked = for_commands(reason, safe)
+    if safe != uncovered:  # leave to discard work is never remembered
+        asked = replace(asked, rules=())
+    others = other_commands_in_line(action, policy)
+    return replace(asked, flags=(*asked.flags, *others.flags)) if others else asked
+
+
+def other_commands_in_line(action: Action, policy: Policy) -> ApprovalReason | None:
+    """The parts of the line that no rule allows, and that could use the access which its git commands get."""
+    if not (known := writers(action, policy)):
+        return None
+    if not understood(action):
+        return confirmation(action, "a command that cannot be told in advance", policy)
+    if stray := _stray_writes(action):
+        return confirmation(action, _quoted(stray[0]), policy)
+    others = [command for command in action.commands if command not in known and not _leaves_git_alone(command)]
+    uncovered = uncovered_by(others, policy.allowing("shell"))
+    return for_commands(_quoted(uncovered[0]), uncovered) if uncovered else None
+
+
+def _quoted(command: Command) -> str:
+    return f"`{' '.join(command.words)[:100]}`"
+
+
+def _leaves_git_alone(command: Command) -> bool:
+    usual = command.program in (*HARMLESS, *_CHANGE_WHAT_THEY_NAME, "exit", "set", "sleep", "[")
+    return is_standard(command.words[0]) and (usual or hazards.git_reads(command))
+
+
+def _stray_writes(action: Action) -> list[Command]:
+    """The redirections and file commands whose target is in a `.git`, or known only to the shell."""
+    changers = [command for command in action.commands if command.program in _CHANGE_WHAT_THEY_NAME]
+    return [
+        command
+        for command in (*changers, *(action.script.writes if action.script else ()))
+        if not is_plain(command)
+        or "$" in command.folder
+        or any(".git" in Path(os.path.realpath(command.path(word, action.cwd))).parts for word in command.words[1:])
+    ]
+
+
+def _in_repository(command: Command, action: Action, policy: Policy) -> bool:
+    """Whether git would work in a repository of the workspace. One elsewhere, as in /tmp, is not protected."""
+    folder = hazards.git_folder(command, action.cwd)
+    if not folder.is_relative_to(policy.workspace):
+        return False
+    down = accumulate(folder.relative_to(policy.workspace).parts, Path.joinpath, initial=policy.workspace)
+    return any(os.path.lexists(above / ".git") for above in takewhile(os.path.isdir, down))

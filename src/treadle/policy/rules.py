@@ -12,32 +12,47 @@ from pathlib import Path, PurePath
 from msgspec import Struct
 
 from treadle.base import hosts
-from treadle.base.shell import git
-from treadle.base.shell.options import has_option
+from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command
-from treadle.base.shell.words import Unexpanded
-from treadle.base.shell.wrappers import is_standard
+from treadle.base.shell.words import Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
 
 KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
 END = "$"
-"""As a rule's last word, it lets no further word follow."""
+"""The word that, at a rule's end, lets no further word follow."""
 AT = "@"
-"""In a `network` rule, it stands between the command and the one host that it may reach."""
+"""The word in a `network` rule between the command and the one host that it may reach."""
 _SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "read", "glob": "read"}
 _TOOLS = {"Bash": "shell", "WebFetch": "fetch", "WebSearch": "web_search", "Task": "agent"}
 """Claude Code's names. Letter case matters, since `bash` is a program."""
 _OF_COMMANDS = ("shell", "network", "dotenv", "unsandboxed")
-_WITH_SUBCOMMANDS = frozenset((
-    "apt", "brew", "bun", "bundle", "cargo", "composer", "conda", "docker", "dotnet", "gem", "gh", "git", "go",
-    "kubectl", "make", "npm", "pdm", "pip", "pipenv", "pipx", "pnpm", "poetry", "terraform", "uv", "yarn",
-))  # fmt: skip
 _RUN_ANYTHING = ("run", "exec", "x", "dlx", "tool", "api")
 HARMLESS = frozenset((
     "cat", "cd", "cut", "date", "echo", "false", "grep", "head", "ls", "mkdir", "printf", "pwd", "tail", "tee", "test",
     "true", "wc", "which",
 ))  # fmt: skip
 """Programs that start no other program and open no connection, whatever their arguments."""
+_INSTALLS = {
+    "pip": "install download wheel",
+    "pipx": "install",
+    "uv": "add sync lock pip",
+    "poetry": "add install lock update",
+    "pdm": "add install lock update",
+    "pipenv": "install sync lock",
+    "conda": "install create",
+    "npm": "install i ci add update",
+    "pnpm": "install i add update",
+    "yarn": "install add upgrade",
+    "bun": "install i add update",
+    "cargo": "add fetch install update build",
+    "go": "get install mod",
+    "gem": "install",
+    "bundle": "install update",
+    "composer": "install require update",
+    "dotnet": "restore add",
+}
+"""The sub-commands that install packages. Which hosts they use is up to the user's own configuration."""
+_WITH_SUBCOMMANDS = {*_INSTALLS, "apt", "brew", "docker", "gh", "git", "kubectl", "make", "terraform"}
 
 
 class Rule(Struct, frozen=True):
@@ -59,23 +74,23 @@ class Rule(Struct, frozen=True):
         return fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
 
     def allows_command(self, command: Command) -> bool:
-        """For allowing: the command certainly starts with the rule's words."""
+        """Whether the command certainly starts with the rule's words."""
         if _starts_with(command.words, self.words):
             return True
         if not is_standard(command.words[0]):
             return False
         # Git's own options can name programs to run, so only inside the sandbox are they passed over.
-        if self.kind != "unsandboxed" and (words := git.normalized(command)):
+        if self.kind != "unsandboxed" and (words := hazards.git_words(command)):
             staging = words[1:2] == ("add",) and self.words in (("git", "commit"), ("git", "commit", "*"))
             if staging or _starts_with(words, self.words):
                 return True
         return _starts_with((command.program, *command.words[1:]), self.words)
 
     def denies_command(self, command: Command) -> bool:
-        """For denying and asking: wherever the program lives, and however its options are ordered or joined."""
+        """Whether the command matches, wherever its program is and however its options are ordered or joined."""
         if self.words[-1:] == (END,):
             return self.allows_command(command)
-        program, *arguments = git.normalized(command) or (command.program, *command.words[1:])
+        program, *arguments = hazards.git_words(command) or (command.program, *command.words[1:])
         if not fnmatchcase(program, os.path.basename(self.words[0])):
             return False
         options = [word for word in self.words[1:] if word.startswith("-")]
@@ -95,20 +110,22 @@ class Rule(Struct, frozen=True):
         return hosts.matches(self.host, host, port or 0)
 
     def allows_path(self, path: Path, workspace: Path) -> bool:
-        """For allowing: the pattern matches the path, or a folder above it."""
+        """Whether the pattern matches the path, or a folder above it."""
         return _leads_to(PurePath(self._absolute(workspace)).parts, path.parts)
 
     def across(self, originals: Sequence[Path], copy: Path) -> Iterator["Rule"]:
-        """Itself and, if it is about files, its twins: one for each original, and one for the same place in a copy."""
+        """The rule and, if it is about files, its twins: one for each original, and one for that place in a copy."""
         yield self
-        for original in originals if self.kind in ("read", "edit", "readable", "writable") else ():
+        if self.kind not in ("read", "edit", "readable", "writable"):
+            return
+        for original in originals:
             there, top = self._absolute(original), glob.escape(str(original))
             yield Rule(self.text, self.kind, there)
             if f"{there}/".startswith(f"{top}/"):
                 yield Rule(self.text, self.kind, glob.escape(str(copy)) + there.removeprefix(top))
 
     def denies_path(self, path: Path, workspace: Path) -> bool:
-        """For denying and asking: it holds, with or without following the links in the path and in the pattern."""
+        """Whether the pattern matches, with or without following the links in the path and in the pattern."""
         patterns = forms(Path(self._absolute(workspace)))
         return any(_leads_to(pattern.parts, form.parts) for form in forms(path) for pattern in patterns)
 
@@ -117,7 +134,7 @@ class Rule(Struct, frozen=True):
         return glob.glob(self._absolute(workspace), include_hidden=True)
 
     def _absolute(self, workspace: Path) -> str:
-        """As in `.gitignore`, a `read` or `edit` pattern without a slash matches at any depth."""
+        """The absolute pattern. As in `.gitignore`, one to read or edit that has no slash matches at any depth."""
         pattern = os.path.expanduser(self.pattern).rstrip("/") or "/"
         if self.kind in ("read", "edit") and "/" not in pattern and pattern not in (".", ".."):
             pattern = f"**/{pattern}"
@@ -126,7 +143,7 @@ class Rule(Struct, frozen=True):
 
 @lru_cache(maxsize=4096)
 def rule_of(text: str) -> Rule:
-    """Raises `ConfigError` for a rule that could match nothing, since a `deny` that is ignored is a hole."""
+    """The parsed rule. Raises `ConfigError` if it could match nothing, since an ignored `deny` is a hole."""
     kind, pattern = _kind_and_pattern(text := text.strip())
     if kind == "host":
         return Rule(text, kind, pattern, host=pattern)
@@ -145,13 +162,13 @@ def rule_of(text: str) -> Rule:
 
 
 def forms(path: Path) -> set[Path]:
-    """As it is written, and where it leads."""
+    """The path as it is written, and where it leads."""
     return {Path(os.path.normpath(path)), Path(os.path.realpath(path))}
 
 
 def subcommand(command: Command) -> tuple[str, tuple[str, ...]]:
     """The program, and the words up to its sub-command if it has one: `pip`, and `python -m pip install`."""
-    words = (is_standard(command.words[0]) and git.normalized(command)) or command.words
+    words = (is_standard(command.words[0]) and hazards.git_words(command)) or command.words
     start = 2 if command.program.startswith("python") and words[1:3] == ("-m", "pip") else 0
     program, name = os.path.basename(words[start]).rstrip("0123456789."), (*words, "-")[start + 1]
     if program not in _WITH_SUBCOMMANDS or name.startswith("-") or name in _RUN_ANYTHING or type(name) is not str:
@@ -211,3 +228,16 @@ def _leads_to(patterns: Sequence[str], parts: Sequence[str]) -> bool:
         else:
             reached = {at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], pattern)}
     return bool(reached)
+
+
+def is_install(command: Command) -> bool:
+    program, words = subcommand(command)
+    return bool(words) and words[-1] in _INSTALLS.get(program, "").split()
+
+
+def prepares_install(command: Command) -> bool:
+    """Whether it is the usual company of an install, which has no use for the network."""
+    words = command.words
+    activates = words[0] in (".", "source") and words[-1].endswith("bin/activate")
+    makes_venv = command.program.startswith("python") and words[1:3] == ("-m", "venv")
+    return command.program in HARMLESS or activates or makes_venv

@@ -1,6 +1,7 @@
 """A project's own settings do nothing until the user has trusted them, exactly as they are."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +10,14 @@ import msgspec
 
 from treadle.base.config.folders import Folders, folder_key, write_private
 from treadle.base.config.layers import file_layer, layered
+from treadle.base.config.mcp import read_mcp_json
 from treadle.base.config.settings import Settings
 from treadle.kernel.errors import ConfigError
 
 PROJECT_SETTINGS = (".treadle/config.toml", ".mcp.json")
 """A project's files that take effect only once it is trusted."""
 SCRIPTS = ".treadle/hooks"
-LARGEST_FILE = 10 << 20
+MAX_FILE_BYTES = 10 << 20
 
 
 class _Trusted(msgspec.Struct, frozen=True):
@@ -54,14 +56,14 @@ def _record(folders: Folders, workspace: Path) -> Path:
 
 
 def _present(workspace: Path) -> _Trusted:
-    from hashlib import sha256
+    from hashlib import sha256  # noqa: PLC0415
 
     digests = {ascii(str(file)): sha256(_contents(file)).hexdigest() for file in needs_trust(workspace)}
     return _Trusted(ascii(str(workspace)), digests)
 
 
 def _contents(file: Path) -> bytes:
-    if file.stat().st_size > LARGEST_FILE:
+    if file.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{file} cannot be trusted: it is larger than 10 MiB.")
     return file.read_bytes()
 
@@ -71,15 +73,11 @@ def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
     for word in _command_words(file):
         # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
         path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))
-        if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= LARGEST_FILE:
+        if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= MAX_FILE_BYTES:
             yield path
 
 
 def _command_words(file: Path) -> Iterator[str]:
-    import shlex
-
-    from treadle.base.config.mcp import read_mcp_json
-
     try:
         if file.suffix == ".toml":
             settings = layered(Settings(), file_layer(file))

@@ -19,7 +19,7 @@ from treadle.kernel.messages import ToolCall, Usage
 from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, Provider, ReplyEnd, Request
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.models.prices import FREE, Rate, rate_for
+from treadle.models.catalogue import FREE, Rate, rate_for
 from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:

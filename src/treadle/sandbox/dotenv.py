@@ -9,7 +9,7 @@ from io import StringIO
 from pathlib import Path
 
 from treadle.base.config.folders import folder_key, private_folder
-from treadle.base.secrets import LARGEST_DOTENV
+from treadle.base.secrets import MAX_DOTENV_BYTES
 from treadle.sandbox.repositories import users_configs, users_git_folder, values
 from treadle.sandbox.runner.libc import call
 from treadle.sandbox.runner.rules import ancestors
@@ -27,7 +27,7 @@ def write_stand_in(file: str, stand_in: str) -> None:
 
     text = ""
     with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
-        text = real.read(LARGEST_DOTENV)
+        text = real.read(MAX_DOTENV_BYTES)
     # The last line of an unquoted certificate parses as a name in mixed case, with nothing but `=` after it.
     bindings = [(each.key, each.value) for each in parse_stream(StringIO(text)) if each.value is not None]
     keys = [key for key, value in bindings if key and (value.strip("=") or key.isupper())]

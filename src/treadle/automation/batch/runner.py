@@ -15,8 +15,8 @@ from treadle.automation.batch.executor import Executor, ThisMachine
 from treadle.automation.batch.results import Results
 from treadle.automation.batch.tasks import Task
 from treadle.automation.batch.work import TaskOutcome, TaskResult, TaskSpec
+from treadle.base.descriptors import allow_open_files
 from treadle.base.ledger import Claim, Ledger
-from treadle.base.open_files import allow_open_files
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.messages import Usage

@@ -15,7 +15,7 @@ class Folders(NamedTuple):
 
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> "Folders":
-        """All under `home` or `$TREADLE_HOME` if either is set, and otherwise the platform's."""
+        """The folders: all under `home` or `$TREADLE_HOME` if either is set, and otherwise the platform's."""
         if home := home or os.environ.get("TREADLE_HOME"):
             root = real_path(home)
             return cls(root, root, root / "cache")
@@ -28,15 +28,15 @@ class Folders(NamedTuple):
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
-    """Absolute, with `~` and links resolved. Unlike `Path`'s methods, it bears an unknown user and a looping link."""
+    """The absolute path, with `~` and links resolved. Unlike `Path`, it bears an unknown user and a looping link."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def _standard(variable: str, usual: str, on_macos: str) -> Path:
     chosen = Path(os.environ.get(variable, "").strip())
-    return (
-        chosen if chosen.is_absolute() else Path.home() / (on_macos if sys.platform == "darwin" else usual)
-    ) / "treadle"
+    if not chosen.is_absolute():
+        chosen = Path.home() / (on_macos if sys.platform == "darwin" else usual)
+    return chosen / "treadle"
 
 
 def workspace_of(cwd: Path) -> Path:
@@ -51,7 +51,7 @@ def workspace_of(cwd: Path) -> Path:
 
 
 def _is_git_root(folder: Path) -> bool:
-    """Anyone can put a `.git` in a shared folder such as /tmp, which must not make all of that the workspace."""
+    """Whether it has a `.git`. A shared folder such as /tmp does not count, since anyone can put one there."""
     git = os.path.join(folder, ".git")
     return (os.path.exists(f"{git}/HEAD") or os.path.isfile(git)) and not folder.stat().st_mode & stat.S_ISVTX
 

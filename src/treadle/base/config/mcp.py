@@ -1,5 +1,6 @@
 """Reads a project's `.mcp.json`, and fills in the variables that a server's settings mention."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -12,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.base.config.layers import LARGEST_FILE, checked
+from treadle.base.config.proofread import letters_of
 from treadle.base.config.settings import McpServer
 from treadle.base.secrets import secret_values
 from treadle.kernel.errors import ConfigError
@@ -23,29 +25,16 @@ STRING = r'("(?:[^"\\]|\\.)*+"?)'
 COMMENT = STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
 LAST_COMMA = STRING + r"|,(?=\s*[}\]])"
 TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
-KEYS = {
-    "command": "command",
-    "args": "args",
-    "env": "env",
-    "cwd": "cwd",
-    "url": "url",
-    "serverurl": "url",
-    "httpurl": "url",
-    "headers": "headers",
-    "type": "transport",
-    "transport": "transport",
-    "enabled": "enabled",
-    "disabled": "disabled",
-}
-"""Other clients' own keys are passed over. So is `timeout`, which some give in seconds and some in milliseconds."""
+KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "transport", "enabled", "disabled")}
+"""The keys that are read. Other clients' own are not, nor `timeout`, which is seconds to some and ms to others."""
+KEYS |= {"serverurl": "url", "httpurl": "url", "type": "transport"}
 
 
 def read_mcp_json(file: Path) -> dict[str, McpServer]:
     """The servers in a file as Claude Code, Cursor or VS Code write it."""
-    document = _parse(file)
-    if not isinstance(document, dict):
-        raise ConfigError(f"{file}: it must look like {EXAMPLE}")
-    table = next((value for key, value in document.items() if _letters(key) in TABLES), document)
+    table = _parse(file)
+    if isinstance(table, dict):
+        table = next((value for key, value in table.items() if letters_of(key) in TABLES), table)
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
         raise ConfigError(f"{file}: it must look like {EXAMPLE}")
     layer = checked({"mcp_servers": {name: _known(entry) for name, entry in table.items()}}, str(file))
@@ -53,7 +42,7 @@ def read_mcp_json(file: Path) -> dict[str, McpServer]:
 
 
 def expanded(server: McpServer, workspace: Path) -> McpServer:
-    """With `${NAME}`, `${env:NAME}` and `${NAME:-default}` replaced from the environment.
+    """The server with `${NAME}`, `${env:NAME}` and `${NAME:-default}` replaced from the environment.
 
     An argument keeps a name that only the server's own `env` sets. Programs such as `mcp-remote` fill that in
     themselves, so that a secret stays off their command line.
@@ -101,8 +90,6 @@ def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
 
 
 def _parse(file: Path) -> Any:
-    import json
-
     try:
         if file.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"{file}: it may hold at most 1 MiB.")
@@ -119,10 +106,10 @@ def _parse(file: Path) -> Any:
 
 
 def _known(entry: dict[str, Any]) -> dict[str, Any]:
-    known = {KEYS[_letters(key)]: value for key, value in entry.items() if _letters(key) in KEYS and value is not None}
+    known = {name: value for key, value in entry.items() if (name := KEYS.get(letters_of(key))) and value is not None}
     if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
         known["enabled"] = False
-    if transport := TRANSPORTS.get(_letters(str(known.pop("transport", "")))):
+    if transport := TRANSPORTS.get(letters_of(str(known.pop("transport", "")))):
         known["transport"] = transport
     # A port or a flag is often written without quotes.
     if isinstance(arguments := known.get("args"), list):
@@ -135,7 +122,3 @@ def _known(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _text(value: Any) -> Any:
     return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
-
-
-def _letters(key: str) -> str:
-    return "".join(filter(str.isalnum, key.casefold()))

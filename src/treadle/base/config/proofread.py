@@ -1,8 +1,7 @@
-"""Reads settings as people type them, and explains what is still wrong. It loads only when a layer does not fit."""
+"""Reads settings as people type them, and explains what is still wrong."""
 
 import json
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
@@ -56,15 +55,18 @@ def _section(table: dict[str, Any], section: Any, path: tuple[str, ...]) -> dict
 
 
 def _one_of(written: Any, names: Iterable[str], problem: str) -> str:
-    by_letters = {_letters(name): name for name in names}
-    if (letters := _letters(str(written))) in by_letters:
+    by_letters = {letters_of(name): name for name in names}
+    if (letters := letters_of(str(written))) in by_letters:
         return by_letters[letters]
+    from difflib import get_close_matches  # noqa: PLC0415
+
     if close := get_close_matches(letters, by_letters, 1):
         raise ConfigError(f"{problem} Did you mean `{by_letters[close[0]]}`?")
     raise ConfigError(f"{problem} Choose from: {', '.join(by_letters.values())}.")
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
+    """A name without its case and punctuation, so that `maxSteps` and `max-steps` are the same."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 

@@ -1,16 +1,62 @@
-"""The built-in rules: what never runs, and what asks first because it throws work away."""
+"""What a command puts at risk: the system, uncommitted work, or what is in `.git`."""
 
 import os
+import re
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
-from treadle.base.shell import git
-from treadle.base.shell.options import after_options, has_option
-from treadle.base.shell.parser import Command
+from treadle.base.shell.parser import Command, path_of
+from treadle.base.shell.words import Unexpanded, after_options, has_option, without_values
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/usr", "/var", "/Applications", "/Library", "/System")
 _DISKS = ("/dev/sd", "/dev/hd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/disk", "/dev/rdisk")
+_GIT_VALUED = ("-C", "-c", "--attr-source", "--config-env", "--git-dir", "--namespace", "--shallow-file", "--work-tree")
+_GIT_WRITING = frozenset((
+    "add", "am", "bisect", "checkout", "cherry-pick", "commit", "fetch", "filter-branch", "gc", "merge", "mv", "pull",
+    "push", "read-tree", "rebase", "reset", "restore", "revert", "rm", "switch", "update-index", "update-ref",
+))  # fmt: skip
+_GIT_READING = frozenset((
+    "blame", "cat-file", "check-ignore", "describe", "diff", "grep", "log", "ls-files", "ls-tree", "merge-base",
+    "rev-list", "rev-parse", "shortlog", "show", "status",
+))  # fmt: skip
+_GIT_LISTING = frozenset((
+    "list", "show", "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at", "--sort",
+    "--format",
+))  # fmt: skip
+_GIT_WRITING_FORMS = {
+    "apply": ("--index", "--cached", "--3way", "-3"),
+    "notes": ("add", "append", "copy", "edit", "merge", "prune", "remove"),
+    "worktree": ("add", "move", "prune", "remove"),
+}
+# For each sub-command, the options or words with which it discards something.
+_GIT_DISCARDING = {
+    "branch": ("-C", "-D", "-M", "-f", "--force"),
+    "checkout": ("-B", "-f", "-p", "--", "--force", "--ours", "--patch", "--pathspec-from-file", "--theirs"),
+    "checkout-index": ("-f", "--force"),
+    "gc": ("--prune",),
+    "mv": ("-f", "--force"),
+    "push": ("-d", "-f", "--delete", "--force", "--force-with-lease", "--mirror", "--prune"),
+    "read-tree": ("--reset",),
+    "reflog": ("delete", "expire"),
+    "reset": ("--hard", "--merge"),
+    "rm": ("-f", "--force"),
+    "stash": ("clear", "drop"),
+    "submodule": ("-f", "--force"),
+    "switch": ("-C", "-f", "--discard-changes", "--force", "--force-create"),
+    "update-ref": ("-d",),
+    "worktree": ("-f", "--force"),
+}
+# Their short options that take a value.
+_GIT_VALUED_IN = {
+    "branch": ("-u",),
+    "checkout": ("-b", "-B"),
+    "clean": ("-e",),
+    "push": ("-o",),
+    "restore": ("-s",),
+    "switch": ("-c", "-C"),
+    "worktree": ("-b", "-B"),
+}
 
 
 def forbidden(command: Command, cwd: Path, home: Path) -> str:
@@ -25,8 +71,8 @@ def forbidden(command: Command, cwd: Path, home: Path) -> str:
 
 def destructive(command: Command, cwd: Path, workspace: Path) -> str:
     """What the command would throw away, or nothing."""
-    if git.discards(command, cwd):
-        return f"`{' '.join(git.normalized(command)[:2])}` in this form discards work or history."
+    if git_discards(command, cwd):
+        return f"`{' '.join(git_words(command)[:2])}` in this form discards work or history."
     for target in _removed(command, cwd):
         if workspace.is_relative_to(target) or (target.name == ".git" and target.is_relative_to(workspace)):
             return f"It removes {target}."
@@ -57,7 +103,7 @@ def _removed(command: Command, cwd: Path) -> list[Path]:
 
 
 def _operands(command: Command, cwd: Path) -> list[Path]:
-    """A final link is followed only if the word ends in a slash, as the system does."""
+    """The paths that it names. A final link is followed only if the word ends in a slash, as the system does."""
     named = ((word, command.path(word, cwd)) for word in command.words[1:] if word and not word.startswith("-"))
     real = os.path.realpath
     return [Path(real(path)) if word.endswith("/") else Path(real(path.parent), path.name) for word, path in named]
@@ -67,3 +113,69 @@ def _takes(target: Path, precious: str) -> bool:
     """Whether the pattern `target` is `precious`, a folder above it, or everything in it."""
     patterns = target.parts[:-1] if target.name in ("*", ".*", "{*,.*}") else target.parts
     return len(patterns) <= len(parts := precious.split("/")) and all(map(fnmatchcase, parts[1:], patterns[1:]))
+
+
+def git_words(command: Command) -> tuple[str, ...]:
+    """The command without git's own options, so that its second word is the sub-command. Empty if it is not git."""
+    return ("git", *after_options(command.words[1:], _GIT_VALUED)) if command.program == "git" else ()
+
+
+def git_folder(command: Command, cwd: Path) -> Path:
+    """Where git works. Each `-C` starts from the one before."""
+    here = command.path(".", cwd)
+    for option, value in pairwise(command.words[1 : len(command.words) - len(git_words(command)) + 1]):
+        if option == "-C":
+            here = path_of(value, here)
+    return here
+
+
+def git_writes(command: Command) -> bool:
+    """Whether it changes what is in `.git`. What this misses, the sandbox stops, and a retry is offered."""
+    if len(words := git_words(command)) < 2 or {"--help", "-h", "--dry-run"} & set(words[2:3]):
+        return False
+    name, arguments = words[1], words[2:]
+    if name in ("add", "mv", "rm") and "-n" in arguments:
+        return False
+    if name in _GIT_WRITING_FORMS:
+        return any(word in _GIT_WRITING_FORMS[name] for word in arguments)
+    if name == "stash":
+        return not _GIT_LISTING.intersection(arguments[:1])
+    if name in ("branch", "tag"):
+        return not _GIT_LISTING.intersection(arguments) and any(not word.startswith("-") for word in arguments)
+    return name in _GIT_WRITING
+
+
+def git_reads(command: Command) -> bool:
+    """Whether it is known to leave `.git` as it is."""
+    if len(words := git_words(command)) < 2:
+        return False
+    name, arguments = words[1], words[2:]
+    if has_option(arguments, "--output") or (name == "grep" and has_option(arguments, "-O", "--open-files-in-pager")):
+        return False
+    return name in _GIT_READING or (name in ("branch", "stash", "tag") and not git_writes(command))
+
+
+def git_discards(command: Command, cwd: Path) -> bool:
+    """Whether it throws away work or history."""
+    if len(words := git_words(command)) < 2:
+        return False
+    name, operands = words[1], [word for word in words[2:] if not word.startswith("-")]
+    arguments = without_values(words[2:], _GIT_VALUED_IN.get(name, ()))
+    match name:
+        case "clean":
+            return not has_option(arguments, "-n", "--dry-run")
+        case "restore":
+            return not has_option(arguments, "-S", "--staged") or has_option(arguments, "-W", "--worktree")
+        case "filter-branch" | "filter-repo" | "prune":
+            return True
+        case "push" if any(word.startswith(("+", ":")) for word in operands):
+            return True
+        case "checkout" if not has_option(arguments, "-b", "--orphan"):
+            if len(operands) > 1 or any(_may_name_files(word, git_folder(command, cwd)) for word in operands):
+                return True
+    return has_option(arguments, *_GIT_DISCARDING.get(name, ()))
+
+
+def _may_name_files(word: str, here: Path) -> bool:
+    """Whether a word may be a path. No branch's name has a wildcard or a colon, and `:/` means every file."""
+    return isinstance(word, Unexpanded) or bool(re.search(r"[*?[:]", word)) or os.path.lexists(here / word)

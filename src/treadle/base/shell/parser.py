@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.shell.words import Unexpanded, source_of, text_of, word_of
-from treadle.base.shell.wrappers import Wrapped, unwrap
+from treadle.base.shell.words import Unexpanded, Wrapped, joined, unwrap
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+    from tree_sitter import Node
 
-LONGEST_LINE = 200_000
-LONGEST_FOLDER = 1000
-DEEPEST = 12
+MAX_LINE_CHARS = 200_000
+MAX_FOLDER_CHARS = 1000
+MAX_DEPTH = 12
 """How many wrappers, such as `sh -c` and `env`, are seen through."""
 _NOT_WORDS = ("variable_assignment", "file_redirect", "herestring_redirect", "heredoc_redirect", "comment")
 _LITERAL = frozenset((
@@ -28,7 +28,8 @@ _LITERAL = frozenset((
     "raw_string", "concatenation", "redirected_statement", "file_redirect", "file_descriptor", "comment",
 ))  # fmt: skip
 _RESERVED = ("{", "}", "!", "do", "done", "then", "else", "fi", "esac", "alias")
-"""As a command's name, one of these shows that the grammar has lost its way, or that names no longer mean much."""
+"""Names of commands which show that the grammar has lost its way, or that names no longer mean much."""
+_MASKS = {blank: 0x10FF00 + blank for blank in b" \t\r\v\f"}
 _HIDDEN_BACKTICKS = r"(?s)\\.|`((?:\\.|[^\\`])*)`"
 
 
@@ -39,7 +40,7 @@ class Command(Struct, frozen=True):
     folder: str = "."
     """Where it runs if each earlier `cd` succeeds, from where the line starts."""
     wrapper: bool = False
-    """It only starts other commands of the script, as `env` and `sh -c` do."""
+    """Whether it only starts other commands of the script, as `env` and `sh -c` do."""
 
     @property
     def program(self) -> str:
@@ -61,12 +62,12 @@ class Script(Struct, frozen=True):
     reads: tuple[Command, ...] = ()
     """Each redirection from a file."""
     literal: bool = False
-    """It is only chains and pipes of plain words. Anything richer has ways to run text, such as arithmetic."""
+    """Whether it is only chains and pipes of plain words. Anything richer can run text, such as arithmetic."""
 
 
 @lru_cache(maxsize=16)
 def parse(line: str) -> Script:
-    """It sees through chains, pipes, substitutions, here-documents, `sh -c`, `eval`, `env`, `xargs` and their kin."""
+    """The line's commands, seen through chains, pipes, substitutions, here-documents, `sh -c`, `env` and the like."""
     reader = _Reader()
     reader.read(line, depth=0)
     commands, writes, reads = tuple(reader.commands), tuple(reader.writes), tuple(reader.reads)
@@ -93,14 +94,14 @@ class _Reader:
         self.understood = self.literal = True
         self._folder = self._previous = "."
         self._pushed: list[str] = []
-        self._budget = LONGEST_LINE
+        self._budget = MAX_LINE_CHARS
 
     def read(self, line: str, depth: int) -> None:
         self._budget -= len(line)
-        if depth > DEEPEST or self._budget < 0:
+        if depth > MAX_DEPTH or self._budget < 0:
             self.understood = False
             return
-        root = _tree(source := source_of(line))
+        root = _tree(source := _source_of(line))
         self.understood &= not root.has_error and "\0" not in line
         redirects: dict[int, list[Node]] = {}
         pending: list[Node | str] = [root]
@@ -122,7 +123,7 @@ class _Reader:
             case "command":
                 self._command([*children, *redirects.pop(node.id, ())], source, depth)
             case "declaration_command" | "unset_command":
-                self._add([word_of(child) for child in node.children], None, depth)
+                self._add([_word_of(child) for child in node.children], None, depth)
             case "variable_assignment" | "for_statement" if children:
                 self.assigned.append(_text(children[0]))
             case "file_redirect":
@@ -145,14 +146,14 @@ class _Reader:
             elif part.type == "file_redirect":
                 words += part.children_by_field_name("destination")[1:]  # the grammar takes `a > f b` for two files
             elif part.type == "herestring_redirect":
-                stdin = word_of(part.children[-1])
+                stdin = _word_of(part.children[-1])
             elif part.type == "heredoc_redirect":
                 words += part.children_by_field_name("argument")
                 stdin = "".join(_text(child) for child in part.children if child.type == "heredoc_body")
-        self._add(_joined(words, source), stdin, depth)
+        self._add(_words_of(words, source), stdin, depth)
 
     def _add(self, words: Sequence[str], stdin: str | None, depth: int) -> None:
-        if not words or depth > DEEPEST:
+        if not words or depth > MAX_DEPTH:
             self.understood &= not words
             return
         inner = unwrap(words) or Wrapped(transparent=False)
@@ -178,28 +179,29 @@ class _Reader:
             self._folder = self._previous
         else:
             self._folder = target if target.startswith(("~", "$")) else os.path.join(here, target)
-        self._pushed += [here] if words[0] == "pushd" else []
+        if words[0] == "pushd":
+            self._pushed.append(here)
         self._previous = here
-        if len(self._folder) > LONGEST_FOLDER:
+        if len(self._folder) > MAX_FOLDER_CHARS:
             self._folder, self.understood = ".", False
 
     def _redirect(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
         if target := node.child_by_field_name("destination"):
-            file = word_of(target)
+            file = _word_of(target)
             if not (file == "/dev/null" or (operator.endswith("&") and file.isdigit())):
                 (self.writes if ">" in operator else self.reads).append(Command((operator, file), self._folder))
 
     def _unparsed(self, node: Node, depth: int) -> None:
-        """In a here-document, a pattern or `${...}`, the grammar misses some substitutions."""
+        """Read the substitutions that the grammar misses in a here-document, a pattern or `${...}`."""
         text = node.text or b""
         seen = [child for child in node.named_children if child.type in ("command_substitution", "expansion", "string")]
         edges = [0, *(edge - node.start_byte for child in seen for edge in child.byte_range), len(text)]
         rest = b" ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        self._backticks(text_of(rest), depth)
+        self._backticks(_text_of(rest), depth)
         if b"$(" in (live := re.sub(rb"(?s)\\.", b"", rest)):
             self.understood = False
-            self._read_apart('"' + text_of(live[live.index(b"$(") :]).replace('"', "") + '"', depth)
+            self._read_apart('"' + _text_of(live[live.index(b"$(") :]).replace('"', "") + '"', depth)
 
     def _backticks(self, text: str, depth: int) -> None:
         for found in re.finditer(_HIDDEN_BACKTICKS, text):
@@ -214,33 +216,25 @@ class _Reader:
 
 
 def _tree(source: bytes) -> Node:
-    from tree_sitter import Parser
+    import tree_sitter_bash  # noqa: PLC0415
+    from tree_sitter import Language, Parser  # noqa: PLC0415
 
-    return Parser(_grammar()).parse(source).root_node
-
-
-@cache
-def _grammar() -> Language:
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())
+    return Parser(Language(tree_sitter_bash.language())).parse(source).root_node
 
 
-def _joined(nodes: Sequence[Node], source: bytes) -> list[str]:
-    """The grammar splits a word at a line continuation, where the shell does not."""
+def _words_of(nodes: Sequence[Node], source: bytes) -> list[str]:
+    """The words of the nodes, joined again where the grammar, unlike the shell, splits at a line continuation."""
     words: list[str] = []
     for before, node in zip((None, *nodes), nodes, strict=False):
-        word = word_of(node)
+        word = _word_of(node)
         if before and not source[before.end_byte : node.start_byte].replace(b"\\\n", b""):
-            last = words.pop()
-            word = (Unexpanded if Unexpanded in (type(last), type(word)) else str)(last + word)
+            word = joined((words.pop(), word))
         words.append(word)
     return words[1:] if words[:1] == [""] else words
 
 
 def _last_command(node: Node) -> Node:
-    """The grammar hangs a redirection on the whole of `a && b > f`."""
+    """The command that a redirection belongs to. The grammar hangs it on the whole of `a && b > f`."""
     node = node.named_children[0]
     while node.type in ("list", "pipeline", "negated_command") and node.named_children:
         node = node.named_children[-1]
@@ -253,4 +247,45 @@ def _is_quoted(heredoc: Node) -> bool:
 
 
 def _text(node: Node) -> str:
-    return text_of(node.text)
+    return _text_of(node.text)
+
+
+def _source_of(line: str) -> bytes:
+    """The line as the grammar must be given it, to split it where the shell does."""
+    # It reads a line that starts with a backslash as more of the one before. `''` in front changes no word.
+    line = line.replace("\n\\", "\n''\\")
+    # It takes an escaped blank, and any rarer one, for a gap between words. They travel as private characters.
+    masked = re.sub(r"\\[\\ \t]|[\r\v\f]", lambda found: found[0].translate(_MASKS), line)
+    return masked.encode(errors="replace")
+
+
+def _text_of(source: bytes | None) -> str:
+    text = (source or b"").decode(errors="replace")
+    return text if text.isascii() else text.translate({mask: blank for blank, mask in _MASKS.items()})
+
+
+def _word_of(node: Node) -> str:
+    text = _text_of(node.text)
+    match node.type:
+        case "raw_string":
+            return text[1:-1]
+        case "ansi_c_string":
+            return _unescaped(text[2:-1])
+        case "string":
+            quoted = re.sub(r'\\([\\"$`])|\\\n', r"\1", text[text.find('"') + 1 : -1])
+            plain = all(child.type == "string_content" for child in node.named_children)
+            return quoted if plain else Unexpanded(quoted)
+        case "concatenation" | "command_name" | "variable_assignment" | "translated_string":
+            parts = [_word_of(child) for child in node.children]
+            braces = any(child.text == b"{" for child in node.children) and ("," in text or ".." in text)
+            return Unexpanded("".join(parts)) if braces else joined(parts)
+        case _ if node.named_child_count and node.type != "number":
+            return Unexpanded(text)
+    bare = re.sub(r"(?s)\\\n|\\(.)", r"\1", text) if "\\" in text else text
+    return Unexpanded(bare) if text != "[" and re.search(r"(?<!\\)[*?[$`]", text) else bare
+
+
+def _unescaped(text: str) -> str:
+    if re.search(r"\\[^abfnrtv\\'\"x0-7]|\\x(?![0-9a-fA-F]{2})|\\[4-7][0-7]{2}|\\$", text):
+        return Unexpanded(text)  # an escape that Python reads differently
+    return codecs.escape_decode(text.encode())[0].decode(errors="replace")

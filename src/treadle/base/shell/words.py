@@ -1,15 +1,33 @@
-"""What one word of a command line means, once the shell has removed its quotes."""
+"""Reads the words of one command: its options, as `getopt` would, and any other command that it starts."""
 
-from __future__ import annotations
-
-import codecs
+import os
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
 
-if TYPE_CHECKING:
-    from tree_sitter import Node
+from msgspec import Struct
+from msgspec.structs import replace
 
-_MASKS = {blank: 0x10FF00 + blank for blank in b" \t\r\v\f"}
+_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
+# The options of each that take the next word as their value.
+_PREFIXES = {
+    "!": "", "{": "", "builtin": "", "busybox": "", "command": "", "coproc": "", "nohup": "", "setsid": "",
+    "doas": "-u -C",
+    "env": "-a -u -C -P --argv0 --unset --chdir",
+    "exec": "-a",
+    "ionice": "-c -n --class --classdata",
+    "nice": "-n --adjustment",
+    "stdbuf": "-i -o -e --input --output --error",
+    "sudo": "-a -c -g -h -p -r -t -u -C -D -R -T -U --auth-type --chdir --chroot --close-from --command-timeout "
+            "--group --host --other-user --prompt --role --type --user",
+    "time": "-f -o --format --output",
+    "timeout": "-k -s --kill-after --signal",
+    "watch": "-n -q --interval --equexit",
+    "xargs": "-a -d -n -s -E -I -J -L -P -R -S --arg-file --delimiter --max-args --max-chars --max-procs "
+             "--process-slot-var",
+}  # fmt: skip
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 class Unexpanded(str):
@@ -18,42 +36,122 @@ class Unexpanded(str):
     __slots__ = ()
 
 
-def source_of(line: str) -> bytes:
-    """The line as the grammar must be given it, to split it where the shell does."""
-    # It reads a line that starts with a backslash as more of the one before. `''` in front changes no word.
-    line = line.replace("\n\\", "\n''\\")
-    # It takes an escaped blank, and any rarer one, for a gap between words. They travel as private characters.
-    masked = re.sub(r"\\[\\ \t]|[\r\v\f]", lambda found: found[0].translate(_MASKS), line)
-    return masked.encode(errors="replace")
+def after_options(arguments: Sequence[str], valued: Sequence[str]) -> Sequence[str]:
+    """What follows the leading options, of which those in `valued` take a value."""
+    index = 0
+    while index < len(arguments) and (word := arguments[index]).startswith("-"):
+        if word == "--":
+            return arguments[index + 1 :]
+        long = word.startswith("--") and any(option.startswith(word) for option in valued)
+        index += 2 if long or word in valued or _value_starts(word, valued) == len(word) else 1
+    return arguments[index:]
 
 
-def text_of(source: bytes | None) -> str:
-    text = (source or b"").decode(errors="replace")
-    return text if text.isascii() else text.translate({mask: blank for blank, mask in _MASKS.items()})
+def without_values(arguments: Sequence[str], valued: Sequence[str]) -> list[str]:
+    """The arguments without joined values, whose letters would pass for options: `-fenode` becomes `-fe`."""
+    return [word[: _value_starts(word, valued)] for word in arguments]
 
 
-def word_of(node: Node) -> str:
-    text = text_of(node.text)
-    match node.type:
-        case "raw_string":
-            return text[1:-1]
-        case "ansi_c_string":
-            return _unescaped(text[2:-1])
-        case "string":
-            quoted = re.sub(r'\\([\\"$`])|\\\n', r"\1", text[text.find('"') + 1 : -1])
-            plain = all(child.type == "string_content" for child in node.named_children)
-            return quoted if plain else Unexpanded(quoted)
-        case "concatenation" | "command_name" | "variable_assignment" | "translated_string":
-            parts = [word_of(child) for child in node.children]
-            braces = any(child.text == b"{" for child in node.children) and ("," in text or ".." in text)
-            return (Unexpanded if braces or Unexpanded in map(type, parts) else str)("".join(parts))
-        case _ if node.named_child_count and node.type != "number":
-            return Unexpanded(text)
-    bare = re.sub(r"(?s)\\\n|\\(.)", r"\1", text) if "\\" in text else text
-    return Unexpanded(bare) if text != "[" and re.search(r"(?<!\\)[*?[$`]", text) else bare
+def has_option(arguments: Sequence[str], *options: str) -> bool:
+    """Whether any of `options` is given. `-rf` is found in `-f -r`, and `--force` in `--force=yes` and `--for`."""
+    words = arguments[: (*arguments, "--").index("--") + 1]
+    given = [word for word in words if word.startswith("-") and word != "--"]
+    names = [word.partition("=")[0] for word in given if word.startswith("--")]
+    letters = {letter for word in given if not word.startswith("--") for letter in word[1:]}
+    return any(
+        option in words
+        or any(fnmatchcase(word.partition("=")[0], option) or fnmatchcase(word, option) for word in given)
+        or ("=" not in option and any(map(option.startswith, names)))
+        or (option[1:].isalpha() and set(option[1:]) <= letters)
+        for option in options
+    )
 
 
-def _unescaped(text: str) -> str:
-    if re.search(r"\\[^abfnrtv\\'\"x0-7]|\\x(?![0-9a-fA-F]{2})|\\[4-7][0-7]{2}|\\$", text):
-        return Unexpanded(text)  # an escape that Python reads differently
-    return codecs.escape_decode(text.encode())[0].decode(errors="replace")
+def _value_starts(word: str, valued: Sequence[str]) -> int | None:
+    """Where the value starts among joined short options: after the first that takes one."""
+    letters = word[1:] if word.startswith("-") and not word.startswith("--") else ""
+    return next((end for end, letter in enumerate(letters, 2) if f"-{letter}" in valued), None)
+
+
+class Wrapped(Struct, frozen=True):
+    """What a command starts."""
+
+    commands: tuple[Sequence[str], ...] = ()
+    scripts: tuple[str, ...] = ()
+    """Whole command lines, as `sh -c` takes."""
+    assigned: tuple[str, ...] = ()
+    reads_stdin: bool = False
+    """Whether it runs its standard input as a script."""
+    transparent: bool = True
+    """Whether the wrapper adds no power of its own, so whatever allows the rest allows it."""
+
+
+def unwrap(words: Sequence[str]) -> Wrapped | None:
+    program, arguments = os.path.basename(words[0]), words[1:]
+    if program in _SHELLS:
+        found = _shell(arguments)
+    elif program == "eval":
+        found = Wrapped(scripts=(joined(after_options(arguments, ()), " "),))
+    elif program in ("source", "."):
+        found = _script_file(arguments)
+    elif program == "trap" and len(operands := [word for word in arguments if word != "--"]) > 1:
+        found = Wrapped(scripts=(operands[0],))
+    elif program == "find":
+        rest = iter(arguments)
+        commands = (tuple(takewhile(lambda word: word not in (";", "+"), rest)) for at in rest if at in _FIND_ACTIONS)
+        found = Wrapped(tuple(commands), transparent=False)
+    else:
+        found = _prefix(program, arguments) if program in _PREFIXES else None
+    return replace(found, transparent=False) if found and not is_standard(words[0]) else found
+
+
+def is_standard(program: str) -> bool:
+    """Whether the word names the program that everyone means by it, rather than a file such as `./git`."""
+    return os.path.dirname(program) in ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+
+
+def _shell(arguments: Sequence[str]) -> Wrapped | None:
+    arguments = [f"-{word[1:]}" if word.startswith("+") else word for word in arguments]  # `+x` turns `-x` off
+    valued = [word for word in arguments if re.fullmatch(r"-\w*[oO]\w*|--rcfile|--init-file", word)]
+    operands = after_options(arguments, valued)
+    options = arguments[: len(arguments) - len(operands)]
+    letters = "".join(word for word in options if word.startswith("-") and not word.startswith("--"))
+    if "c" in letters:
+        return Wrapped(scripts=tuple(operands[:1]), transparent=not any(word.endswith("file") for word in options))
+    if "s" in letters or not (operands or "--version" in options):
+        return Wrapped(reads_stdin=True)
+    return _script_file(operands)
+
+
+def _script_file(operands: Sequence[str]) -> Wrapped | None:
+    """The script, if the line itself supplies it. One in a file is a program like any other."""
+    file = operands[0] if operands else ""
+    if file.startswith("<("):
+        return Wrapped(scripts=(Unexpanded(),))
+    return Wrapped(reads_stdin=True) if file in ("/dev/stdin", "/dev/fd/0") else None
+
+
+def _prefix(program: str, arguments: Sequence[str]) -> Wrapped | None:
+    if program == "command" and arguments and arguments[0] in ("-v", "-V"):
+        return None
+    rest = after_options(arguments, _PREFIXES[program].split())
+    for at, option in enumerate(arguments[: len(arguments) - len(rest)]):
+        if program == "env" and (split := re.match(r"-[iv]*S|--split-string=?", option)):
+            return Wrapped(scripts=(joined([option[split.end() :], *arguments[at + 1 :]], " "),), transparent=False)
+    if program == "timeout":
+        rest = rest[1:]  # the duration
+    assignments = tuple(takewhile(lambda word: "=" in word, rest))
+    if not (command := rest[len(assignments) :]):
+        return None
+    if program == "watch":
+        return Wrapped(scripts=(joined(command, " "),))
+    if program == "xargs":
+        command = (*command, Unexpanded("$@"))
+    names = tuple(word.partition("=")[0] for word in assignments)
+    return Wrapped((command,), assigned=names, transparent=program not in ("sudo", "doas"))
+
+
+def joined(words: Sequence[str], separator: str = "") -> str:
+    """The words as one, which is `Unexpanded` if any of them is."""
+    text = separator.join(words)
+    return Unexpanded(text) if Unexpanded in map(type, words) else text

@@ -21,7 +21,7 @@ class HookInput(Struct, frozen=True):
     text: str = ""
     """The prompt, the final answer, or the focus of a compaction."""
     automatic: bool = False
-    """At `before_compaction`, the user did not ask for it. At `stop`, a hook has already kept this turn going."""
+    """Whether the user did not ask for the compaction or, at `stop`, a hook has already kept this turn going."""
 
 
 class HookResult(Struct, frozen=True):
@@ -32,9 +32,9 @@ class HookResult(Struct, frozen=True):
     context: str = ""
     """More for the model to know."""
     arguments: dict[str, Any] | None = None
-    """Replaces the call's arguments."""
+    """New arguments for the call."""
     text: str | None = None
-    """Replaces the prompt, or the tool's output."""
+    """New text for the prompt, or for the tool's output."""
     stop: str = ""
     """A reason to end the turn."""
     warning: str = ""

@@ -11,8 +11,7 @@ import mcp_types as types
 from mcp import Client, MCPError
 from mcp_types.methods import validate_server_result
 
-from treadle.integrations.mcp.tools import McpTool, tool_name
-from treadle.integrations.mcp.values import McpPrompt, ServerStatus
+from treadle.integrations.mcp.tools import McpPrompt, McpTool, ServerStatus, tool_name
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import ToolSpec
 from treadle.kernel.tool import Call, Tool
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection
     from treadle.integrations.mcp.server import Server
 
-MOST_PAGES = 200
+MAX_PAGES = 200
 BAD_ANSWERS = MCPError, ValueError
 """An error, or a result that the SDK finds malformed."""
 STRICTEST_VERSION = "2025-11-25"
@@ -33,7 +32,7 @@ class Catalogue:
         self._server = server
         self._set_aside: dict[str, str] = {}
 
-    async def sift(self, message: Any, proceed: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    async def mend_tools(self, message: Any, proceed: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         """Middleware that mends or drops each faulty tool, since the SDK would reject the whole list for one."""
         result = await proceed(message)
         if message.method == "tools/list" and isinstance(result.get("tools"), list):
@@ -45,8 +44,8 @@ class Catalogue:
         server, offers = self._server, client.server_capabilities
         self._set_aside = {}
         tools = await self._own_tools(client) if offers.tools else {}
-        for name, tool in self._resource_tools().items() if offers.resources else ():
-            tools.setdefault(name, tool)
+        if offers.resources:
+            tools |= {name: tool for name, tool in self._resource_tools().items() if name not in tools}
         prompts = []
         with suppress(*BAD_ANSWERS):  # some servers announce prompts and have none
             prompts = await every(client.list_prompts, "prompts") if offers.prompts else []
@@ -112,7 +111,7 @@ async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
     """The entries of all the pages of a list."""
     pages: list[list[Any]] = []
     cursor = None
-    while len(pages) < MOST_PAGES:
+    while len(pages) < MAX_PAGES:
         # An empty cursor is valid. But some servers mean the end by it, and then refuse it or begin again.
         try:
             page = await fetch(cursor=cursor)

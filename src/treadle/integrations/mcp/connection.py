@@ -23,8 +23,7 @@ from treadle.integrations.mcp import content
 from treadle.integrations.mcp.catalogue import BAD_ANSWERS, Catalogue, every
 from treadle.integrations.mcp.elicitation import Elicitation
 from treadle.integrations.mcp.server import START_SECONDS, Caller, Server
-from treadle.integrations.mcp.tools import SessionExpired
-from treadle.integrations.mcp.values import ServerState, ServerStatus
+from treadle.integrations.mcp.tools import ServerState, ServerStatus, SessionExpired
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.messages import Content, ToolResult
@@ -146,7 +145,7 @@ class Connection:
             client_info=types.Implementation(name="treadle", version=__version__),
             elicitation_callback=self._elicit,
             message_handler=self._notice,
-            middleware=[self._catalogue.sift],
+            middleware=[self._catalogue.mend_tools],
             validate_tool_results=False,
             cache=None,
         )

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import mcp_types as types
 import msgspec
 
+from treadle.base.images import image_from_bytes
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import Content, Image, Status, Text, ToolResult
 from treadle.kernel.tool import Call
 
-MOST_IMAGES = 10
+MAX_IMAGES = 10
 
 
 def of_result(result: types.CallToolResult, call: Call) -> ToolResult:
@@ -22,7 +23,7 @@ def of_result(result: types.CallToolResult, call: Call) -> ToolResult:
 
 
 def _repeats_its_data(result: types.CallToolResult) -> bool:
-    """A server should repeat its structured data in its content, but some put only a summary there."""
+    """Whether the content repeats the structured data, as it should. Some servers put only a summary there."""
     if any(block.type == "text" and block.text.lstrip().startswith(("{", "[")) for block in result.content):
         return True
     said = set(_words([block.model_dump() for block in result.content]))
@@ -40,10 +41,10 @@ def _words(data: object) -> Iterator[str]:
 def as_result(parts: list[Content], call: Call, status: Status = "success") -> ToolResult:
     images = [part for part in parts if isinstance(part, Image)]
     texts = [part.text for part in parts if isinstance(part, Text)]
-    if len(images) > MOST_IMAGES:
-        texts.append(f"[Only the first {MOST_IMAGES} of {len(images)} images are shown.]")
+    if len(images) > MAX_IMAGES:
+        texts.append(f"[Only the first {MAX_IMAGES} of {len(images)} images are shown.]")
     output = "\n".join(texts) or ("Here is the image." if images else "The server sent nothing back.")
-    return call.result(output, status, images=images[:MOST_IMAGES])
+    return call.result(output, status, images=images[:MAX_IMAGES])
 
 
 def of_block(block: types.ContentBlock) -> Content:
@@ -78,8 +79,6 @@ def entry(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
 
 
 def _image(encoded: str) -> Content:
-    from treadle.base.images import image_from_bytes
-
     try:
         return image_from_bytes(base64.b64decode(encoded), "The server's image")
     except (ValueError, TreadleError) as error:

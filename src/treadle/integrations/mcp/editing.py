@@ -50,7 +50,7 @@ def _write(file: Path, text: str) -> None:
 
 
 def _with_comments(before: str, after: str) -> str:
-    """A removed table takes the comments below it along, though they are usually about what comes next."""
+    """`after` with the comments that a removed table took along, since they are usually about what comes next."""
     old, new, lines = before.splitlines(keepends=True), after.splitlines(keepends=True), []
     for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if action == "delete":

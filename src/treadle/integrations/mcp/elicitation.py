@@ -19,7 +19,7 @@ Field = dict[str, Any]
 
 
 class _Dismissed(Exception):
-    """Nobody can answer, or the user left without choosing."""
+    """Raised when nobody can answer, or the user left without choosing."""
 
 
 class Elicitation:
@@ -41,7 +41,7 @@ class Elicitation:
         return types.ElicitResult(action="accept", content=content) if agreed else types.ElicitResult(action="decline")
 
     def _form(self, schema: dict[str, Any]) -> types.ElicitResult:
-        """Nothing is sent until the user has seen all the answers together."""
+        """The result of a form. Nothing is sent until the user has seen all the answers together."""
         fields, required = schema["properties"], schema.get("required", ())
         for _ in range(ATTEMPTS):
             answers = {name: self._field(name, field, optional=name not in required) for name, field in fields.items()}
@@ -55,7 +55,7 @@ class Elicitation:
         return types.ElicitResult(action="decline")
 
     def _field(self, name: str, field: Field, *, optional: bool) -> Any:
-        """Its value, or None to leave it out."""
+        """A field's value, or None to leave it out."""
         default, choices = field.get("default"), _choices(field)
         skippable = optional or default is not None
         question = ": ".join(filter(None, (field.get("title") or name, field.get("description"))))
@@ -63,9 +63,9 @@ class Elicitation:
             question += " (several, separated by commas)"
         if default is not None:
             question += f" (by default, {default})"
-        complaint = ""
+        options, complaint = [*choices, SKIP] if skippable else [*choices], ""
         for _ in range(ATTEMPTS):
-            answer = self._ask(complaint + question, *choices, *[SKIP] * skippable)
+            answer = self._ask(complaint + question, *options)
             if skippable and answer in ("", SKIP):
                 return default
             if not (problem := schema_problem(value := _value(answer, field), field)):

@@ -18,7 +18,7 @@ from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.server import Server
-    from treadle.integrations.mcp.values import McpPrompt, ServerStatus
+    from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
 
 MOST_NAMED = 20
 

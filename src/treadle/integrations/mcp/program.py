@@ -3,16 +3,16 @@
 from typing import Self
 
 from treadle.base.config.settings import McpServer, Settings
-from treadle.base.stderr_tail import StderrTail
+from treadle.base.descriptors import StderrTail
 from treadle.kernel.errors import TreadleError
 from treadle.sandbox.environment import scrubbed
 from treadle.sandbox.unconfined import Unconfined
 
-KEPT_BYTES = 1 << 16
+MAX_STDERR_BYTES = 1 << 16
 
 
-class Program:
-    """It gets no secret of Treadle's environment, except those that its own `env` or `pass_env` names."""
+class ServerProcess:
+    """A server's process. It gets no secret of Treadle's environment, but those that `env` or `pass_env` names."""
 
     def __init__(self, server: McpServer, settings: Settings, launcher: Unconfined, grace: float) -> None:
         argv, env = [server.command or "", *server.args], scrubbed(settings, confined=False) | server.env
@@ -23,14 +23,14 @@ class Program:
             raise TreadleError(f"`{argv[0]}` cannot be run in {server.cwd}: {error.strerror}.{hint}") from None
         assert self._process.stdin is not None and self._process.stderr is not None
         self.stdin, self.stdout = self._process.stdin, self._process.stdout
-        self.last_words = StderrTail(self._process.stderr, KEPT_BYTES)
+        self.stderr = StderrTail(self._process.stderr, MAX_STDERR_BYTES)
         self._grace = grace
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """The end of its input tells a server to tidy up and exit. Signals are for one that does not."""
+        """End its input, which tells a server to tidy up and exit. Signals are for one that does not."""
         with self._process as process:
             process.close_input()
             process.wait(timeout=self._grace)

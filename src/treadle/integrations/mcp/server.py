@@ -17,9 +17,8 @@ from treadle.base.config.mcp import expanded, secrets_of
 from treadle.base.config.settings import McpServer
 from treadle.base.redactor import Redactor
 from treadle.base.secrets import secret_values
-from treadle.integrations.mcp.program import Program
-from treadle.integrations.mcp.tools import ExpectedTool, tool_name
-from treadle.integrations.mcp.values import ServerStatus
+from treadle.integrations.mcp.program import ServerProcess
+from treadle.integrations.mcp.tools import ExpectedTool, ServerStatus, tool_name
 from treadle.integrations.project import project_settings, trusted_folder
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TreadleError
@@ -171,11 +170,11 @@ class Server:
             self.publish(replace(status, problem=self._told(status.problem)))
 
     def _run_local(self, config: McpServer) -> ServerStatus:
-        with Program(config, self._agent.settings, self._shared.launcher, GOODBYE_SECONDS) as program:
+        with ServerProcess(config, self._agent.settings, self._shared.launcher, GOODBYE_SECONDS) as program:
             from treadle.integrations.mcp.transports import over_stdio  # the program starts up while the SDK loads
 
             status = self._serve(over_stdio(program))
-        return _with_words(status, program.last_words.text())
+        return _with_words(status, program.stderr.text())
 
     def _run_remote(self, config: McpServer) -> ServerStatus:
         from treadle.integrations.mcp.transports import Remote

@@ -1,4 +1,7 @@
-"""A server's tools as Treadle's. They take the same path as any other call, and each needs approval."""
+"""An MCP server as the rest of Treadle sees it, without the SDK: its status, its prompts and its tools.
+
+Its tools take the same path as any other call, and each needs approval.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,10 @@ import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import ToolResult
@@ -19,17 +23,52 @@ if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection
     from treadle.integrations.mcp.server import Server
 
-LONGEST_NAME = 64
-LONGEST_SERVER_NAME = 32
+MAX_NAME_CHARS = 64
+MAX_SERVER_NAME_CHARS = 32
+ServerState = Literal["starting", "ready", "failed", "needs_login", "disabled"]
+
+
+class McpPrompt(Struct, frozen=True):
+    """A message that a server can write for the user."""
+
+    server: str
+    name: str
+    description: str = ""
+    arguments: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+
+
+class ServerStatus(Struct, frozen=True):
+    name: str
+    state: ServerState
+    problem: str = ""
+    """Why it is not ready."""
+    tools: tuple[str, ...] = ()
+    prompts: tuple[McpPrompt, ...] = ()
+    instructions: str = ""
+    warnings: tuple[str, ...] = ()
+    """A warning for each tool that was set aside."""
+
+    @property
+    def summary(self) -> str:
+        """One sentence for a person or a model."""
+        said = {
+            "starting": "is still starting.",
+            "ready": f"is ready, with {len(self.tools)} {'tool' if len(self.tools) == 1 else 'tools'}.",
+            "failed": f"failed: {self.problem}",
+            "needs_login": f"needs a sign-in. Run: treadle mcp login {self.name}",
+            "disabled": "is disabled.",
+        }
+        return f"The MCP server `{self.name}` {said[self.state]}"
 
 
 class SessionExpired(ToolError):
-    """The server refused a request unread, because it no longer knows the session."""
+    """A request that the server refused unread, because it no longer knows the session."""
 
 
 def tool_name(server: str, tool: str) -> str:
     """`mcp__server__tool`, in the form that every provider accepts in a history."""
-    return _fitted(f"mcp__{_fitted(server, LONGEST_SERVER_NAME)}__{tool}", LONGEST_NAME)
+    return _fitted(f"mcp__{_fitted(server, MAX_SERVER_NAME_CHARS)}__{tool}", MAX_NAME_CHARS)
 
 
 def _fitted(name: str, longest: int) -> str:
@@ -70,7 +109,7 @@ class McpTool:
 
 
 class ExpectedTool:
-    """Stands for a tool of a server that has not listed its tools yet. Running it waits for the server."""
+    """A stand-in for a tool of a server that has not listed its tools yet. Running it waits for the server."""
 
     def __init__(self, name: str, server: Server) -> None:
         self.name = name
@@ -91,15 +130,13 @@ class ExpectedTool:
 
 def schema_problem(value: Any, schema: dict[str, Any]) -> str:
     """Why the value does not fit, or nothing."""
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
+    from jsonschema import Draft202012Validator, exceptions, validators  # noqa: PLC0415
+    from referencing import Registry  # noqa: PLC0415
 
     try:
         # The empty registry keeps a `$ref` from being fetched.
-        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-        error = best_match(validator.iter_errors(value))
+        validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        error = exceptions.best_match(validator.iter_errors(value))
     except Exception:  # the fault is the schema's, so the server is left to judge the value
         return ""
     if not error:

@@ -21,7 +21,7 @@ from mcp.shared.message import SessionMessage
 from treadle.base.config.settings import McpServer
 from treadle.base.jsonrpc import PARSE_ERROR, whole_characters
 from treadle.integrations.mcp.oauth import credentials
-from treadle.integrations.mcp.program import Program
+from treadle.integrations.mcp.program import ServerProcess
 from treadle.kernel.errors import TreadleError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class TooLarge(TreadleError):
 
 
 @asynccontextmanager
-async def over_stdio(program: Program) -> AsyncIterator[Any]:
+async def over_stdio(program: ServerProcess) -> AsyncIterator[Any]:
     """The SDK's own transport would start the program itself, and it would then outlive a killed Treadle."""
     lines = asyncio.StreamReader(LARGEST_MESSAGE)
     arrivals, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
@@ -65,7 +65,7 @@ async def over_stdio(program: Program) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def _pipes(program: Program, lines: asyncio.StreamReader) -> AsyncIterator[asyncio.WriteTransport]:
+async def _pipes(program: ServerProcess, lines: asyncio.StreamReader) -> AsyncIterator[asyncio.WriteTransport]:
     """Feeds the program's output to `lines`, and gives its input."""
     loop = asyncio.get_running_loop()
     with ExitStack() as stack:

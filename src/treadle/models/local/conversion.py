@@ -20,8 +20,8 @@ SPLITTERS = {rb"\\p{N}{1,3}": "llama-bpe", b'"individual_digits":true': "smollm"
 """llama.cpp's name for a pre-tokenizer, by what marks it in `tokenizer.json`."""
 
 
-class Shape(Struct):
-    """`config.json`."""
+class ModelConfig(Struct):
+    """A model's `config.json`."""
 
     model_type: str
     vocab_size: int
@@ -62,22 +62,22 @@ class _Tokenizer(Struct):
     added_tokens: list[_Added] = []
 
 
-def read_shape(folder: Path) -> Shape:
-    shape = _read(folder / "config.json", Shape)
-    if shape.model_type not in ARCHITECTURES:
-        raise ConfigError(f"Treadle converts {' and '.join(ARCHITECTURES)} models, not {shape.model_type}. {USE_GGUF}")
-    if shape.rope.get("rope_type", shape.rope.get("type", "default")) != "default":
+def read_config(folder: Path) -> ModelConfig:
+    config = _read(folder / "config.json", ModelConfig)
+    if config.model_type not in ARCHITECTURES:
+        raise ConfigError(f"Treadle converts {' and '.join(ARCHITECTURES)} models, not {config.model_type}. {USE_GGUF}")
+    if config.rope.get("rope_type", config.rope.get("type", "default")) != "default":
         raise ConfigError(f"Treadle cannot convert a model with scaled positions. {USE_GGUF}")
-    return shape
+    return config
 
 
 def write_gguf(folder: Path, target: Path) -> None:
-    """One tensor at a time, so that the model need not fit in memory."""
-    shape = read_shape(folder)
-    writer = gguf.GGUFWriter(target, shape.model_type)
-    _describe(writer, shape)
-    _add_vocabulary(writer, folder, shape.vocab_size)
-    tensors = _tensors(folder, shape)
+    """Convert the model one tensor at a time, so that the model need not fit in memory."""
+    config = read_config(folder)
+    writer = gguf.GGUFWriter(target, config.model_type)
+    _describe(writer, config)
+    _add_vocabulary(writer, folder, config.vocab_size)
+    tensors = _tensors(folder, config)
     for name, tensor in tensors.items():
         # llama.cpp computes with its vectors in full precision.
         kind, width = ("F32", 4) if len(tensor.shape) == 1 else (tensor.dtype, _width(tensor))
@@ -87,31 +87,31 @@ def write_gguf(folder: Path, target: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     for name, tensor in tensors.items():
-        writer.write_tensor_data(_values(name, tensor, shape))
+        writer.write_tensor_data(_values(name, tensor, config))
     writer.close()
 
 
 def quantize(source: Path, target: Path) -> None:
-    """To Q4_0, which is the quickest to make, and has fast kernels on both x86 and Arm."""
+    """Quantize to Q4_0, which is the quickest to make, and has fast kernels on both x86 and Arm."""
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_0
     if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)):
         raise ConfigError(f"llama.cpp could not quantize the model. Check the free space in {target.parent}.")
 
 
-def _describe(writer: Any, shape: Shape) -> None:
-    writer.add_vocab_size(shape.vocab_size)
-    writer.add_context_length(shape.max_position_embeddings)
-    writer.add_block_count(shape.num_hidden_layers)
-    writer.add_embedding_length(shape.hidden_size)
-    writer.add_feed_forward_length(shape.intermediate_size)
-    writer.add_head_count(shape.num_attention_heads)
-    writer.add_head_count_kv(shape.num_key_value_heads or shape.num_attention_heads)
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
-    writer.add_rope_dimension_count(shape.head_size)
-    writer.add_rope_freq_base(shape.rope["rope_theta"])
-    writer.add_layer_norm_rms_eps(shape.rms_norm_eps)
+def _describe(writer: Any, config: ModelConfig) -> None:
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads or config.num_attention_heads)
+    writer.add_key_length(config.head_size)
+    writer.add_value_length(config.head_size)
+    writer.add_rope_dimension_count(config.head_size)
+    writer.add_rope_freq_base(config.rope["rope_theta"])
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
 
 
 def _add_vocabulary(writer: Any, folder: Path, size: int) -> None:
@@ -130,9 +130,9 @@ def _add_vocabulary(writer: Any, folder: Path, size: int) -> None:
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def _tensors(folder: Path, shape: Shape) -> dict[str, Any]:
-    """By their names in GGUF."""
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[shape.model_type.upper()], shape.num_hidden_layers)
+def _tensors(folder: Path, config: ModelConfig) -> dict[str, Any]:
+    """The model's tensors, by their names in GGUF."""
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers)
     tensors = {}
     for file in sorted(folder.glob("model*.safetensors")):
         try:
@@ -149,11 +149,11 @@ def _tensors(folder: Path, shape: Shape) -> dict[str, Any]:
     return tensors
 
 
-def _values(name: str, tensor: Any, shape: Shape) -> Any:
+def _values(name: str, tensor: Any, config: ModelConfig) -> Any:
     values = tensor.mmap_bytes().view(f"u{_width(tensor)}").reshape(tensor.shape)
     if ".attn_q." in name or ".attn_k." in name:
         # Transformers rotates row i of a head with row i + half, and llama.cpp each row with its neighbour.
-        order = numpy.arange(len(values)).reshape(-1, 2, shape.head_size // 2).transpose(0, 2, 1)
+        order = numpy.arange(len(values)).reshape(-1, 2, config.head_size // 2).transpose(0, 2, 1)
         values = values[order.ravel()]
     if values.ndim == 1:
         return gguf.dequantize(values.view("u1"), gguf.GGMLQuantizationType[tensor.dtype])

@@ -7,7 +7,7 @@ from treadle.kernel.messages import Message
 from treadle.kernel.provider import ReplyEnd, ToolSpec
 
 
-class Start(Struct, frozen=True):
+class EngineOptions(Struct, frozen=True):
     """The engine's one argument."""
 
     sources: tuple[str, ...]
@@ -15,8 +15,8 @@ class Start(Struct, frozen=True):
     window: int
 
 
-class Ask(Struct, frozen=True):
-    """Any further input, an empty line too, ends the reply early."""
+class EngineRequest(Struct, frozen=True):
+    """A request for one reply. Any further input, an empty line too, ends the reply early."""
 
     system: str
     messages: tuple[Message, ...]
@@ -31,7 +31,7 @@ class Working(Struct, frozen=True, tag=True):
 
 
 class Ready(Struct, frozen=True, tag=True):
-    """The model is loaded."""
+    """The report that the model is loaded."""
 
 
 class Piece(Struct, frozen=True, tag=True):
@@ -47,5 +47,5 @@ class Failed(Struct, frozen=True, tag=True):
     fault: Fault = "rejected"
 
 
-Report = Working | Ready | Piece | Done | Failed
-"""Each `Ask` gets exactly one `Done` or `Failed`."""
+EngineReport = Working | Ready | Piece | Done | Failed
+"""What the engine sends. Each `EngineRequest` gets exactly one `Done` or `Failed`."""

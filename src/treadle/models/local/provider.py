@@ -13,12 +13,12 @@ from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.provider import Chunk, Request, Sent
 from treadle.models.local import EngineProcess, Spawn
-from treadle.models.local.link import Ask, Done, Failed, Piece, Ready, Report, Start, Working
-from treadle.models.text_call_extractor import TextCallExtractor
+from treadle.models.local.link import Done, EngineOptions, EngineReport, EngineRequest, Failed, Piece, Ready, Working
+from treadle.models.text_calls import TextCallExtractor
 
 ENGINE = (sys.executable, "-P", "-m", "treadle.models.local.engine")
-"""`-P` keeps the project's files from being imported, since the engine runs outside the sandbox."""
-LAST_WORDS = 500
+"""The engine's command. `-P` keeps the project's files from being imported, since it runs outside the sandbox."""
+MAX_LOG_BYTES = 500
 
 
 def require_extra() -> None:
@@ -29,7 +29,7 @@ def require_extra() -> None:
 class LocalProvider:
     """One model, which answers one request at a time."""
 
-    def __init__(self, start: Start, spawn: Spawn) -> None:
+    def __init__(self, start: EngineOptions, spawn: Spawn) -> None:
         self._start, self._spawn = start, spawn
         self._engine: _Engine | None = None
         self._busy = False
@@ -38,23 +38,23 @@ class LocalProvider:
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         limit = request.max_output or request.model.max_output or self._start.window
         thinking = request.effort not in (None, "none", "minimal")
-        ask = Ask(
+        ask = EngineRequest(
             request.system, tuple(request.messages), tuple(request.tools), limit, thinking, bool(request.output_schema)
         )
-        sieve = TextCallExtractor(request.tools)
+        extractor = TextCallExtractor(request.tools)
         with self._turn(cancel):
             engine = self._engine if self._engine and self._engine.process.alive else (yield from self._load(cancel))
             try:
                 engine.ask(ask, cancel)
                 yield Sent()
                 while isinstance(report := engine.report(cancel), Piece):
-                    yield from sieve.sift([TextDelta(report.text)])
+                    yield from extractor.extract([TextDelta(report.text)])
             finally:
                 engine.interrupt()
         if isinstance(report, Failed):
             raise ProviderError(report.message, report.fault)
         assert isinstance(report, Done)
-        yield from sieve.sift([report.end])
+        yield from extractor.extract([report.end])
 
     def _load(self, cancel: CancelToken) -> Generator[Chunk, None, "_Engine"]:
         if self._engine:
@@ -98,7 +98,7 @@ class _Engine:
         self._logged = b""
         self._answering = False
 
-    def ask(self, ask: Ask, cancel: CancelToken) -> None:
+    def ask(self, ask: EngineRequest, cancel: CancelToken) -> None:
         while self._answering:  # what is left of an interrupted reply
             self.report(cancel)
         self._answering = True
@@ -110,13 +110,13 @@ class _Engine:
             with suppress(OSError):
                 self.process.write(b"\n")
 
-    def report(self, cancel: CancelToken) -> Report:
+    def report(self, cancel: CancelToken) -> EngineReport:
         while True:
             line = self._line(cancel)
             try:
-                report: Report = msgspec.json.decode(line, type=Report)
+                report: EngineReport = msgspec.json.decode(line, type=EngineReport)
             except (msgspec.DecodeError, UnicodeDecodeError):  # a library's own words
-                self._logged = (self._logged.rstrip() + b"\n" + line)[-LAST_WORDS:]
+                self._logged = (self._logged.rstrip() + b"\n" + line)[-MAX_LOG_BYTES:]
             else:
                 self._answering &= not isinstance(report, Done | Failed)
                 return report

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from treadle.base.config.folders import private_folder
 from treadle.kernel.errors import ConfigError
+from treadle.models.local.conversion import quantize, read_config, write_gguf
 from treadle.models.local.source import gguf_among
 
 Say = Callable[[str], None]
@@ -19,11 +20,11 @@ SECONDS_BETWEEN_REPORTS = 10
 
 
 class Unavailable(ConfigError):
-    """The hub did not hand over a repository."""
+    """A repository that the hub did not hand over."""
 
 
 def obtain(sources: Sequence[str], store: Path, say: Say) -> Path:
-    """A model that has been fetched once loads without the network."""
+    """The model's GGUF file. One that has been fetched once loads without the network."""
     if (path := Path(sources[0])).is_absolute() and path.is_file():
         return path
     folders = {source: store / VERSION / _folder_name(source) for source in sources}
@@ -39,7 +40,7 @@ def obtain(sources: Sequence[str], store: Path, say: Say) -> Path:
 
 
 def _folder_name(source: str) -> str:
-    """A folder of safetensors is converted again once it has changed."""
+    """The name under which a source is stored. A folder of safetensors is converted again once it has changed."""
     if not (path := Path(source)).is_absolute():
         return source.replace("/", "--")
     stamps = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(path.iterdir()) if file.is_file()]
@@ -47,12 +48,12 @@ def _folder_name(source: str) -> str:
 
 
 def _model_in(folder: Path) -> Path | None:
-    """Of a model in parts, the first, from which llama.cpp finds the others."""
+    """The GGUF file in a folder. Of a model in parts, the first, from which llama.cpp finds the others."""
     return min(folder.rglob("*.gguf"), default=None)
 
 
 def _make(source: str, folder: Path, say: Say) -> Path:
-    """The folder appears whole or not at all. What was downloaded before an interruption is kept for the next try."""
+    """Fetch or convert a model into a folder that appears whole. An interrupted download is kept for the next try."""
     with open(private_folder(folder.parent) / f"{folder.name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
@@ -69,8 +70,8 @@ def _make(source: str, folder: Path, say: Say) -> Path:
 
 
 def _download(source: str, folder: Path, say: Say) -> Path:
-    import huggingface_hub
-    from huggingface_hub.utils import disable_progress_bars
+    import huggingface_hub  # noqa: PLC0415
+    from huggingface_hub.utils import disable_progress_bars  # noqa: PLC0415
 
     disable_progress_bars()
     repository, _, wanted = source.partition(":")
@@ -81,19 +82,15 @@ def _download(source: str, folder: Path, say: Say) -> Path:
         if "config.json" not in listed or not any(name.endswith(".safetensors") for name in listed):
             raise ConfigError(f"{repository} has neither GGUF files nor a model in safetensors.")
         files = [name for name in listed if "/" not in name and name.endswith((".json", ".jinja", ".safetensors"))]
-        from treadle.models.local.conversion import read_shape
-
         with _asking_for(repository):
             huggingface_hub.hf_hub_download(repository, "config.json", local_dir=private_folder(folder))
-        read_shape(folder)  # refuses what cannot be converted before its weights are fetched
+        read_config(folder)  # refuses what cannot be converted before its weights are fetched
     with _asking_for(repository), _showing_growth(f"Downloading {repository}", private_folder(folder), say):
         huggingface_hub.snapshot_download(repository, allow_patterns=files, local_dir=folder)
     return folder
 
 
 def _convert(files: Path, folder: Path, say: Say) -> Path:
-    from treadle.models.local.conversion import quantize, write_gguf
-
     whole = folder.with_name("unquantized")
     try:
         with _showing_growth("Converting the model to GGUF", whole, say):

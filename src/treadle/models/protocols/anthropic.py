@@ -17,7 +17,7 @@ from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
 from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name
 
 DEFAULT_OUTPUT = 16_384
-LEAST_THINKING = 1024
+MIN_THINKING_TOKENS = 1024
 _CACHE = {"type": "ephemeral"}
 _TIERS = {"auto": "auto", "priority": "auto", "default": "standard_only", "fast": "fast"}
 _ALWAYS_THINKING = {"fable": (0, 0), "mythos": (0, 0), "opus": (5, 5), "sonnet": (5, 5)}
@@ -75,13 +75,13 @@ class Writer(writer.Writer):
         effort = self._effort(request)
         if not self._adaptive:
             budget = min(_BUDGETS[effort or "none"], limit * 3 // 4)
-            return {"type": "enabled", "budget_tokens": budget} if budget >= LEAST_THINKING else None, None
+            return {"type": "enabled", "budget_tokens": budget} if budget >= MIN_THINKING_TOKENS else None, None
         if effort == "none":
             return {"type": "disabled"}, None
         return {"type": "adaptive", "display": "summarized"}, effort
 
     def _encode(self, messages: Round) -> Iterator[Json]:
-        """All of a reply's results stand in the one message that follows it."""
+        """The round's messages. All of a reply's results stand in the one message that follows it."""
         results = [self._block(result) for message in messages for result in message.results]
         for message in messages:
             if message.role != "tool" and (blocks := list(filter(None, map(self._block, message.items)))):
@@ -101,13 +101,8 @@ class Writer(writer.Writer):
                 source = {"type": "base64", "media_type": item.media_type, "data": base64(item)}
                 return {"type": "image", "source": source}
             case ToolCall():
-                arguments = msgspec.Raw(item.arguments)
-                return {
-                    "type": "tool_use",
-                    "id": self._call_id(item.id),
-                    "name": tool_name(item.name),
-                    "input": arguments,
-                }
+                id, name = self._call_id(item.id), tool_name(item.name)
+                return {"type": "tool_use", "id": id, "name": name, "input": msgspec.Raw(item.arguments)}
             case ToolResult():
                 text = output_of(item)
                 return {
@@ -167,8 +162,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Reader(reader.Reader):
-    def __init__(self, request: Request, dialect: Dialect) -> None:
-        super().__init__(request, dialect)
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         self._open: dict[int, OpenCall] = {}
         self._signatures: dict[int, str] = {}
         self._counts: Json = {}
@@ -230,6 +225,5 @@ class Reader(reader.Reader):
         total = msgspec.convert(self._counts, _Usage)
         read, written = total.cache_read_input_tokens or 0, total.cache_creation_input_tokens or 0
         thinking = (total.output_tokens_details or _Details()).thinking_tokens or 0
-        self.usage = Usage(
-            (total.input_tokens or 0) + read + written, total.output_tokens or 0, read, written, thinking
-        )
+        given = (total.input_tokens or 0) + read + written
+        self.usage = Usage(given, total.output_tokens or 0, read, written, thinking)

@@ -20,11 +20,8 @@ _FAILED = ("error", "insufficient_system_resource", "network_error")
 
 
 class Writer(writer.Writer):
+    _route = "/chat/completions"
     _images_in_results = False
-
-    @property
-    def url(self) -> str:
-        return f"{self._endpoint.preset.url}/chat/completions"
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         dialect, effort = self._dialect, self._effort(request)
@@ -157,8 +154,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Reader(reader.Reader):
-    def __init__(self, request: Request, dialect: Dialect) -> None:
-        super().__init__(request, dialect)
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         self._by_index: dict[int | None, OpenCall] = {}
         self._field = dialect.reasoning_field
         """Where the reasoning came. It goes back the same way."""
@@ -242,7 +239,7 @@ class Reader(reader.Reader):
             self._sign(Reasoning, present(native))
 
     def _read_call(self, piece: _CallPiece) -> None:
-        """Servers leave out ids and indexes, number every call 0, and repeat ids and names or send them empty."""
+        """Add a piece to its call. Servers leave out ids and indexes, number every call 0, and repeat ids and names."""
         function = piece.function or _Function()
         call = self._by_index.get(piece.index)
         if call and function.name and not piece.id:
@@ -266,13 +263,13 @@ class Reader(reader.Reader):
 
 
 def _cost(usage: _Usage) -> float | None:
-    """With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
+    """The reported cost. With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
     upstream = usage.cost_details.upstream_inference_cost if usage.is_byok and usage.cost_details else None
     return usage.cost + (upstream or 0) if isinstance(usage.cost, int | float) else None
 
 
 def _joined(details: list[Json]) -> list[Json]:
-    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    """The blocks of reasoning, whole. OpenRouter streams each in pieces, and wants it back in one."""
     blocks: list[list[Json]] = []
     for detail in details:
         kind = detail.get("type"), detail.get("index")

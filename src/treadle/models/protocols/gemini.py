@@ -154,7 +154,7 @@ class Reader(reader.Reader):
         if event.prompt_feedback and event.prompt_feedback.get("blockReason"):
             self.complete, self.stop = True, "refusal"
         for candidate in event.candidates:
-            for part in candidate.content.parts if candidate.content else ():
+            for part in (candidate.content or _Content()).parts:
                 self._read_part(part)
             if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
                 self._end(candidate.finish_reason, candidate.finish_message)

@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from treadle.kernel.messages import Reasoning, Usage
 from treadle.kernel.provider import Request
-from treadle.models.framing import Lines
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.chat import function_tool
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, Lines
 from treadle.models.protocols.writer import Json, Round, base64, images_of, output_of, present
 
 

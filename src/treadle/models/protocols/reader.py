@@ -1,4 +1,4 @@
-"""What every protocol's reader shares: merged deltas, calls that arrive in pieces, and the end of a reply."""
+"""What every protocol's reader shares: framing, merged deltas, calls that arrive in pieces, and the end of a reply."""
 
 from collections import deque
 from typing import Literal
@@ -8,17 +8,64 @@ import msgspec
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Native, Reasoning, Text, ToolCall, Usage, new_id
-from treadle.kernel.provider import ArgumentsDelta, Chunk, Request
+from treadle.kernel.provider import ArgumentsDelta, Chunk
 from treadle.kernel.tool import Arguments
-from treadle.models.framing import Lines, ServerSentEvents
 from treadle.models.presets import Dialect
 
+MAX_LINE_BYTES = 64 << 20
 LONG_PATIENCE = 5
-"""For when a server sends nothing while its model reasons, or writes a call that then arrives whole."""
+"""The patience for a server that is silent while its model reasons, or writes a call that then arrives whole."""
+
+
+class Lines:
+    """Cuts newline-delimited JSON into lines, however it arrives. Feed it `b""` at the end of the stream."""
+
+    def __init__(self) -> None:
+        self._open = bytearray()
+        self._after_return = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        return [line for line in self._lines(data) if line.strip()]
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        data = data or b"\n\n\n"  # enough to end a last line and its event, even after a lone "\r"
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        lines = data.splitlines()
+        unended = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
+        if lines:
+            lines[0] = (bytes(self._open) + lines[0]).removeprefix(b"\xef\xbb\xbf")
+            self._open.clear()
+        self._open += unended
+        if len(self._open) > MAX_LINE_BYTES:
+            raise ProviderError(f"The server sent a line of more than {MAX_LINE_BYTES >> 20} MB.")
+        return lines
+
+
+class ServerSentEvents(Lines):
+    """Cuts an event stream into each event's data. Every protocol repeats the name there, so names are not kept."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._data: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        payloads, gathered = [], self._data
+        for line in self._lines(data):
+            if line.startswith(b"data:"):
+                gathered.append(line[5:])
+            elif line.startswith(b"error:"):  # older versions of llama.cpp
+                gathered.append(b'{"error":%s}' % line[6:])
+            elif gathered and not line:
+                if payload := b"\n".join(gathered).strip():
+                    payloads.append(payload)
+                gathered.clear()
+        return payloads
 
 
 class ErrorBody(Exception):
-    """The server reported a failure, perhaps after a 200. The argument is what it said, as bytes."""
+    """A failure that the server reported, perhaps after a 200. The argument is what it said, as bytes."""
 
 
 class OpenCall:
@@ -55,13 +102,13 @@ class Reader:
     patience = 1
     """How many idle timeouts a silence may last at this point of the reply."""
 
-    def __init__(self, request: Request, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect) -> None:
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
         self.usage = Usage()
         self.complete = False
-        """The terminal signal has come, so the reply is whole even if the connection now breaks."""
+        """Whether the terminal signal has come, so the reply is whole even if the connection now breaks."""
         self.over = False
-        """Nothing more will come."""
+        """Whether nothing more will come."""
         self._dialect = dialect
         self._frames = self.framing()
         self._chunks: list[Chunk] = []
@@ -87,7 +134,7 @@ class Reader:
         return chunks
 
     def finish(self) -> None:
-        """The reply is complete, so let go of what was held back."""
+        """Let go of what was held back, now that the reply is complete."""
         for call in self._calls:
             call.closed = True
             if self.stop != "end_turn" and not "".join(call.pieces).strip():
@@ -131,7 +178,7 @@ class Reader:
         self._release_calls()
 
     def _release_calls(self) -> None:
-        """In order, so that a call never starts before an earlier one."""
+        """Pass on the calls that have closed, in order, so that one never starts before an earlier one."""
         while self._calls and ((call := self._calls[0]).name or call.closed):
             self._show()
             news = "" if call.closed else call.news()

@@ -16,9 +16,7 @@ from treadle.models.protocols.writer import Json, Round, data_url, images_of, ou
 
 
 class Writer(writer.Writer):
-    @property
-    def url(self) -> str:
-        return f"{self._endpoint.preset.url}/responses"
+    _route = "/responses"
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         effort = self._effort(request)
@@ -54,11 +52,12 @@ class Writer(writer.Writer):
                 yield {"type": "function_call_output", "call_id": self._call_id(result.call_id), "output": output}
 
     def _reply(self, message: Message) -> Iterator[Json]:
-        """Reasoning needs the item that followed it, and an item's id needs its reasoning. So all go back, or none."""
+        """A reply's items. Reasoning needs the item after it, and an id its reasoning, so all go back or none."""
         items = [item for item in message.items if isinstance(item, Text | Reasoning | ToolCall)]
         while items and isinstance(items[-1], Reasoning):
             items.pop()
         linked = all(item.native and then.native for item, then in pairwise(items) if isinstance(item, Reasoning))
+        said = {"type": "message", "role": "assistant"}
         for item in items:
             native = item.native or {}
             own = {"id": native["id"]} if linked and "id" in native else {}
@@ -70,11 +69,9 @@ class Writer(writer.Writer):
                     yield {"type": "reasoning", **native}
             elif own:
                 content = [{"type": "output_text", "text": item.text, "annotations": []}]
-                yield {"type": "message", "role": "assistant", "status": "completed", "content": content, **native}
+                yield {**said, "status": "completed", "content": content, **native}
             elif item.text:
-                yield present(
-                    {"type": "message", "role": "assistant", "content": item.text, "phase": native.get("phase")}
-                )
+                yield present({**said, "content": item.text, "phase": native.get("phase")})
 
 
 def _content(text: str, images: list[Image]) -> str | list[Json]:
@@ -131,8 +128,8 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Reader(reader.Reader):
-    def __init__(self, request: Request, dialect: Dialect) -> None:
-        super().__init__(request, dialect)
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
         self._open: dict[int | str | None, OpenCall] = {}
         self._spoke = False
 
@@ -190,7 +187,7 @@ class Reader(reader.Reader):
             self._sign(Text, present({"id": item.id, "phase": item.phase}) or None)
 
     def _end(self, ending: str, response: _Response) -> None:
-        """Some servers end every reply with `response.completed`, whatever its status."""
+        """Read how the reply ended. Some servers end every reply with `response.completed`, whatever its status."""
         if "failed" in (ending, response.status):
             raise ErrorBody(msgspec.json.encode({"error": response.error or "The response failed"}))
         self.complete = self.over = True
@@ -209,7 +206,7 @@ def _string(value: object) -> str:
 
 
 def _place(event: _Event) -> int | str | None:
-    """llama.cpp sends no `output_index`."""
+    """The key of the item that an event is about. llama.cpp sends no `output_index`."""
     if event.output_index is not None:
         return event.output_index
     return (event.item.id or event.item.call_id) if event.item else event.item_id

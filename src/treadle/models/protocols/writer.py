@@ -25,8 +25,8 @@ Body = tuple[bytes, ...]
 
 BLOCK = 1 << 18
 HISTORY = b"\0"
-"""Marks the history's place in an encoded body. JSON never holds it."""
-MOST_THREADS = 64
+"""The mark for the history's place in an encoded body. JSON never holds it."""
+MAX_CACHED_THREADS = 64
 NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
 TIERS = ("auto", "default", "flex", "priority", "fast", "ultrafast")
 EFFORTS: tuple[str, ...] = get_args(Effort)
@@ -41,8 +41,9 @@ EXTRAS = {
 
 
 class Writer:
-    """Writes the requests for one model. A subclass implements `url`, `_body` and `_encode`."""
+    """Writes the requests for one model. A subclass sets `_route`, and implements `_body` and `_encode`."""
 
+    _route = ""
     _images_in_results = True
     _efforts = EFFORTS
 
@@ -59,7 +60,7 @@ class Writer:
 
     @property
     def url(self) -> str:
-        raise NotImplementedError
+        return self._endpoint.preset.url + self._route
 
     def headers(self, key: str, request: Request) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
@@ -86,12 +87,12 @@ class Writer:
                     self._rejected.add(effort)
             return differs()
 
-    def forget_concessions(self) -> None:
+    def restore_dropped_fields(self) -> None:
         with self._lock:
             self._rejected = set()
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
-        """What may change from step to step comes after the history. A field that is None is left out."""
+        """The request's fields. What may change between steps comes after the history, and None is left out."""
         raise NotImplementedError
 
     def _encode(self, messages: Round) -> Iterable[Json]:
@@ -110,7 +111,7 @@ class Writer:
             with self._lock:
                 self._encoded.pop(request.cache_key, None)
                 self._encoded[request.cache_key] = messages, history
-                if len(self._encoded) > MOST_THREADS:
+                if len(self._encoded) > MAX_CACHED_THREADS:
                     del self._encoded[next(iter(self._encoded))]
         return history
 
@@ -142,7 +143,7 @@ class Writer:
     def _call_id(self, id: str) -> str:
         if re.fullmatch("[A-Za-z0-9]{9}" if self._mistral else "[A-Za-z0-9_-]{1,40}", id):
             return id
-        from hashlib import sha256
+        from hashlib import sha256  # noqa: PLC0415
 
         return sha256(id.encode()).hexdigest()[:9]
 
@@ -170,7 +171,7 @@ def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
 
 
 def _in_blocks(*pieces: bytes) -> Body:
-    """Small pieces are joined, so that each is worth a packet. Large ones are not copied."""
+    """The pieces as blocks. Small ones are joined, so that each is worth a packet, and large ones are not copied."""
     blocks = [b""]
     for piece in pieces:
         if not blocks[-1] or len(blocks[-1]) + len(piece) <= BLOCK:
@@ -186,7 +187,7 @@ def present(fields: Json) -> Json:
 
 @lru_cache
 def tool_name(name: str) -> str:
-    """A model may have called a tool by a name that no provider would take back."""
+    """The name in a form that every provider takes back, whatever the model called the tool."""
     return re.sub("[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:64]
 
 
@@ -207,7 +208,7 @@ def images_of(message: Message) -> list[Image]:
 
 
 def _with_images_apart(messages: Round) -> list[Message]:
-    """For protocols whose results hold only text: their images follow in a user's message."""
+    """The round with its results' images in a user's message, for protocols whose results hold only text."""
     images = [image for message in messages for result in message.results for image in result.images]
     if not images:
         return list(messages)

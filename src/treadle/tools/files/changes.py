@@ -16,13 +16,12 @@ from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.redaction import Redaction
-from treadle.tools.files import hunks
-from treadle.tools.files.disk import LARGEST_FILE, contents, missing, status
+from treadle.tools.files.disk import MAX_FILE_BYTES, contents, missing, status
 from treadle.tools.files.document import Document, Replacement, readable
 from treadle.tools.files.feature import Files
-from treadle.tools.files.patch import Section, parse
+from treadle.tools.files.patch import FilePatch, hunk_replacements, parse
 from treadle.tools.files.replacing import replacements
-from treadle.tools.files.transaction import MakeFolder, Move, Step, Write, commit
+from treadle.tools.files.transaction import FileOperation, MakeFolder, Move, Write, commit
 
 if TYPE_CHECKING:
     from treadle.sandbox.files import SandboxFiles
@@ -36,7 +35,7 @@ class Changes:
         self.files, self.disk = files, disk
         self._copying = copying
         """Whether a move is a copy and a deletion, as it must be between file systems."""
-        self.steps: list[Step] = []
+        self.steps: list[FileOperation] = []
         self.diffs: list[Diff] = []
         self.found: dict[str, bytes] = {}
         """What is on the disk, by real path."""
@@ -80,12 +79,12 @@ class Changes:
         if (document := Document(before if path in self.planned else self.edited.get(path, before))).binary:
             raise ToolError(f"{name} is not a text file. Change it with a program in the shell.")
         found = find(document.text)
-        if len(before) + sum(len(new) - (end - start) for start, end, new in found) > LARGEST_FILE:
-            raise ToolError(f"{name} would grow beyond {LARGEST_FILE >> 20} MB. Change it in the shell.")
+        if len(before) + sum(len(new) - (end - start) for start, end, new in found) > MAX_FILE_BYTES:
+            raise ToolError(f"{name} would grow beyond {MAX_FILE_BYTES >> 20} MB. Change it in the shell.")
         self._write(path, before, document.replaced(found))
         return len(found)
 
-    def _section(self, section: Section) -> str:
+    def _section(self, section: FilePatch) -> str:
         name = section.path
         if section.action == "add":
             return self.write(name, section.content)
@@ -93,7 +92,7 @@ class Changes:
             self._move(name, None)
             return f"Deleted {name}"
         if section.hunks:
-            self.replace(name, lambda text: hunks.replacements(text, section.hunks))
+            self.replace(name, lambda text: hunk_replacements(text, section.hunks))
         if section.move_to is None or self._entry(section.move_to) == self._entry(name):
             return f"Edited {name}"
         self._move(name, section.move_to)
@@ -132,8 +131,8 @@ class Changes:
         self.steps.append(Move(path, aside, discard=True))
 
     def _write(self, path: str, before: bytes | None, after: bytes) -> None:
-        if len(after) > LARGEST_FILE:
-            raise ToolError(f"A file that a tool writes may hold {LARGEST_FILE >> 20} MB. Make it in the shell.")
+        if len(after) > MAX_FILE_BYTES:
+            raise ToolError(f"A file that a tool writes may hold {MAX_FILE_BYTES >> 20} MB. Make it in the shell.")
         if before is None:
             self._make_folder(os.path.dirname(path))
         if before != after:

@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from treadle.kernel.errors import ToolError
@@ -17,12 +16,12 @@ if TYPE_CHECKING:
 
     from treadle.sandbox.files import SandboxFiles
 
-LARGEST_FILE = 64 << 20
+MAX_FILE_BYTES = 64 << 20
 
 
 @contextmanager
 def opened(disk: SandboxFiles, path: str, flags: int) -> Iterator[FileIO]:
-    """A regular file. Opening a pipe or a device neither blocks nor succeeds."""
+    """An open regular file. Opening a pipe or a device neither blocks nor succeeds."""
     descriptor = disk.open(path, flags)
     try:
         if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
@@ -35,11 +34,11 @@ def opened(disk: SandboxFiles, path: str, flags: int) -> Iterator[FileIO]:
 
 
 def contents(disk: SandboxFiles, path: str) -> bytes | None:
-    """None if there is no such file."""
+    """The bytes of a file, or None if there is no such file."""
     try:
         with opened(disk, path, os.O_RDONLY) as file:
-            if os.fstat(file.fileno()).st_size > LARGEST_FILE:
-                raise ToolError(f"{path} is larger than {LARGEST_FILE >> 20} MB. Use grep, or sed in the shell.")
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise ToolError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB. Use grep, or sed in the shell.")
             return file.readall()
     except FileNotFoundError:
         return None
@@ -53,10 +52,12 @@ def status(disk: SandboxFiles, path: str, *, follow: bool = True) -> os.stat_res
 
 
 def missing(disk: SandboxFiles, name: str, path: str) -> ToolError:
+    """The error for a file that does not exist, with a similar name beside it if there is one."""
+    from difflib import get_close_matches  # noqa: PLC0415
+
     folder, last = os.path.split(path)
-    beside = (
-        {entry.lower(): entry for entry, _ in disk.list(folder)[:5000] if entry != last} if status(disk, folder) else {}
-    )
+    entries = disk.list(folder)[:5000] if status(disk, folder) else []
+    beside = {entry.lower(): entry for entry, _ in entries if entry != last}
     if close := get_close_matches(last.lower(), beside, n=1, cutoff=0.75):
         meant = os.path.join(os.path.dirname(name), readable(beside[close[0]]))
         return ToolError(f"{name} does not exist. Did you mean {meant}?")

@@ -33,7 +33,7 @@ UNKNOWN_ENCODING = (
 
 
 class Replacement(NamedTuple):
-    """Offsets are into `Document.text`."""
+    """New text for a span. The offsets are into `Document.text`."""
 
     start: int
     end: int
@@ -41,7 +41,7 @@ class Replacement(NamedTuple):
 
 
 class Document:
-    """`text` has no byte order mark, and its lines end in LF whatever the file's do."""
+    """A file's contents. `text` has no byte order mark, and its lines end in LF whatever the file's do."""
 
     def __init__(self, data: bytes) -> None:
         self._mark = next(mark for mark in MARKS if data.startswith(mark))
@@ -51,7 +51,7 @@ class Document:
         except UnicodeDecodeError:
             self.raw = "\0"
         self._western = not (self._mark or self.raw.isascii()) and _looks_western(self.raw)
-        """It is not UTF-8, and is taken for Windows-1252. If that is wrong, its bytes are kept all the same."""
+        """Whether it is not UTF-8, and is taken for Windows-1252. If that is wrong, its bytes are still kept."""
         if self._western:
             self._codec = "cp1252", "surrogateescape"
             self.raw = data.decode(*self._codec)
@@ -98,7 +98,7 @@ class Document:
             ) from None
 
     def _require_whole_words(self, replacements: Sequence[Replacement]) -> None:
-        """Where the characters begin is unknown, so a foreign word can only be kept or removed, and only whole."""
+        """Raise unless each foreign word is kept or removed whole, since where its characters begin is unknown."""
         words = [found.span() for found in re.finditer(FOREIGN_WORD, self.text)]
         for start, end, new in replacements:
             cuts = any(edge < words[after - 1][1] for edge in (start, end) if (after := bisect_left(words, (edge,))))
@@ -121,7 +121,7 @@ class Document:
         return "\r\n" if len(self._returns) == self.text.count("\n") else None
 
     def _with_endings(self, new: str, start: int, end: int) -> str:
-        """In a file of mixed endings, a line that stays keeps its own, and a new one takes that of its place."""
+        """`new` with the file's endings. If they are mixed, a kept line has its own, and a new one its place's."""
         if self._only_ending or "\n" not in new:
             return new.replace("\n", self._only_ending or "\n")
         old, lines = split_lines(self.raw[start:end]), split_lines(new)
@@ -149,7 +149,7 @@ def readable(text: str) -> str:
 
 
 def clipped(line: str, width: int) -> str:
-    """It is never cut inside a word, since half a secret would not be known for one."""
+    """The line, cut to `width`, but never inside a word, since half a secret would not be known for one."""
     return line if len(line) <= width else re.sub(r"(?<![^\s'\"])[^\s'\"]*\Z", "", line[:width]) + "…"
 
 

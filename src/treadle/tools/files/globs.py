@@ -7,7 +7,7 @@ from treadle.kernel.errors import ToolError
 
 WILD = "*?[{"
 TOKEN = r"(?:\*\*/)+|\*+|\[[!^]?[^]/]+\]|\\?."
-MOST_STARS = 8
+MAX_WILDCARDS = 8
 
 
 def split_root(pattern: str) -> tuple[str, str]:
@@ -18,10 +18,10 @@ def split_root(pattern: str) -> tuple[str, str]:
 
 
 def matcher(pattern: str, *, anchored: bool) -> Callable[[str], object]:
-    """Tests a relative path. Unless it is `anchored`, a pattern without a slash matches a name at any depth."""
+    """A test for a relative path. Unless it is `anchored`, a pattern without a slash matches a name at any depth."""
     tokens = re.findall(TOKEN, pattern, re.DOTALL)
-    if sum(token[0] == "*" for token in tokens) > MOST_STARS * (1 + pattern.count(",")):
-        raise ToolError(f"Use at most {MOST_STARS} wildcards in a pattern.")
+    if sum(token[0] == "*" for token in tokens) > MAX_WILDCARDS * (1 + pattern.count(",")):
+        raise ToolError(f"Use at most {MAX_WILDCARDS} wildcards in a pattern.")
     pieces, depth = [], 0
     for token in tokens:
         depth += (token == "{") - (token == "}")

@@ -1,16 +1,17 @@
-"""Finds the lines that a model means, though it copied their whitespace or punctuation loosely."""
+"""Finds the lines that a model means, though it copied them loosely, and fits its new lines to their place."""
 
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from heapq import nlargest
 from itertools import accumulate, compress, count, islice, repeat
 from operator import add
 
-from treadle.tools.files.document import clipped, readable
+from treadle.base.diff import gaps
+from treadle.kernel.errors import ToolError
+from treadle.tools.files.document import UNDECODED, clipped, readable
 
 PLAIN = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032", "'"),
@@ -20,10 +21,10 @@ PLAIN = {
 }
 SPACES = " \t\v\f\r\x1c\x1d\x1e\x1f\x85\u1680\u2000\u2001\u2028\u2029"
 """What `str.split` takes for a space in plain text, other than a newline."""
-MOST_NAMED = 8
-MOST_SHOWN = 30
-WIDEST_SHOWN = 300
-MOST_COMPARED = 1000
+MAX_NAMED_LINES = 8
+MAX_SHOWN_LINES = 30
+MAX_SHOWN_CHARS = 300
+MAX_COMPARED_LINES = 1000
 """How many of the lines that have one word of a missing line are looked at."""
 
 Tolerance = Callable[[str], str]
@@ -55,7 +56,7 @@ def _but_for_spacing(line: str) -> str:
 
 
 TOLERANCES: tuple[Tolerance, ...] = (str, _but_for_the_end, _but_for_spacing)
-"""From the strictest. Two lines match if a tolerance makes the same of both."""
+"""The tolerances, from the strictest. Two lines match if a tolerance makes the same of both."""
 
 
 class LineIndex:
@@ -119,7 +120,7 @@ class LineIndex:
             for place in places[line]:
                 votes[place - at] += len(line) / len(places[line])
         if sought and not places[longest := max(sought, key=len)]:
-            for line in self._most_alike(longest[:WIDEST_SHOWN]):
+            for line in self._most_alike(longest[:MAX_SHOWN_CHARS]):
                 votes[self.lines.index(line) - sought[longest]] += len(longest) / 2
         if not votes:
             return "Nothing in the file is like it. Read the file, and copy the text from it."
@@ -127,9 +128,9 @@ class LineIndex:
         return f"The nearest text is {self.excerpt(first, len(wanted))}"
 
     def excerpt(self, first: int, length: int) -> str:
-        lines = self.lines[first : first + min(length, MOST_SHOWN)]
+        lines = self.lines[first : first + min(length, MAX_SHOWN_LINES)]
         tabs = " (indented with tabs)" if any(line.startswith("\t") for line in lines) else ""
-        return f"at line {first + 1}{tabs}:\n" + readable("\n".join(clipped(line, WIDEST_SHOWN) for line in lines))
+        return f"at line {first + 1}{tabs}:\n" + readable("\n".join(clipped(line, MAX_SHOWN_CHARS) for line in lines))
 
     @cached_property
     def _squeezed(self) -> str:
@@ -146,12 +147,14 @@ class LineIndex:
         return [at for at in candidates if begins(_but_for_spacing(self.lines[at]))]
 
     def _most_alike(self, line: str) -> list[str]:
-        """Shared words pick a few lines, since comparing every line by character would take minutes."""
+        """The line most like `line`, if any. Shared words pick a few first, since comparing all would take minutes."""
+        from difflib import get_close_matches  # noqa: PLC0415
+
         words = [word for word, _ in Counter(re.findall(r"\w{2,}", line)).most_common(12)]
-        sharing = (other for word in words for other in islice(self._lines_with(word), MOST_COMPARED))
-        candidates = dict.fromkeys([*sharing, *self.lines[:MOST_COMPARED]])
+        sharing = (other for word in words for other in islice(self._lines_with(word), MAX_COMPARED_LINES))
+        candidates = dict.fromkeys([*sharing, *self.lines[:MAX_COMPARED_LINES]])
         best = nlargest(50, candidates, key=lambda other: sum(map(other.__contains__, words)))
-        few = {_but_for_spacing(other[: 2 * WIDEST_SHOWN])[:WIDEST_SHOWN]: other for other in reversed(best)}
+        few = {_but_for_spacing(other[: 2 * MAX_SHOWN_CHARS])[:MAX_SHOWN_CHARS]: other for other in reversed(best)}
         return [few[close] for close in get_close_matches(line, few, n=1, cutoff=0.4)]
 
     def _lines_with(self, word: str) -> Iterator[str]:
@@ -162,6 +165,85 @@ class LineIndex:
 
 
 def line_list(lines: Iterable[int]) -> str:
-    """Names lines, counted from 0, as people count them."""
-    numbers = [str(line + 1) for line in islice(lines, MOST_NAMED + 1)]
-    return ", ".join(dict.fromkeys(numbers[:MOST_NAMED])) + (" and more" if len(numbers) > MOST_NAMED else "")
+    """A list of lines, which are counted from 0, as people count them."""
+    numbers = [str(line + 1) for line in islice(lines, MAX_NAMED_LINES + 1)]
+    return ", ".join(dict.fromkeys(numbers[:MAX_NAMED_LINES])) + (" and more" if len(numbers) > MAX_NAMED_LINES else "")
+
+
+class IndentMismatch(Exception):
+    """Raised when the indentation of the new lines cannot be told from that of the old."""
+
+    def explained(self, index: LineIndex, first: int, count: int) -> ToolError:
+        return ToolError(
+            "The indentation differs from the file's. Send the old and the new text again, "
+            f"indented exactly as the file is {index.excerpt(first, count)}"
+        )
+
+
+class Reindenter:
+    """Fits new lines to their place, where what the model sent as `old` is `real` in the file, line for line."""
+
+    def __init__(self, old: Sequence[str], real: Sequence[str]) -> None:
+        self._old, self._real = old, real
+        self._pairs = {(indent(sent), indent(line)) for sent, line in zip(old, real, strict=True) if line.strip()}
+        """Each indentation as it was sent, with what it is in the file."""
+        self._shifted = any(sent != found for sent, found in self._pairs)
+
+    def lines(self, new: Sequence[str]) -> list[str]:
+        """`new`, in which a line that the model left alone is the file's own."""
+        result: list[str] = []
+        done = 0
+        for a, b, c, d in gaps(self._old, new):
+            result += *self._real[done:a], *self.changed(a, b, new[c:d])
+            done = b
+        return [*result, *self._real[done:]]
+
+    def changed(self, start: int, end: int, new: Sequence[str]) -> list[str]:
+        """What takes the place of `real[start:end]`. It is as sent, but for indentation and undecodable bytes."""
+        lines = [self._indent(indent(line)) + line.lstrip(" \t") if line.strip() else line for line in new]
+        text, lost = "\n".join(lines), re.findall(UNDECODED, "".join(self._real[start:end]))
+        if not lost or text.count("\ufffd") != len(lost):
+            return lines
+        return re.sub("\ufffd", lambda _: lost.pop(0), text).split("\n")
+
+    def _indent(self, sent: str) -> str:
+        """The file's indentation for a line that was sent with `sent`."""
+        if not self._shifted:
+            return sent
+        known = dict(self._pairs)
+        if not len(known) == len(set(known.values())) == len(self._pairs):
+            raise IndentMismatch  # the model's levels and the file's do not pair off
+        return known[sent] if sent in known else _extrapolated(sent, known)
+
+
+def _extrapolated(sent: str, known: dict[str, str]) -> str:
+    """The indentation of a level that the old lines lack, if every known level is `sent width * scale + shift` wide."""
+    from fractions import Fraction  # noqa: PLC0415
+
+    model_uses, file_uses = set(sent + "".join(known)), set("".join(known.values())) or {" "}
+    alike = model_uses == file_uses
+    (low, low_real), (high, high_real) = min(known.items()), max(known.items())
+    if len(model_uses) > 1 or len(file_uses) > 1 or not (alike or high):
+        raise IndentMismatch
+    if low != high:
+        scale = Fraction(len(high_real) - len(low_real), len(high) - len(low))
+    else:
+        scale = Fraction(1) if alike else Fraction(len(high_real), len(high))
+    shift = len(high_real) - len(high) * scale
+    width = len(sent) * scale + shift
+    regular = all(len(real) == len(level) * scale + shift for level, real in known.items())
+    # Both shifted and scaled is more likely a first line that was copied without its indentation.
+    if not regular or (alike and shift and scale != 1) or scale <= 0 or width < 0 or width % 1:
+        raise IndentMismatch
+    return file_uses.pop() * int(width)
+
+
+def indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def brings_spaces_among_tabs(text: str, old: Sequence[str], new: Sequence[str]) -> bool:
+    """Whether a model that showed no sign of having seen the tabs adds the first lines indented with spaces."""
+    if not any(line.startswith("  ") for line in new) or any(line.startswith("\t") for line in (*old, *new)):
+        return False
+    return "\n\t" in text and "\n  " not in text

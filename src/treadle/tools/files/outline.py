@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from treadle.tools.files.document import clipped
-from treadle.tools.files.fitting import indent
+from treadle.tools.files.matching import indent
 
 MODIFIERS = (
     r"(?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|internal|static|abstract|final|sealed|async"
@@ -23,7 +23,7 @@ PATTERNS = {
     "c h cc cpp cxx hpp m sh bash": rf"{DEFINITION}|(?=\S){SIGNATURE}",
     "md markdown mdx": r"#{1,6} \S",
 }
-WIDEST = 120
+MAX_LINE_CHARS = 120
 
 
 def outline(name: str, lines: Sequence[str], budget: int) -> str:
@@ -33,9 +33,9 @@ def outline(name: str, lines: Sequence[str], budget: int) -> str:
         return ""
     defines = re.compile(pattern).match
     found = [
-        (len(indent(line)), f"{number}|{clipped(line, WIDEST)}\n")
+        (len(indent(line)), f"{number}|{clipped(line, MAX_LINE_CHARS)}\n")
         for number, line in enumerate(lines, 1)
-        if defines(line[: 2 * WIDEST])
+        if defines(line[: 2 * MAX_LINE_CHARS])
     ]
     text = ""
     for deepest in sorted({depth for depth, _ in found}, reverse=True):

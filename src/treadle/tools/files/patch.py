@@ -1,11 +1,24 @@
-"""Parses the `*** Begin Patch` format."""
+"""The `*** Begin Patch` format: parses a patch, and finds what each of its hunks replaces."""
 
 import re
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
+from treadle.tools.files.document import Replacement
+from treadle.tools.files.matching import (
+    MAX_NAMED_LINES,
+    TOLERANCES,
+    IndentMismatch,
+    LineIndex,
+    Reindenter,
+    Tolerance,
+    brings_spaces_among_tabs,
+    line_list,
+)
 
 HEADER = r"\*\*\* (?i:(Add File|Update File|Delete File|Move to)):[ \t]*(\S.*)"
 BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
@@ -21,7 +34,7 @@ class Hunk(Struct):
     anchors: list[str] = []
     """Lines that come before it in the file, outermost first."""
     lines: list[str] = []
-    """Each starts with a space, `-` or `+`."""
+    """Its lines, each of which starts with a space, `-` or `+`."""
     at_end: bool = False
 
     @property
@@ -33,7 +46,7 @@ class Hunk(Struct):
         return any(line[0] != " " for line in self.lines)
 
 
-class Section(Struct):
+class FilePatch(Struct):
     """What a patch does to one file."""
 
     action: Literal["add", "update", "delete"]
@@ -49,7 +62,7 @@ def named_paths(patch: str) -> list[str]:
     return list(dict.fromkeys(header[2] for header in found if header))
 
 
-def parse(patch: str) -> list[Section]:
+def parse(patch: str) -> list[FilePatch]:
     groups: list[list[Line]] = []
     for number, line in _body(patch):
         if (header := re.fullmatch(HEADER, line.rstrip())) and header[1].lower() != "move to":
@@ -84,7 +97,7 @@ def _body(patch: str) -> list[Line]:
     return lines[1:-1]
 
 
-def _section(group: list[Line]) -> Section:
+def _section(group: list[Line]) -> FilePatch:
     (_, header), *body = group
     action, path = (part.strip() for part in header.removeprefix("***").split(":", 1))
     while body and not body[-1][1]:
@@ -94,12 +107,12 @@ def _section(group: list[Line]) -> Section:
             for number, line in body:
                 if line and not line.startswith("+"):
                     raise _unexpected(number, line, "`+` at the start of each line of a new file")
-            return Section("add", path, "".join(line[1:] + "\n" for _, line in body))
+            return FilePatch("add", path, "".join(line[1:] + "\n" for _, line in body))
         case "delete file":
             if body:
                 raise _unexpected(*body[0], "no lines after `*** Delete File`")
-            return Section("delete", path)
-    section = Section("update", path)
+            return FilePatch("delete", path)
+    section = FilePatch("update", path)
     if body and (move := re.fullmatch(HEADER, body[0][1].rstrip())):
         section.move_to, body = move[2], body[1:]
     section.hunks = _hunks(body)
@@ -133,3 +146,130 @@ def _hunks(body: list[Line]) -> list[Hunk]:
 
 def _unexpected(number: int, line: str, expected: str) -> ToolError:
     return ToolError(f"Line {number} of the patch is `{line[:100]}`. Expected {expected}.")
+
+
+class _LineChange(NamedTuple):
+    """A change in which lines `start` to `end` give way to `lines`."""
+
+    start: int
+    end: int
+    lines: list[str]
+
+
+class _Ambiguity(NamedTuple):
+    """A hunk that fits several places, and has been put at the first."""
+
+    hunk: int
+    places: list[int]
+    second_end: int
+    """Where it would end at the second."""
+
+
+def hunk_replacements(text: str, hunks: Sequence[Hunk]) -> list[Replacement]:
+    index = LineIndex(text)
+    index.look_up(line for hunk in hunks for line in (*hunk.anchors, *hunk.old))  # in one pass, not one a hunk
+    runs: list[_LineChange] = []
+    cursor = 0
+    ambiguity: _Ambiguity | None = None
+    for number, sent in enumerate(hunks, 1):
+        hunk = _without_stray_blank(index, sent, cursor)
+        first, *others = places = _places(index, hunk, cursor, number)
+        # A hunk that fits twice is still certain if the next one leaves it only the first place.
+        if ambiguity and ambiguity.second_end <= first:
+            break
+        changes = list(_line_changes(index, hunk, first))
+        runs += changes
+        cursor = changes[-1].end if changes else first + len(hunk.old)
+        ambiguity = _Ambiguity(number, places, others[0] + cursor - first) if others else None
+    if ambiguity:
+        raise ToolError(
+            f"Hunk {ambiguity.hunk} matches more than once, at lines {line_list(ambiguity.places)}. "
+            "Add context lines, or name the enclosing function or class after `@@`."
+        )
+    return _as_offsets(index, runs)
+
+
+def _without_stray_blank(index: LineIndex, hunk: Hunk, cursor: int) -> Hunk:
+    """The hunk without a last blank line of context, with which models often mean only the final newline."""
+    stray = hunk.lines[-1] == " " and len(hunk.old) > 1
+    if stray and next(_matches(index, hunk, TOLERANCES[-1], cursor), None) is None:
+        return Hunk(hunk.anchors, hunk.lines[:-1], hunk.at_end)
+    return hunk
+
+
+def _places(index: LineIndex, hunk: Hunk, cursor: int, number: int) -> list[int]:
+    for tolerance in TOLERANCES:
+        if places := list(islice(_matches(index, hunk, tolerance, cursor), MAX_NAMED_LINES + 1)):
+            return places
+    if next(_matches(index, hunk, TOLERANCES[-1], 0), None) is not None and cursor:
+        raise ToolError(f"Hunk {number} lies before the one that precedes it. Put the hunks in the file's order.")
+    for anchor in hunk.anchors:
+        if index.find_heading(anchor, 0) is None:
+            raise ToolError(f"The line after `@@` in hunk {number} was not found. {index.nearest([anchor])}")
+    where = " at the end of the file" if hunk.at_end else " after its `@@` line" if hunk.anchors else ""
+    raise ToolError(f"The lines of hunk {number} were not found{where}. {index.nearest(hunk.old)}")
+
+
+def _matches(index: LineIndex, hunk: Hunk, tolerance: Tolerance, cursor: int) -> Iterator[int]:
+    """The first match after each occurrence of the anchors. Without anchors, that is every match."""
+    old = hunk.old
+    last = len(index.lines) - len(old)
+    # Several hunks in one function each name it, so at first an anchor may lie behind the cursor.
+    behind = cursor and hunk.anchors and _anchored(index, hunk, cursor) is None
+    start = _anchored(index, hunk, 0 if behind else cursor)
+    if hunk.at_end or not (old or hunk.anchors):
+        if start is not None and last >= cursor and (not old or last in index.find(old, tolerance, last)):
+            yield last
+        return
+    while start is not None:
+        found = next(index.find(old, tolerance, max(start, cursor)), None) if old else max(start + 1, cursor)
+        if found is None:
+            return
+        yield found
+        start = _anchored(index, hunk, found + bool(old))
+
+
+def _anchored(index: LineIndex, hunk: Hunk, start: int) -> int | None:
+    for anchor in hunk.anchors:
+        if (found := index.find_heading(anchor, start)) is None:
+            return None
+        start = found
+    return start
+
+
+def _line_changes(index: LineIndex, hunk: Hunk, first: int) -> Iterator[_LineChange]:
+    old = hunk.old
+    reindenter = Reindenter(old, index.lines[first : first + len(old)])
+    at = 0
+    for kept, group in groupby(hunk.lines, lambda line: line[0] == " "):
+        lines = list(group)
+        added = [line[1:] for line in lines if line[0] == "+"]
+        start, at = at, at + len(lines) - len(added)
+        if kept:
+            continue
+        try:
+            new = reindenter.changed(start, at, added)
+            beside_tabs = any(line.startswith("\t") for line in index.lines[first + start : first + at + 1])
+            if beside_tabs and brings_spaces_among_tabs(index.text, old, new):
+                raise IndentMismatch
+        except IndentMismatch as mismatch:
+            raise mismatch.explained(index, first, len(old) + 1) from None
+        yield _LineChange(first + start, first + at, new)
+
+
+def _as_offsets(index: LineIndex, runs: list[_LineChange]) -> list[Replacement]:
+    """The changes by offset. A file keeps lacking a last newline, so a change there takes the one before it."""
+    text = index.text
+    result = [
+        Replacement(index.offsets[start], index.offsets[end], "".join(line + "\n" for line in lines))
+        for start, end, lines in runs
+    ]
+    if not result or result[-1].end <= len(text):
+        return result
+    start, _, new = result.pop()
+    while result and result[-1].end == start:
+        start, _, earlier = result.pop()
+        new = earlier + new
+    if start > len(text) or (start and not new):
+        start, new = start - 1, "\n" + new
+    return [*result, Replacement(start, len(text), new[:-1])]

@@ -6,11 +6,19 @@ from itertools import islice, pairwise
 
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import Replacement, readable, with_newlines
-from treadle.tools.files.fitting import Fitting, Misfit, brings_spaces_among_tabs
-from treadle.tools.files.matching import MOST_NAMED, TOLERANCES, LineIndex, line_list, plain
+from treadle.tools.files.matching import (
+    MAX_NAMED_LINES,
+    TOLERANCES,
+    IndentMismatch,
+    LineIndex,
+    Reindenter,
+    brings_spaces_among_tabs,
+    line_list,
+    plain,
+)
 
 NO_CHANGE = "old_text and new_text are the same, so nothing would change. Put the changed text in new_text."
-MOST_REPLACEMENTS = 1_000_000
+MAX_REPLACEMENTS = 1_000_000
 
 
 def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[Replacement]:
@@ -41,28 +49,28 @@ def _within_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Rep
     text = index.text
     exact = old in text
     found = _occurrences(text, old, every) if exact else _occurrences(plain(text), plain(old), every)
-    starts = list(islice(found, MOST_REPLACEMENTS + 1 if every else MOST_NAMED + 1))
+    starts = list(islice(found, MAX_REPLACEMENTS + 1 if every else MAX_NAMED_LINES + 1))
     if len(starts) > 1 and not every:
         raise _ambiguous(map(index.line_at, starts))
-    if len(starts) > MOST_REPLACEMENTS:
-        raise ToolError(f"old_text occurs more than {MOST_REPLACEMENTS:,} times. Use sed in the shell.")
+    if len(starts) > MAX_REPLACEMENTS:
+        raise ToolError(f"old_text occurs more than {MAX_REPLACEMENTS:,} times. Use sed in the shell.")
     old_lines, new_lines = old.split("\n"), new.split("\n")
     if starts and brings_spaces_among_tabs(text, old_lines, new_lines[1:]):
         first = index.line_at(starts[0])
         if any(line.startswith("\t") for line in index.lines[first : first + len(old_lines) + 1]):
-            raise Misfit().explained(index, first, len(old_lines) + 1)
+            raise IndentMismatch().explained(index, first, len(old_lines) + 1)
 
     def fitted(start: int) -> str:
-        return "\n".join(Fitting(old_lines, text[start : start + len(old)].split("\n")).lines(new_lines))
+        return "\n".join(Reindenter(old_lines, text[start : start + len(old)].split("\n")).lines(new_lines))
 
     try:
         return [Replacement(start, start + len(old), new if exact else fitted(start)) for start in starts]
-    except Misfit as misfit:
-        raise misfit.explained(index, index.line_at(starts[0]), len(old_lines)) from None
+    except IndentMismatch as mismatch:
+        raise mismatch.explained(index, index.line_at(starts[0]), len(old_lines)) from None
 
 
 def _occurrences(text: str, part: str, apart: bool) -> Iterator[int]:
-    """Matches that overlap count as two, unless they must lie `apart`."""
+    """The offset of each match. Those that overlap count as two, unless they must lie `apart`."""
     at = text.find(part)
     while at >= 0:
         yield at
@@ -73,7 +81,7 @@ def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Repl
     old_lines, new_lines = _without_margins(old.split("\n"), new.split("\n") if new else [])
     for tolerance in TOLERANCES[1:] if old_lines else ():
         found = index.find(old_lines, tolerance)
-        if not (firsts := list(found if every else islice(found, MOST_NAMED + 1))):
+        if not (firsts := list(found if every else islice(found, MAX_NAMED_LINES + 1))):
             continue
         if len(firsts) > 1 and (not every or any(b - a < len(old_lines) for a, b in pairwise(firsts))):
             raise _ambiguous(firsts)
@@ -81,9 +89,9 @@ def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Repl
         for first in firsts:
             end = first + len(old_lines)
             try:
-                lines = Fitting(old_lines, index.lines[first:end]).lines(new_lines)
-            except Misfit as misfit:
-                raise misfit.explained(index, first, len(old_lines)) from None
+                lines = Reindenter(old_lines, index.lines[first:end]).lines(new_lines)
+            except IndentMismatch as mismatch:
+                raise mismatch.explained(index, first, len(old_lines)) from None
             stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(index.text))
             result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
         return result
@@ -91,12 +99,12 @@ def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Repl
 
 
 def _parts_of_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Replacement]:
-    """The old text is spaced loosely, and starts or ends inside a line. With the rest of those it is whole lines."""
+    """The match for loosely spaced text that starts or ends inside a line, found by widening it to whole lines."""
     if every or old != old.strip():
         return []
     text = index.text
     lines = (r"[ \t]+".join(map(re.escape, line.split())) for line in plain(old).split("\n"))
-    found = list(islice(re.finditer(r"[ \t]*+\n[ \t]*+".join(lines), plain(text)), MOST_NAMED + 1))
+    found = list(islice(re.finditer(r"[ \t]*+\n[ \t]*+".join(lines), plain(text)), MAX_NAMED_LINES + 1))
     if len(found) > 1:
         raise _ambiguous(index.line_at(each.start()) for each in found)
     if not found:
@@ -114,7 +122,7 @@ def _not_found(index: LineIndex, old_text: str) -> ToolError:
 
 
 def _without_margins(old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
-    """Blank lines around the old text need not be in the file. As many go from around the new."""
+    """Both without the blank lines around the old text, which need not be in the file."""
     for _ in ("end", "start"):
         while old and not old[-1].strip():
             old.pop()

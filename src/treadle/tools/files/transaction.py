@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _one_at_a_time = threading.Lock()
-"""Sub-agents share a workspace, and one must not write between another's check and its write."""
+"""The lock that keeps one sub-agent from writing between another's check and its write."""
 
 
 class MakeFolder(msgspec.Struct, frozen=True, tag=True):
@@ -77,7 +77,7 @@ class Write(msgspec.Struct, frozen=True, tag=True):
 
 
 class Move(msgspec.Struct, frozen=True, tag=True):
-    """A deletion is a move aside too, until every step is taken, so that taking it back needs no space."""
+    """A rename. A deletion is a move aside too, until every step is taken, so that taking it back needs no space."""
 
     path: str
     target: str
@@ -96,15 +96,15 @@ class Move(msgspec.Struct, frozen=True, tag=True):
             Move(self.target, self.path).take(disk)
 
 
-Step = MakeFolder | Write | Move
+FileOperation = MakeFolder | Write | Move
 
 
 class Rescue(msgspec.Struct, frozen=True):
     version: int
-    steps: list[Step]
+    steps: list[FileOperation]
 
 
-def commit(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> None:
+def commit(disk: SandboxFiles, steps: Sequence[FileOperation], rescue: Path) -> None:
     """Take every step, or raise with none taken."""
     with _one_at_a_time, open(os.open(rescue, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b", buffering=0) as file:
         begun = 0
@@ -144,7 +144,7 @@ def recover(disk: SandboxFiles, rescues: Sequence[Path]) -> Iterator[str]:
                 yield f"A change to {names} was interrupted. {_take_back(disk, steps, rescue) or 'It was taken back.'}"
 
 
-def _finish(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> None:
+def _finish(disk: SandboxFiles, steps: Sequence[FileOperation], rescue: Path) -> None:
     for step in steps:
         if isinstance(step, Move) and step.discard:
             with suppress(FileNotFoundError):
@@ -152,8 +152,8 @@ def _finish(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> None:
     rescue.unlink()
 
 
-def _take_back(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> str:
-    """Says what went wrong, if anything did. The old contents are then left as plain files."""
+def _take_back(disk: SandboxFiles, steps: Sequence[FileOperation], rescue: Path) -> str:
+    """Take the steps back, and return what went wrong, if anything. The old contents are then left as plain files."""
     problems = []
     for step in reversed(steps):
         try:
@@ -169,7 +169,7 @@ def _take_back(disk: SandboxFiles, steps: Sequence[Step], rescue: Path) -> str:
 
 
 def _overwrite(file: FileIO, data: bytes) -> None:
-    """Truncating comes last, so the old contents' blocks are still there to be restored on a full disk."""
+    """Write the file anew. Truncating comes last, so that on a full disk the old blocks are there to be restored."""
     file.seek(0)
     rest = memoryview(data)
     while rest:

@@ -21,7 +21,7 @@ from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:
     from treadle.tools.language.queries import Problems, Queries
-    from treadle.tools.language.server import Server
+    from treadle.tools.language.server import LspClient
 
 MOST_STARTS = 3
 MOST_CHECKED = 10
@@ -33,7 +33,7 @@ class LanguageServers(Feature):
         super().__init__(scope)
         self.lock = threading.RLock()
         """Calls that run together take turns, since each one changes what a server knows."""
-        self._running: dict[str, Server] = {}
+        self._running: dict[str, LspClient] = {}
         self._starts: Counter[str] = Counter()
         self._failures: set[str] = set()
 
@@ -43,7 +43,7 @@ class LanguageServers(Feature):
                 return name
         return None
 
-    def server_for(self, path: str, cancel: CancelToken) -> Server:
+    def server_for(self, path: str, cancel: CancelToken) -> LspClient:
         if not (name := self.name_for(path)):
             raise ToolError(f"No language server is configured for {path}. Use grep, or the project's own checks.")
         if name not in self._running or not self._running[name].alive:
@@ -83,8 +83,7 @@ class LanguageServers(Feature):
         return replace(result, output=f"{result.output}\n\n{heading}:\n{news}") if news else result
 
     def _start(self, name: str, cancel: CancelToken) -> None:
-        from treadle.tools.language.server import Server
-        from treadle.tools.language.watch import Watch
+        from treadle.tools.language.server import FileWatcher, LspClient
 
         if dead := self._running.pop(name, None):
             dead.close()
@@ -92,13 +91,13 @@ class LanguageServers(Feature):
             raise ToolError(f"The language server `{name}` keeps failing. Use grep, or the project's own checks.")
         self._starts[name] += 1
         settings, workspace = self.scope.settings.language_servers[name], self.scope.workspace
-        watch = Watch(workspace, lambda path: self.name_for(path) == name)
+        watch = FileWatcher(workspace, lambda path: self.name_for(path) == name)
         try:
             command = [settings.command, *settings.args]
             process = self.scope.feature(Sandbox).spawn(command, cwd=workspace, stdin=True, stderr=True)
         except (OSError, SandboxUnavailable) as error:
             raise ToolError(f"The language server `{name}` cannot start: {error}") from None
-        server = self._running[name] = Server(name, process, watch)
+        server = self._running[name] = LspClient(name, process, watch)
         try:
             server.initialize(str(workspace), cancel)
         except BaseException:

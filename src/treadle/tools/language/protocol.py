@@ -20,11 +20,11 @@ LANGUAGES = {
 """The languages whose name in the protocol is not their files' extension."""
 
 
-class Wire(Struct, frozen=True, rename="camel"):
-    pass
+class _CamelCase(Struct, frozen=True, rename="camel"):
+    """A struct whose fields have the protocol's spelling in JSON."""
 
 
-class Position(Wire, frozen=True, order=True):
+class Position(_CamelCase, frozen=True, order=True):
     line: int
     character: int
 
@@ -39,59 +39,59 @@ class Position(Wire, frozen=True, order=True):
         return index.offsets[self.line] + len(prefix.decode("utf-16-le", "surrogatepass"))
 
 
-class Range(Wire, frozen=True):
+class Range(_CamelCase, frozen=True):
     start: Position
     end: Position
 
 
-class Location(Wire, frozen=True):
+class SourceLocation(_CamelCase, frozen=True):
     uri: str
     range: Range
 
 
-class Diagnostic(Wire, frozen=True):
+class Diagnostic(_CamelCase, frozen=True):
     range: Range
     message: str
     severity: int | None = None
 
     @property
     def level(self) -> str:
-        """Empty for a mere hint."""
+        """Its severity as a word, which is empty for a mere hint."""
         return {1: "error", 2: "warning"}.get(self.severity or 1, "")
 
 
-class Published(Wire, frozen=True):
+class PublishedDiagnostics(_CamelCase, frozen=True):
     uri: str
     diagnostics: list[Diagnostic]
     version: int | None = None
 
 
-class Report(Wire, frozen=True):
+class DiagnosticReport(_CamelCase, frozen=True):
     items: list[Diagnostic] = []
 
 
-class FileChange(Wire, frozen=True):
+class FileChange(_CamelCase, frozen=True):
     uri: str
     type: int
 
 
-class TextEdit(Wire, frozen=True):
+class TextEdit(_CamelCase, frozen=True):
     range: Range
     new_text: str
 
 
-class Identifier(Wire, frozen=True):
+class Identifier(_CamelCase, frozen=True):
     uri: str
 
 
-class DocumentChange(Wire, frozen=True):
-    """Without a `text_document`, it creates, moves or deletes a file."""
+class DocumentChange(_CamelCase, frozen=True):
+    """A change to one file. Without a `text_document`, it creates, moves or deletes a file."""
 
     text_document: Identifier | None = None
     edits: list[TextEdit] = []
 
 
-class WorkspaceEdit(Wire, frozen=True):
+class WorkspaceEdit(_CamelCase, frozen=True):
     changes: dict[str, list[TextEdit]] | None = None
     document_changes: list[DocumentChange] | None = None
 

@@ -18,15 +18,15 @@ from treadle.tools.files.matching import line_list
 from treadle.tools.language.feature import LanguageServers
 from treadle.tools.language.protocol import (
     Diagnostic,
-    Location,
     Position,
+    SourceLocation,
     TextEdit,
     WorkspaceEdit,
     as_replacements,
     path_of,
     uri_of,
 )
-from treadle.tools.language.server import SECONDS, Server
+from treadle.tools.language.server import SECONDS, LspClient
 
 Problems = Mapping[str, Sequence[Diagnostic] | None]
 """By file. None where the server was too slow to say."""
@@ -66,8 +66,8 @@ class Queries:
         with self._servers.lock:
             server, path = self._open(name)
             asked = _place(server, path, line, symbol) | more
-            found = server.request(method, asked, list[Location] | Location | None, self._call.cancel) or []
-        several = [found] if isinstance(found, Location) else found
+            found = server.request(method, asked, list[SourceLocation] | SourceLocation | None, self._call.cancel) or []
+        several = [found] if isinstance(found, SourceLocation) else found
         allowed = self._files.allowed(self._call)
         places = sorted({(other, at.range.start.line) for at in several if allowed(other := path_of(at.uri))})
         lines_of = cache(lambda path: (self._text(path) or "").split("\n"))
@@ -94,7 +94,7 @@ class Queries:
                 changes.replace(other, partial(_checked, server, other, its_edits, new_name))
         return f"Renamed {symbol} to {new_name} in {', '.join(sorted(map(self._files.shown, edits)))}"
 
-    def _edits(self, server: Server, asked: object) -> dict[str, list[TextEdit]]:
+    def _edits(self, server: LspClient, asked: object) -> dict[str, list[TextEdit]]:
         answer: WorkspaceEdit | None = server.request(
             "textDocument/rename", asked, WorkspaceEdit | None, self._call.cancel
         )
@@ -102,7 +102,7 @@ class Queries:
             raise ToolError("The language server cannot rename that. Use grep and edit.")
         return edits
 
-    def _open(self, name: str) -> tuple[Server, str]:
+    def _open(self, name: str) -> tuple[LspClient, str]:
         server = self._servers.server_for(name, self._call.cancel)
         self._refresh(server)
         if (text := self._text(name)) is None:
@@ -110,7 +110,7 @@ class Queries:
         server.tell(path := self._real(name), text)
         return server, path
 
-    def _refresh(self, server: Server, but: Sequence[str] = ()) -> None:
+    def _refresh(self, server: LspClient, but: Sequence[str] = ()) -> None:
         """Bring a server up to date on all files: a command or a rename may have changed any."""
         server.tell_of_changes()
         for age, path in enumerate(list(server.open), -len(server.open)):
@@ -151,7 +151,7 @@ def _with_the_rest(listed: list[str], total: int) -> str:
     return "\n".join(listed) + (f"\n[and {total - len(listed)} more]" if total > len(listed) else "")
 
 
-def _place(server: Server, path: str, line: int, symbol: str) -> dict[str, Any]:
+def _place(server: LspClient, path: str, line: int, symbol: str) -> dict[str, Any]:
     lines = server.open[path].text.split("\n")
     name = re.compile(rf"(?<!\w){re.escape(symbol)}(?!\w)")
     if not (found := symbol and 0 < line <= len(lines) and name.search(lines[line - 1])):
@@ -161,7 +161,7 @@ def _place(server: Server, path: str, line: int, symbol: str) -> dict[str, Any]:
     return {"textDocument": {"uri": uri_of(path)}, "position": Position.after(line - 1, lines[line - 1][:column])}
 
 
-def _checked(server: Server, path: str, edits: Sequence[TextEdit], new_name: str, text: str) -> list[Replacement]:
+def _checked(server: LspClient, path: str, edits: Sequence[TextEdit], new_name: str, text: str) -> list[Replacement]:
     if path not in server.open or server.open[path].text != readable(text):
         raise ToolError(f"{path} changed during the rename, so no file was changed. Try again.")
     found = as_replacements(text, edits)

@@ -3,24 +3,36 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from treadle.base.descriptors import StderrTail
 from treadle.base.jsonrpc import METHOD_NOT_FOUND, Frame, Peer, RpcError
-from treadle.base.stderr_tail import StderrTail
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.process import Process
-from treadle.tools.language.protocol import LANGUAGES, Diagnostic, Published, Report, extension_of, path_of, uri_of
-from treadle.tools.language.watch import Watch
+from treadle.tools.language.protocol import (
+    LANGUAGES,
+    Diagnostic,
+    DiagnosticReport,
+    FileChange,
+    PublishedDiagnostics,
+    extension_of,
+    path_of,
+    uri_of,
+)
+from treadle.workspace.finder import walk_files
 
+CREATED, CHANGED, DELETED = 1, 2, 3
 SECONDS = 30
 SETTLE = 0.15
-"""Some servers publish in stages, so a file's diagnostics count as whole once it has been quiet for this long."""
-LARGEST_MESSAGE = 128 << 20
+"""The seconds of quiet after which a file's diagnostics count as whole. Some servers publish in stages."""
+MAX_MESSAGE_BYTES = 128 << 20
 CAPABILITIES = {
     "textDocument": {
         "synchronization": {"didSave": True},
@@ -37,6 +49,37 @@ NOT_NOW = -32801, -32802
 ACKNOWLEDGED = ("client/registerCapability", "window/workDoneProgress/create", "window/showMessageRequest")
 
 
+class FileWatcher:
+    """Finds changes to the `wanted` files that git does not ignore. Most servers leave that to their client."""
+
+    def __init__(self, root: Path, wanted: Callable[[str], bool]) -> None:
+        self.stale = False
+        """Whether something may have changed files. Only then is it worth walking the whole workspace."""
+        self._root, self._wanted = root, wanted
+        self._known = self._versions()
+
+    def changes(self) -> list[FileChange]:
+        """The changes since it was last asked."""
+        if not self.stale:
+            return []
+        self.stale = False
+        old, new = self._known, self._versions()
+        self._known = new
+        return [
+            FileChange(uri_of(path), CREATED if path not in old else CHANGED if path in new else DELETED)
+            for path in old.keys() | new.keys()
+            if old.get(path) != new.get(path)
+        ]
+
+    def _versions(self) -> dict[str, tuple[int, int, int]]:
+        versions = {}
+        for path in filter(self._wanted, walk_files(str(self._root))):
+            with suppress(OSError):
+                status = os.stat(path)
+                versions[path] = status.st_ino, status.st_size, status.st_ctime_ns
+        return versions
+
+
 class OpenFile:
     def __init__(self, text: str, version: int) -> None:
         self.text, self.version = text, version
@@ -45,12 +88,12 @@ class OpenFile:
         self.waited_for = False
 
 
-class Server:
-    def __init__(self, name: str, process: Process, watch: Watch) -> None:
+class LspClient:
+    def __init__(self, name: str, process: Process, watch: FileWatcher) -> None:
         self.name = name
         self.watch = watch
         self.open: dict[str, OpenFile] = {}
-        """By path, the most recently used last."""
+        """The open files by path, the most recently used last."""
         self.alive = True
         self._process = process
         self._peer: Peer = Peer(self._send, lambda id: self._peer.notify("$/cancelRequest", {"id": id}))
@@ -58,7 +101,7 @@ class Server:
         self._pulls = False
         self._folders: list[dict[str, str]] = []
         assert process.stderr is not None
-        self._last_words = StderrTail(process.stderr, 500)
+        self._stderr = StderrTail(process.stderr, 500)
         threading.Thread(target=self._read, args=(os.dup(process.stdout),), name=f"lsp {name}", daemon=True).start()
 
     def initialize(self, root: str, cancel: CancelToken) -> None:
@@ -74,7 +117,7 @@ class Server:
         try:
             return msgspec.convert(self._insist(method, params, cancel, seconds), kind)
         except (RpcError, msgspec.ValidationError) as error:
-            complaint = "" if self.alive else self._last_words.text()
+            complaint = "" if self.alive else self._stderr.text()
             raise ToolError(f"The language server `{self.name}` failed: {error} {complaint}".strip()) from None
 
     def tell(self, path: str, text: str | None, *, anew: bool = False) -> None:
@@ -102,13 +145,13 @@ class Server:
             self._peer.notify("workspace/didChangeWatchedFiles", {"changes": changes})
 
     def diagnostics(self, path: str, cancel: CancelToken, deadline: float) -> list[Diagnostic] | None:
-        """Of an open file, or None if the server has not said by `deadline`. Each text is waited for only once."""
+        """An open file's diagnostics, or None if none came by `deadline`. Each text is waited for only once."""
         file = self.open[path]
         if self._pulls:
             asked = {"textDocument": {"uri": uri_of(path)}}
             left = max(SETTLE, deadline - time.monotonic())
-            pulled: list[Diagnostic] = self.request("textDocument/diagnostic", asked, Report, cancel, left).items
-            return pulled
+            report: DiagnosticReport = self.request("textDocument/diagnostic", asked, DiagnosticReport, cancel, left)
+            return report.items
         while self.alive and not file.waited_for:
             file.published.clear()
             left = deadline - time.monotonic()
@@ -152,7 +195,7 @@ class Server:
         match frame:
             case Frame(method="textDocument/publishDiagnostics"):
                 with suppress(msgspec.ValidationError):
-                    news = msgspec.convert(frame.params, Published)
+                    news = msgspec.convert(frame.params, PublishedDiagnostics)
                     if (file := self.open.get(path_of(news.uri))) and news.version in (None, file.version):
                         file.diagnostics = news.diagnostics
                         file.published.set()
@@ -165,12 +208,12 @@ class Server:
 
 
 def _next_message(stream: BinaryIO) -> bytes:
-    """Empty at the end. Lines that are no header, such as a stray greeting, are passed over."""
+    """The next message, or nothing at the end. Lines that are no header, such as a stray greeting, are passed over."""
     length = 0
     while line := stream.readline(1 << 16):
         name, _, value = line.lower().partition(b":")
         if name == b"content-length" and value.strip().isdigit():
             length = int(value[:20])
         elif length and not line.strip():
-            return stream.read(length) if length <= LARGEST_MESSAGE else b""
+            return stream.read(length) if length <= MAX_MESSAGE_BYTES else b""
     return b""

@@ -2,11 +2,7 @@
 
 import re
 from contextlib import suppress
-from email.message import Message
 from urllib.parse import urljoin
-
-from bs4 import BeautifulSoup, UnicodeDammit
-from markdownify import MarkdownConverter
 
 from treadle.base.images import image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
@@ -17,6 +13,10 @@ CLUTTER = "script, style, noscript, template, svg, iframe, nav, [hidden], img[sr
 
 
 def content_of(download: Download) -> str | Image:
+    from email.message import Message  # noqa: PLC0415
+
+    from bs4 import UnicodeDammit  # noqa: PLC0415
+
     header = Message()
     header["content-type"] = download.content_type or (
         "text/html" if b"<html" in download.body[:1000].lower() else "text/plain"
@@ -40,6 +40,9 @@ def content_of(download: Download) -> str | Image:
 
 
 def markdown(html: str, url: str) -> str:
+    from bs4 import BeautifulSoup  # noqa: PLC0415
+    from markdownify import MarkdownConverter  # noqa: PLC0415
+
     soup = BeautifulSoup(f"<html>{html}", "lxml")  # without a first tag, XHTML or a bare URL brings a warning
     title = soup.title.extract().get_text(strip=True) if soup.title else ""
     for element in soup.select(CLUTTER):

@@ -1,0 +1,33 @@
+"""Care of file descriptors: the limit on how many are open, and a pipe that must be drained."""
+
+import os
+import resource
+import threading
+from contextlib import suppress
+
+
+def allow_open_files(wanted: int) -> None:
+    """Raise the limit as near to `wanted` as the system lets a process go."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+
+
+class StderrTail:
+    """The last `size` bytes of a program's standard error. All of it is read, so that the program never blocks."""
+
+    def __init__(self, stderr: int, size: int) -> None:
+        self._tail = b""
+        self._listener = threading.Thread(target=self._listen, args=(os.dup(stderr), size), name="stderr", daemon=True)
+        self._listener.start()
+
+    def text(self) -> str:
+        """The tail, for a program that has ended. It waits briefly for what is still in the pipe."""
+        self._listener.join(1)
+        return self._tail.decode(errors="replace").strip()
+
+    def _listen(self, stderr: int, size: int) -> None:
+        with open(stderr, "rb", buffering=0) as stream:
+            while data := stream.read(1 << 16):
+                self._tail = (self._tail + data)[-size:]
