@@ -12,8 +12,8 @@ Gap = tuple[int, int, int, int]
 """`old[a:b]` became `new[c:d]`."""
 
 CONTEXT = 3
-SMALL = 2_500
-"""Up to this many pairs of lines, a gap is compared thoroughly."""
+MAX_EXACT_LINE_PAIRS = 2_500
+"""The size up to which a gap is compared line against every line."""
 MAX_DIFF_CHARS = 200_000
 
 
@@ -26,14 +26,14 @@ def split_lines(text: str) -> list[str]:
 def gaps(old: Lines, new: Lines) -> Iterator[Gap]:
     """Where the two differ, in order. Lines that occur once in each are lined up first, as in a patience diff."""
     start, old_end, _, new_end = whole = _trimmed(old, new, (0, len(old), 0, len(new)))
-    fixed = [(start - 1, start - 1), *_landmarks(old, new, whole), (old_end, new_end)]
+    fixed = [(start - 1, start - 1), *_anchors(old, new, whole), (old_end, new_end)]
     for (i, j), (next_i, next_j) in pairwise(fixed):
         if i + 1 < next_i or j + 1 < next_j:
             yield from _refined(old, new, _trimmed(old, new, (i + 1, next_i, j + 1, next_j)))
 
 
 def unified(old_name: str, new_name: str, before: str, after: str) -> str:
-    head, tail = _unshown(before, after)
+    head, tail = _outside_context(before, after)
     old, new = (split_lines(text[head : len(text) - tail]) for text in (before, after))
     skipped = before.count("\n", 0, head)
     hunks: list[list[Gap]] = []
@@ -59,7 +59,7 @@ def common_length(one: AnyStr, other: AnyStr) -> int:
     return low
 
 
-def _unshown(before: str, after: str) -> tuple[int, int]:
+def _outside_context(before: str, after: str) -> tuple[int, int]:
     """How many characters at the start, and at the end, are whole lines too far from any change to be its context."""
     same = before.rfind("\n", 0, common_length(before, after)) + 1
     start, end = same, len(before) - common_length(before[same:][::-1], after[same:][::-1])
@@ -93,7 +93,7 @@ def _trimmed(old: Lines, new: Lines, gap: Gap) -> Gap:
     return a, b, c, d
 
 
-def _landmarks(old: Lines, new: Lines, gap: Gap) -> list[tuple[int, int]]:
+def _anchors(old: Lines, new: Lines, gap: Gap) -> list[tuple[int, int]]:
     """The longest run, in order on both sides, of lines that each side has once."""
     a, b, c, d = gap
     in_old, in_new = Counter(old[a:b]), Counter(new[c:d])
@@ -115,7 +115,7 @@ def _landmarks(old: Lines, new: Lines, gap: Gap) -> list[tuple[int, int]]:
 def _refined(old: Lines, new: Lines, gap: Gap) -> Iterator[Gap]:
     """The gap in smaller ones: exactly if it is small, line against line if its sides are as long, else not at all."""
     a, b, c, d = gap
-    if 1 < (b - a) * (d - c) <= SMALL:
+    if 1 < (b - a) * (d - c) <= MAX_EXACT_LINE_PAIRS:
         steps = SequenceMatcher(None, old[a:b], new[c:d], autojunk=False).get_opcodes()
         yield from ((a + i, a + j, c + k, c + m) for kind, i, j, k, m in steps if kind != "equal")
     elif b - a == d - c:

@@ -1,5 +1,5 @@
-"""Records what each step changed in the workspace, and undoes it.
+"""Records what each step changed in the workspace, and takes it back.
 
-`feature` is the way in. `calls` puts each call between two looks, which `looking` takes and enters in `storage`.
-`git` spares them from copying what the repository holds, and `undoing` reads the record back.
+The `recorder` runs each `scan` and keeps what it finds in the `store`. `git` spares it from copying what the repository
+holds, and `revert` plans and writes an undo.
 """

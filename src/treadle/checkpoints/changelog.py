@@ -17,7 +17,7 @@ _EDIT = "edits.path, edits.old, edits.new, doubt, edits.id"
 
 
 class WriteWindow(Struct, frozen=True):
-    """A call that may write. It is open while the call runs, or for as long as a job that it started does."""
+    """The time in which a call may write: while it runs, or for as long as a job that it started does."""
 
     turn: str
     step: str
@@ -25,14 +25,14 @@ class WriteWindow(Struct, frozen=True):
     thread: str
     named: tuple[bytes, ...] = ()
     exact: bool = False
-    """It changes no others."""
+    """Whether it changes only the paths that are `named`."""
     command: str = ""
     background: bool = False
     began_ns: int = 0
 
     @property
     def paths(self) -> list[str]:
-        """Those that it names."""
+        """The paths that the call names."""
         return [os.fsdecode(path) for path in self.named]
 
 
@@ -71,14 +71,14 @@ class ChangeLog:
         self._database = database
         self._run, self._run_many = database.run, database.run_many
 
-    # Acts
+    # Write windows, which the schema calls acts
 
     def open(self, window: WriteWindow) -> int:
         row = (window.turn, window.step, self._database.owner, msgspec.msgpack.encode(window))
         return self._run("INSERT INTO acts VALUES (NULL, ?, ?, ?, ?, 0)", row).lastrowid or 0
 
     def open_windows(self) -> list[OpenWindow]:
-        """Latest first."""
+        """The windows that are open, latest first."""
         rows = sorted(self._run("SELECT id, owner, details FROM acts WHERE owner IS NOT NULL"), reverse=True)
         return [
             OpenWindow(id, msgspec.msgpack.decode(details, type=WriteWindow), self._database.is_alive(owner))
@@ -92,26 +92,26 @@ class ChangeLog:
         self._run(f"DELETE FROM acts WHERE id = ? AND {unused}", (window,))
 
     def abandon(self, window: int) -> None:
-        """Its end could not be recorded, so the next look treats it as it would after a kill."""
+        """Disown a window whose end could not be recorded, so that the next scan treats it as after a kill."""
         self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (window,))
 
     def windows_of(self, turn: str) -> list[tuple[int, str]]:
-        """Each with its step."""
+        """The id of each of a turn's windows, with its step."""
         return self._run("SELECT id, step FROM acts WHERE turn = ?", (turn,)).fetchall()
 
     def any_pruned(self, windows: Sequence[int]) -> bool:
         return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
 
     def forget(self, thread: str, turns: Iterable[str]) -> None:
-        """An edit stays, without contents, to tell what an older thread began with. That needs each path's first."""
+        """Drop a thread's records. Each path's first edit keeps its old version, for an older thread's start."""
         windows = sorted(window for turn in turns for window, _ in self.windows_of(turn))
-        has_elder = bool(windows and self._database.value("SELECT 1 FROM acts WHERE id < ?", windows[0]))
+        has_older_thread = bool(windows and self._database.value("SELECT 1 FROM acts WHERE id < ?", windows[0]))
         by_its_rewinds = f"""SELECT DISTINCT {_EDIT} FROM edits
             JOIN rewinds ON thread = ? AND act IS NULL JOIN moves ON rewind = rewinds.id AND moves.path = edits.path
             WHERE moves.old IS edits.old AND moves.new IS edits.new"""
         seen = set()
         for edit in (*self.edits(windows, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
-            stays = not edit.before or edit.before.is_folder or (has_elder and edit.path not in seen)
+            stays = not edit.before or edit.before.is_folder or (has_older_thread and edit.path not in seen)
             seen.add(edit.path)
             row = (packed(edit.before if stays else FORGOTTEN), edit.id)
             self._run("UPDATE edits SET act = NULL, old = ?, new = NULL, undone = NULL WHERE id = ?", row)
@@ -123,19 +123,18 @@ class ChangeLog:
     # Edits
 
     def add(self, edits: Iterable[tuple[int | None, Edit]]) -> None:
-        """Each with the act that made it, or None for the user's."""
+        """Record edits, each with the window that made it, or None for the user's."""
         now = time.time()
         rows = ((now, window, *_columns(edit), edit.doubt) for window, edit in edits)
         self._run_many("INSERT INTO edits VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL)", rows)
 
     def edits(self, windows: Sequence[int], *, undone_too: bool = False) -> list[Edit]:
         query = f"SELECT {_EDIT} FROM edits WHERE act = ? AND (? OR undone IS NULL)"
-        return sorted(
-            (_edit(*row) for window in windows for row in self._run(query, (window, undone_too))), key=lambda e: e.id
-        )
+        rows = (row for window in windows for row in self._run(query, (window, undone_too)))
+        return sorted(starmap(_edit, rows), key=lambda edit: edit.id)
 
     def edits_after(self, id: int) -> list[Edit]:
-        """Whoever made them."""
+        """The edits after this one, whoever made them."""
         return [_edit(*row) for row in self._run(f"SELECT {_EDIT} FROM edits WHERE id > ? ORDER BY id", (id,))]
 
     def last_edit(self) -> int:
@@ -146,11 +145,8 @@ class ChangeLog:
         self._run_many("INSERT INTO remarks VALUES (?, ?, ?, ?)", rows)
 
     def effects(self, windows: Sequence[int]) -> list[IrreversibleEffect]:
-        rows = (
-            row
-            for window in windows
-            for row in self._run("SELECT text, path, content FROM remarks WHERE act = ?", (window,))
-        )
+        query = "SELECT text, path, content FROM remarks WHERE act = ?"
+        rows = (row for window in windows for row in self._run(query, (window,)))
         return [IrreversibleEffect(text, os.fsdecode(path), content) for text, path, content in rows]
 
     # Rewinds
@@ -172,13 +168,13 @@ class ChangeLog:
         self._run_many("UPDATE edits SET undone = ? WHERE id = ?", ((rewind, edit.id) for edit in edits))
 
     def withdraw(self, rewind: str, paths: Iterable[str]) -> None:
-        """These moves were never made."""
+        """Drop the moves of these paths, which were never made."""
         rows = [(rewind, os.fsencode(path)) for path in paths]
         self._run_many("DELETE FROM moves WHERE rewind = ? AND path = ?", rows)
         self._run_many("UPDATE edits SET undone = NULL WHERE undone = ? AND path = ?", rows)
 
     def finish(self, rewind: Rewind) -> None:
-        """Only an undo is left `done`, so the latest that is can be redone."""
+        """Mark a rewind as finished. Only an undo is left `done`, so the latest that is can be redone."""
         self._run("UPDATE rewinds SET status = 'done' WHERE id = ?", (rewind.id,))
         if rewind.reverses:
             self._run("UPDATE rewinds SET status = 'reversed' WHERE id IN (?, ?)", (rewind.id, rewind.reverses))

@@ -41,7 +41,7 @@ CREATE TABLE rewinds (id TEXT PRIMARY KEY, at REAL, thread TEXT, status TEXT, de
 CREATE TABLE moves (rewind TEXT, path BLOB, old BLOB, new BLOB, PRIMARY KEY (rewind, path));
 """
 _OWNERS_HERE: set[str] = set()
-"""This process's. To test their signs at each look would cost each thread more with every other that runs."""
+"""The owners in this process. Testing their lock files at each scan would slow each thread with every other."""
 
 MB = 1_000_000
 CHUNK = 1 << 20
@@ -53,12 +53,12 @@ _FICLONE = 0x40049409
 
 
 class Database:
-    """With no `folder` it is a nameless temporary file, which the system removes however the process ends."""
+    """The store's SQLite file. With no `folder` it has no name, so the system removes it however the process ends."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
         self.owner = new_id()
-        """Names this user of the store. Others can tell whether it is still alive."""
+        """The id of this user of the store. Others can tell whether it is still alive."""
         self._lock: int | None = None
         self._places = folder
         with ExitStack() as opened:
@@ -68,9 +68,9 @@ class Database:
                 self._lock = _open(private_folder(folder) / "lock", opened)
             with self._exclusive():
                 if folder:
-                    sign = private_folder(folder / "owners") / self.owner
-                    fcntl.flock(_open(sign, opened), fcntl.LOCK_EX)
-                    opened.callback(sign.unlink, missing_ok=True)
+                    lock_file = private_folder(folder / "owners") / self.owner
+                    fcntl.flock(_open(lock_file, opened), fcntl.LOCK_EX)
+                    opened.callback(lock_file.unlink, missing_ok=True)
                     with suppress(FileExistsError):
                         os.close(os.open(folder / FILE, os.O_CREAT | os.O_EXCL, 0o600))
                 self._sqlite = sqlite3.connect(
@@ -108,7 +108,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All of the block or none of it, with every other process kept out."""
+        """Run the block as one transaction, with every other process kept out."""
         with self._exclusive(), self._sqlite:
             self.run("BEGIN IMMEDIATE")
             yield
@@ -141,7 +141,7 @@ class Database:
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
-        """SQLite's own lock is waited for by polling, and ends at each commit."""
+        """Hold the store's file lock. SQLite's own is waited for by polling, and ends at each commit."""
         if self._lock is None:
             yield
             return
@@ -152,12 +152,12 @@ class Database:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
 
-def is_held(sign: Path) -> bool:
-    """Whether the process that made an owner's sign still lives. If not, the sign is removed."""
+def is_held(lock_file: Path) -> bool:
+    """Whether the process that made an owner's lock file still lives. If not, the file is removed."""
     try:
-        with sign.open("rb") as stream:
+        with lock_file.open("rb") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            sign.unlink()
+            lock_file.unlink()
     except BlockingIOError:
         return True
     except FileNotFoundError:
@@ -172,8 +172,9 @@ def _open(file: Path, opened: ExitStack) -> int:
 
 
 class Contents:
+    """What files held, each stored once under a hash of it. `check` raises once the work is no longer wanted."""
+
     def __init__(self, database: Database, max_file_bytes: int, check: Callable[[], None]) -> None:
-        """`check` raises once the work is no longer wanted."""
         self._database = database
         self._check = check
         self.max_file_bytes = max_file_bytes
@@ -215,7 +216,7 @@ class Contents:
         return b"".join(self.chunks(content))
 
     def text(self, version: Version) -> bytes | None:
-        """None unless it is a copy of text that is short enough to compare line by line."""
+        """The bytes of a copy, if it is text that is short enough to compare line by line."""
         if version.copied and not version.is_folder and len(self.parts(version.content)) <= 4:
             data = self.read(version.content)
             return None if b"\0" in data else data
@@ -268,7 +269,7 @@ class Contents:
 
 
 def _reflink(file: int, link: Path) -> bool:
-    """A copy that shares the original's blocks, on the file systems that have them."""
+    """Make a copy that shares the original's blocks. Returns whether the file system could."""
     if sys.platform != "linux":
         return False
     link.touch(0o600)

@@ -19,7 +19,7 @@ from treadle.sandbox.repositories import users_git_folder
 
 _SKIP = 1 << 20
 _TIMEOUT_SECONDS = 60
-"""Seconds. Git waits for ever on a pipe that is named `.gitattributes`."""
+"""How long git may take. It waits for ever on a pipe that is named `.gitattributes`."""
 
 FEW_FILES, FEW_BYTES = 500, 8_000_000
 """A project within both is copied whole, which is quick, and holds whatever becomes of its repository."""
@@ -35,16 +35,19 @@ _SUBMODULE = 0o160000
 _UNFILTERED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 
 _NO_COMMIT = "0" * 40
-Move = tuple[str, str, str]
+_HeadMove = tuple[str, str, str]
 """The old commit, the new one, and git's word on how."""
 
 
 class Git:
+    """A repository, read by running git."""
+
     def __init__(self, workspace: Path, folder: Path | None = None) -> None:
         self.workspace = workspace
         self.folder = folder or workspace / ".git"
         if self.folder.is_file():  # in a linked worktree or a submodule, it says where the folder is
             self.folder = workspace / os.fsdecode(self.folder.read_bytes()).removeprefix("gitdir:").strip()
+        self._where = f"--git-dir={self.folder}", f"--work-tree={workspace}"
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:
         """What a command that only reads prints, or None if it fails."""
@@ -55,14 +58,14 @@ class Git:
         return None
 
     def blobs(self, ids: Sequence[bytes], max_file_bytes: int) -> Iterator[bytes | None]:
-        """The bytes of each, or None for one that is gone or too large."""
+        """The bytes of each blob, or None for one that is gone or too large."""
         answered = 0
         if ids:
             words, top = (*self._where, "cat-file", "--batch"), self.workspace
             with suppress(OSError), start_git(*words, cwd=top, writable=[top], stderr=DEVNULL) as git:
                 assert git.stdin and git.stdout
                 for id in ids:
-                    git.stdin.write(lines_of([id]))
+                    git.stdin.write(_id_lines([id]))
                     git.stdin.flush()
                     header = git.stdout.readline().split()
                     yield _body(git.stdout, int(header[2]), max_file_bytes) if len(header) == 3 else None
@@ -78,10 +81,6 @@ class Git:
         pairs = zip(fields[::2], fields[1::2], strict=False)
         return {os.fsdecode(path): bytes.fromhex(about.split()[3].decode()) for about, path in pairs}
 
-    @property
-    def _where(self) -> tuple[str, str]:
-        return f"--git-dir={self.folder}", f"--work-tree={self.workspace}"
-
 
 def _body(output: IO[bytes], size: int, max_file_bytes: int) -> bytes | None:
     if size <= max_file_bytes:
@@ -91,12 +90,15 @@ def _body(output: IO[bytes], size: int, max_file_bytes: int) -> bytes | None:
     return None
 
 
-def lines_of(ids: Sequence[bytes]) -> bytes:
+def _id_lines(ids: Iterable[bytes]) -> bytes:
     return "".join(f"{id.hex()}\n" for id in ids).encode()
 
 
 class GitIndex:
-    """An entry vouches for a file by its times, size and inode: no write, rename or `chmod` leaves those alone."""
+    """Git's index, which says which files the repository holds, so that a baseline need not copy them.
+
+    An entry vouches for a file by its times, size and inode: no write, rename or `chmod` leaves those alone.
+    """
 
     def __init__(self, git: Git, max_file_bytes: int, check: Callable[[], None]) -> None:
         self._git = git
@@ -109,20 +111,20 @@ class GitIndex:
         return [blob(stamp[:size], b"") for stamp in stamps]
 
     def tracks(self, folder: str) -> bool:
-        """Errs towards yes."""
+        """Whether git tracks anything in a folder. It errs towards yes."""
         if self._shows_paths:
             return os.fsencode(f"{folder}/") in self._file[0]
         return self._git.run("ls-files", "--", f":(literal){folder}") != b""
 
     def identity(self) -> str:
-        """Differs once git has written the index again."""
+        """A mark that differs once git has written the index again."""
         with suppress(OSError):
             status = os.stat(self._git.folder / "index")
             return f"{status.st_ino} {status.st_ctime_ns}"
         return ""
 
     def release(self) -> None:
-        """What was read is large, and goes stale."""
+        """Forget what was read, which is large and goes stale."""
         for name in ("blobs", "_file", "_shows_paths"):
             self.__dict__.pop(name, None)
 
@@ -147,11 +149,11 @@ class GitIndex:
 
     @cached_property
     def _shows_paths(self) -> bool:
-        """Version 4 compresses them, and a split index keeps most of them in another file."""
+        """Whether the file spells out every path. Version 4 compresses them, and a split index holds only some."""
         return _version(self._file[0]) != 4 and not any(self._git.folder.glob("sharedindex.*"))
 
     def _parse(self, data: bytes, written_ns: int) -> dict[bytes, bytes]:
-        """This is the inner loop of a baseline."""
+        """The content ids, by the stamps that vouch for them. This is the inner loop of a baseline."""
         blobs, offset, compressed, max_file_bytes = {}, 12, _version(data) == 4, self._max_file_bytes
         unpack, vouched, content = _ENTRY.unpack_from, _VOUCHED.pack, _CONTENT.pack
         for left in range(int.from_bytes(data[8:12]), 0, -256):
@@ -176,7 +178,7 @@ class GitIndex:
         if not self._may_convert(config, data):
             return blobs
         filtered = self._git.run("ls-files", "--stage", "-z", "--", ".", _UNFILTERED)
-        sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", input=lines_of(git_ids(list(blobs.values()))))
+        sizes = self._git.run("cat-file", "--batch-check=%(objectsize)", input=_id_lines(map(git_id, blobs.values())))
         if filtered is None or sizes is None:
             return {}
         barred = {bytes.fromhex(line.split()[1].decode()) for line in filtered.split(b"\0") if line}
@@ -184,7 +186,7 @@ class GitIndex:
         return {
             key: blob
             for (key, blob), size in zip(blobs.items(), sizes.splitlines(), strict=True)
-            if size == b"%d" % _size(blob) and blob[1:21] not in barred
+            if size == b"%d" % _size(blob) and git_id(blob) not in barred
         }
 
     def _may_convert(self, config: bytes, data: bytes) -> bool:
@@ -196,8 +198,8 @@ class GitIndex:
         return not self._shows_paths or any(map(os.path.exists, (*signs, Path("/etc/gitattributes"))))
 
 
-def git_ids(contents: Sequence[bytes]) -> list[bytes]:
-    return [content[1:21] for content in contents]
+def git_id(content: bytes) -> bytes:
+    return content[1:21]
 
 
 def as_checked_out(blob: bytes | None, content: bytes) -> bytes | None:
@@ -222,12 +224,12 @@ def _version(data: bytes) -> int:
 
 
 def _is_intact(data: bytes) -> bool:
-    """A damaged entry would name a blob that does not exist. With `index.skipHash`, git writes zeros for the sum."""
+    """Whether the checksum holds, lest an entry name a blob that does not exist. `index.skipHash` leaves zeros."""
     return data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())
 
 
 class SpareObjects:
-    """A bare repository in the store. It takes no room while the user's has the same objects."""
+    """A bare repository of hard links to git's objects, so that files come back even if `.git` is deleted too."""
 
     def __init__(self, folder: Path, original: Git) -> None:
         self._folder = folder
@@ -240,12 +242,13 @@ class SpareObjects:
         (self._folder / "HEAD").write_text("ref: refs/heads/none\n")
         spare, original = self._folder / "objects", self._original / "objects"
         (private_folder(spare / "info") / "alternates").write_bytes(b"\n".join(map(os.fsencode, self._borrowed())))
-        for name in os.listdir(original) if original.is_dir() else ():
-            if name == "pack" or len(name) == 2:
-                _mirror(original / name, private_folder(spare / name))
+        if original.is_dir():
+            for name in os.listdir(original):
+                if name == "pack" or len(name) == 2:
+                    _mirror(original / name, private_folder(spare / name))
 
     def release_old_packs(self) -> None:
-        """Those that git has replaced, and that would now take room."""
+        """Unlink the packs that git has replaced, which would now take room."""
         for file in self._folder.glob("objects/pack/*"):
             if file.stat().st_nlink == 1:
                 file.unlink()
@@ -263,7 +266,7 @@ def _lines(file: Path) -> list[str]:
 
 
 def _mirror(original: Path, spare: Path) -> None:
-    """An object's file never changes, so its name tells all."""
+    """Make `spare` hold links to the same files. An object's file never changes, so its name tells all."""
     wanted, held = set(os.listdir(original)), set(os.listdir(spare))
     for name in wanted - held:
         os.link(f"{original}/{name}", f"{spare}/{name}", follow_symlinks=False)
@@ -272,7 +275,7 @@ def _mirror(original: Path, spare: Path) -> None:
 
 
 class Reflog:
-    """The usual kind: a file that gains a line with each move."""
+    """HEAD's reflog, which says what commits, resets and checkouts a call made. It gains a line with each."""
 
     def __init__(self, git: Git) -> None:
         self._git = git
@@ -284,10 +287,12 @@ class Reflog:
             return 0
 
     def moves_since(self, length: int) -> list[str]:
-        moves = self._read_from(length) if self.length() > length else ()
+        if self.length() <= length:
+            return []
+        moves = self._read_from(length)
         return [f"git {how} ({old[:7]} to {new[:7]})" for old, new, how in moves if old != new or "checkout" in how]
 
-    def _read_from(self, length: int) -> Iterator[Move]:
+    def _read_from(self, length: int) -> Iterator[_HeadMove]:
         with (self._git.folder / "logs/HEAD").open("rb") as log:
             log.seek(length)
             for about, _, how in (line.decode(errors="replace").rstrip().partition("\t") for line in log):
@@ -296,7 +301,7 @@ class Reflog:
 
 
 class ReftableLog(Reflog):
-    """Only git can read this kind, so it is asked whenever the list of tables has changed."""
+    """A reflog in reftables. Only git can read it, so git is asked whenever the list of tables has changed."""
 
     def __init__(self, git: Git) -> None:
         super().__init__(git)
@@ -311,14 +316,10 @@ class ReftableLog(Reflog):
                 self._count = int(said or self._count)  # it fails on a branch with no commit
         return self._count
 
-    def _read_from(self, length: int) -> Iterator[Move]:
-        most = f"--max-count={self._count - length + 1}"
+    def _read_from(self, length: int) -> Iterator[_HeadMove]:
+        limit = f"--max-count={self._count - length + 1}"
         # To show a signature, git would run the program that its config names.
-        said = self._git.run("log", "--walk-reflogs", most, "--no-show-signature", "--format=%H %gs", "HEAD", "--")
+        said = self._git.run("log", "--walk-reflogs", limit, "--no-show-signature", "--format=%H %gs", "HEAD", "--")
         entries = [line.decode(errors="replace").partition(" ") for line in reversed((said or b"").splitlines())]
         for (old, _, _), (new, _, how) in pairwise(entries if length else [(_NO_COMMIT, "", ""), *entries]):
             yield old, new, how
-
-
-def reflog_of(git: Git) -> Reflog:
-    return ReftableLog(git) if (git.folder / "reftable").is_dir() else Reflog(git)

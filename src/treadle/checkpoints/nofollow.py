@@ -9,7 +9,7 @@ from functools import partial
 from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 DRAFT = ".treadle-undo-draft"
 """The name under which a file is written before it takes its place."""
@@ -23,7 +23,7 @@ _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
 class LazyFolder:
-    """One folder of the workspace. It is opened only once something in it has to be read."""
+    """One folder of the workspace, opened only once something in it has to be read."""
 
     def __init__(self, root: Path, path: str) -> None:
         self.path = path
@@ -31,7 +31,7 @@ class LazyFolder:
         self._descriptor: int | None = None
 
     def open(self) -> int:
-        """Its descriptor, which stays open until `close`."""
+        """The descriptor of the folder, which stays open until `close`."""
         if self._descriptor is None:
             self._descriptor = _open_folder(self._root, self.path)
         return self._descriptor
@@ -65,7 +65,7 @@ def inside(root: Path, folder: str, *, create: bool = False) -> Iterator[int]:
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """Nearest first, without the workspace itself."""
+    """The folders that hold a path, nearest first, without the workspace itself."""
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -88,8 +88,29 @@ class DirListing(NamedTuple):
     stamps: dict[str, bytes]
     folders: list[str]
 
+    @classmethod
+    def read(cls, folder: int, names: Iterable[str]) -> Self:
+        """The listing of these names in an open folder. This is the inner loop of every walk."""
+        status_of, names = partial(os.lstat, dir_fd=folder), sorted(names)
+        try:
+            found = dict(zip(names, map(status_of, names), strict=True))
+        except OSError:
+            status_of(".")  # raises if the folder can be listed but not entered, which must not pass for empty
+            found = {}
+            for name in names:
+                with suppress(FileNotFoundError, PermissionError):
+                    found[name] = status_of(name)
+        found.pop(DRAFT, None)
+        others = {name: kind for name, status in found.items() if (kind := status.st_mode & 0o170000) != stat.S_IFREG}
+        for name, kind in others.items():
+            if kind not in _KINDS:
+                del found[name]
+        folders = [name for name, kind in others.items() if kind == stat.S_IFDIR]
+        return cls(dict(zip(found, stamps(found.values()), strict=True)), folders)
+
 
 def stamps(statuses: Collection[os.stat_result]) -> list[bytes]:
+    """The stamp of each: its status, packed. While a stamp stays the same, so does the content."""
     try:
         return list(starmap(_STAMP.pack, map(_fields, statuses)))
     except struct.error:  # a file can be dated centuries away, such as 1601 if it came from Windows
@@ -101,26 +122,6 @@ def status_in(stamp: bytes) -> FileStatus:
     return FileStatus(*_STAMP.unpack(stamp))
 
 
-def list_folder(folder: int, names: Iterable[str]) -> DirListing:
-    """This is the inner loop of every walk."""
-    status_of, names = partial(os.lstat, dir_fd=folder), sorted(names)
-    try:
-        found = dict(zip(names, map(status_of, names), strict=True))
-    except OSError:
-        status_of(".")  # raises if the folder can be listed but not entered, which must not pass for empty
-        found = {}
-        for name in names:
-            with suppress(FileNotFoundError, PermissionError):
-                found[name] = status_of(name)
-    found.pop(DRAFT, None)
-    others = {name: kind for name, status in found.items() if (kind := status.st_mode & 0o170000) != stat.S_IFREG}
-    for name, kind in others.items():
-        if kind not in _KINDS:
-            del found[name]
-    folders = [name for name, kind in others.items() if kind == stat.S_IFDIR]
-    return DirListing(dict(zip(found, stamps(found.values()), strict=True)), folders)
-
-
 def surely_before(ctime_ns: int, moment_ns: int) -> bool:
-    """File times lag the clock by up to a tick, which is two seconds where they have no fraction."""
+    """Whether a change came before a moment. File times lag by up to a tick: two seconds if they have no fraction."""
     return ctime_ns + (20_000_000 if ctime_ns % 1_000_000_000 else 2_000_000_000) < moment_ns

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from treadle.checkpoints.changelog import OpenWindow, WriteWindow
-from treadle.checkpoints.git import Git, as_checked_out, git_ids
+from treadle.checkpoints.git import Git, as_checked_out, git_id
 from treadle.checkpoints.nofollow import folders_above, surely_before
 from treadle.checkpoints.scan import Finding, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, release_large_files
@@ -15,10 +15,10 @@ from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, shown
 from treadle.checkpoints.watcher import ChangeWatcher
 
-QUICK_TO_WALK = 10_000
+MAX_QUICK_WALK_PATHS = 10_000
 
 LONG_NS = 10_000_000_000
-"""This far into a command, the user has had time to turn to their editor."""
+"""How far into a command the user has had time to turn to their editor."""
 _SIDECARS = ("-wal", "-shm", "-journal")
 
 KILLED = "a call was cut short, and this changed then or later"
@@ -30,7 +30,7 @@ OLDER = "it is older than the call, which may only have moved it here"
 
 
 class Recorder:
-    """One worker uses it at a time, and within `transaction`."""
+    """Scans the workspace and records what changed. One worker uses it at a time, within `transaction`."""
 
     def __init__(self, store: CheckpointStore) -> None:
         self.store = store
@@ -51,7 +51,7 @@ class Recorder:
             self.store.index.release()
 
     def refresh(self) -> None:
-        """Before a turn: the baseline, or what has changed since it, also in ways that raise no event."""
+        """Before a turn, take the baseline, or find what changed since, also in ways that raise no event."""
         store = self.store
         self.scan(thorough=True)
         if (identity := store.index.identity()) != (known := store.database.note("index")):
@@ -67,7 +67,7 @@ class Recorder:
     def scan(
         self, named: Collection[str] = (), trees: Collection[str] = (), *, thorough: bool = False, blame: bool = True
     ) -> None:
-        """`named` paths are read and `trees` walked even where they are left out. `thorough` trusts no watcher."""
+        """Record what changed. `named` paths and `trees` are read even if left out. `thorough` trusts no watcher."""
         store = self.store
         scan = Scan(store, self.watcher, trees)
         if (touched := self.watcher.touched()) is not None:
@@ -75,19 +75,19 @@ class Recorder:
         if touched is None or thorough or scan.saw_hard_link:
             with self.watcher.walking(self._walked):
                 files = scan.walk()
-            self.quick_to_walk = files <= QUICK_TO_WALK
+            self.quick_to_walk = files <= MAX_QUICK_WALK_PATHS
             self._walked += files + 1
         scan.include({*named, *trees})
         if scan.uncopied:
             store.database.set_note("uncopied", shown(listed(scan.uncopied)))
         windows = store.changelog.open_windows() if blame else []
-        self._enter(scan.found, windows)
-        for open in windows:
-            if not open.alive:
-                store.changelog.close(open.id)
+        self._record(scan.found, windows)
+        for window in windows:
+            if not window.alive:
+                store.changelog.close(window.id)
 
     def secure_git(self) -> None:
-        """Before a call that is able to delete `.git`. Once a turn is enough."""
+        """Keep git's objects safe from a call that is able to delete `.git`. Once a turn is enough."""
         store = self.store
         if not self._git_is_secured and store.snapshot.relies_on_git():
             try:
@@ -100,15 +100,13 @@ class Recorder:
     def copy_from_git(self, unless: Collection[bytes] = ()) -> None:
         """Stop relying on the repository for the files that it holds."""
         store = self.store
-        held = [
-            path for path, v in store.snapshot.below("") if v.content.startswith(IN_GIT) and v.content not in unless
-        ]
+        contents = ((path, version.content) for path, version in store.snapshot.below(""))
         scan = Scan(store, self.watcher)
-        scan.examine(held)
-        self._enter(scan.found, store.changelog.open_windows())
+        scan.examine([path for path, content in contents if content.startswith(IN_GIT) and content not in unless])
+        self._record(scan.found, store.changelog.open_windows())
 
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
-        """For each of them that only git holds, the same as a copy in the store."""
+        """A copy in the store for each of these versions that only git holds."""
         store = self.store
         wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
         copies = dict(self._read_from(store.git, wanted))
@@ -120,12 +118,12 @@ class Recorder:
         }
 
     def _read_from(self, git: Git, wanted: Sequence[Version]) -> Iterator[tuple[Version, bytes]]:
-        blobs = git.blobs(git_ids([version.content for version in wanted]), self.store.cap)
+        blobs = git.blobs([git_id(version.content) for version in wanted], self.store.cap)
         for version, blob in zip(wanted, blobs, strict=True):
             if data := as_checked_out(blob, version.content):
                 yield version, self.store.contents.put(data)
 
-    def _enter(self, found: Sequence[Finding], windows: Sequence[OpenWindow]) -> None:
+    def _record(self, found: Sequence[Finding], windows: Sequence[OpenWindow]) -> None:
         workspace = str(self.store.workspace)
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
         copies = self.fetched([item.edit.before for item in found if suspects_of(item.edit.path, windows)])
@@ -137,7 +135,7 @@ class Recorder:
 def blamed(
     found: Sequence[Finding], windows: Sequence[OpenWindow], exists: Callable[[str], bool]
 ) -> Iterator[tuple[int | None, Edit]]:
-    """Each edit with the act that made it, or with None if the user did. An edit in doubt may have several."""
+    """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several."""
     moved = {item.edit.before.content for item in found if item.edit.before}
     for item in found:
         edit = item.edit
@@ -151,11 +149,11 @@ def blamed(
 
 
 def suspects_of(path: str, windows: Sequence[OpenWindow]) -> list[OpenWindow]:
-    """The likeliest kind of act that was running, and of that kind each thread's latest."""
-    exact = [open for open in windows if open.window.exact and _names(open.window, path)]
-    commands = [open for open in windows if not (open.window.exact or open.window.background)]
-    jobs = [open for open in windows if open.window.background and open.alive]
-    return list({open.window.thread: open for open in reversed(exact or commands or jobs)}.values())
+    """The likeliest kind of window that was open, and of that kind each thread's latest."""
+    exact = [each for each in windows if each.window.exact and _names(each.window, path)]
+    commands = [each for each in windows if not (each.window.exact or each.window.background)]
+    jobs = [each for each in windows if each.window.background and each.alive]
+    return list({each.window.thread: each for each in reversed(exact or commands or jobs)}.values())
 
 
 def _names(window: WriteWindow, path: str) -> bool:
@@ -178,6 +176,6 @@ def _doubt(item: Finding, suspect: OpenWindow, moved: set[bytes]) -> str:
 
 
 def _is_open_database(path: str, exists: Callable[[str], bool]) -> bool:
-    """SQLite keeps these files beside a database for as long as it is open."""
+    """Whether the path belongs to an open SQLite database, going by the files that it keeps beside one."""
     database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
     return any(exists(database + suffix) for suffix in _SIDECARS)

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,24 +15,14 @@ from treadle.checkpoints.database import EMPTY, Contents
 from treadle.checkpoints.nofollow import DRAFT, folders_above, inside, joined
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.values import Caveat
-from treadle.checkpoints.versions import (
-    FOLDER,
-    LINKED,
-    Edit,
-    TreeEntry,
-    Version,
-    folder_moves,
-    is_folder,
-    runs_by_path,
-    shown,
-)
+from treadle.checkpoints.versions import FOLDER, Edit, TreeEntry, Version, folder_moves, is_folder, runs_by_path, shown
 from treadle.kernel.errors import TreadleError
 
 PathFilter = Callable[[str], bool]
 
 
 class RevertPlan:
-    """A path is reverted whole or not at all, and nothing is overwritten that the store does not hold."""
+    """The moves that take edits back. A path is reverted whole or not at all, and only if the store holds it."""
 
     def __init__(
         self,
@@ -63,7 +54,7 @@ class RevertPlan:
                 self._decide(path, run)
         self._spare_large_files(redo=redo)
         self._fit_together()
-        while self._spare_renamed(edits):
+        while self._left and self._spare_renamed(edits):
             self._fit_together()
         self._make_missing_folders()
 
@@ -72,7 +63,7 @@ class RevertPlan:
         return path not in self._left
 
     def _move_folders_back(self, runs: Mapping[str, Sequence[Edit]]) -> None:
-        """Those that are left out, such as a nested `.git`, and so can only be moved."""
+        """Plan the return of folders that are left out, such as a nested `.git`, and so can only be moved."""
         whole = [Edit(path, run[0].before, run[-1].after) for path, run in runs.items() if run]
         for went, came in folder_moves(whole):
             is_there = is_folder(self._now.get(came.path)) and went.path not in self._now
@@ -97,7 +88,7 @@ class RevertPlan:
         target = now = self._now.get(path)
         for edit in reversed(run):
             if edit.before and not self._store.contents.can_restore(edit.before):
-                return self._leave(path, self.lost, _why_lost(edit.before))
+                return self._leave(path, self.lost, edit.before.why_lost)
             if target in (edit.before, edit.after) or (is_folder(target) and not edit.before and is_folder(edit.after)):
                 target = edit.before
             elif target and (combined := merged(self._store.contents, edit.after, target, edit.before)):
@@ -112,7 +103,7 @@ class RevertPlan:
         return None
 
     def _spare_large_files(self, *, redo: bool) -> None:
-        """A file with no copy is removed only where that is a rename, or where the agent had deleted it before."""
+        """Leave each file that has no copy, unless its removal is a rename, or the agent had deleted it before."""
         contents = self._store.contents
         restored = {move.after.content for move in self.moves.values() if move.after}
         for path, move in tuple(self.moves.items()):
@@ -122,25 +113,29 @@ class RevertPlan:
                 self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
 
     def _spare_renamed(self, edits: Sequence[Edit]) -> bool:
-        """A file that cannot go back to its old name stays under its new one. Says whether any does."""
-        held: dict[str, list[bytes]] = {}
-        went_to: dict[bytes, list[str]] = {}
-        for edit in edits if self._left else ():
+        """Leave a renamed file under its new name if its old name is left alone. Returns whether a move was dropped.
+
+        Reverting only the new name would remove the one file with that content. Renames can form a chain.
+        """
+        old_contents: dict[str, list[bytes]] = defaultdict(list)
+        new_paths: dict[bytes, list[str]] = defaultdict(list)
+        for edit in edits:
             if edit.before and edit.before.content not in (FOLDER, EMPTY):
-                held.setdefault(edit.path, []).append(edit.before.content)
+                old_contents[edit.path].append(edit.before.content)
             if edit.after:
-                went_to.setdefault(edit.after.content, []).append(edit.path)
-        pending, count = sorted(self._left), len(self.moves)
-        while pending:
-            source = pending.pop()
-            for path in (path for content in held.pop(source, ()) for path in went_to.pop(content, ())):
-                pending.append(path)
+                new_paths[edit.after.content].append(edit.path)
+        sources, moves_before = sorted(self._left), len(self.moves)
+        while sources:
+            source = sources.pop()
+            targets = [path for content in old_contents.pop(source, ()) for path in new_paths.pop(content, ())]
+            for path in targets:
                 if path in self.moves:
                     self._leave(path, self.conflicts, f"it holds what was in {shown(source)}, which stays as it is")
-        return len(self.moves) < count
+            sources += targets
+        return len(self.moves) < moves_before
 
     def _fit_together(self) -> None:
-        """A folder goes only once it is empty, and a file comes back only into a real folder."""
+        """Drop the moves that cannot be made: a folder goes only once empty, and a file needs a real folder."""
         for path in sorted(self.moves, reverse=True):
             move = self.moves[path]
             if is_folder(move.before) and not is_folder(move.after):
@@ -150,21 +145,19 @@ class RevertPlan:
         for path in sorted(self.moves):
             if self._store.coverage.is_forbidden(path):
                 self._leave(path, self.lost, "undo never writes to git's folder or to Treadle's")
-            for above in folders_above(path) if self._will_be(path) else ():
-                if (version := self._will_be(above)) and not version.is_folder:
+            for above in folders_above(path):
+                if self._will_be(path) and (version := self._will_be(above)) and not version.is_folder:
                     self._leave(path, self.conflicts, f"{shown(above)} is no longer a folder")
                     break
 
     def _make_missing_folders(self) -> None:
-        """Those that were deleted afterwards, and that a file comes back into."""
+        """Plan the folders that were deleted afterwards, and that a file comes back into."""
         for folder in {above for move in self.moves.values() if move.after for above in folders_above(move.path)}:
             if not self._will_be(folder):
                 self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
 
     def _will_be(self, path: str) -> Version | None:
-        if path in self.moves:
-            return self.moves[path].after
-        return self._now.get(path)
+        return self.moves[path].after if path in self.moves else self._now.get(path)
 
     def _leave(self, path: str, caveats: list[Caveat], reason: str) -> None:
         self.moves.pop(path, None)
@@ -173,14 +166,8 @@ class RevertPlan:
         caveats.append(Caveat(shown(path), reason))
 
 
-def _why_lost(version: Version) -> str:
-    if version.content.startswith(LINKED):
-        return "it was too large to copy, and was changed in place or is no longer held"
-    return "checkpoints leave this folder out" if version.is_folder else "it could not be copied"
-
-
 def merged(contents: Contents, base: Version | None, ours: Version, theirs: Version | None) -> Version | None:
-    """What both made of `base`, or None if that conflicts."""
+    """The three-way merge of text and mode, or None if it conflicts."""
     if not (base and theirs) or len({(v.is_file, v.is_folder) for v in (base, ours, theirs)}) > 1:
         return None
     mode = base.mode ^ ((base.mode ^ ours.mode) | (base.mode ^ theirs.mode))
@@ -198,7 +185,7 @@ def merged(contents: Contents, base: Version | None, ours: Version, theirs: Vers
 
 
 class _Matcher:
-    """Stands in for `difflib`, which takes minutes on a large, repetitive file."""
+    """A stand-in for `difflib`'s matcher, which takes minutes on a large, repetitive file."""
 
     def __init__(self, isjunk: object, a: Sequence[str], b: Sequence[str]) -> None:
         self._old, self._new = a, b
@@ -206,12 +193,15 @@ class _Matcher:
     def get_matching_blocks(self) -> list[tuple[int, int, int]]:
         blocks, old_at, new_at, end = [], 0, 0, len(self._old)
         for start, old_end, _, new_end in (*gaps(self._old, self._new), (end, end, 0, 0)):
-            blocks += [(old_at, new_at, start - old_at)] if start > old_at else []
+            if start > old_at:
+                blocks.append((old_at, new_at, start - old_at))
             old_at, new_at = old_end, new_end
         return [*blocks, (end, len(self._new), 0)]
 
 
 class Restorer:
+    """Writes versions into a folder. Each file is replaced in one step, so that a kill leaves it old or new."""
+
     def __init__(self, root: Path, contents: Contents, seen: Mapping[str, TreeEntry]) -> None:
         """A file is replaced or removed only while it is still as it was `seen`."""
         self._root = root
@@ -223,11 +213,11 @@ class Restorer:
         """Returns why each move that was not made failed. That is empty for a folder that still holds a cache."""
         down = sorted(moves, key=lambda move: move.path)
         for going, coming in folder_moves(down):
-            self._carry(going.path, coming.path)
+            self._rename_folder(going.path, coming.path)
         down = [move for move in down if not move.is_folder_move]
         up = down[::-1]
         self._each(self._unlock, (m for m in down if is_folder(m.before)))
-        self._each(self._remove, (m for m in up if m.before and not _stays(m)))
+        self._each(self._remove, (m for m in up if m.before and not _replaces_in_place(m)))
         self._each(self._place, (m for m in down if m.after), create=True)
         self._each(self._set_mode, (m for m in up if is_folder(m.after)))
         return self._failed
@@ -246,7 +236,7 @@ class Restorer:
                 is_left_over = error.errno == errno.ENOTEMPTY and not move.after
                 self._failed[move.path] = "" if is_left_over else error.strerror or str(error)
 
-    def _carry(self, source: str, target: str) -> None:
+    def _rename_folder(self, source: str, target: str) -> None:
         (old_folder, old_name), (new_folder, new_name) = os.path.split(source), os.path.split(target)
         try:
             with inside(self._root, old_folder) as old, inside(self._root, new_folder, create=True) as new:
@@ -274,7 +264,7 @@ class Restorer:
         remove_draft(folder)
         try:
             self._draft(folder, move.after)
-            self._check(folder, name, self._seen[move.path] if _stays(move) else None)
+            self._check(folder, name, self._seen[move.path] if _replaces_in_place(move) else None)
             os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             remove_draft(folder)
@@ -312,6 +302,6 @@ def remove_draft(folder: int) -> None:
         os.unlink(DRAFT, dir_fd=folder)
 
 
-def _stays(move: Edit) -> bool:
+def _replaces_in_place(move: Edit) -> bool:
     """Whether the new version can take the old one's place with no moment in which there is neither."""
     return bool(move.before and move.after and move.before.is_folder == move.after.is_folder)

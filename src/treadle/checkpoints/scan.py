@@ -10,38 +10,14 @@ from contextlib import closing, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.checkpoints.nofollow import (
-    DirListing,
-    LazyFolder,
-    folders_above,
-    joined,
-    list_folder,
-    status_in,
-    surely_before,
-)
-from treadle.checkpoints.snapshot import (
-    MAX_COVERED_PATHS,
-    StoredListing,
-    TreeSnapshot,
-    by_folder,
-    declares_itself_rebuildable,
-    encoded,
-)
+from treadle.checkpoints.nofollow import DirListing, LazyFolder, folders_above, joined, status_in, surely_before
+from treadle.checkpoints.snapshot import StoredListing, TreeSnapshot, by_folder, declares_itself_rebuildable, encoded
 from treadle.checkpoints.store import CheckpointStore
-from treadle.checkpoints.versions import (
-    ID_SIZE,
-    IN_GIT,
-    MOVED,
-    NOT_COPIED,
-    UNSEEN_FOLDER,
-    Edit,
-    TreeEntry,
-    Version,
-    is_folder,
-)
+from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSEEN_FOLDER, Edit, TreeEntry, Version, is_folder
 from treadle.checkpoints.watcher import ChangeWatcher
 
-COMMIT_EVERY = 16_000_000
+MAX_COVERED_PATHS = 300_000
+MAX_UNCOMMITTED_BYTES = 16_000_000
 _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 
 
@@ -52,6 +28,8 @@ class Finding(Struct, frozen=True):
 
 
 class Findings:
+    """The differences that one scan finds, as edits."""
+
     def __init__(self, snapshot: TreeSnapshot, began_ns: int) -> None:
         self._snapshot = snapshot
         self._began = began_ns
@@ -63,7 +41,7 @@ class Findings:
         return bool(self._found)
 
     def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int) -> None:
-        """A folder that is gone takes all that was in it out of the picture."""
+        """Note a change. A folder that is gone takes all that was in it out of the snapshot."""
         if before and before.is_folder and not is_folder(after):
             self._note_contents_gone(path)
             before = self._as_known(path, before)
@@ -72,13 +50,13 @@ class Findings:
             self._found.append(Finding(Edit(path, before, after), ctime_ns))
 
     def changes(self, named: Collection[str]) -> list[Finding]:
-        """A new folder that is left out, such as a cache, is no change, unless it has moved here or is `named`."""
+        """The findings, without new folders that are left out, such as caches, unless moved here or `named`."""
         left_out = {
             edit.path
             for edit in (found.edit for found in self._found)
             if not edit.before and is_folder(edit.after) and not self._snapshot.covers(edit.path)
         }.difference(named)
-        moved = {edit.path: edit for edit in self._moves(left_out)}
+        moved = {edit.path: edit for edit in self._moves(left_out)} if self._vanished else {}
         return [
             replace(found, edit=moved.get(found.edit.path, found.edit))
             for found in self._found
@@ -93,33 +71,32 @@ class Findings:
             self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
 
     def _moves(self, arrived: Collection[str]) -> Iterator[Edit]:
-        """Inodes are used again, so something in the folder around it must also be the very same as before."""
-        for path, entry in self._snapshot.lookup(arrived if self._vanished else ()).items():
+        """The moves of folders that are left out. Inodes are reused, so a neighbour must have moved along too."""
+        for path, entry in self._snapshot.lookup(arrived).items():
             source, neighbours = self._vanished.get(entry.inode, ("", set()))
             if any(now.identity in neighbours for now in self._snapshot.entries(os.path.dirname(path)).values()):
-                version = Version(entry.version.mode, MOVED + entry.inode.to_bytes(ID_SIZE - 1))
-                yield Edit(source, version, None)
-                yield Edit(path, None, version)
+                yield Edit(source, entry.as_moved, None)
+                yield Edit(path, None, entry.as_moved)
 
     def _as_known(self, path: str, version: Version) -> Version:
-        return (
-            Version(version.mode, UNSEEN_FOLDER) if version.is_folder and not self._snapshot.covers(path) else version
-        )
+        is_left_out = version.is_folder and not self._snapshot.covers(path)
+        return Version(version.mode, UNSEEN_FOLDER) if is_left_out else version
 
 
 class Visit(Struct, frozen=True):
     folder: str
     new: bool = False
-    """It was not there before, so that all in it was added. Otherwise what is first seen is taken to be old."""
-    invited: bool = True
+    """Whether the folder is new, so that all in it was added. Otherwise what is first seen is taken to be old."""
+    may_cover: bool = True
     """Whether it may become covered, if it is not yet."""
-    unlisted: bool = False
-    """The picture had no listing of the folder around it, so it need not be asked for this one's."""
+    known_unlisted: bool = False
+    """Whether the snapshot is known to have no listing of it, as it had none of its parent. That saves a query."""
 
 
 class Scan:
+    """One pass over the workspace, or over some paths in it. `trees` are covered on demand."""
+
     def __init__(self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str] = ()) -> None:
-        """`trees` are covered on demand."""
         self._store, self._snapshot = store, store.snapshot
         self._watcher = watcher
         self._trees = trees
@@ -137,7 +114,7 @@ class Scan:
         return self._findings.changes(self._named)
 
     def walk(self) -> int:
-        """Look at the whole workspace. Returns how many paths it has."""
+        """Read the whole workspace. Returns how many paths it has."""
         self._seen = 0
         self._descend([Visit("")])
         return self._seen
@@ -163,29 +140,29 @@ class Scan:
         while pending:
             pending += self._visit(pending.popleft())
             # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
-            if self._room_at_commit - store.contents.room > COMMIT_EVERY and not self._findings:
+            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._findings:
                 store.database.commit()
                 self._room_at_commit = store.measure_room()
 
     def _visit(self, visit: Visit) -> list[Visit]:
         self._store.check()
-        old = None if visit.unlisted else self._snapshot.listing(visit.folder)
+        old = None if visit.known_unlisted else self._snapshot.listing(visit.folder)
         covered = bool(old and old.whole)
         if covered or self._admits(visit):
             with closing(LazyFolder(self._store.workspace, visit.folder)) as folder:
                 may_leave_out = bool(visit.folder) and not covered
-                if listing := self._see(folder, may_leave_out=may_leave_out):
+                if listing := self._list(folder, may_leave_out=may_leave_out):
                     return self._compare(visit, folder, listing, old)
         return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
 
     def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
         self._store.check()
         with closing(LazyFolder(self._store.workspace, path)) as folder:
-            if not (listing := self._see(folder, names)):
+            if not (listing := self._list(folder, names)):
                 return []
             entries = old.entries()
             self._seen += len(listing.stamps)
-            inner = _inner_visits(path, listing, entries, knew_all=True, invited=old.whole)
+            inner = _inner_visits(path, listing, entries, knew_all=True, may_cover=old.whole)
             self._drop(path, entries, (entries.keys() & names) - listing.stamps.keys())
             for name, stamp in listing.stamps.items():
                 entries[name] = self._reread(folder, name, stamp, entries.get(name))
@@ -196,21 +173,21 @@ class Scan:
         coverage, folder = self._store.coverage, visit.folder
         if not folder:
             return True
-        wanted = visit.invited and (visit.new or "/" in folder or not coverage.on_demand)
+        wanted = visit.may_cover and (visit.new or "/" in folder or not coverage.on_demand)
         if not (wanted or folder in self._trees) or coverage.leaves_out(folder):
             return False
         if self._seen >= MAX_COVERED_PATHS:
             self.uncopied.append(f"{folder}/")
         return self._seen < MAX_COVERED_PATHS
 
-    def _see(
+    def _list(
         self, folder: LazyFolder, names: Collection[str] | None = None, *, may_leave_out: bool = False
     ) -> DirListing | None:
-        """Watch and stamp it, or some names in it. None if it is gone or barred, or turns out to be a cache."""
+        """Watch and list a folder, or some names in it. None if it is gone or barred, or turns out to be a cache."""
         try:
             self._watcher.watch(folder.path, descriptor := folder.open())
             names = os.listdir(descriptor) if names is None else names
-            return None if may_leave_out and declares_itself_rebuildable(names) else list_folder(descriptor, names)
+            return None if may_leave_out and declares_itself_rebuildable(names) else DirListing.read(descriptor, names)
         except OSError as error:
             if error.errno in _OUT_OF_REACH:
                 return None
@@ -221,11 +198,11 @@ class Scan:
         self._seen += len(now)
         if not (old or visit.new):
             self._snapshot.keep(path, self._first_listing(folder, now))
-            return [Visit(joined(path, name), unlisted=True) for name in listing.folders]
+            return [Visit(joined(path, name), known_unlisted=True) for name in listing.folders]
         if (old := old or StoredListing()).is_of(now):
             return [Visit(joined(path, name)) for name in listing.folders]
         entries, knew_all = old.entries(), old.whole or visit.new
-        inner = _inner_visits(path, listing, entries, knew_all=knew_all, invited=True)
+        inner = _inner_visits(path, listing, entries, knew_all=knew_all, may_cover=True)
         self._drop(path, entries, entries.keys() - now.keys())
         for name, stamp in now.items():
             if not ((known := entries.get(name)) or knew_all):
@@ -236,12 +213,13 @@ class Scan:
         return inner
 
     def _first_listing(self, folder: LazyFolder, now: dict[str, bytes]) -> StoredListing:
-        """Most of a baseline is files that git vouches for, which are taken in bulk."""
+        """The listing of a folder that was never scanned. Files that git vouches for are taken in bulk."""
         names, stamps = list(now), list(now.values())
         contents = self._store.index.blobs_of(stamps)
-        for place in () if all(contents) else [place for place, content in enumerate(contents) if not content]:
-            entry = self._adopt(folder, names[place], stamps[place])
-            stamps[place], contents[place] = entry.stamp, entry.content
+        for place, content in enumerate(contents):
+            if not content:
+                entry = self._adopt(folder, names[place], stamps[place])
+                stamps[place], contents[place] = entry.stamp, entry.content
         return StoredListing(True, encoded(names), b"".join(stamps), b"".join(contents))
 
     # Paths
@@ -271,7 +249,7 @@ class Scan:
         return entry
 
     def _reserve(self, stamp: bytes, known: TreeEntry | None) -> int:
-        """New files leave room for changes to the old ones. What the baseline left out gets no more room than then."""
+        """The room to leave free. New files leave some for changes to old ones, and an uncopied file gets no more."""
         if not known:
             return self._store.cap // 8
         left_out = known.content.startswith(NOT_COPIED) and known.identity == TreeEntry(stamp, b"").identity
@@ -285,10 +263,8 @@ class Scan:
 
 
 def _inner_visits(
-    folder: str, listing: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, invited: bool
+    folder: str, listing: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, may_cover: bool
 ) -> list[Visit]:
-    """A folder is new if it has taken a file's place, or if it is missing from a listing that `knew_all`."""
-    return [
-        Visit(joined(folder, name), new=not old[name].version.is_folder if name in old else knew_all, invited=invited)
-        for name in listing.folders
-    ]
+    """The visits to subfolders. One is new if it took a file's place, or is missing from a listing that `knew_all`."""
+    is_new = {name: not old[name].version.is_folder if name in old else knew_all for name in listing.folders}
+    return [Visit(joined(folder, name), new, may_cover) for name, new in is_new.items()]

@@ -18,17 +18,16 @@ CACHES = frozenset((
     ".parcel-cache", ".svelte-kit", ".angular", ".dart_tool", ".stack-work", ".zig-cache", ".pnpm-store", ".pixi",
 ))  # fmt: skip
 DEPENDENCIES = frozenset(("node_modules", "bower_components", "site-packages", "__pypackages__"))
-"""Left out unless git tracks something in them."""
+"""Folders that are left out unless git tracks something in them."""
 OUTPUTS = frozenset(("build", "dist", "target", "_build", ".build", "DerivedData", "Pods", "htmlcov", ".cache"))
 """Names that people also give to their own work, so a `.gitignore` must name them as well."""
-MAX_COVERED_PATHS = 300_000
 _VIRTUAL_ENVIRONMENT = frozenset(
     ("pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", "man", ".gitignore", ".lock")
 )
 
 
 class StoredListing(Struct, frozen=True):
-    """In columns and in order of name, so that telling an unchanged folder takes two comparisons."""
+    """One folder's entries, in columns and in order of name, so that two comparisons show it unchanged."""
 
     whole: bool = False
     """False in a folder that is left out, where it holds only the paths that calls have named."""
@@ -55,6 +54,8 @@ def encoded(names: Iterable[str]) -> bytes:
 
 
 class TreeSnapshot:
+    """The workspace as it was last scanned: one listing for each folder."""
+
     def __init__(self, database: Database) -> None:
         self._run = database.run
 
@@ -104,7 +105,7 @@ class TreeSnapshot:
 
 
 def by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
-    """A folder comes before those in it."""
+    """The names of the paths, grouped by folder. A folder comes before those in it."""
     names: dict[str, set[str]] = {}
     for folder, _, name in (path.rpartition("/") for path in paths):
         names.setdefault(folder, set()).add(name)
@@ -112,13 +113,15 @@ def by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
 
 
 class Coverage:
+    """The rules for which folders are left out: git's own, Treadle's, and those that can be rebuilt."""
+
     def __init__(self, workspace: Path, folders: Folders, tracks: Callable[[str], bool]) -> None:
         self._workspace = workspace
         self._tracks = tracks
         own = (folders.data / "checkpoints", folders.data, folders.cache)
         self._own = {str(path.relative_to(workspace)) for path in map(Path.resolve, own) if workspace in path.parents}
         self.on_demand = Path.home().resolve().is_relative_to(workspace)
-        """A home folder is too much to copy, so a folder in it is covered once a call sets to work there."""
+        """Whether a folder is covered only once a call works there. A home folder is too much to copy."""
 
     def is_forbidden(self, path: str) -> bool:
         """Whether undo must never write there."""
@@ -136,7 +139,7 @@ class Coverage:
         return name in CACHES
 
     def was_rebuildable(self, folder: str) -> bool:
-        """Of a folder that was left out and is gone, so that only its name is there to go by."""
+        """Whether a folder that was left out and is gone could be rebuilt, going by its name alone."""
         return folder.rpartition("/")[2] in (*CACHES, *DEPENDENCIES, *OUTPUTS, ".venv", "venv")
 
     def _is_ignored(self, folder: str, name: str) -> bool:
@@ -151,5 +154,5 @@ class Coverage:
 
 
 def declares_itself_rebuildable(names: Collection[str]) -> bool:
-    """Judges a folder by the names in it. A project may have a virtual environment mixed into it."""
+    """Whether a folder's names show a cache, or a virtual environment with no project mixed into it."""
     return "CACHEDIR.TAG" in names or ("pyvenv.cfg" in names and _VIRTUAL_ENVIRONMENT.issuperset(names))

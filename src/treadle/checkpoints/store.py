@@ -13,17 +13,19 @@ from treadle.base.config.folders import Folders, folder_key
 from treadle.base.config.settings import Settings
 from treadle.checkpoints.changelog import ChangeLog, IrreversibleEffect
 from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
-from treadle.checkpoints.git import Git, GitIndex, Reflog, SpareObjects, reflog_of
+from treadle.checkpoints.git import Git, GitIndex, Reflog, ReftableLog, SpareObjects
 from treadle.checkpoints.intent import Intent
 from treadle.checkpoints.snapshot import Coverage, TreeSnapshot, declares_itself_rebuildable
 from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, NOT_COPIED, UNSAVED, Version, pieces, shown
 
 LARGE_FILE_DAYS = 7
 """How long a large file is held after the agent deleted it. One of them may be larger than the whole cap."""
-_NEWEST_TURN = "SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits)"
+_LATEST_WINDOWS = "SELECT id FROM acts WHERE turn = (SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits))"
 
 
 class CheckpointStore:
+    """The parts of one workspace's store, put together."""
+
     def __init__(
         self, workspace: Path, folders: Folders, settings: Settings, check: Callable[[], None], *, ephemeral: bool
     ) -> None:
@@ -46,7 +48,7 @@ class CheckpointStore:
 
     @cached_property
     def reflog(self) -> Reflog:
-        return reflog_of(self.git)
+        return ReftableLog(self.git) if (self.git.folder / "reftable").is_dir() else Reflog(self.git)
 
     @cached_property
     def spare_objects(self) -> SpareObjects:
@@ -58,14 +60,17 @@ def folder_of(folders: Folders, workspace: Path) -> Path:
 
 
 def unrecoverable_paths(store: CheckpointStore, intent: Intent) -> list[str]:
-    """What the command would plainly destroy for good."""
-    unrecoverable = [path for path, version in _under(store, intent.removes) if _dies_if_removed(store, path, version)]
+    """The paths that a command would plainly destroy, and of which the store has no copy."""
+    removed = [(path, entry.version) for path, entry in store.snapshot.lookup(intent.removes).items()]
+    removed += (inner for top in intent.removes for inner in store.snapshot.below(top))
+    unrecoverable = [path for path, version in removed if _is_lost_if_removed(store, path, version)]
     if intent.already_asked:
         unrecoverable = [path for path in unrecoverable if os.path.basename(path) != ".git"]
     for path, entry in store.snapshot.lookup(intent.overwrites).items():
         if entry.content.startswith(NOT_COPIED):
             link = store.contents.link_of(entry.content)
-            unrecoverable += [path] if not link or link.samefile(store.workspace / path) else []
+            if not link or link.samefile(store.workspace / path):
+                unrecoverable.append(path)
     return sorted(map(shown, unrecoverable))
 
 
@@ -83,13 +88,7 @@ def staged_only(store: CheckpointStore) -> list[IrreversibleEffect]:
     return effects
 
 
-def _under(store: CheckpointStore, tops: list[str]) -> Iterator[tuple[str, Version]]:
-    yield from ((path, entry.version) for path, entry in store.snapshot.lookup(tops).items())
-    for top in tops:
-        yield from store.snapshot.below(top)
-
-
-def _dies_if_removed(store: CheckpointStore, path: str, version: Version) -> bool:
+def _is_lost_if_removed(store: CheckpointStore, path: str, version: Version) -> bool:
     if not version.is_folder:
         return version.content.startswith(UNSAVED)
     if store.snapshot.covers(path) or store.coverage.is_rebuildable(path):
@@ -105,9 +104,9 @@ def prune_if_grown(store: CheckpointStore) -> None:
 
 
 def prune(store: CheckpointStore) -> None:
-    """It begins at three quarters of the cap, to leave room for a step. The latest turn is never dropped."""
+    """Drop what is oldest in all stores, down to three quarters of the cap. The latest turn is never dropped."""
     database, limit = store.database, store.cap * 3 // 4
-    others = sorted(_other_stores(database))
+    others = sorted(_other_stores(database.folder)) if database.folder else []
     elsewhere = sum(size for _, size, _ in others)
     if database.size + elsewhere > limit:
         collect(store)
@@ -127,19 +126,19 @@ def prune(store: CheckpointStore) -> None:
 def release_large_files(store: CheckpointStore) -> None:
     """Let go of each link that protects no file in the workspace, and no recent step."""
     database, recent = store.database, time.time() - LARGE_FILE_DAYS * 86_400
+    if not database.folder:
+        return
     needed = """SELECT 1 FROM folders WHERE instr(contents, ?)
         UNION ALL SELECT 1 FROM edits WHERE act IS NOT NULL AND at > ? AND ? IN (substr(old, 5), substr(new, 5))"""
-    for link in (database.folder / "large").glob("*") if database.folder else ():
+    for link in (database.folder / "large").glob("*"):
         content = bytes.fromhex(link.name)
         if not (store.contents.link_of(content) and database.value(needed, content, recent, content)):
             link.unlink()
 
 
 def _drop_oldest(database: Database) -> bool:
-    """The oldest quarter of the edits. An act that loses any is marked, so that undo refuses it."""
-    spared = database.value(
-        f"SELECT min(id) FROM edits WHERE act IN (SELECT id FROM acts WHERE turn = ({_NEWEST_TURN}))"
-    )
+    """Drop the oldest quarter of the edits. A window that loses any is marked, so that undo refuses it."""
+    spared = database.value(f"SELECT min(id) FROM edits WHERE act IN ({_LATEST_WINDOWS})")
     first, last = database.run("SELECT min(id), max(id) FROM edits WHERE id < ?", (spared or 1 << 62,)).fetchone()
     if first is None:
         return False
@@ -165,15 +164,13 @@ def collect(store: CheckpointStore) -> None:
     store.database.run_many("DELETE FROM blobs WHERE id = ?", dead)
 
 
-def _other_stores(database: Database) -> list[tuple[float, int, Path]]:
-    """When each was last written, and its size."""
-    found = []
-    for folder in database.folder.parent.iterdir() if database.folder else ():
+def _other_stores(own: Path) -> Iterator[tuple[float, int, Path]]:
+    """The time of the last write, the size and the folder of each other workspace's store."""
+    for folder in own.parent.iterdir():
         with suppress(OSError):
             # A store's latest writes may be in SQLite's log alone.
-            if folder != database.folder and (files := [file.stat() for file in folder.glob(f"{FILE}*")]):
-                found.append((max(file.st_mtime for file in files), sum(file.st_size for file in files), folder))
-    return found
+            if folder != own and (files := [file.stat() for file in folder.glob(f"{FILE}*")]):
+                yield max(file.st_mtime for file in files), sum(file.st_size for file in files), folder
 
 
 def _evict(folder: Path) -> bool:
@@ -182,6 +179,7 @@ def _evict(folder: Path) -> bool:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not any(map(is_held, (folder / "owners").iterdir())):
             for path in sorted(set(folder.iterdir()) - {folder / "lock"}, reverse=True):
-                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+                remove = shutil.rmtree if path.is_dir() else os.unlink
+                remove(path)
             return True
     return False

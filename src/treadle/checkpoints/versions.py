@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Iterable
-from typing import Literal, Self
+from typing import Self
 
 from msgspec import Struct
 
@@ -51,6 +51,12 @@ class Version(Struct, frozen=True):
     def copied(self) -> bool:
         return self.content == FOLDER or self.content.startswith((COPY, CHUNKED))
 
+    @property
+    def why_lost(self) -> str:
+        if self.content.startswith(LINKED):
+            return "it was too large to copy, and was changed in place or is no longer held"
+        return "checkpoints leave this folder out" if self.is_folder else "it could not be copied"
+
 
 FORGOTTEN = Version(stat.S_IFREG, UNSAVED.ljust(ID_SIZE, b"\0"))
 
@@ -68,7 +74,7 @@ def is_folder(version: Version | None) -> bool:
 
 
 class TreeEntry(Struct, frozen=True, gc=False):
-    """A path as it was last seen. While its stamp stays the same, so does its content."""
+    """A path as it was last scanned: its stamp, and the id of its content."""
 
     stamp: bytes
     content: bytes
@@ -83,11 +89,16 @@ class TreeEntry(Struct, frozen=True, gc=False):
 
     @property
     def identity(self) -> bytes:
-        """Leaves out the change time, which also moves with a rename, and when another link comes or goes."""
+        """The stamp without its change time, which also moves with a rename, and when a link comes or goes."""
         return self.stamp[_CTIME:]
 
+    @property
+    def as_moved(self) -> Version:
+        """The version that stands for a folder that is left out and has moved."""
+        return Version(self.version.mode, MOVED + self.inode.to_bytes(ID_SIZE - 1))
+
     def unsure(self) -> Self:
-        """With a stamp that will not match, so that the next look reads the file again."""
+        """This entry with a stamp that will not match, so that the next scan reads the file again."""
         return type(self)(bytes(_CTIME) + self.stamp[_CTIME:], self.content)
 
     def describes(self, status: os.stat_result) -> bool:
@@ -118,9 +129,10 @@ class Edit(Struct, frozen=True):
 
     @property
     def change(self) -> Change:
-        kind: Literal["added", "modified", "deleted"]
-        kind = "added" if not self.before else "modified" if self.after else "deleted"
-        return Change(shown(self.path) + "/" * self.only_folders, kind)
+        path = shown(f"{self.path}/" if self.only_folders else self.path)
+        if not self.before:
+            return Change(path, "added")
+        return Change(path, "modified" if self.after else "deleted")
 
 
 def folder_moves(edits: Collection[Edit]) -> list[tuple[Edit, Edit]]:
