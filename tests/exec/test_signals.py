@@ -40,7 +40,7 @@ def signalled(project, moment, number, *words):
 @pytest.mark.parametrize(
     ("moment", "number"),
     [
-        *(("load_lean", number) for number in ENDINGS),
+        *(("import_module", number) for number in ENDINGS),
         ("handle_endings", signal.SIGINT),
         ("_piped_input", signal.SIGTERM),
         ("ThreadContext.fit_features", signal.SIGHUP),

@@ -1,6 +1,5 @@
 """What the command loads before its first request, which is most of the time to it."""
 
-import json
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 from treadle import Folders
 from treadle.tools import specs
 
-HEAVY = {"asyncio", "ctypes", "dataclasses", "inspect", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
+HEAVY = {"asyncio", "ctypes", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
 UNTIL_THE_REQUEST = """
 import os, sys, threading
 from treadle.frontends.cli.main import main
@@ -37,50 +36,8 @@ def test_the_first_request_waits_for_no_heavy_module_and_no_tool(project, server
     assert loaded & (HEAVY | {"treadle.tools.commands.shell"}) == set()
 
 
-def test_libraries_that_were_loaded_lean_still_do_all_that_is_asked_of_them():
-    program = """
-from treadle.frontends.cli.libraries import load_lean
-load_lean()
-import datetime, gettext, json, msgspec, pathlib, platform, typing_extensions, urllib.parse
-
-class Visit(msgspec.Struct):
-    '''A day out.'''
-    day: datetime.date
-
-print(json.dumps([
-    pathlib.PurePosixPath("/a b").as_uri(),
-    msgspec.json.schema(Visit)["$defs"]["Visit"]["description"],
-    isinstance(msgspec.inspect.type_info(Visit), msgspec.inspect.StructType),
-    msgspec.json.decode('{"day": "2020-01-02"}', type=Visit).day == datetime.date(2020, 1, 2),
-    all(module.__file__ for module in (datetime, gettext, platform, typing_extensions, urllib.parse)),
-]))
-"""
-    assert json.loads(python(program).stdout) == ["file:///a%20b", "A day out.", True, True, True]
-
-
-def test_libraries_that_load_later_work_beside_the_lean_ones():
-    program = """
-from treadle.frontends.cli.libraries import load_lean
-load_lean()
-import datetime, pickle, uuid, mcp.types, msgspec, pydantic
-from treadle import tool
-
-class Visit(pydantic.BaseModel):
-    day: datetime.date
-    id: uuid.UUID
-
-@tool
-def book(visit: Visit): ...
-
-visit = book.validate({"visit": {"day": "2020-01-02", "id": str(uuid.uuid1())}})["visit"]
-assert pickle.loads(pickle.dumps(visit)).day == datetime.date(2020, 1, 2)
-print(mcp.types.Tool.model_validate({"name": "book", "inputSchema": book.spec.schema}).name)
-"""
-    assert python(program).stdout == "book\n"
-
-
 @pytest.mark.parametrize(("word", "code", "said"), [("--help", 0, "--max-cost USD"), ("--image", 2, "expected one")])
-def test_help_and_usage_errors_work_with_the_lean_argparse(project, word, code, said):
+def test_help_and_usage_errors_name_the_command(project, word, code, said):
     done = project.treadle("exec", word)
 
     assert done.returncode == code

@@ -25,7 +25,7 @@ def treadle_after(code):
     return sys.executable, "-P", "-c", f"{code}\nfrom treadle.frontends.cli.main import main\nraise SystemExit(main())"
 
 
-HASTY = treadle_after("from treadle.frontends.terminal import app, writing; app.LONG_TURN = writing.prompts.SETTLE = 0")
+HASTY = treadle_after("from treadle.frontends.terminal import app, input; app.LONG_TURN = input.prompts.SETTLE = 0")
 """For tests that need not sit through a long turn, or through the moment before a prompt listens."""
 
 

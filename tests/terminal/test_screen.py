@@ -148,7 +148,7 @@ def test_the_editor_waits_for_no_agent_and_the_first_request_for_no_heavy_module
     at_editor, at_request = (set(project.read(name).split()) for name in ("App.run", "wait_until_sent"))
     assert "msgspec" in at_editor and "treadle.runtime.thread" not in at_editor
     assert "pycurl" in at_request
-    assert at_request & {"asyncio", "inspect", "shutil", "subprocess", "wcwidth", "markdown_it"} == set()
+    assert at_request & {"asyncio", "shutil", "subprocess", "wcwidth", "markdown_it"} == set()
 
 
 def test_a_long_turn_rings_unless_the_window_has_the_focus(launch, server):

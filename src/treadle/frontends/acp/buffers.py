@@ -25,12 +25,12 @@ class Buffers:
     """
 
     def __init__(self, thread: Thread, client: Client) -> None:
-        self._scope, self._client = thread.scope, client
+        self._thread, self._client = thread, client
         self._seen: dict[Path, BufferState] = {}
         thread.listen(self._follow)
 
     def text(self, path: Path) -> str | None:
-        turn, file = self._scope.engine.turn, _version(path)
+        turn, file = self._thread.turn, _version(path)
         if (text := self._client.buffer(str(path), turn.cancel if turn else CancelToken())) is None:
             return None
         if (seen := self._seen.get(path)) and seen.expendable and seen.buffer == hash(text):
@@ -43,7 +43,7 @@ class Buffers:
             case TurnStarted():  # by now an old text in a buffer is the user's doing, such as taking an edit back
                 self._seen = {path: seen for path, seen in self._seen.copy().items() if seen.file == _version(path)}
             case ToolFinished(status="success"):  # a file tool changes a file with unsaved text only if approved
-                for path in (self._scope.cwd / diff.path for diff in event.diffs):
+                for path in (self._thread.cwd / diff.path for diff in event.diffs):
                     if (seen := self._seen.get(path)) and seen.file != _version(path):
                         seen.expendable = True
             case SubAgentEvent(event=ToolFinished() | SubAgentEvent()):

@@ -105,9 +105,9 @@ def _needed(session: Session, question: str, cancel: CancelToken) -> str:
 
 def _ensure_model(session: Session, cancel: CancelToken) -> None:
     """Ask, unless the thread has a model that can be used."""
-    agent = session.thread.scope.agent
+    agent = session.thread.agent
     try:
-        agent.models.resolve(session.thread.scope.model.id)
+        agent.models.resolve(session.thread.model.id)
     except ConfigError as problem:
         cause = "Several models can be used." if isinstance(problem, NoModel) else str(problem)
         choices = agent.models.usable()

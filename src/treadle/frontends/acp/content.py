@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from treadle import ConfigError, Diff, Image, image_from_bytes, plain_text
+from treadle import ConfigError, Diff, Image
+from treadle.base.display import plain_text
+from treadle.base.images import image_from_bytes
 from treadle.frontends.acp.inbound import Block, ImageBlock, LinkBlock, ResourceBlock, TextBlock
 from treadle.frontends.acp.outbound import Hunk, Shown
 from treadle.frontends.phrases import fenced, longer_run_of_backticks

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
-from treadle import ConfigError, Effort, Thread, profiles
+from treadle import ConfigError, Effort, Thread
+from treadle.base.config.profiles import profiles
 from treadle.frontends.acp.outbound import Menu, MenuItem, Mode, Modes
 
 UNSET = "default"
@@ -21,7 +22,7 @@ class Menus:
         if not (menu := next((menu for menu in self.all() if menu.id == key), None)):
             raise ConfigError(f"There is no option `{key}`. Choose from: profile, model, effort.")
         if key == "model":
-            value = self._thread.scope.agent.models.resolve(value).id
+            value = self._thread.agent.models.resolve(value).id
         elif value not in (known := [item.value for item in menu.options]):
             raise ConfigError(f"There is no {key} `{value}`. Choose from: {', '.join(known)}.")
         change: dict[str, Any] = {key: None if (key, value) == ("effort", UNSET) else value}
@@ -38,7 +39,7 @@ class Menus:
         known = profiles(self._thread.settings)
         current = self._wanted.get("profile") or self._thread.settings.profile
         with suppress(ConfigError):  # unless one is set it follows the model, and there may be none yet
-            current = current or self._thread.scope.profile_name
+            current = current or self._thread.profile
         modes = [Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
         return Modes(current if current in known else (current or UNSET).lower(), modes)
 
@@ -55,7 +56,7 @@ class Menus:
 
     def _model_menu(self) -> Menu:
         try:
-            name = self._wanted.get("model") or self._thread.scope.model.id
+            name = self._wanted.get("model") or self._thread.model.id
             current = MenuItem(name, name)
         except ConfigError:
             current = NO_MODEL

@@ -25,7 +25,7 @@ def answer(session: Session, request: Request) -> str:
 
 
 def _run(session: Session, request: Request) -> str:
-    draft = Draft(request.params(Prompt).prompt, session.thread.scope.cwd)
+    draft = Draft(request.params(Prompt).prompt, session.thread.cwd)
     request.cancel.check()
     latest = _latest_prompt(session.thread)
     if not (turn := commands.begin(session, draft, request.cancel)):

@@ -17,7 +17,6 @@ from treadle import (
     Text,
     TextDelta,
     Thread,
-    Titles,
     ToolCall,
     ToolFinished,
     ToolResult,
@@ -34,9 +33,9 @@ from treadle.frontends.acp.translator import EventTranslator
 
 
 def replay(thread: Thread, client: Client) -> None:
-    narrator = EventTranslator(client, thread.scope.cwd)
+    narrator = EventTranslator(client, thread.cwd)
     after_prompt = False
-    for message in conversation(thread.scope.records()):
+    for message in conversation(thread.records()):
         if message.role != "user":
             for event in _events(message, thread):
                 narrator.tell(event)
@@ -52,7 +51,7 @@ def replay(thread: Thread, client: Client) -> None:
                     client.update(UserChunk(ImageBlock(item.data, item.media_type)))
             after_prompt = True
     if thread.state.messages:
-        client.update(TitleUpdate(thread.feature(Titles).title))
+        client.update(TitleUpdate(thread.title))
     if plan := current_plan(thread.state):
         narrator.tell(PlanUpdated(plan))
 

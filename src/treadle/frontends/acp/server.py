@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 import treadle
-from treadle import Agent, ConfigError, Folders, Thread, ThreadInfo, Threads, Titles, forget_checkpoints
+from treadle import Agent, ConfigError, Thread, ThreadInfo, Threads, forget_checkpoints
+from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
 from treadle.frontends.acp import commands, inbound, outbound as out
 from treadle.frontends.acp.auth import auth_methods, no_model
@@ -148,7 +149,7 @@ class Server:
     def _set_title(self, request: Request) -> out.Titled:
         saved, title = _saved(request), request.params(inbound.SetTitle).title
         if session := self._sessions.get(saved.id):
-            session.thread.feature(Titles).rename(title)
+            session.thread.rename(title)
         else:
             _threads().rename(saved.id, title)
         return out.Titled(_threads().get(saved.id).title)

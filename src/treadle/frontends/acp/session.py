@@ -46,7 +46,7 @@ class Session:
         self._hurry = threading.Event()
         self._introducer: threading.Thread | None = None
         self._events = thread.events()
-        self._narrator = EventTranslator(client, thread.scope.cwd)
+        self._narrator = EventTranslator(client, thread.cwd)
         if client.offers.buffers:
             thread.feature(Files).unsaved = Buffers(thread, client).text
 

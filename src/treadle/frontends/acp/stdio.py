@@ -9,8 +9,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
 
-from treadle import Agent, allow_open_files
+from treadle import Agent
 from treadle.base.jsonrpc import INVALID_REQUEST, Peer, RpcError
+from treadle.base.open_files import allow_open_files
 from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.dispatch import LAST_WORDS, Dispatcher
 from treadle.frontends.acp.server import Server

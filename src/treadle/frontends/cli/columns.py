@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle import plain_text
+from treadle.base.display import plain_text
 
 
 def print_columns(rows: Sequence[Sequence[str]]) -> None:

@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from treadle import Checkpoints, plain_text
+from treadle import Checkpoints
+from treadle.base.display import plain_text
 from treadle.frontends.cli.options import open_agent
 from treadle.frontends.cli.undo import chosen_thread, thread_parser
 

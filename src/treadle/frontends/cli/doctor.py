@@ -2,7 +2,8 @@
 
 import argparse
 
-from treadle import Agent, examine_sandbox, plain_text, windows_drive_warning
+from treadle import Agent, examine_sandbox, windows_drive_warning
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options
 
 

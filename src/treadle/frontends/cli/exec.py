@@ -13,8 +13,9 @@ from typing import Any
 
 import msgspec
 
-import treadle
-from treadle import Budget, CancelToken, ConfigError, Event, Thread, TurnFinished, TurnStarted, plain_text
+from treadle import CancelToken, ConfigError, Event, Thread, TurnFinished, TurnStarted
+from treadle.base.display import plain_text
+from treadle.base.images import load_image
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.main import handle_endings
 from treadle.frontends.cli.progress import Progress, trace
@@ -54,7 +55,7 @@ def main(argv: list[str]) -> int:
     schema = _schema(options.output_schema) if options.output_schema else None
     with shared.open_agent(options, "exec") as agent:
         prompt = _prompt(options)
-        images = [treadle.load_image(Path(image).expanduser()) for image in options.image]  # while a signal ends it
+        images = [load_image(Path(image).expanduser()) for image in options.image]  # while a signal ends it
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
             from treadle.frontends.cli.copies import run_in_copies
@@ -70,7 +71,7 @@ def main(argv: list[str]) -> int:
             if show:
                 result = _shown(thread.stream(prompt, images=images, output=schema), show)
             else:  # most events print nothing, so waking this worker for each would only slow the step
-                thread.listen(Progress(None if options.ephemeral else thread.scope.cwd).show)
+                thread.listen(Progress(None if options.ephemeral else thread.cwd).show)
                 result = thread.send(prompt, images=images, output=schema).wait()
         if not options.json:
             _print_answer(result)
@@ -83,8 +84,7 @@ def exit_code(result: TurnFinished) -> int:
 
 def ready_to_run(thread: Thread) -> None:
     """Refuse a model that cannot be used, as an error of usage. From here on, a signal cancels the thread's turn."""
-    thread.scope.setup()
-    thread.feature(Budget).check()
+    thread.check()
     signalled = threading.Event()
 
     def cancel() -> None:

@@ -1,12 +1,12 @@
 """Picks the sub-command, and imports only that."""
 
-import gc
 import io
 import os
 import sys
 from importlib import import_module
 
 import treadle
+from treadle.base.display import plain_text
 
 TYPE_CHECKING = False  # every import here comes before the signal handlers
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ COMMANDS = {
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports and messages make many objects, and almost no cycles
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its place
             setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
@@ -70,12 +69,6 @@ def _dispatch(argv: list[str]) -> int:
     try:
         if name == "exec":  # until its turn is about to begin, it has nothing to finish or to stop
             handle_endings(lambda: os._exit(130))
-        from treadle.frontends.cli.libraries import load_argparse, load_lean
-
-        if name != "threads":  # a plain listing needs no parser
-            load_argparse()
-        if name not in ("terminal", "threads"):  # these answer before they load any other library
-            load_lean()
         code: int = import_module(f"treadle.frontends.cli.{name}").main(arguments)
     except KeyboardInterrupt:
         return 130
@@ -83,6 +76,6 @@ def _dispatch(argv: list[str]) -> int:
         return 141
     except (treadle.TreadleError, OSError) as error:
         said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
-        print(f"treadle: {treadle.plain_text(said)}", file=sys.stderr)
+        print(f"treadle: {plain_text(said)}", file=sys.stderr)
         return 2 if isinstance(error, treadle.ConfigError) else 1
     return code

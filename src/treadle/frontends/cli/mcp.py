@@ -17,10 +17,10 @@ from treadle import (
     add_mcp_server,
     is_trusted,
     needs_trust,
-    plain_text,
     remove_mcp_server,
     trust,
 )
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 
 
@@ -86,7 +86,7 @@ def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
         print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
     for status in () if options.json else statuses:
         server = mcp.configured[status.name]
-        place = mcp.scope.redact(server.url or shlex.join([server.command or "", *server.args]))
+        place = agent.redact(server.url or shlex.join([server.command or "", *server.args]))
         print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
     return int(any(status.state not in ("ready", "disabled") for status in statuses))
 

@@ -21,8 +21,8 @@ from treadle import (
     ToolStarted,
     TurnFinished,
     Warned,
-    plain_text,
 )
+from treadle.base.display import plain_text
 from treadle.frontends import phrases
 
 WIDTH = 160

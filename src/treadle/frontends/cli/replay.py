@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from treadle import Agent, plain_text, replay, save_replay
+from treadle import Agent, replay, save_replay
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.export import chosen_journal, journal_parser
 

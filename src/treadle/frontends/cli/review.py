@@ -5,7 +5,8 @@ import sys
 
 import msgspec
 
-from treadle import Finding, TextDelta, Titles, TurnFinished, plain_text, review
+from treadle import Finding, TextDelta, TurnFinished, review
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import exit_code, ready_to_run
 from treadle.frontends.cli.progress import Progress
@@ -43,7 +44,7 @@ def main(argv: list[str]) -> int:
                 if isinstance(event, TurnFinished):
                     break
         result = turn.wait()
-        thread.feature(Titles).rename(f"Review of {target or 'uncommitted work'}")
+        thread.rename(f"Review of {target or 'uncommitted work'}")
     if not result.value:
         return exit_code(result)
     sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle import Folders, ThreadInfo, Threads, forget_checkpoints, plain_text
+from treadle import ThreadInfo, Threads, forget_checkpoints
+from treadle.base.config.folders import Folders
+from treadle.base.display import plain_text
 
 if TYPE_CHECKING:
     import argparse

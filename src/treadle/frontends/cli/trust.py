@@ -3,7 +3,9 @@
 import argparse
 from pathlib import Path
 
-from treadle import ConfigError, Folders, distrust, is_trusted, needs_trust, plain_text, trust, workspace_of
+from treadle import ConfigError, distrust, is_trusted, needs_trust, trust
+from treadle.base.config.folders import Folders, workspace_of
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 
 

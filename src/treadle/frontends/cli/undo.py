@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Point, Undo, plain_text
+from treadle import Agent, Checkpoints, ConfigError, Point, Undo
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 
 WIDTH = 100

@@ -19,7 +19,7 @@ def format_of(file: Path) -> str:
 def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Callable[[str], str] = str) -> str:
     """`changes` is all that the thread changed, from `Checkpoints.diff`. A journal has only the file tools' part.
 
-    Those diffs are as the files were, so give a thread's `scope.redact` with them.
+    Those diffs are as the files were, so give a thread's `redact` with them.
     """
     if format not in FORMATS:
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from treadle import Diff, Image, ToolUse, Transcript, TranscriptEntry, plain_text
+from treadle import Diff, Image, ToolUse, Transcript, TranscriptEntry
+from treadle.base.display import plain_text
 from treadle.frontends.export import plots, wording
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

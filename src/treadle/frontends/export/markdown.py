@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from treadle import Diff, Transcript, TranscriptEntry, plain_text
+from treadle import Diff, Transcript, TranscriptEntry
+from treadle.base.display import plain_text
 from treadle.frontends.export import wording
 from treadle.frontends.phrases import fenced
 

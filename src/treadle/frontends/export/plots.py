@@ -5,7 +5,8 @@ from html import escape
 from itertools import accumulate
 from typing import NamedTuple
 
-from treadle import Transcript, plain_text
+from treadle import Transcript
+from treadle.base.display import plain_text
 from treadle.frontends.export.wording import duration
 
 WIDTH, LABELS = 900, 56

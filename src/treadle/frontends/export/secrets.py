@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle import ToolUse, Transcript, is_secret_path
+from treadle import ToolUse, Transcript
+from treadle.base.secrets import is_secret_path
 
 WITHHELD = "[Left out, because it involves a secret file.]"
 

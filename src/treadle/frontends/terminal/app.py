@@ -89,7 +89,7 @@ class App:
             self.session.close()
         self.session = Session(thread, self.loop)
         self.screen.theme.setting = thread.settings.theme
-        self.composer.completion.folder = thread.scope.cwd
+        self.composer.completion.folder = thread.cwd
         self.composer.completion.list_commands = partial(_commands_of, thread)
 
     def interrupt(self) -> None:
@@ -182,7 +182,7 @@ class App:
         thread = self.session and self.session.thread
         if self.session:
             self.session.close()
-        saved = thread and thread.state.messages and thread.scope.journal_path
+        saved = thread and thread.state.messages and thread.journal_path
         unsent = self.composer.pastes.expand("\n".join(filter(None, (self.outbox.take_back(), self.composer.text))))
         self.transcript.sign_off(unsent, thread.id if thread and saved else "")
         self.screen.clear_live()

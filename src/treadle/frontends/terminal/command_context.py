@@ -35,7 +35,7 @@ class CommandContext:
 
     @property
     def agent(self) -> Agent:
-        return self.thread.scope.agent
+        return self.thread.agent
 
     @property
     def columns(self) -> int:

@@ -4,7 +4,6 @@ Whatever this module imports delays the first prompt, so that must be next to no
 """
 
 import argparse
-import gc
 import os
 import re
 import threading
@@ -12,7 +11,6 @@ from importlib import import_module
 from unicodedata import east_asian_width
 
 from treadle import __version__
-from treadle.frontends.cli.libraries import load_lean
 from treadle.frontends.terminal.device.screen import Panel, Screen, stack
 from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.device.tty import Tty
@@ -35,13 +33,9 @@ def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
     loaded = threading.Event()
 
     def load() -> None:
-        gc.disable()  # imports leave no garbage worth looking for
         try:
-            load_lean()  # nothing else may import meanwhile, so the stand-in prompt must need no further module
             import_module("treadle.frontends.terminal.app")
         finally:
-            gc.freeze()
-            gc.enable()
             loaded.set()
             loop.wake()
 

@@ -48,7 +48,7 @@ class Session:
 
     def send(self, text: str, typed: str, images: Sequence[Image] = ()) -> bool:
         """Start a turn, or steer the running one. False if that takes no input. `typed` is `text` less its pastes."""
-        attached: list[Image | Path] = [*images, *images_in(typed, self.thread.scope.cwd)]
+        attached: list[Image | Path] = [*images, *images_in(typed, self.thread.cwd)]
         if not self.running:
             self._turns.add(self.thread.send(text, images=attached).id)
             return True

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from treadle import Folders, Thread, folder_key, is_trusted, needs_trust, trust, workspace_of
+from treadle import Thread, is_trusted, needs_trust, trust
+from treadle.base.config.folders import Folders, folder_key, workspace_of
 from treadle.frontends.cli.options import open_agent
 from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.commands.models import ensure_model
@@ -15,9 +16,8 @@ from treadle.frontends.terminal.input.menu import Option
 def start_up(desk: CommandContext, options: argparse.Namespace) -> None:
     app = desk.app
     thread = _open_thread(desk, options)
-    scope = thread.scope
-    history = scope.folders.data / "history" / f"{folder_key(scope.workspace)}.v1"
-    desk.later(lambda: app.composer.history.open(history, scope.redact, save=not options.ephemeral))
+    history = thread.agent.folders.data / "history" / f"{folder_key(thread.workspace)}.v1"
+    desk.later(lambda: app.composer.history.open(history, thread.redact, save=not options.ephemeral))
     desk.switch(thread)
     ensure_model(desk)
 
@@ -27,7 +27,7 @@ def _open_thread(desk: CommandContext, options: argparse.Namespace) -> Thread:
     agent = open_agent(options, "terminal", interactive=True)
     desk.later(lambda: desk.app.at_exit.callback(agent.close))
     if options.image:
-        from treadle import load_image
+        from treadle.base.images import load_image
 
         desk.app.outbox.images += (load_image(Path(image).expanduser()) for image in options.image)
     if options.latest or options.resume is not None:

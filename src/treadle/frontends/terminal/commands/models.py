@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from treadle import ConfigError, NoModel, write_private
+from treadle import ConfigError, NoModel
+from treadle.base.config.folders import write_private
 from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.input.menu import Option
 
@@ -27,7 +28,7 @@ def login(desk: CommandContext, provider: str) -> str:
 def ensure_model(desk: CommandContext) -> None:
     """Ask, unless a model is set or exactly one can be used."""
     try:
-        desk.agent.models.resolve(desk.thread.scope.model.id)
+        desk.agent.models.resolve(desk.thread.model.id)
     except NoModel as missing:
         found = "Several models can be used." if missing.choices else "No key and no local model server were found."
         desk.say(found)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import get_args
 
-from treadle import ConfigError, Effort, Grant, Permissions, profiles
+from treadle import ConfigError, Effort, Grant, Permissions
+from treadle.base.config.profiles import profiles
 from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.input.menu import Option
 

@@ -6,18 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from treadle import (
-    Agent,
-    Cancelled,
-    Checkpoints,
-    ConfigError,
-    Thread,
-    ThreadBusy,
-    Titles,
-    TreadleError,
-    plain_text,
-    write_private,
-)
+from treadle import Agent, Cancelled, Checkpoints, ConfigError, Thread, ThreadBusy, TreadleError
+from treadle.base.config.folders import write_private
+from treadle.base.display import plain_text
 from treadle.frontends.terminal.command_context import CommandContext
 from treadle.frontends.terminal.device.clipboard import copy_sequence, copy_with_desktop
 from treadle.frontends.terminal.input.menu import Option
@@ -32,7 +23,7 @@ OF_THE_THREAD = ("model", "effort", "profile")
 
 def new(desk: CommandContext, _: str) -> None:
     changed = _changed(desk, OF_THE_RUN + OF_THE_THREAD)
-    desk.switch(desk.agent.thread(ephemeral=not desk.thread.scope.journal_path, **changed), "New thread")
+    desk.switch(desk.agent.thread(ephemeral=not desk.thread.journal_path, **changed), "New thread")
 
 
 def resume(desk: CommandContext, words: str) -> None:
@@ -50,7 +41,7 @@ def resume(desk: CommandContext, words: str) -> None:
             )
         thread_id = desk.pick("Resume which thread?", options)
     thread = resume_or_fork(desk, desk.agent, thread_id, **changed)
-    desk.switch(thread, thread.feature(Titles).title)
+    desk.switch(thread, thread.title)
 
 
 def resume_or_fork(desk: CommandContext, agent: Agent, thread_id: str | None, **settings: Any) -> Thread:
@@ -71,16 +62,15 @@ def fork(desk: CommandContext, _: str) -> None:
 
 
 def rename(desk: CommandContext, title: str) -> None:
-    titles = desk.thread.feature(Titles)
-    titles.rename(title or desk.ask("What should this thread be called?"))
-    desk.say(f"This thread is now called: {titles.title}")
+    desk.thread.rename(title or desk.ask("What should this thread be called?"))
+    desk.say(f"This thread is now called: {desk.thread.title}")
 
 
 def export_thread(desk: CommandContext, name: str) -> None:
     from treadle.frontends.export import export, format_of
 
     journal, changes = _journal(desk), []
-    file = desk.thread.scope.cwd / Path(name.strip("'\"") or f"treadle-{desk.thread.id}.html").expanduser()
+    file = desk.thread.cwd / Path(name.strip("'\"") or f"treadle-{desk.thread.id}.html").expanduser()
     if not file.parent.is_dir():
         raise ConfigError(f"There is no folder {file.parent}.")
     if file.exists() and (not file.is_file() or file.samefile(journal)):
@@ -89,7 +79,7 @@ def export_thread(desk: CommandContext, name: str) -> None:
         return
     with suppress(TreadleError):  # without checkpoints, the journal still has the file tools' changes
         changes = desk.thread.feature(Checkpoints).diff()
-    document = export(journal, format_of(file), changes, desk.thread.scope.redact)
+    document = export(journal, format_of(file), changes, desk.thread.redact)
     write_private(file.resolve(), document.encode())
     desk.say(f"Wrote {file}")
 
@@ -112,7 +102,7 @@ def _changed(desk: CommandContext, keys: Iterable[str]) -> dict[str, Any]:
 
 
 def _journal(desk: CommandContext) -> Path:
-    if not (path := desk.thread.scope.journal_path):
+    if not (path := desk.thread.journal_path):
         raise ConfigError("This thread is ephemeral, so nothing of it is saved.")
     if not desk.thread.state.turns:
         raise ConfigError("This thread is still empty.")

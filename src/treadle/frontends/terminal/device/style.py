@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from treadle import plain_text
+from treadle.base.display import plain_text
 
 Ink = Callable[[str], str]
 

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable
 
-from treadle import plain_text
+from treadle.base.display import plain_text
 from treadle.frontends.terminal.device.cells import characters, width
 from treadle.frontends.terminal.device.keys import Key
 from treadle.frontends.terminal.device.layout import fold

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from treadle import private_folder, write_private
+from treadle.base.config.folders import private_folder, write_private
 
 KEPT = 1_000
 LONGEST_SAVED = 10_000

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from treadle import plain_text
+from treadle.base.display import plain_text
 from treadle.frontends.terminal.device.style import cyan, dim
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from treadle import plain_text
+from treadle.base.display import plain_text
 from treadle.frontends.terminal.device.cells import width
 from treadle.frontends.terminal.device.layout import fold, hanging, wrap
 from treadle.frontends.terminal.device.style import bold, cyan, dim, italic, underline

@@ -107,18 +107,18 @@ class StatusLine:
         self._refresh()
 
     def _refresh(self) -> None:
-        scope = self._thread.scope
+        thread = self._thread
         try:
-            model, profile = scope.model, scope.profile_name
+            model, profile = thread.model, thread.profile
         except TreadleError:
             self.has_model, self._parts = False, [yellow("no model: choose one with /model")]
             return
         self.has_model = True
-        mode = "off" if self._unconfined else scope.sandbox_mode
+        mode = "off" if self._unconfined else thread.sandbox_mode
         used = round(100 * self._context / model.window)
         cost, limits = self._thread.state.usage.cost, self._limits
         self._parts = [
-            cyan(one_line(f"{model.id} {scope.settings.effort or ''}")),
+            cyan(one_line(f"{model.id} {thread.settings.effort or ''}")),
             (dim if profile == "default" else yellow)(one_line(profile)),
             red("no sandbox") if mode == "off" else dim(one_line(mode)),
             (yellow if used >= 80 else dim)(f"{used}% context"),
