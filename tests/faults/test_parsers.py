@@ -130,13 +130,16 @@ def test_any_request_to_the_proxy_is_rejected_or_put_to_the_policy_with_a_plain_
             assert re.fullmatch(r"[a-z0-9_.:-]+", host) and 0 < port < 65536
             raise Refused(host)
 
+        def splice(self, near, far):
+            raise AssertionError
+
     samples = ["CONNECT a.test:443 HTTP/1.1\r\nHost: b", "GET http://u:p@[2001:db8::1]:80/a?b#c HTTP/1.0\r\nA: b"]
     answers = set()
     for text in jumbles(dice, samples, 1000):
         near, far = socket.socketpair()
         with near:
             near.sendall(f"{text}\r\n\r\n".encode())
-            proxy.handle(far, RefusesAll())
+            proxy.serve_proxy(far, RefusesAll())
             answers.add(near.recv(12))
 
     assert answers == {b"HTTP/1.1 400", b"HTTP/1.1 403"}

@@ -11,7 +11,7 @@ from treadle.automation.doctor import examine_sandbox
 from treadle.base.access import Access
 from treadle.runtime.confinement import Sandbox, windows_drive_warning
 from treadle.sandbox.backends import seatbelt
-from treadle.sandbox.dotenv import Hidden
+from treadle.sandbox.dotenv import HiddenDotenvs
 from treadle.sandbox.file_policy import PolicySpec, lay_out
 from treadle.sandbox.protected_paths import ProtectedPathScan
 from treadle.sandbox.runner import seccomp
@@ -155,8 +155,8 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
     project.write(".git/HEAD", "")
     project.write("api/.env", "KEY=1")
     root = str(project.root)
-    (survey := ProtectedPathScan(root, [], Hidden(home / "hidden"))).refresh(root)
-    rules = lay_out(PolicySpec(root, (root,), False, Access(git=True)), [survey], [str(project.home)], "/scratch")
+    (scan := ProtectedPathScan(root, [], HiddenDotenvs(home / "hidden"))).refresh(root)
+    rules = lay_out(PolicySpec(root, (root,), False, Access(git=True)), [scan], [str(project.home)], "/scratch")
 
     text, parameters = seatbelt.profile(rules)
 

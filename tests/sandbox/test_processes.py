@@ -12,7 +12,7 @@ from treadle.base.access import Access
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
 from treadle.sandbox.runner_client import ready
-from treadle.sandbox.scratch import Scratch
+from treadle.sandbox.scratch import SandboxScratch
 from treadle.sandbox.unconfined import Unconfined
 
 from support.lifeline import Lifeline
@@ -88,7 +88,7 @@ def test_a_cancel_stops_a_run(box):
         assert lifeline.released()
 
 
-def test_a_command_that_kills_its_keeper_leaves_nothing_and_the_next_one_runs(box):
+def test_a_command_that_kills_its_command_worker_leaves_nothing_and_the_next_one_runs(box):
     with Lifeline(box.project.root) as lifeline:
         box.run(f"exec 9>lifeline; echo >&9; {STUBBORN}setsid sleep 600 & read; kill -9 $PPID; wait", input=b"\n")
         lifeline.wait_until_held()
@@ -175,7 +175,7 @@ def test_the_users_processes_are_out_of_reach(any_kernel):
 
 @pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs waitid")
 def test_the_scratch_folder_is_removed_by_a_process_that_is_no_child_of_treadles():
-    scratch = Scratch(None)
+    scratch = SandboxScratch(None)
     os.waitid(os.P_PID, scratch._janitor.pid, os.WEXITED | os.WNOWAIT)
     done = os.dup(scratch._done)
     assert os.path.isdir(scratch.tmp)

@@ -1,4 +1,4 @@
-"""The one way in which Treadle runs git outside the sandbox."""
+"""The one way in which Treadle runs git outside the sandbox, and where git keeps its files."""
 
 import os
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ _SETTINGS = (
     "hook.post-index-change.enabled=false",
     "hook.reference-transaction.enabled=false",
 )
+_MAX_TEXT_BYTES = 1 << 20
 
 
 def start_git(*words: str, cwd: Path, writable: Iterable[Path], stderr: int = PIPE) -> Popen[bytes]:
@@ -44,3 +45,26 @@ def run_git(
         finally:
             git.kill()
     return CompletedProcess(git.args, git.returncode, output, errors)
+
+
+def git_folder(top: str | Path) -> str | None:
+    """The metadata folder of the working tree `top`. A linked worktree's or submodule's `.git` is a file naming it."""
+    if os.path.isdir(dot_git := os.path.join(top, ".git")):
+        return dot_git
+    text = read_text(dot_git)
+    return os.path.join(top, text.removeprefix("gitdir:").strip()) if text.startswith("gitdir:") else None
+
+
+def users_git_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
+
+
+def read_text(file: str) -> str:
+    """The start of one of git's text files, or nothing. It opens only a regular file, since a pipe would block."""
+    try:
+        if not Path(file).is_file():
+            return ""
+        with open(file, "rb") as stream:
+            return os.fsdecode(stream.read(_MAX_TEXT_BYTES)).replace("\0", "")
+    except OSError:
+        return ""

@@ -25,7 +25,7 @@ def join(host: str, port: int) -> str:
 
 
 def matches(pattern: str, host: str, port: int) -> bool:
-    """`*.example.com` covers the names below `example.com`, and not that name itself."""
+    """Whether `pattern` covers a host and port. `*.example.com` covers the names below `example.com` only."""
     wanted, wanted_port = split(pattern)
     host = canonical(host)
     named = wanted in (host, "*") or (wanted.startswith("*.") and host.endswith(wanted[1:]))
@@ -39,7 +39,7 @@ def names_exactly(patterns: Iterable[str], host: str, port: int) -> bool:
 
 def is_private(host: str) -> bool:
     """Whether `host` is an address, and not one of the public internet."""
-    import ipaddress
+    import ipaddress  # noqa: PLC0415 (slow, and this module is loaded before the first request)
 
     try:
         address = ipaddress.ip_address(host)

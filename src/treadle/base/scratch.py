@@ -11,7 +11,7 @@ from typing import Self
 from treadle.base.config.folders import Folders, private_folder
 
 CLAIM = "claim.v1"
-"""Locked while its folders are in use. It holds the path of the readable one, or `SPARED`."""
+"""The file that is locked while its folders are in use. It holds the path of the readable one, or `SPARED`."""
 SPARED = b"spared"
 
 
@@ -55,7 +55,7 @@ def _sweep(parent: Path) -> None:
 
 
 def _delete(folder: Path) -> None:
-    """Some programs, such as Go, leave folders that even their owner may not write to."""
+    """Remove `folder`, even if a program such as Go has left folders in it that their owner may not write to."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
         for parent, names, _ in os.walk(folder):

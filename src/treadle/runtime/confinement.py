@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from treadle.sandbox.files import SandboxFiles, StrPath
     from treadle.sandbox.network.command_network import CommandNetwork
     from treadle.sandbox.pool import PolicyInstance
-    from treadle.sandbox.process import Command, Finished, Process
+    from treadle.sandbox.process import CommandLine, Finished, Process
     from treadle.sandbox.sandbox import Station
 
 AskHost = Callable[[Call, str, int, CancelToken], bool]
@@ -91,7 +91,7 @@ class Sandbox(Feature):
 
     def spawn(
         self,
-        command: Command,
+        command: CommandLine,
         *,
         cwd: StrPath | None = None,
         access: Access = NOTHING,
@@ -123,7 +123,7 @@ class Sandbox(Feature):
 
     def run(
         self,
-        command: Command,
+        command: CommandLine,
         cancel: CancelToken | None = None,
         timeout: float | None = None,
         *,
@@ -165,12 +165,12 @@ class Sandbox(Feature):
         return self._station.dotenv_files()
 
     def warm_up(self) -> None:
-        with self._station.runner(NOTHING).line():
+        with self._station.runner(NOTHING).worker():
             pass
 
     def before_turn(self, turn: Turn) -> None:
         if station := self._opened:
-            station.confinement.look_again()
+            station.confinement.mark_stale()
             threading.Thread(target=self._survey, name="survey", daemon=True).start()
         elif not self.scope.parent and (warning := windows_drive_warning(self.scope.workspace)):
             self.scope.warn(warning)

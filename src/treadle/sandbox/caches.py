@@ -28,7 +28,7 @@ _LEASED_HERE: set[str] = set()
 
 
 class Caches:
-    """`store` holds one project's private copies, which last from thread to thread."""
+    """One project's private package caches, which are kept in `store` from thread to thread."""
 
     def __init__(self, store: Path) -> None:
         self._store = store

@@ -2,16 +2,16 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
 from treadle.base.config.folders import folder_key, private_folder
+from treadle.base.git import users_git_folder
+from treadle.base.inotify import OPEN, Inotify
 from treadle.base.secrets import MAX_DOTENV_BYTES
-from treadle.sandbox.repositories import users_configs, users_git_folder, values
-from treadle.sandbox.runner.libc import call
+from treadle.sandbox.repositories import config_values, users_configs
 from treadle.sandbox.runner.rules import ancestors
 
 PLACEHOLDER = "hidden-by-treadle"
@@ -19,11 +19,10 @@ _HEADING = "# A stand-in: Treadle hides this file's values."
 # Git takes a stand-in for what its index has there, and fails if that is nothing. Other files pass unchanged.
 _CLEAN = f"""if test "$(head -n 1 2>/dev/null < %f)" = "{_HEADING}"; then git cat-file blob :0:%f; else cat; fi"""
 _FILTER = {"clean": _CLEAN, "smudge": "cat", "required": "true"}
-_IN_OPEN = 0x20
 
 
 def write_stand_in(file: str, stand_in: str) -> None:
-    from dotenv.parser import parse_stream
+    from dotenv.parser import parse_stream  # noqa: PLC0415 (slow, and many projects have no `.env`)
 
     text = ""
     with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
@@ -50,9 +49,8 @@ def keep_out_of_git(files: list[str], folder: str) -> dict[str, str]:
         ("excludesFile", "ignore", ignored),
         ("attributesFile", "attributes", [f".[eE][nN][vV]* filter={PLACEHOLDER}"]),
     ):
-        (private_folder(Path(folder)) / name).write_bytes(
-            b"\n".join([_users_own(key, name), *map(os.fsencode, lines), b""])
-        )
+        data = b"\n".join([_users_own(key, name), *map(os.fsencode, lines), b""])
+        (private_folder(Path(folder)) / name).write_bytes(data)
         config[f"core.{key}"] = f"{folder}/{name}"
     return config
 
@@ -60,14 +58,14 @@ def keep_out_of_git(files: list[str], folder: str) -> dict[str, str]:
 def _users_own(key: str, default: str) -> bytes:
     """The file that the user's git settings name as `key`, or else the one called `default` in git's folder."""
     named = [f"{users_git_folder()}/{default}"]
-    named += (value for config in users_configs() for value in values(config, "core", key))
+    named += (value for config in users_configs() for value in config_values(config, "core", key))
     try:
         return Path(os.path.expanduser(named[-1])).read_bytes()
     except OSError:
         return b""
 
 
-class Hidden:
+class HiddenDotenvs:
     """The `.env` files that any thread has hidden. Each is an empty file in `folder`, named after its path."""
 
     def __init__(self, folder: Path) -> None:
@@ -90,26 +88,12 @@ class Hidden:
         return self._folder / folder_key(Path(file))
 
 
-class DotenvOpenWatcher:
+class DotenvOpenWatcher(Inotify):
     """Notices that a stand-in was opened, which is the only sign of it when an app fails for want of real values."""
 
-    def __init__(self) -> None:
-        self.fd: int | None = None
-        with suppress(OSError):  # The user has run out of them.
-            self.fd = call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else None
-
     def watch(self, stand_in: str) -> None:
-        with suppress(OSError):
-            if self.fd is not None:
-                call("inotify_add_watch", self.fd, os.fsencode(stand_in), _IN_OPEN)
+        self.add_watch(stand_in, OPEN)
 
     def take(self) -> bool:
         """Whether one was opened since this was last asked."""
-        with suppress(OSError):
-            return self.fd is not None and bool(os.read(self.fd, 1 << 16))
-        return False
-
-    def close(self) -> None:
-        fd, self.fd = self.fd, None
-        if fd is not None:
-            os.close(fd)
+        return bool(list(self.events()))

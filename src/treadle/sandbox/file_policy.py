@@ -17,7 +17,7 @@ _START_UP = (
     ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig",
     ".config/git/config",
 )  # fmt: skip
-"""They run outside the sandbox, so a writable home folder does not cover them. A grant that names one does."""
+"""Files that run outside the sandbox. A writable home folder does not cover them, but a grant that names one does."""
 _FOR_THE_MODEL = ("skills", "AGENTS.md")
 """What the user keeps among Treadle's settings for the model to read and run."""
 
@@ -34,20 +34,20 @@ class PolicySpec(Struct, frozen=True):
     """The workspaces of which this one is a copy. Their `.env` files stay hidden, and no git grant opens them."""
 
 
-def lay_out(plan: PolicySpec, surveys: Sequence[ProtectedPathScan], private: Sequence[str], scratch: str) -> Rules:
-    """`private` are Treadle's own folders. Each step overrules those before it."""
+def lay_out(spec: PolicySpec, scans: Sequence[ProtectedPathScan], private: Sequence[str], scratch: str) -> Rules:
+    """The rules for `spec`, where `private` are Treadle's own folders. Each step overrules those before it."""
     rules = Rules(scratch, {})
-    _set_base(rules, plan, private)
-    granted = _add_grants(rules, plan.access, private)
-    protected = _settings(plan)
-    for survey in surveys:
-        for dot_git in survey.repositories:
-            protected += _add_repository(rules, plan, dot_git, survey.root)
-    _protect(rules, protected, plan.roots, granted)
-    for file in (os.path.realpath(path) for survey in surveys for path in survey.dotenvs):
+    _set_base(rules, spec, private)
+    granted = _add_grants(rules, spec.access, private)
+    protected = _settings(spec)
+    for scan in scans:
+        for dot_git in scan.repositories:
+            protected += _add_repository(rules, spec, dot_git, scan.root)
+    _protect(rules, protected, spec.roots, granted)
+    for file in (os.path.realpath(path) for scan in scans for path in scan.dotenvs):
         if rules.mode(file) != HIDE:
             # Under a git grant not even the stand-in can be read, so that nothing can stage it.
-            rules.modes[file] = READ if plan.access.dotenv else HIDE if plan.access.git else STAND_IN
+            rules.modes[file] = READ if spec.access.dotenv else HIDE if spec.access.git else STAND_IN
     if rules.mode(scratch) != READ:
         rules.modes[scratch] = READ
     rules.modes[f"{scratch}/tmp"] = WRITE
@@ -60,18 +60,18 @@ def self_starting(rules: Rules) -> list[str]:
     return [path for path, name in names.items() if name not in (*_PROJECT_SETTINGS, ".git") and not is_dotenv(name)]
 
 
-def _set_base(rules: Rules, plan: PolicySpec, private: Sequence[str]) -> None:
+def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     modes = rules.modes
     modes |= dict.fromkeys([*map(os.path.realpath, credential_paths()), *private], HIDE)
-    modes |= {root: READ if plan.read_only else WRITE for root in plan.roots if root not in private}
+    modes |= {root: READ if spec.read_only else WRITE for root in spec.roots if root not in private}
     for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
         if os.path.exists(path) and not os.path.islink(path):
             modes[path] = READ
-    modes |= {original: READ for original in plan.originals if rules.mode(original) == READ}
+    modes |= {original: READ for original in spec.originals if rules.mode(original) == READ}
 
 
 def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[str]:
-    """Returns the paths that were opened for writing."""
+    """Open what `access` grants, and return the paths that were opened for writing."""
     for path in map(os.path.realpath, access.read):
         if rules.mode(path) != WRITE and rules.governing(path) not in private:
             rules.modes[path] = READ
@@ -82,10 +82,10 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
     return granted
 
 
-def _settings(plan: PolicySpec) -> list[str]:
+def _settings(spec: PolicySpec) -> list[str]:
     """The paths to protect that belong to no repository."""
-    paths = [f"{root}/{name}" for root in (*plan.roots, *plan.originals) for name in _PROJECT_SETTINGS]
-    paths += (path for path in _start_up_files() if path not in plan.access.write)
+    paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in _PROJECT_SETTINGS]
+    paths += (path for path in _start_up_files() if path not in spec.access.write)
     package = os.path.dirname(treadle.__file__)
     return [*paths, package] if "site-packages" in package else paths
 
@@ -94,17 +94,17 @@ def _start_up_files() -> list[str]:
     return [os.path.expanduser(f"~/{name}") for name in _START_UP]
 
 
-def _add_repository(rules: Rules, plan: PolicySpec, dot_git: str, root: str) -> list[str]:
-    """Open as much of it as `plan` allows, and return the paths of it to protect."""
+def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> list[str]:
+    """Open as much of a repository as `spec` allows, and return the paths of it to protect."""
     modes, folders = rules.modes, metadata_of(dot_git, root)
     used = {path for folder in folders for path in controls_outside(folder, os.path.dirname(dot_git))}
     protected = [*used.difference(_start_up_files()), *({dot_git} - {*folders})]
-    if plan.access.git and (root in plan.roots or root not in plan.originals):
+    if spec.access.git and (root in spec.roots or root not in spec.originals):
         modes |= dict.fromkeys(folders, WRITE)
         return protected + [path for folder in folders for path in controls_of(folder)]
     modes |= {folder: READ for folder in folders if rules.mode(folder) == HIDE}
     # A linked worktree's own git grant has opened the folder that it shares with its original.
-    return protected + [folder for folder in folders if not plan.access.git or modes.get(folder) != WRITE]
+    return protected + [folder for folder in folders if not spec.access.git or modes.get(folder) != WRITE]
 
 
 def _protect(rules: Rules, paths: list[str], roots: Sequence[str], granted: list[str]) -> None:

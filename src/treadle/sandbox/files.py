@@ -2,24 +2,23 @@
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from treadle.sandbox.runner_client import Runner
 
 StrPath = str | os.PathLike[str]
-Kind = Literal["file", "folder", "link", "other"]
-Reply = tuple[list[str], list[int]]
-_KINDS: dict[str, Kind] = {"f": "file", "d": "folder", "l": "link", "o": "other"}
+FileKind = Literal["file", "folder", "link", "other"]
+_KINDS: dict[str, FileKind] = {"f": "file", "d": "folder", "l": "link", "o": "other"}
 
 
-class Entry(NamedTuple):
+class DirEntry(NamedTuple):
     name: str
-    kind: Kind
+    kind: FileKind
 
 
 class SandboxFiles:
-    """Each method acts inside the sandbox, and raises `OSError` as its namesake in `os` does.
+    """File operations inside the sandbox. Each raises `OSError` as its namesake in `os` does.
 
     A relative path starts at the thread's working folder.
     """
@@ -40,8 +39,8 @@ class SandboxFiles:
         times = numbers[7:]
         return os.stat_result((*numbers[:7], *(ns // 10**9 for ns in times), *(ns / 1e9 for ns in times), *times))
 
-    def list(self, path: StrPath) -> list[Entry]:
-        return [Entry(word[1:], _KINDS[word[0]]) for word in self._ask("list", path)[0]]
+    def list(self, path: StrPath) -> list[DirEntry]:
+        return [DirEntry(word[1:], _KINDS[word[0]]) for word in self._ask("list", path)[0]]
 
     def resolve(self, path: StrPath) -> str:
         """The absolute path, with every link followed. It need not exist."""
@@ -61,7 +60,7 @@ class SandboxFiles:
         self._ask("unlink", path)
 
     def rename(self, source: StrPath, target: StrPath) -> None:
-        """Replaces `target` if it exists."""
+        """Move `source`, replacing `target` if it exists."""
         self._before_making(target)
         self._ask("replace", source, os.path.join(self._cwd, target))
 
@@ -69,10 +68,10 @@ class SandboxFiles:
         self._ask("chmod", path, mode)
 
     def _before_making(self, path: StrPath) -> None:
-        """No mount can protect a path that does not exist yet."""
+        """Refuse a protected path that does not exist yet, which no mount can cover."""
         if not os.path.lexists(whole := os.path.join(self._cwd, path)) and self._protects(whole):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), whole)
 
-    def _ask(self, verb: str, path: StrPath, *more: object) -> Reply:
-        with self._runner().line() as line:
-            return line.ask(verb, os.path.join(self._cwd, path), *more)
+    def _ask(self, verb: str, path: StrPath, *more: object) -> tuple[Sequence[str], Sequence[int]]:
+        with self._runner().worker() as worker:
+            return worker.ask(verb, os.path.join(self._cwd, path), *more)

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -13,6 +12,9 @@ from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import Folders, folder_key, private_folder
 from treadle.sandbox import dotenv
 from treadle.sandbox.backends import Backend, candidates
+from treadle.sandbox.backends.bubblewrap import Bubblewrap
+from treadle.sandbox.backends.landlock import Landlock
+from treadle.sandbox.backends.seatbelt import Seatbelt
 from treadle.sandbox.caches import Caches
 from treadle.sandbox.file_policy import PolicySpec, lay_out, self_starting
 from treadle.sandbox.network.router import ConnectionRouter
@@ -20,44 +22,67 @@ from treadle.sandbox.protected_paths import ProtectedPathScan
 from treadle.sandbox.repositories import metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.runner_client import Runner, RunnerLost
-from treadle.sandbox.scratch import Scratch
+from treadle.sandbox.scratch import SandboxScratch
 
-MAX_POLICIES = 6
-Identity = tuple[int, int] | None
+MAX_RUNNERS, MAX_POLICIES = 6, 64
+_BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock, "seatbelt": Seatbelt}
+FileIdentity = tuple[int, int] | None
 
 
 class PolicyInstance:
     """One policy as it stood on the disk at one moment, and the runner that enforces it once one is needed."""
 
     def __init__(self, rules: Rules, found: object, watched: dict[str, bool]) -> None:
-        """`watched` says of each path whether it is a busy folder, whose time means nothing."""
         self.rules = rules
         self.found = found
         self._watched = watched
-        self.identities = self._look()
+        """Each path whose change ends this instance, and whether it is a busy folder, whose time means nothing."""
+        self.identities = self._identify()
         self.links = {path: os.readlink(path) for path in rules.modes if os.path.islink(path)}
         in_writable_folders = {path for path in rules.having(READ, HIDE) if rules.mode(os.path.dirname(path)) == WRITE}
         self.exposed = sorted(in_writable_folders.difference(self_starting(rules)))
-        """The protected paths that a command under bubblewrap could create or swap."""
+        """The protected paths that a command under bubblewrap could create or swap, since no mount covers them."""
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
-    def holds(self, found: object) -> bool:
-        """A mount over a file vanishes when an editor replaces that file, and none covers a file that is new."""
-        return found == self.found and self._look() == self.identities
+    def is_current(self, found: object) -> bool:
+        """Whether the disk is as it was. A mount vanishes when its file is replaced, and none covers a new one."""
+        return found == self.found and self._identify() == self.identities
 
-    def _look(self) -> dict[str, Identity]:
+    def restore_protected_paths(self) -> list[str]:
+        """Undo what commands did to the `exposed` paths, and return a sentence on each change.
+
+        What would run by itself, such as a git hook, cannot wait for this check, and is left to the broker.
+        """
+        return [sentence for path in self.exposed if self._is_new(path) for sentence in self._restore(path)]
+
+    def _is_new(self, path: str) -> bool:
+        if path in self.links:
+            return not os.path.islink(path) or os.readlink(path) != self.links[path]
+        before, now = self.identities.get(path), identity(path)
+        return now is not None and (before is None or (path.endswith("/.git") and now[0] != before[0]))
+
+    def _restore(self, path: str) -> Iterator[str]:
+        with suppress(FileNotFoundError):  # It is not deleted, in case it was the user who made it.
+            os.rename(path, aside := f"{path}.refused-{os.urandom(2).hex()}")
+            yield f"The sandbox protects {path}, so that is now {aside}."
+        if path in self.links:
+            with suppress(FileNotFoundError, FileExistsError):
+                os.symlink(self.links[path], path)
+                yield f"The sandbox protects the link {path}, so it is back as it was."
+
+    def _identify(self) -> dict[str, FileIdentity]:
         return {path: identity(path, busy) for path, busy in self._watched.items()}
 
 
 class RunnerPool:
-    """Shared by a thread and its sub-agents. Any worker may use it."""
+    """The runners that a thread and its sub-agents share. It is thread-safe."""
 
     def __init__(self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool) -> None:
-        self.readings = dotenv.DotenvOpenWatcher()
-        self.scratch = Scratch(self.readings.fd)
+        self.dotenv_opens = dotenv.DotenvOpenWatcher()
+        self.scratch = SandboxScratch(self.dotenv_opens.fd)
         self.backend: Backend | None = None
-        self.switchboard = ConnectionRouter(isolated=False)
+        self.router = ConnectionRouter(isolated=False)
         self.passed_over: dict[str, str] = {}
         """Each backend that was tried and failed, with the reason."""
         self._wanted, self._ephemeral = wanted, ephemeral
@@ -65,13 +90,13 @@ class RunnerPool:
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
         store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
         self._store = store / "package-caches" / folder_key(workspace)
-        self._hidden = dotenv.Hidden(folders.data / "hidden-dotenvs")
-        self._indexes: dict[ProtectedPathScan, Identity] = {}
+        self._hidden = dotenv.HiddenDotenvs(folders.data / "hidden-dotenvs")
+        self._indexes: dict[ProtectedPathScan, FileIdentity] = {}
         """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""
-        self._surveys: dict[str, ProtectedPathScan] = {}
-        self._cells: dict[PolicySpec, PolicyInstance] = {}
+        self._scans: dict[str, ProtectedPathScan] = {}
+        self._instances: dict[PolicySpec, PolicyInstance] = {}
         self._unconfined: Runner | None = None
-        self._everyone: list[Runner] = []
+        self._runners: list[Runner] = []
         self._closed = self._starting = False
         self._lock = threading.RLock()
         self._closing = threading.Lock()
@@ -82,67 +107,67 @@ class RunnerPool:
                 self._unconfined = self._adopt(Runner())
             return self._unconfined
 
-    def cell(self, plan: PolicySpec, cwd: str) -> PolicyInstance:
-        """The rules for `plan` as the disk is now."""
+    def instance(self, spec: PolicySpec, cwd: str) -> PolicyInstance:
+        """The rules for `spec` as the disk is now."""
         with self._lock:
-            surveys = self.surveys(plan, cwd)
-            found = [(survey.repositories, survey.dotenvs) for survey in surveys]
-            if not (cell := self._cells.pop(plan, None)) or not cell.holds(found):
-                self._drop(cell)
-                cell = self._lay_out(plan, surveys, found)
-            self._cells[plan] = cell
-            while sum(bool(each.runner) for each in self._cells.values()) > MAX_POLICIES or len(self._cells) > 64:
-                self._drop(self._cells.pop(next(iter(self._cells))))
-            return cell
+            scans = self.scans(spec, cwd)
+            found = [(scan.repositories, scan.dotenvs) for scan in scans]
+            if not (instance := self._instances.pop(spec, None)) or not instance.is_current(found):
+                self._drop(instance)
+                instance = self._lay_out(spec, scans, found)
+            self._instances[spec] = instance
+            while self._runner_count() > MAX_RUNNERS or len(self._instances) > MAX_POLICIES:
+                self._drop(self._instances.pop(next(iter(self._instances))))
+            return instance
 
-    def running(self, plan: PolicySpec, cwd: str) -> tuple[PolicyInstance, Runner]:
+    def running(self, spec: PolicySpec, cwd: str) -> tuple[PolicyInstance, Runner]:
         with self._lock:
-            cell = self.cell(plan, cwd)
-            if not (cell.runner and cell.runner.alive):
-                self._drop(cell)
+            instance = self.instance(spec, cwd)
+            if not (instance.runner and instance.runner.alive):
+                self._drop(instance)
                 with self._holding_scratch():
-                    self._hide_dotenvs(cell, self.surveys(plan, cwd))
-                    cell.runner = self._adopt(self._start(cell.rules))
+                    self._hide_dotenvs(instance, self.scans(spec, cwd))
+                    instance.runner = self._adopt(self._start(instance.rules))
                 if self.backend and self.backend.brokered:
-                    self.switchboard.attend(cell.runner)
-            return cell, cell.runner
+                    self.router.serve_broker(instance.runner)
+            return instance, instance.runner
 
-    def surveys(self, plan: PolicySpec, cwd: str) -> list[ProtectedPathScan]:
+    def scans(self, spec: PolicySpec, cwd: str) -> list[ProtectedPathScan]:
         with self._lock:
-            granted = [path for path in map(os.path.realpath, plan.access.write) if os.path.isdir(path)]
-            outside = (path for path in sorted(granted) if not within(path, plan.workspace))
-            roots = [*plan.roots, *plan.originals, *outside]
+            granted = [path for path in map(os.path.realpath, spec.access.write) if os.path.isdir(path)]
+            outside = (path for path in sorted(granted) if not within(path, spec.workspace))
+            roots = [*spec.roots, *spec.originals, *outside]
             for root in roots:
-                if root not in self._surveys:
-                    self._surveys[root] = ProtectedPathScan(root, [*self._private, self.scratch.root], self._hidden)
-                self._surveys[root].refresh(cwd)
-            return [self._surveys[root] for root in roots]
+                if root not in self._scans:
+                    self._scans[root] = ProtectedPathScan(root, [*self._private, self.scratch.root], self._hidden)
+                self._scans[root].refresh(cwd)
+            return [self._scans[root] for root in roots]
 
-    def look_again(self) -> None:
-        for survey in list(self._surveys.values()):
-            survey.stale = True
+    def mark_stale(self) -> None:
+        for scan in list(self._scans.values()):
+            scan.stale = True
 
     def leave(self, workspace: str) -> None:
         """Let go of a sub-agent's own workspace."""
         with self._lock:
-            self._surveys.pop(workspace, None)
-            for plan in [plan for plan in self._cells if plan.workspace == workspace]:
-                self._drop(self._cells.pop(plan))
+            self._scans.pop(workspace, None)
+            for spec in [spec for spec in self._instances if spec.workspace == workspace]:
+                self._drop(self._instances.pop(spec))
 
     def close(self) -> None:
-        """It does not wait for a runner that is starting, which is closed as soon as it has."""
+        """Close every runner. One that is starting is not waited for, but closed as soon as it has started."""
         with self._closing:
             if self._closed:
                 return
             self._closed = True
-            for runner in self._everyone:
+            for runner in self._runners:
                 runner.close()
             if not self._starting:
                 self._release()
 
     @contextmanager
     def _holding_scratch(self) -> Iterator[None]:
-        """A start writes in the scratch folder, so if `close` comes meanwhile, the rest of it is done afterwards."""
+        """Keep the scratch folder while a start writes in it. If `close` comes meanwhile, it is finished afterwards."""
         with self._closing:
             if self._closed:
                 raise RunnerLost
@@ -157,73 +182,73 @@ class RunnerPool:
 
     def _release(self) -> None:
         if self.backend:
-            self.backend.close()
-        self.readings.close()
+            self.backend.at_close.close()
+        self.dotenv_opens.close()
         self.scratch.close(wait=self._ephemeral)
-        for survey, index in self._indexes.items():
-            if _index(survey) != index:
+        for scan, index in self._indexes.items():
+            if _index(scan) != index:
                 with suppress(OSError):
-                    self._hidden.add(survey.dotenvs)
+                    self._hidden.add(scan.dotenvs)
 
-    def _lay_out(self, plan: PolicySpec, surveys: list[ProtectedPathScan], found: object) -> PolicyInstance:
+    def _lay_out(self, spec: PolicySpec, scans: list[ProtectedPathScan], found: object) -> PolicyInstance:
         for folder in self._private:
             # What does not exist cannot be hidden, and a command could then be the one to make it.
-            if any(within(folder, survey.root) for survey in surveys):
+            if any(within(folder, scan.root) for scan in scans):
                 private_folder(Path(folder))
-        rules = lay_out(plan, surveys, self._private, self.scratch.root)
-        configs = [f"{repository}/config" for survey in surveys for repository in survey.repositories]
+        rules = lay_out(spec, scans, self._private, self.scratch.root)
+        configs = [f"{repository}/config" for scan in scans for repository in scan.repositories]
         quiet = {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))} - {*self._private}
         return PolicyInstance(rules, found, {path: path not in quiet for path in (*rules.modes, *configs)})
 
-    def _hide_dotenvs(self, cell: PolicyInstance, surveys: list[ProtectedPathScan]) -> None:
-        for file in cell.rules.having(STAND_IN):
-            dotenv.write_stand_in(file, cell.rules.stand_in(file))
-            self.readings.watch(cell.rules.stand_in(file))
-        for survey in surveys:
+    def _hide_dotenvs(self, instance: PolicyInstance, scans: list[ProtectedPathScan]) -> None:
+        for file in instance.rules.having(STAND_IN):
+            dotenv.write_stand_in(file, instance.rules.stand_in(file))
+            self.dotenv_opens.watch(instance.rules.stand_in(file))
+        for scan in scans:
             if self._ephemeral:
-                self._indexes.setdefault(survey, _index(survey))
+                self._indexes.setdefault(scan, _index(scan))
             else:
-                self._hidden.add(survey.dotenvs)
-        if files := [file for survey in surveys for file in survey.dotenvs]:
-            cell.git_config = dotenv.keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
+                self._hidden.add(scan.dotenvs)
+        if files := [file for scan in scans for file in scan.dotenvs]:
+            instance.git_config = dotenv.keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
 
     def _start(self, rules: Rules) -> Runner:
         for backend in [self.backend] if self.backend else self._candidates():
-            whole = Rules(rules.scratch, dict(rules.modes))
-            backend.complete(whole)
             try:
-                runner = backend.start(whole)
+                runner = backend.start(rules)
             except SandboxUnavailable as failure:
                 if self.backend:
                     raise SandboxUnavailable(f"The sandbox ({backend.name}) could not start: {failure}") from None
                 self.passed_over[backend.name] = str(failure)
             else:
                 if not self.backend:
-                    self.backend, self.switchboard = backend, ConnectionRouter(backend.isolated)
+                    self.backend, self.router = backend, ConnectionRouter(backend.isolated)
                 return runner
         raise SandboxUnavailable(_remedy(self.passed_over), self.passed_over)
 
     def _candidates(self) -> Iterator[Backend]:
         for name in candidates(self._wanted):
             if name not in self.passed_over:
-                module = import_module(f"treadle.sandbox.backends.{name}")
-                yield getattr(module, name.title())(Caches(self._store))
+                yield _BACKENDS[name](Caches(self._store))
 
     def _adopt(self, runner: Runner) -> Runner:
         with self._closing:
             if self._closed:
                 runner.close()
                 raise RunnerLost
-            self._everyone = [*(other for other in self._everyone if not other.closed), runner]
+            self._runners = [*(other for other in self._runners if not other.closed), runner]
         return runner
 
-    def _drop(self, cell: PolicyInstance | None) -> None:
-        if cell and cell.runner:
-            cell.runner.retire()
+    def _runner_count(self) -> int:
+        return sum(1 for each in self._instances.values() if each.runner)
+
+    def _drop(self, instance: PolicyInstance | None) -> None:
+        if instance and instance.runner:
+            instance.runner.retire()
 
 
-def identity(path: str, busy: bool = True) -> Identity:
-    """An inode's number may be used again at once, so its time counts too, unless it is a `busy` folder."""
+def identity(path: str, busy: bool = True) -> FileIdentity:
+    """The inode and change time of `path`, since a number may be used again at once. A `busy` folder's time is 0."""
     if not os.access(path, os.F_OK, follow_symlinks=False):  # much cheaper than a failed `stat`
         return None
     try:
@@ -233,8 +258,8 @@ def identity(path: str, busy: bool = True) -> Identity:
     return found.st_ino, 0 if busy and S_ISDIR(found.st_mode) else found.st_ctime_ns
 
 
-def _index(survey: ProtectedPathScan) -> Identity:
-    own = metadata_of(f"{survey.root}/.git", survey.root)[:1]
+def _index(scan: ProtectedPathScan) -> FileIdentity:
+    own = metadata_of(f"{scan.root}/.git", scan.root)[:1]
     return identity(f"{own[0]}/index") if own else None
 
 

@@ -14,18 +14,20 @@ from treadle.base.access import NOTHING, Blocked
 from treadle.kernel.cancel import CancelToken
 from treadle.sandbox.runner_client import Runner, WorkerConnection, ready
 
-Command = str | Sequence[str]
+CommandLine = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
 MAX_PIPE_BYTES = 1 << 20
-KEEPER_SECONDS = 3
-"""A keeper that takes longer to obey has been tampered with, and its whole runner has to go."""
+MAX_STOP_SECONDS = 3
+"""How long a command worker may take to stop a command. A slower one was tampered with, so its runner is closed."""
 
 
 class Finished(Struct, frozen=True):
+    """The result of a command that was run to its end."""
+
     code: int | None
-    """None if the time ran out. Negative for a signal."""
+    """The exit code: negative for a signal, and None if the time ran out."""
     output: bytes
-    """Its start and end, if there was more than the limit."""
+    """What it printed, or the start and end of that if it passed the limit."""
     omitted: int = 0
     """How many bytes are missing from the middle of `output`."""
     errors: bytes = b""
@@ -37,9 +39,9 @@ class Finished(Struct, frozen=True):
 
 
 class Process:
-    """Any worker may use it. Its owner must `close` it, once no other worker is reading."""
+    """A command and its descendants. It is thread-safe. Its owner must `close` it, once nobody else is reading."""
 
-    def __init__(self, runner: Runner, line: WorkerConnection) -> None:
+    def __init__(self, runner: Runner, worker: WorkerConnection) -> None:
         self.stdout = -1
         """A descriptor for its output, standard error included unless that is kept apart. The process owns it."""
         self.stderr: int | None = None
@@ -47,8 +49,8 @@ class Process:
         self.exited = -1
         """A descriptor that is readable from the moment the command itself ends, for use with `poll`."""
         self.gone = -1
-        """Likewise, from the moment its last descendant ends."""
-        self.command: Command = ""
+        """A descriptor that is readable from the moment its last descendant ends."""
+        self.command: CommandLine = ""
         self.cwd = ""
         self.access = NOTHING
         self.blocked: list[Blocked] = []
@@ -56,8 +58,8 @@ class Process:
         self.ports: list[int] = []
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
-        self.keeper = line.pid
-        self._runner, self._line = runner, line
+        self.worker_pid = worker.pid
+        self._runner, self._worker = runner, worker
         self._code: int | None = None
         self._tty = self._closed = False
         self._lock = threading.Lock()
@@ -65,7 +67,7 @@ class Process:
 
     def start(
         self,
-        command: Command,
+        command: CommandLine,
         cwd: str,
         env: Mapping[str, str],
         *,
@@ -86,7 +88,7 @@ class Process:
                 self.stdout, sink = os.pipe()
                 self.stderr, error_sink = os.pipe() if stderr else (None, os.dup(sink))
                 theirs += [source, sink, error_sink]
-            _, handed = self._line.ask("spawn", cwd, len(argv), *argv, *entries, fds=theirs)
+            _, handed = self._worker.ask("spawn", cwd, len(argv), *argv, *entries, fds=theirs)
         except BaseException:
             self._release()
             raise
@@ -131,18 +133,14 @@ class Process:
         return (data for _, data in self._streams([self.stdout], cancel, timeout, clock))
 
     def write(self, data: bytes, cancel: CancelToken | None = None, timeout: float | None = None) -> None:
-        """Raises `BrokenPipeError` if it takes no input, and `TimeoutError` if it stops reading for that long."""
-        import selectors
-
+        """Send it input. Raises `BrokenPipeError` if it takes none, and `TimeoutError` if it stalls that long."""
         if (fd := self.stdin) is None:
             raise BrokenPipeError
         os.set_blocking(fd, False)
         left = memoryview(data)
-        with _alarm(cancel) as alarm, selectors.DefaultSelector() as selector:
-            selector.register(fd, selectors.EVENT_WRITE)
-            selector.register(alarm, selectors.EVENT_READ)
+        with _alarm(cancel) as alarm:
             while left and not (cancel and cancel.cancelled):
-                if not selector.select(timeout):
+                if not ready([alarm], timeout, writing=fd):
                     raise TimeoutError
                 with suppress(BlockingIOError):
                     left = left[os.write(fd, left) :]
@@ -159,8 +157,8 @@ class Process:
         with self._closing:
             if self.alive:
                 with suppress(OSError):
-                    self._line.wire.send("stop")
-                if not ready([self.gone], KEEPER_SECONDS):
+                    self._worker.wire.send("stop")
+                if not ready([self.gone], MAX_STOP_SECONDS):
                     self._runner.close()
             self.wait()
 
@@ -168,8 +166,8 @@ class Process:
         """Have it stopped, without waiting. Its owner still closes it."""
         with self._lock:
             if not self._closed:
-                self._line.broken = True
-                self._line.wire.hang_up()
+                self._worker.broken = True
+                self._worker.wire.hang_up()
 
     def close(self) -> None:
         """Stop whatever is left, and free its descriptors."""
@@ -253,7 +251,7 @@ class Process:
             if fd is not None and fd >= 0:
                 os.close(fd)
         self.stdin = None
-        self._runner.give_back(self._line)
+        self._runner.give_back(self._worker)
 
 
 def _read(fd: int) -> bytes | None:

@@ -1,14 +1,16 @@
 """Where a repository keeps its metadata, and which parts of that make git run programs."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import TimeoutExpired
 
+from treadle.base.git import git_folder, read_text, run_git, users_git_folder
 from treadle.sandbox.runner.rules import within
 
 _CONTROLS = ("hooks", "config", "config.worktree", "commondir")
-_MAX_CONFIG_BYTES = 1 << 20
 _MAX_CONFIGS = 64
 
 
@@ -18,15 +20,15 @@ def metadata_of(dot_git: str, root: str) -> list[str]:
     A command can write a `.git` file that names any folder, so one outside `root` counts only if it points back.
     """
     top = os.path.dirname(dot_git)
-    if os.path.isdir(dot_git):
-        folder = os.path.realpath(dot_git)
-    elif (text := _text(dot_git)).startswith("gitdir:"):
-        folder = os.path.realpath(os.path.join(top, text.removeprefix("gitdir:").strip()))
-    else:
+    if not (named := git_folder(top)):
         return []
+    folder = os.path.realpath(named)
     parent = os.path.dirname(folder)
     folders = [folder, os.path.dirname(parent)] if os.path.basename(parent) == "worktrees" else [folder]
-    back = [os.path.dirname(_text(f"{folder}/gitdir").strip()), *values(f"{folder}/config", "core", "worktree")]
+    back = [
+        os.path.dirname(read_text(f"{folder}/gitdir").strip()),
+        *config_values(f"{folder}/config", "core", "worktree"),
+    ]
     points_back = any(path and os.path.realpath(os.path.join(folder, path)) == top for path in back)
     inside = all(within(path, root) for path in folders)
     if folder == dot_git or ((points_back or inside) and os.path.isfile(f"{folder}/HEAD")):
@@ -49,23 +51,15 @@ def controls_outside(folder: str, top: str) -> Iterator[str]:
     """The config files and hook folders that git uses for the working tree `top`, which may lie in that tree."""
     for config in (*users_configs(), *_with_includes(f"{folder}/config", f"{folder}/config.worktree")):
         yield config
-        yield from _paths(values(config, "core", "hookspath"), top)
+        yield from _paths(config_values(config, "core", "hookspath"), top)
 
 
 def users_configs() -> list[str]:
     return _with_includes(f"{users_git_folder()}/config", os.path.expanduser("~/.gitconfig"))
 
 
-def users_git_folder() -> str:
-    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
-
-
-def staged(top: str, files: list[str], writable: str) -> dict[str, str]:
+def staged_blobs(top: str, files: list[str], writable: str) -> dict[str, str]:
     """The blob that the index of the repository at `top` has for each of `files`."""
-    from subprocess import TimeoutExpired
-
-    from treadle.base.git import run_git
-
     words = ("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files)
     try:
         said = run_git(*words, cwd=Path(top), writable=[Path(writable)], timeout=10).stdout
@@ -75,16 +69,15 @@ def staged(top: str, files: list[str], writable: str) -> dict[str, str]:
     return {os.path.join(top, name): facts.split()[1] for facts, _, name in rows}
 
 
-def holds(file: str, blob: str) -> bool:
-    import hashlib
-
-    data = os.fsencode(_text(file))
+def matches_blob(file: str, blob: str) -> bool:
+    """Whether the contents of `file` are those of the git object `blob`."""
+    data = os.fsencode(read_text(file))
     return hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0%b" % (len(data), data)).hexdigest() == blob
 
 
-def values(config: str, section: str, key: str) -> list[str]:
+def config_values(config: str, section: str, key: str) -> list[str]:
     """What the git config file `config` gives for `key`, in the sections whose names start with `section`."""
-    sections = re.split(r"(?m)^[ \t\ufeff]*\[", _text(config))
+    sections = re.split(r"(?m)^[ \t\ufeff]*\[", read_text(config))
     body = "\n".join(text.partition("]")[2] for text in sections if text.lower().startswith(section))
     found = re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*(?:"([^"\n]+)"|([^"#;\n]*[^"#;\s]))', body)
     return [quoted or bare for quoted, bare in found]
@@ -97,16 +90,6 @@ def _paths(names: list[str], base: str) -> list[str]:
 def _with_includes(*configs: str) -> list[str]:
     found = list(configs)
     for config in found:
-        included = _paths(values(config, "include", "path"), os.path.dirname(config))
+        included = _paths(config_values(config, "include", "path"), os.path.dirname(config))
         found += [path for path in included if path not in found][: _MAX_CONFIGS - len(found)]
     return found
-
-
-def _text(file: str) -> str:
-    try:
-        if not Path(file).is_file():
-            return ""
-        with open(file, "rb") as stream:
-            return os.fsdecode(stream.read(_MAX_CONFIG_BYTES)).replace("\0", "")
-    except OSError:
-        return ""

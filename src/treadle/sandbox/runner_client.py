@@ -1,21 +1,22 @@
 """Treadle's end of a runner."""
 
 import os
+import selectors
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from msgspec import Struct
-
 from treadle.base.access import SandboxUnavailable
 from treadle.kernel.errors import ToolError
-from treadle.sandbox.runner.family import SIGKILL
 from treadle.sandbox.runner.wire import Wire
 
-MAX_IDLE_KEEPERS = 4
+MAX_IDLE_WORKERS = 4
 START_SECONDS = 30
+# On macOS, `poll` does not support terminals.
+_Selector = selectors.DefaultSelector if sys.platform == "darwin" else selectors.PollSelector
 
 
 class RunnerLost(ToolError):
@@ -29,21 +30,21 @@ def runner_command(module: str = "main") -> list[str]:
 
 
 class WorkerConnection:
-    """The wire to one keeper. One worker uses it at a time."""
+    """The connection to one command worker, for one user at a time."""
 
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.broken = False
-        self.pid = int(self.reply()[0][0])
-        """As the runner sees it."""
+        self.pid = int(self._reply()[0][0])
+        """The worker's process id, as the runner sees it."""
 
     def ask(self, *fields: object, fds: Sequence[int] = ()) -> tuple[list[str], list[int]]:
         with suppress(ConnectionError):
             self.wire.send(*fields, fds=list(fds))
-        return self.reply()
+        return self._reply()
 
-    def reply(self) -> tuple[list[str], list[int]]:
-        """Raises the `OSError` that the keeper met."""
+    def _reply(self) -> tuple[list[str], list[int]]:
+        """The worker's next reply. Raises the `OSError` that it met."""
         self.broken = True
         try:
             (error, *words), fds = self.wire.receive()
@@ -55,21 +56,13 @@ class WorkerConnection:
         return words, fds
 
 
-class Launch(Struct, frozen=True):
-    """How to start a runner. By default it is not confined."""
-
-    wrapper: Sequence[str] = ()
-    """The command that runs it."""
-    orders: Sequence[str] = ()
-    """How it is to confine itself."""
-    stdout: int | None = None
-
-
 class Runner:
-    """Starts a runner, and lends out its keepers."""
+    """Starts a runner, and lends out connections to its command workers.
 
-    def __init__(self, launch: Launch | None = None) -> None:
-        launch = launch or Launch()
+    `wrapper` is the command that runs it, and `jail` the arguments with which it confines itself.
+    """
+
+    def __init__(self, wrapper: Sequence[str] = (), jail: Sequence[str] = (), stdout: int | None = None) -> None:
         self._lock = threading.Lock()
         self._idle: list[WorkerConnection] = []
         self._lent: set[WorkerConnection] = set()
@@ -78,55 +71,55 @@ class Runner:
         self.at_close = ExitStack()
         self._wire, far = Wire.pair()
         self.questions, asker = Wire.pair()
-        """What its broker asks."""
-        complaints, complain = os.pipe()
-        with open(complaints, "rb") as errors:
+        """The wire on which its broker asks about sockets."""
+        error_source, error_sink = os.pipe()
+        with open(error_source, "rb") as errors:
             try:
-                self._child = start_detached([*launch.wrapper, *runner_command()], far, launch.stdout, complain)
+                self._child = start_detached([*wrapper, *runner_command()], far, stdout, error_sink)
             finally:
                 os.close(far)
-                os.close(complain)
+                os.close(error_sink)
             try:
                 with suppress(ConnectionError):
-                    self._wire.send("start", *launch.orders, fds=[asker])
+                    self._wire.send("start", *jail, fds=[asker])
                 os.close(asker)
                 if not ready([self._wire.socket.fileno()], START_SECONDS):
-                    os.killpg(self._child.pid, SIGKILL)
+                    os.killpg(self._child.pid, signal.SIGKILL)
                 self.namespaces = self._wire.receive()[1]
             except ConnectionError:
                 self.close()
-                said = errors.read1().decode(errors="replace").strip() if ready([complaints], 1) else ""
+                said = errors.read1().decode(errors="replace").strip() if ready([error_source], 1) else ""
                 raise SandboxUnavailable(said or "it did not start") from None
 
     def borrow(self) -> WorkerConnection:
         with self._lock:
             while self._idle:
-                # An idle keeper says nothing, so a wire that can be read has been closed.
-                if not ready([(line := self._idle.pop()).wire.socket.fileno()], 0):
+                # An idle worker says nothing, so a wire that can be read has been closed.
+                if not ready([(worker := self._idle.pop()).wire.socket.fileno()], 0):
                     break
-                line.wire.close()
+                worker.wire.close()
             else:
-                line = self._new_line()
-            self._lent.add(line)
-            return line
+                worker = self._fork_worker()
+            self._lent.add(worker)
+            return worker
 
-    def give_back(self, line: WorkerConnection) -> None:
+    def give_back(self, worker: WorkerConnection) -> None:
         with self._lock:
-            self._lent.discard(line)
-            if line.broken or self.closed or len(self._idle) >= MAX_IDLE_KEEPERS:
-                line.wire.close()
+            self._lent.discard(worker)
+            if worker.broken or self.closed or len(self._idle) >= MAX_IDLE_WORKERS:
+                worker.wire.close()
             else:
-                self._idle.append(line)
+                self._idle.append(worker)
         if self._retired:
             self.retire()
 
     @contextmanager
-    def line(self) -> Iterator[WorkerConnection]:
-        line = self.borrow()
+    def worker(self) -> Iterator[WorkerConnection]:
+        worker = self.borrow()
         try:
-            yield line
+            yield worker
         finally:
-            self.give_back(line)
+            self.give_back(worker)
 
     @property
     def alive(self) -> bool:
@@ -142,14 +135,14 @@ class Runner:
             self.close()
 
     def close(self) -> None:
-        """The runner stops its processes by itself, so this does not wait."""
+        """Hang up, without waiting: the runner stops its processes by itself."""
         with self._lock:
             if self.closed:
                 return
             self.closed = True
-            for line in self._lent:
-                line.wire.hang_up()
-            for wire in (self._wire, *(line.wire for line in self._idle)):
+            for worker in self._lent:
+                worker.wire.hang_up()
+            for wire in (self._wire, *(worker.wire for worker in self._idle)):
                 wire.hang_up()
                 wire.close()
             self._idle.clear()
@@ -157,10 +150,10 @@ class Runner:
         self.at_close.close()
         reap_later(self._child)
 
-    def _new_line(self) -> WorkerConnection:
+    def _fork_worker(self) -> WorkerConnection:
         wire, far = Wire.pair()
         try:
-            self._wire.send("keeper", fds=[far])
+            self._wire.send("fork", fds=[far])
         except OSError:
             wire.close()
             raise RunnerLost from None
@@ -170,7 +163,7 @@ class Runner:
 
 
 def start_detached(argv: Sequence[str], *streams: int | None) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that Ctrl-C does not reach it, and with none of Treadle's environment."""
+    """Start a program in its own session, so that Ctrl-C does not reach it, with none of Treadle's environment."""
     stdin, stdout, stderr = (subprocess.DEVNULL if fd is None else fd for fd in streams)
     needed = {name: value for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if (value := os.environ.get(name))}
     return subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=needed, start_new_session=True)
@@ -181,19 +174,12 @@ def reap_later(child: subprocess.Popen[bytes]) -> None:
         threading.Thread(target=child.wait, name="reap", daemon=True).start()
 
 
-def ready(fds: Sequence[int], seconds: float | None = None) -> set[int]:
-    """Those of `fds` that can be read or have been closed, once there is one or the time is up."""
-    import select
-
+def ready(fds: Sequence[int], seconds: float | None = None, *, writing: int | None = None) -> set[int]:
+    """Those of `fds` that can be read or have been closed, and `writing` if it has room. Waits `seconds` for one."""
     seconds = None if seconds is None else min(max(seconds, 0), 1e6)
-    if sys.platform == "darwin":  # whose `poll` does not support terminals
-        import selectors
-
-        with selectors.DefaultSelector() as selector:
-            for fd in fds:
-                selector.register(fd, selectors.EVENT_READ)
-            return {key.fd for key, _ in selector.select(seconds)}
-    poll = select.poll()
-    for fd in fds:
-        poll.register(fd, select.POLLIN)
-    return {fd for fd, _ in poll.poll(None if seconds is None else seconds * 1000)}
+    with _Selector() as selector:
+        for fd in fds:
+            selector.register(fd, selectors.EVENT_READ)
+        if writing is not None:
+            selector.register(writing, selectors.EVENT_WRITE)
+        return {key.fd for key, _ in selector.select(seconds)}

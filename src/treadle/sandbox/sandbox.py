@@ -14,13 +14,14 @@ from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable
 from treadle.kernel.events import SandboxChanged
 from treadle.runtime.confinement import Use
 from treadle.runtime.thread import ThreadContext
-from treadle.sandbox import denial, environment, guard
+from treadle.sandbox import denial, environment
+from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec
 from treadle.sandbox.network.command_network import CommandNetwork, HostPolicy
-from treadle.sandbox.network.relay import serve
-from treadle.sandbox.network.router import PROXY, serve_proxy
+from treadle.sandbox.network.proxy import serve_proxy
+from treadle.sandbox.network.router import PROXY
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
-from treadle.sandbox.process import Command, Process, shell
+from treadle.sandbox.process import CommandLine, Process, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
 from treadle.sandbox.runner_client import Runner
 
@@ -58,7 +59,7 @@ class Station:
 
     def spawn(
         self,
-        command: Command,
+        command: CommandLine,
         cwd: str,
         access: Access,
         policy: HostPolicy,
@@ -77,10 +78,10 @@ class Station:
         if backend:
             visitor = self._visitor(process, policy, background)
             if backend.brokered:
-                self._connect(visitor, process, (runner, process.keeper))
+                self._connect(visitor, process, (runner, process.worker_pid))
             else:
                 whole |= environment.through_proxy(hosts.join(*_listen(visitor)))
-            self.confinement.readings.take()
+            self.confinement.dotenv_opens.take()
         return process.start(command, cwd, whole, **streams)
 
     def _visitor(self, process: Process, policy: HostPolicy, background: bool) -> CommandNetwork:
@@ -127,7 +128,7 @@ class Station:
         def judge(path: str, write: bool) -> Blocked | None:
             return self.check(path, process.access, write=write)
 
-        read_stand_in = self.confinement.readings.take() and not process.access.dotenv
+        read_stand_in = self.confinement.dotenv_opens.take() and not process.access.dotenv
         return (
             next((blocked for blocked in process.blocked if not blocked.access.write), None)
             or denial.from_output(output, process.cwd, judge)
@@ -142,10 +143,10 @@ class Station:
                 visitor.go_to_background()
         backend = self.confinement.backend
         cells = use.cells if backend and backend.isolated else ()
-        return " ".join(line for cell in cells for line in guard.after_call(cell))
+        return " ".join(line for cell in cells for line in cell.restore_protected_paths())
 
     def dotenv_files(self) -> tuple[str, ...]:
-        surveys = self.confinement.surveys(self.plan(NOTHING), self._cwd)
+        surveys = self.confinement.scans(self.plan(NOTHING), self._cwd)
         return tuple(file for survey in surveys for file in survey.dotenvs)
 
     def close(self) -> None:
@@ -155,7 +156,7 @@ class Station:
             self.confinement.leave(self._workspace)
 
     def _cell(self, access: Access) -> PolicyInstance:
-        return self.confinement.cell(self.plan(access), self._cwd)
+        return self.confinement.instance(self.plan(access), self._cwd)
 
     def _running(self, access: Access) -> tuple[PolicyInstance | None, Runner]:
         if not self.confines(access):
@@ -178,7 +179,7 @@ class Station:
             self.scope.emit(SandboxChanged(*now))
 
     def _connect(self, visitor: CommandNetwork, process: Process, keeper: tuple[Runner, int]) -> None:
-        visitors = self.confinement.switchboard.visitors
+        visitors = self.confinement.router.networks
         visitors[keeper] = visitor
         process.at_close.callback(visitors.pop, keeper)
 
@@ -193,8 +194,6 @@ class Station:
             return False
         top = "/".join(path.split("/")[:3])
         if backend.isolated:
-            from treadle.sandbox.backends.bubblewrap import shown_from_tmp
-
             return top not in shown_from_tmp(rules)
         shared = Rules(rules.scratch, {"/tmp": SHARED})
         return write and shared.writable(top)
@@ -204,5 +203,5 @@ def _listen(visitor: CommandNetwork) -> tuple[str, int]:
     """With no broker to divert connections, each command has a real port of the proxy to itself."""
     listener = socket.create_server(("127.0.0.1", 0))
     address: tuple[str, int] = listener.getsockname()
-    serve(listener, visitor, partial(serve_proxy, visitor=visitor))
+    visitor.serve(listener, partial(serve_proxy, network=visitor))
     return address

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 
-from treadle.sandbox.process import Command, Process
+from treadle.sandbox.process import CommandLine, Process
 from treadle.sandbox.runner_client import Runner, RunnerLost
 
 
@@ -19,7 +19,7 @@ class Unconfined:
 
     def spawn(
         self,
-        command: Command,
+        command: CommandLine,
         *,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,

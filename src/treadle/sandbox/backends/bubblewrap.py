@@ -9,53 +9,39 @@ from pathlib import Path
 import treadle
 from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import folder_key, private_folder
+from treadle.sandbox.backends import Backend
 from treadle.sandbox.backends.landlock import capabilities
-from treadle.sandbox.caches import Caches
 from treadle.sandbox.file_policy import self_starting
 from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
-from treadle.sandbox.runner_client import Launch, Runner, runner_command
+from treadle.sandbox.runner_client import Runner, runner_command
 
 Mount = tuple[str, list[str]]
-"""Where, and the options that make it."""
+"""A mount point, and the options that make it."""
 
 
-class Bubblewrap:
+class Bubblewrap(Backend):
     name = "bubblewrap"
     brokered = isolated = True
+    _program: str | None = None
+    _network: int | None = None
+    """The first runner's network namespace, which the others join."""
 
-    def __init__(self, caches: Caches) -> None:
-        self._caches = caches
-        self._program: str | None = None
-        self._overlaid: list[str] | None = None
-        self._network: int | None = None
-        """The first runner's namespace, which the others join."""
-        self.variables: dict[str, str] = {}
-
-    def complete(self, rules: Rules) -> None:
-        rules.modes[self._caches.substitute] = WRITE
-
-    def start(self, rules: Rules) -> Runner:
+    def _start(self, rules: Rules) -> Runner:
         self._program = self._program or _program(rules)
-        if not (program := self._program):
+        if not self._program:
             raise SandboxUnavailable("it is not installed")
-        if self._overlaid is not None:
-            return self._start(program, rules, self._overlaid)
-        overlaid = self._caches.real()
-        try:
-            runner = self._start(program, rules, overlaid)
-        except SandboxUnavailable as failure:
-            # Overlays need bubblewrap 0.11 and a file system that can hold them.
-            if "overlay" not in str(failure):
-                raise
-            runner = self._start(program, rules, overlaid := [])
-        self._overlaid, self.variables = overlaid, self._caches.variables(overlaid)
-        return runner
+        if not self._started:
+            self._overlaid = self._caches.real()
+            try:
+                return self._run(self._program, rules)
+            except SandboxUnavailable as failure:
+                # Overlays need bubblewrap 0.11 and a file system that can hold them.
+                if "overlay" not in str(failure):
+                    raise
+                self._overlaid = []
+        return self._run(self._program, rules)
 
-    def close(self) -> None:
-        if self._network is not None:
-            os.close(self._network)
-
-    def _start(self, program: str, rules: Rules, overlaid: list[str]) -> Runner:
+    def _run(self, program: str, rules: Rules) -> Runner:
         rules, kept = _with_guards(rules), capabilities(rules)
         # No `--die-with-parent`, which follows the worker that starts it: the runner ends when its wire closes.
         # No `--new-session`: it is started in a session of its own, which has no terminal.
@@ -66,15 +52,18 @@ class Bubblewrap:
             argv += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
         argv = [*argv, "--unshare-net"] if self._network is None else [*runner_command("join"), *argv]
         with ExitStack() as lease:
-            layers = self._caches.lease_layers(lease) if overlaid else Path()
-            argv += mount_options(rules, [_overlay(cache, layers) for cache in overlaid if rules.mode(cache) != HIDE])
-            runner = Runner(Launch([*argv, "--"], [self.name, str(kept), "0", *rules.words()], self._network))
+            layers = self._caches.lease_layers(lease) if self._overlaid else Path()
+            overlays = [_overlay(cache, layers) for cache in self._overlaid if rules.mode(cache) != HIDE]
+            argv += mount_options(rules, overlays)
+            runner = Runner([*argv, "--"], [self.name, str(kept), "0", *rules.words()], self._network)
             runner.at_close.enter_context(lease.pop_all())
-        for inner in layers.glob("*/work/work") if overlaid else ():
-            with suppress(OSError):  # The kernel makes it unreadable, which stops a backup of Treadle's data.
-                inner.chmod(0o700)
+        if self._overlaid:
+            for inner in layers.glob("*/work/work"):
+                with suppress(OSError):  # The kernel makes it unreadable, which stops a backup of Treadle's data.
+                    inner.chmod(0o700)
         if self._network is None:
             self._network = runner.namespaces.pop()
+            self.at_close.callback(os.close, self._network)
         for fd in runner.namespaces:
             os.close(fd)
         return runner
@@ -87,7 +76,7 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
         ("/proc", ["--proc", "/proc"]),
         ("/tmp", ["--bind", f"{rules.scratch}/tmp", "/tmp"]),
         *((top, ["--ro-bind-try", top, top]) for top in shown_from_tmp(rules)),
-        *((folder, ["--bind", folder, folder]) for folder in _pinned(rules)),
+        *((folder, ["--bind", folder, folder]) for folder in _folders_to_fix(rules)),
         *overlays,
     ]
     sealed = []
@@ -126,7 +115,7 @@ def _mountable(path: str) -> bool:
 
 
 def _with_guards(rules: Rules) -> Rules:
-    """The broker protects what would run outside the sandbox, but only if mounts cannot, since it slows every write."""
+    """`rules`, with the broker guarding what runs outside the sandbox if mounts cannot. That slows every write."""
     paths = self_starting(rules)
     if all(map(_mountable, paths)):
         return rules
@@ -135,8 +124,8 @@ def _with_guards(rules: Rules) -> Rules:
     return Rules(rules.scratch, rules.modes | dict.fromkeys(paths, GUARDED))
 
 
-def _pinned(rules: Rules) -> Iterator[str]:
-    """A mount cannot be renamed, so these keep a writable folder above a protected path from being swapped."""
+def _folders_to_fix(rules: Rules) -> Iterator[str]:
+    """The writable folders above protected paths. Each becomes a mount, which cannot be renamed and so swapped."""
     hidden = [path for path in rules.having(HIDE) if os.path.isdir(path)]
     above = {folder for path in (*hidden, *self_starting(rules)) for folder in ancestors(path)}
     return (folder for folder in above if rules.mode(folder) == WRITE and folder not in rules.modes)

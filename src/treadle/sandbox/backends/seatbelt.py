@@ -3,9 +3,9 @@
 import os
 
 from treadle.base.access import SandboxUnavailable
-from treadle.sandbox.caches import Caches
+from treadle.sandbox.backends import Backend
 from treadle.sandbox.runner.rules import READ, WRITE, Rules
-from treadle.sandbox.runner_client import Launch, Runner
+from treadle.sandbox.runner_client import Runner
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _BASE = """\
@@ -51,28 +51,17 @@ def profile(rules: Rules) -> tuple[str, dict[str, str]]:
             f"({writing} network-bind (local unix-socket {tree}))",
             f"({writing} network-outbound (remote unix-socket {tree}))",
         ]
-    fixed = sorted(folder for folder in rules.shelters() if rules.mode(folder) == WRITE)
+    fixed = sorted(folder for folder in rules.protected_ancestors() if rules.mode(folder) == WRITE)
     lines += (f"(deny file-write-unlink (literal {parameter(folder)}))" for folder in fixed)
     return _BASE + "\n".join(lines) + "\n", parameters
 
 
-class Seatbelt:
+class Seatbelt(Backend):
     name = "seatbelt"
-    brokered = isolated = False
 
-    def __init__(self, caches: Caches) -> None:
-        self._caches = caches
-        self.variables = caches.variables(overlaid=[])
-
-    def complete(self, rules: Rules) -> None:
-        rules.modes[self._caches.substitute] = WRITE
-
-    def start(self, rules: Rules) -> Runner:
+    def _start(self, rules: Rules) -> Runner:
         if not os.path.exists(PROGRAM):
             raise SandboxUnavailable("it is part of macOS")
         text, parameters = profile(rules)
         definitions = [f"-D{name}={path}" for name, path in parameters.items()]
-        return Runner(Launch([PROGRAM, "-p", text, *definitions, "--"]))
-
-    def close(self) -> None:
-        pass
+        return Runner([PROGRAM, "-p", text, *definitions, "--"])

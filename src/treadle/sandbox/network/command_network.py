@@ -1,9 +1,9 @@
-"""Which hosts one command may reach."""
+"""One command's use of the network: which hosts it may reach, and the connections that are relayed for it."""
 
 import socket
 import threading
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from msgspec import Struct
@@ -12,17 +12,20 @@ from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, Blocked
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
+from treadle.sandbox.runner_client import ready
 
 CONNECT_SECONDS = 30
-MAX_NOTED = 20
+MAX_RECORDED_REFUSALS = 20
 MAX_PORTS = 64
 
 
 class Refused(Exception):
-    """The message is for whoever reads the command's output."""
+    """A connection that the policy refuses. The message is for whoever reads the command's output."""
 
 
 class HostPolicy(Struct, frozen=True):
+    """The hosts that are allowed, the test for those that are denied, and whom to ask about the rest."""
+
     allowed: Collection[str]
     denies: Callable[[str, int], bool]
     ask: Callable[[str, int, CancelToken], bool]
@@ -33,7 +36,7 @@ class CommandNetwork:
 
     def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int]) -> None:
         self.ports = ports
-        """Those that are open on the user's loopback."""
+        """The command's ports that are open on the user's loopback."""
         self.ended = CancelToken()
         self._policy = policy
         self._blocked = blocked
@@ -93,14 +96,37 @@ class CommandNetwork:
 
     def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
         blocked = Blocked(cause, access, final=not access)
-        if blocked not in self._blocked and len(self._blocked) < MAX_NOTED:
+        if blocked not in self._blocked and len(self._blocked) < MAX_RECORDED_REFUSALS:
             self._blocked.append(blocked)
         return Refused(cause)
 
-    def while_running(self, stack: ExitStack, *sockets: socket.socket) -> None:
-        """Until `stack` closes, the command's end shuts `sockets` down."""
+    def splice(self, near: socket.socket, far: socket.socket) -> None:
+        """Relay bytes until both directions have ended, or the command has. It closes both sockets."""
+        with near, far, ExitStack() as stack:
+            self._shut_at_end(stack, near, far)
+            back = in_background(_pump, far, near)
+            _pump(near, far)
+            back.join()
+
+    def serve(self, listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
+        """Hand each connection to `handle`, on a worker of its own, from now until the command ends."""
+        stack = ExitStack()
+        alarm, ring = map(stack.enter_context, socket.socketpair())
+        # To shut the listener down frees its port at once on Linux, and the alarm wakes `accept` elsewhere.
+        self._shut_at_end(stack, stack.enter_context(listener), ring)
+
+        def accept() -> None:
+            with stack:
+                while alarm.fileno() not in ready([listener.fileno(), alarm.fileno()]):
+                    with suppress(OSError):
+                        in_background(handle, listener.accept()[0])
+
+        in_background(accept)
+
+    def _shut_at_end(self, stack: ExitStack, *sockets: socket.socket) -> None:
+        """Have the command's end shut `sockets` down, unless `stack` has closed by then."""
         for each in sockets:
-            stack.enter_context(self.ended.on_cancel(partial(shut, each)))
+            stack.enter_context(self.ended.on_cancel(partial(_shut, each)))
 
     def _require_listed(self, host: str, address: str, port: int) -> None:
         if not self.lists(address, port):
@@ -134,8 +160,24 @@ def connect_to_any(addresses: list[str], port: int) -> socket.socket:
     raise failure
 
 
-def shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
-    try:
+def _shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
+    with suppress(OSError):
         connection.shutdown(how)
+
+
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    worker = threading.Thread(target=work, args=arguments, name="network", daemon=True)
+    worker.start()
+    return worker
+
+
+def _pump(source: socket.socket, sink: socket.socket) -> None:
+    try:
+        with suppress(OSError):  # It is already closed, or is a Unix socket.
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 17):
+            sink.sendall(data)
+        _shut(sink, socket.SHUT_WR)
     except OSError:
-        return
+        _shut(source)
+        _shut(sink)

@@ -5,20 +5,18 @@ import socket
 from base64 import b64encode
 from contextlib import suppress
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from treadle.base import hosts
 from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any
-from treadle.sandbox.network.relay import splice
 
 MAX_HEAD_BYTES = 1 << 16
 _REPLACED = (b"host:", b"connection:", b"keep-alive:", b"proxy-")
 
 
-def handle(client: socket.socket, visitor: CommandNetwork) -> None:
+def serve_proxy(client: socket.socket, network: CommandNetwork) -> None:
     with client, suppress(OSError):
         try:
-            splice(client, _open(client, visitor), visitor)
+            network.splice(client, _open(client, network))
         except Refused as refusal:
             _reply(client, "403 Forbidden by the sandbox", str(refusal))
         except ValueError:
@@ -27,7 +25,7 @@ def handle(client: socket.socket, visitor: CommandNetwork) -> None:
             _reply(client, "502 Bad Gateway", f"The host cannot be reached: {error}.")
 
 
-def _open(client: socket.socket, visitor: CommandNetwork) -> socket.socket:
+def _open(client: socket.socket, network: CommandNetwork) -> socket.socket:
     """The connection to the host, with the client's request already passed on."""
     head, body = _read_head(client)
     request, *headers = head.split(b"\r\n")
@@ -37,21 +35,21 @@ def _open(client: socket.socket, visitor: CommandNetwork) -> socket.socket:
     host, port = hosts.canonical(url.hostname or ""), url.port or (443 if tunnel else 80)
     if not re.fullmatch(r"[a-z0-9_.:-]{1,253}", host) or not (tunnel or url.scheme == "http"):
         raise ValueError
-    visitor.admit(host, port)
+    network.admit(host, port)
     authority = hosts.join(host, port) if tunnel else url.netloc.rpartition("@")[2]
     path = url._replace(scheme="", netloc="", path=url.path or "/").geturl()
     lines = [f"Host: {authority}".encode()]
     if not tunnel:
         lines += [b"Connection: close", *(line for line in headers if not line.lower().startswith(_REPLACED))]
     if onward := _users_proxy(url.scheme, host):
-        visitor.resolve(host, port, missing_ok=True)
+        network.resolve(host, port, missing_ok=True)
         server = connect_to_any([onward.hostname or ""], onward.port or 80)
         path = authority if tunnel else f"http://{authority}{path}"
         if onward.username:
             login = unquote(f"{onward.username}:{onward.password or ''}")
             lines.append(b"Proxy-Authorization: Basic " + b64encode(login.encode()))
     else:
-        server = connect_to_any(visitor.resolve(host, port), port)
+        server = connect_to_any(network.resolve(host, port), port)
     if tunnel and not onward:
         client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
     else:
@@ -61,10 +59,12 @@ def _open(client: socket.socket, visitor: CommandNetwork) -> socket.socket:
 
 
 def _users_proxy(scheme: str, host: str) -> SplitResult | None:
-    """Where the user's own network has no other way out, the sandbox's traffic goes through their proxy too."""
-    proxies = getproxies_environment()
+    """The user's own proxy for `host`, if any. Their network may have no other way out."""
+    from urllib import request  # noqa: PLC0415 (slow, and most commands make no connection)
+
+    proxies = request.getproxies_environment()
     address = proxies.get(scheme)
-    if not address or host == hosts.LOCALHOST or proxy_bypass_environment(host, proxies):
+    if not address or host == hosts.LOCALHOST or request.proxy_bypass_environment(host, proxies):  # type: ignore[attr-defined]
         return None
     return urlsplit(address if "://" in address else f"http://{address}")
 

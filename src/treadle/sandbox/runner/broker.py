@@ -8,24 +8,21 @@ import _thread
 import errno
 import fcntl
 import os
+from _collections_abc import Callable, Mapping
 
 from . import seccomp
 from .libc import address_of, call, pack
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
-    Work = Callable[[], "Outcome"]
-    Outcome = int | Work
-    """What the call returns, or `CONTINUE`, or the rest of the work if that may block."""
-    Handler = Callable[..., Outcome]
-    """Takes the `PendingSyscall`, then the system call's arguments."""
+SyscallResult = int | Callable[[], "SyscallResult"] | None
+"""What the call returns (None for 0), or `CONTINUE`, or the rest of the work if that may block."""
+SyscallHandler = Callable[..., SyscallResult]
+"""A function of the `PendingSyscall` and the system call's arguments."""
 
 CONTINUE = -1
 AT_FDCWD = -100
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _OWN_NAMES = {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2", "/dev/fd": "/fd"}
+_DELETED = " (deleted)"
 
 
 def fail(code: int) -> OSError:
@@ -78,10 +75,14 @@ class PendingSyscall:
                 return own + _OWN_NAMES.get(start, "") + path[len(start) :]
         return path
 
+    def path(self, address: int, folder: int) -> str:
+        """`locate`, for the path at `address` in the caller's memory."""
+        return self.locate(self.text(address), folder)
+
     def descriptor(self, fd: int) -> str:
         return f"/proc/{self.pid}/cwd" if as_int(fd) == AT_FDCWD else f"/proc/{self.pid}/fd/{as_int(fd)}"
 
-    def fact(self, name: str, file: str = "status") -> str:
+    def proc_field(self, name: str, file: str = "status") -> str:
         with open(f"/proc/{self.pid}/{file}", "rb", buffering=0) as facts:
             return facts.read(4096).partition(f"\n{name}:".encode())[2].split()[0].decode()
 
@@ -96,25 +97,25 @@ class PendingSyscall:
         finally:
             os.close(fd)
 
-    def settle(self, work: "Work") -> None:
+    def answer(self, work: Callable[[], SyscallResult]) -> None:
         value = error = 0
         try:
-            if not isinstance(outcome := work(), int):
-                _thread.start_new_thread(self.settle, (outcome,))
+            if callable(outcome := work()):
+                _thread.start_new_thread(self.answer, (outcome,))
                 return
-            value = outcome
+            value = outcome or 0
         except OSError as failure:
             error = failure.errno or errno.EACCES
         except Exception:  # arguments that make no sense must not end the broker
             error = errno.EINVAL
         try:
-            answer = pack((max(value, 0), 8), (-error, 4), (value == CONTINUE, 4))
-            fcntl.ioctl(self._listener, _SEND, self._id + answer)
+            reply = pack((max(value, 0), 8), (-error, 4), (value == CONTINUE, 4))
+            fcntl.ioctl(self._listener, _SEND, self._id + reply)
         except OSError:  # the caller was killed meanwhile
             return
 
 
-def serve(listener: int, handlers: "Mapping[str, Handler]") -> None:
+def serve(listener: int, handlers: Mapping[str, SyscallHandler]) -> None:
     by_number = {number: handlers[name] for name, number in seccomp.numbers().items() if name in handlers}
     try:  # noqa: SIM105
         fcntl.ioctl(listener, _SET_FLAGS, 1)  # Since Linux 6.6, both sides can then stay on one core.
@@ -125,5 +126,33 @@ def serve(listener: int, handlers: "Mapping[str, Handler]") -> None:
             fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
         except (FileNotFoundError, InterruptedError):
             continue
-        trap = PendingSyscall(listener, notice)
-        trap.settle(lambda: by_number[trap.number](trap, *trap.arguments))  # noqa: B023
+        pending = PendingSyscall(listener, notice)
+        pending.answer(lambda: by_number[pending.number](pending, *pending.arguments))  # noqa: B023
+
+
+class PathHandle:
+    """An open file or folder, so that what was judged is what is acted on, whatever links are swapped meanwhile."""
+
+    def __init__(self, path: str, follow: bool = True) -> None:
+        self.fd = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+        self.proc_path = f"/proc/self/fd/{self.fd}"
+        self.real = os.readlink(self.proc_path)
+        if self.real.endswith(_DELETED) and not os.fstat(self.fd).st_nlink:
+            self.real = self.real.removesuffix(_DELETED)
+
+    @classmethod
+    def entry(cls, path: str) -> "PathHandle":
+        """A name in a folder. It need not exist, and is not followed."""
+        folder, _, name = path.rstrip("/").rpartition("/")
+        entry = cls(f"{folder}/")
+        entry.proc_path, entry.real = f"{entry.proc_path}/{name}", os.path.normpath(os.path.join(entry.real, name))
+        return entry
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether it is a pipe, a socket or a file in memory."""
+        return not self.real.startswith("/") or self.real.startswith("/memfd:")
+
+    def __del__(self) -> None:
+        if hasattr(self, "fd"):
+            os.close(self.fd)

@@ -5,47 +5,48 @@ import os
 
 from . import broker, landlock, seccomp
 from .libc import PR_SET_DUMPABLE, keep_only_capabilities, prctl
-from .paths import Paths
+from .paths import FileCalls
 from .rules import GUARDED, READ, WRITE, Rules
-from .sockets import Sockets
+from .sockets import SocketCalls
 from .wire import Wire
 
 
 class Jail:
-    """Made in the warden. After the fork, the nursery calls `enter` and the warden calls `guard`."""
+    """A runner's seccomp filter, Landlock rules and broker. The supervisor makes it before it forks."""
 
     def __init__(self, treadle: Wire, backend: str, capabilities: str, newest_abi: str, *rules: str) -> None:
         self._rules = Rules.parse(list(rules))
         self._abi = min(landlock.abi(), int(newest_abi)) if backend == "landlock" else 0
         keep_only_capabilities(int(capabilities))
-        sockets = Sockets(self._rules, treadle, isolated=not self._abi)
-        self._verdicts = seccomp.always_refused() | sockets.verdicts()
+        sockets = SocketCalls(self._rules, treadle, isolated=not self._abi)
+        self._actions = seccomp.always_refused() | sockets.filter_actions()
         self._handlers = sockets.handlers()
         if self._abi:
-            paths = Paths(self._rules)
-            self._verdicts |= paths.verdicts() | landlock.verdicts(self._abi)
+            paths = FileCalls(self._rules)
+            self._actions |= paths.filter_actions() | landlock.filter_actions(self._abi)
             self._handlers |= paths.handlers() | landlock.handlers()
             landlock.confine_broker(self._rules, self._abi)
         elif guarded := self._rules.having(GUARDED):
             # The broker is inside the same mounts, which hold the other rules for it.
             modes = dict.fromkeys(["/", *self._rules.having(WRITE)], WRITE) | dict.fromkeys(guarded, READ)
-            paths = Paths(Rules(self._rules.scratch, modes))
-            self._verdicts |= paths.verdicts_on_changes()
+            paths = FileCalls(Rules(self._rules.scratch, modes))
+            self._actions |= paths.filter_actions_on_changes()
             self._handlers |= paths.handlers()
         self._handover, self._far = Wire.pair()
 
     def enter(self) -> list[int]:
-        """Returns the network namespace, if there is one, for later runners to join."""
+        """Confine the fork server. Returns its network namespace, if it has one, for later runners to join."""
         self._handover.close()
         namespaces = [] if self._abi else [os.open("/proc/self/ns/net", os.O_RDONLY)]
         if self._abi:
             landlock.confine_commands(self._rules, self._abi)
-        listener = seccomp.install(self._verdicts)
+        listener = seccomp.install(self._actions)
         Wire(self._far).send("", fds=[listener])
         os.close(listener)  # A command that held it could answer its own questions.
         return namespaces
 
-    def guard(self) -> None:
+    def start_broker(self) -> None:
+        """Answer the fork server's filtered calls and its descendants', from the supervisor."""
         os.close(self._far)
         os.umask(0)  # The broker applies each caller's own.
         prctl(PR_SET_DUMPABLE, 0)  # so that no command can trace the one process that is not filtered

@@ -3,15 +3,12 @@
 import errno
 import os
 
-from . import devices, family
-from .broker import CONTINUE, PendingSyscall, as_int, fail
+from . import process_tree
+from .broker import CONTINUE, PendingSyscall, SyscallHandler, as_int, fail
 from .libc import pack, syscall
+from .paths import PLAIN_DEVICES
 from .rules import HIDE, SHARED, WRITE, Rules, ancestors
-from .seccomp import ALLOW, ASK, EQUALS, Verdict, refuse
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .broker import Handler
+from .seccomp import ALLOW, ASK, EQUALS, FilterAction, refuse
 
 _WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SOCKET = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9
 _REMOVE_AND_MAKE = 0x1FF0
@@ -22,7 +19,7 @@ _SCOPE_SIGNALS = 2
 _SIGNALS_ABI = 6
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
-_DEVICES = (*devices.PLAIN, "/dev/ptmx", "/dev/pts")
+_DEVICES = (*PLAIN_DEVICES, "/dev/ptmx", "/dev/pts")
 
 
 def abi() -> int:
@@ -43,7 +40,7 @@ def _readable(rules: Rules) -> set[str]:
 
 
 def confine_broker(rules: Rules, version: int) -> None:
-    """It may write below the writable roots only. ABI 1 would forbid it to move a file between folders at all."""
+    """Let the broker write below the writable roots only. ABI 1 would forbid it any move between folders."""
     if version > 1:
         roots = [*rules.having(WRITE, SHARED), f"{rules.scratch}/claims", *_DEVICES]
         _restrict(version, _changes(version), dict.fromkeys(roots, _changes(version) & ~_MAKE_DEVICES))
@@ -57,24 +54,24 @@ def confine_commands(rules: Rules, version: int) -> None:
     _restrict(version, _changes(version) | _READ_FILE, rights)
 
 
-def verdicts(version: int) -> dict[str, Verdict]:
-    """With no process namespace, the user's processes must be kept out of reach in other ways."""
-    limits: dict[str, Verdict] = {"prlimit64": (0, EQUALS, 0, ALLOW, ASK)}
+def filter_actions(version: int) -> dict[str, FilterAction]:
+    """The filter that keeps the user's processes out of reach, since there is no process namespace."""
+    limits: dict[str, FilterAction] = {"prlimit64": (0, EQUALS, 0, ALLOW, ASK)}
     if version >= _SIGNALS_ABI:
         return limits
     return {**dict.fromkeys(handlers(), ASK), "pidfd_send_signal": refuse(errno.ENOSYS), **limits}
 
 
-def handlers() -> "dict[str, Handler]":
+def handlers() -> dict[str, SyscallHandler]:
     return dict.fromkeys(("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "prlimit64"), _own_only)
 
 
-def _own_only(trap: PendingSyscall, target: int, *_: int) -> int:
+def _own_only(pending: PendingSyscall, target: int, *_: int) -> int:
     if (pid := as_int(target)) > 0:
         os.getpgid(pid)  # to report that there is no such process
-        own = bool(family.lineage(pid))
+        own = bool(process_tree.lineage(pid))
     else:
-        own = pid == 0 or any(family.group_of(member) == -pid for member in family.descendants())
+        own = pid == 0 or any(process_tree.group_of(member) == -pid for member in process_tree.descendants())
         if not own and pid != -1:
             os.killpg(-pid, 0)
     if not own:
@@ -87,7 +84,7 @@ def _changes(version: int) -> int:
 
 
 def _restrict(version: int, handled: int, rights: dict[str, int]) -> None:
-    """`handled` is forbidden, except as `rights` allows. An older kernel accepts newer fields that are zero."""
+    """Forbid `handled`, except as `rights` allows. An older kernel accepts newer fields that are zero."""
     wanted = pack((handled, 8), (0, 8), (_SCOPE_SIGNALS if version >= _SIGNALS_ABI else 0, 8))
     ruleset = syscall(_CREATE_RULESET, wanted, len(wanted), 0)
     for path, allowed in rights.items():

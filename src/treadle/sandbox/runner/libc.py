@@ -36,12 +36,12 @@ def pack(*fields: tuple[int, int]) -> bytes:
 
 
 def address_of(data: bytes) -> int:
-    """Valid for as long as the caller keeps `data`."""
+    """The address of `data`, which is valid for as long as the caller keeps it."""
     return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
 
 def keep_only_capabilities(mask: int) -> None:
-    """For good, even as root: no program that is run afterwards can gain any."""
+    """Drop all other capabilities for good. Even as root, no program that is run afterwards can gain any."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     header, held = pack((0x20080522, 4), (0, 4)), ctypes.create_string_buffer(24)
     call("capget", header, held)

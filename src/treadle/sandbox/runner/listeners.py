@@ -1,4 +1,4 @@
-"""Who is listening, in the caller's network namespace. A socket is known by its inode number."""
+"""Finds the listening sockets of the caller's network namespace, each by its inode number."""
 
 
 def on_port(port: int) -> list[str]:

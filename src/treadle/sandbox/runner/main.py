@@ -1,7 +1,8 @@
-"""A runner is three kinds of process.
+"""The runner's entry point. A runner is three kinds of process.
 
-The warden is the ancestor of all the others. It runs the broker, and kills whatever is left when its child ends.
-That child, the nursery, confines itself and forks a keeper whenever Treadle asks for one. Keepers do the work.
+The supervisor is the ancestor of all the others. It runs the broker, and kills whatever is left when its child ends.
+That child, the fork server, confines itself and forks a command worker whenever Treadle asks for one. Command workers
+run commands and file operations.
 
 All of them end when their wire to Treadle closes, which even `kill -9` brings about.
 """
@@ -12,14 +13,12 @@ import os
 import select
 import sys
 import time
+from _collections_abc import Callable
 
-from . import family
-from .keeper import GRACE, Keeper
+from . import process_tree
+from .libc import PR_SET_NAME, prctl
 from .wire import Wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from .worker import GRACE_SECONDS, CommandWorker
 
 
 def main() -> None:
@@ -29,81 +28,79 @@ def main() -> None:
     os.closerange(3, wire.socket.fileno())  # Treadle may have inherited files that commands must not have.
     os.chdir("/")
     if sys.platform == "linux":
-        from .libc import PR_SET_NAME, prctl
-
         prctl(PR_SET_NAME, b"treadle-runner")  # so that `pkill python` spares it
-    family.adopt_orphans()
-    _finally_exit(lambda: _ward(wire))
+    process_tree.adopt_orphans()
+    _finally_exit(lambda: _supervise(wire))
 
 
-def _ward(wire: Wire) -> None:
-    (_, *orders), (fd,) = wire.receive()
+def _supervise(wire: Wire) -> None:
+    (_, *jail_arguments), (fd,) = wire.receive()
     questions, jail = Wire(fd), None
-    if orders:
-        from .jail import Jail
+    if jail_arguments:
+        from .jail import Jail  # noqa: PLC0415 (it is slow to load, and only a confined runner on Linux can use it)
 
-        jail = Jail(questions, *orders)
-    if not (nursery := os.fork()):
+        jail = Jail(questions, *jail_arguments)
+    if not (fork_server := os.fork()):
         questions.close()
-        _finally_exit(lambda: _nurse(wire, jail.enter() if jail else []))
+        _finally_exit(lambda: _serve_forks(wire, jail.enter() if jail else []))
     wire.close()
     if jail:
-        jail.guard()
+        jail.start_broker()
     os.dup2(0, 2)
-    _thread.start_new_thread(_enforce_hang_up, (questions, nursery))
-    while os.wait()[0] != nursery:
+    _thread.start_new_thread(_enforce_hang_up, (questions, fork_server))
+    while os.wait()[0] != fork_server:
         pass
     while True:
-        family.signal_all(family.descendants(), family.SIGKILL)
+        process_tree.signal_all(process_tree.descendants(), signal.SIGKILL)
         os.wait()
 
 
-def _enforce_hang_up(questions: Wire, nursery: int) -> None:
-    """A command may have stopped the nursery, which then cannot notice that Treadle is gone."""
+def _enforce_hang_up(questions: Wire, fork_server: int) -> None:
+    """Kill the fork server once Treadle is gone, which it cannot notice if a command has stopped it."""
     try:
         questions.socket.recv(1)
     finally:
-        time.sleep(GRACE)
-        family.signal_all([nursery], family.SIGKILL)
+        time.sleep(GRACE_SECONDS)
+        process_tree.signal_all([fork_server], signal.SIGKILL)
 
 
-def _nurse(wire: Wire, namespaces: list[int]) -> None:
+def _serve_forks(wire: Wire, namespaces: list[int]) -> None:
     wire.send("", fds=namespaces)
     for fd in namespaces:
         os.close(fd)
     os.dup2(0, 2)
 
-    changes = family.watch_children()
+    changes = process_tree.watch_children()
     try:
         while True:
             if changes in select.select([wire.socket.fileno(), changes], [], [])[0]:
                 os.read(changes, 4096)
-                _tend()
+                _check_workers()
                 continue
             _, (fd,) = wire.receive()
             if not os.fork():
                 wire.close()
-                _finally_exit(Keeper(Wire(fd)).serve)
+                _finally_exit(CommandWorker(Wire(fd)).serve)
             os.close(fd)
     finally:
-        wire.close()  # so that nobody waits for a keeper that will not come
+        wire.close()  # so that nobody waits for a worker that will not come
         while True:
             os.wait()
 
 
-def _tend() -> None:
-    """A command can signal its keeper. One that was stopped goes on; one that was killed leaves nothing behind."""
+def _check_workers() -> None:
+    """Resume a worker that its command has stopped, and kill the orphans of one that its command has killed."""
     try:
         while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             if os.WIFSTOPPED(change[1]):
                 os.kill(change[0], signal.SIGCONT)
             elif change[1]:
-                family.signal_all(family.descendants(of=os.getppid(), spare=os.getpid()), family.SIGKILL)
+                process_tree.signal_all(process_tree.descendants(of=os.getppid(), spare=os.getpid()), signal.SIGKILL)
     except ChildProcessError:
         return
 
 
-def _finally_exit(work: "Callable[[], None]") -> None:
+def _finally_exit(work: Callable[[], None]) -> None:
     try:
         work()
     except (ConnectionError, ChildProcessError):

@@ -12,6 +12,8 @@ GUARDED = "guarded"
 
 
 class Rules:
+    """The mode of each path, and the scratch folder that holds the stand-ins and the claims on shared folders."""
+
     def __init__(self, scratch: str, modes: dict[str, str]) -> None:
         self.scratch = scratch
         self.modes = modes
@@ -38,7 +40,7 @@ class Rules:
     def outermost_first(self) -> list[tuple[str, str]]:
         return sorted(self.modes.items())
 
-    def shelters(self) -> set[str]:
+    def protected_ancestors(self) -> set[str]:
         """The folders above a protected path. To move one would be to move that path from under its rule."""
         return {folder for path in self.having(READ, HIDE, STAND_IN) for folder in ancestors(path)}
 
@@ -60,7 +62,7 @@ class Rules:
 
 
 def ancestors(path: str) -> list[str]:
-    """From the parent of `path` up to `/`."""
+    """The folders above `path`, from its parent up to `/`."""
     found = []
     while path != "/":
         found.append(path := path.rpartition("/")[0] or "/")

@@ -28,8 +28,8 @@ _NUMBER, _MACHINE, _ARGUMENTS = 0, 4, 16
 _X32_BIT = 0x40000000
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
 EQUALS, HAS_BITS, _AT_LEAST = 0x15, 0x45, 0x35
-Verdict = int | tuple[int, int, int, "Verdict", "Verdict"]
-"""An action; or an argument's index, a test and its operand, and the verdicts if it holds and if not."""
+FilterAction = int | tuple[int, int, int, "FilterAction", "FilterAction"]
+"""A return value; or an argument's index, a test and its operand, and the actions if it holds and if not."""
 
 
 def refuse(code: int) -> int:
@@ -43,13 +43,13 @@ def numbers() -> dict[str, int]:
     return {name: int(n) for name, n in zip(words[::3], words[_MACHINES[machine][0] :: 3], strict=True) if n != "-"}
 
 
-def among(argument: int, values: tuple[int, ...], then: Verdict, otherwise: Verdict) -> Verdict:
+def among(argument: int, values: tuple[int, ...], then: FilterAction, otherwise: FilterAction) -> FilterAction:
     for value in values:
         otherwise = (argument, EQUALS, value, then, otherwise)
     return otherwise
 
 
-def always_refused() -> dict[str, Verdict]:
+def always_refused() -> dict[str, FilterAction]:
     typing_into_a_terminal = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
     return {
         "io_uring_setup": refuse(errno.ENOSYS),  # its operations pass no filter
@@ -60,15 +60,15 @@ def always_refused() -> dict[str, Verdict]:
     }
 
 
-def install(verdicts: dict[str, Verdict]) -> int:
+def install(actions: dict[str, FilterAction]) -> int:
     """Filter this process and its descendants. Returns the descriptor on which their questions arrive."""
     known = numbers()
     foreign = _step(_RETURN, refuse(errno.ENOSYS))
     # The 32-bit and x32 interfaces number their calls differently, so they are closed.
     program = _step(_LOAD, _MACHINE) + _step(EQUALS, _MACHINES[os.uname().machine][1], 1) + foreign
     program += _step(_LOAD, _NUMBER) + _step(_AT_LEAST, _X32_BIT, 0, 1) + foreign
-    for name in verdicts.keys() & known:
-        body = _compile(verdicts[name])
+    for name in actions.keys() & known:
+        body = _compile(actions[name])
         program += _step(EQUALS, known[name], 0, len(body) // 8) + body
     program += _step(_RETURN, ALLOW)
     header = pack((len(program) // 8, 8), (address_of(program), 8))
@@ -78,10 +78,10 @@ def install(verdicts: dict[str, Verdict]) -> int:
         return syscall(known["seccomp"], _SET_FILTER, _NEW_LISTENER, header)
 
 
-def _compile(verdict: Verdict) -> bytes:
-    if isinstance(verdict, int):
-        return _step(_RETURN, verdict)
-    argument, test, operand, then, otherwise = verdict
+def _compile(action: FilterAction) -> bytes:
+    if isinstance(action, int):
+        return _step(_RETURN, action)
+    argument, test, operand, then, otherwise = action
     holds = _compile(then)
     load = _step(_LOAD, _ARGUMENTS + 8 * argument)
     return load + _step(test, operand, 0, len(holds) // 8) + holds + _compile(otherwise)

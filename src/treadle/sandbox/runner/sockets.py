@@ -12,26 +12,24 @@ import os
 import sys
 from _socket import AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET
 
-from . import family, listeners
-from .broker import CONTINUE, PendingSyscall, as_int, fail
+from . import listeners, process_tree
+from .broker import CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, as_int, fail
 from .libc import call, pack, syscall
-from .pin import PathHandle
 from .rules import WRITE, Rules, within
-from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, Verdict, among, refuse
+from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction, among, refuse
 from .wire import Wire
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .broker import Handler, Outcome
 
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _KIND = 0xF
+_IP_PROTOCOLS = (0, _socket.IPPROTO_TCP, _socket.IPPROTO_UDP)
 _FLAGS = _socket.SOCK_NONBLOCK | _socket.SOCK_CLOEXEC
 _PROTOCOLS = {b"TCP": (AF_INET, SOCK_STREAM), b"TCPv6": (AF_INET6, SOCK_STREAM)}
 _PROTOCOLS |= {b"UNIX-STREAM": (AF_UNIX, SOCK_STREAM), b"UNIX": (AF_UNIX, SOCK_SEQPACKET)}
 
 
-class Sockets:
+class SocketCalls:
+    """Makes a command's socket calls for it, as far as Treadle allows."""
+
     def __init__(self, rules: Rules, treadle: Wire, isolated: bool) -> None:
         self.rules = rules
         self.isolated = isolated
@@ -39,12 +37,12 @@ class Sockets:
         self._treadle = treadle
         self._lock = _thread.allocate_lock()
 
-    def handlers(self) -> "dict[str, Handler]":
+    def handlers(self) -> dict[str, SyscallHandler]:
         return {"socket": self.socket, "socketpair": self.socketpair, "connect": self.connect, "listen": self.listen}
 
-    def verdicts(self) -> dict[str, Verdict]:
+    def filter_actions(self) -> dict[str, FilterAction]:
         # A Unix datagram socket can name the user's sockets in each `sendto`, which the broker does not see.
-        unix: Verdict = (1, HAS_BITS, SOCK_DGRAM, ASK, ALLOW)
+        unix: FilterAction = (1, HAS_BITS, SOCK_DGRAM, ASK, ALLOW)
         others = among(0, (AF_NETLINK,), ALLOW, refuse(errno.EAFNOSUPPORT))
         not_unix = among(0, (AF_INET, AF_INET6), ALLOW if self.isolated else ASK, others)
         no_fast_open = refuse(errno.EOPNOTSUPP), ALLOW  # which connects without `connect`
@@ -58,80 +56,75 @@ class Sockets:
             "sendmmsg": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
         }
 
-    def socket(self, trap: PendingSyscall, domain: int, kind: int, protocol: int, *_: int) -> int:
+    def socket(self, pending: PendingSyscall, domain: int, kind: int, protocol: int, *_: int) -> int:
         if as_int(domain) == AF_UNIX:
             kind = SOCK_SEQPACKET | kind & _FLAGS
-        elif kind & _KIND not in (SOCK_STREAM, SOCK_DGRAM) or protocol not in (
-            0,
-            _socket.IPPROTO_TCP,
-            _socket.IPPROTO_UDP,
-        ):
+        elif kind & _KIND not in (SOCK_STREAM, SOCK_DGRAM) or protocol not in _IP_PROTOCOLS:
             raise fail(errno.EPROTONOSUPPORT)
-        return trap.hand_over(_make(as_int(domain), kind), kind)
+        return pending.hand_over(_make(as_int(domain), kind), kind)
 
-    def socketpair(self, trap: PendingSyscall, domain: int, kind: int, protocol: int, result: int, *_: int) -> int:
+    def socketpair(self, pending: PendingSyscall, domain: int, kind: int, protocol: int, result: int, *_: int) -> None:
         ends = [end.detach() for end in _socket.socketpair(AF_UNIX, SOCK_SEQPACKET | kind & _FLAGS)]
-        trap.write(result, pack(*((trap.hand_over(end, kind), 4) for end in ends)))
-        return 0
+        pending.write(result, pack(*((pending.hand_over(end, kind), 4) for end in ends)))
 
-    def listen(self, trap: PendingSyscall, fd: int, backlog: int, *_: int) -> "Outcome":
-        inode = os.stat(trap.descriptor(fd)).st_ino
+    def listen(self, pending: PendingSyscall, fd: int, backlog: int, *_: int) -> SyscallResult:
+        inode = os.stat(pending.descriptor(fd)).st_ino
         host, port = "", 0
-        if borrowed := _borrow(trap, fd):
+        if borrowed := _borrow(pending, fd):
             if borrowed.family in (AF_INET, AF_INET6):
                 host, port = borrowed.getsockname()[:2]
             borrowed.close()
 
         def announce() -> int:
-            self._ask(trap, "listen", host, port, inode)[1].close()
+            self._ask(pending, "listen", host, port, inode)[1].close()
             return CONTINUE
 
         return announce
 
-    def connect(self, trap: PendingSyscall, fd: int, where: int, size: int, *_: int) -> "Outcome":
-        address = trap.read(where, min(as_int(size), 128))
+    def connect(self, pending: PendingSyscall, fd: int, where: int, size: int, *_: int) -> SyscallResult:
+        address = pending.read(where, min(as_int(size), 128))
         domain = int.from_bytes(address[:2], sys.byteorder)
-        pin = None
+        handle = None
         if domain == AF_UNIX and address[2]:
-            pin = PathHandle(trap.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
-            address = address[:2] + pin.handle.encode()
+            handle = PathHandle(pending.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
+            address = address[:2] + handle.proc_path.encode()
 
-        def carry_out() -> int:
-            caller = _borrow(trap, fd) or _replace(trap, fd)
+        def connect_for_caller() -> int:
+            caller = _borrow(pending, fd) or _replace(pending, fd)
             try:
                 if caller.family == AF_UNIX:
-                    self._admit_unix(trap, pin, address)
+                    self._admit_unix(pending, handle, address)
                 elif caller.type == SOCK_STREAM and domain != _socket.AF_UNSPEC:
-                    return self._connect_tcp(trap, caller, domain, address)
+                    return self._connect_tcp(pending, caller, domain, address)
                 elif not self.isolated:
                     raise fail(errno.ENETUNREACH)
                 return call("connect", caller.fileno(), address, len(address))
             finally:
                 caller.close()
 
-        return carry_out
+        return connect_for_caller
 
-    def _admit_unix(self, trap: PendingSyscall, pin: PathHandle | None, address: bytes) -> None:
-        """A socket is the sandbox's if it lies in its temporary folder, or is one of its listeners, or was granted."""
-        path = pin.real if pin else ""
-        if self.rules.modes.get(path) == WRITE or (pin and self._is_temporary(pin)):
+    def _admit_unix(self, pending: PendingSyscall, handle: PathHandle | None, address: bytes) -> None:
+        """Refuse a socket unless it lies in the sandbox's temporary folder, is one of its listeners, or was granted."""
+        path = handle.real if handle else ""
+        if self.rules.modes.get(path) == WRITE or (handle and self._is_temporary(handle)):
             return
-        name = os.fsencode(os.path.basename(path)) if pin else address[2:].replace(b"\0", b"@")
-        inodes = listeners.named(name) if not pin or self.rules.writable(path) else []
-        answer, wire = self._ask(trap, "unix", path, 0, *inodes)
+        name = os.fsencode(os.path.basename(path)) if handle else address[2:].replace(b"\0", b"@")
+        inodes = listeners.named(name) if not handle or self.rules.writable(path) else []
+        answer, wire = self._ask(pending, "unix", path, 0, *inodes)
         wire.close()
         if answer != "direct":
             raise fail(int(answer))
 
-    def _is_temporary(self, pin: PathHandle) -> bool:
+    def _is_temporary(self, handle: PathHandle) -> bool:
         # Under bubblewrap the temporary folder is also the mount on `/tmp`.
-        own = self.isolated and _mount_of(pin) == _mount_of(PathHandle("/tmp")) and "/tmp" not in self.rules.modes
-        return own or within(pin.real, f"{self.rules.scratch}/tmp")
+        own = self.isolated and _mount_of(handle) == _mount_of(PathHandle("/tmp")) and "/tmp" not in self.rules.modes
+        return own or within(handle.real, f"{self.rules.scratch}/tmp")
 
-    def _connect_tcp(self, trap: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
+    def _connect_tcp(self, pending: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
         host = _socket.inet_ntop(domain, address[4:8] if domain == AF_INET else address[8:24])
         port = int.from_bytes(address[2:4])
-        answer, wire = self._ask(trap, "connect", host, port, *listeners.on_port(port))
+        answer, wire = self._ask(pending, "connect", host, port, *listeners.on_port(port))
         try:
             if answer == "direct":
                 return call("connect", caller.fileno(), address, len(address))
@@ -141,20 +134,21 @@ class Sockets:
         finally:
             wire.close()
 
-    def _ask(self, trap: PendingSyscall, *question: object) -> tuple[str, Wire]:
-        """Treadle's answer, and the wire that it came on. The question begins with the caller's keeper."""
-        keeper = [0, 0, *family.lineage(trap.pid)][-2]
+    def _ask(self, pending: PendingSyscall, *question: object) -> tuple[str, Wire]:
+        """Treadle's answer, and the wire that it came on. The question begins with the caller's command worker."""
+        lineage = process_tree.lineage(pending.pid)  # which ends with the command worker and the fork server
+        worker = lineage[-2] if len(lineage) > 1 else 0
         wire, far = Wire.pair()
         try:
             with self._lock:
-                self._treadle.send(keeper, *question, fds=[far])
+                self._treadle.send(worker, *question, fds=[far])
         finally:
             os.close(far)
         return wire.receive()[0][0], wire
 
 
-def _mount_of(pin: PathHandle) -> str:
-    with open(f"/proc/self/fdinfo/{pin.fd}", "rb") as facts:
+def _mount_of(handle: PathHandle) -> str:
+    with open(f"/proc/self/fdinfo/{handle.fd}", "rb") as facts:
         return facts.read().partition(b"mnt_id:")[2].split()[0].decode()
 
 
@@ -171,9 +165,11 @@ def _make(domain: int, kind: int) -> int:
     return made.detach()
 
 
-def _borrow(trap: PendingSyscall, fd: int) -> _socket.socket | None:
+def _borrow(pending: PendingSyscall, fd: int) -> _socket.socket | None:
     """The caller's own socket. None where that is forbidden, as it is by Docker's default filter."""
-    process = syscall(_PIDFD_OPEN, int(trap.fact("Tgid")), 0)  # Portable builds of Python lack `os.pidfd_open`.
+    process = syscall(
+        _PIDFD_OPEN, int(pending.proc_field("Tgid")), 0
+    )  # Portable builds of Python lack `os.pidfd_open`.
     try:
         copy = syscall(_PIDFD_GETFD, process, as_int(fd), 0)
     except PermissionError:
@@ -187,15 +183,15 @@ def _borrow(trap: PendingSyscall, fd: int) -> _socket.socket | None:
         raise
 
 
-def _replace(trap: PendingSyscall, fd: int) -> _socket.socket:
+def _replace(pending: PendingSyscall, fd: int) -> _socket.socket:
     """Swap the caller's socket for a new one that the broker holds too. Options that were set on it are lost."""
-    protocol = os.getxattr(trap.descriptor(fd), "system.sockprotoname").rstrip(b"\0")
+    protocol = os.getxattr(pending.descriptor(fd), "system.sockprotoname").rstrip(b"\0")
     if protocol not in _PROTOCOLS:
         raise fail(errno.ENETUNREACH)
-    flags = int(trap.fact("flags", f"fdinfo/{as_int(fd)}"), 8)
+    flags = int(pending.proc_field("flags", f"fdinfo/{as_int(fd)}"), 8)
     domain, kind = _PROTOCOLS[protocol]
     made = _socket.socket(fileno=_make(domain, kind | flags & os.O_NONBLOCK))
-    trap.give(made.fileno(), flags, replacing=as_int(fd))
+    pending.give(made.fileno(), flags, replacing=as_int(fd))
     return made
 
 

@@ -13,6 +13,8 @@ _ROOM_FOR_FDS = _socket.CMSG_SPACE(8 * _FD_BYTES)
 
 
 class Wire:
+    """One end of a Unix socket that carries such messages."""
+
     def __init__(self, fd: int) -> None:
         os.set_inheritable(fd, False)
         self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
@@ -24,7 +26,7 @@ class Wire:
         near, far = _socket.socketpair()
         return cls(near.detach()), far.detach()
 
-    def send(self, *fields: object, fds: "tuple[int, ...] | list[int]" = ()) -> None:
+    def send(self, *fields: object, fds: tuple[int, ...] | list[int] = ()) -> None:
         body = os.fsencode("\0".join(map(str, fields)))
         if body.count(0) >= len(fields):
             raise OSError(22, "A command or path cannot hold a NUL character")
@@ -51,7 +53,7 @@ class Wire:
         return os.fsdecode(bytes(body)).split("\0"), fds
 
     def hang_up(self) -> None:
-        """Wake both sides. Unlike `close`, it is safe while another worker is using the wire."""
+        """Wake both sides. Unlike `close`, it is safe while another thread is using the wire."""
         try:  # noqa: SIM105
             self.socket.shutdown(_socket.SHUT_RDWR)
         except OSError:

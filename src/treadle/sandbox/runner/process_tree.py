@@ -3,19 +3,14 @@
 import _signal as signal  # type: ignore[import-not-found]
 import os
 import sys
+from _collections_abc import Callable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-SIGKILL = 9
+from .libc import PR_SET_CHILD_SUBREAPER, children_on_macos, prctl
 
 
 def adopt_orphans() -> None:
     """Become the parent of any descendant that loses its own, so that `setsid` and a double fork hide nothing."""
     if sys.platform == "linux":
-        from .libc import PR_SET_CHILD_SUBREAPER, prctl
-
         prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -35,15 +30,15 @@ def watch_children() -> int:
 
 def lineage(pid: int) -> list[int]:
     """`pid` and its ancestors, as far as this process's child. Empty if it does not descend from this process."""
-    line = []
+    found = []
     while pid > 1 and pid != os.getpid():
-        line.append(pid)
+        found.append(pid)
         pid = _parent(pid)
-    return line if pid == os.getpid() else []
+    return found if pid == os.getpid() else []
 
 
 def descendants(of: int = 0, spare: int = 0) -> list[int]:
-    """Parents come before their children. `spare` and its own descendants are left out."""
+    """The processes below `of`, or else below this one, parents first. `spare` and those below it are left out."""
     children = _children_lookup()
     found = [of or os.getpid()]
     for pid in found:
@@ -60,19 +55,19 @@ def signal_all(pids: list[int], number: int) -> None:
 
 
 def group_of(pid: int) -> int:
-    return _number(pid, 2)
+    return _stat_field(pid, 2)
 
 
 def terminal_of(pid: int) -> int:
     """The device number of its controlling terminal."""
-    return _number(pid, 4)
+    return _stat_field(pid, 4)
 
 
 def _parent(pid: int) -> int:
-    return _number(pid, 1)
+    return _stat_field(pid, 1)
 
 
-def _number(pid: int, field: int) -> int:
+def _stat_field(pid: int, field: int) -> int:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
             return int(stat.read(512).rpartition(b")")[2].split()[field])
@@ -80,10 +75,8 @@ def _number(pid: int, field: int) -> int:
         return 0
 
 
-def _children_lookup() -> "Callable[[int], list[int]]":
+def _children_lookup() -> Callable[[int], list[int]]:
     if sys.platform == "darwin":
-        from .libc import children_on_macos
-
         return children_on_macos
     table: dict[int, list[int]] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):

@@ -1,4 +1,4 @@
-"""A keeper serves one request at a time: a file operation, or a command with everything that it starts.
+"""A command worker serves one request at a time: a file operation, or a command with everything that it starts.
 
 Since it runs one command at a time and adopts orphans, its descendants are exactly the processes of that command.
 It is used again afterwards, so a command costs one `posix_spawn` and no fork of Python.
@@ -9,35 +9,36 @@ import _socket
 import errno
 import os
 import select
+import termios
 import time
 
-from . import family
+from . import process_tree
 from .wire import Wire
 
-GRACE = 0.4
-"""Seconds between asking processes to end and killing them."""
-_SWEEP = 0.02
-_PATIENCE = 2.0
-"""A process that even SIGKILL has not ended by then, such as one under `sudo`, is given up."""
+GRACE_SECONDS = 0.4
+"""The time between asking processes to end and killing them."""
+_POLL_SECONDS = 0.02
+_MAX_STOP_SECONDS = 2.0
+"""How long a stop may take. A process that even SIGKILL has not ended, such as one under `sudo`, is given up."""
 
 
-class Keeper:
+class CommandWorker:
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.command = 0
         self.code: int | None = None
-        family.adopt_orphans()
-        self.signals = family.watch_children()
+        process_tree.adopt_orphans()
+        self.signals = process_tree.watch_children()
 
     def serve(self) -> None:
-        """Until Treadle hangs up or dies."""
+        """Answer requests until Treadle hangs up or dies."""
         try:
             self.wire.send("", os.getpid())
             while True:
                 (verb, *words), fds = self.wire.receive()
                 try:
                     if verb == "spawn":
-                        self._keep(words, *fds)
+                        self._run_command(words, *fds)
                     elif verb in ("open", "socket"):
                         self._hand_over(_open(verb, words))
                     elif verb != "stop":
@@ -45,14 +46,14 @@ class Keeper:
                 except OSError as error:
                     self.wire.send(error.errno or errno.EIO, error.filename or "")
         finally:
-            self._stop(grace=GRACE / 2)
+            self._stop(grace=GRACE_SECONDS / 2)
 
     def _hand_over(self, fd: int) -> None:
         self.wire.send("", fds=[fd])
         os.close(fd)
 
-    def _keep(self, words: list[str], exited: int, gone: int, *streams: int) -> None:
-        """`exited` gets the exit code and is closed. `gone` is closed once no descendant is left."""
+    def _run_command(self, words: list[str], exited: int, gone: int, *streams: int) -> None:
+        """Run a command. `exited` gets its exit code and is closed. `gone` is closed once no descendant is left."""
         pending = [gone, exited]
         try:
             self._start(words, streams)
@@ -61,13 +62,13 @@ class Keeper:
                     _report(pending.pop(), self.code)
                 if (told := self.wire.socket.fileno()) in select.select([told, self.signals], [], [])[0]:
                     self.wire.receive()
-                    self._stop(GRACE)
+                    self._stop(GRACE_SECONDS)
                     break
                 os.read(self.signals, 4096)
         finally:
             os.close(gone)
             if exited in pending:
-                _report(exited, -family.SIGKILL if self.code is None else self.code)
+                _report(exited, -signal.SIGKILL if self.code is None else self.code)
 
     def _start(self, words: list[str], streams: tuple[int, ...]) -> None:
         try:
@@ -115,21 +116,23 @@ class Keeper:
 
     def _stop(self, grace: float) -> None:
         began, asked = time.monotonic(), False
-        while self._reap() and (waited := time.monotonic() - began) < _PATIENCE:
-            pids = family.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
+        while self._reap() and (waited := time.monotonic() - began) < _MAX_STOP_SECONDS:
+            pids = process_tree.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
             if waited >= grace:
-                family.signal_all(pids, family.SIGKILL)
+                process_tree.signal_all(pids, signal.SIGKILL)
             elif not asked:
                 # Only once: what a process starts in order to clean up after itself gets its time too.
                 asked = True
-                family.signal_all(pids, signal.SIGTERM)
-                family.signal_all(pids, signal.SIGCONT)
-            if select.select([self.signals], [], [], _SWEEP if _ADOPTS_NOTHING else max(grace - waited, _SWEEP))[0]:
+                process_tree.signal_all(pids, signal.SIGTERM)
+                process_tree.signal_all(pids, signal.SIGCONT)
+            if select.select(
+                [self.signals], [], [], _POLL_SECONDS if _ADOPTS_NOTHING else max(grace - waited, _POLL_SECONDS)
+            )[0]:
                 os.read(self.signals, 4096)
 
 
 _ADOPTS_NOTHING = os.uname().sysname != "Linux"
-"""macOS has no subreapers, so there the command's process group stands in for its orphans."""
+"""True on macOS, which has no subreapers. There the command's process group stands in for its orphans."""
 _RESTORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 
 
@@ -152,8 +155,6 @@ def _find(name: str, env: dict[str, str]) -> str:
 
 
 def _spawn_on_terminal(program: str, argv: list[str], env: dict[str, str]) -> tuple[int, int]:
-    import termios
-
     terminal, inside = os.openpty()
     termios.tcsetwinsize(inside, (40, 120))
     if not (pid := os.fork()):
@@ -172,11 +173,11 @@ def _open(verb: str, words: list[str]) -> int:
     if verb == "socket":
         return _socket.socket(int(words[0])).detach()
     path, flags, mode = words
-    # A named pipe must not hold the keeper up.
+    # A named pipe must not hold the worker up.
     return os.open(path, int(flags) | os.O_NONBLOCK | os.O_NOCTTY, int(mode))
 
 
-def _operate(verb: str, path: str, *more: str) -> "list[str] | list[int]":
+def _operate(verb: str, path: str, *more: str) -> list[str] | list[int]:
     match verb:
         case "stat" | "lstat":
             found = os.stat(path, follow_symlinks=verb == "stat")
