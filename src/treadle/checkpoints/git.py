@@ -13,9 +13,8 @@ from subprocess import DEVNULL, TimeoutExpired
 from typing import IO
 
 from treadle.base.config.folders import private_folder
-from treadle.base.git import run_git, start_git
+from treadle.base.git import git_folder, run_git, start_git, users_git_folder
 from treadle.checkpoints.versions import IN_GIT
-from treadle.sandbox.repositories import users_git_folder
 
 _SKIP = 1 << 20
 _TIMEOUT_SECONDS = 60
@@ -44,9 +43,7 @@ class Git:
 
     def __init__(self, workspace: Path, folder: Path | None = None) -> None:
         self.workspace = workspace
-        self.folder = folder or workspace / ".git"
-        if self.folder.is_file():  # in a linked worktree or a submodule, it says where the folder is
-            self.folder = workspace / os.fsdecode(self.folder.read_bytes()).removeprefix("gitdir:").strip()
+        self.folder = folder or Path(git_folder(workspace) or workspace / ".git")
         self._where = f"--git-dir={self.folder}", f"--work-tree={workspace}"
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:

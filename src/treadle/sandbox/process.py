@@ -66,14 +66,7 @@ class Process:
         self._closing = threading.RLock()
 
     def start(
-        self,
-        command: CommandLine,
-        cwd: str,
-        env: Mapping[str, str],
-        *,
-        tty: bool = False,
-        stdin: bool = False,
-        stderr: bool = False,
+        self, command: CommandLine, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
     ) -> Self:
         """Start `command`, or raise the `OSError` that prevented that. `stdin` and `stderr` each ask for a pipe."""
         argv = [shell(), "-c", command] if isinstance(command, str) else list(command)

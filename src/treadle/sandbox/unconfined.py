@@ -26,10 +26,7 @@ class Unconfined:
         stdin: bool = False,
         stderr: bool = False,
     ) -> Process:
-        """`env` is the whole environment, by default Treadle's own. `stdin` and `stderr` each ask for a pipe.
-
-        Raises `OSError` if it cannot start. To run it to its end, call `finish` on the result.
-        """
+        """Start a program, or raise `OSError`. `env` is its whole environment, by default Treadle's own."""
         with self._lock:
             if self._closed:
                 raise RunnerLost
@@ -37,7 +34,7 @@ class Unconfined:
                 self._runner = Runner()
             runner = self._runner
         folder, env = os.path.join(self._cwd, cwd or ""), os.environ if env is None else env
-        return Process(runner, runner.borrow()).start(command, folder, env, stdin=stdin, stderr=stderr)
+        return Process(runner, runner.borrow()).start(command, folder, env, tty=False, stdin=stdin, stderr=stderr)
 
     def close(self) -> None:
         with self._lock:

@@ -3,10 +3,10 @@
 import errno
 import os
 
-from . import process_tree
 from .broker import CONTINUE, PendingSyscall, SyscallHandler, as_int, fail
 from .libc import pack, syscall
 from .paths import PLAIN_DEVICES
+from .process_tree import GROUP, descendants, lineage, stat_field
 from .rules import HIDE, SHARED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, FilterAction, refuse
 
@@ -69,9 +69,9 @@ def handlers() -> dict[str, SyscallHandler]:
 def _own_only(pending: PendingSyscall, target: int, *_: int) -> int:
     if (pid := as_int(target)) > 0:
         os.getpgid(pid)  # to report that there is no such process
-        own = bool(process_tree.lineage(pid))
+        own = bool(lineage(pid))
     else:
-        own = pid == 0 or any(process_tree.group_of(member) == -pid for member in process_tree.descendants())
+        own = pid == 0 or -pid in (stat_field(member, GROUP) for member in descendants())
         if not own and pid != -1:
             os.killpg(-pid, 0)
     if not own:

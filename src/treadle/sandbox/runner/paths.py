@@ -257,7 +257,7 @@ class Devices:
         return device.real in self._terminals and os.fstat(self._terminals[device.real].fd).st_nlink > 0
 
     def _controlling(self, caller: int) -> PathHandle:
-        number = process_tree.terminal_of(caller)
+        number = process_tree.stat_field(caller, process_tree.TERMINAL)
         for terminal in self._terminals.values():
             if os.fstat(terminal.fd).st_rdev == number:
                 return terminal

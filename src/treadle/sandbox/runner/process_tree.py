@@ -7,6 +7,8 @@ from _collections_abc import Callable
 
 from .libc import PR_SET_CHILD_SUBREAPER, children_on_macos, prctl
 
+PARENT, GROUP, TERMINAL = 1, 2, 4
+
 
 def adopt_orphans() -> None:
     """Become the parent of any descendant that loses its own, so that `setsid` and a double fork hide nothing."""
@@ -33,7 +35,7 @@ def lineage(pid: int) -> list[int]:
     found = []
     while pid > 1 and pid != os.getpid():
         found.append(pid)
-        pid = _parent(pid)
+        pid = stat_field(pid, PARENT)
     return found if pid == os.getpid() else []
 
 
@@ -54,20 +56,8 @@ def signal_all(pids: list[int], number: int) -> None:
             continue
 
 
-def group_of(pid: int) -> int:
-    return _stat_field(pid, 2)
-
-
-def terminal_of(pid: int) -> int:
-    """The device number of its controlling terminal."""
-    return _stat_field(pid, 4)
-
-
-def _parent(pid: int) -> int:
-    return _stat_field(pid, 1)
-
-
-def _stat_field(pid: int, field: int) -> int:
+def stat_field(pid: int, field: int) -> int:
+    """A process's `PARENT`, `GROUP` or `TERMINAL` (a device number), or 0 if it is gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
             return int(stat.read(512).rpartition(b")")[2].split()[field])
@@ -80,5 +70,5 @@ def _children_lookup() -> Callable[[int], list[int]]:
         return children_on_macos
     table: dict[int, list[int]] = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        table.setdefault(_parent(pid), []).append(pid)
+        table.setdefault(stat_field(pid, PARENT), []).append(pid)
     return lambda pid: table.pop(pid, [])
