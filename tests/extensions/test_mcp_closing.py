@@ -28,7 +28,8 @@ class Hold:
         worker = "warm-up" if name in ("status", "start") else "mcp s"
 
         def held(*arguments, **options):
-            if not self.arrived.is_set() and threading.current_thread().name == worker:
+            greeting = name == "_reply" and not hasattr(arguments[0], "pid")  # which comes before the program starts
+            if not greeting and not self.arrived.is_set() and threading.current_thread().name == worker:
                 self._worker = threading.current_thread()
                 self.arrived.set()
                 self._released.wait(PATIENCE)
@@ -66,12 +67,12 @@ def still_open(made):
 @pytest.mark.parametrize(
     "place",
     [
-        "extensions.mcp.feature:Mcp.status",
-        "extensions.mcp.server:Server.start",
-        "extensions.mcp.server:expanded",
-        "extensions.mcp.program:scrubbed",
-        "sandbox.process:Process.request",
-        "sandbox.process:Process.confirm",
+        "integrations.mcp.feature:Mcp.status",
+        "integrations.mcp.server:Server.start",
+        "integrations.mcp.server:expanded",
+        "integrations.mcp.program:scrubbed",
+        "sandbox.runner_client:WorkerConnection.ask",
+        "sandbox.runner_client:WorkerConnection._reply",
     ],
 )
 def test_closing_before_the_program_runs_leaves_nothing(project, model, monkeypatch, made, place):
@@ -90,10 +91,10 @@ def test_closing_before_the_program_runs_leaves_nothing(project, model, monkeypa
 @pytest.mark.parametrize(
     "place",
     [
-        "extensions.mcp.connection:Connection.__init__",
-        "extensions.mcp.connection:asyncio.run",
-        "extensions.mcp.connection:Client",
-        "extensions.mcp.transports:asyncio.StreamReaderProtocol",
+        "integrations.mcp.connection:Connection.__init__",
+        "integrations.mcp.connection:asyncio.run",
+        "integrations.mcp.connection:Client",
+        "integrations.mcp.transports:asyncio.StreamReaderProtocol",
     ],
 )
 def test_closing_ends_the_program_though_its_worker_is_still_busy(project, tmp_path, monkeypatch, made, place):
