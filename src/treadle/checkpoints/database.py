@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.base.config.folders import private_folder
-from treadle.checkpoints.nofollow import FileStatus, LazyFolder
+from treadle.checkpoints.nofollow import FileStatus
 from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, LINKED, UNSAVED, Version, pieces
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import new_id
@@ -181,22 +181,22 @@ class Contents:
         self.room = 0
         """How many more bytes of files may be copied."""
 
-    def save(self, folder: LazyFolder, name: str, status: FileStatus, reserve: int) -> bytes:
+    def save(self, folder: int, name: str, status: FileStatus, reserve: int) -> bytes:
         """Keep a file, link or folder as well as the limits allow, leaving `reserve` bytes of room. Returns its id."""
         if stat.S_ISDIR(status.mode):
             return FOLDER
         try:
             if stat.S_ISLNK(status.mode):
-                return self.put(os.readlink(os.fsencode(name), dir_fd=folder.open()))
+                return self.put(os.readlink(os.fsencode(name), dir_fd=folder))
             # It may have become a link or a pipe since it was listed.
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder.open())
+            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         except OSError:
             return _unsaved(status)
         try:
             if status.size <= min(self.max_file_bytes, self.room - reserve):
                 return self._copy(file) or _unsaved(status)
             if status.size > min(self.max_file_bytes, CHUNK):
-                return self._link(file, folder.open(), name)
+                return self._link(file, folder, name)
         except OSError:
             pass
         finally:

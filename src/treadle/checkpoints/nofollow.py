@@ -5,7 +5,6 @@ import stat
 import struct
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
@@ -22,43 +21,17 @@ _LATEST = (1 << 63) - 1
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
-class LazyFolder:
-    """One folder of the workspace, opened only once something in it has to be read."""
-
-    def __init__(self, root: Path, path: str) -> None:
-        self.path = path
-        self._root = root
-        self._descriptor: int | None = None
-
-    def open(self) -> int:
-        """The descriptor of the folder, which stays open until `close`."""
-        if self._descriptor is None:
-            self._descriptor = _open_folder(self._root, self.path)
-        return self._descriptor
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-
-
-def _open_folder(root: Path, folder: str, *, create: bool = False) -> int:
-    descriptor = os.open(root, _FOLDER)
-    for name in filter(None, folder.split("/")):
-        parent = descriptor
-        try:
-            if create:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=parent)
-            descriptor = os.open(name, _FOLDER, dir_fd=parent)
-        finally:
-            os.close(parent)
-    return descriptor
-
-
 @contextmanager
 def inside(root: Path, folder: str, *, create: bool = False) -> Iterator[int]:
-    descriptor = _open_folder(root, folder, create=create)
+    """The descriptor of a folder below `root`, opened one name at a time."""
+    descriptor = os.open(root, _FOLDER)
     try:
+        for name in filter(None, folder.split("/")):
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=descriptor)
+            parent, descriptor = descriptor, os.open(name, _FOLDER, dir_fd=descriptor)
+            os.close(parent)
         yield descriptor
     finally:
         os.close(descriptor)
@@ -83,30 +56,27 @@ class FileStatus(NamedTuple):
 
 
 class DirListing(NamedTuple):
-    """The files, links and folders in one folder, in order of name."""
+    """The files, links and folders in one open folder, in order of name."""
 
+    path: str
+    descriptor: int
     stamps: dict[str, bytes]
     folders: list[str]
 
     @classmethod
-    def read(cls, folder: int, names: Iterable[str]) -> Self:
-        """The listing of these names in an open folder. This is the inner loop of every walk."""
-        status_of, names = partial(os.lstat, dir_fd=folder), sorted(names)
-        try:
-            found = dict(zip(names, map(status_of, names), strict=True))
-        except OSError:
-            status_of(".")  # raises if the folder can be listed but not entered, which must not pass for empty
-            found = {}
-            for name in names:
-                with suppress(FileNotFoundError, PermissionError):
-                    found[name] = status_of(name)
-        found.pop(DRAFT, None)
-        others = {name: kind for name, status in found.items() if (kind := status.st_mode & 0o170000) != stat.S_IFREG}
-        for name, kind in others.items():
-            if kind not in _KINDS:
-                del found[name]
-        folders = [name for name, kind in others.items() if kind == stat.S_IFDIR]
-        return cls(dict(zip(found, stamps(found.values()), strict=True)), folders)
+    def read(cls, path: str, descriptor: int, names: Iterable[str]) -> Self:
+        """The listing of those of these names that exist. This is the inner loop of every walk."""
+        found = {}
+        for name in sorted(names):
+            try:
+                status = os.lstat(name, dir_fd=descriptor)
+            except (FileNotFoundError, PermissionError):
+                os.lstat(".", dir_fd=descriptor)  # raises for a folder that cannot be entered, which is not empty
+                continue
+            if stat.S_IFMT(status.st_mode) in _KINDS and name != DRAFT:
+                found[name] = status
+        folders = [name for name, status in found.items() if stat.S_ISDIR(status.st_mode)]
+        return cls(path, descriptor, dict(zip(found, stamps(found.values()), strict=True)), folders)
 
 
 def stamps(statuses: Collection[os.stat_result]) -> list[bytes]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.checkpoints.changelog import OpenWindow, WriteWindow
 from treadle.checkpoints.git import Git, as_checked_out, git_id
 from treadle.checkpoints.nofollow import folders_above, surely_before
-from treadle.checkpoints.scan import Finding, Scan
+from treadle.checkpoints.scan import FoundEdit, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, release_large_files
 from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, shown
@@ -123,7 +123,7 @@ class Recorder:
             if data := as_checked_out(blob, version.content):
                 yield version, self.store.contents.put(data)
 
-    def _record(self, found: Sequence[Finding], windows: Sequence[OpenWindow]) -> None:
+    def _record(self, found: Sequence[FoundEdit], windows: Sequence[OpenWindow]) -> None:
         workspace = str(self.store.workspace)
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
         copies = self.fetched([item.edit.before for item in found if suspects_of(item.edit.path, windows)])
@@ -133,7 +133,7 @@ class Recorder:
 
 
 def blamed(
-    found: Sequence[Finding], windows: Sequence[OpenWindow], exists: Callable[[str], bool]
+    found: Sequence[FoundEdit], windows: Sequence[OpenWindow], exists: Callable[[str], bool]
 ) -> Iterator[tuple[int | None, Edit]]:
     """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several."""
     moved = {item.edit.before.content for item in found if item.edit.before}
@@ -160,7 +160,7 @@ def _names(window: WriteWindow, path: str) -> bool:
     return any(path.casefold() in (named, *folders_above(named)) for named in map(str.casefold, window.paths))
 
 
-def _doubt(item: Finding, suspect: OpenWindow, moved: set[bytes]) -> str:
+def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes]) -> str:
     window, edit = suspect.window, item.edit
     if not suspect.alive:
         return KILLED

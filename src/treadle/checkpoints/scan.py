@@ -5,12 +5,12 @@ import os
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.checkpoints.nofollow import DirListing, LazyFolder, folders_above, joined, status_in, surely_before
+from treadle.checkpoints.nofollow import DirListing, folders_above, inside, joined, status_in, surely_before
 from treadle.checkpoints.snapshot import StoredListing, TreeSnapshot, by_folder, declares_itself_rebuildable, encoded
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSEEN_FOLDER, Edit, TreeEntry, Version, is_folder
@@ -21,19 +21,19 @@ MAX_UNCOMMITTED_BYTES = 16_000_000
 _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 
 
-class Finding(Struct, frozen=True):
+class FoundEdit(Struct, frozen=True):
     edit: Edit
     ctime_ns: int
     """When it changed. For a path that is gone, when that was noticed."""
 
 
-class Findings:
-    """The differences that one scan finds, as edits."""
+class EditCollector:
+    """Collects the differences that one scan finds, as edits."""
 
     def __init__(self, snapshot: TreeSnapshot, began_ns: int) -> None:
         self._snapshot = snapshot
         self._began = began_ns
-        self._found: list[Finding] = []
+        self._found: list[FoundEdit] = []
         self._vanished: dict[int, tuple[str, set[bytes]]] = {}
         """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
 
@@ -47,10 +47,10 @@ class Findings:
             before = self._as_known(path, before)
             self._snapshot.forget(path)
         if before != after:
-            self._found.append(Finding(Edit(path, before, after), ctime_ns))
+            self._found.append(FoundEdit(Edit(path, before, after), ctime_ns))
 
-    def changes(self, named: Collection[str]) -> list[Finding]:
-        """The findings, without new folders that are left out, such as caches, unless moved here or `named`."""
+    def changes(self, named: Collection[str]) -> list[FoundEdit]:
+        """The edits, without new folders that are left out, such as caches, unless moved here or `named`."""
         left_out = {
             edit.path
             for edit in (found.edit for found in self._found)
@@ -65,7 +65,7 @@ class Findings:
 
     def _note_contents_gone(self, folder: str) -> None:
         for path, version in self._snapshot.below(folder):
-            self._found.append(Finding(Edit(path, self._as_known(path, version), None), self._began))
+            self._found.append(FoundEdit(Edit(path, self._as_known(path, version), None), self._began))
         for path in self._snapshot.left_out_below(folder):
             beside = self._snapshot.entries(os.path.dirname(path))
             self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
@@ -102,7 +102,7 @@ class Scan:
         self._trees = trees
         self._began = time.time_ns()
         self._room_at_commit = store.measure_room()
-        self._findings = Findings(store.snapshot, self._began)
+        self._edits = EditCollector(store.snapshot, self._began)
         self._named: set[str] = set()
         self._seen = 0
         self.saw_hard_link = False
@@ -110,8 +110,8 @@ class Scan:
         """Files and folders, first seen now, that a limit kept out of the store."""
 
     @property
-    def found(self) -> list[Finding]:
-        return self._findings.changes(self._named)
+    def found(self) -> list[FoundEdit]:
+        return self._edits.changes(self._named)
 
     def walk(self) -> int:
         """Read the whole workspace. Returns how many paths it has."""
@@ -140,7 +140,7 @@ class Scan:
         while pending:
             pending += self._visit(pending.popleft())
             # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
-            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._findings:
+            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._edits:
                 store.database.commit()
                 self._room_at_commit = store.measure_room()
 
@@ -149,22 +149,21 @@ class Scan:
         old = None if visit.known_unlisted else self._snapshot.listing(visit.folder)
         covered = bool(old and old.whole)
         if covered or self._admits(visit):
-            with closing(LazyFolder(self._store.workspace, visit.folder)) as folder:
-                may_leave_out = bool(visit.folder) and not covered
-                if listing := self._list(folder, may_leave_out=may_leave_out):
-                    return self._compare(visit, folder, listing, old)
+            with self._open(visit.folder, may_leave_out=bool(visit.folder) and not covered) as folder:
+                if folder:
+                    return self._compare(visit, folder, old)
         return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
 
     def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
         self._store.check()
-        with closing(LazyFolder(self._store.workspace, path)) as folder:
-            if not (listing := self._list(folder, names)):
+        with self._open(path, names) as folder:
+            if not folder:
                 return []
             entries = old.entries()
-            self._seen += len(listing.stamps)
-            inner = _inner_visits(path, listing, entries, knew_all=True, may_cover=old.whole)
-            self._drop(path, entries, (entries.keys() & names) - listing.stamps.keys())
-            for name, stamp in listing.stamps.items():
+            self._seen += len(folder.stamps)
+            inner = _inner_visits(folder, entries, knew_all=True, may_cover=old.whole)
+            self._drop(path, entries, (entries.keys() & names) - folder.stamps.keys())
+            for name, stamp in folder.stamps.items():
                 entries[name] = self._reread(folder, name, stamp, entries.get(name))
         self._snapshot.keep(path, StoredListing.of(entries, whole=old.whole))
         return inner
@@ -180,29 +179,34 @@ class Scan:
             self.uncopied.append(f"{folder}/")
         return self._seen < MAX_COVERED_PATHS
 
-    def _list(
-        self, folder: LazyFolder, names: Collection[str] | None = None, *, may_leave_out: bool = False
-    ) -> DirListing | None:
+    @contextmanager
+    def _open(
+        self, path: str, names: Collection[str] | None = None, *, may_leave_out: bool = False
+    ) -> Iterator[DirListing | None]:
         """Watch and list a folder, or some names in it. None if it is gone or barred, or turns out to be a cache."""
-        try:
-            self._watcher.watch(folder.path, descriptor := folder.open())
-            names = os.listdir(descriptor) if names is None else names
-            return None if may_leave_out and declares_itself_rebuildable(names) else DirListing.read(descriptor, names)
-        except OSError as error:
-            if error.errno in _OUT_OF_REACH:
-                return None
-            raise
+        with ExitStack() as stack:
+            folder = None
+            try:
+                descriptor = stack.enter_context(inside(self._store.workspace, path))
+                self._watcher.watch(path, descriptor)
+                names = os.listdir(descriptor) if names is None else names
+                if not (may_leave_out and declares_itself_rebuildable(names)):
+                    folder = DirListing.read(path, descriptor, names)
+            except OSError as error:
+                if error.errno not in _OUT_OF_REACH:
+                    raise
+            yield folder
 
-    def _compare(self, visit: Visit, folder: LazyFolder, listing: DirListing, old: StoredListing | None) -> list[Visit]:
-        path, now = visit.folder, listing.stamps
+    def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
+        path, now = folder.path, folder.stamps
         self._seen += len(now)
         if not (old or visit.new):
-            self._snapshot.keep(path, self._first_listing(folder, now))
-            return [Visit(joined(path, name), known_unlisted=True) for name in listing.folders]
+            self._snapshot.keep(path, self._first_listing(folder))
+            return [Visit(joined(path, name), known_unlisted=True) for name in folder.folders]
         if (old := old or StoredListing()).is_of(now):
-            return [Visit(joined(path, name)) for name in listing.folders]
+            return [Visit(joined(path, name)) for name in folder.folders]
         entries, knew_all = old.entries(), old.whole or visit.new
-        inner = _inner_visits(path, listing, entries, knew_all=knew_all, may_cover=True)
+        inner = _inner_visits(folder, entries, knew_all=knew_all, may_cover=True)
         self._drop(path, entries, entries.keys() - now.keys())
         for name, stamp in now.items():
             if not ((known := entries.get(name)) or knew_all):
@@ -212,9 +216,9 @@ class Scan:
         self._snapshot.keep(path, StoredListing.of(entries, whole=True))
         return inner
 
-    def _first_listing(self, folder: LazyFolder, now: dict[str, bytes]) -> StoredListing:
+    def _first_listing(self, folder: DirListing) -> StoredListing:
         """The listing of a folder that was never scanned. Files that git vouches for are taken in bulk."""
-        names, stamps = list(now), list(now.values())
+        names, stamps = list(folder.stamps), list(folder.stamps.values())
         contents = self._store.index.blobs_of(stamps)
         for place, content in enumerate(contents):
             if not content:
@@ -226,9 +230,9 @@ class Scan:
 
     def _drop(self, folder: str, entries: dict[str, TreeEntry], gone: Iterable[str]) -> None:
         for name in gone:
-            self._findings.note(joined(folder, name), entries.pop(name).version, None, self._began)
+            self._edits.note(joined(folder, name), entries.pop(name).version, None, self._began)
 
-    def _adopt(self, folder: LazyFolder, name: str, stamp: bytes) -> TreeEntry:
+    def _adopt(self, folder: DirListing, name: str, stamp: bytes) -> TreeEntry:
         """Take in a path that was there all along."""
         if blob := self._store.index.blobs_of([stamp])[0]:
             return TreeEntry(stamp, blob)
@@ -237,15 +241,15 @@ class Scan:
             self.uncopied.append(joined(folder.path, name))
         return entry
 
-    def _reread(self, folder: LazyFolder, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
+    def _reread(self, folder: DirListing, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
         """Take in a path that is new or may have changed."""
         path, entry = joined(folder.path, name), self._read(folder, name, stamp, self._reserve(stamp, known))
         if entry.content.startswith(NOT_COPIED) and (not known or known.version.copied):
             self.uncopied.append(path)
         with suppress(OSError):
-            self.saw_hard_link |= entry.version.is_file and os.lstat(name, dir_fd=folder.open()).st_nlink > 1
+            self.saw_hard_link |= entry.version.is_file and os.lstat(name, dir_fd=folder.descriptor).st_nlink > 1
         if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
-            self._findings.note(path, known.version if known else None, entry.version, status_in(stamp).ctime_ns)
+            self._edits.note(path, known.version if known else None, entry.version, status_in(stamp).ctime_ns)
         return entry
 
     def _reserve(self, stamp: bytes, known: TreeEntry | None) -> int:
@@ -255,16 +259,15 @@ class Scan:
         left_out = known.content.startswith(NOT_COPIED) and known.identity == TreeEntry(stamp, b"").identity
         return self._store.cap // 2 if left_out else 0
 
-    def _read(self, folder: LazyFolder, name: str, stamp: bytes, reserve: int) -> TreeEntry:
+    def _read(self, folder: DirListing, name: str, stamp: bytes, reserve: int) -> TreeEntry:
         self._store.check()
-        entry = TreeEntry(stamp, self._store.contents.save(folder, name, status := status_in(stamp), reserve))
+        status = status_in(stamp)
+        entry = TreeEntry(stamp, self._store.contents.save(folder.descriptor, name, status, reserve))
         # A second change within the same tick of the clock would leave the same stamp.
         return entry if surely_before(status.ctime_ns, self._began) else entry.unsure()
 
 
-def _inner_visits(
-    folder: str, listing: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, may_cover: bool
-) -> list[Visit]:
+def _inner_visits(folder: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, may_cover: bool) -> list[Visit]:
     """The visits to subfolders. One is new if it took a file's place, or is missing from a listing that `knew_all`."""
-    is_new = {name: not old[name].version.is_folder if name in old else knew_all for name in listing.folders}
-    return [Visit(joined(folder, name), new, may_cover) for name, new in is_new.items()]
+    is_new = {name: not old[name].version.is_folder if name in old else knew_all for name in folder.folders}
+    return [Visit(joined(folder.path, name), new, may_cover) for name, new in is_new.items()]
