@@ -15,13 +15,11 @@ if TYPE_CHECKING:
         run_attempts as run_attempts,
         run_in_copy as run_in_copy,
     )
-    from treadle.automation.batch.executor import ray_cluster as ray_cluster
-    from treadle.automation.batch.runner import Batch as Batch
+    from treadle.automation.batch.executor import TaskOutcome as TaskOutcome
+    from treadle.automation.batch.runner import Batch as Batch, ray_cluster as ray_cluster
     from treadle.automation.batch.tasks import Task as Task, read_tasks as read_tasks
-    from treadle.automation.batch.work import TaskOutcome as TaskOutcome
     from treadle.automation.doctor import examine_sandbox as examine_sandbox
-    from treadle.automation.replay import replay as replay
-    from treadle.automation.replay_workspace import save_replay as save_replay
+    from treadle.automation.replay import replay as replay, save_replay as save_replay
     from treadle.automation.review.findings import Finding as Finding, Review as Review
     from treadle.automation.review.reviewer import review as review
     from treadle.base.access import Access as Access, Blocked as Blocked, SandboxUnavailable as SandboxUnavailable
@@ -228,12 +226,10 @@ _NAMES = {
     "tools.commands.jobs": "Job Jobs",
     "context.plan": "current_plan",
     "automation.attempts": "AttemptApplied PatchSaved run_attempts run_in_copy",
-    "automation.batch.runner": "Batch",
-    "automation.batch.executor": "ray_cluster",
+    "automation.batch.runner": "Batch ray_cluster",
     "automation.batch.tasks": "Task read_tasks",
-    "automation.batch.work": "TaskOutcome",
-    "automation.replay": "replay",
-    "automation.replay_workspace": "save_replay",
+    "automation.batch.executor": "TaskOutcome",
+    "automation.replay": "replay save_replay",
     "journal.transcript": "ToolUse Transcript TranscriptEntry",
     "limits.until": "Until",
 }

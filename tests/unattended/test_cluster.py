@@ -16,7 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from support.batch import CHECK, FIX, obey, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
+from treadle import Folders, trust
+
+from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 from support.server import Status
 
 RAY = Path(sys.executable).with_name("ray")
@@ -109,3 +111,17 @@ def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, se
 
 def test_a_rate_limit_on_one_worker_holds_back_the_others(repository, server, second_node):
     assert wait_after_anothers_rate_limit(repository, server, "--ray", ADDRESS) >= 3
+
+
+def test_a_workers_warnings_come_back_and_follow_what_the_user_trusts(repository, server, second_node):
+    repository.write(".treadle/config.toml", 'deny = ["shell(curl)"]\n')
+    server.configure('fallback_model = "test/spare"\nmax_retries = 0')
+    server.script = lambda request: "done" if request.body["model"] == "spare" else Status(503, "down")
+    tasks = write_tasks(repository, "one", "two")
+
+    done = repository.treadle("batch", tasks, "--ray", ADDRESS)
+
+    assert (done.stderr.count("treadle trust"), done.stderr.count("Going on with test/spare")) == (1, 1), done.stderr
+    assert [len(outcome["warnings"]) for outcome in outcomes(done).values()] == [2, 2]
+    trust(Folders.find(), repository.root)
+    assert "treadle trust" not in repository.treadle("batch", tasks, "--ray", ADDRESS, "--out", "again").stderr

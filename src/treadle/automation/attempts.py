@@ -1,16 +1,18 @@
 """Turns that run in a copy of the workspace: one that is kept apart, or several that race to pass a check."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from treadle.api.agent import Agent
-from treadle.api.thread import Images
+from treadle.api.thread import Images, Thread
+from treadle.automation.running import Show, run_together, warning_once
 from treadle.base.config.folders import write_private
 from treadle.base.ledger import Ledger
 from treadle.kernel.cancel import CancelToken
@@ -22,13 +24,12 @@ from treadle.runtime.budget import Budget
 from treadle.runtime.undo.copies import apply_copy
 from treadle.workspace.worktree import Worktree, WorktreeError
 
-MOST_ATTEMPTS = 16
+MAX_ATTEMPTS = 16
 APPLIED = "Applied the work of thread {id} for: {prompt}\n\nIts answer was: {answer}"
-Show = Callable[[Event], None]
 
 
 class PatchSaved(Event, frozen=True):
-    """Changes that are not in the workspace. `git apply` takes the file."""
+    """Changes that are not in the workspace were saved to a file, which `git apply` takes."""
 
     thread_id: str
     path: str
@@ -67,17 +68,15 @@ class Attempt:
 
     def stream(self, goal: Goal) -> Iterator[Event]:
         """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
-        with self.thread:
-            turn, events = self.thread.follow(goal.prompt, goal.images, goal.output)
-            with goal.cancel.on_cancel(turn.cancel.cancel), events:
-                for event in events:
-                    if isinstance(event, TurnFinished):
-                        break
-                    yield event
+        with self.thread, self.thread.events() as events:
+            turn = self.thread.send(goal.prompt, images=goal.images, output=goal.output)
+            with goal.cancel.on_cancel(turn.cancel.cancel):
+                yield from takewhile(lambda event: not isinstance(event, TurnFinished), events)
+            yield from _last_warnings(self.thread, events)
         yield replace(turn.wait(), changes=self.copy.changes())
 
     def run(self, goal: Goal, show: Show) -> TurnFinished:
-        """Show every event but the last, which is returned."""
+        """Run its turn, show the events, and return the last in place of showing it."""
         for event in self.stream(goal):
             if isinstance(event, TurnFinished):
                 return event
@@ -102,25 +101,25 @@ def run_in_copy(
     images: Images = (),
     output: Any = None,
     cancel: CancelToken | None = None,
-    on_event: Show = lambda _: None,
+    on_event: Show | None = None,
 ) -> TurnFinished:
     """Run a turn that leaves the workspace as it is. What it changed is saved as a patch, however it ends."""
-    goal = Goal(prompt, images, output, cancel or CancelToken())
+    goal, show = Goal(prompt, images, output, cancel or CancelToken()), warning_once(on_event)
     try:
         attempt = Attempt(agent, goal.cancel)
     except Cancelled:
-        return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
+        return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
     attempt.copy.keep_if_killed()
     try:
-        on_event(Preparing(f"Working in a copy: {attempt.copy.root}"))
-        result = attempt.run(goal, on_event)
+        show(Preparing(f"Working in a copy: {attempt.copy.root}"))
+        result = attempt.run(goal, show)
     finally:
         attempt.thread.close()
         saved = attempt.save_patch()  # if this fails, as on a full disk, the copy stays
         attempt.close()
     if saved:
-        on_event(saved)
-    return _finish(agent, result, on_event)
+        show(saved)
+    return _finish(agent, result, show)
 
 
 def run_attempts(
@@ -132,7 +131,7 @@ def run_attempts(
     images: Images = (),
     output: Any = None,
     cancel: CancelToken | None = None,
-    on_event: Show = lambda _: None,
+    on_event: Show | None = None,
 ) -> TurnFinished:
     """Run `count` turns at once in copies, under one budget, and apply the first that passes `settings.until`.
 
@@ -141,7 +140,7 @@ def run_attempts(
     """
     if not agent.settings.until:
         raise ConfigError("Attempts need a check that picks the winner. Add --until COMMAND.")
-    goal = Goal(prompt, images, output, cancel or CancelToken())
+    goal, show = Goal(prompt, images, output, cancel or CancelToken()), warning_once(on_event)
     ledger = Ledger(agent.settings.max_cost, agent.settings.max_tokens)
     with ExitStack() as stack:
         attempts = []
@@ -151,31 +150,31 @@ def run_attempts(
                 stack.callback(attempt.close)
                 attempt.thread.feature(Budget).join(ledger)
         except Cancelled:
-            return _finish(agent, TurnFinished(new_id(), "cancelled"), on_event)
-        results = _run_all(attempts, goal, on_event)
+            return _finish(agent, TurnFinished(new_id(), "cancelled"), show)
+        results = _run_all(attempts, goal, show)
         winner = next((attempt for attempt, result in results.items() if result.stop == "end_turn"), None)
         if winner and not goal.cancel.cancelled:
-            result = _apply(agent, goal, winner, results[winner], on_event)
+            result = _apply(agent, goal, winner, results[winner], show)
             if result.stop == "end_turn":
-                on_event(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
+                show(AttemptApplied(attempts.index(winner) + 1, winner.thread.id))
         else:
             result = _no_winner([results[attempt] for attempt in attempts], cancelled=goal.cancel.cancelled)
             for saved in filter(None, [attempt.save_patch() for attempt in attempts]):
-                on_event(saved)
-    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), on_event)
+                show(saved)
+    return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), show)
 
 
 def _model_of_each(count: int | None, models: Sequence[str]) -> list[str | None]:
     count = len(models) if count is None else count
-    if not 1 <= count <= MOST_ATTEMPTS:
-        raise ConfigError(f"There may be 1 to {MOST_ATTEMPTS} attempts.")
+    if not 1 <= count <= MAX_ATTEMPTS:
+        raise ConfigError(f"There may be 1 to {MAX_ATTEMPTS} attempts.")
     if count < len(models):
         raise ConfigError(f"{len(models)} models are more than {count} attempts can use.")
     return [models[number % len(models)] if models else None for number in range(count)]
 
 
 def _run_all(attempts: list[Attempt], goal: Goal, show: Show) -> dict[Attempt, TurnFinished]:
-    """In the order in which they finished. The first to pass cancels the others."""
+    """Each attempt's result, in the order in which they finished. The first to pass cancels the others."""
     results: dict[Attempt, TurnFinished] = {}
     lock = threading.Lock()
 
@@ -193,17 +192,14 @@ def _run_all(attempts: list[Attempt], goal: Goal, show: Show) -> dict[Attempt, T
             decided.cancel()
         relay(result)
 
-    with goal.cancel.child() as decided, ThreadPoolExecutor(len(attempts), "attempt") as pool:
-        try:
-            list(pool.map(run, range(1, len(attempts) + 1), attempts))
-        finally:
-            decided.cancel()
+    with goal.cancel.child() as decided:
+        run_together([partial(run, *numbered) for numbered in enumerate(attempts, 1)], decided)
     return results
 
 
 def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show: Show) -> TurnFinished:
-    """A new thread makes the change, so that it is the folder's latest and `treadle undo` finds it."""
-    with agent.thread() as thread:
+    """Apply the winner's changes in a new thread, which is then the folder's latest, for `treadle undo` to find."""
+    with agent.thread() as thread, thread.events() as events:
         show(ThreadStarted(thread.id))
         thread.rename(winner.thread.title)
         label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
@@ -212,8 +208,16 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
         except WorktreeError as error:
             if saved := winner.save_patch():
                 show(saved)
-            return replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
+            result = replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
+        for warning in _last_warnings(thread, events):
+            show(warning)
     return result
+
+
+def _last_warnings(thread: Thread, events: Iterable[Event]) -> list[Warned]:
+    """Close the thread, and return the warnings that are still unread. Closing may give some too."""
+    thread.close()
+    return [event for event in events if isinstance(event, Warned)]
 
 
 def _no_winner(results: list[TurnFinished], *, cancelled: bool) -> TurnFinished:

@@ -1,30 +1,38 @@
 """Runs a saved thread's replies again, with no model, and finds the tool results that differ."""
 
 import difflib
+import os
 import re
+import shutil
 from collections import deque
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.api.agent import Agent, StrPath
-from treadle.automation.replay_workspace import ReplayWorkspace, set_stage
-from treadle.base.config.folders import Folders
+from treadle.automation.running import Show, unwrapped, warning_once
+from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.config.profiles import profiles
+from treadle.base.git import run_git
 from treadle.base.scratch import Scratch
+from treadle.base.secrets import is_secret_path
 from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.events import Event, SubAgentEvent, TextDelta, ToolFinished
+from treadle.kernel.events import Event, TextDelta, ToolFinished, Warned
 from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
 from treadle.kernel.step import BROKEN_JSON
 from treadle.kernel.tool import Call
 from treadle.runtime.thread import Feature
+from treadle.runtime.undo.checkpoints import Checkpoints
+from treadle.workspace.finder import walk
+from treadle.workspace.worktree import Worktree
 
 MODEL = "replay/recording"
 ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
@@ -33,6 +41,8 @@ _GARBLED = BROKEN_JSON.partition("{")[0]
 
 
 class Difference(Struct, frozen=True):
+    """A call whose result in the replay is not the recorded one."""
+
     step: int
     call: str
     recorded: str
@@ -46,6 +56,8 @@ class Difference(Struct, frozen=True):
 
 
 class Replayed(Struct, frozen=True):
+    """What a replay found."""
+
     compared: int
     differences: tuple[Difference, ...]
     skipped: int = 0
@@ -60,10 +72,42 @@ class Replayed(Struct, frozen=True):
         return "\n".join([*lines, f"{len(self.differences)} of {self.compared} tool results differ.{skipped}"])
 
 
-def replay(saved: StrPath, *, files: StrPath | None = None, ignore: Sequence[str] = (), **options: Any) -> Replayed:
-    """`saved` is a journal or a saved folder. `files` takes the place of its starting files. `options` go to `Agent`.
+class SavedFrom(Struct, frozen=True):
+    """The `origin.json` of a saved folder: where its thread ran."""
+
+    workspace: str
+    version: int = 1
+
+
+class ReplayWorkspace(Struct, frozen=True):
+    """A scratch copy, at `root`, of the `workspace` in which a thread ran, as it was when the thread began."""
+
+    transcript: Transcript
+    workspace: Path
+    root: Path
+    missing: tuple[str, ...] = ()
+
+    @property
+    def cwd(self) -> Path:
+        return self.root / self.transcript.cwd.relative_to(self.workspace)
+
+    def moved(self, text: str) -> str:
+        """The text with the workspace's paths pointing into the copy."""
+        return re.sub(rf"(?<![\w.]){re.escape(str(self.workspace))}(?![\w.-])", lambda _: str(self.root), text)
+
+
+def replay(
+    saved: StrPath,
+    *,
+    files: StrPath | None = None,
+    ignore: Sequence[str] = (),
+    on_warning: Show | None = None,
+    **options: Any,
+) -> Replayed:
+    """Replay a journal or a saved folder. `files` takes the place of its starting files. `options` go to `Agent`.
 
     Nobody is asked anything, so what the user approved the first time is now denied, unless `options` allow it.
+    Warnings go to `on_warning`, or else to the logger.
     """
     ignore = [ignore] if isinstance(ignore, str) else ignore
     try:
@@ -71,78 +115,93 @@ def replay(saved: StrPath, *, files: StrPath | None = None, ignore: Sequence[str
     except re.error as error:
         raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
     with Scratch(Folders.find(options.get("home"))) as scratch:
-        stage = set_stage(Path(saved), scratch.readable, Path(files) if files else None, options.get("home"))
-        transcripts = [stage.transcript, *stage.transcript.sub_agents()]
-        results = _run_again(stage, transcripts, options | {"threads_home": scratch.private})
+        copy = _starting_copy(Path(saved), scratch.readable, Path(files) if files else None, options.get("home"))
+        transcripts = [copy.transcript, *copy.transcript.sub_agents()]
+        results = _run_again(copy, transcripts, warning_once(on_warning), options | {"threads_home": scratch.private})
 
     def comparable(result: ToolResult | ToolFinished | None) -> str:
         text = f"{result.status}\n{result.output}" if result else "It was not run."
-        text = text.replace(str(stage.root), str(stage.workspace))
+        text = text.replace(str(copy.root), str(copy.workspace))
         for pattern in patterns:
             text = pattern.sub("…", text)
         return text
 
-    uses = [
-        (step, use)
-        for transcript in transcripts
-        for step, reply in enumerate(_replies(transcript), 1)
-        for use in reply.uses
-    ]
+    steps = [numbered for transcript in transcripts for numbered in enumerate(_replies(transcript), 1)]
+    uses = [(step, use) for step, reply in steps for use in reply.uses]
     pairs = [
         Difference(step, use.title, comparable(use.result), comparable(results.get(use.call.id)))
         for step, use in uses
         if _repeatable(use)
     ]
     differences = tuple(pair for pair in pairs if pair.recorded != pair.replayed)
-    return Replayed(len(pairs), differences, len(uses) - len(pairs), stage.missing)
+    return Replayed(len(pairs), differences, len(uses) - len(pairs), copy.missing)
+
+
+def save_replay(journal: StrPath, folder: StrPath, files: StrPath | None = None) -> None:
+    """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
+    journal, folder, files = Path(journal), Path(folder), Path(files) if files else None
+    if folder.exists() and any(folder.iterdir()):
+        raise ConfigError(f"{folder} is not empty.")
+    with Scratch(Folders.find()) as scratch:
+        copy = _starting_copy(journal, scratch.readable, files)
+        private_folder(folder / "files")
+        for path in walk(copy.root, require_git=False, read_parents_ignores=False):
+            name = path.relative_to(copy.root)
+            if ".git" not in name.parts and (path.is_symlink() or path.is_file()) and not is_secret_path(name):
+                private_folder((folder / "files" / name).parent)
+                shutil.copy2(path, folder / "files" / name, follow_symlinks=False)
+    shutil.copy(copy.transcript.journal, folder / "journal.jsonl")
+    for transcript in copy.transcript.sub_agents():
+        shutil.copy(transcript.journal, private_folder(folder / "agents"))
+    (folder / "origin.json").write_bytes(msgspec.json.encode(SavedFrom(str(copy.workspace))) + b"\n")
 
 
 def _run_again(
-    stage: ReplayWorkspace, transcripts: list[Transcript], options: dict[str, Any]
+    copy: ReplayWorkspace, transcripts: list[Transcript], warn: Show, options: dict[str, Any]
 ) -> dict[str, ToolFinished]:
-    recording, results = _Recording(stage, transcripts), {}
+    recording, results = _Recording(copy, transcripts), {}
 
     def collect(event: Event) -> None:
-        if isinstance(event, SubAgentEvent):
-            collect(event.event)
-        elif isinstance(event, ToolFinished):
+        if isinstance(event := unwrapped(event), ToolFinished):
             results[event.id] = event
+        elif isinstance(event, Warned):
+            warn(event)
 
     fixed: dict[str, Any] = {"model": MODEL, "custom_providers": {"replay": recording}, "checkpoints": False}
     fixed |= {"face": "replay", "features": [*options.get("features", ()), _AsRecorded]}
     fixed |= {"providers": {"replay": {"models": {"recording": {"context_window": 1 << 30}}}}}
-    with Agent(stage.cwd, **options | fixed) as agent:
-        profile = stage.transcript.profile if stage.transcript.profile in profiles(agent.settings) else None
+    with Agent(copy.cwd, **options | fixed) as agent:
+        profile = copy.transcript.profile if copy.transcript.profile in profiles(agent.settings) else None
         thread = agent.thread(profile=agent.settings.profile or profile)
         thread.listen(collect)
-        replies = recording.replies_left[thread.id] = deque(_replies(stage.transcript))
+        replies = recording.replies_left[thread.id] = deque(_replies(copy.transcript))
         while left := len(replies):
-            result = thread.run("Go on.")
+            result = thread.send("Go on.").wait()
             if len(replies) == left:
                 raise TreadleError(f"The replay could not go on. {result.error}")
     return results
 
 
 class _Recording:
-    """The provider. A sub-agent gets the replies of the saved one that had the same first prompt."""
+    """The provider of saved replies. A sub-agent gets those of the saved one that had the same first prompt."""
 
-    def __init__(self, stage: ReplayWorkspace, transcripts: list[Transcript]) -> None:
+    def __init__(self, copy: ReplayWorkspace, transcripts: list[Transcript]) -> None:
         self.replies_left: dict[str, deque[TranscriptEntry]] = {}
         self.uses = {use.call.id: use for transcript in transcripts for use in transcript.uses}
-        self._stage, self._waiting = stage, transcripts[1:]
+        self._copy, self._waiting = copy, transcripts[1:]
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         replies = self._replies_for(request) if request.purpose == "step" else None
         reply = replies.popleft() if replies else TranscriptEntry("model", 0, "The recording ends here.")
         yield TextDelta(reply.text or "…")
         for use in reply.uses:
-            yield replace(use.call, arguments=self._stage.moved(use.call.arguments), native=None)
+            yield replace(use.call, arguments=self._copy.moved(use.call.arguments), native=None)
         yield ReplyEnd()
 
     def _replies_for(self, request: Request) -> deque[TranscriptEntry]:
         if request.cache_key not in self.replies_left:
             said = {message.text for message in request.messages}
-            transcript = next((s for s in self._waiting if self._stage.moved(_first_prompt(s)) in said), None)
+            transcript = next((s for s in self._waiting if self._copy.moved(_first_prompt(s)) in said), None)
             self._waiting = [other for other in self._waiting if other is not transcript]
             self.replies_left[request.cache_key] = deque(_replies(transcript) if transcript else ())
         return self.replies_left[request.cache_key]
@@ -177,5 +236,42 @@ def _first_prompt(transcript: Transcript) -> str:
 
 
 def _repeatable(use: ToolUse) -> bool:
-    """A journal does not keep arguments that were no JSON object, so such a call cannot be made again."""
+    """Whether the call ran, and can run again. A journal does not keep arguments that were no JSON object."""
     return use.result is not None and use.status in ("success", "error") and not use.result.output.startswith(_GARBLED)
+
+
+def _starting_copy(
+    saved: Path, scratch: Path, files: Path | None = None, home: StrPath | None = None
+) -> ReplayWorkspace:
+    """Fill `scratch` with the thread's starting files: those given, those saved with it, or its checkpoints."""
+    transcript = Transcript(saved)
+    workspace = _workspace(saved, transcript)
+    root = scratch / (workspace.name or "root")
+    if files or (saved / "files").is_dir():
+        if not (source := files or saved / "files").is_dir():
+            raise ConfigError(f"{source} is not a folder.")
+        shutil.copytree(source, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        copy = ReplayWorkspace(transcript, workspace, root)
+    elif os.path.isdir(transcript.cwd):
+        with Agent(transcript.cwd, home=home) as agent, agent.resume(transcript.id) as thread:
+            missing = thread.feature(Checkpoints).restore_start(root)
+        copy = ReplayWorkspace(transcript, workspace, root, tuple(caveat.path for caveat in missing))
+    else:
+        raise ConfigError(f"The thread's folder {transcript.cwd} is gone. Name its starting files with --files DIR.")
+    copy.cwd.mkdir(parents=True, exist_ok=True)
+    if ((source := files or workspace) / ".git").exists() and not (saved / "files").is_dir():
+        with Worktree(source.resolve(), Folders.find(home)) as clone:  # for a repository with the same history
+            shutil.move(clone.root / ".git", root / ".git")
+    elif copy.cwd != root:  # only a repository makes a folder above the working one the workspace
+        run_git("--git-dir=.git", "--work-tree=.", "init", "--template=", cwd=root, writable=[root]).check_returncode()
+    return copy
+
+
+def _workspace(saved: Path, transcript: Transcript) -> Path:
+    if not (origin := saved / "origin.json").exists():
+        return workspace_of(transcript.cwd)
+    try:
+        workspace = Path(msgspec.json.decode(origin.read_text("utf-8-sig"), type=SavedFrom).workspace)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{origin}: {error}") from None
+    return workspace if transcript.cwd.is_relative_to(workspace) else transcript.cwd

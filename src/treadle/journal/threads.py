@@ -160,12 +160,12 @@ def as_title(text: str) -> str:
 
 def descendants(thread_id: str, journals: Iterable[Path]) -> list[Path]:
     """Those of `journals` that belong to a thread's sub-agents, at any depth, oldest first."""
-    children, found = defaultdict(list), []
+    children = defaultdict(list)
     for path in journals:
         with suppress(JournalError):  # another process has deleted it
             if header := read_header(path):
                 children[header.parent].append((header.created, header.id, path))
-    found += children.pop(thread_id, [])
+    found = children.pop(thread_id, [])
     for _, child_id, _ in found:
         found += children.pop(child_id, [])
     return [path for _, _, path in sorted(found)]

@@ -43,6 +43,17 @@ def is_trusted(folders: Folders, workspace: Path) -> bool:
         return False
 
 
+def trust_warning(folders: Folders, workspace: Path) -> str:
+    """What to tell the user if the project has settings that are ignored. Otherwise empty."""
+    ignored = [name for name in PROJECT_SETTINGS if (workspace / name).is_file()]
+    if not ignored or is_trusted(folders, workspace):
+        return ""
+    return (
+        f"Ignoring this project's {' and '.join(ignored)}, which you have not trusted as it is now. "
+        "Look it over, then run: treadle trust"
+    )
+
+
 def trust(folders: Folders, workspace: Path) -> None:
     write_private(_record(folders, workspace), msgspec.json.encode(_present(workspace)))
 

@@ -14,7 +14,7 @@ from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.policy.trust import PROJECT_SETTINGS
+from treadle.policy.trust import trust_warning
 from treadle.runtime.thread import Feature, ThreadContext
 
 if TYPE_CHECKING:
@@ -90,12 +90,5 @@ class Permissions(Feature):
 
     def _warn_of_ignored_settings(self) -> None:
         agent = self.scope.agent
-        if not (ignored := [name for name in PROJECT_SETTINGS if (agent.workspace / name).is_file()]):
-            return
-        from treadle.policy.trust import is_trusted
-
-        if not is_trusted(agent.folders, agent.workspace):
-            self.scope.warn(
-                f"Ignoring this project's {' and '.join(ignored)}, which you have not trusted as it is now. "
-                "Look it over, then run: treadle trust"
-            )
+        if warning := trust_warning(agent.folders, agent.workspace):
+            self.scope.warn(warning)

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from treadle.base.secrets import is_dotenv
 from treadle.kernel.cancel import CancelToken
+from treadle.workspace.finder import names_in, walk_all
 
 FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle")
-LARGEST_COPIED = 16 << 20
+MAX_COPIED_BYTES = 16 << 20
 # The files in which a virtual environment spells out its own place, or the project's.
-ANCHORED = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/*.egg-link", "lib/*/site-packages/*editable*.py")
+LOCATED = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/*.egg-link", "lib/*/site-packages/*editable*.py")
 
 
 def is_environment(folder: Path) -> bool:
@@ -26,12 +27,10 @@ def is_environment(folder: Path) -> bool:
 
 def bring(source: Path, root: Path, copied: Collection[str], cancel: CancelToken, *, sandboxed: bool) -> set[str]:
     """Add to `root` the packages and loose files that lie beside those `copied`. Returns the files that it added."""
-    folders = {
-        Path(),
-        *(folder for parent in {Path(name).parent for name in copied} for folder in (parent, *parent.parents)),
-    }
+    parents = {Path(name).parent for name in copied}
+    folders = {Path(), *parents}.union(*(parent.parents for parent in parents))
     brought = set()
-    for entry in (entry for folder in folders for entry in _entries(source / folder) if entry.name != ".git"):
+    for entry in (source / folder / name for folder in folders for name in names_in(source / folder) if name != ".git"):
         for file in _wanted(entry):
             cancel.check()
             if (name := str(file.relative_to(source))) not in copied:
@@ -40,32 +39,18 @@ def bring(source: Path, root: Path, copied: Collection[str], cancel: CancelToken
                 _copy(file, root / name, source, root, link=link)
                 brought.add(name)
         if is_environment(twin := root / entry.relative_to(source)) and not entry.is_symlink():
-            for file in (file for pattern in ANCHORED for file in twin.glob(pattern)):
+            for file in (file for pattern in LOCATED for file in twin.glob(pattern)):
                 if str(file.relative_to(root)) in brought:
-                    _anchor(file, source, root)
+                    _repoint(file, source, root)
     return brought
 
 
 def _wanted(entry: Path) -> Iterator[Path]:
-    """Other ignored folders are left behind: they hold data, or a build that is tied to the original's path."""
-    if entry.is_symlink() or (entry.is_file() and entry.stat().st_size <= LARGEST_COPIED):
+    """The files to bring for an entry. Other folders hold data, or a build that is tied to the original's path."""
+    if entry.is_symlink() or (entry.is_file() and entry.stat().st_size <= MAX_COPIED_BYTES):
         yield entry
     elif entry.name in FOLDERS or entry.suffix == ".egg-info" or is_environment(entry):
-        yield from _below(entry)
-
-
-def _below(folder: Path) -> Iterator[Path]:
-    for entry in _entries(folder):
-        if entry.is_symlink() or entry.is_file():
-            yield entry
-        elif entry.name != ".git":
-            yield from _below(entry)
-
-
-def _entries(folder: Path) -> list[Path]:
-    with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
-        return list(folder.iterdir())
-    return []
+        yield from (path for path in walk_all(entry) if os.path.islink(path) or os.path.isfile(path))
 
 
 def _copy(file: Path, twin: Path, source: Path, root: Path, *, link: bool) -> None:
@@ -74,13 +59,13 @@ def _copy(file: Path, twin: Path, source: Path, root: Path, *, link: bool) -> No
         if file.is_symlink():
             target = Path(os.path.normpath(file.parent / file.readlink()))
             twin.symlink_to(root / target.relative_to(source) if target.is_relative_to(source) else target)
-        elif link or file.stat().st_size > LARGEST_COPIED:  # installers replace a large file, and never write into it
+        elif link or file.stat().st_size > MAX_COPIED_BYTES:  # installers replace a large file, and never write into it
             twin.symlink_to(file)
         else:
             shutil.copy2(file, twin)
 
 
-def _anchor(file: Path, source: Path, root: Path) -> None:
+def _repoint(file: Path, source: Path, root: Path) -> None:
     if file.is_file() and not file.is_symlink() and b"\0" not in (text := file.read_bytes()):
         place = re.escape(os.fsencode(source)) + rb"(?![\w.-])"
         if (moved := re.sub(place, lambda _: os.fsencode(root), text)) != text:

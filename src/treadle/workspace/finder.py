@@ -14,12 +14,12 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-WIDEST = 2000
-BLOCK = 1 << 20
+MAX_LINE_CHARS = 2000
+BLOCK_BYTES = 1 << 20
 
 
 def in_repository(root: str) -> bool:
-    """A walk must require git there, or it would obey a `.gitignore` above the repository's top too."""
+    """Whether git knows `root`. A walk must require git there, or it would obey a `.gitignore` above the top too."""
     marks = (folder / ".git" for folder in (Path(root), *Path(root).parents))
     return any(os.path.isfile(mark) or os.path.exists(mark / "HEAD") for mark in marks)
 
@@ -34,10 +34,10 @@ def walk_files(root: str) -> Iterator[str]:
 
 def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: Any) -> Iterator[Path]:
     """What rignore finds with these `rules`. They cannot judge a path that is not UTF-8: only `leave_out` does."""
-    import rignore
+    import rignore  # noqa: PLC0415 - slow, and the file tools load this module before the first request
 
     if not _is_utf8(str(root)):
-        yield from _all_of(root, leave_out)
+        yield from walk_all(root, leave_out)
         return
     walker = rignore.walk(root, ignore_hidden=False, should_exclude_entry=leave_out, **rules)
     while True:
@@ -49,20 +49,21 @@ def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: A
             continue
         if path:
             yield path
-            for name in filterfalse(_is_utf8, _names_in(path)):
-                yield from _all_of(path / name, leave_out)
+            for name in filterfalse(_is_utf8, names_in(path)):
+                yield from walk_all(path / name, leave_out)
 
 
-def _all_of(path: Path, leave_out: Callable[[Path], bool] | None) -> Iterator[Path]:
+def walk_all(path: Path, leave_out: Callable[[Path], bool] | None = None) -> Iterator[Path]:
+    """The path and all below it, ignored or not, except `.git`. It follows no link."""
     if leave_out and leave_out(path):
         return
     yield path
-    for name in _names_in(path):
+    for name in names_in(path):
         if name != ".git":
-            yield from _all_of(path / name, leave_out)
+            yield from walk_all(path / name, leave_out)
 
 
-def _names_in(path: Path) -> list[str]:
+def names_in(path: Path) -> list[str]:
     try:
         return os.listdir(path) if stat.S_ISDIR(_mode_of(path)) else []
     except OSError:
@@ -70,7 +71,7 @@ def _names_in(path: Path) -> list[str]:
 
 
 def _mode_of(path: Path) -> int:
-    """A link's own. 0 for what is gone or out of reach."""
+    """The path's mode, without following a link. 0 for what is gone or out of reach."""
     try:
         return os.lstat(path).st_mode
     except OSError:
@@ -84,10 +85,10 @@ def _is_utf8(name: str) -> bool:
 def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tuple[int, str]]:
     with suppress(OSError), open(path, "rb") as file:
         number = 1
-        while block := file.read(BLOCK):
+        while block := file.read(BLOCK_BYTES):
             if b"\0" in block and not binary:
                 return
-            text = (block + file.readline(BLOCK)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            text = (block + file.readline(BLOCK_BYTES)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
             if pattern.search(text):
                 lines = text.removesuffix("\n").split("\n")
                 yield from ((at, line) for at, line in enumerate(lines, number) if pattern.search(line))
@@ -109,7 +110,7 @@ def main(arguments: list[str]) -> int:
         return 2
     for path in paths:
         for number, line in matches(path, pattern, binary="--text" in options):
-            write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:WIDEST].encode()))
+            write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:MAX_LINE_CHARS].encode()))
     return 0
 
 

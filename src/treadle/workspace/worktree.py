@@ -1,17 +1,17 @@
 """An isolated copy of a workspace, whose changes come back as one patch.
 
 The copy of a git repository is a repository of its own that borrows the original's objects, so nothing is registered
-in the user's `.git`. Changes are measured by a second, private repository, the ledger. Work in the copy can neither
-confuse the ledger by committing nor make it run a program, and a plain folder needs no other treatment.
+in the user's `.git`. Changes are measured by a second, private repository, the baseline. Work in the copy can neither
+confuse that one by committing nor make it run a program, and a plain folder needs no other treatment.
 """
 
 import os
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.git import run_git
@@ -24,9 +24,10 @@ from treadle.kernel.events import Change
 from treadle.workspace import dependencies
 from treadle.workspace.finder import walk
 
-MOST_FILES = 500_000
-MOST_BYTES = 10 << 30
-KINDS: dict[str, Literal["added", "deleted"]] = {"A": "added", "D": "deleted"}
+MAX_FILES = 500_000
+MAX_BYTES = 10 << 30
+Kind = Literal["added", "modified", "deleted"]
+KINDS: dict[str, Kind] = {"A": "added", "D": "deleted"}
 BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
 _APPLYING = threading.Lock()
 
@@ -35,7 +36,7 @@ class WorktreeError(TreadleError):
     """A copy could not be made, or its changes no longer fit the workspace."""
 
 
-class Worktree:
+class Worktree(AbstractContextManager["Worktree"]):
     """A copy of the workspace around `cwd`, with its uncommitted work and without what git ignores."""
 
     def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
@@ -44,7 +45,7 @@ class Worktree:
         self.root = self._scratch.readable / (self.source.name or "root")
         self.cwd = self.root / cwd.relative_to(self.source)
         """The place in the copy that matches the given `cwd`."""
-        self._ledger = self._scratch.private / "ledger"
+        self._baseline = self._scratch.private / "baseline"
         self._cancel = cancel or CancelToken()
         self._dependencies: set[str] = set()
         with self._filling():
@@ -59,15 +60,15 @@ class Worktree:
 
     def changes(self) -> tuple[Change, ...]:
         """The files that differ from when the copy was made."""
-        return _as_changes(self.changed_files())
+        return tuple(Change(shown(name), kind) for name, kind in self.changed_files().items())
 
-    def changed_files(self) -> dict[str, str]:
-        """Git's letter for each change, by the file's real name."""
+    def changed_files(self) -> dict[str, Kind]:
+        """The kind of each change, by the file's real name."""
         fields = _names(self._difference("--name-status", "-z"))
-        return dict(zip(fields[1::2], fields[::2], strict=True))
+        return {name: KINDS.get(letter, "modified") for letter, name in zip(fields[::2], fields[1::2], strict=True)}
 
     def patch(self) -> bytes:
-        """Those changes, in the form that `git apply` takes. Empty if there are none."""
+        """The changes, in the form that `git apply` takes. Empty if there are none."""
         return self._difference("--patch", "--binary")
 
     def apply(self) -> tuple[Change, ...]:
@@ -75,23 +76,20 @@ class Worktree:
         if changed := self.changed_files():
             with _APPLYING, _keeping_modes([self.source / name for name in changed]):
                 try:
-                    self._in_ledger(
+                    self._in_baseline(
                         "apply", "--whitespace=nowarn", "--no-ignore-whitespace", tree=self.source, input=self.patch()
                     )
                 except WorktreeError as error:
                     raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
-        return _as_changes(changed)
+        return tuple(Change(shown(name), kind) for name, kind in changed.items())
 
     def keep_if_killed(self) -> None:
-        """Otherwise, a copy whose process was killed is deleted when the next one is made."""
+        """Keep the copy if this process is killed. By default, it is deleted when the next one is made."""
         self._scratch.spare()
 
     def close(self) -> None:
         """Delete the copy."""
         self._scratch.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -107,14 +105,14 @@ class Worktree:
             raise
 
     def _fill(self) -> None:
-        self._git(self.root.parent, "init", "--bare", "--template=", str(self._ledger))
-        (private_folder(self._ledger / "info") / "attributes").write_text(BYTE_FOR_BYTE)
+        self._git(self.root.parent, "init", "--bare", "--template=", str(self._baseline))
+        (private_folder(self._baseline / "info") / "attributes").write_text(BYTE_FOR_BYTE)
         tracked = self._clone() if (self.source / ".git").exists() else []
         self.cwd.mkdir(parents=True, exist_ok=True)
         self._copied = _files(self.source, tracked)
         for secret in {name for name in self._copied if is_dotenv(os.path.basename(name))}.difference(tracked):
             del self._copied[secret]  # even where nobody has told git to ignore it
-        if sum(self._copied.values()) > MOST_BYTES:
+        if sum(self._copied.values()) > MAX_BYTES:
             raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
         for name in self._copied:
             self._cancel.check()
@@ -122,30 +120,30 @@ class Worktree:
             with suppress(FileNotFoundError):
                 shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
         self._record()
-        self._start = self._in_ledger("write-tree").decode().strip()
+        self._start = self._in_baseline("write-tree").decode().strip()
 
     def _clone(self) -> list[str]:
         """Give the copy the original's history and branch. Returns the files that git tracks."""
         self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
         self._git(self.root, "config", "--remove-section", "remote.origin")
         self._git(self.root, "reset", "--quiet", "--no-refresh")
-        with suppress(FileNotFoundError):  # so that the ledger stores only what the repository lacks
-            shutil.copy(self.root / ".git/objects/info/alternates", self._ledger / "objects/info")
+        with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
+            shutil.copy(self.root / ".git/objects/info/alternates", self._baseline / "objects/info")
         return _names(self._git(self.source, "ls-files", "-z"))
 
     def _record(self) -> None:
         present = _files(self.root, list(self._copied)).keys() - self._dependencies
-        gone = [name for name in _names(self._in_ledger("ls-files", "-z")) if name not in present]
+        gone = [name for name in _names(self._in_baseline("ls-files", "-z")) if name not in present]
         for flag, names in (("--force-remove", gone), ("--add", list(present))):
             if names:
-                self._in_ledger("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
+                self._in_baseline("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
 
     def _difference(self, *form: str) -> bytes:
         self._record()
-        return self._in_ledger("diff-index", "--cached", *form, self._start)
+        return self._in_baseline("diff-index", "--cached", *form, self._start)
 
-    def _in_ledger(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
-        return self._git(tree or self.root, f"--git-dir={self._ledger}", "--work-tree=.", *words, input=input)
+    def _in_baseline(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
+        return self._git(tree or self.root, f"--git-dir={self._baseline}", "--work-tree=.", *words, input=input)
 
     def _git(self, cwd: Path, *words: str, input: bytes = b"") -> bytes:
         try:
@@ -170,8 +168,8 @@ def _files(root: Path, also: list[str]) -> dict[str, int]:
     for path in paths:
         if path.is_symlink() or path.is_file():
             sizes[str(path.relative_to(root))] = path.lstat().st_size
-        if len(sizes) > MOST_FILES:
-            raise WorktreeError(f"{root} holds over {MOST_FILES:,} files that git does not ignore: too many to copy.")
+        if len(sizes) > MAX_FILES:
+            raise WorktreeError(f"{root} holds over {MAX_FILES:,} files that git does not ignore: too many to copy.")
     for name in set(also) - sizes.keys():
         path = root / name
         if (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
@@ -189,7 +187,7 @@ def _is_foreign(path: Path) -> bool:
 
 @contextmanager
 def _keeping_modes(paths: list[Path]) -> Iterator[None]:
-    """Git knows only whether a file is executable, and would make a private one readable to all."""
+    """Restore the files' modes afterwards. Git would make a private file readable to all."""
     modes = {path: path.stat().st_mode for path in paths if path.is_file() and not path.is_symlink()}
     yield
     for path, mode in modes.items():
@@ -198,10 +196,6 @@ def _keeping_modes(paths: list[Path]) -> Iterator[None]:
             if executable != mode & 0o100:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             path.chmod(mode & 0o777)
-
-
-def _as_changes(changed: dict[str, str]) -> tuple[Change, ...]:
-    return tuple(Change(shown(name), KINDS.get(letter, "modified")) for name, letter in changed.items())
 
 
 def _names(output: bytes) -> list[str]:

@@ -7,22 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import ray
 from msgspec.structs import replace
-from ray.exceptions import (
-    NodeDiedError,
-    ObjectLostError,
-    RayActorError,
-    RayTaskError,
-    TaskCancelledError,
-    WorkerCrashedError,
-)
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from treadle.automation.batch.work import TaskResult, TaskSpec, perform
-from treadle.base.config.folders import Folders, workspace_of
+from treadle.automation.batch.executor import Executor, TaskResult, TaskSpec, perform
+from treadle.base.config.folders import Folders
 from treadle.base.git import run_git
 from treadle.base.ledger import Claim, Ledger
 from treadle.base.scratch import Scratch
@@ -32,14 +24,14 @@ from treadle.kernel.messages import Usage
 from treadle.models.cooldown import Cooldown
 from treadle.workspace.worktree import Worktree
 
-LARGEST_ARCHIVE = 2 << 30
+MAX_ARCHIVE_BYTES = 2 << 30
 TRIES = 3
-CPUS_A_TASK = 0.25
-"""A task mostly waits for its model."""
+CPUS_PER_TASK = 0.25
+"""The share of a Ray CPU that a task takes. It mostly waits for its model."""
 
 
-class Cluster:
-    """A `Executor` for `Batch.run`. Each node needs Treadle, git, a working sandbox and the provider's key."""
+class Cluster(Executor):
+    """Runs tasks on a Ray cluster. Each node needs Treadle, git, a working sandbox and the provider's key."""
 
     def __init__(self, address: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -49,9 +41,9 @@ class Cluster:
             raise TreadleError(f"Cannot reach the Ray cluster at {address}: {error}") from None
         # Beside the driver, so that it outlives any worker.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._cooldown = ray.remote(Cooldown).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
+        self._actor = ray.remote(Cooldown).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
         self._task = ray.remote(_perform_remotely).options(
-            num_cpus=CPUS_A_TASK, max_retries=0, scheduling_strategy="SPREAD"
+            num_cpus=CPUS_PER_TASK, max_retries=0, scheduling_strategy="SPREAD"
         )
         self._archives: dict[Path, Any] = {}
         self._lock = threading.Lock()
@@ -62,34 +54,31 @@ class Cluster:
         tokens = None if total.max_tokens is None else max(0, total.max_tokens - total.spent.tokens) // count
         return [Ledger(cost, tokens) for _ in range(count)]
 
-    def perform(self, order: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
-        """Ray's own retry is off, because a second try must start from what the first left of the budget."""
+    def perform(self, spec: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
+        """Run a task, and again if its worker dies. Ray's own retry would forget what the first try spent."""
         for _ in range(TRIES):
             try:
-                yield from self._try(order, ledger, cancel)
+                yield from self._try(spec, ledger, cancel)
                 return
-            except (WorkerCrashedError, NodeDiedError, ObjectLostError):
+            except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.ObjectLostError):
                 cancel.check()
-            except TaskCancelledError:
+            except ray.exceptions.TaskCancelledError:
                 raise Cancelled from None
-            except RayTaskError as error:
+            except ray.exceptions.RayTaskError as error:
                 raise TreadleError(str(error.cause)) from None
         raise TreadleError(f"Its worker died {TRIES} times.")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         ray.shutdown()
 
-    def _try(self, order: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
-        workspace = workspace_of(folder := Path(order.task.repository))
+    def _try(self, spec: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
+        workspace = Path(spec.workspace)
         with self._lock:
             if workspace not in self._archives:
                 self._archives[workspace] = ray.put(_packed(workspace, cancel))
-        inside = Path(workspace.name, folder.relative_to(workspace))
-        order = replace(order, options=order.options | {"personal": False, "home": None})
-        items = self._task.remote(order, self._archives[workspace], inside, ledger, self._cooldown)
+        inside = Path(spec.task.repository).relative_to(workspace.parent)
+        spec = replace(spec, options=spec.options | {"personal": False, "home": None})
+        items = self._task.remote(spec, self._archives[workspace], inside, ledger, self._actor)
         # A gentler cancel does not wake a worker that waits. Its sandbox dies with it, and the next task sweeps up.
         with cancel.on_cancel(lambda: ray.cancel(items, force=True)):
             for item in map(ray.get, items):
@@ -99,7 +88,7 @@ class Cluster:
 
 
 class _SharedCooldown(Cooldown):
-    """While the actor cannot be reached, a task backs off by itself."""
+    """A cooldown kept by an actor. While that cannot be reached, a task backs off by itself."""
 
     def __init__(self, actor: Any) -> None:
         super().__init__()
@@ -107,33 +96,33 @@ class _SharedCooldown(Cooldown):
 
     def hold(self, model: str, seconds: float) -> None:
         super().hold(model, seconds)
-        with suppress(RayActorError):
+        with suppress(ray.exceptions.RayActorError):
             ray.get(self._actor.hold.remote(model, seconds))
 
     def left(self, model: str) -> float:
-        with suppress(RayActorError):
+        with suppress(ray.exceptions.RayActorError):
             super().hold(model, ray.get(self._actor.left.remote(model)))
         return super().left(model)
 
 
 def _perform_remotely(
-    order: TaskSpec, archive: bytes, inside: Path, ledger: Ledger, cooldown: Any
+    spec: TaskSpec, archive: bytes, inside: Path, ledger: Ledger, cooldown: Any
 ) -> Iterator[Usage | TaskResult]:
     with Scratch(Folders.find()) as scratch:
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
             packed.extractall(scratch.readable)
         (cwd := scratch.readable / inside).mkdir(parents=True, exist_ok=True)
-        yield from perform(order, cwd, ledger, _SharedCooldown(cooldown), CancelToken())
+        yield from perform(spec, cwd, ledger, _SharedCooldown(cooldown), CancelToken())
 
 
 def _packed(workspace: Path, cancel: CancelToken) -> bytes:
-    """An isolated copy, with a history of its own: no ignored file, hook, remote or credential travels."""
+    """An archive of a copy with a history of its own: no ignored file, hook, remote or credential travels."""
     with Worktree(workspace, Folders.find(), cancel) as copy:
         if (borrowed := copy.root / ".git/objects/info/alternates").exists():
             run_git("--git-dir=.git", "repack", "-adnq", cwd=copy.root, writable=[workspace]).check_returncode()
             borrowed.unlink()
-        if sum(path.lstat().st_size for path in copy.root.rglob("*")) > LARGEST_ARCHIVE:
+        if sum(path.lstat().st_size for path in copy.root.rglob("*")) > MAX_ARCHIVE_BYTES:
             raise TreadleError(f"{workspace} takes over 2 GiB with its history: too much to send to a worker.")
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as packed:
             packed.add(copy.root, workspace.name, filter=_without_owner)
@@ -141,6 +130,6 @@ def _packed(workspace: Path, cancel: CancelToken) -> bytes:
 
 
 def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A worker that runs as root would keep the owner, and git refuses another user's repository."""
+    """The entry as root's. A worker that is root would keep the owner, and git refuses another user's repository."""
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     return entry

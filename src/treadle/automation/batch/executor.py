@@ -1,43 +1,125 @@
-"""Where a batch's tasks run."""
+"""Performs one task, from a fresh copy to its patch. The same code runs here and on a cluster's workers."""
 
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from importlib.util import find_spec
+from contextlib import closing
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Literal
 
-from treadle.automation.batch.work import TaskResult, TaskSpec, perform
+from msgspec import Struct
+
+from treadle.api.agent import Agent
+from treadle.automation.attempts import Attempt, Goal
+from treadle.automation.batch.tasks import Task
+from treadle.automation.running import unwrapped
+from treadle.base.config.folders import Folders
 from treadle.base.ledger import Ledger
+from treadle.base.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError
+from treadle.kernel.events import Change, Denial, TurnFinished, UsageUpdated, Warned
 from treadle.kernel.messages import Usage
+from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.models.cooldown import Cooldown
+from treadle.policy.trust import trust_warning
+from treadle.runtime.budget import Budget
+
+Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
+"""How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, or for lack of budget."""
 
 
-class Executor(Protocol):
-    def ledgers(self, total: Ledger, count: int) -> list[Ledger]:
-        """The budget of each of `count` places in which tasks run one after another."""
+class TaskOutcome(Struct, frozen=True):
+    """How a task ended, as its `result.json` holds it."""
 
-    def perform(self, order: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]: ...
+    task: Task
+    status: Status
+    answer: str = ""
+    error: str = ""
+    usage: Usage = Usage()
+    seconds: float = 0
+    changes: tuple[Change, ...] = ()
+    changed_tests: tuple[str, ...] = ()
+    denied: tuple[Denial, ...] = ()
+    warnings: tuple[str, ...] = ()
+    version: int = 1
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in ("passed", "done")
+
+    @property
+    def tests_warning(self) -> str:
+        return tests_warning(self.changed_tests)
 
 
-class ThisMachine:
-    """Each task is a worker of this process, so all can draw on one budget."""
+class TaskResult(Struct, frozen=True):
+    """A task's outcome, with its patch and journals by their paths in the task's folder."""
+
+    outcome: TaskOutcome
+    files: dict[str, bytes] = {}
+
+
+class TaskSpec(Struct, frozen=True):
+    """A task, with the options of the `Agent` that does it."""
+
+    task: Task
+    options: dict[str, Any]
+    workspace: str
+    trust_warning: str
+    """What to say of the repository's untrusted settings. A cluster's worker cannot know what the user trusts."""
+
+
+class Executor:
+    """Runs tasks on workers of this process. `Cluster` runs them elsewhere."""
 
     def __init__(self) -> None:
         self._cooldown = Cooldown()
 
     def ledgers(self, total: Ledger, count: int) -> list[Ledger]:
+        """The budget of each of `count` workers. Here, all draw on the same one."""
         return [total] * count
 
-    def perform(self, order: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
-        return perform(order, Path(order.task.repository), ledger, self._cooldown, cancel)
+    def perform(self, spec: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
+        return perform(spec, Path(spec.task.repository), ledger, self._cooldown, cancel)
 
 
-def ray_cluster(address: str) -> AbstractContextManager[Executor]:
-    """Connect to a Ray cluster, to give to `Batch.run` as its `site`."""
-    if not find_spec("ray"):
-        raise ConfigError('--ray needs the `ray` extra. In a clone of Treadle, run: pip install ".[ray]"')
-    from treadle.automation.batch.cluster import Cluster
+def perform(
+    spec: TaskSpec, cwd: Path, ledger: Ledger, cooldown: Cooldown, cancel: CancelToken
+) -> Iterator[Usage | TaskResult]:
+    """Yield what each request used, and last the result. `cwd` is where this machine has the task's repository."""
+    began, warnings = time.monotonic(), [spec.trust_warning]
+    with (
+        Scratch(Folders.find(spec.options.get("home"))) as scratch,
+        # The journal goes to the batch's folder, and not among the user's own threads.
+        Agent(cwd, face="batch", threads_home=scratch.private, cooldown=cooldown, **spec.options) as agent,
+        closing(Attempt(agent, cancel)) as attempt,
+    ):
+        attempt.thread.feature(Budget).join(ledger)
+        trust_here = trust_warning(agent.folders, agent.workspace)
+        for event in map(unwrapped, attempt.stream(Goal(spec.task.prompt, cancel=cancel))):
+            if isinstance(event, UsageUpdated):
+                yield event.usage
+            elif isinstance(event, Warned) and event.message != trust_here:
+                # The copy is soon gone, and its path would make the same warning differ for every task.
+                warnings.append(event.message.replace(str(attempt.copy.root), spec.workspace))
+        assert isinstance(event, TurnFinished)
+        journal = agent.threads.new_path(attempt.thread.id)
+        files = {"changes.patch": attempt.copy.patch() if event.changes else b"", "journal.jsonl": journal.read_bytes()}
+        files |= {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
+        status = _status(event, attempt, ledger)
+    tests = tuple(changed_tests(event.changes, agent.settings.until))
+    seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
+    outcome = TaskOutcome(
+        spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied, said
+    )
+    yield TaskResult(outcome, files)
 
-    return Cluster(address)
+
+def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:
+    checked = bool(attempt.thread.settings.until)
+    if result.stop == "end_turn":
+        return "passed" if checked else "denied" if result.denied else "done"
+    if result.stop == "error":
+        return "error"
+    if checked and attempt.thread.feature(Until).exhausted:
+        return "failed"
+    return "stopped" if result.stop == "cancelled" or (result.stop == "limit" and ledger.stopped) else "limit"

@@ -1,32 +1,87 @@
 """Runs a batch: several tasks at a time, under one budget, without redoing those that have finished."""
 
+import fcntl
+import os
+import shutil
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.api.agent import Agent, StrPath
-from treadle.automation.batch.executor import Executor, ThisMachine
-from treadle.automation.batch.results import Results
+from treadle.automation.batch.executor import Executor, TaskOutcome, TaskResult, TaskSpec
 from treadle.automation.batch.tasks import Task
-from treadle.automation.batch.work import TaskOutcome, TaskResult, TaskSpec
+from treadle.automation.running import Show, run_together, warning_once
+from treadle.base.config.folders import private_folder, write_private
 from treadle.base.descriptors import allow_open_files
 from treadle.base.ledger import Claim, Ledger
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import Cancelled, ConfigError
+from treadle.kernel.errors import Cancelled, ConfigError, ThreadBusy
+from treadle.kernel.events import Warned
 from treadle.kernel.messages import Usage
+from treadle.policy.trust import trust_warning
 
-MOST_JOBS = 500
-FILES_A_JOB = 64
+MAX_JOBS = 500
+FILES_PER_JOB = 64
+SPENT = ".spent.v1"
+"""The log of requests, each written at once, so that the budget also counts the tasks that a kill cut short."""
+
+
+class ResultsFolder:
+    """A batch's folder, open in one process at a time. A task has finished once its folder has a `result.json`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if folder.exists() and not (folder / SPENT).exists() and (folder.is_file() or any(folder.iterdir())):
+            raise ConfigError(f"{folder} holds something other than a batch's results. Name another with --out.")
+        self._log = os.open(private_folder(folder) / SPENT, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise ThreadBusy(f"Another batch is running in {folder}.") from None
+        # Inside a repository, the results must neither show as changes nor be copied for the next task.
+        write_private(folder / ".gitignore", b"*\n")
+
+    def outcome(self, task: Task) -> TaskOutcome | None:
+        """How the task last ended, unless its row has changed since."""
+        try:
+            saved = msgspec.json.decode((self.folder / task.id / "result.json").read_bytes(), type=TaskOutcome)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+        return replace(saved, task=task) if replace(saved.task, line=task.line) == task else None
+
+    def keep(self, result: TaskResult) -> None:
+        folder = self.folder / result.outcome.task.id
+        (folder / "result.json").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        outcome = msgspec.json.format(msgspec.json.encode(result.outcome)) + b"\n"
+        for name, data in {**result.files, "result.json": outcome}.items():
+            write_private(folder / name, data)
+
+    def spent(self) -> Usage:
+        total = Usage()
+        for line in (self.folder / SPENT).read_bytes().split():
+            with suppress(msgspec.DecodeError):  # a kill tore it
+                total += msgspec.json.decode(line, type=Usage)
+        return total
+
+    def spend(self, usage: Usage) -> None:
+        os.write(self._log, b"\n" + msgspec.json.encode(usage))
+
+    def close(self) -> None:
+        os.close(self._log)
 
 
 class Batch:
-    """Making one checks every task's settings and model, and starts nothing.
+    """Tasks to run together. Making one checks every task's settings and model, and starts nothing.
 
     `options` are those of `Agent`. Their `max_cost` and `max_tokens` hold for the whole batch, across resumes, and
     `task_cost` and `task_tokens` for each task.
@@ -37,14 +92,14 @@ class Batch:
     ) -> None:
         self.tasks = tasks
         self.spent = Usage()
-        """By every run so far."""
+        """What every run so far has used."""
         with Agent(**options) as agent:
             self._caps = agent.settings.max_cost, agent.settings.max_tokens
         self._options = {key: value for key, value in options.items() if key != "cwd"}
         own_caps = {"max_cost": task_cost, "max_tokens": task_tokens}
         self._options |= {key: cap for key, cap in own_caps.items() if cap is not None}
-        self._checked: dict[tuple[str, str], dict[str, Any]] = {}
-        self._orders = [self._order(task) for task in tasks]
+        self._checked: dict[tuple[str, str], TaskSpec] = {}
+        self._specs = [self._spec(task) for task in tasks]
 
     def run(
         self,
@@ -54,44 +109,47 @@ class Batch:
         retry: bool = False,
         site: Executor | None = None,
         cancel: CancelToken | None = None,
-        show: Callable[[TaskOutcome, bool], None] = lambda outcome, earlier: None,
+        show: Callable[[TaskOutcome, bool], None] | None = None,
     ) -> list[TaskOutcome]:
         """Return an outcome for each task, in order. `retry` also redoes those that finished without success.
 
-        `show` gets each outcome as it comes, and whether it is from an earlier run.
+        `show` gets each outcome as it comes, and whether it is from an earlier run. Without it, each distinct
+        warning goes to the logger once.
         """
-        if not 1 <= jobs <= MOST_JOBS:
-            raise ConfigError(f"--jobs must be from 1 to {MOST_JOBS}.")
-        with closing(Results(Path(folder))) as results, (cancel or CancelToken()).child() as stop:
+        if not 1 <= jobs <= MAX_JOBS:
+            raise ConfigError(f"--jobs must be from 1 to {MAX_JOBS}.")
+        executor, show, lock = site or Executor(), show or partial(_log_warnings, warning_once(None)), threading.Lock()
+        with closing(ResultsFolder(Path(folder))) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
-            outcomes, waiting = dict[str, TaskOutcome](), deque[TaskSpec]()
-            for order in self._orders:
-                earlier = results.outcome(order.task)
+            outcomes, waiting = dict[str, TaskOutcome](), SimpleQueue[TaskSpec]()
+            for spec in self._specs:
+                earlier = results.outcome(spec.task)
                 if earlier and (earlier.succeeded or not (retry or earlier.status == "stopped")):
-                    show(outcomes.setdefault(order.task.id, earlier), True)
+                    show(outcomes.setdefault(spec.task.id, earlier), True)
                 else:
-                    waiting.append(order)
-            total, lock, where = Ledger(*self._caps), threading.Lock(), site or ThisMachine()
+                    waiting.put(spec)
+            total = Ledger(*self._caps)
             total.spent = Claim.of(self.spent, 0)
 
             def work(ledger: Ledger) -> None:
-                while order := None if stop.cancelled else _next(waiting):
-                    results.keep(product := _produce(where, order, ledger, results, stop))
-                    with lock:
-                        outcomes[order.task.id] = product.outcome
-                        show(product.outcome, False)
-                    if product.outcome.status == "stopped":  # its budget is spent
-                        return
+                with suppress(Empty):
+                    while not stop.cancelled:
+                        results.keep(result := _result_of(waiting.get_nowait(), executor, ledger, results, stop))
+                        with lock:
+                            show(outcomes.setdefault(result.outcome.task.id, result.outcome), False)
+                        if result.outcome.status == "stopped":  # its budget is spent
+                            return
 
-            if waiting:
-                _in_parallel(work, where.ledgers(total, min(jobs, len(waiting))), stop)
+            if workers := min(jobs, waiting.qsize()):
+                allow_open_files(256 + FILES_PER_JOB * workers)
+                run_together([partial(work, ledger) for ledger in executor.ledgers(total, workers)], stop)
             self.spent = results.spent()
         return [
             outcomes.get(task.id) or TaskOutcome(task, "stopped", error="It has not started.") for task in self.tasks
         ]
 
-    def _order(self, task: Task) -> TaskSpec:
-        """The settings are those of the task's own repository, read here, since a cluster's worker has none."""
+    def _spec(self, task: Task) -> TaskSpec:
+        """The task with its own repository's settings. They are read here, since a cluster's worker has none."""
         if (key := (task.repository, task.model)) not in self._checked:
             options: dict[str, Any] = self._options | ({"model": task.model} if task.model else {})
             try:
@@ -99,23 +157,37 @@ class Batch:
                     model = agent.models.resolve(agent.settings.model).id
                     if agent.settings.max_cost and not agent.models.rates(model):
                         raise ConfigError(f"A cap on cost needs the price of {model}. Set it, or cap tokens.")
-                    self._checked[key] = options | msgspec.to_builtins(agent.settings) | {"model": model}
+                    options |= msgspec.to_builtins(agent.settings) | {"model": model}
+                    untrusted = trust_warning(agent.folders, agent.workspace)
+                    self._checked[key] = TaskSpec(task, options, str(agent.workspace), untrusted)
             except ConfigError as error:
                 raise ConfigError(f"Task {task.id}, line {task.line}: {error}") from None
-        return TaskSpec(task, self._checked[key] | ({"until": task.check} if task.check else {}))
+        spec = self._checked[key]
+        return replace(spec, task=task, options=spec.options | ({"until": task.check} if task.check else {}))
 
 
-def _next(waiting: deque[TaskSpec]) -> TaskSpec | None:
-    with suppress(IndexError):
-        return waiting.popleft()
-    return None
+def ray_cluster(address: str) -> AbstractContextManager[Executor]:
+    """Connect to a Ray cluster, to give to `Batch.run` as its `site`."""
+    if not find_spec("ray"):
+        raise ConfigError('--ray needs the `ray` extra. In a clone of Treadle, run: pip install ".[ray]"')
+    from treadle.automation.batch.cluster import Cluster
+
+    return closing(Cluster(address))
 
 
-def _produce(site: Executor, order: TaskSpec, ledger: Ledger, results: Results, cancel: CancelToken) -> TaskResult:
-    """Whatever goes wrong with one task becomes its outcome, and harms no other."""
+def _log_warnings(log: Show, outcome: TaskOutcome, earlier: bool) -> None:
+    if not earlier:
+        for warning in outcome.warnings:
+            log(Warned(warning))
+
+
+def _result_of(
+    spec: TaskSpec, executor: Executor, ledger: Ledger, results: ResultsFolder, stop: CancelToken
+) -> TaskResult:
+    """Run one task. Whatever goes wrong becomes its outcome, and harms no other."""
     used = Usage()
     try:
-        for item in site.perform(order, ledger, cancel):
+        for item in executor.perform(spec, ledger, stop):
             if isinstance(item, TaskResult):
                 return item
             results.spend(item)
@@ -123,23 +195,6 @@ def _produce(site: Executor, order: TaskSpec, ledger: Ledger, results: Results, 
     except Cancelled:
         pass
     except Exception as error:
-        if not cancel.cancelled:
-            return TaskResult(TaskOutcome(order.task, "error", error=str(error) or repr(error), usage=used))
-    return TaskResult(TaskOutcome(order.task, "stopped", usage=used))
-
-
-def _in_parallel(work: Callable[[Ledger], None], ledgers: list[Ledger], stop: CancelToken) -> None:
-    allow_open_files(256 + FILES_A_JOB * len(ledgers))
-
-    def guarded(ledger: Ledger) -> None:
-        try:
-            work(ledger)
-        except BaseException:  # results cannot be kept, as on a full disk, so further work would be lost
-            stop.cancel()
-            raise
-
-    with ThreadPoolExecutor(len(ledgers), "task") as pool:
-        try:
-            list(pool.map(guarded, ledgers))
-        finally:
-            stop.cancel()
+        if not stop.cancelled:
+            return TaskResult(TaskOutcome(spec.task, "error", error=str(error) or repr(error), usage=used))
+    return TaskResult(TaskOutcome(spec.task, "stopped", usage=used))

@@ -8,15 +8,16 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 from hashlib import sha256
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
 
 from treadle.kernel.errors import ConfigError
 
-LARGEST_FILE = 100 << 20
-MOST_TASKS = 100_000
-MOST_PROBLEMS = 20
+MAX_FILE_CHARS = 100 << 20
+MAX_TASKS = 100_000
+MAX_PROBLEMS = 20
 FIELDS = ("id", "prompt", "repository", "check", "model")
 SYNONYMS = {"repo": "repository", "until": "check"}
 DELIMITERS = ",;\t|"
@@ -25,6 +26,8 @@ Row = tuple[int, list[tuple[str, object]] | str]
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One row of a batch: a prompt, and the repository to run it in."""
+
     id: str
     prompt: str
     repository: str
@@ -35,7 +38,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
-    """A row's repository is relative to the file. Any bad row raises `ConfigError`."""
+    """The tasks in a file, to which each row's repository is relative. Any bad row raises `ConfigError`."""
     file = Path(file)
     text, tasks, problems = _text(file), dict[str, Task](), []
     repeats = Counter[str]()
@@ -47,10 +50,10 @@ def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
                 raise ValueError(f"the id `{task.id}` is already used on line {first.line}.")
         except ValueError as problem:
             problems.append(f"{file}, line {line}: {problem}")
-        if len(problems) >= MOST_PROBLEMS:
+        if len(problems) >= MAX_PROBLEMS:
             break
-        if len(tasks) > MOST_TASKS:
-            raise ConfigError(f"{file}: a batch may have {MOST_TASKS:,} tasks. Split it.")
+        if len(tasks) > MAX_TASKS:
+            raise ConfigError(f"{file}: a batch may have {MAX_TASKS:,} tasks. Split it.")
     if problems or not tasks:
         raise ConfigError("\n".join(problems) or f"{file} has no tasks.")
     return [*tasks.values()]
@@ -59,12 +62,12 @@ def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
 def _text(file: Path) -> str:
     try:
         with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(LARGEST_FILE + 1)
+            text = stream.read(MAX_FILE_CHARS + 1)
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8 (in Excel, as CSV UTF-8).") from None
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}.") from None
-    if len(text) > LARGEST_FILE:
+    if len(text) > MAX_FILE_CHARS:
         raise ConfigError(f"{file}: a file of tasks may hold 100 MiB. Split it.")
     if "\0" in text:
         raise ConfigError(f"{file}: this is not UTF-8 text, since it has NUL characters. Save it as UTF-8.")
@@ -81,7 +84,7 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 
 def _csv_rows(text: str) -> Iterator[Row]:
-    csv.field_size_limit(LARGEST_FILE)
+    csv.field_size_limit(MAX_FILE_CHARS)
     if not (found := _header(text)):
         if text.strip():
             yield 1, "there is no header row that names the columns `prompt` and `repository`."
@@ -113,10 +116,11 @@ def _header(text: str) -> tuple[int, str] | None:
 
 
 def _paired(names: list[str], cells: list[str], delimiter: str) -> list[tuple[str, object]] | str:
-    """A first column may lack a name, as a data frame's index does. Any other stray value means shifted columns."""
-    if any(cell.strip() and not "".join(names[at : at + 1]).strip() for at, cell in enumerate(cells) if at):
+    """Each cell with its column's name. Only the first may lack one, as a data frame's index does."""
+    pairs = [*zip_longest(names, cells, fillvalue="")]
+    if any(cell.strip() and not name.strip() for name, cell in pairs[1:]):
         return f"it has more values than the header has names. Put quotes around a value that has {delimiter!r} in it."
-    return [*zip(names, [*cells, *[""] * len(names)], strict=False)]
+    return [*pairs[: len(names)]]
 
 
 def _field(name: str) -> str:
@@ -125,7 +129,7 @@ def _field(name: str) -> str:
 
 
 def _values(row: list[tuple[str, object]]) -> dict[str, str]:
-    """Other fields, such as notes, are ignored, unless they look like a slip for one that is missing."""
+    """The row's known fields. Others, such as notes, are ignored, unless they look like a slip for a missing one."""
     values = {}
     missing = [field for field in FIELDS if field not in (_field(name) for name, _ in row)]
     for name, value in row:

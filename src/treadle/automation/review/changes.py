@@ -4,24 +4,25 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.api.thread import Thread
 from treadle.base.secrets import is_secret_path
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.runtime.confinement import Sandbox
-from treadle.runtime.thread import ThreadContext
 
 DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")
-MOST_NAMED = 500
-LARGEST_OUTPUT = 8 << 20
-SECONDS = 120
+MAX_NAMED_FILES = 500
+MAX_OUTPUT_BYTES = 8 << 20
+MAX_GIT_SECONDS = 120
 
 
-class Changes(Struct, frozen=True):
+class ReviewTarget(Struct, frozen=True):
+    """The changes under review. `text` is all that the reviewer is shown of them."""
+
     title: str
     root: Path
     files: tuple[str, ...]
     text: str
-    """All that the reviewer is shown."""
 
     def located(self, path: str) -> str:
         """A path as the reviewer wrote it, relative to the repository's root."""
@@ -29,35 +30,35 @@ class Changes(Struct, frozen=True):
         return path[2:] if path not in self.files and path[:2] in ("a/", "b/") and path[2:] in self.files else path
 
 
-def changes_in(scope: ThreadContext, target: str, cancel: CancelToken) -> Changes:
-    git = _Git(scope, cancel)
-    if not (scope.workspace / ".git").exists():
-        raise ConfigError(f"A review needs a git repository, and {scope.cwd} is not in one.")
+def changes_in(thread: Thread, target: str, cancel: CancelToken) -> ReviewTarget:
+    git = _Git(thread, cancel)
+    if not (thread.workspace / ".git").exists():
+        raise ConfigError(f"A review needs a git repository, and {thread.cwd} is not in one.")
     title, revisions = _meaning(git, target)
     changed = git.names(*DIFF, "--no-renames", "--name-only", "-z", *revisions, "--")
     new = git.names("ls-files", "--others", "--exclude-standard", "-z") if len(revisions) == 1 else []
     secret = [f":(exclude,literal){name}" for name in changed if is_secret_path(name)]
     files = tuple(name for name in (*changed, *new) if not is_secret_path(name))
     command = f"git diff {' '.join(revisions)}"
-    diff, room = scope.redact(git(*DIFF, *revisions, "--", ".", *secret)), scope.model.window
-    parts = [f"The repository's root is {scope.workspace}. The change is `{command}`."]
+    diff, room = thread.redact(git(*DIFF, *revisions, "--", ".", *secret)), thread.model.window
+    parts = [f"The repository's root is {thread.workspace}. The change is `{command}`."]
     if len(revisions) == 2 and revisions[1] != git.commit("HEAD"):
         parts.append(f"The files on disk are another version. Read them with `git show {revisions[1]}:PATH`.")
     if unread := [name for name in new if not is_secret_path(name)]:
         parts.append(f"These new files are part of it and not in the diff, so read them:\n{_listed(unread)}")
     if len(diff) > room:  # a character is about a quarter of a token
         parts.append(f"The diff is cut short. Get the rest with `{command} -- PATH`. Its files:\n{_listed(changed)}")
-    return Changes(title, scope.workspace, files, "\n\n".join((*parts, diff[:room])))
+    return ReviewTarget(title, thread.workspace, files, "\n\n".join((*parts, diff[:room])))
 
 
 class _Git:
-    def __init__(self, scope: ThreadContext, cancel: CancelToken) -> None:
-        self._scope, self._cancel = scope, cancel
+    def __init__(self, thread: Thread, cancel: CancelToken) -> None:
+        self._thread, self._cancel = thread, cancel
 
     def __call__(self, *words: str, may_fail: bool = False) -> str:
-        argv, scope = ["git", "--no-optional-locks", *words], self._scope
-        run = scope.feature(Sandbox).run
-        done = run(argv, self._cancel, SECONDS, cwd=scope.workspace, stderr=True, limit=LARGEST_OUTPUT)
+        argv, thread = ["git", "--no-optional-locks", *words], self._thread
+        run = thread.feature(Sandbox).run
+        done = run(argv, self._cancel, MAX_GIT_SECONDS, cwd=thread.workspace, stderr=True, limit=MAX_OUTPUT_BYTES)
         if done.code != 0 and not may_fail:
             problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."
             raise TreadleError(f"git {words[0]}: {problem}")
@@ -98,4 +99,5 @@ def _meaning(git: _Git, target: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _listed(names: list[str]) -> str:
-    return "\n".join(names[:MOST_NAMED]) + (f"\nand {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else "")
+    more = len(names) - MAX_NAMED_FILES
+    return "\n".join(names[:MAX_NAMED_FILES]) + (f"\nand {more} more" if more > 0 else "")

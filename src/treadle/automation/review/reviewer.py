@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from treadle.api.thread import Thread
-from treadle.automation.review.changes import Changes, changes_in
+from treadle.automation.review.changes import ReviewTarget, changes_in
 from treadle.automation.review.findings import Review
 from treadle.base.config.settings import Profile
 from treadle.integrations.subagents import inherited, supervise
@@ -48,7 +48,7 @@ class Reviewer(Feature):
         engine.show("thinking")
         profiles = {"review": PROFILE} | scope.settings.profiles
         with scope.agent.thread(parent=scope, profile="review", profiles=profiles, **inherited(scope)) as reviewer:
-            changes = changes_in(reviewer.scope, target.strip(), turn.cancel)
+            changes = changes_in(reviewer, target.strip(), turn.cancel)
             if changes.files:
                 self._review = self._ask(reviewer, turn, changes, focus)
             else:
@@ -65,7 +65,7 @@ class Reviewer(Feature):
         found, self._review = self._review, None
         return replace(result, value=found) if found else result
 
-    def _ask(self, reviewer: Thread, turn: Turn, changes: Changes, focus: str) -> Review:
+    def _ask(self, reviewer: Thread, turn: Turn, changes: ReviewTarget, focus: str) -> Review:
         task = f"Review {changes.title}. {focus}".strip()
         result = supervise(reviewer, turn, turn.id, f"{task}\n\n{changes.text}", Review)
         turn.cancel.check()

@@ -1,4 +1,4 @@
-"""`treadle batch`."""
+"""`treadle batch`: many tasks, each in its own copy of a repository."""
 
 import argparse
 import os
@@ -44,11 +44,11 @@ def main(argv: list[str]) -> int:
         return 0
     folder = Path(options.cwd, options.out) if options.out else file.with_name(f"{file.stem}-results")
     cancel = CancelToken()
-    with ray_cluster(options.ray) if options.ray else nullcontext() as site:
+    with ray_cluster(options.ray) if options.ray else nullcontext() as executor:
         cancel_on_signals(cancel.cancel)
-        show = _Progress(len(tasks), results).show
+        show = BatchProgress(len(tasks), results).show
         _say(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
-        outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=site, cancel=cancel, show=show)
+        outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=executor, cancel=cancel, show=show)
     counts = Counter[str](outcome.status for outcome in outcomes)
     _say(f"{', '.join(f'{count:,} {status}' for status, count in counts.most_common())}. In all: {_price(batch.spent)}")
     if counts["stopped"]:
@@ -59,24 +59,31 @@ def main(argv: list[str]) -> int:
 
 
 def _stdout_alone() -> BinaryIO:
-    """Ray prints its news, such as a node's death, to stdout. From here on, that goes to stderr."""
+    """The real stdout. Whatever else is printed, such as Ray's news of a node's death, now goes to stderr."""
     stream = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return stream
 
 
-class _Progress:
+class BatchProgress:
+    """Prints each outcome as JSON, and a line about it on stderr."""
+
     def __init__(self, total: int, results: BinaryIO) -> None:
         self._total, self._results, self._ended = total, results, 0
+        self._warned: set[str] = set()
 
     def show(self, outcome: TaskOutcome, earlier: bool) -> None:
         self._ended += 1
         _print_json(self._results, outcome)
         took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"
         _say(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
+        if earlier:
+            return
         flags = [f"Denied {denial.tool}. To allow it, add: {denial.flag}" for denial in outcome.denied if denial.flag]
-        for remark in (outcome.error.partition("\n")[0], outcome.warning, *dict.fromkeys(flags)):
-            if remark and not earlier:
+        warnings = [f"warning: {warning}" for warning in outcome.warnings if warning not in self._warned]
+        self._warned.update(outcome.warnings)
+        for remark in (outcome.error.partition("\n")[0], *warnings, outcome.tests_warning, *dict.fromkeys(flags)):
+            if remark:
                 _say(f"    {remark}")
 
 

@@ -7,6 +7,7 @@ from treadle import Agent, replay, save_replay
 from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.export import chosen_journal, journal_parser
+from treadle.frontends.cli.progress import Progress
 
 
 def parser() -> argparse.ArgumentParser:
@@ -29,6 +30,7 @@ def main(argv: list[str]) -> int:
         save_replay(journal, options.save, options.files)
         print(plain_text(f"Saved. In a test: treadle.testing.assert_replays({str(options.save)!r})"))
         return 0
-    report = replay(journal, files=options.files, ignore=options.ignore, **shared.given_settings(options))
+    settings = shared.given_settings(options)
+    report = replay(journal, files=options.files, ignore=options.ignore, on_warning=Progress(None).show, **settings)
     print(plain_text(report.describe()))
     return 1 if report.differences else 0
