@@ -85,7 +85,7 @@ class Threads:
 
     def delete(self, thread_id: str) -> None:
         """Remove a thread for good, with its sub-agents and checkpoints. Raises `ThreadBusy` while it is open."""
-        import shutil
+        import shutil  # noqa: PLC0415 - slow, and this module loads before the first request
 
         with closing(FileJournal(journal := self.path(thread_id))):
             if header := read_header(journal):
