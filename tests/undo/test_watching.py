@@ -4,9 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from treadle.base.inotify import Inotify
 from treadle.checkpoints import watcher
 from treadle.testing import call, shell
 
@@ -18,8 +20,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has 
 
 def test_watches_are_given_back_when_there_are_too_few_for_the_whole_workspace(project, monkeypatch):
     fill(project, 150)
-    add = watcher.Watcher.add
-    monkeypatch.setattr(watcher.Watcher, "add", lambda self, path, fd: add(self, path, -1 if path == "last" else fd))
+    add = Inotify.add_watch
+    monkeypatch.setattr(
+        Inotify, "add_watch", lambda self, path, mask: -1 if Path(path, "x").exists() else add(self, path, mask)
+    )
     project.write("last/x", "old")
 
     assert paths(Session(project).turn("echo new > last/x").changes) == ["last/x"]

@@ -13,7 +13,7 @@ from subprocess import DEVNULL, TimeoutExpired
 from typing import IO
 
 from treadle.base.config.folders import private_folder
-from treadle.base.git import git_folder, run_git, start_git, users_git_folder
+from treadle.base.git import git_folder, read_text, run_git, start_git, users_git_folder
 from treadle.checkpoints.versions import IN_GIT
 
 _SKIP = 1 << 20
@@ -258,8 +258,7 @@ class SpareObjects:
 
 
 def _lines(file: Path) -> list[str]:
-    lines = file.read_bytes().splitlines() if file.is_file() else ()
-    return [os.fsdecode(line) for line in lines if line and not line.startswith(b"#")]
+    return [line for line in read_text(str(file)).splitlines() if line and not line.startswith("#")]
 
 
 def _mirror(original: Path, spare: Path) -> None:
