@@ -6,8 +6,9 @@ import sys
 
 import msgspec
 
+from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.provider import ReplyEnd
-from treadle.models.local.link import Done, EngineRequest, Failed, Piece, Ready, Working
+from treadle.models.local.link import Done, EngineRequest, Failed, Ready
 
 
 def send(report):
@@ -16,7 +17,7 @@ def send(report):
 
 def main():
     print("a library's own words", file=sys.stderr, flush=True)
-    send(Working("Downloading"))
+    send(Preparing("Downloading"))
     send(Ready())
     for line in filter(str.strip, sys.stdin):
         last = msgspec.json.decode(line, type=EngineRequest).messages[-1]
@@ -28,17 +29,17 @@ def main():
                 send(Failed("the template failed"))
                 continue
             case "ramble":
-                send(Piece("on and on"))
+                send(TextDelta("on and on"))
                 sys.stdin.readline()
-                send(Piece("left over"))
+                send(TextDelta("left over"))
             case "hang":
                 os.open("lifeline", os.O_WRONLY)
                 signal.pause()
             case "pid":
-                send(Piece(str(os.getpid())))
+                send(TextDelta(str(os.getpid())))
             case text:
                 for letter in text:
-                    send(Piece(letter))
+                    send(TextDelta(letter))
         send(Done(ReplyEnd()))
 
 

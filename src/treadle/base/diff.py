@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import pairwise
 from typing import AnyStr
 
@@ -116,6 +115,8 @@ def _refined(old: Lines, new: Lines, gap: Gap) -> Iterator[Gap]:
     """The gap in smaller ones: exactly if it is small, line against line if its sides are as long, else not at all."""
     a, b, c, d = gap
     if 1 < (b - a) * (d - c) <= MAX_EXACT_LINE_PAIRS:
+        from difflib import SequenceMatcher  # noqa: PLC0415
+
         steps = SequenceMatcher(None, old[a:b], new[c:d], autojunk=False).get_opcodes()
         yield from ((a + i, a + j, c + k, c + m) for kind, i, j, k, m in steps if kind != "equal")
     elif b - a == d - c:

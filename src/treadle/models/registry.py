@@ -26,7 +26,7 @@ from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
 
 if TYPE_CHECKING:
     from treadle.base.http import Transport
-    from treadle.models.discovery import LocalServer
+    from treadle.models.http import LocalServer
 
 LARGE_OUTPUT = 32_000
 
@@ -255,7 +255,7 @@ class Models:
         return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()
 
     def _server(self, endpoint: Endpoint) -> LocalServer:
-        from treadle.models.discovery import LocalServer
+        from treadle.models.http import LocalServer
 
         return LocalServer(endpoint, self.transport, self._key(endpoint))
 

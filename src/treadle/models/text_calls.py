@@ -3,7 +3,6 @@
 It reads calls in the forms that open models are trained on or slip into.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -30,7 +29,6 @@ Found = tuple[list[ToolCall], int]
 CUT_OFF = "{"
 """The stand-in for arguments that cannot be read. It never runs, and the model is told to send the call again."""
 MARKER = r"<\|?(?:tool_?calls?|function_?calls?|tool_use|python_tag)\|?>|\[TOOL_CALLS\]|<function=|<invoke name="
-_JSON = json.JSONDecoder(strict=False)
 _WRAPPING = r"(?:\s|</?\|?\w+\|?>|\[TOOL_CALLS\])*"
 _CLOSING = r"(?:\s|</\w+>)*"
 _FUNCTION = r'<(function|invoke)(?:=| name=)"?([\w.-]+)"?>'
@@ -205,7 +203,7 @@ def _next(text: str, start: int, tools: Tools, *, marked: bool) -> Found | None:
     if marked and (name := _match(r"([\w.-]+)(?:\[ARGS\](?=\{)|(?=\s*<arg_key>))", text, body)):
         return _arguments(text, name.end(), name[1], _KEY_VALUE, "tool_call", tools)
     try:
-        value, end = _JSON.raw_decode(text, body)
+        value, end = _decode_at(text, body)
     except (ValueError, RecursionError):
         broken = _match(r'\{\s*"name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arguments|parameters)"', text, body)
         return ([ToolCall("", broken[1], CUT_OFF)], len(text)) if broken else None
@@ -218,7 +216,7 @@ def _arguments(text: str, position: int, name: str, form: str, closing: str, too
     position = _skip(r"\s*", text, position)
     try:
         if text.startswith("{", position):
-            arguments, end = _JSON.raw_decode(text, position)
+            arguments, end = _decode_at(text, position)
             return [(arguments.get("name") == name and _from_json(arguments)) or _call(name, arguments)], end
     except (ValueError, RecursionError):
         return [ToolCall("", name, CUT_OFF)], len(text)
@@ -238,10 +236,12 @@ def _typed(value: str, schema: Any) -> Any:
     kinds = [each.get("type") for each in (schema, *schema.get("anyOf", ()))] if isinstance(schema, dict) else []
     if not any(kinds) or any("string" in kind for kind in kinds if kind):
         return value
+    bare = value.strip()
     try:
-        return _JSON.decode(value.lower() if value.strip() in ("True", "False") else value)
+        typed, end = _decode_at(bare.lower() if bare in ("True", "False") else bare, 0)
     except (ValueError, RecursionError):
         return value
+    return typed if end == len(bare) else value
 
 
 def _from_json(value: Any) -> ToolCall | None:
@@ -257,7 +257,16 @@ def _from_json(value: Any) -> ToolCall | None:
 
 
 def _call(name: str, arguments: Any) -> ToolCall:
+    import json  # noqa: PLC0415
+
     return ToolCall("", name, json.dumps(arguments))
+
+
+def _decode_at(text: str, position: int) -> tuple[Any, int]:
+    """The JSON value at `position`, and its end. Models write raw newlines in strings, so those are allowed."""
+    import json  # noqa: PLC0415
+
+    return json.JSONDecoder(strict=False).raw_decode(text, position)
 
 
 def _match(pattern: str, text: str, position: int) -> re.Match[str] | None:

@@ -1,6 +1,5 @@
 """Reads a project's `.mcp.json`, and fills in the variables that a server's settings mention."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -90,6 +89,8 @@ def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
 
 
 def _parse(file: Path) -> Any:
+    import json  # noqa: PLC0415
+
     try:
         if file.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"{file}: it may hold at most 1 MiB.")

@@ -1,6 +1,5 @@
 """Reads settings as people type them, and explains what is still wrong."""
 
-import json
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -20,6 +19,8 @@ def proofread(layer: dict[str, Any], source: str) -> dict[str, Any]:
 
 
 def _read(value: Any, kind: Any, path: tuple[str, ...]) -> Any:
+    import json  # noqa: PLC0415
+
     key, origin, parts = ".".join(path), get_origin(kind), get_args(kind)
     if origin in (Union, type(str | None)):
         return None if value is None else _read(value, parts[0], path)

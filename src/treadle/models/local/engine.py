@@ -17,9 +17,10 @@ import numpy
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from treadle.kernel.errors import ConfigError, ProviderError, TreadleError
+from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
-from treadle.models.local.link import Done, EngineOptions, EngineReport, EngineRequest, Failed, Piece, Ready, Working
+from treadle.models.local.link import Done, EngineOptions, EngineReport, EngineRequest, Failed, Ready
 from treadle.models.local.prompting import CALL_FORM, reply_grammar, transcript
 from treadle.models.local.weights import obtain
 from treadle.models.protocols.chat import function_tool
@@ -55,7 +56,7 @@ class ReplyGenerator:
         controls = (self._spelling(t) for t in tokens if llama_cpp.llama_vocab_is_control(self._vocabulary, t))
         self._control = re.compile("|".join(map(re.escape, filter(None, controls))) or SEAM)
 
-    def answer(self, ask: EngineRequest, interrupted: Callable[[], bool]) -> Iterator[Piece | Done]:
+    def answer(self, ask: EngineRequest, interrupted: Callable[[], bool]) -> Iterator[TextDelta | Done]:
         prompt = self._prompt(ask)
         if (room := self._window - len(prompt)) < MIN_REPLY_TOKENS:
             raise ProviderError(f"The prompt has {len(prompt)} tokens, and the window {self._window}.", "overflow")
@@ -71,7 +72,7 @@ class ReplyGenerator:
                 if finished := llama_cpp.llama_vocab_is_eog(self._vocabulary, token):
                     break
                 if text := decoder.decode(self._piece(token)):
-                    yield Piece(text)
+                    yield TextDelta(text)
                 self._llama.eval([token])
         yield Done(ReplyEnd("end_turn" if finished else "max_tokens", Usage(len(prompt), written, cached)))
 
@@ -146,7 +147,7 @@ def _cores() -> int:
 def main() -> None:
     start = msgspec.json.decode(sys.argv[1], type=EngineOptions)
     try:
-        file = obtain(start.sources, Path(start.store), lambda message: _send(Working(message)))
+        file = obtain(start.sources, Path(start.store), lambda message: _send(Preparing(message)))
         generator = ReplyGenerator(file, start.window)
     except (TreadleError, OSError) as error:
         _send(Failed(str(error)))

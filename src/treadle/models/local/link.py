@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from treadle.kernel.errors import Fault
+from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.messages import Message
 from treadle.kernel.provider import ReplyEnd, ToolSpec
 
@@ -26,16 +27,8 @@ class EngineRequest(Struct, frozen=True):
     wants_json: bool = False
 
 
-class Working(Struct, frozen=True, tag=True):
-    message: str
-
-
 class Ready(Struct, frozen=True, tag=True):
     """The report that the model is loaded."""
-
-
-class Piece(Struct, frozen=True, tag=True):
-    text: str
 
 
 class Done(Struct, frozen=True, tag=True):
@@ -47,5 +40,5 @@ class Failed(Struct, frozen=True, tag=True):
     fault: Fault = "rejected"
 
 
-EngineReport = Working | Ready | Piece | Done | Failed
+EngineReport = Preparing | Ready | TextDelta | Done | Failed
 """What the engine sends. Each `EngineRequest` gets exactly one `Done` or `Failed`."""

@@ -13,7 +13,7 @@ from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Preparing, TextDelta
 from treadle.kernel.provider import Chunk, Request, Sent
 from treadle.models.local import EngineProcess, Spawn
-from treadle.models.local.link import Done, EngineOptions, EngineReport, EngineRequest, Failed, Piece, Ready, Working
+from treadle.models.local.link import Done, EngineOptions, EngineReport, EngineRequest, Failed, Ready
 from treadle.models.text_calls import TextCallExtractor
 
 ENGINE = (sys.executable, "-P", "-m", "treadle.models.local.engine")
@@ -33,7 +33,7 @@ class LocalProvider:
         self._start, self._spawn = start, spawn
         self._engine: _Engine | None = None
         self._busy = False
-        self._turns = threading.Condition()
+        self._freed = threading.Condition()
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         limit = request.max_output or request.model.max_output or self._start.window
@@ -42,13 +42,13 @@ class LocalProvider:
             request.system, tuple(request.messages), tuple(request.tools), limit, thinking, bool(request.output_schema)
         )
         extractor = TextCallExtractor(request.tools)
-        with self._turn(cancel):
+        with self._exclusively(cancel):
             engine = self._engine if self._engine and self._engine.process.alive else (yield from self._load(cancel))
             try:
                 engine.ask(ask, cancel)
                 yield Sent()
-                while isinstance(report := engine.report(cancel), Piece):
-                    yield from extractor.extract([TextDelta(report.text)])
+                while isinstance(report := engine.report(cancel), TextDelta):
+                    yield from extractor.extract([report])
             finally:
                 engine.interrupt()
         if isinstance(report, Failed):
@@ -65,8 +65,8 @@ class LocalProvider:
             while not isinstance(report := engine.report(cancel), Ready):
                 if isinstance(report, Failed):
                     raise ProviderError(report.message)
-                if isinstance(report, Working):
-                    yield Preparing(report.message)
+                if isinstance(report, Preparing):
+                    yield report
         except BaseException:
             engine.process.close()
             raise
@@ -74,10 +74,10 @@ class LocalProvider:
         return engine
 
     @contextmanager
-    def _turn(self, cancel: CancelToken) -> Iterator[None]:
-        """A lock for which the wait can be cancelled."""
-        with cancel.on_cancel(self._wake), self._turns:
-            self._turns.wait_for(lambda: cancel.cancelled or not self._busy)
+    def _exclusively(self, cancel: CancelToken) -> Iterator[None]:
+        """Hold the engine. The wait for it can be cancelled."""
+        with cancel.on_cancel(self._wake), self._freed:
+            self._freed.wait_for(lambda: cancel.cancelled or not self._busy)
             cancel.check()
             self._busy = True
         try:
@@ -87,11 +87,13 @@ class LocalProvider:
             self._wake()
 
     def _wake(self) -> None:
-        with self._turns:
-            self._turns.notify_all()
+        with self._freed:
+            self._freed.notify_all()
 
 
 class _Engine:
+    """The requests to one engine's process, and its reports."""
+
     def __init__(self, process: EngineProcess) -> None:
         self.process = process
         self._unread = b""

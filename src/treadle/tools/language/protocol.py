@@ -70,11 +70,6 @@ class DiagnosticReport(_CamelCase, frozen=True):
     items: list[Diagnostic] = []
 
 
-class FileChange(_CamelCase, frozen=True):
-    uri: str
-    type: int
-
-
 class TextEdit(_CamelCase, frozen=True):
     range: Range
     new_text: str

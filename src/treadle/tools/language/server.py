@@ -20,7 +20,6 @@ from treadle.tools.language.protocol import (
     LANGUAGES,
     Diagnostic,
     DiagnosticReport,
-    FileChange,
     PublishedDiagnostics,
     extension_of,
     path_of,
@@ -58,7 +57,7 @@ class FileWatcher:
         self._root, self._wanted = root, wanted
         self._known = self._versions()
 
-    def changes(self) -> list[FileChange]:
+    def changes(self) -> list[dict[str, object]]:
         """The changes since it was last asked."""
         if not self.stale:
             return []
@@ -66,7 +65,7 @@ class FileWatcher:
         old, new = self._known, self._versions()
         self._known = new
         return [
-            FileChange(uri_of(path), CREATED if path not in old else CHANGED if path in new else DELETED)
+            {"uri": uri_of(path), "type": CREATED if path not in old else CHANGED if path in new else DELETED}
             for path in old.keys() | new.keys()
             if old.get(path) != new.get(path)
         ]
