@@ -10,8 +10,8 @@ from queue import SimpleQueue
 from typing import BinaryIO
 
 from treadle import Agent
+from treadle.base.descriptors import allow_open_files
 from treadle.base.jsonrpc import INVALID_REQUEST, Peer, RpcError
-from treadle.base.open_files import allow_open_files
 from treadle.frontends.acp.connection import Connection
 from treadle.frontends.acp.dispatch import LAST_WORDS, Dispatcher
 from treadle.frontends.acp.server import Server
