@@ -63,9 +63,6 @@ class Rewind(Struct, frozen=True):
     """What the model is told."""
 
 
-RewindStatus = Literal["begun", "done", "reversed"]
-
-
 class ChangeLog:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -156,7 +153,7 @@ class ChangeLog:
         self._run("INSERT INTO rewinds VALUES (?, ?, ?, 'begun', ?)", row)
         self._run_many("INSERT INTO moves VALUES (?, ?, ?, ?)", ((rewind.id, *_columns(move)) for move in moves))
 
-    def latest(self, thread: str, status: RewindStatus) -> Rewind | None:
+    def latest(self, thread: str, status: Literal["begun", "done"]) -> Rewind | None:
         query = "SELECT details FROM rewinds WHERE thread = ? AND status = ? ORDER BY rowid DESC"
         details = self._database.value(query, thread, status)
         return msgspec.msgpack.decode(details, type=Rewind) if details else None

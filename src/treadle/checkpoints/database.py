@@ -46,9 +46,9 @@ _OWNERS_HERE: set[str] = set()
 MB = 1_000_000
 CHUNK = 1 << 20
 EMPTY = COPY + sha256(b"").digest()
-_ROW = 100
+_ROW_BYTES = 100
 """About what a blob takes in the database besides its bytes."""
-_SAMPLE = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 _FICLONE = 0x40049409
 
 
@@ -249,12 +249,11 @@ class Contents:
     def _put(self, tag: bytes, data: bytes) -> bytes:
         content = tag + sha256(data).digest()
         if self._database.run("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (content, data)).rowcount:
-            self.room -= len(data) + _ROW
+            self.room -= len(data) + _ROW_BYTES
         return content
 
     def _get(self, content: bytes) -> bytes:
-        data: bytes = self._database.value("SELECT data FROM blobs WHERE id = ?", content)
-        return data
+        return bytes(self._database.value("SELECT data FROM blobs WHERE id = ?", content))
 
     def _link(self, file: int, folder: int, name: str) -> bytes:
         if not self.link_of(content := _fingerprint(file)):
@@ -286,7 +285,7 @@ def _reflink(file: int, link: Path) -> bool:
 
 def _fingerprint(file: int) -> bytes:
     status = os.fstat(file)
-    ends = os.pread(file, _SAMPLE, 0) + os.pread(file, _SAMPLE, max(0, status.st_size - _SAMPLE))
+    ends = os.pread(file, _SAMPLE_BYTES, 0) + os.pread(file, _SAMPLE_BYTES, max(0, status.st_size - _SAMPLE_BYTES))
     return LINKED + sha256(b"%d %d " % (status.st_size, status.st_mtime_ns) + ends).digest()
 
 

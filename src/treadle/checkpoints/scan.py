@@ -33,12 +33,9 @@ class EditCollector:
     def __init__(self, snapshot: TreeSnapshot, began_ns: int) -> None:
         self._snapshot = snapshot
         self._began = began_ns
-        self._found: list[FoundEdit] = []
+        self.found: list[FoundEdit] = []
         self._vanished: dict[int, tuple[str, set[bytes]]] = {}
         """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
-
-    def __bool__(self) -> bool:
-        return bool(self._found)
 
     def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int) -> None:
         """Note a change. A folder that is gone takes all that was in it out of the snapshot."""
@@ -47,28 +44,28 @@ class EditCollector:
             before = self._as_known(path, before)
             self._snapshot.forget(path)
         if before != after:
-            self._found.append(FoundEdit(Edit(path, before, after), ctime_ns))
+            self.found.append(FoundEdit(Edit(path, before, after), ctime_ns))
 
     def changes(self, named: Collection[str]) -> list[FoundEdit]:
         """The edits, without new folders that are left out, such as caches, unless moved here or `named`."""
         left_out = {
             edit.path
-            for edit in (found.edit for found in self._found)
+            for edit in (found.edit for found in self.found)
             if not edit.before and is_folder(edit.after) and not self._snapshot.covers(edit.path)
         }.difference(named)
         moved = {edit.path: edit for edit in self._moves(left_out)} if self._vanished else {}
         return [
             replace(found, edit=moved.get(found.edit.path, found.edit))
-            for found in self._found
+            for found in self.found
             if found.edit.path in moved or found.edit.path not in left_out
         ]
 
     def _note_contents_gone(self, folder: str) -> None:
         for path, version in self._snapshot.below(folder):
-            self._found.append(FoundEdit(Edit(path, self._as_known(path, version), None), self._began))
-        for path in self._snapshot.left_out_below(folder):
-            beside = self._snapshot.entries(os.path.dirname(path))
-            self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
+            self.found.append(FoundEdit(Edit(path, self._as_known(path, version), None), self._began))
+            if version.is_folder and not self._snapshot.listing(path):
+                beside = self._snapshot.entries(os.path.dirname(path))
+                self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
 
     def _moves(self, arrived: Collection[str]) -> Iterator[Edit]:
         """The moves of folders that are left out. Inodes are reused, so a neighbour must have moved along too."""
@@ -140,7 +137,7 @@ class Scan:
         while pending:
             pending += self._visit(pending.popleft())
             # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
-            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._edits:
+            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._edits.found:
                 store.database.commit()
                 self._room_at_commit = store.measure_room()
 

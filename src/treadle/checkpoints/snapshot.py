@@ -81,10 +81,6 @@ class TreeSnapshot:
             found |= {joined(folder, name): entries[name] for name in names if name in entries}
         return found
 
-    def left_out_below(self, top: str) -> Iterator[str]:
-        """The folders in one, at any depth, of which nothing is known."""
-        return (path for path, version in self.below(top) if version.is_folder and not self.listing(path))
-
     def below(self, top: str) -> Iterator[tuple[str, Version]]:
         """Everything in a folder, at any depth."""
         pending = [top]
