@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import sys
 import textwrap
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ import yaml
 
 import treadle
 from treadle.context.skill_file import parse_skill
-from treadle.frontends.cli.main import COMMANDS
+from treadle.frontends.cli.main import COMMANDS, subcommand
 from treadle.testing import call, shell
 
 from support.undo import commit
@@ -132,7 +131,7 @@ def test_each_command_line_parses(page):
         assert name != "terminal" or not words[0].isalpha(), f"there is no command {words[0]}"
         if arguments in ([], ["--version"]):  # it only names a command
             continue
-        parser = import_module(f"treadle.frontends.cli.{name}").parser()
+        parser = subcommand(name, "parser")()
         if len(arguments) == 1 and arguments[0].startswith("--"):  # it may only name an option
             assert re.search(rf"{arguments[0]}\b", parser.format_help()), words
         elif name == "mcp":  # a server's own command is left over

@@ -42,7 +42,7 @@ def test_a_command_completes_and_help_lists_them_all(app):
     app.sees("List the commands and keys")
     app.type(ENTER)
 
-    app.sees(*(f"/{command.name} " for command in COMMANDS), "ctrl+g")
+    app.sees(*(f"/{name} " for name in COMMANDS), "ctrl+g")
 
 
 def test_an_unknown_command_is_given_back_and_a_path_is_a_message(app, server):

@@ -4,16 +4,14 @@ import pytest
 from hypothesis import given, strategies as st
 from wcwidth import strip_sequences, width
 
-from treadle.frontends.terminal.device.cells import ONE_CELL
-from treadle.frontends.terminal.device.keys import Key, Keyboard
-from treadle.frontends.terminal.device.layout import fold, wrapped
-from treadle.frontends.terminal.device.style import bold, green, magenta
-from treadle.frontends.terminal.input.attachments import images_in
-from treadle.frontends.terminal.input.completion import Completion
-from treadle.frontends.terminal.input.composer import Composer
+from treadle.frontends.terminal.input.composer import Completion, Composer
+from treadle.frontends.terminal.input.dialogs import fuzzy
 from treadle.frontends.terminal.input.editor import Editor
-from treadle.frontends.terminal.input.menu import fuzzy
+from treadle.frontends.terminal.keys import Key, Keyboard
+from treadle.frontends.terminal.layout import ONE_CELL, fold, wrapped
 from treadle.frontends.terminal.render.markdown import MarkdownStream
+from treadle.frontends.terminal.session import images_in
+from treadle.frontends.terminal.style import bold, green, magenta
 
 from support.terminal import DOWN, ESC, LEFT, UP, ctrl, pasted
 
@@ -32,9 +30,9 @@ Some **bold**, `code`, snake_case_name, __init__.py, 2 * 3 * 4 and a [link](http
 > quoted'''
 
 
-def rendered(*pieces):
+def rendered(*pieces, columns=40):
     stream = MarkdownStream()
-    return [*(line for piece in pieces for line in stream.feed(piece, 40)), *stream.finish(40)]
+    return [*(line for piece in pieces for line in stream.feed(piece, columns)), *stream.finish(columns)]
 
 
 def pieces(whole, cuts):
@@ -78,17 +76,42 @@ def test_markdown_has_no_margins():
     ],
 )
 def test_prose_breaks_between_words(line, rows):
-    assert [strip_sequences(row) for row in MarkdownStream().feed(f"{line}\n", 20)] == rows
+    assert [strip_sequences(row) for row in rendered(line, columns=20)] == rows
 
 
 @given(
     st.lists(st.sampled_from(["a", "word", "**bold one**", "`x y`", "漢字。", "한글", "é", "👩‍💻"])), st.integers(8, 30)
 )
 def test_prose_fits_the_window_and_loses_nothing(words, columns):
-    rows = MarkdownStream().feed(" ".join(words) + "\n", columns)
+    rows = rendered(" ".join(words), columns=columns)
 
     assert all(width(row) <= columns for row in rows)
     assert strip_sequences("".join(rows)).replace(" ", "") == "".join(c for c in "".join(words) if c not in "*` ")
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("- ```\n  x = a*b*c\n  y\n  z\n  ```\nthen *prose*", ["- ```", "x = a*b*c", "y", "z", "```", "then prose"]),
+        ("> ```\n> x = a*b*c\n> ```\n\n*after*", ["```", "x = a*b*c", "```", "", "after"]),
+        ("one **two\nthree** four", ["one two", "three four"]),
+        ("intro\na | b\n--|--\n1 | 2\n\nend", ["intro", "a   b", "─────", "1   2", "", "end"]),
+        ("Title\n=====\ntext", ["Title", "text"]),
+        ("a &lt; b &amp; `&lt;` &#27;", ["a < b & &lt; \ufffd"]),
+        ("- [ ] one\n  * [x] two", ["- ☐ one", "  - ☑ two"]),
+        ("> one\n>\n> - two", ["│ one", "│", "│ - two"]),
+    ],
+)
+def test_markdown_has_the_structure_that_commonmark_gives_it(text, rows):
+    assert [strip_sequences(row).rstrip() for row in rendered(text)] == rows
+
+
+@pytest.mark.parametrize("opening", ["", "```\n", "- ```\n"])
+def test_a_long_block_is_not_held_until_it_ends(opening):
+    lines = [f"line {number}" for number in range(500)]
+    rows = MarkdownStream().feed(opening + "".join(f"  {line}\n" for line in lines), 40)
+
+    assert [strip_sequences(row).strip() for row in rows if "line" in row][:490] == lines[:490]
 
 
 def test_an_address_in_a_notice_copies_whole():

@@ -15,7 +15,7 @@ def advance(app, keys):
         app.controls.press(key)
     app._paint()
 
-App._advance, App._errand_ended = advance, lambda app, problem: app.transcript.quote("started")
+App._advance, App._command_ended = advance, lambda app, problem: app.scrollback.quote("started")
 """
 
 

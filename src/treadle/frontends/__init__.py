@@ -1,1 +1,1 @@
-"""Treadle's faces. Each uses only the public library."""
+"""Treadle's front ends. Each uses only the public library."""

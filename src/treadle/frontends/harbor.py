@@ -22,7 +22,7 @@ case $code in 0|3|4) ;; *) tail {logs}/treadle.txt; exit $code ;; esac"""
 
 
 class Treadle(BaseInstalledAgent):  # type: ignore[misc]
-    """`wheel` is the path of Treadle's wheel, which is installed in each container."""
+    """Treadle as an agent of Harbor. `wheel` is the path of the wheel to install in each container."""
 
     capabilities = AgentCapabilities(atif=True)
 

@@ -1,6 +1,7 @@
-"""Words that every face uses alike."""
+"""Wording and plain-text formats that every front end shares."""
 
 import re
+from collections.abc import Sequence
 
 from treadle import ApprovalRequested, Compacted
 
@@ -33,3 +34,19 @@ def fenced(text: str, language: str = "") -> str:
 
 def longer_run_of_backticks(text: str) -> str:
     return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, length: int) -> str:
+    """`text` on one line of at most `length` characters."""
+    line = " ".join(text[: 2 * length].split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"
+
+
+def as_columns(rows: Sequence[Sequence[str]]) -> str:
+    """A table as plain text. The first column is aligned left, and the others, which hold figures, right."""
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip() for name, *cells in rows)

@@ -1,73 +1,75 @@
-"""The editor, as one session sees it."""
+"""The editor as one session sees it: what it can be told and asked, and its buffers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from treadle import Answer, ApprovalRequested, CancelToken, PendingAnswer, QuestionAsked
-from treadle.base.jsonrpc import Frame, RpcError
-from treadle.frontends.acp.connection import Connection
-from treadle.frontends.acp.content import label, verbatim
-from treadle.frontends.acp.inbound import BufferText, Capabilities, FormAnswer, PermissionAnswer
-from treadle.frontends.acp.outbound import (
-    AskForm,
-    AskPermission,
-    CallUpdate,
-    Cost,
-    OptionKind,
-    PermissionOption,
-    ReadBuffer,
-    SessionUpdate,
-    Update,
-    UsageUpdate,
+from treadle import (
+    Answer,
+    ApprovalRequested,
+    CancelToken,
+    Event,
+    PendingAnswer,
+    QuestionAsked,
+    SubAgentEvent,
+    Thread,
+    ToolFinished,
+    TurnStarted,
 )
+from treadle.base.jsonrpc import Frame, RpcError
+from treadle.frontends.acp import schema
+from treadle.frontends.acp.content import label, verbatim
+from treadle.frontends.acp.rpc import ClientPeer
+from treadle.frontends.acp.schema import CallUpdate, Capabilities, FormAnswer, PermissionAnswer, PermissionOption
 from treadle.frontends.phrases import CHOICES
 
 T = TypeVar("T")
-KINDS: dict[str, OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
+KINDS: dict[str, schema.OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
 
 
 class Client:
-    """Any answer that is not a clear choice, an error included, counts as a no."""
+    """The editor's side of one session. Any answer that is not a clear choice, an error included, counts as a no."""
 
-    def __init__(self, peer: Connection, offers: Capabilities, session_id: str) -> None:
+    def __init__(self, peer: ClientPeer, offers: Capabilities, session_id: str) -> None:
         self.offers = offers
         self.wait_for_room = peer.wait_for_room
         self._peer, self._session_id = peer, session_id
         self._asked: dict[PendingAnswer[Any], int] = {}
         self._answered: set[PendingAnswer[Any]] = set()
 
-    def update(self, update: Update) -> None:
-        self._peer.notify("session/update", SessionUpdate(self._session_id, update))
+    def update(self, update: schema.Update) -> None:
+        self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
     def usage(self, tokens: int, window: int, dollars: float | None) -> None:
-        self.update(UsageUpdate(tokens, window, None if dollars is None else Cost(dollars, "USD")))
+        self.update(
+            schema.UsageUpdate(tokens, window, None if dollars is None else {"amount": dollars, "currency": "USD"})
+        )
 
     def buffer(self, path: str, cancel: CancelToken) -> str | None:
         try:
-            result = self._peer.request("fs/read_text_file", ReadBuffer(self._session_id, path), cancel)
+            result = self._peer.request("fs/read_text_file", {"sessionId": self._session_id, "path": path}, cancel)
         except RpcError:  # editors refuse files outside the project
             return None
-        return text.content if (text := _read(result, BufferText)) else None
+        return _read(result.get("content"), str) if isinstance(result, dict) else None
 
     def approve(self, request: ApprovalRequested, about: CallUpdate) -> None:
-        options = [PermissionOption(each, CHOICES[each], KINDS.get(each, "allow_always")) for each in request.choices]
-        self._pick(about, options, {each: Answer(each) for each in request.choices}, Answer("deny"), request.reply)
+        options = {PermissionOption(c, CHOICES[c], KINDS.get(c, "allow_always")): Answer(c) for c in request.choices}
+        self._pick(about, options, Answer("deny"), request.reply)
 
     def form(self, asked: QuestionAsked) -> None:
-        form = AskForm(self._session_id, asked.question, _form(asked.options))
+        form = {"mode": "form", "message": asked.question, "requestedSchema": _form(asked.options)}
         self._ask("elicitation/create", form, _filled_in, asked.reply)
 
     def buttons(self, asked: QuestionAsked, call_id: str) -> None:
-        """For a client without forms, a question's options are dressed as permissions."""
-        numbered = {str(number): option for number, option in enumerate(asked.options, 1)}
-        buttons = [PermissionOption(number, option, "allow_once") for number, option in numbered.items()]
-        about = CallUpdate(
-            call_id, title=label("", asked.question, "other"), kind="other", content=[verbatim(asked.question)]
-        )
-        self._pick(about, [*buttons, PermissionOption("skip", "Skip", "reject_once")], numbered, None, asked.reply)
+        """Ask a question as a request for permission, for a client without forms."""
+        buttons = {PermissionOption(str(n), text, "allow_once"): text for n, text in enumerate(asked.options, 1)}
+        title = label("", asked.question, "other")
+        about = CallUpdate(call_id, title=title, kind="other", content=[verbatim(asked.question)])
+        self._pick(about, {**buttons, PermissionOption("skip", "Skip", "reject_once"): None}, None, asked.reply)
 
     def withdraw(self) -> None:
         """Take back the prompts that nothing waits for any longer."""
@@ -78,33 +80,30 @@ class Client:
                 self._answered.discard(reply)
 
     def _pick(
-        self,
-        about: CallUpdate,
-        options: list[PermissionOption],
-        answers: Mapping[str, T],
-        otherwise: T,
-        reply: PendingAnswer[T],
+        self, about: CallUpdate, options: Mapping[PermissionOption, T], otherwise: T, reply: PendingAnswer[T]
     ) -> None:
         def chosen(result: object) -> T:
             answer = _read(result, PermissionAnswer)
             selected = answer and answer.outcome.outcome == "selected" and answer.outcome.option_id
-            return answers.get(selected or "", otherwise)
+            return next((value for option, value in options.items() if option.option_id == selected), otherwise)
 
         call = msgspec.to_builtins(about)
         del call["sessionUpdate"]
-        self._ask("session/request_permission", AskPermission(self._session_id, call, options), chosen, reply)
+        self._ask("session/request_permission", {"toolCall": call, "options": [*options]}, chosen, reply)
 
-    def _ask(self, method: str, params: object, meaning: Callable[[object], T], reply: PendingAnswer[T]) -> None:
+    def _ask(
+        self, method: str, params: dict[str, Any], meaning: Callable[[object], T], reply: PendingAnswer[T]
+    ) -> None:
         def answered(response: Frame) -> None:
             if reply.open:
                 self._answered.add(reply)
                 reply.send(meaning(None if response.error else response.result))
 
-        self._asked[reply] = self._peer.ask(method, params, answered)
+        self._asked[reply] = self._peer.ask(method, {"sessionId": self._session_id, **params}, answered)
 
 
 def _form(options: Sequence[str]) -> dict[str, Any]:
-    """As in the terminal, the user may pick an option or write their own."""
+    """The schema of a form in which, as in the terminal, the user may pick an option or write their own."""
     if not options:
         return {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}}
     choice = {"type": "string", "title": "Choose", "enum": [*dict.fromkeys(options)]}
@@ -120,4 +119,60 @@ def _filled_in(result: object) -> str | None:
 def _read(result: object, kind: type[T]) -> T | None:
     with suppress(msgspec.ValidationError):
         return msgspec.convert(result, kind)
+    return None
+
+
+class BufferState(Struct):
+    """A buffer and its file, when they were last looked at."""
+
+    buffer: int
+    file: object
+    expendable: bool
+    """Whether the buffer held nothing that the file lacked, or the user has since approved a change over it."""
+
+
+class Buffers:
+    """Supplies the text of the editor's buffers.
+
+    An editor reloads a changed file only after a while, and until then its buffer looks like an unsaved edit.
+    So an expendable buffer that has stood still, while its file changed during the turn, is taken to be behind.
+    """
+
+    def __init__(self, thread: Thread, client: Client) -> None:
+        self._thread, self._client = thread, client
+        self._seen: dict[Path, BufferState] = {}
+        thread.listen(self._follow)
+
+    def text(self, path: Path) -> str | None:
+        turn, file = self._thread.turn, _version(path)
+        if (text := self._client.buffer(str(path), turn.cancel if turn else CancelToken())) is None:
+            return None
+        if (seen := self._seen.get(path)) and seen.expendable and seen.buffer == hash(text):
+            return None
+        self._seen[path] = BufferState(hash(text), file, _holds(path, text))
+        return text
+
+    def _follow(self, event: Event) -> None:
+        match event:
+            case TurnStarted():  # by now an old text in a buffer is the user's doing, such as taking an edit back
+                self._seen = {path: seen for path, seen in self._seen.copy().items() if seen.file == _version(path)}
+            case ToolFinished(status="success"):  # a file tool changes a file with unsaved text only if approved
+                for path in (self._thread.cwd / diff.path for diff in event.diffs):
+                    if (seen := self._seen.get(path)) and seen.file != _version(path):
+                        seen.expendable = True
+            case SubAgentEvent(event=ToolFinished() | SubAgentEvent()):
+                self._follow(event.event)
+
+
+def _holds(path: Path, text: str) -> bool:
+    typed = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    with suppress(OSError):
+        return path.is_file() and path.read_text("utf-8-sig", "replace") == typed
+    return False
+
+
+def _version(path: Path) -> object:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
     return None

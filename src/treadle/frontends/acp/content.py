@@ -8,15 +8,22 @@ from urllib.parse import unquote, urlsplit
 from treadle import ConfigError, Diff, Image
 from treadle.base.display import plain_text
 from treadle.base.images import image_from_bytes
-from treadle.frontends.acp.inbound import Block, ImageBlock, LinkBlock, ResourceBlock, TextBlock
-from treadle.frontends.acp.outbound import Hunk, Shown
+from treadle.frontends.acp.schema import (
+    Block,
+    BlockContent,
+    DiffContent,
+    ImageBlock,
+    LinkBlock,
+    ResourceBlock,
+    TextBlock,
+)
 from treadle.frontends.phrases import fenced, longer_run_of_backticks
 
-LONGEST_TITLE = 500
+MAX_TITLE_CHARS = 500
 
 
-class Draft:
-    """A prompt. A file is named where the user mentioned it, and its text follows their words."""
+class PromptContent:
+    """The text and images of a prompt. A file is named where the user mentioned it, and its text follows."""
 
     def __init__(self, blocks: Sequence[Block], cwd: Path) -> None:
         self.images: list[Image] = []
@@ -63,22 +70,22 @@ class Draft:
         return f"@{unquote(parts.path).removeprefix(f'{self._cwd}/')}{lines}"
 
 
-def verbatim(text: str) -> Shown:
-    return Shown(TextBlock(fenced(plain_text(text))))
+def verbatim(text: str) -> BlockContent:
+    return BlockContent(TextBlock(fenced(plain_text(text))))
 
 
 def label(tool: str, subject: str, kind: str) -> str:
     """A call's title. Unless it is a command or an edit, Zed draws it as Markdown, and shows only its first line."""
-    subject = plain_text(subject[:LONGEST_TITLE]) + "…" * (len(subject) > LONGEST_TITLE)
+    subject = plain_text(subject if len(subject) <= MAX_TITLE_CHARS else f"{subject[:MAX_TITLE_CHARS]}…")
     if kind not in ("execute", "edit"):
         subject = " ".join(subject.split())
         if re.search(r"[*_`~<&\[\\]", subject):
-            ticks, gap = longer_run_of_backticks(subject), " " * ("`" in subject)
+            ticks, gap = longer_run_of_backticks(subject), " " if "`" in subject else ""
             subject = f"{ticks}{gap}{subject}{gap}{ticks}"
     return f"{tool} {subject}".strip()
 
 
-def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, Hunk]]:
+def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, DiffContent]]:
     """Each changed stretch before and after, with the number of the first line that differs."""
     head, *rest = re.split(r"(?m)^@@ -\S+ \+(\d+).*\n", diff.unified)
     for start, body in zip(rest[::2], rest[1::2], strict=True):
@@ -88,4 +95,4 @@ def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, Hunk]]:
         )
         unchanged = next((index for index, (mark, _, _) in enumerate(lines) if mark != " "), 0)
         created = head.startswith("--- /dev/null")
-        yield max(1, int(start) + unchanged), Hunk(str(cwd / diff.path), None if created else old, new)
+        yield max(1, int(start) + unchanged), DiffContent(str(cwd / diff.path), None if created else old, new)

@@ -1,12 +1,12 @@
 """Sessions in one folder, with the same settings and MCP servers, share an agent and so its processes."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from treadle import Agent, ConfigError, McpServer
-from treadle.frontends.acp.inbound import ClientServer, Pair, Place
+from treadle.frontends.acp.schema import ClientServer, Place
 
 
 class SharedAgent:
@@ -31,21 +31,21 @@ class SharedAgent:
 
     @property
     def models(self) -> list[str]:
-        """Finding them is slow, so it is done again only after a login."""
+        """The usable models. Finding them is slow, so it is done again only after a login."""
         with self._finding:
             if (keys := self.agent.models.keys.stored()) != self._keys or not self._models:
                 self._keys, self._models = keys, self.agent.models.usable(every=True)
             return self._models
 
 
-class Workplaces:
+class AgentPool:
     def __init__(self, make_agent: Callable[[Path], Agent]) -> None:
         self._make_agent = make_agent
         self._open: list[SharedAgent] = []
         self._lock = threading.Lock()
 
     def enter(self, place: Place) -> SharedAgent:
-        """Settings are read each time, so that a change to them needs no restart of the editor."""
+        """The agent for a place. Settings are read each time, so that a change needs no restart of the editor."""
         fresh = SharedAgent(self._make_agent(absolute(place.cwd)), place)
         with self._lock:
             if not (found := next((each for each in self._open if each.identity == fresh.identity), None)):
@@ -55,17 +55,17 @@ class Workplaces:
             fresh.agent.close()
         return found
 
-    def leave(self, workplace: SharedAgent) -> None:
+    def leave(self, shared_agent: SharedAgent) -> None:
         with self._lock:
-            workplace.users -= 1
-            if workplace.users:
+            shared_agent.users -= 1
+            if shared_agent.users:
                 return
-            self._open = [each for each in self._open if each is not workplace]
-        workplace.agent.close()
+            self._open = [each for each in self._open if each is not shared_agent]
+        shared_agent.agent.close()
 
     def close(self) -> None:
-        for workplace in self._open:
-            workplace.agent.close()
+        for shared_agent in self._open:
+            shared_agent.agent.close()
 
 
 def absolute(path: str) -> Path:
@@ -75,15 +75,6 @@ def absolute(path: str) -> Path:
 
 
 def _as_setting(server: ClientServer) -> McpServer:
-    return McpServer(
-        server.command,
-        server.args or (),
-        _table(server.env),
-        url=server.url,
-        headers=_table(server.headers),
-        transport="sse" if server.type == "sse" else "http" if server.url else None,
-    )
-
-
-def _table(pairs: Iterable[Pair] | None) -> dict[str, str]:
-    return {pair.name: pair.value for pair in pairs or ()}
+    env, headers = ({pair.name: pair.value for pair in pairs or ()} for pairs in (server.env, server.headers))
+    transport: Literal["sse", "http"] | None = "sse" if server.type == "sse" else "http" if server.url else None
+    return McpServer(server.command, server.args or (), env, url=server.url, headers=headers, transport=transport)

@@ -1,5 +1,6 @@
 """The methods that a client calls."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,18 +11,17 @@ import treadle
 from treadle import Agent, ConfigError, Thread, ThreadInfo, Threads, forget_checkpoints
 from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
-from treadle.frontends.acp import commands, inbound, outbound as out
-from treadle.frontends.acp.auth import auth_methods, no_model
+from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
-from treadle.frontends.acp.connection import Connection
-from treadle.frontends.acp.dispatch import NOT_FOUND, Method, Request
-from treadle.frontends.acp.menus import Menus
-from treadle.frontends.acp.places import SharedAgent, Workplaces, absolute
-from treadle.frontends.acp.prompting import answer
-from treadle.frontends.acp.replay import replay
-from treadle.frontends.acp.session import Session
+from treadle.frontends.acp.places import AgentPool, SharedAgent, absolute
+from treadle.frontends.acp.prompting import announce, answer, introduce
+from treadle.frontends.acp.rpc import AUTH_REQUIRED, NOT_FOUND, ClientPeer, Method, RpcRequest
+from treadle.frontends.acp.schema import AuthMethod, Capabilities
+from treadle.frontends.acp.session import Session, SessionConfig
+from treadle.frontends.acp.translator import EventTranslator
 
 VERSION = 1
+INFO = {"name": "treadle", "title": "Treadle", "version": treadle.__version__}
 CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
@@ -29,14 +29,20 @@ CAPABILITIES = {
     "sessionCapabilities": {key: {} for key in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
 }
 PAGE = 100
-DONE = inbound.Shape()
+DONE = schema.AcpObject()
+LOGIN = "login", "Store a provider's key", "Anthropic, OpenAI, Google and others. It is typed in a terminal."
+FOUND = AuthMethod(
+    "found",
+    "Use a key or a local model that is set up",
+    "Run `treadle login` in a terminal, or start Ollama, LM Studio, llama.cpp or vLLM. Then choose this.",
+)
 
 
-class Server:
-    def __init__(self, peer: Connection, make_agent: Callable[[Path], Agent], folder: Path) -> None:
+class AcpServer:
+    def __init__(self, peer: ClientPeer, make_agent: Callable[[Path], Agent], folder: Path) -> None:
         self._peer, self._make_agent, self._folder = peer, make_agent, folder
-        self._offers = inbound.Capabilities()
-        self._workplaces = Workplaces(make_agent)
+        self._offers = schema.Capabilities()
+        self._agents = AgentPool(make_agent)
         self._sessions: dict[str, Session] = {}
         self.methods: dict[str, Method] = {
             "initialize": self._initialize,
@@ -55,42 +61,43 @@ class Server:
 
     def close(self) -> None:
         self._peer.close()
-        self._workplaces.close()
+        self._agents.close()
 
-    def _initialize(self, request: Request) -> out.Initialized:
-        self._offers = inbound.Capabilities.among(request.params(inbound.Initialize).client_capabilities)
-        about = out.Implementation("treadle", "Treadle", treadle.__version__)
-        return out.Initialized(VERSION, about, CAPABILITIES, auth_methods(self._offers))
+    def _initialize(self, request: RpcRequest) -> object:
+        request.param("protocolVersion", int)  # any is answered with ours, and the client decides
+        self._offers = schema.Capabilities.among(request.param("clientCapabilities", object))
+        about = {"protocolVersion": VERSION, "agentInfo": INFO, "agentCapabilities": CAPABILITIES}
+        return {**about, "authMethods": auth_methods(self._offers)}
 
-    def _authenticate(self, request: Request) -> object:
-        """A key never travels through the editor, so every method comes down to looking for a model again."""
-        if (chosen := request.params(inbound.Authenticate).method_id) not in (m.id for m in auth_methods(self._offers)):
+    def _authenticate(self, request: RpcRequest) -> object:
+        """Look for a model again, whatever the method: a key is typed in a terminal, and never passes the editor."""
+        if (chosen := request.param("methodId", str)) not in (m.id for m in auth_methods(self._offers)):
             raise ConfigError(f"There is no auth method `{chosen}`.")
         with self._make_agent(self._folder) as agent:
             if not agent.models.usable():
                 raise no_model(agent)
         return DONE
 
-    def _new(self, request: Request) -> out.Opened:
-        def start(workplace: SharedAgent) -> Thread:
-            models = workplace.agent.models
+    def _new(self, request: RpcRequest) -> schema.SessionOptions:
+        def start(shared_agent: SharedAgent) -> Thread:
+            models = shared_agent.agent.models
             # A download is offered, but never presumed.
-            if all(map(models.is_built_in, workplace.models)) and not models.usable():
-                raise no_model(workplace.agent)
-            return workplace.agent.thread(**workplace.settings)
+            if all(map(models.is_built_in, shared_agent.models)) and not models.usable():
+                raise no_model(shared_agent.agent)
+            return shared_agent.agent.thread(**shared_agent.settings)
 
         session = self._open(request, start)
-        return out.Opened(session.menus.all(), session.menus.modes(), session.thread.id)
+        return schema.SessionOptions(session.config.all(), session.config.modes(), session.thread.id)
 
-    def _load(self, request: Request) -> out.Opened:
+    def _load(self, request: RpcRequest) -> schema.SessionOptions:
         opened = self._resume(request)
         session = self._session(request)
-        replay(session.thread, session.client)
+        EventTranslator(session.client, session.thread.cwd).replay(session.thread)
         session.show_usage()
         return opened
 
-    def _resume(self, request: Request) -> out.Opened:
-        place = request.params(inbound.Place)
+    def _resume(self, request: RpcRequest) -> schema.SessionOptions:
+        place = request.params(schema.Place)
         saved = _saved(request, cwd := absolute(place.cwd))
         if Path(saved.cwd) != cwd and Path(saved.cwd).is_dir():
             raise ConfigError(f"This thread works in {saved.cwd}, not in {cwd}.")
@@ -98,76 +105,80 @@ class Server:
             self._close(request)
         if session := self._sessions.get(saved.id):
             session.commands = []
-            request.afterwards = partial(commands.announce, session)
+            request.afterwards = partial(announce, session)
         else:
-            session = self._open(request, lambda workplace: workplace.agent.resume(saved.id, **workplace.settings))
-        return out.Opened(session.menus.all(), session.menus.modes())
+            session = self._open(
+                request, lambda shared_agent: shared_agent.agent.resume(saved.id, **shared_agent.settings)
+            )
+        return schema.SessionOptions(session.config.all(), session.config.modes())
 
-    def _open(self, request: Request, get_thread: Callable[[SharedAgent], Thread]) -> Session:
-        workplace = self._workplaces.enter(place := request.params(inbound.Place))
+    def _open(self, request: RpcRequest, get_thread: Callable[[SharedAgent], Thread]) -> Session:
+        shared_agent = self._agents.enter(place := request.params(schema.Place))
         try:
-            models = workplace.models
-            thread = get_thread(workplace)
+            models = shared_agent.models
+            thread = get_thread(shared_agent)
         except BaseException:
-            self._workplaces.leave(workplace)
+            self._agents.leave(shared_agent)
             raise
         request.session_id = thread.id  # so that requests about it wait until it has started
         client = Client(self._peer, self._offers, thread.id)
-        session = self._sessions[thread.id] = Session(thread, client, Menus(thread, models), workplace, place)
-        request.afterwards = lambda: session.start(commands.introduce)
+        session = self._sessions[thread.id] = Session(
+            thread, client, SessionConfig(thread, models), shared_agent, place
+        )
+        request.afterwards = lambda: session.start(introduce)
         return session
 
-    def _list(self, request: Request) -> out.Listed:
-        wanted = request.params(inbound.ListSessions)
-        if not (cursor := wanted.cursor or "0").isdecimal() or len(cursor) > 9:
+    def _list(self, request: RpcRequest) -> object:
+        cwd, cursor = request.param("cwd", str, ""), request.param("cursor", str, "") or "0"
+        if not cursor.isdecimal() or len(cursor) > 9:
             raise ConfigError("This is not a cursor that Treadle gave out.")
-        threads, end = _threads(absolute(wanted.cwd or "/")), int(cursor) + PAGE
-        found = threads.list(end + 1, everywhere=not wanted.cwd)
+        threads, end = _threads(absolute(cwd or "/")), int(cursor) + PAGE
+        found = threads.list(end + 1, everywhere=not cwd)
         page = [
-            out.SessionInfo(each.id, wanted.cwd or each.cwd, each.title, _timestamp(each.updated))
+            {"sessionId": each.id, "cwd": cwd or each.cwd, "title": each.title, "updatedAt": _timestamp(each.updated)}
             for each in found[end - PAGE : end]
         ]
-        return out.Listed(page, str(end) if len(found) > end else None)
+        return {"sessions": page, "nextCursor": str(end)} if len(found) > end else {"sessions": page}
 
-    def _close(self, request: Request) -> object:
+    def _close(self, request: RpcRequest) -> object:
         session = self._session(request)
         request.end_earlier()
         del self._sessions[session.thread.id]
         try:
             session.close()
         finally:
-            self._workplaces.leave(session.workplace)
+            self._agents.leave(session.shared_agent)
         return DONE
 
-    def _delete(self, request: Request) -> object:
-        if request.params(inbound.AboutSession).session_id in self._sessions:
+    def _delete(self, request: RpcRequest) -> object:
+        if request.param("sessionId", str) in self._sessions:
             self._close(request)
         with suppress(RpcError):  # what is not there is as good as deleted
             _threads().delete(_saved(request).id)
         return DONE
 
-    def _set_title(self, request: Request) -> out.Titled:
-        saved, title = _saved(request), request.params(inbound.SetTitle).title
+    def _set_title(self, request: RpcRequest) -> object:
+        saved, title = _saved(request), request.param("title", str)
         if session := self._sessions.get(saved.id):
             session.thread.rename(title)
         else:
             _threads().rename(saved.id, title)
-        return out.Titled(_threads().get(saved.id).title)
+        return {"title": _threads().get(saved.id).title}
 
-    def _set_mode(self, request: Request) -> object:
-        self._session(request).menus.set("profile", request.params(inbound.SetMode).mode_id)
+    def _set_mode(self, request: RpcRequest) -> object:
+        self._session(request).config.set("profile", request.param("modeId", str))
         return DONE
 
-    def _set_option(self, request: Request) -> out.Opened:
-        menus, change = self._session(request).menus, request.params(inbound.SetOption)
-        menus.set(change.config_id, change.value)
-        return out.Opened(menus.all())
+    def _set_option(self, request: RpcRequest) -> schema.SessionOptions:
+        config = self._session(request).config
+        config.set(request.param("configId", str), request.param("value", str))
+        return schema.SessionOptions(config.all())
 
-    def _prompt(self, request: Request) -> out.Stopped:
-        return out.Stopped(answer(self._session(request), request))
+    def _prompt(self, request: RpcRequest) -> object:
+        return {"stopReason": answer(self._session(request), request)}
 
-    def _session(self, request: Request) -> Session:
-        id = request.params(inbound.AboutSession).session_id
+    def _session(self, request: RpcRequest) -> Session:
+        id = request.param("sessionId", str)
         if not (session := self._sessions.get(id)):
             raise RpcError(NOT_FOUND, f"No session {id!r:.100} is open. Load or resume it first.")
         return session
@@ -177,9 +188,9 @@ def _threads(cwd: Path = Path("/")) -> Threads:
     return Threads(Folders.find(), cwd, forget_checkpoints)
 
 
-def _saved(request: Request, cwd: Path = Path("/")) -> ThreadInfo:
-    """By its whole id. The start of one, which is enough on the command line, could name another's thread."""
-    id = request.params(inbound.AboutSession).session_id
+def _saved(request: RpcRequest, cwd: Path = Path("/")) -> ThreadInfo:
+    """The saved thread with this whole id. The start of one, as on the command line, could name another's thread."""
+    id = request.param("sessionId", str)
     with suppress(ConfigError, OSError):
         if (saved := _threads(cwd).get(id)).id == id:
             return saved
@@ -188,3 +199,20 @@ def _saved(request: Request, cwd: Path = Path("/")) -> ThreadInfo:
 
 def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def auth_methods(offers: Capabilities) -> list[AuthMethod]:
+    if offers.auth and offers.auth.terminal:
+        return [AuthMethod(*LOGIN, "terminal", ["--login"]), FOUND]
+    if (offers.meta or {}).get("terminal-auth"):  # the older form, in which the agent names the whole command
+        command = {"command": sys.executable, "args": ["-P", "-m", "treadle", "login"], "label": "Treadle login"}
+        return [AuthMethod(*LOGIN, meta={"terminal-auth": command}), FOUND]
+    return [FOUND]
+
+
+def no_model(agent: Agent) -> RpcError:
+    try:
+        agent.models.resolve(agent.settings.model)
+    except ConfigError as cause:
+        return RpcError(AUTH_REQUIRED, str(cause))
+    return RpcError(AUTH_REQUIRED, "No model can be used. Run `treadle login`.")

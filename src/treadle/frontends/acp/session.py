@@ -1,10 +1,11 @@
-"""One open thread, and the worker that tells the client what happens in it."""
+"""One open thread, its options, and the worker that tells the client what happens in it."""
 
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any, get_args
 
 from treadle import (
     Cancelled,
@@ -12,6 +13,7 @@ from treadle import (
     Compacted,
     Compaction,
     ConfigError,
+    Effort,
     Event,
     Files,
     PendingAnswer,
@@ -19,16 +21,71 @@ from treadle import (
     SettingsChanged,
     Thread,
 )
-from treadle.frontends.acp.buffers import Buffers
-from treadle.frontends.acp.client import Client
-from treadle.frontends.acp.inbound import Place
-from treadle.frontends.acp.menus import Menus
-from treadle.frontends.acp.outbound import CommandInfo, MenusUpdate, ModeUpdate
+from treadle.base.config.profiles import profiles
+from treadle.frontends.acp import schema
+from treadle.frontends.acp.client import Buffers, Client
 from treadle.frontends.acp.places import SharedAgent
+from treadle.frontends.acp.schema import ConfigOption, ConfigValue, Mode, Modes, Place
 from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
 
+UNSET = "default"
+NO_MODEL = ConfigValue("none", "Choose a model")
 PAUSE = 0.02
 """Seconds between bursts of updates. No eye sees it, and quick steps then cost few messages."""
+
+
+class SessionConfig:
+    """Offers profiles as modes, and the model and effort as config options."""
+
+    def __init__(self, thread: Thread, models: Sequence[str]) -> None:
+        self._thread, self._models = thread, models
+        self._wanted: dict[str, Any] = {}
+        """The changes made during a turn, which take effect at its next step but show at once."""
+
+    def set(self, key: str, value: str) -> None:
+        if not (option := next((option for option in self.all() if option.id == key), None)):
+            raise ConfigError(f"There is no option `{key}`. Choose from: profile, model, effort.")
+        if key == "model":
+            value = self._thread.agent.models.resolve(value).id
+        elif value not in (known := [item.value for item in option.options]):
+            raise ConfigError(f"There is no {key} `{value}`. Choose from: {', '.join(known)}.")
+        change: dict[str, Any] = {key: None if (key, value) == ("effort", UNSET) else value}
+        self._wanted |= change
+        self._thread.configure(**change)
+
+    def settled(self) -> None:
+        """Forget the changes that have taken effect."""
+        for key, value in self._wanted.copy().items():
+            if getattr(self._thread.settings, key) == value:
+                self._wanted.pop(key, None)
+
+    def modes(self) -> Modes:
+        known = profiles(self._thread.settings)
+        current = self._wanted.get("profile") or self._thread.settings.profile
+        with suppress(ConfigError):  # unless one is set it follows the model, and there may be none yet
+            current = current or self._thread.profile
+        modes = [Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
+        return Modes(current if current in known else (current or UNSET).lower(), modes)
+
+    def all(self) -> list[ConfigOption]:
+        modes = self.modes()
+        kinds = [ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
+        effort = self._wanted.get("effort", self._thread.settings.effort) or UNSET
+        efforts = [ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
+        return [
+            ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
+            self._model_option(),
+            ConfigOption("effort", "Effort", "thought_level", effort, efforts),
+        ]
+
+    def _model_option(self) -> ConfigOption:
+        try:
+            name = self._wanted.get("model") or self._thread.model.id
+            current = ConfigValue(name, name)
+        except ConfigError:
+            current = NO_MODEL
+        items = [ConfigValue(name, name) for name in self._models]
+        return ConfigOption("model", "Model", "model", current.value, items if current in items else [current, *items])
 
 
 class Marker(Event, frozen=True):
@@ -36,22 +93,24 @@ class Marker(Event, frozen=True):
 
 
 class Session:
-    def __init__(self, thread: Thread, client: Client, menus: Menus, workplace: SharedAgent, place: Place) -> None:
-        self.thread, self.client, self.workplace, self.place = thread, client, workplace, place
-        self.menus = menus
-        self.commands: list[CommandInfo] = []
-        """As the client last heard of them."""
+    def __init__(
+        self, thread: Thread, client: Client, config: SessionConfig, shared_agent: SharedAgent, place: Place
+    ) -> None:
+        self.thread, self.client, self.shared_agent, self.place = thread, client, shared_agent, place
+        self.config = config
+        self.commands: list[dict[str, object]] = []
+        """The commands that the client last heard of."""
         self.closing = CancelToken()
         self._silent = CancelToken()
         self._hurry = threading.Event()
         self._introducer: threading.Thread | None = None
         self._events = thread.events()
-        self._narrator = EventTranslator(client, thread.cwd)
+        self._translator = EventTranslator(client, thread.cwd)
         if client.offers.buffers:
             thread.feature(Files).unsaved = Buffers(thread, client).text
 
     def start(self, introduce: Callable[["Session"], None]) -> None:
-        """Not before the client knows the session's id, or it would drop the first updates."""
+        """Begin to send updates. The client must know the session's id by now, or it would drop the first."""
         threading.Thread(target=self._relay, name=f"session {self.thread.id}", daemon=True).start()
         self._introducer = threading.Thread(target=introduce, args=(self,), name="introduction", daemon=True)
         self._introducer.start()
@@ -64,7 +123,7 @@ class Session:
         return asked.reply.wait(cancel)
 
     def show_usage(self) -> None:
-        """For when the history has changed, and no request has counted it yet."""
+        """Send the usage of a history that has changed, and that no request has counted yet."""
         with suppress(ConfigError):  # there may be no model
             context = self.thread.feature(Compaction).usage()
             self.client.usage(context.tokens, context.window, self.thread.state.usage.cost)
@@ -97,15 +156,15 @@ class Session:
     def _tell(self, event: Event) -> None:
         match event:
             case Marker():
-                self._narrator.settle()
+                self._translator.settle()
                 event.reached.set()
             case SettingsChanged():
-                self.menus.settled()
+                self.config.settled()
                 if {"profile", "model"}.intersection(event.keys):
-                    self.client.update(ModeUpdate(self.menus.modes().current_mode_id))
-                self.client.update(MenusUpdate(self.menus.all()))
+                    self.client.update(schema.ModeUpdate(self.config.modes().current_mode_id))
+                self.client.update(schema.ConfigUpdate(self.config.all()))
             case Compacted():
-                self._narrator.tell(event)
+                self._translator.tell(event)
                 self.show_usage()
             case _:
-                self._narrator.tell(event)
+                self._translator.tell(event)

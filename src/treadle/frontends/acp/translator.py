@@ -10,6 +10,7 @@ from treadle import (
     Compacted,
     Diff,
     Event,
+    Image,
     MessageAdded,
     MessageRemoved,
     PendingAnswer,
@@ -19,7 +20,9 @@ from treadle import (
     ReasoningDelta,
     Retrying,
     SubAgentEvent,
+    Text,
     TextDelta,
+    Thread,
     TitleChanged,
     ToolFinished,
     ToolStarted,
@@ -27,15 +30,18 @@ from treadle import (
     TurnFinished,
     UsageUpdated,
     Warned,
+    conversation,
+    current_plan,
 )
 from treadle.frontends import phrases
-from treadle.frontends.acp import outbound as out
+from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.content import hunks, label, verbatim
-from treadle.frontends.acp.inbound import TextBlock
+from treadle.frontends.acp.schema import TextBlock
+from treadle.frontends.recall import events_of
 
 LIVE_TAIL = 4_000
-"""An update replaces a call's content, so live output is sent as its last characters."""
+"""The characters of live output that are sent, since each update replaces a call's content."""
 
 
 class Said(Event, frozen=True):
@@ -45,7 +51,7 @@ class Said(Event, frozen=True):
 
 
 def up_to_date(events: Sequence[Event]) -> list[Event]:
-    """Without the live output of calls that have ended, and with only the latest usage."""
+    """The events without the live output of calls that have ended, and with only the latest usage."""
     ended = {event.id for event in events if isinstance(event, ToolFinished)}
     usage = next((event for event in reversed(events) if isinstance(event, UsageUpdated)), None)
     return [
@@ -64,7 +70,7 @@ class EventTranslator:
         self._stand_ins: dict[str, PendingAnswer[Any]] = {}
         self._streaming = self._preparing = False
         self._after_text = False
-        """Clients join chunks that follow each other, so a new message must then begin with a break."""
+        """Whether a new message must begin with a break, since clients join chunks that follow each other."""
 
     def tell(self, event: Event) -> None:
         update = self._client.update
@@ -74,7 +80,7 @@ class EventTranslator:
                 self._write(event.text, anew=not self._streaming)
                 self._streaming = True
             case ReasoningDelta():
-                update(out.ThoughtChunk(TextBlock(event.text)))
+                update(schema.ThoughtChunk(TextBlock(event.text)))
             case MessageAdded():
                 self._streaming = False
             case MessageRemoved() if self._streaming:
@@ -88,11 +94,12 @@ class EventTranslator:
             case QuestionAsked() if event.reply.open:
                 self._question(event)
             case PlanUpdated():
-                update(out.PlanUpdate([out.PlanEntry(step.step, step.status, "medium") for step in event.steps]))
+                steps = [{"content": step.step, "status": step.status, "priority": "medium"} for step in event.steps]
+                update(schema.PlanUpdate(steps))
             case UsageUpdated():
                 self._client.usage(event.context_tokens, event.window, event.total.cost)
             case TitleChanged():
-                update(out.TitleUpdate(event.title))
+                update(schema.TitleUpdate(event.title))
             case Warned():
                 self._notice("warning", event.message)
             case Retrying():
@@ -105,8 +112,31 @@ class EventTranslator:
             case TurnFinished():
                 self._conclude(event)
 
+    def replay(self, thread: Thread) -> None:
+        """Show a saved thread again."""
+        update, after_prompt = self._client.update, False
+        for message in conversation(thread.records()):
+            if message.role != "user":
+                for event in events_of(thread, [message]):
+                    self.tell(event)
+                after_prompt = False
+            elif message.kind in ("said", "steer"):
+                self.settle()
+                if after_prompt:  # one that got no answer, to which a client would join this one
+                    update(schema.UserChunk(TextBlock("\n\n")))
+                for item in message.items:
+                    if isinstance(item, Text):
+                        update(schema.UserChunk(TextBlock(item.text)))
+                    elif isinstance(item, Image):
+                        update(schema.UserChunk(schema.ImageBlock(item.data, item.media_type)))
+                after_prompt = True
+        if thread.state.messages:
+            self.tell(TitleChanged(thread.title))
+        if plan := current_plan(thread.state):
+            self.tell(PlanUpdated(plan))
+
     def settle(self) -> None:
-        """A prompt has had its whole answer."""
+        """Reset, once a prompt has had its whole answer."""
         self._end_stand_ins()
         self._client.withdraw()
         self._after_text = self._streaming = self._preparing = False
@@ -118,7 +148,7 @@ class EventTranslator:
             self._say(problem)
 
     def _follow_call(self, event: Event, agent: str = "") -> None:
-        """A sub-agent's calls appear beside the thread's own, under ids that cannot clash with them."""
+        """Relay a call's event. A sub-agent's appear beside the thread's own, under ids that cannot clash with them."""
         match event:
             case SubAgentEvent():
                 self._follow_call(event.event, f"{event.thread_id}/")
@@ -126,7 +156,7 @@ class EventTranslator:
                 self._start_call(agent + event.id, event)
             case ToolUpdated() if (id := agent + event.id) in self._running:
                 self._tails[id] = tail = (self._tails.get(id, "") + event.text)[-LIVE_TAIL:]
-                self._client.update(out.CallUpdate(id, content=[verbatim(tail)]))
+                self._client.update(schema.CallUpdate(id, content=[verbatim(tail)]))
             case ToolFinished() if (id := agent + event.id) in self._running:
                 self._client.withdraw()
                 self._end_call(id, "completed" if event.status == "success" else "failed", event)
@@ -134,20 +164,24 @@ class EventTranslator:
     def _start_call(self, id: str, call: ToolStarted) -> None:
         self._running[id], self._after_text = call, False
         title = label("" if call.kind == "execute" and call.title else call.name, call.title, call.kind)
-        places = [out.Location(self._absolute(path)) for path in call.paths]
-        self._client.update(out.CallStart(id, "in_progress", title, call.name, call.kind, None, places, call.arguments))
+        places = [schema.CallLocation(self._absolute(path)) for path in call.paths]
+        self._client.update(
+            schema.CallStart(id, "in_progress", title, call.name, call.kind, None, places, call.arguments)
+        )
 
-    def _end_call(self, id: str, status: out.CallStatus, result: ToolFinished | None) -> None:
+    def _end_call(self, id: str, status: schema.CallStatus, result: ToolFinished | None) -> None:
         del self._running[id]
         self._tails.pop(id, None)
         content, places = self._changes(result.diffs if result else ())
         if result and result.output:
             content.append(verbatim(result.output))
-        self._client.update(out.CallUpdate(id, status, content=content, locations=places or None))
+        self._client.update(schema.CallUpdate(id, status, content=content, locations=places or None))
 
-    def _changes(self, diffs: Sequence[Diff]) -> tuple[list[out.Shown | out.Hunk], list[out.Location]]:
+    def _changes(
+        self, diffs: Sequence[Diff]
+    ) -> tuple[list[schema.BlockContent | schema.DiffContent], list[schema.CallLocation]]:
         found = [each for diff in diffs for each in hunks(diff, self._cwd)]
-        return [hunk for _, hunk in found], [out.Location(hunk.path, line) for line, hunk in found]
+        return [hunk for _, hunk in found], [schema.CallLocation(hunk.path, line) for line, hunk in found]
 
     def _approve(self, request: ApprovalRequested) -> None:
         id = self._call_for(request.call_id, request.reply, request.tool)
@@ -155,8 +189,9 @@ class EventTranslator:
         call = self._running[id]
         title = label(f"{request.tool}:", request.subject, call.kind)
         cut = "\n" in request.subject or request.subject not in title  # nobody should approve what they cannot see
-        words = "\n".join([*[request.subject] * cut, request.reason, *phrases.what_is_saved(request)])
-        about = out.CallUpdate(id, None, title, call.name, call.kind, [verbatim(words), *content], places or None)
+        reason = f"{request.subject}\n{request.reason}" if cut else request.reason
+        words = "\n".join([reason, *phrases.what_is_saved(request)])
+        about = schema.CallUpdate(id, None, title, call.name, call.kind, [verbatim(words), *content], places or None)
         self._client.approve(request, about)
 
     def _question(self, asked: QuestionAsked) -> None:
@@ -169,7 +204,7 @@ class EventTranslator:
             asked.reply.send(None)
 
     def _call_for(self, call_id: str, reply: PendingAnswer[Any], tool: str = "") -> str:
-        """A prompt needs a call to appear on, even if its own has ended, as that of a background job has."""
+        """The id of the call that a prompt appears on: a stand-in if its own has ended, as a background job's has."""
         for id, call in reversed(self._running.items()):
             if call.id == call_id and tool in ("", call.name):
                 return id
@@ -186,7 +221,7 @@ class EventTranslator:
 
     def _notice(self, severity: str, text: str) -> None:
         if self._client.offers.notices:
-            self._client.update(out.Notice(severity, text))
+            self._client.update(schema.Notice(severity, text))
         else:
             self._say("\n".join(f"> {line}" for line in text.splitlines()))
 
@@ -195,7 +230,7 @@ class EventTranslator:
         self._streaming = False
 
     def _write(self, text: str, *, anew: bool) -> None:
-        self._client.update(out.AgentChunk(TextBlock(f"\n\n{text}" if anew and self._after_text else text)))
+        self._client.update(schema.AgentChunk(TextBlock(f"\n\n{text}" if anew and self._after_text else text)))
         self._after_text = True
 
     def _absolute(self, path: str) -> str:

@@ -1,1 +1,1 @@
-"""The `treadle` command: one module per sub-command."""
+"""The `treadle` command and its sub-commands."""

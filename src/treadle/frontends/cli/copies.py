@@ -24,13 +24,13 @@ from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
 def run_in_copies(
     agent: Agent, options: argparse.Namespace, prompt: str, show: Callable[[Event], None] | None, **turn: Any
 ) -> TurnFinished:
-    """`turn` holds the `images`, `output` and `cancel` of each turn."""
+    """Run the prompt in one copy, or race several. `turn` holds the `images`, `output` and `cancel` of each turn."""
     if options.latest or options.resume or options.ephemeral:
         raise ConfigError("--worktree and --attempts start new, saved threads: no --continue, --resume or --ephemeral.")
     racing = options.attempts is not None or options.models
     if racing and options.worktree:
         raise ConfigError("Use --attempts, which applies the winner, or --worktree, which applies nothing.")
-    listeners = [show or _Progress(agent, applies=racing).show, *([trace()] if options.verbose else [])]
+    listeners = [show or _CopyProgress(agent, applies=racing).show, *([trace()] if options.verbose else [])]
 
     def show_all(event: Event) -> None:
         for listener in listeners:
@@ -42,7 +42,7 @@ def run_in_copies(
     return run_attempts(agent, prompt, options.attempts, models=models, on_event=show_all, **turn)
 
 
-class _Progress(Progress):
+class _CopyProgress(Progress):
     def __init__(self, agent: Agent, *, applies: bool) -> None:
         super().__init__(agent.cwd)
         self._remark = "" if agent.settings.checkpoints else "checkpoints are off"

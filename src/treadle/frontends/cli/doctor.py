@@ -12,7 +12,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    """Exits 0 only if commands will run confined, and every check of that backend holds."""
+    """Print each backend's checks. The code is 0 only if commands will run confined, and every check holds."""
     with Agent(parser().parse_args(argv).cwd, personal=True, face="doctor") as agent:
         settings, workspace = agent.settings, agent.workspace
     print(plain_text(f"Workspace: {workspace}\nMode: {settings.sandbox}"))
@@ -24,8 +24,9 @@ def main(argv: list[str]) -> int:
         print(plain_text(f"\n{found.backend}: {'works' if in_use and settings.sandbox == 'off' else state}"))
         for promise, held in found.checks:
             print(f"  {'yes' if held else 'NO ':3}  {promise}")
-        for note in found.notes if found.failure or in_use else ():
-            print(f"  {note}")
+        if found.failure or in_use:
+            for note in found.notes:
+                print(f"  {note}")
     if warning := windows_drive_warning(workspace):
         print(plain_text(f"\n{warning}"))
     if settings.sandbox == "off":

@@ -22,8 +22,8 @@ from treadle.frontends.cli.progress import Progress, trace
 
 EXIT_CODES = {"end_turn": 0, "error": 1, "limit": 3, "max_tokens": 3, "refusal": 3, "cancelled": 130}
 DENIED = 4
-LONGEST_INPUT = 10_000_000
-LONGEST_SCHEMA = 1_000_000
+MAX_INPUT_BYTES = 10_000_000
+MAX_SCHEMA_CHARS = 1_000_000
 SILENT_STDIN = 1.0
 STUCK_OUTPUT = 1.5
 
@@ -32,12 +32,7 @@ def parser() -> argparse.ArgumentParser:
     made = shared.parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
     made.usage = "%(prog)s [OPTIONS] [PROMPT]"
     add = made.add_argument
-    add(
-        "prompt",
-        nargs="*",
-        metavar="PROMPT",
-        help="piped input is added to it; leave it out to finish an interrupted turn",
-    )
+    add("prompt", nargs="*", metavar="PROMPT", help="piped input is added to it; omit it to finish an interrupted turn")
     shared.add_thread_choice(made)
     shared.add_settings(made)
     add("--image", action="append", default=[], metavar="FILE", help="show the model this image")
@@ -93,7 +88,7 @@ def ready_to_run(thread: Thread) -> None:
         _exit_once_output_is_stuck()
 
     def catch_up(event: Event) -> None:
-        """A signal that came before the turn was queued found nothing to cancel."""
+        """Cancel a turn that was queued after the signal, which then found nothing to cancel."""
         if isinstance(event, TurnStarted) and signalled.is_set():
             thread.cancel()
 
@@ -121,7 +116,7 @@ def cancel_on_signals(cancel: Callable[[], None]) -> None:
 
 
 def _exit_once_output_is_stuck() -> None:
-    """Whoever sent a signal may have stopped reading, and be waiting for the exit. The thread bears a sudden one."""
+    """Exit at once if output is not being read: whoever sent the signal may be waiting for the exit instead."""
     while all(select.select([], [stream], [], STUCK_OUTPUT)[1] for stream in (sys.stdout, sys.stderr)):
         time.sleep(STUCK_OUTPUT)
     os._exit(EXIT_CODES["cancelled"])
@@ -147,8 +142,8 @@ def _piped_input() -> str:
         return ""
     if not select.select([sys.stdin], [], [], SILENT_STDIN)[0]:
         print("treadle: waiting for stdin to end. If there is no input, add </dev/null.", file=sys.stderr, flush=True)
-    data = sys.stdin.buffer.read(LONGEST_INPUT + 1)
-    if len(data) > LONGEST_INPUT:
+    data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    if len(data) > MAX_INPUT_BYTES:
         raise ConfigError("Piped input may hold 10 MB. Put it in a file, and name that in the prompt.")
     return data.decode("utf-8-sig", "replace")
 
@@ -156,8 +151,8 @@ def _piped_input() -> str:
 def _schema(file: Path) -> dict[str, Any]:
     try:
         with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(LONGEST_SCHEMA + 1)
-        if len(text) > LONGEST_SCHEMA:
+            text = stream.read(MAX_SCHEMA_CHARS + 1)
+        if len(text) > MAX_SCHEMA_CHARS:
             raise ConfigError(f"--output-schema {file}: a schema may hold 1 MB.")
         return msgspec.json.decode(text, type=dict[str, Any])
     except OSError as error:

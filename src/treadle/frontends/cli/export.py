@@ -1,4 +1,4 @@
-"""`treadle export`."""
+"""`treadle export` and `treadle replay`, which both read a journal."""
 
 import argparse
 import os
@@ -8,13 +8,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Diff, Transcript, TreadleError
+from treadle import Agent, Checkpoints, ConfigError, Diff, Transcript, TreadleError, replay, save_replay
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.progress import Progress
 from treadle.frontends.export import FORMATS, export, format_of
 
 
 def parser() -> argparse.ArgumentParser:
-    made = journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
+    made = _journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
     add = made.add_argument
     add("--format", type=_format, choices=FORMATS, help="by default the one that FILE's name implies, else markdown")
     add("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
@@ -26,12 +28,12 @@ def main(argv: list[str]) -> int:
     output: Path | None = options.output
     format = options.format or (format_of(output) if output else "markdown")
     with shared.open_agent(options, "export") as agent:
-        transcript = Transcript(chosen_journal(agent, options))
+        transcript = Transcript(_chosen_journal(agent, options))
         journal = transcript.journal
         if output and output.exists() and output.samefile(journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
         with agent.thread(ephemeral=True, cwd=transcript.cwd if transcript.cwd.is_dir() else None) as blank:
-            document = export(journal, format, _changes(agent, transcript), blank.scope.redact).encode()
+            document = export(journal, format, _changes(agent, transcript), blank.redact).encode()
     if output:
         with open(output, "wb", opener=partial(os.open, mode=0o600)) as stream:
             stream.write(document)
@@ -40,7 +42,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def journal_parser(command: str, description: str) -> argparse.ArgumentParser:
+def _journal_parser(command: str, description: str) -> argparse.ArgumentParser:
     made = shared.parser(command, description)
     add = made.add_mutually_exclusive_group().add_argument
     add("source", nargs="?", metavar="THREAD", help="an id or a journal's path; by default this folder's latest thread")
@@ -48,7 +50,7 @@ def journal_parser(command: str, description: str) -> argparse.ArgumentParser:
     return made
 
 
-def chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
+def _chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
     name: str | None = options.source or options.thread
     return Path(name) if name and (not name.isalnum() or os.path.exists(name)) else agent.threads.path(name)
 
@@ -58,8 +60,36 @@ def _format(name: str) -> str:
 
 
 def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
-    """Checkpoints know what commands changed too. A thread that ran in a copy, or elsewhere, goes without."""
+    """The thread's diffs from its checkpoints, with what commands changed. None if it ran in a copy, or elsewhere."""
     with suppress(TreadleError):
         if transcript.cwd.is_dir() and agent.threads.path(transcript.id).samefile(transcript.journal):
             return Checkpoints.saved_diff(agent, transcript.id)
     return ()
+
+
+def replay_parser() -> argparse.ArgumentParser:
+    made = _journal_parser(
+        "replay", "Run a thread's replies again in a scratch copy, and show the results that differ."
+    )
+    add = made.add_argument
+    add("--files", type=Path, metavar="DIR", help="start from a copy of this folder, and not of the thread's own files")
+    add("--ignore", action="append", default=[], metavar="REGEX", help="let text that matches differ")
+    add("--save", type=Path, metavar="DIR", help="keep the thread and its starting files here, and run nothing")
+    add("--sandbox", metavar="MODE", help="read-only, workspace-write (the default) or off")
+    add("--allow", action="append", metavar="RULE", help="allow what was approved the first time")
+    add("--allow-host", action="append", dest="allow_hosts", metavar="HOST", help="let commands reach this host")
+    return made
+
+
+def replay_main(argv: list[str]) -> int:
+    options = replay_parser().parse_args(argv)
+    with Agent(options.cwd) as agent:
+        journal = _chosen_journal(agent, options)
+    if options.save:
+        save_replay(journal, options.save, options.files)
+        print(plain_text(f"Saved. In a test: treadle.testing.assert_replays({str(options.save)!r})"))
+        return 0
+    settings = shared.given_settings(options)
+    report = replay(journal, files=options.files, ignore=options.ignore, on_warning=Progress(None).show, **settings)
+    print(plain_text(report.describe()))
+    return 1 if report.differences else 0

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -11,8 +12,8 @@ from treadle.base.display import plain_text
 TYPE_CHECKING = False  # every import here comes before the signal handlers
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-# Each is the function `main(argv) -> exit code` in the module of its name.
 COMMANDS = {
     "exec": "Run one turn: the answer on stdout, progress on stderr",
     "undo": "Revert the last turn's changes, or go back further",
@@ -32,6 +33,13 @@ COMMANDS = {
     "acp": "Serve an editor over the Agent Client Protocol",
     "completions": "Print completions for your shell",
 }
+SHARES_A_MODULE = {"redo": "undo", "diff": "undo", "replay": "export", "login": "models"}
+
+
+def subcommand(name: str, part: str) -> "Any":
+    """A sub-command's function `parser` or `main`. In another's module, its name leads theirs, as in `redo_main`."""
+    module = import_module(f"treadle.frontends.cli.{SHARES_A_MODULE.get(name, name)}")
+    return getattr(module, f"{name}_{part}" if name in SHARES_A_MODULE else part)
 
 
 def main() -> None:
@@ -52,8 +60,6 @@ def main() -> None:
 
 def handle_endings(handler: "Callable[[], None]") -> list[int]:
     """Handle the signals that cancel a command, and return their numbers. Under `nohup`, a hangup is not one."""
-    import signal
-
     hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     endings: list[int] = [signal.SIGINT, signal.SIGTERM, *hangup]
     for number in endings:
@@ -66,10 +72,12 @@ def _dispatch(argv: list[str]) -> int:
         print(f"treadle {treadle.__version__}")
         return 0
     name, arguments = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("terminal", argv)
+    if name == "threads" and arguments in ([], ["list"]):  # loading a parser would take longer than the listing
+        name = "listing"
     try:
         if name == "exec":  # until its turn is about to begin, it has nothing to finish or to stop
             handle_endings(lambda: os._exit(130))
-        code: int = import_module(f"treadle.frontends.cli.{name}").main(arguments)
+        code: int = subcommand(name, "main")(arguments)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -84,10 +84,11 @@ def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
         print(msgspec.json.encode(statuses).decode())
     elif not statuses:
         print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
-    for status in () if options.json else statuses:
-        server = mcp.configured[status.name]
-        place = agent.redact(server.url or shlex.join([server.command or "", *server.args]))
-        print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
+    else:
+        for status in statuses:
+            server = mcp.configured[status.name]
+            place = agent.redact(server.url or shlex.join([server.command or "", *server.args]))
+            print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
     return int(any(status.state not in ("ready", "disabled") for status in statuses))
 
 

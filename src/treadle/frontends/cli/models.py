@@ -1,18 +1,23 @@
-"""`treadle models`: what can be used from here."""
+"""`treadle models` lists what can be used from here, and `treadle login` stores a key so that more can."""
 
 import argparse
+import getpass
+import os
+import sys
 
 import msgspec
 
-from treadle import ModelCard, NoModel
+from treadle import ConfigError, ModelCard, NoModel
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
-from treadle.frontends.cli.columns import print_columns
+from treadle.frontends.phrases import as_columns
+
+HEADINGS = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "IMAGES", "REASONS")
+MAX_KEY_BYTES = 1 << 16
 
 
 def parser() -> argparse.ArgumentParser:
-    made = shared.parser(
-        "models", "List configured models, those of running local servers, and those you have keys for."
-    )
+    made = shared.parser("models", "List configured models, those of local servers, and those you have keys for.")
     made.add_argument("word", nargs="?", default="", help="list only the models whose name holds this")
     made.add_argument("--json", action="store_true", help="print each model as a line of JSON")
     return made
@@ -27,7 +32,7 @@ def main(argv: list[str]) -> int:
         for card in cards:
             print(msgspec.json.encode(card).decode())
     elif cards:
-        print_columns([("MODEL", "WINDOW", "$/M IN", "$/M OUT", "IMAGES", "REASONS"), *map(_row, cards)])
+        print(plain_text(as_columns([HEADINGS, *map(_row, cards)])))
     else:
         print(f"No usable model's name holds `{options.word}`." if names else NoModel([]))
     return 0
@@ -37,3 +42,43 @@ def _row(card: ModelCard) -> tuple[str, ...]:
     prices = ("?" if usd is None else f"{usd:g}" for usd in (card.input_price, card.output_price))
     abilities = ({True: "yes", False: "no", None: "?"}[able] for able in (card.images, card.reasoning))
     return card.id, f"{card.window:,}", *prices, *abilities
+
+
+def login_parser() -> argparse.ArgumentParser:
+    made = shared.parser("login", "Store a provider's key, which is typed unseen or piped in. Only you can read it.")
+    made.add_argument("provider", nargs="?", help="such as anthropic, openai, google, or one from config.toml")
+    made.add_argument("--remove", action="store_true", help="delete the stored key")
+    return made
+
+
+def login_main(argv: list[str]) -> int:
+    options = login_parser().parse_args(argv)
+    with shared.open_agent(options, "exec") as agent:
+        models = agent.models
+        name = options.provider or _ask_provider(models.providers())
+        if options.remove:
+            models.logout(name)
+            print(f"Removed the key for {name}.")
+            return 0
+        endpoint = models.endpoint(name)
+        models.login(name, _ask_key(endpoint.name))
+        print(f"Stored the key for {endpoint.name} in {models.keys.file}.")
+        if variable := next(filter(os.environ.get, endpoint.preset.keys), None):
+            print(f"{variable} is set, and is used instead until you unset it.")
+    return 0
+
+
+def _ask_provider(names: list[str]) -> str:
+    if not sys.stdin.isatty():
+        raise ConfigError(f"Name the provider, as in `treadle login anthropic`. Choose from: {', '.join(names)}.")
+    print(f"Providers: {', '.join(names)}\nWhich one? ", end="", flush=True)
+    return sys.stdin.readline().strip()
+
+
+def _ask_key(provider: str) -> str:
+    if not sys.stdin.isatty():
+        return sys.stdin.buffer.read(MAX_KEY_BYTES).decode("utf-8-sig", "replace")
+    try:
+        return getpass.getpass(f"Key for {provider}: ")
+    except EOFError:
+        return ""

@@ -7,12 +7,12 @@ import os
 from functools import partial
 from typing import Any, NoReturn
 
-import treadle  # its names load when used, so a face can parse its options and draw before the agent is imported
+import treadle  # its names load when used, so a front end can parse its options and draw before the agent is imported
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from difflib import get_close_matches
+        from difflib import get_close_matches  # noqa: PLC0415
 
         unknown = message.partition("unrecognized arguments: ")[2].replace("=", " ").split()
         flags = (word for word in unknown if word.startswith("-"))
@@ -34,7 +34,7 @@ def _folder(given: str) -> str:
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    """Each of these sets the setting that its `dest` names."""
+    """Add the options for settings. Each sets the one that its `dest` names."""
     add = parser.add_argument
     add("--model", "-m", metavar="PROVIDER/MODEL", help="`treadle models` lists those that you can use")
     add("--effort", metavar="LEVEL", help="how hard the model reasons: none, minimal, low, medium, high, xhigh, max")
@@ -67,14 +67,14 @@ def given_settings(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _existing(given: str, cwd: str) -> str:
-    """As the shell would find it. In a settings file, a relative path starts at the workspace instead."""
+    """The path as the shell would find it. In a settings file, a relative one starts at the workspace instead."""
     if not os.path.exists(path := os.path.realpath(os.path.join(cwd, os.path.expanduser(given)))):
         raise treadle.ConfigError(f"--add-dir: {path} does not exist. Create it first.")
     return path
 
 
-def open_agent(options: argparse.Namespace, face: str, **more: Any) -> treadle.Agent:
-    return treadle.Agent(options.cwd, personal=True, face=face, **given_settings(options), **more)
+def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> treadle.Agent:
+    return treadle.Agent(options.cwd, personal=True, face=frontend, **given_settings(options), **more)
 
 
 def open_thread(agent: treadle.Agent, options: argparse.Namespace) -> treadle.Thread:

@@ -1,5 +1,6 @@
 """A running turn as lines on stderr."""
 
+import shlex
 import sys
 import threading
 import time
@@ -26,13 +27,14 @@ from treadle.base.display import plain_text
 from treadle.frontends import phrases
 
 WIDTH = 160
-MOST_PATHS = 20
+MAX_LISTED_PATHS = 20
 STOPS = phrases.STOPS | {"cancelled": "Cancelled."}
 
 
 class Progress:
+    """Prints a turn's events, from any worker. `folder` is where the thread is saved, or None if it is ephemeral."""
+
     def __init__(self, folder: Path | None) -> None:
-        """`folder` is where the thread is saved as the latest, or None if it is ephemeral."""
         self._folder = folder
         # Text is shown as it streams only where the answer will not appear a second time.
         self._live = sys.stderr.isatty() and not sys.stdout.isatty()
@@ -40,7 +42,6 @@ class Progress:
         self._lock = threading.Lock()
 
     def show(self, event: Event) -> None:
-        """Any worker may call it."""
         with self._lock:
             self._show(event)
 
@@ -68,7 +69,7 @@ class Progress:
             print(plain_text("\n".join(lines)), file=sys.stderr, flush=True)
 
     def _flush_text(self) -> None:
-        """Text that turns out not to be the answer is progress."""
+        """Print the text so far, which has turned out not to be the answer."""
         if self._text and (self._live or "".join(self._text).strip()):
             print(plain_text("".join(self._text).strip()), file=sys.stderr, flush=True)
         self._text.clear()
@@ -109,16 +110,17 @@ def lines_for(event: Event) -> list[str]:
 
 
 def summary(result: TurnFinished, folder: Path | None, remark: str = "") -> list[str]:
-    """Its advice must not lead `undo` or `--continue` to another thread."""
+    """The closing lines of a turn. Their advice must not lead `undo` or `--continue` to another thread."""
     there = _flag_for(folder) if folder else ""
     remark = remark or (f"`treadle undo{there}` reverts this" if folder else "--ephemeral keeps no undo")
-    lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MOST_PATHS]]
+    lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MAX_LISTED_PATHS]]
     if count := len(result.changes):
-        more = [f"  and {count - MOST_PATHS} more"] if count > MOST_PATHS else []
-        lines = [f"Changed {count} file{'s' * (count > 1)} ({remark}):", *lines, *more]
+        more = [f"  and {count - MAX_LISTED_PATHS} more"] if count > MAX_LISTED_PATHS else []
+        lines = [f"Changed {phrases.counted(count, 'file')} ({remark}):", *lines, *more]
     for denial in dict.fromkeys(result.denied):
         lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
-        lines += [f"  To allow it, add: {denial.flag}"] if denial.flag else []
+        if denial.flag:
+            lines.append(f"  To allow it, add: {denial.flag}")
     if problem := result.error or STOPS.get(result.stop):
         resumable = folder and result.stop == "cancelled" and not result.error
         advice = f" `treadle exec{there} --continue` goes on from here." if resumable else ""
@@ -133,9 +135,7 @@ def _flag_for(folder: Path) -> str:
     with suppress(OSError):  # the turn may have removed either folder
         if folder.samefile("."):
             return ""
-    from shlex import quote
-
-    return f" --cwd {quote(str(folder))}"
+    return f" --cwd {shlex.quote(str(folder))}"
 
 
 def _one_line(text: str) -> str:

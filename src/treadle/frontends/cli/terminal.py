@@ -33,18 +33,17 @@ def main(argv: list[str]) -> int:
 
 
 def _refuse_a_command(words: list[str], argv: list[str]) -> None:
-    """One that is misplaced or mistyped would go to the model as a message."""
+    """Refuse a sub-command that is misplaced or mistyped, which would go to the model as a message."""
     if not words or " " in (word := words[0].lower()):
         return
     otherwise = "To send it as a message, put -- before it."
     if words[0] in COMMANDS:
         raise treadle.ConfigError(f"Put `{word}` first, and its options after it. {otherwise}")
     if len(words) <= 2 and words[0] == argv[0]:
-        from difflib import get_close_matches
+        from difflib import get_close_matches  # noqa: PLC0415
 
         known = [*COMMANDS, "--help", "--version", "--resume"]
         jumbled = [name for name in known if sorted(name) == sorted(word)]
         if meant := jumbled or get_close_matches(word, known, cutoff=0.8):
-            raise treadle.ConfigError(
-                f"There is no command `{words[0]}`. Did you mean `treadle {meant[0]}`? {otherwise}"
-            )
+            problem = f"There is no command `{words[0]}`. Did you mean `treadle {meant[0]}`?"
+            raise treadle.ConfigError(f"{problem} {otherwise}")

@@ -1,26 +1,17 @@
 """`treadle threads`: list, search, rename, fork or delete."""
 
-from __future__ import annotations
-
+import argparse
 import sys
-import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from treadle import ThreadInfo, Threads, forget_checkpoints
+from treadle import Threads, forget_checkpoints
 from treadle.base.config.folders import Folders
 from treadle.base.display import plain_text
-
-if TYPE_CHECKING:
-    import argparse
-
-SHOWN = 20
+from treadle.frontends.cli import options as shared
+from treadle.frontends.cli.listing import SHOWN, show
 
 
 def parser() -> argparse.ArgumentParser:
-    from treadle.frontends.cli import options as shared
-
     made = shared.parser("threads", "List, search, rename, fork or delete threads. The start of an id is enough.")
     made.usage = "%(prog)s [list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | delete ID...] [options]"
     add = made.add_argument
@@ -34,9 +25,6 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    if argv in ([], ["list"]):  # building the parser would take longer than the listing
-        _show(Threads(Folders.find(), Path.cwd(), forget_checkpoints).list(SHOWN + 1), SHOWN)
-        return 0
     usage = parser()
     options = usage.parse_intermixed_args(argv)
     if not (cwd := Path(options.cwd)).is_dir():
@@ -48,10 +36,10 @@ def main(argv: list[str]) -> int:
     one_more = limit and limit + 1
     match options.action, options.words:
         case "list", []:
-            _show(threads.list(one_more, everywhere=options.all), limit, folders=options.all, as_json=options.json)
+            show(threads.list(one_more, everywhere=options.all), limit, folders=options.all, as_json=options.json)
         case "search", words:
             found = threads.search(" ".join(words), one_more, everywhere=options.all)
-            _show(found, limit, folders=options.all, as_json=options.json)
+            show(found, limit, folders=options.all, as_json=options.json)
         case "turns", ([] | [_]) as named:
             for number, prompt in threads.turns(*named).items():
                 print(plain_text(f"{number:>4}  {prompt}"))
@@ -67,23 +55,3 @@ def main(argv: list[str]) -> int:
         case _:
             usage.error(f"wrong arguments for `{options.action}`")
     return 0
-
-
-def _show(found: Sequence[ThreadInfo], limit: int | None, *, folders: bool = False, as_json: bool = False) -> None:
-    for thread in found[:limit]:
-        print(_json(thread) if as_json else plain_text(_row(thread, folders)))
-    if not found:
-        print("No threads found." + ("" if folders else " --all looks in every folder."), file=sys.stderr)
-    elif limit and len(found) > limit:
-        print("There are more: --limit 0 shows all.", file=sys.stderr)
-
-
-def _row(thread: ThreadInfo, folder: bool) -> str:
-    row = f"{thread.id}  {time.strftime('%Y-%m-%d %H:%M', time.localtime(thread.updated))}  {thread.title}"
-    return "\n    ".join(filter(None, (row, thread.cwd if folder else "", thread.excerpt)))
-
-
-def _json(thread: ThreadInfo) -> str:
-    import json
-
-    return json.dumps(thread._asdict())

@@ -1,4 +1,4 @@
-"""`treadle undo`, and what `redo` and `diff` share with it."""
+"""`treadle undo`, `redo` and `diff`."""
 
 import argparse
 import os
@@ -11,13 +11,14 @@ from pathlib import Path
 from treadle import Agent, Checkpoints, ConfigError, Point, Undo
 from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
+from treadle.frontends.phrases import shortened
 
 WIDTH = 100
 LOOK_BACK = 20
 
 
 def parser() -> argparse.ArgumentParser:
-    made = rewind_parser("undo", "Go back to just before the last turn, or before an earlier turn or step.")
+    made = _rewind_parser("undo", "Go back to just before the last turn, or before an earlier turn or step.")
     add = made.add_argument
     add("point", nargs="?", metavar="TURN[.STEP]", help="such as 3 or 3.2; --list shows them")
     add("--list", action="store_true", help="show the turns and steps, and change nothing")
@@ -30,45 +31,45 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
-    with checkpoints_of(options) as checkpoints:
+    with _checkpoints_of(options) as checkpoints:
         if options.list:
             for point in checkpoints.points():
                 print(_line(point))
             return 0
 
         undo = partial(checkpoints.undo, options.point, files=not options.conversation, conversation=not options.files)
-        keep = kept(options, undo)
+        keep = _kept(options, undo)
         can_ask = sys.stdin and sys.stdin.isatty() and not (options.uncertain or options.dry_run)
         uncertain = _asked(undo(keep=keep, preview=True)) if can_ask else options.uncertain
         result = undo(keep=keep, uncertain=uncertain, preview=options.dry_run)
-    code = report(result, "Would go back to before" if options.dry_run else "Went back to before")
+    code = _report(result, "Would go back to before" if options.dry_run else "Went back to before")
     if result.uncertain and not (can_ask or options.dry_run):
         thread = f" --thread {options.thread}" if options.thread else ""
         print(f"To revert the uncertain changes too: treadle undo {result.point.name} --files --uncertain{thread}")
     return code
 
 
-def thread_parser(command: str, description: str) -> argparse.ArgumentParser:
+def _thread_parser(command: str, description: str) -> argparse.ArgumentParser:
     made = shared.parser(command, description)
     made.add_argument("--thread", metavar="ID", help="by default, this folder's latest")
     return made
 
 
-def rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = thread_parser(command, description)
+def _rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
+    made = _thread_parser(command, description)
     made.add_argument("--keep", action="append", default=[], metavar="PATH", help="leave this file or folder as it is")
     made.add_argument("--dry-run", "-n", action="store_true", help="say what would happen, and change nothing")
     return made
 
 
 @contextmanager
-def checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
+def _checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
     with shared.open_agent(options, "exec") as agent:
-        yield agent.resume(chosen_thread(agent, options)).feature(Checkpoints)
+        yield agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
 
 
-def chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
-    """By default the latest, passing over reviews and launches with no prompt, which have changed no file."""
+def _chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
+    """The id of the thread named, or else of the latest that is no review and no launch without a prompt."""
     if options.thread is not None:
         return str(options.thread)
     for thread in agent.threads.list(LOOK_BACK):
@@ -77,8 +78,8 @@ def chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
     return None
 
 
-def kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]:
-    """Each as the shell would find it. Failing that, also as undo prints it: from the top of the workspace."""
+def _kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]:
+    """The paths to keep, as the shell would find each. Failing that, also from the workspace, as undo prints it."""
     here, paths = Path(options.cwd), []
     for path in options.keep:
         names = [str(here / path)]
@@ -90,9 +91,11 @@ def kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]:
     return paths
 
 
-def report(result: Undo, verb: str) -> int:
+def _report(result: Undo, verb: str) -> int:
     where = f"{'step' if result.point.step else 'turn'} {result.point.name}"
-    heading = f"{verb} {where}{'' if result.conversation else ', in the files only'}: {_short(result.point.label)}"
+    heading = (
+        f"{verb} {where}{'' if result.conversation else ', in the files only'}: {shortened(result.point.label, WIDTH)}"
+    )
     print(plain_text(f"{heading}\n{result.describe()}"))
     return 0 if result.complete else 1
 
@@ -104,15 +107,39 @@ def _asked(preview: Undo) -> list[str]:
         print(plain_text(question), end="", file=sys.stderr, flush=True)
         if (answer := sys.stdin.readline().strip().lower()) in ("a", "all", "none"):
             return chosen + [rest.path for rest in preview.uncertain[index:] if answer != "none"]
-        chosen += [caveat.path] if answer in ("y", "yes") else []
+        if answer in ("y", "yes"):
+            chosen.append(caveat.path)
     return chosen
 
 
 def _line(point: Point) -> str:
     count = f"  ({len(point.changes)} changed)" if point.changes else ""
-    return plain_text(f"{'  ' * bool(point.step)}{point.name}  {_short(point.label)}{count}")
+    return plain_text(f"{'  ' if point.step else ''}{point.name}  {shortened(point.label, WIDTH)}{count}")
 
 
-def _short(label: str) -> str:
-    line = " ".join(label[: WIDTH * 2].split())
-    return line if len(line) <= WIDTH else f"{line[: WIDTH - 1]}…"
+def redo_parser() -> argparse.ArgumentParser:
+    return _rewind_parser("redo", "Reverse the last undo.")
+
+
+def redo_main(argv: list[str]) -> int:
+    options = redo_parser().parse_args(argv)
+    with _checkpoints_of(options) as checkpoints:
+        result = checkpoints.redo(keep=_kept(options, checkpoints.redo), preview=options.dry_run)
+    return _report(result, "Would redo from" if options.dry_run else "Redid from")
+
+
+def diff_parser() -> argparse.ArgumentParser:
+    made = _thread_parser("diff", "Show what the thread changed, or one of its turns or steps.")
+    made.add_argument("point", nargs="?", metavar="TURN[.STEP]", help="`treadle undo --list` shows them")
+    return made
+
+
+def diff_main(argv: list[str]) -> int:
+    options = diff_parser().parse_args(argv)
+    with shared.open_agent(options, "exec") as agent:
+        diffs = Checkpoints.saved_diff(agent, _chosen_thread(agent, options), options.point)
+    for diff in diffs:
+        sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
+    if not diffs:
+        print("No file changes.", file=sys.stderr)
+    return 0

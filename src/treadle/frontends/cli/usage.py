@@ -6,11 +6,12 @@ import time
 import msgspec
 
 from treadle import ConfigError, Spending, Tally
+from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
-from treadle.frontends.cli.columns import print_columns
+from treadle.frontends.phrases import as_columns
 
 HEADINGS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "COST")
-LONGEST_TITLE = 36
+MAX_TITLE_CHARS = 36
 
 
 def parser() -> argparse.ArgumentParser:
@@ -35,12 +36,12 @@ def main(argv: list[str]) -> int:
     elif not spending.total.requests:
         print("No requests were found." + ("" if options.all else " --all looks in every folder."))
     else:
-        labels = {thread.id: f"{thread.id}  {thread.title[:LONGEST_TITLE]}" for thread in chosen}
+        labels = {thread.id: f"{thread.id}  {thread.title[:MAX_TITLE_CHARS]}" for thread in chosen}
         rows = []
         for heading, view in (("THREAD", spending.threads), ("MODEL", spending.models), ("TOOL", spending.tools)):
             ranked = sorted(view.items(), key=lambda entry: -entry[1].usage.total_tokens)
             rows += [(heading, *HEADINGS), *(_row(labels.get(key, key), tally) for key, tally in ranked), ("",) * 6]
-        print_columns([*rows, _row("Total", spending.total)])
+        print(plain_text(as_columns([*rows, _row("Total", spending.total)])))
     return 0
 
 

@@ -17,8 +17,9 @@ def format_of(file: Path) -> str:
 
 
 def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Callable[[str], str] = str) -> str:
-    """`changes` is all that the thread changed, from `Checkpoints.diff`. A journal has only the file tools' part.
+    """The thread as a document.
 
+    `changes` is all that it changed, from `Checkpoints.diff`, since a journal has only the file tools' part.
     Those diffs are as the files were, so give a thread's `redact` with them.
     """
     if format not in FORMATS:

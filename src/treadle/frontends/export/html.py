@@ -44,7 +44,8 @@ def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
 
 
 def _entry(entry: TranscriptEntry) -> Iterator[str]:
-    yield f'<article class="{entry.speaker}{" undone" * entry.undone}"><h3>{_text(wording.speaker(entry))}</h3>'
+    classes = f"{entry.speaker} undone" if entry.undone else entry.speaker
+    yield f'<article class="{classes}"><h3>{_text(wording.speaker(entry))}</h3>'
     if entry.reasoning:
         yield _folded("Reasoning", _block(entry.reasoning))
     if entry.text:
@@ -76,7 +77,7 @@ def _image(image: Image) -> str:
 
 
 def _folded(summary: str, body: str, *, open: bool = False) -> str:
-    return f"<details{' open' * open}><summary>{summary}</summary>{body}</details>"
+    return f"<details{' open' if open else ''}><summary>{summary}</summary>{body}</details>"
 
 
 def _block(text: str) -> str:

@@ -35,7 +35,7 @@ def _entry(entry: TranscriptEntry) -> Iterator[str]:
 
 
 def _prose(text: str) -> str:
-    """Plain sentences read best as they are. Anything that could be markup, but for `code`, is fenced."""
+    """The text as it is if it is plain sentences, and fenced if anything but `code` could be markup."""
     markup = r"(?m)[<\[\\&*|~$]|\b_|```|^\s*([#=>+-]|\d+[.)])"
     return _fenced(text) if re.search(markup, plain_text(text)) else text
 

@@ -12,8 +12,8 @@ from treadle.frontends.export.wording import duration
 WIDTH, LABELS = 900, 56
 LANES = {"model": 4, "tools": 32}
 PLOT_WIDTH, PLOT_HEIGHT, MARGIN = 440, 130, 66
-LONGEST_PAUSE = 2.0
-"""Seconds. A longer time in which nothing ran, such as a wait for the user, is drawn as this."""
+MAX_PAUSE_SECONDS = 2.0
+"""The longest pause that is drawn. A longer one, such as a wait for the user, is shortened to this."""
 
 
 class Span(NamedTuple):
@@ -62,7 +62,7 @@ def _without_pauses(spans: list[Span]) -> list[Span]:
     spans, moved = sorted(spans), []
     skipped = reached = spans[0].began if spans else 0
     for span in spans:
-        skipped += max(0, span.began - reached - LONGEST_PAUSE)
+        skipped += max(0, span.began - reached - MAX_PAUSE_SECONDS)
         reached = max(reached, span.ended)
         moved.append(span._replace(began=span.began - skipped, ended=span.ended - skipped))
     return moved

@@ -1,4 +1,4 @@
-"""An export is made to be passed on, so it leaves out secret values, and what went into or out of a secret file."""
+"""Keeps secret values, and what went into or out of a secret file, out of an export, which is made to be passed on."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ WITHHELD = "[Left out, because it involves a secret file.]"
 
 
 def withhold_secrets(transcript: Transcript, redact: Callable[[str], str]) -> None:
-    """What users and tools said was redacted as it entered the journal. The rest is redacted here."""
+    """Redact the transcript in place. Only what users and tools said was redacted as it entered the journal."""
     transcript.title, transcript.system = redact(transcript.title), redact(transcript.system)
     for entry in transcript.entries:
         entry.text, entry.reasoning = redact(entry.text), redact(entry.reasoning)
@@ -42,7 +42,7 @@ def _files_named(use: ToolUse) -> Iterator[str]:
 
 
 def _without_secret_matches(output: str) -> str:
-    """A search prints `PATH:` before a line that matches, and `PATH-12-` before one nearby."""
+    """A search's output less the lines of secret files, which begin `PATH:` if they match and `PATH-12-` if near."""
     return re.sub(
         r"(?m)^(.{1,300}?)(:|-\d+-).*",
         lambda line: f"{line[1]}: {WITHHELD}" if is_secret_path(line[1]) else line[0],

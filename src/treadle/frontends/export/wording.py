@@ -1,7 +1,6 @@
 """The words that the page and the Markdown have in common."""
 
 import time
-from collections.abc import Iterator
 
 import msgspec
 
@@ -22,11 +21,11 @@ def facts(transcript: Transcript) -> dict[str, str]:
 
 
 def speaker(entry: TranscriptEntry) -> str:
-    return (entry.model or entry.speaker.capitalize()) + " (undone)" * entry.undone
+    return (entry.model or entry.speaker.capitalize()) + (" (undone)" if entry.undone else "")
 
 
 def arguments(use: ToolUse) -> str:
-    return "\n".join(_argument_lines(use))
+    return "\n".join(_argument(name, value) for name, value in use.arguments.items())
 
 
 def duration(seconds: float) -> str:
@@ -35,7 +34,6 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def _argument_lines(use: ToolUse) -> Iterator[str]:
-    for name, value in use.arguments.items():
-        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        yield f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"
+def _argument(name: str, value: object) -> str:
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"

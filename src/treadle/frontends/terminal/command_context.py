@@ -1,31 +1,46 @@
-"""What a command can do with the app. It runs on the command's worker, so asking the user simply blocks."""
+"""What a command can do with the terminal app, from its own worker."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from treadle import Agent, Cancelled, CancelToken, Image, PendingAnswer, PlanStep, PlanUpdated, Thread
-from treadle.frontends.terminal.device.cells import padded, width
-from treadle.frontends.terminal.device.layout import wrapped
-from treadle.frontends.terminal.device.style import dim, one_line
-from treadle.frontends.terminal.input.dialogs import Dialog, Picker, Question
-from treadle.frontends.terminal.input.menu import Option
+from treadle import (
+    Cancelled,
+    CancelToken,
+    ConfigError,
+    Diff,
+    Image,
+    Message,
+    PendingAnswer,
+    PlanUpdated,
+    ReasoningDelta,
+    current_plan,
+)
+from treadle.frontends.command_context import CommandContext, Option, UndoScope
+from treadle.frontends.recall import events_of
+from treadle.frontends.terminal.commands import models
+from treadle.frontends.terminal.input.dialogs import Dialog, Picker, TextDialog
 from treadle.frontends.terminal.input.prompts import Prompt
-from treadle.frontends.terminal.render.calls import KEPT_CHARACTERS
+from treadle.frontends.terminal.layout import padded, width, wrapped
+from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
+from treadle.frontends.terminal.render.diffs import diff_lines
+from treadle.frontends.terminal.style import dim, one_line
 
 if TYPE_CHECKING:
+    from treadle import Agent, Thread, Undo
     from treadle.frontends.terminal.app import App
 
 T = TypeVar("T")
+RECALLED_TURNS, RECALLED_MESSAGES = 5, 100
 
 
-class CommandContext:
+class TerminalContext(CommandContext):
     def __init__(self, app: App, cancel: CancelToken) -> None:
         self.app, self.cancel = app, cancel
 
     def later(self, change: Callable[[], object]) -> None:
-        """Anything that changes the app must go through this, since only the screen's worker may."""
+        """Have the screen's worker make a change to the app, since no other may."""
         self.app.loop.post(change)
 
     @property
@@ -42,17 +57,17 @@ class CommandContext:
         return self.app.screen.columns
 
     def show(self, lines: Sequence[str]) -> None:
-        """Lines that are styled, and already safe."""
-        self.later(lambda: self.app.transcript.say(lines, self))
+        """Show lines that are styled, and already safe."""
+        self.later(lambda: self.app.scrollback.say(lines, self))
 
     def say(self, text: str) -> None:
         self.show(wrapped(text, self.columns))
 
     def echo(self, line: str) -> None:
-        self.later(lambda: self.app.transcript.echo(line))
+        self.later(lambda: self.app.scrollback.echo(line))
 
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
-        """Names and what they mean, side by side, or one under the other in a narrow window."""
+        """Show names and what they mean, side by side, or one under the other in a narrow window."""
         indent = max((width(one_line(name)) for name, _ in rows), default=0) + 4
         stacked = indent > self.columns // 2
         indent = 4 if stacked else indent
@@ -63,22 +78,38 @@ class CommandContext:
             self.show([padded(label, indent) + beside if beside else label, *lines])
 
     def progress(self, output: str) -> None:
-        self.app.errands.tail = (self.app.errands.tail + output)[-KEPT_CHARACTERS:]
+        self.app.commands.tail = (self.app.commands.tail + output)[-MAX_TAIL_CHARS:]
 
-    def pick(self, title: str, options: Sequence[Option[T]]) -> T:
-        """Closing the dialog cancels the command."""
+    def pick(self, question: str, options: Sequence[Option[T]]) -> T:
+        """The option that the user picks in a dialog. Closing that cancels the command."""
         reply = PendingAnswer[T | None]()
-        return self._open(Picker(title, options, reply.send), reply)
+        return self._open(Picker(question, options, reply.send), reply)
 
-    def ask(self, title: str, *, secret: bool = False) -> str:
+    def ask(self, question: str, *, secret: bool = False) -> str:
         reply = PendingAnswer[str | None]()
-        return self._open(Question(title, reply.send, secret=secret), reply)
+        return self._open(TextDialog(question, reply.send, secret=secret), reply)
 
     def prompt(self, title: str, options: Sequence[Option[T]]) -> T:
         """Ask what the user did not expect to be asked, without taking their keys."""
         reply = PendingAnswer[T]()
         self.later(lambda: self.app.prompts.add(Prompt(title, options, reply)))
         return reply.wait(self.cancel)
+
+    def show_diffs(self, diffs: Sequence[Diff]) -> None:
+        self.show(diff_lines(diffs, self.columns))
+
+    def choose_model(self, problem: ConfigError) -> None:
+        models.choose_first(self, problem)
+
+    def choose_undo_scope(self, plan: Undo) -> UndoScope:
+        keep: tuple[str, ...] = ()
+        while isinstance(scope := self.pick("What should go back?", _undo_scopes(plan, keep)), str):
+            left = [Option(change.path, change.path) for change in plan.changes if change.path not in keep]
+            keep += (self.pick("Keep which file as it is now?", left),)
+        return scope
+
+    def after_undo(self, prompt: str) -> None:
+        self.draft(prompt)
 
     def draft(self, text: str) -> None:
         composer = self.app.composer
@@ -98,13 +129,15 @@ class CommandContext:
     def switch(self, thread: Thread, heading: str = "", *, recall: bool = True) -> None:
         """Make `thread` the open one, and close the last."""
         old, done = self.app.session, PendingAnswer[None]()
-        plan = _open_plan(thread) if recall and thread.state.messages else ()
+        messages = thread.state.messages if recall else ()
+        shown = _recent(messages)
+        events = [event for event in events_of(thread, shown) if not isinstance(event, ReasoningDelta)]
+        if messages and any(step.status != "completed" for step in current_plan(thread.state)):
+            events.append(PlanUpdated(current_plan(thread.state)))
 
         def attach() -> None:
             self.app.attach(thread)
-            self.app.transcript.recall(heading, thread.state.messages if recall else ())
-            if plan:
-                self.app.transcript.show(PlanUpdated(plan))
+            self.app.scrollback.recall(heading, events, whole=len(shown) == len(messages))
             done.send(None)
 
         self.later(attach)
@@ -119,8 +152,19 @@ class CommandContext:
         return answer
 
 
-def _open_plan(thread: Thread) -> tuple[PlanStep, ...]:
-    from treadle import current_plan
+def _recent(messages: Sequence[Message]) -> Sequence[Message]:
+    tail = messages[-RECALLED_MESSAGES:]
+    starts = [index for index, message in enumerate(tail) if message.role == "user" and message.kind == "said"]
+    return tail[starts[-RECALLED_TURNS] :] if len(starts) > RECALLED_TURNS else tail
 
-    plan = current_plan(thread.state)
-    return plan if any(step.status != "completed" for step in plan) else ()
+
+def _undo_scopes(plan: Undo, keep: tuple[str, ...]) -> list[Option[UndoScope | str]]:
+    if not (plan.changes or plan.uncertain):
+        return [Option(UndoScope(files=False), "The conversation")]
+    but = f"keeping {', '.join(keep)}" if keep else ""
+    options: list[Option[UndoScope | str]] = [
+        Option(UndoScope(keep=keep), "The files and the conversation", but),
+        Option(UndoScope(conversation=False, keep=keep), "Only the files", but),
+        Option(UndoScope(files=False), "Only the conversation"),
+    ]
+    return [*options, Option("keep", "Keep a file out of it…")] if len(keep) + 1 < len(plan.changes) else options

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle import TreadleError
-from treadle.frontends.terminal.device.keys import Key
+from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.input.dialogs import Picker
-from treadle.frontends.terminal.input.menu import Option
+from treadle.frontends.terminal.keys import Key
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
 
-LONGEST_UNFOLDED = 10_000
-"""A longer message comes back from the user's editor as a label, like a paste."""
+MAX_UNFOLDED_CHARS = 10_000
+"""The longest message that comes back from the user's editor as text. A longer one becomes a label, like a paste."""
 HINTS = {"c-c": "Press ctrl+c again to quit", "escape": "Press esc again to rewind"}
 
 
@@ -82,9 +84,9 @@ class Controls:
             case "c-g":
                 self._edit_outside()
             case "c-o" if app.session and app.session.running:
-                app.transcript.expanded = not app.transcript.expanded
+                app.scrollback.expanded = not app.scrollback.expanded
             case "c-o":
-                app.transcript.expand_last()
+                app.scrollback.expand_last()
             case "c-l":
                 app.screen.clear()
             case _:
@@ -100,14 +102,27 @@ class Controls:
         self._app.dialog = Picker("Search your earlier messages", options, use)
 
     def _edit_outside(self) -> None:
-        from treadle.frontends.terminal.input.external import edited
-
         app, composer = self._app, self._app.composer
         app.screen.clear_live()
         try:
             with app.tty.lent():
-                text = edited(composer.pastes.expand(composer.text))
-            composer.text = text if len(text) <= LONGEST_UNFOLDED else composer.pastes.collapse(text)
+                text = _edited(composer.pastes.expand(composer.text))
+            composer.text = text if len(text) <= MAX_UNFOLDED_CHARS else composer.pastes.collapse(text)
         except (TreadleError, OSError) as error:
-            app.transcript.complain(str(error))
+            app.scrollback.complain(str(error))
         app.screen.invalidate()
+
+
+def _edited(text: str) -> str:
+    """The text as the user leaves it in their own editor."""
+    import subprocess  # noqa: PLC0415
+    import tempfile  # noqa: PLC0415
+
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+        file = Path(folder, "message.md")
+        file.write_text(text, "utf-8")
+        # Through the shell, as git does it, since the variable may hold arguments.
+        if code := subprocess.call(["/bin/sh", "-c", f'{editor} "$1"', "sh", file]):
+            raise TreadleError(f"`{editor}` exited with {code}, so the message is unchanged. $EDITOR names the editor.")
+        return file.read_text("utf-8-sig", "replace").rstrip("\n")

@@ -11,11 +11,9 @@ from importlib import import_module
 from unicodedata import east_asian_width
 
 from treadle import __version__
-from treadle.frontends.terminal.device.screen import Panel, Screen, stack
-from treadle.frontends.terminal.device.style import bold, dim, one_line
-from treadle.frontends.terminal.device.tty import Tty
-from treadle.frontends.terminal.input.field import INVITATION, message_box
 from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.screen import INVITATION, Panel, Screen, Tty, message_box, stack
+from treadle.frontends.terminal.style import bold, dim, one_line
 
 
 def launch(options: argparse.Namespace) -> int:
@@ -29,7 +27,7 @@ def launch(options: argparse.Namespace) -> int:
 
 
 def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
-    """Every byte is kept for the editor. Until it is there, plain letters are shown and other keys wait."""
+    """The bytes typed while the app loads, for its editor. Meanwhile plain letters are shown, and other keys wait."""
     loaded = threading.Event()
 
     def load() -> None:

@@ -1,11 +1,13 @@
 """The one worker that owns the screen waits here: for keys, for signals, and for work that others hand it."""
 
+import io
 import os
 import select
 import signal
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 
 class Loop:
@@ -47,3 +49,18 @@ class Loop:
                 return data
         self.exit_code = 128 + signal.SIGHUP
         return b""
+
+
+class StderrCapture(io.StringIO):
+    """Stands in for stderr. What a library prints there would otherwise land in the live area, and be painted over."""
+
+    def __init__(self, loop: Loop, show: Callable[[str], object]) -> None:
+        super().__init__()
+        self._loop, self._show = loop, show
+        self._unfinished = ""
+
+    def write(self, text: str) -> int:
+        lines, _, self._unfinished = (self._unfinished + text).rpartition("\n")
+        if lines:
+            self._loop.post(partial(self._show, lines))
+        return len(text)

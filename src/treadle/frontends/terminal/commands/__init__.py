@@ -1,1 +1,1 @@
-"""The commands. Each is a plain blocking function of the desk and of the words typed after its name."""
+"""The commands. Each is a plain blocking function of the context and of the words typed after its name."""

@@ -6,19 +6,18 @@ from collections import deque
 from collections.abc import Callable
 
 from treadle.base.display import plain_text
-from treadle.frontends.terminal.device.cells import characters, width
-from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.layout import fold
-from treadle.frontends.terminal.device.screen import Panel
+from treadle.frontends.terminal.keys import Key
+from treadle.frontends.terminal.layout import characters, fold, width
+from treadle.frontends.terminal.screen import Panel
 
 Motion = Callable[[str, str], int]
 """How far the caret would go, in characters, given the text before it and after it."""
 WORD, LINE = r"\W*\w*", r".*"
-MOST_UNDONE = 200
+MAX_UNDO_STEPS = 200
 
 
 def _back(over: str) -> Motion:
-    """`over` is matched against the text read backwards."""
+    """The motion back across `over`, which is matched against the text read backwards."""
     return lambda before, _: -_length(over, _bases(before)[::-1])
 
 
@@ -27,7 +26,7 @@ def _on(over: str) -> Motion:
 
 
 def _bases(text: str) -> str:
-    """Each accent or other mark stands as the character that it belongs to, so that no word ends between them."""
+    """The text with each accent or other mark replaced by its base, so that no word ends between them."""
     return text if text.isascii() else "".join(character[0] * len(character) for character in characters(text))
 
 
@@ -65,7 +64,7 @@ class Editor:
     def __init__(self) -> None:
         self.before = self.after = ""
         """The text on each side of the caret."""
-        self._earlier: deque[tuple[str, str]] = deque(maxlen=MOST_UNDONE)
+        self._earlier: deque[tuple[str, str]] = deque(maxlen=MAX_UNDO_STEPS)
         self._killed = ""
         self._after_kill: tuple[str, str] | None = None
         """What the last key left on each side of the caret, if it was a kill."""
@@ -112,12 +111,12 @@ class Editor:
         self._move(bisect_left(range(len(text)), shown_at, key=lambda end: len(_shown(text[:end]))) - len(before))
         return True
 
-    def panel(self, columns: int, most_rows: int) -> Panel:
+    def panel(self, columns: int, max_rows: int) -> Panel:
         """The rows around the caret."""
         self._columns = columns
-        rows, row, column = _laid_out(*self._nearby(most_rows), columns)
-        top = max(0, row - most_rows + 1)
-        return Panel([each.removesuffix("\n") for each in rows[top : top + most_rows]], (row - top, column))
+        rows, row, column = _laid_out(*self._nearby(max_rows), columns)
+        top = max(0, row - max_rows + 1)
+        return Panel([each.removesuffix("\n") for each in rows[top : top + max_rows]], (row - top, column))
 
     def _nearby(self, lines: int) -> tuple[str, str]:
         """The text on each side of the caret, as far as `lines` lines from its own."""
@@ -134,7 +133,7 @@ class Editor:
         return text[start:end]
 
     def _kill(self, distance: int, *, joining: bool) -> None:
-        """Kills in a row are yanked back as one."""
+        """Delete text for a later yank. Kills in a row are yanked back as one."""
         cut, earlier = self._delete(distance), self._killed if joining else ""
         if joined := cut + earlier if distance < 0 else earlier + cut:
             self._killed, self._after_kill = joined, (self.before, self.after)
@@ -164,7 +163,7 @@ def _laid_out(before: str, after: str, columns: int) -> tuple[list[str], int, in
 
 
 def _rows_of(line: str, columns: int) -> list[str]:
-    """They break after a space where they can. They add up to `line` and a newline, so the caret can be placed."""
+    """The line's rows, broken after spaces. They add up to `line` and a newline, so the caret can be placed."""
     rows = []
     while len(row := fold(line[: 2 * columns], columns)[0]) < len(line):
         rows.append(row[: row.rfind(" ") + 1] or row)

@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from treadle import Answer, ApprovalRequested, PendingAnswer, QuestionAsked
+from treadle.frontends.command_context import Option
 from treadle.frontends.phrases import CHOICES, what_is_saved
-from treadle.frontends.terminal.device.cells import width
-from treadle.frontends.terminal.device.keys import Key
-from treadle.frontends.terminal.device.layout import hint, wrapped
-from treadle.frontends.terminal.device.style import bold, dim, one_line
 from treadle.frontends.terminal.input.composer import Composer
-from treadle.frontends.terminal.input.menu import Menu, Option
+from treadle.frontends.terminal.input.dialogs import Menu
+from treadle.frontends.terminal.keys import Key
+from treadle.frontends.terminal.layout import hint, width, wrapped
+from treadle.frontends.terminal.style import bold, dim, one_line
 
 T = TypeVar("T")
 SETTLE = 0.6
@@ -24,17 +24,10 @@ SETTLE = 0.6
 
 
 class Prompt(Generic[T]):
-    def __init__(
-        self,
-        title: str,
-        options: Sequence[Option[T]],
-        reply: PendingAnswer[T],
-        *,
-        notes: Sequence[str] = (),
-        from_words: Callable[[str], T] | None = None,
-    ) -> None:
-        """`from_words` lets any typed text be the answer."""
-        self.title, self.notes, self.reply, self.from_words = title, notes, reply, from_words
+    def __init__(self, title: str, options: Sequence[Option[T]], reply: PendingAnswer[T], *notes: str) -> None:
+        self.title, self.notes, self.reply = title, notes, reply
+        self.from_words: Callable[[str], T] | None = None
+        """The function that makes an answer of any typed text, if the prompt takes that."""
         self.labels = [option.label for option in options]
         self.menu = Menu([Option(o.value, f"{number}. {o.label}", o.detail) for number, o in enumerate(options, 1)])
         self._names = {str(index + 1): index for index in range(len(options))}
@@ -48,16 +41,18 @@ class Prompt(Generic[T]):
 
 def approval(request: ApprovalRequested) -> Prompt[Answer]:
     options = [Option(Answer(choice), CHOICES[choice]) for choice in request.choices]
-    return Prompt(f"Allow {request.tool}: {request.subject}", options, request.reply, notes=what_is_saved(request))
+    return Prompt(f"Allow {request.tool}: {request.subject}", options, request.reply, *what_is_saved(request))
 
 
 def question(asked: QuestionAsked) -> Prompt[str | None]:
     options = [Option[str | None](text, text or "Skip") for text in (*asked.options, None)]
-    return Prompt(asked.question, options, asked.reply, from_words=str)
+    prompt = Prompt(asked.question, options, asked.reply)
+    prompt.from_words = str
+    return prompt
 
 
 class Prompts:
-    """Shows one at a time, above the message."""
+    """The waiting prompts, shown one at a time above the message."""
 
     def __init__(self, composer: Composer, answered: Callable[[PendingAnswer[Any], str, str], object]) -> None:
         self._composer, self._answered = composer, answered
@@ -107,7 +102,7 @@ class Prompts:
         return not text and key.name != "c-r" and prompt.menu.move(key)
 
     def rows(self, columns: int, *, titled: bool) -> list[str]:
-        """Painting starts the prompt's moment in sight, and ends it."""
+        """The current prompt's rows. Painting them starts its moment in sight, and ends it."""
         if not (prompt := self.current):
             return []
         if self.settling:

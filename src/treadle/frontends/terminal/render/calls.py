@@ -9,6 +9,7 @@ from treadle import (
     ApprovalRequested,
     Event,
     MessageRemoved,
+    QuestionAsked,
     SubAgentEvent,
     ToolDrafted,
     ToolFinished,
@@ -18,12 +19,13 @@ from treadle import (
     TurnStarted,
     Warned,
 )
-from treadle.frontends.terminal.device.layout import fit, wrapped
-from treadle.frontends.terminal.device.style import bold, counted, dim, green, one_line, red, safe_lines, yellow
+from treadle.frontends.phrases import counted
+from treadle.frontends.terminal.layout import fit, wrapped
 from treadle.frontends.terminal.render.diffs import diff_lines, draft_rows, tally
+from treadle.frontends.terminal.style import bold, dim, green, one_line, red, safe_lines, yellow
 
 TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12
-KEPT_CHARACTERS = 8_000
+MAX_TAIL_CHARS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
 
 
@@ -33,6 +35,8 @@ class RunningCall:
         self.title = started.title or _in_brief(started.arguments)
         self.tail = ""
         self.asked: ApprovalRequested | None = None
+        self.silent = started.kind == "think" and not started.title
+        """Whether its success needs no line, since its own event has shown it, as a plan's or a question's does."""
         self.children = Calls()
         self.nested: deque[str] = deque(maxlen=NESTED_ROWS)
         self._began = time.monotonic()
@@ -84,8 +88,7 @@ class Calls:
             case TurnStarted(kind="review"):  # its sub-agent's events come under the turn's id
                 self._running[event.turn_id] = RunningCall(ToolStarted(event.turn_id, "review", {}))
             case TurnFinished():
-                self._running.clear()
-                self._draft = None
+                self.clear()
             case MessageRemoved():
                 self._draft = None
             case ToolDrafted():
@@ -93,9 +96,11 @@ class Calls:
             case ToolStarted():
                 self._running[event.id], self._draft = RunningCall(event), None
             case ToolUpdated() if call := self._running.get(event.id):
-                call.tail = (call.tail + event.text)[-KEPT_CHARACTERS:]
+                call.tail = (call.tail + event.text)[-MAX_TAIL_CHARS:]
             case ApprovalRequested() if call := self._running.get(event.call_id):
                 call.asked = event
+            case QuestionAsked() if call := self._running.get(event.call_id):
+                call.silent = event.question == call.started.title
             case SubAgentEvent(event=Warned(message=message)) if call := self._running.get(event.call_id):
                 call.nested.append(yellow(one_line(message)))
             case SubAgentEvent() if call := self._running.get(event.call_id):
@@ -106,6 +111,9 @@ class Calls:
                 self.last = (call, event)
                 return self.last
         return None
+
+    def clear(self) -> None:
+        self._running, self._draft = {}, None
 
     def live(self, tail_rows: int) -> list[str]:
         rows = [row for call in self._running.values() for row in call.live(tail_rows)]
@@ -127,7 +135,7 @@ def duration(seconds: float) -> str:
 
 
 def _in_brief(arguments: Mapping[str, object]) -> str:
-    """For a tool that has no title of its own, such as an MCP server's."""
+    """The simple arguments of a call that has no title, such as an MCP server's."""
     simple = ((name, value) for name, value in arguments.items() if isinstance(value, str | int | float))
     return ", ".join(f"{name}: {one_line(str(value))}" for name, value in simple)
 
@@ -141,12 +149,13 @@ def _under(lines: list[str]) -> list[str]:
 
 
 def _gist(output: str, columns: int) -> list[str]:
-    """A tool's own message leads with the cause, and a failed command ends with it."""
+    """The first and last lines of a failure: a tool's message leads with the cause, and a command ends with it."""
     lines = [line for line in output_lines(output) if line.strip()]
     if len(lines) > TAIL_ROWS + 2:
         lines[1:-TAIL_ROWS] = [f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)"]
     longest = columns * (TAIL_ROWS if len(lines) == 1 else 2)
-    return wrapped("\n".join(line[:longest] + "…" * (len(line) > longest) for line in lines), columns, cut_words=True)
+    cut = (line if len(line) <= longest else f"{line[:longest]}…" for line in lines)
+    return wrapped("\n".join(cut), columns, cut_words=True)
 
 
 def _more(count: int) -> str:

@@ -1,15 +1,16 @@
 """Highlights code one line at a time, as it streams."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, is_token_subtype
-from pygments.util import ClassNotFound
 
-from treadle.frontends.terminal.device.style import blue, bold, cyan, dim, green, magenta, red, yellow
+from treadle.frontends.terminal.style import blue, bold, cyan, dim, green, magenta, red, yellow
 
-LONGEST_CONTEXT = 4_000
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
+
+MAX_HIGHLIGHTED_CHARS = 4_000
 SPANNING = (String, Comment.Multiline)
 INKS = (
     (Comment, dim),
@@ -38,7 +39,7 @@ class Highlighter:
     def line(self, line: str) -> str:
         context, self._open = self._open, ""
         source = f"{context}{line}\n"
-        if len(source) > LONGEST_CONTEXT:
+        if len(source) > MAX_HIGHLIGHTED_CHARS:
             return line
         painted, position = [], 0
         for _, kind, text in self._lexer.get_tokens_unprocessed(source):
@@ -51,8 +52,10 @@ class Highlighter:
 
 
 @lru_cache(64)
-def _lexer(language: str) -> Lexer:
+def _lexer(language: str) -> "Lexer":
+    from pygments import lexers, util  # noqa: PLC0415
+
     try:
-        return get_lexer_by_name(language)
-    except ClassNotFound:
-        return get_lexer_by_name("text")
+        return lexers.get_lexer_by_name(language)
+    except util.ClassNotFound:
+        return lexers.get_lexer_by_name("text")

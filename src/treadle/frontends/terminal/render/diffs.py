@@ -5,18 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import Diff
-from treadle.frontends.terminal.device.layout import fold
-from treadle.frontends.terminal.device.style import (
-    ADDED,
-    REMOVED,
-    bold,
-    dim,
-    green,
-    one_line,
-    red,
-    safe_lines,
-    shaded,
-)
+from treadle.frontends.terminal.layout import fold
+from treadle.frontends.terminal.style import ADDED, REMOVED, bold, dim, green, one_line, red, safe_lines, shaded
 
 SHADES = {"+": ADDED, "-": REMOVED}
 PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
@@ -57,7 +47,8 @@ def _numbered(diff: Diff, columns: int) -> list[str]:
     for line in _hunks(diff):
         if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
             old, new = int(hunk[1]), int(hunk[2])
-            rows += [dim("    ⋮")] if rows else []
+            if rows:
+                rows.append(dim("    ⋮"))
         elif line.startswith("\\") or not (old or new):  # a remark, such as that the file is binary
             rows.append(dim(f"      {line}"))
         else:

@@ -23,9 +23,9 @@ from treadle import (
     TurnStarted,
     UsageUpdated,
 )
-from treadle.frontends.terminal.device.layout import fit, flowed
-from treadle.frontends.terminal.device.style import bold, cyan, dim, one_line, red, yellow
+from treadle.frontends.terminal.layout import fit, flowed
 from treadle.frontends.terminal.render.calls import duration
+from treadle.frontends.terminal.style import bold, cyan, dim, one_line, red, yellow
 
 if TYPE_CHECKING:
     from treadle import Thread
@@ -35,7 +35,7 @@ TICK = 0.1
 VERBS = {"thinking": "Thinking", "running_tools": "Working", "compaction": "Compacting", "review": "Reviewing"}
 
 
-class Activity:
+class ActivityLine:
     def __init__(self) -> None:
         self.start("Working")
 
@@ -96,14 +96,9 @@ class StatusLine:
                 return
         self._refresh()
 
-    def recount(self) -> None:
-        """A command may have changed the history, or made a model usable."""
-        state = self._thread.state
-        self._context = state.context_tokens
-        if state.messages and not self._context and self.has_model:  # the provider has not counted this history
-            from treadle import Compaction
-
-            self._context = self._thread.feature(Compaction).usage().tokens
+    def recount(self, tokens: int) -> None:
+        """Refresh after a command, which may have changed the history or made a model usable."""
+        self._context = tokens
         self._refresh()
 
     def _refresh(self) -> None:
@@ -127,7 +122,7 @@ class StatusLine:
         ]
 
     def rows(self, columns: int) -> list[str]:
-        """In a narrow window the default profile gives way, and what is left takes more rows."""
+        """The status line. In a narrow window the default profile gives way, and what is left takes more rows."""
         parts = self._parts
         if len(flowed(parts, columns - 2)) > 1:
             parts = [part for part in parts if part != dim("default")]
@@ -139,8 +134,5 @@ def dollars(cost: float) -> str:
 
 
 def _left(requests: int | None, tokens: int | None) -> str:
-    parts = [
-        *([] if requests is None else [f"{requests:,} req"]),
-        *([] if tokens is None else [f"{tokens // 1000:,}k tok"]),
-    ]
-    return f"{', '.join(parts)} left" if parts else ""
+    parts = ("" if requests is None else f"{requests:,} req", "" if tokens is None else f"{tokens // 1000:,}k tok")
+    return f"{', '.join(filter(None, parts))} left" if any(parts) else ""

@@ -22,14 +22,15 @@ from treadle import (
     Warned,
 )
 from treadle.frontends import phrases
-from treadle.frontends.terminal.device.cells import unstyled
-from treadle.frontends.terminal.device.layout import fit, wrapped
-from treadle.frontends.terminal.device.screen import Screen
-from treadle.frontends.terminal.device.style import (
+from treadle.frontends.terminal.layout import fit, unstyled, wrapped
+from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall
+from treadle.frontends.terminal.render.diffs import diff_lines
+from treadle.frontends.terminal.render.markdown import MarkdownStream
+from treadle.frontends.terminal.screen import Screen
+from treadle.frontends.terminal.style import (
     BAND,
     Ink,
     bold,
-    counted,
     cyan,
     dim,
     green,
@@ -40,18 +41,12 @@ from treadle.frontends.terminal.device.style import (
     shaded,
     yellow,
 )
-from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall
-from treadle.frontends.terminal.render.diffs import diff_lines
-from treadle.frontends.terminal.render.markdown import MarkdownStream
-from treadle.frontends.terminal.render.recall import events_of, recent
 
 ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
-SPEAK_FOR_THEMSELVES = ("plan", "ask_user")
-"""Tools whose success needs no line, since the plan or the answer has been shown."""
 STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
 
 
-class Transcript:
+class Scrollback:
     def __init__(self, screen: Screen) -> None:
         self.expanded = False
         self._screen = screen
@@ -59,7 +54,7 @@ class Transcript:
         self._stream = MarkdownStream()
         self._streaming: type[Event] | None = None
         self._last_kind: object = None
-        """Lines of one kind stay together, and a blank line parts them from the next."""
+        """The kind of the last lines. Those of one kind stay together, and a blank line parts them from the next."""
         self._blanks = 0
         """Blank lines of the reply that are held back, so that none lead or trail."""
 
@@ -70,14 +65,14 @@ class Transcript:
             self._screen.write([*gap, *lines])
             self._last_kind = kind
 
-    def recall(self, heading: str, messages: Sequence[Message]) -> None:
-        shown = recent(messages)
+    def recall(self, heading: str, events: Iterable[Event], *, whole: bool) -> None:
         if heading:
             self._remark(f"── {one_line(heading)} ──")
-        if len(shown) < len(messages):
+        if not whole:
             self._remark("Earlier messages are not shown. /export writes them all.")
-        for event in events_of(shown):
+        for event in events:
             self.show(event)
+        self._calls.clear()  # a saved call may have no result
 
     def sign_off(self, unsent: str, thread_id: str) -> None:
         self._end_stream()
@@ -152,7 +147,7 @@ class Transcript:
         return [*text, *calls]
 
     def _add_call(self, call: RunningCall, result: ToolFinished) -> None:
-        if call.started.name in SPEAK_FOR_THEMSELVES and result.status == "success":
+        if call.silent and result.status == "success":
             return
         details = call.details(result, self._screen.columns, whole=self.expanded)
         self.say([call.summary(result, self._screen.columns), *details], "calls")
@@ -188,7 +183,7 @@ class Transcript:
             self.say(self._notice(yellow, "■", problem))
         if result.changes:
             paths = ", ".join(one_line(change.path) for change in result.changes[:20])
-            line = f"Changed {counted(len(result.changes), 'file')} (/diff, /undo): {paths}"
+            line = f"Changed {phrases.counted(len(result.changes), 'file')} (/diff, /undo): {paths}"
             self.say([dim(fit(line, self._screen.columns))])
 
 
@@ -197,7 +192,7 @@ def _said(message: Message) -> str:
 
 
 def _approval(request: ApprovalRequested, columns: int) -> list[str]:
-    """All of it goes to the scrollback, since a long command or diff would not fit the live area."""
+    """The whole request, for the scrollback, since a long command or diff would not fit the live area."""
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]

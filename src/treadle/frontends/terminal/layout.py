@@ -1,18 +1,44 @@
-"""Fits styled text to the window's width, counting cells and not characters."""
+"""Measures styled text in the terminal's cells, and fits it to the window's width."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-from treadle.frontends.terminal.device.cells import characters, width
-from treadle.frontends.terminal.device.style import dim, safe_lines
+from treadle.frontends.terminal.style import dim, safe_lines
 
+ONE_CELL = frozenset([*map(chr, range(32, 127)), *"·…›↑↓↳⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"])
+"""ASCII and the signs around the prompt, which are measured without wcwidth, since that is slow to import."""
 SGR = r"(\x1b\[[\d;]*m)"
 CODE = r"\x1b\[36m[^\x1b]*\x1b\[39m"
 """Code within a sentence, which is cyan. It counts as one word, so that a command copies whole."""
 UNSPACED = "[\u3000-\u30ff\u3400-\u9fff\uff01-\uff60]"
 """Chinese and Japanese, which have no spaces between words."""
+
+
+def unstyled(text: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*[mK]", "", text) if "\x1b" in text else text
+
+
+def width(text: str) -> int:
+    if ONE_CELL.issuperset(bare := unstyled(text)):
+        return len(bare)
+    import wcwidth  # noqa: PLC0415
+
+    return wcwidth.width(bare)
+
+
+def padded(text: str, cells: int) -> str:
+    return text + " " * (cells - width(text))
+
+
+def characters(text: str) -> list[str]:
+    """The characters as a reader sees them: an accent or a joined emoji is part of one."""
+    if text.isascii():
+        return list(text)
+    from wcwidth import iter_graphemes  # noqa: PLC0415
+
+    return list(iter_graphemes(text))
 
 
 @lru_cache(256)
@@ -21,7 +47,7 @@ def fit(line: str, columns: int) -> str:
     line = line.replace("\t", "    ")
     if width(line) <= columns:
         return line
-    from wcwidth import clip
+    from wcwidth import clip  # noqa: PLC0415
 
     return clip(line, 0, max(columns - 1, 0)) + dim("…")
 
@@ -38,7 +64,7 @@ def wrap(line: str, columns: int) -> list[str]:
             room = columns
         rows[-1] += word
         room -= cells
-    return _self_contained([row.rstrip(" ") for row in rows])
+    return self_contained([row.rstrip(" ") for row in rows])
 
 
 def wrapped(text: str, columns: int, lead: str = "", *, cut_words: bool = False) -> list[str]:
@@ -96,7 +122,7 @@ def fold(line: str, columns: int) -> list[str]:
                     room = columns
                 rows[-1] += character
                 room -= cells
-    return _self_contained(rows)
+    return self_contained(rows)
 
 
 def _words(line: str) -> Iterator[str]:
@@ -106,7 +132,7 @@ def _words(line: str) -> Iterator[str]:
 
 
 def _unspaced_words(word: str) -> Iterator[str]:
-    from wcwidth import iter_line_breaks
+    from wcwidth import iter_line_breaks  # noqa: PLC0415
 
     # Unicode's rules know nothing of styles. To them, code must look like letters, and other styles like accents.
     masked = re.sub(f"{CODE}|{SGR}", lambda found: ("\u0301" if found[1] else "x") * len(found[0]), word)
@@ -115,10 +141,10 @@ def _unspaced_words(word: str) -> Iterator[str]:
     return (word[start:end] for start, end in pairwise([0, *cuts, len(word)]))
 
 
-def _self_contained(rows: list[str]) -> list[str]:
-    """Each row opens and closes its own styles, so that it can be drawn alone."""
+def self_contained(rows: list[str]) -> list[str]:
+    """The rows, each opening and closing its own styles so that it can be drawn alone."""
     if not any("\x1b" in row for row in rows):
         return rows
-    from wcwidth import propagate_sgr
+    from wcwidth import propagate_sgr  # noqa: PLC0415
 
     return list(propagate_sgr(rows))

@@ -10,14 +10,14 @@ ESCAPE_WAIT = 0.025
 PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 CONTROL_SEQUENCE = r"\x1b\[\[?[0-?]*[$@-~]"
 WITH_ALT = r"\x1b\x1b(?:[\[O][A-DFH]|\[\d~)"
-"""Some terminals report Alt with an arrow or an editing key by putting an escape byte before it."""
+"""Alt with an arrow or an editing key, as some terminals report it: with an escape byte in front."""
 TOKEN = (
     r"(?P<text>[^\x00-\x1f\x7f]+)|\x1b\]11;(?P<background>[^\a\x1b]*)(?:\a|\x1b\\)|\x1b\[(?P<focus>[IO])"
     rf"|{CONTROL_SEQUENCE}|{WITH_ALT}|\x1bO[@-~]|\x1b[^\x1b]?|[\x00-\x1f\x7f]"
 )
 UNFINISHED = r"\x1b\x1b?(?:\][^\a\x1b]{0,40}\x1b?|\[\[?[0-?]{0,20}|O)?\Z"
 SURELY_UNFINISHED = r"\x1b(?:\[\d|\]11)"
-"""No key ends so. The rest is waited for, since over a slow link half a paste's marker would let its Enters through."""
+"""An ending that no key has. The rest is waited for: over a slow link, half a paste's marker would let Enters in."""
 AFTER_ESCAPE = {
     "up": ("[A", "OA"),
     "down": ("[B", "OB"),
@@ -88,7 +88,7 @@ class Keyboard:
 
 
 def _named(token: re.Match[str]) -> Key | None:
-    """None for a sequence that means nothing here, which must not be typed."""
+    """The key, or None for a sequence that means nothing here and must not be typed."""
     sent = token[0]
     if kind := token.lastgroup:
         return Key(kind, token[kind])

@@ -14,14 +14,14 @@ def _ink(on: str, off: str) -> Ink:
 
 
 bold, dim, italic = _ink("1", "22"), _ink("2", "22"), _ink("3", "23")
-underline, struck = _ink("4", "24"), _ink("9", "29")
+underline = _ink("4", "24")
 # The terminal's own colours, which its user has chosen to suit its background.
 red, green, yellow, blue, magenta, cyan = (_ink(str(code), "39") for code in range(31, 37))
 
 BAND, ADDED, REMOVED = "48;5;236;38;5;254", "48;5;22;38;5;194", "48;5;52;38;5;224"
 ON_LIGHT = {BAND: "48;5;254;38;5;235", ADDED: "48;5;194;38;5;22", REMOVED: "48;5;224;38;5;52"}
 SOFTER = {ADDED: "48;2;24;58;36;38;5;194", REMOVED: "48;2;72;30;34;38;5;224"}
-"""Among 256 colours there is no quiet red or green."""
+"""Shades in true colour, since among 256 colours there is no quiet red or green."""
 
 
 def shaded(shade: str, text: str) -> str:
@@ -37,7 +37,7 @@ class Theme:
         self._colourless = bool(os.environ.get("NO_COLOR"))
 
     def learn_background(self, report: str) -> None:
-        """`report` is the terminal's answer, such as `rgb:ffff/ffff/ffff`."""
+        """Note whether the background is light, from the terminal's answer, such as `rgb:ffff/ffff/ffff`."""
         if found := re.match(r"rgba?:([\da-f]{2})\w*/([\da-f]{2})\w*/([\da-f]{2})", report.lower()):
             self._light = sum(int(part, 16) for part in found.groups()) > 3 * 127
 
@@ -50,15 +50,11 @@ class Theme:
         return text
 
 
-def one_line(text: str, most: int = 400) -> str:
+def one_line(text: str, max_chars: int = 400) -> str:
     """Anyone's text, made safe to show on one row."""
-    return " ".join(plain_text(text[:most]).split())
+    return " ".join(plain_text(text[:max_chars]).split())
 
 
 def safe_lines(text: str) -> list[str]:
     """Anyone's text, made safe to show."""
     return plain_text(text).rstrip("\n").split("\n") if text else []
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,119 @@
+"""The slash commands that the terminal and editors share, with those that skills and MCP servers add."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from treadle import Compaction, ConfigError, Image, Mcp, McpPrompt, Skills, Text, Thread, Turn, Undo, review
+from treadle.frontends.command_context import CommandContext, Option
+from treadle.frontends.phrases import counted, shortened
+
+C = TypeVar("C", bound=CommandContext, contravariant=True)
+PROMPT_WAIT = 60
+"""Seconds to wait for an MCP server that is starting."""
+
+
+class SlashCommand(Struct, Generic[C], frozen=True):
+    arguments: str
+    summary: str
+    run: Callable[[C, str], object]
+    """The function of the context and the words after the name. It returns the `Turn`, if it queues one."""
+
+
+def undo(context: CommandContext, to: str) -> None:
+    thread, before = context.thread, context.thread.state.messages
+    plan = thread.undo(to or None, preview=True)
+    context.say(f"Going back to before: {shortened(plan.point.label, 200)}\n{plan.describe()}")
+    scope = context.choose_undo_scope(plan)
+    choices = [Option(False, "Leave it"), Option(True, "Revert it")]
+    agreed = [c.path for c in plan.uncertain if scope.files and context.pick(f"{c.path}: {c.reason}", choices)]
+    done = thread.undo(
+        plan.point, files=scope.files, conversation=scope.conversation, keep=scope.keep, uncertain=agreed
+    )
+    if scope.files and done.describe() != plan.describe():
+        context.say(f"\nWhat was done:\n{done.describe()}")
+    context.say(f"Went back: {_outcome(done)}. /redo reverses this.")
+    kept = {message.id for message in thread.state.messages}
+    removed = (m.text for m in before if m.id not in kept and m.role == "user" and m.kind == "said")
+    context.after_undo("" if plan.point.step else next(removed, ""))
+
+
+def _redo(context: CommandContext, _: str) -> None:
+    done = context.thread.redo()
+    context.say(f"{done.describe()}\nRedone: {_outcome(done)}.")
+
+
+def _outcome(done: Undo) -> str:
+    files = counted(len(done.changes), "file") if done.changes else ""
+    return " and ".join(filter(None, (files, "the conversation" if done.conversation else ""))) or "nothing changed"
+
+
+def _diff(context: CommandContext, of: str) -> None:
+    if diffs := context.thread.diff(of or None):
+        context.show_diffs(diffs)
+    else:
+        context.say("No file has changed.")
+
+
+def _compact(context: CommandContext, focus: str) -> Turn:
+    context.ensure_model()
+    return context.thread.feature(Compaction).compact(focus)
+
+
+def _review(context: CommandContext, target: str) -> Turn:
+    context.ensure_model()
+    return review(context.thread, target)
+
+
+SHARED_COMMANDS: dict[str, SlashCommand[CommandContext]] = {
+    "undo": SlashCommand("[TURN[.STEP]]", "Revert the last turn, or go back further", undo),
+    "redo": SlashCommand("", "Reverse the last undo", _redo),
+    "diff": SlashCommand("[TURN[.STEP]]", "Show what the thread changed", _diff),
+    "compact": SlashCommand("[FOCUS]", "Summarise the history to free the window", _compact),
+    "review": SlashCommand("[COMMIT|BRANCH]", "Review uncommitted work, or the one named", _review),
+}
+
+
+def split_command(line: str) -> tuple[str, str]:
+    """The name and the words of `/NAME WORDS`. The name is empty if the line is no command."""
+    name, *words = line[1:].split(maxsplit=1) or [""]
+    return name if line.startswith("/") else "", "".join(words).strip()
+
+
+def offered(
+    table: dict[str, SlashCommand[Any]], thread: Thread, prompts: Iterable[McpPrompt]
+) -> dict[str, tuple[str, str]]:
+    """The summary and arguments of each command, skill and MCP prompt, by name."""
+    found = {name: (command.summary, command.arguments) for name, command in table.items()}
+    for skill in thread.feature(Skills).list():
+        found.setdefault(skill.name, (skill.description, "[INSTRUCTIONS]"))
+    return found | {f"{each.server}:{each.name}": (each.description, " ".join(each.arguments)) for each in prompts}
+
+
+def message_for(context: CommandContext, line: str) -> tuple[str, list[Image]] | None:
+    """The text and images to send for a line that names a skill or an MCP prompt, or None if it names neither."""
+    name, words = split_command(line)
+    if name and any(skill.name == name.lower() for skill in context.thread.feature(Skills).list()):
+        return line, []  # the thread expands a skill itself
+    if ":" in name and name.partition(":")[0] in context.thread.feature(Mcp).configured:
+        return _filled_prompt(context, name, words)
+    return None
+
+
+def _filled_prompt(context: CommandContext, name: str, words: str) -> tuple[str, list[Image]]:
+    """An MCP prompt's text and images. The words fill its arguments in order, and the user is asked for the rest."""
+    mcp, cancel = context.thread.feature(Mcp), context.cancel
+
+    def find(wait: float) -> McpPrompt | None:
+        prompts = (prompt for status in mcp.status(cancel, wait=wait) for prompt in status.prompts)
+        return next((prompt for prompt in prompts if f"{prompt.server}:{prompt.name}" == name), None)
+
+    if not (prompt := find(0) or find(PROMPT_WAIT)):
+        raise ConfigError(f"There is no prompt /{name}. `treadle mcp list` shows the servers.")
+    values = words.split(maxsplit=max(len(prompt.arguments) - 1, 0))
+    arguments = dict(zip(prompt.arguments, values, strict=False))
+    arguments |= {each: context.ask(f"{name} needs: {each}") for each in prompt.required if each not in arguments}
+    items = mcp.prompt(prompt.server, prompt.name, arguments, cancel)
+    text = "\n\n".join(item.text for item in items if isinstance(item, Text))
+    return text, [item for item in items if isinstance(item, Image)]
