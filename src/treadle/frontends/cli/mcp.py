@@ -13,6 +13,7 @@ from treadle import (
     ConfigError,
     Mcp,
     McpServer,
+    Thread,
     Warned,
     add_mcp_server,
     is_trusted,
@@ -73,12 +74,13 @@ def main(argv: list[str]) -> int:
             mcp.logout(options.name)
             print(plain_text(f"Signed out of `{options.name}`."))
             return 0
-        return _list(agent, mcp, options)
+        return _list(agent, thread, options)
 
 
-def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
+def _list(agent: Agent, thread: Thread, options: argparse.Namespace) -> int:
     if needs_trust(agent.workspace) and not is_trusted(agent.folders, agent.workspace):
         _say("This project's own servers are left out until you run: treadle trust")
+    mcp = thread.feature(Mcp)
     statuses = mcp.status(wait=options.wait)
     if options.json:
         print(msgspec.json.encode(statuses).decode())
@@ -87,7 +89,7 @@ def _list(agent: Agent, mcp: Mcp, options: argparse.Namespace) -> int:
     else:
         for status in statuses:
             server = mcp.configured[status.name]
-            place = agent.redact(server.url or shlex.join([server.command or "", *server.args]))
+            place = thread.redact(server.url or shlex.join([server.command or "", *server.args]))
             print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
     return int(any(status.state not in ("ready", "disabled") for status in statuses))
 
