@@ -39,6 +39,17 @@ def test_a_load_in_another_process_replays_the_thread_before_it_answers(editor, 
     assert "make a" in server.requests[-1].text
 
 
+def test_a_thread_whose_model_is_gone_still_loads_with_its_calls(editor, session, server, project, open_editor):
+    server.replies(shell("echo hi"), "Done.")
+    editor.prompt(session, "go")
+    editor.leave()
+    project.configure("")
+
+    (second := open_editor()).load(session)
+
+    assert (second.text(), len(second.calls())) == ("Done.", 1)
+
+
 def test_a_replay_keeps_what_was_compacted_and_leaves_out_what_was_undone(editor, session, server):
     server.script = "word " * 3000
     for prompt in ("1", "2", "3", "/compact", "4", "/undo", "5", "6", "/undo", "/redo"):

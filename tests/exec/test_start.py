@@ -33,6 +33,7 @@ def test_the_first_request_waits_for_no_heavy_module_and_no_tool(project, server
     loaded = set(python(UNTIL_THE_REQUEST, "exec", "go", cwd=project.root, stdin=subprocess.DEVNULL).stdout.split())
 
     assert "pycurl" in loaded
+    assert not [name for name in loaded if name.startswith(("treadle.automation", "treadle.frontends.terminal"))]
     assert loaded & (HEAVY | {"treadle.tools.commands.shell"}) == set()
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -30,35 +29,27 @@ class UndoScope(Struct, frozen=True):
     keep: tuple[str, ...] = ()
 
 
-class CommandContext(ABC):
+class CommandContext(Protocol):
     """A front end's ways to show and to ask. A command has a worker of its own, so asking simply blocks."""
 
     cancel: CancelToken
 
     @property
-    @abstractmethod
     def thread(self) -> Thread: ...
 
-    @abstractmethod
     def say(self, text: str) -> None: ...
 
-    @abstractmethod
     def show_diffs(self, diffs: Sequence[Diff]) -> None: ...
 
-    @abstractmethod
     def ask(self, question: str) -> str: ...
 
-    @abstractmethod
     def pick(self, question: str, options: Sequence[Option[T]]) -> T | None: ...
 
-    @abstractmethod
     def choose_model(self, problem: ConfigError) -> None:
         """Have the user give the thread a model that can be used, or raise `problem`."""
 
-    @abstractmethod
     def choose_undo_scope(self, plan: Undo) -> UndoScope: ...
 
-    @abstractmethod
     def after_undo(self, prompt: str) -> None:
         """Follow up an undo. `prompt` is the user's message that it removed, if it went back to before a turn."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from treadle import (
+    ConfigError,
     Event,
     Message,
     MessageAdded,
@@ -13,7 +14,7 @@ from treadle import (
     Thread,
     ToolCall,
     ToolFinished,
-    ToolResult,
+    ToolStarted,
 )
 
 
@@ -25,8 +26,13 @@ def events_of(thread: Thread, messages: Iterable[Message]) -> Iterator[Event]:
                     yield TextDelta(item.text)
                 case Reasoning() if item.text:
                     yield ReasoningDelta(item.text)
-                case ToolCall():
-                    yield thread.describe(item)
-                case ToolResult():
-                    yield ToolFinished(item.call_id, item.status, item.output, item.diffs)
+        yield from (_started(thread, call) for call in message.calls)
+        yield from (ToolFinished(each.call_id, each.status, each.output, each.diffs) for each in message.results)
         yield MessageAdded(message)
+
+
+def _started(thread: Thread, call: ToolCall) -> ToolStarted:
+    try:
+        return thread.describe(call)
+    except ConfigError:  # the tools depend on the model, which may be gone by now
+        return ToolStarted(call.id, call.name, {})

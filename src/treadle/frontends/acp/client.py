@@ -24,7 +24,7 @@ from treadle.base.jsonrpc import Frame, RpcError
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.content import label, verbatim
 from treadle.frontends.acp.rpc import ClientPeer
-from treadle.frontends.acp.schema import CallUpdate, Capabilities, FormAnswer, PermissionAnswer, PermissionOption
+from treadle.frontends.acp.schema import CallUpdate, Capabilities, PermissionOption
 from treadle.frontends.phrases import CHOICES
 
 T = TypeVar("T")
@@ -45,16 +45,15 @@ class Client:
         self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
     def usage(self, tokens: int, window: int, dollars: float | None) -> None:
-        self.update(
-            schema.UsageUpdate(tokens, window, None if dollars is None else {"amount": dollars, "currency": "USD"})
-        )
+        cost = None if dollars is None else {"amount": dollars, "currency": "USD"}
+        self.update(schema.UsageUpdate(tokens, window, cost))
 
     def buffer(self, path: str, cancel: CancelToken) -> str | None:
         try:
             result = self._peer.request("fs/read_text_file", {"sessionId": self._session_id, "path": path}, cancel)
         except RpcError:  # editors refuse files outside the project
             return None
-        return _read(result.get("content"), str) if isinstance(result, dict) else None
+        return text if isinstance(result, dict) and isinstance(text := result.get("content"), str) else None
 
     def approve(self, request: ApprovalRequested, about: CallUpdate) -> None:
         options = {PermissionOption(c, CHOICES[c], KINDS.get(c, "allow_always")): Answer(c) for c in request.choices}
@@ -83,21 +82,20 @@ class Client:
         self, about: CallUpdate, options: Mapping[PermissionOption, T], otherwise: T, reply: PendingAnswer[T]
     ) -> None:
         def chosen(result: object) -> T:
-            answer = _read(result, PermissionAnswer)
-            selected = answer and answer.outcome.outcome == "selected" and answer.outcome.option_id
-            return next((value for option, value in options.items() if option.option_id == selected), otherwise)
+            match result:
+                case {"outcome": {"outcome": "selected", "optionId": id}}:
+                    return next((value for option, value in options.items() if option.option_id == id), otherwise)
+            return otherwise
 
         call = msgspec.to_builtins(about)
         del call["sessionUpdate"]
         self._ask("session/request_permission", {"toolCall": call, "options": [*options]}, chosen, reply)
 
-    def _ask(
-        self, method: str, params: dict[str, Any], meaning: Callable[[object], T], reply: PendingAnswer[T]
-    ) -> None:
+    def _ask(self, method: str, params: dict[str, Any], read: Callable[[object], T], reply: PendingAnswer[T]) -> None:
         def answered(response: Frame) -> None:
             if reply.open:
                 self._answered.add(reply)
-                reply.send(meaning(None if response.error else response.result))
+                reply.send(read(None if response.error else response.result))
 
         self._asked[reply] = self._peer.ask(method, {"sessionId": self._session_id, **params}, answered)
 
@@ -111,14 +109,11 @@ def _form(options: Sequence[str]) -> dict[str, Any]:
 
 
 def _filled_in(result: object) -> str | None:
-    form = _read(result, FormAnswer)
-    fields = form.content if form and form.action == "accept" and form.content else {}
-    return (fields.get("answer") or "").strip() or fields.get("choice")
-
-
-def _read(result: object, kind: type[T]) -> T | None:
-    with suppress(msgspec.ValidationError):
-        return msgspec.convert(result, kind)
+    match result:
+        case {"action": "accept", "content": {"answer": str(written)}} if written.strip():
+            return written.strip()
+        case {"action": "accept", "content": {"choice": str(choice)}}:
+            return choice
     return None
 
 

@@ -8,15 +8,7 @@ from urllib.parse import unquote, urlsplit
 from treadle import ConfigError, Diff, Image
 from treadle.base.display import plain_text
 from treadle.base.images import image_from_bytes
-from treadle.frontends.acp.schema import (
-    Block,
-    BlockContent,
-    DiffContent,
-    ImageBlock,
-    LinkBlock,
-    ResourceBlock,
-    TextBlock,
-)
+from treadle.frontends.acp import schema
 from treadle.frontends.phrases import fenced, longer_run_of_backticks
 
 MAX_TITLE_CHARS = 500
@@ -25,7 +17,7 @@ MAX_TITLE_CHARS = 500
 class PromptContent:
     """The text and images of a prompt. A file is named where the user mentioned it, and its text follows."""
 
-    def __init__(self, blocks: Sequence[Block], cwd: Path) -> None:
+    def __init__(self, blocks: Sequence[schema.Block], cwd: Path) -> None:
         self.images: list[Image] = []
         self._cwd = cwd
         self._attached: list[str] = []
@@ -38,16 +30,16 @@ class PromptContent:
     def text(self, words: str) -> str:
         return "\n\n".join([words, *self._attached])
 
-    def _take(self, block: Block) -> str:
+    def _take(self, block: schema.Block) -> str:
         match block:
-            case TextBlock():
+            case schema.TextBlock():
                 return block.text
-            case LinkBlock():
+            case schema.LinkBlock():
                 return self._mention(block.uri)
-            case ImageBlock():
+            case schema.ImageBlock():
                 self.images.append(image_from_bytes(block.data))
                 return ""
-            case ResourceBlock(resource=resource):
+            case schema.ResourceBlock(resource=resource):
                 mention = self._mention(resource.uri)
                 if resource.text is not None:
                     self._attached.append(f"{mention} holds:\n{fenced(resource.text)}")
@@ -70,8 +62,8 @@ class PromptContent:
         return f"@{unquote(parts.path).removeprefix(f'{self._cwd}/')}{lines}"
 
 
-def verbatim(text: str) -> BlockContent:
-    return BlockContent(TextBlock(fenced(plain_text(text))))
+def verbatim(text: str) -> schema.BlockContent:
+    return schema.BlockContent(schema.TextBlock(fenced(plain_text(text))))
 
 
 def label(tool: str, subject: str, kind: str) -> str:
@@ -85,7 +77,7 @@ def label(tool: str, subject: str, kind: str) -> str:
     return f"{tool} {subject}".strip()
 
 
-def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, DiffContent]]:
+def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, schema.DiffContent]]:
     """Each changed stretch before and after, with the number of the first line that differs."""
     head, *rest = re.split(r"(?m)^@@ -\S+ \+(\d+).*\n", diff.unified)
     for start, body in zip(rest[::2], rest[1::2], strict=True):
@@ -95,4 +87,4 @@ def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, DiffContent]]:
         )
         unchanged = next((index for index, (mark, _, _) in enumerate(lines) if mark != " "), 0)
         created = head.startswith("--- /dev/null")
-        yield max(1, int(start) + unchanged), DiffContent(str(cwd / diff.path), None if created else old, new)
+        yield max(1, int(start) + unchanged), schema.DiffContent(str(cwd / diff.path), None if created else old, new)

@@ -1,12 +1,9 @@
 """The protocol's JSON objects. Unknown fields are passed over, and a field that is left at None is not sent."""
 
-from contextlib import suppress
 from typing import Any, Literal, Self
 
-from msgspec import Struct, ValidationError, convert, field
+from msgspec import Struct, field
 
-Offer = dict[str, Any] | None
-"""A capability that is offered by being present."""
 CallStatus = Literal["in_progress", "completed", "failed"]
 OptionKind = Literal["allow_once", "allow_always", "reject_once", "reject_always"]
 
@@ -15,52 +12,30 @@ class AcpObject(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A JSON object of the protocol."""
 
 
-class FileAccess(AcpObject, frozen=True):
-    read_text_file: bool | None = None
+class Capabilities(Struct, frozen=True):
+    """The optional parts of the protocol that a client offers."""
 
-
-class AuthOffers(AcpObject, frozen=True):
-    terminal: bool | None = None
-
-
-class SessionOffers(AcpObject, frozen=True):
-    notices: Offer = None
-
-
-class ElicitationOffers(AcpObject, frozen=True):
-    form: Offer = None
-
-
-class Capabilities(AcpObject, frozen=True):
-    fs: FileAccess | None = None
-    auth: AuthOffers | None = None
-    session: SessionOffers | None = None
-    elicitation: ElicitationOffers | None = None
-    meta: Offer = field(default=None, name="_meta")
+    buffers: bool = False
+    notices: bool = False
+    forms: bool = False
+    terminal_auth: bool = False
+    older_terminal_auth: bool = False
 
     @classmethod
     def among(cls, offered: object) -> Self:
         """The capabilities in `offered`. One that is malformed counts as not offered, as the schema asks."""
-        if not isinstance(offered, dict):
-            return cls()
-        usable = {}
-        for name, value in offered.items():
-            with suppress(ValidationError):
-                convert({name: value}, cls)
-                usable[name] = value
-        return convert(usable, cls)
 
-    @property
-    def buffers(self) -> bool:
-        return bool(self.fs and self.fs.read_text_file)
+        def at(group: str, name: str) -> object:
+            members = offered.get(group) if isinstance(offered, dict) else None
+            return members.get(name) if isinstance(members, dict) else None
 
-    @property
-    def notices(self) -> bool:
-        return bool(self.session and self.session.notices is not None)
-
-    @property
-    def forms(self) -> bool:
-        return bool(self.elicitation and self.elicitation.form is not None)
+        return cls(
+            buffers=at("fs", "readTextFile") is True,
+            notices=isinstance(at("session", "notices"), dict),
+            forms=isinstance(at("elicitation", "form"), dict),
+            terminal_auth=at("auth", "terminal") is True,
+            older_terminal_auth=bool(at("_meta", "terminal-auth")),
+        )
 
 
 class Pair(AcpObject, frozen=True):
@@ -113,20 +88,6 @@ class ResourceBlock(AcpObject, frozen=True, tag="resource"):
 
 
 Block = TextBlock | ImageBlock | LinkBlock | ResourceBlock
-
-
-class Outcome(AcpObject, frozen=True):
-    outcome: str
-    option_id: str | None = None
-
-
-class PermissionAnswer(AcpObject, frozen=True):
-    outcome: Outcome
-
-
-class FormAnswer(AcpObject, frozen=True):
-    action: str
-    content: dict[str, str | None] | None = None
 
 
 class BlockContent(AcpObject, frozen=True, tag="content"):

@@ -13,11 +13,10 @@ from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
-from treadle.frontends.acp.places import AgentPool, SharedAgent, absolute
 from treadle.frontends.acp.prompting import announce, answer, introduce
 from treadle.frontends.acp.rpc import AUTH_REQUIRED, NOT_FOUND, ClientPeer, Method, RpcRequest
 from treadle.frontends.acp.schema import AuthMethod, Capabilities
-from treadle.frontends.acp.session import Session, SessionConfig
+from treadle.frontends.acp.session import AgentPool, Session, SessionConfig, SharedAgent, absolute
 from treadle.frontends.acp.translator import EventTranslator
 
 VERSION = 1
@@ -202,9 +201,9 @@ def _timestamp(seconds: float) -> str:
 
 
 def auth_methods(offers: Capabilities) -> list[AuthMethod]:
-    if offers.auth and offers.auth.terminal:
+    if offers.terminal_auth:
         return [AuthMethod(*LOGIN, "terminal", ["--login"]), FOUND]
-    if (offers.meta or {}).get("terminal-auth"):  # the older form, in which the agent names the whole command
+    if offers.older_terminal_auth:  # here the agent names the whole command
         command = {"command": sys.executable, "args": ["-P", "-m", "treadle", "login"], "label": "Treadle login"}
         return [AuthMethod(*LOGIN, meta={"terminal-auth": command}), FOUND]
     return [FOUND]

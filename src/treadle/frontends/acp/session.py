@@ -1,13 +1,15 @@
-"""One open thread, its options, and the worker that tells the client what happens in it."""
+"""One open thread, with its agent, its options, and the worker that tells the client what happens in it."""
 
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any, Literal, get_args
 
 from treadle import (
+    Agent,
     Cancelled,
     CancelToken,
     Compacted,
@@ -16,6 +18,7 @@ from treadle import (
     Effort,
     Event,
     Files,
+    McpServer,
     PendingAnswer,
     QuestionAsked,
     SettingsChanged,
@@ -24,14 +27,85 @@ from treadle import (
 from treadle.base.config.profiles import profiles
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Buffers, Client
-from treadle.frontends.acp.places import SharedAgent
-from treadle.frontends.acp.schema import ConfigOption, ConfigValue, Mode, Modes, Place
 from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
 
 UNSET = "default"
-NO_MODEL = ConfigValue("none", "Choose a model")
+NO_MODEL = schema.ConfigValue("none", "Choose a model")
 PAUSE = 0.02
 """Seconds between bursts of updates. No eye sees it, and quick steps then cost few messages."""
+
+
+class SharedAgent:
+    """The agent, and so the processes, of the sessions in one folder with the same settings and MCP servers."""
+
+    def __init__(self, agent: Agent, place: schema.Place) -> None:
+        self.agent = agent
+        self.users = 0
+        servers = {
+            server.name: _as_setting(server)
+            for server in place.mcp_servers or ()
+            if server.name not in agent.settings.mcp_servers  # merged, one's keys would go to the other
+        }
+        roots = [str(absolute(folder)) for folder in place.additional_directories or ()]
+        self.settings: dict[str, Any] = {"mcp_servers": servers, "writable_roots": roots}
+        """What the client adds to each thread."""
+        self._models: list[str] = []
+        self._keys: dict[str, str] = {}
+        self._finding = threading.Lock()
+
+    @property
+    def identity(self) -> object:
+        return self.agent.cwd, self.agent.settings, self.settings
+
+    @property
+    def models(self) -> list[str]:
+        """The usable models. Finding them is slow, so it is done again only after a login."""
+        with self._finding:
+            if (keys := self.agent.models.keys.stored()) != self._keys or not self._models:
+                self._keys, self._models = keys, self.agent.models.usable(every=True)
+            return self._models
+
+
+class AgentPool:
+    def __init__(self, make_agent: Callable[[Path], Agent]) -> None:
+        self._make_agent = make_agent
+        self._open: list[SharedAgent] = []
+        self._lock = threading.Lock()
+
+    def enter(self, place: schema.Place) -> SharedAgent:
+        """The agent for a place. Settings are read each time, so that a change needs no restart of the editor."""
+        fresh = SharedAgent(self._make_agent(absolute(place.cwd)), place)
+        with self._lock:
+            if not (found := next((each for each in self._open if each.identity == fresh.identity), None)):
+                self._open.append(found := fresh)
+            found.users += 1
+        if found is not fresh:
+            fresh.agent.close()
+        return found
+
+    def leave(self, shared_agent: SharedAgent) -> None:
+        with self._lock:
+            shared_agent.users -= 1
+            if shared_agent.users:
+                return
+            self._open = [each for each in self._open if each is not shared_agent]
+        shared_agent.agent.close()
+
+    def close(self) -> None:
+        for shared_agent in self._open:
+            shared_agent.agent.close()
+
+
+def absolute(path: str) -> Path:
+    if not path.startswith("/") or "\0" in path:
+        raise ConfigError(f"{path!r:.200} is not an absolute path.")
+    return Path(path).resolve()
+
+
+def _as_setting(server: schema.ClientServer) -> McpServer:
+    env, headers = ({pair.name: pair.value for pair in pairs or ()} for pairs in (server.env, server.headers))
+    transport: Literal["sse", "http"] | None = "sse" if server.type == "sse" else "http" if server.url else None
+    return McpServer(server.command, server.args or (), env, url=server.url, headers=headers, transport=transport)
 
 
 class SessionConfig:
@@ -59,33 +133,35 @@ class SessionConfig:
             if getattr(self._thread.settings, key) == value:
                 self._wanted.pop(key, None)
 
-    def modes(self) -> Modes:
+    def modes(self) -> schema.Modes:
         known = profiles(self._thread.settings)
         current = self._wanted.get("profile") or self._thread.settings.profile
         with suppress(ConfigError):  # unless one is set it follows the model, and there may be none yet
             current = current or self._thread.profile
-        modes = [Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
-        return Modes(current if current in known else (current or UNSET).lower(), modes)
+        modes = [schema.Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
+        return schema.Modes(current if current in known else (current or UNSET).lower(), modes)
 
-    def all(self) -> list[ConfigOption]:
+    def all(self) -> list[schema.ConfigOption]:
         modes = self.modes()
-        kinds = [ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
+        kinds = [schema.ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
         effort = self._wanted.get("effort", self._thread.settings.effort) or UNSET
-        efforts = [ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
+        efforts = [schema.ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
         return [
-            ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
+            schema.ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
             self._model_option(),
-            ConfigOption("effort", "Effort", "thought_level", effort, efforts),
+            schema.ConfigOption("effort", "Effort", "thought_level", effort, efforts),
         ]
 
-    def _model_option(self) -> ConfigOption:
+    def _model_option(self) -> schema.ConfigOption:
         try:
             name = self._wanted.get("model") or self._thread.model.id
-            current = ConfigValue(name, name)
+            current = schema.ConfigValue(name, name)
         except ConfigError:
             current = NO_MODEL
-        items = [ConfigValue(name, name) for name in self._models]
-        return ConfigOption("model", "Model", "model", current.value, items if current in items else [current, *items])
+        items = [schema.ConfigValue(name, name) for name in self._models]
+        return schema.ConfigOption(
+            "model", "Model", "model", current.value, items if current in items else [current, *items]
+        )
 
 
 class Marker(Event, frozen=True):
@@ -94,7 +170,7 @@ class Marker(Event, frozen=True):
 
 class Session:
     def __init__(
-        self, thread: Thread, client: Client, config: SessionConfig, shared_agent: SharedAgent, place: Place
+        self, thread: Thread, client: Client, config: SessionConfig, shared_agent: SharedAgent, place: schema.Place
     ) -> None:
         self.thread, self.client, self.shared_agent, self.place = thread, client, shared_agent, place
         self.config = config

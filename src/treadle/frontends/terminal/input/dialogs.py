@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.input.editor import Editor
@@ -64,15 +64,6 @@ def fuzzy(query: str, candidates: Iterable[T], text: Callable[[T], str]) -> list
     return [entry[-1] for entry in heapq.nsmallest(MAX_MATCHES, ranked)]
 
 
-class Dialog(Protocol):
-    """A panel that the user opened, which takes every key until it is done."""
-
-    def press(self, key: Key) -> bool:
-        """Take a key, and say whether the dialog is done."""
-
-    def panel(self, columns: int) -> Panel: ...
-
-
 class Picker(Generic[T]):
     """A list that narrows as one types. It answers None if it is closed."""
 
@@ -123,3 +114,7 @@ class TextDialog:
 
 def _title(title: str, columns: int) -> list[str]:
     return [bold(row) for row in wrapped(one_line(title), columns, cut_words=True)]
+
+
+Dialog = Picker[Any] | TextDialog
+"""A panel that the user opened. It takes every key, until `press` says that it is done."""
