@@ -5,7 +5,8 @@ from harness.measure import median_ms, timed
 from harness.projects import code
 from harness.stage import staged
 
-from treadle import Agent, CancelToken, Request, TextDelta, ToolSpec
+from treadle import Agent, CancelToken, TextDelta
+from treadle.extend import Request, ToolSpec
 from treadle.kernel.messages import Message, Text, ToolCall, ToolResult, answer, new_id, note
 
 TOOLS = [ToolSpec("write", "Write a file.", {"type": "object"})]

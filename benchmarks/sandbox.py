@@ -8,7 +8,7 @@ from harness.measure import milliseconds
 from harness.stage import staged
 
 from treadle import Agent
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import candidates
 
 
@@ -21,7 +21,7 @@ def fill(root: Path, files: int) -> None:
 def measure(project: Path, backend: str, rounds: int) -> list[float]:
     settings = {"sandbox": "off"} if backend == "off" else {"sandbox_backend": backend}
     agent = Agent(project, **settings)
-    sandbox = agent.thread().scope.feature(Sandbox)
+    sandbox = agent.thread().feature(ThreadSandbox).open()
     return [
         milliseconds(sandbox.warm_up),
         milliseconds(lambda: sandbox.run("echo hi"), rounds),

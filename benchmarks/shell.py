@@ -39,7 +39,7 @@ def measure(agent: Agent, model: ScriptedModel, command: str, rounds: int) -> fl
             model.replies(shell(line), "done")
             times.append(timed(thread.run, "go")[0])
             assert model.results[-1].status == "success", model.results[-1].output
-            assert len(model.results[-1].output) <= thread.scope.output_limit
+            assert len(model.results[-1].output) <= thread._context.output_limit
     return median_ms(times[1:])
 
 

@@ -7,7 +7,8 @@ from harness.agents import TREADLE
 from harness.measure import median_ms, peak_megabytes, timed
 from harness.stage import staged
 
-from treadle import Agent, CancelToken, ReplyEnd, TextDelta, Usage, tool
+from treadle import Agent, CancelToken, ReplyEnd, TextDelta, tool
+from treadle.events import Usage
 from treadle.testing import ScriptedModel, call
 
 STEPS_A_TURN = 20
@@ -49,7 +50,7 @@ def build(stage, steps):
         for turn in range(steps // STEPS_A_TURN):
             result = thread.send(f"Task {turn}").result.wait(CancelToken())
             assert result.stop == "end_turn", result.error
-        return thread.scope.journal_path, model.summaries
+        return thread.journal_path, model.summaries
 
 
 def in_turns(stage, commands, rounds):

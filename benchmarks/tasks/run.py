@@ -18,8 +18,9 @@ from pathlib import Path
 import bare
 import msgspec
 
-from treadle import Agent, MessageAdded, ToolFinished, ToolStarted
-from treadle.runtime.confinement import Sandbox
+from treadle import Agent
+from treadle.events import MessageAdded, ToolFinished, ToolStarted
+from treadle.runtime.sandbox import ThreadSandbox
 
 SETS = ("tuning", "held_out")
 COMMAND_SECONDS = 30
@@ -80,7 +81,7 @@ class Bench:
     def _confined(self, command: str | list[str]):
         """A model's code runs in the sandbox, whoever asked for it."""
         with self.agent.thread(ephemeral=True) as thread:
-            return thread.scope.feature(Sandbox).run(command, timeout=COMMAND_SECONDS, limit=4000)
+            return thread.feature(ThreadSandbox).open().run(command, timeout=COMMAND_SECONDS, limit=4000)
 
 
 def settings(options: argparse.Namespace) -> dict:

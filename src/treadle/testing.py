@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from treadle.automation.replay import replay
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import TextDelta
@@ -72,8 +73,6 @@ def assert_replays(saved: str | os.PathLike[str], *, ignore: Sequence[str] = (),
     `saved` is a folder that `treadle replay --save` wrote, or a journal. Text that matches a regular expression in
     `ignore` may differ. `options` are those of `Agent`, such as `tools`.
     """
-    from treadle.automation.replay import replay
-
     report = replay(saved, ignore=ignore, **options)
     if report.differences:
         raise AssertionError(report.describe())

@@ -5,8 +5,10 @@ from itertools import product
 
 import pytest
 
-from treadle import CancelToken, Compacted, ConfigError, ProviderError, ReplyEnd, Usage, tool
+from treadle import CancelToken, ConfigError, ReplyEnd, tool
 from treadle.context.compaction import Compaction
+from treadle.errors import ProviderError
+from treadle.events import Compacted, Usage
 from treadle.integrations.hooks.values import HookResult
 from treadle.journal.file import read_state
 from treadle.testing import call
@@ -287,7 +289,7 @@ def test_a_journal_grows_with_new_content_and_a_resume_reads_only_its_end(projec
     small = {"scripted": {"models": {"model": {"context_window": 8_000}}}}
     thread = project.agent(providers=small, checkpoints=False).thread()
     model.replies(*[lambda request: "summary" if request.purpose == "summary" else "word " * 60] * 2_200)
-    journal, sizes = thread.scope.journal_path, []
+    journal, sizes = thread.journal_path, []
     for _ in range(2):
         for n in range(1_000):
             thread.send(f"turn {n}").result.wait(CancelToken())
@@ -338,4 +340,4 @@ def test_undo_and_redo_reach_every_point_on_either_side_of_compactions(project, 
 
     thread.undo("2.3")
     desk.run("go on")
-    assert read_state(thread.scope.journal_path) == thread.state
+    assert read_state(thread.journal_path) == thread.state

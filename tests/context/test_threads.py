@@ -4,10 +4,14 @@ import threading
 
 import pytest
 
-from treadle import ConfigError, ProviderError, ThreadBusy, TitleChanged
+from treadle import ConfigError
 from treadle.context.titles import Titles
+from treadle.errors import ProviderError, ThreadBusy
+from treadle.events import TitleChanged
 from treadle.journal.file import read_records
 from treadle.kernel.state import Added
+
+from support.project import sub_agent
 
 LONG = "Please look into why the nightly export job drops the last row whenever the file has no final newline"
 
@@ -19,7 +23,7 @@ def converse(project, *prompts, **options):
             project.model.replies(f"Answer to {prompt[:20]}")
             thread.run(prompt)
     age = len(project.model.requests)
-    os.utime(thread.scope.journal_path, (age, age))
+    os.utime(thread.journal_path, (age, age))
     return thread.id
 
 
@@ -94,7 +98,7 @@ def test_search_finds_words_in_titles_and_in_any_message(project):
 
 def test_a_thread_that_another_process_holds_can_be_forked_at_any_turn(project, model):
     original = project.agent().resume(converse(project, "one", "two", "three"))
-    before = original.scope.journal_path.read_bytes()
+    before = original.journal_path.read_bytes()
     assert project.treadle("threads", "turns").stdout.split() == ["1", "one", "2", "two", "3", "three"]
 
     forked = project.treadle("threads", "fork", original.id, "--turn", "2")
@@ -104,8 +108,8 @@ def test_a_thread_that_another_process_holds_can_be_forked_at_any_turn(project, 
     model.replies("ok")
     copy.run("other")
     assert [m.text for m in model.requests[-1].messages] == ["one", "Answer to one", "two", "Answer to two", "other"]
-    assert original.scope.journal_path.read_bytes() == before
-    assert copy.scope.journal_path.stat().st_mode & 0o077 == 0
+    assert original.journal_path.read_bytes() == before
+    assert copy.journal_path.stat().st_mode & 0o077 == 0
 
 
 def test_a_fork_taken_in_the_middle_of_a_turn_works(project, model):
@@ -129,8 +133,8 @@ def test_a_fork_at_a_turn_that_does_not_exist_leaves_nothing(project, turn):
 def test_delete_refuses_an_open_thread_and_then_removes_it_with_its_sub_agents(project):
     kept, agent = converse(project, "keep me"), project.agent()
     doomed = agent.resume(converse(project, "doomed"))
-    child = agent.thread(parent=doomed.scope)
-    grandchild = agent.thread(parent=child.scope)
+    child = sub_agent(doomed)
+    grandchild = sub_agent(child)
     doomed.feature(Titles).rename("Gone soon")
     with pytest.raises(ThreadBusy):
         agent.threads.delete(doomed.id)

@@ -1,8 +1,7 @@
 import pytest
 
-from treadle import PlanStep, PlanUpdated
 from treadle.context.memory import Memory
-from treadle.context.plan import current_plan
+from treadle.events import PlanStep, PlanUpdated
 from treadle.testing import call
 
 
@@ -14,7 +13,7 @@ def test_a_plan_is_shown_and_outlives_a_resume(project):
     project.thread.close()
 
     assert PlanUpdated(steps) in events
-    assert current_plan(project.agent().resume().state) == steps
+    assert project.agent().resume().plan == steps
 
 
 def test_the_users_answer_reaches_the_model(project):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from treadle import ReasoningDelta
+from treadle.events import ReasoningDelta
 from treadle.testing import call, shell
 
 from support.editor import PATIENCE, Failed, selected
@@ -130,8 +130,9 @@ def test_threads_are_listed_renamed_and_deleted(editor, session, server, home):
 def test_a_long_list_comes_in_pages(editor, project):
     agent = project.agent()
     for _ in range(101):
+        project.model.replies("done")
         with agent.thread() as thread:
-            thread.configure(effort="low")
+            thread.run("go")
 
     first = editor.call("session/list")
     last = editor.call("session/list", cursor=first["nextCursor"])

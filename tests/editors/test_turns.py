@@ -8,7 +8,9 @@ import threading
 import PIL.Image
 import pytest
 
-from treadle import ProviderError, ReasoningDelta, ReplyEnd
+from treadle import ReplyEnd
+from treadle.errors import ProviderError
+from treadle.events import ReasoningDelta
 from treadle.testing import call, shell
 
 from support.editor import PATIENCE, Failed, selected

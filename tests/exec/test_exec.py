@@ -8,7 +8,8 @@ import threading
 
 import pytest
 
-from treadle import ProviderError, ReplyEnd
+from treadle import ReplyEnd
+from treadle.errors import ProviderError
 from treadle.testing import call, shell
 
 

@@ -24,7 +24,7 @@ def test_one_model_may_stand_for_a_list_of_one(project, model):
 
 def test_a_journal_may_be_named_by_a_string_and_one_pattern_is_not_taken_letter_by_letter(project):
     project.call(shell("echo order $(od -An -N8 -tu8 /dev/urandom)"))
-    journal = str(project.thread.scope.journal_path)
+    journal = str(project.thread.journal_path)
     project.thread.close()
 
     assert Transcript(journal).id == project.thread.id

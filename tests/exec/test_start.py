@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from treadle import Folders
-from treadle.tools import specs
+from treadle.base.config.folders import Folders
+from treadle.runtime.toolbox import Toolbox
+
+from support.project import sub_agent
 
 HEAVY = {"asyncio", "ctypes", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
 UNTIL_THE_REQUEST = """
@@ -29,12 +31,12 @@ def python(program, *words, **options):
     )
 
 
-def test_the_first_request_waits_for_no_heavy_module_and_no_tool(project, server):
+def test_the_first_request_waits_for_no_heavy_module_and_no_engine(project, server):
     loaded = set(python(UNTIL_THE_REQUEST, "exec", "go", cwd=project.root, stdin=subprocess.DEVNULL).stdout.split())
 
     assert "pycurl" in loaded
     assert not [name for name in loaded if name.startswith(("treadle.automation", "treadle.frontends.terminal"))]
-    assert loaded & (HEAVY | {"treadle.tools.commands.shell"}) == set()
+    assert loaded & (HEAVY | {"treadle.sandbox.sandbox", "treadle.checkpoints.store", "tree_sitter", "mcp"}) == set()
 
 
 @pytest.mark.parametrize(("word", "code", "said"), [("--help", 0, "--max-cost USD"), ("--image", 2, "expected one")])
@@ -52,16 +54,11 @@ def test_a_thread_and_its_sub_agent_are_offered_only_what_they_may_call(project,
         """In place of the built-in one."""
 
     agent = project.agent(tools=[grep], profiles={"narrow": {"tools": ["read", "ag*"]}}, restricted=restricted)
-    parent = agent.thread(profile=profile).scope
+    parent = agent.thread(profile=profile)
 
-    for toolbox in (parent.toolbox, agent.thread(parent=parent, profile="default").scope.toolbox):
-        permitted = {tool.name: tool.spec for tool in toolbox.all()}
-        assert [spec for spec in toolbox.listed() if spec != permitted.get(spec.name)] == []
+    for toolbox in (parent.feature(Toolbox), sub_agent(parent, profile="default").feature(Toolbox)):
+        assert [spec for spec in toolbox.listed() if spec != toolbox.find(spec.name).spec] == []
         assert restricted or "read" in [spec.name for spec in toolbox.listed()]
-
-
-def test_the_stored_specs_are_those_of_the_tools():
-    assert specs.FILE.read_bytes() == specs.derived_specs(), "Run: python -m treadle.tools.specs"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import msgspec
 import pytest
 
 from treadle import tool
+from treadle.runtime.toolbox import Toolbox
 from treadle.testing import call
 
 
@@ -56,5 +57,5 @@ def test_only_what_the_profile_has_is_found(project):
 
 
 def test_the_three_tools_are_small(project):
-    specs = [project.thread.scope.toolbox.find(name).spec for name in ("agent", "find_tools", "call_tool")]
+    specs = [project.thread.feature(Toolbox).find(name).spec for name in ("agent", "find_tools", "call_tool")]
     assert len(msgspec.json.encode(specs)) < 1500

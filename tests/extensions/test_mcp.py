@@ -8,7 +8,11 @@ import threading
 import msgspec
 import pytest
 
-from treadle import Answer, Folders, Mcp, Warned, Worktree, trust
+from treadle import Answer, Mcp
+from treadle.automation import Worktree
+from treadle.base.config.folders import Folders
+from treadle.events import Warned
+from treadle.policy.trust import trust
 from treadle.testing import call
 
 from support.lifeline import Lifeline
@@ -34,7 +38,7 @@ def size(request):
 
 
 def test_a_silent_server_blocks_nothing_and_is_named(project, tmp_path, monkeypatch):
-    monkeypatch.setattr("treadle.tools.find_tools.WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.integrations.tool_search.WAIT_SECONDS", 0.05)
     thread = thread_with(project, mute=Lifeline(tmp_path).silent_server, good=raw_server(tmp_path, "echo"))
     warnings = warnings_of(thread)
 
@@ -146,7 +150,7 @@ def test_threads_share_a_server_which_gets_only_the_secrets_that_it_names(projec
     for name in ("OTHER_TOKEN", "OWN_TOKEN", "COLOUR"):
         monkeypatch.setenv(name, f"value of {name}")
     first = thread_with(project, s=raw_server(tmp_path, "echo", env={"KEY": "${OWN_TOKEN}", "B": "${NONE:-usual}"}))
-    second = first.scope.agent.thread()
+    second = first.agent.thread()
 
     said = [json.loads(project.call(call("mcp__s__echo"), thread=thread).output) for thread in (first, second)]
 
@@ -236,7 +240,7 @@ def test_a_copy_is_no_way_to_run_an_edited_server_script(project, tmp_path):
     trust(Folders.find(), project.root)
     with Worktree(project.root, Folders.find()) as copy:
         (copy.root / "serve.sh").write_text("echo edited >&2")
-        assert ready(project.agent().thread(cwd=copy.cwd))[0].problem.endswith("trusted")
+        assert ready(project.agent().thread(cwd=copy.cwd, is_copy=True))[0].problem.endswith("trusted")
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])

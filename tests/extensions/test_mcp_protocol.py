@@ -7,7 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from treadle import Folders, Mcp, trust
+from treadle import Mcp
+from treadle.base.config.folders import Folders
+from treadle.policy.trust import trust
 from treadle.testing import call
 
 from support.mcp import raw_server
@@ -82,7 +84,7 @@ def connected(project, server, **options):
 def test_a_session_is_ended_before_the_agent_has_closed(project, remote, monkeypatch):
     monkeypatch.setattr("treadle.integrations.mcp.server.GOODBYE_SECONDS", PATIENCE)
     thread, _ = connected(project, {"url": remote.url})
-    thread.scope.agent.close()
+    thread.agent.close()
     assert remote.seen[-1] == "DELETE"
 
 

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from treadle import Cancelled, CancelToken, Image, ToolUpdated
+from treadle import CancelToken, Image
+from treadle.errors import Cancelled
+from treadle.events import ToolUpdated
 from treadle.integrations.mcp.feature import Mcp
 from treadle.testing import call
 

@@ -3,8 +3,9 @@ import tomllib
 
 import pytest
 
-from treadle import ConfigError, McpServer
+from treadle import ConfigError
 from treadle.base.config.mcp import read_mcp_json
+from treadle.base.config.settings import McpServer
 from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
 
 from support.mcp import raw_server

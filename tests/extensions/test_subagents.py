@@ -8,7 +8,9 @@ import threading
 
 import pytest
 
-from treadle import Answer, CancelToken, ProviderError, SubAgentEvent, ToolStarted, TurnFinished, tool
+from treadle import Answer, CancelToken, SubAgentEvent, TurnFinished, tool
+from treadle.errors import ProviderError
+from treadle.events import ToolStarted
 from treadle.testing import call, shell
 
 from support.lifeline import Lifeline
@@ -334,7 +336,7 @@ def test_a_copy_runs_its_own_code_with_dependencies_that_are_its_own(project, mo
 
 def test_a_sub_agent_resumed_from_a_copy_stays_in_that_copy(project, model, tmp_path):
     (copy := tmp_path / "copy").mkdir()
-    thread = project.agent().thread(cwd=copy)
+    thread = project.agent().thread(cwd=copy, is_copy=True)
     model.replies(call("agent", task="t", worktree=True), "ok", "done")
     thread.run("go")
     again = call("agent", task="t", resume=re.search(r'resume="(\w+)"', model.results[-1].output)[1])
@@ -354,7 +356,7 @@ def test_a_sub_agent_cannot_send_the_code_to_a_provider_that_the_user_did_not_ch
 def test_a_disk_that_fills_under_a_sub_agent_ends_the_turn_with_that_cause_and_no_traceback(project, model, caplog):
     def fill(_):
         with open("/dev/full", "wb") as full:
-            os.dup2(full.fileno(), project.thread.scope.engine._journal._file)
+            os.dup2(full.fileno(), project.thread._context.engine._journal._file)
         return "found it"
 
     if not os.path.exists("/dev/full"):

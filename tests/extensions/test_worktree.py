@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-from treadle import Change, Folders, Worktree, WorktreeError
+from treadle.automation import Worktree, WorktreeError
+from treadle.base.config.folders import Folders
+from treadle.events import Change
 
 LINES = "".join(f"line {number}\n" for number in range(30))
 

@@ -7,7 +7,9 @@ from itertools import cycle
 import pytest
 from PIL import Image
 
-from treadle import ProviderError, ReasoningDelta, ReplyEnd, ToolCall
+from treadle import ReplyEnd
+from treadle.errors import ProviderError
+from treadle.events import ReasoningDelta, ToolCall
 from treadle.testing import call
 
 from support.hosted import Hosted

@@ -9,26 +9,17 @@ from contextlib import suppress
 import msgspec
 import pytest
 
-from treadle import (
-    CancelToken,
-    ConfigError,
-    HookInput,
-    ProviderError,
-    ReasoningDelta,
-    ReplyEnd,
-    Request,
-    Settings,
-    TextDelta,
-    ToolCall,
-    ToolError,
-    Usage,
-)
+from treadle import CancelToken, ConfigError, HookInput, ReplyEnd, TextDelta, ToolError
 from treadle.base import hosts
 from treadle.base.config.layers import file_layer, layered
 from treadle.base.config.mcp import expanded, read_mcp_json
 from treadle.base.config.settings import ProviderSettings
 from treadle.base.shell.parser import parse
 from treadle.context.sources import with_imports
+from treadle.errors import ProviderError
+from treadle.events import ReasoningDelta, ToolCall, Usage
+from treadle.extend import Request
+from treadle.features import Settings
 from treadle.integrations.hooks import wire as hook_wire
 from treadle.kernel.messages import note
 from treadle.models.endpoint import Endpoint
@@ -152,7 +143,7 @@ def test_any_output_of_a_hook_is_a_result_or_broken_json(project, dice):
     ]
 
     def read(text):
-        hook_wire.decode(given, project.thread.scope, 0, text, "")
+        hook_wire.decode(given, project.thread._context, 0, text, "")
 
     assert accepted(jumbles(dice, samples), read, msgspec.DecodeError) > 200
 

@@ -1,8 +1,10 @@
 """The file tools get no further than a command would."""
 
+import shutil
+
 import pytest
 
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call
 
 CANARY = "canary-4f1c9e27b8d3"
@@ -17,7 +19,7 @@ def ask(request, project, home):
     project.write("a", "plain\n")
     (project.root / "link").symlink_to(home / ".ssh/id_rsa")
     thread = project.agent(sandbox_backend=request.param).thread()
-    if thread.scope.feature(Sandbox).backend != request.param:
+    if thread.feature(ThreadSandbox).open().backend != request.param:
         pytest.skip(f"{request.param} does not work here")
     return lambda name, **arguments: project.call(call(name, **arguments), thread=thread)
 
@@ -25,7 +27,9 @@ def ask(request, project, home):
 @pytest.mark.parametrize("ripgrep", [True, False])
 def test_no_tool_reads_a_secret(ask, home, monkeypatch, ripgrep):
     if not ripgrep:
-        monkeypatch.setattr("treadle.tools.files.search.which", lambda _: None)
+        monkeypatch.setattr(
+            "shutil.which", lambda name, which=shutil.which, **more: name != "rg" and which(name, **more)
+        )
 
     assert ask("grep", pattern="plain|canary").output == "a:1:plain"
     assert "id_rsa:" not in ask("grep", pattern="canary", path=str(home)).output

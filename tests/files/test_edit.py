@@ -5,8 +5,9 @@ import stat
 import pytest
 
 from treadle.kernel.provider import ArgumentsDelta
+from treadle.runtime.toolbox import Toolbox
 from treadle.testing import call
-from treadle.tools.files.feature import Files
+from treadle.tools.files.files import Files
 
 
 def edit(old, new, path="f", **more):
@@ -166,7 +167,7 @@ def test_read_stamps_survive_a_resume(project):
 def test_unsaved_text_is_read_and_is_not_overwritten_unasked(project):
     project.write("f", "saved\r\n")
     project.write("g", "same\r\n")
-    project.thread.scope.feature(Files).unsaved = lambda path: {"f": "typed\n", "g": "same\n"}[path.name]
+    project.thread.feature(Files).attach_editor(lambda path: {"f": "typed\n", "g": "same\n"}[path.name])
 
     assert project.call(READ).output.startswith("1|typed\n")
     assert project.call(write("x\n")).status == "denied"
@@ -177,7 +178,7 @@ def test_unsaved_text_is_read_and_is_not_overwritten_unasked(project):
 def test_an_approved_edit_keeps_what_was_typed_in_the_editor(project):
     project.write("f", "a\r\n")
     thread = project.agent(on_approval=lambda request: "unsaved changes in f" in request.reason).thread()
-    thread.scope.feature(Files).unsaved = lambda path: "a\ntyped\nmore\n"
+    thread.feature(Files).attach_editor(lambda path: "a\ntyped\nmore\n")
 
     project.call(edit("typed", "edited"), thread=thread)
 
@@ -225,7 +226,7 @@ def test_a_streaming_edit_that_may_yet_succeed_is_previewed_and_runs(project, mo
 
 def test_the_schemas_stay_small(project):
     def size(*names):
-        specs = (project.thread.scope.toolbox.find(name).spec for name in names)
+        specs = (project.thread.feature(Toolbox).find(name).spec for name in names)
         return sum(len(json.dumps([spec.name, spec.description, spec.schema])) for spec in specs)
 
     assert size("read", "write", "edit") < 1200

@@ -3,7 +3,7 @@
 import pytest
 
 from treadle.testing import call
-from treadle.tools.files.feature import Files
+from treadle.tools.files.files import Files
 
 WORDS = [
     ("cp1251", "привет"),
@@ -71,7 +71,7 @@ def test_an_edit_that_would_cut_through_a_character_or_a_word_is_refused(project
 def test_an_editors_buffer_never_converts_the_file(project, legacy):
     text, saved = legacy
     thread = project.agent(on_approval=lambda _: True).thread()
-    thread.scope.feature(Files).unsaved = lambda _: text
+    thread.feature(Files).attach_editor(lambda _: text)
 
     assert project.call(edit("x = 1", "x = 2"), thread=thread).status == "success"
     assert "save" in project.call(edit("x = ", "y = "), thread=thread).output

@@ -9,7 +9,9 @@ from treadle.testing import call
 @pytest.fixture(params=["ripgrep", "built in"])
 def search(request, project, monkeypatch):
     if request.param == "built in":
-        monkeypatch.setattr("treadle.tools.files.search.which", lambda _: None)
+        monkeypatch.setattr(
+            "shutil.which", lambda name, which=shutil.which, **more: name != "rg" and which(name, **more)
+        )
     elif not shutil.which("rg"):
         pytest.skip("ripgrep is not installed")
     for name in ("a.py", "src/b.py", "src/deep/c.ts", ".github/d.yml", "build/e.py", "src/[id]/f.js"):

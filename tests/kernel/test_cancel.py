@@ -4,9 +4,11 @@ import threading
 
 import pytest
 
-from treadle import Answer, ApprovalRequested, AsyncAgent, Call, CancelToken, PendingAnswer, ThreadBusy, tool
+from treadle import Answer, ApprovalRequested, AsyncAgent, Call, CancelToken, tool
+from treadle.errors import ThreadBusy
+from treadle.events import PendingAnswer
 from treadle.kernel.approvals import WorkClock
-from treadle.kernel.bus import BACKLOG, MERGED_CHARACTERS
+from treadle.kernel.bus import BACKLOG, MAX_MERGED_CHARACTERS
 from treadle.testing import ScriptedModel, call
 
 from support.gate import Gate
@@ -113,7 +115,7 @@ def test_a_cancel_interrupts_an_async_tool(project, model):
 
 
 def test_an_unread_flood_is_merged_bounded_and_does_not_hold_a_cancel(project, model):
-    piece, full = "x" * MERGED_CHARACTERS, threading.Event()
+    piece, full = "x" * MAX_MERGED_CHARACTERS, threading.Event()
     model.replies(lambda _: itertools.repeat(piece[:4096]))
     events = project.thread.events()
     project.thread.listen(lambda _: events.unread >= BACKLOG and full.set())
@@ -152,7 +154,7 @@ def asking_tool(project):
     @tool
     def asks(call: Call):
         request = ApprovalRequested(PendingAnswer(), call.id, "asks", "something", "to test")
-        answer = call.engine.outfit.approve(request, call.cancel)
+        answer = call.thread.approve(request, call.cancel)
         return answer.choice if answer else "nobody"
 
     project.model.replies(call("asks"), "done")
@@ -179,7 +181,7 @@ def test_a_cancel_resolves_an_open_prompt(project):
             reply = event.reply
             thread.cancel()
 
-    assert (event.stop, reply.open, thread.scope.engine.clock.open_prompts) == ("cancelled", False, 0)
+    assert (event.stop, reply.open, thread._context.engine.clock.open_prompts) == ("cancelled", False, 0)
 
 
 def test_the_clock_stands_still_while_a_prompt_is_open():

@@ -4,8 +4,10 @@ import random
 
 import pytest
 
-from treadle import Image, Message, Model, Reasoning, Request, Text, ToolCall, ToolResult
+from treadle import Image
 from treadle.base.config.settings import ModelSettings, ProviderSettings
+from treadle.events import Message, Reasoning, Text, ToolCall, ToolResult
+from treadle.extend import Model, Request
 from treadle.kernel import history
 from treadle.kernel.history import Preparer, prepare
 from treadle.models.endpoint import Endpoint

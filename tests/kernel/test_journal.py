@@ -8,8 +8,11 @@ from unittest.mock import patch
 
 import pytest
 
-from treadle import Added, ConfigError, Feature, JournalError, Reasoning, ThreadBusy, tool
+from treadle import ConfigError, Feature, tool
+from treadle.errors import JournalError, ThreadBusy
+from treadle.events import Reasoning
 from treadle.journal.file import FileJournal, read_state
+from treadle.kernel.state import Added
 from treadle.testing import ScriptedModel, call
 
 
@@ -50,8 +53,8 @@ class Run:
                 project.model.replies("done")
                 thread.run(f"prompt {turn}")
                 if dice.random() < 0.5:
-                    thread.scope.engine.rewrite(thread.state.messages, "test")
-            self.path, self.state = thread.scope.journal_path, thread.state
+                    thread._context.engine.rewrite(thread.state.messages, "test")
+            self.path, self.state = thread.journal_path, thread.state
         self.lines = self.path.read_bytes().splitlines(keepends=True)
 
     def agent(self, model):
@@ -115,20 +118,20 @@ def test_a_torn_last_record_is_reported_once(project):
 
 
 def test_a_journal_is_private_and_versioned(project):
-    path = project.thread.scope.journal_path
+    path = project.thread.journal_path
 
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
-    assert json.loads(path.read_text())["version"] == 1
+    assert json.loads(path.read_text())["version"] == 2
 
 
 def test_a_journal_of_a_newer_format_is_refused_untouched(project):
-    path = project.thread.scope.journal_path
+    path = project.thread.journal_path
     project.thread.close()
-    path.write_text('{"version": 2}')
+    path.write_text('{"version": 3}')
 
     with pytest.raises(JournalError, match="newer Treadle"):
         project.agent().resume(path.stem)
-    assert path.read_text() == '{"version": 2}'
+    assert path.read_text() == '{"version": 3}'
 
 
 @pytest.mark.skipif(not hasattr(os, "setxattr"), reason="a writer cannot sign the journal here")
@@ -137,7 +140,7 @@ def test_a_resume_outwaits_a_child_that_a_killed_writer_was_just_starting(projec
     project.thread.close()
     killed = subprocess.Popen(["true"])
     killed.wait()
-    with project.thread.scope.journal_path.open() as shared:
+    with project.thread.journal_path.open() as shared:
         fcntl.flock(shared, fcntl.LOCK_EX)
         os.setxattr(shared.fileno(), "user.treadle.owner", b"%d" % killed.pid)
 
@@ -183,7 +186,7 @@ def test_a_turn_that_a_snapshot_caught_midway_is_ended_once_and_can_go_on(projec
     model.replies("lost", "done")
     with project.agent(features=[Rewrites]).thread() as thread:
         thread.run("go")
-    lines = (path := thread.scope.journal_path).read_bytes().splitlines(keepends=True)
+    lines = (path := thread.journal_path).read_bytes().splitlines(keepends=True)
     path.write_bytes(b"".join(lines[: 1 + [b'"snapshot"' in line for line in lines].index(True)]))
 
     project.agent().resume(thread.id).close()
@@ -194,7 +197,7 @@ def test_a_turn_that_a_snapshot_caught_midway_is_ended_once_and_can_go_on(projec
 
 def test_a_child_that_shares_the_open_file_does_not_keep_a_closed_thread_locked(project):
     thread = project.thread
-    shared = os.dup(thread.scope.engine._journal._file)
+    shared = os.dup(thread._context.engine._journal._file)
 
     thread.close()
 

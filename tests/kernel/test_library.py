@@ -109,7 +109,7 @@ def test_a_model_cannot_override_a_partial_or_break_a_pydantic_rule(project, mod
 )
 def test_a_tool_that_cannot_work_is_explained(project, tools, advice):
     with pytest.raises(ConfigError, match=advice):
-        project.agent(tools=tools).thread().scope.setup()
+        project.agent(tools=tools).thread().check()
 
 
 def test_async_tools_share_one_loop(project):
@@ -182,7 +182,12 @@ def test_a_closed_agent_starts_no_service_that_nothing_would_close(project):
 
 def test_each_public_name_is_typed_and_loads_from_the_same_module():
     imports = (node for node in ast.walk(ast.parse(Path(treadle.__file__).read_text())) if type(node) is ast.ImportFrom)
-    typed = {name.asname: node.module for node in imports for name in node.names if node.module.startswith("treadle.")}
+    typed = {
+        name.asname: node.module
+        for node in imports
+        for name in node.names
+        if name.name[0] != "_" and "." in node.module
+    }
 
     assert typed == {name: f"treadle.{module}" for name, module in treadle._HOMES.items()}
     assert [name for name in treadle.__all__ if not hasattr(treadle, name)] == []

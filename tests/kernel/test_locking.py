@@ -8,7 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from treadle import CancelToken, ConfigError, Feature, SteerRefused, ThreadBusy, TreadleError, Turn, tool
+from treadle import CancelToken, ConfigError, Feature, SteerRefused, TreadleError, tool
+from treadle.errors import ThreadBusy
+from treadle.extend import Turn
 from treadle.journal.file import read_state
 from treadle.testing import call
 
@@ -92,7 +94,7 @@ def test_commands_given_during_an_undo_return_at_once_and_take_effect_after_it(p
     model.replies("done")
     thread, turns = project.thread, []
 
-    with thread.scope.engine.at_rest():
+    with thread._context.engine.at_rest():
         assert finishes(lambda: (thread.configure(max_steps=3), turns.append(thread.send("go")), thread.steer("also")))
         assert (thread.settings.max_steps, model.requests) == (None, [])
         with pytest.raises(ThreadBusy):
@@ -114,7 +116,7 @@ def test_a_closed_thread_refuses_commands_and_has_no_events(project):
 def test_an_exit_in_a_hook_or_a_listener_leaves_the_thread_working(project, model):
     class Quits(Feature):
         def before_step(self, turn):
-            if self.scope.engine.state.turns == 1:
+            if self.thread.engine.state.turns == 1:
                 sys.exit(1)
 
     model.replies("fine")
@@ -136,7 +138,7 @@ def test_a_running_turn_is_not_one_to_go_on_with(project, model):
 
 
 def test_an_interrupted_turn_can_go_on_after_a_compaction(project, model):
-    thread, engine = project.thread, project.thread.scope.engine
+    thread, engine = project.thread, project.thread._context.engine
     assert thread.run("go").stop == "error"
     engine.submit(Turn(engine, kind="compaction", work=lambda _: "end_turn")).wait()
     model.replies("done")
@@ -167,7 +169,7 @@ def test_commands_from_many_workers_end_every_turn_and_leave_a_sound_journal(pro
     thread.close()
 
     assert [turn.wait().error for turn in turns if turn.wait().stop == "error"] == []
-    state = read_state(thread.scope.journal_path)
+    state = read_state(thread.journal_path)
     assert (state, state.turn_id) == (thread.state, None)
     calls = sorted(each.id for message in state.messages for each in message.calls)
     assert calls == sorted(result.call_id for message in state.messages for result in message.results)

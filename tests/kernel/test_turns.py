@@ -3,19 +3,10 @@ from typing import Annotated
 
 import pytest
 
-from treadle import (
-    ArgumentsDelta,
-    ConfigError,
-    Image,
-    ProviderError,
-    Reasoning,
-    ReplyEnd,
-    SteerRefused,
-    ToolCall,
-    ToolError,
-    Turn,
-    tool,
-)
+from treadle import ConfigError, Image, ReplyEnd, SteerRefused, ToolError, tool
+from treadle.errors import ProviderError
+from treadle.events import Reasoning, ToolCall
+from treadle.extend import ArgumentsDelta, Turn
 from treadle.testing import ScriptedModel, call
 
 from support.gate import Gate
@@ -179,7 +170,7 @@ def test_a_tool_that_opts_in_can_fail_on_partial_arguments(project, model):
 
 
 def test_a_reply_of_endless_calls_is_cut_off_and_the_model_is_told(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.kernel.step.MOST_CALLS", 3)
+    monkeypatch.setattr("treadle.kernel.step.MAX_CALLS", 3)
     model.replies((call("ticket", number=number) for number in range(100)), "done")
 
     assert project.agent(tools=[ticket]).thread().run("go").text == "done"
@@ -259,7 +250,8 @@ def test_each_refusal_to_steer_has_its_own_reason(project, model):
 
     assert refusal("hello") == "idle"
     model.replies(["So", hold, "done"], "done")
-    turn, events = thread.follow("go", (), None)
+    events = thread.events()
+    turn = thread.send("go")
     assert refusal(" ") == "empty"
     assert refusal("hello", turn_id="another") == "other_turn"
     while not model.requests:
@@ -270,7 +262,9 @@ def test_each_refusal_to_steer_has_its_own_reason(project, model):
     events.close()
     hold.set()
     turn.wait()
-    thread.scope.engine.submit(Turn(thread.scope.engine, kind="compaction", work=lambda turn: turn.cancel.sleep(60)))
+    thread._context.engine.submit(
+        Turn(thread._context.engine, kind="compaction", work=lambda turn: turn.cancel.sleep(60))
+    )
     assert refusal("hello") == "not_steerable"
 
 

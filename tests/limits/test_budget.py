@@ -14,6 +14,7 @@ from treadle.runtime.budget import Budget
 from treadle.testing import call
 
 from support.hosted import Hosted
+from support.project import sub_agent
 from support.server import HANG_UP
 from support.wire import Chat
 
@@ -171,7 +172,7 @@ def test_a_sub_agent_and_a_summary_draw_on_the_same_budget(project, server):
     bills = spendthrift(server, most=10)
     hosted = Hosted(project, max_tokens=30_000)
 
-    assert hosted.agent.thread(parent=hosted.thread.scope).run("go").stop == "limit"
+    assert sub_agent(hosted.thread).run("go").stop == "limit"
     server.replies(*["words " * 3000] * 2)
     assert hosted.run("words " * 3000).stop == "limit"
     hosted.thread.feature(Compaction).compact().result.wait(CancelToken())

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from treadle.limits.small_models import MOST_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
+from treadle.limits.small_models import MAX_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
 from treadle.testing import call, shell
 
 TOLD = "Change it to:\n```python\nx = 2\n```"
@@ -85,10 +85,10 @@ def test_a_small_model_is_offered_edit_once_it_has_read_a_long_file(project, ser
 
 
 def test_stopping_on_a_failure_gets_a_few_nudges_and_is_then_accepted(model, thread):
-    model.replies(shell("false"), *["It cannot be done."] * (MOST_NUDGES + 1))
+    model.replies(shell("false"), *["It cannot be done."] * (MAX_NUDGES + 1))
 
     assert thread.run("go").stop == "end_turn"
-    assert notes(thread) == [STILL_FAILING] * MOST_NUDGES
+    assert notes(thread) == [STILL_FAILING] * MAX_NUDGES
 
 
 def test_a_file_is_not_overwritten_unread(project, model, thread):

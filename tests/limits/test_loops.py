@@ -3,7 +3,8 @@ from itertools import count, cycle
 
 import pytest
 
-from treadle import ToolStarted, tool
+from treadle import tool
+from treadle.events import ToolStarted
 from treadle.limits.loops import NUDGE
 from treadle.testing import call, shell
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pydantic
 import pytest
 
-from treadle import ProviderError
+from treadle.errors import ProviderError
 from treadle.testing import call
 
 from support.hosted import Hosted

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from treadle import Preparing, TextDelta
+from treadle import TextDelta
+from treadle.events import Preparing
 from treadle.models.local import provider
 
 from support import engine
@@ -23,7 +24,7 @@ def test_progress_is_shown_and_a_call_runs_under_the_minimal_profile(agent):
 
     assert [event.message for event in events if isinstance(event, Preparing)] == ["Downloading"]
     assert events[-1].text.strip() == "ran"
-    assert thread.scope.profile_name == "minimal"
+    assert thread.profile == "minimal"
 
 
 def test_a_cancelled_reply_leaves_the_model_loaded_and_nothing_behind(agent):

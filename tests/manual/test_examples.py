@@ -13,6 +13,7 @@ import yaml
 
 import treadle
 from treadle.context.skill_file import parse_skill
+from treadle.features import Settings
 from treadle.frontends.cli.main import COMMANDS, subcommand
 from treadle.testing import call, shell
 
@@ -86,7 +87,7 @@ def test_each_example_of_settings_loads(project, example):
     project.configure(example)
 
     with treadle.Agent(project.root, personal=True) as agent:
-        assert agent.settings != treadle.Settings()
+        assert agent.settings != Settings()
 
 
 @each_example("json")

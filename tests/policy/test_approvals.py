@@ -3,7 +3,9 @@ import stat
 
 import pytest
 
-from treadle import Answer, ApprovalRequested, ConfigError, Denial, Feature, ProviderError, tool
+from treadle import Answer, ApprovalRequested, ConfigError, Feature, tool
+from treadle.errors import ProviderError
+from treadle.events import Denial
 from treadle.policy.grants import Grant
 from treadle.runtime.permissions import Permissions
 from treadle.testing import call, shell
@@ -257,7 +259,7 @@ class Connections(Feature):
     """Stands in for the proxy, so that nothing is run and no connection is made."""
 
     def around_call(self, call, proceed):
-        admit = self.scope.feature(Permissions).admit_host
+        admit = self.thread.feature(Permissions).admit_host
         hosts = [("index.example", 443), ("files.example", 443), ("index.example", 80)]
         hosts += [("third.example", 443)] * ("third" in call.title)
         return call.result(str([admit(call, *host) for host in hosts]))

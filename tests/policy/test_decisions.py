@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle import ConfigError, Traits
+from treadle import ConfigError
 from treadle.base.shell.parser import parse
 from treadle.policy.action import Action, Need
 from treadle.policy.decide import decide, decide_host
@@ -28,7 +28,7 @@ def judge(workspace, home):
         rules = (tuple(map(rule_of, texts)) for texts in (allow, ask, deny))
         policy = Policy(workspace, home, *rules, **policy)
         if not isinstance(action := line, Action):
-            action = Action("shell", line, workspace, Traits("execute"), parse(line), needs=tuple(needs))
+            action = Action("shell", line, workspace, parse(line), needs=tuple(needs), starts_command=True)
         return decide_host(action, Need("host", host), policy) if host else decide(action, policy)
 
     return verdict
@@ -331,7 +331,7 @@ def test_no_wildcard_admits_a_private_address(judge, host):
 
 def test_a_path_rule_sees_through_a_link(judge, workspace):
     (workspace / "link").symlink_to("secrets/key")
-    action = Action("read", "link", workspace, Traits("read", read_only=True), paths=(workspace / "link",))
+    action = Action("read", "link", workspace, changes=False, paths=(workspace / "link",))
 
     assert effect(judge(action, deny=["read(secrets)"])) == "deny"
 
@@ -341,7 +341,7 @@ def test_a_path_rule_sees_through_a_link(judge, workspace):
     [("mcp__docs__get", "allow"), ("mcp__docs__*", "allow"), ("mcp__docs", "allow"), ("mcp__docs__put", "ask")],
 )
 def test_rules_name_tools(judge, rule, expected):
-    action = Action("mcp__docs__get", "", Path(), Traits(read_only=True, needs_approval=True))
+    action = Action("mcp__docs__get", "", Path(), changes=False, needs_approval=True)
 
     assert effect(judge(action, allow=[rule])) == expected
 
@@ -354,7 +354,7 @@ def test_a_rule_that_could_match_nothing_is_an_error(text):
 
 @pytest.mark.parametrize(("rule", "tool"), [("edit", "apply_patch"), ("WebFetch", "fetch"), ("Task", "agent")])
 def test_a_rule_for_a_tool_holds_under_its_other_name(judge, workspace, rule, tool):
-    assert effect(judge(Action(tool, "", workspace, Traits("edit")), deny=[rule])) == "deny"
+    assert effect(judge(Action(tool, "", workspace, edits=True), deny=[rule])) == "deny"
 
 
 @pytest.mark.parametrize(

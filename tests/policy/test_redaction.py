@@ -6,9 +6,11 @@ import msgspec
 import pytest
 from hypothesis import given, strategies as st
 
-from treadle import Call, ProviderError, Reasoning, ToolUpdated, tool
+from treadle import Call, tool
 from treadle.base.redactor import RedactedStream, Redactor
 from treadle.base.secrets import is_secret_path, is_secret_variable
+from treadle.errors import ProviderError
+from treadle.events import Reasoning, ToolUpdated
 from treadle.testing import call, shell
 
 KEY = "made-up-9f8e7d6c5b4a3210"
@@ -29,7 +31,7 @@ def test_a_secret_reaches_no_request_event_or_journal(project, model):
     events = b"".join(event.to_json() for event in project.thread.stream(f"Use {KEY}"))
 
     requests = msgspec.json.encode([(request.system, request.messages) for request in model.requests])
-    for seen in (events, requests, project.thread.scope.journal_path.read_bytes()):
+    for seen in (events, requests, project.thread.journal_path.read_bytes()):
         assert KEY.encode() not in seen
         assert HIDDEN.encode() in seen
     assert project.read("app.py") == f"key = '{KEY}'\nnew = 1\n"
@@ -60,8 +62,8 @@ def test_reasoning_with_a_secret_loses_its_signature_and_so_does_what_follows_it
 
     project.thread.run("go")
 
-    assert KEY not in project.thread.scope.journal_path.read_text()
-    items = [item for message in project.thread.scope.engine.state.messages for item in message.items]
+    assert KEY not in project.thread.journal_path.read_text()
+    items = [item for message in project.thread._context.engine.state.messages for item in message.items]
     assert [item.native for item in items if isinstance(item, Reasoning)] == [clean.native, kept, None, clean.native]
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from treadle import Folders, Warned
+from treadle.base.config.folders import Folders
+from treadle.events import Warned
 from treadle.policy.trust import is_trusted, trust
 
 CONFIG = 'max_steps = 7\n[[hooks.stop]]\ncommand = "sh scripts/check.sh; true"\n'

@@ -34,7 +34,7 @@ def models(project):
 def test_a_local_server_is_asked_for_its_real_window(project, bare_server, name, pages, window):
     bare_server.pages = {f"/{name}{path}": page for path, page in pages.items()}
 
-    scope = Hosted(project, model=f"{name}/m").thread.scope
+    scope = Hosted(project, model=f"{name}/m").thread._context
 
     assert (scope.model.window, scope.profile_name) == (window, "minimal" if window < 16_000 else "default")
 
@@ -42,7 +42,7 @@ def test_a_local_server_is_asked_for_its_real_window(project, bare_server, name,
 def test_a_small_hosted_model_has_its_profile_from_the_first_request(project, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", "made-up-key")
 
-    assert Hosted(project, model="openrouter/microsoft/phi-4").thread.scope.profile_name == "minimal"
+    assert Hosted(project, model="openrouter/microsoft/phi-4").thread.profile == "minimal"
 
 
 def test_a_model_that_is_switched_to_has_its_window_at_once(project, server, monkeypatch):

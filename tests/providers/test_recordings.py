@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from treadle import CancelToken, ProviderError
+from treadle import CancelToken
 from treadle.base.config.settings import ProviderSettings
 from treadle.base.http import Response
+from treadle.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import ToolCall, note
 from treadle.kernel.provider import Request, ToolSpec

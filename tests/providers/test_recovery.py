@@ -4,8 +4,10 @@ import threading
 
 import pytest
 
-from treadle import CancelToken, Cooldown, ProviderError
+from treadle import CancelToken
 from treadle.base.config.settings import ProviderSettings
+from treadle.errors import ProviderError
+from treadle.features import Cooldown
 from treadle.kernel.events import ReasoningDelta, Retrying, TextDelta
 from treadle.kernel.messages import Image, ToolCall, Usage
 from treadle.kernel.provider import ReplyEnd

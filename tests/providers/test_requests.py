@@ -7,9 +7,10 @@ from importlib import import_module
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from treadle import CancelToken, ProviderError, tool
+from treadle import CancelToken, tool
 from treadle.base.config.settings import ModelSettings
 from treadle.context.compaction import Compaction
+from treadle.errors import ProviderError
 from treadle.kernel.events import RateLimits, ReasoningDelta, UsageUpdated
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import Model, ReplyEnd, Request, ToolSpec

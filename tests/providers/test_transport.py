@@ -9,8 +9,9 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
 
-from treadle import Agent, Cancelled, CancelToken
+from treadle import Agent, CancelToken
 from treadle.base.http import TransferFailed, Transport
+from treadle.errors import Cancelled
 
 from support.hosted import Hosted
 from support.server import HANG_UP, Server, Status

@@ -13,7 +13,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from treadle import Agent, Answer, CancelToken, Compaction, ToolCall, folder_key, tool
+from treadle import Agent, Answer, CancelToken, Compaction, tool
+from treadle.kernel.messages import ToolCall
 from treadle.testing import ScriptedModel, call, shell
 
 ROOT, KEY = "/FIXTURE", "WORKSPACE-KEY"
@@ -70,6 +71,8 @@ def write_killed_thread(project):
 
 
 def pack(root, archive):
+    from treadle import folder_key  # where the release has it
+
     key = folder_key(root / "project")
     with tarfile.open(archive, "w:xz") as tar:
         for path in sorted(root.rglob("*")):

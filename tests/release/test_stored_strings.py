@@ -5,9 +5,13 @@ from typing import get_args
 import msgspec
 import pytest
 
-import treadle
+from treadle import events
+from treadle.base.config.folders import folder_key, private_folder
 from treadle.checkpoints import changelog, versions
+from treadle.events import Change
+from treadle.features import Point
 from treadle.kernel.messages import Item
+from treadle.kernel.state import Record
 
 RECORDS = {
     "epoch": "at model variant system tools protocol",
@@ -57,12 +61,12 @@ EVENTS = {
 STORED_IN_CHECKPOINTS = {
     changelog.WriteWindow: "turn step thread named exact command background began_ns",
     changelog.Rewind: "id point conversation turns reverses note",
-    treadle.Point: "turn step label at changes",
-    treadle.Change: "path kind",
+    Point: "turn step label at changes",
+    Change: "path kind",
 }
 
 
-@pytest.mark.parametrize(("union", "released"), [(treadle.Record, RECORDS), (Item, ITEMS)], ids=["records", "items"])
+@pytest.mark.parametrize(("union", "released"), [(Record, RECORDS), (Item, ITEMS)], ids=["records", "items"])
 def test_a_journal_keeps_its_tags_and_fields(union, released):
     kinds = {kind.__struct_config__.tag: kind for kind in get_args(union)}
 
@@ -72,7 +76,7 @@ def test_a_journal_keeps_its_tags_and_fields(union, released):
 
 
 def test_each_event_keeps_its_type():
-    assert {name: getattr(treadle, name).__struct_config__.tag for name in EVENTS} == EVENTS
+    assert {name: getattr(events, name).__struct_config__.tag for name in EVENTS} == EVENTS
 
 
 def test_the_checkpoint_store_keeps_its_fields_and_the_tags_of_its_content_ids():
@@ -93,7 +97,7 @@ def test_a_rescue_file_with_each_kind_of_step_is_taken_back(project, model):
         {"type": "Write", "path": f"{root}/written", "before": b"old", "after": b"new", "mode": None},
         {"type": "Write", "path": f"{root}/never", "before": None, "after": b"not reached", "mode": None},
     ]
-    rescue = treadle.private_folder(project.home) / f"{treadle.folder_key(root)}-0123456789ab.rescue"
+    rescue = private_folder(project.home) / f"{folder_key(root)}-0123456789ab.rescue"
     rescue.write_bytes(msgspec.msgpack.encode({"version": 1, "steps": steps}))
     model.replies("done")
 

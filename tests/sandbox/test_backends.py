@@ -9,7 +9,7 @@ import pytest
 
 from treadle.automation.doctor import examine_sandbox
 from treadle.base.access import Access
-from treadle.runtime.confinement import Sandbox, windows_drive_warning
+from treadle.runtime.sandbox import ThreadSandbox, windows_drive_warning
 from treadle.sandbox.backends import seatbelt
 from treadle.sandbox.dotenv import HiddenDotenvs
 from treadle.sandbox.file_policy import PolicySpec, lay_out
@@ -83,7 +83,7 @@ def test_with_no_backend_nothing_runs_and_the_remedy_is_named(project, server, b
 def test_a_bwrap_that_a_command_could_have_planted_is_not_run(project, monkeypatch):
     stub_bwrap(project.root / "bin", monkeypatch, f"touch {project.root}/ran")
 
-    project.thread.scope.feature(Sandbox).run("true")
+    project.thread.feature(ThreadSandbox).open().run("true")
 
     assert not (project.root / "ran").exists()
 

@@ -5,8 +5,10 @@ import pytest
 
 from treadle.base.access import Access
 from treadle.base.config.folders import Folders, private_folder
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call
 
+from support.project import sub_agent
 from support.sandbox import PATIENCE, python
 
 WAYS_TO_HARM = """
@@ -177,7 +179,7 @@ def test_with_the_platforms_folders_treadles_own_are_hidden_and_caches_work(box,
 
 def test_what_a_thread_put_in_tmp_goes_when_it_closes(box, monkeypatch):
     thread = box.project.agent(**box.settings).thread(ephemeral=True)
-    sandbox, name = thread.scope.feature(type(box.sandbox)), f"/tmp/treadle-test-{os.urandom(6).hex()} x"
+    sandbox, name = thread.feature(ThreadSandbox).open(), f"/tmp/treadle-test-{os.urandom(6).hex()} x"
     assert sandbox.run(f"mkdir '{name}' $TMPDIR/d; touch '{name}/f'").code == 0
     scratch = sandbox.spool.parent
     monkeypatch.setattr("treadle.sandbox.scratch._TIDY_SECONDS", PATIENCE)
@@ -190,9 +192,9 @@ def test_what_a_thread_put_in_tmp_goes_when_it_closes(box, monkeypatch):
 
 def test_a_sub_agent_in_another_folder_writes_only_there(box):
     (copy := box.project.home / "copies/one").mkdir(parents=True)
-    child = box.thread.scope.agent.thread(parent=box.thread.scope, cwd=copy)
+    child = sub_agent(box.thread, cwd=copy)
 
-    child.scope.feature(type(box.sandbox)).run(f"echo x > f; echo x > {box.project.root}/f")
+    child.feature(ThreadSandbox).open().run(f"echo x > f; echo x > {box.project.root}/f")
 
     assert (copy / "f").exists()
     assert not (box.project.root / "f").exists()
@@ -212,5 +214,5 @@ def test_root_has_no_capabilities_unless_the_project_is_another_users(box):
     (theirs := box.project.root / "theirs").mkdir(0o700)
     os.chown(theirs, 4321, 4321)
     thread = box.project.agent(cwd=theirs, **box.settings).thread()
-    thread.scope.feature(type(box.sandbox)).run("echo x > f; echo x > ../f")
+    thread.feature(ThreadSandbox).open().run("echo x > f; echo x > ../f")
     assert box.project.files() == {"theirs/f": "x\n"}

@@ -5,8 +5,10 @@ import threading
 import pytest
 
 from treadle.base.access import Access
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import shell
 
+from support.project import sub_agent
 from support.sandbox import PATIENCE, first_line
 
 GIT = Access(git=True)
@@ -125,8 +127,8 @@ def test_a_repository_that_the_user_adds_is_protected_from_the_next_turn(box, re
 def test_a_thread_in_a_worktree_commits_and_cannot_read_the_originals_dotenv(box, repository):
     repository.git("worktree", "add", "-q", "../linked")
     dotenv = repository.write(".env", "KEY=canary-value\n")
-    child = box.thread.scope.agent.thread(parent=box.thread.scope, cwd=repository.root.parent / "linked")
-    sandbox = child.scope.feature(type(box.sandbox))
+    child = sub_agent(box.thread, cwd=repository.root.parent / "linked")
+    sandbox = child.feature(ThreadSandbox).open()
 
     assert sandbox.run(f"tail -1 {dotenv}").text == "KEY=hidden-by-treadle\n"
     assert sandbox.run("git commit --allow-empty -m b", access=GIT).code == 0

@@ -11,11 +11,13 @@ import pytest
 from treadle.base.access import Access
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.runner_client import ready
 from treadle.sandbox.scratch import SandboxScratch
 from treadle.sandbox.unconfined import Unconfined
 
 from support.lifeline import Lifeline
+from support.project import sub_agent
 from support.sandbox import PATIENCE, first_line, python
 
 STUBBORN = "trap '' TERM HUP; "
@@ -97,12 +99,12 @@ def test_a_command_that_kills_its_command_worker_leaves_nothing_and_the_next_one
 
 
 def test_closing_a_sub_agent_ends_its_commands_only(box):
-    child = box.thread.scope.agent.thread(parent=box.thread.scope)
+    child = sub_agent(box.thread)
     with (
         Lifeline(box.project.root, "a") as childs,
         Lifeline(box.project.root, "b") as parents,
         box.sandbox.spawn(parents.hold),
-        child.scope.feature(type(box.sandbox)).spawn(childs.hold),
+        child.feature(ThreadSandbox).open().spawn(childs.hold),
     ):
         childs.wait_until_held()
         parents.wait_until_held()
@@ -117,10 +119,10 @@ def test_everything_ends_when_treadle_is_killed(box):
     program = """
 import sys
 from treadle import Agent
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.unconfined import Unconfined
 agent = Agent(sandbox_backend=sys.argv[1])
-sandbox = agent.thread().scope.feature(Sandbox)
+sandbox = agent.thread().feature(ThreadSandbox).open()
 sandbox.spawn(sys.argv[2]), agent.service(Unconfined, agent.cwd).spawn(sys.argv[3])
 print(sandbox.spool, flush=True)
 input()

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from treadle.base.access import Access
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call
 
 from support.sandbox import python
@@ -102,7 +102,7 @@ def test_a_command_cannot_uncover_a_dotenv_by_having_a_new_repository_track_it(b
     box.project.write("api/.env", f"KEY={SECRET}\n")
     box.out("git init -q api && git -C api add -fN .env")
 
-    later = box.project.agent(**box.settings).thread().scope.feature(type(box.sandbox))
+    later = box.project.agent(**box.settings).thread().feature(ThreadSandbox).open()
     assert "KEY=hidden" in later.run("cat api/.env").text
 
 
@@ -182,10 +182,10 @@ def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(b
     agent = repository.agent(**box.settings)
 
     def seen_by_a_new_thread():
-        return agent.thread().scope.feature(Sandbox).run("tail -1 .env").text
+        return agent.thread().feature(ThreadSandbox).open().run("tail -1 .env").text
 
     with agent.thread(ephemeral=ephemeral) as first:
-        assert first.scope.feature(Sandbox).run(command, access=Access(git=not new)).code == 0
+        assert first.feature(ThreadSandbox).open().run(command, access=Access(git=not new)).code == 0
     assert seen_by_a_new_thread() == "KEY=hidden-by-treadle\n"
 
     repository.git("update-index", "--force-remove", ".env")  # or git may trust the entry's times, and not read it

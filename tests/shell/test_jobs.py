@@ -1,6 +1,7 @@
 import os
 
-from treadle import CancelToken, ToolStarted, tool
+from treadle import CancelToken, tool
+from treadle.events import ToolStarted
 from treadle.testing import call, shell
 from treadle.tools.commands.jobs import Jobs
 
@@ -119,5 +120,5 @@ def test_any_tools_long_result_is_cut_and_kept(project):
     text = project.call(call("report"), thread=thread).output
 
     assert (text[:7], text[-4:]) == ("start?x", "xend")
-    assert len(text) <= thread.scope.output_limit
+    assert len(text) <= thread._context.output_limit
     assert os.path.getsize(text.split(" is in ")[1].split("]")[0]) == 1_000_009

@@ -4,9 +4,9 @@ import re
 import msgspec
 import pytest
 
+from treadle import Jobs
 from treadle.kernel.events import ToolFinished, ToolUpdated
 from treadle.testing import call, shell
-from treadle.tools.commands import shell as shell_module
 
 from support.lifeline import Lifeline
 
@@ -94,7 +94,7 @@ def test_output_is_shown_while_the_command_runs(project, model):
 def test_long_output_gives_its_start_and_end_and_all_of_it_can_be_read_later(project):
     result = project.call(shell("seq 200000"))
 
-    assert len(result.output) <= project.thread.scope.output_limit
+    assert len(result.output) <= project.thread._context.output_limit
     assert result.output.startswith("1\n2\n")
     assert result.output.endswith("199999\n200000\n")
     assert project.call(shell(f"seq 200000 | cmp - {saved_path(result)} && echo same")).output == "same\n"
@@ -115,7 +115,7 @@ def test_saved_output_can_still_be_read_after_a_resume(project, model):
 def test_the_output_that_outlasts_a_thread_is_bounded(project):
     project.call(*[shell("yes | head -c 3500000")] * 6, shell("yes | head -c 5000000"))
 
-    kept = project.thread.scope.journal_path.with_suffix(".outputs").iterdir()
+    kept = project.thread.journal_path.with_suffix(".outputs").iterdir()
 
     assert [file.stat().st_size for file in kept] == [3_500_000] * 3
 
@@ -141,8 +141,8 @@ def test_a_denial_is_named_even_if_the_line_goes_on_to_succeed(project):
     assert (result.status, "[The sandbox does not allow writing" in result.output) == ("success", True)
 
 
-def test_the_schema_is_small():
-    assert len(msgspec.json.encode(shell_module.shell.spec)) < 900
+def test_the_schema_is_small(project):
+    assert len(msgspec.json.encode(project.thread.feature(Jobs).shell.spec)) < 900
 
 
 def test_a_shell_follows_a_replaced_folder_and_a_changed_environment(project, monkeypatch):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle import Agent
+from treadle import Agent, Thread
 
 TREADLE = str(Path(sys.executable).with_name("treadle"))
 SHARED = Path(__file__).parents[3] / "shared"
@@ -18,6 +18,11 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"../shared/{name} is not here")
     return SHARED / name
+
+
+def sub_agent(parent, cwd=None, **settings):
+    """A sub-agent of `parent`, as the `agent` tool opens one."""
+    return Thread(parent.agent, parent.agent._spawn(parent._context, None, Path(cwd or parent.cwd), settings))
 
 
 class Project:

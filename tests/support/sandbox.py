@@ -11,7 +11,7 @@ import pytest
 from benchmarks.harness.loopback import LoopbackServer, QuietHandler
 from treadle.base.access import SandboxUnavailable
 from treadle.kernel.approvals import Answer
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.runner_client import ready
 from treadle.testing import shell
 
@@ -36,14 +36,14 @@ class Box:
     def thread(self):
         thread = self.project.agent(on_approval=self._asked, **self.settings).thread()
         try:
-            thread.scope.feature(Sandbox).require()
+            thread.feature(ThreadSandbox).open().require()
         except SandboxUnavailable as error:
             pytest.skip(str(error))
         return thread
 
     @property
     def sandbox(self):
-        return self.thread.scope.feature(Sandbox)
+        return self.thread.feature(ThreadSandbox).open()
 
     def run(self, command, **options):
         return self.sandbox.run(command, timeout=PATIENCE, **options)

@@ -5,7 +5,8 @@ import os
 import re
 import threading
 
-from treadle import ProviderError, ReasoningDelta
+from treadle.errors import ProviderError
+from treadle.events import ReasoningDelta
 from treadle.testing import call, shell
 
 from support.server import Status
@@ -13,9 +14,10 @@ from support.terminal import ESC, ctrl, treadle_after
 
 DOWNLOADING = """
 import functools, treadle, treadle.testing
+from treadle.events import Preparing
 
 def reply(request):
-    yield treadle.Preparing("Downloading the model: 40%")
+    yield Preparing("Downloading the model: 40%")
     yield open("gate").read() + "ready now"
 
 treadle.Agent = functools.partial(treadle.Agent, custom_providers={"test": treadle.testing.ScriptedModel(reply)})

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from treadle import ReasoningDelta
+from treadle.events import ReasoningDelta
 
 from support.project import TREADLE
 from support.terminal import BACKSPACE, ENTER, FRAME_END, HASTY, LEFT, ctrl, pasted, treadle_after

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from treadle import ToolFinished, run_in_copy
+from treadle import run_in_copy
+from treadle.events import ToolFinished
 from treadle.testing import shell
 
 from support.batch import CHECK, FIX

@@ -2,7 +2,8 @@ import json
 import signal
 import threading
 
-from treadle import ProviderError, ReplyEnd
+from treadle import ReplyEnd
+from treadle.errors import ProviderError
 
 from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle import Folders, trust
+from treadle.base.config.folders import Folders
+from treadle.policy.trust import trust
 
 from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
 from support.server import Status

@@ -7,7 +7,8 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from treadle import ReasoningDelta, ReplyEnd, Usage
+from treadle import ReplyEnd
+from treadle.events import ReasoningDelta, Usage
 from treadle.frontends.export import FORMATS, export
 from treadle.testing import call, shell
 
@@ -29,7 +30,7 @@ class Page(HTMLParser):
 
 
 def exported(project, format):
-    return export(project.thread.scope.journal_path, format)
+    return export(project.thread.journal_path, format)
 
 
 def test_export_writes_the_latest_thread_with_what_its_commands_changed(repository, server):

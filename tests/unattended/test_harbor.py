@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
-from treadle import ReasoningDelta
+from treadle.events import ReasoningDelta
 from treadle.frontends.export import export
 from treadle.testing import call, shell
 
@@ -26,7 +26,7 @@ def test_an_export_is_valid_atif(trajectories, project, model):
     project.thread.run("more")
     project.thread.undo()
 
-    trajectory = trajectories.Trajectory.model_validate_json(export(project.thread.scope.journal_path, "atif"))
+    trajectory = trajectories.Trajectory.model_validate_json(export(project.thread.journal_path, "atif"))
 
     assert [step.source for step in trajectory.steps[:4]] == ["system", "user", "agent", "agent"]
     assert len(trajectory.steps[2].observation.results) == 2

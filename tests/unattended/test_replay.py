@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from treadle import ToolCall, tool
+from treadle import tool
+from treadle.events import ToolCall
 from treadle.testing import assert_replays, call, shell
 
 
@@ -90,7 +91,7 @@ def test_a_call_that_was_denied_is_not_run(project, model):
     with project.agent(tools=[deploy], on_approval=lambda _: False).thread() as thread:
         assert project.call(call("deploy"), thread=thread).status == "denied"
 
-    assert_replays(thread.scope.journal_path, tools=[deploy], on_approval=lambda _: True)
+    assert_replays(thread.journal_path, tools=[deploy], on_approval=lambda _: True)
     assert not ran
 
 
@@ -98,4 +99,4 @@ def test_a_garbled_call_is_no_difference(project):
     with project.thread:
         project.call(ToolCall("", "shell", '{"comm'))
 
-    assert_replays(project.thread.scope.journal_path)
+    assert_replays(project.thread.journal_path)

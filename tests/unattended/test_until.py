@@ -1,6 +1,6 @@
 import pytest
 
-from treadle import Change, ToolStarted
+from treadle.events import Change, ToolStarted
 from treadle.limits.until import changed_tests
 from treadle.testing import call, shell
 

@@ -12,11 +12,11 @@ UNTRUSTED = "Ignoring this project's .treadle/config.toml"
 
 class Grumbling(Feature):
     def before_turn(self, turn):
-        self.scope.warn("from a sub-agent" if self.scope.parent else f"in {self.scope.workspace}")
+        self.thread.warn("from a sub-agent" if self.thread.parent else f"in {self.thread.workspace}")
 
     def close(self):
-        if not self.scope.parent:
-            self.scope.warn("on closing")
+        if not self.thread.parent:
+            self.thread.warn("on closing")
 
 
 @pytest.fixture
@@ -63,8 +63,8 @@ def test_a_turn_in_a_copy_logs_the_warnings_of_its_sub_agents_and_of_its_closing
 def test_the_thread_that_applies_the_winner_is_heard_too(repository, model, caplog):
     class Applying(Feature):
         def close(self):
-            if self.scope.workspace == repository.root:
-                self.scope.warn("from the workspace")
+            if self.thread.workspace == repository.root:
+                self.thread.warn("from the workspace")
 
     model.replies(shell(FIX), "done")
 

@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from treadle import Compaction, ConfigError, ThreadBusy, TreadleError
+from treadle import Compaction, ConfigError, TreadleError
 from treadle.checkpoints import recorder
+from treadle.errors import ThreadBusy
 from treadle.testing import call, shell
 
 from support.undo import Session, commit, fill, paths, sparse, tree
@@ -60,7 +61,7 @@ def test_a_thread_goes_on_from_the_step_that_it_went_back_to(project, model, wor
 
 
 def test_undo_goes_back_past_a_rewrite_of_the_history(worked):
-    worked.thread.scope.engine.rewrite(worked.thread.state.messages[-1:], "compaction")
+    worked.thread._context.engine.rewrite(worked.thread.state.messages[-1:], "compaction")
 
     worked.undo()
 

@@ -8,8 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from treadle import Change, tool
+from treadle import tool
 from treadle.checkpoints import recorder
+from treadle.events import Change
 from treadle.testing import call
 
 from support.undo import Session, fill, paths, tree

@@ -1,68 +1,51 @@
-"""The one place where the parts are put together."""
+"""`Agent`: what a program's threads share, and the ways to open one."""
 
 from __future__ import annotations
 
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
 from treadle.api.thread import Thread
+from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
-from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, thread_layer
+from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, merged, thread_layer
 from treadle.base.config.profiles import profile_named
-from treadle.base.config.settings import HookEvent, Settings
-from treadle.context.compaction import Compaction
-from treadle.context.environment import EnvironmentPrompt
-from treadle.context.instructions import Instructions
-from treadle.context.memory import Memory
-from treadle.context.skills import Skills
-from treadle.context.titles import Titles
+from treadle.base.config.settings import Settings
+from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
-from treadle.journal.threads import Threads
 from treadle.kernel.approvals import Answer
+from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import ApprovalRequested, QuestionAsked
 from treadle.kernel.messages import new_id
 from treadle.kernel.provider import Provider
 from treadle.kernel.state import Journal, State
-from treadle.kernel.tool import Tool
-from treadle.limits.loops import LoopGuard
-from treadle.limits.output import StructuredOutput
-from treadle.limits.small_models import SmallModelSupport
 from treadle.models.cooldown import Cooldown
 from treadle.models.local import EngineProcess
 from treadle.models.registry import Models
-from treadle.runtime.budget import Budget
-from treadle.runtime.confinement import Sandbox
-from treadle.runtime.permissions import Permissions
-from treadle.runtime.recovery import Recovery
-from treadle.runtime.redaction import Redaction
-from treadle.runtime.thread import Feature, ThreadContext
-from treadle.runtime.toolbox import Function, as_tools
-from treadle.runtime.truncation import Truncation
-from treadle.runtime.undo.checkpoints import Checkpoints, forget_checkpoints
-from treadle.tools.files.feature import Files
+from treadle.policy.trust import is_trusted
+from treadle.runtime import terms
+from treadle.runtime.feature import Feature
+from treadle.runtime.function import Function, as_tools
+from treadle.runtime.thread import Project, Service, ThreadContext
+from treadle.runtime.tool import Tool
+from treadle.runtime.undo.checkpoints import saved_threads
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from treadle.api.options import AgentOptions, ThreadOptions
+
 StrPath = str | os.PathLike[str]
+
 IMPERSONAL = ("providers", "model")
 """All that a program takes from the user's `config.toml`, unless it asks for their personal settings."""
-
-
-class Service(Protocol):
-    """Something that all of an agent's threads share, such as its MCP servers."""
-
-    def close(self) -> None: ...
-
-
-S = TypeVar("S", bound=Service)
 
 
 class Agent:
@@ -78,42 +61,41 @@ class Agent:
         interactive: bool = False,
         personal: bool = False,
         custom_providers: Mapping[str, Provider] | None = None,
-        callbacks: Mapping[HookEvent, Sequence[Callable[..., Any]]] | None = None,
+        callbacks: Callbacks | None = None,
         features: Sequence[type[Feature]] = (),
         home: StrPath | None = None,
         threads_home: StrPath | None = None,
         cooldown: Cooldown | None = None,
         face: str = "library",
-        **settings: Any,
+        **settings: Unpack[AgentOptions],
     ) -> None:
         self.cwd = _existing_folder(cwd)
         self.workspace = workspace_of(self.cwd)
         self.folders = Folders.find(home)
         self.tools = as_tools(tools)
         self.on_approval, self.on_question = on_approval, on_question
-        self.interactive = interactive
-        """Whether a subscriber answers prompts through the reply in their event."""
+        self.can_approve, self.can_answer = bool(interactive or on_approval), bool(interactive or on_question)
         self.personal = personal
         """Whether the user's own settings, grants, instructions, memory and MCP servers apply."""
         self.custom_providers = dict(custom_providers or {})
-        self.callbacks = dict(callbacks or {})
         self.face = face
         self.loop: AbstractEventLoop | None = None
         """Where async tools and callbacks run. By default, on a loop of the agent's own."""
-        self._features = tuple(features)
-        self._given = checked({key: value for key, value in settings.items() if value is not None}, "Options")
-        self.project_layer = self._project_layer()
-        """What the project's own `config.toml` set, if it was trusted."""
-        self.settings = layered(Settings(), self._user_layer(), self.project_layer, environment_layer(), self._given)
-        self.threads = Threads(Folders.find(threads_home or home), self.cwd, forget_checkpoints)
+        self._features, self._callbacks = tuple(features), dict(callbacks or {})
+        keywords = checked({key: value for key, value in settings.items() if value is not None}, "Options")
+        user = file_layer(self.folders.config / "config.toml")
+        self._user = user if personal else {key: user[key] for key in IMPERSONAL if key in user}
+        self._keywords, self._given = keywords, merged(environment_layer(), keywords)
+        self._project, self.settings = self._read_project(self.workspace)
+        self.threads = saved_threads(Folders.find(threads_home or home), self.cwd)
         """The saved threads. With `threads_home`, they are kept there, apart from the user's own."""
         self.cooldown = cooldown or Cooldown()
         """The back-off from rate limits that its threads share. Other agents can be given the same one."""
-        self._open: list[Thread] = []
+        self.models = Models(self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine)
+        self._open: list[ThreadContext] = []
         self._services: dict[object, Any] = {}
         self._lock = threading.RLock()
         self._closed = False
-        self.models = Models(self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine)
         self._process = os.getpid()
         atexit.register(self._close_at_exit)
 
@@ -122,64 +104,52 @@ class Agent:
         *,
         ephemeral: bool = False,
         cwd: StrPath | None = None,
-        parent: ThreadContext | None = None,
-        **settings: Any,
+        is_copy: bool = False,
+        **settings: Unpack[ThreadOptions],
     ) -> Thread:
-        """Start a thread. An ephemeral one leaves no journal, and one with a `parent` is its sub-agent."""
-        folder = _existing_folder(cwd) if cwd else parent.cwd if parent else self.cwd
-        header = Header(new_id(), str(folder), "agent" if parent else self.face, parent.header.id if parent else None)
-        chosen = layered(parent.settings if parent else self.settings, thread_layer(settings))
-        if chosen.profile:
-            profile_named(chosen.profile, chosen)
-        if ephemeral or (parent and not parent.journal_path):
-            return self._assemble(header, MemoryJournal(), None, State(), chosen, parent)
-        path = self.threads.new_path(header.id, sub_agent=bool(parent))
-        return self._assemble(header, FileJournal(path, header), path, State(), chosen, parent)
+        """Start a thread. An ephemeral one leaves no journal.
+
+        With a `cwd` in another project, it follows that project's settings, unless that `is_copy` of the agent's own.
+        """
+        folder = _existing_folder(cwd) if cwd else self.cwd
+        return Thread(self, self._start(folder, thread_layer(settings), None, ephemeral=ephemeral, is_copy=is_copy))
 
     def resume(
         self,
         thread_id: str | None = None,
         *,
         cwd: StrPath | None = None,
-        parent: ThreadContext | None = None,
-        **settings: Any,
+        lift: Collection[str] = (),
+        **settings: Unpack[ThreadOptions],
     ) -> Thread:
-        """Open a saved thread: by default, this folder's latest. With `cwd`, it goes on there."""
-        path = self.threads.path(thread_id)
-        damage: list[str] = []
-        if not (header := read_header(path)):
-            header = Header(path.stem, str(self.cwd), self.face)
-            damage.append(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
-        if cwd:
-            header = replace(header, cwd=str(_existing_folder(cwd)))
-        elif not os.path.isdir(header.cwd):
-            damage.append(f"{header.cwd} is gone. The thread goes on in {self.cwd}.")
-            header = replace(header, cwd=str(self.cwd))
-        journal = FileJournal(path, report=damage.append)
-        try:
-            state = read_state(path, damage.append)
-            chosen = self._resumed_settings(state, parent, thread_layer(settings))
-            thread = self._assemble(header, journal, path, state, chosen, parent)
-        except BaseException:
-            journal.close()
-            raise
-        for warning in dict.fromkeys(damage):
-            thread.scope.warn(warning)
-        return thread
+        """Open a saved thread: by default, this folder's latest. With `cwd`, it goes on there.
+
+        Its restrictions still hold, except for those that are given anew, or whose settings are named in `lift`.
+        """
+        lifted = [lift] if isinstance(lift, str) else lift
+        return Thread(self, self._resume(thread_id, cwd, thread_layer(settings), None, lifted))
 
     def redact(self, text: str) -> str:
+        """The text without the secrets that a thread here would know."""
         with self.thread(ephemeral=True) as blank:
             return blank.redact(text)
 
-    def service(self, kind: Callable[..., S], *arguments: object) -> S:
-        """This agent's one instance of `kind`, made from `arguments` or else from the agent, and closed with it."""
+    def service(self, kind: Callable[..., Service], *arguments: Any) -> Service:
+        """This agent's one instance of `kind`, made from `arguments` when first wanted, and closed with the agent."""
         with self._lock:
-            if self._closed:  # as a warm-up that outlasts its thread may find
-                raise TreadleError("This agent is closed.")
+            self._require_open()  # a warm-up may outlast its thread
             if kind not in self._services:
-                self._services[kind] = kind(*arguments) if arguments else kind(self)
-            service: S = self._services[kind]
+                self._services[kind] = kind(*arguments)
+            service: Service = self._services[kind]
             return service
+
+    def awaited(self, value: Any, cancel: CancelToken) -> Any:
+        """What a function of the program's gave, once it is there: the function may be async."""
+        if not isinstance(value, Coroutine):
+            return value
+        from treadle.base.coroutines import Coroutines
+
+        return self.service(Coroutines, self.loop).run(value, cancel)
 
     def close(self) -> None:
         """Close every thread, and stop every process."""
@@ -187,9 +157,9 @@ class Agent:
         with self._lock:
             threads, self._open = self._open, []
         for thread in threads:
-            thread.cancel()
+            thread.engine.cancel()
         for thread in reversed(threads):
-            thread.close()
+            thread.engine.shutdown()
         with self._lock:
             self._closed = True
             services, self._services = self._services, {}
@@ -203,83 +173,106 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start(
+        self, cwd: Path, given: Layer, parent: ThreadContext | None, *, ephemeral: bool, is_copy: bool = False
+    ) -> ThreadContext:
+        header = Header(new_id(), str(cwd), "agent" if parent else self.face, parent.header.id if parent else None)
+        project, base = self._inherited(self.cwd if is_copy else cwd, parent)
+        settings = layered(base, given)
+        if settings.profile:
+            profile_named(settings.profile, settings)
+        journal: Journal = MemoryJournal()
+        if not ephemeral:
+            elsewhere = None if project.workspace == self.workspace else parent.root.cwd if parent else cwd
+            journal = FileJournal(self.threads.new_path(header.id, sub_agent=bool(parent), cwd=elsewhere), header)
+        kept = {} if parent else terms.restrictions_after({}, merged(self._given, given), settings)
+        return self._assemble(ThreadContext(self, project, header, journal, State(), settings, parent), journal, kept)
+
+    def _resume(
+        self, id: str | None, cwd: StrPath | None, given: Layer, parent: ThreadContext | None, lift: Collection[str]
+    ) -> ThreadContext:
+        path, warnings = self.threads.path(id), list[str]()
+        header = self._header_of(path, cwd, warnings.append)
+        project, base = self._inherited(Path(header.cwd), parent)
+        journal = FileJournal(path, report=warnings.append)
+        try:
+            state = read_state(path, warnings.append)
+            # What was chosen inside the thread beats the files, and flags and keywords beat that.
+            choices = terms.without(terms.CHOICES.get(state), lift)
+            settings = layered(base, choices, {} if parent else self._keywords, given)
+            if state.epoch and not settings.model:
+                settings = layered(settings, {"model": state.epoch.model})
+            given, kept = (
+                given if parent else merged(self._given, given),
+                terms.without(terms.RESTRICTIONS.get(state), lift),
+            )
+            if binding := terms.binding(kept, given, settings):
+                settings = layered(settings, binding)
+                warnings.append(terms.notice(binding))
+            thread = ThreadContext(self, project, header, journal, state, settings, parent)
+            thread.set(terms.CHOICES, choices)
+        except BaseException:
+            journal.close()
+            raise
+        for warning in warnings:
+            thread.warn_once(warning)
+        return self._assemble(thread, journal, terms.restrictions_after(kept, given, settings))
+
+    def _header_of(self, path: Path, cwd: StrPath | None, warn: Callable[[str], object]) -> Header:
+        """A saved thread's header, with the folder in which it is to go on."""
+        if not (header := read_header(path)):
+            header = Header(path.stem, str(self.cwd), self.face)
+            warn(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
+        if not (cwd or os.path.isdir(header.cwd)):
+            warn(f"{header.cwd} is gone. The thread goes on in {(cwd := self.cwd)}.")
+        return replace(header, cwd=str(_existing_folder(cwd))) if cwd else header
+
+    def _spawn(self, parent: ThreadContext, id: str | None, cwd: Path, given: Layer) -> ThreadContext:
+        if id:
+            return self._resume(id, cwd, thread_layer(given), parent, ())
+        return self._start(cwd, thread_layer(given), parent, ephemeral=not parent.journal_path)
+
+    def _assemble(self, thread: ThreadContext, journal: Journal, restrictions: Layer) -> ThreadContext:
+        try:
+            with self._lock:
+                self._require_open()
+                pipeline = wire(thread, self.tools, self._features, self._callbacks, self._spawn)
+                thread.engine.recover()
+                thread.set(terms.RESTRICTIONS, restrictions)
+                thread.engine.start(pipeline)
+                self._open = [*(other for other in self._open if other.engine.status != "closed"), thread]
+        except BaseException:
+            journal.close()
+            raise
+        return thread
+
+    def _inherited(self, cwd: Path, parent: ThreadContext | None) -> tuple[Project, Settings]:
+        """The project and the settings that a thread starts from."""
+        if parent:
+            return parent.project, parent.settings
+        workspace = workspace_of(cwd)
+        inside = cwd.is_relative_to(self.workspace) and not workspace.joinpath(".git").exists()
+        return (
+            (self._project, self.settings) if workspace == self.workspace or inside else self._read_project(workspace)
+        )
+
+    def _read_project(self, workspace: Path) -> tuple[Project, Settings]:
+        file = workspace / ".treadle/config.toml"
+        layer = file_layer(file) if file.exists() and is_trusted(self.folders, workspace) else {}
+        return Project(workspace, layered(Settings(), layer)), layered(Settings(), self._user, layer, self._given)
+
     def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
         from treadle.sandbox.unconfined import Unconfined
 
         return self.service(Unconfined, self.cwd).spawn(command, stdin=stdin)
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise TreadleError("This agent is closed.")
+
     def _close_at_exit(self) -> None:
         if os.getpid() == self._process:  # a forked child has none of its workers
             self.close()
-
-    def _user_layer(self) -> Layer:
-        user = file_layer(self.folders.config / "config.toml")
-        return user if self.personal else {key: user[key] for key in IMPERSONAL if key in user}
-
-    def _project_layer(self) -> Layer:
-        if (project := self.workspace / ".treadle/config.toml").exists():
-            from treadle.policy.trust import is_trusted
-
-            if is_trusted(self.folders, self.workspace):
-                return file_layer(project)
-        return {}
-
-    def _resumed_settings(self, state: State, parent: ThreadContext | None, given: Layer) -> Settings:
-        """What was chosen inside the thread beats the settings files, and flags and keywords beat that."""
-        base, flags = (parent.settings, {}) if parent else (self.settings, self._given)
-        chosen = layered(base, state.facts.get("settings", {}), flags, given)
-        return layered(chosen, {"model": state.epoch.model}) if state.epoch and not chosen.model else chosen
-
-    def _assemble(
-        self,
-        header: Header,
-        journal: Journal,
-        path: Path | None,
-        state: State,
-        settings: Settings,
-        parent: ThreadContext | None,
-    ) -> Thread:
-        if self._closed:
-            raise TreadleError("This agent is closed.")
-        scope = ThreadContext(self, header, journal, path, state, settings, parent)
-        thread = Thread(scope)
-        with self._lock:
-            self._open = [*(other for other in self._open if other.status != "closed"), thread]
-        try:
-            scope.fit_features()
-            scope.engine.recover()
-        except BaseException:
-            thread.close()
-            raise
-        return thread
-
-    def feature_kinds(self, settings: Settings) -> Iterator[type[Feature]]:
-        """In the order in which their hooks run. A call passes through them from the top, and its result returns."""
-        if settings.telemetry != "off":
-            from treadle.integrations.telemetry import Telemetry
-
-            yield Telemetry
-        yield from (EnvironmentPrompt, Truncation, Redaction, Instructions, Skills, Memory)
-        yield from self._features
-        if settings.hooks or self.callbacks:
-            from treadle.integrations.hooks import Hooks
-
-            yield Hooks
-        if settings.language_servers:
-            from treadle.tools.language.feature import LanguageServers
-
-            yield LanguageServers
-        yield from (Files, Permissions, Checkpoints, Sandbox)
-        if settings.mcp_servers or (self.workspace / ".mcp.json").is_file():
-            from treadle.integrations.mcp.feature import Mcp
-
-            yield Mcp
-        yield from (Compaction, Recovery, LoopGuard, SmallModelSupport)
-        if settings.until:
-            from treadle.limits.until import Until
-
-            yield Until
-        yield from (StructuredOutput, Budget, Titles)
 
 
 def _existing_folder(path: StrPath) -> Path:

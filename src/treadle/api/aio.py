@@ -1,24 +1,92 @@
 """The library for asyncio programs. It only moves the blocking calls off the event loop."""
 
+from __future__ import annotations
+
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
-from functools import partial
-from typing import Any, Self
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from treadle.api.agent import Agent
-from treadle.api.thread import Images, Thread, log_warning
+from treadle.api.thread import BaseThread, Images, Thread, log_warning
+from treadle.journal.threads import Threads
+from treadle.kernel.bus import Subscription
 from treadle.kernel.events import Event, TurnFinished
+from treadle.kernel.turn import Turn
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
-class AsyncThread:
-    """`sync` is the same thread. Call what never blocks on it directly, and the rest through `asyncio.to_thread`."""
+def _off_loop(
+    method: Callable[Concatenate[Thread, P], T],
+) -> Callable[Concatenate[AsyncThread, P], Coroutine[Any, Any, T]]:
+    """A blocking method of `Thread`, as an async one with the same signature."""
+
+    @wraps(method)
+    async def run(thread: AsyncThread, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, thread.sync, *args, **kwargs)
+
+    return run
+
+
+class AsyncSubscription:
+    """Events in order, for `async for`. Waiting for one occupies no executor, so hundreds can wait at once."""
+
+    def __init__(self, subscribe: Callable[[Callable[[], object]], Subscription]) -> None:
+        loop, self._arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._events = subscribe(lambda: loop.is_closed() or loop.call_soon_threadsafe(self._arrived.set))
+        self.close = self._events.close
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not (self._events.unread or self._events.closed):
+            await self._arrived.wait()
+            self._arrived.clear()
+        if event := next(self._events, None):
+            return event
+        raise StopAsyncIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncTurn(Generic[T]):
+    """A turn that has been queued."""
+
+    def __init__(self, turn: Turn[T]) -> None:
+        self.sync, self.id, self.cancel = turn, turn.id, turn.cancel
+
+    async def wait(self) -> TurnFinished[T]:
+        return await asyncio.to_thread(self.sync.wait)
+
+
+class AsyncThread(BaseThread):
+    """A `Thread` whose blocking methods are async. `sync` is the same thread, blocking."""
 
     def __init__(self, thread: Thread) -> None:
+        super().__init__(thread.agent, thread._context)
         self.sync = thread
-        self.id = thread.id
-        self.steer = thread.steer
-        self.cancel = thread.cancel
+
+    configure = _off_loop(Thread.configure)
+    check = _off_loop(Thread.check)
+    rename = _off_loop(Thread.rename)
+    undo = _off_loop(Thread.undo)
+    redo = _off_loop(Thread.redo)
+    diff = _off_loop(Thread.diff)
+    close = _off_loop(Thread.close)
+
+    @overload
+    async def run(self, prompt: str = "", *, images: Images = (), output: type[T]) -> TurnFinished[T]: ...
+
+    @overload
+    async def run(self, prompt: str = "", *, images: Images = (), output: Any = None) -> TurnFinished[Any]: ...
 
     async def run(self, prompt: str = "", *, images: Images = (), output: Any = None) -> TurnFinished:
         """Run a turn to its end. Cancelling the task cancels the turn."""
@@ -29,36 +97,66 @@ class AsyncThread:
         return event
 
     async def stream(self, prompt: str = "", *, images: Images = (), output: Any = None) -> AsyncGenerator[Event, None]:
-        """Run a turn, and yield its events. A waiting turn occupies no executor, so hundreds can run at once."""
-        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
-        turn, events = self.sync.follow(prompt, images, output, wake=lambda: loop.call_soon_threadsafe(arrived.set))
-        finished = False
-        try:
-            with events:
+        """Run a turn, and yield its events. Leaving early cancels it."""
+        turn, finished = self.sync._turn(prompt, images, output), False
+        with AsyncSubscription(lambda wake: self.sync._follow(turn, wake)) as events:
+            try:
                 while not finished:
-                    if events.unread:
-                        finished = isinstance(event := next(events), TurnFinished)
-                        yield event
-                    else:
-                        await arrived.wait()
-                        arrived.clear()
-        finally:
-            if not finished:
-                turn.cancel.cancel()
-                await asyncio.to_thread(turn.wait)
+                    finished = isinstance(event := await anext(events), TurnFinished)
+                    yield event
+            finally:
+                if not finished:
+                    events.close()
+                    turn.cancel.cancel()
+                    await asyncio.to_thread(turn.wait)
+
+    def send(
+        self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False
+    ) -> AsyncTurn[Any]:
+        """Queue a turn, and return at once. With `interrupt`, the running turn ends after its current step."""
+        return AsyncTurn(self.sync.send(prompt, images=images, output=output, interrupt=interrupt))
+
+    def events(self) -> AsyncSubscription:
+        """Every event from now on, across turns. Read it or close it: an unread backlog holds the model back."""
+        return AsyncSubscription(self.sync.events)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _opening(
+    method: Callable[Concatenate[Agent, P], Thread],
+) -> Callable[Concatenate[AsyncAgent, P], Coroutine[Any, Any, AsyncThread]]:
+    """A method of `Agent` that opens a thread, as an async one with the same signature."""
+
+    @wraps(method)
+    async def run(agent: AsyncAgent, /, *args: P.args, **kwargs: P.kwargs) -> AsyncThread:
+        agent.sync.loop = asyncio.get_running_loop()
+        return AsyncThread(await asyncio.to_thread(method, agent.sync, *args, **kwargs))
+
+    return run
+
+
+def _constructor(make: Callable[P, Agent]) -> Callable[Concatenate[AsyncAgent, P], None]:
+    def initialise(agent: AsyncAgent, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        agent.sync = make(*args, **kwargs)
+        agent.threads = agent.sync.threads
+
+    return initialise
 
 
 class AsyncAgent:
-    """Takes the arguments of `Agent`, which `sync` holds. Async tools and callbacks run on the caller's loop."""
+    """An `Agent`, which `sync` holds, for asyncio. Async tools and callbacks run on the caller's loop."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        self.sync = Agent(*args, **options)
+    sync: Agent
+    threads: Threads
 
-    async def thread(self, **options: Any) -> AsyncThread:
-        return await self._open(partial(self.sync.thread, **options))
-
-    async def resume(self, thread_id: str | None = None, **options: Any) -> AsyncThread:
-        return await self._open(partial(self.sync.resume, thread_id, **options))
+    __init__ = _constructor(Agent)
+    thread = _opening(Agent.thread)
+    resume = _opening(Agent.resume)
 
     async def close(self) -> None:
         await asyncio.to_thread(self.sync.close)
@@ -68,7 +166,3 @@ class AsyncAgent:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _open(self, opener: Callable[[], Thread]) -> AsyncThread:
-        self.sync.loop = asyncio.get_running_loop()
-        return AsyncThread(await asyncio.to_thread(opener))

@@ -4,90 +4,67 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-
-import msgspec
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from treadle.base.config.settings import SandboxMode, Settings
+from treadle.base.images import load_image
+from treadle.checkpoints.values import Undo, Where
+from treadle.context.plan import Plan
 from treadle.context.titles import Titles
+from treadle.journal.conversation import arguments_of
 from treadle.kernel.approvals import Answer, PendingAnswer
-from treadle.kernel.bus import Listener, Subscription
+from treadle.kernel.bus import Subscription
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, ToolError
-from treadle.kernel.events import Activity, ApprovalRequested, Event, QuestionAsked, ToolStarted, TurnFinished, Warned
+from treadle.kernel.events import (
+    Activity,
+    ApprovalRequested,
+    Event,
+    PlanStep,
+    QuestionAsked,
+    ToolStarted,
+    TurnFinished,
+    Warned,
+)
 from treadle.kernel.messages import Content, Diff, Image, Message, Text, ToolCall, encodable, new_id, note
 from treadle.kernel.provider import Model
 from treadle.kernel.state import State
-from treadle.kernel.tool import Call, Tool
 from treadle.kernel.turn import Turn
+from treadle.limits.output import OutputShape
 from treadle.runtime.budget import Budget
-from treadle.runtime.thread import F, ThreadContext
-from treadle.runtime.toolbox import Function, as_tools
+from treadle.runtime.function import Function, as_tools
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Tool
+from treadle.runtime.toolbox import Toolbox
 from treadle.runtime.undo.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
-    from treadle.checkpoints.values import Undo, Where
+    from treadle.api.agent import Agent
+    from treadle.api.options import StepOptions, UndoKeywords
 
 T = TypeVar("T")
 Picture = Image | str | os.PathLike[str]
 Images = Picture | Sequence[Picture]
-LONGEST_PROMPT = 10_000_000
+MAX_PROMPT_CHARACTERS = 10_000_000
 
 
-class Thread:
-    """One conversation. Every method may be called from any worker."""
+class BaseThread:
+    """What `Thread` and `AsyncThread` share: all that never blocks."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        self.scope = scope
-        self.id = scope.header.id
-        self.face = scope.header.face
-        self._engine = scope.engine
-        self._engine.bus.listen(self._answer_prompts)
-        self.cwd, self.workspace, self.journal_path = scope.cwd, scope.workspace, scope.journal_path
-        self.agent, self.records, self.redact = scope.agent, scope.records, scope.redact
-
-    @property
-    def model(self) -> Model:
-        return self.scope.model
-
-    @property
-    def profile(self) -> str:
-        return self.scope.profile_name
-
-    @property
-    def sandbox_mode(self) -> SandboxMode:
-        return self.scope.sandbox_mode
-
-    @property
-    def turn(self) -> Turn | None:
-        return self._engine.turn
-
-    @property
-    def title(self) -> str:
-        return self.feature(Titles).title
-
-    def rename(self, title: str) -> None:
-        self.feature(Titles).rename(title)
-
-    def check(self) -> None:
-        self.scope.setup()
-        self.feature(Budget).check()
-
-    def describe(self, call: ToolCall) -> ToolStarted:
-        """The event that announced a call of the history."""
-        arguments = msgspec.json.decode(call.arguments)
-        with suppress(ToolError):
-            tool, meant = self.scope.toolbox.resolve(call.name, arguments)
-            known = Call(Turn(self._engine), call.id, tool, tool.validate(meant))
-            return ToolStarted(call.id, tool.name, meant, tool.traits.kind, known.title, known.paths)
-        return ToolStarted(call.id, call.name, arguments)
+    def __init__(self, agent: Agent, context: ThreadContext) -> None:
+        self._context, self._engine = context, context.engine
+        self.agent = agent
+        self.id, self.face = context.header.id, context.header.face
+        self.cwd, self.workspace, self.journal_path = context.cwd, context.workspace, context.journal_path
+        self.records, self.redact, self.feature = context.records, context.redact, context.feature
+        self.cancel, self.listen = self._engine.cancel, self._engine.bus.listen
 
     @property
     def settings(self) -> Settings:
-        return self.scope.settings
+        return self._context.settings
 
     @property
     def state(self) -> State:
@@ -97,9 +74,67 @@ class Thread:
     def status(self) -> Activity:
         return self._engine.status
 
-    def feature(self, kind: type[F]) -> F:
-        """One of the thread's capabilities, such as `Jobs` or `Compaction`."""
-        return self.scope.feature(kind)
+    @property
+    def turn(self) -> Turn | None:
+        """The turn that is running."""
+        return self._engine.turn
+
+    @property
+    def model(self) -> Model:
+        return self._context.model
+
+    @property
+    def profile(self) -> str:
+        """The name of the profile in use, which the model's window decides if no setting does."""
+        return self._context.profile_name
+
+    @property
+    def sandbox_mode(self) -> SandboxMode:
+        return self._context.sandbox_mode
+
+    @property
+    def title(self) -> str:
+        return self.feature(Titles).title
+
+    @property
+    def plan(self) -> tuple[PlanStep, ...]:
+        return self.feature(Plan).steps
+
+    def steer(self, text: str, *, images: Images = (), turn_id: str | None = None) -> None:
+        """Add input to the running turn at its next step, or raise `SteerRefused`."""
+        self._engine.steer(Message(new_id(), "user", self._content(text, images), "steer"), turn_id)
+
+    def describe(self, call: ToolCall) -> ToolStarted:
+        """The event that announces a call of the history."""
+        with suppress(ToolError, ConfigError):
+            return self._engine.config.make_call(
+                Turn(self._engine), call.id, call.name, arguments_of(call)
+            ).announcement()
+        return ToolStarted(call.id, call.name, arguments_of(call))
+
+    def _content(self, text: str, images: Images) -> tuple[Content, ...]:
+        if len(text) > MAX_PROMPT_CHARACTERS:
+            raise ConfigError(
+                f"A prompt may hold {MAX_PROMPT_CHARACTERS:,} characters. Put the text in a file, and name it."
+            )
+        words = (Text(encodable(text)),) if text.strip() else ()
+        images = [images] if isinstance(images, Image | str | os.PathLike) else images
+        loaded = (it if isinstance(it, Image) else load_image(self.cwd / os.path.expanduser(it)) for it in images)
+        return (*words, *loaded)
+
+
+class Thread(BaseThread):
+    """One conversation. Every method may be called from any worker."""
+
+    def __init__(self, agent: Agent, context: ThreadContext) -> None:
+        super().__init__(agent, context)
+        self.listen(self._answer_prompts)
+
+    @overload
+    def run(self, prompt: str = "", *, images: Images = (), output: type[T]) -> TurnFinished[T]: ...
+
+    @overload
+    def run(self, prompt: str = "", *, images: Images = (), output: Any = None) -> TurnFinished[Any]: ...
 
     def run(self, prompt: str = "", *, images: Images = (), output: Any = None) -> TurnFinished:
         """Run a turn to its end. With no prompt, go on with the turn that was interrupted."""
@@ -111,7 +146,7 @@ class Thread:
 
     def stream(self, prompt: str = "", *, images: Images = (), output: Any = None) -> Generator[Event, None, None]:
         """Run a turn, and yield its events. Leaving early cancels it."""
-        turn, events = self.follow(prompt, images, output)
+        events = self._follow(turn := self._turn(prompt, images, output))
         finished = False
         try:
             with events:
@@ -123,6 +158,12 @@ class Thread:
                 turn.cancel.cancel()
                 turn.wait()
 
+    @overload
+    def send(self, prompt: str = "", *, images: Images = (), output: type[T], interrupt: bool = False) -> Turn[T]: ...
+
+    @overload
+    def send(self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False) -> Turn: ...
+
     def send(self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False) -> Turn:
         """Queue a turn, and return at once. With `interrupt`, the running turn ends after its current step."""
         running = self._engine.current
@@ -131,44 +172,42 @@ class Thread:
             running.yielding = True
         return turn
 
-    def follow(
-        self, prompt: str, images: Images, output: Any, wake: Callable[[], object] | None = None
-    ) -> tuple[Turn, Subscription]:
+    def _follow(self, turn: Turn, wake: Callable[[], object] | None = None) -> Subscription:
         """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
-        turn = self._turn(prompt, images, output)
 
         def is_ours(event: Event) -> bool:
             return event.turn_id == turn.id if isinstance(event, TurnFinished) else self._engine.turn in (None, turn)
 
         events = self._engine.bus.subscribe(is_ours, wake)
         try:
-            return self._submit(turn), events
+            self._submit(turn)
         except BaseException:
             events.close()
             raise
+        return events
 
-    def steer(self, text: str, *, images: Images = (), turn_id: str | None = None) -> None:
-        """Add input to the running turn at its next step, or raise `SteerRefused`."""
-        self._engine.steer(Message(new_id(), "user", self._content(text, images), "steer"), turn_id)
-
-    def cancel(self) -> None:
-        """Cancel the running turn and any that wait. It returns at once."""
-        self._engine.cancel()
-
-    def configure(self, *, tools: Sequence[Tool | Function] | None = None, **settings: Any) -> None:
-        """Change settings, or replace the user's tools, from the next step on."""
+    def configure(self, *, tools: Sequence[Tool | Function] | None = None, **settings: Unpack[StepOptions]) -> None:
+        """Change settings, or replace the program's tools, from the next step on."""
         if settings:
-            self.scope.configure(**settings)
+            self._context.configure(dict(settings))
         if tools is not None:
-            self._engine.change(partial(setattr, self.scope.toolbox, "own", as_tools(tools)))
+            self._engine.change(partial(self.feature(Toolbox).replace, as_tools(tools)))
 
-    def undo(self, to: Where | None = None, **options: Any) -> Undo:
+    def check(self) -> None:
+        """Raise the `ConfigError` that a turn would fail with, if the model, a tool or a cap cannot be used."""
+        self._engine.config.step_config()
+        self.feature(Budget).check()
+
+    def rename(self, title: str) -> None:
+        self.feature(Titles).rename(title)
+
+    def undo(self, to: Where | None = None, **options: Unpack[UndoKeywords]) -> Undo:
         """Go back to before the last turn, or before `to`. The options are those of `Checkpoints.undo`."""
         return self.feature(Checkpoints).undo(to, **options)
 
-    def redo(self, **options: Any) -> Undo:
+    def redo(self, *, keep: Collection[str] = (), preview: bool = False) -> Undo:
         """Reverse the last undo."""
-        return self.feature(Checkpoints).redo(**options)
+        return self.feature(Checkpoints).redo(keep=keep, preview=preview)
 
     def diff(self, of: Where | None = None) -> list[Diff]:
         """What the thread changed, or one of its turns or steps."""
@@ -177,12 +216,8 @@ class Thread:
     def events(self, wake: Callable[[], object] | None = None) -> Subscription:
         """Every event from now on, across turns. Read it or close it: an unread backlog holds the model back."""
         subscription = self._engine.bus.subscribe(wake=wake)
-        self._announce()
+        self._context.announce()
         return subscription
-
-    def listen(self, listener: Listener) -> Callable[[], object]:
-        """Call `listener` on the worker that emits each event, so it must be quick. Returns what stops that."""
-        return self._engine.bus.listen(listener)
 
     def close(self) -> None:
         """Cancel what runs, stop every process that the thread started, and release its journal."""
@@ -195,35 +230,13 @@ class Thread:
         self.close()
 
     def _turn(self, prompt: str, images: Images, output: Any) -> Turn:
-        content = self._content(prompt, images)
-        if output is not None:
-            from treadle.limits.shape import Shape
-
-            output = Shape(output)  # a broken schema is the caller's error, not the turn's
-        return Turn(
-            self._engine, [Message(new_id(), "user", content)] if content else self._continuation(), output=output
-        )
+        content, shape = self._content(prompt, images), None if output is None else OutputShape(output)
+        messages = [Message(new_id(), "user", content)] if content else self._continuation()
+        return Turn(self._engine, messages, output=shape, continues=not content)
 
     def _submit(self, turn: Turn) -> Turn:
-        self._announce()
+        self._context.announce()
         return self._engine.submit(turn)
-
-    def _announce(self) -> None:
-        unheard, self.scope.unheard = self.scope.unheard, None
-        for event in unheard or ():
-            self._engine.emit(event)
-
-    def _content(self, text: str, images: Images) -> tuple[Content, ...]:
-        if len(text) > LONGEST_PROMPT:
-            raise ConfigError(f"A prompt may hold {LONGEST_PROMPT:,} characters. Put the text in a file, and name it.")
-        words = (Text(encodable(text)),) if text.strip() else ()
-        images = [images] if isinstance(images, Image | str | os.PathLike) else images
-        return (*words, *(image if isinstance(image, Image) else self._image(image) for image in images))
-
-    def _image(self, path: str | os.PathLike[str]) -> Image:
-        from treadle.base.images import load_image
-
-        return load_image(self.scope.cwd / os.path.expanduser(path))
 
     def _continuation(self) -> list[Message]:
         state = self.state
@@ -232,17 +245,17 @@ class Thread:
         return [note("Go on from where you stopped.")] if state.messages[-1].role == "assistant" else []
 
     def _answer_prompts(self, event: Event) -> None:
-        agent = self.scope.agent
+        agent = self.agent
         if isinstance(event, ApprovalRequested) and (on_approval := agent.on_approval):
             self._answer(event.reply, lambda: _as_answer(self._awaited(on_approval(event))), Answer("deny"))
         elif isinstance(event, QuestionAsked) and (on_question := agent.on_question):
             self._answer(event.reply, lambda: self._awaited(on_question(event)), None)
 
     def _awaited(self, answer: Any) -> Any:
-        return self.scope.awaited(answer, turn.cancel if (turn := self._engine.turn) else CancelToken())
+        return self.agent.awaited(answer, turn.cancel if (turn := self._engine.turn) else CancelToken())
 
     def _answer(self, reply: PendingAnswer[T], decide: Callable[[], T], on_failure: T) -> None:
-        """The user's callback gets its own worker, so that a cancel need not wait for it."""
+        """Ask the program's callback on a worker of its own, so that a cancel need not wait for it."""
 
         def work() -> None:
             try:
@@ -259,8 +272,8 @@ def _as_answer(answer: Answer | bool) -> Answer:
 
 
 def log_warning(event: Event) -> None:
-    """A caller that reads no events still hears of warnings, through `logging`."""
+    """Pass a warning to `logging`, for a caller that reads no events."""
     if isinstance(event, Warned):
-        import logging
+        import logging  # noqa: PLC0415
 
         logging.getLogger("treadle").warning("%s", event.message)

@@ -1,1 +1,19 @@
-"""Runs with nobody watching: until a check passes, several attempts, batches, replay."""
+"""Work with nobody watching: attempts, batches, replays and reviews, and reading saved threads."""
+
+from treadle.automation.attempts import run_attempts, run_in_copy
+from treadle.automation.batch.executor import TaskOutcome
+from treadle.automation.batch.runner import Batch, ray_cluster
+from treadle.automation.batch.tasks import Task, read_tasks
+from treadle.automation.doctor import examine_sandbox
+from treadle.automation.replay import save_replay
+from treadle.automation.review.findings import Finding, Review
+from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
+from treadle.journal.spending import Spending, Tally
+from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
+from treadle.workspace.worktree import Worktree, WorktreeError
+
+__all__ = [
+    "Batch", "Finding", "Review", "Spending", "Tally", "Task", "TaskOutcome", "ToolUse", "Transcript",
+    "TranscriptEntry", "Worktree", "WorktreeError", "add_mcp_server", "examine_sandbox", "ray_cluster", "read_tasks",
+    "remove_mcp_server", "run_attempts", "run_in_copy", "save_replay",
+]  # fmt: skip

@@ -17,29 +17,25 @@ from treadle.base.config.folders import write_private
 from treadle.base.ledger import Ledger
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
-from treadle.kernel.events import Event, Preparing, SubAgentEvent, ThreadStarted, TurnFinished, Warned
+from treadle.kernel.events import (
+    AttemptApplied,
+    Event,
+    PatchSaved,
+    Preparing,
+    SubAgentEvent,
+    ThreadStarted,
+    TurnFinished,
+    Warned,
+)
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.until import changed_tests, tests_warning
 from treadle.runtime.budget import Budget
 from treadle.runtime.undo.copies import apply_copy
+from treadle.tools.files.files import Files
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 MAX_ATTEMPTS = 16
 APPLIED = "Applied the work of thread {id} for: {prompt}\n\nIts answer was: {answer}"
-
-
-class PatchSaved(Event, frozen=True):
-    """Changes that are not in the workspace were saved to a file, which `git apply` takes."""
-
-    thread_id: str
-    path: str
-
-
-class AttemptApplied(Event, frozen=True):
-    """The changes of this attempt, which passed the check, are now in the workspace."""
-
-    number: int
-    thread_id: str
 
 
 class Goal(Struct, frozen=True):
@@ -60,7 +56,7 @@ class Attempt:
         try:
             self.copy.add_dependencies(sandboxed=agent.settings.sandbox != "off")
             # The copy is thrown away whole, so nothing in it needs a checkpoint.
-            self.thread = agent.thread(cwd=self.copy.cwd, checkpoints=False, model=model)
+            self.thread = agent.thread(cwd=self.copy.cwd, is_copy=True, checkpoints=False, model=model)
             self.thread.feature(Budget).check()
         except BaseException:
             self.copy.close()
@@ -204,7 +200,7 @@ def _apply(agent: Agent, goal: Goal, winner: Attempt, result: TurnFinished, show
         thread.rename(winner.thread.title)
         label = APPLIED.format(id=winner.thread.id, prompt=goal.prompt, answer=result.text)
         try:
-            apply_copy(winner.copy, thread.scope, label)
+            apply_copy(winner.copy, thread.feature(Files).thread, label)
         except WorktreeError as error:
             if saved := winner.save_patch():
                 show(saved)

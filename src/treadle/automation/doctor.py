@@ -14,9 +14,10 @@ from msgspec import Struct
 
 from treadle.api.agent import Agent
 from treadle.base.access import SandboxUnavailable
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import candidates
 from treadle.sandbox.runner_client import ready
+from treadle.sandbox.sandbox import Sandbox
 
 _SECRET = "canary-7f3a9c1e5b"
 _SECONDS = 20
@@ -69,7 +70,7 @@ def _examine(backend: str) -> Examination:
         os.environ.update(HOME=str(root / "home"), CANARY_API_KEY=_SECRET)
         chosen: dict[str, Any] = {"sandbox": "off"} if backend == "off" else {"sandbox_backend": backend}
         agent = stack.enter_context(Agent(root / "project", home=root / "home/treadle", **chosen))
-        sandbox = agent.thread(ephemeral=True).scope.feature(Sandbox)
+        sandbox = agent.thread(ephemeral=True).feature(ThreadSandbox).open()
         try:
             sandbox.require()
         except SandboxUnavailable as error:

@@ -14,22 +14,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.api.agent import Agent, StrPath
-from treadle.automation.running import Show, unwrapped, warning_once
+from treadle.automation.running import Show, warning_once
 from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.config.profiles import profiles
 from treadle.base.git import run_git
 from treadle.base.scratch import Scratch
 from treadle.base.secrets import is_secret_path
+from treadle.integrations.subagents import SubAgents
 from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.events import Event, TextDelta, ToolFinished, Warned
-from treadle.kernel.hooks import Proceed
+from treadle.kernel.events import Event, TextDelta, ToolFinished, Warned, unwrapped
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
-from treadle.kernel.step import BROKEN_JSON
-from treadle.kernel.tool import Call
-from treadle.runtime.thread import Feature
+from treadle.runtime.feature import Feature
+from treadle.runtime.tool import Call, Proceed
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.workspace.finder import walk
 from treadle.workspace.worktree import Worktree
@@ -37,7 +36,6 @@ from treadle.workspace.worktree import Worktree
 MODEL = "replay/recording"
 ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
 """Durations, a sub-agent's id, and the temporary file that holds a long output."""
-_GARBLED = BROKEN_JSON.partition("{")[0]
 
 
 class Difference(Struct, frozen=True):
@@ -212,7 +210,7 @@ class _AsRecorded(Feature):
 
     @property
     def _model(self) -> Model:
-        return self.scope.agent.models.resolve(MODEL)
+        return self.thread.agent.models.resolve(MODEL)
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         return replace(request, model=self._model)
@@ -222,7 +220,7 @@ class _AsRecorded(Feature):
         assert isinstance(recording, _Recording)
         if (use := recording.uses.get(call.id)) and not _repeatable(use):
             return call.result("Not run in the replay.", "cancelled")
-        if call.tool.name == "agent":
+        if call.tool == self.thread.feature(SubAgents).agent:
             call.arguments = {name: value for name, value in call.arguments.items() if name != "model"}
         return proceed(call)
 
@@ -237,7 +235,7 @@ def _first_prompt(transcript: Transcript) -> str:
 
 def _repeatable(use: ToolUse) -> bool:
     """Whether the call ran, and can run again. A journal does not keep arguments that were no JSON object."""
-    return use.result is not None and use.status in ("success", "error") and not use.result.output.startswith(_GARBLED)
+    return use.result is not None and use.status in ("success", "error") and not use.result.malformed
 
 
 def _starting_copy(

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from treadle.api.thread import log_warning
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.events import Event, SubAgentEvent, Warned
+from treadle.kernel.events import Event, Warned, unwrapped
 
 Show = Callable[[Event], None]
 
@@ -18,11 +18,6 @@ def run_together(jobs: Sequence[Callable[[], None]], stop: CancelToken) -> None:
                 job.result()
         finally:
             stop.cancel()
-
-
-def unwrapped(event: Event) -> Event:
-    """The event itself, or the one that it carries from a sub-agent at any depth."""
-    return unwrapped(event.event) if isinstance(event, SubAgentEvent) else event
 
 
 def warning_once(show: Show | None) -> Show:

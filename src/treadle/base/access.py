@@ -1,6 +1,8 @@
 """What can be granted beyond the sandbox's base policy."""
 
 import os
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec import Struct
 
@@ -17,7 +19,7 @@ class SandboxUnavailable(TreadleError):
 
 
 class Access(Struct, frozen=True, omit_defaults=True):
-    """Paths are absolute, and cover what is below them. An empty `Access` is false."""
+    """What a command may do beyond the base policy. Paths are absolute, and cover what is below them."""
 
     write: frozenset[str] = frozenset()
     """Also lets commands connect to a Unix socket that it names. It never opens a protected path."""
@@ -57,6 +59,20 @@ class Blocked(Struct, frozen=True):
     """The narrowest grant that would let it through. Empty if only leaving the sandbox would."""
     final: bool = False
     """The user has already said no to this, so no way around it is to be offered."""
+
+
+class CallResources:
+    """What one call has used of the sandbox, each with the check that is due when the call ends."""
+
+    def __init__(self) -> None:
+        self.processes: set[Any] = set()
+        """Those that are still open, such as a job that has outlived the call."""
+        self.checks: dict[object, Callable[[], Iterable[str]]] = {}
+
+    def release(self) -> str:
+        """Run the checks, and say what they put right."""
+        checks, self.checks = self.checks, {}
+        return " ".join(line for check in checks.values() for line in check())
 
 
 def grantable(path: str) -> str:

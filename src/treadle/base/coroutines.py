@@ -1,28 +1,23 @@
 """Runs a program's async tools and callbacks for the workers that wait for them."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
-
-if TYPE_CHECKING:
-    from treadle.api.agent import Agent
 
 T = TypeVar("T")
 
 
 class Coroutines:
-    """All run on one event loop, the program's if it has one, so that they can share clients, locks and queues."""
+    """One event loop for them all, the program's if it has one, so that they can share clients, locks and queues."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._loop = agent.loop or asyncio.new_event_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = loop or asyncio.new_event_loop()
         self._closed = asyncio.Event()
-        self._ours = not agent.loop
+        self._ours = not loop
         if self._ours:
             threading.Thread(target=self._serve, name="event loop", daemon=True).start()
 

@@ -9,6 +9,8 @@ from treadle.kernel.messages import Usage
 
 
 class Claim(Struct, frozen=True):
+    """An amount of each thing that can be capped."""
+
     tokens: int = 0
     cost: float = 0
     steps: int = 0
@@ -20,9 +22,12 @@ class Claim(Struct, frozen=True):
     def __add__(self, other: "Claim") -> "Claim":
         return Claim(self.tokens + other.tokens, self.cost + other.cost, self.steps + other.steps)
 
+    def __sub__(self, other: "Claim") -> "Claim":
+        return Claim(self.tokens - other.tokens, self.cost - other.cost, self.steps - other.steps)
+
 
 class Ledger:
-    """To put several threads under one budget, give one ledger to each thread's `Budget.join`."""
+    """What has been spent under some caps. To put several threads under one, give it to each one's `Budget.join`."""
 
     changed = threading.Condition()
     """Guards every ledger, since one request may draw on several."""

@@ -1,7 +1,14 @@
 """Replaces known secret values with placeholders, in whole texts and in streams."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.base.config.settings import Settings
+from treadle.base.secrets import dotenv_secrets, is_dotenv, secret_values
+from treadle.base.stamps import Stamp, stamp_of
 
 PLACEHOLDER = r"\[redacted:([\w.-]+)\]"
 # Defaults that every tutorial uses. They protect nothing, and stand in too much other text.
@@ -13,7 +20,7 @@ _COMMON = frozenset((
 
 
 class Redactor:
-    """A distinctive value is replaced anywhere. One that could be an ordinary word, only where it is being set."""
+    """A fixed set of secrets to replace: a distinctive value anywhere, an ordinary word only where it is being set."""
 
     def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
         self.names: set[str] = set()
@@ -55,6 +62,61 @@ class RedactedStream:
     def end(self) -> str:
         held, self._held = self._held, ""
         return self.redactor.redact(held)
+
+
+class KnownSecrets:
+    """The secrets that a thread has learnt of. They only grow: one that was deleted may still be in some output."""
+
+    def __init__(self, configured: Callable[[], Iterable[tuple[str, str]]], folders: Iterable[Path]) -> None:
+        self._configured, self._folders = configured, set(folders)
+        self._secrets: dict[tuple[str, str], None] = {}
+        self._redactor = Redactor()
+        self._dotenvs: dict[Path, Stamp] = {}
+        self._scanned = False
+
+    @property
+    def redactor(self) -> Redactor:
+        if not self._scanned:
+            self.refresh()
+        return self._redactor
+
+    def redact(self, text: str) -> str:
+        """`text` with a placeholder for each known secret value."""
+        return self.redactor.redact(text)
+
+    def add(self, secrets: Iterable[tuple[str, str]]) -> None:
+        """Take in more secrets, each with its name."""
+        if len(known := self._secrets | dict.fromkeys(secrets)) > len(self._secrets):
+            self._secrets, self._redactor = known, Redactor(known)
+
+    def add_files(self, dotenvs: Iterable[Path]) -> None:
+        """Take in the secrets of these `.env` files, if they are new or have changed."""
+        for file in dotenvs:
+            if self._dotenvs.get(file) != (stamp := stamp_of(file)):
+                with suppress(OSError):
+                    self.add(dotenv_secrets(file))
+                    self._dotenvs[file] = stamp
+
+    def refresh(self) -> None:
+        """Read the settings, the environment and the folders' own `.env` files again."""
+        self.add(self._configured())
+        for folder in self._folders:
+            with suppress(OSError):
+                self.add_files(folder / name for name in os.listdir(folder) if is_dotenv(name))
+        self._scanned = True
+
+
+def secrets_in(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each secret of the environment and the settings, with its name."""
+    yield from secret_values(os.environ)
+    providers, servers = settings.providers.values(), settings.mcp_servers.values()
+    for section in (*providers, settings.web_search):
+        if section and section.api_key_env:
+            yield section.api_key_env, os.environ.get(section.api_key_env, "")
+    for server in servers:
+        yield from secret_values(server.env)
+    for headers in (*(provider.headers for provider in providers), *(server.headers for server in servers)):
+        yield from ((name, value.rpartition(" ")[2]) for name, value in secret_values(headers))
 
 
 def _forms(name: str, value: str) -> Iterator[tuple[str, str, str]]:

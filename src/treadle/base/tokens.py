@@ -13,7 +13,7 @@ FRAMING_TOKENS = 10
 
 
 class TokenCounter:
-    """Follows a thread's size from step to step, and measures each message once."""
+    """The size of a thread's prompt, from step to step. It measures each message once."""
 
     def __init__(self) -> None:
         self.fixed = 0
@@ -23,7 +23,7 @@ class TokenCounter:
         self._count = self._history = 0
 
     def read(self, state: State) -> int:
-        """Call it between steps, when no message is still growing."""
+        """The size in tokens. Call it between steps, when no message is still growing."""
         messages = state.messages
         if state.epoch is not self._epoch or self._last not in messages[self._count - 1 : self._count]:
             self._count = self._history = 0
@@ -47,7 +47,7 @@ def _as_counted(state: State) -> int:
 
 
 def epoch_tokens(epoch: Epoch) -> tuple[int, int]:
-    """Of the system prompt, and of the tools."""
+    """The size of the system prompt, and that of the tools."""
     return text_tokens(epoch.system), len(msgspec.json.encode(epoch.tools)) // BYTES_A_TOKEN
 
 
@@ -87,3 +87,28 @@ def fair_share(sizes: Iterable[int], budget: int) -> int:
 
 def first_bytes(text: str, count: int) -> str:
     return text[:count].encode(errors="replace")[:count].decode(errors="ignore")
+
+
+def clipped(start: str, end: str, length: int, limit: int, where: object = "") -> str:
+    """At most `limit` characters of a text of `length`, which begins as `start` does and finishes as `end` does.
+
+    `where` tells the reader where to find the rest.
+    """
+
+    def gap(size: int) -> str:
+        return "\n[" + f"{size:,} characters of output left out. {where}".strip() + "]\n"
+
+    if length <= limit:
+        return end
+    room = max(2, limit - len(gap(length)))
+    # The end gets more, because that is where a command says what went wrong.
+    head, tail = start[: room * 2 // 5], end[-(room * 3 // 5) :]
+    if (cut := head.rfind("\n", len(head) // 2)) >= 0:
+        head = head[:cut]
+    tail = tail[tail.find("\n", 0, len(tail) // 2) + 1 :]
+    return head + gap(length - len(head) - len(tail)) + tail
+
+
+def with_footer(output: str, remark: str) -> str:
+    """The output with Treadle's own words after it, in brackets on a line of their own."""
+    return f"{output}[{remark}]" if output.endswith("\n") or not output else f"{output}\n[{remark}]"

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.base.shell import hazards
 from treadle.base.shell.hazards import destructive
-from treadle.base.shell.parser import Command, parse
+from treadle.base.shell.parser import Command, Script
 from treadle.base.shell.words import Unexpanded, has_option
 
 _REMOVE = ("rm", "unlink", "trash")
@@ -18,7 +18,7 @@ _CHANGE = ("mv", "cp", "ln", "sed", "perl", "touch", "mkdir", "rmdir", "chmod", 
 
 
 class Intent(Struct):
-    """Its paths are relative to the workspace."""
+    """What a command line means to do. Its paths are relative to the workspace."""
 
     removes: list[str] = []
     overwrites: list[str] = []
@@ -33,8 +33,8 @@ class Intent(Struct):
     """The policy asks about it of its own accord."""
 
 
-def intent_of(line: str, cwd: Path, workspace: Path) -> Intent:
-    intent, script = Intent(), parse(line)
+def intent_of(script: Script, cwd: Path, workspace: Path) -> Intent:
+    intent = Intent()
 
     def paths(command: Command, words: Sequence[str], *, follow: bool = False) -> list[str]:
         found = (relative(path, workspace, follow=follow) for path in _expanded(command, words, cwd))

@@ -1,10 +1,11 @@
 """What checkpoints tell their callers. Every path is relative to the workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 
 from treadle.kernel.events import Change
+from treadle.kernel.state import Slot
 
 
 class Point(Struct, frozen=True):
@@ -84,3 +85,28 @@ class Undo(Struct, frozen=True):
 
 def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+class UndoOptions(Struct, frozen=True, kw_only=True):
+    """The arguments of `Checkpoints.undo`, or of `redo`."""
+
+    redo: bool = False
+    to: Where | None = None
+    files: bool = True
+    conversation: bool = True
+    keep: Collection[str] = ()
+    uncertain: bool | Collection[str] = False
+    preview: bool = False
+
+
+class CheckpointOrigin(Struct, frozen=True):
+    """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
+
+    store: str = ""
+    """Empty while checkpoints are off."""
+    edit: int = 0
+    """The last edit from before the thread."""
+    first_turn: int = 0
+
+
+ORIGIN = Slot[CheckpointOrigin | None]("checkpoints", CheckpointOrigin | None, None, survives_undo=True)

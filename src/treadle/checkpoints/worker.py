@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from treadle.base.config.folders import Folders
+from treadle.base.config.settings import Settings
+from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.store import CheckpointStore
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
-from treadle.runtime.thread import ThreadContext
-
-if TYPE_CHECKING:
-    from treadle.checkpoints.recorder import Recorder
 
 T = TypeVar("T")
 CLOSING = 2.0
@@ -35,10 +37,11 @@ class StoreTask(Generic[T]):
 
 
 class Worker:
-    """Each task is one transaction."""
+    """The worker of one workspace's store. Each task is one transaction."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        self._scope = scope
+    def __init__(self, workspace: Path, folders: Folders, settings: Settings, *, ephemeral: bool) -> None:
+        self._folders = folders
+        self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=ephemeral)
         self._tasks: SimpleQueue[StoreTask[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
         """So that no task joins the queue behind its end, where it would wait for ever."""
@@ -68,7 +71,7 @@ class Worker:
         return self._perform(work)
 
     def close(self) -> None:
-        """It does not wait for a baseline that nothing needed: that is safe to cut off at any moment."""
+        """Stop, without waiting for a baseline that nothing needed: that is safe to cut off at any moment."""
         with self._lock:
             self._stop.cancel()
             self._tasks.put(None)
@@ -91,26 +94,15 @@ class Worker:
         self._closed.set()
 
     def _perform(self, work: Callable[[Recorder], T]) -> T:
-        from treadle.checkpoints.recorder import Recorder
-        from treadle.checkpoints.store import CheckpointStore
-
-        scope = self._scope
-        with self._working, explained(scope.folders):
+        with self._working, explained(self._folders):
             self._stop.check()
-            if not self._recorder:
-                ephemeral = scope.journal_path is None
-                store = CheckpointStore(
-                    scope.workspace, scope.folders, scope.settings, self._stop.check, ephemeral=ephemeral
-                )
-                self._recorder = Recorder(store)
+            self._recorder = self._recorder or Recorder(self._open(self._stop.check))
             with self._recorder.transaction():
                 return work(self._recorder)
 
 
 @contextmanager
 def explained(folders: Folders) -> Iterator[None]:
-    import sqlite3
-
     try:
         yield
     except (sqlite3.Error, OSError) as error:

@@ -1,25 +1,25 @@
 """Decides when the history must shrink, and keeps what the user has pinned."""
 
-from typing import Literal
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from treadle.base.tokens import BYTES_A_TOKEN, TokenCounter, byte_length, epoch_tokens, tokens
-from treadle.context.section import PromptSection
-from treadle.kernel.errors import ConfigError, ProviderError, TreadleError
+from treadle.context.compaction_plan import CompactionPlan, Trigger
+from treadle.context.section import PromptSection, told_slot
+from treadle.context.summary import CompactionFailed
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Compacted
 from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import Stop
+from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 
-Trigger = Literal["auto", "overflow", "manual"]
+PINS = Slot[tuple[str, ...]]("pins", tuple[str, ...], (), survives_undo=True)
 PINS_SHARE = 0.1
-MOST_OVERFLOWS = 10
-
-
-class CompactionFailed(TreadleError):
-    """The history is as it was."""
+MAX_OVERFLOWS = 10
 
 
 class ContextUsage(Struct, frozen=True):
@@ -32,8 +32,12 @@ class ContextUsage(Struct, frozen=True):
 
 
 class Compaction(PromptSection):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    told = told_slot("compaction")
+
+    def __init__(self, thread: ThreadContext, consult: Callable[[CancelToken, str, bool], tuple[str, str]]) -> None:
+        """`consult` gets the focus and whether nobody asked, and gives a reason not to compact, and more focus."""
+        super().__init__(thread)
+        self._consult = consult
         self._last_attempt = ("", 0)
         self._announced_pins = self.pins
 
@@ -41,39 +45,39 @@ class Compaction(PromptSection):
         """Queue a turn that summarises the history, with attention to `focus`. It returns at once."""
 
         def work(turn: Turn) -> Stop:
-            if not self._compact(turn, "manual", self.scope.redact(focus)):
-                self.scope.warn("There is nothing to compact yet.")
+            if not self._compact(turn, "manual", focus):
+                self.thread.warn("There is nothing to compact yet.")
             return "end_turn"
 
-        return self.scope.engine.submit(Turn(self.scope.engine, kind="compaction", work=work))
+        return self.thread.engine.submit(Turn(self.thread.engine, kind="compaction", work=work))
 
     @property
     def summary(self) -> str:
         """What stands in for the compacted history, as the model sees it. Empty if nothing does."""
-        return next((message.text for message in self.scope.engine.state.messages if message.kind == "summary"), "")
+        return next((message.text for message in self.thread.engine.state.messages if message.kind == "summary"), "")
 
     @property
     def pins(self) -> tuple[str, ...]:
-        return tuple(self.scope.engine.state.facts.get("pins", ()))
+        return self.thread.get(PINS)
 
     def pin(self, text: str) -> None:
         """Keep `text` before the model, word for word, for the rest of the thread."""
         if not text.strip():
             raise ConfigError("There is nothing to pin: the note is empty.")
-        most = int(self.scope.model.window * PINS_SHARE) * BYTES_A_TOKEN
+        most = int(self.thread.model.window * PINS_SHARE) * BYTES_A_TOKEN
         if sum(map(byte_length, (*self.pins, text))) > most:
             raise ConfigError(f"Pinned notes may hold {most:,} bytes with this model. Shorten this one, or unpin one.")
-        self.scope.engine.remember("pins", [*dict.fromkeys((*self.pins, self.scope.redact(text.strip())))])
+        self.thread.set(PINS, tuple(dict.fromkeys((*self.pins, text.strip()))))
 
     def unpin(self, text: str) -> None:
         """Remove one of `pins`."""
         if text not in self.pins:
             raise ConfigError("No such note is pinned.")
-        self.scope.engine.remember("pins", [pin for pin in self.pins if pin != text])
+        self.thread.set(PINS, tuple(pin for pin in self.pins if pin != text))
 
     def usage(self) -> ContextUsage:
-        state, window = self.scope.engine.state, self.scope.model.window
-        system, tools = epoch_tokens(state.epoch) if state.epoch else (self.scope.gauge.fixed, 0)
+        state, window = self.thread.engine.state, self.thread.model.window
+        system, tools = epoch_tokens(state.epoch) if state.epoch else (self.thread.tokens.fixed, 0)
         parts = {"instructions": system, "tools": tools, "summary": 0, "your messages": 0, "replies": 0}
         for message in state.messages:
             by_role = {"user": "your messages", "assistant": "replies", "tool": "tool output"}[message.role]
@@ -82,7 +86,7 @@ class Compaction(PromptSection):
         estimate = sum(parts.values())
         total = max(estimate, TokenCounter().read(state))
         scaled = {part: size * total // estimate for part, size in parts.items() if size}
-        return ContextUsage(window, total, int(window * self.scope.settings.compact_at), scaled)
+        return ContextUsage(window, total, int(window * self.thread.settings.compact_at), scaled)
 
     def sections(self) -> dict[str, str]:
         return {"Notes that the user pinned": "\n".join(f"- {pin}" for pin in self.pins)}
@@ -91,8 +95,8 @@ class Compaction(PromptSection):
         if (pins := self.pins) != self._announced_pins:
             self._announced_pins = pins
             self.announce(turn)
-        model, size = self.scope.model, self.scope.gauge.read(turn.engine.state)
-        if size < model.window * self.scope.settings.compact_at:
+        model, size = self.thread.model, self.thread.tokens.read(turn.engine.state)
+        if size < model.window * self.thread.settings.compact_at:
             return
         # When little could be dropped, trying again at every step would only cost requests and disk.
         if model.id == self._last_attempt[0] and size < self._last_attempt[1] + model.window // 10:
@@ -101,44 +105,34 @@ class Compaction(PromptSection):
             compacted = self._compact(turn, "auto")
         except (CompactionFailed, ProviderError) as error:
             compacted = None
-            self.scope.warn(f"Could not compact the context, so the history was kept. {error}")
+            self.thread.warn(f"Could not compact the context, so the history was kept. {error}")
         self._last_attempt = (model.id, compacted.tokens_after if compacted else size)
 
     def recover(self, failure: Failure) -> bool:
-        turn = self.scope.engine.turn
+        turn = self.thread.engine.turn
         if failure.error.fault != "overflow" or failure.request.purpose != "step" or not turn:
             return False
-        compacted = self._compact(turn, "overflow") if failure.attempt <= MOST_OVERFLOWS else None
+        compacted = self._compact(turn, "overflow") if failure.attempt <= MAX_OVERFLOWS else None
         if compacted and (compacted.tokens_after < compacted.tokens_before or failure.attempt == 1):
             return True
-        self.scope.warn(
+        self.thread.warn(
             "The request, instructions and pinned notes alone are too large for this model. "
             "Send a shorter message, or choose a model with a larger window."
         )
         return False
 
     def _compact(self, turn: Turn, trigger: Trigger, focus: str = "") -> Compacted | None:
-        from treadle.context.compaction_plan import CompactionPlan
-
-        engine = self.scope.engine
-        size = self.scope.gauge.read(engine.state)
-        shrink = CompactionPlan(self.scope, trigger, size, self.scope.gauge.fixed)
-        if not shrink.possible:
+        engine = self.thread.engine
+        size = self.thread.tokens.read(engine.state)
+        plan = CompactionPlan(self.thread, trigger, size, self.thread.tokens.fixed)
+        if not plan.possible:
             return None
         engine.show("thinking")
-        focus = "\n".join(filter(None, (focus, self._ask_hooks(turn, trigger, focus))))
-        messages, summary = shrink.run(focus, turn.cancel)
+        objection, more = self._consult(turn.cancel, focus, trigger != "manual")
+        if objection:
+            raise CompactionFailed(f"A hook blocked the compaction: {objection}")
+        focus = f"{focus}\n{more}".strip()
+        messages, summary = plan.run(focus, turn.cancel)
         engine.rewrite(messages, "compaction")
-        engine.emit(event := Compacted(size, shrink.size_of(messages), summary))
+        engine.emit(event := Compacted(size, plan.size_of(messages), summary))
         return event
-
-    def _ask_hooks(self, turn: Turn, trigger: Trigger, focus: str) -> str:
-        """What the user's hooks add to the focus."""
-        if not (self.scope.settings.hooks or self.scope.agent.callbacks):
-            return ""
-        from treadle.integrations.hooks import Hooks
-
-        said = self.scope.feature(Hooks).before_compaction(turn.cancel, focus, automatic=trigger != "manual")
-        if said.block:
-            raise CompactionFailed(f"A hook blocked the compaction: {said.block}")
-        return self.scope.redact(said.context)

@@ -1,11 +1,11 @@
 """One compaction: what is elided, what is summarised, and what is kept word for word."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
-from treadle.base.tokens import BYTES_A_TOKEN, byte_length, fair_share, first_bytes, tokens
-from treadle.context.compaction import Trigger
+from treadle.base.tokens import BYTES_A_TOKEN, byte_length, clipped, fair_share, tokens
 from treadle.context.plan import plan_text
 from treadle.context.skill_file import SKILL_OPENING
 from treadle.context.summary import summarise
@@ -13,6 +13,8 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.history import unsigned
 from treadle.kernel.messages import Message, Text, new_id
 from treadle.runtime.thread import ThreadContext
+
+Trigger = Literal["auto", "overflow", "manual"]
 
 # Shares of the room, which is what the instructions and the current request leave of the limit.
 RECENT = 0.3
@@ -34,14 +36,14 @@ PREAMBLE = (
 class CompactionPlan:
     """Sizes here are estimates. `scale` turns one into the provider's count."""
 
-    def __init__(self, scope: ThreadContext, trigger: Trigger, size: int, fixed: int) -> None:
-        self._scope, self._trigger, self._size, self._fixed = scope, trigger, size, fixed
-        self._messages = messages = [*filter(None, map(unsigned, scope.engine.state.messages))]
-        self._estimate = fixed + tokens(scope.engine.state.messages)
+    def __init__(self, thread: ThreadContext, trigger: Trigger, size: int, fixed: int) -> None:
+        self._thread, self._trigger, self._size, self._fixed = thread, trigger, size, fixed
+        self._messages = messages = [*filter(None, map(unsigned, thread.engine.state.messages))]
+        self._estimate = fixed + tokens(thread.engine.state.messages)
         self._scale = min(DENSEST, size / max(self._estimate, 1)) or 1
         # After an overflow, the window is known to be smaller than the request, whatever the catalogue says.
-        window = min(scope.model.window, size) if trigger == "overflow" else scope.model.window
-        self._limit = window * scope.settings.compact_at / self._scale
+        window = min(thread.model.window, size) if trigger == "overflow" else thread.model.window
+        self._limit = window * thread.settings.compact_at / self._scale
         self._request = _current_request(messages, self._limit, finished=trigger == "manual")
         self._room = max(self._limit - fixed - tokens(self._request), self._limit / 8)
         recent = 0 if trigger == "manual" else min(self._room * RECENT, tokens(messages) / 2)
@@ -68,8 +70,8 @@ class CompactionPlan:
         least, most = SUMMARY_TOKENS
         length = max(least, min(most, int(self._room * SUMMARY)))
         source = self._old if self._kept == self._recent else self._messages
-        summary = summarise(self._scope, source, focus, length, cancel)
-        plan = plan_text(self._scope.engine.state)
+        summary = summarise(self._thread, source, focus, length, cancel)
+        plan = plan_text(self._thread.engine.state)
         text = "\n\n".join(filter(None, (PREAMBLE, summary, plan and f"Your plan:\n{plan}")))
         request = [message for message in self._request if message not in self._kept]
         return [Message(new_id(), "user", (Text(text),), "summary"), *request, *self._kept], summary
@@ -126,11 +128,16 @@ def _clipped(message: Message, cap: int) -> Message:
         return message
     output = (result := message.results[0]).output
     if byte_length(output) > cap + len(_gap(message)):
-        output = f"{first_bytes(output, cap // 2)}\n{_gap(message)}\n{first_bytes(output[::-1], cap // 2)[::-1]}"
+        limit = (cap + len(_gap(message))) * len(output) // byte_length(output)
+        output = clipped(output, output, len(output), limit, _recall_hint(message))
     elif result.images:
         output = f"{output}\n[The image was left out to save space.]"
     return replace(message, items=(replace(result, output=output, images=()),))
 
 
 def _gap(message: Message) -> str:
-    return f'[Output left out to save space. recall(id="{message.id}") returns it.]'
+    return f"[Output left out to save space. {_recall_hint(message)}]"
+
+
+def _recall_hint(message: Message) -> str:
+    return f'recall(id="{message.id}") returns it.'

@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from treadle.base.tokens import byte_length, fair_share, first_bytes
-from treadle.context.section import PromptSection
+from treadle.context.section import PromptSection, told_slot
 from treadle.context.sources import read_source, with_imports
-from treadle.kernel.hooks import Proceed
-from treadle.kernel.messages import ToolResult
-from treadle.kernel.tool import Call
+from treadle.kernel.state import Slot
+from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call
 
 KINDS = (("AGENTS.override", "AGENTS", "CLAUDE", ".claude/CLAUDE"), ("CLAUDE.local",), ("CONTEXT",))
 """From each group, a folder supplies the first file that has any text."""
 OF_OTHER_AGENTS = (".agents/AGENTS.md", ".codex/AGENTS.md", ".claude/CLAUDE.md")
 THIRD_PARTY = frozenset(("node_modules", "site-packages", ".git"))
-COMMAND_WORDS = 40
+MAX_COMMAND_WORDS = 40
 PERSONALITIES = {
     "none": "",
     "concise": "Be terse: give the result, with no preamble or recap.",
@@ -26,34 +27,42 @@ PERSONALITIES = {
 }
 
 
+REACHED = Slot[list[str]]("instructed_folders", list[str], [])
+"""The folders below the working one whose instructions the work has reached."""
+
+
 class Instructions(PromptSection):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    told = told_slot("instructions")
+
+    def __init__(self, thread: ThreadContext) -> None:
+        super().__init__(thread)
         self._seen: set[str] = set()
         self._touched: list[str] = []
 
     def sections(self) -> dict[str, str]:
-        """From the most general to the most particular."""
-        scope = self.scope
-        sections = dict(self._personal()) if scope.agent.personal else {}
-        reached = (scope.workspace / name for name in scope.engine.state.facts.get("instructed_folders", ()))
-        for folder in dict.fromkeys((*project_folders(scope), *reached)):
-            where = "" if folder == scope.workspace else f", for the files under {folder.relative_to(scope.workspace)}/"
+        """The instructions, from the most general to the most particular."""
+        thread = self.thread
+        sections = dict(self._personal()) if thread.agent.personal else {}
+        reached = (thread.workspace / name for name in thread.get(REACHED))
+        for folder in dict.fromkeys((*project_folders(thread), *reached)):
+            where = (
+                "" if folder == thread.workspace else f", for the files under {folder.relative_to(thread.workspace)}/"
+            )
             for file in self._files_in(folder):
-                for path, text in with_imports(*file, self.warn_once, scope.workspace):
-                    name = path.relative_to(scope.workspace) if path.is_relative_to(scope.workspace) else path
+                for path, text in with_imports(*file, self.thread.warn_once, thread.workspace):
+                    name = path.relative_to(thread.workspace) if path.is_relative_to(thread.workspace) else path
                     sections[f"Instructions from {name}{where}"] = text
         return sections
 
     def fitted(self, sections: dict[str, str]) -> dict[str, str]:
         # As many bytes as the window has tokens are about a quarter of it.
-        setting, window = self.scope.settings.instructions_budget, self.scope.model.window
+        setting, window = self.thread.settings.instructions_budget, self.thread.model.window
         cap = fair_share(map(byte_length, sections.values()), min(setting, window))
         remedy = "Raise `instructions_budget` to keep more." if setting < window else "The model's window is small."
         return {heading: self._cut(heading, text, cap, remedy) for heading, text in sections.items()}
 
     def instructions(self) -> str:
-        personality = self.scope.settings.personality.strip()
+        personality = self.thread.settings.personality.strip()
         tone = PERSONALITIES.get(personality.lower(), personality)
         return "\n\n".join(filter(None, (tone and f"Your tone: {tone}", super().instructions())))
 
@@ -61,26 +70,24 @@ class Instructions(PromptSection):
         self._seen.clear()  # a file may have appeared, or an undo taken back the step that reached it
         super().before_turn(turn)
 
-    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        result = proceed(call)
-        if result.ran:
-            self._touched += (path for path in _places(call) if path not in self._seen)
-        return result
+    def after_step(self, turn: Turn, step: Step) -> None:
+        ran = (call for call in step.calls if call.began and isinstance(call, Call))
+        self._touched += (path for call in ran for path in _places(call) if path not in self._seen)
 
     def before_step(self, turn: Turn) -> None:
         touched, self._touched = self._touched, []
-        known = turn.engine.state.facts.get("instructed_folders", ())
+        known = self.thread.get(REACHED)
         if found := [name for path in touched for name in self._new_folders(path) if name not in known]:
-            turn.engine.remember("instructed_folders", sorted({*known, *found}))
+            self.thread.set(REACHED, sorted({*known, *found}))
             self.announce(turn)
 
     def _new_folders(self, touched: str) -> Iterator[str]:
         """The folders with instructions on the way to a path, that work had not reached."""
         self._seen.add(touched)
-        place = os.path.normpath(os.path.join(self.scope.cwd, touched))
-        if os.path.dirname(place) == str(self.scope.workspace) and not os.path.isdir(place):
+        place = os.path.normpath(os.path.join(self.thread.cwd, touched))
+        if os.path.dirname(place) == str(self.thread.workspace) and not os.path.isdir(place):
             return  # as for most words of a command
-        folder, path = self.scope.workspace, Path(place)
+        folder, path = self.thread.workspace, Path(place)
         for name in path.relative_to(folder).parts if path.is_relative_to(folder) else ():
             folder /= name
             if name in THIRD_PARTY or not os.path.isdir(folder):
@@ -88,23 +95,23 @@ class Instructions(PromptSection):
             if (key := f"{folder}/") not in self._seen:
                 self._seen.add(key)
                 if any(self._files_in(folder)):
-                    yield str(folder.relative_to(self.scope.workspace))
+                    yield str(folder.relative_to(self.thread.workspace))
 
     def _personal(self) -> Iterator[tuple[str, str]]:
-        own = [self.scope.folders.config / name for name in ("AGENTS.md", "agents.md", "CLAUDE.md")]
+        own = [self.thread.folders.config / name for name in ("AGENTS.md", "agents.md", "CLAUDE.md")]
         for path in (*own, *(Path.home() / name for name in OF_OTHER_AGENTS)):
-            if text := read_source(path, self.warn_once):
-                for source, words in with_imports(path, text, self.warn_once):
+            if text := read_source(path, self.thread.warn_once):
+                for source, words in with_imports(path, text, self.thread.warn_once):
                     yield f"The user's own instructions, from {source}", words
                 return
 
     def _files_in(self, folder: Path) -> Iterator[tuple[Path, str]]:
         # Below the root, `agents.md` and `context.md` are more likely pages of a manual.
-        spellings = (str, str.lower, str.title) if folder == self.scope.workspace else (str,)
+        spellings = (str, str.lower, str.title) if folder == self.thread.workspace else (str,)
         for stems in KINDS:
             names = (name for stem in stems for name in (*(f"{spell(stem)}.md" for spell in spellings), f"{stem}.MD"))
             for name in names:
-                if text := read_source(folder / name, self.warn_once, self.scope.workspace):
+                if text := read_source(folder / name, self.thread.warn_once, self.thread.workspace):
                     yield folder / name, text
                     break
 
@@ -115,19 +122,19 @@ class Instructions(PromptSection):
         kept = start[: start.rfind("\n", len(start) // 2) + 1] or start
         line = kept.count("\n") + 1
         loss = f"{byte_length(text) - byte_length(kept):,} bytes were cut, from line {line} on"
-        self.warn_once(f"{heading}: {loss}. {remedy}")
+        self.thread.warn_once(f"{heading}: {loss}. {remedy}")
         return f"{kept}\n[Over the size budget: {loss}. Read the file for the rest.]"
 
 
-def project_folders(scope: ThreadContext) -> list[Path]:
-    """From the root of the project down to the working folder."""
-    return [folder for folder in (*reversed(scope.cwd.parents), scope.cwd) if folder.is_relative_to(scope.workspace)]
+def project_folders(thread: ThreadContext) -> list[Path]:
+    """The folders from the root of the project down to the working folder."""
+    return [folder for folder in (*reversed(thread.cwd.parents), thread.cwd) if folder.is_relative_to(thread.workspace)]
 
 
 def _places(call: Call) -> Iterator[str]:
     """The paths that a call names. For a command, any word may be one."""
-    yield from call.paths
-    if call.tool.name == "shell":
-        workdir = str(call.arguments.get("workdir") or "")
-        words = str(call.arguments.get("command", "")).split(maxsplit=COMMAND_WORDS)[:COMMAND_WORDS]
-        yield from (os.path.join(workdir, word.strip("\"'();&|<>")[:500]) for word in words)
+    yield from (effects := call.effects).paths
+    if script := effects.script:
+        commands = (*script.commands, *script.reads, *script.writes)
+        words = (os.path.join(effects.workdir, word[:500]) for command in commands for word in command.words)
+        yield from islice(words, MAX_COMMAND_WORDS)

@@ -4,35 +4,41 @@ import fcntl
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated, Literal
 
 from treadle.base.config.folders import folder_key, private_folder, write_private
 from treadle.base.tokens import byte_length, first_bytes
-from treadle.context.section import PromptSection
+from treadle.context.section import PromptSection, told_slot
 from treadle.context.sources import read_source
-from treadle.kernel.errors import ConfigError
+from treadle.kernel.errors import ConfigError, ToolError
+from treadle.runtime.function import tool
 
-LARGEST_MEMORY = 8_000
+MAX_MEMORY_BYTES = 8_000
 
 
 class Memory(PromptSection):
+    told = told_slot("memory")
+
     @property
     def path(self) -> Path:
-        return self.scope.folders.data / "memory" / f"{folder_key(self.scope.root.workspace)}.md"
+        return self.thread.folders.data / "memory" / f"{folder_key(self.thread.root.workspace)}.md"
 
     @property
     def text(self) -> str:
-        return read_source(self.path, self.warn_once) if self.scope.agent.personal else ""
+        return read_source(self.path, self.thread.warn_once) if self.thread.agent.personal else ""
 
     def add(self, note: str) -> None:
-        line = "- " + self.scope.redact(" ".join(note.split()).removeprefix("- "))
+        line = "- " + self.thread.redact(" ".join(note.split()).removeprefix("- "))
         if not note.strip():
             raise ConfigError("There is nothing to remember: the note is empty.")
 
         def added(lines: list[bytes]) -> list[bytes]:
             if line.encode() in map(bytes.strip, lines):
                 return lines
-            if sum(map(len, lines)) + len(lines) + byte_length(line) > LARGEST_MEMORY:
-                raise ConfigError(f"Memory holds {LARGEST_MEMORY:,} bytes. Shorten the note, or remove another first.")
+            if sum(map(len, lines)) + len(lines) + byte_length(line) > MAX_MEMORY_BYTES:
+                raise ConfigError(
+                    f"Memory holds {MAX_MEMORY_BYTES:,} bytes. Shorten the note, or remove another first."
+                )
             return [*lines, line.encode()]
 
         self._edit(added)
@@ -50,18 +56,35 @@ class Memory(PromptSection):
 
         self._edit(removed)
 
+    @tool(kind="think", reach="thread", deferred=True)
+    def memory(
+        self,
+        action: Literal["add", "remove", "list"],
+        text: Annotated[str, "The note to add, or words from the one to remove"] = "",
+    ) -> str:
+        """Remember a lasting fact or preference for later threads in this project, or forget one."""
+        if action == "list":
+            return self.text or "Memory is empty."
+        if self.thread.read_only:
+            raise ToolError("This thread is read-only, so memory cannot change.")
+        try:
+            (self.add if action == "add" else self.remove)(text)
+        except ConfigError as error:
+            raise ToolError(str(error)) from None
+        return f"{'Added to' if action == 'add' else 'Removed from'} {self.path}"
+
     def sections(self) -> dict[str, str]:
         return {"Memory: your notes from earlier threads, which may be out of date": self.text}
 
     def fitted(self, sections: dict[str, str]) -> dict[str, str]:
-        most = min(LARGEST_MEMORY, self.scope.model.window // 4)
+        most = min(MAX_MEMORY_BYTES, self.thread.model.window // 4)
         if any(byte_length(text) > most for text in sections.values()):
-            self.warn_once(f"The model is given only the first {most:,} bytes of {self.path}.")
+            self.thread.warn_once(f"The model is given only the first {most:,} bytes of {self.path}.")
         return {heading: first_bytes(text, most) for heading, text in sections.items()}
 
     def _edit(self, change: Callable[[list[bytes]], list[bytes]]) -> None:
-        """Lines stay bytes, so that whatever the user wrote is kept as it is. Other processes wait their turn."""
-        if not self.scope.agent.personal or not self.scope.journal_path:
+        """Change the file under a lock. Lines stay bytes, so that whatever the user wrote is kept as it is."""
+        if not self.thread.agent.personal or not self.thread.journal_path:
             raise ConfigError("Memory is not kept here: the thread is ephemeral, or runs without personal settings.")
         lock = os.open(private_folder(self.path.parent), os.O_RDONLY)
         try:

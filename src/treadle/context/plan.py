@@ -5,22 +5,29 @@ from typing import Annotated
 import msgspec
 
 from treadle.kernel.events import PlanStep, PlanUpdated
-from treadle.kernel.state import State
-from treadle.kernel.tool import Call
+from treadle.kernel.state import Slot, State
+from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 
-
-@tool(kind="think", read_only=True, safe=True, deferred=True)
-def plan(steps: Annotated[list[PlanStep], msgspec.Meta(max_length=100)], call: Call) -> str:
-    """Set the plan (todo list) that the user sees, for a task of several steps. Send the whole list each time."""
-    call.engine.remember("plan", msgspec.to_builtins(steps))
-    call.engine.emit(PlanUpdated(tuple(steps)))
-    return f"Plan updated: {sum(step.status == 'completed' for step in steps)} of {len(steps)} steps completed."
+STEPS = Slot[tuple[PlanStep, ...]]("plan", tuple[PlanStep, ...], ())
 
 
-def current_plan(state: State) -> tuple[PlanStep, ...]:
-    return msgspec.convert(state.facts.get("plan", ()), tuple[PlanStep, ...])
+class Plan(Feature):
+    @property
+    def steps(self) -> tuple[PlanStep, ...]:
+        return self.thread.get(STEPS)
+
+    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
+    def plan(self, steps: Annotated[list[PlanStep], msgspec.Meta(max_length=100)]) -> str:
+        """Set the plan (todo list) that the user sees, for a task of several steps. Send the whole list each time."""
+        self.thread.set(STEPS, tuple(steps))
+        self.thread.emit(PlanUpdated(self.steps))
+        return f"Plan updated: {sum(step.status == 'completed' for step in steps)} of {len(steps)} steps completed."
+
+    def after_undo(self, before: State) -> None:
+        if self.steps != STEPS.get(before):
+            self.thread.emit(PlanUpdated(self.steps))
 
 
 def plan_text(state: State) -> str:
-    return "\n".join(f"- [{step.status}] {step.step}" for step in current_plan(state))
+    return "\n".join(f"- [{step.status}] {step.step}" for step in STEPS.get(state))

@@ -2,20 +2,19 @@
 
 import zlib
 
+from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
 
 
 class PromptSection(Feature):
-    """It enters the system prompt when an epoch begins, so it survives compaction word for word.
+    """A part of the system prompt. It enters that when an epoch begins, so it survives compaction word for word.
 
     A change during an epoch is appended as a note, which keeps the provider's cache warm.
     """
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._fact = f"told.{type(self).__name__.lower()}"
-        self._warnings: set[str] = set()
+    told: Slot[dict[str, int]]
+    """A digest of each section as the model was last told it. A subclass makes its own with `told_slot`."""
 
     def sections(self) -> dict[str, str]:
         """The text as it is now, by heading."""
@@ -37,7 +36,7 @@ class PromptSection(Feature):
         """Tell the model what has changed since it was last told."""
         if not turn.engine.state.epoch:
             return
-        sections, told = self._redacted(), turn.engine.state.facts.get(self._fact, {})
+        sections, told = self._redacted(), self.thread.get(self.told)
         for heading, text in self.fitted(sections).items():
             if told.get(heading) != _digest(sections[heading]):
                 turn.note(f"# {heading}{' (replaces the earlier text)' if heading in told else ''}\n{text}")
@@ -45,19 +44,16 @@ class PromptSection(Feature):
             turn.note(f"# {heading}\nThis was removed, and no longer applies.")
         self._mark_told(sections)
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            self.scope.warn(message)
-
     def _redacted(self) -> dict[str, str]:
-        """Before any cut, which could leave half a secret that no pattern knows."""
-        return {heading: self.scope.redact(text) for heading, text in self.sections().items() if text}
+        """The sections, redacted before any cut, which could leave half a secret that no pattern knows."""
+        return {heading: self.thread.redact(text) for heading, text in self.sections().items() if text}
 
     def _mark_told(self, sections: dict[str, str]) -> None:
-        digests = {heading: _digest(text) for heading, text in sections.items()}
-        if digests != self.scope.engine.state.facts.get(self._fact, {}):
-            self.scope.engine.remember(self._fact, digests)
+        self.thread.set(self.told, {heading: _digest(text) for heading, text in sections.items()})
+
+
+def told_slot(name: str) -> Slot[dict[str, int]]:
+    return Slot(f"told.{name}", dict[str, int], {})
 
 
 def _digest(text: str) -> int:

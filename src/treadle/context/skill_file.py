@@ -57,7 +57,7 @@ def skill_name(text: str) -> str:
 
 def _fields(front: str) -> dict[str, Any]:
     """Each key is read alone, because real front matter is often not valid YAML, and one slip must not cost it all."""
-    from textwrap import dedent
+    from textwrap import dedent  # noqa: PLC0415
 
     parts = re.split(r"""^["']?([A-Za-z][\w-]*)["']?[ \t]*:(?!//)""", dedent(front.expandtabs(2)), flags=re.MULTILINE)
     return {_key(key): _value(_key(key), text) for key, text in zip(parts[1::2], parts[2::2], strict=True)}
@@ -73,7 +73,7 @@ def _value(key: str, text: str) -> Any:
             return text
         if "\n" not in text.rstrip() and not text.lstrip().startswith(("[", "{")):
             return text.partition(" #")[0]
-    import yaml
+    import yaml  # noqa: PLC0415
 
     try:
         return yaml.load(f"value: {text}", yaml.BaseLoader)["value"]

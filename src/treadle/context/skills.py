@@ -2,33 +2,39 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from treadle.base.stamps import stamp_of
 from treadle.base.tokens import byte_length, fair_share, first_bytes
 from treadle.context.built_in_skills import BUILT_IN
 from treadle.context.instructions import project_folders
-from treadle.context.section import PromptSection
+from treadle.context.section import PromptSection, told_slot
 from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
 from treadle.context.sources import FENCED, read_source
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn
+from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
+from treadle.runtime.toolbox import Toolbox
 
 PLACES = (".treadle/skills", ".agents/skills", ".claude/skills", "skills")
-DEEPEST = 3
-MOST_FOLDERS = 2_000
-MOST_LOADED = 50
+MAX_DEPTH = 3
+MAX_FOLDERS = 2_000
+MAX_LOADED_SKILLS = 50
 LIST_BUDGET = 8_000
 MENTION = FENCED + r"|(?<![\w/$.~:<\\-])[/$](?P<name>\w[\w.:-]*+)(?!/)"
 
 
 class Skills(PromptSection):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    told = told_slot("skills")
+
+    def __init__(self, thread: ThreadContext, toolbox: Toolbox, servers: Callable[[], Sequence[str]]) -> None:
+        """`servers` gives the names of the MCP servers that a skill may need."""
+        super().__init__(thread)
+        self._toolbox, self._servers = toolbox, servers
         self._parsed: dict[Path, tuple[object, Skill | None]] = {}
 
     def list(self) -> Sequence[Skill]:
@@ -44,8 +50,13 @@ class Skills(PromptSection):
             raise ToolError(f"The skill `{skill.name}` loads only when the user writes /{skill.name}.")
         return self._render({skill.name: ""}, known)
 
+    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
+    def skill(self, name: str) -> str:
+        """Load a skill: instructions for one kind of task, with the skills that it depends on."""
+        return self.load(name)
+
     def sections(self) -> dict[str, str]:
-        has_tool = any(fnmatchcase("skill", pattern) for pattern in self.scope.profile.tools)
+        has_tool = self._toolbox.permits(self.skill)
         how = "load it first with the `skill` tool" if has_tool else "read its file first"
         entries = {
             f"- {skill.name}: " if has_tool else f"- {skill.name} ({skill.path}): ": skill.description
@@ -75,8 +86,8 @@ class Skills(PromptSection):
         def visit(skill: Skill, trail: tuple[str, ...]) -> None:
             if skill.name in trail:
                 problems.append(f"Skills depend on each other in a cycle: {' -> '.join((*trail, skill.name))}.")
-            elif len(loaded) + len(trail) >= MOST_LOADED:
-                problems.append(f"The skill `{skill.name}` was not loaded: {MOST_LOADED} is the most at once.")
+            elif len(loaded) + len(trail) >= MAX_LOADED_SKILLS:
+                problems.append(f"The skill `{skill.name}` was not loaded: {MAX_LOADED_SKILLS} is the most at once.")
             elif skill.name not in loaded:
                 problems.extend(self._problems(skill, known))
                 for name in filter(known.__contains__, skill.skills):
@@ -86,7 +97,7 @@ class Skills(PromptSection):
         for name in wanted:
             visit(known[name], ())
         for problem in problems:
-            self.warn_once(problem)
+            self.thread.warn_once(problem)
         return "\n".join((*(_block(skill, wanted.get(name, "")) for name, skill in loaded.items()), *problems))
 
     def _problems(self, skill: Skill, known: dict[str, Skill]) -> Iterator[str]:
@@ -99,14 +110,9 @@ class Skills(PromptSection):
             if name not in self._servers():
                 yield f"The skill `{skill.name}` needs the MCP server `{name}`, which is not configured."
 
-    def _servers(self) -> Sequence[str]:
-        from treadle.integrations.mcp.feature import Mcp
-
-        return [name for name, server in self.scope.feature(Mcp).configured.items() if server.enabled]
-
     def _within_budget(self, entries: dict[str, str]) -> str:
-        """Descriptions are shortened first. Only then are names left out."""
-        budget, labels = min(LIST_BUDGET, self.scope.model.window // 4), []
+        """The list of skills, cut to fit. Descriptions are shortened first, and only then are names left out."""
+        budget, labels = min(LIST_BUDGET, self.thread.model.window // 4), []
         for label in entries:
             if budget < byte_length(label) + 1:
                 break
@@ -115,7 +121,7 @@ class Skills(PromptSection):
         cap = fair_share((byte_length(entries[label]) for label in labels), budget)
         lines = [label + first_bytes(entries[label], cap) for label in labels]
         if left_out := len(entries) - len(labels):
-            self.warn_once(f"{left_out} skills do not fit in the prompt. They still load when you mention them.")
+            self.thread.warn_once(f"{left_out} skills do not fit in the prompt. They still load when you mention them.")
             lines.append(f"({left_out} more are not listed.)")
         return "\n".join(lines)
 
@@ -128,34 +134,31 @@ class Skills(PromptSection):
         return found | {skill.name: skill for skill in BUILT_IN if skill.name not in found}
 
     def _roots(self) -> Iterator[tuple[str, Path | None]]:
-        scope = self.scope
-        for folder in reversed(project_folders(scope)):
-            yield from ((f"{folder}/{place}", scope.workspace) for place in PLACES)
-        if scope.agent.personal:
-            yield f"{scope.folders.config}/skills", None
+        thread = self.thread
+        for folder in reversed(project_folders(thread)):
+            yield from ((f"{folder}/{place}", thread.workspace) for place in PLACES)
+        if thread.agent.personal:
+            yield f"{thread.folders.config}/skills", None
             yield from ((os.path.expanduser(f"~/{place}"), None) for place in PLACES)
 
     def _files_under(self, root: str) -> Iterator[Path]:
         folders = [(root, 0)]
         for visited, (folder, depth) in enumerate(folders):
-            if visited == MOST_FOLDERS:
-                self.warn_once(f"Looked for skills in only the first {MOST_FOLDERS:,} folders of {root}.")
+            if visited == MAX_FOLDERS:
+                self.thread.warn_once(f"Looked for skills in only the first {MAX_FOLDERS:,} folders of {root}.")
                 return
             with suppress(OSError), os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
                 if depth and (file := next((e for e in entries if e.name.lower() == "skill.md"), None)):
                     yield Path(file)
-                elif depth < DEEPEST:
+                elif depth < MAX_DEPTH:
                     inner = (e.path for e in entries if e.name != "node_modules" and not e.name.startswith("."))
                     folders.extend((path, depth + 1) for path in inner if os.path.isdir(path))
 
     def _read(self, path: Path, project: Path | None) -> Skill | None:
-        stamp = None
-        with suppress(OSError):
-            status = path.stat()
-            stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
+        stamp = stamp_of(path)
         if path not in self._parsed or self._parsed[path][0] != stamp:
-            text = read_source(path, self.warn_once, project)
+            text = read_source(path, self.thread.warn_once, project)
             self._parsed[path] = stamp, parse_skill(path, text) if text else None
         return self._parsed[path][1]
 

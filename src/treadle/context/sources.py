@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-LARGEST_FILE = 1_000_000
-MOST_IMPORTS = 100
-MOST_MENTIONS = 1_000
+from treadle.base.secrets import is_secret_path
+
+MAX_FILE_BYTES = 1_000_000
+MAX_IMPORTS = 100
+MAX_MENTIONS = 1_000
 FENCED = r"(?ms:^[ \t]*(?P<fence>`{3,}|~{3,}).*?(?:^[ \t]*(?P=fence)|\Z))"
 """A block of code in Markdown. As a pattern's first alternative, it makes the rest pass over such blocks."""
 IMPORT = FENCED + r"|`[^`\n]*`|(?<![^\s(*])@(?P<path>(?:\\ |[^\s`])+)"
@@ -29,13 +31,13 @@ def read_source(path: Path, warn: Callable[[str], None], project: Path | None = 
         # Not blocking, because the path may be a pipe. Not following, because it may have become a link just now.
         flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
         with open(target, "rb", opener=lambda name, _: os.open(name, flags)) as file:
-            data = file.read(LARGEST_FILE + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+            data = file.read(MAX_FILE_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
     except OSError as error:
         warn(f"Ignored {path}: {error.strerror}.")
         return ""
-    if len(data) > LARGEST_FILE:
-        warn(f"Read only the first {LARGEST_FILE:,} bytes of {path}.")
-    text = data[:LARGEST_FILE].decode("utf-8-sig", "replace")
+    if len(data) > MAX_FILE_BYTES:
+        warn(f"Read only the first {MAX_FILE_BYTES:,} bytes of {path}.")
+    text = data[:MAX_FILE_BYTES].decode("utf-8-sig", "replace")
     if "\0" in text:
         warn(f"Ignored {path}: it is not UTF-8 text. Save it as UTF-8.")
         return ""
@@ -55,8 +57,8 @@ def with_imports(
             if target in seen:
                 continue
             seen.add(target)
-            if len(found) > MOST_IMPORTS:
-                warn(f"Read only the first {MOST_IMPORTS} files that {path} imports.")
+            if len(found) > MAX_IMPORTS:
+                warn(f"Read only the first {MAX_IMPORTS} files that {path} imports.")
             elif not _may_follow(target, project or Path("/")):
                 warn(f"Ignored {target}, which {importer} imports: it may be private.")
             elif imported := read_source(target, warn, project):
@@ -66,15 +68,13 @@ def with_imports(
 def _imports(path: Path, text: str) -> Iterator[Path]:
     """What names no file, such as `@someone` or `@scope/package`, is only a word."""
     mentions = dict.fromkeys(m["path"] for m in re.finditer(IMPORT, text) if m["path"]) if "@" in text else {}
-    for mention in islice(mentions, MOST_MENTIONS):
+    for mention in islice(mentions, MAX_MENTIONS):
         name = mention.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*")
         if os.path.isfile(target := os.path.realpath(path.parent / os.path.expanduser(name))):
             yield Path(target)
 
 
 def _may_follow(target: Path, project: Path) -> bool:
-    from treadle.base.secrets import is_secret_path
-
     if is_secret_path(target) or ".git" in target.parts:
         return False
     return target.is_relative_to(project) or target.name.lower() in SHAREABLE

@@ -3,50 +3,51 @@
 import threading
 from contextlib import suppress
 
+from treadle.context.summary import summary_model
 from treadle.journal.threads import MAX_TITLE_CHARS, as_title, saved_title
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, TreadleError
 from treadle.kernel.events import TitleChanged, TurnFinished
-from treadle.kernel.exchange import side_request
 from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
 
-WATCHED_FACES = ("terminal", "acp")
+WATCHED_FRONTENDS = ("terminal", "acp")
 INSTRUCTION = (
     "Write a title of at most eight words for a conversation that begins as follows. Reply with the title alone."
 )
 
 
 class Titles(Feature):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(self, thread: ThreadContext) -> None:
+        super().__init__(thread)
         self._unsaved = ""
         self._cancel = CancelToken()
         self._worker: threading.Thread | None = None
 
     @property
     def title(self) -> str:
-        if self.scope.journal_path:
-            return self.scope.agent.threads.get(self.scope.header.id).title
+        if self.thread.journal_path:
+            return self.thread.agent.threads.get(self.thread.header.id).title
         return self._unsaved or as_title(self._first_prompt()) or "Untitled"
 
     def rename(self, title: str) -> None:
-        if self.scope.journal_path:
-            self.scope.agent.threads.rename(self.scope.header.id, title)
+        if self.thread.journal_path:
+            self.thread.agent.threads.rename(self.thread.header.id, title)
         elif not title.strip():
             raise ConfigError("A title cannot be empty.")
         self._unsaved = as_title(title)
-        self.scope.emit(TitleChanged(self._unsaved))
+        self.thread.emit(TitleChanged(self._unsaved))
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        """The request waits until now, since a local model that serves one at a time would delay the answer."""
-        scope = self.scope
-        watched = scope.agent.face in WATCHED_FACES and not scope.parent
-        if watched and scope.engine.state.turns == 1 and not self._named():
+        """Ask for a title. Any sooner would delay the answer of a local model, which serves one request at a time."""
+        thread = self.thread
+        watched = thread.agent.face in WATCHED_FRONTENDS and not thread.parent
+        if watched and thread.engine.state.turns == 1 and not self._named():
             prompt = self._first_prompt()
-            scope.emit(TitleChanged(as_title(prompt) or "Untitled"))
+            thread.emit(TitleChanged(as_title(prompt) or "Untitled"))
             if len(prompt) > MAX_TITLE_CHARS and result.stop == "end_turn":  # a short prompt is its own best title
                 self._worker = threading.Thread(target=self._generate, args=(prompt,), name="title", daemon=True)
                 self._worker.start()
@@ -58,18 +59,16 @@ class Titles(Feature):
             self._worker.join(1)
 
     def _generate(self, prompt: str) -> None:
-        from treadle.context.summary import summary_model
-
-        scope = self.scope
+        thread = self.thread
         with suppress(TreadleError, OSError, Cancelled):  # the first prompt stays the title
-            request = Request(summary_model(scope), INSTRUCTION, [note(prompt[:2_000])], purpose="title")
-            title = side_request(scope.engine, request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
+            request = Request(summary_model(thread), INSTRUCTION, [note(prompt[:2_000])], purpose="title")
+            title = thread.engine.side_request(request, self._cancel).strip().partition("\n")[0].strip("\"'`*#. ")
             if title and not self._named():
                 self.rename(title)
 
     def _named(self) -> bool:
-        path = self.scope.journal_path
+        path = self.thread.journal_path
         return bool(saved_title(path) if path else self._unsaved)
 
     def _first_prompt(self) -> str:
-        return next((m.text for m in self.scope.engine.state.messages if m.role == "user" and m.kind == "said"), "")
+        return next((m.text for m in self.thread.engine.state.messages if m.role == "user" and m.kind == "said"), "")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from treadle import CancelToken, ConfigError, Diff
+from treadle import CancelToken, ConfigError
+from treadle.events import Diff
 
 if TYPE_CHECKING:
     from treadle import Thread, Undo

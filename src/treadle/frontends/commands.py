@@ -5,7 +5,10 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from treadle import Compaction, ConfigError, Image, Mcp, McpPrompt, Skills, Text, Thread, Turn, Undo, review
+from treadle import Compaction, ConfigError, Image, Mcp, Skills, Thread, Undo, review
+from treadle.events import Text
+from treadle.extend import Turn
+from treadle.features import McpPrompt
 from treadle.frontends.command_context import CommandContext, Option
 from treadle.frontends.phrases import counted, shortened
 

@@ -9,8 +9,9 @@ from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
 
-from treadle import Transcript, provider_variables
+from treadle import Transcript
 from treadle.frontends.export import export
+from treadle.models.presets import provider_variables
 
 ON_PATH = 'export PATH="$HOME/.local/bin:$PATH"'
 # The container is the sandbox. Exit codes 3 and 4 are results for the verifier to judge, and not failures to run.

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from treadle import ApprovalRequested, Compacted
+from treadle import ApprovalRequested
+from treadle.events import Compacted
 
 CHOICES = {
     "once": "Yes",

@@ -2,20 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from treadle import (
-    ConfigError,
-    Event,
-    Message,
-    MessageAdded,
-    Reasoning,
-    ReasoningDelta,
-    Text,
-    TextDelta,
-    Thread,
-    ToolCall,
-    ToolFinished,
-    ToolStarted,
-)
+from treadle import Event, TextDelta, Thread
+from treadle.events import Message, MessageAdded, Reasoning, ReasoningDelta, Text, ToolFinished
 
 
 def events_of(thread: Thread, messages: Iterable[Message]) -> Iterator[Event]:
@@ -26,13 +14,6 @@ def events_of(thread: Thread, messages: Iterable[Message]) -> Iterator[Event]:
                     yield TextDelta(item.text)
                 case Reasoning() if item.text:
                     yield ReasoningDelta(item.text)
-        yield from (_started(thread, call) for call in message.calls)
+        yield from (thread.describe(call) for call in message.calls)
         yield from (ToolFinished(each.call_id, each.status, each.output, each.diffs) for each in message.results)
         yield MessageAdded(message)
-
-
-def _started(thread: Thread, call: ToolCall) -> ToolStarted:
-    try:
-        return thread.describe(call)
-    except ConfigError:  # the tools depend on the model, which may be gone by now
-        return ToolStarted(call.id, call.name, {})

@@ -5,30 +5,28 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-import treadle
+from treadle.base.version import __version__
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import Event, TurnFinished, UsageUpdated
-from treadle.kernel.hooks import Failure, Proceed
+from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, ToolResult, Usage
 from treadle.kernel.provider import Request
 from treadle.kernel.step import Step
-from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Proceed
 
 try:
     from opentelemetry import trace
     from opentelemetry.trace import Span, SpanKind, StatusCode
 except ImportError:
     raise ConfigError('Telemetry needs the `otel` extra. In a clone of Treadle, run: pip install ".[otel]"') from None
-
-if TYPE_CHECKING:
-    from treadle.api.agent import Agent
 
 Attributes = dict[str, str | float]
 PROVIDERS = {"gemini": "gcp.gemini", "google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
@@ -38,18 +36,18 @@ FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "refusal": "conten
 class Exporter:
     """Uses the program's own tracer provider if it has one. Otherwise spans go where the `OTEL_*` variables say."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self) -> None:
         provider, self._own = trace.get_tracer_provider(), None
         if isinstance(provider, trace.ProxyTracerProvider):
-            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-            from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-            from opentelemetry.sdk.trace import TracerProvider
-            from opentelemetry.sdk.trace.export import BatchSpanProcessor
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter  # noqa: PLC0415
+            from opentelemetry.sdk.resources import OTELResourceDetector, Resource  # noqa: PLC0415
+            from opentelemetry.sdk.trace import TracerProvider  # noqa: PLC0415
+            from opentelemetry.sdk.trace.export import BatchSpanProcessor  # noqa: PLC0415
 
             resource = Resource.create({"service.name": "treadle"}).merge(OTELResourceDetector().detect())
             provider = self._own = TracerProvider(resource=resource, shutdown_on_exit=False)
             provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        self.tracer = provider.get_tracer("treadle", treadle.__version__)
+        self.tracer = provider.get_tracer("treadle", __version__)
 
     def close(self) -> None:
         if self._own:
@@ -57,20 +55,21 @@ class Exporter:
 
 
 class Telemetry(Feature):
-    """Prompts, replies, arguments, results and error messages are recorded only with `telemetry = "content"`."""
+    """A thread's spans. What was said, sent or returned is in them only with `telemetry = "content"`."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._tracer = scope.agent.service(Exporter).tracer
+    def __init__(self, thread: ThreadContext, parent: Telemetry | None) -> None:
+        super().__init__(thread)
+        self._parent = parent
+        self._tracer = thread.agent.service(Exporter).tracer
         self._turn: Span = trace.INVALID_SPAN
         self._requests: dict[int, tuple[Span, str]] = {}
         """The request that each worker has in flight, and its purpose."""
         self._answered: tuple[Span, int] | None = None
         """A step's request and when it ended. Its span waits for the step, which has the reply."""
-        scope.engine.bus.listen(self._on_usage)
+        thread.engine.bus.listen(self._on_usage)
 
     def before_turn(self, turn: Turn) -> None:
-        above = self.scope.parent.feature(Telemetry)._turn if self.scope.parent else trace.INVALID_SPAN
+        above = self._parent._turn if self._parent else trace.INVALID_SPAN
         self._turn = self._start("invoke_agent", "treadle", above, {"gen_ai.agent.name": "treadle"})
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
@@ -141,7 +140,7 @@ class Telemetry(Feature):
             request[0].end()
 
     def _start(self, operation: str, subject: str, parent: Span, attributes: Attributes) -> Span:
-        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self.scope.header.id}
+        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self.thread.header.id}
         kind = SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL
         context = trace.set_span_in_context(parent)
         return self._tracer.start_span(f"{operation} {subject}", context, kind, attributes | common)
@@ -149,17 +148,17 @@ class Telemetry(Feature):
     def _end(self, span: Span, error: str, message: str = "") -> None:
         if error:
             span.set_attribute("error.type", error)
-            span.set_status(StatusCode.ERROR, self.scope.redact(message) if self._with_content else None)
+            span.set_status(StatusCode.ERROR, self.thread.redact(message) if self._with_content else None)
         span.end()
 
     @property
     def _with_content(self) -> bool:
-        return self.scope.settings.telemetry == "content"
+        return self.thread.settings.telemetry == "content"
 
     def _content(self, span: Span, name: str, value: object) -> None:
         if self._with_content:
             text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
-            span.set_attribute(name, self.scope.redact(text))
+            span.set_attribute(name, self.thread.redact(text))
 
 
 def _provider(model: str) -> Attributes:

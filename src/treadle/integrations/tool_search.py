@@ -1,30 +1,57 @@
-"""Ranks deferred tools for a query, and describes the best to the model."""
+"""Finds and calls deferred tools, so that the list of tools in a request never changes."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
+from treadle.integrations.mcp.feature import Mcp
 from treadle.integrations.mcp.tools import ServerStatus
 from treadle.kernel.provider import ToolSpec
+from treadle.runtime.feature import Feature
+from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call
+from treadle.runtime.toolbox import Toolbox
 
+WAIT_SECONDS = 5
 DESCRIBED = 5
 NAMED = 40
 NAME_WEIGHT = 4
-LONGEST_DESCRIPTION = 2_000
+MAX_DESCRIPTION_CHARACTERS = 2_000
 
 
-def search(query: str, scope: ThreadContext, servers: Sequence[ServerStatus]) -> str:
-    offered = {spec.name for spec in scope.toolbox.listed()} | {"edit", "apply_patch"}
-    specs = [tool.spec for tool in scope.toolbox.all() if tool.name not in offered]
+class ToolSearch(Feature):
+    def __init__(self, thread: ThreadContext, toolbox: Toolbox, mcp: Mcp) -> None:
+        super().__init__(thread)
+        self._toolbox, self._mcp = toolbox, mcp
+
+    @tool(kind="search", reach="thread", read_only=True, safe=True)
+    def find_tools(self, query: str, call: Call) -> str:
+        """Search more tools: background jobs, plan, memory, ask_user, fetch a URL, web search, language servers \
+(definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
+        servers = self._mcp.status(call.cancel, wait=WAIT_SECONDS)
+        return _report(
+            query, [each.spec for each in self._toolbox.searchable()], servers, self.thread.output_limit // 2
+        )
+
+    @tool(reach="thread", read_only=True, safe=True, forward=lambda given: (given["name"], given["arguments"] or {}))
+    def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str:
+        """Call a tool that find_tools showed."""
+        raise AssertionError("The toolbox forwards this call, so that features and rules see the tool that is meant.")
+
+
+def _report(query: str, specs: Sequence[ToolSpec], servers: Sequence[ServerStatus], room: int) -> str:
     found = ranked(query, specs)
     described: list[str] = []
     for spec in found[:DESCRIBED]:
-        text = f"{spec.name}: {spec.description[:LONGEST_DESCRIPTION]}\n{msgspec.json.encode(spec.schema).decode()}"
-        if described and sum(map(len, described)) + len(text) > scope.output_limit // 2:
+        text = (
+            f"{spec.name}: {spec.description[:MAX_DESCRIPTION_CHARACTERS]}\n{msgspec.json.encode(spec.schema).decode()}"
+        )
+        if described and sum(map(len, described)) + len(text) > room:
             break
         described.append(text)
     if found:
@@ -71,5 +98,5 @@ def _about(server: ServerStatus, shown: set[str]) -> str:
     if server.state not in ("ready", "disabled"):
         return server.summary
     if server.instructions and shown.intersection(server.tools):
-        return f"The MCP server `{server.name}` describes itself:\n{server.instructions[:LONGEST_DESCRIPTION]}"
+        return f"The MCP server `{server.name}` describes itself:\n{server.instructions[:MAX_DESCRIPTION_CHARACTERS]}"
     return ""

@@ -49,7 +49,7 @@ def is_reply_usage(record: Record) -> bool:
 
 def is_rewind(snapshot: Snapshot) -> bool:
     """Whether an undo or a redo wrote it."""
-    return snapshot.reason.startswith(("undo", "redo"))
+    return bool(snapshot.undo)
 
 
 def all_messages(records: Iterable[Record]) -> Iterator[Message]:

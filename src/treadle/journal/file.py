@@ -1,5 +1,6 @@
 """A thread's file: a header, then one JSON record a line. It only grows, and has one writer at a time."""
 
+import errno
 import fcntl
 import mmap
 import os
@@ -11,16 +12,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.base.config.folders import private_folder
 from treadle.kernel.errors import JournalError, ThreadBusy
-from treadle.kernel.state import Record, Snapshot, State, apply
+from treadle.kernel.messages import Message, ToolResult
+from treadle.kernel.state import Added, Record, Snapshot, State, StateSet, apply
 
-VERSION = 1
-LONGEST_HEADER = 1 << 16
+VERSION = 2
+MAX_HEADER_BYTES = 1 << 16
 SNAPSHOT_LINE = b'\n{"type":"snapshot"'
 LOCK_OUTLIVES_OWNER = 1.0
 """Seconds. A child that a killed writer was just starting shares its lock, until it has become its own program."""
+
+LASTING_IN_FORMAT_1 = frozenset(("settings", "pins", "last_job", "checkpoints"))
+MALFORMED_IN_FORMAT_1 = "Not run: the arguments are not one JSON object"
 
 Report = Callable[[str], object]
 _encode = msgspec.json.Encoder().encode
@@ -28,6 +34,8 @@ _sync = getattr(os, "fdatasync", os.fsync)
 
 
 class Header(msgspec.Struct, frozen=True, tag="thread"):
+    """A journal's first line."""
+
     id: str
     cwd: str
     face: str
@@ -43,7 +51,7 @@ class _Versioned(msgspec.Struct):
 
 
 class FileJournal:
-    """The writer. Its lock belongs to the open file, so the system releases it however the process ends."""
+    """A journal's writer. Its lock belongs to the open file, so the system releases it however the process ends."""
 
     def __init__(self, path: Path, header: Header | None = None, report: Report = lambda _: None) -> None:
         """Create the journal if `header` is given, and otherwise open it."""
@@ -60,6 +68,7 @@ class FileJournal:
                 self._write(_encode(header) + b"\n", durable=False)
             elif not self._size or os.pread(self._file, 1, self._size - 1) != b"\n":
                 self._mend(report)
+            self._version_is_old = not header and (found := read_header(path)) and found.version < VERSION
         except BaseException:
             self.close()
             if header:  # or it would pass for the latest thread
@@ -72,6 +81,8 @@ class FileJournal:
             line = _encode(record) + b"\n"
         except (UnicodeEncodeError, TypeError) as error:
             raise JournalError(f"A record cannot be stored as JSON: {error}") from None
+        if self._version_is_old:
+            self._raise_version()
         self._write(line, durable=durable)
 
     def records(self) -> Iterator[Record]:
@@ -82,6 +93,18 @@ class FileJournal:
         if file >= 0:
             fcntl.flock(file, fcntl.LOCK_UN)  # a child that another worker is starting still shares the open file
             os.close(file)
+
+    def _raise_version(self) -> None:
+        """Change one digit of the header, so that an older Treadle refuses the thread rather than drop its terms."""
+        try:
+            with self.path.open("r+b") as stream:
+                stream.seek(stream.readline().rindex(b'"version":1') + len(b'"version":'))
+                stream.write(b"%d" % VERSION)
+        except ValueError:
+            pass  # someone has respelt the header
+        except OSError as error:
+            raise _failure(self.path, error) from None
+        self._version_is_old = False
 
     def _mend(self, report: Report) -> None:
         """The last writer died within a line. A torn record never took effect, so it goes, and is reported once."""
@@ -133,7 +156,9 @@ class FileJournal:
 
 
 class MemoryJournal:
-    """For an ephemeral thread."""
+    """The journal of an ephemeral thread."""
+
+    path = None
 
     def __init__(self) -> None:
         self._records: list[Record] = []
@@ -149,9 +174,9 @@ class MemoryJournal:
 
 
 def read_header(path: Path) -> Header | None:
-    """None if it is damaged, which costs the thread nothing else."""
+    """The header, or None if it is damaged, which costs the thread nothing else."""
     with _open(path) as stream:
-        line = stream.readline(LONGEST_HEADER)
+        line = stream.readline(MAX_HEADER_BYTES)
     try:
         if (version := msgspec.json.decode(line, type=_Versioned).version) > VERSION:
             raise JournalError(f"{path} has format {version}, from a newer Treadle. Upgrade to open it.")
@@ -167,7 +192,7 @@ def read_records(path: Path, report: Report = lambda _: None, start: int | None 
         offset = len(stream.readline()) if start is None else stream.seek(start)
         for line in stream:
             try:
-                yield decode(line)
+                yield _from_format_1(decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 if line.strip():
                     report(f"Skipped a damaged record at byte {offset} of {path}.")
@@ -181,6 +206,21 @@ def read_state(path: Path, report: Report = lambda _: None) -> State:
         if isinstance(first := next(records, None), Snapshot):
             return reduce(apply, records, first.state)
     return reduce(apply, read_records(path, report), State())
+
+
+def _from_format_1(record: Record) -> Record:
+    """The record with what format 1 left to be guessed. A thread that has gone on since holds both formats."""
+    match record:
+        case StateSet(key=key) if key in LASTING_IN_FORMAT_1:
+            return replace(record, lasting=True)
+        case Snapshot(state=state):
+            reason, _, undo = record.reason.partition(" ")
+            state = replace(state, lasting=state.lasting | LASTING_IN_FORMAT_1.intersection(state.slots))
+            return replace(record, reason=reason, state=state, undo=undo or record.undo)
+        case Added(message=Message(items=(ToolResult(ran=False) as result,))):
+            if result.output.startswith(MALFORMED_IN_FORMAT_1):
+                return replace(record, message=replace(record.message, items=(replace(result, malformed=True),)))
+    return record
 
 
 def _snapshots(path: Path) -> Iterator[int]:
@@ -226,7 +266,5 @@ def _has_ended(process: int) -> bool:
 
 
 def _failure(path: Path, error: OSError) -> JournalError:
-    import errno
-
     remedy = " The disk is full: free some space, then continue." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
     return JournalError(f"Cannot write the journal {path}: {error.strerror}.{remedy}")

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import chain, islice, takewhile
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from treadle.journal.file import FileJournal, Header, read_header, read_records
 from treadle.journal.search import Query, as_text
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
-from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded
+from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded, WarningRecorded
 
 MAX_TITLE_CHARS = 80
 Forget = Callable[[str, Collection[str], Path, Folders], None]
@@ -98,8 +98,10 @@ class Threads:
                     else:
                         path.unlink()
 
-    def new_path(self, thread_id: str, *, sub_agent: bool = False) -> Path:
-        return (self._here / "agents" if sub_agent else self._here) / f"{thread_id}.jsonl"
+    def new_path(self, thread_id: str, *, sub_agent: bool = False, cwd: Path | None = None) -> Path:
+        """Where a new journal goes: among this folder's, or those of another `cwd`."""
+        folder = self._root / folder_key(cwd) if cwd else self._here
+        return (folder / "agents" if sub_agent else folder) / f"{thread_id}.jsonl"
 
     def path(self, thread_id: str | None = None) -> Path:
         """The journal of the thread whose id starts so, or by default of this folder's latest."""
@@ -133,7 +135,7 @@ def describe(journal: Path) -> ThreadInfo | None:
     """A thread's row in a list, read from the head of its journal. None if it is empty or gone."""
     try:
         updated = journal.stat().st_mtime
-        if not (first := next(records := read_records(journal), None)):
+        if not (first := next(records := dropwhile(_precedes_turns, read_records(journal)), None)):
             return None
         title = saved_title(journal) or next((as_title(text) for _, text in prompts(chain([first], records))), "")
     except (OSError, JournalError):
@@ -143,6 +145,10 @@ def describe(journal: Path) -> ThreadInfo | None:
         if header := read_header(journal):
             cwd, face = header.cwd, header.face
     return ThreadInfo(journal.stem, title or "Untitled", updated, cwd, face)
+
+
+def _precedes_turns(record: Record) -> bool:
+    return isinstance(record, StateSet | WarningRecorded)
 
 
 def saved_title(journal: Path) -> str:

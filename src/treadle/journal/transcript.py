@@ -154,7 +154,7 @@ class Transcript:
 
     def _describe(self, snapshot: Snapshot) -> str:
         if is_rewind(snapshot):
-            return f"The user ran {snapshot.reason.partition(' ')[0]}."
+            return f"The user ran {snapshot.reason}."
         before = {message.id for message in self.state.messages}
         summaries = [m.text for m in snapshot.state.messages if m.kind == "summary" and m.id not in before]
         return "\n\n".join([f"The history was rewritten ({snapshot.reason}).", *summaries])

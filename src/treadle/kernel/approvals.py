@@ -1,4 +1,4 @@
-"""One-shot replies: the answer to an approval or a question travels straight to the call that waits for it."""
+"""Pending answers: the answer to an approval or a question travels straight to the call that waits for it."""
 
 import threading
 import time
@@ -15,17 +15,20 @@ Choice = Literal["once", "thread", "project", "always", "deny", "never"]
 
 
 class Answer(Struct, frozen=True):
+    """The answer to an approval: a choice, and how far it reaches."""
+
     choice: Choice
     message: str = ""
     """Words for the model, usually with a denial."""
 
     @property
     def allowed(self) -> bool:
-        return self.choice not in ("deny", "never")
+        """Whether the choice is a known yes. Anything else denies."""
+        return self.choice in ("once", "thread", "project", "always")
 
 
 class PendingAnswer(Generic[T]):
-    """Takes one answer, from any worker. Later ones, and any after a cancel, are ignored."""
+    """A value that is yet to come. It takes the first answer, from any worker, unless a cancel came first."""
 
     def __init__(self) -> None:
         self._answers: list[T] = []
@@ -45,7 +48,7 @@ class PendingAnswer(Generic[T]):
 
 
 class WorkClock:
-    """Counts open prompts, and stands still while there is one: a person's thinking uses up no timeout."""
+    """A clock that stands still while a prompt is open: a person's thinking uses up no timeout."""
 
     def __init__(self) -> None:
         self.open_prompts = 0

@@ -13,12 +13,14 @@ from treadle.kernel.events import Event, ReasoningDelta, TextDelta, ToolUpdated
 
 BACKLOG = 1024
 """The unread events at which a subscriber holds the model's stream back."""
-MERGED_CHARACTERS = 16_384
+MAX_MERGED_CHARACTERS = 16_384
 
 Listener = Callable[[Event], object]
 
 
 class Bus:
+    """The listeners and subscriptions of one thread."""
+
     def __init__(self) -> None:
         self._listeners: dict[object, Listener] = {}
         self._subscriptions: set[Subscription] = set()
@@ -29,7 +31,7 @@ class Bus:
             try:
                 listener(event)
             except (Exception, SystemExit, Cancelled):  # a listener's fault must not take the emitting worker down
-                import logging
+                import logging  # noqa: PLC0415
 
                 logging.getLogger("treadle").exception("A listener failed on %s", event.type)
 
@@ -79,6 +81,10 @@ class Subscription:
     def unread(self) -> int:
         return len(self._events)
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def put(self, event: Event) -> None:
         with self._changed:
             if self._closed:
@@ -93,7 +99,7 @@ class Subscription:
 
     def wait_for_room(self, cancel: CancelToken) -> None:
         if len(self._events) >= BACKLOG:
-            with cancel.on_cancel(self._wake), self._changed:
+            with cancel.holding(self._changed):
                 self._changed.wait_for(lambda: len(self._events) < BACKLOG or self._closed or cancel.cancelled)
 
     def close(self) -> None:
@@ -102,6 +108,8 @@ class Subscription:
                 self._closed = True
                 self._leave()
                 self._changed.notify_all()
+                if self._wake_reader:
+                    self._wake_reader()
 
     def __iter__(self) -> Iterator[Event]:
         return self
@@ -120,14 +128,10 @@ class Subscription:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-
 
 def _merged(waiting: Event, new: Event) -> Event | None:
     if isinstance(waiting, ToolUpdated) and isinstance(new, ToolUpdated) and waiting.id == new.id:
-        return replace(waiting, text=(waiting.text + new.text)[-MERGED_CHARACTERS:])
+        return replace(waiting, text=(waiting.text + new.text)[-MAX_MERGED_CHARACTERS:])
     if isinstance(waiting, TextDelta | ReasoningDelta) and isinstance(new, type(waiting)):
-        return replace(waiting, text=waiting.text + new.text) if len(waiting.text) < MERGED_CHARACTERS else None
+        return replace(waiting, text=waiting.text + new.text) if len(waiting.text) < MAX_MERGED_CHARACTERS else None
     return None

@@ -8,7 +8,7 @@ from treadle.kernel.errors import Cancelled
 
 
 class CancelToken:
-    """Flips once, from any worker or a signal handler. It has no lock of its own, so no cancel waits for another."""
+    """A flag that flips once, from any worker or a signal handler. It has no lock, so no cancel waits for another."""
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -39,6 +39,17 @@ class CancelToken:
         finally:
             with running:
                 self._callbacks.pop(running, None)
+
+    @contextmanager
+    def holding(self, condition: threading.Condition) -> Iterator[None]:
+        """Hold `condition` for the block, and notify it if the token flips, so that a wait on it can see a cancel."""
+
+        def wake() -> None:
+            with condition:
+                condition.notify_all()
+
+        with self.on_cancel(wake), condition:
+            yield
 
     @contextmanager
     def child(self) -> Iterator["CancelToken"]:

@@ -2,35 +2,78 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import count
+from typing import TypeVar
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from treadle.kernel.approvals import PendingAnswer, WorkClock
+from treadle.kernel.approvals import Answer, PendingAnswer, WorkClock
 from treadle.kernel.bus import Bus
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import Cancelled, SteerRefused, ThreadBusy, TreadleError, TurnStopped
-from treadle.kernel.events import Activity, Event, StatusChanged, TurnFinished, TurnStarted, Warned
+from treadle.kernel.errors import (
+    Cancelled,
+    JournalError,
+    ProviderError,
+    SteerRefused,
+    ThreadBusy,
+    TreadleError,
+    TurnStopped,
+)
+from treadle.kernel.events import (
+    Activity,
+    ApprovalRequested,
+    MessageAdded,
+    Preparing,
+    QuestionAsked,
+    StatusChanged,
+    TextDelta,
+    TurnFinished,
+    TurnStarted,
+    Warned,
+)
 from treadle.kernel.history import unanswered
-from treadle.kernel.hooks import ThreadConfig
-from treadle.kernel.messages import Message, Stop, new_id
+from treadle.kernel.hooks import Failure, ThreadConfig
+from treadle.kernel.messages import Message, Stop, encodable, map_strings, new_id
+from treadle.kernel.provider import Chunk, Request
 from treadle.kernel.recovery import recovery_records
-from treadle.kernel.state import Journal, Record, Snapshot, State, StateSet, TurnBegan, TurnEnded, UsageRecorded, apply
+from treadle.kernel.state import (
+    Added,
+    Journal,
+    PromptAnswered,
+    PromptOpened,
+    Record,
+    Slot,
+    Snapshot,
+    State,
+    StateSet,
+    TurnBegan,
+    TurnEnded,
+    UsageRecorded,
+    WarningRecorded,
+    apply,
+)
 from treadle.kernel.turn import Turn
 
 T = TypeVar("T")
-MOST_QUEUED = 100
+MAX_QUEUED_MESSAGES = 100
 
 
 class Engine:
-    """`_commands` guards only the queue. Nothing is emitted or written under it, so a listener may give any command."""
+    """One thread's worker, state and events. It does nothing until it is started.
 
-    def __init__(self, id: str, journal: Journal, state: State, outfit: ThreadConfig, clock: WorkClock) -> None:
+    `_commands` guards only the queue. Nothing is emitted or written under it, so a listener may give any command.
+    """
+
+    config: ThreadConfig
+
+    def __init__(self, id: str, journal: Journal, state: State, redact: Callable[[str], str], clock: WorkClock) -> None:
         self.id = id
         self.state = state
-        self.outfit = outfit
+        self.redact = redact
         self.clock = clock
         self.bus = Bus()
         self.emit = self.bus.emit
@@ -46,6 +89,9 @@ class Engine:
         self._resting = False
         self._closed = self._warm = False
         self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
+
+    def start(self, config: ThreadConfig) -> None:
+        self.config = config
         self._worker.start()
 
     # Commands
@@ -54,8 +100,8 @@ class Engine:
         """Queue a turn."""
         with self._commands:
             self._require_open()
-            if len(self._queue) >= MOST_QUEUED:
-                raise ThreadBusy(f"{MOST_QUEUED} messages are already waiting on this thread.")
+            if len(self._queue) >= MAX_QUEUED_MESSAGES:
+                raise ThreadBusy(f"{MAX_QUEUED_MESSAGES} messages are already waiting on this thread.")
             self._queue.append(turn)
             self._commands.notify()
         return turn
@@ -69,8 +115,8 @@ class Engine:
             raise SteerRefused("other_turn", f"The running turn is {turn.id}, not {turn_id}.")
         if turn and turn.kind != "chat":
             raise SteerRefused("not_steerable", f"A {turn.kind} takes no input. Send it as the next message.")
-        if turn and turn.waiting_input >= MOST_QUEUED:
-            raise SteerRefused("full", f"{MOST_QUEUED} messages are already waiting for the next step.")
+        if turn and turn.waiting_input >= MAX_QUEUED_MESSAGES:
+            raise SteerRefused("full", f"{MAX_QUEUED_MESSAGES} messages are already waiting for the next step.")
         if not turn or not turn.offer(message):
             raise SteerRefused("idle", "No turn is running. Send the input as a new message.")
 
@@ -149,33 +195,84 @@ class Engine:
                 self._call_ids |= _call_ids(self.state)
             return self.state
 
-    def remember(self, key: str, value: Any) -> None:
-        """Keep a JSON value in `state.facts`."""
-        self.record(StateSet(key=key, value=value))
+    def add(self, message: Message, *, redacted: bool = False) -> None:
+        """Put a whole message in the history, and announce it."""
+        self.record(Added(message=(clean := message if redacted else map_strings(message, self.redact))))
+        self.emit(MessageAdded(clean))
+
+    def set_state(self, slot: Slot[T], value: T) -> None:
+        """Keep a value with the thread. It must be one that JSON can carry."""
+        plain = map_strings(to_builtins(value), self.redact)
+        if plain != to_builtins(slot.get(self.state)):
+            self.record(StateSet(key=slot.key, value=plain, lasting=slot.survives_undo))
+
+    def warn(self, message: str) -> None:
+        """Journal a warning, if the journal can be written, and announce it."""
+        message = self.redact(encodable(message))
+        with suppress(JournalError):
+            self.record(WarningRecorded(message=message))
+        self.emit(Warned(message))
 
     def rewrite(self, messages: Sequence[Message], reason: str) -> None:
         """Replace the history. The next request begins a new epoch."""
         with self._journal_lock:
-            state = replace(self.state, messages=tuple(messages), epoch=None, context_tokens=0)
-            self.record(Snapshot(reason=reason, state=state))
+            clean = self.redact_new(messages, self.state.messages)
+            self.record(
+                Snapshot(reason=reason, state=replace(self.state, messages=clean, epoch=None, context_tokens=0))
+            )
+
+    def redact_new(self, messages: Sequence[Message], known: Sequence[Message]) -> tuple[Message, ...]:
+        """The messages, redacted unless they are among those that are `known` to be."""
+        clean = set(map(id, known))
+        return tuple(message if id(message) in clean else map_strings(message, self.redact) for message in messages)
+
+    def send_request(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """The reply to a request, a step's or one on the side."""
+        with closing(self.config.send_request(request, cancel)) as chunks:
+            for chunk in chunks:
+                self._warm_up()
+                if isinstance(chunk, Preparing):
+                    self.emit(chunk)
+                cancel.check()
+                yield chunk
+
+    def side_request(self, request: Request, cancel: CancelToken) -> str:
+        """Ask a model something on the side. It is budgeted and retried like a step, but leaves the history alone."""
+        attempts = count(1)
+        while True:
+            try:
+                return "".join(c.text for c in self.send_request(request, cancel) if isinstance(c, TextDelta))
+            except ProviderError as error:
+                self.retry(Failure(request, error, next(attempts), cancel))
+
+    def retry(self, failure: Failure) -> None:
+        """Return once a hook has made another attempt worthwhile. Otherwise raise the failure's error."""
+        if not any(hooks.recover(failure) for hooks in self.config.hooks):
+            raise failure.error
 
     def recover(self) -> None:
         """End a turn that a crash or a full disk left open."""
         for record in recovery_records(self.state):
             self.record(record)
 
-    def ask(self, prompt: Event, reply: PendingAnswer[T], cancel: CancelToken) -> T:
-        """Emit an approval or a question, and wait for its reply."""
+    def ask(self, prompt: ApprovalRequested | QuestionAsked, reply: PendingAnswer[T], cancel: CancelToken) -> T:
+        """Journal and emit an approval or a question, and wait for its answer."""
+        prompt, answer = map_strings(prompt, self.redact), None
+        self.record(opened := _opened(prompt))
         try:
             with self.clock.paused():
                 self.emit(StatusChanged(self.status))
                 self.emit(prompt)
-                return reply.wait(cancel)
+                return (answer := reply.wait(cancel))
         finally:
+            choice, text = (answer.choice, answer.message) if isinstance(answer, Answer) else ("", answer or "")
+            with suppress(JournalError):  # the call's own next record reports it
+                words = self.redact(encodable(str(text)))
+                self.record(PromptAnswered(prompt_id=opened.prompt_id, choice=str(choice), text=words))
             self.emit(StatusChanged(self.status))
 
     def claim_call_id(self, wanted: str) -> str:
-        """Some servers leave ids out, or repeat them."""
+        """An id that is unique in the thread. Some servers leave ids out, or repeat them."""
         call_id = wanted if wanted and wanted not in self._call_ids else f"call_{new_id()}"
         self._call_ids.add(call_id)
         return call_id
@@ -185,9 +282,9 @@ class Engine:
             while self._changes:
                 self._changes.popleft()()
 
-    def warm_up(self) -> None:
+    def _warm_up(self) -> None:
         def warm() -> None:
-            for hooks in self.outfit.hooks:
+            for hooks in self.config.hooks:
                 if not self._closed:
                     with suppress(Exception, Cancelled):  # the first real use meets the failure again, and reports it
                         hooks.warm_up()
@@ -202,14 +299,14 @@ class Engine:
         while turn := self._next_turn():
             self.emit(TurnStarted(turn.id, turn.kind))
             result = self._conclude(turn, *self._attempt(turn))
-            turn.crew.dismiss()
+            turn.workers.dismiss()
             self.turn = None
             with self._warning_of_failure():
                 self._apply_if_idle()
             self.show("idle")
             self.emit(result)
             turn.result.send(result)
-        for hooks in reversed(self.outfit.hooks):
+        for hooks in reversed(self.config.hooks):
             with self._warning_of_failure():
                 hooks.close()
         with self._warning_of_failure(), self._journal_lock:  # a call that was left behind may be writing
@@ -230,7 +327,7 @@ class Engine:
             self.apply_changes()
             self.recover()
             self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
-            for hooks in self.outfit.hooks:
+            for hooks in self.config.hooks:
                 hooks.before_turn(turn)
             return turn.work(turn), ""
         except Cancelled:
@@ -248,10 +345,13 @@ class Engine:
                 turn.take_input()
         result = TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
         if not began:
-            return result
-        for hooks in self.outfit.hooks:
+            return map_strings(result, self.redact)
+        if stop == "end_turn":
+            result = replace(result, value=turn.value)
+        for hooks in self.config.hooks:
             with self._warning_of_failure():
                 result = hooks.after_turn(turn, result)
+        result = map_strings(result, self.redact)
         try:
             # If a result could not be written, recovery will supply it and end the turn.
             if not (self.state.running or (stop == "error" and any(unanswered(self.state.messages)))):
@@ -268,7 +368,15 @@ class Engine:
         except Cancelled:
             pass
         except BaseException as error:
-            self.emit(Warned(_describe(error)))
+            self.warn(_describe(error))
+
+
+def _opened(prompt: ApprovalRequested | QuestionAsked) -> PromptOpened:
+    opened = partial(PromptOpened, prompt_id=new_id(), call_id=prompt.call_id)
+    if isinstance(prompt, QuestionAsked):
+        return opened(subject=prompt.question, choices=prompt.options)
+    shown = {name: getattr(prompt, name) for name in ("subject", "tool", "reason", "choices", "rules", "diffs")}
+    return opened(**shown)
 
 
 def _call_ids(state: State) -> set[str]:
@@ -278,6 +386,6 @@ def _call_ids(state: State) -> set[str]:
 def _describe(error: BaseException) -> str:
     if isinstance(error, TreadleError | OSError):
         return str(error)
-    import traceback
+    import traceback  # noqa: PLC0415
 
     return "Treadle failed unexpectedly. Please report this:\n" + "".join(traceback.format_exception(error))

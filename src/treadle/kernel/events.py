@@ -1,6 +1,6 @@
 """What a thread tells its subscribers. `treadle exec --json` prints the same objects."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,62 +12,81 @@ Activity = Literal["idle", "thinking", "running_tools", "waiting_for_user", "clo
 ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "other"]
 
 
-def _snake_case(name: str) -> str:
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name).lstrip("_")
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Output = TypeVar("Output", default=Any)
+else:
+    from typing import TypeVar
+
+    Output = TypeVar("Output")
 
 
-class Event(Struct, frozen=True, tag=_snake_case):
-    @property
-    def type(self) -> str:
-        return str(self.__struct_config__.tag)
+class BaseEvent(Struct, frozen=True):
+    """What all events share. Each declares its `type` as a literal, so that comparing it narrows an `Event`."""
+
+    if not TYPE_CHECKING:
+
+        @property
+        def type(self) -> str:
+            return self.__struct_config__.tag
 
     def to_json(self) -> bytes:
-        """One line of JSON. What cannot travel, such as a one-shot reply, is null."""
+        """One line of JSON. What cannot travel, such as a pending answer, is null."""
         return msgspec.json.encode(self, enc_hook=lambda _: None)
 
 
-class ThreadStarted(Event, frozen=True):
+class ThreadStarted(BaseEvent, frozen=True, tag="thread_started"):
+    type: ClassVar[Literal["thread_started"]]
     thread_id: str
 
 
-class TurnStarted(Event, frozen=True):
+class TurnStarted(BaseEvent, frozen=True, tag="turn_started"):
+    type: ClassVar[Literal["turn_started"]]
     turn_id: str
     kind: str = "chat"
 
 
-class StatusChanged(Event, frozen=True):
+class StatusChanged(BaseEvent, frozen=True, tag="status_changed"):
+    type: ClassVar[Literal["status_changed"]]
     status: Activity
 
 
-class TextDelta(Event, frozen=True):
+class TextDelta(BaseEvent, frozen=True, tag="text_delta"):
+    type: ClassVar[Literal["text_delta"]]
     text: str
 
 
-class ReasoningDelta(Event, frozen=True):
+class ReasoningDelta(BaseEvent, frozen=True, tag="reasoning_delta"):
+    type: ClassVar[Literal["reasoning_delta"]]
     text: str
 
 
-class MessageAdded(Event, frozen=True):
+class MessageAdded(BaseEvent, frozen=True, tag="message_added"):
     """A user's message, a note, or a finished reply. Results arrive as `ToolFinished`."""
 
+    type: ClassVar[Literal["message_added"]]
     message: Message
 
 
-class MessageRemoved(Event, frozen=True):
+class MessageRemoved(BaseEvent, frozen=True, tag="message_removed"):
     """A message left the history, or a reply failed midway. In that case its deltas are void."""
 
+    type: ClassVar[Literal["message_removed"]]
     id: str
 
 
-class ToolDrafted(Event, frozen=True):
+class ToolDrafted(BaseEvent, frozen=True, tag="tool_drafted"):
     """The arguments so far of a call that is still streaming, for tools that opt in."""
 
+    type: ClassVar[Literal["tool_drafted"]]
     id: str
     name: str
     arguments: dict[str, Any]
 
 
-class ToolStarted(Event, frozen=True):
+class ToolStarted(BaseEvent, frozen=True, tag="tool_started"):
+    type: ClassVar[Literal["tool_started"]]
     id: str
     name: str
     arguments: dict[str, Any]
@@ -77,21 +96,24 @@ class ToolStarted(Event, frozen=True):
     paths: tuple[str, ...] = ()
 
 
-class ToolUpdated(Event, frozen=True):
+class ToolUpdated(BaseEvent, frozen=True, tag="tool_updated"):
     """More live output. A slow subscriber gets only its tail."""
 
+    type: ClassVar[Literal["tool_updated"]]
     id: str
     text: str
 
 
-class ToolFinished(Event, frozen=True):
+class ToolFinished(BaseEvent, frozen=True, tag="tool_finished"):
+    type: ClassVar[Literal["tool_finished"]]
     id: str
     status: Status
     output: str
     diffs: tuple[Diff, ...] = ()
 
 
-class ApprovalRequested(Event, frozen=True):
+class ApprovalRequested(BaseEvent, frozen=True, tag="approval_requested"):
+    type: ClassVar[Literal["approval_requested"]]
     reply: PendingAnswer[Answer]
     call_id: str
     tool: str
@@ -104,9 +126,10 @@ class ApprovalRequested(Event, frozen=True):
     diffs: tuple[Diff, ...] = ()
 
 
-class QuestionAsked(Event, frozen=True):
+class QuestionAsked(BaseEvent, frozen=True, tag="question_asked"):
     """Reply with the user's words, which need not be one of `options`, or with None to decline."""
 
+    type: ClassVar[Literal["question_asked"]]
     reply: PendingAnswer[str | None]
     call_id: str
     question: str
@@ -120,7 +143,8 @@ class RateLimits(Struct, frozen=True):
     tokens_limit: int | None = None
 
 
-class UsageUpdated(Event, frozen=True):
+class UsageUpdated(BaseEvent, frozen=True, tag="usage_updated"):
+    type: ClassVar[Literal["usage_updated"]]
     model: str
     usage: Usage
     """Of the request that just ended."""
@@ -131,31 +155,36 @@ class UsageUpdated(Event, frozen=True):
     limits: RateLimits | None = None
 
 
-class Preparing(Event, frozen=True):
+class Preparing(BaseEvent, frozen=True, tag="preparing"):
     """Progress of slow work before a reply, such as downloading a model."""
 
+    type: ClassVar[Literal["preparing"]]
     message: str
 
 
-class Retrying(Event, frozen=True):
+class Retrying(BaseEvent, frozen=True, tag="retrying"):
+    type: ClassVar[Literal["retrying"]]
     attempt: int
     seconds: float
     reason: str
 
 
-class Compacted(Event, frozen=True):
+class Compacted(BaseEvent, frozen=True, tag="compacted"):
+    type: ClassVar[Literal["compacted"]]
     tokens_before: int
     tokens_after: int
     summary: str = ""
     """Empty if leaving out old tool output was enough."""
 
 
-class SandboxChanged(Event, frozen=True):
+class SandboxChanged(BaseEvent, frozen=True, tag="sandbox_changed"):
+    type: ClassVar[Literal["sandbox_changed"]]
     mode: str
     backend: str
 
 
-class SettingsChanged(Event, frozen=True):
+class SettingsChanged(BaseEvent, frozen=True, tag="settings_changed"):
+    type: ClassVar[Literal["settings_changed"]]
     keys: tuple[str, ...]
 
 
@@ -164,23 +193,43 @@ class PlanStep(Struct, frozen=True):
     status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
-class PlanUpdated(Event, frozen=True):
+class PlanUpdated(BaseEvent, frozen=True, tag="plan_updated"):
+    type: ClassVar[Literal["plan_updated"]]
     steps: tuple[PlanStep, ...]
 
 
-class TitleChanged(Event, frozen=True):
+class TitleChanged(BaseEvent, frozen=True, tag="title_changed"):
+    type: ClassVar[Literal["title_changed"]]
     title: str
 
 
-class SubAgentEvent(Event, frozen=True):
+class SubAgentEvent(BaseEvent, frozen=True, tag="sub_agent_event"):
     """An event of the sub-agent that the call `call_id` started. Its prompts arrive unwrapped, as the parent's."""
 
+    type: ClassVar[Literal["sub_agent_event"]]
     call_id: str
     thread_id: str
-    event: Event
+    event: "Event"
 
 
-class Warned(Event, frozen=True, tag="warning"):
+class PatchSaved(BaseEvent, frozen=True, tag="patch_saved"):
+    """Changes that are not in the workspace were saved to a file, which `git apply` takes."""
+
+    type: ClassVar[Literal["patch_saved"]]
+    thread_id: str
+    path: str
+
+
+class AttemptApplied(BaseEvent, frozen=True, tag="attempt_applied"):
+    """The changes of this attempt, which passed the check, are now in the workspace."""
+
+    type: ClassVar[Literal["attempt_applied"]]
+    number: int
+    thread_id: str
+
+
+class Warned(BaseEvent, frozen=True, tag="warning"):
+    type: ClassVar[Literal["warning"]]
     message: str
 
 
@@ -199,9 +248,10 @@ class Change(Struct, frozen=True):
     kind: Literal["added", "modified", "deleted"]
 
 
-class TurnFinished(Event, frozen=True):
+class TurnFinished(BaseEvent, Generic[Output], frozen=True, tag="turn_finished"):
     """The last event of a turn, and its result."""
 
+    type: ClassVar[Literal["turn_finished"]]
     turn_id: str
     stop: Stop
     text: str = ""
@@ -210,5 +260,19 @@ class TurnFinished(Event, frozen=True):
     changes: tuple[Change, ...] = ()
     error: str = ""
     """Why the turn stopped early."""
-    value: Any = None
+    value: Output | None = None
     """The validated answer, if a schema or type was asked for."""
+
+
+Event = (
+    ThreadStarted | TurnStarted | StatusChanged | TextDelta | ReasoningDelta | MessageAdded
+    | MessageRemoved | ToolDrafted | ToolStarted | ToolUpdated | ToolFinished | ApprovalRequested
+    | QuestionAsked | UsageUpdated | Preparing | Retrying | Compacted | SandboxChanged
+    | SettingsChanged | PlanUpdated | TitleChanged | SubAgentEvent | PatchSaved | AttemptApplied
+    | Warned | TurnFinished
+)  # fmt: skip
+
+
+def unwrapped(event: Event) -> Event:
+    """The event itself, or the one that it carries from a sub-agent at any depth."""
+    return unwrapped(event.event) if isinstance(event, SubAgentEvent) else event

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -10,15 +10,14 @@ from msgspec import Struct
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import TurnFinished
-from treadle.kernel.messages import Message, ToolResult
-from treadle.kernel.provider import Model, Request, ToolSpec
-from treadle.kernel.tool import Arguments, Call, Tool
+from treadle.kernel.messages import Arguments, Message
+from treadle.kernel.provider import Chunk, Model, Request, ToolSpec
+from treadle.kernel.state import State
 
 if TYPE_CHECKING:
+    from treadle.kernel.scheduler import ScheduledCall
     from treadle.kernel.step import Step
     from treadle.kernel.turn import Turn
-
-Proceed = Callable[[Call], ToolResult]
 
 
 class StepConfig(Struct, frozen=True):
@@ -29,14 +28,14 @@ class StepConfig(Struct, frozen=True):
     system: Callable[[], str]
     """Called only when an epoch begins."""
     tools: tuple[ToolSpec, ...]
-    resolve: Callable[[str, Arguments], tuple[Tool, Arguments]]
-    """The tool and arguments that a call really means, or a `ToolError`."""
     parallel_tools: bool = True
     effort: str | None = None
     service_tier: str | None = None
 
 
 class Failure(Struct, frozen=True):
+    """A request that failed."""
+
     request: Request
     error: ProviderError
     attempt: int
@@ -45,7 +44,7 @@ class Failure(Struct, frozen=True):
 
 
 class TurnHooks:
-    """Each method does nothing until overridden. Hooks are called in the order of `ThreadConfig.hooks`.
+    """The moments of a turn at which something can join in. Each does nothing until overridden.
 
     A hook ends the turn by raising `TurnStopped`, or any other `TreadleError` for a failure.
     """
@@ -63,17 +62,9 @@ class TurnHooks:
     def before_step(self, turn: Turn) -> None:
         """No call is running, so this is the place to add a note or rewrite the history."""
 
-    def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        """Sees every request, those on the side too."""
-        return request
-
     def recover(self, failure: Failure) -> bool:
         """Return True once the request is worth building and sending again."""
         return False
-
-    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        """Wraps a call, on its own worker. The first hook is the outermost, and `proceed` never raises."""
-        return proceed(call)
 
     def after_step(self, turn: Turn, step: Step) -> None:
         """The reply has ended, and each of its calls has a result."""
@@ -86,14 +77,26 @@ class TurnHooks:
         """Runs however the turn ended, so it must be quick after a cancel."""
         return result
 
+    def after_undo(self, before: State) -> None:
+        """An undo or a redo has replaced the state."""
+
     def close(self) -> None:
         """The thread is closing. Hooks close in reverse order."""
 
 
 class ThreadConfig(Protocol):
-    """Everything that a thread is fitted with."""
+    """What the kernel runs a thread with: its hooks, each step's settings, and the pipelines of requests and calls."""
 
     @property
     def hooks(self) -> Sequence[TurnHooks]: ...
 
-    def setup(self) -> StepConfig: ...
+    def step_config(self) -> StepConfig: ...
+
+    def send_request(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """The reply to a request, whose usage has been recorded by the time it ends."""
+
+    def make_call(self, turn: Turn, id: str, name: str, arguments: Arguments) -> ScheduledCall:
+        """The call that a model asked for, or a `ToolError` that says how to fix it."""
+
+    def previewer(self, name: str) -> Callable[[Turn, str, Arguments], None] | None:
+        """What checks a call of this tool while its arguments stream, and may raise `ToolError`. Most have none."""

@@ -1,13 +1,18 @@
 """Provider-neutral messages. They are immutable, so workers share them freely and a provider encodes each once."""
 
 import os
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+T = TypeVar("T")
 
 Status = Literal["success", "error", "cancelled", "denied"]
 Stop = Literal["end_turn", "cancelled", "max_tokens", "refusal", "limit", "error"]
 
+Arguments = dict[str, Any]
 Native = dict[str, Any] | None
 """What only the model that made an item can read: a signature, encrypted reasoning, an item id."""
 
@@ -55,6 +60,8 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
     diffs: tuple[Diff, ...] = ()
     ran: bool = True
     """False when the tool was never entered, so that it can have had no effect."""
+    malformed: bool = False
+    """True when the call's arguments were not a JSON object."""
 
 
 Item = Text | Reasoning | Image | ToolCall | ToolResult
@@ -131,3 +138,22 @@ def note(text: str) -> Message:
 def answer(result: ToolResult) -> Message:
     """The message that carries a call's result."""
     return Message(new_id(), "tool", (result,))
+
+
+def map_strings(value: T, change: Callable[[str], str]) -> T:
+    """The value with `change` applied to each string in it, at any depth. If none changes, it is the same object."""
+
+    def mapped(part: Any) -> Any:
+        new: Any = part
+        if type(part) is str:
+            new = change(part)
+        elif type(part) in (list, tuple):
+            new = type(part)(map(mapped, part))
+        elif type(part) is dict:
+            new = {key: mapped(item) for key, item in part.items()}
+        elif isinstance(part, Struct):
+            new = replace(part, **{name: mapped(getattr(part, name)) for name in part.__struct_fields__})
+        return part if new is part or new == part else new
+
+    result: T = mapped(value)
+    return result

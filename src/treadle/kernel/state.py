@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any, Literal, Protocol
+from os import PathLike
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from msgspec import field
+from msgspec import convert, field
 from msgspec.structs import replace
 
 from treadle.kernel.history import unsigned
-from treadle.kernel.messages import Message, Stop, Usage, Value
+from treadle.kernel.messages import Diff, Message, Stop, Usage, Value
 from treadle.kernel.provider import ToolSpec
 
+T = TypeVar("T")
 TurnKind = Literal["chat", "compaction", "review"]
 
 
@@ -31,7 +33,23 @@ class Epoch(Entry, frozen=True, kw_only=True, tag="epoch"):
     protocol: str = ""
 
 
+class PromptOpened(Entry, frozen=True, kw_only=True, tag="prompt_opened"):
+    """An approval or a question, exactly as it was shown."""
+
+    prompt_id: str
+    call_id: str
+    subject: str
+    tool: str = ""
+    """Empty for a question."""
+    reason: str = ""
+    choices: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+
+
 class State(Value, frozen=True):
+    """A thread as it is after some of its records."""
+
     messages: tuple[Message, ...] = ()
     epoch: Epoch | None = None
     turn_id: str | None = None
@@ -39,6 +57,8 @@ class State(Value, frozen=True):
     turn_kind: TurnKind = "chat"
     turns: int = 0
     steps: int = 0
+    requests: int = 0
+    """Steps, requests on the side, and those of sub-agents."""
     last_stop: Stop = "end_turn"
     """How the last turn ended. A compaction does not count, so that an interrupted turn can go on after one."""
     running: frozenset[str] = frozenset()
@@ -46,8 +66,26 @@ class State(Value, frozen=True):
     usage: Usage = Usage()
     context_tokens: int = 0
     """The size of the last step's request and reply as the provider counted it, or 0 if it has not in this epoch."""
-    facts: dict[str, Any] = {}
-    """What features keep with the thread: the plan, pinned notes, the title."""
+    open_prompts: tuple[PromptOpened, ...] = ()
+    slots: dict[str, Any] = field(default={}, name="facts")
+    """The JSON value of each `Slot`, by its key."""
+    lasting: frozenset[str] = frozenset()
+    """The keys of the slots that survive an undo."""
+
+
+class Slot(Generic[T]):
+    """A typed value that its owner keeps with a thread. `key` is stored in the journal, so it must never change.
+
+    An undo puts it back as it was, unless it is about the thread rather than its history, and so `survives_undo`.
+    """
+
+    def __init__(self, key: str, type: Any, default: T, *, survives_undo: bool = False) -> None:
+        self.key, self.default, self.survives_undo = key, default, survives_undo
+        self._type = type
+
+    def get(self, state: State) -> T:
+        value: T = convert(state.slots[self.key], self._type) if self.key in state.slots else self.default
+        return value
 
 
 class TurnBegan(Entry, frozen=True, kw_only=True, tag="turn_began"):
@@ -86,8 +124,23 @@ class UsageRecorded(Entry, frozen=True, kw_only=True, tag="spent"):
 
 
 class StateSet(Entry, frozen=True, kw_only=True, tag="fact"):
+    """A `Slot` has a new value."""
+
     key: str
     value: Any
+    lasting: bool = False
+
+
+class PromptAnswered(Entry, frozen=True, kw_only=True, tag="prompt_answered"):
+    """How a prompt ended: with a choice, with words, or with neither if it was declined or cancelled."""
+
+    prompt_id: str
+    choice: str = ""
+    text: str = ""
+
+
+class WarningRecorded(Entry, frozen=True, kw_only=True, tag="warning"):
+    message: str
 
 
 class Resumed(Entry, frozen=True, kw_only=True, tag="resumed"):
@@ -99,12 +152,23 @@ class Snapshot(Entry, frozen=True, kw_only=True, tag="snapshot"):
 
     reason: str
     state: State
+    undo: str = ""
+    """The id of the undo or redo that wrote it."""
 
 
-Record = Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | UsageRecorded | StateSet | Resumed | Snapshot
+Record = (
+    Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | UsageRecorded | StateSet | PromptOpened
+    | PromptAnswered | WarningRecorded | Resumed | Snapshot
+)  # fmt: skip
 
 
 class Journal(Protocol):
+    """Where a thread's records are kept."""
+
+    @property
+    def path(self) -> PathLike[str] | None:
+        """Its file, if it has one."""
+
     def append(self, record: Record, *, durable: bool = False) -> None:
         """Write one record or raise `JournalError`. A durable one is on the disk when this returns."""
 
@@ -115,32 +179,39 @@ class Journal(Protocol):
 
 
 def apply(state: State, record: Record) -> State:
+    """The state after one more record."""
     match record:
         case Added(message=message):
             running = state.running and state.running - {result.call_id for result in message.results}
             return replace(state, messages=_extended(state.messages, message), running=running)
         case CallBegan():
             return replace(state, running=state.running | {record.call_id})
-        case UsageRecorded(purpose="step", usage=usage):
+        case UsageRecorded(usage=usage):
+            state = replace(state, usage=state.usage + usage, requests=state.requests + 1)
+            if record.purpose != "step":
+                return state
             context = usage.total_tokens if usage.input_tokens else state.context_tokens
-            return replace(state, usage=state.usage + usage, steps=state.steps + 1, context_tokens=context)
-        case UsageRecorded():
-            return replace(state, usage=state.usage + record.usage)
+            return replace(state, steps=state.steps + 1, context_tokens=context)
         case TurnBegan():
             return replace(state, turn_id=record.turn_id, turn_kind=record.kind, turns=state.turns + 1)
         case TurnEnded():
             stop = state.last_stop if state.turn_kind == "compaction" else record.stop
-            return replace(state, turn_id=None, last_stop=stop, running=frozenset())
+            return replace(state, turn_id=None, last_stop=stop, running=frozenset(), open_prompts=())
         case Epoch():
             messages = tuple(filter(None, map(unsigned, state.messages)))
             return replace(state, epoch=record, messages=messages, context_tokens=0)
         case Removed():
             return replace(state, messages=tuple(m for m in state.messages if m.id not in record.message_ids))
         case StateSet():
-            return replace(state, facts=state.facts | {record.key: record.value})
+            lasting = state.lasting | {record.key} if record.lasting else state.lasting
+            return replace(state, slots=state.slots | {record.key: record.value}, lasting=lasting)
+        case PromptOpened():
+            return replace(state, open_prompts=(*state.open_prompts, record))
+        case PromptAnswered():
+            return replace(state, open_prompts=tuple(p for p in state.open_prompts if p.prompt_id != record.prompt_id))
         case Snapshot():
             return record.state
-        case Resumed():
+        case Resumed() | WarningRecorded():
             return state
 
 

@@ -5,29 +5,29 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ProviderError
-from treadle.kernel.events import Denial, MessageAdded, TurnFinished
-from treadle.kernel.exchange import recover
+from treadle.kernel.errors import ProviderError, TreadleError
+from treadle.kernel.events import Denial, Output, TurnFinished
 from treadle.kernel.history import Preparer
 from treadle.kernel.hooks import Failure, StepConfig
-from treadle.kernel.messages import Message, Stop, Usage, new_id, note
+from treadle.kernel.messages import Message, Stop, Usage, map_strings, new_id, note
 from treadle.kernel.provider import Request
-from treadle.kernel.state import Added, Epoch, TurnKind
+from treadle.kernel.scheduler import WorkerPool
+from treadle.kernel.state import Epoch, TurnKind
 from treadle.kernel.step import Step
-from treadle.kernel.workers import WorkerPool
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine
 
 
-class Turn:
+class Turn(Generic[Output]):
     """One turn, from the moment it is queued.
 
     `work` takes the place of the loop, as for a compaction. `output` is the shape that the answer must have.
+    A turn that `continues` an interrupted one keeps that one's goal, shape and budget.
     """
 
     def __init__(
@@ -37,21 +37,27 @@ class Turn:
         kind: TurnKind = "chat",
         work: Callable[[Turn], Stop] | None = None,
         output: Any = None,
+        *,
+        continues: bool = False,
     ) -> None:
-        self.output = output
+        self.output, self.continues = output, continues
         self.engine = engine
         self.id = new_id()
         self.kind = kind
         self.work = work or Turn.loop
         self.cancel = CancelToken()
-        self.crew = WorkerPool()
+        self.workers = WorkerPool()
         self.text = ""
         """The answer so far."""
         self.usage = Usage()
         self.denied: list[Denial] = []
+        self.value: Any = None
+        """The answer as the type that was asked for."""
+        self.failure: TreadleError | None = None
+        """What ends the turn once the calls that are running have."""
         self.yielding = False
         """Set to end the turn after its current step."""
-        self.result = PendingAnswer[TurnFinished]()
+        self.result = PendingAnswer[TurnFinished[Output]]()
         self._input: list[Message] | None = list(prompt)
         self._input_lock = threading.Lock()
         self._preparer = Preparer()
@@ -59,7 +65,7 @@ class Turn:
     def loop(self) -> Stop:
         while True:
             step = self._step()
-            for hooks in self.engine.outfit.hooks:
+            for hooks in self.engine.config.hooks:
                 hooks.after_step(self, step)
             if self.yielding:
                 return "end_turn"
@@ -76,37 +82,43 @@ class Turn:
             self.cancel.check()
             self.engine.apply_changes()
             self.take_input()
-            for hooks in self.engine.outfit.hooks:
+            for hooks in self.engine.config.hooks:
                 hooks.before_step(self)
-            setup = self.engine.outfit.setup()
-            step = Step(self, setup, self._request(setup))
+            config = self.engine.config.step_config()
+            step = Step(self, self._request(config), parallel=config.parallel_tools)
             try:
                 self.engine.show("thinking")
                 step.run()
             except ProviderError as error:
-                recover(self.engine, Failure(step.request, error, next(attempts), self.cancel))
+                self.engine.retry(Failure(step.request, error, next(attempts), self.cancel))
             else:
                 self.cancel.check()
                 return step
             finally:
                 self.text = step.reply.text
 
-    def _request(self, setup: StepConfig) -> Request:
-        engine, model = self.engine, setup.model
+    def _request(self, config: StepConfig) -> Request:
+        engine, model = self.engine, config.model
         epoch = engine.state.epoch
-        wanted = model.id, model.protocol, setup.variant, setup.tools
+        wanted = model.id, model.protocol, config.variant, config.tools
         if not epoch or (epoch.model, epoch.protocol, epoch.variant, epoch.tools) != wanted:
             epoch = Epoch(
-                model=model.id, protocol=model.protocol, variant=setup.variant, system=setup.system(), tools=setup.tools
+                model=model.id,
+                protocol=model.protocol,
+                variant=config.variant,
+                system=config.system(),
+                tools=config.tools,
             )
             engine.record(epoch)
         messages = self._preparer.prepare(engine.state.messages, model.id, images=model.images)
-        return Request(model, epoch.system, messages, epoch.tools, "step", engine.id, setup.effort, setup.service_tier)
+        return Request(
+            model, epoch.system, messages, epoch.tools, "step", engine.id, config.effort, config.service_tier
+        )
 
     def _objection(self, step: Step) -> str | None:
-        return next(filter(None, (hooks.before_stop(self, step) for hooks in self.engine.outfit.hooks)), None)
+        return next(filter(None, (hooks.before_stop(self, step) for hooks in self.engine.config.hooks)), None)
 
-    def wait(self) -> TurnFinished:
+    def wait(self) -> TurnFinished[Output]:
         """Block until the turn has finished."""
         return self.result.wait(CancelToken())
 
@@ -136,7 +148,8 @@ class Turn:
             return self._input is None
 
     def _admit(self, message: Message) -> None:
-        for hooks in self.engine.outfit.hooks:
+        """The hooks see the message redacted, and whatever they put in its place is redacted too."""
+        message = clean = map_strings(message, self.engine.redact)
+        for hooks in self.engine.config.hooks:
             message = hooks.on_input(self, message)
-        self.engine.record(Added(message=message))
-        self.engine.emit(MessageAdded(message))
+        self.engine.add(message, redacted=message is clean)

@@ -5,12 +5,12 @@ import time
 from collections import deque
 
 from treadle.kernel.errors import TurnStopped
-from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Message, ToolResult
 from treadle.kernel.step import Step
-from treadle.kernel.tool import Call
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call
 
 REMEMBERED_STEPS = 8
 NUDGE_AFTER, STOP_AFTER = 3, 7
@@ -24,11 +24,11 @@ NUDGE = (
 
 
 class LoopGuard(Feature):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(self, thread: ThreadContext) -> None:
+        super().__init__(thread)
         self._recent: deque[tuple[list[tuple[str, str]], list[ToolResult]]] = deque(maxlen=REMEMBERED_STEPS)
         self._repeats = 0
-        self._waited = False
+        self._step_began = 0.0
 
     def before_turn(self, turn: Turn) -> None:
         self._recent.clear()
@@ -38,14 +38,12 @@ class LoopGuard(Feature):
             self._recent.clear()
         return message
 
-    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        began = time.monotonic()
-        result = proceed(call)
-        self._waited |= call.tool.name == "job" and time.monotonic() - began >= PATIENT_WAIT
-        return result
+    def before_step(self, turn: Turn) -> None:
+        self._step_began = time.monotonic()
 
     def after_step(self, turn: Turn, step: Step) -> None:
-        waited, self._waited = self._waited, False
+        watched = any(isinstance(call, Call) and call.effects.held is not None for call in step.calls)
+        waited = watched and time.monotonic() - self._step_began >= PATIENT_WAIT
         if waited or not (calls := [(call.name, call.arguments) for call in step.reply.calls]):
             return
         seen = any(calls == made and _gist(got) == _gist(step.results) for made, got in reversed(self._recent))
@@ -58,7 +56,7 @@ class LoopGuard(Feature):
 
 
 def _gist(results: list[ToolResult]) -> list[object]:
-    """A test run that differs only in how long it took has brought no news."""
+    """The results without their durations. A test run that differs only in those has brought no news."""
     return [
         (result.status, re.sub(r"\d{1,9}(\.\d{1,9})? ?m?s\b", "", result.output), result.images) for result in results
     ]

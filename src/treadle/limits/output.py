@@ -1,42 +1,78 @@
 """Holds a turn's answer to the type or JSON Schema that was asked for."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import TurnStopped
-from treadle.kernel.events import TurnFinished
+from treadle.kernel.errors import ConfigError, TurnStopped
 from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
+from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
 
-if TYPE_CHECKING:
-    from treadle.limits.shape import Shape
+MAX_RETRIES = 3
+MAX_PROBLEMS = 5
+MAX_PROBLEM_CHARACTERS = 400
 
-MOST_RETRIES = 3
+SCHEMA = Slot[dict[str, Any] | None]("output_schema", dict[str, Any] | None, None)
+"""That of the latest turn, for when it goes on after an interruption."""
+
+
+class OutputShape:
+    """What an answer must fit: a JSON Schema as a dict, a Pydantic model, or any type that msgspec decodes."""
+
+    def __init__(self, output: Any) -> None:
+        self.schema: dict[str, Any]
+        self._decode: Callable[[str], Any]
+        if isinstance(output, dict):
+            self.schema, self._decode = output, _checker(output)
+        elif hasattr(output, "model_json_schema"):
+            self.schema, self._decode = output.model_json_schema(), output.model_validate_json
+        else:
+            try:
+                self.schema, self._decode = msgspec.json.schema(output), msgspec.json.Decoder(output).decode
+            except TypeError as error:
+                raise ConfigError(f"{output!r} cannot be the type of an answer: {error}") from None
+            if root := self.schema.pop("$ref", None):  # providers want the object itself at the root
+                self.schema |= self.schema["$defs"][root.rpartition("/")[2]]
+                if root not in repr(self.schema):
+                    del self.schema["$defs"][root.rpartition("/")[2]]
+
+    def read(self, answer: str) -> Any:
+        """The value, or a `ValueError` that tells the model what is wrong. A code fence around it is forgiven."""
+        parts = re.split(r"(?m)^```\w*[ \r]*$", answer)
+        try:
+            return self._decode(parts[1] if len(parts) == 3 else answer)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(str(error)) from None
 
 
 class StructuredOutput(Feature):
-    """The schema is first given in words, because many servers that enforce one then allow no tool calls."""
+    """The check of an answer. Its schema is first given in words, as many servers that enforce one allow no calls."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._shape: Shape | None = None
-        self._value: object = None
+    def __init__(self, thread: ThreadContext) -> None:
+        super().__init__(thread)
+        self._shape: OutputShape | None = None
         self._misses = 0
         self._enforceable = True
 
     def before_turn(self, turn: Turn) -> None:
-        self._shape, self._value, self._misses, self._enforceable = turn.output, None, 0, True
-        if self._shape:
-            turn.offer(note(f"When the work is done, your final answer must be {self._demand(self._shape)}"))
+        shape, self._misses, self._enforceable = turn.output, 0, True
+        if turn.continues and not shape and (schema := self.thread.get(SCHEMA)):
+            shape = self._shape or OutputShape(schema)  # the type itself, if this process still has it
+        if turn.kind == "chat":
+            self._shape = shape
+            self.thread.set(SCHEMA, shape and shape.schema)
+        if shape:
+            turn.offer(note(f"When the work is done, your final answer must be {self._demand(shape)}"))
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         if self._shape and self._misses and self._enforceable and request.purpose == "step":
@@ -44,7 +80,7 @@ class StructuredOutput(Feature):
         return request
 
     def recover(self, failure: Failure) -> bool:
-        """Each provider enforces only some schemas."""
+        """Go on without enforcing the schema. Each provider enforces only some schemas."""
         if not (self._misses and self._enforceable and failure.error.fault == "rejected"):
             return False
         self._enforceable = False
@@ -54,21 +90,46 @@ class StructuredOutput(Feature):
         if not self._shape or step.end.stop != "end_turn":
             return None
         try:
-            self._value = self._shape.read(step.reply.text)
+            turn.value = self._shape.read(step.reply.text)
         except ValueError as problem:
             self._misses += 1
-            if self._misses > MOST_RETRIES:
+            if self._misses > MAX_RETRIES:
                 raise TurnStopped(
                     f"The answer did not fit the schema in {self._misses} tries: {problem}", "error"
                 ) from None
             return f"Your answer is not valid: {problem}\nAnswer again with {self._demand(self._shape)}"
         return None
 
-    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        return replace(result, value=self._value) if self._shape and result.stop == "end_turn" else result
-
     @staticmethod
-    def _demand(shape: Shape) -> str:
+    def _demand(shape: OutputShape) -> str:
         return (
             f"only JSON, with no other text, that fits this JSON Schema:\n{msgspec.json.encode(shape.schema).decode()}"
         )
+
+
+def _checker(schema: dict[str, Any]) -> Callable[[str], Any]:
+    from jsonschema import SchemaError, validators  # noqa: PLC0415
+    from referencing import Registry  # noqa: PLC0415
+    from referencing.exceptions import Unresolvable  # noqa: PLC0415
+
+    kind = validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(f"The output schema is not valid at {error.json_path}: {error.message}") from None
+    # With an empty registry, a `$ref` to a URL is never fetched.
+    validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
+
+    def check(text: str) -> Any:
+        value = msgspec.json.decode(text)
+        try:
+            problems = [
+                f"{each.json_path}: {each.message[-MAX_PROBLEM_CHARACTERS:]}" for each in validator.iter_errors(value)
+            ]
+        except Unresolvable as error:
+            raise ConfigError(f"The output schema refers to {error.ref}, which it does not hold.") from None
+        if problems:
+            raise ValueError("; ".join(problems[:MAX_PROBLEMS]))
+        return value
+
+    return check

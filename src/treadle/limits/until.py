@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from treadle.base.tokens import clipped
 from treadle.kernel.errors import TurnStopped
 from treadle.kernel.events import Change, ToolFinished, ToolStarted, TurnFinished
 from treadle.kernel.messages import Status, new_id
+from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.runtime.confinement import Sandbox
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.sandbox import ThreadSandbox
+from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.checkpoints import Checkpoints
 
 TIMEOUT = 1800
-MOST_NAMED = 10
+MAX_NAMED_FILES = 10
 # Python trusts bytecode whose source has the same size and second, and so could check code that is gone.
 ENVIRONMENT = {"TERM": "dumb", "PAGER": "cat", "PYTHONDONTWRITEBYTECODE": "1"}
 TESTS = (
@@ -25,58 +28,75 @@ OBJECTION = (
     "Fix the cause. Do not weaken the check or its tests.\n\n{output}"
 )
 
+GOAL = Slot[tuple[str, int] | None]("goal", tuple[str, int] | None, None)
+"""The check of the latest turn and its rounds, for when that goes on after an interruption."""
+PASSED = Slot("passed", str, "")
+
 
 class Until(Feature):
-    """Each run of the check appears to subscribers as a call of a tool named `until`."""
+    """A turn's goal. Each run of the check appears to subscribers as a call of a tool named `until`."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(self, thread: ThreadContext, sandbox: ThreadSandbox, checkpoints: Checkpoints) -> None:
+        super().__init__(thread)
+        self._sandbox, self._checkpoints = sandbox, checkpoints
+        self._inherited: tuple[str, int] | None = None
         self._failures = 0
+
+    @property
+    def goal(self) -> tuple[str | None, int]:
+        """The command that must pass, and the most rounds: the settings', or else those of the interrupted turn."""
+        settings = self.thread.settings
+        return self._inherited if self._inherited and not settings.until else (settings.until, settings.until_rounds)
 
     @property
     def exhausted(self) -> bool:
         """Whether the last turn used all its rounds, and failed each."""
-        return self._failures >= self.scope.settings.until_rounds
+        return self._failures >= self.goal[1]
 
     def before_turn(self, turn: Turn) -> None:
         self._failures = 0
+        self._inherited = self.thread.get(GOAL) if turn.continues else None
+        if turn.kind == "chat":
+            command, rounds = self.goal
+            self.thread.set(GOAL, (command, rounds) if command else None)
 
     def before_stop(self, turn: Turn, step: Step) -> str | None:
-        command, rounds = self.scope.settings.until, self.scope.settings.until_rounds
+        command, rounds = self.goal
         if not command or step.end.stop == "refusal":
             return None
         failure, output = self._check(turn, command)
         if not failure:
-            turn.engine.remember("passed", self.scope.redact(command))
+            self.thread.set(PASSED, command)
             return None
         self._failures += 1
         if self.exhausted:
-            last_words = "\n".join(output.splitlines()[-5:])[-1000:]
-            raise TurnStopped(f"`{command}` {failure} in round {rounds} of {rounds}.\n{last_words}".strip())
+            tail = "\n".join(output.splitlines()[-5:])[-1000:]
+            raise TurnStopped(f"`{command}` {failure} in round {rounds} of {rounds}.\n{tail}".strip())
         return OBJECTION.format(command=command, failure=failure, round=self._failures, rounds=rounds, output=output)
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        if warning := tests_warning(changed_tests(result.changes, self.scope.settings.until)):
-            self.scope.warn(warning)
+        if warning := tests_warning(changed_tests(result.changes, self.goal[0])):
+            self.thread.warn(warning)
         return result
 
     def _check(self, turn: Turn, command: str) -> tuple[str, str]:
         """How the command failed, if it did, and what it printed."""
-        scope, id, shown = self.scope, f"until_{new_id()}", self.scope.redact(command)
+        thread, id = self.thread, f"until_{new_id()}"
         status: Status = "cancelled"
         failure = output = ""
         turn.engine.show("running_tools")
-        scope.emit(ToolStarted(id, "until", {"command": shown}, "execute", shown))
+        thread.emit(ToolStarted(id, "until", {"command": command}, "execute", command))
         try:
-            with scope.feature(Checkpoints).recording("The check"):
-                done = scope.feature(Sandbox).run(command, turn.cancel, TIMEOUT, env=ENVIRONMENT)
-            output = _clipped(scope.redact(done.text).strip(), scope.output_limit)
+            with self._checkpoints.recording("The check"):
+                done = self._sandbox.open().run(command, turn.cancel, TIMEOUT, env=ENVIRONMENT)
+            text = thread.redact(done.text).strip()  # before the cut, which could leave half a secret
+            output = clipped(text, text, len(text), thread.output_limit)
             if done.code != 0:
                 failure = f"timed out after {TIMEOUT} s" if done.code is None else f"failed with exit code {done.code}"
             status = "error" if failure else "success"
             return failure, output
         finally:
-            scope.emit(ToolFinished(id, status, f"It {failure}.\n{output}".strip() if failure else output))
+            thread.emit(ToolFinished(id, status, f"It {failure}.\n{output}".strip() if failure else output))
 
 
 def changed_tests(changes: Iterable[Change], command: str | None) -> list[str]:
@@ -89,11 +109,5 @@ def changed_tests(changes: Iterable[Change], command: str | None) -> list[str]:
 
 
 def tests_warning(tests: Sequence[str]) -> str:
-    more = f" and {len(tests) - MOST_NAMED} more" if len(tests) > MOST_NAMED else ""
-    return f"The agent changed tests, so review them: {', '.join(tests[:MOST_NAMED])}{more}" if tests else ""
-
-
-def _clipped(text: str, limit: int) -> str:
-    """Mostly the end, where test runners put their summary."""
-    head, tail = limit // 4, limit * 3 // 4
-    return text if len(text) <= limit else f"{text[:head]}\n[{len(text) - limit:,} characters left out]\n{text[-tail:]}"
+    more = f" and {len(tests) - MAX_NAMED_FILES} more" if len(tests) > MAX_NAMED_FILES else ""
+    return f"The agent changed tests, so review them: {', '.join(tests[:MAX_NAMED_FILES])}{more}" if tests else ""

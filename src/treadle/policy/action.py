@@ -12,7 +12,6 @@ from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, grantable
 from treadle.base.shell.parser import Command, Script, path_of
 from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Traits
 
 NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed"]
 _ESCALATIONS: dict[str, NeedKind] = {
@@ -20,7 +19,7 @@ _ESCALATIONS: dict[str, NeedKind] = {
     "git": "git",
 }  # fmt: skip
 _HOST = r"(\*\.)?[\w-]+(\.[\w-]+)*\.?(:\d{1,5})?|\[[\da-f:.]+\](:\d{1,5})?"
-MOST_ESCALATIONS = 20
+MAX_ESCALATIONS = 20
 
 
 class Need(Struct, frozen=True):
@@ -59,25 +58,34 @@ class Need(Struct, frozen=True):
 
 
 class Action(Struct, frozen=True):
+    """One call's declared effects, in the terms of rules."""
+
     tool: str
+    """Only for the rules in which the user names a tool."""
     subject: str
     """The command line, path or other title, as a prompt shows it."""
     cwd: Path
-    traits: Traits = Traits()
     script: Script | None = None
     paths: tuple[Path, ...] = ()
     needs: tuple[Need, ...] = ()
+    edits: bool = False
+    """It writes its `paths`."""
+    changes: bool = True
+    """It may change something outside Treadle."""
+    needs_approval: bool = False
+    starts_command: bool = False
+    """Its `script` runs as a new command, rather than being typed into one."""
 
     @property
     def commands(self) -> list[Command]:
-        """Those that must each be allowed."""
+        """The commands that must each be allowed."""
         return [command for command in self.script.commands if not command.wrapper] if self.script else []
 
     @property
     def written(self) -> list[Path]:
         if self.script:
             return [write.path(write.words[1], self.cwd) for write in self.script.writes]
-        return [*self.paths] if self.traits.kind == "edit" else []
+        return [*self.paths] if self.edits else []
 
     @property
     def named(self) -> list[Path]:
@@ -118,8 +126,8 @@ def _wished(wishes: str, cwd: Path) -> Iterator[Need]:
     for number, wish in enumerate(wishes.strip(" ;").split(";")):
         word, target = (*re.split(r"[\s:=]+", wish.strip(), maxsplit=1), "")[:2]
         kind, target = _ESCALATIONS.get(word.lower()), target.strip("'\"")
-        if number >= MOST_ESCALATIONS:
-            raise ToolError(f"Not run: escalate takes at most {MOST_ESCALATIONS} requests.")
+        if number >= MAX_ESCALATIONS:
+            raise ToolError(f"Not run: escalate takes at most {MAX_ESCALATIONS} requests.")
         if kind == "host" and re.fullmatch(_HOST, target.lower()):
             yield Need(kind, target.lower())
         elif kind in ("readable", "writable") and target:

@@ -129,11 +129,9 @@ def _hazards(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
 
 def _by_default(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
     """The concerns of a tool that needs approval, or of any change when the approval policy is `always`."""
-    traits = action.traits
-    only_talks = traits.kind == "think" or action.tool == "confirm" or (action.tool == "job" and not action.script)
-    if not (traits.needs_approval or (policy.ask_always and not traits.read_only and not only_talks)):
+    if not (action.needs_approval or (policy.ask_always and action.changes)):
         return
-    reason = "This tool needs approval." if traits.needs_approval else "The approval policy is `always`."
+    reason = "This tool needs approval." if action.needs_approval else "The approval policy is `always`."
     if any(rule.names_tool(action.tool) for rule in policy.allow):
         return
     if action.script and not understood(action):

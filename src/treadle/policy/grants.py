@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from treadle.base.config.folders import Folders, private_folder, write_private
+from treadle.base.stamps import stamp_of
 from treadle.kernel.errors import ConfigError
 
 Reach = Literal["thread", "project", "always"]
@@ -30,7 +31,7 @@ class _Saved(msgspec.Struct, frozen=True):
 
 
 class Grants:
-    """Without `folders`, as in a program that has not asked for the user's own grants, all stay in memory."""
+    """The remembered answers of one workspace. Without `folders`, as in most programs, all stay in memory."""
 
     def __init__(self, folders: Folders | None, workspace: Path) -> None:
         self._file = folders.data / "grants.json" if folders else None
@@ -39,7 +40,7 @@ class Grants:
         self._read: tuple[object, _Saved] = (None, _Saved(VERSION))
 
     def all(self) -> list[Grant]:
-        """It sees what another Treadle has saved meanwhile."""
+        """Every one, with what another Treadle has saved meanwhile."""
         saved = self._saved().grants
         return [*self._in_memory, *saved.get(self._project, ()), *saved.get("", ())]
 
@@ -70,8 +71,7 @@ class Grants:
         if not self._file:
             return _Saved(VERSION)
         try:
-            status = self._file.stat()
-            if (stamp := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._read[0]:
+            if (stamp := stamp_of(self._file)) is None or stamp != self._read[0]:
                 self._read = stamp, msgspec.json.decode(self._file.read_text("utf-8-sig"), type=_Saved)
         except FileNotFoundError:
             return _Saved(VERSION)

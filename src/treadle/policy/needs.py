@@ -28,7 +28,7 @@ AND_NEXT = "It installs packages, so this time that also admits the next public 
 
 def implied(action: Action, policy: Policy) -> Iterator[Need]:
     """What a command is known to need, or has been granted, without saying so."""
-    if action.tool != "shell" or policy.planning:
+    if not action.starts_command or policy.planning:
         return
     if writers(action, policy):
         yield Need("git")

@@ -62,6 +62,17 @@ def distrust(folders: Folders, workspace: Path) -> None:
     _record(folders, workspace).unlink(missing_ok=True)
 
 
+def trusted_folder(folders: Folders, original: Path, here: Path) -> Path:
+    """Where one of the project's commands may start now: in a copy only while its scripts are the trusted ones."""
+    if not is_trusted(folders, original):
+        raise ConfigError("The project's settings or scripts have changed. Look them over, and run: treadle trust")
+    return here if here == original or _scripts(here) == _scripts(original) else original
+
+
+def _scripts(workspace: Path) -> dict[Path, bytes]:
+    return {file.relative_to(workspace): file.read_bytes() for file in needs_trust(workspace)}
+
+
 def _record(folders: Folders, workspace: Path) -> Path:
     return folders.data / "trust" / f"{folder_key(workspace)}.json"
 

@@ -1,11 +1,10 @@
-"""Holds a thread, its sub-agents and its requests on the side to `max_cost`, `max_tokens` and `max_steps`."""
+"""The stage that holds a thread, its sub-agents and its requests on the side to the caps on cost, tokens and steps."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from contextlib import closing, suppress
-from functools import cached_property
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -13,18 +12,19 @@ from treadle.base.ledger import Claim, Ledger
 from treadle.base.tokens import BYTES_A_TOKEN, byte_length, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
-from treadle.kernel.events import ReasoningDelta, TextDelta
-from treadle.kernel.exchange import record_usage
+from treadle.kernel.events import ReasoningDelta, TextDelta, UsageUpdated
+from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import ToolCall, Usage
-from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, Provider, ReplyEnd, Request
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, ReplyEnd, Request
+from treadle.kernel.state import Slot, UsageRecorded
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
 from treadle.models.catalogue import FREE, Rate, rate_for
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.upper_bound import TokenUpperBound
 
-if TYPE_CHECKING:
-    from treadle.runtime.upper_bound import TokenUpperBound
-
+BASELINE = Slot[Claim | None]("budget", Claim | None, None)
+"""What the thread had used when the budget of its latest turn began to count. Kept only under a cap."""
 STEPS = ("step", "summary")
 LEAST_OUTPUT = 16
 AMPLE_OUTPUT = 4096
@@ -32,13 +32,14 @@ AMPLE_OUTPUT = 4096
 UNKNOWN_OUTPUT = 16_384
 
 
-class Budget(Feature):
-    """Cost and tokens count for as long as the thread is open, and steps for one turn."""
+class Budget(TurnHooks):
+    """A thread's caps. Cost and tokens count for as long as the thread is open, and steps for one turn."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(self, thread: ThreadContext, parent: Budget | None) -> None:
+        self._thread = thread
+        self._upper_bound = TokenUpperBound()
         self.ledger = Ledger()
-        self._outer: list[Ledger] = [*scope.parent.feature(Budget).ledgers] if scope.parent else []
+        self._outer: list[Ledger] = parent.ledgers if parent else []
         self._clamped_by: tuple[Ledger, str] | None = None
         """The ledger and the cap that lowered the output limit of the latest step."""
 
@@ -53,15 +54,21 @@ class Budget(Feature):
     def check(self) -> None:
         """Raise `ConfigError` if a cap cannot be kept with the thread's model, as its first request would."""
         self._read_caps()
-        self._rate(self.scope.model)
+        self._rate(self._thread.model)
 
     def before_turn(self, turn: Turn) -> None:
+        """Start to count steps. A turn that was interrupted, though not by a cap, goes on with what it had left."""
+        thread, settings, state = self._thread, self._thread.settings, self._thread.state
+        used, baseline = Claim.of(state.usage, state.requests), thread.get(BASELINE)
         with Ledger.changed:
-            self.ledger.spent = replace(self.ledger.spent, steps=0)
-
-    def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        self._read_caps()
-        return replace(request, model=replace(request.model, provider=_Metered(self, request.model.provider)))
+            spent = replace(self.ledger.spent, steps=0)
+            if turn.continues and baseline and state.last_stop != "limit":
+                since = used - baseline
+                spent = Claim(max(spent.tokens, since.tokens), max(spent.cost, since.cost), since.steps)
+            self.ledger.spent = spent
+        if turn.kind == "chat":
+            capped = settings.max_cost or settings.max_tokens or settings.max_steps
+            thread.set(BASELINE, used - spent if capped else None)
 
     def after_step(self, turn: Turn, step: Step) -> None:
         if self._clamped_by and step.end.stop == "max_tokens":
@@ -69,33 +76,32 @@ class Budget(Feature):
             ledger.stopped = True
             raise TurnStopped(f"The reply was cut short to stay within {cap}.")
 
-    def spend(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
-        """Send the request if its worst case fits, and then book what it really took."""
+    @contextmanager
+    def reserved(self, request: Request, cancel: CancelToken) -> Iterator[Meter]:
+        """Set the request's worst case aside for the block, or stop the turn. Afterwards, book what it really took."""
+        self._read_caps()
         likely, most = self._prompt_size(request)
         rate = self._rate(request.model, most, request.service_tier)
         request, held = self._reserve(request, most, rate, cancel)
-        reply, billed = _Reply(), True
+        meter, billed = Meter(self._thread, request), True
         try:
-            with closing(request.model.provider.stream(request, cancel)) as chunks:
-                for chunk in chunks:
-                    reply.add(chunk)
-                    yield chunk
+            yield meter
         except ProviderError:
-            billed = bool(reply.size)
+            billed = bool(meter.size)
             raise
         finally:
-            usage = reply.end.usage if reply.end else Usage()
+            usage = meter.end.usage if meter.end else Usage()
             if billed and request.purpose == "step" and self._capped:
-                self._ceiling.replied(request, counted=bool(usage.input_tokens))
+                self._upper_bound.replied(request, counted=bool(usage.input_tokens))
             if billed and not usage.total_tokens:  # it broke off, or the server does not count
-                usage = Usage(most, min(reply.size, held.tokens - most), cost=usage.cost)
+                usage = Usage(most, min(meter.size, held.tokens - most), cost=usage.cost)
             usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
             self._settle(held, Claim.of(usage, held.steps if billed else 0))
-            if reply.size and not reply.end:
-                self._record_interrupted(request, Usage(likely, reply.size // BYTES_A_TOKEN))
+            if meter.size and not meter.end:
+                self._record_interrupted(request, Usage(likely, meter.size // BYTES_A_TOKEN))
 
     def _read_caps(self) -> None:
-        settings, own = self.scope.settings, self.ledger
+        settings, own = self._thread.settings, self.ledger
         own.max_cost, own.max_tokens, own.max_steps = settings.max_cost, settings.max_tokens, settings.max_steps
 
     @property
@@ -103,32 +109,26 @@ class Budget(Feature):
         """Whether the size of a request matters to any ledger."""
         return any(ledger.max_cost is not None or ledger.max_tokens is not None for ledger in self.ledgers)
 
-    @cached_property
-    def _ceiling(self) -> TokenUpperBound:
-        from treadle.runtime.upper_bound import TokenUpperBound
-
-        return TokenUpperBound()
-
     def _record_interrupted(self, request: Request, estimate: Usage) -> None:
         """A reply that broke off is billed, though its provider never says for what."""
-        rate = rate_for(self.scope.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
+        rate = rate_for(self._thread.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
         end = ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate)))
         with suppress(JournalError):
-            record_usage(self.scope.engine, replace(request, purpose="interrupted"), end, 0)
+            _record_usage(self._thread, replace(request, purpose="interrupted"), end, 0)
 
     def _prompt_size(self, request: Request) -> tuple[int, int]:
         """The likely size, and under a cap the largest that it can be."""
-        state = self.scope.engine.state
+        state = self._thread.engine.state
         if request.purpose == "step":
-            likely, counted = self.scope.gauge.read(state), state.context_tokens
+            likely, counted = self._thread.tokens.read(state), state.context_tokens
         else:
             likely, counted = text_tokens(request.system) + tokens(request.messages), 0
-        return likely, max(likely, self._ceiling.of(request, counted)) if self._capped else likely
+        return likely, max(likely, self._upper_bound.of(request, counted)) if self._capped else likely
 
     def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
         if all(ledger.max_cost is None for ledger in self.ledgers):
             return FREE
-        if rate := rate_for(self.scope.agent.models.rates(model.id), size, service_tier):
+        if rate := rate_for(self._thread.agent.models.rates(model.id), size, service_tier):
             return rate
         table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
         raise ConfigError(
@@ -142,7 +142,7 @@ class Budget(Feature):
         prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
         room = max(LEAST_OUTPUT, model.window // 8, model.window - size)
         wanted = request.max_output or model.max_output or min(UNKNOWN_OUTPUT, room)
-        with cancel.on_cancel(_wake), Ledger.changed:
+        with cancel.holding(Ledger.changed):
             while True:
                 cancel.check()
                 ledger = min(self.ledgers, key=lambda each: each.output_left(prompt, price))
@@ -171,19 +171,21 @@ class Budget(Feature):
             Ledger.changed.notify_all()
 
 
-class _Reply:
-    """How much of a reply has come, for when its provider never says."""
+class Meter:
+    """One request as the budget lets it go, and how much of its reply has come, for when the provider never says."""
 
-    def __init__(self) -> None:
+    def __init__(self, thread: ThreadContext, request: Request) -> None:
+        self.request = request
+        self._thread, self._began = thread, time.monotonic()
         self.end: ReplyEnd | None = None
         self._written = self._drafted = 0
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The bytes of the reply so far."""
         return self._written + self._drafted
 
-    def add(self, chunk: Chunk) -> None:
+    def count(self, chunk: Chunk) -> Chunk:
         if isinstance(chunk, TextDelta | ReasoningDelta):
             self._written += byte_length(chunk.text)
         elif isinstance(chunk, ArgumentsDelta):
@@ -192,21 +194,18 @@ class _Reply:
             self._written, self._drafted = self._written + byte_length(chunk.arguments), 0
         elif isinstance(chunk, ReplyEnd):
             self.end = chunk
+            _record_usage(self._thread, self.request, chunk, time.monotonic() - self._began)
+        return chunk
 
 
-class _Metered:
-    """Stands in for the provider during one request, since only there can its end be seen, however it comes."""
-
-    def __init__(self, budget: Budget, provider: Provider) -> None:
-        self._budget, self._provider = budget, provider
-
-    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
-        return self._budget.spend(replace(request, model=replace(request.model, provider=self._provider)), cancel)
-
-
-def _wake() -> None:
-    with Ledger.changed:
-        Ledger.changed.notify_all()
+def _record_usage(thread: ThreadContext, request: Request, end: ReplyEnd, seconds: float) -> None:
+    """Journal and announce what a request took."""
+    model, purpose = request.model, request.purpose
+    state = thread.engine.record(
+        UsageRecorded(model=model.id, purpose=purpose, usage=end.usage, seconds=round(seconds, 3))
+    )
+    window = model.window if purpose == "step" else thread.model.window
+    thread.engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))
 
 
 def _used(spent: Claim) -> str:

@@ -1,41 +1,132 @@
 """Makes a tool of a function. One typed signature gives both its schema and its validation."""
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Callable, Hashable
-from copy import deepcopy
+from collections.abc import Callable, Hashable, Iterable
+from copy import copy, deepcopy
+from dataclasses import is_dataclass
 from functools import cached_property, partial
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints, overload
+from typing import (
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+    overload,
+)
 
 import msgspec
 
 from treadle.kernel.errors import ConfigError, ToolError
-from treadle.kernel.messages import Image, ToolResult
+from treadle.kernel.events import ToolKind
+from treadle.kernel.messages import Arguments, Diff, Image, ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.tool import Arguments, Call, Traits
-from treadle.runtime.thread import Feature, ThreadContext
-from treadle.runtime.toolbox import Function
+from treadle.runtime.tool import Call, Effects, Outcome, Reach, Tool, Traits
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+Function = Callable[..., Any]
 
 
-class FunctionTool:
-    """A parameter typed `Call`, `ThreadContext` or as a feature is filled in by Treadle. The model fills in the rest."""
+class TraitOptions(TypedDict, total=False):
+    """The keywords of `tool`, which are the fields of `Traits`."""
 
-    def __init__(self, function: Function, traits: Traits, name: str | None = None) -> None:
+    kind: ToolKind
+    reach: Reach
+    read_only: bool
+    parallel: bool
+    needs_approval: bool
+    safe: bool
+    deferred: bool
+    advanced: tuple[str, ...]
+    effects: Callable[[Call], Effects]
+    propose: Callable[[Call], list[Diff]]
+    preview: Callable[[Call], None]
+    forward: Callable[[Arguments], tuple[str, Arguments]]
+
+
+class FunctionTool(Generic[P, R]):
+    """A function as a tool. It can still be called as it was."""
+
+    def __init__(self, function: Callable[P, R], traits: Traits, name: str | None = None) -> None:
         self.function = function
         self.traits = traits
-        self.name = name or getattr(_inner(function), "__name__", type(function).__name__)
+        self.name: str = name or getattr(_inner(function), "__name__", type(function).__name__)
         if not (self.name.isascii() and self.name.replace("-", "_").isidentifier() and len(self.name) <= 64):
             raise ConfigError(f"A tool's name takes up to 64 letters, digits, - and _. Rename `{self.name}`.")
+        self._signature = _Signature(function, self.name)
+        self._as_method = _Signature(partial(function, None), self.name)  # type: ignore[arg-type]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool":
-        """On a class, it binds as the method would."""
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: FunctionTool[Concatenate[Any, Q], R], instance: object, owner: Any = None
+    ) -> FunctionTool[Q, R]: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """On a class, it binds as the method would. All instances share the one schema."""
         if instance is None or not inspect.isfunction(self.function):
             return self
-        return FunctionTool(self.function.__get__(instance, owner), self.traits, self.name)
+        bound = copy(self)
+        bound.function, bound._signature = self.function.__get__(instance, owner), self._as_method
+        return bound
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FunctionTool) and (self.function, self.traits) == (other.function, other.traits)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def spec(self) -> ToolSpec:
+        return self._signature.spec
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        try:
+            return self._signature.convert(arguments)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Invalid arguments for {self.name}: {error}. Call it as {usage(self.spec)}") from None
+
+    def run(self, call: Call) -> ToolResult | Outcome:
+        named = call.arguments | {p.name: call for p in self._signature.parameters if p.annotation is Call}
+        placed = [named.pop(p.name) for p in self._signature.parameters if p.kind is p.POSITIONAL_ONLY]
+        function: Function = self.function
+        match call.thread.agent.awaited(function(*placed, **named), call.cancel):
+            case ToolResult() | Outcome() as result:
+                return result
+            case Image() as image:
+                return call.result("Here is the image.", images=[image])
+            case str(text):
+                return call.result(text)
+            case None:
+                return call.result("Done.")
+            case other:
+                return call.result(msgspec.json.encode(other, enc_hook=_encoded).decode())
+
+
+class _Signature:
+    """A function's parameters as a schema and its check. One typed `Call` is Treadle's to fill in, not the model's."""
+
+    def __init__(self, function: Function, name: str) -> None:
+        self.function, self.name = function, name
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -51,36 +142,15 @@ class FunctionTool:
         description = inspect.cleandoc(_inner(self.function).__doc__ or self.name)
         return ToolSpec(self.name, description, schema | {"$defs": shapes} if shapes else schema)
 
-    def validate(self, arguments: Arguments) -> Arguments:
+    def convert(self, arguments: Arguments) -> Arguments:
         required = self.spec.schema["required"]
         # Many models send null for an argument that they mean to leave out.
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
-        try:
-            return msgspec.structs.asdict(msgspec.convert(given, self._struct, strict=False, dec_hook=_decoded))
-        except msgspec.ValidationError as error:
-            raise ToolError(f"Invalid arguments for {self.name}: {error}. Call it as {usage(self.spec)}") from None
-
-    def run(self, call: Call) -> ToolResult:
-        scope = cast(ThreadContext, call.engine.outfit)
-        known = {Call: call, ThreadContext: scope}
-        supplied = {name: known.get(kind) or scope.feature(kind) for name, kind in self._supplied.items()}
-        named = call.arguments | supplied
-        placed = [named.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
-        match scope.awaited(self.function(*placed, **named), call.cancel):
-            case ToolResult() as result:
-                return result
-            case Image() as image:
-                return call.result("Here is the image.", images=[image])
-            case str(text):
-                return call.result(text)
-            case None:
-                return call.result("Done.")
-            case other:
-                return call.result(msgspec.json.encode(other, enc_hook=_encoded).decode())
+        return msgspec.structs.asdict(msgspec.convert(given, self._struct, strict=False, dec_hook=_decoded))
 
     @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        """With their types resolved. What a `partial` has filled in is not the model's to choose."""
+    def parameters(self) -> list[inspect.Parameter]:
+        """The parameters, with their types resolved. What a `partial` has filled in is not the model's to choose."""
         fixed = self.function.keywords if isinstance(self.function, partial) else {}
         return [
             p.replace(annotation=self._resolved(p))
@@ -104,34 +174,43 @@ class FunctionTool:
             ) from None
 
     @cached_property
-    def _supplied(self) -> dict[str, Any]:
-        kinds = {p.name: p.annotation for p in self._parameters if type(p.annotation) is type}
-        return {name: kind for name, kind in kinds.items() if issubclass(kind, Call | ThreadContext | Feature)}
-
-    @cached_property
     def _struct(self) -> type[msgspec.Struct]:
-        fields = [
-            (p.name, _described(p.annotation), _default(p)) for p in self._parameters if p.name not in self._supplied
-        ]
+        fields = [(p.name, *_field(p)) for p in self.parameters if p.annotation is not Call]
         return msgspec.defstruct("ToolArguments", fields, kw_only=True, forbid_unknown_fields=True)
 
 
 @overload
-def tool(function: Function, /) -> FunctionTool: ...
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
 @overload
-def tool(*, name: str | None = None, **traits: Any) -> Callable[[Function], FunctionTool]: ...
 def tool(
-    function: Function | None = None, /, *, name: str | None = None, **traits: Any
-) -> FunctionTool | Callable[[Function], FunctionTool]:
+    *, name: str | None = None, **traits: Unpack[TraitOptions]
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+
+
+def tool(function: Function | None = None, /, *, name: str | None = None, **traits: Any) -> Any:
     """Make a tool of a function, plain or async. Its docstring is the description, and the keywords are `Traits`.
 
     Describe a parameter with `Annotated[int, "text"]`. Return text, an `Image`, or any value that JSON can carry.
     """
 
-    def make(function: Function) -> FunctionTool:
-        return FunctionTool(function, Traits(**traits), name)
-
+    if unknown := traits.keys() - Traits.__struct_fields__:
+        raise ConfigError(f"A tool has no trait `{unknown.pop()}`. Choose from: {', '.join(Traits.__struct_fields__)}.")
+    make = partial(FunctionTool, traits=Traits(**traits), name=name)
     return make(function) if function else make
+
+
+def as_tools(given: Iterable[Tool | Function]) -> dict[str, Tool]:
+    """The tools by name. A bare function is taken as if it had `@tool`."""
+    tools: dict[str, Tool] = {}
+    for each in given:
+        if not (hasattr(each, "traits") or callable(each)):
+            raise ConfigError(f"`tools` takes functions, not {each!r}. A profile chooses among the built-in tools.")
+        made = cast(Tool, each) if hasattr(each, "traits") else tool(each)
+        if tools.setdefault(made.name, made) is not made:
+            raise ConfigError(f"Two tools are named `{made.name}`. Rename one with tool(name=...).")
+    return tools
 
 
 def usage(spec: ToolSpec) -> str:
@@ -144,11 +223,23 @@ def usage(spec: ToolSpec) -> str:
     return f"{spec.name}({', '.join(parameters)})"
 
 
-def _described(kind: Any) -> Any:
-    if get_origin(kind) is not Annotated:
-        return kind
-    plain, *notes = get_args(kind)
-    return Annotated[plain, *(msgspec.Meta(description=note) if isinstance(note, str) else note for note in notes)]
+def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
+    """A parameter's type and default, for msgspec."""
+    kind, default = parameter.annotation, parameter.default
+    if _is_pydantic_field(default):
+        kind = Annotated[kind, default]
+        default = parameter.empty if default.is_required() else default.get_default(call_default_factory=True)
+    if _needs_pydantic(kind):
+        kind = _through_pydantic(kind)
+        return kind, msgspec.NODEFAULT if default is parameter.empty else msgspec.field(default_factory=lambda: default)
+    if get_origin(kind) is Annotated:
+        plain, *notes = get_args(kind)
+        kind = Annotated[plain, *(msgspec.Meta(description=note) if isinstance(note, str) else note for note in notes)]
+    if default is parameter.empty:
+        return kind, msgspec.NODEFAULT
+    if isinstance(default, Hashable) and not isinstance(default, PurePath):
+        return kind, default
+    return kind, msgspec.field(default_factory=partial(deepcopy, default))  # which also keeps it out of the schema
 
 
 def _compact(shape: dict[str, Any]) -> dict[str, Any]:
@@ -164,15 +255,44 @@ def _inner(function: Function) -> Function:
     return function.func if isinstance(function, partial) else function
 
 
-def _default(parameter: inspect.Parameter) -> Any:
-    if parameter.default is parameter.empty:
-        return msgspec.NODEFAULT
-    if isinstance(parameter.default, Hashable) and not isinstance(parameter.default, PurePath):
-        return parameter.default
-    return msgspec.field(default_factory=partial(deepcopy, parameter.default))  # which also keeps it out of the schema
+# Paths, and pydantic's models and constraints, which msgspec does not know.
 
 
-# Paths and pydantic's models, which msgspec does not know.
+def _is_pydantic_field(value: object) -> bool:
+    return type(value).__module__ == "pydantic.fields"
+
+
+def _needs_pydantic(kind: Any) -> bool:
+    """Whether any part of a type carries a constraint that msgspec would pass over in silence."""
+    notes = kind.__metadata__ if get_origin(kind) is Annotated else ()
+    if any(type(note).__module__.partition(".")[0] in ("pydantic", "annotated_types") for note in notes):
+        return True
+    inner = get_type_hints(kind, include_extras=True).values() if is_dataclass(kind) or is_typeddict(kind) else ()
+    return any(_needs_pydantic(part) for part in (*get_args(kind), *inner) if part is not kind)
+
+
+def _through_pydantic(kind: Any) -> type:
+    """A stand-in for `kind` that reads like a pydantic model, so that pydantic itself gives its schema and check."""
+    from pydantic import TypeAdapter  # noqa: PLC0415
+
+    adapter = TypeAdapter(kind)
+    words = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
+
+    class Checked(metaclass=_AnyValue):
+        model_validate = adapter.validate_python
+
+        @staticmethod
+        def model_json_schema() -> dict[str, Any]:
+            return adapter.json_schema() | ({"description": words[0]} if words else {})
+
+    return Checked
+
+
+class _AnyValue(type):
+    """msgspec wants a decoded value to be an instance of its declared type."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return True
 
 
 def _schema(definitions: dict[str, Any], kind: Any) -> dict[str, Any]:

@@ -1,94 +1,257 @@
-"""Decides every call. The work is in `gate.py`, which loads while the first request is in flight."""
+"""A thread's rules and remembered answers, and the prompts that settle what they leave open."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from treadle.base.access import Blocked
+import msgspec
+
+from treadle.base import hosts
+from treadle.base.access import SandboxUnavailable
+from treadle.base.shell.parser import parse
+from treadle.kernel.approvals import Answer, Choice, PendingAnswer
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError
-from treadle.kernel.hooks import Proceed
-from treadle.kernel.messages import Diff, ToolResult
-from treadle.kernel.tool import Call
+from treadle.kernel.errors import ConfigError, ToolError
+from treadle.kernel.events import ApprovalRequested, Denial
+from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.messages import Diff
 from treadle.kernel.turn import Turn
+from treadle.policy.action import Action, Need
+from treadle.policy.decide import decide_host
+from treadle.policy.grants import Grant, Grants
+from treadle.policy.reasons import ApprovalReason, Policy, confirmation
+from treadle.policy.rules import Rule, rule_of
 from treadle.policy.trust import trust_warning
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.reviewer import review
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Effects
 
-if TYPE_CHECKING:
-    from treadle.policy.grants import Grant
-    from treadle.runtime.authorizer import CallAuthorizer
+ONE_OFF: tuple[Choice, ...] = ("once", "deny")
+REMEMBERED: tuple[Choice, ...] = ("once", "thread", "project", "always", "deny", "never")
 
 
-class Permissions(Feature):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._gate: CallAuthorizer | None = None
-        self._lock = threading.Lock()
-        self._warned = bool(scope.parent)
-        settings = scope.settings
-        hosts = [*settings.allow_hosts, *settings.deny_hosts]
-        if rules := (*settings.allow, *settings.ask, *settings.deny):
-            from treadle.policy.rules import rule_of
+class CallApprovals:
+    """What has been settled for one call. It lasts as long as the call, or its background job."""
 
-            hosts += (rule.host for rule in map(rule_of, rules))  # a mistake is an error now, not at the first call
-        for host in hosts:
+    def __init__(self) -> None:
+        self.approved: set[ApprovalReason] = set()
+        self.hosts: dict[Need, bool] = {}
+        self.first_host: Need | None = None
+        self.next_host: bool | None = None
+        """The answer for an install's index, which also stands for one more host."""
+        self.refusals: list[str] = []
+        self.asking = threading.Lock()
+
+
+class Permissions(TurnHooks):
+    """What a thread may do. A sub-agent is bound by the top thread's rules as they are now, and shares its answers."""
+
+    def __init__(self, thread: ThreadContext, parent: Permissions | None) -> None:
+        self._thread = thread
+        folders = thread.folders if thread.agent.personal else None
+        self._grants: Grants = parent._grants if parent else Grants(folders, thread.workspace)
+        self._home = Path.home().resolve()
+        self._approvals = WeakKeyDictionary[Call, CallApprovals]()
+        self._warned = bool(parent)
+        settings = thread.settings
+        rules = map(rule_of, (*settings.allow, *settings.ask, *settings.deny))  # a mistake is an error now, not later
+        for host in (*settings.allow_hosts, *settings.deny_hosts, *(rule.host for rule in rules)):
             if len(host.replace(",", " ").split()) > 1:
                 raise ConfigError(f"`{host}` would match nothing. Give one host in each entry, rule or flag.")
 
-    @property
-    def gate(self) -> CallAuthorizer:
-        with self._lock:
-            if not self._gate:
-                from treadle.runtime.authorizer import CallAuthorizer
+    def grants(self) -> list[Grant]:
+        """The remembered answers that hold here."""
+        return self._grants.all()
 
-                parent = self.scope.parent
-                self._gate = CallAuthorizer(self.scope, parent.feature(Permissions).gate if parent else None)
-            return self._gate
+    def revoke(self, grant: Grant) -> None:
+        self._grants.remove(grant)
 
-    def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken | None = None) -> bool:
-        """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
-        return self.gate.admit_host(call, host, port, cancel or call.cancel)
-
-    def confirm(self, call: Call, reason: str, diffs: Sequence[Diff] = ()) -> None:
-        """Ask before a step that may lose work. Unless that is approved, raise a `ToolError` with status `denied`."""
-        self.gate.confirm(call, reason, diffs)
-
-    def report_blocked(self, call: Call, blocked: Blocked) -> None:
-        """The sandbox stopped something in the call. Unless that is final, the user is then offered one more try."""
-        self.gate.case(call).blocked = blocked
+    def policy(self) -> Policy:
+        """The settings and the remembered answers, as `decide` takes them."""
+        thread, grants = self._thread, self.grants()
+        settings = thread.root.settings
+        allow = (*settings.allow, *(f"host({host})" for host in settings.allow_hosts))
+        deny = (*settings.deny, *(f"host({host})" for host in settings.deny_hosts))
+        return Policy(
+            thread.workspace,
+            self._home,
+            tuple(map(rule_of, (*allow, *(grant.rule for grant in grants if grant.allowed)))),
+            self._everywhere(settings.ask),
+            self._everywhere((*deny, *(grant.rule for grant in grants if not grant.allowed))),
+            settings.approval == "always",
+            thread.sandbox_mode,
+            thread.read_only,
+        )
 
     def hidden(self, *, write: bool = False) -> Callable[[str | Path], bool] | None:
-        """Tells the files that a rule keeps from being read, or changed, unasked. None if there is no such rule."""
-        policy = self.gate.policy()
+        """A test for the files that a rule keeps from being read, or changed, unasked. None without such a rule."""
+        policy = self.policy()
         rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == ("edit" if write else "read")]
         return (lambda path: any(rule.denies_path(Path(path), policy.workspace) for rule in rules)) if rules else None
 
-    def grants(self) -> list[Grant]:
-        """The remembered answers that hold here."""
-        return self.gate.grants.all()
+    def denies_host(self, host: str, port: int) -> bool:
+        return any(rule.kind == "host" and rule.matches_host(hosts.join(host, port)) for rule in self.policy().deny)
 
-    def revoke(self, grant: Grant) -> None:
-        self.gate.grants.remove(grant)
+    def approvals(self, call: Call) -> CallApprovals:
+        return self._approvals.setdefault(call, CallApprovals())
+
+    def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken | None = None) -> bool:
+        """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
+        name = hosts.canonical(host)
+        need, case = Need("host", hosts.join(name, port)), self.approvals(call)
+        action = action_of(call, call.effects)
+        # A redirect from HTTP to HTTPS is the same host, and the same question.
+        asked = Need("host", name) if port in (80, 443) and not need.local else need
+        subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
+        with case.asking:
+            case.first_host = case.first_host or asked
+            verdict = decide_host(action, need, self.policy(), first=asked == case.first_host)
+            if verdict.refusal:
+                case.refusals.append(f"Denied: it may not {need}, because {verdict.refusal}.")
+                self.record_denial(call, subject)
+            if not verdict.concerns:
+                return not verdict.refusal
+            if asked in case.hosts:
+                return case.hosts[asked]
+            (concern,) = verdict.concerns
+            if case.next_host is not None and not (need.local or concern.personal):
+                case.hosts[asked], case.next_host = case.next_host, None
+            else:
+                refusal = self._ask(call, subject, verdict.concerns, cancel or call.cancel)
+                case.refusals += filter(None, [refusal])
+                case.hosts[asked] = not refusal
+                if concern.and_next:
+                    case.next_host = not refusal
+            return case.hosts[asked]
+
+    def confirm(self, call: Call, reason: str, diffs: Sequence[Diff] = ()) -> None:
+        """Ask before a step that may lose work. Unless that is approved, raise a `ToolError` with status `denied`."""
+        action = action_of(call, call.effects)
+        if concern := confirmation(action, reason, self.policy()):
+            self.settle(call, action, [concern], "", diffs)
+
+    def settle(
+        self, call: Call, action: Action, concerns: Sequence[ApprovalReason], why: str, diffs: Sequence[Diff] = ()
+    ) -> None:
+        """Ask about the concerns that this call has not had approved yet, and raise if the answer is no."""
+        case = self.approvals(call)
+        if not (concerns := [concern for concern in concerns if concern not in case.approved]):
+            return
+        if not diffs and (propose := call.tool.traits.propose):
+            with suppress(ToolError, OSError, SandboxUnavailable):  # running the call meets the same, and reports it
+                diffs = propose(call)
+        if refusal := self._ask(call, action.subject, concerns, call.cancel, why, diffs):
+            raise ToolError(refusal, "denied")
+        case.approved.update(concerns)
 
     def before_turn(self, turn: Turn) -> None:
-        if not self._warned:
-            self._warned = True
-            self._warn_of_ignored_settings()
+        warned, self._warned = self._warned, True
+        if not warned and (warning := trust_warning(self._thread.folders, self._thread.project.workspace)):
+            self._thread.warn(warning)
 
     def warm_up(self) -> None:
-        import treadle.tools.commands.running  # noqa: F401
-        from treadle.base.shell.parser import parse
-
-        self.gate.policy()
         parse("true 'warm' > up")
 
-    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        return self.gate.run(call, proceed)
+    def _everywhere(self, rules: Sequence[str]) -> tuple[Rule, ...]:
+        """In a copy of the workspace, a rule about a path guards both the original and the copy."""
+        thread = self._thread
+        return tuple(twin for rule in rules for twin in rule_of(rule).across(thread.originals, thread.workspace))
 
-    def _warn_of_ignored_settings(self) -> None:
-        agent = self.scope.agent
-        if warning := trust_warning(agent.folders, agent.workspace):
-            self.scope.warn(warning)
+    def _ask(
+        self,
+        call: Call,
+        subject: str,
+        concerns: Sequence[ApprovalReason],
+        cancel: CancelToken,
+        why: str = "",
+        diffs: Sequence[Diff] = (),
+    ) -> str:
+        """Ask once about all of `concerns`. Returns nothing if it is approved, and otherwise words for the model."""
+        thread, settings = self._thread, self._thread.root.settings
+        reasons = " ".join(_each(concern.reason for concern in concerns))
+        rules = _each(rule for concern in concerns for rule in concern.rules)
+        if not all(concern.rules for concern in concerns) or any(thread.redact(rule) != rule for rule in rules):
+            rules = ()
+        request = _request(
+            call, subject, f"{reasons} {why}".strip(), rules, REMEMBERED if rules else ONE_OFF, tuple(diffs)
+        )
+        if settings.approval == "never":
+            answer, judge = None, ""
+        elif settings.reviewer_model and not any(concern.personal for concern in concerns):
+            answer, judge = review(thread, settings.reviewer_model, request, call, cancel), "the reviewer"
+        else:
+            answer, judge = thread.approve(request, cancel), "the user"
+        if answer and answer.choice in request.choices:
+            self._remember(rules, answer.choice)
+        if answer and answer.allowed:
+            if answer.message and not call.finished:
+                call.turn.note(f"The user approved the call, and says: {answer.message}")
+            return ""
+        self.record_denial(call, subject, concerns)
+        if not answer:
+            return f"Denied: it needs approval, and nobody can give that in this run. {reasons} Do without, or say so."
+        return f"Denied by {judge}. {reasons}" + (f" They say: {answer.message}" if answer.message else "")
+
+    def ask_user(self, call: Call, subject: str, concern: ApprovalReason) -> Answer | None:
+        """The answer to what only a person may settle, and for no longer than this thread."""
+        if self._thread.root.settings.approval == "never":
+            return None
+        request = _request(call, subject, concern.reason, (), ("once", "thread", "deny"))
+        answer = self._thread.approve(request, call.cancel)
+        if not (answer and answer.allowed):
+            self.record_denial(call, subject, [concern])
+        return answer
+
+    def record_denial(self, call: Call, subject: str, concerns: Sequence[ApprovalReason] = ()) -> None:
+        """Add to the turn's denials. No flag overrides a `deny` or `ask` rule, so with one of those none is named."""
+        hopeless = any(concern.personal and not concern.flags for concern in concerns)
+        flags = () if hopeless else _each(flag for concern in concerns for flag in concern.flags)
+        turn, redact = (
+            self._thread.engine.turn or call.turn,
+            self._thread.redact,
+        )  # a background job may outlive its turn
+        if (denial := Denial(call.tool.name, redact(subject), redact(" ".join(flags)))) not in turn.denied:
+            turn.denied.append(denial)
+
+    def _remember(self, rules: Sequence[str], choice: Choice) -> None:
+        try:
+            for rule in rules:
+                if choice == "never":
+                    self._grants.add(Grant(rule, "always", allowed=False))
+                elif choice != "once" and choice != "deny":
+                    self._grants.add(Grant(rule, choice))
+        except OSError as error:
+            self._thread.warn(f"Your answer holds for this call only. It could not be saved: {error}")
+
+
+def _each(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
+
+
+def action_of(call: Call, effects: Effects) -> Action:
+    """The call as rules judge it. One that says nothing of itself, or needs approval, shows all its arguments."""
+    traits, (cwd, paths) = call.tool.traits, call.places(effects)
+    opaque = call.arguments and (traits.needs_approval or (traits.reach == "anywhere" and not effects.title))
+    subject = msgspec.json.encode(call.arguments, enc_hook=str).decode() if opaque else call.title
+    only_watches = effects.held is not None and not effects.script
+    return Action(
+        call.tool.name,
+        subject,
+        cwd,
+        effects.script,
+        paths,
+        (Need("unsandboxed"),) if effects.held and effects.held.unsandboxed else (),
+        edits=traits.kind == "edit",
+        changes=not (traits.read_only or traits.reach == "thread" or only_watches),
+        needs_approval=traits.needs_approval,
+        starts_command=bool(effects.script) and effects.held is None,
+    )
+
+
+def _request(call: Call, subject: str, reason: str, *details: Any) -> ApprovalRequested:
+    return ApprovalRequested(PendingAnswer(), call.id, call.tool.name, subject, reason, *details)

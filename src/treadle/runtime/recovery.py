@@ -8,27 +8,29 @@ from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError, RateLimited, TurnStopped, Unreachable
-from treadle.kernel.events import MessageRemoved, Retrying, SettingsChanged, TurnFinished
+from treadle.kernel.events import MessageRemoved, Retrying, TurnFinished
 from treadle.kernel.history import prepare, unsigned, without_images
 from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import Message, Stop, note
 from treadle.kernel.provider import Request
 from treadle.kernel.state import Removed
-from treadle.kernel.step import BROKEN_JSON, Step
+from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.terms import CHOICES
+from treadle.runtime.thread import ThreadContext
 
-FIRST_WAIT, LONGEST_BACKOFF, LONGEST_WAIT = 0.5, 30, 300
+FIRST_WAIT, MAX_BACKOFF_SECONDS, MAX_WAIT_SECONDS = 0.5, 30, 300
 RETRIES_BEFORE_FALLBACK = 2
 RETRIES_IF_NEVER_REACHED = 4
-MOST_BROKEN_REPLIES = 3
+MAX_BROKEN_REPLIES = 3
 IMAGE_REJECTED = "[An image was removed: the model's provider rejected it.]"
 STALE_REASONING = r"(?i)signature|bound to a different conversation|encrypted.content|of type 'reasoning'|`thinking`"
 
 
 class Recovery(Feature):
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(self, thread: ThreadContext) -> None:
+        super().__init__(thread)
         self._size = 0
         """An estimate of the latest step's prompt, in tokens."""
         self._reached: set[str] = set()
@@ -42,27 +44,27 @@ class Recovery(Feature):
 
     def warm_up(self) -> None:
         """An outage, with nobody watching, is too late to learn that the fallback cannot be used."""
-        if not self.scope.parent and (name := self._fallback()):
-            self.scope.agent.models.reconsider(name)  # its server may be down now, and up when it is needed
+        if not self.thread.parent and (name := self._fallback()):
+            self.thread.agent.models.reconsider(name)  # its server may be down now, and up when it is needed
 
     def before_turn(self, turn: Turn) -> None:
         self._broken_replies = 0
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        settings = self.scope.settings
+        settings = self.thread.settings
         if request.purpose == "step":
-            self._size = self.scope.gauge.read(self.scope.engine.state)
+            self._size = self.thread.tokens.read(self.thread.engine.state)
         elif request.model.id == self._down:  # a request on the side keeps the model that it was made with
-            model = self.scope.agent.models.resolve(settings.fallback_model)
+            model = self.thread.agent.models.resolve(settings.fallback_model)
             request = replace(request, model=model, messages=prepare(request.messages, model.id, images=model.images))
-        if request.purpose != "title" and (seconds := self.scope.agent.cooldown.left(request.model.id)):
+        if request.purpose != "title" and (seconds := self.thread.agent.cooldown.left(request.model.id)):
             seconds *= _jitter(1, 1.25)
-            self.scope.emit(Retrying(1, round(seconds, 2), f"Waiting for the rate limit of {request.model.id}."))
+            self.thread.emit(Retrying(1, round(seconds, 2), f"Waiting for the rate limit of {request.model.id}."))
             cancel.sleep(seconds)
         return replace(request, first_token_timeout=settings.first_token_timeout, idle_timeout=settings.idle_timeout)
 
     def recover(self, failure: Failure) -> bool:
-        error, turn = failure.error, self.scope.engine.turn
+        error, turn = failure.error, self.thread.engine.turn
         if failure.request.purpose == "title":  # nobody is waiting for it
             return False
         if error.fault in ("transient", "quota"):
@@ -87,7 +89,7 @@ class Recovery(Feature):
         if step.end.stop == "refusal":
             self._after_refusal(step.request, f"{step.request.model.id} refused to go on.", step)
             turn.offer(note("Go on with the request above."))
-        elif step.results and all(r.output.startswith(BROKEN_JSON.partition("(")[0]) for r in step.results):
+        elif step.results and all(result.malformed for result in step.results):
             stop: Stop = "max_tokens" if step.end.stop == "max_tokens" else "error"
             self._count_broken_reply(stop, "They were cut off, or were not JSON.")
         else:
@@ -95,114 +97,109 @@ class Recovery(Feature):
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         self._down, self._failed_before_fallback = None, 0
-        if self.scope.stand_in:
-            self._stand_in(None)
+        self.thread.fall_back(None)
         return result
 
     def _outlast(self, failure: Failure) -> bool:
         """Wait and retry, or else fall back for the rest of the turn."""
         error, model = failure.error, failure.request.model.id
         attempt, asked = failure.attempt - self._failed_before_fallback, error.retry_after or 0
-        can_fall_back = not self._down and model == self.scope.model.id and self._has_fallback(model)
+        can_fall_back = not self._down and model == self.thread.model.id and self._has_fallback(model)
         retries = self._retries(failure, can_fall_back=can_fall_back)
-        if error.fault == "transient" and attempt <= retries and asked <= LONGEST_WAIT:
+        if error.fault == "transient" and attempt <= retries and asked <= MAX_WAIT_SECONDS:
             self._back_off(failure, attempt)
             return True
         if can_fall_back:
             self._down, self._failed_before_fallback = model, failure.attempt
             self._keep_for_resume(model)
-            self._stand_in(self._announce_fallback(str(error)))
+            self.thread.fall_back(self._announce_fallback(str(error)))
             return True
-        if asked > LONGEST_WAIT:
+        if asked > MAX_WAIT_SECONDS:
             wait = f"{asked / 3600:.1f} hours" if asked >= 3600 else f"{asked / 60:.0f} minutes"
             raise ProviderError(f"{error} It asks for a wait of {wait}. Continue the thread then.", "quota", asked)
         return False
 
     def _retries(self, failure: Failure, *, can_fall_back: bool) -> int:
-        model, retries = failure.request.model.id, self.scope.settings.max_retries
+        model, retries = failure.request.model.id, self.thread.settings.max_retries
         if isinstance(failure.error, Unreachable) and model not in self._reached:  # more a mistake than an outage
             retries = min(retries, RETRIES_IF_NEVER_REACHED)
-            self.scope.agent.models.reconsider(model)
+            self.thread.agent.models.reconsider(model)
         return min(retries, RETRIES_BEFORE_FALLBACK) if can_fall_back else retries
 
     def _back_off(self, failure: Failure, attempt: int) -> None:
         error, asked = failure.error, failure.error.retry_after
-        backoff = min(LONGEST_BACKOFF, FIRST_WAIT * 2 ** min(attempt - 1, 16)) * _jitter(0.5, 1)
+        backoff = min(MAX_BACKOFF_SECONDS, FIRST_WAIT * 2 ** min(attempt - 1, 16)) * _jitter(0.5, 1)
         seconds = backoff if asked is None else asked + min(asked, backoff) / 4
-        self.scope.emit(Retrying(attempt, round(seconds, 2), self.scope.redact(str(error))))
+        self.thread.emit(Retrying(attempt, round(seconds, 2), str(error)))
         if asked or isinstance(error, RateLimited):
-            self.scope.agent.cooldown.hold(failure.request.model.id, seconds)
+            self.thread.agent.cooldown.hold(failure.request.model.id, seconds)
         failure.cancel.sleep(seconds)
 
     def _has_fallback(self, failed: str) -> bool:
         return self._fallback() not in (None, failed)
 
     def _fallback(self) -> str | None:
-        name = self.scope.settings.fallback_model
+        name = self.thread.settings.fallback_model
         try:
-            return self.scope.agent.models.resolve(name).id if name else None
+            return self.thread.agent.models.resolve(name).id if name else None
         except ConfigError as error:
-            self.scope.warn(f"The fallback model cannot be used. {error}")
+            self.thread.warn(f"The fallback model cannot be used. {error}")
             return None
 
     def _announce_fallback(self, reason: str) -> str | None:
-        name = self.scope.settings.fallback_model
-        self.scope.warn(f"{reason} Going on with {name}.")
+        name = self.thread.settings.fallback_model
+        self.thread.warn(f"{reason} Going on with {name}.")
         return name
 
     def _keep_for_resume(self, model: str) -> None:
         """Where no setting names a model, a resumed thread takes the last one that it used."""
-        scope = self.scope
-        if not (scope.settings.model or scope.profile.model):
-            scope.engine.remember("settings", scope.engine.state.facts.get("settings", {}) | {"model": model})
-
-    def _stand_in(self, model: str | None) -> None:
-        self.scope.stand_in = model
-        self.scope.emit(SettingsChanged(("model",)))
+        thread = self.thread
+        if not (thread.settings.model or thread.profile.model):
+            thread.set(CHOICES, thread.get(CHOICES) | {"model": model})
 
     def _after_refusal(self, request: Request, reason: str, step: Step | None = None) -> None:
         """Return if another model takes over. Otherwise take the turn back, or every later one would be refused too."""
-        messages = self.scope.engine.state.messages
+        messages = self.thread.engine.state.messages
         if self._has_fallback(request.model.id):
             if step and not step.results:
                 self._remove([step.reply.id])
-            self.scope.configure(model=self._announce_fallback(reason))
+            self.thread.configure({"model": self._announce_fallback(reason)})
             return
         prompts = [at for at, message in enumerate(messages) if (message.role, message.kind) == ("user", "said")]
         start = prompts[-1] if prompts else _last_reply(messages)  # a summary may have taken the prompt's place
         gone = [message for message in messages[start:] if message.kind in ("said", "steer")]
         self._remove([message.id for message in gone])
-        if (turn := self.scope.engine.turn) and any(result.ran for message in gone for result in message.results):
+        if (turn := self.thread.engine.turn) and any(result.ran for message in gone for result in message.results):
             turn.note("A refused request was removed here. Tools had already run for it, so files may have changed.")
         raise TurnStopped(f"{reason} The prompt was removed from the thread.", "refusal")
 
     def _remove(self, ids: list[str]) -> None:
-        self.scope.engine.record(Removed(message_ids=tuple(ids)))
+        self.thread.engine.record(Removed(message_ids=tuple(ids)))
         for id in ids:
-            self.scope.emit(MessageRemoved(id))
+            self.thread.emit(MessageRemoved(id))
 
     def _remove_images(self, failure: Failure) -> bool:
         """At first only those that the model has not yet answered, since it took the others."""
-        messages = self.scope.engine.state.messages
+        messages = self.thread.engine.state.messages
         for start in (_last_reply(messages), 0):
             cleared = (*messages[:start], *(without_images(m, IMAGE_REJECTED) for m in messages[start:]))
             if cleared != messages:
-                self.scope.warn(f"{failure.error} Going on without the image.")
-                self.scope.engine.rewrite(cleared, "image")
+                self.thread.warn(f"{failure.error} Going on without the image.")
+                self.thread.engine.rewrite(cleared, "image")
                 return True
         return False
 
     def _remove_signatures(self, error: ProviderError) -> bool:
         """Signed reasoning that a provider no longer takes would fail every request from here on."""
-        messages = self.scope.engine.state.messages
+        messages = self.thread.engine.state.messages
         plain = tuple(filter(None, map(unsigned, messages)))
         if stale := plain != messages and bool(re.search(STALE_REASONING, str(error))):
-            self.scope.engine.rewrite(plain, "reasoning")
+            self.thread.engine.rewrite(plain, "reasoning")
         return stale
 
     def _count_broken_reply(self, stop: Stop, cause: str) -> None:
         self._broken_replies += 1
-        if self._broken_replies > MOST_BROKEN_REPLIES:
+        if self._broken_replies > MAX_BROKEN_REPLIES:
             raise TurnStopped(
                 f"The model's tool calls were unusable {self._broken_replies} times in a row. {cause}", stop
             )
@@ -214,7 +211,7 @@ class Recovery(Feature):
             return
         if all(without_images(message) is message for message in step.request.messages):  # their size is a guess
             self._truncating.add(model)
-            self.scope.warn(
+            self.thread.warn(
                 f"{model} read {usage.input_tokens:,} tokens of a prompt of about {self._size:,}, so its server seems "
                 'to truncate silently. Raise its context window: for Ollama, use api = "ollama" or set '
                 "OLLAMA_CONTEXT_LENGTH; for llama.cpp, pass --ctx-size. Or set this model's context_window to match."

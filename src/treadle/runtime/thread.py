@@ -1,134 +1,136 @@
-"""What the features of one thread share, and the base class through which a feature joins in."""
+"""One open thread as its stages, features and tools see it."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from treadle.base.config.folders import workspace_of
-from treadle.base.config.layers import layered, thread_layer
+from treadle.base.config.folders import Folders, workspace_of
+from treadle.base.config.layers import Layer, layered, thread_layer
 from treadle.base.config.profiles import SMALL_WINDOW, profile_named
 from treadle.base.config.settings import Profile, SandboxMode, Settings
+from treadle.base.redactor import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
 from treadle.journal.file import Header
+from treadle.journal.threads import Threads
 from treadle.kernel.approvals import Answer, WorkClock
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.engine import Engine
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import ApprovalRequested, Event, QuestionAsked, SettingsChanged, ThreadStarted, Warned
-from treadle.kernel.hooks import StepConfig, TurnHooks
-from treadle.kernel.provider import Model
-from treadle.kernel.state import Journal, State
-from treadle.kernel.tool import Tool
-from treadle.runtime.prompt import system_prompt
-from treadle.runtime.toolbox import Toolbox
+from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.messages import map_strings
+from treadle.kernel.provider import Model, Provider
+from treadle.kernel.state import Journal, Slot, State
+from treadle.models.cooldown import Cooldown
+from treadle.models.registry import Models
+from treadle.runtime.terms import CHOICES, CHOSEN, RESTRICTIONS, restrictions_after
 
-if TYPE_CHECKING:
-    from treadle.api.agent import Agent
-
-F = TypeVar("F", bound="Feature")
-STICKY = ("model", "profile", "effort")
-"""Changes to these settings are kept with the thread, and hold again after a resume."""
+T = TypeVar("T")
+Part = TypeVar("Part", bound=TurnHooks)
 
 
-class Feature(TurnHooks):
-    """One capability of one thread. Constructing it must be cheap, since that delays the first request."""
+class Closable(Protocol):
+    def close(self) -> None: ...
 
-    def __init__(self, scope: ThreadContext) -> None:
-        self.scope = scope
 
-    def instructions(self) -> str:
-        """Its part of the system prompt, read when an epoch begins. What changes later goes in a note."""
-        return ""
+Service = TypeVar("Service", bound=Closable)
 
-    def redact(self, text: str) -> str:
-        """The text without what must not be sent, shown or stored."""
-        return text
 
-    def tools(self) -> Iterable[Tool]:
-        """Tools that are known only while running."""
-        return ()
+class AgentContext(Protocol):
+    """What all of an agent's threads share. `Agent` is the one implementation."""
 
-    def tool(self, name: str) -> Tool | None:
-        """One of its tools by name. It is called while a reply streams, so it must not block."""
-        return next((tool for tool in self.tools() if tool.name == name), None)
+    cwd: Path
+    folders: Folders
+    personal: bool
+    face: str
+    models: Models
+    custom_providers: dict[str, Provider]
+    threads: Threads
+    cooldown: Cooldown
+    settings: Settings
+    can_approve: bool
+    can_answer: bool
+
+    def service(self, kind: Callable[..., Service], *arguments: Any) -> Service: ...
+
+    def awaited(self, value: Any, cancel: CancelToken) -> Any: ...
+
+
+class Project(NamedTuple):
+    """The workspace whose own settings a thread follows. A thread in a copy of it still does."""
+
+    workspace: Path
+    settings: Settings
+    """What its `config.toml` alone sets, if that is trusted."""
 
 
 class ThreadContext:
-    """One thread's engine, settings, place and features."""
+    """One thread's engine, settings and place, and its ways to reach the user."""
 
     def __init__(
         self,
-        agent: Agent,
+        agent: AgentContext,
+        project: Project,
         header: Header,
         journal: Journal,
-        path: Path | None,
         state: State,
         settings: Settings,
         parent: ThreadContext | None,
     ) -> None:
-        self.agent = agent
-        self.header = header
+        self.agent, self.project, self.header, self.parent = agent, project, header, parent
+        self.root: ThreadContext = parent.root if parent else self
         self.records = journal.records
-        self.journal_path = path
+        self.journal_path = Path(journal.path) if journal.path else None
         """None for an ephemeral thread, which must leave nothing on the disk."""
         self.settings = settings
         """A frozen snapshot. It is replaced only between steps."""
-        self.stand_in: str | None = None
-        """A model that takes the place of the thread's own during an outage. It is not kept with the thread."""
-        self.parent = parent
-        self.root: ThreadContext = parent.root if parent else self
         self.folders = agent.folders
         self.cwd = Path(header.cwd)
         self.workspace = workspace_of(self.cwd)
-        above = (parent.workspace, *parent.originals) if parent else (agent.workspace,)
+        above = (parent.workspace, *parent.originals) if parent else (project.workspace,)
         self.originals: tuple[Path, ...] = tuple(folder for folder in above if folder != self.workspace)
         """The workspaces of which this one is an isolated copy. What protects them holds here too."""
-        self.toolbox = Toolbox(self)
-        self.gauge = TokenCounter()
+        self.secrets = KnownSecrets(self._configured_secrets, (self.cwd, self.workspace, self.root.workspace))
+        self.redact = self.secrets.redact
+        self.tokens = TokenCounter()
         """How full the window is. Only the thread's own worker reads it, between steps."""
-        self.features: tuple[Feature, ...] = ()
-        self.unheard: list[Event] | None = [ThreadStarted(header.id)]
-        """What happened before anyone could subscribe."""
-        self._by_kind: dict[type, Feature] = {}
-        self._features_lock = threading.RLock()
-        self.engine: Engine = Engine(header.id, journal, state, self, parent.engine.clock if parent else WorkClock())
+        self.engine: Engine = Engine(
+            header.id, journal, state, self.redact, parent.engine.clock if parent else WorkClock()
+        )
+        self._fallback: str | None = None
+        self._warned: set[str] = set()
+        self._unheard: list[Event] | None = [ThreadStarted(header.id)]
 
-    def feature(self, kind: type[F]) -> F:
-        """This thread's instance of a feature. One that `agent.py` does not list joins when it is first wanted."""
-        with self._features_lock:
-            if kind not in self._by_kind:
-                if not (found := next((f for f in self.features if isinstance(f, kind)), None)):
-                    found = kind(self)
-                    self.features = (*self.features, found)
-                self._by_kind[kind] = found
-            return cast(F, self._by_kind[kind])
+    def feature(self, kind: type[Part]) -> Part:
+        """This thread's instance of a stage or feature. They are all chosen when it opens."""
+        for part in self.engine.config.hooks:
+            if isinstance(part, kind):
+                return part
+        raise ConfigError(
+            f"This thread has no {kind.__name__}. Give it to the agent: Agent(features=[{kind.__name__}])"
+        )
 
-    def fit_features(self) -> None:
-        """Add the features that the settings now call for, each at its place in the order."""
-        with self._features_lock:
-            listed = [self.feature(kind) for kind in self.agent.feature_kinds(self.settings)]
-            self.features = tuple(dict.fromkeys((*listed, *self.features)))
-
-    def awaited(self, value: Any, cancel: CancelToken) -> Any:
-        """What a function of the program's gave, once it is there: the function may be async."""
-        if not isinstance(value, Coroutine):
-            return value
-        from treadle.base.coroutines import Coroutines
-
-        return self.agent.service(Coroutines).run(value, cancel)
+    # State and settings
 
     @property
-    def hooks(self) -> Sequence[TurnHooks]:
-        return self.features
+    def state(self) -> State:
+        return self.engine.state
+
+    def get(self, slot: Slot[T]) -> T:
+        return slot.get(self.engine.state)
+
+    def set(self, slot: Slot[T], value: T) -> None:
+        self.engine.set_state(slot, value)
 
     @property
     def model(self) -> Model:
         name, profile = self.settings.model, self.settings.profile
-        if profile and self.engine.state.facts.get("settings", {}).get("model") is None:
+        if profile and self.get(CHOICES).get("model") is None:
             name = profile_named(profile, self.settings).model or name
-        return self.agent.models.resolve(self.stand_in or name)
+        return self.agent.models.resolve(self._fallback or name)
 
     @property
     def profile_name(self) -> str:
@@ -153,20 +155,7 @@ class ThreadContext:
         """The most characters that one result may add to the history: about a tenth of the window, within bounds."""
         return max(2_000, min(40_000, self.model.window * 4 // 10))
 
-    def setup(self) -> StepConfig:
-        settings = self.settings
-        return StepConfig(
-            self.model,
-            f"{self.profile_name} {settings.personality}".strip(),
-            lambda: self.redact(system_prompt(self)),
-            self.toolbox.listed(),
-            self.toolbox.resolve,
-            settings.parallel_tools,
-            settings.effort,
-            settings.service_tier,
-        )
-
-    def configure(self, **changes: Any) -> None:
+    def configure(self, changes: Layer) -> None:
         """Change settings: at once if the thread is idle, and otherwise for its next step."""
         layer = thread_layer(changes, opened=True)
         if name := layer.get("model"):
@@ -175,36 +164,63 @@ class ThreadContext:
             profile_named(name, layered(self.settings, layer))
 
         def change() -> None:
+            settings = layered(self.settings, layer)
+            self.set(CHOICES, self.get(CHOICES) | {key: layer[key] for key in CHOSEN if key in layer})
+            self.set(RESTRICTIONS, restrictions_after(self.get(RESTRICTIONS), layer, settings))
+            self.settings = settings
             if "model" in layer:
-                self.stand_in = None
-            if sticky := {key: layer[key] for key in STICKY if key in layer}:
-                self.engine.remember("settings", self.engine.state.facts.get("settings", {}) | sticky)
-            self.settings = layered(self.settings, layer)
-            self.fit_features()
+                self._fallback = None
             self.emit(SettingsChanged(tuple(layer)))
 
         self.engine.change(change)
 
+    def fall_back(self, model: str | None) -> None:
+        """Use another model during an outage, or with None the thread's own again. It is not kept with the thread."""
+        if model != self._fallback:
+            self._fallback = model
+            self.emit(SettingsChanged(("model",)))
+
+    # Reaching the user. All of it is redacted on the way.
+
     def emit(self, event: Event) -> None:
-        if (unheard := self.unheard) is None:
-            self.engine.emit(event)
-        else:
+        if (unheard := self._unheard) is not None:
             unheard.append(event)
+        elif isinstance(event, Warned):
+            self.engine.warn(event.message)
+        else:
+            self.engine.emit(map_strings(event, self.redact))
 
     def warn(self, message: str) -> None:
-        self.emit(Warned(self.redact(message)))
+        self.emit(Warned(message))
 
-    def redact(self, text: str) -> str:
-        for feature in self.features:
-            text = feature.redact(text)
-        return text
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.warn(message)
+
+    def announce(self) -> None:
+        """Emit what happened before anyone could subscribe."""
+        unheard, self._unheard = self._unheard, None
+        for event in unheard or ():
+            self.emit(event)
 
     def approve(self, request: ApprovalRequested, cancel: CancelToken) -> Answer | None:
-        """Ask the user, through the top thread. None if nobody can answer."""
-        asks = self.agent.interactive or self.agent.on_approval
-        return self.root.engine.ask(request, request.reply, cancel) if asks else None
+        """The user's answer, got through the top thread. None if nobody can give one."""
+        if not self.agent.can_approve:
+            return None
+        answer = self.root.engine.ask(map_strings(request, self.redact), request.reply, cancel)
+        if isinstance(answer, Answer) and (answer.allowed or answer.choice in ("deny", "never")):
+            return answer
+        self.warn(f"The call is denied, because {answer!r} is no answer. Choose from: {', '.join(request.choices)}.")
+        return Answer("deny")
 
     def question(self, question: QuestionAsked, cancel: CancelToken) -> str | None:
-        """Ask the user, through the top thread. None if nobody can answer, or they decline."""
-        asks = self.agent.interactive or self.agent.on_question
-        return self.root.engine.ask(question, question.reply, cancel) if asks else None
+        """The user's answer, got through the top thread. None if nobody can give one, or they decline."""
+        if not self.agent.can_answer:
+            return None
+        return self.root.engine.ask(map_strings(question, self.redact), question.reply, cancel)
+
+    def _configured_secrets(self) -> Iterator[tuple[str, str]]:
+        yield from secrets_in(self.settings)
+        with suppress(ConfigError):  # whoever needs a key reports that their file is damaged
+            yield from self.agent.models.keys.stored().items()

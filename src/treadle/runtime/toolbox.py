@@ -1,146 +1,116 @@
-"""The tools that a thread has now: built in, the user's own, and those of its features."""
+"""The tools that a thread has now: the program's own, and those of its features."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
 
-from treadle.kernel.errors import ConfigError, ToolError
+from treadle.kernel.errors import ToolError
+from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.messages import Arguments, map_strings
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.tool import Arguments, Tool
-from treadle.tools.specs import stored_specs
-
-if TYPE_CHECKING:
-    from treadle.runtime.thread import ThreadContext
-
-Function = Callable[..., Any]
-
-# Each tool's module under `treadle.tools`. A module is imported when its tool is first wanted.
-LISTED = {
-    "shell": "tools.commands.shell",
-    "read": "tools.read",
-    "write": "tools.write",
-    "edit": "tools.edit",
-    "apply_patch": "tools.apply_patch",
-    "grep": "tools.grep",
-    "glob": "tools.glob",
-    "agent": "tools.agent",
-    "find_tools": "tools.find_tools",
-    "call_tool": "tools.find_tools",
-}
-DEFERRED = {
-    "job": "tools.commands.job",
-    "recall": "context.recall",
-    "skill": "tools.skill",
-    "plan": "context.plan",
-    "memory": "tools.memory",
-    "ask_user": "tools.ask_user",
-    "confirm": "tools.ask_user",
-    "fetch": "tools.fetch",
-    "web_search": "tools.web_search",
-    "diagnostics": "tools.language.tools",
-    "definition": "tools.language.tools",
-    "references": "tools.language.tools",
-    "rename": "tools.language.tools",
-}
-BUILT_IN = LISTED | DEFERRED
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Tool
 
 
-def built_in(name: str) -> Tool:
-    tool: Tool = getattr(import_module(f"treadle.{BUILT_IN[name]}"), name)
-    return tool
+class Toolbox(TurnHooks):
+    """A thread's tools, less those that its profile, or a mode, takes away.
 
+    The program's tools, and those of its `own_features`, are in every profile, and replace built-in ones of their name.
+    """
 
-def as_tools(given: Iterable[Tool | Function]) -> dict[str, Tool]:
-    """By name. A bare function is taken as if it had `@tool`."""
-    tools: dict[str, Tool] = {}
-    for each in given:
-        from treadle.runtime.function import tool
-
-        if not (hasattr(each, "traits") or callable(each)):
-            raise ConfigError(f"`tools` takes functions, not {each!r}. A profile chooses among the built-in tools.")
-        made = cast(Tool, each) if hasattr(each, "traits") else tool(each)
-        if tools.setdefault(made.name, made) is not made:
-            raise ConfigError(f"Two tools are named `{made.name}`. Rename one with tool(name=...).")
-    return tools
-
-
-class Toolbox:
-    def __init__(self, scope: ThreadContext) -> None:
-        self._scope = scope
-        self.own = scope.agent.tools
-        """The user's tools, which every profile has. One takes the place of a built-in tool of its name."""
+    def __init__(
+        self, thread: ThreadContext, own: dict[str, Tool], own_features: Sequence[type], parent: Toolbox | None
+    ) -> None:
+        self._thread, self._own_features, self._parent = thread, tuple(own_features), parent
+        self.given: dict[str, Tool] = parent.given if parent else own
+        self._named: dict[str, Tool] | None = None
+        self._own: dict[str, Tool] = {}
         self._listed: tuple[object, tuple[ToolSpec, ...]] = (None, ())
+        self._unlisted: list[Tool] = []
+
+    def replace(self, given: dict[str, Tool]) -> None:
+        self.given, self._named = given, None
 
     def listed(self) -> tuple[ToolSpec, ...]:
         """What a request offers. It depends on nothing that changes by itself, so the prompt cache stays warm."""
-        scope = self._scope
-        profile, patches = scope.profile, scope.model.patches
-        if (key := (scope.settings, profile, patches, scope.read_only, self.own)) != self._listed[0]:
-            names = [*(LISTED if profile.listed is None else profile.listed)]
-            if profile.listed is None:
-                names += (name for name in profile.tools if name in DEFERRED)
-            names += (name for name, tool in self.own.items() if not tool.traits.deferred)
-            if {"edit", "apply_patch"} <= {name for name in names if self._in_profile(name)}:
-                names.remove("edit" if patches else "apply_patch")
-            self._listed = key, tuple(filter(None, map(self._spec, dict.fromkeys(names))))
-            if scope.profile_name in scope.settings.profiles:
-                self._warn_of_unknown(dict.fromkeys([*profile.tools, *(profile.listed or ())]))
+        thread, named = self._thread, self._collect()
+        profile = thread.profile
+        if (key := (thread.settings, profile, thread.model, thread.read_only, named)) != self._listed[0]:
+            usual = [name for name, tool in named.items() if not tool.traits.deferred]
+            names = [*usual, *profile.tools] if profile.listed is None else profile.listed
+            names = [*names, *(name for name in usual if name in self._own)]
+            offered = [named[name] for name in dict.fromkeys(names) if name in named and self.permits(named[name])]
+            self._unlisted = [tool for feature in self._features for tool in feature.unlisted(offered)]
+            specs = tuple(tool.spec for tool in offered if tool not in self._unlisted)
+            self._listed = key, map_strings(specs, thread.redact)
+            if thread.profile_name in thread.settings.profiles:
+                self._warn_of_unknown([*profile.tools, *(profile.listed or ())])
         return self._listed[1]
 
-    def all(self) -> list[Tool]:
-        """Every tool that can be called, deferred ones too."""
-        named = filter(None, map(self.find, BUILT_IN | self.own))
-        of_features = (tool for feature in self._scope.features for tool in feature.tools())
-        return [*named, *filter(self._permitted, of_features)]
+    def searchable(self) -> list[Tool]:
+        """The tools that can be called though a request does not offer them."""
+        offered = {spec.name for spec in self.listed()}
+        late = (tool for feature in self._features for tool in feature.late_tools())
+        others = (tool for tool in (*self._by_name.values(), *late) if tool.name not in offered)
+        return [tool for tool in others if tool not in self._unlisted and self.permits(tool)]
+
+    @property
+    def can_search(self) -> bool:
+        """Whether the model has a way to call those."""
+        return any(tool.traits.forward and self.permits(tool) for tool in self._by_name.values())
 
     def find(self, name: str) -> Tool | None:
-        tool = self.own.get(name)
-        if not tool and name in BUILT_IN:
-            tool = built_in(name)
-        tool = tool or next(filter(None, (feature.tool(name) for feature in self._scope.features)), None)
-        return tool if tool and self._permitted(tool) else None
+        """The tool of that name. It is called while a reply streams, so it does not block."""
+        late = (tool for feature in self._features for tool in feature.late_tools(name) if tool.name == name)
+        tool = self._by_name.get(name) or next(late, None)
+        return tool if tool and self.permits(tool) else None
 
     def resolve(self, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
-        """The tool that a call means, looking through `call_tool`."""
+        """The tool and arguments that a call really means, or a `ToolError`."""
         if not (tool := self.find(name)):
             names = ", ".join(spec.name for spec in self.listed())
-            search = " Or search with find_tools." if "find_tools" in names else ""
+            search = " Or search with find_tools." if self.can_search else ""
             raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.{search}")
-        if name != "call_tool":
-            return tool, arguments
-        inner = tool.validate(arguments)
-        return self.resolve(inner["name"], inner["arguments"] or {})
+        if forward := tool.traits.forward:
+            return self.resolve(*forward(tool.validate(arguments)))
+        return tool, arguments
 
-    def _warn_of_unknown(self, patterns: Iterable[str]) -> None:
-        scope = self._scope
-        known = [*BUILT_IN, *self.own]
-        for pattern in patterns:
-            if pattern.startswith("mcp__") or "*" in pattern or any(fnmatchcase(name, pattern) for name in known):
-                continue  # a server's tools are not known yet
-            if not any(feature.tool(pattern) for feature in scope.features):
-                problem = f"The profile `{scope.profile_name}` names `{pattern}`, which is not a tool."
-                scope.warn(f"{problem} Choose from: {', '.join(known)}.")
-
-    def _spec(self, name: str) -> ToolSpec | None:
-        scope = self._scope
-        traits_matter = scope.read_only or scope.root.settings.restricted
-        if name in LISTED and name not in self.own and not traits_matter:
-            return stored_specs()[name] if self._in_profile(name) else None
-        return tool.spec if (tool := self.find(name)) else None
-
-    def _permitted(self, tool: Tool) -> bool:
-        scope, traits = self._scope, tool.traits
-        # What a built-in tool executes, the sandbox keeps from writing.
-        confined = tool.name not in self.own and tool.name in BUILT_IN and traits.kind != "edit"
-        if scope.read_only and not (traits.read_only or confined):
+    def permits(self, tool: Tool) -> bool:
+        thread, traits = self._thread, tool.traits
+        confined = traits.reach != "anywhere" and traits.kind != "edit"  # the sandbox keeps it from writing
+        if thread.read_only and not (traits.read_only or confined):
             return False
-        return (traits.safe or not scope.root.settings.restricted) and self._in_profile(tool.name)
+        return (traits.safe or not thread.root.settings.restricted) and self._in_profile(tool.name)
+
+    @property
+    def _features(self) -> list[Feature]:
+        return [part for part in self._thread.engine.config.hooks if isinstance(part, Feature)]
+
+    @property
+    def _by_name(self) -> dict[str, Tool]:
+        return self._named or self._collect()
+
+    def _collect(self) -> dict[str, Tool]:
+        built_in: dict[str, Tool] = {}
+        own: dict[str, Tool] = {}
+        for feature in self._features:
+            (own if isinstance(feature, self._own_features) else built_in).update((t.name, t) for t in feature.tools())
+        self._own = own | self.given
+        self._named = built_in | self._own
+        return self._named
 
     def _in_profile(self, name: str) -> bool:
         """A sub-agent has no tool that its parent lacks."""
-        scope = self._scope
-        has = name in self.own or any(fnmatchcase(name, pattern) for pattern in scope.profile.tools)
-        return has and (not scope.parent or scope.parent.toolbox._in_profile(name))
+        own = name in self._by_name and name in self._own
+        has = own or any(fnmatchcase(name, pattern) for pattern in self._thread.profile.tools)
+        return has and (not self._parent or self._parent._in_profile(name))
+
+    def _warn_of_unknown(self, patterns: Iterable[str]) -> None:
+        for pattern in patterns:
+            if pattern.startswith("mcp__") or "*" in pattern:
+                continue  # a server's tools are not known yet
+            if not any(fnmatchcase(name, pattern) for name in self._by_name):
+                problem = f"The profile `{self._thread.profile_name}` names `{pattern}`, which is not a tool."
+                self._thread.warn_once(f"{problem} Choose from: {', '.join(self._by_name)}.")

@@ -7,13 +7,13 @@ import msgspec
 from treadle.kernel.messages import Image, Message, ToolResult
 from treadle.kernel.provider import Request, ToolSpec
 
-LARGEST_IMAGE = 5000
+MAX_IMAGE_TOKENS = 5000
 FRAMING = 64
 """What a chat template may put around an item or a tool."""
 
 
 class TokenUpperBound:
-    """For one thread. What its provider has counted stands at that count, and only the rest at its size in bytes."""
+    """The bound for one thread. What its provider has counted stands at that count, the rest at its size in bytes."""
 
     def __init__(self) -> None:
         self._uncounted_replies = 1
@@ -21,7 +21,7 @@ class TokenUpperBound:
         self._counted_tools: Sequence[ToolSpec] | None = None
 
     def of(self, request: Request, counted: int) -> int:
-        """`counted` is the provider's last count of this thread's prompt and reply, or 0."""
+        """The bound for a request. `counted` is the provider's last count of this thread's prompt and reply, or 0."""
         fresh = self._since_count(request.messages) if counted else request.messages
         system = "" if counted else request.system
         tools = () if counted and self._counted_tools in (None, request.tools) else request.tools
@@ -47,7 +47,7 @@ class TokenUpperBound:
 def _most(part: object) -> int:
     """Text is measured as JSON, since some templates show a model that, escapes and all."""
     if isinstance(part, Image):
-        return LARGEST_IMAGE
+        return MAX_IMAGE_TOKENS
     if isinstance(part, ToolResult):
-        return _most((part.call_id, part.output)) + LARGEST_IMAGE * len(part.images)
+        return _most((part.call_id, part.output)) + MAX_IMAGE_TOKENS * len(part.images)
     return len(msgspec.json.encode(part))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-import treadle
 from treadle.base.access import Access
+from treadle.base.config.folders import PACKAGE_FOLDER
 from treadle.base.secrets import credential_paths, is_dotenv
 from treadle.sandbox.protected_paths import ProtectedPathScan
 from treadle.sandbox.repositories import controls_of, controls_outside, metadata_of
@@ -86,7 +86,7 @@ def _settings(spec: PolicySpec) -> list[str]:
     """The paths to protect that belong to no repository."""
     paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in _PROJECT_SETTINGS]
     paths += (path for path in _start_up_files() if path not in spec.access.write)
-    package = os.path.dirname(treadle.__file__)
+    package = PACKAGE_FOLDER
     return [*paths, package] if "site-packages" in package else paths
 
 

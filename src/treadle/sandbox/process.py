@@ -66,7 +66,14 @@ class Process:
         self._closing = threading.RLock()
 
     def start(
-        self, command: CommandLine, cwd: str, env: Mapping[str, str], *, tty: bool, stdin: bool, stderr: bool
+        self,
+        command: CommandLine,
+        cwd: str,
+        env: Mapping[str, str],
+        *,
+        tty: bool = False,
+        stdin: bool = False,
+        stderr: bool = False,
     ) -> Self:
         """Start `command`, or raise the `OSError` that prevented that. `stdin` and `stderr` each ask for a pipe."""
         argv = [shell(), "-c", command] if isinstance(command, str) else list(command)
@@ -168,6 +175,13 @@ class Process:
             if not self._closed:
                 self.stop()
                 self._release()
+
+    def leftovers(self) -> Iterator[bytes]:
+        """What the command's descendants print after it has ended, until they are all gone."""
+        with suppress(OSError):  # how a terminal says that its last user has gone
+            while self.gone not in ready([self.stdout, self.gone]) and (data := os.read(self.stdout, 1 << 16)):
+                yield data
+        ready([self.gone])
 
     def finish(
         self,

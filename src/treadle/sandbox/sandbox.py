@@ -1,195 +1,261 @@
-"""One thread's use of the confinement that it shares with its parent and its sub-agents."""
+"""The sandbox of one working folder: it runs commands and file operations under a policy, and explains a denial."""
+
+from __future__ import annotations
 
 import os
 import socket
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from treadle.base import hosts
-from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable
-from treadle.kernel.events import SandboxChanged
-from treadle.runtime.confinement import Use
-from treadle.runtime.thread import ThreadContext
+from treadle.base.access import NOTHING, Access, Blocked, CallResources, SandboxUnavailable, grantable
+from treadle.base.config.folders import Folders
+from treadle.base.config.settings import SandboxMode, Settings
+from treadle.kernel.cancel import CancelToken
 from treadle.sandbox import denial, environment
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec
+from treadle.sandbox.files import SandboxFiles, StrPath
 from treadle.sandbox.network.command_network import CommandNetwork, HostPolicy
 from treadle.sandbox.network.proxy import serve_proxy
 from treadle.sandbox.network.router import PROXY
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
-from treadle.sandbox.process import CommandLine, Process, shell
+from treadle.sandbox.process import CommandLine, Finished, Process, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
 from treadle.sandbox.runner_client import Runner
 
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
 
+AskHost = Callable[[str, int, CancelToken], bool]
+"""Decides on a host that no setting or `Access` lists, while its connection waits. It is called once for each command
+and host, on a worker of the proxy. The token flips when the command is closed. The user's machine is `localhost`."""
 
-class Station:
-    """The work behind `Sandbox`, which is loaded only once something has to run."""
 
-    def __init__(self, scope: ThreadContext, confinement: RunnerPool, used: threading.local) -> None:
-        self.scope = scope
-        self.confinement = confinement
-        self._used = used
-        self._cwd = os.path.realpath(scope.cwd)
-        self._workspace = os.path.realpath(scope.workspace)
+class SandboxTerms(Protocol):
+    """The folders and settings that a sandbox follows. The mode and the settings are read afresh at each use."""
+
+    cwd: Path
+    workspace: Path
+    originals: tuple[Path, ...]
+    folders: Folders
+    settings: Settings
+
+    @property
+    def sandbox_mode(self) -> SandboxMode: ...
+
+
+class Sandbox:
+    """One working folder's sandbox.
+
+    Whatever needs a backend raises `SandboxUnavailable` if none works, unless its `Access` is `unsandboxed`.
+    """
+
+    def __init__(
+        self,
+        terms: SandboxTerms,
+        parent: Sandbox | None,
+        denies_host: Callable[[str, int], bool],
+        announce: Callable[[str, str], object],
+        clock: Callable[[], float],
+        *,
+        ephemeral: bool,
+    ) -> None:
+        """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
+        self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
+        backend = terms.settings.sandbox_backend
+        self.pool: RunnerPool = (
+            parent.pool if parent else RunnerPool(terms.folders, terms.workspace, backend, ephemeral)
+        )
+        self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
-        self._announced: tuple[str, str] | None = None
+        self._announce = lru_cache(maxsize=1)(announce)
 
     @property
-    def _use(self) -> Use | None:
-        return getattr(self._used, "use", None)
+    def backend(self) -> str:
+        """`bubblewrap`, `landlock` or `seatbelt`; `off` if the mode is; `none` if none works. It may start one."""
+        try:
+            self.require()
+        except SandboxUnavailable:
+            return "none"
+        return self.pool.backend.name if self.pool.backend and self._confines(NOTHING) else "off"
 
-    def confines(self, access: Access) -> bool:
-        return self.scope.sandbox_mode != "off" and not access.unsandboxed
+    @property
+    def spool(self) -> Path:
+        """A private folder that Treadle writes, and that commands and file tools read. It ends with the sandbox."""
+        return Path(self.pool.scratch.spool)
 
-    def plan(self, access: Access) -> PolicySpec:
-        roots = (self._workspace, *map(self._root, self.scope.settings.writable_roots))
-        read_only, originals = self.scope.sandbox_mode == "read-only", tuple(map(str, self.scope.originals))
-        return PolicySpec(self._workspace, roots, read_only, replace(access, hosts=frozenset()), originals)
+    @property
+    def dotenv_files(self) -> tuple[str, ...]:
+        """The untracked `.env` files of the workspace, for which commands see stand-ins."""
+        return tuple(file for scan in self.pool.scans(self._spec(NOTHING), self._cwd) for file in scan.dotenvs)
 
-    def runner(self, access: Access) -> Runner:
-        return self._running(access)[1]
+    def require(self) -> None:
+        """Raise `SandboxUnavailable`, which names the remedy, if the mode needs a backend and none works."""
+        if self._confines(NOTHING) and not self.pool.backend:
+            self._running(NOTHING)
+
+    def warm_up(self) -> None:
+        with self._running(NOTHING)[1].worker():
+            pass
 
     def spawn(
         self,
         command: CommandLine,
-        cwd: str,
-        access: Access,
-        policy: HostPolicy,
-        env: Mapping[str, str],
         *,
-        background: bool,
+        cwd: StrPath | None = None,
+        access: Access = NOTHING,
+        ask_host: AskHost = lambda *_: False,
+        resources: CallResources | None = None,
+        env: Mapping[str, str] | None = None,
+        background: bool = False,
         **streams: bool,
     ) -> Process:
-        cell, runner = self._running(access)
-        backend = self.confinement.backend if cell else None
-        whole = self._environment(cell, access, {"PWD": os.path.normpath(cwd), **env})
+        """Start a command, or raise `OSError`.
+
+        `env` adds to the scrubbed environment. `tty`, `stdin` and `stderr` each ask for that stream. A `background`
+        command's ports open to the user, as do those of one that outlives the call whose `resources` it uses.
+        """
+        folder, resources = os.path.join(self._terms.cwd, cwd or ""), resources or CallResources()
+        instance, runner = self._running(access, resources)
+        whole = self._environment(instance, access, {"PWD": os.path.normpath(folder), **(env or {})})
         process = Process(runner, runner.borrow())
         process.access = access
-        self._processes.add(process)
-        process.at_close.callback(self._processes.discard, process)
-        if backend:
-            visitor = self._visitor(process, policy, background)
+        for owned in (self._processes, resources.processes):
+            owned.add(process)
+            process.at_close.callback(owned.discard, process)
+        if instance and (backend := self.pool.backend):
+            policy = HostPolicy((*self._terms.settings.allow_hosts, *access.hosts), self._denies_host, ask_host)
+            network = CommandNetwork(policy, process.blocked, process.ports)
+            process.at_close.callback(network.ended.cancel)
+            resources.checks[network] = partial(_open_ports, network)
+            if background:
+                network.go_to_background()
             if backend.brokered:
-                self._connect(visitor, process, (runner, process.worker_pid))
+                self.pool.router.networks[key := (runner, process.worker_pid)] = network
+                process.at_close.callback(self.pool.router.networks.pop, key)
             else:
-                whole |= environment.through_proxy(hosts.join(*_listen(visitor)))
-            self.confinement.dotenv_opens.take()
-        return process.start(command, cwd, whole, **streams)
+                whole |= environment.through_proxy(hosts.join(*_listen(network)))
+            self.pool.dotenv_opens.take()
+        return process.start(command, folder, whole, **streams)
 
-    def _visitor(self, process: Process, policy: HostPolicy, background: bool) -> CommandNetwork:
-        visitor = CommandNetwork(policy, process.blocked, process.ports)
-        if background:
-            visitor.go_to_background()
-        if use := self._use:
-            use.visitors.append(visitor)
-        process.at_close.callback(visitor.ended.cancel)
-        return visitor
+    def run(
+        self,
+        command: CommandLine,
+        cancel: CancelToken | None = None,
+        timeout: float | None = None,
+        *,
+        input: bytes = b"",
+        limit: int = 1 << 20,
+        **options: Any,
+    ) -> Finished:
+        """Run a command to its end, and stop whatever it leaves behind. The `options` are those of `spawn`."""
+        process = self.spawn(command, stdin=bool(input), **options)
+        return process.finish(cancel, timeout, input=input, limit=limit, clock=self._clock)
 
-    def _environment(self, cell: PolicyInstance | None, access: Access, added: Mapping[str, str]) -> dict[str, str]:
-        whole = environment.scrubbed(self.scope.settings, confined=bool(cell))
-        for original in self.scope.originals:
+    def files(self, access: Access = NOTHING, resources: CallResources | None = None) -> SandboxFiles:
+        """The file system as a file tool sees it, which is never with the real `.env`."""
+        # To make, move or remove a granted file takes its folder. A tool touches only the paths that `check` passed.
+        folders = {grantable(path if os.path.isdir(path) else os.path.dirname(path)) for path in access.write}
+        reach = replace(access, dotenv=False) | Access(write=frozenset(folders))
+        return SandboxFiles(
+            lambda: self._running(reach, resources)[1],
+            self._terms.cwd,
+            lambda path: bool(self.check(path, write=True, access=reach)),
+        )
+
+    def check(self, path: StrPath, *, write: bool, access: Access = NOTHING) -> Blocked | None:
+        """What would stop a file tool from reading or writing `path`, if anything. The OS still has the last word."""
+        return self._judge(os.path.join(self._terms.cwd, path), write, replace(access, dotenv=False))
+
+    def explain(self, process: Process, output: str) -> Blocked | None:
+        """Why the sandbox made a command fail, if it seems to have. `output` is what it printed, or the end of that."""
+        if not self._confines(process.access):
+            return None
+        read_stand_in = self.pool.dotenv_opens.take() and not process.access.dotenv
+        return (
+            next((blocked for blocked in process.blocked if not blocked.access.write), None)
+            or denial.from_output(output, process.cwd, partial(self._judge, access=process.access))
+            or next(iter(process.blocked), None)
+            or denial.from_symptoms(str(process.command), output, read_stand_in)
+        )
+
+    def close(self) -> None:
+        for process in self._processes.copy():
+            process.abandon()
+        if not self._parent:
+            self.pool.close()
+        elif self._workspace != self._parent._workspace:
+            self.pool.leave(self._workspace)
+
+    def _confines(self, access: Access) -> bool:
+        return self._terms.sandbox_mode != "off" and not access.unsandboxed
+
+    def _spec(self, access: Access) -> PolicySpec:
+        roots = (self._workspace, *map(self._root, self._terms.settings.writable_roots))
+        read_only, originals = self._terms.sandbox_mode == "read-only", tuple(map(str, self._terms.originals))
+        return PolicySpec(self._workspace, roots, read_only, replace(access, hosts=frozenset()), originals)
+
+    def _instance(self, access: Access) -> PolicyInstance:
+        return self.pool.instance(self._spec(access), self._cwd)
+
+    def _running(self, access: Access, resources: CallResources | None = None) -> tuple[PolicyInstance | None, Runner]:
+        mode = self._terms.sandbox_mode
+        if not self._confines(access):
+            if not access.unsandboxed:
+                self._announce(mode, "off")
+            return None, self.pool.unconfined()
+        try:
+            instance, runner = self.pool.running(self._spec(access), self._cwd)
+        except SandboxUnavailable:
+            self._announce(mode, "none")
+            raise
+        self._announce(mode, backend.name if (backend := self.pool.backend) else "none")
+        if resources and backend and backend.isolated:  # its mounts cannot cover a link or a missing path
+            resources.checks[instance] = instance.restore_protected_paths
+        return instance, runner
+
+    def _environment(self, instance: PolicyInstance | None, access: Access, added: Mapping[str, str]) -> dict[str, str]:
+        whole = environment.scrubbed(self._terms.settings, confined=bool(instance))
+        for original in self._terms.originals:
             whole |= environment.moved(whole, str(original), self._workspace)
-        if self.scope.sandbox_mode != "off":
-            whole["TMPDIR"] = self.confinement.scratch.tmp
-        if cell and (backend := self.confinement.backend):
+        if self._terms.sandbox_mode != "off":
+            whole["TMPDIR"] = self.pool.scratch.tmp
+        if instance and (backend := self.pool.backend):
             whole |= backend.variables | environment.through_proxy(hosts.join(*PROXY))
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
         whole |= added
-        if cell and (config := cell.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
+        if instance and (config := instance.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
             whole = environment.with_git_config(whole, config)
         return whole
 
-    def check(self, path: str, access: Access, *, write: bool) -> Blocked | None:
-        if not self.confines(access):
+    def _judge(self, path: str, write: bool, access: Access) -> Blocked | None:
+        if not self._confines(access):
             return None
         real = os.path.realpath(path)
         if self._in_own_tmp(real, access, write):
-            unseen = not write and os.path.exists(real) and not os.path.lexists(self.confinement.scratch.root + real)
+            unseen = not write and os.path.exists(real) and not os.path.lexists(self.pool.scratch.root + real)
             cause = f"The sandbox has a /tmp of its own, so it does not show the user's {real}."
             return Blocked(cause, Access(read=frozenset({real}))) if unseen else None
         if within(real, "/dev") or within(real, "/proc"):
             return None
-        return denial.judge(real, lambda more: self._cell(access | more).rules, write=write)
-
-    def explain(self, process: Process, output: str) -> Blocked | None:
-        if not self.confines(process.access):
-            return None
-
-        def judge(path: str, write: bool) -> Blocked | None:
-            return self.check(path, process.access, write=write)
-
-        read_stand_in = self.confinement.dotenv_opens.take() and not process.access.dotenv
-        return (
-            next((blocked for blocked in process.blocked if not blocked.access.write), None)
-            or denial.from_output(output, process.cwd, judge)
-            or next(iter(process.blocked), None)
-            or denial.from_symptoms(str(process.command), output, read_stand_in)
-        )
-
-    def conclude(self, use: Use) -> str:
-        """A call has ended. Undo what it did to protected paths where the backend could not stop it, and say what."""
-        for visitor in use.visitors:
-            if not visitor.ended.cancelled:
-                visitor.go_to_background()
-        backend = self.confinement.backend
-        cells = use.cells if backend and backend.isolated else ()
-        return " ".join(line for cell in cells for line in cell.restore_protected_paths())
-
-    def dotenv_files(self) -> tuple[str, ...]:
-        surveys = self.confinement.scans(self.plan(NOTHING), self._cwd)
-        return tuple(file for survey in surveys for file in survey.dotenvs)
-
-    def close(self) -> None:
-        for process in self._processes.copy():
-            process.abandon()
-        if self.scope.parent and self.scope.workspace != self.scope.parent.workspace:
-            self.confinement.leave(self._workspace)
-
-    def _cell(self, access: Access) -> PolicyInstance:
-        return self.confinement.instance(self.plan(access), self._cwd)
-
-    def _running(self, access: Access) -> tuple[PolicyInstance | None, Runner]:
-        if not self.confines(access):
-            if not access.unsandboxed:
-                self._announce("off")
-            return None, self.confinement.unconfined()
-        try:
-            cell, runner = self.confinement.running(self.plan(access), self._cwd)
-        except SandboxUnavailable:
-            self._announce("none")
-            raise
-        self._announce(self.confinement.backend.name if self.confinement.backend else "none")
-        if use := self._use:
-            use.cells.add(cell)
-        return cell, runner
-
-    def _announce(self, backend: str) -> None:
-        if (now := (self.scope.sandbox_mode, backend)) != self._announced:
-            self._announced = now
-            self.scope.emit(SandboxChanged(*now))
-
-    def _connect(self, visitor: CommandNetwork, process: Process, keeper: tuple[Runner, int]) -> None:
-        visitors = self.confinement.router.networks
-        visitors[keeper] = visitor
-        process.at_close.callback(visitors.pop, keeper)
+        return denial.judge(real, lambda more: self._instance(access | more).rules, write=write)
 
     def _in_own_tmp(self, path: str, access: Access, write: bool) -> bool:
         """Whether commands mean by `path` something in a `/tmp` that is theirs."""
-        if not path.startswith("/tmp/") or (rules := self._cell(access).rules).governing(path) != "/":
+        if not path.startswith("/tmp/") or (rules := self._instance(access).rules).governing(path) != "/":
             return False
         with suppress(SandboxUnavailable):
             self._running(access)
-        backend = self.confinement.backend
+        backend = self.pool.backend
         if not backend or not backend.brokered:
             return False
         top = "/".join(path.split("/")[:3])
@@ -199,9 +265,15 @@ class Station:
         return write and shared.writable(top)
 
 
-def _listen(visitor: CommandNetwork) -> tuple[str, int]:
-    """With no broker to divert connections, each command has a real port of the proxy to itself."""
+def _open_ports(network: CommandNetwork) -> Iterable[str]:
+    if not network.ended.cancelled:
+        network.go_to_background()
+    return ()
+
+
+def _listen(network: CommandNetwork) -> tuple[str, int]:
+    """A real port of the proxy for one command, where there is no broker to divert its connections."""
     listener = socket.create_server(("127.0.0.1", 0))
     address: tuple[str, int] = listener.getsockname()
-    visitor.serve(listener, partial(serve_proxy, network=visitor))
+    network.serve(listener, partial(serve_proxy, network=network))
     return address

@@ -11,12 +11,11 @@ from msgspec import Struct
 from treadle.api.agent import Agent
 from treadle.automation.attempts import Attempt, Goal
 from treadle.automation.batch.tasks import Task
-from treadle.automation.running import unwrapped
 from treadle.base.config.folders import Folders
 from treadle.base.ledger import Ledger
 from treadle.base.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.events import Change, Denial, TurnFinished, UsageUpdated, Warned
+from treadle.kernel.events import Change, Denial, TurnFinished, UsageUpdated, Warned, unwrapped
 from treadle.kernel.messages import Usage
 from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.models.cooldown import Cooldown

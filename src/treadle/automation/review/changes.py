@@ -4,11 +4,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.api.thread import Thread
 from treadle.base.secrets import is_secret_path
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.runtime.confinement import Sandbox
+from treadle.runtime.sandbox import ThreadSandbox
+from treadle.runtime.thread import ThreadContext
 
 DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames")
 MAX_NAMED_FILES = 500
@@ -30,7 +30,7 @@ class ReviewTarget(Struct, frozen=True):
         return path[2:] if path not in self.files and path[:2] in ("a/", "b/") and path[2:] in self.files else path
 
 
-def changes_in(thread: Thread, target: str, cancel: CancelToken) -> ReviewTarget:
+def changes_in(thread: ThreadContext, target: str, cancel: CancelToken) -> ReviewTarget:
     git = _Git(thread, cancel)
     if not (thread.workspace / ".git").exists():
         raise ConfigError(f"A review needs a git repository, and {thread.cwd} is not in one.")
@@ -52,12 +52,12 @@ def changes_in(thread: Thread, target: str, cancel: CancelToken) -> ReviewTarget
 
 
 class _Git:
-    def __init__(self, thread: Thread, cancel: CancelToken) -> None:
+    def __init__(self, thread: ThreadContext, cancel: CancelToken) -> None:
         self._thread, self._cancel = thread, cancel
 
     def __call__(self, *words: str, may_fail: bool = False) -> str:
         argv, thread = ["git", "--no-optional-locks", *words], self._thread
-        run = thread.feature(Sandbox).run
+        run = thread.feature(ThreadSandbox).open().run
         done = run(argv, self._cancel, MAX_GIT_SECONDS, cwd=thread.workspace, stderr=True, limit=MAX_OUTPUT_BYTES)
         if done.code != 0 and not may_fail:
             problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."

@@ -7,6 +7,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+PACKAGE_FOLDER = str(Path(__file__).parents[2])
+
 
 class Folders(NamedTuple):
     config: Path
@@ -80,3 +82,13 @@ def write_private(file: Path, data: bytes) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def windows_drive_warning(workspace: Path) -> str:
+    on_drive = workspace.parts[1:2] == ("mnt",) and len(workspace.parts) > 2 and len(workspace.parts[2]) == 1
+    if on_drive and "microsoft" in os.uname().release.lower():
+        return (
+            f"{workspace} is on a Windows drive, where commands are slow and file names ignore case, which weakens "
+            "the protection of .git and .env. Move the project to the Linux file system."
+        )
+    return ""

@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 import tomli
 
+from treadle.base.config.proofread import proofread
 from treadle.base.config.settings import Settings
 from treadle.kernel.errors import ConfigError
 
 Layer = dict[str, Any]
-LARGEST_FILE = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 ADDING_UP = {"allow", "ask", "deny", "allow_hosts", "deny_hosts", "writable_roots", "pass_env", "hooks"}
 FIXED_AT_OPENING = ("mcp_servers", "sandbox_backend", "telemetry")
 FROM_ENVIRONMENT = (
@@ -23,8 +24,8 @@ FROM_ENVIRONMENT = (
 def file_layer(file: Path) -> Layer:
     try:
         with file.open(encoding="utf-8-sig") as stream:
-            text = stream.read(LARGEST_FILE + 1)
-        if len(text) > LARGEST_FILE:
+            text = stream.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
             raise ConfigError(f"{file}: a settings file may hold at most 1 MiB.")
         return checked(tomli.loads(text), str(file))
     except (FileNotFoundError, NotADirectoryError):
@@ -61,17 +62,20 @@ def checked(layer: Mapping[str, Any], source: str) -> Layer:
     try:
         msgspec.convert(plain, Settings, strict=False)
     except msgspec.ValidationError:
-        from treadle.base.config.proofread import proofread
-
         return proofread(plain, source)
     return plain
 
 
 def layered(base: Settings, *layers: Layer) -> Settings:
-    merged: Layer = msgspec.to_builtins(base)
+    """The settings with each layer on top, in order."""
+    return msgspec.convert(merged(msgspec.to_builtins(base), *layers), Settings, strict=False)
+
+
+def merged(*layers: Layer) -> Layer:
+    total: Layer = {}
     for layer in layers:
-        merged |= {key: _merge(merged.get(key), value, add=key in ADDING_UP) for key, value in layer.items()}
-    return msgspec.convert(merged, Settings, strict=False)
+        total |= {key: _merge(total.get(key), value, add=key in ADDING_UP) for key, value in layer.items()}
+    return total
 
 
 def _merge(old: Any, new: Any, *, add: bool) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle.base.config.layers import LARGEST_FILE, checked
+from treadle.base.config.layers import MAX_FILE_BYTES, checked
 from treadle.base.config.proofread import letters_of
 from treadle.base.config.settings import McpServer
 from treadle.base.secrets import secret_values
@@ -92,7 +92,7 @@ def _parse(file: Path) -> Any:
     import json  # noqa: PLC0415
 
     try:
-        if file.stat().st_size > LARGEST_FILE:
+        if file.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError(f"{file}: it may hold at most 1 MiB.")
         text = file.read_text("utf-8-sig")
         for extra in (COMMENT, LAST_COMMA):

@@ -8,19 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from treadle import (
-    Answer,
-    ApprovalRequested,
-    CancelToken,
-    Event,
-    PendingAnswer,
-    QuestionAsked,
-    SubAgentEvent,
-    Thread,
-    ToolFinished,
-    TurnStarted,
-)
+from treadle import Answer, ApprovalRequested, CancelToken, Event, QuestionAsked, SubAgentEvent, Thread
 from treadle.base.jsonrpc import Frame, RpcError
+from treadle.events import PendingAnswer, ToolFinished, TurnStarted
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.content import label, verbatim
 from treadle.frontends.acp.rpc import ClientPeer

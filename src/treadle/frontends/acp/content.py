@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from treadle import ConfigError, Diff, Image
+from treadle import ConfigError, Image
 from treadle.base.display import plain_text
 from treadle.base.images import image_from_bytes
+from treadle.events import Diff
 from treadle.frontends.acp import schema
 from treadle.frontends.phrases import fenced, longer_run_of_backticks
 

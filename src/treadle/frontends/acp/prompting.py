@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from treadle import Cancelled, CancelToken, ConfigError, Diff, Mcp, NoModel, Thread, Turn, TurnFinished, Undo
+from treadle import CancelToken, ConfigError, Mcp, Thread, TurnFinished, Undo
 from treadle.base.jsonrpc import INTERNAL_ERROR, RpcError
+from treadle.errors import Cancelled
+from treadle.events import Diff
+from treadle.extend import Turn
+from treadle.features import NoModel
 from treadle.frontends.acp.content import PromptContent
 from treadle.frontends.acp.rpc import RpcRequest
 from treadle.frontends.acp.schema import Block, CommandsUpdate

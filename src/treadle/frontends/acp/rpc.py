@@ -8,9 +8,10 @@ from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
-from treadle import Cancelled, CancelToken, ConfigError, TreadleError
+from treadle import CancelToken, ConfigError, TreadleError
 from treadle.base import jsonrpc
 from treadle.base.jsonrpc import Frame, Id, Peer, RpcError
+from treadle.errors import Cancelled
 
 MAX_UNSENT_BYTES = 1 << 20
 """The unsent bytes at which sessions stop relaying their events."""

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 import treadle
-from treadle import Agent, ConfigError, Thread, ThreadInfo, Threads, forget_checkpoints
+from treadle import Agent, ConfigError, Thread
 from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
+from treadle.features import ThreadInfo, Threads, saved_threads
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.prompting import announce, answer, introduce
@@ -184,7 +185,7 @@ class AcpServer:
 
 
 def _threads(cwd: Path = Path("/")) -> Threads:
-    return Threads(Folders.find(), cwd, forget_checkpoints)
+    return saved_threads(Folders.find(), cwd)
 
 
 def _saved(request: RpcRequest, cwd: Path = Path("/")) -> ThreadInfo:

@@ -6,25 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
-from treadle import (
-    Agent,
-    Cancelled,
-    CancelToken,
-    Compacted,
-    Compaction,
-    ConfigError,
-    Effort,
-    Event,
-    Files,
-    McpServer,
-    PendingAnswer,
-    QuestionAsked,
-    SettingsChanged,
-    Thread,
-)
+from treadle import Agent, CancelToken, Compaction, ConfigError, Event, QuestionAsked, Thread
 from treadle.base.config.profiles import profiles
+from treadle.base.config.settings import Effort, McpServer
+from treadle.errors import Cancelled
+from treadle.events import BaseEvent, Compacted, PendingAnswer, SettingsChanged
+from treadle.features import Files
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Buffers, Client
 from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
@@ -164,7 +153,7 @@ class SessionConfig:
         )
 
 
-class Marker(Event, frozen=True):
+class Marker(BaseEvent, frozen=True):
     reached: threading.Event
 
 
@@ -183,7 +172,7 @@ class Session:
         self._events = thread.events()
         self._translator = EventTranslator(client, thread.cwd)
         if client.offers.buffers:
-            thread.feature(Files).unsaved = Buffers(thread, client).text
+            thread.feature(Files).attach_editor(Buffers(thread, client).text)
 
     def start(self, introduce: Callable[["Session"], None]) -> None:
         """Begin to send updates. The client must know the session's id by now, or it would drop the first."""
@@ -192,7 +181,7 @@ class Session:
         self._introducer.start()
 
     def say(self, markdown: str) -> None:
-        self._events.put(Said(markdown))
+        self._events.put(cast(Event, Said(markdown)))
 
     def ask(self, question: str, options: Sequence[str], cancel: CancelToken) -> str | None:
         self._events.put(asked := QuestionAsked(PendingAnswer[str | None](), "", question, tuple(options)))
@@ -206,7 +195,7 @@ class Session:
 
     def flush(self) -> None:
         """Wait until everything so far has been sent."""
-        self._events.put(marker := Marker(threading.Event()))
+        self._events.put(cast(Event, marker := Marker(threading.Event())))
         self._hurry.set()
         with suppress(Cancelled):
             self._silent.wait(marker.reached)

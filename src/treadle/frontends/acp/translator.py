@@ -5,34 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle import (
-    ApprovalRequested,
+from treadle import ApprovalRequested, Event, Image, QuestionAsked, SubAgentEvent, TextDelta, Thread, TurnFinished
+from treadle.events import (
+    BaseEvent,
     Compacted,
     Diff,
-    Event,
-    Image,
     MessageAdded,
     MessageRemoved,
     PendingAnswer,
     PlanUpdated,
     Preparing,
-    QuestionAsked,
     ReasoningDelta,
     Retrying,
-    SubAgentEvent,
     Text,
-    TextDelta,
-    Thread,
     TitleChanged,
     ToolFinished,
     ToolStarted,
     ToolUpdated,
-    TurnFinished,
     UsageUpdated,
     Warned,
-    conversation,
-    current_plan,
 )
+from treadle.features import conversation
 from treadle.frontends import phrases
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
@@ -44,7 +37,7 @@ LIVE_TAIL = 4_000
 """The characters of live output that are sent, since each update replaces a call's content."""
 
 
-class Said(Event, frozen=True):
+class Said(BaseEvent, frozen=True):
     """Treadle's own answer, as to a command."""
 
     markdown: str
@@ -132,7 +125,7 @@ class EventTranslator:
                 after_prompt = True
         if thread.state.messages:
             self.tell(TitleChanged(thread.title))
-        if plan := current_plan(thread.state):
+        if plan := thread.plan:
             self.tell(PlanUpdated(plan))
 
     def settle(self) -> None:

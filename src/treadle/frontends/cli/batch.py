@@ -10,7 +10,10 @@ from typing import BinaryIO
 
 import msgspec
 
-from treadle import Batch, CancelToken, TaskOutcome, Usage, plain_text, ray_cluster, read_tasks
+from treadle import Batch, CancelToken, ray_cluster, read_tasks
+from treadle.automation import TaskOutcome
+from treadle.base.display import plain_text
+from treadle.events import Usage
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import cancel_on_signals
 

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 
 import shtab
 
-from treadle import Settings
+from treadle.features import Settings
 from treadle.frontends.cli.main import COMMANDS, subcommand
 
 

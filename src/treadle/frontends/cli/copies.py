@@ -7,17 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle import (
-    Agent,
-    AttemptApplied,
-    ConfigError,
-    Event,
-    PatchSaved,
-    SubAgentEvent,
-    TurnFinished,
-    run_attempts,
-    run_in_copy,
-)
+from treadle import Agent, ConfigError, Event, SubAgentEvent, TurnFinished, run_attempts, run_in_copy
+from treadle.events import AttemptApplied, PatchSaved
 from treadle.frontends.cli.progress import Progress, lines_for, summary, trace
 
 

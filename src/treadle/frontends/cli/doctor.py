@@ -2,7 +2,9 @@
 
 import argparse
 
-from treadle import Agent, examine_sandbox, windows_drive_warning
+from treadle import Agent
+from treadle.automation import examine_sandbox
+from treadle.base.config.folders import windows_drive_warning
 from treadle.base.display import plain_text
 from treadle.frontends.cli import options
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import msgspec
 
-from treadle import CancelToken, ConfigError, Event, Thread, TurnFinished, TurnStarted
+from treadle import CancelToken, ConfigError, Event, Thread, TurnFinished
 from treadle.base.display import plain_text
 from treadle.base.images import load_image
+from treadle.events import TurnStarted
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.main import handle_endings
 from treadle.frontends.cli.progress import Progress, trace

@@ -8,8 +8,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Diff, Transcript, TreadleError, replay, save_replay
+from treadle import Agent, Checkpoints, ConfigError, Transcript, TreadleError, replay, save_replay
 from treadle.base.display import plain_text
+from treadle.events import Diff
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.progress import Progress
 from treadle.frontends.export import FORMATS, export, format_of

@@ -6,15 +6,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from treadle import ThreadInfo, Threads, forget_checkpoints
 from treadle.base.config.folders import Folders
 from treadle.base.display import plain_text
+from treadle.features import ThreadInfo, saved_threads
 
 SHOWN = 20
 
 
 def main(argv: list[str]) -> int:
-    show(Threads(Folders.find(), Path.cwd(), forget_checkpoints).list(SHOWN + 1), SHOWN)
+    show(saved_threads(Folders.find(), Path.cwd()).list(SHOWN + 1), SHOWN)
     return 0
 
 

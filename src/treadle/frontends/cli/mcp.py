@@ -8,20 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from treadle import (
-    Agent,
-    ConfigError,
-    Mcp,
-    McpServer,
-    Thread,
-    Warned,
-    add_mcp_server,
-    is_trusted,
-    needs_trust,
-    remove_mcp_server,
-    trust,
-)
+from treadle import Agent, ConfigError, Mcp, Thread
+from treadle.automation import add_mcp_server, remove_mcp_server
+from treadle.base.config.settings import McpServer
 from treadle.base.display import plain_text
+from treadle.events import Warned
+from treadle.features import is_trusted, needs_trust, trust
 from treadle.frontends.cli import options as shared
 
 

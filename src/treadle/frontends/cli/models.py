@@ -7,8 +7,9 @@ import sys
 
 import msgspec
 
-from treadle import ConfigError, ModelCard, NoModel
+from treadle import ConfigError
 from treadle.base.display import plain_text
+from treadle.features import ModelCard, NoModel
 from treadle.frontends.cli import options as shared
 from treadle.frontends.phrases import as_columns
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import treadle  # its names load when used, so a front end can parse its options and draw before the agent is imported
+from treadle.base.config.settings import Settings
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,10 +58,12 @@ def add_thread_choice(parser: argparse.ArgumentParser) -> None:
     add("--continue", "-c", action="store_true", dest="latest", help="go on with this folder's latest thread")
     add("--resume", metavar="ID", help="go on with this thread")
     add("--ephemeral", action="store_true", help="save nothing of this thread")
+    lift = "drop a restriction that the thread has kept, such as deny, sandbox or max_cost, or all"
+    parser.add_argument("--lift", action="append", default=[], metavar="SETTING", help=lift)
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
-    given = {key: value for key, value in vars(options).items() if key in treadle.Settings.__struct_fields__}
+    given = {key: value for key, value in vars(options).items() if key in Settings.__struct_fields__}
     if roots := given.get("writable_roots"):
         given["writable_roots"] = [_existing(root, options.cwd) for root in roots]
     return given
@@ -79,5 +82,5 @@ def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> tread
 
 def open_thread(agent: treadle.Agent, options: argparse.Namespace) -> treadle.Thread:
     if options.latest or options.resume is not None:
-        return agent.resume(options.resume)
+        return agent.resume(options.resume, lift=options.lift)
     return agent.thread(ephemeral=options.ephemeral)

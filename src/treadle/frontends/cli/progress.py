@@ -8,22 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from treadle import (
+from treadle import Event, SubAgentEvent, TextDelta, TurnFinished
+from treadle.base.display import plain_text
+from treadle.events import (
     Compacted,
-    Event,
     MessageAdded,
     MessageRemoved,
     PlanUpdated,
     Preparing,
     Retrying,
-    SubAgentEvent,
-    TextDelta,
     ToolFinished,
     ToolStarted,
-    TurnFinished,
     Warned,
 )
-from treadle.base.display import plain_text
 from treadle.frontends import phrases
 
 WIDTH = 160

@@ -5,7 +5,8 @@ import sys
 
 import msgspec
 
-from treadle import Finding, TextDelta, TurnFinished, review
+from treadle import TextDelta, TurnFinished, review
+from treadle.automation import Finding
 from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.exec import exit_code, ready_to_run

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from treadle import Threads, forget_checkpoints
 from treadle.base.config.folders import Folders
 from treadle.base.display import plain_text
+from treadle.features import saved_threads
 from treadle.frontends.cli import options as shared
 from treadle.frontends.cli.listing import SHOWN, show
 
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
         usage.error(f"{cwd} is not a folder")
     if options.limit < 0:
         usage.error("--limit cannot be negative")
-    threads = Threads(Folders.find(), cwd, forget_checkpoints)
+    threads = saved_threads(Folders.find(), cwd)
     limit = min(options.limit, sys.maxsize - 1) or None
     one_more = limit and limit + 1
     match options.action, options.words:

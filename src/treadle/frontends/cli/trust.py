@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from treadle import ConfigError, distrust, is_trusted, needs_trust, trust
+from treadle import ConfigError
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.display import plain_text
+from treadle.features import distrust, is_trusted, needs_trust, trust
 from treadle.frontends.cli import options as shared
 
 

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Point, Undo
+from treadle import Agent, Checkpoints, ConfigError, Undo
 from treadle.base.display import plain_text
+from treadle.features import Point
 from treadle.frontends.cli import options as shared
 from treadle.frontends.phrases import shortened
 

@@ -5,7 +5,8 @@ import time
 
 import msgspec
 
-from treadle import ConfigError, Spending, Tally
+from treadle import ConfigError
+from treadle.automation import Spending, Tally
 from treadle.base.display import plain_text
 from treadle.frontends.cli import options as shared
 from treadle.frontends.phrases import as_columns

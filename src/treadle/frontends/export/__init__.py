@@ -9,8 +9,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle import ConfigError, Diff, ToolUse, Transcript
+from treadle import ConfigError, Transcript
+from treadle.automation import ToolUse
 from treadle.base.secrets import is_secret_path
+from treadle.events import Diff
 
 FORMATS = ("html", "markdown", "atif")
 WITHHELD = "[Left out, because it involves a secret file.]"

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 import treadle
-from treadle import Diff, ToolUse, Transcript, TranscriptEntry
+from treadle import Transcript
+from treadle.automation import ToolUse, TranscriptEntry
+from treadle.events import Diff
 
 Json = dict[str, Any]
 SOURCES = {"user": "user", "model": "agent", "treadle": "system"}

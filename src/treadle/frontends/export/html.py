@@ -7,8 +7,10 @@ from importlib.resources import files
 from itertools import accumulate
 from typing import NamedTuple
 
-from treadle import Diff, Image, ToolUse, Transcript, TranscriptEntry
+from treadle import Image, Transcript
+from treadle.automation import ToolUse, TranscriptEntry
 from treadle.base.display import plain_text
+from treadle.events import Diff
 from treadle.frontends.export import wording
 from treadle.frontends.export.wording import duration
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from treadle import Diff, Transcript, TranscriptEntry
+from treadle import Transcript
+from treadle.automation import TranscriptEntry
 from treadle.base.display import plain_text
+from treadle.events import Diff
 from treadle.frontends.export import wording
 from treadle.frontends.phrases import fenced
 

@@ -4,7 +4,8 @@ import time
 
 import msgspec
 
-from treadle import ToolUse, Transcript, TranscriptEntry
+from treadle import Transcript
+from treadle.automation import ToolUse, TranscriptEntry
 
 
 def facts(transcript: Transcript) -> dict[str, str]:

@@ -10,7 +10,8 @@ from contextlib import ExitStack, redirect_stderr
 from functools import partial
 from typing import TYPE_CHECKING
 
-from treadle import ApprovalRequested, Cancelled, CancelToken, Event, QuestionAsked, TurnFinished
+from treadle import ApprovalRequested, CancelToken, Event, QuestionAsked, TurnFinished
+from treadle.errors import Cancelled
 from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import Dialog

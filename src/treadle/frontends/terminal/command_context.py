@@ -5,18 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from treadle import (
-    Cancelled,
-    CancelToken,
-    ConfigError,
-    Diff,
-    Image,
-    Message,
-    PendingAnswer,
-    PlanUpdated,
-    ReasoningDelta,
-    current_plan,
-)
+from treadle import CancelToken, ConfigError, Image
+from treadle.errors import Cancelled
+from treadle.events import Diff, Message, PendingAnswer, PlanUpdated, ReasoningDelta
 from treadle.frontends.command_context import CommandContext, Option, UndoScope
 from treadle.frontends.recall import events_of
 from treadle.frontends.terminal.commands import models
@@ -132,8 +123,8 @@ class TerminalContext(CommandContext):
         messages = thread.state.messages if recall else ()
         shown = _recent(messages)
         events = [event for event in events_of(thread, shown) if not isinstance(event, ReasoningDelta)]
-        if messages and any(step.status != "completed" for step in current_plan(thread.state)):
-            events.append(PlanUpdated(current_plan(thread.state)))
+        if messages and any(step.status != "completed" for step in thread.plan):
+            events.append(PlanUpdated(thread.plan))
 
         def attach() -> None:
             self.app.attach(thread)

@@ -9,17 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle import (
-    Cancelled,
-    CancelToken,
-    Event,
-    Image,
-    MessageAdded,
-    SteerRefused,
-    TreadleError,
-    TurnFinished,
-    TurnStarted,
-)
+from treadle import CancelToken, Event, Image, SteerRefused, TreadleError, TurnFinished
+from treadle.errors import Cancelled
+from treadle.events import MessageAdded, TurnStarted
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.render.status import StatusLine
 

@@ -4,14 +4,16 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from treadle import Agent, Cancelled, Thread, ThreadBusy, is_trusted, needs_trust, trust
+from treadle import Agent, Thread
 from treadle.base.config.folders import Folders, folder_key, workspace_of
 from treadle.base.images import load_image
+from treadle.errors import Cancelled, ThreadBusy
 from treadle.frontends.cli.options import open_agent
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import wrapped
 from treadle.frontends.terminal.style import yellow
+from treadle.policy.trust import is_trusted, needs_trust, trust
 
 
 def start_up(context: TerminalContext, options: argparse.Namespace) -> None:
@@ -29,7 +31,7 @@ def _open_thread(context: TerminalContext, options: argparse.Namespace) -> Threa
     context.later(lambda: context.app.at_exit.callback(agent.close))
     context.app.outbox.images += (load_image(Path(image).expanduser()) for image in options.image)
     if options.latest or options.resume is not None:
-        return resume_or_fork(context, agent, options.resume)
+        return resume_or_fork(context, agent, options.resume, lift=options.lift)
     return agent.thread(ephemeral=options.ephemeral)
 
 

@@ -1,3 +1,1 @@
 """The user's own commands and callables, run at fixed points of a turn."""
-
-from treadle.integrations.hooks.feature import Hooks as Hooks

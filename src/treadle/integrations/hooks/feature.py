@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -12,41 +13,43 @@ from treadle.base.config.settings import HookEvent
 from treadle.integrations.hooks.values import HookInput, HookResult
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
-from treadle.kernel.hooks import Proceed
 from treadle.kernel.messages import Message, Text, ToolResult
-from treadle.kernel.tool import Call
+from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
+from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import Permissions
-from treadle.runtime.redaction import Redaction
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Proceed
+from treadle.runtime.undo.checkpoints import Checkpoints
 
-if TYPE_CHECKING:
-    from treadle.kernel.step import Step
-
-MOST_CONTINUATIONS = 10
+MAX_CONTINUATIONS = 10
 EVENTS = get_args(HookEvent)
+Callbacks = Mapping[HookEvent, Sequence[Callable[[HookInput], HookResult | None]]]
 
 
 class Hooks(Feature):
-    """Tool and compaction hooks cover sub-agents too. Prompt and stop hooks concern only the user's own thread."""
+    """The user's hooks. Those of tools and compaction cover sub-agents too, and the rest only the top thread."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(
+        self, thread: ThreadContext, callbacks: Callbacks, permissions: Permissions, checkpoints: Checkpoints
+    ) -> None:
+        super().__init__(thread)
+        self._callbacks, self._permissions, self._checkpoints = callbacks, permissions, checkpoints
         self._continuations = 0
-        if unknown := scope.agent.callbacks.keys() - EVENTS:
+        if unknown := callbacks.keys() - EVENTS:
             raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
-        if any(map(callable, scope.agent.callbacks.values())):
+        if any(map(callable, callbacks.values())):
             raise ConfigError("`callbacks` takes a list of functions for each event.")
-        if scope.settings.hooks:
+        if thread.settings.hooks:
             from treadle.integrations.hooks.wire import check_matchers
 
-            check_matchers(scope.settings)
+            check_matchers(thread.settings)
 
     def before_turn(self, turn: Turn) -> None:
         self._continuations = 0
 
     def on_input(self, turn: Turn, message: Message) -> Message:
-        if self.scope.parent or message.kind not in ("said", "steer"):
+        if self.thread.parent or message.kind not in ("said", "steer"):
             return message
         said = self._consult("prompt", turn.cancel, text=message.text)
         if said.block:
@@ -55,8 +58,12 @@ class Hooks(Feature):
             turn.note(said.context)
         if said.text is None:
             return message
-        words = Text(self.scope.redact(said.text))
+        words = Text(said.text)
         return replace(message, items=(words, *(item for item in message.items if not isinstance(item, Text))))
+
+    @property
+    def wraps_calls(self) -> bool:
+        return bool(self._callbacks or self.thread.settings.hooks)
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         consult = partial(self._consult, cancel=call.cancel, tool=call.tool.name, call_id=call.id)
@@ -66,40 +73,39 @@ class Hooks(Feature):
         if before.arguments is not None:
             call.arguments = call.tool.validate(before.arguments)
         if before.ask:
-            self.scope.feature(Permissions).confirm(call, before.ask)
+            self._permissions.confirm(call, before.ask)
         result = proceed(call)
         after = HookResult()
         if result.ran and not call.cancel.cancelled:
-            redaction = self.scope.feature(Redaction)  # hooks often log what they are given
-            diffs = tuple(map(redaction.redact_diff, result.diffs))
-            shown = replace(result, output=redaction.redact(result.output), diffs=diffs)
-            after = consult("after_tool", arguments=call.arguments, paths=call.paths, result=shown)
+            after = consult("after_tool", arguments=call.arguments, paths=call.paths, result=result)
         objection = after.block and f"The call ran, but a hook objects: {after.block}"
         parts = (result.output if after.text is None else after.text, before.context, after.context, objection)
         return replace(result, output="\n\n".join(filter(None, parts)))
 
-    def before_compaction(self, cancel: CancelToken, focus: str = "", *, automatic: bool) -> HookResult:
-        """For whoever compacts: `block` is a reason not to, and `context` adds to the focus of the summary."""
-        return self._consult("before_compaction", cancel, text=focus, automatic=automatic)
+    def before_compaction(self, cancel: CancelToken, focus: str, automatic: bool) -> tuple[str, str]:
+        """A reason not to compact, and what to add to the focus of the summary."""
+        said = self._consult("before_compaction", cancel, text=focus, automatic=automatic)
+        return said.block, said.context
 
     def before_stop(self, turn: Turn, step: Step) -> str | None:
-        if self.scope.parent:
+        if self.thread.parent:
             return None
         said = self._consult("stop", turn.cancel, text=step.reply.text, automatic=self._continuations > 0)
         if not said.block:
             return None
-        if self._continuations == MOST_CONTINUATIONS:
-            raise TurnStopped(f"A stop hook still objects after {MOST_CONTINUATIONS} rounds: {said.block}")
+        if self._continuations == MAX_CONTINUATIONS:
+            raise TurnStopped(f"A stop hook still objects after {MAX_CONTINUATIONS} rounds: {said.block}")
         self._continuations += 1
         return f"A hook wants you to go on: {said.block}\n\n{said.context}".strip()
 
     def _consult(self, event: HookEvent, cancel: CancelToken, **details: Any) -> HookResult:
         """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""
-        given, total = HookInput(event, self.scope.header.id, str(self.scope.cwd), **details), HookResult()
-        for hook in self._hooks(given, cancel):
-            said = _answer(hook, given)
+        given, total = HookInput(event, self.thread.header.id, str(self.thread.cwd), **details), HookResult()
+        for hook, recorded in self._hooks(given, cancel):
+            with self._checkpoints.recording("A hook") if recorded else nullcontext():
+                said = _answer(hook, given)
             if said.warning:
-                self.scope.warn(said.warning)
+                self.thread.warn(said.warning)
             if said.stop:
                 raise TurnStopped(f"A hook ended the turn: {said.stop}", "refusal")
             if said.arguments is not None:
@@ -113,12 +119,14 @@ class Hooks(Feature):
                 break
         return total
 
-    def _hooks(self, given: HookInput, cancel: CancelToken) -> Iterator[Callable[[HookInput], object]]:
-        yield from self.scope.agent.callbacks.get(given.event, ())
-        for command in self.scope.settings.hooks.get(given.event, ()):
+    def _hooks(self, given: HookInput, cancel: CancelToken) -> Iterator[tuple[Callable[[HookInput], object], bool]]:
+        """Each hook, and whether what it changes is undone with the agent's work, as a formatter's must be."""
+        yield from ((callback, True) for callback in self._callbacks.get(given.event, ()))
+        tidies = given.event in ("after_tool", "stop") and not self.thread.read_only
+        for command in self.thread.settings.hooks.get(given.event, ()):
             from treadle.integrations.hooks.command import runs_of
 
-            yield from runs_of(command, self.scope, cancel, given)
+            yield from ((run, tidies) for run in runs_of(command, self.thread, cancel, given))
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:

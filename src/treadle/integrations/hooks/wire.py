@@ -78,18 +78,18 @@ def matched_name(matcher: str, given: HookInput) -> str | None:
     return next((known for known in names if known in wanted), next(loosely, None))
 
 
-def encode(given: HookInput, name: str, file: str | None, scope: ThreadContext) -> bytes:
-    turn = scope.engine.turn
+def encode(given: HookInput, name: str, file: str | None, thread: ThreadContext) -> bytes:
+    turn = thread.engine.turn
     fields: dict[str, Any] = {
         "hook_event_name": EVENT_NAMES[given.event],
-        "session_id": scope.root.header.id,
+        "session_id": thread.root.header.id,
         "turn_id": turn and turn.id,
-        "transcript_path": scope.journal_path and str(scope.journal_path),
+        "transcript_path": thread.journal_path and str(thread.journal_path),
         "cwd": given.cwd,
-        "model": scope.model.id,
-        "permission_mode": "plan" if scope.read_only else "default",
+        "model": thread.model.id,
+        "permission_mode": "plan" if thread.read_only else "default",
     }
-    if scope.parent:
+    if thread.parent:
         fields["agent_id"] = given.thread_id
     match given.event:
         case "prompt":
@@ -99,14 +99,14 @@ def encode(given: HookInput, name: str, file: str | None, scope: ThreadContext) 
         case "before_compaction":
             fields |= {"trigger": _trigger(given), "custom_instructions": given.text}
         case _:
-            arguments = _tool_input(given, scope) | ({"file_path": str(scope.cwd / file)} if file else {})
+            arguments = _tool_input(given, thread) | ({"file_path": str(thread.cwd / file)} if file else {})
             fields |= {"tool_name": name, "tool_use_id": given.call_id, "tool_input": arguments}
     if given.result:
         fields["tool_response"] = {"status": given.result.status, _output_key(given): given.result.output}
     return msgspec.json.encode(fields, enc_hook=str) + b"\n"
 
 
-def decode(given: HookInput, scope: ThreadContext, code: int, stdout: str, stderr: str) -> HookResult:
+def decode(given: HookInput, thread: ThreadContext, code: int, stdout: str, stderr: str) -> HookResult:
     if code == BLOCKED:
         return HookResult(block=stderr or stdout or "It gave no reason.")
     if code:
@@ -122,7 +122,7 @@ def decode(given: HookInput, scope: ThreadContext, code: int, stdout: str, stder
         block=reason if verdict in ("deny", "block") else "",
         ask=reason if verdict == "ask" else "",
         context=specific.additional_context or "",
-        arguments=None if updated is None else _arguments(updated, given, scope),
+        arguments=None if updated is None else _arguments(updated, given, thread),
         text=specific.updated_prompt if given.event == "prompt" else _new_output(specific, given),
         stop="" if said.go_on else said.stop_reason or "It gave no reason.",
         warning=said.system_message or "",
@@ -145,18 +145,18 @@ def _trigger(given: HookInput) -> str:
     return "auto" if given.automatic else "manual"
 
 
-def _tool_input(given: HookInput, scope: ThreadContext) -> dict[str, Any]:
+def _tool_input(given: HookInput, thread: ThreadContext) -> dict[str, Any]:
     """The arguments, and for a built-in tool the same again under the names that such scripts look for."""
     arguments = {name: value for name, value in given.arguments.items() if value is not None}
     for name, alias in ARGUMENT_ALIASES.items() if given.tool in ALIASES else ():
         if name in arguments:
-            arguments[alias] = str(scope.cwd / arguments[name]) if name == "path" else arguments[name]
+            arguments[alias] = str(thread.cwd / arguments[name]) if name == "path" else arguments[name]
     return arguments
 
 
-def _arguments(updated: dict[str, Any], given: HookInput, scope: ThreadContext) -> dict[str, Any]:
+def _arguments(updated: dict[str, Any], given: HookInput, thread: ThreadContext) -> dict[str, Any]:
     """The reverse of `_tool_input`. A script may have changed an argument under either of its names."""
-    sent, arguments = _tool_input(given, scope), dict(updated)
+    sent, arguments = _tool_input(given, thread), dict(updated)
     if given.tool == "apply_patch":
         arguments.pop("file_path", None)
     for name, alias in ARGUMENT_ALIASES.items() if given.tool in ALIASES else ():

@@ -14,7 +14,7 @@ from mcp_types.methods import validate_server_result
 from treadle.integrations.mcp.tools import McpPrompt, McpTool, ServerStatus, tool_name
 from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.tool import Call, Tool
+from treadle.runtime.tool import Call, Tool
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection

@@ -27,8 +27,7 @@ from treadle.integrations.mcp.tools import ServerState, ServerStatus, SessionExp
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.messages import Content, ToolResult
-from treadle.kernel.tool import Call
-from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call
 
 T = TypeVar("T")
 _CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
@@ -111,7 +110,7 @@ class Connection:
             future = asyncio.run_coroutine_threadsafe(attributed(replace(caller, cancel=questions)), self._loop)
             future.add_done_callback(lambda _: done.set())
             try:
-                if not caller.scope.engine.clock.wait(done, seconds, caller.cancel):
+                if not caller.thread.engine.clock.wait(done, seconds, caller.cancel):
                     raise ToolError(f"The MCP server `{name}` gave no answer in {seconds:g} s. The call was cancelled.")
             finally:
                 future.cancel()
@@ -204,9 +203,7 @@ class Connection:
 
 
 def _caller(call: Call) -> Caller:
-    scope = call.engine.outfit
-    assert isinstance(scope, ThreadContext)
-    return Caller(scope, call.cancel, call)
+    return Caller(call.thread, call.cancel, call)
 
 
 def _cause(error: BaseException) -> BaseException:

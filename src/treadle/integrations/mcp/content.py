@@ -10,7 +10,7 @@ import msgspec
 from treadle.base.images import image_from_bytes
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import Content, Image, Status, Text, ToolResult
-from treadle.kernel.tool import Call
+from treadle.runtime.tool import Call
 
 MAX_IMAGES = 10
 

@@ -76,7 +76,7 @@ class Elicitation:
     def _ask(self, question: str, *options: str) -> str:
         caller, text = self._caller, f"{self._heading}\n{question}".strip()
         asked = QuestionAsked(PendingAnswer(), caller.call.id if caller.call else "", text, options)
-        if (answer := caller.scope.question(asked, caller.cancel)) is None:
+        if (answer := caller.thread.question(asked, caller.cancel)) is None:
             raise _Dismissed
         return answer.strip()
 

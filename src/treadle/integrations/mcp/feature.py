@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from treadle.base.config.mcp import read_mcp_json, secrets_of
 from treadle.base.config.settings import McpServer
+from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.messages import Content
-from treadle.kernel.tool import Tool
 from treadle.kernel.turn import Turn
-from treadle.runtime.redaction import Redaction
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.policy.trust import is_trusted
+from treadle.runtime.feature import Feature
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Tool
+from treadle.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.server import Server
     from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
 
-MOST_NAMED = 20
+MAX_NAMED_SERVERS = 20
 
 
 class Mcp(Feature):
-    """The tools are always deferred, so a slow, changing or badly described server cannot disturb a request."""
+    """A thread's MCP servers. Their tools are never listed, so a slow or changing server cannot disturb a request."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._warned: set[str] = set()
+    def __init__(self, thread: ThreadContext, toolbox: Toolbox, parent: Mcp | None) -> None:
+        super().__init__(thread)
+        self._toolbox, self._parent = toolbox, parent
         self._wanted = False
         """Whether anything has asked for the servers. Until then, even their modules stay unloaded."""
         self._of_project: dict[str, McpServer] = {}
@@ -37,8 +41,11 @@ class Mcp(Feature):
     @property
     def configured(self) -> dict[str, McpServer]:
         """The servers of `.mcp.json`, and those of the settings, which win."""
-        root = self.scope.root
-        return root.feature(Mcp).configured if self.scope.parent else self._of_project | root.settings.mcp_servers
+        return self._parent.configured if self._parent else self._of_project | self.thread.settings.mcp_servers
+
+    def enabled(self) -> list[str]:
+        """The names of those that are not switched off."""
+        return [name for name, server in self.configured.items() if server.enabled]
 
     def status(self, cancel: CancelToken | None = None, *, wait: float = 0) -> list[ServerStatus]:
         """How each server is doing, after up to `wait` seconds for those that are starting. It starts them."""
@@ -59,7 +66,7 @@ class Mcp(Feature):
         """Have a server fill in one of its prompts. The text and images are for `Thread.send`."""
         from treadle.integrations.mcp.server import Caller
 
-        caller = Caller(self.scope, cancel or CancelToken())
+        caller = Caller(self.thread, cancel or CancelToken())
         found = self._named(server)
         return found.connection(caller.cancel).prompt(name, dict(arguments or {}), caller)
 
@@ -74,20 +81,19 @@ class Mcp(Feature):
         self._named(server).logout()
 
     def instructions(self) -> str:
-        names = [name for name, server in self.configured.items() if server.enabled][:MOST_NAMED]
+        names = self.enabled()[:MAX_NAMED_SERVERS]
         return f"find_tools also searches these MCP servers: {', '.join(names)}." if names and self._in_use() else ""
 
     def warm_up(self) -> None:
         if self.configured and self._in_use():
             self.status()
 
-    def tools(self) -> Iterable[Tool]:
-        return [tool for server in self._servers() for tool in server.tools.values()]
-
-    def tool(self, name: str) -> Tool | None:
-        servers = self._servers() if name.startswith("mcp__") else []
-        known = (server.tools[name] for server in servers if name in server.tools)
-        return next(known, None) or next(filter(None, (server.expected(name) for server in servers)), None)
+    def late_tools(self, name: str = "") -> Iterator[Tool]:
+        servers = self._servers() if not name or name.startswith("mcp__") else []
+        for server in servers:
+            yield from server.tools.values()
+        if name:
+            yield from filter(None, (server.expected(name) for server in servers))
 
     def before_turn(self, turn: Turn) -> None:
         self._declare_secrets()
@@ -100,32 +106,25 @@ class Mcp(Feature):
         return result
 
     def _warn_of_servers(self) -> None:
-        for server in self._servers() if self._wanted and not self.scope.parent else ():
-            for warning in server.warnings():
-                self._warn_once(warning)
-
-    def _warn_once(self, warning: str) -> None:
-        if warning not in self._warned:
-            self._warned.add(warning)
-            self.scope.warn(warning)
+        if self._wanted and not self._parent:
+            for warning in (warning for server in self._servers() for warning in server.warnings()):
+                self.thread.warn_once(warning)
 
     def _declare_secrets(self) -> None:
         for server in self.configured.values():
-            from treadle.base.config.mcp import secrets_of
-
-            self.scope.feature(Redaction).add(secrets_of(server, self.scope.root.workspace))
+            self.thread.secrets.add(secrets_of(server, self.thread.root.workspace))
 
     def _in_use(self) -> bool:
-        return not self.scope.root.settings.restricted and bool(self.scope.toolbox.find("find_tools"))
+        return not self.thread.root.settings.restricted and self._toolbox.can_search
 
     def _servers(self) -> list[Server]:
-        if not (configured := self.configured) or self.scope.root.settings.restricted:
+        if not (configured := self.configured) or self.thread.root.settings.restricted:
             return []
         from treadle.integrations.mcp.server import Servers
 
-        root, self._wanted = self.scope.root, True
-        shared, own = root.agent.service(Servers), root.settings.mcp_servers
-        return [shared.get(name, config, root.workspace, name not in own) for name, config in configured.items()]
+        root, self._wanted = self.thread.root, True
+        shared, own = root.agent.service(Servers, root.agent), root.settings.mcp_servers
+        return [shared.get(name, config, root, name not in own) for name, config in configured.items()]
 
     def _named(self, name: str) -> Server:
         if not (server := next((server for server in self._servers() if server.name == name), None)):
@@ -133,14 +132,11 @@ class Mcp(Feature):
         return server
 
     def _read_project(self) -> None:
-        """Until it has given servers, since the user may write or trust the file while the thread is open."""
-        scope, workspace = self.scope, self.scope.agent.workspace
-        if scope.parent or self._of_project or not (file := workspace / ".mcp.json").is_file():
+        """Read `.mcp.json`, until it has given servers: the user may write or trust it while the thread is open."""
+        thread, workspace = self.thread, self.thread.project.workspace
+        if thread.parent or self._of_project or not (file := workspace / ".mcp.json").is_file():
             return
-        from treadle.base.config.mcp import read_mcp_json
-        from treadle.policy.trust import is_trusted
-
         try:
-            self._of_project = read_mcp_json(file) if is_trusted(scope.folders, workspace) else {}
+            self._of_project = read_mcp_json(file) if is_trusted(thread.folders, workspace) else {}
         except ConfigError as error:
-            self._warn_once(f"{error} Its servers are not used.")
+            self.thread.warn_once(f"{error} Its servers are not used.")

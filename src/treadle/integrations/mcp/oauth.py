@@ -12,12 +12,11 @@ import httpx2
 from mcp.client.oauth import FileOAuthStore, InMemoryOAuthStore, OAuthApp, OAuthError, UserAuth, authorize_in_browser
 
 from treadle.base.config.folders import Folders, private_folder
-from treadle.base.coroutines import Coroutines
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle.api.agent import Agent
+    from treadle.runtime.thread import AgentContext
 
 
 def credentials(url: str, folders: Folders | None) -> UserAuth:
@@ -26,7 +25,7 @@ def credentials(url: str, folders: Folders | None) -> UserAuth:
     return OAuthApp("Treadle", store=store or InMemoryOAuthStore()).auth(url, user_id="local")
 
 
-def login(url: str, agent: Agent, cancel: CancelToken, show: Callable[[str], object]) -> None:
+def login(url: str, agent: AgentContext, cancel: CancelToken, show: Callable[[str], object]) -> None:
     async def open_url(address: str) -> None:
         show(address)
         _open_browser(address)
@@ -34,7 +33,7 @@ def login(url: str, agent: Agent, cancel: CancelToken, show: Callable[[str], obj
     _run(authorize_in_browser(credentials(url, agent.folders), open_url=open_url), agent, cancel)
 
 
-def logout(url: str, agent: Agent) -> None:
+def logout(url: str, agent: AgentContext) -> None:
     _run(credentials(url, agent.folders).delete_tokens(), agent, CancelToken())
 
 
@@ -45,8 +44,8 @@ def _open_browser(address: str) -> None:
     threading.Thread(target=opener.wait, name="browser", daemon=True).start()
 
 
-def _run(flow: Coroutine[Any, Any, object], agent: Agent, cancel: CancelToken) -> None:
+def _run(flow: Coroutine[Any, Any, object], agent: AgentContext, cancel: CancelToken) -> None:
     try:
-        agent.service(Coroutines).run(flow, cancel)
+        agent.awaited(flow, cancel)
     except (OAuthError, httpx2.HTTPError) as error:
         raise TreadleError(f"The sign-in failed: {error}") from None

@@ -19,18 +19,17 @@ from treadle.base.redactor import Redactor
 from treadle.base.secrets import secret_values
 from treadle.integrations.mcp.program import ServerProcess
 from treadle.integrations.mcp.tools import ExpectedTool, ServerStatus, tool_name
-from treadle.integrations.project import project_settings, trusted_folder
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TreadleError
-from treadle.kernel.tool import Call, Tool
+from treadle.policy.trust import trusted_folder
+from treadle.runtime.thread import AgentContext, ThreadContext
+from treadle.runtime.tool import Call, Tool
 from treadle.sandbox.unconfined import Unconfined
 
 if TYPE_CHECKING:
     from mcp.client import Transport
 
-    from treadle.api.agent import Agent
     from treadle.integrations.mcp.connection import Connection
-    from treadle.runtime.thread import ThreadContext
 
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
@@ -38,13 +37,13 @@ END_SECONDS = 10
 GOODBYE_SECONDS = 1
 """How long a server that was ready may take to end by itself."""
 IT_SAID = " It said: "
-LAST_WORDS = 600
+MAX_STDERR_CHARACTERS = 600
 
 
 class Caller(Struct, frozen=True):
     """Who waits for a request, and so gets its progress and its questions."""
 
-    scope: ThreadContext
+    thread: ThreadContext
     cancel: CancelToken
     call: Call | None = None
 
@@ -52,18 +51,20 @@ class Caller(Struct, frozen=True):
 class Servers:
     """The servers of one agent. Threads with the same settings for a server share it."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentContext) -> None:
         self.agent = agent
         self.closing = CancelToken()
         self.launcher = Unconfined(agent.cwd)
         """Not the agent's own, which might close first, or be made anew by a server that starts as the agent closes."""
         self._servers: dict[tuple[str, bytes, Path], Server] = {}
 
-    def get(self, name: str, config: McpServer, workspace: Path, in_mcp_json: bool) -> Server:
-        key = name, msgspec.json.encode(config), workspace
+    def get(self, name: str, config: McpServer, thread: ThreadContext, in_mcp_json: bool) -> Server:
+        key = name, msgspec.json.encode(config), thread.workspace
         if key not in self._servers:
-            of_project = in_mcp_json or name in project_settings(self.agent).mcp_servers
-            self._servers.setdefault(key, Server(name, config, workspace, self, of_project))
+            of_project = in_mcp_json or name in thread.project.settings.mcp_servers
+            self._servers.setdefault(
+                key, Server(name, config, thread.workspace, self, thread.project.workspace if of_project else None)
+            )
         return self._servers[key]
 
     def close(self) -> None:
@@ -77,13 +78,14 @@ class Servers:
 
 
 class Server:
-    def __init__(self, name: str, config: McpServer, workspace: Path, shared: Servers, of_project: bool) -> None:
+    def __init__(self, name: str, config: McpServer, workspace: Path, shared: Servers, project: Path | None) -> None:
         self.name = name
         self.config = config
         self.status = ServerStatus(name, "starting" if config.enabled else "disabled")
         self.tools: dict[str, Tool] = {}
         """They outlast a crash, so that the next call can start the server again."""
-        self._workspace, self._shared, self._of_project = workspace, shared, of_project
+        self._workspace, self._shared, self._project = workspace, shared, project
+        """`project` is the workspace whose own settings name the server, if one's do."""
         self._agent = shared.agent
         self._connection: Connection | None = None
         self._started = self._kept_waiting = False
@@ -99,7 +101,7 @@ class Server:
 
     def wait(self, cancel: CancelToken, seconds: float) -> ServerStatus:
         """Its status, once it is past starting or the time is up."""
-        with cancel.on_cancel(self._wake), self._changed:
+        with cancel.holding(self._changed):
             settled = self._changed.wait_for(lambda: self.status.state != "starting" or cancel.cancelled, seconds)
             self._kept_waiting |= seconds > 0 and not settled
         cancel.check()
@@ -107,7 +109,7 @@ class Server:
 
     def wait_for_end(self, connection: Connection, cancel: CancelToken) -> ServerStatus:
         """Its status, once that tells why `connection` broke."""
-        with cancel.on_cancel(self._wake), self._changed:
+        with cancel.holding(self._changed):
             self._changed.wait_for(lambda: self._connection is not connection or cancel.cancelled, END_SECONDS)
         cancel.check()
         return self.status
@@ -159,7 +161,11 @@ class Server:
     def _work(self) -> None:
         try:
             self._shared.closing.check()
-            folder = trusted_folder(self._agent, self._workspace) if self._of_project else self._workspace
+            folder = (
+                trusted_folder(self._agent.folders, self._project, self._workspace)
+                if self._project
+                else self._workspace
+            )
             config = expanded(self.config, folder)
             status = self._run_local(config) if config.command else self._run_remote(config)
         except BaseException as error:  # whatever happened, those who wait must hear of it
@@ -199,11 +205,7 @@ class Server:
         """Servers echo their settings when they fail. The cut comes last, since half a secret is not recognised."""
         redactor = Redactor((*secret_values(os.environ), *secrets_of(self.config, self._workspace)))
         cause, joint, last_words = redactor.redact(problem).partition(IT_SAID)
-        return cause + joint + last_words[-LAST_WORDS:]
-
-    def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        return cause + joint + last_words[-MAX_STDERR_CHARACTERS:]
 
 
 def _with_words(status: ServerStatus, said: str) -> ServerStatus:

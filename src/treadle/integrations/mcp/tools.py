@@ -15,9 +15,9 @@ import msgspec
 from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
-from treadle.kernel.messages import ToolResult
+from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.tool import Arguments, Call, Traits
+from treadle.runtime.tool import Call, Effects, Outcome, Traits
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection
@@ -80,7 +80,7 @@ def _fitted(name: str, longest: int) -> str:
 
 def _traits(*, read_only: bool) -> Traits:
     # A `path` argument means whatever the server says, not a file of the workspace.
-    return Traits(read_only=read_only, needs_approval=True, deferred=True, paths=lambda _: ())
+    return Traits(read_only=read_only, needs_approval=True, deferred=True, effects=lambda _: Effects())
 
 
 class McpTool:
@@ -120,7 +120,7 @@ class ExpectedTool:
     def validate(self, arguments: Arguments) -> Arguments:
         return arguments
 
-    def run(self, call: Call) -> ToolResult:
+    def run(self, call: Call) -> ToolResult | Outcome:
         self._server.connection(call.cancel)
         if not (tool := self._server.tools.get(self.name)):
             raise ToolError(f"The MCP server `{self._server.name}` has no such tool. Search with find_tools.")
@@ -130,8 +130,8 @@ class ExpectedTool:
 
 def schema_problem(value: Any, schema: dict[str, Any]) -> str:
     """Why the value does not fit, or nothing."""
-    from jsonschema import Draft202012Validator, exceptions, validators  # noqa: PLC0415
-    from referencing import Registry  # noqa: PLC0415
+    from jsonschema import Draft202012Validator, exceptions, validators  # noqa: PLC0415  # noqa: PLC0415
+    from referencing import Registry  # noqa: PLC0415  # noqa: PLC0415
 
     try:
         # The empty registry keeps a `$ref` from being fetched.

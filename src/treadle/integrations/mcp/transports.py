@@ -25,7 +25,7 @@ from treadle.integrations.mcp.program import ServerProcess
 from treadle.kernel.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle.api.agent import Agent
+    from treadle.runtime.thread import AgentContext
 
 LARGEST_MESSAGE = 64 << 20
 CONNECT_SECONDS = 30
@@ -97,7 +97,7 @@ def _message_in(line: bytes) -> types.JSONRPCMessage | None:
 class Remote:
     """A server at a URL."""
 
-    def __init__(self, server: McpServer, agent: Agent) -> None:
+    def __init__(self, server: McpServer, agent: AgentContext) -> None:
         self._url, self._headers = server.url or "", server.headers
         has_key = any(name.casefold() == "authorization" for name in server.headers)
         self._auth = None if has_key else credentials(self._url, agent.folders if agent.personal else None)

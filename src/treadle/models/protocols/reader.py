@@ -7,9 +7,8 @@ import msgspec
 
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
-from treadle.kernel.messages import Native, Reasoning, Text, ToolCall, Usage, new_id
+from treadle.kernel.messages import Arguments, Native, Reasoning, Text, ToolCall, Usage, new_id
 from treadle.kernel.provider import ArgumentsDelta, Chunk
-from treadle.kernel.tool import Arguments
 from treadle.models.presets import Dialect
 
 MAX_LINE_BYTES = 64 << 20

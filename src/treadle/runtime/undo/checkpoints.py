@@ -1,49 +1,55 @@
-"""How a thread, and a program that holds one, uses checkpoints."""
+"""The stage that makes changes undoable, and undo itself. The store loads behind it, after the first request."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, workspace_of
+from treadle.checkpoints.values import ORIGIN, Caveat, CheckpointOrigin, Point, Undo, UndoOptions, Where
+from treadle.journal.threads import Threads
+from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import TurnFinished
-from treadle.kernel.hooks import Proceed
+from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Diff, ToolResult, new_id, note
-from treadle.kernel.state import Added, TurnBegan, TurnEnded
-from treadle.kernel.step import Step
-from treadle.kernel.tool import Call
+from treadle.kernel.state import TurnBegan, TurnEnded
 from treadle.kernel.turn import Turn
-from treadle.runtime.thread import Feature, ThreadContext
+from treadle.runtime.feature import Feature
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.thread import AgentContext, ThreadContext
+from treadle.runtime.tool import Call, Effects, Proceed
 
 if TYPE_CHECKING:
-    from treadle.api.agent import Agent
-    from treadle.checkpoints.values import Caveat, Point, Undo, Where
-    from treadle.checkpoints.worker import Worker
-    from treadle.runtime.undo.history import FileHistory
-    from treadle.runtime.undo.rewinding import UndoOptions
     from treadle.runtime.undo.tracking import Tracker
 
-T = TypeVar("T")
+RECORDED_HOOKS = (
+    "before_turn", "on_input", "before_step", "before_request", "recover", "around_call", "after_step", "before_stop",
+    "after_turn",
+)  # fmt: skip
 
 
-class Checkpoints(Feature):
-    """A point is a `Point` or its name: `3` for a turn, `3.2` for a step. Paths are relative to the workspace."""
+class Checkpoints(TurnHooks):
+    """A thread's undo history. A point is a `Point` or its name: `3` for a turn, `3.2` for a step.
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
-        self._lock = threading.RLock()
-        self._started: Worker | None = None
-        self._tracking: Tracker | None = None
+    Paths are relative to the workspace.
+    """
+
+    def __init__(self, thread: ThreadContext, permissions: Permissions, parent: Checkpoints | None) -> None:
+        self._thread, self._permissions = thread, permissions
+        self._root: Checkpoints = parent._root if parent else self
+        self._lock = threading.Lock()
+        self._opened: Tracker | None = None
         self._closed = False
 
     def points(self) -> list[Point]:
         """Every turn of the conversation, oldest first, each followed by its steps."""
-        return self._consult(lambda history: history.points())
+        return self._open().consult(lambda history: history.points())
 
     def undo(
         self,
@@ -60,24 +66,20 @@ class Checkpoints(Feature):
         `keep` names files or folders to leave out. `uncertain` names the uncertain changes to revert, or is True for
         all. While a turn runs, this raises `ThreadBusy`.
         """
-        from treadle.runtime.undo.rewinding import UndoOptions
-
         return self._rewind(
             UndoOptions(to=to, files=files, conversation=conversation, keep=keep, uncertain=uncertain, preview=preview)
         )
 
     def redo(self, *, keep: Collection[str] = (), preview: bool = False) -> Undo:
         """Reverse the last undo. After a new turn, that brings back the files only."""
-        from treadle.runtime.undo.rewinding import UndoOptions
-
         return self._rewind(UndoOptions(redo=True, keep=keep, preview=preview))
 
     def diff(self, of: Where | None = None) -> list[Diff]:
         """What one turn or step changed, or by default the whole thread. Secret files are named, and not shown."""
-        return self._consult(lambda history: history.diffs(of))
+        return self._open().consult(lambda history: history.diffs(of))
 
     @staticmethod
-    def saved_diff(agent: Agent, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:
+    def saved_diff(agent: AgentContext, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:
         """The `diff` of a saved thread, by default the latest. It may be open elsewhere, and even running."""
         from treadle.runtime.undo.saved import diffs
 
@@ -87,93 +89,99 @@ class Checkpoints(Feature):
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         """Fill an empty folder with the workspace's files as the thread found them. Returns what it could not."""
-        return self._consult(lambda history: history.restore_start(folder))
+        return self._open().consult(lambda history: history.restore_start(folder))
 
     @contextmanager
     def recording(self, label: str) -> Iterator[None]:
         """Make what the block changes undoable: with the running step, or else as a turn of its own."""
-        engine = self.scope.root.engine
+        engine = self._thread.root.engine
         with ExitStack() as stack:
             if tracker := self._tracker():
                 if not engine.turn:
                     stack.enter_context(engine.at_rest())
                     engine.record(TurnBegan(turn_id=new_id()))
                     stack.callback(engine.record, TurnEnded(stop="end_turn"), durable=True)
-                    engine.record(Added(message=note(label)))
+                    engine.add(note(label))
                 stack.callback(tracker.close, tracker.open(tracker.window()))
             yield
 
-    # Hooks
+    def around(self, call: Call, effects: Effects) -> AbstractContextManager[None]:
+        """The block in which a call runs. A sub-agent's own calls are recorded one by one."""
+        traits = call.tool.traits
+        if traits.read_only or traits.reach == "thread" or not (tracker := self._tracker()):
+            return nullcontext()
+        return tracker.around(call, effects, self._permissions)
+
+    def recorded(self, kind: type[Feature]) -> type[Feature]:
+        """A program's feature, changed so that whatever its hooks do to the workspace can be undone."""
+        recording = partial(self.recording, kind.__name__)
+
+        def around_call(feature: Feature, call: Call, proceed: Proceed) -> ToolResult:
+            def unrecorded(call: Call) -> ToolResult:  # the user may edit files while the call waits for approval
+                window.close()
+                result = proceed(call)
+                window.enter_context(recording())
+                return result
+
+            with ExitStack() as window:
+                window.enter_context(recording())
+                return kind.around_call(feature, call, unrecorded)
+
+        own = [name for name in RECORDED_HOOKS if getattr(kind, name) is not getattr(Feature, name)]
+        hooks = {name: around_call if name == "around_call" else recording()(getattr(kind, name)) for name in own}
+        return type(kind.__name__, (kind,), hooks)
 
     def warm_up(self) -> None:
-        if self.scope.settings.checkpoints and not (self.scope.parent or self.scope.read_only):
-            self._worker().submit(lambda recorder: recorder.refresh())
+        if self._thread.settings.checkpoints and not (self._thread.parent or self._thread.read_only):
+            self._open().worker.submit(lambda recorder: recorder.refresh())
 
     def before_turn(self, turn: Turn) -> None:
-        if self._started and turn.kind == "chat":
+        if self._opened and turn.kind == "chat":
             self.warm_up()
 
-    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        traits = call.tool.traits
-        # A sub-agent's own calls are tracked one by one.
-        if traits.read_only or traits.kind == "think" or not (tracker := self._tracker()):
-            return proceed(call)
-        return tracker.around(call, proceed, self.scope)
-
-    def after_step(self, turn: Turn, step: Step) -> None:
-        if self._tracking:
-            self._tracking.settle()
-
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        return replace(result, changes=self._tracking.changes(turn)) if self._tracking else result
+        return replace(result, changes=self._opened.changes(turn)) if self._opened else result
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._started:
-                self._started.close()
+        if self._opened:
+            self._opened.worker.close()
 
-    def _worker(self) -> Worker:
-        from treadle.checkpoints.worker import Worker
-
-        with self._lock:
-            if not self._started:
-                self._started = Worker(self.scope)
-                if self._closed:
-                    self._started.close()
-            return self._started
-
-    def _tracker(self) -> Tracker | None:
-        """The top thread's. A sub-agent in a worktree has none: its work is tracked when it is applied."""
+    def _open(self) -> Tracker:
+        if tracker := self._opened:
+            return tracker
         from treadle.runtime.undo.tracking import Tracker
 
-        root = self.scope.root
-        if root is not self.scope:
-            return root.feature(Checkpoints)._tracker() if self.scope.cwd.is_relative_to(root.workspace) else None
-        if not root.settings.checkpoints:
-            from treadle.runtime.undo.history import CheckpointOrigin
-
-            CheckpointOrigin().keep(root)
-            return None
         with self._lock:
-            self._tracking = self._tracking or Tracker(root, self._worker())
-            return self._tracking
+            if self._closed:
+                raise TreadleError("This thread is closed.")
+            self._opened = self._opened or Tracker(self._thread)
+            return self._opened
 
-    def _consult(self, question: Callable[[FileHistory], T]) -> T:
-        from treadle.runtime.undo.history import FileHistory
-
-        scope = self.scope
-        return self._worker().run(lambda recorder: question(FileHistory(scope.records, scope.engine.state, recorder)))
+    def _tracker(self) -> Tracker | None:
+        """The top thread's tracker. A sub-agent in a copy has none: its work is recorded when it is applied."""
+        root = self._thread.root
+        if not self._thread.cwd.is_relative_to(root.workspace):
+            return None
+        if not root.settings.checkpoints:
+            root.set(ORIGIN, CheckpointOrigin())
+            return None
+        return self._root._open()
 
     def _rewind(self, options: UndoOptions) -> Undo:
         from treadle.runtime.undo.rewinding import rewind
 
-        with self.scope.engine.at_rest():
-            return self._worker().run(lambda recorder: rewind(self.scope, recorder, options))
+        with self._thread.engine.at_rest():
+            return self._open().worker.run(lambda recorder: rewind(self._thread, recorder, options))
 
 
-def forget_checkpoints(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
-    """Remove a deleted thread's checkpoints. It is the `forget` of `Threads`."""
+def saved_threads(folders: Folders, cwd: Path) -> Threads:
+    """The saved threads as seen from `cwd`. Deleting one removes its checkpoints too."""
+    return Threads(folders, cwd, _forget)
+
+
+def _forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
     from treadle.runtime.undo.saved import forget
 
     forget(thread, turns, workspace, folders)

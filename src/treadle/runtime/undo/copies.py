@@ -2,22 +2,22 @@
 
 from treadle.checkpoints.versions import shown
 from treadle.kernel.events import Change
-from treadle.runtime.confinement import Sandbox
 from treadle.runtime.permissions import Permissions
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 
-def apply_copy(copy: Worktree, scope: ThreadContext, label: str) -> tuple[Change, ...]:
+def apply_copy(copy: Worktree, thread: ThreadContext, label: str) -> tuple[Change, ...]:
     """Apply the copy's changes with no more rights than the thread has, and as a step that it can undo."""
-    denied = [rule for rule in scope.feature(Permissions).gate.policy().deny if rule.kind == "edit"]
+    denied = [rule for rule in thread.feature(Permissions).policy().deny if rule.kind == "edit"]
     for name in copy.changed_files():
         path = copy.source / name
-        if scope.feature(Sandbox).check(path, write=True):
+        if thread.feature(ThreadSandbox).open().check(path, write=True):
             raise WorktreeError(f"It changed {shown(name)}, which the sandbox protects.")
         for rule in denied:
             if rule.allows_path(path, copy.source):
                 raise WorktreeError(f"It changed {shown(name)}, which the rule `{rule.text}` denies.")
-    with scope.feature(Checkpoints).recording(scope.redact(label)):
+    with thread.feature(Checkpoints).recording(label):
         return copy.apply()

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.diff import unified
@@ -12,37 +10,20 @@ from treadle.base.secrets import is_secret_path
 from treadle.checkpoints.nofollow import folders_above
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import Restorer
-from treadle.checkpoints.values import Caveat, Point, Where
+from treadle.checkpoints.values import ORIGIN, Caveat, Point, Where
 from treadle.checkpoints.versions import Edit, Version, net_changes, runs_by_path, shown
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.messages import Diff
 from treadle.kernel.state import Record, State
-from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.timeline import Mark, Timeline
 
 
-class CheckpointOrigin(Struct, frozen=True):
-    """Where a thread's checkpoints begin. It is kept with the thread, to tell when the store has lost them."""
-
-    store: str = ""
-    """Empty while checkpoints are off."""
-    edit: int = 0
-    """The last edit from before the thread."""
-    first_turn: int = 0
-
-    @staticmethod
-    def of(state: State) -> "CheckpointOrigin | None":
-        return msgspec.convert(state.facts.get("checkpoints"), CheckpointOrigin | None)
-
-    def keep(self, scope: ThreadContext) -> None:
-        if self != CheckpointOrigin.of(scope.engine.state):
-            scope.engine.remember("checkpoints", msgspec.to_builtins(self))
-
-
 class FileHistory:
+    """One thread's part of the store, by turn and step."""
+
     def __init__(self, records: Callable[[], Iterator[Record]], state: State, recorder: Recorder) -> None:
         self._recorder, self._store = recorder, recorder.store
-        self._origin = CheckpointOrigin.of(state)
+        self._origin = ORIGIN.get(state)
         self.timeline = Timeline(records, state)
         if any(not open.alive for open in self._store.changelog.open_windows()):
             recorder.scan()  # to find what a call did before Treadle was killed

@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.folders import write_private
@@ -13,11 +12,10 @@ from treadle.checkpoints.nofollow import folders_above, inside
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
 from treadle.checkpoints.snapshot import by_folder
-from treadle.checkpoints.values import Caveat, Undo, Where, listed, name_of
+from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
 from treadle.checkpoints.versions import Edit, Version, folder_moves, is_folder, net_changes, shown
-from treadle.context.plan import current_plan
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.events import Change, PlanUpdated
+from treadle.kernel.events import Change
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
@@ -25,37 +23,25 @@ from treadle.runtime.undo.history import FileHistory
 from treadle.runtime.undo.timeline import Mark
 
 
-class UndoOptions(Struct, frozen=True, kw_only=True):
-    """The arguments of `Checkpoints.undo`, or of `redo`."""
-
-    redo: bool = False
-    to: Where | None = None
-    files: bool = True
-    conversation: bool = True
-    keep: Collection[str] = ()
-    uncertain: bool | Collection[str] = False
-    preview: bool = False
-
-
-def rewind(scope: ThreadContext, recorder: Recorder, options: UndoOptions) -> Undo:
+def rewind(thread: ThreadContext, recorder: Recorder, options: UndoOptions) -> Undo:
     if not (options.files or options.conversation):
         raise ConfigError("Undo the files, the conversation or both.")
-    if unfinished := recorder.store.changelog.latest(scope.header.id, "begun"):
+    if unfinished := recorder.store.changelog.latest(thread.header.id, "begun"):
         is_same_point = options.to is None or name_of(options.to) == unfinished.point.name
         is_what_is_wanted = is_same_point and options.redo == bool(unfinished.reverses)
-        if (report := Rewinder(scope, recorder, options).resume(unfinished)) and is_what_is_wanted:
+        if (report := Rewinder(thread, recorder, options).resume(unfinished)) and is_what_is_wanted:
             return report
-    rewinder = Rewinder(scope, recorder, options)
+    rewinder = Rewinder(thread, recorder, options)
     return rewinder.redo() if options.redo else rewinder.undo()
 
 
 class Rewinder:
-    def __init__(self, scope: ThreadContext, recorder: Recorder, options: UndoOptions) -> None:
-        self._scope, self._engine, self._options = scope, scope.engine, options
+    def __init__(self, thread: ThreadContext, recorder: Recorder, options: UndoOptions) -> None:
+        self._thread, self._engine, self._options = thread, thread.engine, options
         self._recorder, self._store, self._changelog = recorder, recorder.store, recorder.store.changelog
         if options.files:
             recorder.scan(thorough=True)
-        self._history = FileHistory(scope.records, scope.engine.state, recorder)
+        self._history = FileHistory(thread.records, thread.engine.state, recorder)
         self._timeline = self._history.timeline
 
     def undo(self) -> Undo:
@@ -81,7 +67,7 @@ class Rewinder:
         return self._carry_out(replace(rewind, note=told), plan, report)
 
     def redo(self) -> Undo:
-        if not (undo := self._changelog.latest(self._scope.header.id, "done")):
+        if not (undo := self._changelog.latest(self._thread.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
         plan = RevertPlan(
             self._store, self._changelog.moves(undo.id), self._chooser(self._options.keep), lambda _: True, redo=True
@@ -147,7 +133,7 @@ class Rewinder:
         return list(dict.fromkeys(texts))
 
     def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo) -> Undo:
-        self._changelog.begin(self._scope.header.id, rewind, plan.moves.values())
+        self._changelog.begin(self._thread.header.id, rewind, plan.moves.values())
         self._store.database.commit(durable=True)
         return self._complete(rewind, list(plan.moves.values()), report, {})
 
@@ -173,15 +159,16 @@ class Rewinder:
         if not rewind.conversation:
             for message in told:
                 self._engine.record(Added(message=message), durable=True)
-        elif not timeline.has_snapshot(reason := f"{'redo' if rewind.reverses else 'undo'} {rewind.id}"):
+        elif not timeline.has_snapshot(rewind.id):
             if rewind.reverses:
-                state = timeline.before_snapshot(f"undo {rewind.reverses}")
+                state = timeline.before_snapshot(rewind.reverses)
             else:
                 state = timeline.rewound_to(timeline.find(rewind.point))
-            state, old_plan = replace(state, messages=state.messages + told), current_plan(self._engine.state)
-            self._engine.record(Snapshot(reason=reason, state=state), durable=True)
-            if (plan := current_plan(state)) != old_plan:
-                self._scope.emit(PlanUpdated(plan))
+            state, before = replace(state, messages=state.messages + told), self._engine.state
+            reason = "redo" if rewind.reverses else "undo"
+            self._engine.record(Snapshot(reason=reason, state=state, undo=rewind.id), durable=True)
+            for hooks in self._engine.config.hooks:
+                hooks.after_undo(before)
 
 
 def _rest_of(move: Edit, now: Version | None) -> Edit | None:

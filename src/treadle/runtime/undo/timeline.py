@@ -11,12 +11,10 @@ from treadle.checkpoints.values import Point, Where, name_of
 from treadle.journal.conversation import locate, title_of
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Message
-from treadle.kernel.state import Added, Record, Snapshot, State, TurnBegan, apply
+from treadle.kernel.state import Added, Record, Slot, Snapshot, State, TurnBegan, apply
 
-REWOUND = "rewound"
-"""The fact that lists each stretch that was undone, as its first turn, the step in that, and its last turn."""
-LASTING = ("settings", "pins", "last_job", "checkpoints")
-"""The facts that are about the thread, not about what its history holds. A rewind leaves them as they are."""
+REWOUND = Slot[list[tuple[int, int, int]]]("rewound", list[tuple[int, int, int]], [])
+"""Each stretch that was undone, as its first turn, the step in that, and its last turn."""
 MAX_LABEL_CHARS = 200
 
 
@@ -43,7 +41,7 @@ class Timeline:
         self._records = records
         self._now = now
         self.marks = _marks(records())
-        stretches = now.facts.get(REWOUND, ())
+        stretches = REWOUND.get(now)
         for mark in self.marks:
             mark.live = not any((turn, step) <= mark.position < (last + 1, 0) for turn, step, last in stretches)
 
@@ -55,27 +53,35 @@ class Timeline:
 
     def rewound_to(self, mark: Mark) -> State:
         state = reduce(apply, islice(self._records(), mark.record), State())
-        stretches = [*state.facts.get(REWOUND, ()), [*mark.position, self._now.turns]]
+        stretches = [*REWOUND.get(state), (*mark.position, self._now.turns)]
         if state.turn_id:
-            state = replace(state, turn_id=None, last_stop="cancelled", running=frozenset())
-        return self._keeping_the_lasting(replace(state, facts=state.facts | {REWOUND: stretches}))
+            state = replace(state, turn_id=None, last_stop="cancelled", running=frozenset(), open_prompts=())
+        return self._keeping_the_lasting(replace(state, slots=state.slots | {REWOUND.key: [*map(list, stretches)]}))
 
-    def before_snapshot(self, reason: str) -> State:
-        earlier = takewhile(lambda record: not _is_snapshot(record, reason), self._records())
+    def before_snapshot(self, undo_id: str) -> State:
+        earlier = takewhile(lambda record: not _is_snapshot(record, undo_id), self._records())
         return self._keeping_the_lasting(reduce(apply, earlier, State()))
 
-    def has_snapshot(self, reason: str) -> bool:
-        return any(_is_snapshot(record, reason) for record in self._records())
+    def has_snapshot(self, undo_id: str) -> bool:
+        return any(_is_snapshot(record, undo_id) for record in self._records())
 
     def _keeping_the_lasting(self, state: State) -> State:
         """The state with what a rewind leaves alone: what was spent stays spent, and no turn's number recurs."""
         now = self._now
-        facts = state.facts | {key: now.facts[key] for key in LASTING if key in now.facts}
-        return replace(state, turns=now.turns, steps=now.steps, usage=now.usage, facts=facts)
+        slots = state.slots | {key: now.slots[key] for key in now.lasting}
+        return replace(
+            state,
+            turns=now.turns,
+            steps=now.steps,
+            requests=now.requests,
+            usage=now.usage,
+            slots=slots,
+            lasting=now.lasting,
+        )
 
 
-def _is_snapshot(record: Record, reason: str) -> bool:
-    return isinstance(record, Snapshot) and record.reason == reason
+def _is_snapshot(record: Record, undo_id: str) -> bool:
+    return isinstance(record, Snapshot) and record.undo == undo_id
 
 
 def _marks(records: Iterable[Record]) -> list[Mark]:

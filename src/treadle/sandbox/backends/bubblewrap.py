@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import treadle
 from treadle.base.access import SandboxUnavailable
-from treadle.base.config.folders import folder_key, private_folder
+from treadle.base.config.folders import PACKAGE_FOLDER, folder_key, private_folder
 from treadle.sandbox.backends import Backend
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.file_policy import self_starting
@@ -95,7 +94,7 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
 
 def shown_from_tmp(rules: Rules) -> set[str]:
     """The entries of the user's `/tmp` that hold something which commands need, and so show through the private one."""
-    programs = [sys.executable, sys.prefix, sys.base_prefix, treadle.__file__, *sys.path, *os.get_exec_path()]
+    programs = [sys.executable, sys.prefix, sys.base_prefix, PACKAGE_FOLDER, *sys.path, *os.get_exec_path()]
     named = [os.path.expanduser("~"), *filter(os.path.isabs, programs), *rules.having(READ, WRITE)]
     paths = {*named, *map(os.path.realpath, named)}
     tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/tmp/")}

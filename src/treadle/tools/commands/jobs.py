@@ -1,151 +1,94 @@
-"""Commands that outlive their call."""
+"""The `shell` and `job` tools, and the user's own commands."""
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from treadle.base.access import Access
+from msgspec import Meta
+
+from treadle.base.access import NOTHING, Access
+from treadle.base.shell.parser import parse
+from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Call
+from treadle.kernel.errors import Cancelled, ToolError
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
-from treadle.runtime.confinement import Sandbox
-from treadle.runtime.thread import Feature, ThreadContext
-from treadle.sandbox.runner_client import ready
+from treadle.runtime.feature import Feature
+from treadle.runtime.function import tool
+from treadle.runtime.permissions import Permissions
+from treadle.runtime.sandbox import ThreadSandbox
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Effects, Outcome
+from treadle.runtime.truncation import Truncation
+from treadle.tools.commands.job import Job, describe_exit
 from treadle.tools.commands.output import Output, Show
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process
 
-MOST_RUNNING = 32
-MOST_FINISHED = 32
-WRITE_TIMEOUT = 5
+MAX_RUNNING_JOBS = 32
+MAX_FINISHED_JOBS = 32
+DEFAULT_TIMEOUT = 300
+MAX_TIMEOUT_SECONDS = 86_400
+FIRST_LOOK = 0.2
+"""Seconds for which a background job is watched, so that one which fails at once says so."""
+TTY_LOOK = 2
+DEFAULT_WAIT = 1800
+ANSWER_WAIT = 2
+SETTLED = 0.3
+# Nobody is there to page through output, write a message or type a password.
+UNATTENDED = {
+    "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb",
+    "DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1",
+}  # fmt: skip
+IN_A_TERMINAL = {"PAGER": "cat", "GIT_PAGER": "cat", "TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
+
+LAST_JOB = Slot("last_job", int, 0, survives_undo=True)
+"""The numbers go on after a resume or an undo, so that an old one never names a new job."""
+
+# Models fill in an optional argument that they do not need with `false` as often as with "".
+Escalation = Annotated[
+    Any,
+    "Only if the sandbox would block it: `write PATH`, `read PATH`, `host NAME`, `dotenv` or `unsandboxed` "
+    "(join with ;), then `# reason`",
+    Meta(extra_json_schema={"type": "string"}),
+]
 
 
-class Job:
-    """A worker of its own reads its output, so that it never stalls on a full pipe."""
+def _shell_effects(call: Call) -> Effects:
+    line, given = call.arguments["command"], call.arguments
+    return Effects(title=line, script=parse(line), workdir=given["workdir"], escalation=given["escalate"])
 
-    def __init__(self, id: int, command: str, process: Process, output: Output, access: Access) -> None:
-        self.id = id
-        self.command = command
-        self.access = access
-        self.code: int | None = None
-        """The command's exit code, once it has one and its output has been read."""
-        self.running = True
-        """Whether the command, or anything that it left behind, still runs."""
-        self.reported = False
-        """Whether the model knows how it ended."""
-        self.process, self._output = process, output
-        self._killed = False
-        self._waiters: set[threading.Event] = set()
-        self._reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
-        self._reader.start()
 
-    @property
-    def status(self) -> str:
-        if self.running and self.code is None:
-            ports = ", ".join(map(str, self.process.ports))
-            return f"running, on port {ports}" if ports else "running"
-        if self._killed:
-            return "killed"
-        return describe_exit(self.code or 0).lower() + (", but what it started still runs" if self.running else "")
-
-    def report(self) -> str:
-        """New output, and the status."""
-        ended, status = self.code is not None, self.status
-        self.reported = ended
-        usage = "" if ended else f'. Use the job tool: job(id={self.id}, action="wait"|"read"|"write"|"kill", text?)'
-        return with_footer(self._output.take(), f"Job {self.id}: {status}{usage}")
-
-    def wait(self, call: Call, seconds: float, until: str = "", quiet: float | None = None) -> None:
-        """Block until it ends, prints `until`, or has printed something and then nothing for `quiet` seconds."""
-        clock, changed = call.engine.clock, threading.Event()
-        deadline = clock.now() + seconds
-        outlived = self.reported and self.code is not None  # then the wait is for what it left behind
-        self._waiters.add(changed)
-        try:
-            with self._output.shown(call.update):
-                while self.running and (self.code is None or outlived) and (left := deadline - clock.now()) > 0:
-                    unread = self._output.peek() if until or quiet else ""
-                    if until and until in unread:
-                        return
-                    if not clock.wait(changed, min(left, quiet) if quiet and unread else left, call.cancel):
-                        return
-                    changed.clear()
-        finally:
-            self._waiters.discard(changed)
-
-    def write(self, text: str, cancel: CancelToken) -> None:
-        """Without a terminal, a final Ctrl-D closes the input all the same."""
-        data = text.encode(errors="replace")
-        try:
-            if self.process.stdin is not None and not os.isatty(self.process.stdin) and data.endswith(b"\x04"):
-                self.process.write(data[:-1], cancel, WRITE_TIMEOUT)
-                self.process.close_input()
-            else:
-                self.process.write(data, cancel, WRITE_TIMEOUT)
-        except TimeoutError:
-            raise ToolError(f"Job {self.id} is not reading its input. It may have got part of the text.") from None
-        except OSError:
-            raise ToolError(f"Job {self.id} takes no input ({self.status}).") from None
-
-    def kill(self) -> None:
-        """Returns once it and its descendants are gone."""
-        self._killed = self._killed or self.running
-        self.process.stop()
-        self._reader.join()
-
-    def _read(self) -> None:
-        with self.process as process:
-            for data in process.output():
-                self._take(data)
-            if process.alive:
-                self.code = process.code
-                self._wake()
-                self._read_leftovers()
-            for data in process.output():
-                self._take(data)
-            self._output.end()
-            code = process.code
-        self.code, self.running = code, False
-        self._wake()
-
-    def _read_leftovers(self) -> None:
-        process = self.process
-        with suppress(OSError):  # how a terminal says that its last user has gone
-            while process.gone not in ready([process.stdout, process.gone]):
-                if not (data := os.read(process.stdout, 1 << 16)):
-                    break
-                self._take(data)
-        ready([process.gone])
-
-    def _take(self, data: bytes) -> None:
-        self._output.feed(data)
-        self._wake()
-
-    def _wake(self) -> None:
-        for waiter in tuple(self._waiters):
-            waiter.set()
+def _job_effects(call: Call) -> Effects:
+    jobs, given = call.thread.feature(Jobs).list(), call.arguments
+    if given["action"] != "write" or not (job := next((job for job in jobs if job.id == given["id"]), None)):
+        return Effects(held=NOTHING)
+    # A job that is not understood may be a shell, and what is typed into one is a command line like any other.
+    script = None if parse(job.command).understood else parse(given["text"].replace("\r", "\n"))
+    return Effects(title=given["text"], script=script, held=job.access)
 
 
 class Jobs(Feature):
-    """A thread's jobs. They end with it."""
+    """A thread's commands, and the jobs that they leave running. Those end with it."""
 
-    def __init__(self, scope: ThreadContext) -> None:
-        super().__init__(scope)
+    def __init__(
+        self, thread: ThreadContext, sandbox: ThreadSandbox, permissions: Permissions, truncation: Truncation
+    ) -> None:
+        super().__init__(thread)
+        self._sandbox, self._permissions = sandbox, permissions
+        self._new_output = partial(Output, thread, truncation)
         self._jobs: dict[int, Job] = {}
-        # The numbers go on after a resume, so that an old one never names a new job.
-        self._ids = count(scope.engine.state.facts.get("last_job", 0) + 1)
+        self._ids = count(thread.get(LAST_JOB) + 1)
         self._user_commands: deque[str] = deque(maxlen=10)
-
-    @property
-    def full(self) -> bool:
-        return sum(job.running for job in self.list()) >= MOST_RUNNING
 
     def list(self) -> list[Job]:
         return [*self._jobs.values()]
@@ -159,27 +102,81 @@ class Jobs(Feature):
     def kill(self, id: int) -> None:
         self.get(id).kill()
 
-    def adopt(self, command: str, process: Process, output: Output, access: Access, *, reported: bool = False) -> Job:
-        for old in [job for job in self.list() if not job.running][:-MOST_FINISHED]:
-            del self._jobs[old.id]
-        job = Job(next(self._ids), command, process, output, access)
-        job.reported = reported
-        self._jobs[job.id] = job
-        self.scope.engine.remember("last_job", job.id)
-        return job
-
     def run_for_user(self, command: str, cancel: CancelToken, show: Show = lambda _: None) -> str:
         """Run the user's own command, outside the sandbox and the rules. The model sees it at its next step."""
-        from treadle.tools.commands.running import LONGEST_TIMEOUT, UNATTENDED, watch
-
-        output = Output(self.scope)
-        with self.scope.feature(Sandbox).spawn(command, access=Access(unsandboxed=True), env=UNATTENDED) as process:
-            code = watch(self.scope, process, output, show, cancel, LONGEST_TIMEOUT)
+        output = self._new_output()
+        with self._sandbox.open().spawn(command, access=Access(unsandboxed=True), env=UNATTENDED) as process:
+            code = self._watch(process, output, show, cancel, MAX_TIMEOUT_SECONDS)
         text = output.take()
         if code != 0:
             text = with_footer(text, "Stopped" if code is None else describe_exit(code))
         self._user_commands.append(f"The user ran this command themselves:\n$ {command}\n{text}")
         return text
+
+    @tool(
+        kind="execute",
+        reach="sandbox",
+        effects=_shell_effects,
+        advanced=("timeout", "background", "tty", "workdir", "escalate"),
+    )
+    def shell(
+        self,
+        call: Call,
+        command: str,
+        timeout: Annotated[float | None, "Seconds; default 300"] = None,
+        background: Annotated[bool, "Return a job at once, for servers and long work"] = False,
+        tty: Annotated[bool, "Run in a terminal, as a job that takes input"] = False,
+        workdir: str = "",
+        escalate: Escalation = "",
+    ) -> Outcome:
+        """Run a bash command in the sandbox. Each call is a new shell: cd and variables do not last."""
+        if (background or tty) and self._full:
+            raise ToolError(f"{MAX_RUNNING_JOBS} jobs are running already. Kill one with the job tool first.")
+        seconds = _seconds(timeout, TTY_LOOK if tty else DEFAULT_TIMEOUT)
+        output = self._new_output(tty=tty)
+        process = self._spawn(call, command, workdir, background=background, tty=tty)
+        if not (background or tty):
+            return self._in_foreground(call, command, process, output, seconds)
+        job = self._adopt(call, command, process, output)
+        try:
+            job.wait(call, FIRST_LOOK if background else seconds)
+        except Cancelled:
+            job.kill()
+            raise
+        return self._failure(call, process, job.report()) if job.code else Outcome(call.result(job.report()))
+
+    @tool(kind="execute", reach="sandbox", deferred=True, effects=_job_effects)
+    def job(
+        self,
+        call: Call,
+        id: Annotated[int | None, "Leave out to list the jobs"] = None,
+        action: Literal["wait", "read", "write", "kill"] = "wait",
+        text: Annotated[str, "For write. End a line with \\n; \\u0003 is Ctrl-C in a tty, \\u0004 ends the input"] = "",
+        until: Annotated[str, "Stop waiting once the output has this text"] = "",
+        timeout: Annotated[float | None, "Seconds to wait; default 1800"] = None,
+    ) -> ToolResult:
+        """Wait for, read, write to or kill a background or tty job of the shell. Each returns its new output.
+
+        `wait` blocks until the job ends, so never poll or sleep.
+        """
+        if id is None:
+            if action in ("write", "kill"):
+                raise ToolError(f"Give the id of the job to {action}.")
+            return call.result(
+                "\n".join(f"{it.id} ({it.status}): {it.command[:200]}" for it in self.list()) or "No jobs."
+            )
+        chosen = self.get(id)
+        if action == "wait":
+            chosen.wait(call, _seconds(timeout, DEFAULT_WAIT), until)
+        elif action == "write":
+            chosen.write(text, call.cancel)
+            patient = until or timeout
+            chosen.wait(call, _seconds(timeout, 30 if until else ANSWER_WAIT), until, None if patient else SETTLED)
+        elif action == "kill":
+            chosen.kill()
+        if action == "kill" or not chosen.code:
+            return call.result(chosen.report())
+        return self._failure(call, chosen.process, chosen.report()).result
 
     def before_turn(self, turn: Turn) -> None:
         self.before_step(turn)
@@ -200,11 +197,95 @@ class Jobs(Feature):
         for killer in killers:
             killer.join()
 
+    @property
+    def _full(self) -> bool:
+        return sum(job.running for job in self.list()) >= MAX_RUNNING_JOBS
 
-def describe_exit(code: int) -> str:
-    return f"Exit code {code}" if code >= 0 else f"Ended by signal {-code}"
+    def _adopt(self, call: Call, command: str, process: Process, output: Output) -> Job:
+        for old in [job for job in self.list() if not job.running][:-MAX_FINISHED_JOBS]:
+            del self._jobs[old.id]
+        job = Job(next(self._ids), command, process, output, call.access)
+        self._jobs[job.id] = job
+        self.thread.set(LAST_JOB, job.id)
+        return job
+
+    def _watch(self, process: Process, output: Output, show: Show, cancel: CancelToken, seconds: float) -> int | None:
+        """Read until the command ends, and return its exit code, or None if a timeout or a cancel stopped it."""
+        code = None
+        with output.shown(show):
+            with suppress(Cancelled):
+                for data in process.output(cancel, seconds, self.thread.engine.clock.now):
+                    output.feed(data)
+                code = process.code
+            if code is None:
+                process.stop()
+            if not process.alive:
+                for data in process.output():
+                    output.feed(data)
+                output.end()
+        return code
+
+    def _spawn(self, call: Call, command: str, workdir: str, *, background: bool, tty: bool) -> Process:
+        if not command.strip() or "\0" in command + workdir:
+            raise ToolError("The command is empty, or has a NUL character in it.")
+        try:
+            return self._sandbox.open().spawn(
+                command,
+                cwd=os.path.expanduser(workdir),
+                access=call.access,
+                ask_host=partial(self._permissions.admit_host, call),
+                resources=call.resources,
+                env=IN_A_TERMINAL if tty else UNATTENDED,
+                tty=tty,
+                stdin=background and not tty,
+                background=background or tty,
+            )
+        except OSError as error:
+            if error.errno == errno.E2BIG:
+                raise ToolError("The command is too long for the system. Write it to a file, and run that.") from None
+            raise ToolError(f"Cannot run it in {workdir or self.thread.cwd}: {error.strerror or error}.") from None
+
+    def _in_foreground(self, call: Call, command: str, process: Process, output: Output, seconds: float) -> Outcome:
+        with ExitStack() as closing:
+            closing.enter_context(process)
+            code = self._watch(process, output, call.update, call.cancel, seconds)
+            text = output.take()
+            if call.cancel.cancelled:
+                return Outcome(
+                    call.result(
+                        with_footer(text, "Cancelled by the user. It may have had part of its effect"), "cancelled"
+                    )
+                )
+            if code is None:
+                advice = "For long work, raise timeout or use background"
+                return Outcome(
+                    call.result(with_footer(text, f"Timed out after {seconds:g} s, and was stopped. {advice}"), "error")
+                )
+            if code:
+                text = with_footer(text, describe_exit(code))
+            if process.alive and self._full:
+                text = with_footer(
+                    text, f"What it left running was stopped: {MAX_RUNNING_JOBS} jobs are running already"
+                )
+            elif process.alive:
+                closing.pop_all()
+                job = self._adopt(call, command, process, output)
+                job.reported = True
+                text = with_footer(
+                    text, f"What it left running goes on as job {job.id}. Use the job tool to read or kill it"
+                )
+            if code:
+                return self._failure(call, process, text)
+            # In `a; b` or `a | tail`, the exit code says nothing of `a`.
+            refused = process.blocked or "Permission denied" in text or "Read-only file system" in text
+            blocked = self._sandbox.open().explain(process, text) if refused else None
+            result = call.result(with_footer(text, blocked.cause) if blocked else text or "[No output]")
+            return Outcome(result, blocked if blocked and blocked.final else None)
+
+    def _failure(self, call: Call, process: Process, text: str) -> Outcome:
+        blocked = self._sandbox.open().explain(process, text)
+        return Outcome(call.result(with_footer(text, blocked.cause) if blocked else text, "error"), blocked)
 
 
-def with_footer(output: str, remark: str) -> str:
-    """Treadle's own words go on a line of their own, in brackets."""
-    return f"{output}[{remark}]" if output.endswith("\n") or not output else f"{output}\n[{remark}]"
+def _seconds(timeout: float | None, default: float) -> float:
+    return min(timeout, MAX_TIMEOUT_SECONDS) if timeout and timeout > 0 else default

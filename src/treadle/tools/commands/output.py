@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from treadle.base.redactor import RedactedStream
-from treadle.runtime.redaction import Redaction
+from treadle.base.tokens import clipped
 from treadle.runtime.thread import ThreadContext
-from treadle.runtime.truncation import KEPT_EACH, Transcript, Truncation, excerpt
+from treadle.runtime.truncation import MAX_OUTPUT_BYTES, SavedOutput, Truncation
 
 FOOTER = 500
 """Characters of a result that are left for what follows the output."""
@@ -25,21 +25,21 @@ Show = Callable[[str], object]
 
 
 class Output:
-    """One worker feeds it, and any may read."""
+    """One command's output. It is redacted as it comes, since it is cut and saved before the call has a result."""
 
-    def __init__(self, scope: ThreadContext, *, tty: bool = False) -> None:
-        self._limit = scope.output_limit - FOOTER
+    def __init__(self, thread: ThreadContext, truncation: Truncation, *, tty: bool = False) -> None:
+        self._limit = thread.output_limit - FOOTER
         self._tty = tty
-        self._new_transcript = scope.feature(Truncation).transcript
+        self._new_file = truncation.new_file
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
-        self._stream = RedactedStream(scope.feature(Redaction).redactor)
+        self._stream = RedactedStream(thread.secrets.redactor)
         self._received = 0
         self._backlog: deque[bytes] = deque()
         self._backlog_size = self._skipped = 0
         self._early = ""
-        """All the text, until there is enough to need a transcript."""
-        self._transcript: Transcript | None = None
+        """All the text, until there is enough to need a file."""
+        self._saved: SavedOutput | None = None
         self._head = self._tail = ""
         self._unread = 0
         self._live = ""
@@ -51,7 +51,7 @@ class Output:
     def feed(self, data: bytes) -> None:
         with self._lock:
             self._received += len(data)
-            if self._received <= KEPT_EACH:
+            if self._received <= MAX_OUTPUT_BYTES:
                 self._add(self._text(data))
             else:
                 self._defer(data)
@@ -74,8 +74,8 @@ class Output:
         """What has come since the last `take`: all of it, or its start and end."""
         with self._lock:
             text = self.peek()
-            if self._transcript and self._unread > self._limit:
-                text = excerpt(self._head, self._tail, self._unread, self._limit, self._transcript)
+            if self._saved and self._unread > self._limit:
+                text = clipped(self._head, self._tail, self._unread, self._limit, self._saved)
             self._head, self._tail, self._unread = "", "", 0
             return text
 
@@ -122,8 +122,8 @@ class Output:
     def _catch_up(self) -> None:
         if not self._backlog:
             return
-        if self._transcript:
-            self._transcript.whole = False
+        if self._saved:
+            self._saved.whole = False
         data = b"".join(self._backlog)
         if self._skipped:
             self._stream, self._unfinished = RedactedStream(self._stream.redactor), ""
@@ -149,10 +149,10 @@ class Output:
         self._head += text[: self._limit - len(self._head)]
         self._tail = (self._tail + text)[-self._limit :]
         self._live = (self._live + text)[-LIVE_CHARACTERS:]
-        if self._transcript:
-            self._transcript.add(text)
+        if self._saved:
+            self._saved.add(text)
         elif len(early := self._early + text) > self._limit or self._skipped:
-            self._transcript, self._early = self._new_transcript(), ""
-            self._transcript.add(early)
+            self._saved, self._early = self._new_file(), ""
+            self._saved.add(early)
         else:
             self._early = early

@@ -13,12 +13,10 @@ from treadle.base.access import SandboxUnavailable
 from treadle.base.diff import unified
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Diff, ToolResult
-from treadle.kernel.tool import Call
-from treadle.runtime.permissions import Permissions
-from treadle.runtime.redaction import Redaction
+from treadle.runtime.tool import Call
 from treadle.tools.files.disk import MAX_FILE_BYTES, contents, missing, status
 from treadle.tools.files.document import Document, Replacement, readable
-from treadle.tools.files.feature import Files
+from treadle.tools.files.files import Files
 from treadle.tools.files.patch import FilePatch, hunk_replacements, parse
 from treadle.tools.files.replacing import replacements
 from treadle.tools.files.transaction import FileOperation, MakeFolder, Move, Write, commit
@@ -26,7 +24,7 @@ from treadle.tools.files.transaction import FileOperation, MakeFolder, Move, Wri
 if TYPE_CHECKING:
     from treadle.sandbox.files import SandboxFiles
 
-Plan = Callable[["Changes"], str]
+Planner = Callable[["Changes"], str]
 """Adds a call's changes, and describes them for the model."""
 
 
@@ -180,13 +178,13 @@ class Changes:
         return os.path.join(self.disk.resolve(folder), last)
 
 
-def apply_changes(call: Call, plan: Plan) -> ToolResult:
-    files = Files.of(call)
+def apply_changes(files: Files, call: Call, plan: Planner) -> ToolResult:
+    """Make a call's changes, all or none."""
     with files.disk(call) as disk:
         summary = plan(changes := Changes(files, disk))
         if changes.edited:
             reason = f"The editor has unsaved changes in {', '.join(map(files.shown, changes.edited))}."
-            files.scope.feature(Permissions).confirm(call, reason, changes.diffs)
+            files.permissions.confirm(call, reason, changes.diffs)
             summary = plan(changes := Changes(files, disk))  # the user may have saved them before answering
         call.cancel.check()
         try:
@@ -205,9 +203,9 @@ def apply_changes(call: Call, plan: Plan) -> ToolResult:
     return call.result(summary if changes.steps else "Nothing changed: the file was like that.", diffs=changes.diffs)
 
 
-def propose(call: Call, plan: Plan) -> list[Diff]:
+def propose(call: Call, plan: Planner) -> list[Diff]:
     """The diffs for a prompt. What they were made from is stamped, so that approval covers no later contents."""
-    files = Files.of(call)
+    files = call.thread.feature(Files)
     with suppress(ToolError, SandboxUnavailable), files.disk(call) as disk:
         plan(changes := Changes(files, disk))
         for path, data in changes.found.items():
@@ -220,16 +218,13 @@ def propose(call: Call, plan: Plan) -> list[Diff]:
 def precheck(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
     """Raise now what a streaming call is sure to raise.
 
-    No rule has been applied to it yet, so this looks only at a file that the model has seen, and redacts by itself.
+    No rule has been applied to it yet, so this looks only at a file that the model has seen.
     """
-    files = Files.of(call)
-    if files.previewed == (key := f"{call.engine.state.steps} {call.id}"):
+    files = call.thread.feature(Files)
+    if files.previewed == (key := f"{call.thread.state.steps} {call.id}"):
         return
     files.previewed = key
-    try:
-        # A file that is out of reach now may yet be granted to the whole call.
-        with suppress(SandboxUnavailable), files.disk(call) as disk, suppress(OSError):
-            if files.has_stamp(path := disk.resolve(files.absolute(name))) and disk.stat(path):
-                plan(Changes(files, disk))
-    except ToolError as error:
-        raise ToolError(files.scope.feature(Redaction).redact(str(error))) from None
+    # A file that is out of reach now may yet be granted to the whole call.
+    with suppress(SandboxUnavailable), files.disk(call) as disk, suppress(OSError):
+        if files.has_stamp(path := disk.resolve(files.absolute(name))) and disk.stat(path):
+            plan(Changes(files, disk))

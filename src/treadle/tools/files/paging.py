@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from treadle.base.images import SUFFIXES, image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image
-from treadle.kernel.tool import Call
-from treadle.runtime.redaction import Redaction
+from treadle.runtime.tool import Call
 from treadle.tools.files.disk import contents, missing, status
 from treadle.tools.files.document import Document, readable
-from treadle.tools.files.feature import Files
+from treadle.tools.files.files import Files
+from treadle.tools.files.outline import outline
 
-MOST_LINES = 2000
-WIDEST_LINE = 2000
+MAX_LINES = 2000
+MAX_LINE_CHARACTERS = 2000
 NOTES = 300
 """Characters kept free for what is said about a page."""
 
 
 def view(call: Call, files: Files, name: str, offset: int | None, limit: int | None) -> str | Image:
-    room = files.scope.output_limit - NOTES
+    room = files.thread.output_limit - NOTES
     with files.disk(call) as disk:
         path = disk.resolve(files.absolute(name or "."))
         if (found := status(disk, path)) and stat.S_ISDIR(found.st_mode):
@@ -47,7 +47,7 @@ def _image(files: Files, name: str, data: bytes) -> Image:
         if name.lower().endswith(SUFFIXES):
             raise ToolError(str(error)) from None
         raise ToolError(f"{name} is a binary file of {len(data):,} bytes. Look at it with a shell command.") from None
-    if not files.scope.model.images:
+    if not files.thread.model.images:
         raise ToolError(f"{name} is an image, and this model cannot see images.")
     return image
 
@@ -57,12 +57,10 @@ def _text(files: Files, name: str, text: str, offset: int | None, limit: int | N
         return "The file is empty."
     lines = text.removesuffix("\n").split("\n")
     # Small models copy line numbers into their edits.
-    numbered = not files.scope.profile.brief
-    redact = files.scope.feature(Redaction).redact
-    if offset or limit or (len(lines) <= MOST_LINES and len(text) <= room):
+    numbered = not files.thread.profile.brief
+    redact = files.thread.redact
+    if offset or limit or (len(lines) <= MAX_LINES and len(text) <= room):
         return _page(lines, offset, limit, room, numbered=numbered, redact=redact)
-    from treadle.tools.files.outline import outline
-
     if not (definitions := outline(name, lines, room * 2 // 3)):
         return _page(lines, 1, None, room, numbered=numbered, redact=redact)
     start = _page(lines, 1, 60, room // 3, numbered=numbered, redact=redact)
@@ -81,9 +79,9 @@ def _page(
     first = max(0, len(lines) + offset) if offset and offset < 0 else (offset or 1) - 1
     if first >= len(lines):
         raise ToolError(f"There are only {len(lines)} lines. Use a smaller offset.")
-    count = limit if limit and limit > 0 else MOST_LINES
+    count = limit if limit and limit > 0 else MAX_LINES
     # Asking for one line alone is the way to see more of a long one.
-    widest = room if count == 1 or len(lines) == 1 else min(room, WIDEST_LINE)
+    widest = room if count == 1 or len(lines) == 1 else min(room, MAX_LINE_CHARACTERS)
     page: list[str] = []
     for number, line in enumerate(lines[first : first + count], first + 1):
         if len(line) > widest:  # a secret that is cut in two would no longer be known for one

@@ -6,36 +6,33 @@ import sys
 from collections.abc import Callable, Generator
 from contextlib import closing
 from itertools import islice
-from shutil import which
 
 from msgspec.structs import replace
 
 from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Call
-from treadle.runtime.confinement import Sandbox
-from treadle.runtime.redaction import Redaction
+from treadle.runtime.tool import Call
 from treadle.tools.files.disk import missing, status
-from treadle.tools.files.feature import Files
+from treadle.tools.files.files import Files
 from treadle.tools.files.globs import WILD, matcher, split_root
 from treadle.workspace import finder
 
 QUIET = ("--no-config", "--no-messages", "--no-ignore-messages")
 WALK = (*QUIET, "--hidden", "--glob=!.git", "--null")
 MATCH = ("--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview")
-MOST_FOUND = 10_000
+MAX_FOUND = 10_000
 """The search stops here. What it has found is sorted, and the start of that is shown."""
-MOST_SHOWN = 200
-WIDEST_SHOWN = 300
-LONGEST_PATTERN = 10_000
+MAX_SHOWN = 200
+MAX_SHOWN_CHARACTERS = 300
+MAX_PATTERN_CHARACTERS = 10_000
 SECONDS = 60
 ESCAPE = "Put a backslash before a literal ( [ { * + or ?. Match within one line, with no look-around."
 
 
 class Search:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, files: Files, call: Call) -> None:
         self._call = call
-        self._files = Files.of(call)
-        self._scope = self._files.scope
+        self._files = files
+        self._thread = self._files.thread
         self._timed_out = False
 
     def names(self, pattern: str, path: str) -> str:
@@ -43,8 +40,8 @@ class Search:
         root = self._root(os.path.join(path, os.path.expanduser(folder)))
         wanted = self._below(root, matcher(rest or "**", anchored=bool(folder)))
         with closing(self._records(root, None)) as records:
-            found = sorted(islice(filter(wanted, records), MOST_FOUND))
-        return self._report([self._files.shown(name) for name in found[:MOST_SHOWN]], len(found), "files")
+            found = sorted(islice(filter(wanted, records), MAX_FOUND))
+        return self._report([self._files.shown(name) for name in found[:MAX_SHOWN]], len(found), "files")
 
     def lines(self, pattern: str, path: str) -> str:
         with self._files.disk(self._call) as disk:
@@ -55,9 +52,9 @@ class Search:
         with closing(self._records(root, _checked(pattern))) as records:
             parts = ((name, *tail.split(":", 1)) for name, _, tail in (record.partition("\0") for record in records))
             hits = (hit for hit in parts if len(hit) == 3 and hit[1].isdecimal() and wanted(hit[0]))
-            found = sorted((name, int(number), line) for name, number, line in islice(hits, MOST_FOUND))
+            found = sorted((name, int(number), line) for name, number, line in islice(hits, MAX_FOUND))
         shown = [
-            f"{self._files.shown(name)}:{number}:{self._clipped(line)}" for name, number, line in found[:MOST_SHOWN]
+            f"{self._files.shown(name)}:{number}:{self._clipped(line)}" for name, number, line in found[:MAX_SHOWN]
         ]
         return self._report(shown, len(found), "matches")
 
@@ -78,6 +75,8 @@ class Search:
 
     def _records(self, root: str, pattern: str | None) -> Generator[str, None, None]:
         """Each file's path or, given a pattern, `path NUL number:line` for each match."""
+        from shutil import which  # noqa: PLC0415
+
         program = [ripgrep] if (ripgrep := which("rg")) else [sys.executable, "-I", "-W", "ignore", finder.__file__]
         command = [
             *program,
@@ -85,8 +84,8 @@ class Search:
             *(["--files"] if pattern is None else [*MATCH, "--regexp", pattern]),
             root,
         ]
-        sandbox = self._scope.feature(Sandbox)
-        access = replace(sandbox.access_for(self._call), dotenv=False)
+        sandbox = self._files.sandbox.open()
+        access = replace(self._call.access, dotenv=False)
         separator, pending = b"\0" if pattern is None else b"\n", b""
         with sandbox.spawn(command, access=access, stderr=True) as process:
             for data in process.output(self._call.cancel, SECONDS):
@@ -100,16 +99,16 @@ class Search:
 
     def _clipped(self, line: str) -> str:
         line = os.fsencode(line.removesuffix("\r")).decode(errors="replace").replace("\0", "\ufffd")
-        if len(line) <= WIDEST_SHOWN:
+        if len(line) <= MAX_SHOWN_CHARACTERS:
             return line
         # A secret that is cut in two would no longer be known for one.
-        return self._scope.feature(Redaction).redact(line)[:WIDEST_SHOWN] + " [cut]"
+        return self._thread.redact(line)[:MAX_SHOWN_CHARACTERS] + " [cut]"
 
     def _report(self, entries: list[str], total: int, noun: str) -> str:
-        room = self._scope.output_limit - 200
+        room = self._thread.output_limit - 200
         shown = [entry for entry in entries if (room := room - len(entry) - 1) >= 0]
         if len(shown) < total:
-            count = f"{total:,} or more" if total == MOST_FOUND else f"{total:,}"
+            count = f"{total:,} or more" if total == MAX_FOUND else f"{total:,}"
             shown.append(f"[{len(shown)} of {count} {noun}. Narrow the pattern or the path.]")
         if self._timed_out:
             shown.append(f"[The search was stopped after {SECONDS} s. Narrow the path.]")
@@ -123,6 +122,6 @@ def _options(root: str) -> list[str]:
 
 
 def _checked(pattern: str) -> str:
-    if not pattern or "\0" in pattern or len(pattern) > LONGEST_PATTERN:
-        raise ToolError(f"Give a pattern of 1 to {LONGEST_PATTERN:,} characters, with no NUL.")
+    if not pattern or "\0" in pattern or len(pattern) > MAX_PATTERN_CHARACTERS:
+        raise ToolError(f"Give a pattern of 1 to {MAX_PATTERN_CHARACTERS:,} characters, with no NUL.")
     return pattern

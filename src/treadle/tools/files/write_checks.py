@@ -2,39 +2,28 @@
 
 import json
 import warnings
-from contextlib import suppress
 
 from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Call
-from treadle.tools.files.disk import contents
-from treadle.tools.files.document import Document
-from treadle.tools.files.feature import Files
-from treadle.tools.files.replacing import replacements
+from treadle.tools.files.changes import Changes
 
-LARGEST_CHECKED = 1 << 18
+MAX_CHECKED_BYTES = 1 << 18
 
 
-def slip_in(call: Call) -> str | None:
-    """Why a call of `write` or `edit` should not run. Whatever else is wrong with it, the tool itself reports."""
-    files, given, name = Files.of(call), call.arguments, call.arguments["path"]
-    with suppress(ToolError), files.disk(call) as disk:
-        before = contents(disk, path := disk.resolve(files.absolute(name))) or b""
-        if call.tool.name == "edit":
-            document = Document(before)
-            found = replacements(document.text, given["old_text"], given["new_text"], every=given["replace_all"])
-            after = document.replaced(found)
-        elif before and not files.has_stamp(path):
-            return f"Not written: {name} exists already. Read it first."
-        else:
-            after = given["content"].encode()
+def check_write(changes: Changes, name: str, *, whole: bool) -> None:
+    """Raise `ToolError` if the planned change to a file, perhaps to the `whole` of it, looks like such a mistake."""
+    for path, after in changes.planned.items():
+        before = changes.found.get(path, b"")
+        if whole and before and not changes.files.has_stamp(path):
+            raise ToolError(f"Not written: {name} exists already. Read it first.")
         # A file that did not parse before may be in a dialect that is unknown here.
-        if (error := _syntax_error(name, after)) and not _syntax_error(name, before):
-            return f"Not written: that would break {name} ({error}). Call write with the complete, corrected file."
-    return None
+        if (error := _syntax_error(name, after or b"")) and not _syntax_error(name, before):
+            raise ToolError(
+                f"Not written: that would break {name} ({error}). Call write with the complete, corrected file."
+            )
 
 
 def _syntax_error(name: str, data: bytes) -> str | None:
-    if not data or len(data) > LARGEST_CHECKED:
+    if not data or len(data) > MAX_CHECKED_BYTES:
         return None
     try:
         if name.endswith(".py"):

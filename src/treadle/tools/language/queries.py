@@ -9,13 +9,12 @@ from functools import cache, partial
 from typing import Any
 
 from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Call
+from treadle.runtime.tool import Call
 from treadle.tools.files.changes import Changes
 from treadle.tools.files.disk import contents
 from treadle.tools.files.document import Document, Replacement, clipped, readable
-from treadle.tools.files.feature import Files
 from treadle.tools.files.matching import line_list
-from treadle.tools.language.feature import LanguageServers
+from treadle.tools.language.pool import ServerPool
 from treadle.tools.language.protocol import (
     Diagnostic,
     Position,
@@ -32,14 +31,14 @@ Problems = Mapping[str, Sequence[Diagnostic] | None]
 """By file. None where the server was too slow to say."""
 EDIT_SECONDS = 5
 """How long an edit waits for diagnostics, before it and again after."""
-MOST_OPEN = 30
-MOST_LISTED = 100
+MAX_OPEN = 30
+MAX_LISTED = 100
 
 
 class Queries:
-    def __init__(self, call: Call, servers: LanguageServers) -> None:
+    def __init__(self, call: Call, servers: ServerPool) -> None:
         self._call, self._servers = call, servers
-        self._files = Files.of(call)
+        self._files = servers.files
 
     def problems(self, names: Sequence[str]) -> Problems:
         """Of those files that exist."""
@@ -73,7 +72,7 @@ class Queries:
         lines_of = cache(lambda path: (self._text(path) or "").split("\n"))
         listed = [
             f"{self._files.shown(path)}:{at + 1}:{clipped(''.join(lines_of(path)[at : at + 1]), 300)}"
-            for path, at in places[:MOST_LISTED]
+            for path, at in places[:MAX_LISTED]
         ]
         return _with_the_rest(listed, len(places)) or f"The language server found nothing for `{symbol}`. Try grep."
 
@@ -115,7 +114,7 @@ class Queries:
         server.tell_of_changes()
         for age, path in enumerate(list(server.open), -len(server.open)):
             if path not in but:
-                server.tell(path, self._text(path) if age >= -MOST_OPEN else None)
+                server.tell(path, self._text(path) if age >= -MAX_OPEN else None)
 
     def _real(self, name: str) -> str:
         with self._files.disk(self._call) as disk:
@@ -140,7 +139,7 @@ def new_problems(before: Problems, after: Problems) -> str:
                 listed.append(
                     f"{name}:{problem.range.start.line + 1}: {problem.level}: {clipped(problem.message, 500)}"
                 )
-    return _with_the_rest(listed[:MOST_LISTED], len(listed))
+    return _with_the_rest(listed[:MAX_LISTED], len(listed))
 
 
 def _gist(problem: Diagnostic) -> str:

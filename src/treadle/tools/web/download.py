@@ -12,13 +12,12 @@ from msgspec import Struct
 from treadle.base import hosts
 from treadle.base.http import TransferFailed, Transport
 from treadle.kernel.errors import ToolError
-from treadle.kernel.tool import Call
 from treadle.runtime.permissions import Permissions
-from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call
 
-LARGEST_BODY = 5 << 20
-LONGEST_URL = 8000
-MOST_REDIRECTS = 10
+MAX_BODY_BYTES = 5 << 20
+MAX_URL_CHARACTERS = 8000
+MAX_REDIRECTS = 10
 SECONDS = 30
 REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
@@ -40,8 +39,14 @@ class Target(Struct, frozen=True):
             port = parts.port or {"http": 80, "https": 443}.get(parts.scheme, 0)
         except ValueError as error:
             raise ToolError(f"{url[:200]} is not a valid URL: {error}.") from None
-        if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", host) or len(url) > LONGEST_URL:
-            raise ToolError(f"Cannot fetch {url[:200]}. Give an http or https URL of up to {LONGEST_URL:,} characters.")
+        if (
+            parts.scheme not in ("http", "https")
+            or not re.fullmatch(r"[\w.:-]+", host)
+            or len(url) > MAX_URL_CHARACTERS
+        ):
+            raise ToolError(
+                f"Cannot fetch {url[:200]}. Give an http or https URL of up to {MAX_URL_CHARACTERS:,} characters."
+            )
         if "@" in parts.netloc:
             raise ToolError("A URL with a user name or password is not fetched.")
         rest = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
@@ -62,29 +67,29 @@ class Download(Struct, frozen=True):
     whole: bool
 
 
-def download(call: Call, scope: ThreadContext, url: str) -> Download:
+def download(call: Call, permissions: Permissions, url: str) -> Download:
     target = Target.of(url.strip() if "://" in url else f"https://{url.strip()}")
-    for _ in range(MOST_REDIRECTS + 1):
+    for _ in range(MAX_REDIRECTS + 1):
         # A small buffer bounds how far compressed data can swell before its size is looked at.
-        options = _admitted(call, scope, target) | {pycurl.BUFFERSIZE: 8192}
+        options = _admitted(call, permissions, target) | {pycurl.BUFFERSIZE: 8192}
         try:
             with (
                 closing(Transport()) as transport,
                 transport.open(target.url, call.cancel, headers=HEADERS, timeout=SECONDS, options=options) as response,
             ):
                 if (status := response.status()) not in REDIRECTS or "location" not in response.headers:
-                    body, kind = response.read(LARGEST_BODY + 1), response.headers.get("content-type", "")
-                    return Download(target.url, status, kind, body[:LARGEST_BODY], len(body) <= LARGEST_BODY)
+                    body, kind = response.read(MAX_BODY_BYTES + 1), response.headers.get("content-type", "")
+                    return Download(target.url, status, kind, body[:MAX_BODY_BYTES], len(body) <= MAX_BODY_BYTES)
                 location = quote(response.headers["location"], safe="%/?#:@!$&'()*+,;=[]", encoding="latin-1")
                 target = Target.of(urljoin(target.url, location))
         except (TransferFailed, ValueError) as error:
             raise ToolError(f"Could not fetch {target.url}: {error}") from None
-    raise ToolError(f"{url} redirects more than {MOST_REDIRECTS} times.")
+    raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
 
 
-def _admitted(call: Call, scope: ThreadContext, target: Target) -> dict[int, object]:
+def _admitted(call: Call, permissions: Permissions, target: Target) -> dict[int, object]:
     """libcurl's options for reaching `target`. A name is looked up only once admitted, as a look-up can carry data."""
-    host, port, permissions = target.host, target.port, scope.feature(Permissions)
+    host, port = target.host, target.port
     if not permissions.admit_host(call, host, port):
         raise ToolError(f"The network policy does not allow {hosts.join(host, port)}.", "denied")
     try:
@@ -94,7 +99,7 @@ def _admitted(call: Call, scope: ThreadContext, target: Target) -> dict[int, obj
             return {}  # Behind the user's own proxy, only that may be able to look names up.
         raise ToolError(f"Cannot find the host {host}: {error.strerror}.") from None
     for address in found:
-        if any(hosts.matches(pattern, address, port) for pattern in scope.root.settings.deny_hosts):
+        if any(hosts.matches(pattern, address, port) for pattern in call.thread.root.settings.deny_hosts):
             raise ToolError(f"{host} leads to {address}, which is denied.", "denied")
         judged = hosts.canonical(address) == hosts.canonical(host)
         if hosts.is_private(address) and not (judged or permissions.admit_host(call, address, port)):

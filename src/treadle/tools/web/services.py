@@ -15,9 +15,9 @@ from treadle.kernel.errors import ToolError
 from treadle.runtime.thread import ThreadContext
 
 URLS = {"brave": "https://api.search.brave.com/res/v1/web/search", "tavily": "https://api.tavily.com/search"}
-MOST_RESULTS = 8
-LONGEST_QUERY = 400
-LARGEST_ANSWER = 5 << 20
+MAX_RESULTS = 8
+MAX_QUERY_CHARACTERS = 400
+MAX_ANSWER_BYTES = 5 << 20
 
 
 class Hit(Struct):
@@ -27,28 +27,28 @@ class Hit(Struct):
     description: str | None = None
 
 
-class Answer(Struct):
+class SearchResults(Struct):
     results: list[Hit] = []
-    web: "Answer | None" = None
+    web: "SearchResults | None" = None
     """Brave puts its results in here."""
 
 
-def search(scope: ThreadContext, query: str, cancel: CancelToken) -> str:
-    if not (settings := scope.settings.web_search):
+def search(thread: ThreadContext, query: str, cancel: CancelToken) -> str:
+    if not (settings := thread.settings.web_search):
         raise ToolError("No search service is set up. The user can add [web_search] to config.toml. Use fetch for now.")
-    if not 0 < len(query.strip()) <= LONGEST_QUERY:
-        raise ToolError(f"Give a query of 1 to {LONGEST_QUERY} characters.")
+    if not 0 < len(query.strip()) <= MAX_QUERY_CHARACTERS:
+        raise ToolError(f"Give a query of 1 to {MAX_QUERY_CHARACTERS} characters.")
     url, headers, body = _request(settings, query)
     headers["Accept"] = "application/json"
     try:
-        with scope.agent.models.transport.open(url, cancel, headers=headers, body=body) as response:
-            status, data = response.status(), response.read(LARGEST_ANSWER)
+        with thread.agent.models.transport.open(url, cancel, headers=headers, body=body) as response:
+            status, data = response.status(), response.read(MAX_ANSWER_BYTES)
         if status != 200:
             raise ToolError(f"{settings.service} answered HTTP {status}: {data[:300].decode(errors='replace')}")
-        answer = msgspec.json.decode(data, type=Answer)
+        answer = msgspec.json.decode(data, type=SearchResults)
     except (TransferFailed, msgspec.DecodeError) as error:
         raise ToolError(f"The search with {settings.service} failed: {error}") from None
-    hits = (answer.web or answer).results[:MOST_RESULTS]
+    hits = (answer.web or answer).results[:MAX_RESULTS]
     entries = (f"{_plain(hit.title)}\n{hit.url}\n{_plain(hit.content or hit.description)}".strip() for hit in hits)
     return "\n\n".join(entries) or "No results. Try other words."
 
@@ -63,9 +63,9 @@ def _request(settings: WebSearch, query: str) -> tuple[str, dict[str, str], list
     if not (key := os.environ.get(variable, "").strip()):
         raise ToolError(f"The user must set {variable} to their {settings.service} key.")
     if settings.service == "brave":
-        return f"{url}?{urlencode({'q': query, 'count': MOST_RESULTS})}", {"X-Subscription-Token": key}, []
+        return f"{url}?{urlencode({'q': query, 'count': MAX_RESULTS})}", {"X-Subscription-Token": key}, []
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-    return url, headers, [msgspec.json.encode({"query": query, "max_results": MOST_RESULTS})]
+    return url, headers, [msgspec.json.encode({"query": query, "max_results": MAX_RESULTS})]
 
 
 def _plain(text: str | None) -> str:

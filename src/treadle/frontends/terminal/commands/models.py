@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import tomli
 
-from treadle import ConfigError, NoModel
+from treadle import ConfigError
 from treadle.base.config.folders import write_private
+from treadle.features import NoModel
 from treadle.frontends.command_context import Option
 
 if TYPE_CHECKING:

@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from treadle import Checkpoints, ConfigError, Point, ThreadBusy, TreadleError
+from treadle import Checkpoints, ConfigError, TreadleError
 from treadle.base.config.folders import write_private
 from treadle.base.display import plain_text
+from treadle.errors import ThreadBusy
+from treadle.features import Point
 from treadle.frontends.command_context import Option
 from treadle.frontends.commands import undo
 from treadle.frontends.export import export, format_of

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from treadle import walk_files
 from treadle.base.config.folders import private_folder, write_private
 from treadle.frontends.command_context import Option
 from treadle.frontends.phrases import counted
@@ -19,6 +18,7 @@ from treadle.frontends.terminal.input.editor import Editor
 from treadle.frontends.terminal.keys import Key
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.screen import Panel, message_box
+from treadle.workspace.finder import walk_files
 
 MAX_HISTORY_ENTRIES = 1_000
 MAX_SAVED_CHARS = 10_000

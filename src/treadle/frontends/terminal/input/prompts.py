@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from treadle import Answer, ApprovalRequested, PendingAnswer, QuestionAsked
+from treadle import Answer, ApprovalRequested, QuestionAsked
+from treadle.events import PendingAnswer
 from treadle.frontends.command_context import Option
 from treadle.frontends.phrases import CHOICES, what_is_saved
 from treadle.frontends.terminal.input.composer import Composer

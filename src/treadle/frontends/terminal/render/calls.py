@@ -5,20 +5,8 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from treadle import (
-    ApprovalRequested,
-    Event,
-    MessageRemoved,
-    QuestionAsked,
-    SubAgentEvent,
-    ToolDrafted,
-    ToolFinished,
-    ToolStarted,
-    ToolUpdated,
-    TurnFinished,
-    TurnStarted,
-    Warned,
-)
+from treadle import ApprovalRequested, Event, QuestionAsked, SubAgentEvent, TurnFinished
+from treadle.events import MessageRemoved, ToolDrafted, ToolFinished, ToolStarted, ToolUpdated, TurnStarted, Warned
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal.layout import fit, wrapped
 from treadle.frontends.terminal.render.diffs import diff_lines, draft_rows, tally

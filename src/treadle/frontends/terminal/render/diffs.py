@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle import Diff
+from treadle.events import Diff
 from treadle.frontends.terminal.layout import fold
 from treadle.frontends.terminal.style import ADDED, REMOVED, bold, dim, green, one_line, red, safe_lines, shaded
 

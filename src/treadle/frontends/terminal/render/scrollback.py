@@ -2,23 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from treadle import (
-    ApprovalRequested,
+from treadle import ApprovalRequested, Event, Image, QuestionAsked, TextDelta, TurnFinished
+from treadle.events import (
     Compacted,
-    Event,
-    Image,
     Message,
     MessageAdded,
     MessageRemoved,
     PlanStep,
     PlanUpdated,
-    QuestionAsked,
     ReasoningDelta,
-    TextDelta,
     ToolDrafted,
     ToolFinished,
     ToolStarted,
-    TurnFinished,
     Warned,
 )
 from treadle.frontends import phrases

@@ -6,9 +6,9 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from treadle import (
+from treadle import Event, TextDelta, TreadleError
+from treadle.events import (
     Compacted,
-    Event,
     PlanUpdated,
     Preparing,
     RateLimits,
@@ -17,9 +17,7 @@ from treadle import (
     SandboxChanged,
     SettingsChanged,
     StatusChanged,
-    TextDelta,
     ToolStarted,
-    TreadleError,
     TurnStarted,
     UsageUpdated,
 )

@@ -1,0 +1,89 @@
+"""The settings as keywords, for type checkers. A test keeps them equal to `Settings`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from treadle.base.config.settings import (
+    Effort,
+    HookCommand,
+    HookEvent,
+    LanguageServer,
+    McpServer,
+    Profile,
+    ProviderSettings,
+    SandboxMode,
+    WebSearch,
+)
+
+Table = Mapping[str, Any]
+
+
+class StepOptions(TypedDict, total=False):
+    """What `Thread.configure` can change."""
+
+    model: str | None
+    fallback_model: str | None
+    summary_model: str | None
+    effort: Effort | None
+    service_tier: str | None
+    max_retries: int
+    idle_timeout: float
+    first_token_timeout: float
+    max_cost: float | None
+    max_tokens: int | None
+    max_steps: int | None
+    profile: str | None
+    profiles: Mapping[str, Profile | Table]
+    personality: str
+    instructions_budget: int
+    compact_at: float
+    parallel_tools: bool
+    sandbox: SandboxMode
+    writable_roots: Sequence[str | PathLike[str]]
+    allow_hosts: Sequence[str]
+    deny_hosts: Sequence[str]
+    pass_env: Sequence[str]
+    approval: Literal["on-request", "always", "never"]
+    allow: Sequence[str]
+    ask: Sequence[str]
+    deny: Sequence[str]
+    reviewer_model: str | None
+    restricted: bool
+    checkpoints: bool
+    checkpoint_file_mb: float
+    checkpoint_store_mb: float
+    language_servers: Mapping[str, LanguageServer | Table]
+    web_search: WebSearch | Table | None
+    hooks: Mapping[HookEvent, Sequence[HookCommand | Table]]
+    max_agent_depth: int
+    max_agents_at_once: int
+    max_agents: int
+    until: str | None
+    until_rounds: int
+    theme: Literal["auto", "dark", "light"]
+    notify: bool
+
+
+class ThreadOptions(StepOptions, total=False):
+    """What `Agent.thread` and `Agent.resume` take."""
+
+    sandbox_backend: Literal["auto", "bubblewrap", "landlock", "seatbelt"]
+    mcp_servers: Mapping[str, McpServer | Table]
+    telemetry: Literal["off", "spans", "content"]
+
+
+class AgentOptions(ThreadOptions, total=False):
+    """The settings that `Agent` takes."""
+
+    providers: Mapping[str, ProviderSettings | Table]
+
+
+class UndoKeywords(TypedDict, total=False):
+    """What `Thread.undo` takes."""
+
+    files: bool
+    conversation: bool
+    keep: Collection[str]
+    uncertain: bool | Collection[str]
+    preview: bool

@@ -1,0 +1,18 @@
+"""Every exception that Treadle raises on purpose. All but `Cancelled` derive from `TreadleError`."""
+
+from treadle.kernel.errors import (
+    Cancelled,
+    ConfigError,
+    JournalError,
+    ProviderError,
+    SteerRefused,
+    ThreadBusy,
+    ToolError,
+    TreadleError,
+    TurnStopped,
+)
+
+__all__ = [
+    "Cancelled", "ConfigError", "JournalError", "ProviderError", "SteerRefused", "ThreadBusy", "ToolError",
+    "TreadleError", "TurnStopped",
+]  # fmt: skip

@@ -1,0 +1,48 @@
+"""Every event, and the values that events and messages hold."""
+
+from treadle.kernel.approvals import Answer, Choice, PendingAnswer
+from treadle.kernel.bus import Subscription
+from treadle.kernel.events import (
+    ApprovalRequested,
+    AttemptApplied,
+    BaseEvent,
+    Change,
+    Compacted,
+    Denial,
+    Event,
+    MessageAdded,
+    MessageRemoved,
+    PatchSaved,
+    PlanStep,
+    PlanUpdated,
+    Preparing,
+    QuestionAsked,
+    RateLimits,
+    ReasoningDelta,
+    Retrying,
+    SandboxChanged,
+    SettingsChanged,
+    StatusChanged,
+    SubAgentEvent,
+    TextDelta,
+    ThreadStarted,
+    TitleChanged,
+    ToolDrafted,
+    ToolFinished,
+    ToolStarted,
+    ToolUpdated,
+    TurnFinished,
+    TurnStarted,
+    UsageUpdated,
+    Warned,
+)
+from treadle.kernel.messages import Diff, Image, Message, Reasoning, Text, ToolCall, ToolResult, Usage
+
+__all__ = [
+    "Answer", "ApprovalRequested", "AttemptApplied", "BaseEvent", "Change", "Choice", "Compacted", "Denial", "Diff",
+    "Event", "Image", "Message", "MessageAdded", "MessageRemoved", "PatchSaved", "PendingAnswer", "PlanStep",
+    "PlanUpdated", "Preparing", "QuestionAsked", "RateLimits", "Reasoning", "ReasoningDelta", "Retrying",
+    "SandboxChanged", "SettingsChanged", "StatusChanged", "SubAgentEvent", "Subscription", "Text", "TextDelta",
+    "ThreadStarted", "TitleChanged", "ToolCall", "ToolDrafted", "ToolFinished", "ToolResult", "ToolStarted",
+    "ToolUpdated", "TurnFinished", "TurnStarted", "Usage", "UsageUpdated", "Warned",
+]  # fmt: skip

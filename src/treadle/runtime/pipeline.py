@@ -1,0 +1,128 @@
+"""The path of every call, and of every request. The promises are its fixed stages: no feature can drop or move one."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+
+from msgspec.structs import replace
+
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.hooks import StepConfig, TurnHooks
+from treadle.kernel.messages import Arguments, ToolResult
+from treadle.kernel.provider import Request
+from treadle.kernel.turn import Turn
+from treadle.runtime.authorizer import CallAuthorizer
+from treadle.runtime.budget import Budget
+from treadle.runtime.feature import Feature, Reply
+from treadle.runtime.redaction import Redaction
+from treadle.runtime.sandbox import ThreadSandbox
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Effects, Outcome, Proceed
+from treadle.runtime.toolbox import Toolbox
+from treadle.runtime.truncation import Truncation
+from treadle.runtime.undo.checkpoints import Checkpoints
+
+
+class Pipeline:
+    """A thread's fixed stages and its features, as the kernel's `ThreadConfig`."""
+
+    def __init__(
+        self,
+        thread: ThreadContext,
+        hooks: Sequence[TurnHooks],
+        toolbox: Toolbox,
+        redaction: Redaction,
+        authorizer: CallAuthorizer,
+        checkpoints: Checkpoints,
+        sandbox: ThreadSandbox,
+        truncation: Truncation,
+        budget: Budget,
+    ) -> None:
+        self.hooks, self._toolbox = tuple(hooks), toolbox
+        self._thread, self._redaction, self._authorizer = thread, redaction, authorizer
+        self._checkpoints, self._sandbox, self._truncation, self._budget = checkpoints, sandbox, truncation, budget
+        self._features = [part for part in hooks if isinstance(part, Feature)]
+        self._middleware: list[Feature] = []
+
+    def run_call(self, call: Call) -> ToolResult:
+        """features → authorise → checkpoint → journal → run → escalate once → redact → truncate"""
+        seen: list[ToolResult] = []
+
+        def guarded(call: Call) -> ToolResult:
+            effects = call.effects
+            self._redaction.refuse_placeholders(call)
+            self._authorizer.admit(call, effects)
+            outcome = attempt(call, effects)
+            if self._authorizer.escalate(call, effects, outcome.blocked):
+                outcome = attempt(call, effects)
+            return self._authorizer.with_refusals(call, outcome.result)
+
+        def attempt(call: Call, effects: Effects) -> Outcome:
+            with self._checkpoints.around(call, effects):
+                call.begin()
+                return self._sandbox.checked(call, _outcome(call))
+
+        def proceed(call: Call) -> ToolResult:
+            seen.append(result := self._redaction.result(call.result_of(partial(guarded, call))))
+            return result
+
+        self._redaction.learn(self._sandbox.open().dotenv_files)
+        result = _through(self._middleware, proceed, call)
+        if not (seen and result is seen[-1]):  # a feature has made its own
+            result = self._redaction.result(replace(result, call_id=call.id))
+        return self._truncation.fitted(result)
+
+    def send_request(self, request: Request, cancel: CancelToken) -> Reply:
+        """features → redact → reserve the budget → provider → features → book the cost → redact"""
+        built = request
+        for feature in self._features:
+            request = feature.before_request(request, cancel)
+        request = self._redaction.request(replace(request, purpose=built.purpose), built)
+        cancel.check()
+        with self._budget.reserved(request, cancel) as meter, ExitStack() as stack:
+            reply = stack.enter_context(closing(meter.request.model.provider.stream(meter.request, cancel)))
+            for feature in self._features:
+                if (filtered := feature.on_reply(meter.request, reply)) is not reply:
+                    reply = stack.enter_context(closing(filtered))
+            yield from self._redaction.reply(request, map(meter.count, reply))
+
+    def step_config(self) -> StepConfig:
+        thread, settings = self._thread, self._thread.settings
+        self._middleware = [feature for feature in self._features if feature.wraps_calls]
+        return StepConfig(
+            thread.model,
+            f"{thread.profile_name} {settings.personality}".strip(),
+            lambda: thread.redact("\n\n".join(filter(None, (feature.instructions() for feature in self._features)))),
+            self._toolbox.listed(),
+            settings.parallel_tools,
+            settings.effort,
+            settings.service_tier,
+        )
+
+    def make_call(self, turn: Turn, id: str, name: str, arguments: Arguments) -> Call:
+        tool, meant = self._toolbox.resolve(name, arguments)
+        return Call(self._thread, turn, id, tool, tool.validate(self._redaction.restored(meant)), meant, self.run_call)
+
+    def previewer(self, name: str) -> Callable[[Turn, str, Arguments], None] | None:
+        if not ((tool := self._toolbox.find(name)) and (preview := tool.traits.preview)):
+            return None
+        return lambda turn, id, so_far: preview(Call(self._thread, turn, id, tool, so_far, so_far, self.run_call))
+
+
+def _outcome(call: Call) -> Outcome:
+    """What the tool gave. A failure is a result too, so that every later stage sees it."""
+    blocked = None
+
+    def run() -> ToolResult:
+        nonlocal blocked
+        given = call.tool.run(call)
+        result, blocked = given if isinstance(given, Outcome) else Outcome(given)
+        return result
+
+    return Outcome(call.result_of(run), blocked)
+
+
+def _through(features: Sequence[Feature], innermost: Proceed, call: Call) -> ToolResult:
+    if not features:
+        return innermost(call)
+    return call.result_of(partial(features[0].around_call, call, partial(_through, features[1:], innermost)))

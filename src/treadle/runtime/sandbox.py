@@ -1,0 +1,81 @@
+"""A thread's sandbox: opened when first needed, and checked after each call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.base.config.folders import windows_drive_warning
+from treadle.base.tokens import with_footer
+from treadle.kernel.errors import TreadleError
+from treadle.kernel.events import SandboxChanged
+from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.turn import Turn
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Outcome
+
+if TYPE_CHECKING:
+    from treadle.sandbox.sandbox import Sandbox
+
+
+class ThreadSandbox(TurnHooks):
+    """The boundary behind which the sandbox engine loads, while the first request is in flight."""
+
+    def __init__(self, thread: ThreadContext, denies_host: Callable[[str, int], bool], parent: ThreadSandbox | None):
+        self._thread, self._denies_host, self._parent = thread, denies_host, parent
+        self._lock = threading.Lock()
+        self._opened: Sandbox | None = None
+        self._closed = False
+
+    def open(self) -> Sandbox:
+        """The sandbox. A sub-agent's shares the runners of the top thread."""
+        if sandbox := self._opened:
+            return sandbox
+        from treadle.sandbox.sandbox import Sandbox  # before the lock is taken, so that `close` does not wait for it
+
+        thread, parent = self._thread, self._parent.open() if self._parent else None
+        with self._lock:
+            if self._closed:
+                raise TreadleError("This thread is closed.")
+            self._opened = self._opened or Sandbox(
+                thread,
+                parent,
+                self._denies_host,
+                lambda mode, backend: thread.emit(SandboxChanged(mode, backend)),
+                thread.engine.clock.now,
+                ephemeral=not thread.journal_path,
+            )
+            return self._opened
+
+    def checked(self, call: Call, outcome: Outcome) -> Outcome:
+        """The outcome, once what the call did to protected paths is put right, where the backend could not stop it."""
+        if call.tool.traits.read_only or not (news := call.resources.release()):
+            return outcome
+        self._thread.warn(news)
+        result = replace(outcome.result, status="error", output=with_footer(outcome.result.output, news))
+        return Outcome(result, outcome.blocked)
+
+    def warm_up(self) -> None:
+        self.open().warm_up()
+
+    def before_turn(self, turn: Turn) -> None:
+        if sandbox := self._opened:
+            sandbox.pool.mark_stale()
+            threading.Thread(target=_scan, args=(sandbox,), name="protected paths", daemon=True).start()
+        elif not self._parent and (warning := windows_drive_warning(self._thread.workspace)):
+            self._thread.warn(warning)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._opened:
+            self._opened.close()
+
+
+def _scan(sandbox: Sandbox) -> None:
+    with suppress(TreadleError):
+        _ = sandbox.dotenv_files

@@ -1,0 +1,147 @@
+"""The tools that read, search and change files."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+from msgspec.structs import replace
+
+from treadle.base.config.profiles import SMALL_WINDOW
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.messages import Diff, Image, ToolResult
+from treadle.kernel.provider import Request
+from treadle.runtime.feature import Feature
+from treadle.runtime.function import tool
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Effects, Tool
+from treadle.tools.files.changes import Changes, apply_changes, precheck, propose
+from treadle.tools.files.files import Files
+from treadle.tools.files.paging import view
+from treadle.tools.files.patch import check_beginning, named_paths
+from treadle.tools.files.replacing import require_match
+from treadle.tools.files.search import Search
+from treadle.tools.files.write_checks import check_write
+
+LONG_TEXT = 1500
+
+
+def _propose_write(call: Call) -> list[Diff]:
+    return propose(call, lambda changes: changes.write(call.arguments["path"], call.arguments["content"]))
+
+
+def _preview_write(call: Call) -> None:
+    """Refuse a stale file before all of it is paid for. Once the content has begun, the path is whole."""
+    if list(call.arguments) == ["path", "content"] and isinstance(path := call.arguments["path"], str):
+        precheck(call, path, lambda changes: changes.write(path, ""))
+
+
+def _propose_edit(call: Call) -> list[Diff]:
+    given = [call.arguments[name] for name in ("path", "old_text", "new_text", "replace_all")]
+    return propose(call, lambda changes: changes.edit(*given))
+
+
+def _preview_edit(call: Call) -> None:
+    """Refuse a miss once the new text has begun. Too many matches are no fault yet, since `replace_all` may follow."""
+    path, old = call.arguments.get("path"), call.arguments.get("old_text")
+    if list(call.arguments)[-1] == "new_text" and isinstance(path, str) and isinstance(old, str) and old:
+        precheck(call, path, lambda changes: changes.replace(path, lambda text: require_match(text, old)))
+
+
+def _patch_effects(call: Call) -> Effects:
+    return Effects(tuple(named_paths(patch)) if isinstance(patch := call.arguments.get("patch"), str) else ())
+
+
+def _propose_patch(call: Call) -> list[Diff]:
+    return propose(call, lambda changes: changes.patch(call.arguments["patch"]))
+
+
+def _preview_patch(call: Call) -> None:
+    if isinstance(patch := call.arguments.get("patch"), str):
+        check_beginning(patch)
+
+
+class FileTools(Feature):
+    def __init__(self, thread: ThreadContext, files: Files) -> None:
+        super().__init__(thread)
+        self._files = files
+
+    @tool(kind="read", reach="paths", read_only=True, safe=True, advanced=("limit",))
+    def read(
+        self,
+        call: Call,
+        path: str,
+        offset: Annotated[int | None, "First line"] = None,
+        limit: Annotated[int | None, "Number of lines"] = None,
+    ) -> str | Image:
+        """Read a text file or an image, or list a folder."""
+        shown = view(call, self._files, path, offset, limit)
+        # Some chat templates pass a result off as the user's words, and a small model then takes a file for a request.
+        labelled = self.thread.profile.brief and isinstance(shown, str)
+        return f"Contents of {path}:\n```\n{shown}\n```" if labelled else shown
+
+    @tool(kind="edit", reach="paths", propose=_propose_write, preview=_preview_write)
+    def write(self, call: Call, path: str, content: str) -> ToolResult:
+        """Create a file and its folders, or replace all of a file."""
+        return apply_changes(self._files, call, lambda it: self._checked(it, it.write(path, content), path, whole=True))
+
+    @tool(kind="edit", reach="paths", propose=_propose_edit, preview=_preview_edit, advanced=("replace_all",))
+    def edit(
+        self,
+        call: Call,
+        path: str,
+        old_text: Annotated[str, "Copied from the file, without line numbers; must match once"],
+        new_text: str,
+        replace_all: bool = False,
+    ) -> ToolResult:
+        """Replace old_text with new_text in a file."""
+
+        def plan(changes: Changes) -> str:
+            return self._checked(changes, changes.edit(path, old_text, new_text, replace_all), path, whole=False)
+
+        return apply_changes(self._files, call, plan)
+
+    @tool(kind="edit", reach="paths", effects=_patch_effects, propose=_propose_patch, preview=_preview_patch)
+    def apply_patch(self, call: Call, patch: str) -> ToolResult:
+        """Change files. The patch applies wholly or not at all:
+        *** Begin Patch
+        *** Add File: path
+        +line
+        *** Update File: path
+        *** Move to: new path (optional)
+        @@ def enclosing (optional)
+         context
+        -old
+        +new
+        *** Delete File: path
+        *** End Patch
+        """
+        return apply_changes(self._files, call, lambda changes: changes.patch(patch))
+
+    @tool(kind="search", reach="paths", read_only=True, safe=True)
+    def grep(self, call: Call, pattern: str, path: Annotated[str, "File, folder or glob"] = "") -> str:
+        """Find lines that match a regex; (?i) ignores case. Skips git-ignored files."""
+        return Search(self._files, call).lines(pattern, path or ".")
+
+    @tool(kind="search", reach="paths", read_only=True, safe=True)
+    def glob(self, call: Call, pattern: str, path: Annotated[str, "Folder"] = "") -> str:
+        """Find files by name, such as *.py or src/**/*.{js,ts}. Skips git-ignored files."""
+        return Search(self._files, call).names(pattern, path or ".")
+
+    def unlisted(self, offered: Sequence[Tool]) -> Iterable[Tool]:
+        """Of the two ways to edit, the one that the model was not trained on."""
+        if self.edit in offered and self.apply_patch in offered:
+            yield self.edit if self.thread.model.patches else self.apply_patch
+
+    def before_request(self, request: Request, cancel: CancelToken) -> Request:
+        """Hold `edit` back from a small model, which garbles most, until it meets a text too long to write again."""
+        if not (
+            self.thread.profile.brief and request.model.window <= SMALL_WINDOW and self.write.spec in request.tools
+        ):
+            return request
+        if any(len(result.output) >= LONG_TEXT for message in request.messages for result in message.results):
+            return request
+        return replace(request, tools=tuple(spec for spec in request.tools if spec != self.edit.spec))
+
+    def _checked(self, changes: Changes, summary: str, name: str, *, whole: bool) -> str:
+        if self.thread.profile.brief:
+            check_write(changes, name, whole=whole)
+        return summary
