@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from treadle.integrations.hooks.values import HookInput as HookInput, HookResult as HookResult
     from treadle.integrations.mcp.feature import Mcp as Mcp
     from treadle.journal.transcript import Transcript as Transcript
-    from treadle.kernel.approvals import Answer as Answer
+    from treadle.kernel.events import Answer as Answer
     from treadle.kernel.cancel import CancelToken as CancelToken
     from treadle.kernel.errors import (
         ConfigError as ConfigError,
@@ -70,10 +70,9 @@ _NAMES = {
     "integrations.hooks.values": "HookInput HookResult",
     "integrations.mcp.feature": "Mcp",
     "journal.transcript": "Transcript",
-    "kernel.approvals": "Answer",
     "kernel.cancel": "CancelToken",
     "kernel.errors": "TreadleError ConfigError SteerRefused ToolError",
-    "kernel.events": "ApprovalRequested QuestionAsked Event TurnFinished TextDelta SubAgentEvent",
+    "kernel.events": "Answer ApprovalRequested QuestionAsked Event TurnFinished TextDelta SubAgentEvent",
     "kernel.messages": "Image",
     "kernel.provider": "Provider ReplyEnd",
     "runtime.budget": "Budget",

@@ -1,6 +1,8 @@
 """Every event, and the values that events and messages hold."""
 
-from treadle.kernel.approvals import Answer, Choice, PendingAnswer
+from treadle.kernel.events import Answer
+from treadle.kernel.events import Choice
+from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.bus import Subscription
 from treadle.kernel.events import (
     ApprovalRequested,

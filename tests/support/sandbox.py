@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.harness.loopback import LoopbackServer, QuietHandler
 from treadle.base.access import SandboxUnavailable
-from treadle.kernel.approvals import Answer
+from treadle.kernel.events import Answer
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.runner_client import ready
 from treadle.testing import shell

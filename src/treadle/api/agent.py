@@ -19,7 +19,7 @@ from treadle.base.config.profiles import profile_named
 from treadle.base.config.settings import Settings
 from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
-from treadle.kernel.approvals import Answer
+from treadle.kernel.events import Answer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import ApprovalRequested, QuestionAsked

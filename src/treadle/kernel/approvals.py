@@ -11,20 +11,6 @@ from msgspec import Struct
 from treadle.kernel.cancel import CancelToken
 
 T = TypeVar("T")
-Choice = Literal["once", "thread", "project", "always", "deny", "never"]
-
-
-class Answer(Struct, frozen=True):
-    """The answer to an approval: a choice, and how far it reaches."""
-
-    choice: Choice
-    message: str = ""
-    """Words for the model, usually with a denial."""
-
-    @property
-    def allowed(self) -> bool:
-        """Whether the choice is a known yes. Anything else denies."""
-        return self.choice in ("once", "thread", "project", "always")
 
 
 class PendingAnswer(Generic[T]):

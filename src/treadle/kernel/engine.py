@@ -11,7 +11,9 @@ from typing import TypeVar
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from treadle.kernel.approvals import Answer, PendingAnswer, WorkClock
+from treadle.kernel.events import Answer
+from treadle.kernel.approvals import PendingAnswer
+from treadle.kernel.approvals import WorkClock
 from treadle.kernel.bus import Bus
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import (

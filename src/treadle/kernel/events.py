@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 import msgspec
 from msgspec import Struct
 
-from treadle.kernel.approvals import Answer, Choice, PendingAnswer
+from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.messages import Diff, Message, Status, Stop, Usage
 
+Choice = Literal["once", "thread", "project", "always", "deny", "never"]
 Activity = Literal["idle", "thinking", "running_tools", "waiting_for_user", "closed"]
 ToolKind = Literal["read", "edit", "search", "execute", "fetch", "think", "other"]
 
@@ -110,6 +111,19 @@ class ToolFinished(BaseEvent, frozen=True, tag="tool_finished"):
     status: Status
     output: str
     diffs: tuple[Diff, ...] = ()
+
+
+class Answer(Struct, frozen=True):
+    """The answer to an approval: a choice, and how far it reaches."""
+
+    choice: Choice
+    message: str = ""
+    """Words for the model, usually with a denial."""
+
+    @property
+    def allowed(self) -> bool:
+        """Whether the choice is a known yes. Anything else denies."""
+        return self.choice in ("once", "thread", "project", "always")
 
 
 class ApprovalRequested(BaseEvent, frozen=True, tag="approval_requested"):

@@ -18,7 +18,8 @@ from treadle.base.config.folders import Folders
 from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.provider import Model, Provider
-from treadle.models import catalogue, local
+from treadle.models.catalogue import current_models, overridden, rate_for
+from treadle.models import local
 from treadle.models.catalogue import FREE, CatalogueLookup, Priced, Rate, combined, family_of
 from treadle.models.endpoint import Endpoint, Keys
 from treadle.models.local.source import sources_of
@@ -82,7 +83,7 @@ class _ResolvedModel:
         return self._model
 
     def rates(self, *, keep: bool = True) -> list[Rate]:
-        return catalogue.overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
+        return overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
 
 
 class Models:
@@ -119,7 +120,7 @@ class Models:
 
     def describe(self, name: str) -> ModelCard:
         known = self._find(name)
-        rate = catalogue.rate_for(known.rates(keep=False))  # a listing may describe a thousand models
+        rate = rate_for(known.rates(keep=False))  # a listing may describe a thousand models
         model = known.model
         prices = (rate.input, rate.output) if rate else (None, None)
         return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
@@ -242,7 +243,7 @@ class Models:
             return []
         if every and endpoint.preset.catalogue:
             return list(
-                dict.fromkeys([*self._defaults(provider), *catalogue.current_models(endpoint.preset.catalogue)])
+                dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)])
             )
         return self._defaults(provider)
 

@@ -14,7 +14,9 @@ import msgspec
 from treadle.base import hosts
 from treadle.base.access import SandboxUnavailable
 from treadle.base.shell.parser import parse
-from treadle.kernel.approvals import Answer, Choice, PendingAnswer
+from treadle.kernel.events import Answer
+from treadle.kernel.events import Choice
+from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.events import ApprovalRequested, Denial

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from treadle.kernel.approvals import Answer
+from treadle.kernel.events import Answer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import ApprovalRequested

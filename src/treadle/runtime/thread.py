@@ -15,7 +15,8 @@ from treadle.base.redactor import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
 from treadle.journal.file import Header
 from treadle.journal.threads import Threads
-from treadle.kernel.approvals import Answer, WorkClock
+from treadle.kernel.events import Answer
+from treadle.kernel.approvals import WorkClock
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.engine import Engine
 from treadle.kernel.errors import ConfigError

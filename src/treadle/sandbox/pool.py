@@ -10,7 +10,7 @@ from stat import S_ISDIR
 
 from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import Folders, folder_key, private_folder
-from treadle.sandbox import dotenv
+from treadle.sandbox.dotenv import DotenvOpenWatcher, HiddenDotenvs, keep_out_of_git, write_stand_in
 from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.backends.bubblewrap import Bubblewrap
 from treadle.sandbox.backends.landlock import Landlock
@@ -79,7 +79,7 @@ class RunnerPool:
     """The runners that a thread and its sub-agents share. It is thread-safe."""
 
     def __init__(self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool) -> None:
-        self.dotenv_opens = dotenv.DotenvOpenWatcher()
+        self.dotenv_opens = DotenvOpenWatcher()
         self.scratch = SandboxScratch(self.dotenv_opens.fd)
         self.backend: Backend | None = None
         self.router = ConnectionRouter(isolated=False)
@@ -90,7 +90,7 @@ class RunnerPool:
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
         store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
         self._store = store / "package-caches" / folder_key(workspace)
-        self._hidden = dotenv.HiddenDotenvs(folders.data / "hidden-dotenvs")
+        self._hidden = HiddenDotenvs(folders.data / "hidden-dotenvs")
         self._indexes: dict[ProtectedPathScan, FileIdentity] = {}
         """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""
         self._scans: dict[str, ProtectedPathScan] = {}
@@ -202,7 +202,7 @@ class RunnerPool:
 
     def _hide_dotenvs(self, instance: PolicyInstance, scans: list[ProtectedPathScan]) -> None:
         for file in instance.rules.having(STAND_IN):
-            dotenv.write_stand_in(file, instance.rules.stand_in(file))
+            write_stand_in(file, instance.rules.stand_in(file))
             self.dotenv_opens.watch(instance.rules.stand_in(file))
         for scan in scans:
             if self._ephemeral:
@@ -210,7 +210,7 @@ class RunnerPool:
             else:
                 self._hidden.add(scan.dotenvs)
         if files := [file for scan in scans for file in scan.dotenvs]:
-            instance.git_config = dotenv.keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
+            instance.git_config = keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
 
     def _start(self, rules: Rules) -> Runner:
         for backend in [self.backend] if self.backend else self._candidates():

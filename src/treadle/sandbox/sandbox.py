@@ -17,7 +17,8 @@ from treadle.base.access import NOTHING, Access, Blocked, CallResources, Sandbox
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox import denial, environment
+from treadle.sandbox import denial
+from treadle.sandbox.environment import moved, scrubbed, through_proxy, with_git_config
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec
 from treadle.sandbox.files import SandboxFiles, StrPath
@@ -141,7 +142,7 @@ class Sandbox:
                 self.pool.router.networks[key := (runner, process.worker_pid)] = network
                 process.at_close.callback(self.pool.router.networks.pop, key)
             else:
-                whole |= environment.through_proxy(hosts.join(*_listen(network)))
+                whole |= through_proxy(hosts.join(*_listen(network)))
             self.pool.dotenv_opens.take()
         return process.start(command, folder, whole, **streams)
 
@@ -222,19 +223,19 @@ class Sandbox:
         return instance, runner
 
     def _environment(self, instance: PolicyInstance | None, access: Access, added: Mapping[str, str]) -> dict[str, str]:
-        whole = environment.scrubbed(self._terms.settings, confined=bool(instance))
+        whole = scrubbed(self._terms.settings, confined=bool(instance))
         for original in self._terms.originals:
-            whole |= environment.moved(whole, str(original), self._workspace)
+            whole |= moved(whole, str(original), self._workspace)
         if self._terms.sandbox_mode != "off":
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
-            whole |= backend.variables | environment.through_proxy(hosts.join(*PROXY))
+            whole |= backend.variables | through_proxy(hosts.join(*PROXY))
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
         whole |= added
         if instance and (config := instance.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
-            whole = environment.with_git_config(whole, config)
+            whole = with_git_config(whole, config)
         return whole
 
     def _judge(self, path: str, write: bool, access: Access) -> Blocked | None:

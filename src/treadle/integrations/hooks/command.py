@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from treadle.base.config.settings import HookCommand
-from treadle.integrations.hooks import wire
+from treadle.integrations.hooks.wire import decode, encode, matched_name
 from treadle.integrations.hooks.values import HookInput, HookResult
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
@@ -20,7 +20,7 @@ def runs_of(
     hook: HookCommand, thread: ThreadContext, cancel: CancelToken, given: HookInput
 ) -> Iterator[Callable[[HookInput], HookResult]]:
     """One run, if the matcher matches. A script that expects `Edit` knows one file, so a patch runs it for each."""
-    if (name := wire.matched_name(hook.matcher, given)) is not None:
+    if (name := matched_name(hook.matcher, given)) is not None:
         files = given.paths if name != given.tool and "path" not in given.arguments else ()
         for file in files or (None,):
             yield partial(_run, hook, thread, cancel, name, file)
@@ -34,8 +34,8 @@ def _run(
         folder = trusted_folder(thread.folders, thread.project.workspace, folder)
     env = {**os.environ, "TREADLE_PROJECT_DIR": str(folder), "CLAUDE_PROJECT_DIR": str(folder)}
     process = agent.service(Unconfined, agent.cwd).spawn(hook.command, cwd=folder, env=env, stdin=True, stderr=True)
-    done = process.finish(cancel, hook.timeout, input=wire.encode(given, name, file, thread), limit=MAX_OUTPUT_BYTES)
+    done = process.finish(cancel, hook.timeout, input=encode(given, name, file, thread), limit=MAX_OUTPUT_BYTES)
     if done.code is None:
         raise TreadleError(f"`{hook.command}` did not finish in {hook.timeout:g} s.")
     stderr = done.errors.decode(errors="replace").strip()
-    return wire.decode(given, thread, done.code, done.text.strip(), stderr)
+    return decode(given, thread, done.code, done.text.strip(), stderr)

@@ -19,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, U
 from msgspec.structs import replace
 
 from treadle.base.version import __version__
-from treadle.integrations.mcp import content
+from treadle.integrations.mcp.content import as_result, entry, of_block, of_resource, of_result
 from treadle.integrations.mcp.catalogue import BAD_ANSWERS, Catalogue, every
 from treadle.integrations.mcp.elicitation import Elicitation
 from treadle.integrations.mcp.server import START_SECONDS, Caller, Server
@@ -72,25 +72,25 @@ class Connection:
                 await self._fresh.wait()  # so that a tool which this call added is there for the next step
             return result
 
-        return content.of_result(self._request(send, _caller(call)), call)
+        return of_result(self._request(send, _caller(call)), call)
 
     def list_resources(self, call: Call) -> ToolResult:
         async def send() -> list[str]:
-            lines = [content.entry(r.uri, r) for r in await every(self._client.list_resources, "resources")]
+            lines = [entry(r.uri, r) for r in await every(self._client.list_resources, "resources")]
             with suppress(*BAD_ANSWERS):  # templates are optional
                 templates = await every(self._client.list_resource_templates, "resource_templates")
-                lines += [content.entry(template.uri_template, template) for template in templates]
+                lines += [entry(template.uri_template, template) for template in templates]
             return lines
 
         return call.result("\n".join(self._request(send, _caller(call))) or "It has no resources.")
 
     def read_resource(self, call: Call) -> ToolResult:
         found = self._request(lambda: self._client.read_resource(call.arguments["uri"]), _caller(call))
-        return content.as_result([content.of_resource(part) for part in found.contents], call)
+        return as_result([of_resource(part) for part in found.contents], call)
 
     def prompt(self, name: str, arguments: dict[str, str], caller: Caller) -> tuple[Content, ...]:
         filled = self._request(lambda: self._client.get_prompt(name, arguments), caller)
-        return tuple(content.of_block(message.content) for message in filled.messages)
+        return tuple(of_block(message.content) for message in filled.messages)
 
     def _request(self, send: Callable[[], Awaitable[T]], caller: Caller) -> T:
         """Wait for one request. Abandoning it, on a cancel or at its time limit, tells the server to stop."""
