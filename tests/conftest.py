@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from treadle.models.presets import PRESETS, url_override
+from treadle.models.endpoint import PRESETS, url_override
 from treadle.testing import ScriptedModel
 
 from support.project import Project

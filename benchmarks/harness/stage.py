@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from harness.model import Model
-from treadle.models.presets import PRESETS, url_override
+from treadle.models.endpoint import PRESETS, url_override
 
 
 class Stage(NamedTuple):

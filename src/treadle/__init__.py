@@ -16,17 +16,14 @@ if TYPE_CHECKING:
     from treadle.automation.batch.runner import Batch as Batch, ray_cluster as ray_cluster
     from treadle.automation.batch.tasks import Task as Task, read_tasks as read_tasks
     from treadle.automation.replay import replay as replay, save_replay as save_replay
-    from treadle.automation.review.findings import Review as Review
-    from treadle.automation.review.reviewer import review as review
-    from treadle.base.ledger import Ledger as Ledger
+    from treadle.automation.review import Review as Review, review as review
     from treadle.checkpoints.values import Undo as Undo
     from treadle.context.compaction import Compaction as Compaction
     from treadle.context.memory import Memory as Memory
     from treadle.context.skills import Skills as Skills
-    from treadle.integrations.hooks.values import HookInput as HookInput, HookResult as HookResult
+    from treadle.integrations.hooks.feature import HookInput as HookInput, HookResult as HookResult
     from treadle.integrations.mcp.feature import Mcp as Mcp
     from treadle.journal.transcript import Transcript as Transcript
-    from treadle.kernel.events import Answer as Answer
     from treadle.kernel.cancel import CancelToken as CancelToken
     from treadle.kernel.errors import (
         ConfigError as ConfigError,
@@ -35,6 +32,7 @@ if TYPE_CHECKING:
         TreadleError as TreadleError,
     )
     from treadle.kernel.events import (
+        Answer as Answer,
         ApprovalRequested as ApprovalRequested,
         Event as Event,
         QuestionAsked as QuestionAsked,
@@ -44,7 +42,7 @@ if TYPE_CHECKING:
     )
     from treadle.kernel.messages import Image as Image
     from treadle.kernel.provider import Provider as Provider, ReplyEnd as ReplyEnd
-    from treadle.runtime.budget import Budget as Budget
+    from treadle.runtime.budget import Budget as Budget, Ledger as Ledger
     from treadle.runtime.feature import Feature as Feature
     from treadle.runtime.function import tool as tool
     from treadle.runtime.permissions import Permissions as Permissions
@@ -60,14 +58,12 @@ _NAMES = {
     "automation.batch.runner": "Batch ray_cluster",
     "automation.batch.tasks": "Task read_tasks",
     "automation.replay": "replay save_replay",
-    "automation.review.findings": "Review",
-    "automation.review.reviewer": "review",
-    "base.ledger": "Ledger",
+    "automation.review": "Review review",
     "checkpoints.values": "Undo",
     "context.compaction": "Compaction",
     "context.memory": "Memory",
     "context.skills": "Skills",
-    "integrations.hooks.values": "HookInput HookResult",
+    "integrations.hooks.feature": "HookInput HookResult",
     "integrations.mcp.feature": "Mcp",
     "journal.transcript": "Transcript",
     "kernel.cancel": "CancelToken",
@@ -75,7 +71,7 @@ _NAMES = {
     "kernel.events": "Answer ApprovalRequested QuestionAsked Event TurnFinished TextDelta SubAgentEvent",
     "kernel.messages": "Image",
     "kernel.provider": "Provider ReplyEnd",
-    "runtime.budget": "Budget",
+    "runtime.budget": "Ledger Budget",
     "runtime.feature": "Feature",
     "runtime.function": "tool",
     "runtime.permissions": "Permissions",

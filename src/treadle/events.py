@@ -1,14 +1,14 @@
 """Every event, and the values that events and messages hold."""
 
-from treadle.kernel.events import Answer
-from treadle.kernel.events import Choice
-from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.bus import Subscription
+from treadle.kernel.cancel import PendingAnswer
 from treadle.kernel.events import (
+    Answer,
     ApprovalRequested,
     AttemptApplied,
     BaseEvent,
     Change,
+    Choice,
     Compacted,
     Denial,
     Event,

@@ -11,8 +11,7 @@ from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
 from treadle.journal.conversation import conversation
 from treadle.journal.threads import ThreadInfo, Threads
 from treadle.limits.until import Until
-from treadle.models.cooldown import Cooldown
-from treadle.models.registry import ModelCard, NoModel
+from treadle.models.registry import Cooldown, ModelCard, NoModel
 from treadle.policy.grants import Grant
 from treadle.policy.trust import distrust, is_trusted, needs_trust, trust
 from treadle.runtime.budget import Budget

@@ -9,7 +9,7 @@ from treadle import CancelToken, ConfigError, ReplyEnd, tool
 from treadle.context.compaction import Compaction
 from treadle.errors import ProviderError
 from treadle.events import Compacted, Usage
-from treadle.integrations.hooks.values import HookResult
+from treadle.integrations.hooks.feature import HookResult
 from treadle.journal.file import read_state
 from treadle.testing import call
 

@@ -6,7 +6,7 @@ from treadle import CancelToken, ConfigError
 from treadle.base.config.folders import Folders
 from treadle.context.compaction import Compaction
 from treadle.events import Warned
-from treadle.integrations.hooks.values import HookResult
+from treadle.integrations.hooks.feature import HookResult
 from treadle.policy.trust import trust
 from treadle.testing import call, shell
 

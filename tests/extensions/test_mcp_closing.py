@@ -70,7 +70,7 @@ def still_open(made):
         "integrations.mcp.feature:Mcp.status",
         "integrations.mcp.server:Server.start",
         "integrations.mcp.server:expanded",
-        "integrations.mcp.program:scrubbed",
+        "integrations.mcp.server:scrubbed",
         "sandbox.runner_client:WorkerConnection.ask",
         "sandbox.runner_client:WorkerConnection._reply",
     ],

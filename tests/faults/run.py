@@ -12,7 +12,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from treadle.models.presets import PRESETS, url_override
+from treadle.models.endpoint import PRESETS, url_override
 
 from faults import checks
 from faults.faces import Acp, App, Exec

@@ -13,7 +13,7 @@ from treadle import ConfigError
 from treadle.automation.batch.tasks import read_tasks
 from treadle.base.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
 from treadle.checkpoints.git import Git, GitIndex
-from treadle.checkpoints.nofollow import stamps
+from treadle.checkpoints.versions import stamps
 from treadle.context.skill_file import LONGEST_DESCRIPTION, parse_skill
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.kernel.events import TextDelta
@@ -21,7 +21,7 @@ from treadle.kernel.messages import ToolCall
 from treadle.kernel.provider import ReplyEnd, ToolSpec
 from treadle.models.protocols.reader import ServerSentEvents
 from treadle.models.text_calls import TextCallExtractor
-from treadle.sandbox.network import proxy
+from treadle.sandbox.network import router as proxy
 from treadle.sandbox.network.command_network import Refused
 
 from faults.jumbles import jumbles, split

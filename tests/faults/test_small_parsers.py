@@ -15,19 +15,19 @@ from treadle.base.config.layers import file_layer, layered
 from treadle.base.config.mcp import expanded, read_mcp_json
 from treadle.base.config.settings import ProviderSettings
 from treadle.base.shell.parser import parse
-from treadle.context.sources import with_imports
+from treadle.context.section import with_imports
 from treadle.errors import ProviderError
 from treadle.events import ReasoningDelta, ToolCall, Usage
 from treadle.extend import Request
 from treadle.features import Settings
-from treadle.integrations.hooks import wire as hook_wire
+from treadle.integrations.hooks import command as hook_wire
 from treadle.kernel.messages import note
 from treadle.models.endpoint import Endpoint
 from treadle.models.faults import classify
 from treadle.policy.action import escalation
 from treadle.policy.rules import rule_of
 from treadle.sandbox import denial
-from treadle.tools.files.globs import matcher
+from treadle.tools.files.search import matcher
 from treadle.tools.language import server as lsp
 
 from faults.jumbles import jumbles

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from treadle.sandbox.files import SandboxFiles
+from treadle.sandbox.runner_client import SandboxFiles
 from treadle.testing import call
 
 BEFORE = {"a": "a\n", "gone": "gone\n", "big": "start\n" + "0123456789\n" * 1000}

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from treadle.sandbox.files import SandboxFiles
+from treadle.sandbox.runner_client import SandboxFiles
 from treadle.testing import call
 
 TWO_CLASSES = "class A:\n  def run(self):\n    go()\nclass B:\n  def run(self):\n    go()\n"

@@ -9,8 +9,8 @@ from hypothesis import assume, given, settings, strategies as st
 from treadle.base.diff import gaps, unified
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import Document
+from treadle.tools.files.matching import replacements, require_match
 from treadle.tools.files.patch import check_beginning, hunk_replacements, named_paths, parse
-from treadle.tools.files.replacing import replacements, require_match
 
 PIECES = [b"a", b"b", b" ", b"\t", b"\n", b"\r\n", b"\r", b"\xe9", b"\x0c", "“é\u2028".encode()]
 noise = st.lists(st.sampled_from(PIECES), max_size=20).map(b"".join)
@@ -114,6 +114,8 @@ LOOSE_PATCH = "*** Begin Patch\n*** Update File: f\n@@ value_5 =\n-  value_7 = f
 )
 def test_a_small_change_runs_no_python_for_each_line_of_a_large_file(job):
     small, large = ("".join(f"\tvalue_{n} = f({n}, 'é')\n" for n in range(size)) for size in (2_000, 20_000))
+
+    lines_run(lambda: job(small))  # the first run also compiles patterns
 
     assert lines_run(lambda: job(large)) < 2 * lines_run(lambda: job(small))
 

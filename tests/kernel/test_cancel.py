@@ -7,8 +7,8 @@ import pytest
 from treadle import Answer, ApprovalRequested, AsyncAgent, Call, CancelToken, tool
 from treadle.errors import ThreadBusy
 from treadle.events import PendingAnswer
-from treadle.kernel.approvals import WorkClock
 from treadle.kernel.bus import BACKLOG, MAX_MERGED_CHARACTERS
+from treadle.kernel.cancel import WorkClock
 from treadle.testing import ScriptedModel, call
 
 from support.gate import Gate

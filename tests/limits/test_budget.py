@@ -5,12 +5,11 @@ from itertools import count
 
 import pytest
 
-from treadle.base.ledger import Ledger
 from treadle.context.compaction import Compaction
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
-from treadle.runtime.budget import Budget
+from treadle.runtime.budget import Budget, Ledger
 from treadle.testing import call
 
 from support.hosted import Hosted

@@ -7,9 +7,8 @@ import pytest
 
 from treadle import ConfigError
 from treadle.base.shell.parser import parse
-from treadle.policy.action import Action, Need
+from treadle.policy.action import Action, Need, Policy
 from treadle.policy.decide import decide, decide_host
-from treadle.policy.reasons import Policy
 from treadle.policy.rules import rule_of
 
 ESCAPE = [Need("unsandboxed")]

@@ -4,8 +4,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from treadle.base.shell.parser import MAX_LINE_CHARS, parse
-from treadle.base.shell.words import Unexpanded
+from treadle.base.shell.parser import MAX_LINE_CHARS, Unexpanded, parse
 
 
 def commands(line):

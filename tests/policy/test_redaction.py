@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from treadle import Call, tool
-from treadle.base.redactor import RedactedStream, Redactor
-from treadle.base.secrets import is_secret_path, is_secret_variable
+from treadle.base.secrets import RedactedStream, Redactor, is_secret_path, is_secret_variable
 from treadle.errors import ProviderError
 from treadle.events import Reasoning, ToolUpdated
 from treadle.testing import call, shell

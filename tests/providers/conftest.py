@@ -1,6 +1,6 @@
 import pytest
 
-from treadle.models.presets import PRESETS
+from treadle.models.endpoint import PRESETS
 from treadle.runtime import recovery
 
 

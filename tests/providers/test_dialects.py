@@ -8,8 +8,7 @@ from treadle.base.config.settings import ProviderSettings
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.models.catalogue import current_models
-from treadle.models.endpoint import Endpoint
-from treadle.models.presets import PRESETS
+from treadle.models.endpoint import PRESETS, Endpoint
 from treadle.testing import call
 
 from support.hosted import Hosted

@@ -4,7 +4,7 @@ from treadle import ConfigError
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.models.catalogue import Rate, rate_for
-from treadle.models.presets import provider_variables
+from treadle.models.endpoint import provider_variables
 from treadle.models.registry import NoModel
 
 from support.hosted import Hosted

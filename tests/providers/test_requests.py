@@ -14,8 +14,7 @@ from treadle.errors import ProviderError
 from treadle.kernel.events import RateLimits, ReasoningDelta, UsageUpdated
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, ToolResult, answer, note
 from treadle.kernel.provider import Model, ReplyEnd, Request, ToolSpec
-from treadle.models.endpoint import Endpoint
-from treadle.models.presets import Preset
+from treadle.models.endpoint import Endpoint, Preset
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted

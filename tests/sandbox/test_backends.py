@@ -9,11 +9,11 @@ import pytest
 
 from treadle.automation.doctor import examine_sandbox
 from treadle.base.access import Access
-from treadle.runtime.sandbox import ThreadSandbox, windows_drive_warning
+from treadle.base.config.folders import windows_drive_warning
+from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import seatbelt
-from treadle.sandbox.dotenv import HiddenDotenvs
 from treadle.sandbox.file_policy import PolicySpec, lay_out
-from treadle.sandbox.protected_paths import ProtectedPathScan
+from treadle.sandbox.protected_paths import HiddenDotenvs, ProtectedPathScan
 from treadle.sandbox.runner import seccomp
 from treadle.testing import shell
 

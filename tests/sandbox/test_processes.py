@@ -12,9 +12,9 @@ from treadle.base.access import Access
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
 from treadle.runtime.sandbox import ThreadSandbox
+from treadle.sandbox.process import Unconfined
 from treadle.sandbox.runner_client import ready
 from treadle.sandbox.scratch import SandboxScratch
-from treadle.sandbox.unconfined import Unconfined
 
 from support.lifeline import Lifeline
 from support.project import sub_agent
@@ -120,7 +120,7 @@ def test_everything_ends_when_treadle_is_killed(box):
 import sys
 from treadle import Agent
 from treadle.runtime.sandbox import ThreadSandbox
-from treadle.sandbox.unconfined import Unconfined
+from treadle.sandbox.process import Unconfined
 agent = Agent(sandbox_backend=sys.argv[1])
 sandbox = agent.thread().feature(ThreadSandbox).open()
 sandbox.spawn(sys.argv[2]), agent.service(Unconfined, agent.cwd).spawn(sys.argv[3])

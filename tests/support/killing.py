@@ -14,10 +14,6 @@ from itertools import count
 from pathlib import Path
 
 from treadle import Agent, Checkpoints
-from treadle.checkpoints import (
-    watcher,  # noqa: F401
-    worker,  # noqa: F401
-)
 from treadle.runtime.undo import (
     rewinding,  # noqa: F401
     tracking,  # noqa: F401

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from treadle.base.inotify import Inotify
-from treadle.checkpoints import watcher
+from treadle.checkpoints import scan as watcher
 from treadle.testing import call, shell
 
 from support.terminal import treadle_after
@@ -87,7 +87,7 @@ def test_there_is_no_watch_in_a_folder_that_is_left_out(project, monkeypatch):
 
 KILLED_WHILE_WALKING = """
 import os, signal
-from treadle.checkpoints.watcher import ChangeWatcher
+from treadle.checkpoints.scan import ChangeWatcher
 
 watch = ChangeWatcher.watch
 ChangeWatcher.watch = lambda self, path, fd: (

@@ -15,20 +15,17 @@ from treadle.api.thread import Thread
 from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
 from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, merged, thread_layer
-from treadle.base.config.profiles import profile_named
-from treadle.base.config.settings import Settings
+from treadle.base.config.settings import Settings, profile_named
 from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
-from treadle.kernel.events import Answer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.events import ApprovalRequested, QuestionAsked
+from treadle.kernel.events import Answer, ApprovalRequested, QuestionAsked
 from treadle.kernel.messages import new_id
 from treadle.kernel.provider import Provider
 from treadle.kernel.state import Journal, State
-from treadle.models.cooldown import Cooldown
 from treadle.models.local import EngineProcess
-from treadle.models.registry import Models
+from treadle.models.registry import Cooldown, Models
 from treadle.policy.trust import is_trusted
 from treadle.runtime import terms
 from treadle.runtime.feature import Feature
@@ -262,7 +259,7 @@ class Agent:
         return Project(workspace, layered(Settings(), layer)), layered(Settings(), self._user, layer, self._given)
 
     def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
-        from treadle.sandbox.unconfined import Unconfined
+        from treadle.sandbox.process import Unconfined
 
         return self.service(Unconfined, self.cwd).spawn(command, stdin=stdin)
 

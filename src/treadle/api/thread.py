@@ -15,13 +15,12 @@ from treadle.checkpoints.values import Undo, Where
 from treadle.context.plan import Plan
 from treadle.context.titles import Titles
 from treadle.journal.conversation import arguments_of
-from treadle.kernel.events import Answer
-from treadle.kernel.approvals import PendingAnswer
 from treadle.kernel.bus import Subscription
-from treadle.kernel.cancel import CancelToken
+from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import Cancelled, ConfigError, ToolError
 from treadle.kernel.events import (
     Activity,
+    Answer,
     ApprovalRequested,
     Event,
     PlanStep,

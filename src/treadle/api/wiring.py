@@ -20,10 +20,9 @@ from treadle.limits.loops import LoopGuard
 from treadle.limits.output import StructuredOutput
 from treadle.limits.small_models import SmallModelSupport
 from treadle.limits.until import Until
-from treadle.runtime.authorizer import CallAuthorizer
 from treadle.runtime.budget import Budget
 from treadle.runtime.feature import Feature
-from treadle.runtime.permissions import Permissions
+from treadle.runtime.permissions import CallAuthorizer, Permissions
 from treadle.runtime.pipeline import Pipeline
 from treadle.runtime.recovery import Recovery
 from treadle.runtime.redaction import Redaction

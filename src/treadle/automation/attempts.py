@@ -14,7 +14,6 @@ from treadle.api.agent import Agent
 from treadle.api.thread import Images, Thread
 from treadle.automation.running import Show, run_together, warning_once
 from treadle.base.config.folders import write_private
-from treadle.base.ledger import Ledger
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.events import (
@@ -29,7 +28,7 @@ from treadle.kernel.events import (
 )
 from treadle.kernel.messages import Usage, new_id
 from treadle.limits.until import changed_tests, tests_warning
-from treadle.runtime.budget import Budget
+from treadle.runtime.budget import Budget, Ledger
 from treadle.runtime.undo.copies import apply_copy
 from treadle.tools.files.files import Files
 from treadle.workspace.worktree import Worktree, WorktreeError

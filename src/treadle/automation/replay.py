@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from treadle.api.agent import Agent, StrPath
 from treadle.automation.running import Show, warning_once
 from treadle.base.config.folders import Folders, private_folder, workspace_of
-from treadle.base.config.profiles import profiles
+from treadle.base.config.settings import profiles
 from treadle.base.git import run_git
 from treadle.base.scratch import Scratch
 from treadle.base.secrets import is_secret_path

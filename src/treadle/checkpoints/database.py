@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.base.config.folders import private_folder
-from treadle.checkpoints.nofollow import FileStatus
-from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, LINKED, UNSAVED, Version, pieces
+from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, LINKED, UNSAVED, FileStatus, Version, pieces
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import new_id
 

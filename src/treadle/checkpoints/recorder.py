@@ -1,19 +1,29 @@
 """Keeps the store in step with the workspace, and records each change against whoever made it."""
 
+from __future__ import annotations
+
 import os
+import sqlite3
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
+from treadle.base.config.folders import Folders
+from treadle.base.config.settings import Settings
 from treadle.checkpoints.changelog import OpenWindow, WriteWindow
 from treadle.checkpoints.git import Git, as_checked_out, git_id
-from treadle.checkpoints.nofollow import folders_above, surely_before
-from treadle.checkpoints.scan import FoundEdit, Scan
+from treadle.checkpoints.scan import ChangeWatcher, FoundEdit, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, release_large_files
 from treadle.checkpoints.values import listed
-from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, shown
-from treadle.checkpoints.watcher import ChangeWatcher
+from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, folders_above, shown, surely_before
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
 
 MAX_QUICK_WALK_PATHS = 10_000
 
@@ -27,6 +37,9 @@ BACKGROUND = "it changed while only a background job ran"
 DATABASE = "it is a database that was open"
 LATE = "it changed late in a long command that does not name it"
 OLDER = "it is older than the call, which may only have moved it here"
+
+T = TypeVar("T")
+CLOSING = 2.0
 
 
 class Recorder:
@@ -179,3 +192,90 @@ def _is_open_database(path: str, exists: Callable[[str], bool]) -> bool:
     """Whether the path belongs to an open SQLite database, going by the files that it keeps beside one."""
     database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
     return any(exists(database + suffix) for suffix in _SIDECARS)
+
+
+class StoreTask(Generic[T]):
+    def __init__(self, work: Callable[[Recorder], T]) -> None:
+        self.work = work
+        self.done = threading.Event()
+        self.value: T
+        self.error: BaseException | None = None
+
+    def result(self, cancel: CancelToken | None = None) -> T:
+        (cancel or CancelToken()).wait(self.done)
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class Worker:
+    """The worker of one workspace's store. Each task is one transaction."""
+
+    def __init__(self, workspace: Path, folders: Folders, settings: Settings, *, ephemeral: bool) -> None:
+        self._folders = folders
+        self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=ephemeral)
+        self._tasks: SimpleQueue[StoreTask[Any] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        """So that no task joins the queue behind its end, where it would wait for ever."""
+        self._working = threading.Lock()
+        self._stop = CancelToken()
+        self._recorder: Recorder | None = None
+        self._was_needed = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
+
+    def submit(self, work: Callable[[Recorder], T]) -> StoreTask[T]:
+        with self._lock:
+            if self._stop.cancelled:
+                raise TreadleError("This thread is closed.")
+            self._tasks.put(task := StoreTask(work))
+        return task
+
+    def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
+        value = self.submit(work).result(cancel)
+        self._was_needed = True
+        return value
+
+    def run_here(self, work: Callable[[Recorder], T]) -> T:
+        """`run` for work that needs no place in the queue. With every core busy, a hand-over takes longer than it."""
+        if threading.current_thread() is threading.main_thread():  # where Ctrl-C could break the work off
+            return self.run(work)
+        return self._perform(work)
+
+    def close(self) -> None:
+        """Stop, without waiting for a baseline that nothing needed: that is safe to cut off at any moment."""
+        with self._lock:
+            self._stop.cancel()
+            self._tasks.put(None)
+        if self._was_needed:
+            self._closed.wait(CLOSING)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            try:
+                task.value = self._perform(task.work)
+            except BaseException as error:
+                task.error = error
+            task.done.set()
+        with self._working:
+            if self._recorder:
+                with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
+                    threading.Thread(target=self._recorder.watcher.close, name="unwatch", daemon=True).start()
+                with suppress(Exception):
+                    self._recorder.store.database.close()
+        self._closed.set()
+
+    def _perform(self, work: Callable[[Recorder], T]) -> T:
+        with self._working, explained(self._folders):
+            self._stop.check()
+            self._recorder = self._recorder or Recorder(self._open(self._stop.check))
+            with self._recorder.transaction():
+                return work(self._recorder)
+
+
+@contextmanager
+def explained(folders: Folders) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise TreadleError(f"The checkpoints in {folders.data / 'checkpoints'} failed: {error}.") from error

@@ -12,10 +12,22 @@ from merge3 import Merge3
 
 from treadle.base.diff import gaps, split_lines
 from treadle.checkpoints.database import EMPTY, Contents
-from treadle.checkpoints.nofollow import DRAFT, folders_above, inside, joined
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.values import Caveat
-from treadle.checkpoints.versions import FOLDER, Edit, TreeEntry, Version, folder_moves, is_folder, runs_by_path, shown
+from treadle.checkpoints.versions import (
+    DRAFT,
+    FOLDER,
+    Edit,
+    TreeEntry,
+    Version,
+    folder_moves,
+    folders_above,
+    inside,
+    is_folder,
+    joined,
+    runs_by_path,
+    shown,
+)
 from treadle.kernel.errors import TreadleError
 
 PathFilter = Callable[[str], bool]

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from treadle.base.tokens import BYTES_A_TOKEN, TokenCounter, byte_length, epoch_tokens, tokens
-from treadle.context.compaction_plan import CompactionPlan, Trigger
+from treadle.context.compaction_plan import CompactionFailed, CompactionPlan, Trigger
 from treadle.context.section import PromptSection, told_slot
-from treadle.context.summary import CompactionFailed
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Compacted

@@ -6,8 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from treadle.base.tokens import byte_length, fair_share, first_bytes
-from treadle.context.section import PromptSection, told_slot
-from treadle.context.sources import read_source, with_imports
+from treadle.context.section import PromptSection, read_source, told_slot, with_imports
 from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn

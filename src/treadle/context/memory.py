@@ -8,8 +8,7 @@ from typing import Annotated, Literal
 
 from treadle.base.config.folders import folder_key, private_folder, write_private
 from treadle.base.tokens import byte_length, first_bytes
-from treadle.context.section import PromptSection, told_slot
-from treadle.context.sources import read_source
+from treadle.context.section import PromptSection, read_source, told_slot
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.runtime.function import tool
 

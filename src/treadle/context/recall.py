@@ -7,8 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from treadle.journal.conversation import all_messages, arguments_of, undone_ids
-from treadle.journal.search import Query, as_text, speaker
+from treadle.journal.conversation import Query, all_messages, arguments_of, as_text, speaker, undone_ids
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Message, ToolCall
 from treadle.runtime.feature import Feature

@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.base.stamps import stamp_of
+from treadle.base.config.folders import stamp_of
 from treadle.base.tokens import byte_length, fair_share, first_bytes
-from treadle.context.built_in_skills import BUILT_IN
 from treadle.context.instructions import project_folders
-from treadle.context.section import PromptSection, told_slot
-from treadle.context.skill_file import SKILL_OPENING, Skill, parse_skill, skill_name
-from treadle.context.sources import FENCED, read_source
+from treadle.context.section import FENCED, PromptSection, read_source, told_slot
+from treadle.context.skill_file import BUILT_IN, SKILL_OPENING, Skill, parse_skill, skill_name
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 
-from treadle.context.summary import summary_model
+from treadle.context.compaction_plan import summary_model
 from treadle.journal.threads import MAX_TITLE_CHARS, as_title, saved_title
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, TreadleError

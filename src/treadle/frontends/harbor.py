@@ -11,7 +11,7 @@ from harbor.models.agent.context import AgentContext
 
 from treadle import Transcript
 from treadle.frontends.export import export
-from treadle.models.presets import provider_variables
+from treadle.models.endpoint import provider_variables
 
 ON_PATH = 'export PATH="$HOME/.local/bin:$PATH"'
 # The container is the sandbox. Exit codes 3 and 4 are results for the verifier to judge, and not failures to run.

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, folder_key, workspace_of, write_private
-from treadle.journal.conversation import all_messages, locate, prompts
+from treadle.journal.conversation import Query, all_messages, as_text, locate, prompts
 from treadle.journal.file import FileJournal, Header, read_header, read_records
-from treadle.journal.search import Query, as_text
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
 from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded, WarningRecorded

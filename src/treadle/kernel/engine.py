@@ -11,11 +11,8 @@ from typing import TypeVar
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from treadle.kernel.events import Answer
-from treadle.kernel.approvals import PendingAnswer
-from treadle.kernel.approvals import WorkClock
 from treadle.kernel.bus import Bus
-from treadle.kernel.cancel import CancelToken
+from treadle.kernel.cancel import CancelToken, PendingAnswer, WorkClock
 from treadle.kernel.errors import (
     Cancelled,
     JournalError,
@@ -27,6 +24,7 @@ from treadle.kernel.errors import (
 )
 from treadle.kernel.events import (
     Activity,
+    Answer,
     ApprovalRequested,
     MessageAdded,
     Preparing,
@@ -41,7 +39,6 @@ from treadle.kernel.history import unanswered
 from treadle.kernel.hooks import Failure, ThreadConfig
 from treadle.kernel.messages import Message, Stop, encodable, map_strings, new_id
 from treadle.kernel.provider import Chunk, Request
-from treadle.kernel.recovery import recovery_records
 from treadle.kernel.state import (
     Added,
     Journal,
@@ -57,6 +54,7 @@ from treadle.kernel.state import (
     UsageRecorded,
     WarningRecorded,
     apply,
+    recovery_records,
 )
 from treadle.kernel.turn import Turn
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 import msgspec
 from msgspec import Struct
 
-from treadle.kernel.approvals import PendingAnswer
+from treadle.kernel.cancel import PendingAnswer
 from treadle.kernel.messages import Diff, Message, Status, Stop, Usage
 
 Choice = Literal["once", "thread", "project", "always", "deny", "never"]

@@ -8,12 +8,18 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec import convert, field
 from msgspec.structs import replace
 
-from treadle.kernel.history import unsigned
-from treadle.kernel.messages import Diff, Message, Stop, Usage, Value
+from treadle.kernel.history import unanswered, unsigned
+from treadle.kernel.messages import Diff, Message, Stop, ToolResult, Usage, Value, answer
 from treadle.kernel.provider import ToolSpec
 
 T = TypeVar("T")
 TurnKind = Literal["chat", "compaction", "review"]
+
+OUTCOME_UNKNOWN = (
+    "Outcome unknown: Treadle stopped while this call was running. It was not run again. "
+    "Check what it did before repeating it."
+)
+NEVER_STARTED = "Cancelled: this call never started."
 
 
 class Entry(Value, frozen=True):
@@ -224,3 +230,16 @@ def _extended(messages: tuple[Message, ...], more: Message) -> tuple[Message, ..
             if earlier.role == "assistant":
                 break
     return messages + (more,)  # noqa: RUF005 - unpacking would copy them twice
+
+
+def recovery_records(state: State) -> Iterator[Record]:
+    """The records that close a turn which its writer left open."""
+    if state.turn_id is None:
+        return
+    yield Resumed()
+    for call in unanswered(state.messages):
+        if call.id in state.running:
+            yield Added(message=answer(ToolResult(call.id, "error", OUTCOME_UNKNOWN)))
+        else:
+            yield Added(message=answer(ToolResult(call.id, "cancelled", NEVER_STARTED, ran=False)))
+    yield TurnEnded(stop="cancelled")

@@ -7,17 +7,15 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic
 
-from treadle.kernel.approvals import PendingAnswer
-from treadle.kernel.cancel import CancelToken
+from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import ProviderError, TreadleError
 from treadle.kernel.events import Denial, Output, TurnFinished
 from treadle.kernel.history import Preparer
 from treadle.kernel.hooks import Failure, StepConfig
 from treadle.kernel.messages import Message, Stop, Usage, map_strings, new_id, note
 from treadle.kernel.provider import Request
-from treadle.kernel.scheduler import WorkerPool
 from treadle.kernel.state import Epoch, TurnKind
-from treadle.kernel.step import Step
+from treadle.kernel.step import Step, WorkerPool
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine

@@ -15,9 +15,8 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import RateLimits
 from treadle.kernel.provider import Chunk, ReplyEnd, Request, Sent
-from treadle.models.endpoint import Endpoint
+from treadle.models.endpoint import PRESETS, Endpoint
 from treadle.models.faults import broken, classify
-from treadle.models.presets import PRESETS
 from treadle.models.protocols.reader import ErrorBody, Reader
 from treadle.models.protocols.writer import Body, Writer
 from treadle.models.text_calls import TextCallExtractor

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
@@ -18,18 +19,39 @@ from treadle.base.config.folders import Folders
 from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.provider import Model, Provider
-from treadle.models.catalogue import current_models, overridden, rate_for
 from treadle.models import local
-from treadle.models.catalogue import FREE, CatalogueLookup, Priced, Rate, combined, family_of
-from treadle.models.endpoint import Endpoint, Keys
+from treadle.models.catalogue import (
+    FREE,
+    CatalogueLookup,
+    Priced,
+    Rate,
+    combined,
+    current_models,
+    family_of,
+    overridden,
+    rate_for,
+)
+from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint, Keys
 from treadle.models.local.source import sources_of
-from treadle.models.presets import ALIASES, PRESETS, UNKNOWN_WINDOW
 
 if TYPE_CHECKING:
     from treadle.base.http import Transport
     from treadle.models.http import LocalServer
 
 LARGE_OUTPUT = 32_000
+
+
+class Cooldown:
+    """When each model may next be asked. Agents share one through `cooldown=`. Any worker may use it."""
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def hold(self, model: str, seconds: float) -> None:
+        self._until[model] = max(self._until.get(model, 0), time.monotonic() + seconds)
+
+    def left(self, model: str) -> float:
+        return max(0, self._until.get(model, 0) - time.monotonic())
 
 
 class NoModel(ConfigError):
@@ -242,9 +264,7 @@ class Models:
         if endpoint.needs_key and not self._key(endpoint):
             return []
         if every and endpoint.preset.catalogue:
-            return list(
-                dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)])
-            )
+            return list(dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)]))
         return self._defaults(provider)
 
     def _defaults(self, provider: str) -> list[str]:

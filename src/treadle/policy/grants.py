@@ -8,8 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from treadle.base.config.folders import Folders, private_folder, write_private
-from treadle.base.stamps import stamp_of
+from treadle.base.config.folders import Folders, private_folder, stamp_of, write_private
 from treadle.kernel.errors import ConfigError
 
 Reach = Literal["thread", "project", "always"]

@@ -13,8 +13,7 @@ from msgspec import Struct
 
 from treadle.base import hosts
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command
-from treadle.base.shell.words import Unexpanded, has_option, is_standard
+from treadle.base.shell.parser import Command, Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
 
 KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")

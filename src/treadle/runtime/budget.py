@@ -2,26 +2,121 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.ledger import Claim, Ledger
 from treadle.base.tokens import BYTES_A_TOKEN, byte_length, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta, UsageUpdated
 from treadle.kernel.hooks import TurnHooks
-from treadle.kernel.messages import ToolCall, Usage
-from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, ReplyEnd, Request
+from treadle.kernel.messages import Image, Message, ToolCall, ToolResult, Usage
+from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, ReplyEnd, Request, ToolSpec
 from treadle.kernel.state import Slot, UsageRecorded
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
 from treadle.models.catalogue import FREE, Rate, rate_for
 from treadle.runtime.thread import ThreadContext
-from treadle.runtime.upper_bound import TokenUpperBound
+
+MAX_IMAGE_TOKENS = 5000
+FRAMING = 64
+"""What a chat template may put around an item or a tool."""
+
+
+class TokenUpperBound:
+    """The bound for one thread. What its provider has counted stands at that count, the rest at its size in bytes."""
+
+    def __init__(self) -> None:
+        self._uncounted_replies = 1
+        """Since the last count. The last reply of a resumed thread may have broken off."""
+        self._counted_tools: Sequence[ToolSpec] | None = None
+
+    def of(self, request: Request, counted: int) -> int:
+        """The bound for a request. `counted` is the provider's last count of this thread's prompt and reply, or 0."""
+        fresh = self._since_count(request.messages) if counted else request.messages
+        system = "" if counted else request.system
+        tools = () if counted and self._counted_tools in (None, request.tools) else request.tools
+        parts = [system, request.output_schema, *tools, *(item for message in fresh for item in message.items)]
+        return counted + sum(FRAMING + _most(part) for part in parts if part)
+
+    def replied(self, request: Request, *, counted: bool) -> None:
+        """Call it for each step that got a reply, or a part of one."""
+        if counted:
+            self._uncounted_replies, self._counted_tools = 0, request.tools
+        else:
+            self._uncounted_replies += 1
+
+    def _since_count(self, messages: Sequence[Message]) -> Sequence[Message]:
+        replies = 0
+        for at in reversed(range(len(messages))):
+            replies += messages[at].role == "assistant"
+            if replies > self._uncounted_replies:
+                return messages[at + 1 :]
+        return messages
+
+
+def _most(part: object) -> int:
+    """Text is measured as JSON, since some templates show a model that, escapes and all."""
+    if isinstance(part, Image):
+        return MAX_IMAGE_TOKENS
+    if isinstance(part, ToolResult):
+        return _most((part.call_id, part.output)) + MAX_IMAGE_TOKENS * len(part.images)
+    return len(msgspec.json.encode(part))
+
+
+class Claim(Struct, frozen=True):
+    """An amount of each thing that can be capped."""
+
+    tokens: int = 0
+    cost: float = 0
+    steps: int = 0
+
+    @classmethod
+    def of(cls, usage: Usage, steps: int) -> Claim:
+        return cls(usage.total_tokens, usage.cost or 0, steps)
+
+    def __add__(self, other: Claim) -> Claim:
+        return Claim(self.tokens + other.tokens, self.cost + other.cost, self.steps + other.steps)
+
+    def __sub__(self, other: Claim) -> Claim:
+        return Claim(self.tokens - other.tokens, self.cost - other.cost, self.steps - other.steps)
+
+
+class Ledger:
+    """What has been spent under some caps. To put several threads under one, give it to each one's `Budget.join`."""
+
+    changed = threading.Condition()
+    """Guards every ledger, since one request may draw on several."""
+
+    def __init__(self, max_cost: float | None = None, max_tokens: int | None = None, max_steps: int | None = None):
+        self.max_cost, self.max_tokens, self.max_steps = max_cost, max_tokens, max_steps
+        self.spent = Claim()
+        self.held: list[Claim] = []
+        """For requests in flight."""
+        self.stopped = False
+        """Whether it has turned a request down, or cut a reply short."""
+
+    def output_left(self, prompt: Claim, token_price: float) -> tuple[float, str]:
+        """How many output tokens a request with this prompt may have, and the cap that says so."""
+        taken = sum(self.held, self.spent + prompt)
+        bounds = [(math.inf, "")]
+        if self.max_steps is not None and taken.steps > self.max_steps:
+            bounds.append((0, f"--max-steps {self.max_steps}"))
+        if self.max_tokens is not None:
+            bounds.append((self.max_tokens - taken.tokens, f"--max-tokens {self.max_tokens}"))
+        if self.max_cost is not None:
+            left = self.max_cost - taken.cost
+            tokens = left / token_price if token_price else math.copysign(math.inf, left)
+            bounds.append((tokens, f"--max-cost {self.max_cost:g}"))
+        return min(bounds)
+
 
 BASELINE = Slot[Claim | None]("budget", Claim | None, None)
 """What the thread had used when the budget of its latest turn began to count. Kept only under a cap."""

@@ -11,9 +11,9 @@ from treadle.kernel.hooks import StepConfig, TurnHooks
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.provider import Request
 from treadle.kernel.turn import Turn
-from treadle.runtime.authorizer import CallAuthorizer
 from treadle.runtime.budget import Budget
 from treadle.runtime.feature import Feature, Reply
+from treadle.runtime.permissions import CallAuthorizer
 from treadle.runtime.redaction import Redaction
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext

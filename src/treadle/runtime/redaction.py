@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle.base.redactor import PLACEHOLDER, RedactedStream, Redactor
+from treadle.base.secrets import PLACEHOLDER, RedactedStream, Redactor
 from treadle.kernel.errors import ToolError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.hooks import TurnHooks

@@ -2,10 +2,9 @@
 
 import msgspec
 
-from treadle.kernel.events import Answer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
-from treadle.kernel.events import ApprovalRequested
+from treadle.kernel.events import Answer, ApprovalRequested
 from treadle.kernel.messages import note
 from treadle.kernel.provider import Request
 from treadle.runtime.thread import ThreadContext

@@ -8,8 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from treadle.base.config.layers import Layer, merged
-from treadle.base.config.profiles import profile_named
-from treadle.base.config.settings import Settings
+from treadle.base.config.settings import Settings, profile_named
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.state import Slot
 

@@ -9,24 +9,28 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.config.layers import Layer, layered, thread_layer
-from treadle.base.config.profiles import SMALL_WINDOW, profile_named
-from treadle.base.config.settings import Profile, SandboxMode, Settings
-from treadle.base.redactor import KnownSecrets, secrets_in
+from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
+from treadle.base.secrets import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
 from treadle.journal.file import Header
 from treadle.journal.threads import Threads
-from treadle.kernel.events import Answer
-from treadle.kernel.approvals import WorkClock
-from treadle.kernel.cancel import CancelToken
+from treadle.kernel.cancel import CancelToken, WorkClock
 from treadle.kernel.engine import Engine
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.events import ApprovalRequested, Event, QuestionAsked, SettingsChanged, ThreadStarted, Warned
+from treadle.kernel.events import (
+    Answer,
+    ApprovalRequested,
+    Event,
+    QuestionAsked,
+    SettingsChanged,
+    ThreadStarted,
+    Warned,
+)
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import map_strings
 from treadle.kernel.provider import Model, Provider
 from treadle.kernel.state import Journal, Slot, State
-from treadle.models.cooldown import Cooldown
-from treadle.models.registry import Models
+from treadle.models.registry import Cooldown, Models
 from treadle.runtime.terms import CHOICES, CHOSEN, RESTRICTIONS, restrictions_after
 
 T = TypeVar("T")

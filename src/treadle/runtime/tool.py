@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from treadle.base.access import NOTHING, Access, Blocked, CallResources
-from treadle.base.redactor import RedactedStream
+from treadle.base.secrets import RedactedStream
 from treadle.base.shell.parser import Script, path_of
 from treadle.kernel.events import ToolKind, ToolStarted, ToolUpdated
 from treadle.kernel.messages import Arguments, Diff, ToolResult, map_strings, subject_of
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.scheduler import ScheduledCall
+from treadle.kernel.step import ScheduledCall
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from treadle.base.access import NOTHING, Access, Blocked, grantable
-from treadle.sandbox.dotenv import PLACEHOLDER
+from treadle.sandbox.protected_paths import PLACEHOLDER
 from treadle.sandbox.runner.rules import HIDE, STAND_IN, WRITE, Rules, within
 
 RulesWith = Callable[[Access], Rules]

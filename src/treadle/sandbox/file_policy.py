@@ -8,8 +8,7 @@ from msgspec import Struct
 from treadle.base.access import Access
 from treadle.base.config.folders import PACKAGE_FOLDER
 from treadle.base.secrets import credential_paths, is_dotenv
-from treadle.sandbox.protected_paths import ProtectedPathScan
-from treadle.sandbox.repositories import controls_of, controls_outside, metadata_of
+from treadle.sandbox.protected_paths import ProtectedPathScan, controls_of, controls_outside, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 
 _PROJECT_SETTINGS = (".treadle", ".mcp.json")

@@ -10,19 +10,23 @@ from stat import S_ISDIR
 
 from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import Folders, folder_key, private_folder
-from treadle.sandbox.dotenv import DotenvOpenWatcher, HiddenDotenvs, keep_out_of_git, write_stand_in
 from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.backends.bubblewrap import Bubblewrap
 from treadle.sandbox.backends.landlock import Landlock
 from treadle.sandbox.backends.seatbelt import Seatbelt
-from treadle.sandbox.caches import Caches
 from treadle.sandbox.file_policy import PolicySpec, lay_out, self_starting
 from treadle.sandbox.network.router import ConnectionRouter
-from treadle.sandbox.protected_paths import ProtectedPathScan
-from treadle.sandbox.repositories import metadata_of
+from treadle.sandbox.protected_paths import (
+    DotenvOpenWatcher,
+    HiddenDotenvs,
+    ProtectedPathScan,
+    keep_out_of_git,
+    metadata_of,
+    write_stand_in,
+)
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.runner_client import Runner, RunnerLost
-from treadle.sandbox.scratch import SandboxScratch
+from treadle.sandbox.scratch import Caches, SandboxScratch
 
 MAX_RUNNERS, MAX_POLICIES = 6, 64
 _BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock, "seatbelt": Seatbelt}

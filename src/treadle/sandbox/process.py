@@ -1,24 +1,66 @@
-"""A running command, with everything that it has started."""
+"""A running command with everything that it has started, and the variables that it is given."""
 
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
 from typing import Self
 
 from msgspec import Struct
 
 from treadle.base.access import NOTHING, Blocked
+from treadle.base.config.settings import Settings
+from treadle.base.secrets import is_secret_variable
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox.runner_client import Runner, WorkerConnection, ready
+from treadle.sandbox.runner_client import Runner, RunnerLost, WorkerConnection, ready
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
+_is_secret = lru_cache(maxsize=1024)(is_secret_variable)
 
 CommandLine = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
 MAX_PIPE_BYTES = 1 << 20
 MAX_STOP_SECONDS = 3
 """How long a command worker may take to stop a command. A slower one was tampered with, so its runner is closed."""
+
+
+def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
+    """Treadle's own environment, without keys and whatever else looks secret, except for `pass_env`."""
+    holders = [*settings.providers.values(), settings.web_search]
+    keys = {holder.api_key_env for holder in holders if holder}
+    passed = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (name in keys or _is_secret(name, value)) or any(fnmatchcase(name, pattern) for pattern in passed)
+    }
+
+
+def moved(environment: dict[str, str], original: str, copy: str) -> dict[str, str]:
+    """The search paths, pointing into a copy. An active virtual environment would otherwise test the original."""
+
+    def twin(path: str) -> str:
+        there = copy + path.removeprefix(original)
+        return there if f"{path}/".startswith(f"{original}/") and os.path.exists(there) else path
+
+    names = environment.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
+    return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
+
+
+def through_proxy(address: str) -> dict[str, str]:
+    chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
+    return chosen | {name.lower(): value for name, value in chosen.items()}
+
+
+def with_git_config(environment: dict[str, str], config: dict[str, str]) -> dict[str, str]:
+    """Add to the settings that git reads from variables."""
+    count = int(given) if (given := environment.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    for number, (key, value) in enumerate(config.items(), count):
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return environment | {"GIT_CONFIG_COUNT": str(count + len(config))}
 
 
 class Finished(Struct, frozen=True):
@@ -287,3 +329,38 @@ def _alarm(cancel: CancelToken | None) -> Iterator[int]:
 @cache
 def shell() -> str:
     return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+
+
+class Unconfined:
+    """Starts programs in `cwd`, with no sandbox. They end when it closes or Treadle ends, even by `kill -9`."""
+
+    def __init__(self, cwd: str | os.PathLike[str]) -> None:
+        self._cwd = cwd
+        self._runner: Runner | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def spawn(
+        self,
+        command: CommandLine,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bool = False,
+        stderr: bool = False,
+    ) -> Process:
+        """Start a program, or raise `OSError`. `env` is its whole environment, by default Treadle's own."""
+        with self._lock:
+            if self._closed:
+                raise RunnerLost
+            if not (self._runner and self._runner.alive):
+                self._runner = Runner()
+            runner = self._runner
+        folder, env = os.path.join(self._cwd, cwd or ""), os.environ if env is None else env
+        return Process(runner, runner.borrow()).start(command, folder, env, tty=False, stdin=stdin, stderr=stderr)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._runner:
+                self._runner.close()

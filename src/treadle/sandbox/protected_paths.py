@@ -1,20 +1,195 @@
-"""Finds the repositories and `.env` files below a writable folder, and keeps that knowledge fresh cheaply."""
+"""What is protected below a writable folder: the metadata of repositories, and `.env` files, which get stand-ins."""
 
+import hashlib
 import os
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import NamedTuple
 
-from treadle.base.secrets import is_dotenv
-from treadle.sandbox.dotenv import HiddenDotenvs
-from treadle.sandbox.repositories import matches_blob, staged_blobs
+from treadle.base.config.folders import folder_key, private_folder
+from treadle.base.git import git_folder, read_text, run_git, users_git_folder
+from treadle.base.inotify import OPEN, Inotify
+from treadle.base.secrets import MAX_DOTENV_BYTES, is_dotenv
 from treadle.sandbox.runner.rules import ancestors, within
+
+_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+_MAX_CONFIGS = 64
+
+PLACEHOLDER = "hidden-by-treadle"
+_HEADING = "# A stand-in: Treadle hides this file's values."
+# Git takes a stand-in for what its index has there, and fails if that is nothing. Other files pass unchanged.
+_CLEAN = f"""if test "$(head -n 1 2>/dev/null < %f)" = "{_HEADING}"; then git cat-file blob :0:%f; else cat; fi"""
+_FILTER = {"clean": _CLEAN, "smudge": "cat", "required": "true"}
 
 MAX_FOLDERS = 20_000
 """How many folders are searched. The search goes breadth first, so it is the deepest that are left out."""
 _INSTALLED = frozenset(("node_modules", ".venv", "site-packages", "__pycache__", ".tox", ".cache"))
 """Folders that tools fill and delete whole, which a protected path inside would prevent."""
 _CLOCK_TICK_NS = 20_000_000
+
+
+def metadata_of(dot_git: str, root: str) -> list[str]:
+    """The folders that git writes for this `.git`, the common one last.
+
+    A command can write a `.git` file that names any folder, so one outside `root` counts only if it points back.
+    """
+    top = os.path.dirname(dot_git)
+    if not (named := git_folder(top)):
+        return []
+    folder = os.path.realpath(named)
+    parent = os.path.dirname(folder)
+    folders = [folder, os.path.dirname(parent)] if os.path.basename(parent) == "worktrees" else [folder]
+    back = [
+        os.path.dirname(read_text(f"{folder}/gitdir").strip()),
+        *config_values(f"{folder}/config", "core", "worktree"),
+    ]
+    points_back = any(path and os.path.realpath(os.path.join(folder, path)) == top for path in back)
+    inside = all(within(path, root) for path in folders)
+    if folder == dot_git or ((points_back or inside) and os.path.isfile(f"{folder}/HEAD")):
+        return [path for path in folders if not within(top, path)]
+    return []
+
+
+def controls_of(folder: str) -> Iterator[str]:
+    """The hooks and config of a metadata folder and of its submodules and worktrees, whether they exist or not."""
+    yield from (f"{folder}/{name}" for name in _CONTROLS)
+    yield from _with_includes(f"{folder}/config")
+    for group in ("worktrees", "modules"):
+        for inner, names, files in os.walk(f"{folder}/{group}"):
+            if "HEAD" in files:
+                names.clear()
+                yield from controls_of(inner)
+
+
+def controls_outside(folder: str, top: str) -> Iterator[str]:
+    """The config files and hook folders that git uses for the working tree `top`, which may lie in that tree."""
+    for config in (*users_configs(), *_with_includes(f"{folder}/config", f"{folder}/config.worktree")):
+        yield config
+        yield from _paths(config_values(config, "core", "hookspath"), top)
+
+
+def users_configs() -> list[str]:
+    return _with_includes(f"{users_git_folder()}/config", os.path.expanduser("~/.gitconfig"))
+
+
+def staged_blobs(top: str, files: list[str], writable: str) -> dict[str, str]:
+    """The blob that the index of the repository at `top` has for each of `files`."""
+    words = ("--literal-pathspecs", "ls-files", "--stage", "-z", "--", *files)
+    try:
+        said = run_git(*words, cwd=Path(top), writable=[Path(writable)], timeout=10).stdout
+    except (OSError, TimeoutExpired):
+        return {}
+    rows = (row.partition("\t") for row in os.fsdecode(said).split("\0") if row)
+    return {os.path.join(top, name): facts.split()[1] for facts, _, name in rows}
+
+
+def matches_blob(file: str, blob: str) -> bool:
+    """Whether the contents of `file` are those of the git object `blob`."""
+    data = os.fsencode(read_text(file))
+    return hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0%b" % (len(data), data)).hexdigest() == blob
+
+
+def config_values(config: str, section: str, key: str) -> list[str]:
+    """What the git config file `config` gives for `key`, in the sections whose names start with `section`."""
+    sections = re.split(r"(?m)^[ \t\ufeff]*\[", read_text(config))
+    body = "\n".join(text.partition("]")[2] for text in sections if text.lower().startswith(section))
+    found = re.findall(rf'(?im)^[ \t]*{key}[ \t]*=[ \t]*(?:"([^"\n]+)"|([^"#;\n]*[^"#;\s]))', body)
+    return [quoted or bare for quoted, bare in found]
+
+
+def _paths(names: list[str], base: str) -> list[str]:
+    return [os.path.join(base, os.path.expanduser(name)) for name in names]
+
+
+def _with_includes(*configs: str) -> list[str]:
+    found = list(configs)
+    for config in found:
+        included = _paths(config_values(config, "include", "path"), os.path.dirname(config))
+        found += [path for path in included if path not in found][: _MAX_CONFIGS - len(found)]
+    return found
+
+
+def write_stand_in(file: str, stand_in: str) -> None:
+    from dotenv.parser import parse_stream  # noqa: PLC0415 (slow, and many projects have no `.env`)
+
+    text = ""
+    with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
+        text = real.read(MAX_DOTENV_BYTES)
+    # The last line of an unquoted certificate parses as a name in mixed case, with nothing but `=` after it.
+    bindings = [(each.key, each.value) for each in parse_stream(StringIO(text)) if each.value is not None]
+    keys = [key for key, value in bindings if key and (value.strip("=") or key.isupper())]
+    lines = [_HEADING, *(f"{key}={PLACEHOLDER}" for key in keys), ""]
+    path, data = Path(stand_in), "\n".join(lines).encode()
+    # To replace it would unmount it in the runners that are using it, and uncover the real file.
+    private_folder(path.parent)
+    path.write_bytes(data)
+
+
+def keep_out_of_git(files: list[str], folder: str) -> dict[str, str]:
+    """The settings under which git ignores `files`, and cannot be forced to stage their stand-ins.
+
+    The files that the settings name are written in `folder`, and begin with the user's own.
+    """
+    names = sorted({os.path.relpath(file, top) for file in files for top in ancestors(file)})
+    ignored = ["/" + re.sub(r"[\\*?[ ]", r"\\\g<0>", name) for name in names]
+    config = {f"filter.{PLACEHOLDER}.{key}": value for key, value in _FILTER.items()}
+    for key, name, lines in (
+        ("excludesFile", "ignore", ignored),
+        ("attributesFile", "attributes", [f".[eE][nN][vV]* filter={PLACEHOLDER}"]),
+    ):
+        data = b"\n".join([_users_own(key, name), *map(os.fsencode, lines), b""])
+        (private_folder(Path(folder)) / name).write_bytes(data)
+        config[f"core.{key}"] = f"{folder}/{name}"
+    return config
+
+
+def _users_own(key: str, default: str) -> bytes:
+    """The file that the user's git settings name as `key`, or else the one called `default` in git's folder."""
+    named = [f"{users_git_folder()}/{default}"]
+    named += (value for config in users_configs() for value in config_values(config, "core", key))
+    try:
+        return Path(os.path.expanduser(named[-1])).read_bytes()
+    except OSError:
+        return b""
+
+
+class HiddenDotenvs:
+    """The `.env` files that any thread has hidden. Each is an empty file in `folder`, named after its path."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def add(self, files: Iterable[str]) -> None:
+        for file in files:
+            if not self.has(file):
+                private_folder(self._folder)
+                self._mark(file).touch(0o600)
+
+    def discard(self, files: Iterable[str]) -> None:
+        for file in filter(self.has, files):
+            self._mark(file).unlink(missing_ok=True)
+
+    def has(self, file: str) -> bool:
+        return self._mark(file).exists()
+
+    def _mark(self, file: str) -> Path:
+        return self._folder / folder_key(Path(file))
+
+
+class DotenvOpenWatcher(Inotify):
+    """Notices that a stand-in was opened, which is the only sign of it when an app fails for want of real values."""
+
+    def watch(self, stand_in: str) -> None:
+        self.add_watch(stand_in, OPEN)
+
+    def take(self) -> bool:
+        """Whether one was opened since this was last asked."""
+        return bool(list(self.events()))
 
 
 class _Listing(NamedTuple):

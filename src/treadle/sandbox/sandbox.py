@@ -18,17 +18,23 @@ from treadle.base.config.folders import Folders
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.kernel.cancel import CancelToken
 from treadle.sandbox import denial
-from treadle.sandbox.environment import moved, scrubbed, through_proxy, with_git_config
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec
-from treadle.sandbox.files import SandboxFiles, StrPath
 from treadle.sandbox.network.command_network import CommandNetwork, HostPolicy
-from treadle.sandbox.network.proxy import serve_proxy
-from treadle.sandbox.network.router import PROXY
+from treadle.sandbox.network.router import PROXY, serve_proxy
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
-from treadle.sandbox.process import CommandLine, Finished, Process, shell
+from treadle.sandbox.process import (
+    CommandLine,
+    Finished,
+    Process,
+    moved,
+    scrubbed,
+    shell,
+    through_proxy,
+    with_git_config,
+)
 from treadle.sandbox.runner.rules import SHARED, Rules, within
-from treadle.sandbox.runner_client import Runner
+from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
 

@@ -1,8 +1,31 @@
-"""A thread's private folder, which is removed when Treadle ends, however it ends."""
+"""The sandbox's private folders: its scratch space, and package caches that leave the user's real ones alone."""
 
+import fcntl
 import os
+import sys
+from contextlib import ExitStack, suppress
+from itertools import count
+from pathlib import Path
 
+from treadle.base.config.folders import private_folder
 from treadle.sandbox.runner_client import ready, reap_later, start_detached
+
+# Each cache, with the variable that moves it, if there is one.
+_CACHES = {
+    ".cache": "XDG_CACHE_HOME",
+    ".npm": "npm_config_cache",
+    ".cargo": "CARGO_HOME",
+    "go": "GOPATH",
+    ".gradle": "GRADLE_USER_HOME",
+    ".m2": "",
+    ".bun/install/cache": "BUN_INSTALL_CACHE_DIR",
+    ".yarn/berry": "YARN_GLOBAL_FOLDER",
+    ".local/share/pnpm/store": "",
+    ".nuget/packages": "NUGET_PACKAGES",
+}
+_USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
+_LEASED_HERE: set[str] = set()
+"""The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
 
 # It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
 # It is a grandchild, since a process manager such as Ray kills the children of a process that it ends.
@@ -16,6 +39,67 @@ for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
 ) &
 """
 _TIDY_SECONDS = 0.25
+
+
+class Caches:
+    """One project's private package caches, which are kept in `store` from thread to thread."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._home = os.path.expanduser("~")
+        self._places = {
+            variable or name: os.path.realpath(os.environ.get(variable) or f"{self._home}/{name}")
+            for name, variable in _CACHES.items()
+        }
+        self._places |= {name: os.path.realpath(os.environ[name]) for name in _USUALLY_IN_DOT_CACHE if os.getenv(name)}
+
+    @property
+    def substitute(self) -> str:
+        """The folder into which the caches without an overlay are moved."""
+        return str(private_folder(self._store / "moved"))
+
+    def real(self) -> list[str]:
+        """The user's caches that exist, leaving out any that lies in another."""
+        with suppress(OSError):
+            os.mkdir(self._places["XDG_CACHE_HOME"], 0o700)  # An overlay needs something to lie on.
+        found = sorted({place for place in self._places.values() if os.path.isdir(place)})
+        return [place for place in found if not any(place.startswith(f"{other}/") for other in found)]
+
+    def lease_layers(self, lease: ExitStack) -> Path:
+        """A folder for overlays' upper layers. Two mounts must not share one, so it is locked until `lease` ends."""
+        for folder in (f"{self._store}/layers-{number}" for number in count()):
+            if folder in _LEASED_HERE:
+                continue
+            fd = os.open(private_folder(Path(folder)), os.O_RDONLY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(fd)
+                continue
+            lease.callback(os.close, fd)
+            _LEASED_HERE.add(folder)
+            lease.callback(_LEASED_HERE.discard, folder)
+            return Path(folder)
+        raise AssertionError
+
+    def variables(self, overlaid: list[str]) -> dict[str, str]:
+        """Point each tool whose cache has no overlay at the substitute."""
+        bare = [
+            name for name, place in self._places.items() if not any(Path(place).is_relative_to(o) for o in overlaid)
+        ]
+        if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
+            bare += _USUALLY_IN_DOT_CACHE
+        moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
+        if "XDG_CACHE_HOME" in moved:
+            with suppress(FileExistsError):
+                os.mkdir(moved["XDG_CACHE_HOME"])
+        if "CARGO_HOME" in moved and os.path.exists(config := f"{self._places['CARGO_HOME']}/config.toml"):
+            with suppress(OSError):
+                os.mkdir(moved["CARGO_HOME"])  # If it exists, a command may have made it a link.
+                os.symlink(config, f"{moved['CARGO_HOME']}/config.toml")
+        if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
+            moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
+        return moved
 
 
 class SandboxScratch:

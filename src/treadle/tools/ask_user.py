@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from treadle.kernel.approvals import PendingAnswer
+from treadle.kernel.cancel import PendingAnswer
 from treadle.kernel.errors import ToolError
 from treadle.kernel.events import QuestionAsked
 from treadle.runtime.feature import Feature

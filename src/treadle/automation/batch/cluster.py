@@ -16,12 +16,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from treadle.automation.batch.executor import Executor, TaskResult, TaskSpec, perform
 from treadle.base.config.folders import Folders
 from treadle.base.git import run_git
-from treadle.base.ledger import Claim, Ledger
 from treadle.base.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, TreadleError
 from treadle.kernel.messages import Usage
-from treadle.models.cooldown import Cooldown
+from treadle.models.registry import Cooldown
+from treadle.runtime.budget import Claim, Ledger
 from treadle.workspace.worktree import Worktree
 
 MAX_ARCHIVE_BYTES = 2 << 30

@@ -12,15 +12,14 @@ from treadle.api.agent import Agent
 from treadle.automation.attempts import Attempt, Goal
 from treadle.automation.batch.tasks import Task
 from treadle.base.config.folders import Folders
-from treadle.base.ledger import Ledger
 from treadle.base.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Change, Denial, TurnFinished, UsageUpdated, Warned, unwrapped
 from treadle.kernel.messages import Usage
 from treadle.limits.until import Until, changed_tests, tests_warning
-from treadle.models.cooldown import Cooldown
+from treadle.models.registry import Cooldown
 from treadle.policy.trust import trust_warning
-from treadle.runtime.budget import Budget
+from treadle.runtime.budget import Budget, Ledger
 
 Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
 """How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, or for lack of budget."""

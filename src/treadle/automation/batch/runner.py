@@ -21,12 +21,12 @@ from treadle.automation.batch.tasks import Task
 from treadle.automation.running import Show, run_together, warning_once
 from treadle.base.config.folders import private_folder, write_private
 from treadle.base.descriptors import allow_open_files
-from treadle.base.ledger import Claim, Ledger
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, ThreadBusy
 from treadle.kernel.events import Warned
 from treadle.kernel.messages import Usage
 from treadle.policy.trust import trust_warning
+from treadle.runtime.budget import Claim, Ledger
 
 MAX_JOBS = 500
 FILES_PER_JOB = 64

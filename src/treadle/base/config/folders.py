@@ -7,7 +7,18 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+Stamp = tuple[int, int, int, int] | None
+
 PACKAGE_FOLDER = str(Path(__file__).parents[2])
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp:
+    """A value that differs once the file is written or replaced, even with its times set back. None if it is absent."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 class Folders(NamedTuple):

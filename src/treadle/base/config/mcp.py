@@ -11,8 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle.base.config.layers import MAX_FILE_BYTES, checked
-from treadle.base.config.proofread import letters_of
+from treadle.base.config.layers import MAX_FILE_BYTES, checked, letters_of
 from treadle.base.config.settings import McpServer
 from treadle.base.secrets import secret_values
 from treadle.kernel.errors import ConfigError

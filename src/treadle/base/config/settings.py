@@ -1,8 +1,10 @@
-"""Every setting, with its type and default. `docs/configuration.md` explains them."""
+"""Every setting, with its type and default, and the built-in profiles. `docs/configuration.md` explains them."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+
+from treadle.kernel.errors import ConfigError
 
 SandboxMode = Literal["read-only", "workspace-write", "off"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -11,6 +13,9 @@ Count = Annotated[int, Meta(ge=1, le=10**12)]
 Amount = Annotated[float, Meta(gt=0, le=10**9)]
 Command = Annotated[str, Meta(pattern=r"\S")]
 Price = Annotated[float, Meta(ge=0, le=10**9)]
+
+SMALL_WINDOW = 16_384
+"""Up to this many tokens, a model gets `minimal` unless a profile is set."""
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -150,3 +155,30 @@ class Settings(Section, frozen=True):
     # Terminal
     theme: Literal["auto", "dark", "light"] = "auto"
     notify: bool = True
+
+
+BUILT_IN = {
+    "default": Profile("Read, edit and run, inside the sandbox"),
+    "plan": Profile(
+        "Explore and plan; change nothing",
+        read_only=True,
+        prompt="You are in plan mode: the workspace is read-only. Investigate, then answer with a concrete plan.",
+    ),
+    "minimal": Profile(
+        "Four tools and a short prompt, for small models",
+        tools=("shell", "job", "read", "write", "edit", "apply_patch", "grep", "glob", "recall"),
+        listed=("shell", "read", "write", "edit", "apply_patch"),
+        brief=True,
+    ),
+}
+
+
+def profiles(settings: Settings) -> dict[str, Profile]:
+    return BUILT_IN | settings.profiles
+
+
+def profile_named(name: str, settings: Settings) -> Profile:
+    known = profiles(settings)
+    if profile := known.get(name) or known.get(name.lower()):
+        return profile
+    raise ConfigError(f"There is no profile `{name}`. Choose from: {', '.join(known)}.")

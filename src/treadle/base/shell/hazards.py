@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from treadle.base.shell.parser import Command, path_of
-from treadle.base.shell.words import Unexpanded, after_options, has_option, without_values
+from treadle.base.shell.parser import Command, Unexpanded, after_options, has_option, path_of, without_values
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/usr", "/var", "/Applications", "/Library", "/System")
 _DISKS = ("/dev/sd", "/dev/hd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/disk", "/dev/rdisk")

@@ -10,7 +10,7 @@ from treadle.errors import Cancelled
 from treadle.events import Diff
 from treadle.extend import Turn
 from treadle.features import NoModel
-from treadle.frontends.acp.content import PromptContent
+from treadle.frontends.acp.client import PromptContent
 from treadle.frontends.acp.rpc import RpcRequest
 from treadle.frontends.acp.schema import Block, CommandsUpdate
 from treadle.frontends.acp.session import Session

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
 from treadle import Agent, CancelToken, Compaction, ConfigError, Event, QuestionAsked, Thread
-from treadle.base.config.profiles import profiles
-from treadle.base.config.settings import Effort, McpServer
+from treadle.base.config.settings import Effort, McpServer, profiles
 from treadle.errors import Cancelled
 from treadle.events import BaseEvent, Compacted, PendingAnswer, SettingsChanged
 from treadle.features import Files

@@ -28,8 +28,7 @@ from treadle.events import (
 from treadle.features import conversation
 from treadle.frontends import phrases
 from treadle.frontends.acp import schema
-from treadle.frontends.acp.client import Client
-from treadle.frontends.acp.content import hunks, label, verbatim
+from treadle.frontends.acp.client import Client, hunks, label, verbatim
 from treadle.frontends.acp.schema import TextBlock
 from treadle.frontends.recall import events_of
 

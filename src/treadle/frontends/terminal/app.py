@@ -16,15 +16,23 @@ from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.input.prompts import Prompts, approval, question
-from treadle.frontends.terminal.keys import ESCAPE_WAIT, Key, Keyboard
-from treadle.frontends.terminal.layout import fit, flowed, unstyled
+from treadle.frontends.terminal.layout import dim, fit, flowed, one_line, unstyled
 from treadle.frontends.terminal.loop import Loop, StderrCapture
 from treadle.frontends.terminal.render.calls import TAIL_ROWS, output_lines
 from treadle.frontends.terminal.render.scrollback import Scrollback
 from treadle.frontends.terminal.render.status import TICK, ActivityLine
-from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel, Screen, Tty, stack
+from treadle.frontends.terminal.screen import (
+    ASK_BACKGROUND,
+    ESCAPE_WAIT,
+    INVITATION,
+    Key,
+    Keyboard,
+    Panel,
+    Screen,
+    Tty,
+    stack,
+)
 from treadle.frontends.terminal.session import CommandRunner, Outbox, TerminalSession
-from treadle.frontends.terminal.style import dim, one_line
 
 if TYPE_CHECKING:
     from treadle import Thread

@@ -13,10 +13,8 @@ from treadle.frontends.recall import events_of
 from treadle.frontends.terminal.commands import models
 from treadle.frontends.terminal.input.dialogs import Dialog, Picker, TextDialog
 from treadle.frontends.terminal.input.prompts import Prompt
-from treadle.frontends.terminal.layout import padded, width, wrapped
-from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
-from treadle.frontends.terminal.render.diffs import diff_lines
-from treadle.frontends.terminal.style import dim, one_line
+from treadle.frontends.terminal.layout import dim, one_line, padded, width, wrapped
+from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS, diff_lines
 
 if TYPE_CHECKING:
     from treadle import Agent, Thread, Undo

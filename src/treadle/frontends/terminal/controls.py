@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from treadle import TreadleError
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.input.dialogs import Picker
-from treadle.frontends.terminal.keys import Key
+from treadle.frontends.terminal.screen import Key
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App

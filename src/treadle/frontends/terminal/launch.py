@@ -11,9 +11,9 @@ from importlib import import_module
 from unicodedata import east_asian_width
 
 from treadle import __version__
+from treadle.frontends.terminal.layout import bold, dim, one_line
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.screen import INVITATION, Panel, Screen, Tty, message_box, stack
-from treadle.frontends.terminal.style import bold, dim, one_line
 
 
 def launch(options: argparse.Namespace) -> int:

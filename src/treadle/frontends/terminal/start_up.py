@@ -11,8 +11,7 @@ from treadle.errors import Cancelled, ThreadBusy
 from treadle.frontends.cli.options import open_agent
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.command_context import TerminalContext
-from treadle.frontends.terminal.layout import wrapped
-from treadle.frontends.terminal.style import yellow
+from treadle.frontends.terminal.layout import wrapped, yellow
 from treadle.policy.trust import is_trusted, needs_trust, trust
 
 

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.settings import HookEvent
-from treadle.integrations.hooks.values import HookInput, HookResult
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
 from treadle.kernel.messages import Message, Text, ToolResult
@@ -24,6 +24,41 @@ from treadle.runtime.undo.checkpoints import Checkpoints
 
 MAX_CONTINUATIONS = 10
 EVENTS = get_args(HookEvent)
+
+
+class HookInput(Struct, frozen=True):
+    event: HookEvent
+    thread_id: str
+    cwd: str
+    tool: str = ""
+    call_id: str = ""
+    arguments: dict[str, Any] = {}
+    paths: tuple[str, ...] = ()
+    """The files that the call names."""
+    result: ToolResult | None = None
+    text: str = ""
+    """The prompt, the final answer, or the focus of a compaction."""
+    automatic: bool = False
+    """Whether the user did not ask for the compaction or, at `stop`, a hook has already kept this turn going."""
+
+
+class HookResult(Struct, frozen=True):
+    block: str = ""
+    """A reason to refuse the call, prompt or compaction, to fault the result, or to keep the model working."""
+    ask: str = ""
+    """A reason to ask the user before the call."""
+    context: str = ""
+    """More for the model to know."""
+    arguments: dict[str, Any] | None = None
+    """New arguments for the call."""
+    text: str | None = None
+    """New text for the prompt, or for the tool's output."""
+    stop: str = ""
+    """A reason to end the turn."""
+    warning: str = ""
+    """Words for the user alone."""
+
+
 Callbacks = Mapping[HookEvent, Sequence[Callable[[HookInput], HookResult | None]]]
 
 
@@ -41,7 +76,7 @@ class Hooks(Feature):
         if any(map(callable, callbacks.values())):
             raise ConfigError("`callbacks` takes a list of functions for each event.")
         if thread.settings.hooks:
-            from treadle.integrations.hooks.wire import check_matchers
+            from treadle.integrations.hooks.command import check_matchers
 
             check_matchers(thread.settings)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from treadle.integrations.mcp.server import Caller
 from treadle.integrations.mcp.tools import schema_problem
-from treadle.kernel.approvals import PendingAnswer
+from treadle.kernel.cancel import PendingAnswer
 from treadle.kernel.events import QuestionAsked
 
 SKIP = "(skip)"

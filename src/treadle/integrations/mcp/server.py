@@ -7,29 +7,30 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.mcp import expanded, secrets_of
-from treadle.base.config.settings import McpServer
-from treadle.base.redactor import Redactor
-from treadle.base.secrets import secret_values
-from treadle.integrations.mcp.program import ServerProcess
+from treadle.base.config.settings import McpServer, Settings
+from treadle.base.descriptors import StderrTail
+from treadle.base.secrets import Redactor, secret_values
 from treadle.integrations.mcp.tools import ExpectedTool, ServerStatus, tool_name
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TreadleError
 from treadle.policy.trust import trusted_folder
 from treadle.runtime.thread import AgentContext, ThreadContext
 from treadle.runtime.tool import Call, Tool
-from treadle.sandbox.unconfined import Unconfined
+from treadle.sandbox.process import Unconfined, scrubbed
 
 if TYPE_CHECKING:
     from mcp.client import Transport
 
     from treadle.integrations.mcp.connection import Connection
+
+MAX_STDERR_BYTES = 1 << 16
 
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
@@ -38,6 +39,31 @@ GOODBYE_SECONDS = 1
 """How long a server that was ready may take to end by itself."""
 IT_SAID = " It said: "
 MAX_STDERR_CHARACTERS = 600
+
+
+class ServerProcess:
+    """A server's process. It gets no secret of Treadle's environment, but those that `env` or `pass_env` names."""
+
+    def __init__(self, server: McpServer, settings: Settings, launcher: Unconfined, grace: float) -> None:
+        argv, env = [server.command or "", *server.args], scrubbed(settings, confined=False) | server.env
+        try:
+            self._process = launcher.spawn(argv, cwd=server.cwd, env=env, stdin=True, stderr=True)
+        except OSError as error:
+            hint = " Put its arguments in `args`." if " " in argv[0] else ""
+            raise TreadleError(f"`{argv[0]}` cannot be run in {server.cwd}: {error.strerror}.{hint}") from None
+        assert self._process.stdin is not None and self._process.stderr is not None
+        self.stdin, self.stdout = self._process.stdin, self._process.stdout
+        self.stderr = StderrTail(self._process.stderr, MAX_STDERR_BYTES)
+        self._grace = grace
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """End its input, which tells a server to tidy up and exit. Signals are for one that does not."""
+        with self._process as process:
+            process.close_input()
+            process.wait(timeout=self._grace)
 
 
 class Caller(Struct, frozen=True):
@@ -137,16 +163,16 @@ class Server:
         return (status.summary,) if troubled else status.warnings
 
     def login(self, cancel: CancelToken, show: Callable[[str], object]) -> ServerStatus:
-        from treadle.integrations.mcp import oauth
+        from treadle.integrations.mcp import transports
 
-        oauth.login(self._url(), self._agent, cancel, show)
+        transports.login(self._url(), self._agent, cancel, show)
         self.start(again=True)
         return self.wait(cancel, START_SECONDS)
 
     def logout(self) -> None:
-        from treadle.integrations.mcp import oauth
+        from treadle.integrations.mcp import transports
 
-        oauth.logout(self._url(), self._agent)
+        transports.logout(self._url(), self._agent)
 
     def publish(self, status: ServerStatus, tools: dict[str, Tool] | None = None) -> None:
         with self._changed:

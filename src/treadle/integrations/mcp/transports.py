@@ -1,11 +1,14 @@
-"""Carries the SDK's messages to a local program or to a URL."""
+"""Carries the SDK's messages to a local program or to a URL, and signs in. A browser opens only if the user asks."""
 
 from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager, suppress
+from subprocess import DEVNULL, Popen
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -14,14 +17,16 @@ import httpx2
 import mcp_types as types
 import msgspec
 from mcp.client import Transport
+from mcp.client.oauth import FileOAuthStore, InMemoryOAuthStore, OAuthApp, OAuthError, UserAuth, authorize_in_browser
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from treadle.base.config.folders import Folders, private_folder
 from treadle.base.config.settings import McpServer
 from treadle.base.jsonrpc import PARSE_ERROR, whole_characters
-from treadle.integrations.mcp.oauth import credentials
-from treadle.integrations.mcp.program import ServerProcess
+from treadle.integrations.mcp.server import ServerProcess
+from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
 if TYPE_CHECKING:
@@ -29,6 +34,38 @@ if TYPE_CHECKING:
 
 LARGEST_MESSAGE = 64 << 20
 CONNECT_SECONDS = 30
+
+
+def credentials(url: str, folders: Folders | None) -> UserAuth:
+    """Adds the stored token to requests for `url`, and renews it. Without `folders` there is none."""
+    store = FileOAuthStore(private_folder(folders.data / "mcp"), encryption_key=None) if folders else None
+    return OAuthApp("Treadle", store=store or InMemoryOAuthStore()).auth(url, user_id="local")
+
+
+def login(url: str, agent: AgentContext, cancel: CancelToken, show: Callable[[str], object]) -> None:
+    async def open_url(address: str) -> None:
+        show(address)
+        _open_browser(address)
+
+    _run(authorize_in_browser(credentials(url, agent.folders), open_url=open_url), agent, cancel)
+
+
+def logout(url: str, agent: AgentContext) -> None:
+    _run(credentials(url, agent.folders).delete_tokens(), agent, CancelToken())
+
+
+def _open_browser(address: str) -> None:
+    """In a process of its own, so that a browser cannot draw on the user's terminal."""
+    argv = [sys.executable, "-I", "-m", "webbrowser", "-t", address]
+    opener = Popen(argv, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+    threading.Thread(target=opener.wait, name="browser", daemon=True).start()
+
+
+def _run(flow: Coroutine[Any, Any, object], agent: AgentContext, cancel: CancelToken) -> None:
+    try:
+        agent.awaited(flow, cancel)
+    except (OAuthError, httpx2.HTTPError) as error:
+        raise TreadleError(f"The sign-in failed: {error}") from None
 
 
 class TooLarge(TreadleError):

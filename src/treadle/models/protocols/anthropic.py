@@ -10,8 +10,7 @@ from treadle.base.config.settings import ModelSettings
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, ToolResult, Usage
 from treadle.kernel.provider import Request
-from treadle.models.endpoint import Endpoint
-from treadle.models.presets import Dialect
+from treadle.models.endpoint import Dialect, Endpoint
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
 from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from treadle.kernel.messages import Message, Reasoning, ToolCall, Usage
 from treadle.kernel.provider import Request, ToolSpec
-from treadle.models.presets import Dialect
+from treadle.models.endpoint import Dialect
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.reader import ErrorBody, OpenCall
 from treadle.models.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name

@@ -9,7 +9,7 @@ from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Arguments, Native, Reasoning, Text, ToolCall, Usage, new_id
 from treadle.kernel.provider import ArgumentsDelta, Chunk
-from treadle.models.presets import Dialect
+from treadle.models.endpoint import Dialect
 
 MAX_LINE_BYTES = 64 << 20
 LONG_PATIENCE = 5

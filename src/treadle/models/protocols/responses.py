@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, Usage
 from treadle.kernel.provider import Request
-from treadle.models.presets import Dialect
+from treadle.models.endpoint import Dialect
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
 from treadle.models.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name

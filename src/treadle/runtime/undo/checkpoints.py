@@ -81,7 +81,7 @@ class Checkpoints(TurnHooks):
     @staticmethod
     def saved_diff(agent: AgentContext, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:
         """The `diff` of a saved thread, by default the latest. It may be open elsewhere, and even running."""
-        from treadle.runtime.undo.saved import diffs
+        from treadle.runtime.undo.history import diffs
 
         thread = agent.threads.get(thread_id)
         workspace = workspace_of(Path(thread.cwd or agent.cwd))
@@ -182,6 +182,6 @@ def saved_threads(folders: Folders, cwd: Path) -> Threads:
 
 
 def _forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
-    from treadle.runtime.undo.saved import forget
+    from treadle.runtime.undo.history import forget
 
     forget(thread, turns, workspace, folders)

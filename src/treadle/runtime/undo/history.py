@@ -1,21 +1,125 @@
 """What a thread did to the files: its points, their diffs, and the files that it started with."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial, reduce
+from itertools import islice, takewhile
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.base.config.folders import Folders
+from treadle.base.config.settings import Settings
 from treadle.base.diff import unified
 from treadle.base.secrets import is_secret_path
-from treadle.checkpoints.nofollow import folders_above
-from treadle.checkpoints.recorder import Recorder
+from treadle.checkpoints.database import FILE
+from treadle.checkpoints.recorder import Recorder, explained
 from treadle.checkpoints.revert import Restorer
-from treadle.checkpoints.values import ORIGIN, Caveat, Point, Where
-from treadle.checkpoints.versions import Edit, Version, net_changes, runs_by_path, shown
+from treadle.checkpoints.store import CheckpointStore, collect, folder_of, release_large_files
+from treadle.checkpoints.values import ORIGIN, Caveat, Point, Where, name_of
+from treadle.checkpoints.versions import Edit, Version, folders_above, net_changes, runs_by_path, shown
+from treadle.journal.conversation import locate, title_of
+from treadle.journal.file import read_records, read_state
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.messages import Diff
-from treadle.kernel.state import Record, State
-from treadle.runtime.undo.timeline import Mark, Timeline
+from treadle.kernel.messages import Diff, Message
+from treadle.kernel.state import Added, Record, Slot, Snapshot, State, TurnBegan, apply
+
+REWOUND = Slot[list[tuple[int, int, int]]]("rewound", list[tuple[int, int, int]], [])
+"""Each stretch that was undone, as its first turn, the step in that, and its last turn."""
+MAX_LABEL_CHARS = 200
+
+
+class Mark(Struct):
+    """Where a point is in the journal, and what its write windows are filed under."""
+
+    point: Point
+    record: int
+    turn_id: str
+    step_id: str | None
+    """None for a whole turn."""
+    live: bool = True
+    """Whether it is still part of the conversation."""
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.point.turn, self.point.step
+
+
+class Timeline:
+    """A thread's turns and steps, each marked with whether an undo took it back."""
+
+    def __init__(self, records: Callable[[], Iterator[Record]], now: State) -> None:
+        self._records = records
+        self._now = now
+        self.marks = _marks(records())
+        stretches = REWOUND.get(now)
+        for mark in self.marks:
+            mark.live = not any((turn, step) <= mark.position < (last + 1, 0) for turn, step, last in stretches)
+
+    def find(self, where: Where) -> Mark:
+        name = name_of(where)
+        if found := next((mark for mark in self.marks if mark.point.name == name), None):
+            return found
+        raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
+
+    def rewound_to(self, mark: Mark) -> State:
+        state = reduce(apply, islice(self._records(), mark.record), State())
+        stretches = [*REWOUND.get(state), (*mark.position, self._now.turns)]
+        if state.turn_id:
+            state = replace(state, turn_id=None, last_stop="cancelled", running=frozenset(), open_prompts=())
+        return self._keeping_the_lasting(replace(state, slots=state.slots | {REWOUND.key: [*map(list, stretches)]}))
+
+    def before_snapshot(self, undo_id: str) -> State:
+        earlier = takewhile(lambda record: not _is_snapshot(record, undo_id), self._records())
+        return self._keeping_the_lasting(reduce(apply, earlier, State()))
+
+    def has_snapshot(self, undo_id: str) -> bool:
+        return any(_is_snapshot(record, undo_id) for record in self._records())
+
+    def _keeping_the_lasting(self, state: State) -> State:
+        """The state with what a rewind leaves alone: what was spent stays spent, and no turn's number recurs."""
+        now = self._now
+        slots = state.slots | {key: now.slots[key] for key in now.lasting}
+        return replace(
+            state,
+            turns=now.turns,
+            steps=now.steps,
+            requests=now.requests,
+            usage=now.usage,
+            slots=slots,
+            lasting=now.lasting,
+        )
+
+
+def _is_snapshot(record: Record, undo_id: str) -> bool:
+    return isinstance(record, Snapshot) and record.undo == undo_id
+
+
+def _marks(records: Iterable[Record]) -> list[Mark]:
+    marks: list[Mark] = []
+    turn = None
+    for index, (record, number, step, _) in enumerate(locate(records)):
+        match record:
+            case TurnBegan(kind="compaction"):
+                turn = None
+            case TurnBegan():
+                marks.append(turn := Mark(Point(number, 0, "", record.at), index, record.turn_id, None))
+            case Added(message=message) if turn and message.role == "assistant":
+                if marks[-1].point.step != step:
+                    marks.append(Mark(Point(number, step, "", record.at), index, turn.turn_id, message.id))
+                _add_label(marks[-1], message)
+            case Added(message=message) if turn and marks[-1] is turn and message.role == "user":
+                if message.kind == "said":  # the user's words, rather than a note that came before them
+                    turn.point = replace(turn.point, label=message.text)
+                elif not turn.point.label:
+                    _add_label(turn, message)
+    return marks
+
+
+def _add_label(mark: Mark, message: Message) -> None:
+    parts = (mark.point.label, *([*map(title_of, message.calls)] or [message.text]))
+    mark.point = replace(mark.point, label="; ".join(filter(None, parts))[:MAX_LABEL_CHARS])
 
 
 class FileHistory:
@@ -112,3 +216,31 @@ def _modes(old: Version | None, new: Version | None) -> str:
 
 def _mode(version: Version) -> str:
     return f"{version.mode:o}" if version.is_file else "120000"
+
+
+def diffs(journal: Path, of: Where | None, workspace: Path, folders: Folders, settings: Settings) -> list[Diff]:
+    with _opened(workspace, folders, settings) as recorder:
+        return FileHistory(partial(read_records, journal), read_state(journal), recorder).diffs(of)
+
+
+def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
+    """The contents that only those turns needed go too."""
+    if (folder_of(folders, workspace) / FILE).exists():
+        with _opened(workspace, folders, Settings()) as recorder:
+            store = recorder.store
+            store.database.run("PRAGMA secure_delete = ON")
+            store.changelog.forget(thread, turns)
+            collect(store)
+            release_large_files(store)
+            store.database.commit(durable=True)  # empties SQLite's log, which holds the old pages too
+
+
+@contextmanager
+def _opened(workspace: Path, folders: Folders, settings: Settings) -> Iterator[Recorder]:
+    with explained(folders):
+        recorder = Recorder(CheckpointStore(workspace, folders, settings, lambda: None, ephemeral=False))
+        try:
+            with closing(recorder.store.database), recorder.transaction():
+                yield recorder
+        finally:
+            recorder.watcher.close()

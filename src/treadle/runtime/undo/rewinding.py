@@ -7,20 +7,26 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from treadle.base.config.folders import write_private
-from treadle.checkpoints.changelog import IrreversibleEffect, Rewind
-from treadle.checkpoints.nofollow import folders_above, inside
+from treadle.checkpoints.changelog import IrreversibleEffect, Rewind, by_folder
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
-from treadle.checkpoints.snapshot import by_folder
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
-from treadle.checkpoints.versions import Edit, Version, folder_moves, is_folder, net_changes, shown
+from treadle.checkpoints.versions import (
+    Edit,
+    Version,
+    folder_moves,
+    folders_above,
+    inside,
+    is_folder,
+    net_changes,
+    shown,
+)
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Change
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
-from treadle.runtime.undo.history import FileHistory
-from treadle.runtime.undo.timeline import Mark
+from treadle.runtime.undo.history import FileHistory, Mark
 
 
 def rewind(thread: ThreadContext, recorder: Recorder, options: UndoOptions) -> Undo:

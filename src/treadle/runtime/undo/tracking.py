@@ -12,12 +12,10 @@ from msgspec.structs import replace
 
 from treadle.base.access import CallResources
 from treadle.checkpoints.changelog import IrreversibleEffect, WriteWindow
-from treadle.checkpoints.intent import Intent, intent_of, relative
-from treadle.checkpoints.recorder import Recorder
-from treadle.checkpoints.store import prune_if_grown, staged_only, unrecoverable_paths
+from treadle.checkpoints.recorder import Recorder, Worker
+from treadle.checkpoints.store import Intent, intent_of, prune_if_grown, relative, staged_only, unrecoverable_paths
 from treadle.checkpoints.values import ORIGIN, CheckpointOrigin, listed
 from treadle.checkpoints.versions import net_changes, shown
-from treadle.checkpoints.worker import Worker
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change

@@ -4,9 +4,9 @@ import sys
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 
-from treadle.sandbox.caches import Caches
 from treadle.sandbox.runner.rules import WRITE, Rules
 from treadle.sandbox.runner_client import Runner
+from treadle.sandbox.scratch import Caches
 
 
 def candidates(wanted: str) -> list[str]:

@@ -11,7 +11,7 @@ from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
 from treadle.runtime.tool import Call
-from treadle.tools.commands.output import Output
+from treadle.runtime.truncation import Output
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process

@@ -27,9 +27,8 @@ from treadle.runtime.permissions import Permissions
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome
-from treadle.runtime.truncation import Truncation
+from treadle.runtime.truncation import Output, Show, Truncation
 from treadle.tools.commands.job import Job, describe_exit
-from treadle.tools.commands.output import Output, Show
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process

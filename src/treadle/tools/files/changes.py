@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import json
 import os
 import stat
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,18 +16,29 @@ from treadle.base.diff import unified
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.runtime.tool import Call
-from treadle.tools.files.disk import MAX_FILE_BYTES, contents, missing, status
 from treadle.tools.files.document import Document, Replacement, readable
 from treadle.tools.files.files import Files
+from treadle.tools.files.matching import replacements
 from treadle.tools.files.patch import FilePatch, hunk_replacements, parse
-from treadle.tools.files.replacing import replacements
-from treadle.tools.files.transaction import FileOperation, MakeFolder, Move, Write, commit
+from treadle.tools.files.transaction import (
+    MAX_FILE_BYTES,
+    FileOperation,
+    MakeFolder,
+    Move,
+    Write,
+    commit,
+    contents,
+    missing,
+    status,
+)
 
 if TYPE_CHECKING:
-    from treadle.sandbox.files import SandboxFiles
+    from treadle.sandbox.runner_client import SandboxFiles
 
 Planner = Callable[["Changes"], str]
 """Adds a call's changes, and describes them for the model."""
+
+MAX_CHECKED_BYTES = 1 << 18
 
 
 class Changes:
@@ -228,3 +241,32 @@ def precheck(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
     with suppress(SandboxUnavailable), files.disk(call) as disk, suppress(OSError):
         if files.has_stamp(path := disk.resolve(files.absolute(name))) and disk.stat(path):
             plan(Changes(files, disk))
+
+
+def check_write(changes: Changes, name: str, *, whole: bool) -> None:
+    """Raise `ToolError` if the planned change to a file, perhaps to the `whole` of it, looks like such a mistake."""
+    for path, after in changes.planned.items():
+        before = changes.found.get(path, b"")
+        if whole and before and not changes.files.has_stamp(path):
+            raise ToolError(f"Not written: {name} exists already. Read it first.")
+        # A file that did not parse before may be in a dialect that is unknown here.
+        if (error := _syntax_error(name, after or b"")) and not _syntax_error(name, before):
+            raise ToolError(
+                f"Not written: that would break {name} ({error}). Call write with the complete, corrected file."
+            )
+
+
+def _syntax_error(name: str, data: bytes) -> str | None:
+    if not data or len(data) > MAX_CHECKED_BYTES:
+        return None
+    try:
+        if name.endswith(".py"):
+            with warnings.catch_warnings(action="ignore"):
+                compile(data, name, "exec", dont_inherit=True)
+        elif name.endswith(".json"):
+            json.loads(data)
+    except (SyntaxError, json.JSONDecodeError) as error:
+        return f"{error.msg} in line {error.lineno}"
+    except (ValueError, RecursionError, MemoryError):
+        pass
+    return None

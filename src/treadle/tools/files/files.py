@@ -21,7 +21,7 @@ from treadle.tools.files.document import Document, with_newlines
 from treadle.tools.files.transaction import recover
 
 if TYPE_CHECKING:
-    from treadle.sandbox.files import SandboxFiles
+    from treadle.sandbox.runner_client import SandboxFiles
 
 MAX_PATH_CHARACTERS = 4096
 

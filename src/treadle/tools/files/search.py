@@ -1,6 +1,7 @@
 """Searches by name and by content. The walk runs inside the sandbox, so it sees what a command would."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Callable, Generator
@@ -11,10 +12,13 @@ from msgspec.structs import replace
 
 from treadle.kernel.errors import ToolError
 from treadle.runtime.tool import Call
-from treadle.tools.files.disk import missing, status
 from treadle.tools.files.files import Files
-from treadle.tools.files.globs import WILD, matcher, split_root
+from treadle.tools.files.transaction import missing, status
 from treadle.workspace import finder
+
+WILD = "*?[{"
+TOKEN = r"(?:\*\*/)+|\*+|\[[!^]?[^]/]+\]|\\?."
+MAX_WILDCARDS = 8
 
 QUIET = ("--no-config", "--no-messages", "--no-ignore-messages")
 WALK = (*QUIET, "--hidden", "--glob=!.git", "--null")
@@ -26,6 +30,39 @@ MAX_SHOWN_CHARACTERS = 300
 MAX_PATTERN_CHARACTERS = 10_000
 SECONDS = 60
 ESCAPE = "Put a backslash before a literal ( [ { * + or ?. Match within one line, with no look-around."
+
+
+def split_root(pattern: str) -> tuple[str, str]:
+    """The leading folders that have no wildcard, and the rest."""
+    parts = pattern.split("/")
+    fixed = next((at for at, part in enumerate(parts) if any(sign in part for sign in WILD)), len(parts) - 1)
+    return "/".join([*parts[:fixed], ""]), "/".join(parts[fixed:])
+
+
+def matcher(pattern: str, *, anchored: bool) -> Callable[[str], object]:
+    """A test for a relative path. Unless it is `anchored`, a pattern without a slash matches a name at any depth."""
+    tokens = re.findall(TOKEN, pattern, re.DOTALL)
+    if sum(token[0] == "*" for token in tokens) > MAX_WILDCARDS * (1 + pattern.count(",")):
+        raise ToolError(f"Use at most {MAX_WILDCARDS} wildcards in a pattern.")
+    pieces, depth = [], 0
+    for token in tokens:
+        depth += (token == "{") - (token == "}")
+        pieces.append("|" if token == "," and depth else _expression(token))
+    try:
+        test = re.compile("".join(pieces), re.DOTALL).fullmatch
+    except re.error:
+        raise ToolError(f"`{pattern}` is not a valid glob. Write one such as src/**/*.{{js,ts}}.") from None
+    return test if anchored or "/" in pattern else lambda path: test(path.rpartition("/")[2])
+
+
+def _expression(token: str) -> str:
+    if token.startswith("*"):
+        return "(?:.*/)?" if token.endswith("/") else "[^/]*" if token == "*" else ".*"
+    if token.startswith("[") and len(token) > 1:
+        inside = re.sub(r"[\\\[&~|]|(?<=-)-", r"\\\g<0>", token[1:-1])
+        return f"[^/{inside[1:]}]" if inside[0] in "!^" else f"[{inside}]"
+    # A brace that opens is never escaped, so one that is not closed is an error.
+    return {"?": "[^/]", "{": "(?:", "}": ")"}.get(token) or re.escape(token[-1])
 
 
 class Search:

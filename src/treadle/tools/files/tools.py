@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
-from treadle.base.config.profiles import SMALL_WINDOW
+from treadle.base.config.settings import SMALL_WINDOW
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.messages import Diff, Image, ToolResult
 from treadle.kernel.provider import Request
@@ -13,13 +13,12 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Tool
-from treadle.tools.files.changes import Changes, apply_changes, precheck, propose
+from treadle.tools.files.changes import Changes, apply_changes, check_write, precheck, propose
 from treadle.tools.files.files import Files
+from treadle.tools.files.matching import require_match
 from treadle.tools.files.paging import view
 from treadle.tools.files.patch import check_beginning, named_paths
-from treadle.tools.files.replacing import require_match
 from treadle.tools.files.search import Search
-from treadle.tools.files.write_checks import check_write
 
 LONG_TEXT = 1500
 

@@ -18,8 +18,7 @@ from treadle.tools.files.changes import Planner, apply_changes, propose
 from treadle.tools.files.files import Files
 
 if TYPE_CHECKING:
-    from treadle.tools.language.pool import ServerPool
-    from treadle.tools.language.queries import Problems, Queries
+    from treadle.tools.language.queries import Problems, Queries, ServerPool
 
 MAX_CHECKED_FILES = 10
 Symbol = Annotated[str, "A name as it is written on that line"]
@@ -83,7 +82,7 @@ class LanguageServers(Feature):
 
     @property
     def _pool(self) -> ServerPool:
-        from treadle.tools.language.pool import ServerPool
+        from treadle.tools.language.queries import ServerPool
 
         if not self._pools:
             self._pools.append(ServerPool(self._files))  # if two calls race, both use the first

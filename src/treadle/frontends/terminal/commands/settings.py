@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import get_args
 
 from treadle import Compaction, ConfigError, Memory, Permissions
-from treadle.base.config.profiles import profiles
-from treadle.base.config.settings import Effort
+from treadle.base.config.settings import Effort, profiles
 from treadle.features import Grant
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.command_context import TerminalContext
+from treadle.frontends.terminal.layout import cyan, dim
 from treadle.frontends.terminal.render.status import dollars
-from treadle.frontends.terminal.style import cyan, dim
 
 MODES = {
     "sandbox": {

@@ -7,8 +7,8 @@ from treadle.frontends.command_context import Option
 from treadle.frontends.commands import SHARED_COMMANDS, SlashCommand, message_for, offered, split_command
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.commands import models, settings, threads
+from treadle.frontends.terminal.layout import dim
 from treadle.frontends.terminal.render.calls import output_lines
-from treadle.frontends.terminal.style import dim
 
 STATUS_WAIT = 5
 

@@ -15,9 +15,8 @@ from treadle.frontends.command_context import Option
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal.input.dialogs import MAX_MATCHES, Menu, fuzzy
 from treadle.frontends.terminal.input.editor import Editor
-from treadle.frontends.terminal.keys import Key
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.screen import Panel, message_box
+from treadle.frontends.terminal.screen import Key, Panel, message_box
 from treadle.workspace.finder import walk_files
 
 MAX_HISTORY_ENTRIES = 1_000

@@ -7,10 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.input.editor import Editor
-from treadle.frontends.terminal.keys import Key
-from treadle.frontends.terminal.layout import fit, hint, padded, width, wrapped
-from treadle.frontends.terminal.screen import Panel, field, stack
-from treadle.frontends.terminal.style import bold, cyan, dim, one_line
+from treadle.frontends.terminal.layout import bold, cyan, dim, fit, hint, one_line, padded, width, wrapped
+from treadle.frontends.terminal.screen import Key, Panel, field, stack
 
 T = TypeVar("T")
 VISIBLE = 8

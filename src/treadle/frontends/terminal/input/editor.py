@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable
 
 from treadle.base.display import plain_text
-from treadle.frontends.terminal.keys import Key
 from treadle.frontends.terminal.layout import characters, fold, width
-from treadle.frontends.terminal.screen import Panel
+from treadle.frontends.terminal.screen import Key, Panel
 
 Motion = Callable[[str, str], int]
 """How far the caret would go, in characters, given the text before it and after it."""

@@ -15,9 +15,8 @@ from treadle.frontends.command_context import Option
 from treadle.frontends.phrases import CHOICES, what_is_saved
 from treadle.frontends.terminal.input.composer import Composer
 from treadle.frontends.terminal.input.dialogs import Menu
-from treadle.frontends.terminal.keys import Key
-from treadle.frontends.terminal.layout import hint, width, wrapped
-from treadle.frontends.terminal.style import bold, dim, one_line
+from treadle.frontends.terminal.layout import bold, dim, hint, one_line, width, wrapped
+from treadle.frontends.terminal.screen import Key
 
 T = TypeVar("T")
 SETTLE = 0.6

@@ -10,8 +10,23 @@ from typing import TYPE_CHECKING
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, is_token_subtype
 
 from treadle.base.display import plain_text
-from treadle.frontends.terminal.layout import fold, hanging, self_contained, width, wrap
-from treadle.frontends.terminal.style import blue, bold, cyan, dim, green, italic, magenta, red, underline, yellow
+from treadle.frontends.terminal.layout import (
+    blue,
+    bold,
+    cyan,
+    dim,
+    fold,
+    green,
+    hanging,
+    italic,
+    magenta,
+    red,
+    self_contained,
+    underline,
+    width,
+    wrap,
+    yellow,
+)
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

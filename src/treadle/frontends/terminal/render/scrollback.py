@@ -17,13 +17,24 @@ from treadle.events import (
     Warned,
 )
 from treadle.frontends import phrases
-from treadle.frontends.terminal import style
-from treadle.frontends.terminal.layout import fit, unstyled, wrapped
-from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall
-from treadle.frontends.terminal.render.diffs import diff_lines
+from treadle.frontends.terminal import layout
+from treadle.frontends.terminal.layout import (
+    bold,
+    cyan,
+    dim,
+    fit,
+    green,
+    italic,
+    one_line,
+    red,
+    safe_lines,
+    unstyled,
+    wrapped,
+    yellow,
+)
+from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall, diff_lines
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.frontends.terminal.screen import Screen
-from treadle.frontends.terminal.style import bold, cyan, dim, green, italic, one_line, red, safe_lines, yellow
 
 ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
 STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
@@ -81,7 +92,7 @@ class Scrollback:
             lines[ECHOED_LINES - 2 :] = [f"… {len(lines) - ECHOED_LINES + 2:,} more lines"]
         said = "\n".join(line if len(line) <= ECHOED_WIDTH else f"{line[:ECHOED_WIDTH]}…" for line in lines)
         rows = wrapped(said, self._screen.columns - 1, f"{cyan('›')} ", cut_words=True)
-        self.say([style.shaded(style.BAND, row) for row in rows])
+        self.say([layout.shaded(layout.BAND, row) for row in rows])
 
     def show(self, event: Event) -> None:
         columns, was_streaming = self._screen.columns, bool(self._streaming)
@@ -156,7 +167,7 @@ class Scrollback:
     def _remark(self, text: str) -> None:
         self.say([dim(row) for row in wrapped(text, self._screen.columns)])
 
-    def _notice(self, ink: style.Ink, mark: str, text: str) -> list[str]:
+    def _notice(self, ink: layout.Ink, mark: str, text: str) -> list[str]:
         return [ink(row) for row in wrapped(text, self._screen.columns, f"{mark} ")]
 
     def _conclude(self, result: TurnFinished) -> None:
@@ -183,7 +194,7 @@ def _approval(request: ApprovalRequested, columns: int) -> list[str]:
 
 
 def _plan(steps: Sequence[PlanStep], columns: int) -> list[str]:
-    looks: dict[str, tuple[str, style.Ink]] = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
+    looks: dict[str, tuple[str, layout.Ink]] = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
     lines = [f"{cyan('●')} {bold('plan')}"]
     for step in steps:
         mark, ink = looks.get(step.status, (dim("○"), str))

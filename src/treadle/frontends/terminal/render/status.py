@@ -21,9 +21,8 @@ from treadle.events import (
     TurnStarted,
     UsageUpdated,
 )
-from treadle.frontends.terminal.layout import fit, flowed
+from treadle.frontends.terminal.layout import bold, cyan, dim, fit, flowed, one_line, red, yellow
 from treadle.frontends.terminal.render.calls import duration
-from treadle.frontends.terminal.style import bold, cyan, dim, one_line, red, yellow
 
 if TYPE_CHECKING:
     from treadle import Thread
