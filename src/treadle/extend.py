@@ -1,5 +1,6 @@
 """What a tool, a feature or a provider of your own is written with."""
 
+from treadle.integrations.hooks.feature import HookInput, HookResult
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.hooks import Failure
 from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, Provider, ReplyEnd, Request, Sent, ToolSpec
@@ -12,7 +13,7 @@ from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome, Proceed, Tool, Traits
 
 __all__ = [
-    "ArgumentsDelta", "Call", "CancelToken", "Chunk", "Effects", "Failure", "Feature", "FunctionTool", "Model",
-    "Outcome", "Proceed", "Provider", "ReplyEnd", "Request", "Sent", "Slot", "State", "Step", "ThreadContext", "Tool",
-    "ToolSpec", "Traits", "Turn", "tool",
+    "ArgumentsDelta", "Call", "CancelToken", "Chunk", "Effects", "Failure", "Feature", "FunctionTool", "HookInput",
+    "HookResult", "Model", "Outcome", "Proceed", "Provider", "ReplyEnd", "Request", "Sent", "Slot", "State", "Step",
+    "ThreadContext", "Tool", "ToolSpec", "Traits", "Turn", "tool",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ from treadle.limits.until import Until
 from treadle.models.registry import Cooldown, ModelCard, NoModel
 from treadle.policy.grants import Grant
 from treadle.policy.trust import distrust, is_trusted, needs_trust, trust
-from treadle.runtime.budget import Budget
+from treadle.runtime.budget import Budget, Ledger
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.undo.checkpoints import Checkpoints, saved_threads
 from treadle.tools.commands.job import Job
@@ -22,8 +22,8 @@ from treadle.tools.commands.jobs import Jobs
 from treadle.tools.files.files import Files
 
 __all__ = [
-    "Budget", "Caveat", "Checkpoints", "Compaction", "ContextUsage", "Cooldown", "Files", "Grant", "Job", "Jobs", "Mcp",
-    "McpPrompt", "Memory", "ModelCard", "NoModel", "Permissions", "Point", "Profile", "ServerStatus", "Settings",
-    "Skill", "Skills", "ThreadInfo", "Threads", "Undo", "Until",
-    "conversation", "distrust", "is_trusted", "needs_trust", "saved_threads", "trust",
+    "Budget", "Caveat", "Checkpoints", "Compaction", "ContextUsage", "Cooldown", "Files", "Grant", "Job", "Jobs",
+    "Ledger", "Mcp", "McpPrompt", "Memory", "ModelCard", "NoModel", "Permissions", "Point", "Profile", "ServerStatus",
+    "Settings", "Skill", "Skills", "ThreadInfo", "Threads", "Undo", "Until", "conversation", "distrust", "is_trusted",
+    "needs_trust", "saved_threads", "trust",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -180,15 +181,11 @@ def test_a_closed_agent_starts_no_service_that_nothing_would_close(project):
         agent.service(Coroutines)
 
 
-def test_each_public_name_is_typed_and_loads_from_the_same_module():
+def test_each_main_name_loads_as_what_a_type_checker_takes_it_for():
     imports = (node for node in ast.walk(ast.parse(Path(treadle.__file__).read_text())) if type(node) is ast.ImportFrom)
-    typed = {
-        name.asname: node.module
-        for node in imports
-        for name in node.names
-        if name.name[0] != "_" and "." in node.module
-    }
+    homes = {name.name: node.module for node in imports for name in node.names if name.name in treadle.__all__}
 
-    assert typed == {name: f"treadle.{module}" for name, module in treadle._HOMES.items()}
-    assert [name for name in treadle.__all__ if not hasattr(treadle, name)] == []
-    assert {"Agent", "AsyncAgent", "Thread", "tool", "Call", "Feature", "TreadleError"} <= typed.keys()
+    assert homes.keys() == set(treadle.__all__)
+    assert [
+        name for name, home in homes.items() if getattr(treadle, name) is not getattr(import_module(home), name)
+    ] == []

@@ -128,7 +128,8 @@ class Thread(BaseThread):
 
     def __init__(self, agent: Agent, context: ThreadContext) -> None:
         super().__init__(agent, context)
-        self.listen(self._answer_prompts)
+        if agent.on_approval or agent.on_question:
+            self.listen(self._answer_prompts)
 
     @overload
     def run(self, prompt: str = "", *, images: Images = (), output: type[T]) -> TurnFinished[T]: ...
@@ -174,11 +175,7 @@ class Thread(BaseThread):
 
     def _follow(self, turn: Turn, wake: Callable[[], object] | None = None) -> Subscription:
         """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
-
-        def is_ours(event: Event) -> bool:
-            return event.turn_id == turn.id if isinstance(event, TurnFinished) else self._engine.turn in (None, turn)
-
-        events = self._engine.bus.subscribe(is_ours, wake)
+        events = self._engine.subscribe_to(turn, wake)
         try:
             self._submit(turn)
         except BaseException:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from treadle.kernel.bus import Bus
+from treadle.kernel.bus import Bus, Subscription
 from treadle.kernel.cancel import CancelToken, PendingAnswer, WorkClock
 from treadle.kernel.errors import (
     Cancelled,
@@ -26,6 +26,7 @@ from treadle.kernel.events import (
     Activity,
     Answer,
     ApprovalRequested,
+    Event,
     MessageAdded,
     Preparing,
     QuestionAsked,
@@ -105,6 +106,14 @@ class Engine:
             self._queue.append(turn)
             self._commands.notify()
         return turn
+
+    def subscribe_to(self, turn: Turn, wake: Callable[[], object] | None) -> Subscription:
+        """The events of one turn alone, from before it is queued."""
+
+        def is_its(event: Event) -> bool:
+            return event.turn_id == turn.id if isinstance(event, TurnFinished) else self.turn in (None, turn)
+
+        return self.bus.subscribe(is_its, wake)
 
     def steer(self, message: Message, turn_id: str | None = None) -> None:
         """Add input to the running turn, for its next step."""

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.tokens import BYTES_A_TOKEN, byte_length, text_tokens, tokens
+from treadle.base.tokens import BYTES_A_TOKEN, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta, UsageUpdated
@@ -282,11 +282,11 @@ class Meter:
 
     def count(self, chunk: Chunk) -> Chunk:
         if isinstance(chunk, TextDelta | ReasoningDelta):
-            self._written += byte_length(chunk.text)
+            self._written += len(chunk.text.encode(errors="replace"))
         elif isinstance(chunk, ArgumentsDelta):
-            self._drafted += byte_length(chunk.text)
+            self._drafted += len(chunk.text.encode(errors="replace"))
         elif isinstance(chunk, ToolCall):
-            self._written, self._drafted = self._written + byte_length(chunk.arguments), 0
+            self._written, self._drafted = self._written + len(chunk.arguments.encode(errors="replace")), 0
         elif isinstance(chunk, ReplyEnd):
             self.end = chunk
             _record_usage(self._thread, self.request, chunk, time.monotonic() - self._began)

@@ -109,7 +109,8 @@ class FunctionTool(Generic[P, R]):
         named = call.arguments | {p.name: call for p in self._signature.parameters if p.annotation is Call}
         placed = [named.pop(p.name) for p in self._signature.parameters if p.kind is p.POSITIONAL_ONLY]
         function: Function = self.function
-        match call.thread.agent.awaited(function(*placed, **named), call.cancel):
+        value = function(*placed, **named)
+        match call.thread.agent.awaited(value, call.cancel) if inspect.iscoroutine(value) else value:
             case ToolResult() | Outcome() as result:
                 return result
             case Image() as image:

@@ -88,6 +88,7 @@ class Pipeline:
 
     def step_config(self) -> StepConfig:
         thread, settings = self._thread, self._thread.settings
+        thread.refresh()
         self._middleware = [feature for feature in self._features if feature.wraps_calls]
         return StepConfig(
             thread.model,

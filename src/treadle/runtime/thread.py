@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -145,7 +146,7 @@ class ThreadContext:
     def profile(self) -> Profile:
         return profile_named(self.profile_name, self.settings)
 
-    @property
+    @cached_property
     def read_only(self) -> bool:
         """Whether the profile, or that of a thread above this one, forbids any change."""
         profile = profile_named(self.settings.profile or "default", self.settings)
@@ -155,10 +156,15 @@ class ThreadContext:
     def sandbox_mode(self) -> SandboxMode:
         return "read-only" if self.read_only else self.root.settings.sandbox
 
-    @property
+    @cached_property
     def output_limit(self) -> int:
         """The most characters that one result may add to the history: about a tenth of the window, within bounds."""
         return max(2_000, min(40_000, self.model.window * 4 // 10))
+
+    def refresh(self) -> None:
+        """Work out anew what follows from the settings and the model. In between, it is frozen."""
+        for name in ("read_only", "output_limit"):
+            vars(self).pop(name, None)
 
     def configure(self, changes: Layer) -> None:
         """Change settings: at once if the thread is idle, and otherwise for its next step."""
@@ -175,6 +181,7 @@ class ThreadContext:
             self.settings = settings
             if "model" in layer:
                 self._fallback = None
+            self.refresh()
             self.emit(SettingsChanged(tuple(layer)))
 
         self.engine.change(change)

@@ -28,7 +28,8 @@ class Toolbox(TurnHooks):
         self._named: dict[str, Tool] | None = None
         self._own: dict[str, Tool] = {}
         self._listed: tuple[object, tuple[ToolSpec, ...]] = (None, ())
-        self._unlisted: list[Tool] = []
+        self._offered: dict[str, Tool] = {}
+        """What the latest request could offer. Its features may have left some of these unlisted."""
 
     def replace(self, given: dict[str, Tool]) -> None:
         self.given, self._named = given, None
@@ -37,13 +38,16 @@ class Toolbox(TurnHooks):
         """What a request offers. It depends on nothing that changes by itself, so the prompt cache stays warm."""
         thread, named = self._thread, self._collect()
         profile = thread.profile
-        if (key := (thread.settings, profile, thread.model, thread.read_only, named)) != self._listed[0]:
+        if (
+            key := (thread.settings, profile, thread.model, thread.read_only, thread.root.settings.restricted, named)
+        ) != self._listed[0]:
             usual = [name for name, tool in named.items() if not tool.traits.deferred]
             names = [*usual, *profile.tools] if profile.listed is None else profile.listed
             names = [*names, *(name for name in usual if name in self._own)]
             offered = [named[name] for name in dict.fromkeys(names) if name in named and self.permits(named[name])]
-            self._unlisted = [tool for feature in self._features for tool in feature.unlisted(offered)]
-            specs = tuple(tool.spec for tool in offered if tool not in self._unlisted)
+            unlisted = [tool for feature in self._features for tool in feature.unlisted(offered)]
+            specs = tuple(tool.spec for tool in offered if tool not in unlisted)
+            self._offered = {tool.name: tool for tool in offered}
             self._listed = key, map_strings(specs, thread.redact)
             if thread.profile_name in thread.settings.profiles:
                 self._warn_of_unknown([*profile.tools, *(profile.listed or ())])
@@ -51,10 +55,10 @@ class Toolbox(TurnHooks):
 
     def searchable(self) -> list[Tool]:
         """The tools that can be called though a request does not offer them."""
-        offered = {spec.name for spec in self.listed()}
         late = (tool for feature in self._features for tool in feature.late_tools())
-        others = (tool for tool in (*self._by_name.values(), *late) if tool.name not in offered)
-        return [tool for tool in others if tool not in self._unlisted and self.permits(tool)]
+        return [
+            tool for tool in (*self._by_name.values(), *late) if tool.name not in self._offered and self.permits(tool)
+        ]
 
     @property
     def can_search(self) -> bool:
@@ -63,6 +67,8 @@ class Toolbox(TurnHooks):
 
     def find(self, name: str) -> Tool | None:
         """The tool of that name. It is called while a reply streams, so it does not block."""
+        if tool := self._offered.get(name):
+            return tool
         late = (tool for feature in self._features for tool in feature.late_tools(name) if tool.name == name)
         tool = self._by_name.get(name) or next(late, None)
         return tool if tool and self.permits(tool) else None
