@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from treadle.testing import call, shell
 from support.undo import commit
 
 ROOT = Path(__file__).parents[2]
-PAGES = (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
+PAGES = (ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
 
 
 def examples(page, language):
@@ -153,3 +154,11 @@ def test_each_link_within_the_project_leads_to_its_file_and_heading(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         file = page.parent / name if name else page
         assert file.exists() and (not anchor or anchor in anchors(file)), f"{name}#{anchor}"
+
+
+@pytest.mark.parametrize("module", ["", ".events", ".errors", ".extend", ".features", ".automation"])
+def test_the_reference_lists_exactly_the_public_names(module):
+    section = (ROOT / "docs/reference.md").read_text().split(f"## `treadle{module}`\n")[1].split("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", section)))
+
+    assert sorted(listed) == sorted(import_module(f"treadle{module}").__all__)

@@ -38,9 +38,8 @@ class Toolbox(TurnHooks):
         """What a request offers. It depends on nothing that changes by itself, so the prompt cache stays warm."""
         thread, named = self._thread, self._collect()
         profile = thread.profile
-        if (
-            key := (thread.settings, profile, thread.model, thread.read_only, thread.root.settings.restricted, named)
-        ) != self._listed[0]:
+        key = thread.settings, thread.root.settings, profile, thread.model, thread.read_only, named
+        if key != self._listed[0]:
             usual = [name for name, tool in named.items() if not tool.traits.deferred]
             names = [*usual, *profile.tools] if profile.listed is None else profile.listed
             names = [*names, *(name for name in usual if name in self._own)]
@@ -56,9 +55,8 @@ class Toolbox(TurnHooks):
     def searchable(self) -> list[Tool]:
         """The tools that can be called though a request does not offer them."""
         late = (tool for feature in self._features for tool in feature.late_tools())
-        return [
-            tool for tool in (*self._by_name.values(), *late) if tool.name not in self._offered and self.permits(tool)
-        ]
+        others = (tool for tool in (*self._by_name.values(), *late) if tool.name not in self._offered)
+        return [*filter(self.permits, others)]
 
     @property
     def can_search(self) -> bool:
