@@ -34,11 +34,11 @@ def judge(workspace, home):
 
 
 def effect(verdict):
-    return "deny" if verdict.refusal else "split" if verdict.advice else "ask" if verdict.concerns else "allow"
+    return "deny" if verdict.refusal else "split" if verdict.advice else "ask" if verdict.reasons else "allow"
 
 
 def rules(verdict):
-    return [rule for concern in verdict.concerns for rule in concern.rules]
+    return [rule for reason in verdict.reasons for rule in reason.rules]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_discarding_work_always_asks_unless_a_rule_spells_it_out(judge, line, mo
 
 
 def flagged(verdict):
-    words = shlex.split(" ".join(flag for concern in verdict.concerns for flag in concern.flags))
+    words = shlex.split(" ".join(flag for reason in verdict.reasons for flag in reason.flags))
     assert set(words[::2]) == {"--allow"}
     return words[1::2]
 

@@ -3,32 +3,25 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from treadle.base import hosts
-from treadle.base.access import NOTHING, Access, grantable
+from treadle.base.access import Access, grantable
 from treadle.base.config.settings import SandboxMode
-from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command, Script, Unexpanded, is_standard, path_of
+from treadle.base.shell.parser import Command, Script, path_of
 from treadle.kernel.errors import ToolError
-from treadle.policy.rules import HARMLESS, Rule, exact, narrow
+from treadle.policy.rules import Rule, exact, narrow
 
 NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed"]
-_ESCALATIONS: dict[str, NeedKind] = {
-    "read": "readable", "write": "writable", "host": "host", "dotenv": "dotenv", "unsandboxed": "unsandboxed",
-    "git": "git",
-}  # fmt: skip
+_FLAGS: tuple[NeedKind, ...] = ("git", "dotenv", "unsandboxed")
+"""The kinds that have no target. Each is a field of `Access`."""
 _HOST = r"(\*\.)?[\w-]+(\.[\w-]+)*\.?(:\d{1,5})?|\[[\da-f:.]+\](:\d{1,5})?"
 MAX_ESCALATIONS = 20
-
 _CHANGE_PROGRAMS = ("PATH", "BASH_ENV", "LD_", "DYLD_")
-_CHANGE_WHAT_THEY_NAME = ("mkdir", "rm", "tee", "touch")
 
 
 class Need(Struct, frozen=True):
@@ -36,18 +29,6 @@ class Need(Struct, frozen=True):
 
     kind: NeedKind
     target: str = ""
-
-    @property
-    def access(self) -> Access:
-        target = frozenset((self.target,))
-        return {
-            "readable": Access(read=target),
-            "writable": Access(write=target),
-            "host": Access(hosts=target),
-            "git": Access(git=True),
-            "dotenv": Access(dotenv=True),
-            "unsandboxed": Access(unsandboxed=True),
-        }[self.kind]
 
     @property
     def local(self) -> bool:
@@ -91,6 +72,12 @@ class Action(Struct, frozen=True):
         return [command for command in self.script.commands if not command.wrapper] if self.script else []
 
     @property
+    def understood(self) -> bool:
+        """Whether its commands are all known, and their names mean what they usually do."""
+        script = self.script
+        return bool(script and script.understood and not any(n.startswith(_CHANGE_PROGRAMS) for n in script.assigned))
+
+    @property
     def written(self) -> list[Path]:
         if self.script:
             return [write.path(write.words[1], self.cwd) for write in self.script.writes]
@@ -107,18 +94,14 @@ class Action(Struct, frozen=True):
 
 def needs_of(access: Access) -> tuple[Need, ...]:
     targets: dict[NeedKind, frozenset[str]] = {"readable": access.read, "writable": access.write, "host": access.hosts}
-    flags: dict[NeedKind, bool] = {"git": access.git, "dotenv": access.dotenv, "unsandboxed": access.unsandboxed}
-    return (
-        *(Need(kind, target) for kind, all_of_kind in targets.items() for target in sorted(all_of_kind)),
-        *(Need(kind) for kind, wanted in flags.items() if wanted),
-    )
+    targeted = (Need(kind, target) for kind, all_of_kind in targets.items() for target in sorted(all_of_kind))
+    return (*targeted, *(Need(kind) for kind in _FLAGS if getattr(access, kind)))
 
 
-def access_of(needs: tuple[Need, ...]) -> Access:
-    access = NOTHING
-    for need in needs:
-        access |= need.access
-    return access
+def access_of(needs: Sequence[Need]) -> Access:
+    targets = (frozenset(n.target for n in needs if n.kind == kind) for kind in ("writable", "readable", "host"))
+    write, read, named = targets
+    return Access(write, read, named, *(Need(kind) in needs for kind in _FLAGS))
 
 
 def escalation(escalate: object, cwd: Path) -> tuple[tuple[Need, ...], str]:
@@ -128,27 +111,50 @@ def escalation(escalate: object, cwd: Path) -> tuple[tuple[Need, ...], str]:
     if not escalate or str(escalate).strip().lower() in ("", "false", "no", "none", "null"):
         return (), ""
     wishes, reason = (*re.split(r"(?:^|\s)#", str(escalate), maxsplit=1), "")[:2]
-    return tuple(_wished(wishes, cwd)), reason.strip()
+    if len(requests := wishes.strip(" ;").split(";")) > MAX_ESCALATIONS:
+        raise ToolError(f"Not run: escalate takes at most {MAX_ESCALATIONS} requests.")
+    return tuple(_requested(request, cwd) for request in requests), reason.strip()
 
 
-def _wished(wishes: str, cwd: Path) -> Iterator[Need]:
-    for number, wish in enumerate(wishes.strip(" ;").split(";")):
-        word, target = (*re.split(r"[\s:=]+", wish.strip(), maxsplit=1), "")[:2]
-        kind, target = _ESCALATIONS.get(word.lower()), target.strip("'\"")
-        if number >= MAX_ESCALATIONS:
-            raise ToolError(f"Not run: escalate takes at most {MAX_ESCALATIONS} requests.")
-        if kind == "host" and re.fullmatch(_HOST, target.lower()):
-            yield Need(kind, target.lower())
-        elif kind in ("readable", "writable") and target:
-            path = os.path.realpath(path_of(target, cwd))
-            yield Need(kind, grantable(path) if kind == "writable" else path)
-        elif kind in ("git", "dotenv", "unsandboxed"):
-            yield Need(kind)
-        else:
-            raise ToolError(
-                "Not run: escalate is not understood. Leave it out unless the sandbox is in the way. Otherwise "
-                'write it as in "write ~/.config/app; host example.com # the reason", with dotenv or unsandboxed.'
-            )
+def _requested(request: str, cwd: Path) -> Need:
+    word, target = (*re.split(r"[\s:=]+", request.strip(), maxsplit=1), "")[:2]
+    word, target = word.lower(), target.strip("'\"")
+    if word == "host" and re.fullmatch(_HOST, target.lower()):
+        return Need("host", target.lower())
+    if word in ("read", "write") and target:
+        path = os.path.realpath(path_of(target, cwd))
+        return Need("readable", path) if word == "read" else Need("writable", grantable(path))
+    if flag := next((kind for kind in _FLAGS if kind == word), None):
+        return Need(flag)
+    raise ToolError(
+        "Not run: escalate is not understood. Leave it out unless the sandbox is in the way. Otherwise "
+        'write it as in "write ~/.config/app; host example.com # the reason", with dotenv or unsandboxed.'
+    )
+
+
+class ApprovalReason(Struct, frozen=True):
+    """One reason to ask."""
+
+    text: str
+    rules: tuple[str, ...] = ()
+    """What a remembered answer saves. With none, it always prompts."""
+    flags: tuple[str, ...] = ()
+    """What would allow it where nobody can be asked."""
+    personal: bool = False
+    """Whether the user wants to be asked, so a reviewer model may not answer."""
+    and_next: bool = False
+    """Whether its answer also stands for the next public host that the call goes on to."""
+
+    @classmethod
+    def for_rules(cls, text: str, rules: Sequence[str], *, remember: bool = True) -> Self:
+        rules = tuple(dict.fromkeys(rules))
+        return cls(text, rules if remember else (), tuple(f"--allow {shlex.quote(rule)}" for rule in rules))
+
+    @classmethod
+    def for_commands(cls, text: str, commands: Sequence[Command]) -> Self:
+        """It is not remembered if a word that only the shell knows would widen a rule."""
+        remember = all(command.plain or narrow(command) != exact(command) for command in commands)
+        return cls.for_rules(text, [*map(narrow, commands)], remember=remember)
 
 
 class Policy(Struct, frozen=True):
@@ -167,120 +173,11 @@ class Policy(Struct, frozen=True):
     def allowing(self, kind: str) -> list[Rule]:
         return [rule for rule in self.allow if rule.kind == kind]
 
+    def uncovered(self, commands: Sequence[Command], kind: str = "shell") -> list[Command]:
+        return [command for command in commands if not any(r.allows_command(command) for r in self.allowing(kind))]
 
-class ApprovalReason(Struct, frozen=True):
-    """One reason to ask."""
-
-    reason: str
-    rules: tuple[str, ...] = ()
-    """What a remembered answer saves. With none, it always prompts."""
-    flags: tuple[str, ...] = ()
-    """What would allow it where nobody can be asked."""
-    personal: bool = False
-    """Whether the user wants to be asked, so a reviewer model may not answer."""
-    and_next: bool = False
-    """Whether its answer also stands for the next public host that the call goes on to."""
-
-
-def confirmation(action: Action, reason: str, policy: Policy) -> ApprovalReason | None:
-    """A reason to ask that no answer can settle for later. Only a rule for this very call does."""
-    if any(rule.pattern in ("*", action.subject.strip()) for rule in policy.allowing("confirmed")):
-        return None
-    return ApprovalReason(reason, flags=allow_flags(f"confirmed({action.subject.strip() or '*'})"))
-
-
-def for_commands(reason: str, commands: Sequence[Command]) -> ApprovalReason:
-    """A reason to ask about commands. It is not remembered if a word that only the shell knows would widen a rule."""
-    rules = [narrow(command) for command in commands]
-    remember = all(is_plain(command) or rule != exact(command) for command, rule in zip(commands, rules, strict=True))
-    return rememberable(reason, rules, remember=remember)
-
-
-def rememberable(reason: str, rules: Sequence[str], *, remember: bool = True) -> ApprovalReason:
-    return ApprovalReason(reason, tuple(dict.fromkeys(rules)) if remember else (), allow_flags(*rules))
-
-
-def allow_flags(*rules: str) -> tuple[str, ...]:
-    return tuple(f"--allow {shlex.quote(rule)}" for rule in dict.fromkeys(rules))
-
-
-def understood(action: Action) -> bool:
-    """Whether its commands are all known, and their names mean what they usually do."""
-    script = action.script
-    return bool(script and script.understood and not any(name.startswith(_CHANGE_PROGRAMS) for name in script.assigned))
-
-
-def uncovered_by(commands: Sequence[Command], rules: Sequence[Rule]) -> list[Command]:
-    return [command for command in commands if not any(rule.allows_command(command) for rule in rules)]
-
-
-def is_plain(command: Command) -> bool:
-    return not any(isinstance(word, Unexpanded) for word in command.words)
-
-
-def writers(action: Action, policy: Policy) -> list[Command]:
-    """The git commands that are known to change a protected repository."""
-    return [
-        command
-        for command in action.commands
-        if hazards.git_writes(command) and _in_repository(command, action, policy)
-    ]
-
-
-def unmet_git(reason: str, action: Action, policy: Policy) -> ApprovalReason | None:
-    """The reason to ask before a line may write to `.git`. The sandbox gives that to all of it, so all is judged."""
-    if not (parts := writers(action, policy)):
-        parts = [command for command in action.commands if command.program not in HARMLESS]
-        if not (parts and understood(action)) or _stray_writes(action):
-            return confirmation(action, reason, policy)
-    if not (uncovered := uncovered_by(parts, policy.allowing("shell"))):
-        return None
-    safe = [command for command in uncovered if not hazards.destructive(command, action.cwd, policy.workspace)]
-    asked = for_commands(reason, safe)
-    if safe != uncovered:  # leave to discard work is never remembered
-        asked = replace(asked, rules=())
-    others = other_commands_in_line(action, policy)
-    return replace(asked, flags=(*asked.flags, *others.flags)) if others else asked
-
-
-def other_commands_in_line(action: Action, policy: Policy) -> ApprovalReason | None:
-    """The parts of the line that no rule allows, and that could use the access which its git commands get."""
-    if not (known := writers(action, policy)):
-        return None
-    if not understood(action):
-        return confirmation(action, "a command that cannot be told in advance", policy)
-    if stray := _stray_writes(action):
-        return confirmation(action, _quoted(stray[0]), policy)
-    others = [command for command in action.commands if command not in known and not _leaves_git_alone(command)]
-    uncovered = uncovered_by(others, policy.allowing("shell"))
-    return for_commands(_quoted(uncovered[0]), uncovered) if uncovered else None
-
-
-def _quoted(command: Command) -> str:
-    return f"`{' '.join(command.words)[:100]}`"
-
-
-def _leaves_git_alone(command: Command) -> bool:
-    usual = command.program in (*HARMLESS, *_CHANGE_WHAT_THEY_NAME, "exit", "set", "sleep", "[")
-    return is_standard(command.words[0]) and (usual or hazards.git_reads(command))
-
-
-def _stray_writes(action: Action) -> list[Command]:
-    """The redirections and file commands whose target is in a `.git`, or known only to the shell."""
-    changers = [command for command in action.commands if command.program in _CHANGE_WHAT_THEY_NAME]
-    return [
-        command
-        for command in (*changers, *(action.script.writes if action.script else ()))
-        if not is_plain(command)
-        or "$" in command.folder
-        or any(".git" in Path(os.path.realpath(command.path(word, action.cwd))).parts for word in command.words[1:])
-    ]
-
-
-def _in_repository(command: Command, action: Action, policy: Policy) -> bool:
-    """Whether git would work in a repository of the workspace. One elsewhere, as in /tmp, is not protected."""
-    folder = hazards.git_folder(command, action.cwd)
-    if not folder.is_relative_to(policy.workspace):
-        return False
-    down = accumulate(folder.relative_to(policy.workspace).parts, Path.joinpath, initial=policy.workspace)
-    return any(os.path.lexists(above / ".git") for above in takewhile(os.path.isdir, down))
+    def confirmation(self, action: Action, text: str) -> ApprovalReason | None:
+        """A reason to ask that no answer can settle for later. Only a rule for this very call does."""
+        if any(rule.pattern in ("*", action.subject.strip()) for rule in self.allowing("confirmed")):
+            return None
+        return ApprovalReason.for_rules(text, [f"confirmed({action.subject.strip() or '*'})"], remember=False)

@@ -8,33 +8,21 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command
-from treadle.policy.action import (
-    Action,
-    ApprovalReason,
-    Need,
-    Policy,
-    allow_flags,
-    confirmation,
-    for_commands,
-    is_plain,
-    other_commands_in_line,
-    rememberable,
-    uncovered_by,
-    understood,
-    unmet_git,
-    writers,
-)
-from treadle.policy.rules import AT, END, Rule, exact, forms, is_install, narrow, prepares_install
+from treadle.base.shell.parser import Command, is_standard
+from treadle.policy.action import Action, ApprovalReason, Need, Policy
+from treadle.policy.rules import AT, END, HARMLESS, Rule, exact, forms, is_install, narrow, prepares_install
 
 AND_NEXT = "It installs packages, so this time that also admits the next public host, from which they may come."
-
+_CHANGING = ("writable", "git", "unsandboxed")
+_CHANGE_WHAT_THEY_NAME = ("mkdir", "rm", "tee", "touch")
+_LEAVE_GIT_ALONE = (*HARMLESS, *_CHANGE_WHAT_THEY_NAME, "exit", "set", "sleep", "[")
 _UNJUDGED = "The rules cannot tell what it runs, and there is no sandbox."
 
 
@@ -50,74 +38,68 @@ def implied(action: Action, policy: Policy) -> Iterator[Need]:
 
 
 def unmet(need: Need, action: Action, policy: Policy) -> ApprovalReason | None:
-    reason = f"It wants to {need}."
-    if policy.mode == "read-only" and changes_things(need):
-        return ApprovalReason(f"{reason} The sandbox is read-only.", flags=("--sandbox workspace-write",))
+    text = f"It wants to {need}."
+    if policy.mode == "read-only" and need.kind in _CHANGING:
+        return ApprovalReason(f"{text} The sandbox is read-only.", flags=("--sandbox workspace-write",))
     match need.kind:
         case "host":
             return _unmet_host(need, policy)
         case "git":
-            return unmet_git(reason, action, policy)
+            return unmet_git(text, action, policy)
         case "dotenv":
-            rules = policy.allowing("dotenv")
-            named = action.commands and understood(action) and not uncovered_by(action.commands, rules)
-            if named or any(rule.pattern == "*" for rule in rules):
-                return None
-            return rememberable(reason, ["dotenv(*)"])
+            named = action.commands and action.understood and not policy.uncovered(action.commands, "dotenv")
+            allowed = named or any(rule.pattern == "*" for rule in policy.allowing("dotenv"))
+            return None if allowed else ApprovalReason.for_rules(text, ["dotenv(*)"])
         case "unsandboxed":
-            return _unmet_escape(reason, action, policy)
+            return _unmet_escape(text, action, policy)
     if any(rule.allows_path(Path(need.target), policy.workspace) for rule in policy.allowing(need.kind)):
         return None
-    rule = f"{need.kind}({glob.escape(need.target)})"
-    folder = need.kind == "writable" and os.path.isdir(need.target)
-    flags = (f"--add-dir {shlex.quote(need.target)}",) if folder else allow_flags(rule)
     # To create `~/file` takes the whole home folder, which is too much to give for good at a prompt.
-    return ApprovalReason(reason, () if policy.home.is_relative_to(need.target) else (rule,), flags)
+    remember = not policy.home.is_relative_to(need.target)
+    asked = ApprovalReason.for_rules(text, [f"{need.kind}({glob.escape(need.target)})"], remember=remember)
+    folder = need.kind == "writable" and os.path.isdir(need.target)
+    return replace(asked, flags=(f"--add-dir {shlex.quote(need.target)}",)) if folder else asked
 
 
 def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool) -> ApprovalReason | None:
     """As for any host, except that a `network` rule may cover the command, and that an install saves such a rule."""
-    concern = _unmet_host(need, policy)
-    if not concern or need.local or not understood(action):
-        return concern
+    reason = _unmet_host(need, policy)
+    if not reason or need.local or not action.understood:
+        return reason
     parts = [command for command in action.commands if not prepares_install(command)]
-    uncovered = uncovered_by(parts, [rule for rule in policy.allowing("network") if rule.matches_host(need.target)])
+    rules = [rule for rule in policy.allowing("network") if rule.matches_host(need.target)]
+    uncovered = [command for command in parts if not any(rule.allows_command(command) for rule in rules)]
     if parts and not uncovered:
         return None
     if not any(map(is_install, parts)):
-        return concern
+        return reason
     commands = [narrow(command) for command in uncovered]
     # Where nobody is asked, the install stops at its index, so a flag cannot name the hosts that come after.
-    concern = replace(concern, flags=allow_flags(*(f"network({command})" for command in commands)))
+    reason = replace(reason, flags=ApprovalReason.for_rules("", [f"network({each})" for each in commands]).flags)
     if all(map(is_install, uncovered)):
         host = shlex.quote(_host_pattern(need))
-        concern = replace(concern, rules=tuple(f"network({command} {AT} {host})" for command in commands))
-    return replace(concern, reason=f"{concern.reason} {AND_NEXT}", and_next=True) if first else concern
+        reason = replace(reason, rules=tuple(f"network({command} {AT} {host})" for command in commands))
+    return replace(reason, text=f"{reason.text} {AND_NEXT}", and_next=True) if first else reason
 
 
-def changes_things(need: Need) -> bool:
-    return need.kind in ("writable", "git", "unsandboxed")
-
-
-def _unmet_escape(reason: str, action: Action, policy: Policy) -> ApprovalReason | None:
+def _unmet_escape(text: str, action: Action, policy: Policy) -> ApprovalReason | None:
     """With nothing left to judge it, a line must be plain, and even its wrappers must be allowed."""
     script = action.script
     if not (script and script.understood and action.commands):
-        return ApprovalReason(reason, flags=("--sandbox off",))
+        return ApprovalReason(text, flags=("--sandbox off",))
     if script.assigned or script.writes or not script.literal:
         # It has a subject of its own, so that confirming the line for another reason does not also let it out.
         subject = f"unsandboxed: {action.subject.strip()}"
         confirmed = any(rule.pattern == subject for rule in policy.allowing("confirmed"))
-        return None if confirmed else ApprovalReason(reason, flags=allow_flags(f"confirmed({subject})"))
-    uncovered = uncovered_by(script.commands, policy.allowing("unsandboxed"))
+        return None if confirmed else ApprovalReason.for_rules(text, [f"confirmed({subject})"], remember=False)
+    uncovered = policy.uncovered(script.commands, "unsandboxed")
     rules = [f"unsandboxed({exact(command)})" for command in uncovered]
-    return rememberable(reason, rules, remember=all(map(is_plain, uncovered))) if uncovered else None
+    return ApprovalReason.for_rules(text, rules, remember=all(c.plain for c in uncovered)) if uncovered else None
 
 
 def _unmet_host(need: Need, policy: Policy) -> ApprovalReason | None:
-    if any(
-        rule.matches_host(need.target) and not ("*" in rule.pattern and need.local) for rule in policy.allowing("host")
-    ):
+    rules = [rule for rule in policy.allowing("host") if not ("*" in rule.pattern and need.local)]
+    if any(rule.matches_host(need.target) for rule in rules):
         return None
     host = _host_pattern(need)
     return ApprovalReason(f"It wants to {need}.", (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
@@ -128,10 +110,10 @@ def _host_pattern(need: Need) -> str:
 
 
 class Verdict(Struct, frozen=True):
-    """A refusal denies. Otherwise concerns ask, and with neither the action is allowed."""
+    """A refusal denies. Otherwise reasons ask, and with neither the action is allowed."""
 
     refusal: str = ""
-    concerns: tuple[ApprovalReason, ...] = ()
+    reasons: tuple[ApprovalReason, ...] = ()
     needs: tuple[Need, ...] = ()
     """What the call is given if it goes ahead."""
     advice: str = ""
@@ -142,21 +124,19 @@ def decide(action: Action, policy: Policy) -> Verdict:
     needs = () if policy.mode == "off" else tuple(dict.fromkeys((*action.needs, *implied(action, policy))))
     if refusal := next(_refusals(action, needs, policy), ""):
         return Verdict(refusal)
-    concerns = [
-        ApprovalReason(f"The rule `{rule.text}` asks.", personal=True)
-        for rule in _hits(policy.ask, action, needs, policy)
-    ]
-    concerns += _hazards(action, policy)
-    concerns += filter(None, (unmet(need, action, policy) for need in needs))
-    concerns += _by_default(action, policy)
+    asking = _hits(policy.ask, action, needs, policy)
+    reasons = [ApprovalReason(f"The rule `{rule.text}` asks.", personal=True) for rule in asking]
+    reasons += _hazards(action, policy)
+    reasons += filter(None, (unmet(need, action, policy) for need in needs))
+    reasons += _by_default(action, policy)
     # Whoever is asked sees the whole line. With nobody asked, nothing may ride on a rule for git.
-    by_rule = not concerns and Need("git") in needs and Need("unsandboxed") not in needs
+    by_rule = not reasons and Need("git") in needs and Need("unsandboxed") not in needs
     if by_rule and (riding := other_commands_in_line(action, policy)):
         return Verdict(
-            advice=f"Only git may write to .git, and this line also has {riding.reason}. Send the git commands in a "
+            advice=f"Only git may write to .git, and this line also has {riding.text}. Send the git commands in a "
             "shell call of their own, and the rest in another. One reply can hold both: they run in order."
         )
-    return Verdict("", tuple(dict.fromkeys(concerns)), needs)
+    return Verdict("", tuple(dict.fromkeys(reasons)), needs)
 
 
 def decide_host(action: Action, need: Need, policy: Policy, *, first: bool = True) -> Verdict:
@@ -164,18 +144,18 @@ def decide_host(action: Action, need: Need, policy: Policy, *, first: bool = Tru
     if rule := next((rule for rule in policy.deny if _forbids(rule, need, action, policy)), None):
         return Verdict(f"the rule `{rule.text}` denies it")
     if rule := next((rule for rule in policy.ask if _forbids(rule, need, action, policy)), None):
-        return Verdict(concerns=(ApprovalReason(f"It wants to {need}. The rule `{rule.text}` asks.", personal=True),))
-    concern = unmet_connection(need, action, policy, first=first)
-    return Verdict(concerns=(concern,) if concern else ())
+        return Verdict(reasons=(ApprovalReason(f"It wants to {need}. The rule `{rule.text}` asks.", personal=True),))
+    reason = unmet_connection(need, action, policy, first=first)
+    return Verdict(reasons=(reason,) if reason else ())
 
 
 def _refusals(action: Action, needs: Sequence[Need], policy: Policy) -> Iterator[str]:
     for command in (*action.script.commands, *action.script.writes) if action.script else ():
-        if reason := hazards.forbidden(command, action.cwd, policy.home):
-            yield f"{reason}, which nothing can allow"
+        if text := hazards.forbidden(command, action.cwd, policy.home):
+            yield f"{text}, which nothing can allow"
     for rule in _hits(policy.deny, action, needs, policy):
         yield f"the rule `{rule.text}` denies it"
-    if policy.planning and any(map(changes_things, needs)):
+    if policy.planning and any(need.kind in _CHANGING for need in needs):
         yield "this profile is read-only"
 
 
@@ -186,7 +166,7 @@ def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: 
             paths = action.named if rule.kind == "read" else action.written
             hit = any(rule.denies_path(path, policy.workspace) for path in paths)
         else:
-            hit = rule.names_tool(action.tool) or (rule.kind == "shell" and _catches(rule, action))
+            hit = rule.names_tool(action.tool) or (rule.kind == "shell" and rule.denies_script(action.script))
         if hit or any(_forbids(rule, need, action, policy) for need in needs):
             yield rule
 
@@ -196,51 +176,100 @@ def _forbids(rule: Rule, need: Need, action: Action, policy: Policy) -> bool:
     if need.kind == "git":
         return rule.words == ("git", "commit") and any(map(rule.allows_command, action.commands))
     if need.kind == "host":
-        return (rule.kind == "host" or (rule.kind == "network" and _catches(rule, action))) and rule.matches_host(
-            need.target
-        )
+        applies = rule.kind == "host" or (rule.kind == "network" and rule.denies_script(action.script))
+        return applies and rule.matches_host(need.target)
     if need.target:
         kinds = (need.kind, "read" if need.kind == "readable" else "edit")
         return rule.kind in kinds and rule.allows_path(Path(need.target), policy.workspace)
-    return rule.kind == need.kind and (rule.pattern == "*" or _catches(rule, action))
-
-
-def _catches(rule: Rule, action: Action) -> bool:
-    return action.script is not None and any(map(rule.denies_command, action.script.commands))
+    return rule.kind == need.kind and (rule.pattern == "*" or rule.denies_script(action.script))
 
 
 def _hazards(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
     """Only a rule that itself spells out the danger allows it: `git reset --hard` does, and `git *` does not."""
     for command in () if policy.planning else action.commands:
-        if reason := hazards.destructive(command, action.cwd, policy.workspace):
+        if text := hazards.destructive(command, action.cwd, policy.workspace):
             spelling_it_out = (
                 rule.words[-1] == END or hazards.destructive(Command(rule.words), action.cwd, policy.workspace)
                 for rule in policy.allowing("shell")
                 if rule.allows_command(command) and rule.words[-1] != "*"
             )
             if not any(spelling_it_out):
-                yield ApprovalReason(reason, flags=allow_flags(exact(command)))
+                yield ApprovalReason.for_rules(text, [exact(command)], remember=False)
     unjudged = policy.mode == "off" and action.script and not action.script.understood and (policy.deny or policy.ask)
-    if unjudged and (concern := confirmation(action, _UNJUDGED, policy)):
-        yield concern
+    if unjudged and (reason := policy.confirmation(action, _UNJUDGED)):
+        yield reason
 
 
 def _by_default(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
-    """The concerns of a tool that needs approval, or of any change when the approval policy is `always`."""
-    if not (action.needs_approval or (policy.ask_always and action.changes)):
+    """The reasons to ask about a tool that needs approval, or any change when the approval policy is `always`."""
+    asks = action.needs_approval or (policy.ask_always and action.changes)
+    if not asks or any(rule.names_tool(action.tool) for rule in policy.allow):
         return
-    reason = "This tool needs approval." if action.needs_approval else "The approval policy is `always`."
-    if any(rule.names_tool(action.tool) for rule in policy.allow):
-        return
-    if action.script and not understood(action):
-        if concern := confirmation(action, reason, policy):
-            yield concern
+    text = "This tool needs approval." if action.needs_approval else "The approval policy is `always`."
+    if action.script and not action.understood:
+        yield from filter(None, [policy.confirmation(action, text)])
         return
     if not (action.script or action.written):
-        yield rememberable(reason, [action.tool])
-    if uncovered := uncovered_by(action.commands, policy.allowing("shell")):
-        yield for_commands(reason, uncovered)
+        yield ApprovalReason.for_rules(text, [action.tool])
+    if uncovered := policy.uncovered(action.commands):
+        yield ApprovalReason.for_commands(text, uncovered)
     for path in action.written:
         if not all(any(r.allows_path(form, policy.workspace) for r in policy.allowing("edit")) for form in forms(path)):
             shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in forms(path))
-            yield rememberable(reason, [f"edit({glob.escape(form)})" for form in shown])
+            yield ApprovalReason.for_rules(text, [f"edit({glob.escape(form)})" for form in shown])
+
+
+def writers(action: Action, policy: Policy) -> list[Command]:
+    """The git commands that are known to change a protected repository."""
+    return [each for each in action.commands if hazards.git_writes(each) and _in_repository(each, action, policy)]
+
+
+def unmet_git(text: str, action: Action, policy: Policy) -> ApprovalReason | None:
+    """The reason to ask before a line may write to `.git`. The sandbox gives that to all of it, so all is judged."""
+    if not (parts := writers(action, policy)):
+        parts = [command for command in action.commands if command.program not in HARMLESS]
+        if not (parts and action.understood) or _stray_writes(action):
+            return policy.confirmation(action, text)
+    if not (uncovered := policy.uncovered(parts)):
+        return None
+    safe = [command for command in uncovered if not hazards.destructive(command, action.cwd, policy.workspace)]
+    asked = ApprovalReason.for_commands(text, safe)
+    if safe != uncovered:  # leave to discard work is never remembered
+        asked = replace(asked, rules=())
+    others = other_commands_in_line(action, policy)
+    return replace(asked, flags=(*asked.flags, *others.flags)) if others else asked
+
+
+def other_commands_in_line(action: Action, policy: Policy) -> ApprovalReason | None:
+    """The parts of the line that no rule allows, and that could use the access which its git commands get."""
+    if not (known := writers(action, policy)):
+        return None
+    if not action.understood:
+        return policy.confirmation(action, "a command that cannot be told in advance")
+    if stray := _stray_writes(action):
+        return policy.confirmation(action, f"`{stray[0]}`")
+    harmless = [each for each in action.commands if each.program in _LEAVE_GIT_ALONE or hazards.git_reads(each)]
+    known += [command for command in harmless if is_standard(command.words[0])]
+    uncovered = policy.uncovered([command for command in action.commands if command not in known])
+    return ApprovalReason.for_commands(f"`{uncovered[0]}`", uncovered) if uncovered else None
+
+
+def _stray_writes(action: Action) -> list[Command]:
+    """The redirections and file commands whose target is in a `.git`, or known only to the shell."""
+    changers = [command for command in action.commands if command.program in _CHANGE_WHAT_THEY_NAME]
+    return [
+        command
+        for command in (*changers, *(action.script.writes if action.script else ()))
+        if not command.plain
+        or "$" in command.folder
+        or any(".git" in Path(os.path.realpath(command.path(word, action.cwd))).parts for word in command.words[1:])
+    ]
+
+
+def _in_repository(command: Command, action: Action, policy: Policy) -> bool:
+    """Whether git would work in a repository of the workspace. One elsewhere, as in /tmp, is not protected."""
+    folder = hazards.git_folder(command, action.cwd)
+    if not folder.is_relative_to(policy.workspace):
+        return False
+    down = accumulate(folder.relative_to(policy.workspace).parts, Path.joinpath, initial=policy.workspace)
+    return any(os.path.lexists(above / ".git") for above in takewhile(os.path.isdir, down))

@@ -2,13 +2,13 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+import threading
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from treadle.base.config.folders import Folders, private_folder, stamp_of, write_private
+from treadle.base.config.folders import Folders, private_folder, write_private
 from treadle.kernel.errors import ConfigError
 
 Reach = Literal["thread", "project", "always"]
@@ -35,49 +35,41 @@ class Grants:
     def __init__(self, folders: Folders | None, workspace: Path) -> None:
         self._file = folders.data / "grants.json" if folders else None
         self._project = os.fsencode(workspace).decode(errors="backslashreplace")
-        self._in_memory: dict[Grant, None] = {}
-        self._read: tuple[object, _Saved] = (None, _Saved(VERSION))
+        self._in_memory: tuple[Grant, ...] = ()
+        self._changing = threading.Lock()
 
     def all(self) -> list[Grant]:
         """Every one, with what another Treadle has saved meanwhile."""
-        saved = self._saved().grants
+        saved = self._saved()
         return [*self._in_memory, *saved.get(self._project, ()), *saved.get("", ())]
 
-    def add(self, grant: Grant) -> None:
-        if grant.reach == "thread" or not self._file:
-            self._in_memory[grant] = None
-        else:
-            self._change(self._file, grant.reach, lambda grants: tuple(dict.fromkeys((*grants, grant))))
+    def set(self, grant: Grant, *, present: bool) -> None:
+        """Add or remove one."""
 
-    def remove(self, grant: Grant) -> None:
-        if grant.reach == "thread" or not self._file:
-            self._in_memory.pop(grant, None)
-        else:
-            self._change(self._file, grant.reach, lambda grants: tuple(other for other in grants if other != grant))
+        def changed(grants: tuple[Grant, ...]) -> tuple[Grant, ...]:
+            return tuple(dict.fromkeys((*grants, grant))) if present else tuple(g for g in grants if g != grant)
 
-    def _change(self, file: Path, reach: Reach, change: Callable[[tuple[Grant, ...]], tuple[Grant, ...]]) -> None:
-        key = self._project if reach == "project" else ""
-        folder = os.open(private_folder(file.parent), os.O_RDONLY)
+        if grant.reach == "thread" or not self._file:
+            with self._changing:
+                self._in_memory = changed(self._in_memory)
+            return
+        key = self._project if grant.reach == "project" else ""
+        folder = os.open(private_folder(self._file.parent), os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            grants = self._saved().grants
-            saved = _Saved(VERSION, grants | {key: change(grants.get(key, ()))})
-            write_private(file, msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
+            grants = self._saved()
+            saved = _Saved(VERSION, grants | {key: changed(grants.get(key, ()))})
+            write_private(self._file, msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
         finally:
             os.close(folder)
 
-    def _saved(self) -> _Saved:
-        if not self._file:
-            return _Saved(VERSION)
+    def _saved(self) -> dict[str, tuple[Grant, ...]]:
         try:
-            if (stamp := stamp_of(self._file)) is None or stamp != self._read[0]:
-                self._read = stamp, msgspec.json.decode(self._file.read_text("utf-8-sig"), type=_Saved)
+            saved = self._file and msgspec.json.decode(self._file.read_text("utf-8-sig"), type=_Saved)
         except FileNotFoundError:
-            return _Saved(VERSION)
+            return {}
         except (OSError, ValueError) as error:  # going on without it would lose its denials
-            raise ConfigError(
-                f"Cannot read the remembered answers in {self._file}: {error}. Fix or delete it."
-            ) from None
-        if self._read[1].version > VERSION:
+            raise ConfigError(f"Cannot read the saved answers in {self._file}: {error}. Fix or delete it.") from None
+        if saved and saved.version > VERSION:
             raise ConfigError(f"{self._file} is from a newer Treadle. Upgrade, or delete it.")
-        return self._read[1]
+        return saved.grants if saved else {}

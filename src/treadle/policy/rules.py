@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from treadle.base import hosts
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command, Unexpanded, has_option, is_standard
+from treadle.base.shell.parser import Command, Script, Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
 
 KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
@@ -65,12 +65,10 @@ class Rule(Struct, frozen=True):
     """The pattern for the hosts of a `host` or `network` rule."""
 
     def names_tool(self, name: str) -> bool:
-        if self.text != self.pattern:
-            return False
         name, pattern = name.lower(), _TOOLS.get(self.pattern, self.pattern).lower()
-        if (pattern, name) == ("edit", "apply_patch"):  # some models are offered that in its place
-            return True
-        return fnmatchcase(name, pattern) or (pattern.startswith("mcp__") and name.startswith(f"{pattern}__"))
+        substitute = (pattern, name) == ("edit", "apply_patch")  # some models are offered that in its place
+        of_server = pattern.startswith("mcp__") and name.startswith(f"{pattern}__")
+        return self.text == self.pattern and (substitute or of_server or fnmatchcase(name, pattern))
 
     def allows_command(self, command: Command) -> bool:
         """Whether the command certainly starts with the rule's words."""
@@ -102,6 +100,9 @@ class Rule(Struct, frozen=True):
         rest = iter(operands)
         in_order = all(any(fnmatchcase(operand, word) for operand in rest) for word in wanted)
         return in_order and all(has_option(arguments, option) for option in options)
+
+    def denies_script(self, script: Script | None) -> bool:
+        return script is not None and any(map(self.denies_command, script.commands))
 
     def matches_host(self, target: str) -> bool:
         """Whether its hosts include `target`, which is `host` or `host:port`."""
@@ -143,7 +144,17 @@ class Rule(Struct, frozen=True):
 @lru_cache(maxsize=4096)
 def rule_of(text: str) -> Rule:
     """The parsed rule. Raises `ConfigError` if it could match nothing, since an ignored `deny` is a hole."""
-    kind, pattern = _kind_and_pattern(text := text.strip())
+    kind, pattern = "shell", (text := text.strip())
+    if found := re.fullmatch(r"(?s)([\w-]+)\((.*)\)", text):
+        kind, pattern = _SYNONYMS.get(found[1].lower(), found[1].lower()), found[2].strip()
+    elif re.match(r"[\w-]+\(", text):
+        raise ConfigError(f"The rule `{text}` lacks its closing parenthesis.")
+    if kind not in KINDS:
+        raise ConfigError(f"The rule `{text}` is of no known kind. Use a command, a tool, or: {', '.join(KINDS)}.")
+    if not pattern:
+        raise ConfigError(f"The rule `{text}` is empty. `*` matches anything.")
+    if "\0" in pattern:
+        raise ConfigError(f"The rule {text!r} has a NUL character, which no command or path can have.")
     if kind == "host":
         return Rule(text, kind, pattern, host=pattern)
     if kind not in _OF_COMMANDS:
@@ -191,27 +202,10 @@ def spelled(words: Sequence[str]) -> str:
     return " ".join("*" if isinstance(word, Unexpanded) else shlex.quote(glob.escape(word)) for word in words)
 
 
-def _kind_and_pattern(text: str) -> tuple[str, str]:
-    kind, pattern = "shell", text
-    if found := re.fullmatch(r"(?s)([\w-]+)\((.*)\)", text):
-        kind, pattern = _SYNONYMS.get(found[1].lower(), found[1].lower()), found[2].strip()
-    elif re.match(r"[\w-]+\(", text):
-        raise ConfigError(f"The rule `{text}` lacks its closing parenthesis.")
-    if kind not in KINDS:
-        raise ConfigError(f"The rule `{text}` is of no known kind. Use a command, a tool, or: {', '.join(KINDS)}.")
-    if not pattern:
-        raise ConfigError(f"The rule `{text}` is empty. `*` matches anything.")
-    if "\0" in pattern:
-        raise ConfigError(f"The rule {text!r} has a NUL character, which no command or path can have.")
-    return kind, pattern
-
-
 def _starts_with(words: Sequence[str], patterns: Sequence[str]) -> bool:
-    if patterns[-1] == END:
-        if len(words) != len(patterns := patterns[:-1]):
-            return False
-    elif patterns[-1] == "*":
-        patterns = patterns[:-1]
+    if patterns[-1] == END and len(words) >= len(patterns):
+        return False
+    patterns = patterns[:-1] if patterns[-1] in (END, "*") else patterns
     return len(words) >= len(patterns) and all(
         pattern == "*" or (not isinstance(word, Unexpanded) and fnmatchcase(word, pattern))
         for word, pattern in zip(words, patterns, strict=False)

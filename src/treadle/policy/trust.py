@@ -29,9 +29,7 @@ class _Trusted(msgspec.Struct, frozen=True):
 def needs_trust(workspace: Path) -> list[Path]:
     """The project's settings files, and the project's scripts that they run. Empty if it has no settings."""
     settings = [workspace / name for name in PROJECT_SETTINGS if (workspace / name).is_file()]
-    if not settings:
-        return []
-    scripts = {*(workspace / SCRIPTS).rglob("*"), *(path for file in settings for path in _named_in(file, workspace))}
+    scripts = {path for file in settings for path in (*(workspace / SCRIPTS).rglob("*"), *_named_in(file, workspace))}
     return settings + sorted(path for path in scripts if os.path.isfile(path) and "__pycache__" not in path.parts)
 
 
@@ -66,11 +64,7 @@ def trusted_folder(folders: Folders, original: Path, here: Path) -> Path:
     """Where one of the project's commands may start now: in a copy only while its scripts are the trusted ones."""
     if not is_trusted(folders, original):
         raise ConfigError("The project's settings or scripts have changed. Look them over, and run: treadle trust")
-    return here if here == original or _scripts(here) == _scripts(original) else original
-
-
-def _scripts(workspace: Path) -> dict[Path, bytes]:
-    return {file.relative_to(workspace): file.read_bytes() for file in needs_trust(workspace)}
+    return here if here == original or _digests(here) == _digests(original) else original
 
 
 def _record(folders: Folders, workspace: Path) -> Path:
@@ -78,16 +72,16 @@ def _record(folders: Folders, workspace: Path) -> Path:
 
 
 def _present(workspace: Path) -> _Trusted:
+    return _Trusted(ascii(str(workspace)), {ascii(str(workspace / name)): d for name, d in _digests(workspace).items()})
+
+
+def _digests(workspace: Path) -> dict[Path, str]:
     from hashlib import sha256  # noqa: PLC0415
 
-    digests = {ascii(str(file)): sha256(_contents(file)).hexdigest() for file in needs_trust(workspace)}
-    return _Trusted(ascii(str(workspace)), digests)
-
-
-def _contents(file: Path) -> bytes:
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise ConfigError(f"{file} cannot be trusted: it is larger than 10 MiB.")
-    return file.read_bytes()
+    files = needs_trust(workspace)
+    if large := next((file for file in files if file.stat().st_size > MAX_FILE_BYTES), None):
+        raise ConfigError(f"{large} cannot be trusted: it is larger than 10 MiB.")
+    return {file.relative_to(workspace): sha256(file.read_bytes()).hexdigest() for file in files}
 
 
 def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
@@ -101,10 +95,8 @@ def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
 
 def _command_words(file: Path) -> Iterator[str]:
     try:
-        if file.suffix == ".toml":
-            settings = layered(Settings(), file_layer(file))
-        else:
-            settings = Settings(mcp_servers=read_mcp_json(file))
+        toml = file.suffix == ".toml"
+        settings = layered(Settings(), file_layer(file)) if toml else Settings(mcp_servers=read_mcp_json(file))
     except ConfigError:
         return  # nothing runs from it, and whoever loads it reports what is wrong
     for server in settings.mcp_servers.values():

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -18,21 +17,24 @@ from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
-from treadle.kernel.events import Answer, ApprovalRequested, Choice, Denial
+from treadle.kernel.events import ApprovalRequested, Choice, Denial
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.kernel.turn import Turn
-from treadle.policy.action import Action, ApprovalReason, Need, Policy, access_of, confirmation, escalation, needs_of
+from treadle.policy.action import Action, ApprovalReason, Need, Policy, access_of, escalation, needs_of
 from treadle.policy.decide import decide, decide_host
 from treadle.policy.grants import Grant, Grants
-from treadle.policy.rules import Rule, rule_of
+from treadle.policy.rules import rule_of
 from treadle.policy.trust import trust_warning
 from treadle.runtime.reviewer import review
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects
 
+Reasons = Sequence[ApprovalReason]
+Diffs = Sequence[Diff]
 ONE_OFF: tuple[Choice, ...] = ("once", "deny")
+UNSAVED: tuple[Choice, ...] = ("once", "thread", "deny")
 REMEMBERED: tuple[Choice, ...] = ("once", "thread", "project", "always", "deny", "never")
 
 
@@ -70,24 +72,21 @@ class Permissions(TurnHooks):
         return self._grants.all()
 
     def revoke(self, grant: Grant) -> None:
-        self._grants.remove(grant)
+        self._grants.set(grant, present=False)
 
     def policy(self) -> Policy:
         """The settings and the remembered answers, as `decide` takes them."""
-        thread, grants = self._thread, self.grants()
-        settings = thread.root.settings
-        allow = (*settings.allow, *(f"host({host})" for host in settings.allow_hosts))
-        deny = (*settings.deny, *(f"host({host})" for host in settings.deny_hosts))
-        return Policy(
-            thread.workspace,
-            self._home,
-            tuple(map(rule_of, (*allow, *(grant.rule for grant in grants if grant.allowed)))),
-            self._everywhere(settings.ask),
-            self._everywhere((*deny, *(grant.rule for grant in grants if not grant.allowed))),
-            settings.approval == "always",
-            thread.sandbox_mode,
-            thread.read_only,
+        thread, saved, settings = self._thread, self.grants(), self._thread.root.settings
+        allow = (*settings.allow, *(f"host({h})" for h in settings.allow_hosts), *(g.rule for g in saved if g.allowed))
+        deny = (*settings.deny, *(f"host({h})" for h in settings.deny_hosts), *(g.rule for g in saved if not g.allowed))
+        # In a copy of the workspace, a rule about a path guards both the original and the copy.
+        asking, denying = (
+            tuple(twin for rule in rules for twin in rule_of(rule).across(thread.originals, thread.workspace))
+            for rules in (settings.ask, deny)
         )
+        allowing, always = tuple(map(rule_of, allow)), settings.approval == "always"
+        mode, planning = thread.sandbox_mode, thread.read_only
+        return Policy(thread.workspace, self._home, allowing, asking, denying, always, mode, planning)
 
     def hidden(self, *, write: bool = False) -> Callable[[str | Path], bool] | None:
         """A test for the files that a rule keeps from being read, or changed, unasked. None without such a rule."""
@@ -104,51 +103,49 @@ class Permissions(TurnHooks):
     def admit_host(self, call: Call, host: str, port: int, cancel: CancelToken | None = None) -> bool:
         """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
         name = hosts.canonical(host)
-        need, case = Need("host", hosts.join(name, port)), self.approvals(call)
+        need, approvals = Need("host", hosts.join(name, port)), self.approvals(call)
         action = action_of(call, call.effects)
         # A redirect from HTTP to HTTPS is the same host, and the same question.
         asked = Need("host", name) if port in (80, 443) and not need.local else need
         subject = f"{asked.target}, for: {action.subject}" if action.script else asked.target
-        with case.asking:
-            case.first_host = case.first_host or asked
-            verdict = decide_host(action, need, self.policy(), first=asked == case.first_host)
+        with approvals.asking:
+            approvals.first_host = approvals.first_host or asked
+            verdict = decide_host(action, need, self.policy(), first=asked == approvals.first_host)
             if verdict.refusal:
-                case.refusals.append(f"Denied: it may not {need}, because {verdict.refusal}.")
+                approvals.refusals.append(f"Denied: it may not {need}, because {verdict.refusal}.")
                 self.record_denial(call, subject)
-            if not verdict.concerns:
+            if not verdict.reasons:
                 return not verdict.refusal
-            if asked in case.hosts:
-                return case.hosts[asked]
-            (concern,) = verdict.concerns
-            if case.next_host is not None and not (need.local or concern.personal):
-                case.hosts[asked], case.next_host = case.next_host, None
+            if asked in approvals.hosts:
+                return approvals.hosts[asked]
+            (reason,) = verdict.reasons
+            if approvals.next_host is not None and not (need.local or reason.personal):
+                approvals.hosts[asked], approvals.next_host = approvals.next_host, None
             else:
-                refusal = self._ask(call, subject, verdict.concerns, cancel or call.cancel)
-                case.refusals += filter(None, [refusal])
-                case.hosts[asked] = not refusal
-                if concern.and_next:
-                    case.next_host = not refusal
-            return case.hosts[asked]
+                refusal = self._ask(call, subject, verdict.reasons, cancel or call.cancel)
+                approvals.refusals += filter(None, [refusal])
+                approvals.hosts[asked] = not refusal
+                if reason.and_next:
+                    approvals.next_host = not refusal
+            return approvals.hosts[asked]
 
-    def confirm(self, call: Call, reason: str, diffs: Sequence[Diff] = ()) -> None:
+    def confirm(self, call: Call, text: str, diffs: Diffs = ()) -> None:
         """Ask before a step that may lose work. Unless that is approved, raise a `ToolError` with status `denied`."""
         action = action_of(call, call.effects)
-        if concern := confirmation(action, reason, self.policy()):
-            self.settle(call, action, [concern], "", diffs)
+        if reason := self.policy().confirmation(action, text):
+            self.settle(call, action, [reason], "", diffs)
 
-    def settle(
-        self, call: Call, action: Action, concerns: Sequence[ApprovalReason], why: str, diffs: Sequence[Diff] = ()
-    ) -> None:
-        """Ask about the concerns that this call has not had approved yet, and raise if the answer is no."""
-        case = self.approvals(call)
-        if not (concerns := [concern for concern in concerns if concern not in case.approved]):
+    def settle(self, call: Call, action: Action, reasons: Reasons, why: str, diffs: Diffs = ()) -> None:
+        """Ask about the reasons that this call has not had approved yet, and raise if the answer is no."""
+        approvals = self.approvals(call)
+        if not (reasons := [reason for reason in reasons if reason not in approvals.approved]):
             return
         if not diffs and (propose := call.tool.traits.propose):
             with suppress(ToolError, OSError, SandboxUnavailable):  # running the call meets the same, and reports it
                 diffs = propose(call)
-        if refusal := self._ask(call, action.subject, concerns, call.cancel, why, diffs):
+        if refusal := self._ask(call, action.subject, reasons, call.cancel, why, diffs):
             raise ToolError(refusal, "denied")
-        case.approved.update(concerns)
+        approvals.approved.update(reasons)
 
     def before_turn(self, turn: Turn) -> None:
         warned, self._warned = self._warned, True
@@ -158,32 +155,20 @@ class Permissions(TurnHooks):
     def warm_up(self) -> None:
         parse("true 'warm' > up")
 
-    def _everywhere(self, rules: Sequence[str]) -> tuple[Rule, ...]:
-        """In a copy of the workspace, a rule about a path guards both the original and the copy."""
-        thread = self._thread
-        return tuple(twin for rule in rules for twin in rule_of(rule).across(thread.originals, thread.workspace))
-
     def _ask(
-        self,
-        call: Call,
-        subject: str,
-        concerns: Sequence[ApprovalReason],
-        cancel: CancelToken,
-        why: str = "",
-        diffs: Sequence[Diff] = (),
+        self, call: Call, subject: str, reasons: Reasons, cancel: CancelToken, why: str = "", diffs: Diffs = ()
     ) -> str:
-        """Ask once about all of `concerns`. Returns nothing if it is approved, and otherwise words for the model."""
+        """Ask once about all of `reasons`. Returns nothing if it is approved, and otherwise words for the model."""
         thread, settings = self._thread, self._thread.root.settings
-        reasons = " ".join(_each(concern.reason for concern in concerns))
-        rules = _each(rule for concern in concerns for rule in concern.rules)
-        if not all(concern.rules for concern in concerns) or any(thread.redact(rule) != rule for rule in rules):
+        text = " ".join(_each(reason.text for reason in reasons))
+        rules = _each(rule for reason in reasons for rule in reason.rules)
+        if not all(reason.rules for reason in reasons) or any(thread.redact(rule) != rule for rule in rules):
             rules = ()
-        request = _request(
-            call, subject, f"{reasons} {why}".strip(), rules, REMEMBERED if rules else ONE_OFF, tuple(diffs)
-        )
+        details = f"{text} {why}".strip(), rules, REMEMBERED if rules else ONE_OFF, tuple(diffs)
+        request = ApprovalRequested(PendingAnswer(), call.id, call.tool.name, subject, *details)
         if settings.approval == "never":
             answer, judge = None, ""
-        elif settings.reviewer_model and not any(concern.personal for concern in concerns):
+        elif settings.reviewer_model and not any(reason.personal for reason in reasons):
             answer, judge = review(thread, settings.reviewer_model, request, call, cancel), "the reviewer"
         else:
             answer, judge = thread.approve(request, cancel), "the user"
@@ -193,39 +178,26 @@ class Permissions(TurnHooks):
             if answer.message and not call.finished:
                 call.turn.note(f"The user approved the call, and says: {answer.message}")
             return ""
-        self.record_denial(call, subject, concerns)
+        self.record_denial(call, subject, reasons)
         if not answer:
-            return f"Denied: it needs approval, and nobody can give that in this run. {reasons} Do without, or say so."
-        return f"Denied by {judge}. {reasons}" + (f" They say: {answer.message}" if answer.message else "")
+            return f"Denied: it needs approval, and nobody can give that in this run. {text} Do without, or say so."
+        return f"Denied by {judge}. {text}" + (f" They say: {answer.message}" if answer.message else "")
 
-    def ask_user(self, call: Call, subject: str, concern: ApprovalReason) -> Answer | None:
-        """The answer to what only a person may settle, and for no longer than this thread."""
-        if self._thread.root.settings.approval == "never":
-            return None
-        request = _request(call, subject, concern.reason, (), ("once", "thread", "deny"))
-        answer = self._thread.approve(request, call.cancel)
-        if not (answer and answer.allowed):
-            self.record_denial(call, subject, [concern])
-        return answer
-
-    def record_denial(self, call: Call, subject: str, concerns: Sequence[ApprovalReason] = ()) -> None:
+    def record_denial(self, call: Call, subject: str, reasons: Reasons = ()) -> None:
         """Add to the turn's denials. No flag overrides a `deny` or `ask` rule, so with one of those none is named."""
-        hopeless = any(concern.personal and not concern.flags for concern in concerns)
-        flags = () if hopeless else _each(flag for concern in concerns for flag in concern.flags)
-        turn, redact = (
-            self._thread.engine.turn or call.turn,
-            self._thread.redact,
-        )  # a background job may outlive its turn
-        if (denial := Denial(call.tool.name, redact(subject), redact(" ".join(flags)))) not in turn.denied:
+        hopeless = any(reason.personal and not reason.flags for reason in reasons)
+        flags = () if hopeless else _each(flag for reason in reasons for flag in reason.flags)
+        turn = self._thread.engine.turn or call.turn  # a background job may outlive its turn
+        if (denial := Denial(call.tool.name, subject, " ".join(flags))) not in turn.denied:
             turn.denied.append(denial)
 
     def _remember(self, rules: Sequence[str], choice: Choice) -> None:
         try:
             for rule in rules:
                 if choice == "never":
-                    self._grants.add(Grant(rule, "always", allowed=False))
+                    self._grants.set(Grant(rule, "always", allowed=False), present=True)
                 elif choice != "once" and choice != "deny":
-                    self._grants.add(Grant(rule, choice))
+                    self._grants.set(Grant(rule, choice), present=True)
         except OSError as error:
             self._thread.warn(f"Your answer holds for this call only. It could not be saved: {error}")
 
@@ -252,10 +224,6 @@ def action_of(call: Call, effects: Effects) -> Action:
         needs_approval=traits.needs_approval,
         starts_command=bool(effects.script) and effects.held is None,
     )
-
-
-def _request(call: Call, subject: str, reason: str, *details: Any) -> ApprovalRequested:
-    return ApprovalRequested(PendingAnswer(), call.id, call.tool.name, subject, reason, *details)
 
 
 class CallAuthorizer(TurnHooks):
@@ -295,10 +263,9 @@ class CallAuthorizer(TurnHooks):
         needs = tuple(need for need in wanted if need not in needs_of(call.access))
         if not needs or call.cancel.cancelled or self._thread.read_only:
             return False
+        why = f"{blocked.cause} Approving runs the command again."
         try:
-            self._grant(
-                call, effects, replace(action, needs=needs), f"{blocked.cause} Approving runs the command again."
-            )
+            self._grant(call, effects, replace(action, needs=needs), why)
         except ToolError as refusal:
             refusals.append(str(refusal))
         return not refusals
@@ -317,32 +284,30 @@ class CallAuthorizer(TurnHooks):
             raise ToolError(f"Denied: {verdict.refusal}. Do not try to get around that.", "denied")
         if verdict.advice:
             raise ToolError(f"Not run: {verdict.advice}")
-        self._permissions.settle(call, action, verdict.concerns, why)
+        self._permissions.settle(call, action, verdict.reasons, why)
         if _enters_sandbox(call, effects):
             access = access_of(verdict.needs) | (_standing(policy) if action.script else NOTHING)
-            call.access |= access | self._without_backend(call, action, access)
+            try:
+                if not access.unsandboxed:
+                    self._sandbox.open().require()
+            except SandboxUnavailable as error:
+                self._without_backend(call, action, str(error))
+                access |= Access(unsandboxed=True)
+            call.access |= access
 
-    def _without_backend(self, call: Call, action: Action, access: Access) -> Access:
-        """What the call needs because no backend works. Nothing then runs until the user agrees to do without."""
-        try:
-            if not access.unsandboxed:
-                self._sandbox.open().require()
-        except SandboxUnavailable as error:
-            if self._thread.read_only:
-                raise TurnStopped(str(error), "error") from None
-            if not self._root._unconfined:
-                self._ask_to_go_without(call, action, str(error))
-            return Access(unsandboxed=True)
-        return Access()
-
-    def _ask_to_go_without(self, call: Call, action: Action, cause: str) -> None:
-        concern = ApprovalReason(
-            f"{cause} Approving runs this with no sandbox.", flags=("--sandbox off",), personal=True
-        )
-        if not (answer := self._permissions.ask_user(call, action.subject, concern)):
+    def _without_backend(self, call: Call, action: Action, cause: str) -> None:
+        """No backend works, so nothing runs until a person agrees to do without, for no longer than this thread."""
+        if self._thread.read_only:
             raise TurnStopped(cause, "error")
-        if not answer.allowed:
-            raise ToolError("Denied: there is no sandbox, and the user will not go without.", "denied")
+        if self._root._unconfined:
+            return
+        reason = ApprovalReason(f"{cause} Approving runs this with no sandbox.", flags=("--sandbox off",))
+        request = ApprovalRequested(PendingAnswer(), call.id, call.tool.name, action.subject, reason.text, (), UNSAVED)
+        answer = None if self._thread.root.settings.approval == "never" else self._thread.approve(request, call.cancel)
+        if not (answer and answer.allowed):
+            self._permissions.record_denial(call, action.subject, [reason])
+            refusal = ToolError("Denied: there is no sandbox, and the user will not go without.", "denied")
+            raise refusal if answer else TurnStopped(cause, "error")
         self._root._unconfined = answer.choice != "once"
 
 

@@ -28,14 +28,14 @@ def review(thread: ThreadContext, model: str, request: ApprovalRequested, call: 
     if len(msgspec.json.encode(action, enc_hook=str)) > MAX_ACTION_BYTES:
         return Answer("deny", "The action is too long to review whole.")
     said = [m.text for m in thread.root.engine.state.messages if m.role == "user" and m.kind in ("said", "steer")]
-    case = {
+    facts = {
         "user_asked": [text[:MAX_MESSAGE_CHARACTERS] for text in said[-RECENT_MESSAGES:]],
         "workspace": str(thread.workspace),
         "action": action,
         "needs_approval_because": request.reason,
     }
     try:
-        question = note(msgspec.json.encode(case, enc_hook=str).decode())
+        question = note(msgspec.json.encode(facts, enc_hook=str).decode())
         asking = Request(thread.agent.models.resolve(model), INSTRUCTIONS, [question], purpose="approval")
         with thread.engine.clock.paused():
             verdict, _, reasons = thread.engine.side_request(asking, cancel).strip().partition("\n")

@@ -30,21 +30,17 @@ _GIT_WRITING_FORMS = {
 }
 # For each sub-command, the options or words with which it discards something.
 _GIT_DISCARDING = {
+    **dict.fromkeys(("checkout-index", "mv", "rm", "submodule", "worktree"), ("-f", "--force")),
     "branch": ("-C", "-D", "-M", "-f", "--force"),
     "checkout": ("-B", "-f", "-p", "--", "--force", "--ours", "--patch", "--pathspec-from-file", "--theirs"),
-    "checkout-index": ("-f", "--force"),
     "gc": ("--prune",),
-    "mv": ("-f", "--force"),
     "push": ("-d", "-f", "--delete", "--force", "--force-with-lease", "--mirror", "--prune"),
     "read-tree": ("--reset",),
     "reflog": ("delete", "expire"),
     "reset": ("--hard", "--merge"),
-    "rm": ("-f", "--force"),
     "stash": ("clear", "drop"),
-    "submodule": ("-f", "--force"),
     "switch": ("-C", "-f", "--discard-changes", "--force", "--force-create"),
     "update-ref": ("-d",),
-    "worktree": ("-f", "--force"),
 }
 # Their short options that take a value.
 _GIT_VALUED_IN = {
@@ -119,6 +115,12 @@ def git_words(command: Command) -> tuple[str, ...]:
     return ("git", *after_options(command.words[1:], _GIT_VALUED)) if command.program == "git" else ()
 
 
+def git_subcommand(command: Command) -> tuple[str, tuple[str, ...]]:
+    """Git's sub-command and its arguments. Both are empty if there is none."""
+    words = git_words(command)
+    return "".join(words[1:2]), words[2:]
+
+
 def git_folder(command: Command, cwd: Path) -> Path:
     """Where git works. Each `-C` starts from the one before."""
     here = command.path(".", cwd)
@@ -130,10 +132,8 @@ def git_folder(command: Command, cwd: Path) -> Path:
 
 def git_writes(command: Command) -> bool:
     """Whether it changes what is in `.git`. What this misses, the sandbox stops, and a retry is offered."""
-    if len(words := git_words(command)) < 2 or {"--help", "-h", "--dry-run"} & set(words[2:3]):
-        return False
-    name, arguments = words[1], words[2:]
-    if name in ("add", "mv", "rm") and "-n" in arguments:
+    name, arguments = git_subcommand(command)
+    if {"--help", "-h", "--dry-run"} & set(arguments[:1]) or (name in ("add", "mv", "rm") and "-n" in arguments):
         return False
     if name in _GIT_WRITING_FORMS:
         return any(word in _GIT_WRITING_FORMS[name] for word in arguments)
@@ -146,9 +146,7 @@ def git_writes(command: Command) -> bool:
 
 def git_reads(command: Command) -> bool:
     """Whether it is known to leave `.git` as it is."""
-    if len(words := git_words(command)) < 2:
-        return False
-    name, arguments = words[1], words[2:]
+    name, arguments = git_subcommand(command)
     if has_option(arguments, "--output") or (name == "grep" and has_option(arguments, "-O", "--open-files-in-pager")):
         return False
     return name in _GIT_READING or (name in ("branch", "stash", "tag") and not git_writes(command))
@@ -156,10 +154,9 @@ def git_reads(command: Command) -> bool:
 
 def git_discards(command: Command, cwd: Path) -> bool:
     """Whether it throws away work or history."""
-    if len(words := git_words(command)) < 2:
-        return False
-    name, operands = words[1], [word for word in words[2:] if not word.startswith("-")]
-    arguments = without_values(words[2:], _GIT_VALUED_IN.get(name, ()))
+    name, arguments = git_subcommand(command)
+    operands = [word for word in arguments if not word.startswith("-")]
+    arguments = without_values(arguments, _GIT_VALUED_IN.get(name, ()))
     match name:
         case "clean":
             return not has_option(arguments, "-n", "--dry-run")

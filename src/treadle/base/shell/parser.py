@@ -70,9 +70,9 @@ def after_options(arguments: Sequence[str], valued: Sequence[str]) -> Sequence[s
     return arguments[index:]
 
 
-def without_values(arguments: Sequence[str], valued: Sequence[str]) -> list[str]:
+def without_values(arguments: Sequence[str], valued: Sequence[str]) -> tuple[str, ...]:
     """The arguments without joined values, whose letters would pass for options: `-fenode` becomes `-fe`."""
-    return [word[: _value_starts(word, valued)] for word in arguments]
+    return tuple(word[: _value_starts(word, valued)] for word in arguments)
 
 
 def has_option(arguments: Sequence[str], *options: str) -> bool:
@@ -193,32 +193,38 @@ class Command(Struct, frozen=True):
     def program(self) -> str:
         return self.words[0].rpartition("/")[2]
 
+    @property
+    def plain(self) -> bool:
+        return Unexpanded not in map(type, self.words)
+
+    def __str__(self) -> str:
+        return " ".join(self.words)[:100]
+
     def path(self, word: str, cwd: Path) -> Path:
         """What one of its words names as a path, when the line starts in `cwd`."""
         return path_of(word, path_of(self.folder, cwd))
 
 
-class Script(Struct, frozen=True):
-    commands: tuple[Command, ...]
-    writes: tuple[Command, ...] = ()
+class Script(Struct):
+    """What a line does. `parse` shares one among its callers, so none may change it."""
+
+    commands: list[Command] = []
+    writes: list[Command] = []
     """Each redirection into a file, as the operator and the file: `(">>", "log")`."""
-    assigned: tuple[str, ...] = ()
+    reads: list[Command] = []
+    assigned: list[str] = []
     """The variables that it sets."""
     understood: bool = True
     """False if it may run something that `commands` lacks."""
-    reads: tuple[Command, ...] = ()
-    """Each redirection from a file."""
-    literal: bool = False
+    literal: bool = True
     """Whether it is only chains and pipes of plain words. Anything richer can run text, such as arithmetic."""
 
 
 @lru_cache(maxsize=16)
 def parse(line: str) -> Script:
     """The line's commands, seen through chains, pipes, substitutions, here-documents, `sh -c`, `env` and the like."""
-    reader = _Reader()
-    reader.read(line, depth=0)
-    commands, writes, reads = tuple(reader.commands), tuple(reader.writes), tuple(reader.reads)
-    return Script(commands, writes, tuple(reader.assigned), reader.understood, reads, reader.literal)
+    _Reader(script := Script()).read(line, depth=0)
+    return script
 
 
 def path_of(word: str, folder: Path) -> Path:
@@ -233,12 +239,8 @@ def path_of(word: str, folder: Path) -> Path:
 class _Reader:
     """Walks the syntax tree of a line, and of each script inside it, and gathers what `Script` holds."""
 
-    def __init__(self) -> None:
-        self.commands: list[Command] = []
-        self.writes: list[Command] = []
-        self.assigned: list[str] = []
-        self.reads: list[Command] = []
-        self.understood = self.literal = True
+    def __init__(self, script: Script) -> None:
+        self._script = script
         self._folder = self._previous = "."
         self._pushed: list[str] = []
         self._budget = MAX_LINE_CHARS
@@ -246,10 +248,10 @@ class _Reader:
     def read(self, line: str, depth: int) -> None:
         self._budget -= len(line)
         if depth > MAX_DEPTH or self._budget < 0:
-            self.understood = False
+            self._script.understood = False
             return
         root = _tree(source := _source_of(line))
-        self.understood &= not root.has_error and "\0" not in line
+        self._script.understood &= not root.has_error and "\0" not in line
         redirects: dict[int, list[Node]] = {}
         pending: list[Node | str] = [root]
         while pending:
@@ -263,7 +265,7 @@ class _Reader:
     def _visit(self, node: Node, source: bytes, redirects: dict[int, list[Node]], depth: int) -> Sequence[Node]:
         """Note what a node does, and return the children that remain to be read."""
         children = node.named_children
-        self.literal &= node.type in _LITERAL
+        self._script.literal &= node.type in _LITERAL
         match node.type:
             case "redirected_statement":
                 redirects.setdefault(_last_command(node).id, []).extend(children[1:])
@@ -272,13 +274,13 @@ class _Reader:
             case "declaration_command" | "unset_command":
                 self._add([_word_of(child) for child in node.children], None, depth)
             case "variable_assignment" | "for_statement" if children:
-                self.assigned.append(_text(children[0]))
+                self._script.assigned.append(_text(children[0].text))
             case "file_redirect":
                 self._redirect(node)
             case "command_substitution" if node.children[0].type != "$(":
-                self._backticks(_text(node), depth)
+                self._backticks(_text(node.text), depth)
                 return ()
-            case "heredoc_redirect" if not _is_quoted(node):
+            case "heredoc_redirect" if not re.search(r"['\"\\]", _heredoc_part(node, "heredoc_start")):
                 for body in (child for child in children if child.type == "heredoc_body"):
                     self._unparsed(body, depth)
             case "expansion" | "regex" | "extglob_pattern":
@@ -296,20 +298,20 @@ class _Reader:
                 stdin = _word_of(part.children[-1])
             elif part.type == "heredoc_redirect":
                 words += part.children_by_field_name("argument")
-                stdin = "".join(_text(child) for child in part.children if child.type == "heredoc_body")
+                stdin = _heredoc_part(part, "heredoc_body")
         self._add(_words_of(words, source), stdin, depth)
 
     def _add(self, words: Sequence[str], stdin: str | None, depth: int) -> None:
         if not words or depth > MAX_DEPTH:
-            self.understood &= not words
+            self._script.understood &= not words
             return
         inner = unwrap(words) or Wrapped(transparent=False)
         if inner.reads_stdin:
             inner = replace(inner, scripts=(Unexpanded() if stdin is None else stdin,))
-        self.commands.append(Command(tuple(words), self._folder, inner.transparent))
-        self.assigned += inner.assigned
-        self.understood &= not any(isinstance(word, Unexpanded) for word in (words[0], *inner.scripts))
-        self.understood &= words[0] not in _RESERVED
+        self._script.commands.append(Command(tuple(words), self._folder, inner.transparent))
+        self._script.assigned += inner.assigned
+        self._script.understood &= not any(isinstance(word, Unexpanded) for word in (words[0], *inner.scripts))
+        self._script.understood &= words[0] not in _RESERVED
         if words[0] in ("cd", "pushd", "popd"):
             self._change_folder(words)
         for command in inner.commands:
@@ -330,14 +332,14 @@ class _Reader:
             self._pushed.append(here)
         self._previous = here
         if len(self._folder) > MAX_FOLDER_CHARS:
-            self._folder, self.understood = ".", False
+            self._folder, self._script.understood = ".", False
 
     def _redirect(self, node: Node) -> None:
         operator = next((child.type for child in node.children if not child.is_named), "")
-        if target := node.child_by_field_name("destination"):
-            file = _word_of(target)
-            if not (file == "/dev/null" or (operator.endswith("&") and file.isdigit())):
-                (self.writes if ">" in operator else self.reads).append(Command((operator, file), self._folder))
+        file = _word_of(target) if (target := node.child_by_field_name("destination")) else "/dev/null"
+        if not (file == "/dev/null" or (operator.endswith("&") and file.isdigit())):
+            redirections = self._script.writes if ">" in operator else self._script.reads
+            redirections.append(Command((operator, file), self._folder))
 
     def _unparsed(self, node: Node, depth: int) -> None:
         """Read the substitutions that the grammar misses in a here-document, a pattern or `${...}`."""
@@ -345,10 +347,10 @@ class _Reader:
         seen = [child for child in node.named_children if child.type in ("command_substitution", "expansion", "string")]
         edges = [0, *(edge - node.start_byte for child in seen for edge in child.byte_range), len(text)]
         rest = b" ".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        self._backticks(_text_of(rest), depth)
+        self._backticks(_text(rest), depth)
         if b"$(" in (live := re.sub(rb"(?s)\\.", b"", rest)):
-            self.understood = False
-            self._read_apart('"' + _text_of(live[live.index(b"$(") :]).replace('"', "") + '"', depth)
+            self._script.understood = False
+            self._read_apart('"' + _text(live[live.index(b"$(") :]).replace('"', "") + '"', depth)
 
     def _backticks(self, text: str, depth: int) -> None:
         for found in re.finditer(_HIDDEN_BACKTICKS, text):
@@ -388,13 +390,8 @@ def _last_command(node: Node) -> Node:
     return node
 
 
-def _is_quoted(heredoc: Node) -> bool:
-    start = "".join(_text(child) for child in heredoc.children if child.type == "heredoc_start")
-    return any(mark in start for mark in "'\"\\")
-
-
-def _text(node: Node) -> str:
-    return _text_of(node.text)
+def _heredoc_part(heredoc: Node, kind: str) -> str:
+    return "".join(_text(child.text) for child in heredoc.children if child.type == kind)
 
 
 def _source_of(line: str) -> bytes:
@@ -406,13 +403,13 @@ def _source_of(line: str) -> bytes:
     return masked.encode(errors="replace")
 
 
-def _text_of(source: bytes | None) -> str:
+def _text(source: bytes | None) -> str:
     text = (source or b"").decode(errors="replace")
     return text if text.isascii() else text.translate({mask: blank for blank, mask in _MASKS.items()})
 
 
 def _word_of(node: Node) -> str:
-    text = _text_of(node.text)
+    text = _text(node.text)
     match node.type:
         case "raw_string":
             return text[1:-1]
