@@ -5,8 +5,8 @@ import re
 import threading
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,9 +18,7 @@ from msgspec.structs import asdict, replace
 
 from treadle.base.config.folders import write_private
 from treadle.base.config.settings import ModelSettings
-from treadle.kernel.cancel import CancelToken
 from treadle.kernel.messages import Usage
-from treadle.kernel.provider import Chunk, Provider, ReplyEnd, Request
 
 DAY = 86_400
 # The first match decides. An output limit is at most the model's own.
@@ -90,22 +88,6 @@ def overridden(rates: Sequence[Rate], own: ModelSettings) -> list[Rate]:
     return [replace(rate, **{name: usd for name, usd in prices.items() if usd is not None}) for rate in rates]
 
 
-class Priced:
-    """A provider that adds the cost to another's usage, unless that reports its own, or counts nothing."""
-
-    def __init__(self, provider: Provider, rates: Callable[[], Sequence[Rate]], prepare: Callable[[], None]) -> None:
-        self._provider, self._rates, self._prepare = provider, rates, prepare
-
-    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
-        with closing(self._provider.stream(request, cancel)) as chunks:
-            for chunk in chunks:
-                self._prepare()
-                if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
-                    rate = rate_for(self._rates(), usage.input_tokens, request.service_tier)
-                    chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
-                yield chunk
-
-
 def family_of(model: str) -> ModelSettings:
     name = model.lower().rpartition("/")[2]
     return next((facts for starts, facts in FAMILIES if name.startswith(starts)), ModelSettings())
@@ -113,9 +95,7 @@ def family_of(model: str) -> ModelSettings:
 
 def combined(*layers: ModelSettings) -> ModelSettings:
     """The settings of all the layers, of which later ones win."""
-    return ModelSettings(
-        **{key: value for layer in layers for key, value in asdict(layer).items() if value is not None}
-    )
+    return ModelSettings(**{k: value for layer in layers for k, value in asdict(layer).items() if value is not None})
 
 
 class CatalogueEntry(msgspec.Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,7 +15,8 @@ from treadle.kernel.errors import ConfigError
 Api = Literal["chat", "responses", "anthropic", "gemini", "ollama"]
 UNKNOWN_WINDOW = 128_000
 
-_ROUTES = ("/chat/completions", "/responses", "/messages")
+_ROUTE = r"(/chat/completions|/responses|/messages)?/*$"
+"""The end of a URL that is not its base. A vendor's example often gives the whole address of a request."""
 VERSION = 1
 MAX_KEY_CHARS = 8192
 
@@ -61,104 +62,55 @@ class Preset(Struct, frozen=True):
     """The window of a model that nothing else describes."""
     catalogue: str = ""
     """Its id in genai-prices."""
-    url_variable: str = ""
-    """The variable through which the vendor's own tools move `url`."""
     local: bool = False
     """Whether it runs on the user's machine, so is free, needs no key, and is asked for its models and windows."""
     dialect: Dialect = Dialect()
 
 
+def _hosted(name: str, api: Api, url: str, default_model: str, dialect: Dialect, **other: Any) -> dict[str, Preset]:
+    """A vendor's preset. Its key's variable and its id in the catalogue follow from its name, unless `other` says."""
+    usual = Preset(api, f"https://{url}", (f"{name.upper()}_API_KEY",), default_model, catalogue=name, dialect=dialect)
+    return {name: replace(usual, **other)}
+
+
+_EFFORTS = ("none", "low", "medium", "high")
 _NATIVE = Dialect(alternate=False, text_calls=False)
-_USUAL_EFFORTS = ("none", "low", "medium", "high")
-_MISTRAL_TIERS = {"auto": "auto", "default": "standard_only", "priority": "priority", "fast": "fast"}
+_OPENAI = replace(_NATIVE, cache_key="prompt_cache_key")
+_XAI = Dialect(alternate=False, efforts=(*_EFFORTS, "xhigh"), cache_key="prompt_cache_key", reasoning_apart=True)
+_MISTRAL = Dialect(
+    efforts=_EFFORTS,
+    tiers={"auto": "auto", "default": "standard_only", "priority": "priority", "fast": "fast"},
+    cache_key="prompt_cache_key",
+    usage_option=False,
+    reasoning_field="content",
+)
+_OPENROUTER = Dialect(cache_key="session_id", nested_effort=True, cache_marks=True)
+_DEEPSEEK = Dialect(efforts=("low", "high", "max"), json_schema=False, reasoning_required=True)
 _GROQ_TIERS = {"auto": "auto", "default": "on_demand", "flex": "flex"}
+_GROQ = Dialect(efforts=_EFFORTS, tiers=_GROQ_TIERS, reasoning_field="reasoning")
+_GOOGLE = {"keys": ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "window": 1_000_000}
 PRESETS = {
-    "anthropic": Preset(
-        "anthropic",
-        "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY",),
-        "claude-sonnet-5-6",
-        200_000,
-        "anthropic",
-        "ANTHROPIC_BASE_URL",
-        dialect=_NATIVE,
-    ),
-    "openai": Preset(
-        "responses",
-        "https://api.openai.com/v1",
-        ("OPENAI_API_KEY",),
-        "gpt-6.2-sol",
-        272_000,
-        "openai",
-        "OPENAI_BASE_URL",
-        dialect=Dialect(alternate=False, text_calls=False, cache_key="prompt_cache_key"),
-    ),
-    "google": Preset(
-        "gemini",
-        "https://generativelanguage.googleapis.com/v1beta",
-        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "gemini-3.8-flash",
-        1_000_000,
-        "google",
-        "GOOGLE_GEMINI_BASE_URL",
-        dialect=_NATIVE,
-    ),
-    "xai": Preset(
-        "chat",
-        "https://api.x.ai/v1",
-        ("XAI_API_KEY",),
-        "grok-4.7",
-        catalogue="x-ai",
-        dialect=Dialect(
-            alternate=False, efforts=(*_USUAL_EFFORTS, "xhigh"), cache_key="prompt_cache_key", reasoning_apart=True
-        ),
-    ),
-    "mistral": Preset(
-        "chat",
-        "https://api.mistral.ai/v1",
-        ("MISTRAL_API_KEY",),
-        "mistral-large-4",
-        catalogue="mistral",
-        dialect=Dialect(
-            efforts=_USUAL_EFFORTS,
-            tiers=_MISTRAL_TIERS,
-            cache_key="prompt_cache_key",
-            usage_option=False,
-            reasoning_field="content",
-        ),
-    ),
-    "openrouter": Preset(
-        "chat",
-        "https://openrouter.ai/api/v1",
-        ("OPENROUTER_API_KEY",),
-        "anthropic/claude-sonnet-5.6",
-        catalogue="openrouter",
-        dialect=Dialect(cache_key="session_id", nested_effort=True, cache_marks=True),
-    ),
-    "deepseek": Preset(
-        "chat",
-        "https://api.deepseek.com",
-        ("DEEPSEEK_API_KEY",),
-        "deepseek-v4-pro",
-        catalogue="deepseek",
-        dialect=Dialect(efforts=("low", "high", "max"), json_schema=False, reasoning_required=True),
-    ),
-    "groq": Preset(
-        "chat",
-        "https://api.groq.com/openai/v1",
-        ("GROQ_API_KEY",),
-        "openai/gpt-oss-120b",
-        catalogue="groq",
-        dialect=Dialect(efforts=_USUAL_EFFORTS, tiers=_GROQ_TIERS, reasoning_field="reasoning"),
-    ),
-    "ollama": Preset(
-        "ollama", "http://localhost:11434", ("OLLAMA_API_KEY",), window=32_768, url_variable="OLLAMA_HOST", local=True
-    ),
+    **_hosted("anthropic", "anthropic", "api.anthropic.com", "claude-sonnet-5-6", _NATIVE, window=200_000),
+    **_hosted("openai", "responses", "api.openai.com/v1", "gpt-6.2-sol", _OPENAI, window=272_000),
+    **_hosted("google", "gemini", "generativelanguage.googleapis.com/v1beta", "gemini-3.8-flash", _NATIVE, **_GOOGLE),
+    **_hosted("xai", "chat", "api.x.ai/v1", "grok-4.7", _XAI, catalogue="x-ai"),
+    **_hosted("mistral", "chat", "api.mistral.ai/v1", "mistral-large-4", _MISTRAL),
+    **_hosted("openrouter", "chat", "openrouter.ai/api/v1", "anthropic/claude-sonnet-5.6", _OPENROUTER),
+    **_hosted("deepseek", "chat", "api.deepseek.com", "deepseek-v4-pro", _DEEPSEEK),
+    **_hosted("groq", "chat", "api.groq.com/openai/v1", "openai/gpt-oss-120b", _GROQ),
+    "ollama": Preset("ollama", "http://localhost:11434", ("OLLAMA_API_KEY",), window=32_768, local=True),
     "lmstudio": Preset("chat", "http://localhost:1234/v1", ("LM_API_TOKEN",), window=8_192, local=True),
     "llamacpp": Preset("chat", "http://localhost:8080/v1", ("LLAMA_API_KEY",), window=8_192, local=True),
     "vllm": Preset("chat", "http://localhost:8000/v1", ("VLLM_API_KEY",), window=8_192, local=True),
 }
 ALIASES = {"gemini": "google", "llama.cpp": "llamacpp", "lm-studio": "lmstudio", "x-ai": "xai"}
+_URL_VARIABLES = {
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "openai": "OPENAI_BASE_URL",
+    "google": "GOOGLE_GEMINI_BASE_URL",
+    "ollama": "OLLAMA_HOST",
+}
+"""The variables through which the vendors' own tools move a URL."""
 
 
 def url_override(name: str) -> str:
@@ -170,7 +122,7 @@ def provider_variables(name: str) -> list[str]:
     """The environment variables that hold a built-in provider's key or move its URL."""
     name = ALIASES.get(name.lower(), name.lower())
     preset = PRESETS.get(name)
-    return list(filter(None, (*preset.keys, preset.url_variable, url_override(name)))) if preset else []
+    return list(filter(None, (*preset.keys, _URL_VARIABLES.get(name), url_override(name)))) if preset else []
 
 
 class Endpoint(Struct, frozen=True):
@@ -194,7 +146,7 @@ class Endpoint(Struct, frozen=True):
         # A server that only borrows a vendor's dialect must not be handed that vendor's key.
         borrowed = kind != name and bool(section.base_url)
         keys = (section.api_key_env,) if section.api_key_env else () if borrowed else preset.keys
-        preset = replace(preset, api=section.api or preset.api, url=_without_route(url), keys=keys)
+        preset = replace(preset, api=section.api or preset.api, url=re.sub(_ROUTE, "", url, count=1), keys=keys)
         return cls(name, preset, section.headers, not (section.base_url or preset.local))
 
     @property
@@ -212,21 +164,11 @@ class Endpoint(Struct, frozen=True):
         return self.preset.url.removesuffix("/v1").removesuffix(version) + version
 
 
-def _without_route(url: str) -> str:
-    """The URL without a protocol's route. A vendor's example often gives the whole address of a request."""
-    url = url.rstrip("/")
-    return next((url.removesuffix(route) for route in _ROUTES if url.endswith(route)), url)
-
-
 def _preset_url(name: str) -> str:
-    preset = PRESETS[name]
-    url = os.environ.get(url_override(name)) or os.environ.get(preset.url_variable) or preset.url
-    return _ollama_url(url) if name == "ollama" and "://" not in url else url
-
-
-def _ollama_url(address: str) -> str:
-    """The URL for `OLLAMA_HOST`, which is `host:port/path`, and may leave out any of the three."""
-    place, slash, path = address.partition("/")
+    url = os.environ.get(url_override(name)) or os.environ.get(_URL_VARIABLES.get(name, "")) or PRESETS[name].url
+    if name != "ollama" or "://" in url:
+        return url
+    place, slash, path = url.partition("/")  # `OLLAMA_HOST` is `host:port/path`, and may leave out any of the three
     host, port = place.rsplit(":", 1) if re.search(r":\d+$", place) else (place, "11434")
     return f"http://{host or '127.0.0.1'}:{port}{slash}{path}"
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ import pycurl
 from treadle.base.http import TransferFailed
 from treadle.kernel.errors import Fault, ProviderError, RateLimited, Unreachable
 from treadle.models.endpoint import Endpoint
+from treadle.models.protocols.reader import at
 
 IN_STREAM = 200
 MAX_MESSAGE_CHARS = 600
@@ -62,12 +63,8 @@ _REMEDIES = {
     "quota": " Add credit or wait for the quota to renew, or go on with another --model.",
 }
 _CERTIFICATE = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
-_ABSENT = (
-    pycurl.E_COULDNT_CONNECT,
-    pycurl.E_COULDNT_RESOLVE_HOST,
-    pycurl.E_COULDNT_RESOLVE_PROXY,
-    pycurl.E_SSL_CONNECT_ERROR,
-)
+_UNRESOLVED = (pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY)
+_ABSENT = (*_UNRESOLVED, pycurl.E_COULDNT_CONNECT, pycurl.E_SSL_CONNECT_ERROR)
 _MISPLACED = (301, 302, 303, 307, 308, 404, 405)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
@@ -116,7 +113,8 @@ def _read(body: bytes) -> tuple[str, str]:
         error = {"detail": "; ".join(f"{p.get('msg')} at {p.get('loc')}" for p in problems if isinstance(p, dict))}
     if error:
         text = msgspec.json.encode(error).decode()
-    said = " ".join(_messages(error)) or text
+    messages = (*map(error.get, ("message", "error", "detail")), at(error, "metadata", "raw"))
+    said = " ".join(message for message in messages if isinstance(message, str)) or text
     return text, " ".join(said.split())[:MAX_MESSAGE_CHARS].rstrip(".") or "no reason given"
 
 
@@ -126,11 +124,6 @@ def _innermost(body: Any) -> dict[str, Any]:
     if not isinstance(body, dict):
         return {}
     return next(filter(None, (_innermost(body.get(key)) for key in ("error", "response", "message"))), body)
-
-
-def _messages(error: dict[str, Any]) -> Iterator[str]:
-    upstream = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
-    return (text for text in (*map(error.get, ("message", "error", "detail")), upstream) if isinstance(text, str))
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

@@ -17,7 +17,7 @@ from treadle.kernel.events import RateLimits
 from treadle.kernel.provider import Chunk, ReplyEnd, Request, Sent
 from treadle.models.endpoint import PRESETS, Endpoint
 from treadle.models.faults import broken, classify
-from treadle.models.protocols.reader import ErrorBody, Reader
+from treadle.models.protocols.reader import ErrorBody, Reader, at, count
 from treadle.models.protocols.writer import Body, Writer
 from treadle.models.text_calls import TextCallExtractor
 
@@ -42,7 +42,7 @@ class HttpProvider:
     ) -> None:
         protocol = import_module(f"treadle.models.protocols.{endpoint.preset.api}")
         self._writer: Writer = protocol.Writer(endpoint, model, facts)
-        self._reader: type[Reader] = protocol.Reader
+        self._reader: type[Reader[Any]] = protocol.Reader
         self._endpoint, self._transport, self._key = endpoint, transport, key
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
@@ -89,14 +89,13 @@ class HttpProvider:
         reader.finish()
         yield from extract([*reader.take(), ReplyEnd(reader.stop, reader.usage, _limits(response.headers))])
 
-    def _read(self, response: Response, reader: Reader, request: Request) -> Iterator[list[Chunk]]:
+    def _read(self, response: Response, reader: Reader[Any], request: Request) -> Iterator[list[Chunk]]:
+        name = self._endpoint.name
         opening, began, spoke, size = b"", False, 0.0, 0
         try:
             for data in response:
                 if (size := size + len(data)) > MAX_STREAM_BYTES:
-                    raise ProviderError(
-                        f"{self._endpoint.name} sent a reply of more than {MAX_STREAM_BYTES >> 20} MiB."
-                    )
+                    raise ProviderError(f"{name} sent a reply of more than {MAX_STREAM_BYTES >> 20} MiB.")
                 opening = opening if began else (opening + data)[:MAX_ERROR_BYTES]
                 reader.feed(data)
                 yield (chunks := reader.take())
@@ -110,17 +109,14 @@ class HttpProvider:
             if not reader.complete:
                 raise
         reader.feed(b"")
-        if not reader.complete:
-            raise self._unfinished(opening, "" if began else response.headers.get("content-type", ""))
-
-    def _unfinished(self, opening: bytes, content_type: str) -> Exception:
-        """Why a body that began with `opening` held no whole reply."""
-        name, kind = self._endpoint.name, content_type.partition(";")[0]
+        if reader.complete:
+            return
         if opening.lstrip().startswith((b"{", b"[")) and b'"error"' in opening:
-            return ErrorBody(opening)
+            raise ErrorBody(opening)
+        kind = "" if began else response.headers.get("content-type", "").partition(";")[0]
         if kind in ("text/html", "application/json") and not opening.startswith((b"data:", b"event:")):
-            return ProviderError(f"{name} answered with {kind}, not a stream. Check its api and base_url.")
-        return ProviderError(f"The stream from {name} ended before the reply did.", "transient")
+            raise ProviderError(f"{name} answered with {kind}, not a stream. Check its api and base_url.")
+        raise ProviderError(f"The stream from {name} ended before the reply did.", "transient")
 
 
 def _route_to(endpoint: Endpoint) -> dict[int, object]:
@@ -154,43 +150,43 @@ class LocalServer:
 
     def models(self) -> list[str]:
         if self._endpoint.preset.api == "ollama":
-            names = [_at(entry, "name") for entry in self._entries("/api/tags", "models")]
+            names = [at(entry, "name") for entry in self._entries("/api/tags", "models")]
         else:
-            names = [_at(entry, "id") for entry in self._entries("/v1/models", "data")]
+            names = [at(entry, "id") for entry in self._entries("/v1/models", "data")]
         return [name for name in names if isinstance(name, str) and "embed" not in name.lower()]
 
     def facts(self, model: str) -> ModelSettings:
         if self._endpoint.preset.api == "ollama":
             return self._ollama(model)
-        listed = next((entry for entry in self._entries("/v1/models", "data") if _at(entry, "id") == model), None)
-        if window := _count(listed, "max_model_len"):  # vLLM
+        listed = next((entry for entry in self._entries("/v1/models", "data") if at(entry, "id") == model), None)
+        if window := count(listed, "max_model_len"):  # vLLM
             return ModelSettings(window)
-        if window := _count(page := self._ask("/props"), "default_generation_settings", "n_ctx"):  # llama.cpp
+        if window := count(page := self._ask("/props"), "default_generation_settings", "n_ctx"):  # llama.cpp
             return ModelSettings(window, images=_flag(page, "modalities", "vision"))
-        if window := _count(listed, "meta", "n_ctx"):  # llama.cpp as a router, once the model is loaded
+        if window := count(listed, "meta", "n_ctx"):  # llama.cpp as a router, once the model is loaded
             return ModelSettings(window)
         for entry in self._entries("/api/v1/models", "models"):  # LM Studio
-            if model in (_at(entry, "key"), _at(entry, "loaded_instances", 0, "id")):
-                window = _count(entry, "loaded_instances", 0, "config", "context_length")
-                return ModelSettings(window, images=_flag(entry, "capabilities", "vision"))
+            if model in (at(entry, "key"), at(entry, "loaded_instances", 0, "id")):
+                window = count(entry, "loaded_instances", 0, "config", "context_length")
+                return ModelSettings(window or None, images=_flag(entry, "capabilities", "vision"))
         return ModelSettings()
 
     def _ollama(self, model: str) -> ModelSettings:
         """An Ollama model's facts. Its window is the Modelfile's, or else as much as is cheap or already loaded."""
         shown = self._ask("/api/show", {"model": model})
-        family = _at(shown, "model_info", "general.architecture")
-        if not (most := _count(shown, "model_info", f"{family}.context_length")):
+        family = at(shown, "model_info", "general.architecture")
+        if not (most := count(shown, "model_info", f"{family}.context_length")):
             return ModelSettings()
         running, names = self._entries("/api/ps", "models"), (model, f"{model}:latest")
-        loaded = [_count(each, "context_length") or 0 for each in running if _at(each, "name") in names]
-        chosen = re.search(r"^num_ctx\s+([1-9]\d*)", str(_at(shown, "parameters")), re.MULTILINE)
+        loaded = [count(each, "context_length") for each in running if at(each, "name") in names]
+        chosen = re.search(r"^num_ctx\s+([1-9]\d*)", str(at(shown, "parameters")), re.MULTILINE)
         window = min(most, int(chosen[1]) if chosen else max([PRESETS["ollama"].window, *loaded]))
-        if not isinstance(abilities := _at(shown, "capabilities"), list):
+        if not isinstance(abilities := at(shown, "capabilities"), list):
             return ModelSettings(window)
         return ModelSettings(window, images="vision" in abilities, reasoning="thinking" in abilities)
 
     def _entries(self, path: str, key: str) -> list[Any]:
-        return entries if isinstance(entries := _at(self._ask(path), key), list) else []
+        return entries if isinstance(entries := at(self._ask(path), key), list) else []
 
     def _ask(self, path: str, question: object = None) -> Any:
         url, body = self._endpoint.under("") + path, [msgspec.json.encode(question)] if question else []
@@ -203,18 +199,5 @@ class LocalServer:
             return None
 
 
-def _at(page: Any, *path: str | int) -> Any:
-    try:
-        for step in path:
-            page = page[step]
-    except (LookupError, TypeError):
-        return None
-    return page
-
-
-def _count(page: Any, *path: str | int) -> int | None:
-    return value if isinstance(value := _at(page, *path), int) and value > 0 else None
-
-
-def _flag(page: Any, *path: str | int) -> bool | None:
-    return value if isinstance(value := _at(page, *path), bool) else None
+def _flag(page: Any, *path: str) -> bool | None:
+    return value if isinstance(value := at(page, *path), bool) else None

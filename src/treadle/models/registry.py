@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,20 +17,11 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
+from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.provider import Model, Provider
-from treadle.models import local
-from treadle.models.catalogue import (
-    FREE,
-    CatalogueLookup,
-    Priced,
-    Rate,
-    combined,
-    current_models,
-    family_of,
-    overridden,
-    rate_for,
-)
+from treadle.kernel.provider import Chunk, Model, Provider, ReplyEnd, Request
+from treadle.models import catalogue, local
+from treadle.models.catalogue import FREE, CatalogueLookup, Rate, combined, rate_for
 from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint, Keys
 from treadle.models.local.source import sources_of
 
@@ -87,13 +78,13 @@ class _ResolvedModel:
     """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
 
     def __init__(self, base: Model, facts: ModelSettings, lookup: CatalogueLookup | None = None) -> None:
-        self.facts, self._lookup = facts, lookup
+        self.facts, self._lookup, self._provider = facts, lookup, base.provider
         self.large = (facts.max_output or 0) >= LARGE_OUTPUT
         """Whether its family's window is so large that a first request cannot come near it."""
         self.needs_window = not facts.context_window
         """Whether no setting or server gives its window, and it has yet to be resolved."""
         if lookup or self.rates():
-            base = replace(base, provider=Priced(base.provider, self.rates, lookup.start if lookup else lambda: None))
+            base = replace(base, provider=self)
         window, images, patches = facts.context_window or base.window, facts.images is not False, bool(facts.patches)
         self._model = replace(base, window=window, max_output=facts.max_output, images=images, patches=patches)
 
@@ -105,7 +96,18 @@ class _ResolvedModel:
         return self._model
 
     def rates(self, *, keep: bool = True) -> list[Rate]:
-        return overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
+        return catalogue.overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
+
+    def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
+        """The provider's reply, with the cost added to its usage, unless it reports its own, or counts nothing."""
+        with closing(self._provider.stream(request, cancel)) as chunks:
+            for chunk in chunks:
+                if self._lookup:
+                    self._lookup.start()
+                if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
+                    rate = rate_for(self.rates(), usage.input_tokens, request.service_tier)
+                    chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
+                yield chunk
 
 
 class Models:
@@ -230,8 +232,7 @@ class Models:
         start = EngineOptions(sources_of(model, self._cwd), str(self._cache / "models"), window)
         require_extra()
         facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
-        provider = LocalProvider(start, self._spawn)
-        return _ResolvedModel(Model(f"{local.NAME}/{model}", provider), combined(facts, own))
+        return _ResolvedModel(Model(f"{local.NAME}/{model}", LocalProvider(start, self._spawn)), combined(facts, own))
 
     def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _ResolvedModel:
         from treadle.models.http import HttpProvider
@@ -239,7 +240,7 @@ class Models:
         preset, lookup = endpoint.preset, None
         if endpoint.needs_key and not self._key(endpoint):
             raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
-        facts = family_of(model)
+        facts = catalogue.family_of(model)
         if preset.local:
             facts = replace(facts, input_price=FREE.input, output_price=FREE.output)
         if preset.catalogue:
@@ -255,17 +256,14 @@ class Models:
         return _ResolvedModel(base, facts, lookup)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
-        listed = list(self._section(provider).models)
-        if provider in self._custom:
-            return listed
-        if self.is_built_in(provider):  # a download of gigabytes is never chosen for the user
-            return self._defaults(provider) if every and find_spec("llama_cpp") else listed
-        endpoint = self.endpoint(provider)
-        if endpoint.needs_key and not self._key(endpoint):
+        # A download of gigabytes is never chosen for the user.
+        if provider in self._custom or (self.is_built_in(provider) and not (every and find_spec("llama_cpp"))):
+            return list(self._section(provider).models)
+        endpoint = None if self.is_built_in(provider) else self.endpoint(provider)
+        if endpoint and endpoint.needs_key and not self._key(endpoint):
             return []
-        if every and endpoint.preset.catalogue:
-            return list(dict.fromkeys([*self._defaults(provider), *current_models(endpoint.preset.catalogue)]))
-        return self._defaults(provider)
+        known = endpoint.preset.catalogue if endpoint and every else ""
+        return [*self._defaults(provider), *(catalogue.current_models(known) if known else ())]
 
     def _defaults(self, provider: str) -> list[str]:
         if (listed := list(self._section(provider).models)) or provider in self._custom:

@@ -3,6 +3,7 @@
 It reads calls in the forms that open models are trained on or slip into.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -217,7 +218,8 @@ def _arguments(text: str, position: int, name: str, form: str, closing: str, too
     try:
         if text.startswith("{", position):
             arguments, end = _decode_at(text, position)
-            return [(arguments.get("name") == name and _from_json(arguments)) or _call(name, arguments)], end
+            whole = arguments.get("name") == name and _from_json(arguments)
+            return [whole or ToolCall("", name, json.dumps(arguments))], end
     except (ValueError, RecursionError):
         return [ToolCall("", name, CUT_OFF)], len(text)
     properties = tools[name].schema.get("properties", {}) if name in tools else {}
@@ -227,7 +229,7 @@ def _arguments(text: str, position: int, name: str, form: str, closing: str, too
         position = found.end()
     if not (closed := _match(rf"\s*</{closing}>", text, position)):
         return [ToolCall("", name, CUT_OFF)], len(text)
-    return [_call(name, arguments)], closed.end()
+    return [ToolCall("", name, json.dumps(arguments))], closed.end()
 
 
 def _typed(value: str, schema: Any) -> Any:
@@ -253,19 +255,11 @@ def _from_json(value: Any) -> ToolCall | None:
     arguments = next((value[key] for key in ("arguments", "parameters", "args", "input") if key in value), None)
     if not name or arguments is None or "description" in value:  # with a description, it defines a tool
         return None
-    return ToolCall("", name, arguments) if isinstance(arguments, str) else _call(name, arguments)
-
-
-def _call(name: str, arguments: Any) -> ToolCall:
-    import json  # noqa: PLC0415
-
-    return ToolCall("", name, json.dumps(arguments))
+    return ToolCall("", name, arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
 def _decode_at(text: str, position: int) -> tuple[Any, int]:
     """The JSON value at `position`, and its end. Models write raw newlines in strings, so those are allowed."""
-    import json  # noqa: PLC0415
-
     return json.JSONDecoder(strict=False).raw_decode(text, position)
 
 

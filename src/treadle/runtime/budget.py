@@ -121,7 +121,7 @@ class Ledger:
 BASELINE = Slot[Claim | None]("budget", Claim | None, None)
 """What the thread had used when the budget of its latest turn began to count. Kept only under a cap."""
 STEPS = ("step", "summary")
-LEAST_OUTPUT = 16
+MIN_OUTPUT = 16
 AMPLE_OUTPUT = 4096
 """With room for less, a request waits for those in flight, which usually give back most of what they hold."""
 UNKNOWN_OUTPUT = 16_384
@@ -193,7 +193,7 @@ class Budget(TurnHooks):
             usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
             self._settle(held, Claim.of(usage, held.steps if billed else 0))
             if meter.size and not meter.end:
-                self._record_interrupted(request, Usage(likely, meter.size // BYTES_A_TOKEN))
+                meter.record_interrupted(likely)
 
     def _read_caps(self) -> None:
         settings, own = self._thread.settings, self.ledger
@@ -203,13 +203,6 @@ class Budget(TurnHooks):
     def _capped(self) -> bool:
         """Whether the size of a request matters to any ledger."""
         return any(ledger.max_cost is not None or ledger.max_tokens is not None for ledger in self.ledgers)
-
-    def _record_interrupted(self, request: Request, estimate: Usage) -> None:
-        """A reply that broke off is billed, though its provider never says for what."""
-        rate = rate_for(self._thread.agent.models.rates(request.model.id), estimate.input_tokens, request.service_tier)
-        end = ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate)))
-        with suppress(JournalError):
-            _record_usage(self._thread, replace(request, purpose="interrupted"), end, 0)
 
     def _prompt_size(self, request: Request) -> tuple[int, int]:
         """The likely size, and under a cap the largest that it can be."""
@@ -235,7 +228,7 @@ class Budget(TurnHooks):
         """Set aside a prompt of `size` and as long a reply as fits. Returns the request, limited to that."""
         model, price = request.model, rate.output / 1e6
         prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
-        room = max(LEAST_OUTPUT, model.window // 8, model.window - size)
+        room = max(MIN_OUTPUT, model.window // 8, model.window - size)
         wanted = request.max_output or model.max_output or min(UNKNOWN_OUTPUT, room)
         with cancel.holding(Ledger.changed):
             while True:
@@ -245,10 +238,11 @@ class Budget(TurnHooks):
                 if left >= min(wanted, AMPLE_OUTPUT) or not ledger.held:
                     break
                 Ledger.changed.wait()
-            if left < min(wanted, LEAST_OUTPUT):
+            if left < min(wanted, MIN_OUTPUT):
                 ledger.stopped = True
                 why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens."
-                raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} {_used(ledger.spent)}")
+                used = f"{ledger.spent.tokens:,} tokens" + (f" and ${usd:.4f}" if (usd := ledger.spent.cost) else "")
+                raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} Used so far: {used}.")
             output = int(min(wanted, left))
             held = prompt + Claim(output, output * price)
             for each in self.ledgers:
@@ -289,20 +283,18 @@ class Meter:
             self._written, self._drafted = self._written + len(chunk.arguments.encode(errors="replace")), 0
         elif isinstance(chunk, ReplyEnd):
             self.end = chunk
-            _record_usage(self._thread, self.request, chunk, time.monotonic() - self._began)
+            self._record(self.request.purpose, chunk)
         return chunk
 
+    def record_interrupted(self, prompt_tokens: int) -> None:
+        """A reply that broke off is billed, though its provider never says for what."""
+        request, estimate = self.request, Usage(prompt_tokens, self.size // BYTES_A_TOKEN)
+        rate = rate_for(self._thread.agent.models.rates(request.model.id), prompt_tokens, request.service_tier)
+        with suppress(JournalError):
+            self._record("interrupted", ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate))))
 
-def _record_usage(thread: ThreadContext, request: Request, end: ReplyEnd, seconds: float) -> None:
-    """Journal and announce what a request took."""
-    model, purpose = request.model, request.purpose
-    state = thread.engine.record(
-        UsageRecorded(model=model.id, purpose=purpose, usage=end.usage, seconds=round(seconds, 3))
-    )
-    window = model.window if purpose == "step" else thread.model.window
-    thread.engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))
-
-
-def _used(spent: Claim) -> str:
-    cost = f" and ${spent.cost:.4f}" if spent.cost else ""
-    return f"Used so far: {spent.tokens:,} tokens{cost}."
+    def _record(self, purpose: str, end: ReplyEnd) -> None:
+        engine, model, seconds = self._thread.engine, self.request.model, round(time.monotonic() - self._began, 3)
+        state = engine.record(UsageRecorded(model=model.id, purpose=purpose, usage=end.usage, seconds=seconds))
+        window = model.window if purpose == "step" else self._thread.model.window
+        engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))

@@ -1,5 +1,6 @@
 """What is tried when a request fails or a reply cannot be used."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -104,27 +105,24 @@ class Recovery(Feature):
         """Wait and retry, or else fall back for the rest of the turn."""
         error, model = failure.error, failure.request.model.id
         attempt, asked = failure.attempt - self._failed_before_fallback, error.retry_after or 0
-        can_fall_back = not self._down and model == self.thread.model.id and self._has_fallback(model)
-        retries = self._retries(failure, can_fall_back=can_fall_back)
+        can_fall_back = not self._down and model == self.thread.model.id and self._fallback() not in (None, model)
+        retries = min(self.thread.settings.max_retries, RETRIES_BEFORE_FALLBACK if can_fall_back else math.inf)
+        if isinstance(error, Unreachable) and model not in self._reached:  # more a mistake than an outage
+            retries = min(retries, RETRIES_IF_NEVER_REACHED)
+            self.thread.agent.models.reconsider(model)
         if error.fault == "transient" and attempt <= retries and asked <= MAX_WAIT_SECONDS:
             self._back_off(failure, attempt)
             return True
         if can_fall_back:
             self._down, self._failed_before_fallback = model, failure.attempt
-            self._keep_for_resume(model)
+            if not (self.thread.settings.model or self.thread.profile.model):  # else a resume takes the last one used
+                self.thread.set(CHOICES, self.thread.get(CHOICES) | {"model": model})
             self.thread.fall_back(self._announce_fallback(str(error)))
             return True
         if asked > MAX_WAIT_SECONDS:
             wait = f"{asked / 3600:.1f} hours" if asked >= 3600 else f"{asked / 60:.0f} minutes"
             raise ProviderError(f"{error} It asks for a wait of {wait}. Continue the thread then.", "quota", asked)
         return False
-
-    def _retries(self, failure: Failure, *, can_fall_back: bool) -> int:
-        model, retries = failure.request.model.id, self.thread.settings.max_retries
-        if isinstance(failure.error, Unreachable) and model not in self._reached:  # more a mistake than an outage
-            retries = min(retries, RETRIES_IF_NEVER_REACHED)
-            self.thread.agent.models.reconsider(model)
-        return min(retries, RETRIES_BEFORE_FALLBACK) if can_fall_back else retries
 
     def _back_off(self, failure: Failure, attempt: int) -> None:
         error, asked = failure.error, failure.error.retry_after
@@ -134,9 +132,6 @@ class Recovery(Feature):
         if asked or isinstance(error, RateLimited):
             self.thread.agent.cooldown.hold(failure.request.model.id, seconds)
         failure.cancel.sleep(seconds)
-
-    def _has_fallback(self, failed: str) -> bool:
-        return self._fallback() not in (None, failed)
 
     def _fallback(self) -> str | None:
         name = self.thread.settings.fallback_model
@@ -151,16 +146,10 @@ class Recovery(Feature):
         self.thread.warn(f"{reason} Going on with {name}.")
         return name
 
-    def _keep_for_resume(self, model: str) -> None:
-        """Where no setting names a model, a resumed thread takes the last one that it used."""
-        thread = self.thread
-        if not (thread.settings.model or thread.profile.model):
-            thread.set(CHOICES, thread.get(CHOICES) | {"model": model})
-
     def _after_refusal(self, request: Request, reason: str, step: Step | None = None) -> None:
         """Return if another model takes over. Otherwise take the turn back, or every later one would be refused too."""
         messages = self.thread.engine.state.messages
-        if self._has_fallback(request.model.id):
+        if self._fallback() not in (None, request.model.id):
             if step and not step.results:
                 self._remove([step.reply.id])
             self.thread.configure({"model": self._announce_fallback(reason)})

@@ -8,7 +8,7 @@ from typing import Any
 from treadle.kernel.messages import Message
 from treadle.kernel.provider import ToolSpec
 from treadle.models.local.link import EngineRequest
-from treadle.models.protocols.writer import output_of
+from treadle.models.protocols.writer import declared, output_of
 
 OPEN, CLOSE = "<tool_call>\n", "\n</tool_call>"
 CALL_FORM = "<args-json-object>"
@@ -35,8 +35,7 @@ def transcript(ask: EngineRequest, *, template_has_tools: bool) -> list[dict[str
     """The thread as a template's messages. Many templates drop tool calls, so those travel as text."""
     system = ask.system
     if ask.tools and not template_has_tools:
-        tools = [{"name": tool.name, "description": tool.description, "parameters": tool.schema} for tool in ask.tools]
-        system += "\n\n" + HOW_TO_CALL.format(tools="\n".join(map(json.dumps, tools)))
+        system += "\n\n" + HOW_TO_CALL.format(tools="\n".join(json.dumps(declared(t, "parameters")) for t in ask.tools))
     turns = [("system", system)] if system else []
     for message in ask.messages:
         role = "user" if message.role == "tool" and not template_has_tools else message.role

@@ -76,19 +76,16 @@ class LocalProvider:
     @contextmanager
     def _exclusively(self, cancel: CancelToken) -> Iterator[None]:
         """Hold the engine. The wait for it can be cancelled."""
-        with cancel.on_cancel(self._wake), self._freed:
+        with cancel.holding(self._freed):
             self._freed.wait_for(lambda: cancel.cancelled or not self._busy)
             cancel.check()
             self._busy = True
         try:
             yield
         finally:
-            self._busy = False
-            self._wake()
-
-    def _wake(self) -> None:
-        with self._freed:
-            self._freed.notify_all()
+            with self._freed:
+                self._busy = False
+                self._freed.notify_all()
 
 
 class _Engine:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,8 +13,8 @@ from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, Tool
 from treadle.kernel.provider import Request
 from treadle.models.endpoint import Dialect, Endpoint
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
-from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name
+from treadle.models.protocols.reader import LONG_PATIENCE, count
+from treadle.models.protocols.writer import Json, Round, base64, declared, output_of, present, tool_name
 
 DEFAULT_OUTPUT = 16_384
 MIN_THINKING_TOKENS = 1024
@@ -49,14 +50,11 @@ class Writer(writer.Writer):
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
         # Without this the server holds each argument back until it is whole, and is silent while a file is written.
         eager = self._extra("eager_input_streaming", True)
-        tools = [
-            {"name": t.name, "description": t.description, "input_schema": t.schema, **eager} for t in request.tools
-        ]
         tier = self._tier(request, _TIERS)
         return {
             "model": self._model,
             "stream": True,
-            "tools": tools or None,
+            "tools": [declared(tool, "input_schema") | eager for tool in request.tools] or None,
             # This mark outlives a compaction and serves other threads. The top-level one moves with the last block.
             "system": [{"type": "text", "text": request.system, "cache_control": _CACHE}] if request.system else None,
             "messages": history,
@@ -131,54 +129,31 @@ class _Delta(Struct, gc=False):
     stop_reason: str | None = None
 
 
-class _Details(Struct):
-    thinking_tokens: int | None = None
-
-
-class _Usage(Struct, omit_defaults=True):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    output_tokens_details: _Details | None = None
-
-
-class _Message(Struct):
-    usage: _Usage | None = None
-
-
-class _Event(Struct, gc=False):
-    type: str = ""
+class _Event(reader.Event):
     index: int = 0
     delta: _Delta | None = None
     content_block: _Block | None = None
-    message: _Message | str | None = None
-    usage: _Usage | None = None
-    error: Json | str | None = None
+    message: Any = None
+    usage: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+class Reader(reader.Reader[_Event]):
+    event = _Event
 
-
-class Reader(reader.Reader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
-        self._open: dict[int, OpenCall] = {}
         self._signatures: dict[int, str] = {}
         self._counts: Json = {}
 
-    def _read(self, payload: bytes) -> None:
-        event = _decode(payload)
+    def _read(self, event: _Event) -> None:
         if event.type == "content_block_delta" and event.delta:
             self._read_delta(event.index, event.delta)
-        elif event.error or event.type == "error":
-            raise ErrorBody(payload)
         elif event.type == "content_block_start" and event.content_block:
             self._start(event.index, event.content_block)
         elif event.type == "content_block_stop" and event.index in self._signatures:
             self._sign(Reasoning, {"signature": self._signatures.pop(event.index)})
-        elif event.type == "message_start" and isinstance(event.message, _Message):
-            self._count(event.message.usage)
+        elif event.type == "message_start":
+            self._count(reader.at(event.message, "usage"))
         elif event.type == "message_delta" and event.delta:
             self._count(event.usage)
             self._end(event.delta.stop_reason)
@@ -195,17 +170,17 @@ class Reader(reader.Reader):
                 self._open[index].add(block.input)
         elif block.type == "thinking":
             self._signatures[index] = block.signature or ""
-            self._reasoning(block.thinking)
+            self._extend(Reasoning, block.thinking)
         elif block.type == "redacted_thinking":
             self._sign(Reasoning, {"redacted": block.data})
         elif block.type == "text":
-            self._text(block.text)
+            self._extend(Text, block.text)
 
     def _read_delta(self, index: int, delta: _Delta) -> None:
         if delta.text:
-            self._text(delta.text)
+            self._extend(Text, delta.text)
         elif delta.thinking:
-            self._reasoning(delta.thinking)
+            self._extend(Reasoning, delta.thinking)
         elif delta.partial_json and index in self._open:
             self._open[index].pieces.append(delta.partial_json)
         elif delta.signature and index in self._signatures:
@@ -219,10 +194,9 @@ class Reader(reader.Reader):
         elif reason == "schema_enforcement_failed":
             raise ProviderError("The model's reply did not fit its schema.", "malformed_call")
 
-    def _count(self, usage: _Usage | None) -> None:
-        self._counts |= msgspec.to_builtins(usage) or {}
-        total = msgspec.convert(self._counts, _Usage)
-        read, written = total.cache_read_input_tokens or 0, total.cache_creation_input_tokens or 0
-        thinking = (total.output_tokens_details or _Details()).thinking_tokens or 0
-        given = (total.input_tokens or 0) + read + written
-        self.usage = Usage(given, total.output_tokens or 0, read, written, thinking)
+    def _count(self, usage: Any) -> None:
+        """Lay a report over the earlier ones, since each may leave counts out."""
+        self._counts = total = self._counts | present(usage if isinstance(usage, dict) else {})
+        read, written = count(total, "cache_read_input_tokens"), count(total, "cache_creation_input_tokens")
+        given, made = count(total, "input_tokens") + read + written, count(total, "output_tokens")
+        self.usage = Usage(given, made, read, written, count(total, "output_tokens_details", "thinking_tokens"))

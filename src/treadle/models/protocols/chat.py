@@ -6,16 +6,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from treadle.kernel.messages import Message, Reasoning, ToolCall, Usage
+from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, Usage
 from treadle.kernel.provider import Request, ToolSpec
 from treadle.models.endpoint import Dialect
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import ErrorBody, OpenCall
-from treadle.models.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name
+from treadle.models.protocols.reader import ErrorBody, at, count
+from treadle.models.protocols.writer import Json, Round, data_url, declared, images_of, output_of, present, tool_name
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _CUT_SHORT = ("length", "model_length", "model_context_window_exceeded")
 _BLOCKED = ("content_filter", "sensitive")
+_OLDER_CACHE_COUNTS = ("prompt_cache_hit_tokens", "cached_tokens")
 _FAILED = ("error", "insufficient_system_resource", "network_error")
 
 
@@ -84,8 +85,7 @@ class Writer(writer.Writer):
 
 
 def function_tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": declared(tool, "parameters")}
 
 
 class _Function(Struct):
@@ -118,45 +118,22 @@ class _Delta(Struct, gc=False):
 class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     finish_reason: str | None = None
-    usage: "_Usage | None" = None
+    usage: Any = None
     error: Any = None
 
 
-class _Details(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    upstream_inference_cost: float | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-    total_tokens: int | None = None
-    prompt_cache_hit_tokens: int | None = None
-    cached_tokens: int | None = None
-    cost: Any = None
-    cost_details: _Details | None = None
-    is_byok: bool | None = None
-
-
-class _Event(Struct, gc=False):
+class _Event(reader.Event):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    x_groq: "_Event | None" = None
-    error: Any = None
-    object: str | None = None
+    usage: Any = None
+    x_groq: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+class Reader(reader.Reader[_Event]):
+    event = _Event
+    ends_with_done = True
 
-
-class Reader(reader.Reader):
     def __init__(self, dialect: Dialect) -> None:
         super().__init__(dialect)
-        self._by_index: dict[int | None, OpenCall] = {}
         self._field = dialect.reasoning_field
         """Where the reasoning came. It goes back the same way."""
         self._details: list[Json] = []
@@ -168,20 +145,12 @@ class Reader(reader.Reader):
         self._sign_reasoning()
         super().finish()
 
-    def _read(self, payload: bytes) -> None:
-        if payload == b"[DONE]":
-            self.complete = self.over = True
-            return
-        event = _decode(payload)
-        if usage := event.usage or (event.x_groq and event.x_groq.usage):
+    def _read(self, event: _Event) -> None:
+        if usage := event.usage or at(event.x_groq, "usage") or (event.choices and event.choices[0].usage):
             self._count(usage)
-        if event.error or event.object == "error":
-            raise ErrorBody(payload)
-        if event.x_groq and event.x_groq.error:
-            raise ErrorBody(msgspec.json.encode({"error": event.x_groq.error}))
+        if error := at(event.x_groq, "error"):
+            raise ErrorBody(msgspec.json.encode({"error": error}))
         for choice in event.choices or ():
-            if choice.usage:
-                self._count(choice.usage)
             if choice.error or choice.finish_reason in _FAILED:
                 raise ErrorBody(msgspec.json.encode({"error": choice.error or choice.finish_reason}))
             if choice.delta:
@@ -225,12 +194,12 @@ class Reader(reader.Reader):
         if text:
             if self._unsigned:
                 self._sign_reasoning()
-            self._text(text)
+            self._extend(Text, text)
 
     def _reason_in(self, field: str, text: str) -> None:
         self._unsigned |= field != self._field
         self._field = field
-        self._reasoning(text)
+        self._extend(Reasoning, text)
 
     def _sign_reasoning(self) -> None:
         if self._unsigned:
@@ -241,31 +210,31 @@ class Reader(reader.Reader):
     def _read_call(self, piece: _CallPiece) -> None:
         """Add a piece to its call. Servers leave out ids and indexes, number every call 0, and repeat ids and names."""
         function = piece.function or _Function()
-        call = self._by_index.get(piece.index)
+        call = self._open.get(piece.index)
         if call and function.name and not piece.id:
             self._release_calls()  # to learn whether it has closed, in which case this is another
         renamed = call and piece.id and piece.id != call.id and function.name
         if not call or renamed or (call.closed and function.name and not piece.id and function.arguments):
-            call = self._by_index[piece.index] = self._open_call(piece.id or "", "")
+            call = self._open[piece.index] = self._open_call(piece.id or "", "")
         call.name = call.name or function.name or ""
         if piece.extra_content:
             call.native = {"extra_content": piece.extra_content}
         if function.arguments:
             call.add(function.arguments)
 
-    def _count(self, usage: _Usage) -> None:
-        prompt, completion = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
-        given, reasoning = usage.prompt_tokens or 0, completion.reasoning_tokens or 0
-        made = (usage.completion_tokens or 0) + (reasoning if self._dialect.reasoning_apart else 0)
-        made = max(made, (usage.total_tokens or 0) - given)  # some count their reasoning only in the total
-        cached = prompt.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0
-        self.usage = Usage(given, made, cached, prompt.cache_write_tokens or 0, reasoning, _cost(usage))
+    def _count(self, usage: Any) -> None:
+        given, prompt = count(usage, "prompt_tokens"), at(usage, "prompt_tokens_details")
+        reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
+        made = count(usage, "completion_tokens") + (reasoning if self._dialect.reasoning_apart else 0)
+        made = max(made, count(usage, "total_tokens") - given)  # some count their reasoning only in the total
+        read = count(prompt, "cached_tokens") or max(count(usage, name) for name in _OLDER_CACHE_COUNTS)
+        self.usage = Usage(given, made, read, count(prompt, "cache_write_tokens"), reasoning, _cost(usage))
 
 
-def _cost(usage: _Usage) -> float | None:
+def _cost(usage: Any) -> float | None:
     """The reported cost. With the user's own key for the upstream provider, OpenRouter's `cost` is only its fee."""
-    upstream = usage.cost_details.upstream_inference_cost if usage.is_byok and usage.cost_details else None
-    return usage.cost + (upstream or 0) if isinstance(usage.cost, int | float) else None
+    parts = [at(usage, "cost"), (at(usage, "is_byok") and at(usage, "cost_details", "upstream_inference_cost")) or 0]
+    return sum(parts) if all(isinstance(part, int | float) for part in parts) else None
 
 
 def _joined(details: list[Json]) -> list[Json]:

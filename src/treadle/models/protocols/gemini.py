@@ -14,8 +14,8 @@ from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, Tool
 from treadle.kernel.provider import Request
 from treadle.models.endpoint import Endpoint
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody
-from treadle.models.protocols.writer import Json, Round, base64, output_of, present, tool_name
+from treadle.models.protocols.reader import LONG_PATIENCE, at, count
+from treadle.models.protocols.writer import Json, Round, base64, declared, output_of, present, tool_name
 
 FOREIGN_CALL = "skip_thought_signature_validator"
 _BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 24_576}
@@ -43,9 +43,7 @@ class Writer(writer.Writer):
         return {"x-goog-api-key": key} if key else {}
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
-        tools = [
-            {"name": t.name, "description": t.description, "parametersJsonSchema": t.schema} for t in request.tools
-        ]
+        tools = [declared(tool, "parametersJsonSchema") for tool in request.tools]
         generation = {
             "maxOutputTokens": request.max_output or request.model.max_output,
             "thinkingConfig": None if self._facts.reasoning is False else self._thinking(request),
@@ -71,14 +69,11 @@ class Writer(writer.Writer):
         for message in messages:
             if message.role == "tool" or not (parts := list(filter(None, map(_part, message.items)))):
                 continue
-            yield {"role": "user" if message.role == "user" else "model", "parts": self._signed(parts)}
+            if message.calls and not self._early:
+                next(part for part in parts if "functionCall" in part).setdefault("thoughtSignature", FOREIGN_CALL)
+            yield {"role": "user" if message.role == "user" else "model", "parts": parts}
             if calls := message.calls:
                 yield {"role": "user", "parts": list(map(self._response, calls, results))}
-
-    def _signed(self, parts: list[Json]) -> list[Json]:
-        if not self._early and (first := next((part for part in parts if "functionCall" in part), None)):
-            first.setdefault("thoughtSignature", FOREIGN_CALL)
-        return parts
 
     def _response(self, call: ToolCall, result: ToolResult) -> Json:
         response = {
@@ -127,40 +122,27 @@ class _Candidate(Struct, rename="camel", gc=False):
     finish_message: str = ""
 
 
-class _Usage(Struct, rename="camel", gc=False):
-    prompt_token_count: int = 0
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
-    cached_content_token_count: int = 0
-
-
-class _Event(Struct, rename="camel", gc=False):
+class _Event(reader.Event, rename="camel"):
     candidates: list[_Candidate] = []
-    usage_metadata: _Usage | None = None
-    prompt_feedback: Json | None = None
-    error: Any = None
+    usage_metadata: Any = None
+    prompt_feedback: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
-
-
-class Reader(reader.Reader):
+class Reader(reader.Reader[_Event]):
+    event = _Event
     patience = LONG_PATIENCE
 
-    def _read(self, payload: bytes) -> None:
-        event = _decode(payload)
-        if event.error:
-            raise ErrorBody(payload)
-        if event.prompt_feedback and event.prompt_feedback.get("blockReason"):
+    def _read(self, event: _Event) -> None:
+        if at(event.prompt_feedback, "blockReason"):
             self.complete, self.stop = True, "refusal"
         for candidate in event.candidates:
             for part in (candidate.content or _Content()).parts:
                 self._read_part(part)
             if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
                 self._end(candidate.finish_reason, candidate.finish_message)
-        if (usage := event.usage_metadata) and usage.prompt_token_count:
-            thoughts, cached = usage.thoughts_token_count, usage.cached_content_token_count
-            self.usage = Usage(usage.prompt_token_count, usage.candidates_token_count + thoughts, cached, 0, thoughts)
+        if given := count(usage := event.usage_metadata, "promptTokenCount"):
+            thoughts, cached = count(usage, "thoughtsTokenCount"), count(usage, "cachedContentTokenCount")
+            self.usage = Usage(given, count(usage, "candidatesTokenCount") + thoughts, cached, 0, thoughts)
 
     def _read_part(self, part: _Part) -> None:
         if call := part.function_call:

@@ -1,16 +1,15 @@
 """Ollama's own `/api/chat`. Its compatible endpoint cannot set the window, and silently cuts the prompt to fit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from treadle.kernel.messages import Reasoning, Usage
+from treadle.kernel.messages import Reasoning, Text, Usage
 from treadle.kernel.provider import Request
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.chat import function_tool
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, Lines
+from treadle.models.protocols.reader import LONG_PATIENCE, Lines
 from treadle.models.protocols.writer import Json, Round, base64, images_of, output_of, present
 
 
@@ -70,30 +69,24 @@ class _Message(Struct, gc=False):
     tool_calls: list[_Call] | None = None
 
 
-class _Event(Struct, gc=False):
+class _Event(reader.Event):
     message: _Message | None = None
     done: bool = False
     done_reason: str = ""
     prompt_eval_count: int = 0
     prompt_eval_cached_count: int = 0
     eval_count: int = 0
-    error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
-
-
-class Reader(reader.Reader):
+class Reader(reader.Reader[_Event]):
+    event = _Event
     framing = Lines
     patience = LONG_PATIENCE
 
-    def _read(self, payload: bytes) -> None:
-        event = _decode(payload)
-        if event.error:
-            raise ErrorBody(payload)
+    def _read(self, event: _Event) -> None:
         if message := event.message:
-            self._reasoning(message.thinking)
-            self._text(message.content)
+            self._extend(Reasoning, message.thinking)
+            self._extend(Text, message.content)
             for call in message.tool_calls or ():
                 self._whole_call(call.id, call.function.name, call.function.arguments or {})
         if event.done:

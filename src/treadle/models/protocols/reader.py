@@ -1,7 +1,7 @@
 """What every protocol's reader shares: framing, merged deltas, calls that arrive in pieces, and the end of a reply."""
 
 from collections import deque
-from typing import Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -94,9 +94,23 @@ class OpenCall:
         return text
 
 
-class Reader:
+class Event(msgspec.Struct, gc=False):
+    """One payload of a stream. Servers mark a failure in any of these fields."""
+
+    type: Any = ""
+    object: Any = ""
+    error: Any = None
+
+
+E = TypeVar("E", bound=Event)
+
+
+class Reader(Generic[E]):
     """Reads one reply. A subclass implements `_read`, and reports what it finds through the other methods."""
 
+    event: type[E]
+    ends_with_done = False
+    """Whether `[DONE]` is a terminal signal. Elsewhere it is only a gateway's habit."""
     framing: type[Lines] = ServerSentEvents
     patience = 1
     """How many idle timeouts a silence may last at this point of the reply."""
@@ -115,12 +129,19 @@ class Reader:
         self._block: list[str] = []
         self._shown = 0
         self._calls: deque[OpenCall] = deque()
+        self._open: dict[int | str | None, OpenCall] = {}
 
     def feed(self, data: bytes) -> None:
         """Read more of the body, or `b""` at its end."""
         for payload in self._frames.feed(data):
             try:
-                self._read(payload)
+                if payload == b"[DONE]":
+                    self.complete = self.over = self.complete or self.ends_with_done
+                    continue
+                event = msgspec.json.decode(payload, type=self.event)
+                if event.error or "error" in (event.type, event.object):
+                    raise ErrorBody(payload)
+                self._read(event)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 if not self.complete:
                     raise ProviderError(f"The model's stream cannot be read: {error}.", "transient") from None
@@ -141,14 +162,8 @@ class Reader:
         if self.stop == "refusal":
             self._calls.clear()
 
-    def _read(self, payload: bytes) -> None:
+    def _read(self, event: E) -> None:
         raise NotImplementedError
-
-    def _text(self, text: str | None) -> None:
-        self._extend(Text, text)
-
-    def _reasoning(self, text: str | None) -> None:
-        self._extend(Reasoning, text)
 
     def _extend(self, kind: type[Text | Reasoning], text: str | None) -> None:
         if text:
@@ -197,3 +212,17 @@ class Reader:
     def _end_block(self) -> None:
         self._show()
         self._block, self._shown = [], 0
+
+
+def at(data: Any, *path: str | int) -> Any:
+    """What lies at `path` in loosely shaped JSON, or None."""
+    try:
+        for step in path:
+            data = data[step]
+    except (LookupError, TypeError):
+        return None
+    return data
+
+
+def count(data: Any, *path: str | int) -> int:
+    return value if isinstance(value := at(data, *path), int) and value > 0 else 0

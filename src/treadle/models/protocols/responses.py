@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, Usage
 from treadle.kernel.provider import Request
-from treadle.models.endpoint import Dialect
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall
-from treadle.models.protocols.writer import Json, Round, data_url, images_of, output_of, present, tool_name
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall, at, count
+from treadle.models.protocols.writer import Json, Round, data_url, declared, images_of, output_of, present, tool_name
 
 
 class Writer(writer.Writer):
@@ -20,10 +19,7 @@ class Writer(writer.Writer):
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         effort = self._effort(request)
-        tools = [
-            {"type": "function", "name": t.name, "description": t.description, "parameters": t.schema, "strict": False}
-            for t in request.tools
-        ]
+        tools = [{"type": "function", **declared(tool, "parameters"), "strict": False} for tool in request.tools]
         reasoning = present({"effort": effort}) | self._extra("summary", "auto")
         answer = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
         return {
@@ -92,63 +88,32 @@ class _Item(Struct):
     encrypted_content: str | None = None
 
 
-class _Details(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    reason: str | None = None
-
-
-class _Usage(Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
-
-
-class _Response(Struct):
-    status: str | None = None
-    usage: _Usage | None = None
-    incomplete_details: _Details | None = None
-    error: Any = None
-
-
-class _Event(Struct, gc=False):
-    type: str = ""
+class _Event(reader.Event):
     delta: Any = ""
     """Text, except in events that are not read here."""
     item_id: str | None = None
     output_index: int | None = None
     item: _Item | None = None
-    response: _Response | None = None
-    error: Any = None
+    response: Any = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+class Reader(reader.Reader[_Event]):
+    event = _Event
+    _spoke = False
 
-
-class Reader(reader.Reader):
-    def __init__(self, dialect: Dialect) -> None:
-        super().__init__(dialect)
-        self._open: dict[int | str | None, OpenCall] = {}
-        self._spoke = False
-
-    def _read(self, payload: bytes) -> None:
-        if payload == b"[DONE]":
-            return
-        event = _decode(payload)
+    def _read(self, event: _Event) -> None:
         match event.type:
             case "response.output_text.delta":
                 self._spoke = True
-                self._text(_string(event.delta))
+                self._extend(Text, _string(event.delta))
             case "response.function_call_arguments.delta":
                 if call := self._open.get(_place(event)):
                     call.pieces.append(_string(event.delta))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" | "response.reasoning.delta":
-                self._reasoning(_string(event.delta))
+                self._extend(Reasoning, _string(event.delta))
             case "response.refusal.delta":
                 self._spoke, self.stop = True, "refusal"
-                self._text(_string(event.delta))
+                self._extend(Text, _string(event.delta))
             case "response.output_item.added" if event.item:
                 self.patience = LONG_PATIENCE if event.item.type == "reasoning" else 1
                 if event.item.type == "function_call":
@@ -156,9 +121,7 @@ class Reader(reader.Reader):
             case "response.output_item.done" if event.item:
                 self._close(event, event.item)
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._end(event.type.removeprefix("response."), event.response or _Response())
-            case _ if event.error or event.type == "error":
-                raise ErrorBody(payload)
+                self._end(event.type.removeprefix("response."), event.response)
 
     def _call_for(self, event: _Event, item: _Item) -> OpenCall:
         if not (call := self._open.get(place := _place(event))):
@@ -180,25 +143,23 @@ class Reader(reader.Reader):
         elif item.type == "message":
             for part in item.content or ():
                 if not self._spoke:
-                    self._text(_string(part.get("text") or part.get("refusal")))
+                    self._extend(Text, _string(part.get("text") or part.get("refusal")))
                 if part.get("refusal"):
                     self.stop = "refusal"
             self._spoke = False
             self._sign(Text, present({"id": item.id, "phase": item.phase}) or None)
 
-    def _end(self, ending: str, response: _Response) -> None:
+    def _end(self, ending: str, response: Any) -> None:
         """Read how the reply ended. Some servers end every reply with `response.completed`, whatever its status."""
-        if "failed" in (ending, response.status):
-            raise ErrorBody(msgspec.json.encode({"error": response.error or "The response failed"}))
+        endings, usage = (ending, at(response, "status")), at(response, "usage")
+        if "failed" in endings:
+            raise ErrorBody(msgspec.json.encode({"error": at(response, "error") or "The response failed"}))
         self.complete = self.over = True
-        if "incomplete" in (ending, response.status):
-            filtered = response.incomplete_details and response.incomplete_details.reason == "content_filter"
-            self.stop = "refusal" if filtered else "max_tokens"
-        if usage := response.usage:
-            given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
-            cached, written = given.cached_tokens or 0, given.cache_write_tokens or 0
-            reasoning = made.reasoning_tokens or 0
-            self.usage = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached, written, reasoning)
+        if "incomplete" in endings:
+            self.stop = "refusal" if at(response, "incomplete_details", "reason") == "content_filter" else "max_tokens"
+        read, written = (count(usage, "input_tokens_details", f"{kind}_tokens") for kind in ("cached", "cache_write"))
+        reasoning = count(usage, "output_tokens_details", "reasoning_tokens")
+        self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), read, written, reasoning)
 
 
 def _string(value: object) -> str:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.settings import Effort, ModelSettings
 from treadle.kernel.messages import Image, Message, Text, ToolResult
-from treadle.kernel.provider import Request
+from treadle.kernel.provider import Request, ToolSpec
 from treadle.models.endpoint import Endpoint
 
 Json = dict[str, Any]
@@ -105,7 +105,8 @@ class Writer:
         added = messages[len(done) :]
         if messages[: len(done)] != done or (added and added[0].role != "assistant"):
             added, history = messages, ()
-        if parts := [part for round in _rounds(added) for part in self._encoded_round(round)]:
+        starts = [index for index, message in enumerate(added) if not index or message.role == "assistant"]
+        if parts := [part for a, b in pairwise([*starts, len(added)]) for part in self._encoded_round(added[a:b])]:
             history = _in_blocks(*history, b"," if history else b"", b",".join(parts))
         if request.purpose == "step":
             with self._lock:
@@ -165,11 +166,6 @@ class Writer:
         return names.get(tier) if names is not None and tier in TIERS else tier
 
 
-def _rounds(messages: Sequence[Message]) -> Iterator[Round]:
-    starts = [index for index, message in enumerate(messages) if not index or message.role == "assistant"]
-    return (messages[start:end] for start, end in pairwise([*starts, len(messages)]))
-
-
 def _in_blocks(*pieces: bytes) -> Body:
     """The pieces as blocks. Small ones are joined, so that each is worth a packet, and large ones are not copied."""
     blocks = [b""]
@@ -183,6 +179,10 @@ def _in_blocks(*pieces: bytes) -> Body:
 
 def present(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def declared(tool: ToolSpec, schema_field: str) -> Json:
+    return {"name": tool.name, "description": tool.description, schema_field: tool.schema}
 
 
 @lru_cache
