@@ -88,10 +88,7 @@ def test_a_rarer_ending_is_understood(project, server, api, stream, stop):
     [
         ("responses", {"type": "response.output_text.delta", "delta": 1}),
         ("responses", {"type": "response.output_item.done", "item": {"type": "message", "content": [{"text": 1}]}}),
-        (
-            "anthropic",
-            {"type": "message_start", "message": {"usage": {"output_tokens_details": {"thinking_tokens": "1"}}}},
-        ),
+        ("anthropic", {"type": "content_block_delta", "delta": {"text": 1}}),
         ("chat", {"choices": [{"delta": {"reasoning_details": [{"text": 1}]}, "finish_reason": "stop"}]}),
     ],
 )
