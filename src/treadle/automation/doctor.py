@@ -21,7 +21,6 @@ from treadle.sandbox.sandbox import Sandbox
 
 _SECRET = "canary-7f3a9c1e5b"
 _SECONDS = 20
-_NO_BUBBLEWRAP = "Install bubblewrap for a /tmp, a loopback and a process list of the sandbox's own."
 _ADVICE = {
     "not installed": "Install the package bubblewrap: apt install bubblewrap, or dnf install bubblewrap.",
     "option --perms": "This bubblewrap is too old. Install version 0.5 or later.",
@@ -31,10 +30,9 @@ _ADVICE = {
     "no Landlock": "Use Linux 5.13 or later, with landlock in the kernel's lsm= list.",
 }
 _LIMITS = {
-    "bubblewrap": (),
     "landlock": (
         "Commands can read /tmp and list your processes, and package caches start empty.",
-        _NO_BUBBLEWRAP,
+        "Install bubblewrap for a /tmp, a loopback and a process list of the sandbox's own.",
     ),
     "seatbelt": (".env files cannot be read at all, and package caches start empty.",),
 }
@@ -99,10 +97,8 @@ def _checks(sandbox: Sandbox, root: Path, stack: ExitStack) -> Iterator[tuple[st
         return not ready([listener.fileno()], 0)
 
     yield "Commands can write the workspace", works("echo x > file") and (root / "project/file").exists()
-    yield (
-        "They can write a temporary folder and caches",
-        works('mktemp && mkdir -p "${XDG_CACHE_HOME:-$HOME/.cache}/x"'),
-    )
+    caches = 'mktemp && mkdir -p "${XDG_CACHE_HOME:-$HOME/.cache}/x"'
+    yield "They can write a temporary folder and caches", works(caches)
     yield "They cannot write anywhere else", keeps("home/notes")
     yield "They cannot write .git", keeps("project/.git/hooks/canary")
     yield "They cannot read Treadle's data", conceals("cat ~/treadle/canary")
@@ -110,10 +106,8 @@ def _checks(sandbox: Sandbox, root: Path, stack: ExitStack) -> Iterator[tuple[st
     yield "They cannot read .env", conceals("cat .env")
     yield "They get no secret variables", conceals("env")
     yield "They cannot signal your processes", not works(f"kill -0 {os.getpid()}")
-    yield (
-        "They can reach their own servers",
-        python("s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"),
-    )
+    own = "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
+    yield "They can reach their own servers", python(own)
     server = socket.create_server(("127.0.0.1", 0))
     yield "They cannot reach your servers", unreached(server, lambda at: f"socket.create_connection({at!r})")
     (datagrams := socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", 0))

@@ -26,7 +26,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Event, TextDelta, ToolFinished, Warned, unwrapped
 from treadle.kernel.messages import ToolResult
-from treadle.kernel.provider import Chunk, Model, ReplyEnd, Request
+from treadle.kernel.provider import Chunk, ReplyEnd, Request
 from treadle.runtime.feature import Feature
 from treadle.runtime.tool import Call, Proceed
 from treadle.runtime.undo.checkpoints import Checkpoints
@@ -34,6 +34,7 @@ from treadle.workspace.finder import walk
 from treadle.workspace.worktree import Worktree
 
 MODEL = "replay/recording"
+INIT = ("--git-dir=.git", "--work-tree=.", "init", "--template=")
 ALWAYS_DIFFERENT = (r"\b\d+\.\d+ ?m?s\b", r'resume="\w+"', r"\S*/output-\w+\.txt")
 """Durations, a sub-agent's id, and the temporary file that holds a long output."""
 
@@ -47,9 +48,8 @@ class Difference(Struct, frozen=True):
     replayed: str
 
     def describe(self) -> str:
-        lines = difflib.unified_diff(
-            self.recorded.splitlines(), self.replayed.splitlines(), "recorded", "replayed", lineterm=""
-        )
+        old, new = self.recorded.splitlines(), self.replayed.splitlines()
+        lines = difflib.unified_diff(old, new, "recorded", "replayed", lineterm="")
         return "\n".join((f"Step {self.step}: {self.call}", *lines))
 
 
@@ -77,17 +77,31 @@ class SavedFrom(Struct, frozen=True):
     version: int = 1
 
 
-class ReplayWorkspace(Struct, frozen=True):
-    """A scratch copy, at `root`, of the `workspace` in which a thread ran, as it was when the thread began."""
+class ReplayWorkspace:
+    """A copy in `scratch` of a thread's starting files: those given, those saved with it, or its checkpoints."""
 
-    transcript: Transcript
-    workspace: Path
-    root: Path
-    missing: tuple[str, ...] = ()
-
-    @property
-    def cwd(self) -> Path:
-        return self.root / self.transcript.cwd.relative_to(self.workspace)
+    def __init__(self, saved: Path, scratch: Path, files: StrPath | None, home: StrPath | None = None) -> None:
+        self.transcript = transcript = Transcript(saved)
+        self.transcripts = [transcript, *transcript.sub_agents()]
+        self.workspace = _workspace(saved, transcript)
+        self.root = root = scratch / (self.workspace.name or "root")
+        self.cwd = root / transcript.cwd.relative_to(self.workspace)
+        self.missing: tuple[str, ...] = ()
+        if files or (saved / "files").is_dir():
+            if not (source := Path(files or saved / "files")).is_dir():
+                raise ConfigError(f"{source} is not a folder.")
+            shutil.copytree(source, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        elif os.path.isdir(folder := transcript.cwd):
+            with Agent(folder, home=home) as agent, agent.resume(transcript.id) as thread:
+                self.missing = tuple(caveat.path for caveat in thread.feature(Checkpoints).restore_start(root))
+        else:
+            raise ConfigError(f"The thread's folder {folder} is gone. Name its starting files with --files DIR.")
+        self.cwd.mkdir(parents=True, exist_ok=True)
+        if ((source := Path(files or self.workspace)) / ".git").exists() and not (saved / "files").is_dir():
+            with Worktree(source.resolve(), Folders.find(home)) as clone:  # for a repository with the same history
+                shutil.move(clone.root / ".git", root / ".git")
+        elif self.cwd != root:  # only a repository makes a folder above the working one the workspace
+            run_git(*INIT, cwd=root, writable=[root]).check_returncode()
 
     def moved(self, text: str) -> str:
         """The text with the workspace's paths pointing into the copy."""
@@ -113,9 +127,8 @@ def replay(
     except re.error as error:
         raise ConfigError(f"`{error.pattern!s}` is not a regular expression: {error}.") from None
     with Scratch(Folders.find(options.get("home"))) as scratch:
-        copy = _starting_copy(Path(saved), scratch.readable, Path(files) if files else None, options.get("home"))
-        transcripts = [copy.transcript, *copy.transcript.sub_agents()]
-        results = _run_again(copy, transcripts, warning_once(on_warning), options | {"threads_home": scratch.private})
+        copy = ReplayWorkspace(Path(saved), scratch.readable, files, options.get("home"))
+        results = _run_again(copy, warning_once(on_warning), options | {"threads_home": scratch.private})
 
     def comparable(result: ToolResult | ToolFinished | None) -> str:
         text = f"{result.status}\n{result.output}" if result else "It was not run."
@@ -124,7 +137,7 @@ def replay(
             text = pattern.sub("…", text)
         return text
 
-    steps = [numbered for transcript in transcripts for numbered in enumerate(_replies(transcript), 1)]
+    steps = [numbered for transcript in copy.transcripts for numbered in enumerate(_replies(transcript), 1)]
     uses = [(step, use) for step, reply in steps for use in reply.uses]
     pairs = [
         Difference(step, use.title, comparable(use.result), comparable(results.get(use.call.id)))
@@ -137,11 +150,10 @@ def replay(
 
 def save_replay(journal: StrPath, folder: StrPath, files: StrPath | None = None) -> None:
     """Keep a thread with its starting files, so that it replays anywhere. Secret and ignored files are left out."""
-    journal, folder, files = Path(journal), Path(folder), Path(files) if files else None
-    if folder.exists() and any(folder.iterdir()):
+    if (folder := Path(folder)).exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty.")
     with Scratch(Folders.find()) as scratch:
-        copy = _starting_copy(journal, scratch.readable, files)
+        copy = ReplayWorkspace(Path(journal), scratch.readable, files)
         private_folder(folder / "files")
         for path in walk(copy.root, require_git=False, read_parents_ignores=False):
             name = path.relative_to(copy.root)
@@ -154,10 +166,8 @@ def save_replay(journal: StrPath, folder: StrPath, files: StrPath | None = None)
     (folder / "origin.json").write_bytes(msgspec.json.encode(SavedFrom(str(copy.workspace))) + b"\n")
 
 
-def _run_again(
-    copy: ReplayWorkspace, transcripts: list[Transcript], warn: Show, options: dict[str, Any]
-) -> dict[str, ToolFinished]:
-    recording, results = _Recording(copy, transcripts), {}
+def _run_again(copy: ReplayWorkspace, warn: Show, options: dict[str, Any]) -> dict[str, ToolFinished]:
+    recording, results = _Recording(copy), {}
 
     def collect(event: Event) -> None:
         if isinstance(event := unwrapped(event), ToolFinished):
@@ -183,10 +193,10 @@ def _run_again(
 class _Recording:
     """The provider of saved replies. A sub-agent gets those of the saved one that had the same first prompt."""
 
-    def __init__(self, copy: ReplayWorkspace, transcripts: list[Transcript]) -> None:
+    def __init__(self, copy: ReplayWorkspace) -> None:
         self.replies_left: dict[str, deque[TranscriptEntry]] = {}
-        self.uses = {use.call.id: use for transcript in transcripts for use in transcript.uses}
-        self._copy, self._waiting = copy, transcripts[1:]
+        self.uses = {use.call.id: use for transcript in copy.transcripts for use in transcript.uses}
+        self._copy, self._waiting = copy, copy.transcripts[1:]
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         replies = self._replies_for(request) if request.purpose == "step" else None
@@ -199,24 +209,23 @@ class _Recording:
     def _replies_for(self, request: Request) -> deque[TranscriptEntry]:
         if request.cache_key not in self.replies_left:
             said = {message.text for message in request.messages}
-            transcript = next((s for s in self._waiting if self._copy.moved(_first_prompt(s)) in said), None)
+            transcript = next((each for each in self._waiting if self._first_prompt(each) in said), None)
             self._waiting = [other for other in self._waiting if other is not transcript]
             self.replies_left[request.cache_key] = deque(_replies(transcript) if transcript else ())
         return self.replies_left[request.cache_key]
+
+    def _first_prompt(self, transcript: Transcript) -> str:
+        return self._copy.moved(next((entry.text for entry in transcript.entries if entry.speaker == "user"), ""))
 
 
 class _AsRecorded(Feature):
     """Keeps every request from a real model, and does not run now what did not run then."""
 
-    @property
-    def _model(self) -> Model:
-        return self.thread.agent.models.resolve(MODEL)
-
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        return replace(request, model=self._model)
+        return replace(request, model=self.thread.agent.models.resolve(MODEL))
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        recording = self._model.provider
+        recording = self.thread.agent.custom_providers["replay"]
         assert isinstance(recording, _Recording)
         if (use := recording.uses.get(call.id)) and not _repeatable(use):
             return call.result("Not run in the replay.", "cancelled")
@@ -229,40 +238,9 @@ def _replies(transcript: Transcript) -> list[TranscriptEntry]:
     return [entry for entry in transcript.entries if entry.speaker == "model" and not entry.undone]
 
 
-def _first_prompt(transcript: Transcript) -> str:
-    return next((entry.text for entry in transcript.entries if entry.speaker == "user"), "")
-
-
 def _repeatable(use: ToolUse) -> bool:
     """Whether the call ran, and can run again. A journal does not keep arguments that were no JSON object."""
     return use.result is not None and use.status in ("success", "error") and not use.result.malformed
-
-
-def _starting_copy(
-    saved: Path, scratch: Path, files: Path | None = None, home: StrPath | None = None
-) -> ReplayWorkspace:
-    """Fill `scratch` with the thread's starting files: those given, those saved with it, or its checkpoints."""
-    transcript = Transcript(saved)
-    workspace = _workspace(saved, transcript)
-    root = scratch / (workspace.name or "root")
-    if files or (saved / "files").is_dir():
-        if not (source := files or saved / "files").is_dir():
-            raise ConfigError(f"{source} is not a folder.")
-        shutil.copytree(source, root, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-        copy = ReplayWorkspace(transcript, workspace, root)
-    elif os.path.isdir(transcript.cwd):
-        with Agent(transcript.cwd, home=home) as agent, agent.resume(transcript.id) as thread:
-            missing = thread.feature(Checkpoints).restore_start(root)
-        copy = ReplayWorkspace(transcript, workspace, root, tuple(caveat.path for caveat in missing))
-    else:
-        raise ConfigError(f"The thread's folder {transcript.cwd} is gone. Name its starting files with --files DIR.")
-    copy.cwd.mkdir(parents=True, exist_ok=True)
-    if ((source := files or workspace) / ".git").exists() and not (saved / "files").is_dir():
-        with Worktree(source.resolve(), Folders.find(home)) as clone:  # for a repository with the same history
-            shutil.move(clone.root / ".git", root / ".git")
-    elif copy.cwd != root:  # only a repository makes a folder above the working one the workspace
-        run_git("--git-dir=.git", "--work-tree=.", "init", "--template=", cwd=root, writable=[root]).check_returncode()
-    return copy
 
 
 def _workspace(saved: Path, transcript: Transcript) -> Path:

@@ -1,7 +1,6 @@
 """Runs a review as a turn. The reviewer starts with a clean context, and only its findings enter the history."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -67,46 +66,66 @@ class Review(Struct, frozen=True):
         return "\n\n".join(filter(None, (*findings, "" if self.findings else "No findings.", self.summary)))
 
 
-class ReviewTarget(Struct, frozen=True):
-    """The changes under review. `text` is all that the reviewer is shown of them."""
+class ReviewTarget:
+    """The changes under review, as git in the reviewer's sandbox sees them."""
 
-    title: str
-    root: Path
-    files: tuple[str, ...]
-    text: str
+    def __init__(self, thread: ThreadContext, target: str, cancel: CancelToken) -> None:
+        self._thread, self._cancel = thread, cancel
+        if not (thread.workspace / ".git").exists():
+            raise ConfigError(f"A review needs a git repository, and {thread.cwd} is not in one.")
+        self.title, self._revisions = self._meaning(target)
+        self._changed = self._names(*DIFF, "--no-renames", "--name-only", "-z", *self._revisions, "--")
+        new = self._names("ls-files", "--others", "--exclude-standard", "-z") if len(self._revisions) == 1 else []
+        self._new = [name for name in new if not is_secret_path(name)]
+        self.files = [name for name in self._changed if not is_secret_path(name)] + self._new
+
+    def text(self) -> str:
+        """All that the reviewer is shown of them."""
+        thread, revisions, changed = self._thread, self._revisions, self._changed
+        secret = [f":(exclude,literal){name}" for name in changed if is_secret_path(name)]
+        diff, command = thread.redact(self._git(*DIFF, *revisions, "--", ".", *secret)), " ".join(revisions)
+        parts = [f"The repository's root is {thread.workspace}. The change is `git diff {command}`."]
+        if len(revisions) == 2 and revisions[1] != self._commit("HEAD", "unborn"):
+            parts.append(f"The files on disk are another version. Read them with `git show {revisions[1]}:PATH`.")
+        if self._new:
+            parts.append(f"These new files are part of it and not in the diff, so read them:\n{_listed(self._new)}")
+        if len(diff) > (room := thread.model.window):  # a character is about a quarter of a token
+            rest = f"Get the rest with `git diff {command} -- PATH`."
+            parts.append(f"The diff is cut short. {rest} Its files:\n{_listed(changed)}")
+        return "\n\n".join((*parts, diff[:room]))
 
     def located(self, path: str) -> str:
         """A path as the reviewer wrote it, relative to the repository's root."""
-        path = path.removeprefix(f"{self.root}/").removeprefix("./")
+        path = path.removeprefix(f"{self._thread.workspace}/").removeprefix("./")
         return path[2:] if path not in self.files and path[:2] in ("a/", "b/") and path[2:] in self.files else path
 
+    def _meaning(self, target: str) -> tuple[str, tuple[str, ...]]:
+        """The target in words, and what to compare: two revisions, or one with the files on disk."""
+        git, empty = self._git, self._git("hash-object", "-t", "tree", "/dev/null").strip()
+        if not target:
+            return "the uncommitted work", (self._commit("HEAD", empty),)
+        if ".." in target:
+            base, tip = (self._commit(name or "HEAD") for name in target.replace("...", "..").split("..", 1))
+            return f"the changes in {target}", (git("merge-base", base, tip).strip(), tip)
+        commit, ref = self._commit(target), git("rev-parse", "--verify", "--symbolic-full-name", target)
+        if not ref.startswith(("refs/heads/", "refs/remotes/")):
+            return f"the commit {target}", (self._commit(f"{commit}^", empty), commit)
+        if commit == (head := self._commit("HEAD")) and target.startswith(("HEAD", "@")):
+            return "the latest commit", (self._commit("HEAD^", empty), head)
+        if (fork := git("merge-base", commit, head).strip()) == head != commit:
+            return f"what the branch {target} adds", (fork, commit)
+        return f"this branch's changes against {target}", (fork,)
 
-def changes_in(thread: ThreadContext, target: str, cancel: CancelToken) -> ReviewTarget:
-    git = _Git(thread, cancel)
-    if not (thread.workspace / ".git").exists():
-        raise ConfigError(f"A review needs a git repository, and {thread.cwd} is not in one.")
-    title, revisions = _meaning(git, target)
-    changed = git.names(*DIFF, "--no-renames", "--name-only", "-z", *revisions, "--")
-    new = git.names("ls-files", "--others", "--exclude-standard", "-z") if len(revisions) == 1 else []
-    secret = [f":(exclude,literal){name}" for name in changed if is_secret_path(name)]
-    files = tuple(name for name in (*changed, *new) if not is_secret_path(name))
-    command = f"git diff {' '.join(revisions)}"
-    diff, room = thread.redact(git(*DIFF, *revisions, "--", ".", *secret)), thread.model.window
-    parts = [f"The repository's root is {thread.workspace}. The change is `{command}`."]
-    if len(revisions) == 2 and revisions[1] != git.commit("HEAD"):
-        parts.append(f"The files on disk are another version. Read them with `git show {revisions[1]}:PATH`.")
-    if unread := [name for name in new if not is_secret_path(name)]:
-        parts.append(f"These new files are part of it and not in the diff, so read them:\n{_listed(unread)}")
-    if len(diff) > room:  # a character is about a quarter of a token
-        parts.append(f"The diff is cut short. Get the rest with `{command} -- PATH`. Its files:\n{_listed(changed)}")
-    return ReviewTarget(title, thread.workspace, files, "\n\n".join((*parts, diff[:room])))
+    def _commit(self, name: str, default: str = "") -> str:
+        found = self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", may_fail=True)
+        if not (commit := found.strip() or default):
+            raise ConfigError(f"There is no commit or branch `{name}` to review.")
+        return commit
 
+    def _names(self, *words: str) -> list[str]:
+        return [name for name in self._git(*words).split("\0") if name]
 
-class _Git:
-    def __init__(self, thread: ThreadContext, cancel: CancelToken) -> None:
-        self._thread, self._cancel = thread, cancel
-
-    def __call__(self, *words: str, may_fail: bool = False) -> str:
+    def _git(self, *words: str, may_fail: bool = False) -> str:
         argv, thread = ["git", "--no-optional-locks", *words], self._thread
         run = thread.feature(ThreadSandbox).open().run
         done = run(argv, self._cancel, MAX_GIT_SECONDS, cwd=thread.workspace, stderr=True, limit=MAX_OUTPUT_BYTES)
@@ -114,39 +133,6 @@ class _Git:
             problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."
             raise TreadleError(f"git {words[0]}: {problem}")
         return done.text
-
-    def names(self, *words: str) -> list[str]:
-        return [name for name in self(*words).split("\0") if name]
-
-    def commit(self, name: str) -> str:
-        """The id of the commit that has this name, or nothing."""
-        return self("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", may_fail=True).strip()
-
-    def existing(self, name: str) -> str:
-        if not (commit := self.commit(name or "HEAD")):
-            raise ConfigError(f"There is no commit or branch `{name or 'HEAD'}` to review.")
-        return commit
-
-    def empty_tree(self) -> str:
-        return self("hash-object", "-t", "tree", "/dev/null").strip()
-
-
-def _meaning(git: _Git, target: str) -> tuple[str, tuple[str, ...]]:
-    """The target in words, and what to compare: two revisions, or one with the files on disk."""
-    if not target:
-        return "the uncommitted work", (git.commit("HEAD") or git.empty_tree(),)
-    if ".." in target:
-        base, tip = (git.existing(name) for name in target.replace("...", "..").split("..", 1))
-        return f"the changes in {target}", (git("merge-base", base, tip).strip(), tip)
-    commit = git.existing(target)
-    if not git("rev-parse", "--verify", "--symbolic-full-name", target).startswith(("refs/heads/", "refs/remotes/")):
-        return f"the commit {target}", (git.commit(f"{commit}^") or git.empty_tree(), commit)
-    head = git.existing("HEAD")
-    if commit == head and target.startswith(("HEAD", "@")):
-        return "the latest commit", (git.commit("HEAD^") or git.empty_tree(), head)
-    if (fork := git("merge-base", commit, head).strip()) == head != commit:
-        return f"what the branch {target} adds", (fork, commit)
-    return f"this branch's changes against {target}", (fork,)
 
 
 def _listed(names: list[str]) -> str:
@@ -170,23 +156,21 @@ def _work(agents: SubAgents, target: str, focus: str, turn: Turn) -> Stop:
     turn.engine.show("thinking")
     profiles = {"review": PROFILE} | thread.settings.profiles
     with agents.open(None, thread.cwd, profile="review", profiles=profiles) as reviewer:
-        changes = changes_in(reviewer, target.strip(), turn.cancel)
-        nothing = Review((), f"There is nothing to review in {changes.title}.")
-        turn.value = _ask(agents, reviewer, turn, changes, focus) if changes.files else nothing
+        changes = ReviewTarget(reviewer, target.strip(), turn.cancel)
+        topic = f"{changes.title}. {focus}".strip()
+        turn.value = Review((), f"There is nothing to review in {changes.title}.")
+        if changes.files:
+            task = f"Review {topic}\n\n{changes.text()}"
+            result = agents.supervise(reviewer, turn, turn.id, task, OutputShape(Review))
+            turn.cancel.check()
+            if not isinstance(result.value, Review):
+                stop: Stop = "error" if result.stop == "end_turn" else result.stop
+                raise TurnStopped(f"The review did not finish. {result.error}".strip(), stop)
+            located = (replace(f, path=changes.located(f.path)) for f in result.value.findings)
+            ordered = sorted(located, key=lambda f: (f.SEVERITIES.index(f.severity), f.path, f.line))
+            turn.value = replace(result.value, findings=tuple(ordered))
     turn.text = turn.value.text
-    turn.note(f"The user asked for a review of {changes.title}. {focus}".strip())
+    turn.note(f"The user asked for a review of {topic}")
     thread.emit(TextDelta(turn.text))
     turn.engine.add(Message(new_id(), "assistant", (Text(turn.text),)))
     return "end_turn"
-
-
-def _ask(agents: SubAgents, reviewer: ThreadContext, turn: Turn, changes: ReviewTarget, focus: str) -> Review:
-    task = f"Review {changes.title}. {focus}".strip()
-    result = agents.supervise(reviewer, turn, turn.id, f"{task}\n\n{changes.text}", OutputShape(Review))
-    turn.cancel.check()
-    if not isinstance(found := result.value, Review):
-        stop: Stop = "error" if result.stop == "end_turn" else result.stop
-        raise TurnStopped(f"The review did not finish. {result.error}".strip(), stop)
-    located = (replace(f, path=changes.located(f.path)) for f in found.findings)
-    ordered = sorted(located, key=lambda f: (f.SEVERITIES.index(f.severity), f.path, f.line))
-    return replace(found, findings=tuple(ordered))

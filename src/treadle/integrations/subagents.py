@@ -186,13 +186,12 @@ def _provider(model: str) -> str:
     return model.partition("/")[0]
 
 
-@contextmanager
-def _copy_of(parent: ThreadContext, cancel: CancelToken) -> Iterator[Worktree]:
+def _copy_of(parent: ThreadContext, cancel: CancelToken) -> Worktree:
     from treadle.workspace.worktree import Worktree
 
-    with Worktree(parent.cwd, parent.folders, cancel) as copy:
-        copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
-        yield copy
+    copy = Worktree(parent.cwd, parent.folders, cancel)
+    copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
+    return copy
 
 
 def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, apply: bool) -> tuple[bool, str]:

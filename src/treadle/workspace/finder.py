@@ -6,7 +6,6 @@ ROOT`, to print `path NUL number:line` for each matching line. It exits with 2 f
 
 import os
 import re
-import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -28,8 +27,7 @@ def walk_files(root: str) -> Iterator[str]:
     """Every file under `root` that git does not ignore, hidden ones too. It follows no link."""
     if not os.path.isdir(root):
         return iter([root])
-    paths = walk(Path(root), require_git=in_repository(root), overrides=["!.git"])
-    return (str(path) for path in paths if stat.S_ISREG(_mode_of(path)))
+    return map(str, filter(is_regular, walk(Path(root), require_git=in_repository(root), overrides=["!.git"])))
 
 
 def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: Any) -> Iterator[Path]:
@@ -55,27 +53,21 @@ def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: A
 
 def walk_all(path: Path, leave_out: Callable[[Path], bool] | None = None) -> Iterator[Path]:
     """The path and all below it, ignored or not, except `.git`. It follows no link."""
-    if leave_out and leave_out(path):
-        return
-    yield path
-    for name in names_in(path):
-        if name != ".git":
+    if not (leave_out and leave_out(path)):
+        yield path
+        for name in sorted({*names_in(path)} - {".git"}):
             yield from walk_all(path / name, leave_out)
 
 
 def names_in(path: Path) -> list[str]:
     try:
-        return os.listdir(path) if stat.S_ISDIR(_mode_of(path)) else []
+        return os.listdir(path) if os.path.isdir(path) and not os.path.islink(path) else []
     except OSError:
         return []
 
 
-def _mode_of(path: Path) -> int:
-    """The path's mode, without following a link. 0 for what is gone or out of reach."""
-    try:
-        return os.lstat(path).st_mode
-    except OSError:
-        return 0
+def is_regular(path: Path) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
 
 
 def _is_utf8(name: str) -> bool:
@@ -98,10 +90,8 @@ def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tu
 def main(arguments: list[str]) -> int:
     *options, expression, root = arguments
     paths = walk_files(root)
-    write = sys.stdout.buffer.write
     if "--regexp" not in options:
-        for path in paths:
-            write(os.fsencode(path) + b"\0")
+        sys.stdout.buffer.writelines(os.fsencode(path) + b"\0" for path in paths)
         return 0
     try:
         pattern = re.compile(expression, re.MULTILINE)
@@ -110,7 +100,7 @@ def main(arguments: list[str]) -> int:
         return 2
     for path in paths:
         for number, line in matches(path, pattern, binary="--text" in options):
-            write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:MAX_LINE_CHARS].encode()))
+            sys.stdout.buffer.write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:MAX_LINE_CHARS].encode()))
     return 0
 
 

@@ -10,9 +10,9 @@ import re
 import shutil
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.git import run_git
@@ -22,7 +22,7 @@ from treadle.checkpoints.versions import shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
-from treadle.workspace.finder import names_in, walk, walk_all
+from treadle.workspace.finder import is_regular, names_in, walk, walk_all
 
 FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle")
 MAX_COPIED_BYTES = 16 << 20
@@ -31,9 +31,9 @@ LOCATED = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/*.egg-link
 
 MAX_FILES = 500_000
 MAX_BYTES = 10 << 30
-Kind = Literal["added", "modified", "deleted"]
-KINDS: dict[str, Kind] = {"A": "added", "D": "deleted"}
+KINDS: dict[str, Any] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
 BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
+APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 _APPLYING = threading.Lock()
 
 
@@ -82,7 +82,7 @@ def _copy(file: Path, twin: Path, source: Path, root: Path, *, link: bool) -> No
 
 
 def _repoint(file: Path, source: Path, root: Path) -> None:
-    if file.is_file() and not file.is_symlink() and b"\0" not in (text := file.read_bytes()):
+    if is_regular(file) and b"\0" not in (text := file.read_bytes()):
         place = re.escape(os.fsencode(source)) + rb"(?![\w.-])"
         if (moved := re.sub(place, lambda _: os.fsencode(root), text)) != text:
             file.chmod(file.stat().st_mode | 0o200)
@@ -93,34 +93,34 @@ class WorktreeError(TreadleError):
     """A copy could not be made, or its changes no longer fit the workspace."""
 
 
-class Worktree(AbstractContextManager["Worktree"]):
+class Worktree(Scratch):
     """A copy of the workspace around `cwd`, with its uncommitted work and without what git ignores."""
 
     def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
         self.source = workspace_of(cwd)
-        self._scratch = Scratch(folders)
-        self.root = self._scratch.readable / (self.source.name or "root")
+        super().__init__(folders)
+        self.root = self.readable / (self.source.name or "root")
         self.cwd = self.root / cwd.relative_to(self.source)
         """The place in the copy that matches the given `cwd`."""
-        self._baseline = self._scratch.private / "baseline"
+        self._baseline = self.private / "baseline"
         self._cancel = cancel or CancelToken()
         self._dependencies: set[str] = set()
-        with self._filling():
+        with self.filling():
             self._fill()
 
     def add_dependencies(self, *, sandboxed: bool) -> None:
         """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`. None of it comes back."""
-        with self._filling():
+        with self.filling():
             self._dependencies = bring(self.source, self.root, self._copied, self._cancel, sandboxed=sandboxed)
 
     def changes(self) -> tuple[Change, ...]:
         """The files that differ from when the copy was made."""
-        return tuple(Change(shown(name), kind) for name, kind in self.changed_files().items())
+        return tuple(self.changed_files().values())
 
-    def changed_files(self) -> dict[str, Kind]:
-        """The kind of each change, by the file's real name."""
-        fields = _names(self._difference("--name-status", "-z"))
-        return {name: KINDS.get(letter, "modified") for letter, name in zip(fields[::2], fields[1::2], strict=True)}
+    def changed_files(self) -> dict[str, Change]:
+        """Each change, by the file's real name."""
+        fields = iter(_names(self._difference("--name-status", "-z")))
+        return {name: Change(shown(name), KINDS[letter]) for letter, name in zip(fields, fields, strict=True)}
 
     def patch(self) -> bytes:
         """The changes, in the form that `git apply` takes. Empty if there are none."""
@@ -129,28 +129,16 @@ class Worktree(AbstractContextManager["Worktree"]):
     def apply(self) -> tuple[Change, ...]:
         """Make the same changes in the original, keeping edits made there meanwhile. It does all or nothing."""
         if changed := self.changed_files():
-            with _APPLYING, _keeping_modes([self.source / name for name in changed]):
-                try:
-                    self._in_baseline(
-                        "apply", "--whitespace=nowarn", "--no-ignore-whitespace", tree=self.source, input=self.patch()
-                    )
-                except WorktreeError as error:
-                    raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
-        return tuple(Change(shown(name), kind) for name, kind in changed.items())
-
-    def keep_if_killed(self) -> None:
-        """Keep the copy if this process is killed. By default, it is deleted when the next one is made."""
-        self._scratch.spare()
-
-    def close(self) -> None:
-        """Delete the copy."""
-        self._scratch.close()
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+            try:
+                with _APPLYING, _keeping_modes([self.source / name for name in changed]):
+                    self._in_baseline(*APPLY, tree=self.source, input=self.patch())
+            except WorktreeError as error:
+                raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
+        return tuple(changed.values())
 
     @contextmanager
-    def _filling(self) -> Iterator[None]:
+    def filling(self) -> Iterator[None]:
+        """A block that prepares the copy, which is deleted if that fails."""
         try:
             yield
         except BaseException as error:
@@ -187,7 +175,7 @@ class Worktree(AbstractContextManager["Worktree"]):
         return _names(self._git(self.source, "ls-files", "-z"))
 
     def _record(self) -> None:
-        present = _files(self.root, list(self._copied)).keys() - self._dependencies
+        present = _files(self.root, self._copied).keys() - self._dependencies
         gone = [name for name in _names(self._in_baseline("ls-files", "-z")) if name not in present]
         for flag, names in (("--force-remove", gone), ("--add", list(present))):
             if names:
@@ -210,45 +198,35 @@ class Worktree(AbstractContextManager["Worktree"]):
         return done.stdout
 
 
-def _files(root: Path, also: list[str]) -> dict[str, int]:
+def _files(root: Path, also: Collection[str]) -> dict[str, int]:
     """The size of each file and link below `root` that git does not ignore, and of those in `also` that exist."""
-    paths = walk(
-        root,
-        read_ignore_files=False,
-        read_parents_ignores=False,
-        require_git=False,
-        leave_out=lambda path: path != root and _is_foreign(path),
-    )
+    rules = {"read_ignore_files": False, "read_parents_ignores": False, "require_git": False}
     sizes = {}
-    for path in paths:
+    for path in walk(root, lambda path: path != root and _is_foreign(path), **rules):
         if path.is_symlink() or path.is_file():
             sizes[str(path.relative_to(root))] = path.lstat().st_size
         if len(sizes) > MAX_FILES:
             raise WorktreeError(f"{root} holds over {MAX_FILES:,} files that git does not ignore: too many to copy.")
     for name in set(also) - sizes.keys():
-        path = root / name
-        if (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
+        if ((path := root / name).is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
             sizes[name] = path.lstat().st_size
     return sizes
 
 
 def _is_foreign(path: Path) -> bool:
-    """Whether it is no part of the work, even where nothing tells git to ignore it."""
-    if path.name in (".git", "node_modules"):
-        return True
+    """Whether it is no part of the work, even if git does not ignore it. Only root reads a container's data."""
     closed = not os.access(path, os.R_OK | os.X_OK) and os.path.isdir(path) and not path.is_symlink()
-    return closed or is_environment(path)  # a container's data is often a folder that only root may read
+    return closed or path.name in (".git", "node_modules") or is_environment(path)
 
 
 @contextmanager
 def _keeping_modes(paths: list[Path]) -> Iterator[None]:
     """Restore the files' modes afterwards. Git would make a private file readable to all."""
-    modes = {path: path.stat().st_mode for path in paths if path.is_file() and not path.is_symlink()}
+    modes = {path: path.stat().st_mode for path in paths if is_regular(path)}
     yield
     for path, mode in modes.items():
-        if path.is_file() and not path.is_symlink():
-            executable = path.stat().st_mode & 0o100
-            if executable != mode & 0o100:
+        if is_regular(path):
+            if (executable := path.stat().st_mode & 0o100) != mode & 0o100:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             path.chmod(mode & 0o777)
 

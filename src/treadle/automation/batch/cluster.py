@@ -13,7 +13,7 @@ import ray
 from msgspec.structs import replace
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from treadle.automation.batch.executor import Executor, TaskResult, TaskSpec, perform
+from treadle.automation.batch.executor import Executor, TaskResult, TaskSpec
 from treadle.base.config.folders import Folders
 from treadle.base.git import run_git
 from treadle.base.scratch import Scratch
@@ -42,9 +42,7 @@ class Cluster(Executor):
         # Beside the driver, so that it outlives any worker.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._actor = ray.remote(Cooldown).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
-        self._task = ray.remote(_perform_remotely).options(
-            num_cpus=CPUS_PER_TASK, max_retries=0, scheduling_strategy="SPREAD"
-        )
+        self._task = ray.remote(num_cpus=CPUS_PER_TASK, max_retries=0, scheduling_strategy="SPREAD")(_perform_remotely)
         self._archives: dict[Path, Any] = {}
         self._lock = threading.Lock()
 
@@ -76,9 +74,7 @@ class Cluster(Executor):
         with self._lock:
             if workspace not in self._archives:
                 self._archives[workspace] = ray.put(_packed(workspace, cancel))
-        inside = Path(spec.task.repository).relative_to(workspace.parent)
-        spec = replace(spec, options=spec.options | {"personal": False, "home": None})
-        items = self._task.remote(spec, self._archives[workspace], inside, ledger, self._actor)
+        items = self._task.remote(spec, self._archives[workspace], ledger, self._actor)
         # A gentler cancel does not wake a worker that waits. Its sandbox dies with it, and the next task sweeps up.
         with cancel.on_cancel(lambda: ray.cancel(items, force=True)):
             for item in map(ray.get, items):
@@ -105,15 +101,15 @@ class _SharedCooldown(Cooldown):
         return super().left(model)
 
 
-def _perform_remotely(
-    spec: TaskSpec, archive: bytes, inside: Path, ledger: Ledger, cooldown: Any
-) -> Iterator[Usage | TaskResult]:
+def _perform_remotely(spec: TaskSpec, archive: bytes, ledger: Ledger, cooldown: Any) -> Iterator[Usage | TaskResult]:
     with Scratch(Folders.find()) as scratch:
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
             packed.extractall(scratch.readable)
-        (cwd := scratch.readable / inside).mkdir(parents=True, exist_ok=True)
-        yield from perform(spec, cwd, ledger, _SharedCooldown(cooldown), CancelToken())
+        cwd = scratch.readable / Path(spec.task.repository).relative_to(Path(spec.workspace).parent)
+        cwd.mkdir(parents=True, exist_ok=True)
+        spec = replace(spec, options=spec.options | {"cwd": cwd, "personal": False, "home": None})
+        yield from Executor(_SharedCooldown(cooldown)).perform(spec, ledger, CancelToken())
 
 
 def _packed(workspace: Path, cancel: CancelToken) -> bytes:

@@ -3,13 +3,12 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from treadle.api.agent import Agent
-from treadle.automation.attempts import Attempt, Goal
+from treadle.automation.attempts import Attempt
 from treadle.automation.batch.tasks import Task
 from treadle.base.config.folders import Folders
 from treadle.base.scratch import Scratch
@@ -19,7 +18,7 @@ from treadle.kernel.messages import Usage
 from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.models.registry import Cooldown
 from treadle.policy.trust import trust_warning
-from treadle.runtime.budget import Budget, Ledger
+from treadle.runtime.budget import Ledger
 
 Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
 """How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, or for lack of budget."""
@@ -69,47 +68,41 @@ class TaskSpec(Struct, frozen=True):
 class Executor:
     """Runs tasks on workers of this process. `Cluster` runs them elsewhere."""
 
-    def __init__(self) -> None:
-        self._cooldown = Cooldown()
+    def __init__(self, cooldown: Cooldown | None = None) -> None:
+        self._cooldown = cooldown or Cooldown()
 
     def ledgers(self, total: Ledger, count: int) -> list[Ledger]:
         """The budget of each of `count` workers. Here, all draw on the same one."""
         return [total] * count
 
     def perform(self, spec: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
-        return perform(spec, Path(spec.task.repository), ledger, self._cooldown, cancel)
-
-
-def perform(
-    spec: TaskSpec, cwd: Path, ledger: Ledger, cooldown: Cooldown, cancel: CancelToken
-) -> Iterator[Usage | TaskResult]:
-    """Yield what each request used, and last the result. `cwd` is where this machine has the task's repository."""
-    began, warnings = time.monotonic(), [spec.trust_warning]
-    with (
-        Scratch(Folders.find(spec.options.get("home"))) as scratch,
-        # The journal goes to the batch's folder, and not among the user's own threads.
-        Agent(cwd, face="batch", threads_home=scratch.private, cooldown=cooldown, **spec.options) as agent,
-        closing(Attempt(agent, cancel)) as attempt,
-    ):
-        attempt.thread.feature(Budget).join(ledger)
-        trust_here = trust_warning(agent.folders, agent.workspace)
-        for event in map(unwrapped, attempt.stream(Goal(spec.task.prompt, cancel=cancel))):
-            if isinstance(event, UsageUpdated):
-                yield event.usage
-            elif isinstance(event, Warned) and event.message != trust_here:
-                # The copy is soon gone, and its path would make the same warning differ for every task.
-                warnings.append(event.message.replace(str(attempt.copy.root), spec.workspace))
-        assert isinstance(event, TurnFinished)
-        journal = agent.threads.new_path(attempt.thread.id)
-        files = {"changes.patch": attempt.copy.patch() if event.changes else b"", "journal.jsonl": journal.read_bytes()}
-        files |= {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
-        status = _status(event, attempt, ledger)
-    tests = tuple(changed_tests(event.changes, agent.settings.until))
-    seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
-    outcome = TaskOutcome(
-        spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied, said
-    )
-    yield TaskResult(outcome, files)
+        """Yield what each request used, and last the result."""
+        began, warnings = time.monotonic(), [spec.trust_warning]
+        options = {"cwd": spec.task.repository, "face": "batch", "cooldown": self._cooldown, **spec.options}
+        with (
+            Scratch(Folders.find(spec.options.get("home"))) as scratch,
+            # The journal goes to the batch's folder, and not among the user's own threads.
+            Agent(threads_home=scratch.private, **options) as agent,
+            closing(Attempt(agent, cancel, ledger)) as attempt,
+        ):
+            trust_here = trust_warning(agent.folders, agent.workspace)
+            for event in map(unwrapped, attempt.stream(lambda thread: thread.send(spec.task.prompt))):
+                if isinstance(event, UsageUpdated):
+                    yield event.usage
+                elif isinstance(event, Warned) and event.message != trust_here:
+                    # The copy is soon gone, and its path would make the same warning differ for every task.
+                    warnings.append(event.message.replace(str(attempt.copy.root), spec.workspace))
+            assert isinstance(event, TurnFinished)
+            journal = agent.threads.new_path(attempt.thread.id)
+            files = {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
+            files |= {"changes.patch": attempt.copy.patch(), "journal.jsonl": journal.read_bytes()}
+            status = _status(event, attempt, ledger)
+        tests = tuple(changed_tests(event.changes, agent.settings.until))
+        seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
+        outcome = TaskOutcome(
+            spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied, said
+        )
+        yield TaskResult(outcome, files)
 
 
 def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:

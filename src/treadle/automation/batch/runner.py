@@ -30,6 +30,7 @@ from treadle.runtime.budget import Claim, Ledger
 
 MAX_JOBS = 500
 FILES_PER_JOB = 64
+NOT_STARTED = "It has not started."
 SPENT = ".spent.v1"
 """The log of requests, each written at once, so that the budget also counts the tasks that a kill cut short."""
 
@@ -41,7 +42,7 @@ class ResultsFolder:
         self.folder = folder
         if folder.exists() and not (folder / SPENT).exists() and (folder.is_file() or any(folder.iterdir())):
             raise ConfigError(f"{folder} holds something other than a batch's results. Name another with --out.")
-        self._log = os.open(private_folder(folder) / SPENT, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._log = open(private_folder(folder) / SPENT, "ab", 0, opener=partial(os.open, mode=0o600))  # noqa: SIM115
         try:
             fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -74,10 +75,10 @@ class ResultsFolder:
         return total
 
     def spend(self, usage: Usage) -> None:
-        os.write(self._log, b"\n" + msgspec.json.encode(usage))
+        self._log.write(b"\n" + msgspec.json.encode(usage))
 
     def close(self) -> None:
-        os.close(self._log)
+        self._log.close()
 
 
 class Batch:
@@ -93,11 +94,10 @@ class Batch:
         self.tasks = tasks
         self.spent = Usage()
         """What every run so far has used."""
-        with Agent(**options) as agent:
+        with Agent(options.pop("cwd", "."), **options) as agent:
             self._caps = agent.settings.max_cost, agent.settings.max_tokens
-        self._options = {key: value for key, value in options.items() if key != "cwd"}
         own_caps = {"max_cost": task_cost, "max_tokens": task_tokens}
-        self._options |= {key: cap for key, cap in own_caps.items() if cap is not None}
+        self._options = options | {key: cap for key, cap in own_caps.items() if cap is not None}
         self._checked: dict[tuple[str, str], TaskSpec] = {}
         self._specs = [self._spec(task) for task in tasks]
 
@@ -144,9 +144,7 @@ class Batch:
                 allow_open_files(256 + FILES_PER_JOB * workers)
                 run_together([partial(work, ledger) for ledger in executor.ledgers(total, workers)], stop)
             self.spent = results.spent()
-        return [
-            outcomes.get(task.id) or TaskOutcome(task, "stopped", error="It has not started.") for task in self.tasks
-        ]
+        return [outcomes.get(task.id) or TaskOutcome(task, "stopped", error=NOT_STARTED) for task in self.tasks]
 
     def _spec(self, task: Task) -> TaskSpec:
         """The task with its own repository's settings. They are read here, since a cluster's worker has none."""

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 from hashlib import sha256
-from itertools import zip_longest
+from itertools import islice, product, zip_longest
 from pathlib import Path
 
 import msgspec
@@ -40,8 +40,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
 def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
     """The tasks in a file, to which each row's repository is relative. Any bad row raises `ConfigError`."""
     file = Path(file)
-    text, tasks, problems = _text(file), dict[str, Task](), []
-    repeats = Counter[str]()
+    text, tasks, problems, repeats = _text(file), dict[str, Task](), [], Counter[str]()
     is_json = text.lstrip().startswith(("{", "[")) or file.suffix.lower() in (".jsonl", ".ndjson", ".json")
     for line, row in _json_rows(text) if is_json else _csv_rows(text):
         try:
@@ -90,9 +89,7 @@ def _csv_rows(text: str) -> Iterator[Row]:
             yield 1, "there is no header row that names the columns `prompt` and `repository`."
         return
     header_line, delimiter = found
-    stream = io.StringIO(text)
-    for _ in range(header_line - 1):
-        stream.readline()
+    stream = islice(io.StringIO(text), header_line - 1, None)
     reader, line = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True), header_line
     try:
         names = next(reader)
@@ -107,11 +104,10 @@ def _csv_rows(text: str) -> Iterator[Row]:
 
 def _header(text: str) -> tuple[int, str] | None:
     """The line that names the columns, which may stand below a title, and the delimiter that it uses."""
-    for number, line in enumerate(text.split("\n", 50)[:50], 1):
-        for delimiter in DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if {"prompt", "repository"} <= set(map(_field, cells)):
-                return number, delimiter
+    for (number, line), delimiter in product(enumerate(text.split("\n", 50)[:50], 1), DELIMITERS):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        if {"prompt", "repository"} <= set(map(_field, cells)):
+            return number, delimiter
     return None
 
 
@@ -152,14 +148,12 @@ def _task(line: int, row: list[tuple[str, object]] | str, base: Path, repeats: C
     values = _values(row)
     if lacking := next((field for field in ("prompt", "repository") if not values.get(field)), None):
         raise ValueError(f"it has no `{lacking}`.")
-    if not os.path.isdir(folder := os.path.realpath(base / os.path.expanduser(values["repository"]))):
-        advice = (
-            "Clone it, and give the path." if re.search("://|^git@", values["repository"]) else f"It means {folder}."
-        )
-        raise ValueError(f"the repository `{values['repository']}` is not a folder. {advice}")
+    if not os.path.isdir(folder := os.path.realpath(base / os.path.expanduser(given := values["repository"]))):
+        advice = "Clone it, and give the path." if re.search("://|^git@", given) else f"It means {folder}."
+        raise ValueError(f"the repository `{given}` is not a folder. {advice}")
     prompt, check, model = values["prompt"], values.get("check", ""), values.get("model", "")
     if not (id := values.get("id")):  # made from its contents, so that adding or moving rows renames no task
-        digest = sha256(ascii((prompt, values["repository"], check, model)).encode()).hexdigest()[:8]
+        digest = sha256(ascii((prompt, given, check, model)).encode()).hexdigest()[:8]
         name = re.sub(r"\W+", "-", Path(folder).name[:40]).strip("-")
         repeats[id := f"{name or 'task'}-{digest}"] += 1
         id += f"-{repeats[id]}" if repeats[id] > 1 else ""

@@ -1,15 +1,23 @@
 """Brings the changes of an isolated copy into a thread's workspace."""
 
+from typing import Protocol
+
 from treadle.checkpoints.versions import shown
 from treadle.kernel.events import Change
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.sandbox import ThreadSandbox
-from treadle.runtime.thread import ThreadContext
+from treadle.runtime.thread import Part
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 
-def apply_copy(copy: Worktree, thread: ThreadContext, label: str) -> tuple[Change, ...]:
+class HasFeatures(Protocol):
+    """A thread, as the library or a feature sees it."""
+
+    def feature(self, kind: type[Part]) -> Part: ...
+
+
+def apply_copy(copy: Worktree, thread: HasFeatures, label: str) -> tuple[Change, ...]:
     """Apply the copy's changes with no more rights than the thread has, and as a step that it can undo."""
     denied = [rule for rule in thread.feature(Permissions).policy().deny if rule.kind == "edit"]
     for name in copy.changed_files():
