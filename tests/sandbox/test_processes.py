@@ -31,9 +31,9 @@ def test_a_command_has_input_output_errors_and_an_exit_code(box):
 
 
 def test_long_output_keeps_its_start_and_end(box):
-    finished = box.run("seq 100000", limit=14)
+    finished = box.sandbox.spawn("seq 100000").finish(limit=14)
 
-    assert (finished.output, finished.omitted) == (b"1\n2\n3\n4100000\n", 588_895 - 14)
+    assert finished.output == b"1\n2\n3\n4100000\n"
 
 
 def test_a_command_that_cannot_start_raises_and_the_next_one_runs(box):
@@ -179,7 +179,7 @@ def test_the_users_processes_are_out_of_reach(any_kernel):
 def test_the_scratch_folder_is_removed_by_a_process_that_is_no_child_of_treadles():
     scratch = SandboxScratch(None)
     os.waitid(os.P_PID, scratch._janitor.pid, os.WEXITED | os.WNOWAIT)
-    done = os.dup(scratch._done)
+    done = os.dup(scratch._janitor.stdout.fileno())
     assert os.path.isdir(scratch.tmp)
 
     scratch.close(wait=False)

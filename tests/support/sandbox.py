@@ -45,8 +45,8 @@ class Box:
     def sandbox(self):
         return self.thread.feature(ThreadSandbox).open()
 
-    def run(self, command, **options):
-        return self.sandbox.run(command, timeout=PATIENCE, **options)
+    def run(self, command, input=b"", **options):
+        return self.sandbox.spawn(command, stdin=bool(input), **options).finish(timeout=PATIENCE, input=input)
 
     def out(self, command, **options):
         finished = self.run(command, **options)

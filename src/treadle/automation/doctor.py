@@ -72,7 +72,7 @@ def _examine(backend: str) -> Examination:
         try:
             sandbox.require()
         except SandboxUnavailable as error:
-            reason = error.reasons.get(backend, str(error))
+            reason = sandbox.pool.passed_over.get(backend, str(error))
             advice = next((text for sign, text in _ADVICE.items() if sign in reason), "")
             return Examination(backend, failure=reason, notes=(advice,) if advice else ())
         return Examination(backend, tuple(_checks(sandbox, root, stack)), notes=_LIMITS.get(backend, ()))

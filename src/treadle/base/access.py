@@ -1,21 +1,18 @@
 """What can be granted beyond the sandbox's base policy."""
 
+import operator
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from treadle.kernel.errors import TreadleError
 
 
 class SandboxUnavailable(TreadleError):
     """No backend works here. The message names the remedy."""
-
-    def __init__(self, message: str, reasons: dict[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.reasons = reasons or {}
-        """Why each backend failed."""
 
 
 class Access(Struct, frozen=True, omit_defaults=True):
@@ -34,14 +31,7 @@ class Access(Struct, frozen=True, omit_defaults=True):
     unsandboxed: bool = False
 
     def __or__(self, other: "Access") -> "Access":
-        return Access(
-            self.write | other.write,
-            self.read | other.read,
-            self.hosts | other.hosts,
-            self.git or other.git,
-            self.dotenv or other.dotenv,
-            self.unsandboxed or other.unsandboxed,
-        )
+        return Access(*map(operator.or_, astuple(self), astuple(other)))
 
     def __bool__(self) -> bool:
         return self != NOTHING
@@ -67,12 +57,12 @@ class CallResources:
     def __init__(self) -> None:
         self.processes: set[Any] = set()
         """Those that are still open, such as a job that has outlived the call."""
-        self.checks: dict[object, Callable[[], Iterable[str]]] = {}
+        self.checks: dict[object, Callable[[], Iterable[str] | None]] = {}
 
     def release(self) -> str:
         """Run the checks, and say what they put right."""
         checks, self.checks = self.checks, {}
-        return " ".join(line for check in checks.values() for line in check())
+        return " ".join(line for check in checks.values() for line in check() or ())
 
 
 def grantable(path: str) -> str:

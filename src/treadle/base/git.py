@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess, Popen
 
@@ -15,17 +16,22 @@ _SETTINGS = (
 _MAX_TEXT_BYTES = 1 << 20
 
 
+def trusted_path(writable: Iterable[str | Path]) -> str:
+    """The `PATH`, without the folders into which a command could have put a program."""
+    roots = [root for root in writable if str(root) != "/"]
+    places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
+    trusted = [str(place) for place in places if not any(map(place.resolve().is_relative_to, roots))]
+    return os.pathsep.join([*trusted, "/usr/bin"])
+
+
 def start_git(*words: str, cwd: Path, writable: Iterable[Path], stderr: int = PIPE) -> Popen[bytes]:
     """Git with no hook, monitor or network, and taken from no folder that the agent can write to.
 
     A command that converts working files, such as `add` or `status`, would still run the repository's filters.
     Raises `FileNotFoundError` if there is no git.
     """
-    roots = [root for root in writable if root != root.parent]
-    places = [place for place in map(Path, os.get_exec_path()) if place.is_absolute()]
-    trusted = [str(place) for place in places if not any(map(place.resolve().is_relative_to, roots))]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
-        "PATH": os.pathsep.join([*trusted, "/usr/bin"]),
+        "PATH": trusted_path(writable),
         "GIT_OPTIONAL_LOCKS": "0",
         # A partial clone fetches what it lacks, with a program that its config names.
         "GIT_NO_LAZY_FETCH": "1",
@@ -61,10 +67,8 @@ def users_git_folder() -> str:
 
 def read_text(file: str) -> str:
     """The start of one of git's text files, or nothing. It opens only a regular file, since a pipe would block."""
-    try:
-        if not Path(file).is_file():
-            return ""
-        with open(file, "rb") as stream:
-            return os.fsdecode(stream.read(_MAX_TEXT_BYTES)).replace("\0", "")
-    except OSError:
-        return ""
+    with suppress(OSError):
+        if Path(file).is_file():
+            with open(file, "rb") as stream:
+                return os.fsdecode(stream.read(_MAX_TEXT_BYTES)).replace("\0", "")
+    return ""

@@ -1,10 +1,10 @@
 """HTTP on libcurl. A transfer runs on its caller's worker, sleeps in `poll`, and is woken at once by a cancel."""
 
 import os
-import select
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from select import POLLIN, POLLOUT, poll
 
 import pycurl
 
@@ -14,11 +14,7 @@ from treadle.kernel.errors import TreadleError
 
 CONNECT_TIMEOUT = 30
 MAX_IDLE_CACHES = 16
-_INTEREST = {
-    pycurl.POLL_IN: select.POLLIN,
-    pycurl.POLL_OUT: select.POLLOUT,
-    pycurl.POLL_INOUT: select.POLLIN | select.POLLOUT,
-}
+_INTEREST = {pycurl.POLL_IN: POLLIN, pycurl.POLL_OUT: POLLOUT, pycurl.POLL_INOUT: POLLIN | POLLOUT}
 
 
 class TransferFailed(TreadleError):
@@ -154,11 +150,8 @@ class _Upload:
     def __init__(self, blocks: Sequence[bytes]) -> None:
         self.size = sum(map(len, blocks))
         self._blocks, self._position = blocks, 0
-
-    @property
-    def options(self) -> dict[int, object]:
         post = {pycurl.POST: 1, pycurl.POSTFIELDSIZE_LARGE: self.size}
-        return {**post, pycurl.READFUNCTION: self._read, pycurl.SEEKFUNCTION: self._seek} if self._blocks else {}
+        self.options = {**post, pycurl.READFUNCTION: self._read, pycurl.SEEKFUNCTION: self._seek} if blocks else {}
 
     def _read(self, most: int) -> memoryview | bytes:
         start = self._position
@@ -180,8 +173,8 @@ class _ConnectionCache:
 
     def __init__(self) -> None:
         self._woken, self._waker = os.pipe()
-        self._poll = select.poll()
-        self._poll.register(self._woken, select.POLLIN)
+        self._poll = poll()
+        self._poll.register(self._woken, POLLIN)
         self.multi = pycurl.CurlMulti()
         self.multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
 
@@ -235,12 +228,8 @@ def _handle(url: str, headers: Mapping[str, str], options: Mapping[int, object])
 
 def _from_environment(url: str) -> dict[int, object]:
     """The options for certificates and a proxy. libcurl reads the other proxy variables by itself."""
-    variables = {
-        pycurl.CAINFO: "SSL_CERT_FILE",
-        pycurl.PROXY_CAINFO: "SSL_CERT_FILE",
-        pycurl.CAPATH: "SSL_CERT_DIR",
-        pycurl.PROXY_CAPATH: "SSL_CERT_DIR",
-    }
+    variables = dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO), "SSL_CERT_FILE")
+    variables |= dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), "SSL_CERT_DIR")
     if url.startswith("http:") and "http_proxy" not in os.environ:
         variables[pycurl.PROXY] = "HTTP_PROXY"
     return {option: os.fsencode(value) for option, name in variables.items() if (value := os.environ.get(name))}

@@ -1,7 +1,5 @@
 """Turns a file into an image that every provider accepts, since a rejected one would be resent with each request."""
 
-from __future__ import annotations
-
 import zlib
 from io import BytesIO
 from pathlib import Path
@@ -71,7 +69,7 @@ def _without_damaged_extras(png: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _converted(picture: Picture) -> Image:
+def _converted(picture: "Picture") -> Image:
     from PIL.ImageOps import exif_transpose  # noqa: PLC0415
 
     photo = picture.format in ("JPEG", "MPO")

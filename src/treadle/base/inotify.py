@@ -4,7 +4,6 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 
 MODIFY, ATTRIB, CLOSE_WRITE, OPEN, MOVED, CREATE, DELETE = 0x2, 0x4, 0x8, 0x20, 0xC0, 0x100, 0x200
@@ -24,15 +23,17 @@ class Inotify:
         """The number of the new watch, or -1 if it could not be added."""
         return -1 if self.fd is None else int(self._libc.inotify_add_watch(self.fd, os.fsencode(path), mask))
 
-    def events(self) -> Iterator[tuple[int, int, bytes]]:
-        """The watch, mask and name of each event that is waiting."""
+    def events(self) -> list[tuple[int, int, bytes]]:
+        """Take the events that are waiting: the watch, mask and name of each."""
+        events = []
         with suppress(BlockingIOError):
-            while self.fd is not None and (events := os.read(self.fd, 1 << 16)):
+            while self.fd is not None and (data := os.read(self.fd, 1 << 16)):
                 offset = 0
-                while offset < len(events):
-                    watch, mask, _, length = _EVENT.unpack_from(events, offset)
+                while offset < len(data):
+                    watch, mask, _, length = _EVENT.unpack_from(data, offset)
                     offset += _EVENT.size + length
-                    yield watch, mask, events[offset - length : offset].rstrip(b"\0")
+                    events.append((watch, mask, data[offset - length : offset].rstrip(b"\0")))
+        return events
 
     def close(self) -> None:
         fd, self.fd = self.fd, None

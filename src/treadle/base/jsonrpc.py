@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import msgspec
@@ -77,23 +78,20 @@ class Peer:
 
     def request(self, method: str, params: object, cancel: CancelToken, seconds: float | None = None) -> Any:
         """The result of a request, or `RpcError`."""
-        responses: list[Frame] = []
-        arrived = threading.Event()
-
-        def keep(response: Frame) -> None:
-            responses.append(response)
-            arrived.set()
-
-        id = self.ask(method, params, keep)
+        responses = SimpleQueue[Frame]()
+        id = self.ask(method, params, responses.put)
         try:
-            if not cancel.wait(arrived, seconds):
-                raise RpcError(INTERNAL_ERROR, f"No answer to {method} came within {seconds:g} s.")
+            with cancel.on_cancel(lambda: responses.put(Frame())):
+                response = responses.get(timeout=seconds)
+        except Empty:
+            raise RpcError(INTERNAL_ERROR, f"No answer to {method} came within {seconds:g} s.") from None
         finally:
             if self._waiting.pop(id, None):
                 self.withdraw(id)
-        if error := responses[0].error:
+        cancel.check()
+        if error := response.error:
             raise RpcError(error.code, error.message)
-        return responses[0].result
+        return response.result
 
     def receive(self, data: bytes) -> Frame | None:
         """Take in one message. Returns it if it is a request or notification, which the owner must serve."""

@@ -58,9 +58,8 @@ def _delete(folder: Path) -> None:
     """Remove `folder`, even if a program such as Go has left folders in it that their owner may not write to."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
-        for parent, names, _ in os.walk(folder):
-            for inner in (Path(parent, name) for name in names):
-                with suppress(OSError):
-                    if not inner.is_symlink():
-                        inner.chmod(0o700)
+        for inner in (Path(parent, name) for parent, names, _ in os.walk(folder) for name in names):
+            with suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)

@@ -61,22 +61,22 @@ def is_dotenv(name: str) -> bool:
     return (name == ".env" or name.startswith(".env.")) and name.rpartition(".")[2] not in _TEMPLATES
 
 
+def dotenv_bindings(file: str | Path) -> list[tuple[str, str]]:
+    """Each name that a `.env` file sets, with its value."""
+    from dotenv.parser import parse_stream  # noqa: PLC0415 (slow, and many projects have no `.env`)
+
+    with open(file, encoding="utf-8-sig", errors="replace") as stream:
+        bindings = parse_stream(StringIO(stream.read(MAX_DOTENV_BYTES)))
+    return [(binding.key, binding.value) for binding in bindings if binding.key and binding.value is not None]
+
+
 def dotenv_secrets(file: Path) -> Iterator[tuple[str, str]]:
     """The secrets of a `.env` file. There, a value that looks random is one whatever its name."""
-    from dotenv.parser import parse_stream  # noqa: PLC0415
-
-    if not file.is_file():
-        return
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        bindings = list(parse_stream(StringIO(stream.read(MAX_DOTENV_BYTES))))
-    for name, value in ((binding.key, binding.value) for binding in bindings if binding.key and binding.value):
-        yield from secret_values({name: value})
-        if _looks_random(value):
-            yield name, value
-
-
-def credential_paths() -> list[Path]:
-    return [Path.home() / name for name in CREDENTIALS]
+    if file.is_file():
+        for name, value in dotenv_bindings(file):
+            yield from secret_values({name: value})
+            if _looks_random(value):
+                yield name, value
 
 
 def is_secret_path(path: str | os.PathLike[str]) -> bool:

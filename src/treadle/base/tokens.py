@@ -1,6 +1,7 @@
 """How much of the window things take, and how to make text fit. No tokenizer is loaded: a token is about 4 bytes."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 import msgspec
 
@@ -37,13 +38,8 @@ class TokenCounter:
 
 def _as_counted(state: State) -> int:
     """The provider's count at the last reply, and an estimate of what has come since."""
-    if not (total := state.context_tokens):
-        return 0
-    for message in reversed(state.messages):
-        if message.role == "assistant":
-            break
-        total += tokens([message])
-    return total
+    since = takewhile(lambda message: message.role != "assistant", reversed(state.messages))
+    return state.context_tokens + tokens(since) if state.context_tokens else 0
 
 
 def epoch_tokens(epoch: Epoch) -> tuple[int, int]:

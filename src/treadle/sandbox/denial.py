@@ -76,9 +76,8 @@ def _paths(line: str, cwd: str) -> Iterator[str]:
     """The paths in an error: quoted names, or else `name:` as in `sh: 1: cannot create name: ...`, never the first."""
     quoted = re.findall(r"""['"‘`]([^'"’`]+)['"’`]""", line)
     fields = line.split(": ")[1:-1][::-1]
-    unquoted = [
-        name for field in fields for name in (field, field.rpartition(" ")[2]) if " " not in name or name[0] == "/"
-    ]
+    names = (name for field in fields for name in (field, field.rpartition(" ")[2]))
+    unquoted = [name for name in names if " " not in name or name[0] == "/"]
     for name in quoted or unquoted[:1] or re.findall(r"(?<= )/\S*[^\s.,:]", line):
         if name and "\0" not in name and len(name) < 4096:
             yield os.path.join(cwd, name)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.base.access import Access
 from treadle.base.config.folders import PACKAGE_FOLDER
-from treadle.base.secrets import credential_paths, is_dotenv
+from treadle.base.secrets import CREDENTIALS, is_dotenv
 from treadle.sandbox.protected_paths import ProtectedPathScan, controls_of, controls_outside, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 
@@ -61,7 +61,7 @@ def self_starting(rules: Rules) -> list[str]:
 
 def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     modes = rules.modes
-    modes |= dict.fromkeys([*map(os.path.realpath, credential_paths()), *private], HIDE)
+    modes |= dict.fromkeys([*map(os.path.realpath, _at_home(CREDENTIALS)), *private], HIDE)
     modes |= {root: READ if spec.read_only else WRITE for root in spec.roots if root not in private}
     for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
         if os.path.exists(path) and not os.path.islink(path):
@@ -84,20 +84,19 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
 def _settings(spec: PolicySpec) -> list[str]:
     """The paths to protect that belong to no repository."""
     paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in _PROJECT_SETTINGS]
-    paths += (path for path in _start_up_files() if path not in spec.access.write)
-    package = PACKAGE_FOLDER
-    return [*paths, package] if "site-packages" in package else paths
+    paths += (path for path in _at_home(_START_UP) if path not in spec.access.write)
+    return [*paths, PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else paths
 
 
-def _start_up_files() -> list[str]:
-    return [os.path.expanduser(f"~/{name}") for name in _START_UP]
+def _at_home(names: Sequence[str]) -> list[str]:
+    return [os.path.expanduser(f"~/{name}") for name in names]
 
 
 def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> list[str]:
     """Open as much of a repository as `spec` allows, and return the paths of it to protect."""
     modes, folders = rules.modes, metadata_of(dot_git, root)
     used = {path for folder in folders for path in controls_outside(folder, os.path.dirname(dot_git))}
-    protected = [*used.difference(_start_up_files()), *({dot_git} - {*folders})]
+    protected = [*used.difference(_at_home(_START_UP)), *({dot_git} - {*folders})]
     if spec.access.git and (root in spec.roots or root not in spec.originals):
         modes |= dict.fromkeys(folders, WRITE)
         return protected + [path for folder in folders for path in controls_of(folder)]
@@ -108,14 +107,10 @@ def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> 
 
 def _protect(rules: Rules, paths: list[str], roots: Sequence[str], granted: list[str]) -> None:
     """Make `paths` read-only, whatever was granted below them. A link is protected, and so is its target."""
-    links = {_as_entry(path) for path in paths if os.path.islink(path)}
+    entries = (os.path.split(path) for path in paths if os.path.islink(path))
+    links = {os.path.join(os.path.realpath(folder), name) for folder, name in entries}
     for path in sorted({*map(os.path.realpath, paths), *links}.difference(roots)):
         for below in [rule for rule in granted if within(rule, path) and rules.modes.get(rule) == WRITE]:
             del rules.modes[below]
         if rules.mode(path) == WRITE:
             rules.modes[path] = READ
-
-
-def _as_entry(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)

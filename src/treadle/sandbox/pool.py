@@ -4,28 +4,23 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR
 
 from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import Folders, folder_key, private_folder
+from treadle.base.inotify import OPEN, Inotify
 from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.backends.bubblewrap import Bubblewrap
 from treadle.sandbox.backends.landlock import Landlock
 from treadle.sandbox.backends.seatbelt import Seatbelt
 from treadle.sandbox.file_policy import PolicySpec, lay_out, self_starting
 from treadle.sandbox.network.router import ConnectionRouter
-from treadle.sandbox.protected_paths import (
-    DotenvOpenWatcher,
-    HiddenDotenvs,
-    ProtectedPathScan,
-    keep_out_of_git,
-    metadata_of,
-    write_stand_in,
-)
+from treadle.sandbox.process import Unconfined
+from treadle.sandbox.protected_paths import HiddenDotenvs, ProtectedPathScan, keep_out_of_git, write_stand_in
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
-from treadle.sandbox.runner_client import Runner, RunnerLost
+from treadle.sandbox.runner_client import Runner, RunnerLost, in_background
 from treadle.sandbox.scratch import Caches, SandboxScratch
 
 MAX_RUNNERS, MAX_POLICIES = 6, 64
@@ -53,27 +48,25 @@ class PolicyInstance:
         """Whether the disk is as it was. A mount vanishes when its file is replaced, and none covers a new one."""
         return found == self.found and self._identify() == self.identities
 
-    def restore_protected_paths(self) -> list[str]:
-        """Undo what commands did to the `exposed` paths, and return a sentence on each change.
+    def restore_protected_paths(self) -> Iterator[str]:
+        """Undo what commands did to the `exposed` paths, and yield a sentence on each change.
 
         What would run by itself, such as a git hook, cannot wait for this check, and is left to the broker.
         """
-        return [sentence for path in self.exposed if self._is_new(path) for sentence in self._restore(path)]
+        for path in filter(self._is_new, self.exposed):
+            with suppress(FileNotFoundError):  # It is not deleted, in case it was the user who made it.
+                os.rename(path, aside := f"{path}.refused-{os.urandom(2).hex()}")
+                yield f"The sandbox protects {path}, so that is now {aside}."
+            if path in self.links:
+                with suppress(FileNotFoundError, FileExistsError):
+                    os.symlink(self.links[path], path)
+                    yield f"The sandbox protects the link {path}, so it is back as it was."
 
     def _is_new(self, path: str) -> bool:
         if path in self.links:
             return not os.path.islink(path) or os.readlink(path) != self.links[path]
         before, now = self.identities.get(path), identity(path)
         return now is not None and (before is None or (path.endswith("/.git") and now[0] != before[0]))
-
-    def _restore(self, path: str) -> Iterator[str]:
-        with suppress(FileNotFoundError):  # It is not deleted, in case it was the user who made it.
-            os.rename(path, aside := f"{path}.refused-{os.urandom(2).hex()}")
-            yield f"The sandbox protects {path}, so that is now {aside}."
-        if path in self.links:
-            with suppress(FileNotFoundError, FileExistsError):
-                os.symlink(self.links[path], path)
-                yield f"The sandbox protects the link {path}, so it is back as it was."
 
     def _identify(self) -> dict[str, FileIdentity]:
         return {path: identity(path, busy) for path, busy in self._watched.items()}
@@ -83,7 +76,8 @@ class RunnerPool:
     """The runners that a thread and its sub-agents share. It is thread-safe."""
 
     def __init__(self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool) -> None:
-        self.dotenv_opens = DotenvOpenWatcher()
+        self.dotenv_opens = Inotify()
+        """Each opening of a stand-in, which is the only sign of it when an app fails for want of real values."""
         self.scratch = SandboxScratch(self.dotenv_opens.fd)
         self.backend: Backend | None = None
         self.router = ConnectionRouter(isolated=False)
@@ -99,17 +93,11 @@ class RunnerPool:
         """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""
         self._scans: dict[str, ProtectedPathScan] = {}
         self._instances: dict[PolicySpec, PolicyInstance] = {}
-        self._unconfined: Runner | None = None
+        self.unconfined = Unconfined(workspace)
         self._runners: list[Runner] = []
-        self._closed = self._starting = False
+        self._closed = False
         self._lock = threading.RLock()
         self._closing = threading.Lock()
-
-    def unconfined(self) -> Runner:
-        with self._lock:
-            if not (self._unconfined and self._unconfined.alive):
-                self._unconfined = self._adopt(Runner())
-            return self._unconfined
 
     def instance(self, spec: PolicySpec, cwd: str) -> PolicyInstance:
         """The rules for `spec` as the disk is now."""
@@ -119,8 +107,8 @@ class RunnerPool:
             if not (instance := self._instances.pop(spec, None)) or not instance.is_current(found):
                 self._drop(instance)
                 instance = self._lay_out(spec, scans, found)
-            self._instances[spec] = instance
-            while self._runner_count() > MAX_RUNNERS or len(self._instances) > MAX_POLICIES:
+            self._instances[spec], kept = instance, self._instances.values()
+            while len(kept) > MAX_POLICIES or sum(bool(each.runner) for each in kept) > MAX_RUNNERS:
                 self._drop(self._instances.pop(next(iter(self._instances))))
             return instance
 
@@ -129,9 +117,10 @@ class RunnerPool:
             instance = self.instance(spec, cwd)
             if not (instance.runner and instance.runner.alive):
                 self._drop(instance)
-                with self._holding_scratch():
-                    self._hide_dotenvs(instance, self.scans(spec, cwd))
-                    instance.runner = self._adopt(self._start(instance.rules))
+                if self._closed:
+                    raise RunnerLost
+                self._hide_dotenvs(instance, self.scans(spec, cwd))
+                instance.runner = self._adopt(self._start(instance.rules))
                 if self.backend and self.backend.brokered:
                     self.router.serve_broker(instance.runner)
             return instance, instance.runner
@@ -164,35 +153,25 @@ class RunnerPool:
             if self._closed:
                 return
             self._closed = True
-            for runner in self._runners:
-                runner.close()
-            if not self._starting:
-                self._release()
-
-    @contextmanager
-    def _holding_scratch(self) -> Iterator[None]:
-        """Keep the scratch folder while a start writes in it. If `close` comes meanwhile, it is finished afterwards."""
-        with self._closing:
-            if self._closed:
-                raise RunnerLost
-            self._starting = True
-        try:
-            yield
-        finally:
-            with self._closing:
-                self._starting = False
-                if self._closed:
-                    self._release()
+        self.unconfined.close()
+        for runner in self._runners:
+            runner.close()
+        if self._lock.acquire(blocking=False):
+            self._release()
+            self._lock.release()
+        else:  # a start may be writing in the scratch folder
+            in_background(self._release)
 
     def _release(self) -> None:
-        if self.backend:
-            self.backend.at_close.close()
-        self.dotenv_opens.close()
-        self.scratch.close(wait=self._ephemeral)
-        for scan, index in self._indexes.items():
-            if _index(scan) != index:
-                with suppress(OSError):
-                    self._hidden.add(scan.dotenvs)
+        with self._lock:
+            if self.backend:
+                self.backend.close()
+            self.dotenv_opens.close()
+            self.scratch.close(wait=self._ephemeral)
+            for scan, index in self._indexes.items():
+                if identity(scan.index_file()) != index:
+                    with suppress(OSError):
+                        self._hidden.add(scan.dotenvs)
 
     def _lay_out(self, spec: PolicySpec, scans: list[ProtectedPathScan], found: object) -> PolicyInstance:
         for folder in self._private:
@@ -207,33 +186,31 @@ class RunnerPool:
     def _hide_dotenvs(self, instance: PolicyInstance, scans: list[ProtectedPathScan]) -> None:
         for file in instance.rules.having(STAND_IN):
             write_stand_in(file, instance.rules.stand_in(file))
-            self.dotenv_opens.watch(instance.rules.stand_in(file))
+            self.dotenv_opens.add_watch(instance.rules.stand_in(file), OPEN)
         for scan in scans:
             if self._ephemeral:
-                self._indexes.setdefault(scan, _index(scan))
+                self._indexes.setdefault(scan, identity(scan.index_file()))
             else:
                 self._hidden.add(scan.dotenvs)
         if files := [file for scan in scans for file in scan.dotenvs]:
             instance.git_config = keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
 
     def _start(self, rules: Rules) -> Runner:
-        for backend in [self.backend] if self.backend else self._candidates():
+        """A runner from the backend in use, or else from the first that works."""
+        if self.backend:
             try:
-                runner = backend.start(rules)
+                return self.backend.start(rules)
             except SandboxUnavailable as failure:
-                if self.backend:
-                    raise SandboxUnavailable(f"The sandbox ({backend.name}) could not start: {failure}") from None
-                self.passed_over[backend.name] = str(failure)
+                raise SandboxUnavailable(f"The sandbox ({self.backend.name}) could not start: {failure}") from None
+        for name in [name for name in candidates(self._wanted) if name not in self.passed_over]:
+            try:
+                runner = (backend := _BACKENDS[name](Caches(self._store))).start(rules)
+            except SandboxUnavailable as failure:
+                self.passed_over[name] = str(failure)
             else:
-                if not self.backend:
-                    self.backend, self.router = backend, ConnectionRouter(backend.isolated)
+                self.backend, self.router = backend, ConnectionRouter(backend.isolated)
                 return runner
-        raise SandboxUnavailable(_remedy(self.passed_over), self.passed_over)
-
-    def _candidates(self) -> Iterator[Backend]:
-        for name in candidates(self._wanted):
-            if name not in self.passed_over:
-                yield _BACKENDS[name](Caches(self._store))
+        raise SandboxUnavailable(_remedy(self.passed_over))
 
     def _adopt(self, runner: Runner) -> Runner:
         with self._closing:
@@ -243,9 +220,6 @@ class RunnerPool:
             self._runners = [*(other for other in self._runners if not other.closed), runner]
         return runner
 
-    def _runner_count(self) -> int:
-        return sum(1 for each in self._instances.values() if each.runner)
-
     def _drop(self, instance: PolicyInstance | None) -> None:
         if instance and instance.runner:
             instance.runner.retire()
@@ -253,18 +227,11 @@ class RunnerPool:
 
 def identity(path: str, busy: bool = True) -> FileIdentity:
     """The inode and change time of `path`, since a number may be used again at once. A `busy` folder's time is 0."""
-    if not os.access(path, os.F_OK, follow_symlinks=False):  # much cheaper than a failed `stat`
-        return None
     try:
         found = os.lstat(path)
     except OSError:
         return None
     return found.st_ino, 0 if busy and S_ISDIR(found.st_mode) else found.st_ctime_ns
-
-
-def _index(scan: ProtectedPathScan) -> FileIdentity:
-    own = metadata_of(f"{scan.root}/.git", scan.root)[:1]
-    return identity(f"{own[0]}/index") if own else None
 
 
 def _remedy(failures: dict[str, str]) -> str:

@@ -1,10 +1,10 @@
-"""A running command with everything that it has started, and the variables that it is given."""
+"""A running command with everything that it has started, and the environment that it may inherit."""
 
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 from typing import Self
@@ -15,13 +15,13 @@ from treadle.base.access import NOTHING, Blocked
 from treadle.base.config.settings import Settings
 from treadle.base.secrets import is_secret_variable
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox.runner_client import Runner, RunnerLost, WorkerConnection, ready
+from treadle.sandbox.runner_client import Runner, RunnerLost, StrPath, alarm_of, in_background, ready
 
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 _is_secret = lru_cache(maxsize=1024)(is_secret_variable)
 
 CommandLine = str | Sequence[str]
 """A line for the shell, or a program and its arguments."""
+Env = Mapping[str, str]
 MAX_PIPE_BYTES = 1 << 20
 MAX_STOP_SECONDS = 3
 """How long a command worker may take to stop a command. A slower one was tampered with, so its runner is closed."""
@@ -39,30 +39,6 @@ def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     }
 
 
-def moved(environment: dict[str, str], original: str, copy: str) -> dict[str, str]:
-    """The search paths, pointing into a copy. An active virtual environment would otherwise test the original."""
-
-    def twin(path: str) -> str:
-        there = copy + path.removeprefix(original)
-        return there if f"{path}/".startswith(f"{original}/") and os.path.exists(there) else path
-
-    names = environment.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
-    return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
-
-
-def through_proxy(address: str) -> dict[str, str]:
-    chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
-    return chosen | {name.lower(): value for name, value in chosen.items()}
-
-
-def with_git_config(environment: dict[str, str], config: dict[str, str]) -> dict[str, str]:
-    """Add to the settings that git reads from variables."""
-    count = int(given) if (given := environment.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
-    for number, (key, value) in enumerate(config.items(), count):
-        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return environment | {"GIT_CONFIG_COUNT": str(count + len(config))}
-
-
 class Finished(Struct, frozen=True):
     """The result of a command that was run to its end."""
 
@@ -70,8 +46,6 @@ class Finished(Struct, frozen=True):
     """The exit code: negative for a signal, and None if the time ran out."""
     output: bytes
     """What it printed, or the start and end of that if it passed the limit."""
-    omitted: int = 0
-    """How many bytes are missing from the middle of `output`."""
     errors: bytes = b""
     """The end of standard error, if that was kept apart."""
 
@@ -80,18 +54,16 @@ class Finished(Struct, frozen=True):
         return self.output.decode(errors="replace")
 
 
-class Process:
+class Process(AbstractContextManager["Process"]):
     """A command and its descendants. It is thread-safe. Its owner must `close` it, once nobody else is reading."""
 
-    def __init__(self, runner: Runner, worker: WorkerConnection) -> None:
+    def __init__(self, runner: Runner, clock: Callable[[], float] = time.monotonic) -> None:
         self.stdout = -1
         """A descriptor for its output, standard error included unless that is kept apart. The process owns it."""
         self.stderr: int | None = None
         self.stdin: int | None = None
-        self.exited = -1
-        """A descriptor that is readable from the moment the command itself ends, for use with `poll`."""
-        self.gone = -1
-        """A descriptor that is readable from the moment its last descendant ends."""
+        self._exited = self._gone = -1
+        """Descriptors that are readable from the moment the command itself, and its last descendant, has ended."""
         self.command: CommandLine = ""
         self.cwd = ""
         self.access = NOTHING
@@ -100,29 +72,22 @@ class Process:
         self.ports: list[int] = []
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
-        self.worker_pid = worker.pid
-        self._runner, self._worker = runner, worker
+        self._runner, self._worker, self._clock = runner, runner.borrow(), clock
+        self.worker_pid = self._worker.pid
         self._code: int | None = None
         self._tty = self._closed = False
         self._lock = threading.Lock()
         self._closing = threading.RLock()
 
     def start(
-        self,
-        command: CommandLine,
-        cwd: str,
-        env: Mapping[str, str],
-        *,
-        tty: bool = False,
-        stdin: bool = False,
-        stderr: bool = False,
+        self, command: CommandLine, cwd: str, env: Env, *, tty: bool = False, stdin: bool = False, stderr: bool = False
     ) -> Self:
         """Start `command`, or raise the `OSError` that prevented that. `stdin` and `stderr` each ask for a pipe."""
         argv = [shell(), "-c", command] if isinstance(command, str) else list(command)
         entries = [f"{name}={value}" for name, value in env.items()]
         self.command, self.cwd, self._tty = command, cwd, tty
-        self.exited, exited = os.pipe()
-        self.gone, gone = os.pipe()
+        self._exited, exited = os.pipe()
+        self._gone, gone = os.pipe()
         theirs = [exited, gone]
         try:
             if not tty:
@@ -145,34 +110,29 @@ class Process:
     def code(self) -> int | None:
         """The command's exit code, negative for a signal, or None while it runs."""
         with self._lock:
-            if self._code is None and ready([self.exited], 0):
-                self._code = int(os.read(self.exited, 16) or -9)
+            if self._code is None and ready([self._exited], 0):
+                self._code = int(os.read(self._exited, 16) or -9)
             return self._code
 
     @property
     def alive(self) -> bool:
         """Whether the command, or anything that it left behind, is still running."""
         with self._lock:
-            return not self._closed and not ready([self.gone], 0)
+            return not self._closed and not ready([self._gone], 0)
 
     def wait(self, cancel: CancelToken | None = None, timeout: float | None = None) -> int | None:
         """The exit code, or None if the time ran out. Neither that nor a cancel stops the command."""
         if self.code is None:
-            with _alarm(cancel) as alarm:
-                ready([self.exited, alarm], timeout)
+            with alarm_of(cancel) as alarm:
+                ready([self._exited, alarm], timeout)
         return self.code
 
-    def output(
-        self,
-        cancel: CancelToken | None = None,
-        timeout: float | None = None,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> Iterator[bytes]:
-        """Output as it comes, until the command itself has ended or `timeout` has passed on `clock`.
+    def output(self, cancel: CancelToken | None = None, timeout: float | None = None) -> Iterator[bytes]:
+        """Output as it comes, until the command itself has ended or `timeout` has passed on its clock.
 
         It does not wait for what the command left running. Neither a timeout nor a cancel stops the command.
         """
-        return (data for _, data in self._streams([self.stdout], cancel, timeout, clock))
+        return (data for _, data in self._streams([self.stdout], cancel, timeout))
 
     def write(self, data: bytes, cancel: CancelToken | None = None, timeout: float | None = None) -> None:
         """Send it input. Raises `BrokenPipeError` if it takes none, and `TimeoutError` if it stalls that long."""
@@ -180,7 +140,7 @@ class Process:
             raise BrokenPipeError
         os.set_blocking(fd, False)
         left = memoryview(data)
-        with _alarm(cancel) as alarm:
+        with alarm_of(cancel) as alarm:
             while left and not (cancel and cancel.cancelled):
                 if not ready([alarm], timeout, writing=fd):
                     raise TimeoutError
@@ -200,7 +160,7 @@ class Process:
             if self.alive:
                 with suppress(OSError):
                     self._worker.wire.send("stop")
-                if not ready([self.gone], MAX_STOP_SECONDS):
+                if not ready([self._gone], MAX_STOP_SECONDS):
                     self._runner.close()
             self.wait()
 
@@ -220,45 +180,31 @@ class Process:
 
     def leftovers(self) -> Iterator[bytes]:
         """What the command's descendants print after it has ended, until they are all gone."""
-        with suppress(OSError):  # how a terminal says that its last user has gone
-            while self.gone not in ready([self.stdout, self.gone]) and (data := os.read(self.stdout, 1 << 16)):
-                yield data
-        ready([self.gone])
+        while self._gone not in ready([self.stdout, self._gone]) and (data := _read(self.stdout)):
+            yield data
+        ready([self._gone])
 
     def finish(
-        self,
-        cancel: CancelToken | None = None,
-        timeout: float | None = None,
-        *,
-        input: bytes = b"",
-        limit: int = 1 << 20,
-        clock: Callable[[], float] = time.monotonic,
+        self, cancel: CancelToken | None = None, timeout: float | None = None, *, input: bytes = b"", limit: int = 2**20
     ) -> Finished:
         """Give it `input`, collect at most `limit` bytes of output, and close it."""
-        head, tail, errors, total = bytearray(), bytearray(), b"", 0
-        feeder = threading.Thread(target=self._feed, args=(input,), name="stdin", daemon=True)
+        head, tail, errors = bytearray(), bytearray(), b""
+        feeder = in_background(self._feed, input)
         streams = [fd for fd in (self.stdout, self.stderr) if fd is not None]
         try:
-            if self.stdin is not None:
-                feeder.start()
-            for fd, data in self._streams(streams, cancel, timeout, clock):
+            for fd, data in self._streams(streams, cancel, timeout):
                 if fd == self.stderr:
                     errors = (errors + data)[-limit:]
                     continue
-                total += len(data)
                 room = limit // 2 - len(head)
                 head += data[:room]
                 tail += data[room:]
                 del tail[: -(limit - limit // 2)]
-            return Finished(self.code, bytes(head + tail), total - len(head) - len(tail), errors)
+            return Finished(self.code, bytes(head + tail), errors)
         finally:
             self.stop()
-            if feeder.ident:
-                feeder.join()
+            feeder.join()
             self.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -269,14 +215,14 @@ class Process:
             self.close_input()
 
     def _streams(
-        self, fds: list[int], cancel: CancelToken | None, timeout: float | None, clock: Callable[[], float]
+        self, fds: list[int], cancel: CancelToken | None, timeout: float | None
     ) -> Iterator[tuple[int, bytes]]:
-        deadline = None if timeout is None else clock() + timeout
-        with _alarm(cancel) as alarm:
+        deadline = None if timeout is None else self._clock() + timeout
+        with alarm_of(cancel) as alarm:
             while True:
-                left = None if deadline is None else deadline - clock()
-                found = ready([*fds, self.exited, alarm], left)
-                if alarm in found or self.exited in found:
+                left = None if deadline is None else deadline - self._clock()
+                found = ready([*fds, self._exited, alarm], left)
+                if alarm in found or self._exited in found:
                     break
                 for fd in found:
                     if data := _read(fd):
@@ -296,7 +242,7 @@ class Process:
         with self._lock:
             self._closed = True
         self.at_close.close()
-        for fd in (self.stdout, self.stderr, self.stdin, self.exited, self.gone):
+        for fd in (self.stdout, self.stderr, self.stdin, self._exited, self._gone):
             if fd is not None and fd >= 0:
                 os.close(fd)
         self.stdin = None
@@ -312,20 +258,6 @@ def _read(fd: int) -> bytes | None:
         return b""
 
 
-@contextmanager
-def _alarm(cancel: CancelToken | None) -> Iterator[int]:
-    """A descriptor that a cancel makes readable. Leaving the block then raises `Cancelled`."""
-    cancel = cancel or CancelToken()
-    alarm, ring = os.pipe()
-    try:
-        with cancel.on_cancel(lambda: os.write(ring, b"!")):
-            yield alarm
-        cancel.check()
-    finally:
-        os.close(alarm)
-        os.close(ring)
-
-
 @cache
 def shell() -> str:
     return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -334,30 +266,23 @@ def shell() -> str:
 class Unconfined:
     """Starts programs in `cwd`, with no sandbox. They end when it closes or Treadle ends, even by `kill -9`."""
 
-    def __init__(self, cwd: str | os.PathLike[str]) -> None:
+    def __init__(self, cwd: StrPath) -> None:
         self._cwd = cwd
         self._runner: Runner | None = None
         self._closed = False
         self._lock = threading.Lock()
 
-    def spawn(
-        self,
-        command: CommandLine,
-        *,
-        cwd: str | os.PathLike[str] | None = None,
-        env: Mapping[str, str] | None = None,
-        stdin: bool = False,
-        stderr: bool = False,
-    ) -> Process:
-        """Start a program, or raise `OSError`. `env` is its whole environment, by default Treadle's own."""
+    def runner(self) -> Runner:
         with self._lock:
             if self._closed:
                 raise RunnerLost
             if not (self._runner and self._runner.alive):
                 self._runner = Runner()
-            runner = self._runner
-        folder, env = os.path.join(self._cwd, cwd or ""), os.environ if env is None else env
-        return Process(runner, runner.borrow()).start(command, folder, env, tty=False, stdin=stdin, stderr=stderr)
+            return self._runner
+
+    def spawn(self, command: CommandLine, *, cwd: StrPath = "", env: Env = os.environ, **streams: bool) -> Process:
+        """Start a program, or raise `OSError`. `env` is its whole environment."""
+        return Process(self.runner()).start(command, os.path.join(self._cwd, cwd), env, **streams)
 
     def close(self) -> None:
         with self._lock:

@@ -6,15 +6,14 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from io import StringIO
+from itertools import filterfalse
 from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import NamedTuple
 
 from treadle.base.config.folders import folder_key, private_folder
 from treadle.base.git import git_folder, read_text, run_git, users_git_folder
-from treadle.base.inotify import OPEN, Inotify
-from treadle.base.secrets import MAX_DOTENV_BYTES, is_dotenv
+from treadle.base.secrets import dotenv_bindings, is_dotenv
 from treadle.sandbox.runner.rules import ancestors, within
 
 _CONTROLS = ("hooks", "config", "config.worktree", "commondir")
@@ -44,10 +43,8 @@ def metadata_of(dot_git: str, root: str) -> list[str]:
     folder = os.path.realpath(named)
     parent = os.path.dirname(folder)
     folders = [folder, os.path.dirname(parent)] if os.path.basename(parent) == "worktrees" else [folder]
-    back = [
-        os.path.dirname(read_text(f"{folder}/gitdir").strip()),
-        *config_values(f"{folder}/config", "core", "worktree"),
-    ]
+    back = config_values(f"{folder}/config", "core", "worktree")
+    back.append(os.path.dirname(read_text(f"{folder}/gitdir").strip()))
     points_back = any(path and os.path.realpath(os.path.join(folder, path)) == top for path in back)
     inside = all(within(path, root) for path in folders)
     if folder == dot_git or ((points_back or inside) and os.path.isfile(f"{folder}/HEAD")):
@@ -115,19 +112,16 @@ def _with_includes(*configs: str) -> list[str]:
 
 
 def write_stand_in(file: str, stand_in: str) -> None:
-    from dotenv.parser import parse_stream  # noqa: PLC0415 (slow, and many projects have no `.env`)
-
-    text = ""
-    with suppress(OSError), open(file, encoding="utf-8-sig", errors="replace") as real:
-        text = real.read(MAX_DOTENV_BYTES)
+    """Write the names that the `.env` file sets, each with a placeholder."""
+    bindings = []
+    with suppress(OSError):
+        bindings = dotenv_bindings(file)
     # The last line of an unquoted certificate parses as a name in mixed case, with nothing but `=` after it.
-    bindings = [(each.key, each.value) for each in parse_stream(StringIO(text)) if each.value is not None]
-    keys = [key for key, value in bindings if key and (value.strip("=") or key.isupper())]
+    keys = [key for key, value in bindings if value.strip("=") or key.isupper()]
     lines = [_HEADING, *(f"{key}={PLACEHOLDER}" for key in keys), ""]
-    path, data = Path(stand_in), "\n".join(lines).encode()
+    private_folder(Path(stand_in).parent)
     # To replace it would unmount it in the runners that are using it, and uncover the real file.
-    private_folder(path.parent)
-    path.write_bytes(data)
+    Path(stand_in).write_bytes("\n".join(lines).encode())
 
 
 def keep_out_of_git(files: list[str], folder: str) -> dict[str, str]:
@@ -138,24 +132,19 @@ def keep_out_of_git(files: list[str], folder: str) -> dict[str, str]:
     names = sorted({os.path.relpath(file, top) for file in files for top in ancestors(file)})
     ignored = ["/" + re.sub(r"[\\*?[ ]", r"\\\g<0>", name) for name in names]
     config = {f"filter.{PLACEHOLDER}.{key}": value for key, value in _FILTER.items()}
-    for key, name, lines in (
-        ("excludesFile", "ignore", ignored),
-        ("attributesFile", "attributes", [f".[eE][nN][vV]* filter={PLACEHOLDER}"]),
-    ):
-        data = b"\n".join([_users_own(key, name), *map(os.fsencode, lines), b""])
+    attributes = [f".[eE][nN][vV]* filter={PLACEHOLDER}"]
+    for key, name, lines in (("excludesFile", "ignore", ignored), ("attributesFile", "attributes", attributes)):
+        data = os.fsencode("\n".join([_users_own(key, name), *lines, ""]))
         (private_folder(Path(folder)) / name).write_bytes(data)
         config[f"core.{key}"] = f"{folder}/{name}"
     return config
 
 
-def _users_own(key: str, default: str) -> bytes:
+def _users_own(key: str, default: str) -> str:
     """The file that the user's git settings name as `key`, or else the one called `default` in git's folder."""
     named = [f"{users_git_folder()}/{default}"]
     named += (value for config in users_configs() for value in config_values(config, "core", key))
-    try:
-        return Path(os.path.expanduser(named[-1])).read_bytes()
-    except OSError:
-        return b""
+    return read_text(os.path.expanduser(named[-1]))
 
 
 class HiddenDotenvs:
@@ -165,10 +154,9 @@ class HiddenDotenvs:
         self._folder = folder
 
     def add(self, files: Iterable[str]) -> None:
-        for file in files:
-            if not self.has(file):
-                private_folder(self._folder)
-                self._mark(file).touch(0o600)
+        for file in filterfalse(self.has, files):
+            private_folder(self._folder)
+            self._mark(file).touch(0o600)
 
     def discard(self, files: Iterable[str]) -> None:
         for file in filter(self.has, files):
@@ -179,17 +167,6 @@ class HiddenDotenvs:
 
     def _mark(self, file: str) -> Path:
         return self._folder / folder_key(Path(file))
-
-
-class DotenvOpenWatcher(Inotify):
-    """Notices that a stand-in was opened, which is the only sign of it when an app fails for want of real values."""
-
-    def watch(self, stand_in: str) -> None:
-        self.add_watch(stand_in, OPEN)
-
-    def take(self) -> bool:
-        """Whether one was opened since this was last asked."""
-        return bool(list(self.events()))
 
 
 class _Listing(NamedTuple):
@@ -222,7 +199,7 @@ class ProtectedPathScan:
         elif self.stale:
             found = self._walk()
         else:
-            folders = {self.root, near} if within(near, self.root) else {self.root}
+            folders = {self.root, near} if near != self.root and within(near, self.root) else {self.root}
             found = {path for folder in folders for path in self._list(folder).protected}
         self.stale = False
         if (present := {path for path in found | self._found.keys() if os.path.lexists(path)}) != self._found.keys():
@@ -232,6 +209,10 @@ class ProtectedPathScan:
             tracked = self._tracked(candidates.difference(self.dotenvs))
             self._hidden.discard(tracked)
             self.dotenvs = tuple(sorted(candidates - tracked))
+
+    def index_file(self) -> str:
+        """The git index of `root`, or nothing if that is no working tree."""
+        return next((f"{folder}/index" for folder in metadata_of(f"{self.root}/.git", self.root)), "")
 
     def _walk(self, moved: frozenset[int] = frozenset()) -> set[str]:
         found, queue, installed = set[str](), [self.root], list[str]()

@@ -9,9 +9,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Literal, NamedTuple
 
 from treadle.base.access import SandboxUnavailable
+from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.runner.wire import Wire
 
@@ -21,8 +21,6 @@ START_SECONDS = 30
 _Selector = selectors.DefaultSelector if sys.platform == "darwin" else selectors.PollSelector
 
 StrPath = str | os.PathLike[str]
-FileKind = Literal["file", "folder", "link", "other"]
-_KINDS: dict[str, FileKind] = {"f": "file", "d": "folder", "l": "link", "o": "other"}
 
 
 class RunnerLost(ToolError):
@@ -78,13 +76,10 @@ class Runner:
         self._wire, far = Wire.pair()
         self.questions, asker = Wire.pair()
         """The wire on which its broker asks about sockets."""
-        error_source, error_sink = os.pipe()
-        with open(error_source, "rb") as errors:
-            try:
-                self._child = start_detached([*wrapper, *runner_command()], far, stdout, error_sink)
-            finally:
-                os.close(far)
-                os.close(error_sink)
+        with open(far, "rb", 0):
+            self._child = start_detached([*wrapper, *runner_command()], far, stdout, subprocess.PIPE)
+        assert self._child.stderr
+        with self._child.stderr as errors:
             try:
                 with suppress(ConnectionError):
                     self._wire.send("start", *jail, fds=[asker])
@@ -94,8 +89,8 @@ class Runner:
                 self.namespaces = self._wire.receive()[1]
             except ConnectionError:
                 self.close()
-                said = errors.read1().decode(errors="replace").strip() if ready([error_source], 1) else ""
-                raise SandboxUnavailable(said or "it did not start") from None
+                said = os.read(errors.fileno(), 1 << 16) if ready([errors.fileno()], 1) else b""
+                raise SandboxUnavailable(said.decode(errors="replace").strip() or "it did not start") from None
 
     def borrow(self) -> WorkerConnection:
         with self._lock:
@@ -159,12 +154,11 @@ class Runner:
     def _fork_worker(self) -> WorkerConnection:
         wire, far = Wire.pair()
         try:
-            self._wire.send("fork", fds=[far])
+            with open(far, "rb", 0):
+                self._wire.send("fork", fds=[far])
         except OSError:
             wire.close()
             raise RunnerLost from None
-        finally:
-            os.close(far)
         return WorkerConnection(wire)
 
 
@@ -175,9 +169,15 @@ def start_detached(argv: Sequence[str], *streams: int | None) -> subprocess.Pope
     return subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, env=needed, start_new_session=True)
 
 
+def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
+    worker = threading.Thread(target=work, args=arguments, name="sandbox", daemon=True)
+    worker.start()
+    return worker
+
+
 def reap_later(child: subprocess.Popen[bytes]) -> None:
     with suppress(RuntimeError):  # the interpreter is shutting down
-        threading.Thread(target=child.wait, name="reap", daemon=True).start()
+        in_background(child.wait)
 
 
 def ready(fds: Sequence[int], seconds: float | None = None, *, writing: int | None = None) -> set[int]:
@@ -191,9 +191,14 @@ def ready(fds: Sequence[int], seconds: float | None = None, *, writing: int | No
         return {key.fd for key, _ in selector.select(seconds)}
 
 
-class DirEntry(NamedTuple):
-    name: str
-    kind: FileKind
+@contextmanager
+def alarm_of(cancel: CancelToken | None) -> Iterator[int]:
+    """A descriptor that a cancel makes readable. Leaving the block then raises `Cancelled`."""
+    cancel = cancel or CancelToken()
+    alarm, ring = os.pipe()
+    with open(alarm, "rb", 0), open(ring, "wb", 0) as bell, cancel.on_cancel(lambda: bell.write(b"!")):
+        yield alarm
+    cancel.check()
 
 
 class SandboxFiles:
@@ -203,9 +208,7 @@ class SandboxFiles:
     """
 
     def __init__(self, runner: Callable[[], Runner], cwd: StrPath, protects: Callable[[StrPath], bool]) -> None:
-        self._runner = runner
-        self._protects = protects
-        self._cwd = cwd
+        self._runner, self._cwd, self._protects = runner, cwd, protects
 
     def open(self, path: StrPath, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
         """A real descriptor, which the caller closes. It is non-blocking, so that a named pipe cannot hang a tool."""
@@ -218,15 +221,13 @@ class SandboxFiles:
         times = numbers[7:]
         return os.stat_result((*numbers[:7], *(ns // 10**9 for ns in times), *(ns / 1e9 for ns in times), *times))
 
-    def list(self, path: StrPath) -> list[DirEntry]:
-        return [DirEntry(word[1:], _KINDS[word[0]]) for word in self._ask("list", path)[0]]
+    def list(self, path: StrPath) -> Sequence[str]:
+        """The names in a folder. A subfolder's ends with a slash."""
+        return self._ask("list", path)[0]
 
     def resolve(self, path: StrPath) -> str:
         """The absolute path, with every link followed. It need not exist."""
         return self._ask("resolve", path)[0][0]
-
-    def readlink(self, path: StrPath) -> str:
-        return self._ask("readlink", path)[0][0]
 
     def mkdir(self, path: StrPath, mode: int = 0o777) -> None:
         self._before_making(path)
@@ -242,9 +243,6 @@ class SandboxFiles:
         """Move `source`, replacing `target` if it exists."""
         self._before_making(target)
         self._ask("replace", source, os.path.join(self._cwd, target))
-
-    def chmod(self, path: StrPath, mode: int) -> None:
-        self._ask("chmod", path, mode)
 
     def _before_making(self, path: StrPath) -> None:
         """Refuse a protected path that does not exist yet, which no mount can cover."""

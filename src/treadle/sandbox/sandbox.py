@@ -1,10 +1,8 @@
 """The sandbox of one working folder: it runs commands and file operations under a policy, and explains a denial."""
 
-from __future__ import annotations
-
 import os
 import socket
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -20,27 +18,16 @@ from treadle.kernel.cancel import CancelToken
 from treadle.sandbox import denial
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec
-from treadle.sandbox.network.command_network import CommandNetwork, HostPolicy
+from treadle.sandbox.network.command_network import AskHost, CommandNetwork
 from treadle.sandbox.network.router import PROXY, serve_proxy
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
-from treadle.sandbox.process import (
-    CommandLine,
-    Finished,
-    Process,
-    moved,
-    scrubbed,
-    shell,
-    through_proxy,
-    with_git_config,
-)
+from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbed, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
-
-AskHost = Callable[[str, int, CancelToken], bool]
-"""Decides on a host that no setting or `Access` lists, while its connection waits. It is called once for each command
-and host, on a worker of the proxy. The token flips when the command is closed. The user's machine is `localhost`."""
+_BROKERED_PROXY = hosts.join(*PROXY)
 
 
 class SandboxTerms(Protocol):
@@ -65,7 +52,7 @@ class Sandbox:
     def __init__(
         self,
         terms: SandboxTerms,
-        parent: Sandbox | None,
+        parent: "Sandbox | None",
         denies_host: Callable[[str, int], bool],
         announce: Callable[[str, str], object],
         clock: Callable[[], float],
@@ -74,10 +61,8 @@ class Sandbox:
     ) -> None:
         """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
         self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
-        backend = terms.settings.sandbox_backend
-        self.pool: RunnerPool = (
-            parent.pool if parent else RunnerPool(terms.folders, terms.workspace, backend, ephemeral)
-        )
+        folders, backend = terms.folders, terms.settings.sandbox_backend
+        self.pool: RunnerPool = parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral)
         self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
@@ -120,7 +105,7 @@ class Sandbox:
         access: Access = NOTHING,
         ask_host: AskHost = lambda *_: False,
         resources: CallResources | None = None,
-        env: Mapping[str, str] | None = None,
+        env: Env | None = None,
         background: bool = False,
         **streams: bool,
     ) -> Process:
@@ -132,39 +117,33 @@ class Sandbox:
         folder, resources = os.path.join(self._terms.cwd, cwd or ""), resources or CallResources()
         instance, runner = self._running(access, resources)
         whole = self._environment(instance, access, {"PWD": os.path.normpath(folder), **(env or {})})
-        process = Process(runner, runner.borrow())
+        process = Process(runner, self._clock)
         process.access = access
         for owned in (self._processes, resources.processes):
             owned.add(process)
             process.at_close.callback(owned.discard, process)
         if instance and (backend := self.pool.backend):
-            policy = HostPolicy((*self._terms.settings.allow_hosts, *access.hosts), self._denies_host, ask_host)
-            network = CommandNetwork(policy, process.blocked, process.ports)
+            allowed = (*self._terms.settings.allow_hosts, *access.hosts)
+            network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports)
             process.at_close.callback(network.ended.cancel)
-            resources.checks[network] = partial(_open_ports, network)
+            resources.checks[network] = network.go_to_background
             if background:
                 network.go_to_background()
             if backend.brokered:
                 self.pool.router.networks[key := (runner, process.worker_pid)] = network
                 process.at_close.callback(self.pool.router.networks.pop, key)
-            else:
-                whole |= through_proxy(hosts.join(*_listen(network)))
-            self.pool.dotenv_opens.take()
+            else:  # nothing diverts its connections, so the proxy needs a real port
+                listener = socket.create_server(("127.0.0.1", 0))
+                whole |= _through_proxy(hosts.join(*listener.getsockname()))
+                network.serve(listener, partial(serve_proxy, network=network))
+            self.pool.dotenv_opens.events()  # those so far are not this command's
         return process.start(command, folder, whole, **streams)
 
     def run(
-        self,
-        command: CommandLine,
-        cancel: CancelToken | None = None,
-        timeout: float | None = None,
-        *,
-        input: bytes = b"",
-        limit: int = 1 << 20,
-        **options: Any,
+        self, command: CommandLine, cancel: CancelToken | None = None, timeout: float | None = None, **options: Any
     ) -> Finished:
         """Run a command to its end, and stop whatever it leaves behind. The `options` are those of `spawn`."""
-        process = self.spawn(command, stdin=bool(input), **options)
-        return process.finish(cancel, timeout, input=input, limit=limit, clock=self._clock)
+        return self.spawn(command, **options).finish(cancel, timeout)
 
     def files(self, access: Access = NOTHING, resources: CallResources | None = None) -> SandboxFiles:
         """The file system as a file tool sees it, which is never with the real `.env`."""
@@ -185,7 +164,7 @@ class Sandbox:
         """Why the sandbox made a command fail, if it seems to have. `output` is what it printed, or the end of that."""
         if not self._confines(process.access):
             return None
-        read_stand_in = self.pool.dotenv_opens.take() and not process.access.dotenv
+        read_stand_in = bool(self.pool.dotenv_opens.events()) and not process.access.dotenv
         return (
             next((blocked for blocked in process.blocked if not blocked.access.write), None)
             or denial.from_output(output, process.cwd, partial(self._judge, access=process.access))
@@ -217,7 +196,7 @@ class Sandbox:
         if not self._confines(access):
             if not access.unsandboxed:
                 self._announce(mode, "off")
-            return None, self.pool.unconfined()
+            return None, self.pool.unconfined.runner()
         try:
             instance, runner = self.pool.running(self._spec(access), self._cwd)
         except SandboxUnavailable:
@@ -228,20 +207,20 @@ class Sandbox:
             resources.checks[instance] = instance.restore_protected_paths
         return instance, runner
 
-    def _environment(self, instance: PolicyInstance | None, access: Access, added: Mapping[str, str]) -> dict[str, str]:
+    def _environment(self, instance: PolicyInstance | None, access: Access, added: Env) -> dict[str, str]:
         whole = scrubbed(self._terms.settings, confined=bool(instance))
         for original in self._terms.originals:
-            whole |= moved(whole, str(original), self._workspace)
+            whole |= _moved(whole, str(original), self._workspace)
         if self._terms.sandbox_mode != "off":
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
-            whole |= backend.variables | through_proxy(hosts.join(*PROXY))
+            whole |= backend.variables | _through_proxy(_BROKERED_PROXY)
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
         whole |= added
         if instance and (config := instance.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
-            whole = with_git_config(whole, config)
+            whole = _with_git_config(whole, config)
         return whole
 
     def _judge(self, path: str, write: bool, access: Access) -> Blocked | None:
@@ -268,19 +247,28 @@ class Sandbox:
         top = "/".join(path.split("/")[:3])
         if backend.isolated:
             return top not in shown_from_tmp(rules)
-        shared = Rules(rules.scratch, {"/tmp": SHARED})
-        return write and shared.writable(top)
+        return write and Rules(rules.scratch, {"/tmp": SHARED}).writable(top)
 
 
-def _open_ports(network: CommandNetwork) -> Iterable[str]:
-    if not network.ended.cancelled:
-        network.go_to_background()
-    return ()
+def _moved(environment: dict[str, str], original: str, copy: str) -> dict[str, str]:
+    """The search paths, pointing into a copy. An active virtual environment would otherwise test the original."""
+
+    def twin(path: str) -> str:
+        there = copy + path.removeprefix(original)
+        return there if f"{path}/".startswith(f"{original}/") and os.path.exists(there) else path
+
+    names = environment.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
+    return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
 
 
-def _listen(network: CommandNetwork) -> tuple[str, int]:
-    """A real port of the proxy for one command, where there is no broker to divert its connections."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    address: tuple[str, int] = listener.getsockname()
-    network.serve(listener, partial(serve_proxy, network=network))
-    return address
+def _through_proxy(address: str) -> dict[str, str]:
+    chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
+    return chosen | {name.lower(): value for name, value in chosen.items()}
+
+
+def _with_git_config(environment: dict[str, str], config: dict[str, str]) -> dict[str, str]:
+    """Add to the settings that git reads from variables."""
+    count = int(given) if (given := environment.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    for number, (key, value) in enumerate(config.items(), count):
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return environment | {"GIT_CONFIG_COUNT": str(count + len(config))}

@@ -6,8 +6,10 @@ import sys
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+from subprocess import PIPE
 
 from treadle.base.config.folders import private_folder
+from treadle.sandbox.runner.rules import within
 from treadle.sandbox.runner_client import ready, reap_later, start_detached
 
 # Each cache, with the variable that moves it, if there is one.
@@ -67,26 +69,21 @@ class Caches:
 
     def lease_layers(self, lease: ExitStack) -> Path:
         """A folder for overlays' upper layers. Two mounts must not share one, so it is locked until `lease` ends."""
-        for folder in (f"{self._store}/layers-{number}" for number in count()):
-            if folder in _LEASED_HERE:
+        folders = (f"{self._store}/layers-{number}" for number in count())
+        while True:
+            if (folder := next(folders)) in _LEASED_HERE:
                 continue
-            fd = os.open(private_folder(Path(folder)), os.O_RDONLY)
-            try:
+            with ExitStack() as attempt, suppress(BlockingIOError):
+                attempt.callback(os.close, fd := os.open(private_folder(Path(folder)), os.O_RDONLY))
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(fd)
-                continue
-            lease.callback(os.close, fd)
-            _LEASED_HERE.add(folder)
-            lease.callback(_LEASED_HERE.discard, folder)
-            return Path(folder)
-        raise AssertionError
+                _LEASED_HERE.add(folder)
+                attempt.callback(_LEASED_HERE.discard, folder)
+                lease.enter_context(attempt.pop_all())
+                return Path(folder)
 
     def variables(self, overlaid: list[str]) -> dict[str, str]:
         """Point each tool whose cache has no overlay at the substitute."""
-        bare = [
-            name for name, place in self._places.items() if not any(Path(place).is_relative_to(o) for o in overlaid)
-        ]
+        bare = [name for name, place in self._places.items() if not any(within(place, top) for top in overlaid)]
         if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
             bare += _USUALLY_IN_DOT_CACHE
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
@@ -111,18 +108,14 @@ class SandboxScratch:
         self.root = os.path.join(parent if os.path.isdir(parent) else "/tmp", f"treadle-{os.urandom(4).hex()}")
         self.tmp = f"{self.root}/tmp"
         self.spool = f"{self.root}/output"
-        lifeline, self._holding = os.pipe()
-        self._done, working = os.pipe()
-        argv = ["/bin/sh", "-c", _JANITOR, "janitor", self.root]
-        self._janitor = start_detached(argv, lifeline, working, watcher)
-        os.close(lifeline)
-        os.close(working)
+        self._janitor = start_detached(["/bin/sh", "-c", _JANITOR, "janitor", self.root], PIPE, PIPE, watcher)
         for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):
             os.mkdir(folder, 0o700)
 
     def close(self, *, wait: bool) -> None:
         """Have the folder removed. Even with `wait`, a large one is still being removed when this returns."""
-        os.close(self._holding)
-        ready([self._done], _TIDY_SECONDS if wait else 0)
-        os.close(self._done)
+        assert self._janitor.stdin and self._janitor.stdout
+        self._janitor.stdin.close()
+        with self._janitor.stdout as done:
+            ready([done.fileno()], _TIDY_SECONDS if wait else 0)
         reap_later(self._janitor)

@@ -1,7 +1,8 @@
 """Reads settings in layers. Later ones win, except that tables merge and lists of rules add up."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -20,13 +21,6 @@ FIXED_AT_OPENING = ("mcp_servers", "sandbox_backend", "telemetry")
 FROM_ENVIRONMENT = (
     "model", "effort", "profile", "sandbox", "sandbox_backend", "approval", "max_cost", "max_tokens", "max_steps",
 )  # fmt: skip
-
-
-def proofread(layer: dict[str, Any], source: str) -> dict[str, Any]:
-    try:
-        return dict(_read(layer, Settings, ()))
-    except ConfigError as error:
-        raise ConfigError(f"{source}: {error}") from None
 
 
 def _read(value: Any, kind: Any, path: tuple[str, ...]) -> Any:
@@ -92,29 +86,32 @@ def _expected(kind: Any) -> str:
     return f"{EXPECTED[plain]}, " + " and ".join(f"{word} {bound:,}" for word, bound in bounds if bound is not None)
 
 
-def file_layer(file: Path) -> Layer:
+def parsed_file(file: Path, parse: Callable[[str], Any], language: str, advice: str = "") -> Any:
+    """What `parse` makes of a settings file. A missing file reads as an empty one."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MAX_FILE_BYTES + 1)
         if len(text) > MAX_FILE_BYTES:
             raise ConfigError(f"{file}: a settings file may hold at most 1 MiB.")
-        return checked(tomli.loads(text), str(file))
+        return parse(text)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return parse("")
     except UnicodeDecodeError:
         raise ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:  # also a number too long to convert
-        raise ConfigError(f'{file}: this is not valid TOML: {error}. A setting looks like: key = "text"') from None
+        raise ConfigError(f"{file}: this is not valid {language}: {error}.{advice}") from None
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}.") from None
 
 
+def file_layer(file: Path) -> Layer:
+    advice = ' A setting looks like: key = "text"'
+    return dict(parsed_file(file, lambda text: checked(tomli.loads(text), str(file)), "TOML", advice))
+
+
 def environment_layer() -> Layer:
-    layer: Layer = {}
-    for key in FROM_ENVIRONMENT:
-        if value := os.environ.get(name := f"TREADLE_{key.upper()}"):
-            layer |= checked({key: value}, f"${name}")
-    return layer
+    names = {key: f"TREADLE_{key.upper()}" for key in FROM_ENVIRONMENT}
+    return merged(*(checked({key: os.environ[name]}, f"${name}") for key, name in names.items() if os.getenv(name)))
 
 
 def thread_layer(changes: Mapping[str, Any], *, opened: bool = False) -> Layer:
@@ -130,11 +127,13 @@ def thread_layer(changes: Mapping[str, Any], *, opened: bool = False) -> Layer:
 def checked(layer: Mapping[str, Any], source: str) -> Layer:
     """The layer as it is meant, or a `ConfigError` that names the source, the key and the likely fix."""
     plain: Layer = msgspec.to_builtins(dict(layer), enc_hook=str)
-    try:
+    with suppress(msgspec.ValidationError):
         msgspec.convert(plain, Settings, strict=False)
-    except msgspec.ValidationError:
-        return proofread(plain, source)
-    return plain
+        return plain
+    try:
+        return _section(plain, Settings, ())
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
 
 
 def layered(base: Settings, *layers: Layer) -> Settings:

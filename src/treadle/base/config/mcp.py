@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle.base.config.layers import MAX_FILE_BYTES, checked, letters_of
+from treadle.base.config.layers import checked, letters_of, parsed_file
 from treadle.base.config.settings import McpServer
 from treadle.base.secrets import secret_values
 from treadle.kernel.errors import ConfigError
@@ -30,7 +30,7 @@ KEYS |= {"serverurl": "url", "httpurl": "url", "type": "transport"}
 
 def read_mcp_json(file: Path) -> dict[str, McpServer]:
     """The servers in a file as Claude Code, Cursor or VS Code write it."""
-    table = _parse(file)
+    table = parsed_file(file, _parse, "JSON")
     if isinstance(table, dict):
         table = next((value for key, value in table.items() if letters_of(key) in TABLES), table)
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
@@ -87,22 +87,12 @@ def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
         yield from secret_values({name: value})
 
 
-def _parse(file: Path) -> Any:
+def _parse(text: str) -> Any:
     import json  # noqa: PLC0415
 
-    try:
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise ConfigError(f"{file}: it may hold at most 1 MiB.")
-        text = file.read_text("utf-8-sig")
-        for extra in (COMMENT, LAST_COMMA):
-            text = re.sub(extra, lambda match: match[1] or "\n" * match[0].count("\n"), text, flags=re.DOTALL)
-        return json.loads(text if text.strip() else "{}")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{file}: this is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file}: this is not valid JSON: {error}.") from None
-    except OSError as error:
-        raise ConfigError(f"{file}: {error.strerror}.") from None
+    for extra in (COMMENT, LAST_COMMA):
+        text = re.sub(extra, lambda match: match[1] or "\n" * match[0].count("\n"), text, flags=re.DOTALL)
+    return json.loads(text if text.strip() else "{}")
 
 
 def _known(entry: dict[str, Any]) -> dict[str, Any]:

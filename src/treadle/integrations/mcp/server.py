@@ -47,7 +47,7 @@ class ServerProcess:
     def __init__(self, server: McpServer, settings: Settings, launcher: Unconfined, grace: float) -> None:
         argv, env = [server.command or "", *server.args], scrubbed(settings, confined=False) | server.env
         try:
-            self._process = launcher.spawn(argv, cwd=server.cwd, env=env, stdin=True, stderr=True)
+            self._process = launcher.spawn(argv, cwd=server.cwd or "", env=env, stdin=True, stderr=True)
         except OSError as error:
             hint = " Put its arguments in `args`." if " " in argv[0] else ""
             raise TreadleError(f"`{argv[0]}` cannot be run in {server.cwd}: {error.strerror}.{hint}") from None

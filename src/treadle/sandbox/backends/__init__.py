@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from functools import cached_property
 
 from treadle.sandbox.runner.rules import WRITE, Rules
 from treadle.sandbox.runner_client import Runner
@@ -27,19 +27,20 @@ class Backend(ABC):
 
     def __init__(self, caches: Caches) -> None:
         self._caches = caches
-        self._started = False
         self._overlaid: list[str] = []
         """The user's caches over which it lays a writable overlay."""
-        self.variables: dict[str, str] = {}
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
         """What its commands need in their environment. Known once a runner has started."""
-        self.at_close = ExitStack()
+        return self._caches.variables(self._overlaid)
 
     def start(self, rules: Rules) -> Runner:
         """Start a runner under `rules`. Raises `SandboxUnavailable`, with the reason, if that does not work here."""
-        runner = self._start(Rules(rules.scratch, rules.modes | {self._caches.substitute: WRITE}))
-        if not self._started:
-            self._started, self.variables = True, self._caches.variables(self._overlaid)
-        return runner
+        return self._start(Rules(rules.scratch, rules.modes | {self._caches.substitute: WRITE}))
+
+    def close(self) -> None:  # noqa: B027 (most keep nothing)
+        """Free what it keeps from one runner to the next."""
 
     @abstractmethod
     def _start(self, rules: Rules) -> Runner:

@@ -5,17 +5,19 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from shutil import which
 
 from treadle.base.access import SandboxUnavailable
 from treadle.base.config.folders import PACKAGE_FOLDER, folder_key, private_folder
+from treadle.base.git import trusted_path
 from treadle.sandbox.backends import Backend
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.file_policy import self_starting
-from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
+from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors
 from treadle.sandbox.runner_client import Runner, runner_command
 
-Mount = tuple[str, list[str]]
-"""A mount point, and the options that make it."""
+Mount = list[str]
+"""The options that make a mount. The last is the mount point."""
 
 
 class Bubblewrap(Backend):
@@ -26,10 +28,11 @@ class Bubblewrap(Backend):
     """The first runner's network namespace, which the others join."""
 
     def _start(self, rules: Rules) -> Runner:
-        self._program = self._program or _program(rules)
+        # A read-only workspace was writable before.
+        self._program = self._program or which("bwrap", path=trusted_path(rules.having(READ, WRITE)))
         if not self._program:
             raise SandboxUnavailable("it is not installed")
-        if not self._started:
+        if self._network is None:
             self._overlaid = self._caches.real()
             try:
                 return self._run(self._program, rules)
@@ -39,6 +42,10 @@ class Bubblewrap(Backend):
                     raise
                 self._overlaid = []
         return self._run(self._program, rules)
+
+    def close(self) -> None:
+        if self._network is not None:
+            os.close(self._network)
 
     def _run(self, program: str, rules: Rules) -> Runner:
         rules, kept = _with_guards(rules), capabilities(rules)
@@ -62,34 +69,29 @@ class Bubblewrap(Backend):
                     inner.chmod(0o700)
         if self._network is None:
             self._network = runner.namespaces.pop()
-            self.at_close.callback(os.close, self._network)
         for fd in runner.namespaces:
             os.close(fd)
         return runner
 
 
 def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
-    mounts: list[Mount] = [
-        ("/", ["--ro-bind", "/", "/"]),
-        ("/dev", ["--dev", "/dev"]),
-        ("/proc", ["--proc", "/proc"]),
-        ("/tmp", ["--bind", f"{rules.scratch}/tmp", "/tmp"]),
-        *((top, ["--ro-bind-try", top, top]) for top in shown_from_tmp(rules)),
-        *((folder, ["--bind", folder, folder]) for folder in _folders_to_fix(rules)),
-        *overlays,
-    ]
+    mounts = [["--ro-bind", "/", "/"], ["--dev", "/dev"], ["--proc", "/proc"]]
+    mounts.append(["--bind", f"{rules.scratch}/tmp", "/tmp"])
+    mounts += (["--ro-bind-try", top, top] for top in shown_from_tmp(rules))
+    mounts += (["--bind", folder, folder] for folder in _folders_to_fix(rules))
+    mounts += overlays
     sealed = []
     for path, mode in rules.outermost_first():
         if not _mountable(path):
             continue
         if mode == HIDE and os.path.isdir(path):
-            mounts.append((path, ["--perms", "0111", "--tmpfs", path]))
+            mounts.append(["--perms", "0111", "--tmpfs", path])
             sealed += ["--remount-ro", path]
         else:
             # A device on a mount without `dev` cannot be opened.
             source = {HIDE: os.devnull, STAND_IN: rules.stand_in(path)}.get(mode, path)
-            mounts.append((path, ["--bind" if mode == WRITE else "--ro-bind", source, path]))
-    return [word for _, words in sorted(mounts, key=lambda mount: mount[0]) for word in words] + sealed
+            mounts.append(["--bind" if mode == WRITE else "--ro-bind", source, path])
+    return [word for mount in sorted(mounts, key=lambda mount: mount[-1]) for word in mount] + sealed
 
 
 def shown_from_tmp(rules: Rules) -> set[str]:
@@ -99,14 +101,6 @@ def shown_from_tmp(rules: Rules) -> set[str]:
     paths = {*named, *map(os.path.realpath, named)}
     tops = {"/".join(path.split("/")[:3]) for path in paths if path.startswith("/tmp/")}
     return {top for top in tops if rules.mode(top) == READ}
-
-
-def _program(rules: Rules) -> str | None:
-    """`bwrap` on the `PATH`, leaving out the folders into which a command could have put it."""
-    roots = [root for root in rules.having(READ, WRITE) if root != "/"]  # A read-only workspace was writable before.
-    folders = [each for each in os.get_exec_path() if os.path.isabs(each)]
-    folders = [each for each in folders if not any(within(os.path.realpath(each), root) for root in roots)]
-    return next((path for folder in (*folders, "/usr/bin") if os.access(path := f"{folder}/bwrap", os.X_OK)), None)
 
 
 def _mountable(path: str) -> bool:
@@ -132,4 +126,4 @@ def _folders_to_fix(rules: Rules) -> Iterator[str]:
 
 def _overlay(cache: str, layers: Path) -> Mount:
     upper, work = (private_folder(layers / folder_key(Path(cache)) / name) for name in ("upper", "work"))
-    return cache, ["--overlay-src", cache, "--overlay", str(upper), str(work), cache]
+    return ["--overlay-src", cache, "--overlay", str(upper), str(work), cache]

@@ -3,43 +3,38 @@
 import socket
 import threading
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
-
-from msgspec import Struct
 
 from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, Blocked
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
-from treadle.sandbox.runner_client import ready
+from treadle.sandbox.runner_client import alarm_of, in_background, ready
 
 CONNECT_SECONDS = 30
 MAX_RECORDED_REFUSALS = 20
 MAX_PORTS = 64
+AskHost = Callable[[str, int, CancelToken], bool]
+"""Decides on a host that no setting or `Access` lists, while its connection waits. It is called once for each command
+and host, on a worker of the proxy. The token flips when the command is closed. The user's machine is `localhost`."""
+DeniesHost = Callable[[str, int], bool]
 
 
 class Refused(Exception):
     """A connection that the policy refuses. The message is for whoever reads the command's output."""
 
 
-class HostPolicy(Struct, frozen=True):
-    """The hosts that are allowed, the test for those that are denied, and whom to ask about the rest."""
-
-    allowed: Collection[str]
-    denies: Callable[[str, int], bool]
-    ask: Callable[[str, int, CancelToken], bool]
-
-
 class CommandNetwork:
     """One command's use of the network. Its approvals and connections end with it."""
 
-    def __init__(self, policy: HostPolicy, blocked: list[Blocked], ports: list[int]) -> None:
+    def __init__(
+        self, allowed: Collection[str], denies: DeniesHost, ask: AskHost, blocked: list[Blocked], ports: list[int]
+    ) -> None:
         self.ports = ports
         """The command's ports that are open on the user's loopback."""
         self.ended = CancelToken()
-        self._policy = policy
-        self._blocked = blocked
+        self._allowed, self._denies, self._ask, self._blocked = allowed, denies, ask, blocked
         self._answers: dict[tuple[str, int], bool] = {}
         self._asking = threading.Lock()
         self._unpublished: dict[int, Callable[[], None]] | None = {}
@@ -56,22 +51,18 @@ class CommandNetwork:
     def go_to_background(self) -> None:
         with self._publishing:
             waiting, self._unpublished = self._unpublished or {}, None
-        for port, publish in waiting.items():
-            self.listens(port, publish)
+        if not self.ended.cancelled:
+            for port, publish in waiting.items():
+                self.listens(port, publish)
 
     def admit(self, host: str, port: int) -> None:
         """Judge a host by its name, asking if need be. Raises `Refused`."""
         name = hosts.join(host, port)
-        if self._policy.denies(host, port):
+        if self._denies(host, port):
             raise self.refusal(f"The sandbox refused the connection to {name}: that host is denied.")
         if hosts.is_private(host):
             self._require_listed(host, host, port)
-            return
-        if host == hosts.LOCALHOST:
-            listed = hosts.names_exactly(self._policy.allowed, host, port)
-        else:
-            listed = any(hosts.matches(pattern, host, port) for pattern in self._policy.allowed)
-        if not listed and not self._answer(host, port):
+        elif not (self._allows(host, port) or self._answer(host, port)):
             raise self.refusal(f"The sandbox refused the connection to {name}: it was not approved.")
 
     def resolve(self, host: str, port: int, *, missing_ok: bool = False) -> list[str]:
@@ -85,14 +76,19 @@ class CommandNetwork:
                 return []
             raise
         for address in addresses:
-            if self._policy.denies(address, port):
+            if self._denies(address, port):
                 raise self.refusal(f"The sandbox refused the connection to {host}: its address {address} is denied.")
             if hosts.is_private(address):
                 self._require_listed(host, address, port)
         return addresses
 
     def lists(self, host: str, port: int) -> bool:
-        return hosts.names_exactly(self._policy.allowed, host, port)
+        return hosts.names_exactly(self._allowed, host, port)
+
+    def _allows(self, host: str, port: int) -> bool:
+        if host == hosts.LOCALHOST:
+            return self.lists(host, port)
+        return any(hosts.matches(pattern, host, port) for pattern in self._allowed)
 
     def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
         blocked = Blocked(cause, access, final=not access)
@@ -102,31 +98,23 @@ class CommandNetwork:
 
     def splice(self, near: socket.socket, far: socket.socket) -> None:
         """Relay bytes until both directions have ended, or the command has. It closes both sockets."""
-        with near, far, ExitStack() as stack:
-            self._shut_at_end(stack, near, far)
+        with near, far, self.ended.on_cancel(partial(_shut, near, far)):
             back = in_background(_pump, far, near)
             _pump(near, far)
             back.join()
 
     def serve(self, listener: socket.socket, handle: Callable[[socket.socket], None]) -> None:
         """Hand each connection to `handle`, on a worker of its own, from now until the command ends."""
-        stack = ExitStack()
-        alarm, ring = map(stack.enter_context, socket.socketpair())
-        # To shut the listener down frees its port at once on Linux, and the alarm wakes `accept` elsewhere.
-        self._shut_at_end(stack, stack.enter_context(listener), ring)
 
         def accept() -> None:
-            with stack:
-                while alarm.fileno() not in ready([listener.fileno(), alarm.fileno()]):
+            # To shut the listener down frees its port at once on Linux, and the alarm wakes `accept` elsewhere.
+            shut = self.ended.on_cancel(partial(_shut, listener))
+            with suppress(Cancelled), listener, shut, alarm_of(self.ended) as alarm:
+                while alarm not in ready([listener.fileno(), alarm]):
                     with suppress(OSError):
                         in_background(handle, listener.accept()[0])
 
         in_background(accept)
-
-    def _shut_at_end(self, stack: ExitStack, *sockets: socket.socket) -> None:
-        """Have the command's end shut `sockets` down, unless `stack` has closed by then."""
-        for each in sockets:
-            stack.enter_context(self.ended.on_cancel(partial(_shut, each)))
 
     def _require_listed(self, host: str, address: str, port: int) -> None:
         if not self.lists(address, port):
@@ -136,39 +124,26 @@ class CommandNetwork:
 
     def _answer(self, host: str, port: int) -> bool:
         # A package manager opens many connections at once, and all of them wait for the one answer.
-        key = host, port
-        if key not in self._answers:
-            with self._asking:
-                try:
-                    if key not in self._answers:
-                        self._answers[key] = self._policy.ask(host, port, self.ended)
-                except Cancelled:
-                    return False
-        return self._answers[key]
+        if (key := (host, port)) not in self._answers:
+            with self._asking, suppress(Cancelled):
+                if key not in self._answers:
+                    self._answers[key] = self._ask(host, port, self.ended)
+        return self._answers.get(key, False)
 
 
 def connect_to_any(addresses: list[str], port: int) -> socket.socket:
-    failure = OSError("it has no address")
-    for address in addresses:
-        try:
-            connection = socket.create_connection((address, port), CONNECT_SECONDS)
-        except OSError as error:
-            failure = error
-        else:
-            connection.settimeout(None)
-            return connection
-    raise failure
+    for address in addresses[:-1]:
+        with suppress(OSError):
+            return connect_to_any([address], port)
+    connection = socket.create_connection((addresses[-1], port), CONNECT_SECONDS)
+    connection.settimeout(None)
+    return connection
 
 
-def _shut(connection: socket.socket, how: int = socket.SHUT_RDWR) -> None:
-    with suppress(OSError):
-        connection.shutdown(how)
-
-
-def in_background(work: Callable[..., object], *arguments: object) -> threading.Thread:
-    worker = threading.Thread(target=work, args=arguments, name="network", daemon=True)
-    worker.start()
-    return worker
+def _shut(*connections: socket.socket) -> None:
+    for connection in connections:
+        with suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
 
 def _pump(source: socket.socket, sink: socket.socket) -> None:
@@ -177,7 +152,7 @@ def _pump(source: socket.socket, sink: socket.socket) -> None:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(1 << 17):
             sink.sendall(data)
-        _shut(sink, socket.SHUT_WR)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
     except OSError:
-        _shut(source)
-        _shut(sink)
+        _shut(source, sink)

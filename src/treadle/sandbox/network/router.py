@@ -13,10 +13,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from treadle.base import hosts
 from treadle.base.access import Access
 from treadle.kernel.errors import ToolError
-from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any, in_background
+from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any
 from treadle.sandbox.runner import listeners
 from treadle.sandbox.runner.wire import Wire
-from treadle.sandbox.runner_client import Runner
+from treadle.sandbox.runner_client import Runner, in_background
 
 MAX_HEAD_BYTES = 1 << 16
 _REPLACED = (b"host:", b"connection:", b"keep-alive:", b"proxy-")
@@ -118,11 +118,9 @@ class ConnectionRouter:
 
         in_background(listen)
 
-    def _answer(
-        self, runner: Runner, wire: Wire, worker_pid: str, verb: str, host: str, port: str, *inodes: str
-    ) -> None:
+    def _answer(self, runner: Runner, wire: Wire, pid: str, verb: str, host: str, port: str, *inodes: str) -> None:
         with closing(wire), suppress(OSError):
-            if not (network := self.networks.get((runner, int(worker_pid)))):
+            if not (network := self.networks.get((runner, int(pid)))):
                 wire.send(errno.EACCES)
             elif verb == "listen":
                 self._own.update(inodes)

@@ -184,17 +184,11 @@ def _operate(verb: str, path: str, *more: str) -> list[str] | list[int]:
             return [*found[:7], found.st_atime_ns, found.st_mtime_ns, found.st_ctime_ns]
         case "list":
             with os.scandir(path) as entries:
-                return [_kind(entry) + entry.name for entry in entries]
-        case "readlink":
-            return [os.readlink(path)]
+                return [entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name for entry in entries]
         case "resolve":
             return [os.path.realpath(path)]
-        case "mkdir" | "chmod":
-            getattr(os, verb)(path, int(more[0]))
+        case "mkdir":
+            os.mkdir(path, int(more[0]))
         case "unlink" | "rmdir" | "replace":
             getattr(os, verb)(path, *more)
     return []
-
-
-def _kind(entry: os.DirEntry[str]) -> str:
-    return "l" if entry.is_symlink() else "d" if entry.is_dir() else "f" if entry.is_file() else "o"

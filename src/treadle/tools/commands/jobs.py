@@ -213,7 +213,7 @@ class Jobs(Feature):
         code = None
         with output.shown(show):
             with suppress(Cancelled):
-                for data in process.output(cancel, seconds, self.thread.engine.clock.now):
+                for data in process.output(cancel, seconds):
                     output.feed(data)
                 code = process.code
             if code is None:

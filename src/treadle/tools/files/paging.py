@@ -64,7 +64,7 @@ def view(call: Call, files: Files, name: str, offset: int | None, limit: int | N
     with files.disk(call) as disk:
         path = disk.resolve(files.absolute(name or "."))
         if (found := status(disk, path)) and stat.S_ISDIR(found.st_mode):
-            entries = sorted(readable(entry) + "/" * (kind == "folder") for entry, kind in disk.list(path))
+            entries = sorted(map(readable, disk.list(path)))
             return _page(entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
         if (data := contents(disk, path)) is None:
             raise missing(disk, name, path)

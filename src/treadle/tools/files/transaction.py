@@ -71,8 +71,8 @@ def missing(disk: SandboxFiles, name: str, path: str) -> ToolError:
     from difflib import get_close_matches  # noqa: PLC0415
 
     folder, last = os.path.split(path)
-    entries = disk.list(folder)[:5000] if status(disk, folder) else []
-    beside = {entry.lower(): entry for entry, _ in entries if entry != last}
+    entries = [entry.rstrip("/") for entry in disk.list(folder)[:5000]] if status(disk, folder) else []
+    beside = {entry.lower(): entry for entry in entries if entry != last}
     if close := get_close_matches(last.lower(), beside, n=1, cutoff=0.75):
         meant = os.path.join(os.path.dirname(name), readable(beside[close[0]]))
         return ToolError(f"{name} does not exist. Did you mean {meant}?")
