@@ -52,7 +52,7 @@ def patch_of(root: Path, changes: dict[Path, str]):
 
 def searches(label: str, pattern: str, name: str) -> Iterator[tuple]:
     for walker in ("ripgrep", "built in") if shutil.which("rg") else ("built in",):
-        with nullcontext() if walker == "ripgrep" else patch("treadle.tools.files.search.which", lambda _: None):
+        with nullcontext() if walker == "ripgrep" else patch("shutil.which", lambda _: None):
             yield f"{label}: grep, {walker}", "success", [call("grep", pattern=pattern)] * ROUNDS
             yield f"{label}: glob, {walker}", "success", [call("glob", pattern=name)] * ROUNDS
 

@@ -117,7 +117,7 @@ def test_a_call_that_meets_an_expired_session_is_sent_in_a_new_one(project, remo
 
 
 def test_an_answer_past_the_limit_is_refused(project, remote, monkeypatch):
-    monkeypatch.setattr("treadle.integrations.mcp.transports.LARGEST_MESSAGE", 1 << 20)
+    monkeypatch.setattr("treadle.integrations.mcp.transports.MAX_MESSAGE_BYTES", 1 << 20)
     remote.methods["tools/call"] = lambda _: {"content": [{"type": "text", "text": "x" * (1 << 20)}]}
     thread, _ = connected(project, {"url": remote.url})
     assert "a message of over 1 MiB" in project.call(call("mcp__s__echo"), thread=thread).output

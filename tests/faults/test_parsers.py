@@ -14,7 +14,7 @@ from treadle.automation.batch.tasks import read_tasks
 from treadle.base.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
 from treadle.checkpoints.git import Git, GitIndex
 from treadle.checkpoints.versions import stamps
-from treadle.context.skill_file import LONGEST_DESCRIPTION, parse_skill
+from treadle.context.skill_file import MAX_DESCRIPTION_CHARACTERS, parse_skill
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.kernel.events import TextDelta
 from treadle.kernel.messages import ToolCall
@@ -77,7 +77,7 @@ def test_any_front_matter_gives_a_skill_that_can_be_named(dice):
         skill = parse_skill(Path("folder/SKILL.md"), text)
 
         assert re.fullmatch(r"[\w.:-]{1,64}", skill.name), text
-        assert len(skill.description) <= LONGEST_DESCRIPTION and "\n" not in skill.description
+        assert len(skill.description) <= MAX_DESCRIPTION_CHARACTERS and "\n" not in skill.description
         assert skill.body in text
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from treadle.base.tokens import BYTES_A_TOKEN, TokenCounter, byte_length, epoch_tokens, tokens
 from treadle.context.compaction_plan import CompactionFailed, CompactionPlan, Trigger
-from treadle.context.section import PromptSection, told_slot
+from treadle.context.section import PromptSection
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.kernel.events import Compacted
@@ -31,8 +31,6 @@ class ContextUsage(Struct, frozen=True):
 
 
 class Compaction(PromptSection):
-    told = told_slot("compaction")
-
     def __init__(self, thread: ThreadContext, consult: Callable[[CancelToken, str, bool], tuple[str, str]]) -> None:
         """`consult` gets the focus and whether nobody asked, and gives a reason not to compact, and more focus."""
         super().__init__(thread)
@@ -130,8 +128,7 @@ class Compaction(PromptSection):
         objection, more = self._consult(turn.cancel, focus, trigger != "manual")
         if objection:
             raise CompactionFailed(f"A hook blocked the compaction: {objection}")
-        focus = f"{focus}\n{more}".strip()
-        messages, summary = plan.run(focus, turn.cancel)
+        messages, summary = plan.run(f"{focus}\n{more}".strip(), turn.cancel)
         engine.rewrite(messages, "compaction")
         engine.emit(event := Compacted(size, plan.size_of(messages), summary))
         return event

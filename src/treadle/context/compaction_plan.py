@@ -37,6 +37,7 @@ HEADROOM = 0.3
 
 SUMMARY_TOKENS = (300, 4_000)
 SHORT_OUTPUT = 300
+GAP = "[Output left out to save space. {}]"
 DENSEST = 2.5
 """The most real tokens that one estimated token is taken to stand for."""
 
@@ -176,7 +177,7 @@ def _elided(message: Message) -> Message:
     if message.role != "tool" or (result := message.results[0]).output.startswith(SKILL_OPENING):
         return message
     if len(result.output) > SHORT_OUTPUT or result.images:
-        result = replace(result, output=_gap(message), images=())
+        result = replace(result, output=GAP.format(_recall_hint(message)), images=())
     return replace(message, items=(replace(result, diffs=()),))
 
 
@@ -185,16 +186,11 @@ def _clipped(message: Message, cap: int) -> Message:
     if message.role != "tool":
         return message
     output = (result := message.results[0]).output
-    if byte_length(output) > cap + len(_gap(message)):
-        limit = (cap + len(_gap(message))) * len(output) // byte_length(output)
-        output = clipped(output, output, len(output), limit, _recall_hint(message))
+    if byte_length(output) > (limit := cap + len(GAP.format(hint := _recall_hint(message)))):
+        output = clipped(output, output, len(output), limit * len(output) // byte_length(output), hint)
     elif result.images:
         output = f"{output}\n[The image was left out to save space.]"
     return replace(message, items=(replace(result, output=output, images=()),))
-
-
-def _gap(message: Message) -> str:
-    return f"[Output left out to save space. {_recall_hint(message)}]"
 
 
 def _recall_hint(message: Message) -> str:

@@ -8,6 +8,7 @@ from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
 
 DATE = Slot("date", str, "")
+TODAY = "Today is %Y-%m-%d."
 
 FULL = """\
 You are Treadle, a coding agent working in the user's project. Carry each task through to its end.
@@ -27,19 +28,15 @@ If there are tests, run them. Then answer briefly and honestly."""
 
 class EnvironmentPrompt(Feature):
     def instructions(self) -> str:
-        profile = self.thread.profile
+        profile, today = self.thread.profile, time.strftime(TODAY)
         if profile.brief:  # a small model would spell the folder out in every path
-            parts = BRIEF, profile.prompt, _today()
+            parts = BRIEF, profile.prompt, today
         else:
-            parts = FULL, profile.prompt, f"Working folder: {self.thread.cwd} ({sys.platform}). {_today()}"
+            parts = FULL, profile.prompt, f"Working folder: {self.thread.cwd} ({sys.platform}). {today}"
         return "\n\n".join(filter(None, parts))
 
     def before_turn(self, turn: Turn) -> None:
-        epoch, today = self.thread.state.epoch, _today()
+        epoch, today = self.thread.state.epoch, time.strftime(TODAY)
         if epoch and today not in epoch.system and self.thread.get(DATE) != today:
             turn.note(today)
             self.thread.set(DATE, today)
-
-
-def _today() -> str:
-    return time.strftime("Today is %Y-%m-%d.")

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from treadle.base.tokens import byte_length, fair_share, first_bytes
-from treadle.context.section import PromptSection, read_source, told_slot, with_imports
+from treadle.context.section import PromptSection, read_source, with_imports
 from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
@@ -24,15 +24,11 @@ PERSONALITIES = {
     "friendly": "Be warm and encouraging, and explain your reasoning as to a teammate.",
     "pragmatic": "Be direct and practical: say what matters, name the trade-offs, and leave out pleasantries.",
 }
-
-
 REACHED = Slot[list[str]]("instructed_folders", list[str], [])
 """The folders below the working one whose instructions the work has reached."""
 
 
 class Instructions(PromptSection):
-    told = told_slot("instructions")
-
     def __init__(self, thread: ThreadContext) -> None:
         super().__init__(thread)
         self._seen: set[str] = set()
@@ -44,9 +40,8 @@ class Instructions(PromptSection):
         sections = dict(self._personal()) if thread.agent.personal else {}
         reached = (thread.workspace / name for name in thread.get(REACHED))
         for folder in dict.fromkeys((*project_folders(thread), *reached)):
-            where = (
-                "" if folder == thread.workspace else f", for the files under {folder.relative_to(thread.workspace)}/"
-            )
+            below = folder.relative_to(thread.workspace)
+            where = f", for the files under {below}/" if below.parts else ""
             for file in self._files_in(folder):
                 for path, text in with_imports(*file, self.thread.warn_once, thread.workspace):
                     name = path.relative_to(thread.workspace) if path.is_relative_to(thread.workspace) else path

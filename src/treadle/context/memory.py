@@ -2,13 +2,14 @@
 
 import fcntl
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from treadle.base.config.folders import folder_key, private_folder, write_private
 from treadle.base.tokens import byte_length, first_bytes
-from treadle.context.section import PromptSection, read_source, told_slot
+from treadle.context.section import PromptSection, read_source
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.runtime.function import tool
 
@@ -16,8 +17,6 @@ MAX_MEMORY_BYTES = 8_000
 
 
 class Memory(PromptSection):
-    told = told_slot("memory")
-
     @property
     def path(self) -> Path:
         return self.thread.folders.data / "memory" / f"{folder_key(self.thread.root.workspace)}.md"
@@ -30,30 +29,23 @@ class Memory(PromptSection):
         line = "- " + self.thread.redact(" ".join(note.split()).removeprefix("- "))
         if not note.strip():
             raise ConfigError("There is nothing to remember: the note is empty.")
-
-        def added(lines: list[bytes]) -> list[bytes]:
+        with self._editing() as lines:
             if line.encode() in map(bytes.strip, lines):
-                return lines
+                return
             if sum(map(len, lines)) + len(lines) + byte_length(line) > MAX_MEMORY_BYTES:
-                raise ConfigError(
-                    f"Memory holds {MAX_MEMORY_BYTES:,} bytes. Shorten the note, or remove another first."
-                )
-            return [*lines, line.encode()]
-
-        self._edit(added)
+                advice = "Shorten the note, or remove another first."
+                raise ConfigError(f"Memory holds {MAX_MEMORY_BYTES:,} bytes. {advice}")
+            lines.append(line.encode())
 
     def remove(self, words: str) -> None:
         """Remove the one note that is, or contains, `words`."""
         wanted = words.strip().removeprefix("- ").encode()
-
-        def removed(lines: list[bytes]) -> list[bytes]:
+        with self._editing() as lines:
             matching = [line for line in lines if wanted and wanted in line]
             matching = [line for line in matching if line.strip().removeprefix(b"- ") == wanted] or matching
             if len(set(matching)) != 1:
                 raise ConfigError(f"{len(matching)} notes contain those words. Quote enough to pick out one.")
-            return [line for line in lines if line != matching[0]]
-
-        self._edit(removed)
+            lines[:] = [line for line in lines if line != matching[0]]
 
     @tool(kind="think", reach="thread", deferred=True)
     def memory(
@@ -81,14 +73,15 @@ class Memory(PromptSection):
             self.thread.warn_once(f"The model is given only the first {most:,} bytes of {self.path}.")
         return {heading: first_bytes(text, most) for heading, text in sections.items()}
 
-    def _edit(self, change: Callable[[list[bytes]], list[bytes]]) -> None:
-        """Change the file under a lock. Lines stay bytes, so that whatever the user wrote is kept as it is."""
+    @contextmanager
+    def _editing(self) -> Iterator[list[bytes]]:
+        """The file's lines, to change under a lock. They stay bytes, so that what the user wrote is kept as it is."""
         if not self.thread.agent.personal or not self.thread.journal_path:
             raise ConfigError("Memory is not kept here: the thread is ephemeral, or runs without personal settings.")
         lock = os.open(private_folder(self.path.parent), os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            lines = self.path.read_bytes().splitlines() if self.path.exists() else []
-            write_private(self.path.resolve(), b"".join(line + b"\n" for line in change(lines)))
+            yield (lines := self.path.read_bytes().splitlines() if self.path.exists() else [])
+            write_private(self.path.resolve(), b"".join(line + b"\n" for line in lines))
         finally:
             os.close(lock)

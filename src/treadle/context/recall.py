@@ -47,9 +47,8 @@ class Recall(Feature):
         best = [match for match in best if match[0] == len(words.words)] or best
         width = min(1_000, room // len(best))
         undone = dict.fromkeys(undone_ids(self.thread.records()), ", undone by the user")
-        found = (
-            f"[{speaker(m)} id={m.id}{undone.get(m.id, '')}]\n{words.excerpt(as_text(m), width)}" for _, _, m in best
-        )
+        labelled = ((f"[{speaker(m)} id={m.id}{undone.get(m.id, '')}]", as_text(m)) for _, _, m in best)
+        found = (f"{label}\n{words.excerpt(text, width)}" for label, text in labelled)
         return "The best matches, latest first. Pass an id for the whole message.\n" + "\n".join(found)
 
     def _history(self, call: Call) -> Iterator[Message]:
@@ -72,7 +71,5 @@ class Recall(Feature):
 def _page(text: str, offset: int, room: int) -> str:
     if offset >= len(text):
         raise ToolError(f"That message has {len(text)} characters." if text else "No message has that id. Use `query`.")
-    more = (
-        f"\n[{len(text):,} characters in all. Go on with offset={offset + room}.]" if offset + room < len(text) else ""
-    )
-    return text[offset : offset + room] + more
+    more = f"\n[{len(text):,} characters in all. Go on with offset={offset + room}.]"
+    return text[offset : offset + room] + (more if offset + room < len(text) else "")

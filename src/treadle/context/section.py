@@ -5,6 +5,7 @@ import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -90,8 +91,10 @@ class PromptSection(Feature):
     A change during an epoch is appended as a note, which keeps the provider's cache warm.
     """
 
-    told: Slot[dict[str, int]]
-    """A digest of each section as the model was last told it. A subclass makes its own with `told_slot`."""
+    @cached_property
+    def _told(self) -> Slot[dict[str, int]]:
+        """A digest of each section as the model was last told it."""
+        return Slot(f"told.{type(self).__name__.lower()}", dict[str, int], {})
 
     def sections(self) -> dict[str, str]:
         """The text as it is now, by heading."""
@@ -113,7 +116,7 @@ class PromptSection(Feature):
         """Tell the model what has changed since it was last told."""
         if not turn.engine.state.epoch:
             return
-        sections, told = self._redacted(), self.thread.get(self.told)
+        sections, told = self._redacted(), self.thread.get(self._told)
         for heading, text in self.fitted(sections).items():
             if told.get(heading) != _digest(sections[heading]):
                 turn.note(f"# {heading}{' (replaces the earlier text)' if heading in told else ''}\n{text}")
@@ -126,11 +129,7 @@ class PromptSection(Feature):
         return {heading: self.thread.redact(text) for heading, text in self.sections().items() if text}
 
     def _mark_told(self, sections: dict[str, str]) -> None:
-        self.thread.set(self.told, {heading: _digest(text) for heading, text in sections.items()})
-
-
-def told_slot(name: str) -> Slot[dict[str, int]]:
-    return Slot(f"told.{name}", dict[str, int], {})
+        self.thread.set(self._told, {heading: _digest(text) for heading, text in sections.items()})
 
 
 def _digest(text: str) -> int:

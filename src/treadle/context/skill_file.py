@@ -2,47 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 SKILL_OPENING = "<skill name="
-LONGEST_DESCRIPTION = 1_024
-LONGEST_FIELD = 10_000
+MAX_DESCRIPTION_CHARACTERS = 1_024
+MAX_FIELD_CHARACTERS = 10_000
 SKILL_KEYS = ("dependencies", "dependson", "requires", "requiredskills", "skills")
 SERVER_KEYS = ("mcp", "mcpservers", "requiredmcpservers")
 NO = ("", "false", "no", "off", "0", "null", "none", "~")
-
-INIT = """\
-Write AGENTS.md at the root of the project, for an agent that has never seen it. If the file exists, improve it, and \
-keep what its authors wrote.
-
-1. Read the README, the build and CI files, any other agent instructions, and a sample of the code and tests.
-2. Find the commands that build, test (all tests, and one), lint and format. Run those that are safe, to check them.
-3. Record those commands, the layout in a few lines, the conventions that no tool enforces, and the traps.
-
-Stay under 60 lines. Leave out general advice, and whatever a glance at the tree would show."""
-
-REVIEW = """\
-Review the changes that the user names, or else the uncommitted ones, untracked files included. Change nothing.
-
-1. Read the whole diff, then enough of the callers and tests to know what each change affects.
-2. Look for wrong results, lost data, security holes, races, broken callers, and new behaviour with no test.
-3. Confirm each suspicion in the code, or by running it. Drop what you cannot confirm, and what predates the change.
-
-Report the worst first. For each, give `path:line`, the input that triggers it, what goes wrong, and the fix. \
-Leave out matters of taste. If you found nothing, say so, and say what you checked."""
-
-COMMIT = """\
-Commit the work that the user names, or else the work of this thread.
-
-1. Read `git status` and the diff, and `git log` for the style of messages.
-2. Stage by path only what belongs to this change. Leave out secrets, build output and unrelated edits.
-3. Write a short imperative subject, and a body that says why. Make separate commits for separate changes.
-4. If a hook fails, fix the cause and commit again. Do not skip hooks, amend or push unless the user asked.
-
-Report each commit's hash and subject, and anything left uncommitted."""
 
 
 class Skill(Struct, frozen=True):
@@ -70,7 +41,7 @@ def parse_skill(path: Path, text: str) -> Skill:
     deprecated = _words(fields.get("deprecated"))
     return Skill(
         skill_name(_words(fields.get("name"))) or skill_name(path.parent.name),
-        (_words(fields.get("description")) or _words(first_line))[:LONGEST_DESCRIPTION],
+        (_words(fields.get("description")) or _words(first_line))[:MAX_DESCRIPTION_CHARACTERS],
         body,
         path,
         tuple(skill_name(name) for kind, name in needs if kind == "skill"),
@@ -94,7 +65,7 @@ def _fields(front: str) -> dict[str, Any]:
 
 
 def _value(key: str, text: str) -> Any:
-    text = re.sub(r"(?m)^#.*", "", text[:LONGEST_FIELD])
+    text = re.sub(r"(?m)^#.*", "", text[:MAX_FIELD_CHARACTERS])
     if key == "name":
         text = text.strip().partition("\n")[0]
     # Prose stays as it was typed: to YAML, `Use when: x` is an error and `issue #12` ends at the hash.
@@ -141,8 +112,7 @@ def _words(value: Any) -> str:
     return " ".join(value.split()) if isinstance(value, str) else ""
 
 
-BUILT_IN = (
-    Skill("init", "Write the project's AGENTS.md", INIT),
-    Skill("review", "Review changes for faults", REVIEW),
-    Skill("commit", "Make a git commit", COMMIT),
-)
+@cache
+def built_in_skill(name: str) -> Skill:
+    heading, _, body = Path(__file__).with_name("built_in_skills").joinpath(f"{name}.md").read_text().partition("\n")
+    return Skill(name, heading.removeprefix("# "), body.strip())

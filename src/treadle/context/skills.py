@@ -9,8 +9,8 @@ from pathlib import Path
 from treadle.base.config.folders import stamp_of
 from treadle.base.tokens import byte_length, fair_share, first_bytes
 from treadle.context.instructions import project_folders
-from treadle.context.section import FENCED, PromptSection, read_source, told_slot
-from treadle.context.skill_file import BUILT_IN, SKILL_OPENING, Skill, parse_skill, skill_name
+from treadle.context.section import FENCED, PromptSection, read_source
+from treadle.context.skill_file import SKILL_OPENING, Skill, built_in_skill, parse_skill, skill_name
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Message, note
 from treadle.kernel.turn import Turn
@@ -18,6 +18,7 @@ from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.toolbox import Toolbox
 
+BUILT_IN = ("init", "review", "commit")
 PLACES = (".treadle/skills", ".agents/skills", ".claude/skills", "skills")
 MAX_DEPTH = 3
 MAX_FOLDERS = 2_000
@@ -27,8 +28,6 @@ MENTION = FENCED + r"|(?<![\w/$.~:<\\-])[/$](?P<name>\w[\w.:-]*+)(?!/)"
 
 
 class Skills(PromptSection):
-    told = told_slot("skills")
-
     def __init__(self, thread: ThreadContext, toolbox: Toolbox, servers: Callable[[], Sequence[str]]) -> None:
         """`servers` gives the names of the MCP servers that a skill may need."""
         super().__init__(thread)
@@ -39,19 +38,15 @@ class Skills(PromptSection):
         """Every skill, as it is on the disk now. For one name, the nearest wins: project, then user, then built in."""
         return [*self._by_name().values()]
 
-    def load(self, name: str) -> str:
-        """What the model is given when it asks for a skill."""
+    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
+    def skill(self, name: str) -> str:
+        """Load a skill: instructions for one kind of task, with the skills that it depends on."""
         known = self._by_name()
         if not (skill := known.get(skill_name(name))):
             raise ToolError(f"There is no skill `{name}`. Choose from: {', '.join(known)}.")
         if skill.user_only:
             raise ToolError(f"The skill `{skill.name}` loads only when the user writes /{skill.name}.")
         return self._render({skill.name: ""}, known)
-
-    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
-    def skill(self, name: str) -> str:
-        """Load a skill: instructions for one kind of task, with the skills that it depends on."""
-        return self.load(name)
 
     def sections(self) -> dict[str, str]:
         has_tool = self._toolbox.permits(self.skill)
@@ -129,7 +124,7 @@ class Skills(PromptSection):
             for path in self._files_under(root):
                 if skill := self._read(path, project):
                     found.setdefault(skill.name, skill)
-        return found | {skill.name: skill for skill in BUILT_IN if skill.name not in found}
+        return found | {name: built_in_skill(name) for name in BUILT_IN if name not in found}
 
     def _roots(self) -> Iterator[tuple[str, Path | None]]:
         thread = self.thread

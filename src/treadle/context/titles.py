@@ -15,9 +15,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.thread import ThreadContext
 
 WATCHED_FRONTENDS = ("terminal", "acp")
-INSTRUCTION = (
-    "Write a title of at most eight words for a conversation that begins as follows. Reply with the title alone."
-)
+INSTRUCTION = "Write a title of at most eight words for a conversation that begins as follows. Reply with it alone."
 
 
 class Titles(Feature):

@@ -11,19 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from treadle.base.config.folders import write_private
 from treadle.base.config.layers import Layer
 from treadle.journal.file import read_header
+from treadle.kernel import events
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import JournalError, ToolError, TreadleError
-from treadle.kernel.events import (
-    Event,
-    ReasoningDelta,
-    SubAgentEvent,
-    TextDelta,
-    ToolUpdated,
-    TurnFinished,
-    UsageUpdated,
-    Warned,
-    unwrapped,
-)
 from treadle.kernel.messages import Message, Text, new_id
 from treadle.kernel.state import UsageRecorded
 from treadle.kernel.turn import Turn
@@ -46,17 +36,14 @@ class SubAgentLimiter:
     """Caps the sub-agents below one top thread: how deep they go, how many run at once, and how many a turn starts."""
 
     def __init__(self) -> None:
-        self._running = self._started = 0
+        self._running = self.started = 0
         self._changed = threading.Condition()
 
-    def reset(self) -> None:
-        self._started = 0
-
     @contextmanager
-    def place(self, parent: ThreadContext, cancel: CancelToken) -> Iterator[None]:
+    def place(self, parent: ThreadContext, depth: int, cancel: CancelToken) -> Iterator[None]:
         """Hold a place for one more sub-agent of `parent`, or raise `ToolError`."""
         settings = parent.root.settings
-        if _depth(parent) >= settings.max_agent_depth:
+        if depth >= settings.max_agent_depth:
             raise ToolError(f"Sub-agents may nest only {settings.max_agent_depth} deep. {INSTEAD}")
         with cancel.holding(self._changed):
             while self._running >= settings.max_agents_at_once and not cancel.cancelled:
@@ -64,9 +51,9 @@ class SubAgentLimiter:
                     raise ToolError(f"{self._running} sub-agents are running, which is the limit. {INSTEAD}")
                 self._changed.wait()
             cancel.check()
-            if self._started >= settings.max_agents:
+            if self.started >= settings.max_agents:
                 raise ToolError(f"This turn has used all its {settings.max_agents} sub-agents. {INSTEAD}")
-            self._started += 1
+            self.started += 1
             self._running += 1
         try:
             yield
@@ -81,6 +68,7 @@ class SubAgents(Feature):
         super().__init__(thread)
         self._spawn = spawn
         self._limiter: SubAgentLimiter = parent._limiter if parent else SubAgentLimiter()
+        self._depth: int = parent._depth + 1 if parent else 0
 
     @tool(kind="think", reach="thread", parallel=True, safe=True)
     def agent(
@@ -94,15 +82,19 @@ class SubAgents(Feature):
     ) -> str:
         """Give a large, self-contained task to a sub-agent and get its report. It sees only `task`. \
 Calls in one reply run at once."""
+        from treadle.workspace.worktree import Worktree
+
         parent = self.thread
         if not task.strip():
             raise ToolError("`task` is empty. Say what the sub-agent should do, with all that it needs to know.")
         if model:
             _check_model(model, parent)
-        with self._limiter.place(parent, call.cancel), ExitStack() as stack:
+        with self._limiter.place(parent, self._depth, call.cancel), ExitStack() as stack:
             try:
-                isolated = worktree and parent.sandbox_mode != "read-only"
-                copy = stack.enter_context(_copy_of(parent, call.cancel)) if isolated else None
+                copy = None
+                if worktree and parent.sandbox_mode != "read-only":
+                    copy = stack.enter_context(Worktree(parent.cwd, parent.folders, call.cancel))
+                    copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
                 child = stack.enter_context(self.open(resume, copy.cwd if copy else parent.cwd))
                 if choices := {key: value for key, value in (("profile", profile), ("model", model)) if value}:
                     child.configure(choices)
@@ -140,21 +132,20 @@ Calls in one reply run at once."""
 
     def supervise(
         self, child: ThreadContext, turn: Turn, call_id: str, prompt: str, output: Any = None
-    ) -> TurnFinished:
+    ) -> events.TurnFinished:
         """Run one turn of `child` as a part of `turn`, which shows its events, pays for it and can cancel it."""
         parent = self.thread
 
-        def relay(event: Event) -> None:
-            if isinstance(inner := unwrapped(event), UsageUpdated):
+        def relay(event: events.Event) -> None:
+            if isinstance(inner := events.unwrapped(event), events.UsageUpdated):
+                spent = UsageRecorded(model=inner.model, purpose="agent", usage=inner.usage, seconds=0)
                 with suppress(JournalError):  # the parent's own next record reports it, and ends the turn
-                    parent.engine.record(
-                        UsageRecorded(model=inner.model, purpose="agent", usage=inner.usage, seconds=0)
-                    )
-            if isinstance(event, Warned):
+                    parent.engine.record(spent)
+            if isinstance(event, events.Warned):
                 parent.warn_once(event.message)
             else:
-                parent.engine.emit(SubAgentEvent(call_id, child.header.id, event))
-            if isinstance(event, TextDelta | ReasoningDelta | ToolUpdated):
+                parent.engine.emit(events.SubAgentEvent(call_id, child.header.id, event))
+            if isinstance(event, events.TextDelta | events.ReasoningDelta | events.ToolUpdated):
                 parent.root.engine.bus.wait_for_readers(turn.cancel)
 
         stop_relaying = child.engine.bus.listen(relay)
@@ -170,28 +161,16 @@ Calls in one reply run at once."""
 
     def before_turn(self, turn: Turn) -> None:
         if not self.thread.parent:
-            self._limiter.reset()
+            self._limiter.started = 0
 
 
 def _check_model(name: str, parent: ThreadContext) -> None:
     """Refuse a provider that the user has not chosen. A key that happens to be set is not enough."""
     settings = parent.root.settings
     named = (settings.model, settings.fallback_model, *(profile.model for profile in settings.profiles.values()))
-    chosen = {_provider(model) for model in (parent.model.id, *named) if model}
-    if _provider(name) not in (chosen := chosen.union(settings.providers, parent.agent.custom_providers)):
+    chosen = {model.partition("/")[0] for model in (parent.model.id, *named) if model}
+    if name.partition("/")[0] not in (chosen := chosen.union(settings.providers, parent.agent.custom_providers)):
         raise ToolError(f"The user has not chosen `{name}`. Give PROVIDER/MODEL of: {', '.join(sorted(chosen))}.")
-
-
-def _provider(model: str) -> str:
-    return model.partition("/")[0]
-
-
-def _copy_of(parent: ThreadContext, cancel: CancelToken) -> Worktree:
-    from treadle.workspace.worktree import Worktree
-
-    copy = Worktree(parent.cwd, parent.folders, cancel)
-    copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
-    return copy
 
 
 def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, apply: bool) -> tuple[bool, str]:
@@ -211,7 +190,3 @@ def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, a
         write_private(saved := journal.with_suffix(".patch"), patch)
         parent.warn(f"A sub-agent's changes were not applied. They are saved in {saved}")
     return False, f"{problem}\nNone of its changes were applied. They were:\n{patch.decode(errors='replace')}"
-
-
-def _depth(thread: ThreadContext) -> int:
-    return 1 + _depth(thread.parent) if thread.parent else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ try:
 except ImportError:
     raise ConfigError('Telemetry needs the `otel` extra. In a clone of Treadle, run: pip install ".[otel]"') from None
 
-Attributes = dict[str, str | float]
+Attributes = Mapping[str, str | float]
 PROVIDERS = {"gemini": "gcp.gemini", "google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
 
@@ -73,12 +73,9 @@ class Telemetry(Feature):
         self._turn = self._start("invoke_agent", "treadle", above, {"gen_ai.agent.name": "treadle"})
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        attributes: Attributes = {
-            "gen_ai.request.model": request.model.name,
-            "gen_ai.request.stream": True,
-            "treadle.purpose": request.purpose,
-        }
-        span = self._start("chat", request.model.name, self._turn, attributes | _provider(request.model.id))
+        name, provider = request.model.name, _provider(request.model.id)
+        asked: Attributes = {"gen_ai.request.model": name, "gen_ai.request.stream": True}
+        span = self._start("chat", name, self._turn, {**asked, **provider, "treadle.purpose": request.purpose})
         if request.purpose == "step":  # only what is new, so that a trace grows no faster than its thread
             messages = request.messages
             start = next((at for at in range(len(messages), 0, -1) if messages[at - 1].role == "assistant"), 0)
@@ -99,12 +96,8 @@ class Telemetry(Feature):
         self._end_step()
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        attributes: Attributes = {
-            "gen_ai.tool.name": call.tool.name,
-            "gen_ai.tool.call.id": call.id,
-            "gen_ai.tool.type": "function",
-        }
-        span = self._start("execute_tool", call.tool.name, self._turn, attributes)
+        about = {"gen_ai.tool.name": call.tool.name, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
+        span = self._start("execute_tool", call.tool.name, self._turn, about)
         # Spans of the user's own tools nest in it. An exception's message is content, so it is not recorded.
         with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             result = proceed(call)
@@ -118,7 +111,7 @@ class Telemetry(Feature):
         self._end_step()
         while self._requests:
             self._end(self._requests.popitem()[1][0], result.stop)
-        self._turn.set_attributes(_usage(result.usage) | {"treadle.stop": result.stop})
+        self._turn.set_attributes({**_usage(result.usage), "treadle.stop": result.stop})
         self._end(self._turn, "" if result.stop == "end_turn" else result.stop, result.error)
         return result
 
@@ -143,20 +136,17 @@ class Telemetry(Feature):
         common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self.thread.header.id}
         kind = SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL
         context = trace.set_span_in_context(parent)
-        return self._tracer.start_span(f"{operation} {subject}", context, kind, attributes | common)
+        return self._tracer.start_span(f"{operation} {subject}", context, kind, {**attributes, **common})
 
     def _end(self, span: Span, error: str, message: str = "") -> None:
         if error:
             span.set_attribute("error.type", error)
-            span.set_status(StatusCode.ERROR, self.thread.redact(message) if self._with_content else None)
+            told = self.thread.settings.telemetry == "content"
+            span.set_status(StatusCode.ERROR, self.thread.redact(message) if told else None)
         span.end()
 
-    @property
-    def _with_content(self) -> bool:
-        return self.thread.settings.telemetry == "content"
-
     def _content(self, span: Span, name: str, value: object) -> None:
-        if self._with_content:
+        if self.thread.settings.telemetry == "content":
             text = value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
             span.set_attribute(name, self.thread.redact(text))
 
@@ -178,15 +168,13 @@ def _usage(usage: Usage) -> Attributes:
 
 
 def _message(message: Message) -> dict[str, Any]:
-    return {"role": message.role, "parts": [*_parts(message.items)]}
-
-
-def _parts(items: Sequence[object]) -> Iterator[dict[str, str]]:
-    for item in items:
+    parts = []
+    for item in message.items:
         match item:
             case Text() | Reasoning():
-                yield {"type": "text" if isinstance(item, Text) else "reasoning", "content": item.text}
+                parts.append({"type": "text" if isinstance(item, Text) else "reasoning", "content": item.text})
             case ToolCall():
-                yield {"type": "tool_call", "id": item.id, "name": item.name, "arguments": item.arguments}
+                parts.append({"type": "tool_call", "id": item.id, "name": item.name, "arguments": item.arguments})
             case ToolResult():
-                yield {"type": "tool_call_response", "id": item.call_id, "response": item.output}
+                parts.append({"type": "tool_call_response", "id": item.call_id, "response": item.output})
+    return {"role": message.role, "parts": parts}

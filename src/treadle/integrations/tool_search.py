@@ -34,9 +34,21 @@ class ToolSearch(Feature):
         """Search more tools: background jobs, plan, memory, ask_user, fetch a URL, web search, language servers \
 (definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
         servers = self._mcp.status(call.cancel, wait=WAIT_SECONDS)
-        return _report(
-            query, [each.spec for each in self._toolbox.searchable()], servers, self.thread.output_limit // 2
-        )
+        specs = [each.spec for each in self._toolbox.searchable()]
+        found = ranked(query, specs)
+        described: list[str] = []
+        for spec in found[:DESCRIBED]:
+            schema = msgspec.json.encode(spec.schema).decode()
+            text = f"{spec.name}: {spec.description[:MAX_DESCRIPTION_CHARACTERS]}\n{schema}"
+            if described and sum(map(len, described)) + len(text) > self.thread.output_limit // 2:
+                break
+            described.append(text)
+        if found:
+            rest = _names("More matches (search for a name to see its arguments)", found[len(described) :])
+        else:
+            rest = f"No tool matches. {_names('There are', specs)}"
+        shown = {spec.name for spec in found[: len(described)]}
+        return "\n\n".join(filter(None, (*described, rest, *(_about(server, shown) for server in servers))))
 
     @tool(reach="thread", read_only=True, safe=True, forward=lambda given: (given["name"], given["arguments"] or {}))
     def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str:
@@ -44,27 +56,10 @@ class ToolSearch(Feature):
         raise AssertionError("The toolbox forwards this call, so that features and rules see the tool that is meant.")
 
 
-def _report(query: str, specs: Sequence[ToolSpec], servers: Sequence[ServerStatus], room: int) -> str:
-    found = ranked(query, specs)
-    described: list[str] = []
-    for spec in found[:DESCRIBED]:
-        text = (
-            f"{spec.name}: {spec.description[:MAX_DESCRIPTION_CHARACTERS]}\n{msgspec.json.encode(spec.schema).decode()}"
-        )
-        if described and sum(map(len, described)) + len(text) > room:
-            break
-        described.append(text)
-    if found:
-        rest = _names("More matches (search for a name to see its arguments)", found[len(described) :])
-    else:
-        rest = f"No tool matches. {_names('There are', specs)}"
-    shown = {spec.name for spec in found[: len(described)]}
-    return "\n\n".join(filter(None, (*described, rest, *(_about(server, shown) for server in servers))))
-
-
 def ranked(query: str, specs: Sequence[ToolSpec]) -> list[ToolSpec]:
     """The tools that share a word with the query, by BM25. One whose whole name is in the query comes first."""
-    documents = [Counter(_words(f"{f'{s.name} ' * NAME_WEIGHT}{s.description} {_parameters(s)}")) for s in specs]
+    texts = (" ".join([*[s.name] * NAME_WEIGHT, s.description, *s.schema.get("properties", ())]) for s in specs)
+    documents = [Counter(_words(text)) for text in texts]
     usual_length = sum(document.total() for document in documents) / (len(documents) or 1)
     holders = {word: sum(word in document for document in documents) for word in set(_words(query))}
     rarity = {word: math.log(1 + (len(specs) - count + 0.5) / (count + 0.5)) for word, count in holders.items()}
@@ -83,10 +78,6 @@ def _words(text: str) -> list[str]:
     """Split at underscores and camel case too, and drop common endings so that "jobs" finds "job"."""
     words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
     return [re.sub(r"(?<=\w{3})(ing|ies|ed|es|e|y|(?<!s)s)$", "", word) for word in words]
-
-
-def _parameters(spec: ToolSpec) -> str:
-    return " ".join(spec.schema.get("properties", ()))
 
 
 def _names(heading: str, specs: Sequence[ToolSpec]) -> str:

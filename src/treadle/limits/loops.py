@@ -17,6 +17,7 @@ NUDGE_AFTER, STOP_AFTER = 3, 7
 """Steps in a row that only repeated an earlier one."""
 PATIENT_WAIT = 10
 """Seconds. Waiting that long for a job is no loop, however often it finds nothing new."""
+DURATION = r"\d{1,9}(\.\d{1,9})? ?m?s\b"
 NUDGE = (
     "You are repeating the same tool calls and getting the same results. Do something different, or stop and say "
     "what blocks you. If this goes on, the turn will be stopped."
@@ -57,6 +58,4 @@ class LoopGuard(Feature):
 
 def _gist(results: list[ToolResult]) -> list[object]:
     """The results without their durations. A test run that differs only in those has brought no news."""
-    return [
-        (result.status, re.sub(r"\d{1,9}(\.\d{1,9})? ?m?s\b", "", result.output), result.images) for result in results
-    ]
+    return [(result.status, re.sub(DURATION, "", result.output), result.images) for result in results]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -45,6 +46,8 @@ class OutputShape:
                 self.schema |= self.schema["$defs"][root.rpartition("/")[2]]
                 if root not in repr(self.schema):
                     del self.schema["$defs"][root.rpartition("/")[2]]
+        text = msgspec.json.encode(self.schema).decode()
+        self.description = f"only JSON, with no other text, that fits this JSON Schema:\n{text}"
 
     def read(self, answer: str) -> Any:
         """The value, or a `ValueError` that tells the model what is wrong. A code fence around it is forgiven."""
@@ -72,7 +75,7 @@ class StructuredOutput(Feature):
             self._shape = shape
             self.thread.set(SCHEMA, shape and shape.schema)
         if shape:
-            turn.offer(note(f"When the work is done, your final answer must be {self._demand(shape)}"))
+            turn.offer(note(f"When the work is done, your final answer must be {shape.description}"))
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         if self._shape and self._misses and self._enforceable and request.purpose == "step":
@@ -94,17 +97,10 @@ class StructuredOutput(Feature):
         except ValueError as problem:
             self._misses += 1
             if self._misses > MAX_RETRIES:
-                raise TurnStopped(
-                    f"The answer did not fit the schema in {self._misses} tries: {problem}", "error"
-                ) from None
-            return f"Your answer is not valid: {problem}\nAnswer again with {self._demand(self._shape)}"
+                failure = f"The answer did not fit the schema in {self._misses} tries: {problem}"
+                raise TurnStopped(failure, "error") from None
+            return f"Your answer is not valid: {problem}\nAnswer again with {self._shape.description}"
         return None
-
-    @staticmethod
-    def _demand(shape: OutputShape) -> str:
-        return (
-            f"only JSON, with no other text, that fits this JSON Schema:\n{msgspec.json.encode(shape.schema).decode()}"
-        )
 
 
 def _checker(schema: dict[str, Any]) -> Callable[[str], Any]:
@@ -123,13 +119,11 @@ def _checker(schema: dict[str, Any]) -> Callable[[str], Any]:
     def check(text: str) -> Any:
         value = msgspec.json.decode(text)
         try:
-            problems = [
-                f"{each.json_path}: {each.message[-MAX_PROBLEM_CHARACTERS:]}" for each in validator.iter_errors(value)
-            ]
+            errors = list(islice(validator.iter_errors(value), MAX_PROBLEMS))
         except Unresolvable as error:
             raise ConfigError(f"The output schema refers to {error.ref}, which it does not hold.") from None
-        if problems:
-            raise ValueError("; ".join(problems[:MAX_PROBLEMS]))
+        if errors:
+            raise ValueError("; ".join(f"{it.json_path}: {it.message[-MAX_PROBLEM_CHARACTERS:]}" for it in errors))
         return value
 
     return check

@@ -27,9 +27,7 @@ class SmallModelSupport(Feature):
     def __init__(self, thread: ThreadContext, toolbox: Toolbox) -> None:
         super().__init__(thread)
         self._toolbox = toolbox
-        self._nudges = 0
-        self._changed = False
-        self._failed = False
+        self._nudges, self._changed, self._failed = 0, False, False
 
     def before_turn(self, turn: Turn) -> None:
         self._nudges, self._changed, self._failed = 0, False, False
@@ -37,9 +35,8 @@ class SmallModelSupport(Feature):
             turn.note(f"Files here: {names}")
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        if not self.thread.profile.brief:
-            return request
-        return replace(request, tools=tuple(map(self._plainer, request.tools)))
+        brief = self.thread.profile.brief
+        return replace(request, tools=tuple(map(self._plainer, request.tools))) if brief else request
 
     def on_reply(self, request: Request, reply: Reply) -> Reply:
         return self._cut_short(reply) if self.thread.profile.brief else reply
@@ -50,18 +47,12 @@ class SmallModelSupport(Feature):
             self._failed = step.results[-1].status == "error"
 
     def before_stop(self, turn: Turn, step: Step) -> str | None:
-        if not self.thread.profile.brief or self.thread.read_only or self._nudges == MAX_NUDGES:
+        if not self.thread.profile.brief or self.thread.read_only or step.end.stop == "refusal":
             return None
-        nudge = self._nudge(step.reply.text) if step.end.stop != "refusal" else None
+        nudge = ONLY_TOLD if "```" in step.reply.text and not self._changed else None
+        nudge = ONLY_ANNOUNCED if re.search(ANNOUNCEMENT, step.reply.text) else STILL_FAILING if self._failed else nudge
         self._nudges += bool(nudge)
-        return nudge
-
-    def _nudge(self, answer: str) -> str | None:
-        if re.search(ANNOUNCEMENT, answer):
-            return ONLY_ANNOUNCED
-        if self._failed:
-            return STILL_FAILING
-        return ONLY_TOLD if "```" in answer and not self._changed else None
+        return nudge if self._nudges <= MAX_NUDGES else None
 
     def _names(self) -> str:
         with os.scandir(self.thread.cwd) as entries:

@@ -25,20 +25,16 @@ EVENT_NAMES = {
     "stop": "Stop",
 }
 ALIASES = {
+    **{name: (name.title(),) for name in ("read", "write", "edit", "grep", "glob")},
     "shell": ("Bash",),
-    "read": ("Read",),
-    "write": ("Write",),
-    "edit": ("Edit",),
     "apply_patch": ("apply_patch", "Edit", "Write"),
-    "grep": ("Grep",),
-    "glob": ("Glob",),
     "agent": ("Agent", "Task"),
     "fetch": ("WebFetch",),
     "web_search": ("WebSearch",),
 }
 ARGUMENT_ALIASES = {"path": "file_path", "old_text": "old_string", "new_text": "new_string", "patch": "command"}
+TRIGGERS = {True: "auto", False: "manual"}
 BLOCKED = 2
-
 MAX_OUTPUT_BYTES = 16 << 20
 
 
@@ -74,7 +70,7 @@ def matched_name(matcher: str, given: HookInput) -> str | None:
 
     An alias comes first, since a guard that sees every call and looks for `Bash` would let `shell` through.
     """
-    if not (name := _trigger(given) if given.event == "before_compaction" else given.tool):
+    if not (name := TRIGGERS[given.automatic] if given.event == "before_compaction" else given.tool):
         return ""
     names = (*ALIASES.get(name, ()), name)
     if matcher in ("", "*"):
@@ -105,7 +101,7 @@ def encode(given: HookInput, name: str, file: str | None, thread: ThreadContext)
         case "stop":
             fields |= {"stop_hook_active": given.automatic, "last_assistant_message": given.text}
         case "before_compaction":
-            fields |= {"trigger": _trigger(given), "custom_instructions": given.text}
+            fields |= {"trigger": TRIGGERS[given.automatic], "custom_instructions": given.text}
         case _:
             arguments = _tool_input(given, thread) | ({"file_path": str(thread.cwd / file)} if file else {})
             fields |= {"tool_name": name, "tool_use_id": given.call_id, "tool_input": arguments}
@@ -147,10 +143,6 @@ def _new_output(specific: _Specific, given: HookInput) -> str | None:
     if isinstance(new, dict):
         new = new.get(_output_key(given), new)
     return new if isinstance(new, str | None) else msgspec.json.encode(new).decode()
-
-
-def _trigger(given: HookInput) -> str:
-    return "auto" if given.automatic else "manual"
 
 
 def _tool_input(given: HookInput, thread: ThreadContext) -> dict[str, Any]:
@@ -196,5 +188,4 @@ def _run(
     done = process.finish(cancel, hook.timeout, input=encode(given, name, file, thread), limit=MAX_OUTPUT_BYTES)
     if done.code is None:
         raise TreadleError(f"`{hook.command}` did not finish in {hook.timeout:g} s.")
-    stderr = done.errors.decode(errors="replace").strip()
-    return decode(given, thread, done.code, done.text.strip(), stderr)
+    return decode(given, thread, done.code, done.text.strip(), done.errors.decode(errors="replace").strip())

@@ -1,7 +1,5 @@
 """Calls the hooks of each event in order, and carries out what they answer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -93,8 +91,7 @@ class Hooks(Feature):
             turn.note(said.context)
         if said.text is None:
             return message
-        words = Text(said.text)
-        return replace(message, items=(words, *(item for item in message.items if not isinstance(item, Text))))
+        return replace(message, items=(Text(said.text), *(it for it in message.items if not isinstance(it, Text))))
 
     @property
     def wraps_calls(self) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import math
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -25,19 +25,20 @@ from msgspec.structs import replace
 from treadle.base.version import __version__
 from treadle.integrations.mcp.content import as_result, entry, of_block, of_resource, of_result
 from treadle.integrations.mcp.elicitation import Elicitation
-from treadle.integrations.mcp.server import START_SECONDS, Caller, Server
-from treadle.integrations.mcp.tools import McpPrompt, McpTool, ServerState, ServerStatus, SessionExpired, tool_name
+from treadle.integrations.mcp.server import START_SECONDS, Server
+from treadle.integrations.mcp.tools import Caller, McpPrompt, McpTool, ServerStatus, SessionExpired, tool_name
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.messages import Content, ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.runtime.tool import Call, Tool
+from treadle.runtime.tool import Call
 
 MAX_PAGES = 200
 BAD_ANSWERS = MCPError, ValueError
 """An error, or a result that the SDK finds malformed."""
 STRICTEST_VERSION = "2025-11-25"
-URI = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
+NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
+URI: dict[str, Any] = {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]}
 
 T = TypeVar("T")
 _CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
@@ -45,9 +46,12 @@ LIST_CHANGES = (types.ToolListChangedNotification, types.PromptListChangedNotifi
 RELIST_SECONDS = 5
 """How long a call's result waits for the lists that the call changed."""
 LISTEN_AGAIN_SECONDS = 5
+END_SECONDS = 10
 
 
 class Catalogue:
+    """A server's lists of tools and prompts."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._set_aside: dict[str, str] = {}
@@ -63,31 +67,24 @@ class Catalogue:
         """Read the server's lists, and make it ready with them."""
         server, offers = self._server, client.server_capabilities
         self._set_aside = {}
-        tools = await self._own_tools(client) if offers.tools else {}
-        if offers.resources:
-            tools |= {name: tool for name, tool in self._resource_tools().items() if name not in tools}
-        prompts = []
-        with suppress(*BAD_ANSWERS):  # some servers announce prompts and have none
-            prompts = await every(client.list_prompts, "prompts") if offers.prompts else []
-        warnings = tuple(
-            f"The tool `{name}` of the MCP server `{server.name}` is set aside: {reason}."
-            for name, reason in self._set_aside.items()
-        )
-        offered = tuple(map(self._prompt, prompts))
-        server.publish(
-            ServerStatus(server.name, "ready", "", tuple(tools), offered, client.instructions or "", warnings), tools
-        )
-
-    async def _own_tools(self, client: Client) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
-        for listed in await every(client.list_tools, "tools"):
-            if (name := tool_name(self._server.name, listed.name)) in tools:
+        tools: dict[str, McpTool] = {}
+        for listed in await every(client.list_tools, "tools") if offers.tools else []:
+            if (name := tool_name(server.name, listed.name)) in tools:
                 self._set_aside[listed.name] = f"another one is also called {name}"
                 continue
             spec = ToolSpec(name, listed.description or listed.title or listed.name, listed.input_schema)
+            send = partial(Connection.call_tool, name=listed.name)
             read_only = bool(listed.annotations and listed.annotations.read_only_hint)
-            tools[name] = McpTool(self._server, spec, partial(_call, listed.name), read_only=read_only)
-        return tools
+            tools[name] = McpTool(server, spec, send, read_only=read_only)
+        if offers.resources:
+            tools |= {tool.name: tool for tool in self._resource_tools() if tool.name not in tools}
+        prompts = []
+        with suppress(*BAD_ANSWERS):  # some servers announce prompts and have none
+            prompts = await every(client.list_prompts, "prompts") if offers.prompts else []
+        aside = "The tool `{}` of the MCP server `{}` is set aside: {}."
+        warnings = tuple(aside.format(name, server.name, reason) for name, reason in self._set_aside.items())
+        offered, instructions = tuple(map(self._prompt, prompts)), client.instructions or ""
+        server.publish(ServerStatus(server.name, "ready", "", tuple(tools), offered, instructions, warnings), tools)
 
     def _mended(self, raw: Any) -> dict[str, Any] | None:
         if not isinstance(raw, dict):
@@ -106,20 +103,14 @@ class Catalogue:
             return None
         return mended
 
-    def _resource_tools(self) -> dict[str, Tool]:
-        server = self._server
-        listing = ToolSpec(
-            tool_name(server.name, "list_resources"),
-            f"List the resources (documents and data) of the MCP server {server.name}.",
-            {"type": "object", "properties": {}},
-        )
-        reading = ToolSpec(
-            tool_name(server.name, "read_resource"), f"Read a resource of the MCP server {server.name} by its URI.", URI
-        )
-        return {
-            listing.name: McpTool(server, listing, lambda live, call: live.list_resources(call), read_only=True),
-            reading.name: McpTool(server, reading, lambda live, call: live.read_resource(call), read_only=True),
-        }
+    def _resource_tools(self) -> Iterator[McpTool]:
+        name = self._server.name
+        for send, description, schema in (
+            (Connection.list_resources, "List the resources (documents and data) of the MCP server {}.", NO_ARGUMENTS),
+            (Connection.read_resource, "Read a resource of the MCP server {} by its URI.", URI),
+        ):
+            spec = ToolSpec(tool_name(name, send.__name__), description.format(name), schema)
+            yield McpTool(self._server, spec, send, read_only=True)
 
     def _prompt(self, prompt: types.Prompt) -> McpPrompt:
         arguments = prompt.arguments or []
@@ -147,14 +138,9 @@ async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
     return [entry for entries in pages for entry in entries]
 
 
-def _call(remote_name: str, connection: Connection, call: Call) -> ToolResult:
-    return connection.call_tool(remote_name, call)
-
-
 class Connection:
     def __init__(self, server: Server) -> None:
-        self._server = server
-        self._catalogue = Catalogue(server)
+        self._server, self._catalogue = server, Catalogue(server)
         self._callers: list[Caller] = []
         self._stale, self._fresh = asyncio.Event(), asyncio.Event()
         """Whether the server's lists must be read again, and whether that is done."""
@@ -173,10 +159,10 @@ class Connection:
             failure = _cause(error)
         finally:
             self._ended.cancel()
-        state: ServerState = "needs_login" if isinstance(failure, AuthorizationRequiredError) else "failed"
-        return ServerStatus(self._server.name, state, _describe(failure))
+        signed_out = isinstance(failure, AuthorizationRequiredError)
+        return ServerStatus(self._server.name, "needs_login" if signed_out else "failed", _describe(failure))
 
-    def call_tool(self, name: str, call: Call) -> ToolResult:
+    def call_tool(self, call: Call, name: str) -> ToolResult:
         async def show(progress: float, total: float | None, message: str | None) -> None:
             call.update(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
 
@@ -186,20 +172,21 @@ class Connection:
                 await self._fresh.wait()  # so that a tool which this call added is there for the next step
             return result
 
-        return of_result(self._request(send, _caller(call)), call)
+        return of_result(self._request(send, Caller(call.thread, call.cancel, call.id)), call)
 
     def list_resources(self, call: Call) -> ToolResult:
-        async def send() -> list[str]:
+        async def send() -> str:
             lines = [entry(r.uri, r) for r in await every(self._client.list_resources, "resources")]
             with suppress(*BAD_ANSWERS):  # templates are optional
                 templates = await every(self._client.list_resource_templates, "resource_templates")
                 lines += [entry(template.uri_template, template) for template in templates]
-            return lines
+            return "\n".join(lines)
 
-        return call.result("\n".join(self._request(send, _caller(call))) or "It has no resources.")
+        return call.result(self._request(send, Caller(call.thread, call.cancel, call.id)) or "It has no resources.")
 
     def read_resource(self, call: Call) -> ToolResult:
-        found = self._request(lambda: self._client.read_resource(call.arguments["uri"]), _caller(call))
+        caller = Caller(call.thread, call.cancel, call.id)
+        found = self._request(lambda: self._client.read_resource(call.arguments["uri"]), caller)
         return as_result([of_resource(part) for part in found.contents], call)
 
     def prompt(self, name: str, arguments: dict[str, str], caller: Caller) -> tuple[Content, ...]:
@@ -243,12 +230,11 @@ class Connection:
             return ToolError(f"The MCP server `{name}` answered with an error: {_describe(error)}")
         self._ended.cancel()
         lost = self._lost(caller)
-        if isinstance(error, SessionNotFoundError):
-            return SessionExpired(f"The MCP server `{name}` has ended its session. Try again.")
-        return lost
+        expired = isinstance(error, SessionNotFoundError)
+        return SessionExpired(f"The MCP server `{name}` has ended its session. Try again.") if expired else lost
 
     def _lost(self, caller: Caller) -> ToolError:
-        status = self._server.wait_for_end(self, caller.cancel)
+        status = self._server.wait_for_end(self, caller.cancel, END_SECONDS)
         return ToolError(f"{status.summary}\nThe call's outcome is unknown. The next call starts the server again.")
 
     async def _session(self, transport: Transport) -> None:
@@ -291,18 +277,14 @@ class Connection:
     async def _listen(self) -> None:
         """Since the protocol's version of July 2026, a server reports changes only to those who subscribe."""
         with suppress(ListenNotSupportedError, MCPError, OAuthError):
-            while not await self._follow_changes():
+            while True:
+                with suppress(SubscriptionLost, ConnectionClosedError):  # a proxy may cut one that is idle
+                    async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
+                        self._lists_changed()  # for what changed before the subscription began
+                        async for _ in changes:
+                            self._lists_changed()
+                    return  # the server ended it on purpose
                 await anyio.sleep(LISTEN_AGAIN_SECONDS)
-
-    async def _follow_changes(self) -> bool:
-        """Whether the server ended the subscription on purpose. A proxy may cut one that is idle."""
-        with suppress(SubscriptionLost, ConnectionClosedError):
-            async with self._client.listen(tools_list_changed=True, prompts_list_changed=True) as changes:
-                self._lists_changed()  # for what changed before the subscription began
-                async for _ in changes:
-                    self._lists_changed()
-            return True
-        return False
 
     async def _notice(self, message: Any) -> None:
         if isinstance(message, LIST_CHANGES):
@@ -314,10 +296,6 @@ class Connection:
             with suppress(Cancelled):
                 return await asyncio.to_thread(Elicitation(self._server.name, params, caller).answer)
         return types.ElicitResult(action="cancel")
-
-
-def _caller(call: Call) -> Caller:
-    return Caller(call.thread, call.cancel, call)
 
 
 def _cause(error: BaseException) -> BaseException:

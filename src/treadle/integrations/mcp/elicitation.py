@@ -6,8 +6,7 @@ from typing import Any
 import mcp_types as types
 import msgspec
 
-from treadle.integrations.mcp.server import Caller
-from treadle.integrations.mcp.tools import schema_problem
+from treadle.integrations.mcp.tools import Caller, schema_problem
 from treadle.kernel.cancel import PendingAnswer
 from treadle.kernel.events import QuestionAsked
 
@@ -75,7 +74,7 @@ class Elicitation:
 
     def _ask(self, question: str, *options: str) -> str:
         caller, text = self._caller, f"{self._heading}\n{question}".strip()
-        asked = QuestionAsked(PendingAnswer(), caller.call.id if caller.call else "", text, options)
+        asked = QuestionAsked(PendingAnswer(), caller.call_id, text, options)
         if (answer := caller.thread.question(asked, caller.cancel)) is None:
             raise _Dismissed
         return answer.strip()

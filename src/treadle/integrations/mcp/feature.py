@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from treadle.base.config.mcp import read_mcp_json, secrets_of
 from treadle.base.config.settings import McpServer
-from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
+from treadle.integrations.mcp.tools import Caller, McpPrompt, ServerStatus
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import TurnFinished
@@ -22,7 +22,6 @@ from treadle.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.server import Server
-    from treadle.integrations.mcp.tools import McpPrompt, ServerStatus
 
 MAX_NAMED_SERVERS = 20
 
@@ -64,11 +63,8 @@ class Mcp(Feature):
         self, server: str, name: str, arguments: Mapping[str, str] | None = None, cancel: CancelToken | None = None
     ) -> tuple[Content, ...]:
         """Have a server fill in one of its prompts. The text and images are for `Thread.send`."""
-        from treadle.integrations.mcp.server import Caller
-
         caller = Caller(self.thread, cancel or CancelToken())
-        found = self._named(server)
-        return found.connection(caller.cancel).prompt(name, dict(arguments or {}), caller)
+        return self._named(server).connection(caller.cancel).prompt(name, dict(arguments or {}), caller)
 
     def login(
         self, server: str, cancel: CancelToken | None = None, show: Callable[[str], object] | None = None
@@ -99,16 +95,13 @@ class Mcp(Feature):
         self._declare_secrets()
 
     def before_step(self, turn: Turn) -> None:
-        self._warn_of_servers()
-
-    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
-        self._warn_of_servers()
-        return result
-
-    def _warn_of_servers(self) -> None:
         if self._wanted and not self._parent:
             for warning in (warning for server in self._servers() for warning in server.warnings()):
                 self.thread.warn_once(warning)
+
+    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
+        self.before_step(turn)
+        return result
 
     def _declare_secrets(self) -> None:
         for server in self.configured.values():

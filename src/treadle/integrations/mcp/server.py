@@ -7,22 +7,23 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.mcp import expanded, secrets_of
-from treadle.base.config.settings import McpServer, Settings
+from treadle.base.config.settings import McpServer
 from treadle.base.descriptors import StderrTail
 from treadle.base.secrets import Redactor, secret_values
-from treadle.integrations.mcp.tools import ExpectedTool, ServerStatus, tool_name
+from treadle.integrations.mcp.tools import McpTool, ServerStatus, tool_name
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TreadleError
+from treadle.kernel.messages import ToolResult
+from treadle.kernel.provider import ToolSpec
 from treadle.policy.trust import trusted_folder
 from treadle.runtime.thread import AgentContext, ThreadContext
-from treadle.runtime.tool import Call, Tool
+from treadle.runtime.tool import Call
 from treadle.sandbox.process import Unconfined, scrubbed
 
 if TYPE_CHECKING:
@@ -31,47 +32,12 @@ if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection
 
 MAX_STDERR_BYTES = 1 << 16
-
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
-END_SECONDS = 10
 GOODBYE_SECONDS = 1
 """How long a server that was ready may take to end by itself."""
 IT_SAID = " It said: "
 MAX_STDERR_CHARACTERS = 600
-
-
-class ServerProcess:
-    """A server's process. It gets no secret of Treadle's environment, but those that `env` or `pass_env` names."""
-
-    def __init__(self, server: McpServer, settings: Settings, launcher: Unconfined, grace: float) -> None:
-        argv, env = [server.command or "", *server.args], scrubbed(settings, confined=False) | server.env
-        try:
-            self._process = launcher.spawn(argv, cwd=server.cwd or "", env=env, stdin=True, stderr=True)
-        except OSError as error:
-            hint = " Put its arguments in `args`." if " " in argv[0] else ""
-            raise TreadleError(f"`{argv[0]}` cannot be run in {server.cwd}: {error.strerror}.{hint}") from None
-        assert self._process.stdin is not None and self._process.stderr is not None
-        self.stdin, self.stdout = self._process.stdin, self._process.stdout
-        self.stderr = StderrTail(self._process.stderr, MAX_STDERR_BYTES)
-        self._grace = grace
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """End its input, which tells a server to tidy up and exit. Signals are for one that does not."""
-        with self._process as process:
-            process.close_input()
-            process.wait(timeout=self._grace)
-
-
-class Caller(Struct, frozen=True):
-    """Who waits for a request, and so gets its progress and its questions."""
-
-    thread: ThreadContext
-    cancel: CancelToken
-    call: Call | None = None
 
 
 class Servers:
@@ -87,10 +53,8 @@ class Servers:
     def get(self, name: str, config: McpServer, thread: ThreadContext, in_mcp_json: bool) -> Server:
         key = name, msgspec.json.encode(config), thread.workspace
         if key not in self._servers:
-            of_project = in_mcp_json or name in thread.project.settings.mcp_servers
-            self._servers.setdefault(
-                key, Server(name, config, thread.workspace, self, thread.project.workspace if of_project else None)
-            )
+            project = thread.project.workspace if in_mcp_json or name in thread.project.settings.mcp_servers else None
+            self._servers.setdefault(key, Server(name, config, thread.workspace, self, project))
         return self._servers[key]
 
     def close(self) -> None:
@@ -99,21 +63,19 @@ class Servers:
         self.closing.cancel()
         deadline = time.monotonic() + GOODBYE_SECONDS
         for server in ready:
-            server.wait_until_stopped(deadline - time.monotonic())
+            server.wait_for_end(server.live, CancelToken(), deadline - time.monotonic())
         self.launcher.close()
 
 
 class Server:
     def __init__(self, name: str, config: McpServer, workspace: Path, shared: Servers, project: Path | None) -> None:
-        self.name = name
-        self.config = config
+        self.name, self.config, self._agent = name, config, shared.agent
         self.status = ServerStatus(name, "starting" if config.enabled else "disabled")
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, McpTool] = {}
         """They outlast a crash, so that the next call can start the server again."""
         self._workspace, self._shared, self._project = workspace, shared, project
         """`project` is the workspace whose own settings name the server, if one's do."""
-        self._agent = shared.agent
-        self._connection: Connection | None = None
+        self.live: Connection | None = None
         self._started = self._kept_waiting = False
         self._changed = threading.Condition()
 
@@ -133,29 +95,27 @@ class Server:
         cancel.check()
         return self.status
 
-    def wait_for_end(self, connection: Connection, cancel: CancelToken) -> ServerStatus:
-        """Its status, once that tells why `connection` broke."""
+    def wait_for_end(self, ending: Connection | None, cancel: CancelToken, seconds: float) -> ServerStatus:
+        """Its status, once that tells why the connection ended."""
         with cancel.holding(self._changed):
-            self._changed.wait_for(lambda: self._connection is not connection or cancel.cancelled, END_SECONDS)
+            self._changed.wait_for(lambda: not ending or self.live is not ending or cancel.cancelled, seconds)
         cancel.check()
         return self.status
-
-    def wait_until_stopped(self, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._connection, seconds)
 
     def connection(self, cancel: CancelToken) -> Connection:
         """The live connection. A server that has stopped gets another start."""
         self.start(again=True)
         status = self.wait(cancel, min(START_SECONDS, self.config.timeout))
-        if status.state != "ready" or not self._connection:
+        if status.state != "ready" or not self.live:
             raise ToolError(status.summary)
-        return self._connection
+        return self.live
 
-    def expected(self, name: str) -> Tool | None:
+    def expected(self, name: str) -> McpTool | None:
         """A stand-in for a tool that it may turn out to have, so that a call need not wait for `find_tools`."""
-        unknown = self.status.state not in ("ready", "disabled")
-        return ExpectedTool(name, self) if unknown and name.startswith(tool_name(self.name, "")) else None
+        if self.status.state in ("ready", "disabled") or not name.startswith(tool_name(self.name, "")):
+            return None
+        spec = ToolSpec(name, f"A tool of the MCP server {self.name}.", {"type": "object"})
+        return McpTool(self, spec, self._run_expected, read_only=False)
 
     def warnings(self) -> tuple[str, ...]:
         status = self.status
@@ -163,21 +123,27 @@ class Server:
         return (status.summary,) if troubled else status.warnings
 
     def login(self, cancel: CancelToken, show: Callable[[str], object]) -> ServerStatus:
-        from treadle.integrations.mcp import transports
+        from treadle.integrations.mcp.transports import login
 
-        transports.login(self._url(), self._agent, cancel, show)
+        login(self._url(), self._agent, cancel, show)
         self.start(again=True)
         return self.wait(cancel, START_SECONDS)
 
     def logout(self) -> None:
-        from treadle.integrations.mcp import transports
+        from treadle.integrations.mcp.transports import credentials, run_sign_in
 
-        transports.logout(self._url(), self._agent)
+        run_sign_in(credentials(self._url(), self._agent.folders).delete_tokens(), self._agent, CancelToken())
 
-    def publish(self, status: ServerStatus, tools: dict[str, Tool] | None = None) -> None:
+    def publish(self, status: ServerStatus, tools: dict[str, McpTool] | None = None) -> None:
         with self._changed:
             self.status, self.tools = status, self.tools if tools is None else tools
             self._changed.notify_all()
+
+    def _run_expected(self, connection: Connection, call: Call) -> ToolResult:
+        if not (tool := self.tools.get(call.tool.name)):
+            raise ToolError(f"The MCP server `{self.name}` has no such tool. Search with find_tools.")
+        call.arguments = tool.validate(call.arguments)
+        return tool.run(call)
 
     def _url(self) -> str:
         if not (url := expanded(self.config, self._workspace).url):
@@ -187,26 +153,33 @@ class Server:
     def _work(self) -> None:
         try:
             self._shared.closing.check()
-            folder = (
-                trusted_folder(self._agent.folders, self._project, self._workspace)
-                if self._project
-                else self._workspace
-            )
-            config = expanded(self.config, folder)
+            trusted = self._project and trusted_folder(self._agent.folders, self._project, self._workspace)
+            config = expanded(self.config, trusted or self._workspace)
             status = self._run_local(config) if config.command else self._run_remote(config)
         except BaseException as error:  # whatever happened, those who wait must hear of it
             problem = str(error) if isinstance(error, TreadleError | OSError) else repr(error)
             status = ServerStatus(self.name, "failed", problem)
         with self._changed:
-            self._connection = None
+            self.live = None
             self.publish(replace(status, problem=self._told(status.problem)))
 
     def _run_local(self, config: McpServer) -> ServerStatus:
-        with ServerProcess(config, self._agent.settings, self._shared.launcher, GOODBYE_SECONDS) as program:
+        """Its process gets no secret of Treadle's environment, but those that `env` or `pass_env` names."""
+        argv, env = [config.command or "", *config.args], scrubbed(self._agent.settings, confined=False) | config.env
+        try:
+            process = self._shared.launcher.spawn(argv, cwd=config.cwd or "", env=env, stdin=True, stderr=True)
+        except OSError as error:
+            hint = " Put its arguments in `args`." if " " in argv[0] else ""
+            raise TreadleError(f"`{argv[0]}` cannot be run in {config.cwd}: {error.strerror}.{hint}") from None
+        with process:
+            assert process.stdin is not None and process.stderr is not None
+            stderr = StderrTail(process.stderr, MAX_STDERR_BYTES)
             from treadle.integrations.mcp.transports import over_stdio  # the program starts up while the SDK loads
 
-            status = self._serve(over_stdio(program))
-        return _with_words(status, program.stderr.text())
+            status = self._serve(over_stdio(process.stdin, process.stdout))
+            process.close_input()  # which tells a server to tidy up and exit; signals are for one that does not
+            process.wait(timeout=GOODBYE_SECONDS)
+        return replace(status, problem=status.problem + IT_SAID + said) if (said := stderr.text()) else status
 
     def _run_remote(self, config: McpServer) -> ServerStatus:
         from treadle.integrations.mcp.transports import Remote
@@ -215,24 +188,20 @@ class Server:
         status = self._serve(remote.over_sse() if remote.prefers_sse else remote.over_http())
         if self.status.state != "starting" or not (refusal := remote.refusal):
             return status
-        if remote.may_need_sse:
+        if refusal.status_code in (400, 404, 405):  # as a server refuses that has only the older transport
             older = self._serve(remote.over_sse())
             if self.status.state != "starting" or older.state == "needs_login":
                 return older
-        return _with_words(status, f"HTTP {refusal.status_code} {refusal.reason_phrase}")
+        return replace(status, problem=f"{status.problem}{IT_SAID}HTTP {refusal.status_code} {refusal.reason_phrase}")
 
     def _serve(self, transport: Transport) -> ServerStatus:
         from treadle.integrations.mcp.connection import Connection
 
-        self._connection = Connection(self)
-        return self._connection.serve(transport, self._shared.closing)
+        self.live = Connection(self)
+        return self.live.serve(transport, self._shared.closing)
 
     def _told(self, problem: str) -> str:
         """Servers echo their settings when they fail. The cut comes last, since half a secret is not recognised."""
         redactor = Redactor((*secret_values(os.environ), *secrets_of(self.config, self._workspace)))
         cause, joint, last_words = redactor.redact(problem).partition(IT_SAID)
         return cause + joint + last_words[-MAX_STDERR_CHARACTERS:]
-
-
-def _with_words(status: ServerStatus, said: str) -> ServerStatus:
-    return replace(status, problem=status.problem + IT_SAID + said) if said else status

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.provider import ToolSpec
-from treadle.runtime.tool import Call, Effects, Outcome, Traits
+from treadle.runtime.thread import ThreadContext
+from treadle.runtime.tool import Call, Effects, Traits
 
 if TYPE_CHECKING:
     from treadle.integrations.mcp.connection import Connection
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 MAX_NAME_CHARS = 64
 MAX_SERVER_NAME_CHARS = 32
 ServerState = Literal["starting", "ready", "failed", "needs_login", "disabled"]
+Send = Callable[["Connection", Call], ToolResult]
 
 
 class McpPrompt(Struct, frozen=True):
@@ -62,6 +65,14 @@ class ServerStatus(Struct, frozen=True):
         return f"The MCP server `{self.name}` {said[self.state]}"
 
 
+class Caller(Struct, frozen=True):
+    """Who waits for a request, and so gets its progress and its questions."""
+
+    thread: ThreadContext
+    cancel: CancelToken
+    call_id: str = ""
+
+
 class SessionExpired(ToolError):
     """A request that the server refused unread, because it no longer knows the session."""
 
@@ -78,19 +89,11 @@ def _fitted(name: str, longest: int) -> str:
     return f"{plain[: longest - 9]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
-def _traits(*, read_only: bool) -> Traits:
-    # A `path` argument means whatever the server says, not a file of the workspace.
-    return Traits(read_only=read_only, needs_approval=True, deferred=True, effects=lambda _: Effects())
-
-
 class McpTool:
-    def __init__(
-        self, server: Server, spec: ToolSpec, send: Callable[[Connection, Call], ToolResult], *, read_only: bool
-    ) -> None:
-        self.name = spec.name
-        self.spec = spec
-        self.traits = _traits(read_only=read_only)
-        self._server, self._send = server, send
+    def __init__(self, server: Server, spec: ToolSpec, send: Send, *, read_only: bool) -> None:
+        self.name, self.spec, self._server, self._send = spec.name, spec, server, send
+        # A `path` argument means whatever the server says, not a file of the workspace.
+        self.traits = Traits(read_only=read_only, needs_approval=True, deferred=True, effects=lambda _: Effects())
 
     def validate(self, arguments: Arguments) -> Arguments:
         schema = self.spec.schema
@@ -108,30 +111,10 @@ class McpTool:
         return self._send(self._server.connection(call.cancel), call)
 
 
-class ExpectedTool:
-    """A stand-in for a tool of a server that has not listed its tools yet. Running it waits for the server."""
-
-    def __init__(self, name: str, server: Server) -> None:
-        self.name = name
-        self.spec = ToolSpec(name, f"A tool of the MCP server {server.name}.", {"type": "object"})
-        self.traits = _traits(read_only=False)
-        self._server = server
-
-    def validate(self, arguments: Arguments) -> Arguments:
-        return arguments
-
-    def run(self, call: Call) -> ToolResult | Outcome:
-        self._server.connection(call.cancel)
-        if not (tool := self._server.tools.get(self.name)):
-            raise ToolError(f"The MCP server `{self._server.name}` has no such tool. Search with find_tools.")
-        call.arguments = tool.validate(call.arguments)
-        return tool.run(call)
-
-
 def schema_problem(value: Any, schema: dict[str, Any]) -> str:
     """Why the value does not fit, or nothing."""
-    from jsonschema import Draft202012Validator, exceptions, validators  # noqa: PLC0415  # noqa: PLC0415
-    from referencing import Registry  # noqa: PLC0415  # noqa: PLC0415
+    from jsonschema import Draft202012Validator, exceptions, validators  # noqa: PLC0415
+    from referencing import Registry  # noqa: PLC0415
 
     try:
         # The empty registry keeps a `$ref` from being fetched.
@@ -139,7 +122,4 @@ def schema_problem(value: Any, schema: dict[str, Any]) -> str:
         error = exceptions.best_match(validator.iter_errors(value))
     except Exception:  # the fault is the schema's, so the server is left to judge the value
         return ""
-    if not error:
-        return ""
-    place = f" at {error.json_path}" if error.absolute_path else ""
-    return f"{error.message[:300]}{place}"
+    return error.message[:300] + (f" at {error.json_path}" if error.absolute_path else "") if error else ""

@@ -1,15 +1,13 @@
 """Carries the SDK's messages to a local program or to a URL, and signs in. A browser opens only if the user asks."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from subprocess import DEVNULL, Popen
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
@@ -25,14 +23,12 @@ from mcp.shared.message import SessionMessage
 from treadle.base.config.folders import Folders, private_folder
 from treadle.base.config.settings import McpServer
 from treadle.base.jsonrpc import PARSE_ERROR, whole_characters
-from treadle.integrations.mcp.server import ServerProcess
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
+from treadle.runtime.thread import AgentContext
 
-if TYPE_CHECKING:
-    from treadle.runtime.thread import AgentContext
-
-LARGEST_MESSAGE = 64 << 20
+MAX_MESSAGE_BYTES = 64 << 20
+TOO_LARGE = "It sent a message of over {} MiB."
 CONNECT_SECONDS = 30
 
 
@@ -45,38 +41,25 @@ def credentials(url: str, folders: Folders | None) -> UserAuth:
 def login(url: str, agent: AgentContext, cancel: CancelToken, show: Callable[[str], object]) -> None:
     async def open_url(address: str) -> None:
         show(address)
-        _open_browser(address)
+        # In a process of its own, so that a browser cannot draw on the user's terminal.
+        argv = [sys.executable, "-I", "-m", "webbrowser", "-t", address]
+        opener = Popen(argv, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+        threading.Thread(target=opener.wait, name="browser", daemon=True).start()
 
-    _run(authorize_in_browser(credentials(url, agent.folders), open_url=open_url), agent, cancel)
-
-
-def logout(url: str, agent: AgentContext) -> None:
-    _run(credentials(url, agent.folders).delete_tokens(), agent, CancelToken())
-
-
-def _open_browser(address: str) -> None:
-    """In a process of its own, so that a browser cannot draw on the user's terminal."""
-    argv = [sys.executable, "-I", "-m", "webbrowser", "-t", address]
-    opener = Popen(argv, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
-    threading.Thread(target=opener.wait, name="browser", daemon=True).start()
+    run_sign_in(authorize_in_browser(credentials(url, agent.folders), open_url=open_url), agent, cancel)
 
 
-def _run(flow: Coroutine[Any, Any, object], agent: AgentContext, cancel: CancelToken) -> None:
+def run_sign_in(flow: Coroutine[Any, Any, object], agent: AgentContext, cancel: CancelToken) -> None:
     try:
         agent.awaited(flow, cancel)
     except (OAuthError, httpx2.HTTPError) as error:
         raise TreadleError(f"The sign-in failed: {error}") from None
 
 
-class TooLarge(TreadleError):
-    def __init__(self) -> None:
-        super().__init__(f"It sent a message of over {LARGEST_MESSAGE >> 20} MiB.")
-
-
 @asynccontextmanager
-async def over_stdio(program: ServerProcess) -> AsyncIterator[Any]:
+async def over_stdio(stdin: int, stdout: int) -> AsyncIterator[Any]:
     """The SDK's own transport would start the program itself, and it would then outlive a killed Treadle."""
-    lines = asyncio.StreamReader(LARGEST_MESSAGE)
+    lines = asyncio.StreamReader(MAX_MESSAGE_BYTES)
     arrivals, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, departures = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -86,7 +69,7 @@ async def over_stdio(program: ServerProcess) -> AsyncIterator[Any]:
                 if message := _message_in(line):
                     await arrivals.send(SessionMessage(message))
         except ValueError:
-            raise TooLarge from None
+            raise TreadleError(TOO_LARGE.format(MAX_MESSAGE_BYTES >> 20)) from None
         raise TreadleError("It exited.")
 
     async def write(pipe: asyncio.WriteTransport) -> None:
@@ -94,7 +77,7 @@ async def over_stdio(program: ServerProcess) -> AsyncIterator[Any]:
             pipe.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
 
     with arrivals, incoming, outgoing, departures:
-        async with _pipes(program, lines) as pipe, anyio.create_task_group() as tasks:
+        async with _pipes(stdin, stdout, lines) as pipe, anyio.create_task_group() as tasks:
             tasks.start_soon(read)
             tasks.start_soon(write, pipe)
             yield incoming, outgoing
@@ -102,20 +85,18 @@ async def over_stdio(program: ServerProcess) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def _pipes(program: ServerProcess, lines: asyncio.StreamReader) -> AsyncIterator[asyncio.WriteTransport]:
+async def _pipes(stdin: int, stdout: int, lines: asyncio.StreamReader) -> AsyncIterator[asyncio.WriteTransport]:
     """Feeds the program's output to `lines`, and gives its input."""
     loop = asyncio.get_running_loop()
-    with ExitStack() as stack:
-        stdout = stack.enter_context(os.fdopen(os.dup(program.stdout), "rb", 0))
-        stdin = stack.enter_context(os.fdopen(os.dup(program.stdin), "wb", 0))
-        reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), stdout)
-        stack.callback(reading.close)
-        writing, _ = await loop.connect_write_pipe(asyncio.Protocol, stdin)
-        try:
-            yield writing
-        finally:
-            if not writing.is_closing():
-                writing.abort()  # `close` would wait for the program to read
+    with open(os.dup(stdout), "rb", 0) as source, open(os.dup(stdin), "wb", 0) as sink:
+        reading, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), source)
+        with closing(reading):
+            writing, _ = await loop.connect_write_pipe(asyncio.Protocol, sink)
+            try:
+                yield writing
+            finally:
+                if not writing.is_closing():
+                    writing.abort()  # `close` would wait for the program to read
 
 
 def _message_in(line: bytes) -> types.JSONRPCMessage | None:
@@ -143,22 +124,16 @@ class Remote:
         self.refusal: httpx2.Response | None = None
         """The response to the latest message, if that was an HTTP error. The SDK does not tell its status."""
 
-    @property
-    def may_need_sse(self) -> bool:
-        """Whether it refused as a server does that has only the older transport."""
-        return bool(self.refusal and self.refusal.status_code in (400, 404, 405))
-
     def over_sse(self) -> Transport:
-        return sse_client(
-            self._url, self._headers, CONNECT_SECONDS, auth=self._auth, max_sse_event_size=LARGEST_MESSAGE
-        )
+        limit = MAX_MESSAGE_BYTES
+        return sse_client(self._url, self._headers, CONNECT_SECONDS, auth=self._auth, max_sse_event_size=limit)
 
     @asynccontextmanager
     async def over_http(self) -> AsyncIterator[Any]:
         timeout, hooks = httpx2.Timeout(CONNECT_SECONDS, read=None), {"response": [self._note_refusal, _limit_body]}
         async with (
             httpx2.AsyncClient(headers=self._headers, auth=self._auth, timeout=timeout, event_hooks=hooks) as client,
-            streamable_http_client(self._url, http_client=client, max_sse_event_size=LARGEST_MESSAGE) as streams,
+            streamable_http_client(self._url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES) as streams,
         ):
             yield streams
 
@@ -181,8 +156,8 @@ class _Limited(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > LARGEST_MESSAGE:
-                raise TooLarge
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise TreadleError(TOO_LARGE.format(MAX_MESSAGE_BYTES >> 20))
             yield chunk
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""The `shell` and `job` tools, and the user's own commands."""
+"""The `shell` and `job` tools, the jobs that commands leave running, and the user's own commands."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 from collections import deque
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -28,11 +29,11 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome
 from treadle.runtime.truncation import Output, Show, Truncation
-from treadle.tools.commands.job import Job, describe_exit
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process
 
+WRITE_TIMEOUT = 5
 MAX_RUNNING_JOBS = 32
 MAX_FINISHED_JOBS = 32
 DEFAULT_TIMEOUT = 300
@@ -43,6 +44,7 @@ TTY_LOOK = 2
 DEFAULT_WAIT = 1800
 ANSWER_WAIT = 2
 SETTLED = 0.3
+SHELL_OPTIONS = ("timeout", "background", "tty", "workdir", "escalate")
 # Nobody is there to page through output, write a message or type a password.
 UNATTENDED = {
     "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb",
@@ -60,6 +62,104 @@ Escalation = Annotated[
     "(join with ;), then `# reason`",
     Meta(extra_json_schema={"type": "string"}),
 ]
+
+
+class Job:
+    """A command that outlives its call. A worker of its own reads its output, so that it never stalls."""
+
+    def __init__(self, id: int, command: str, process: Process, output: Output, access: Access) -> None:
+        self.id, self.command, self.access = id, command, access
+        self.code: int | None = None
+        """The command's exit code, once it has one and its output has been read."""
+        self.running = True
+        """Whether the command, or anything that it left behind, still runs."""
+        self.reported = False
+        """Whether the model knows how it ended."""
+        self.process, self._output = process, output
+        self._killed = False
+        self._waiters: set[threading.Event] = set()
+        self._reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
+        self._reader.start()
+
+    @property
+    def status(self) -> str:
+        if self.running and self.code is None:
+            ports = ", ".join(map(str, self.process.ports))
+            return f"running, on port {ports}" if ports else "running"
+        if self._killed:
+            return "killed"
+        return describe_exit(self.code or 0).lower() + (", but what it started still runs" if self.running else "")
+
+    def report(self) -> str:
+        """New output, and the status."""
+        ended, status = self.code is not None, self.status
+        self.reported = ended
+        usage = "" if ended else f'. Use the job tool: job(id={self.id}, action="wait"|"read"|"write"|"kill", text?)'
+        return with_footer(self._output.take(), f"Job {self.id}: {status}{usage}")
+
+    def wait(self, call: Call, seconds: float, until: str = "", quiet: float | None = None) -> None:
+        """Block until it ends, prints `until`, or has printed something and then nothing for `quiet` seconds."""
+        clock, changed = call.turn.engine.clock, threading.Event()
+        deadline = clock.now() + seconds
+        outlived = self.reported and self.code is not None  # then the wait is for what it left behind
+        self._waiters.add(changed)
+        try:
+            with self._output.shown(call.update):
+                while self.running and (self.code is None or outlived) and (left := deadline - clock.now()) > 0:
+                    unread = self._output.peek() if until or quiet else ""
+                    if until and until in unread:
+                        return
+                    if not clock.wait(changed, min(left, quiet) if quiet and unread else left, call.cancel):
+                        return
+                    changed.clear()
+        finally:
+            self._waiters.discard(changed)
+
+    def write(self, text: str, cancel: CancelToken) -> None:
+        """Without a terminal, a final Ctrl-D closes the input all the same."""
+        data = text.encode(errors="replace")
+        try:
+            if self.process.stdin is not None and not os.isatty(self.process.stdin) and data.endswith(b"\x04"):
+                self.process.write(data[:-1], cancel, WRITE_TIMEOUT)
+                self.process.close_input()
+            else:
+                self.process.write(data, cancel, WRITE_TIMEOUT)
+        except TimeoutError:
+            raise ToolError(f"Job {self.id} is not reading its input. It may have got part of the text.") from None
+        except OSError:
+            raise ToolError(f"Job {self.id} takes no input ({self.status}).") from None
+
+    def kill(self) -> None:
+        """Returns once it and its descendants are gone."""
+        self._killed = self._killed or self.running
+        self.process.stop()
+        self._reader.join()
+
+    def _read(self) -> None:
+        with self.process as process:
+            self._take(process.output())
+            if process.alive:
+                self.code = process.code
+                self._wake()
+                self._take(process.leftovers())
+            self._take(process.output())
+            self._output.end()
+            code = process.code
+        self.code, self.running = code, False
+        self._wake()
+
+    def _take(self, stream: Iterable[bytes]) -> None:
+        for data in stream:
+            self._output.feed(data)
+            self._wake()
+
+    def _wake(self) -> None:
+        for waiter in tuple(self._waiters):
+            waiter.set()
+
+
+def describe_exit(code: int) -> str:
+    return f"Exit code {code}" if code >= 0 else f"Ended by signal {-code}"
 
 
 def _shell_effects(call: Call) -> Effects:
@@ -112,12 +212,7 @@ class Jobs(Feature):
         self._user_commands.append(f"The user ran this command themselves:\n$ {command}\n{text}")
         return text
 
-    @tool(
-        kind="execute",
-        reach="sandbox",
-        effects=_shell_effects,
-        advanced=("timeout", "background", "tty", "workdir", "escalate"),
-    )
+    @tool(kind="execute", reach="sandbox", effects=_shell_effects, advanced=SHELL_OPTIONS)
     def shell(
         self,
         call: Call,
@@ -161,9 +256,8 @@ class Jobs(Feature):
         if id is None:
             if action in ("write", "kill"):
                 raise ToolError(f"Give the id of the job to {action}.")
-            return call.result(
-                "\n".join(f"{it.id} ({it.status}): {it.command[:200]}" for it in self.list()) or "No jobs."
-            )
+            listed = (f"{job.id} ({job.status}): {job.command[:200]}" for job in self.list())
+            return call.result("\n".join(listed) or "No jobs.")
         chosen = self.get(id)
         if action == "wait":
             chosen.wait(call, _seconds(timeout, DEFAULT_WAIT), until)
@@ -250,29 +344,22 @@ class Jobs(Feature):
             code = self._watch(process, output, call.update, call.cancel, seconds)
             text = output.take()
             if call.cancel.cancelled:
-                return Outcome(
-                    call.result(
-                        with_footer(text, "Cancelled by the user. It may have had part of its effect"), "cancelled"
-                    )
-                )
+                remark = "Cancelled by the user. It may have had part of its effect"
+                return Outcome(call.result(with_footer(text, remark), "cancelled"))
             if code is None:
                 advice = "For long work, raise timeout or use background"
-                return Outcome(
-                    call.result(with_footer(text, f"Timed out after {seconds:g} s, and was stopped. {advice}"), "error")
-                )
+                remark = f"Timed out after {seconds:g} s, and was stopped. {advice}"
+                return Outcome(call.result(with_footer(text, remark), "error"))
             if code:
                 text = with_footer(text, describe_exit(code))
-            if process.alive and self._full:
-                text = with_footer(
-                    text, f"What it left running was stopped: {MAX_RUNNING_JOBS} jobs are running already"
-                )
-            elif process.alive:
-                closing.pop_all()
-                job = self._adopt(call, command, process, output)
-                job.reported = True
-                text = with_footer(
-                    text, f"What it left running goes on as job {job.id}. Use the job tool to read or kill it"
-                )
+            if process.alive:
+                fate = f"was stopped: {MAX_RUNNING_JOBS} jobs are running already"
+                if not self._full:
+                    closing.pop_all()
+                    job = self._adopt(call, command, process, output)
+                    job.reported = True
+                    fate = f"goes on as job {job.id}. Use the job tool to read or kill it"
+                text = with_footer(text, f"What it left running {fate}")
             if code:
                 return self._failure(call, process, text)
             # In `a; b` or `a | tail`, the exit code says nothing of `a`.

@@ -20,17 +20,7 @@ from treadle.tools.files.document import Document, Replacement, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import replacements
 from treadle.tools.files.patch import FilePatch, hunk_replacements, parse
-from treadle.tools.files.transaction import (
-    MAX_FILE_BYTES,
-    FileOperation,
-    MakeFolder,
-    Move,
-    Write,
-    commit,
-    contents,
-    missing,
-    status,
-)
+from treadle.tools.files.transaction import MAX_FILE_BYTES, MakeFolder, Move, Write, contents, missing, status
 
 if TYPE_CHECKING:
     from treadle.sandbox.runner_client import SandboxFiles
@@ -42,11 +32,13 @@ MAX_CHECKED_BYTES = 1 << 18
 
 
 class Changes:
+    """The steps and diffs of one call. The parameters of `write`, `edit` and `patch` are those of their tools."""
+
     def __init__(self, files: Files, disk: SandboxFiles, *, copying: bool = False) -> None:
         self.files, self.disk = files, disk
         self._copying = copying
         """Whether a move is a copy and a deletion, as it must be between file systems."""
-        self.steps: list[FileOperation] = []
+        self.steps: list[MakeFolder | Write | Move] = []
         self.diffs: list[Diff] = []
         self.found: dict[str, bytes] = {}
         """What is on the disk, by real path."""
@@ -56,27 +48,26 @@ class Changes:
         """What the editor holds, where that has not been saved. An edit starts from it, and so saves it."""
         self._folders: set[str] = set()
 
-    def write(self, name: str, content: str) -> str:
-        if name.endswith("/"):
-            raise ToolError(f"{name} names a folder. Write a file in it, and the folder is made too.")
-        path = self._real(name)
-        if (before := self._contents(path)) is None:
-            self._write(path, None, content.encode())
-            return f"Created {name}"
-        self._require_fresh(name, path)
-        self._write(path, before, Document(before).rewritten(content))
-        unseen = before and path in self.found and not self.files.has_stamp(path)
-        return f"Wrote {name}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
+    def write(self, path: str, content: str) -> str:
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
+        if (before := self._contents(real := self._real(path))) is None:
+            self._write(real, None, content.encode())
+            return f"Created {path}"
+        self._require_fresh(path, real)
+        self._write(real, before, Document(before).rewritten(content))
+        unseen = before and real in self.found and not self.files.has_stamp(real)
+        return f"Wrote {path}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
 
-    def edit(self, name: str, old: str, new: str, every: bool = False) -> str:
-        if not old and self._contents(self._real(name)) is None:
-            return self.write(name, new)
-        count = self.replace(name, lambda text: replacements(text, old, new, every=every))
-        return f"Edited {name}" + (f" in {count} places" if count > 1 else "")
+    def edit(self, path: str, old_text: str, new_text: str, replace_all: bool) -> str:
+        if not old_text and self._contents(self._real(path)) is None:
+            return self.write(path, new_text)
+        count = self.replace(path, lambda text: replacements(text, old_text, new_text, every=replace_all))
+        return f"Edited {path}" + (f" in {count} places" if count > 1 else "")
 
-    def patch(self, text: str) -> str:
+    def patch(self, patch: str) -> str:
         done = []
-        for section in parse(text):
+        for section in parse(patch):
             try:
                 done.append(self._section(section))
             except ToolError as error:
@@ -202,12 +193,12 @@ def apply_changes(files: Files, call: Call, plan: Planner) -> ToolResult:
         call.cancel.check()
         try:
             if changes.steps:
-                commit(disk, changes.steps, files.new_rescue_file())
+                files.commit(disk, changes.steps)
         except OSError as error:
             if error.errno != errno.EXDEV:  # only trying tells, since two mounts of one device count as two
                 raise
             summary = plan(changes := Changes(files, disk, copying=True))
-            commit(disk, changes.steps, files.new_rescue_file())
+            files.commit(disk, changes.steps)
     for path, data in changes.planned.items():
         if path in changes.found and files.is_stale(path, changes.found[path]):
             summary += f"\n{files.shown(path)} has other changes too, made since you last saw it."
@@ -216,11 +207,11 @@ def apply_changes(files: Files, call: Call, plan: Planner) -> ToolResult:
     return call.result(summary if changes.steps else "Nothing changed: the file was like that.", diffs=changes.diffs)
 
 
-def propose(call: Call, plan: Planner) -> list[Diff]:
+def propose(plan: Callable[..., str], call: Call) -> list[Diff]:
     """The diffs for a prompt. What they were made from is stamped, so that approval covers no later contents."""
     files = call.thread.feature(Files)
     with suppress(ToolError, SandboxUnavailable), files.disk(call) as disk:
-        plan(changes := Changes(files, disk))
+        plan(changes := Changes(files, disk), **call.arguments)
         for path, data in changes.found.items():
             if not files.has_stamp(path):
                 files.stamp(path, data)
@@ -229,10 +220,7 @@ def propose(call: Call, plan: Planner) -> list[Diff]:
 
 
 def precheck(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
-    """Raise now what a streaming call is sure to raise.
-
-    No rule has been applied to it yet, so this looks only at a file that the model has seen.
-    """
+    """Raise now what a streaming call is sure to raise. No rule has judged it, so only a file that was seen is read."""
     files = call.thread.feature(Files)
     if files.previewed == (key := f"{call.thread.state.steps} {call.id}"):
         return
@@ -243,17 +231,18 @@ def precheck(call: Call, name: str, plan: Callable[[Changes], object]) -> None:
             plan(Changes(files, disk))
 
 
-def check_write(changes: Changes, name: str, *, whole: bool) -> None:
-    """Raise `ToolError` if the planned change to a file, perhaps to the `whole` of it, looks like such a mistake."""
+def checked(plan: Planner, name: str, changes: Changes, *, whole: bool) -> str:
+    """The plan, refused if it replaces the `whole` of an unread file or breaks one, as a small model's often does."""
+    summary = plan(changes)
     for path, after in changes.planned.items():
         before = changes.found.get(path, b"")
         if whole and before and not changes.files.has_stamp(path):
             raise ToolError(f"Not written: {name} exists already. Read it first.")
         # A file that did not parse before may be in a dialect that is unknown here.
         if (error := _syntax_error(name, after or b"")) and not _syntax_error(name, before):
-            raise ToolError(
-                f"Not written: that would break {name} ({error}). Call write with the complete, corrected file."
-            )
+            advice = "Call write with the complete, corrected file."
+            raise ToolError(f"Not written: that would break {name} ({error}). {advice}")
+    return summary
 
 
 def _syntax_error(name: str, data: bytes) -> str | None:

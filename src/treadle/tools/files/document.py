@@ -50,7 +50,8 @@ class Document:
             self.raw = data[len(self._mark) :].decode(*self._codec)
         except UnicodeDecodeError:
             self.raw = "\0"
-        self._western = not (self._mark or self.raw.isascii()) and _looks_western(self.raw)
+        known = self._mark or self.raw.isascii()
+        self._western = not (known or re.search(NOT_WESTERN, self.raw)) and bool(re.search(ACCENT, self.raw))
         """Whether it is not UTF-8, and is taken for Windows-1252. If that is wrong, its bytes are still kept."""
         if self._western:
             self._codec = "cp1252", "surrogateescape"
@@ -92,10 +93,8 @@ class Document:
         try:
             return self._mark + raw.encode(*self._codec)
         except UnicodeEncodeError as error:
-            raise ToolError(
-                f"The file is not UTF-8, and Windows-1252 has no `{raw[error.start]}`. "
-                "Write it as an escape, or convert the file with iconv first."
-            ) from None
+            advice = "Write it as an escape, or convert the file with iconv first."
+            raise ToolError(f"The file is not UTF-8, and Windows-1252 has no `{raw[error.start]}`. {advice}") from None
 
     def _require_whole_words(self, replacements: Sequence[Replacement]) -> None:
         """Raise unless each foreign word is kept or removed whole, since where its characters begin is unknown."""
@@ -151,7 +150,3 @@ def readable(text: str) -> str:
 def clipped(line: str, width: int) -> str:
     """The line, cut to `width`, but never inside a word, since half a secret would not be known for one."""
     return line if len(line) <= width else re.sub(r"(?<![^\s'\"])[^\s'\"]*\Z", "", line[:width]) + "…"
-
-
-def _looks_western(raw: str) -> bool:
-    return not re.search(NOT_WESTERN, raw) and bool(re.search(ACCENT, raw))

@@ -18,7 +18,7 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
 from treadle.tools.files.document import Document, with_newlines
-from treadle.tools.files.transaction import recover
+from treadle.tools.files.transaction import FileOperation, commit, recover
 
 if TYPE_CHECKING:
     from treadle.sandbox.runner_client import SandboxFiles
@@ -30,11 +30,7 @@ class Files(Feature):
     """The files as a thread's tools reach them, and a stamp of each: its digest as the model last saw it."""
 
     def __init__(
-        self,
-        thread: ThreadContext,
-        sandbox: ThreadSandbox,
-        permissions: Permissions,
-        parent: Files | None,
+        self, thread: ThreadContext, sandbox: ThreadSandbox, permissions: Permissions, parent: Files | None
     ) -> None:
         super().__init__(thread)
         self.sandbox, self.permissions = sandbox, permissions
@@ -47,12 +43,12 @@ class Files(Feature):
         """From now on, read an editor's text for a file where `unsaved` gives one."""
         self._unsaved = unsaved
 
-    def new_rescue_file(self) -> Path:
-        """Where a transaction can keep what it replaces. An ephemeral thread makes no data folder."""
+    def commit(self, disk: SandboxFiles, steps: list[FileOperation]) -> None:
+        """Take every step or none. An ephemeral thread makes no data folder for the rescue file."""
         thread = self.thread
         usable = thread.journal_path or os.access(thread.folders.data, os.W_OK)
         folder = private_folder(thread.folders.data) if usable else self.sandbox.open().spool
-        return folder / f"{folder_key(thread.workspace)}-{os.urandom(6).hex()}.rescue"
+        commit(disk, steps, folder / f"{folder_key(thread.workspace)}-{os.urandom(6).hex()}.rescue")
 
     def before_turn(self, turn: Turn) -> None:
         if self._recovered or self.thread.parent or self.thread.sandbox_mode == "read-only":
@@ -95,9 +91,8 @@ class Files(Feature):
         try:
             return document.rewritten(text)
         except ToolError:
-            raise ToolError(
-                f"{self.shown(path)} has unsaved changes in the editor, and is not UTF-8. Ask the user to save it."
-            ) from None
+            problem = f"{self.shown(path)} has unsaved changes in the editor, and is not UTF-8."
+            raise ToolError(f"{problem} Ask the user to save it.") from None
 
     def allowed(self, call: Call, *, write: bool = False) -> Callable[[str], bool]:
         """A test for the files that a call may reach without naming them. The rules have judged what it names."""

@@ -24,13 +24,11 @@ SPACES = " \t\v\f\r\x1c\x1d\x1e\x1f\x85\u1680\u2000\u2001\u2028\u2029"
 MAX_NAMED_LINES = 8
 MAX_SHOWN_LINES = 30
 MAX_SHOWN_CHARS = 300
+MAX_REPLACEMENTS = 1_000_000
 MAX_COMPARED_LINES = 1000
 """How many of the lines that have one word of a missing line are looked at."""
 
 Tolerance = Callable[[str], str]
-
-NO_CHANGE = "old_text and new_text are the same, so nothing would change. Put the changed text in new_text."
-MAX_REPLACEMENTS = 1_000_000
 
 
 def plain(text: str) -> str:
@@ -50,15 +48,11 @@ def squeezed(text: str) -> str:
     return text
 
 
-def _but_for_the_end(line: str) -> str:
-    return plain(line).rstrip()
-
-
 def _but_for_spacing(line: str) -> str:
     return " ".join(plain(line).split())
 
 
-TOLERANCES: tuple[Tolerance, ...] = (str, _but_for_the_end, _but_for_spacing)
+TOLERANCES: tuple[Tolerance, ...] = (str, lambda line: plain(line).rstrip(), _but_for_spacing)
 """The tolerances, from the strictest. Two lines match if a tolerance makes the same of both."""
 
 
@@ -135,6 +129,18 @@ class LineIndex:
         tabs = " (indented with tabs)" if any(line.startswith("\t") for line in lines) else ""
         return f"at line {first + 1}{tabs}:\n" + readable("\n".join(clipped(line, MAX_SHOWN_CHARS) for line in lines))
 
+    def misindented(self, first: int, length: int) -> ToolError:
+        """The error for new lines whose indentation cannot be told from that of the old."""
+        advice = "Send the old and the new text again, indented exactly as the file is"
+        return ToolError(f"The indentation differs from the file's. {advice} {self.excerpt(first, length)}")
+
+    def spaces_among_tabs(self, start: int, end: int, old: Sequence[str], new: Sequence[str]) -> bool:
+        """Whether a model that has not seen the tabs at these lines adds the text's first ones indented with spaces."""
+        if not any(line.startswith("  ") for line in new) or any(line.startswith("\t") for line in (*old, *new)):
+            return False
+        only_tabs = "\n\t" in self.text and "\n  " not in self.text
+        return only_tabs and any(line.startswith("\t") for line in self.lines[start : end + 1])
+
     @cached_property
     def _squeezed(self) -> str:
         return squeezed(self.text)
@@ -173,21 +179,11 @@ def line_list(lines: Iterable[int]) -> str:
     return ", ".join(dict.fromkeys(numbers[:MAX_NAMED_LINES])) + (" and more" if len(numbers) > MAX_NAMED_LINES else "")
 
 
-class IndentMismatch(Exception):
-    """Raised when the indentation of the new lines cannot be told from that of the old."""
-
-    def explained(self, index: LineIndex, first: int, count: int) -> ToolError:
-        return ToolError(
-            "The indentation differs from the file's. Send the old and the new text again, "
-            f"indented exactly as the file is {index.excerpt(first, count)}"
-        )
-
-
 class Reindenter:
-    """Fits new lines to their place, where what the model sent as `old` is `real` in the file, line for line."""
+    """Fits new lines to their place, where what the model sent as `old` is `real` in the file, from line `first` on."""
 
-    def __init__(self, old: Sequence[str], real: Sequence[str]) -> None:
-        self._old, self._real = old, real
+    def __init__(self, index: LineIndex, first: int, old: Sequence[str], real: Sequence[str]) -> None:
+        self._index, self._first, self._old, self._real = index, first, old, real
         self._pairs = {(indent(sent), indent(line)) for sent, line in zip(old, real, strict=True) if line.strip()}
         """Each indentation as it was sent, with what it is in the file."""
         self._shifted = any(sent != found for sent, found in self._pairs)
@@ -214,12 +210,13 @@ class Reindenter:
         if not self._shifted:
             return sent
         known = dict(self._pairs)
-        if not len(known) == len(set(known.values())) == len(self._pairs):
-            raise IndentMismatch  # the model's levels and the file's do not pair off
-        return known[sent] if sent in known else _extrapolated(sent, known)
+        paired = len(known) == len(set(known.values())) == len(self._pairs)  # the model's levels with the file's
+        if not paired or (found := known[sent] if sent in known else _extrapolated(sent, known)) is None:
+            raise self._index.misindented(self._first, len(self._old))
+        return found
 
 
-def _extrapolated(sent: str, known: dict[str, str]) -> str:
+def _extrapolated(sent: str, known: dict[str, str]) -> str | None:
     """The indentation of a level that the old lines lack, if every known level is `sent width * scale + shift` wide."""
     from fractions import Fraction  # noqa: PLC0415
 
@@ -227,7 +224,7 @@ def _extrapolated(sent: str, known: dict[str, str]) -> str:
     alike = model_uses == file_uses
     (low, low_real), (high, high_real) = min(known.items()), max(known.items())
     if len(model_uses) > 1 or len(file_uses) > 1 or not (alike or high):
-        raise IndentMismatch
+        return None
     if low != high:
         scale = Fraction(len(high_real) - len(low_real), len(high) - len(low))
     else:
@@ -237,7 +234,7 @@ def _extrapolated(sent: str, known: dict[str, str]) -> str:
     regular = all(len(real) == len(level) * scale + shift for level, real in known.items())
     # Both shifted and scaled is more likely a first line that was copied without its indentation.
     if not regular or (alike and shift and scale != 1) or scale <= 0 or width < 0 or width % 1:
-        raise IndentMismatch
+        return None
     return file_uses.pop() * int(width)
 
 
@@ -245,17 +242,11 @@ def indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def brings_spaces_among_tabs(text: str, old: Sequence[str], new: Sequence[str]) -> bool:
-    """Whether a model that showed no sign of having seen the tabs adds the first lines indented with spaces."""
-    if not any(line.startswith("  ") for line in new) or any(line.startswith("\t") for line in (*old, *new)):
-        return False
-    return "\n\t" in text and "\n  " not in text
-
-
 def replacements(text: str, old: str, new: str, *, every: bool = False) -> list[Replacement]:
+    """What puts `new` in the place of `old`, by the strictest way of matching that finds it."""
     old, new = with_newlines(old).removeprefix("\ufeff"), with_newlines(new).removeprefix("\ufeff")
     if old == new:
-        raise ToolError(NO_CHANGE)
+        raise ToolError("old_text and new_text are the same, so nothing would change. Put the change in new_text.")
     if not old:
         if text:
             raise ToolError("old_text is empty. To add text, put a line beside it in both old_text and new_text.")
@@ -285,19 +276,17 @@ def _within_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Rep
         raise _ambiguous(map(index.line_at, starts))
     if len(starts) > MAX_REPLACEMENTS:
         raise ToolError(f"old_text occurs more than {MAX_REPLACEMENTS:,} times. Use sed in the shell.")
-    old_lines, new_lines = old.split("\n"), new.split("\n")
-    if starts and brings_spaces_among_tabs(text, old_lines, new_lines[1:]):
-        first = index.line_at(starts[0])
-        if any(line.startswith("\t") for line in index.lines[first : first + len(old_lines) + 1]):
-            raise IndentMismatch().explained(index, first, len(old_lines) + 1)
+    if not starts:
+        return []
+    old_lines, new_lines, first = old.split("\n"), new.split("\n"), index.line_at(starts[0])
+    if index.spaces_among_tabs(first, first + len(old_lines), old_lines, new_lines[1:]):
+        raise index.misindented(first, len(old_lines) + 1)
 
     def fitted(start: int) -> str:
-        return "\n".join(Reindenter(old_lines, text[start : start + len(old)].split("\n")).lines(new_lines))
+        real = text[start : start + len(old)].split("\n")
+        return "\n".join(Reindenter(index, first, old_lines, real).lines(new_lines))
 
-    try:
-        return [Replacement(start, start + len(old), new if exact else fitted(start)) for start in starts]
-    except IndentMismatch as mismatch:
-        raise mismatch.explained(index, index.line_at(starts[0]), len(old_lines)) from None
+    return [Replacement(start, start + len(old), new if exact else fitted(start)) for start in starts]
 
 
 def _occurrences(text: str, part: str, apart: bool) -> Iterator[int]:
@@ -310,7 +299,9 @@ def _occurrences(text: str, part: str, apart: bool) -> Iterator[int]:
 
 def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Replacement]:
     old_lines, new_lines = _without_margins(old.split("\n"), new.split("\n") if new else [])
-    for tolerance in TOLERANCES[1:] if old_lines else ():
+    if not old_lines:
+        return []
+    for tolerance in TOLERANCES[1:]:
         found = index.find(old_lines, tolerance)
         if not (firsts := list(found if every else islice(found, MAX_NAMED_LINES + 1))):
             continue
@@ -319,10 +310,7 @@ def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Repl
         result = []
         for first in firsts:
             end = first + len(old_lines)
-            try:
-                lines = Reindenter(old_lines, index.lines[first:end]).lines(new_lines)
-            except IndentMismatch as mismatch:
-                raise mismatch.explained(index, first, len(old_lines)) from None
+            lines = Reindenter(index, first, old_lines, index.lines[first:end]).lines(new_lines)
             stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(index.text))
             result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
         return result
@@ -365,7 +353,5 @@ def _without_margins(old: list[str], new: list[str]) -> tuple[list[str], list[st
 
 
 def _ambiguous(lines: Iterable[int]) -> ToolError:
-    return ToolError(
-        f"old_text matches more than once, at lines {line_list(lines)}. "
-        "Add nearby lines to old_text and new_text so that it matches once, or set replace_all."
-    )
+    advice = "Add nearby lines to old_text and new_text so that it matches once, or set replace_all."
+    return ToolError(f"old_text matches more than once, at lines {line_list(lines)}. {advice}")

@@ -1,15 +1,15 @@
 """What `read` shows of a file or a folder."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from treadle.base.images import SUFFIXES, image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image
+from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
 from treadle.tools.files.document import Document, clipped, readable
 from treadle.tools.files.files import Files
@@ -33,8 +33,7 @@ PATTERNS = {
     "c h cc cpp cxx hpp m sh bash": rf"{DEFINITION}|(?=\S){SIGNATURE}",
     "md markdown mdx": r"#{1,6} \S",
 }
-MAX_LINE_CHARS = 120
-
+MAX_OUTLINE_LINE_CHARS = 120
 MAX_LINES = 2000
 MAX_LINE_CHARACTERS = 2000
 NOTES = 300
@@ -48,9 +47,9 @@ def outline(name: str, lines: Sequence[str], budget: int) -> str:
         return ""
     defines = re.compile(pattern).match
     found = [
-        (len(indent(line)), f"{number}|{clipped(line, MAX_LINE_CHARS)}\n")
+        (len(indent(line)), f"{number}|{clipped(line, MAX_OUTLINE_LINE_CHARS)}\n")
         for number, line in enumerate(lines, 1)
-        if defines(line[: 2 * MAX_LINE_CHARS])
+        if defines(line[: 2 * MAX_OUTLINE_LINE_CHARS])
     ]
     text = ""
     for deepest in sorted({depth for depth, _ in found}, reverse=True):
@@ -60,59 +59,50 @@ def outline(name: str, lines: Sequence[str], budget: int) -> str:
 
 
 def view(call: Call, files: Files, name: str, offset: int | None, limit: int | None) -> str | Image:
-    room = files.thread.output_limit - NOTES
+    thread, room = call.thread, call.thread.output_limit - NOTES
     with files.disk(call) as disk:
         path = disk.resolve(files.absolute(name or "."))
         if (found := status(disk, path)) and stat.S_ISDIR(found.st_mode):
             entries = sorted(map(readable, disk.list(path)))
-            return _page(entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
+            return _page(thread, entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
         if (data := contents(disk, path)) is None:
             raise missing(disk, name, path)
     document = Document(edited := files.as_edited(path, data))
     if os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
-        image = _image(files, name, data)
+        image = _image(thread, name, data)
         files.stamp(path, data)
         return image
-    shown = _text(files, name, readable(document.text), offset, limit, room)
+    shown = _text(thread, name, readable(document.text), offset, limit, room)
     files.stamp(path, data)
     return shown if edited == data else f"{shown}\n[This is the editor's text, which has not been saved.]"
 
 
-def _image(files: Files, name: str, data: bytes) -> Image:
+def _image(thread: ThreadContext, name: str, data: bytes) -> Image:
     try:
         image = image_from_bytes(data, name)
     except ConfigError as error:
         if name.lower().endswith(SUFFIXES):
             raise ToolError(str(error)) from None
         raise ToolError(f"{name} is a binary file of {len(data):,} bytes. Look at it with a shell command.") from None
-    if not files.thread.model.images:
+    if not thread.model.images:
         raise ToolError(f"{name} is an image, and this model cannot see images.")
     return image
 
 
-def _text(files: Files, name: str, text: str, offset: int | None, limit: int | None, room: int) -> str:
+def _text(thread: ThreadContext, name: str, text: str, offset: int | None, limit: int | None, room: int) -> str:
     if not text:
         return "The file is empty."
     lines = text.removesuffix("\n").split("\n")
-    # Small models copy line numbers into their edits.
-    numbered = not files.thread.profile.brief
-    redact = files.thread.redact
-    if offset or limit or (len(lines) <= MAX_LINES and len(text) <= room):
-        return _page(lines, offset, limit, room, numbered=numbered, redact=redact)
-    if not (definitions := outline(name, lines, room * 2 // 3)):
-        return _page(lines, 1, None, room, numbered=numbered, redact=redact)
-    start = _page(lines, 1, 60, room // 3, numbered=numbered, redact=redact)
+    page = partial(_page, thread, lines, numbered=not thread.profile.brief)  # small models copy numbers into edits
+    fits = len(lines) <= MAX_LINES and len(text) <= room
+    if offset or limit or fits or not (definitions := outline(name, lines, room * 2 // 3)):
+        return page(offset, limit, room)
+    start = page(1, 60, room // 3)
     return f"{start}\n\nThe file is long, so here is its outline. Read a part with offset and limit.\n{definitions}"
 
 
 def _page(
-    lines: Sequence[str],
-    offset: int | None,
-    limit: int | None,
-    room: int,
-    *,
-    numbered: bool,
-    redact: Callable[[str], str] = str,
+    thread: ThreadContext, lines: Sequence[str], offset: int | None, limit: int | None, room: int, *, numbered: bool
 ) -> str:
     first = max(0, len(lines) + offset) if offset and offset < 0 else (offset or 1) - 1
     if first >= len(lines):
@@ -123,7 +113,7 @@ def _page(
     page: list[str] = []
     for number, line in enumerate(lines[first : first + count], first + 1):
         if len(line) > widest:  # a secret that is cut in two would no longer be known for one
-            line = f"{redact(line[: 2 * widest])[:widest]} [cut: the line has {len(line):,} characters]"
+            line = f"{thread.redact(line[: 2 * widest])[:widest]} [cut: the line has {len(line):,} characters]"
         line = f"{number}|{line}" if numbered else line
         if (room := room - len(line) - 1) < 0 and page:
             break

@@ -2,23 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
-from typing import Literal, NamedTuple
+from itertools import groupby, islice, takewhile
+from typing import Literal
 
 from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import Replacement
-from treadle.tools.files.matching import (
-    MAX_NAMED_LINES,
-    TOLERANCES,
-    IndentMismatch,
-    LineIndex,
-    Reindenter,
-    Tolerance,
-    brings_spaces_among_tabs,
-    line_list,
-)
+from treadle.tools.files.matching import MAX_NAMED_LINES, TOLERANCES, LineIndex, Reindenter, Tolerance, line_list
 
 HEADER = r"\*\*\* (?i:(Add File|Update File|Delete File|Move to)):[ \t]*(\S.*)"
 BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
@@ -112,13 +103,11 @@ def _section(group: list[Line]) -> FilePatch:
             if body:
                 raise _unexpected(*body[0], "no lines after `*** Delete File`")
             return FilePatch("delete", path)
-    section = FilePatch("update", path)
-    if body and (move := re.fullmatch(HEADER, body[0][1].rstrip())):
-        section.move_to, body = move[2], body[1:]
-    section.hunks = _hunks(body)
-    if not (section.move_to or any(hunk.changes for hunk in section.hunks)):
+    move = re.fullmatch(HEADER, body[0][1].rstrip()) if body else None
+    hunks = _hunks(body[1:] if move else body)
+    if not (move or any(hunk.changes for hunk in hunks)):
         raise ToolError(f"The patch changes nothing in {path}. Start old lines with `-` and new lines with `+`.")
-    return section
+    return FilePatch("update", path, move_to=move[2] if move else None, hunks=hunks)
 
 
 def _hunks(body: list[Line]) -> list[Hunk]:
@@ -148,45 +137,25 @@ def _unexpected(number: int, line: str, expected: str) -> ToolError:
     return ToolError(f"Line {number} of the patch is `{line[:100]}`. Expected {expected}.")
 
 
-class _LineChange(NamedTuple):
-    """A change in which lines `start` to `end` give way to `lines`."""
-
-    start: int
-    end: int
-    lines: list[str]
-
-
-class _Ambiguity(NamedTuple):
-    """A hunk that fits several places, and has been put at the first."""
-
-    hunk: int
-    places: list[int]
-    second_end: int
-    """Where it would end at the second."""
-
-
 def hunk_replacements(text: str, hunks: Sequence[Hunk]) -> list[Replacement]:
     index = LineIndex(text)
     index.look_up(line for hunk in hunks for line in (*hunk.anchors, *hunk.old))  # in one pass, not one a hunk
-    runs: list[_LineChange] = []
-    cursor = 0
-    ambiguity: _Ambiguity | None = None
+    found: list[Replacement] = []
+    cursor, ambiguity, second_end = 0, "", 0
     for number, sent in enumerate(hunks, 1):
         hunk = _without_stray_blank(index, sent, cursor)
         first, *others = places = _places(index, hunk, cursor, number)
         # A hunk that fits twice is still certain if the next one leaves it only the first place.
-        if ambiguity and ambiguity.second_end <= first:
+        if ambiguity and second_end <= first:
             break
-        changes = list(_line_changes(index, hunk, first))
-        runs += changes
-        cursor = changes[-1].end if changes else first + len(hunk.old)
-        ambiguity = _Ambiguity(number, places, others[0] + cursor - first) if others else None
+        found += _replacements(index, hunk, first)
+        last_context = list(takewhile(lambda line: line[0] == " ", reversed(hunk.lines))) if hunk.changes else []
+        cursor = first + len(hunk.old) - len(last_context)  # the next hunk may share that context
+        ambiguity = f"Hunk {number} matches more than once, at lines {line_list(places)}." if others else ""
+        second_end = others[0] + cursor - first if others else 0
     if ambiguity:
-        raise ToolError(
-            f"Hunk {ambiguity.hunk} matches more than once, at lines {line_list(ambiguity.places)}. "
-            "Add context lines, or name the enclosing function or class after `@@`."
-        )
-    return _as_offsets(index, runs)
+        raise ToolError(f"{ambiguity} Add context lines, or name the enclosing function or class after `@@`.")
+    return _within(text, found)
 
 
 def _without_stray_blank(index: LineIndex, hunk: Hunk, cursor: int) -> Hunk:
@@ -237,33 +206,23 @@ def _anchored(index: LineIndex, hunk: Hunk, start: int) -> int | None:
     return start
 
 
-def _line_changes(index: LineIndex, hunk: Hunk, first: int) -> Iterator[_LineChange]:
-    old = hunk.old
-    reindenter = Reindenter(old, index.lines[first : first + len(old)])
-    at = 0
+def _replacements(index: LineIndex, hunk: Hunk, first: int) -> Iterator[Replacement]:
+    """One replacement for each run of changed lines, in a hunk that begins at line `first`."""
+    old, end = hunk.old, first
+    reindenter = Reindenter(index, first, old, index.lines[first : first + len(old)])
     for kept, group in groupby(hunk.lines, lambda line: line[0] == " "):
         lines = list(group)
         added = [line[1:] for line in lines if line[0] == "+"]
-        start, at = at, at + len(lines) - len(added)
-        if kept:
-            continue
-        try:
-            new = reindenter.changed(start, at, added)
-            beside_tabs = any(line.startswith("\t") for line in index.lines[first + start : first + at + 1])
-            if beside_tabs and brings_spaces_among_tabs(index.text, old, new):
-                raise IndentMismatch
-        except IndentMismatch as mismatch:
-            raise mismatch.explained(index, first, len(old) + 1) from None
-        yield _LineChange(first + start, first + at, new)
+        start, end = end, end + len(lines) - len(added)
+        if not kept:
+            new = reindenter.changed(start - first, end - first, added)
+            if index.spaces_among_tabs(start, end, old, new):
+                raise index.misindented(first, len(old) + 1)
+            yield Replacement(index.offsets[start], index.offsets[end], "".join(line + "\n" for line in new))
 
 
-def _as_offsets(index: LineIndex, runs: list[_LineChange]) -> list[Replacement]:
-    """The changes by offset. A file keeps lacking a last newline, so a change there takes the one before it."""
-    text = index.text
-    result = [
-        Replacement(index.offsets[start], index.offsets[end], "".join(line + "\n" for line in lines))
-        for start, end, lines in runs
-    ]
+def _within(text: str, result: list[Replacement]) -> list[Replacement]:
+    """The replacements, for a file that keeps lacking a last newline: a change there takes the one before it."""
     if not result or result[-1].end <= len(text):
         return result
     start, _, new = result.pop()

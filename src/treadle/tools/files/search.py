@@ -20,8 +20,7 @@ WILD = "*?[{"
 TOKEN = r"(?:\*\*/)+|\*+|\[[!^]?[^]/]+\]|\\?."
 MAX_WILDCARDS = 8
 
-QUIET = ("--no-config", "--no-messages", "--no-ignore-messages")
-WALK = (*QUIET, "--hidden", "--glob=!.git", "--null")
+WALK = ("--no-config", "--no-messages", "--no-ignore-messages", "--hidden", "--glob=!.git", "--null")
 MATCH = ("--line-number", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview")
 MAX_FOUND = 10_000
 """The search stops here. What it has found is sorted, and the start of that is shown."""
@@ -66,10 +65,10 @@ def _expression(token: str) -> str:
 
 
 class Search:
+    """The search of one call."""
+
     def __init__(self, files: Files, call: Call) -> None:
-        self._call = call
-        self._files = files
-        self._thread = self._files.thread
+        self._files, self._call = files, call
         self._timed_out = False
 
     def names(self, pattern: str, path: str) -> str:
@@ -90,9 +89,7 @@ class Search:
             parts = ((name, *tail.split(":", 1)) for name, _, tail in (record.partition("\0") for record in records))
             hits = (hit for hit in parts if len(hit) == 3 and hit[1].isdecimal() and wanted(hit[0]))
             found = sorted((name, int(number), line) for name, number, line in islice(hits, MAX_FOUND))
-        shown = [
-            f"{self._files.shown(name)}:{number}:{self._clipped(line)}" for name, number, line in found[:MAX_SHOWN]
-        ]
+        shown = [f"{self._files.shown(name)}:{at}:{self._clipped(line)}" for name, at, line in found[:MAX_SHOWN]]
         return self._report(shown, len(found), "matches")
 
     def _root(self, name: str) -> str:
@@ -115,14 +112,13 @@ class Search:
         from shutil import which  # noqa: PLC0415
 
         program = [ripgrep] if (ripgrep := which("rg")) else [sys.executable, "-I", "-W", "ignore", finder.__file__]
-        command = [
-            *program,
-            *_options(root),
-            *(["--files"] if pattern is None else [*MATCH, "--regexp", pattern]),
-            root,
-        ]
-        sandbox = self._files.sandbox.open()
-        access = replace(self._call.access, dotenv=False)
+        command = [*program, *WALK]
+        if os.path.isfile(root):
+            command.append("--text")  # it was asked for by name, so a NUL in it must not hide its matches
+        elif not finder.in_repository(root):
+            command.append("--no-require-git")
+        command += ["--files", root] if pattern is None else [*MATCH, "--regexp", pattern, root]
+        sandbox, access = self._files.sandbox.open(), replace(self._call.access, dotenv=False)
         separator, pending = b"\0" if pattern is None else b"\n", b""
         with sandbox.spawn(command, access=access, stderr=True) as process:
             for data in process.output(self._call.cancel, SECONDS):
@@ -139,10 +135,10 @@ class Search:
         if len(line) <= MAX_SHOWN_CHARACTERS:
             return line
         # A secret that is cut in two would no longer be known for one.
-        return self._thread.redact(line)[:MAX_SHOWN_CHARACTERS] + " [cut]"
+        return self._call.thread.redact(line)[:MAX_SHOWN_CHARACTERS] + " [cut]"
 
     def _report(self, entries: list[str], total: int, noun: str) -> str:
-        room = self._thread.output_limit - 200
+        room = self._call.thread.output_limit - 200
         shown = [entry for entry in entries if (room := room - len(entry) - 1) >= 0]
         if len(shown) < total:
             count = f"{total:,} or more" if total == MAX_FOUND else f"{total:,}"
@@ -150,12 +146,6 @@ class Search:
         if self._timed_out:
             shown.append(f"[The search was stopped after {SECONDS} s. Narrow the path.]")
         return "\n".join(shown) or f"No {noun} found."
-
-
-def _options(root: str) -> list[str]:
-    if os.path.isfile(root):
-        return [*WALK, "--text"]  # it was asked for by name, so a NUL in it must not hide its matches
-    return [*WALK] if finder.in_repository(root) else [*WALK, "--no-require-git"]
 
 
 def _checked(pattern: str) -> str:

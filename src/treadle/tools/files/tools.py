@@ -1,19 +1,20 @@
 """The tools that read, search and change files."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec.structs import replace
 
 from treadle.base.config.settings import SMALL_WINDOW
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.messages import Diff, Image, ToolResult
+from treadle.kernel.messages import Image, ToolResult
 from treadle.kernel.provider import Request
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Tool
-from treadle.tools.files.changes import Changes, apply_changes, check_write, precheck, propose
+from treadle.tools.files.changes import Changes, Planner, apply_changes, checked, precheck, propose
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import require_match
 from treadle.tools.files.paging import view
@@ -21,21 +22,15 @@ from treadle.tools.files.patch import check_beginning, named_paths
 from treadle.tools.files.search import Search
 
 LONG_TEXT = 1500
-
-
-def _propose_write(call: Call) -> list[Diff]:
-    return propose(call, lambda changes: changes.write(call.arguments["path"], call.arguments["content"]))
+Copied = Annotated[str, "Copied from the file, without line numbers; must match once"]
+_propose_write, _propose_edit = partial(propose, Changes.write), partial(propose, Changes.edit)
+_propose_patch = partial(propose, Changes.patch)
 
 
 def _preview_write(call: Call) -> None:
     """Refuse a stale file before all of it is paid for. Once the content has begun, the path is whole."""
     if list(call.arguments) == ["path", "content"] and isinstance(path := call.arguments["path"], str):
         precheck(call, path, lambda changes: changes.write(path, ""))
-
-
-def _propose_edit(call: Call) -> list[Diff]:
-    given = [call.arguments[name] for name in ("path", "old_text", "new_text", "replace_all")]
-    return propose(call, lambda changes: changes.edit(*given))
 
 
 def _preview_edit(call: Call) -> None:
@@ -47,10 +42,6 @@ def _preview_edit(call: Call) -> None:
 
 def _patch_effects(call: Call) -> Effects:
     return Effects(tuple(named_paths(patch)) if isinstance(patch := call.arguments.get("patch"), str) else ())
-
-
-def _propose_patch(call: Call) -> list[Diff]:
-    return propose(call, lambda changes: changes.patch(call.arguments["patch"]))
 
 
 def _preview_patch(call: Call) -> None:
@@ -80,23 +71,12 @@ class FileTools(Feature):
     @tool(kind="edit", reach="paths", propose=_propose_write, preview=_preview_write)
     def write(self, call: Call, path: str, content: str) -> ToolResult:
         """Create a file and its folders, or replace all of a file."""
-        return apply_changes(self._files, call, lambda it: self._checked(it, it.write(path, content), path, whole=True))
+        return self._apply(call, lambda changes: changes.write(path, content), path, whole=True)
 
     @tool(kind="edit", reach="paths", propose=_propose_edit, preview=_preview_edit, advanced=("replace_all",))
-    def edit(
-        self,
-        call: Call,
-        path: str,
-        old_text: Annotated[str, "Copied from the file, without line numbers; must match once"],
-        new_text: str,
-        replace_all: bool = False,
-    ) -> ToolResult:
+    def edit(self, call: Call, path: str, old_text: Copied, new_text: str, replace_all: bool = False) -> ToolResult:
         """Replace old_text with new_text in a file."""
-
-        def plan(changes: Changes) -> str:
-            return self._checked(changes, changes.edit(path, old_text, new_text, replace_all), path, whole=False)
-
-        return apply_changes(self._files, call, plan)
+        return self._apply(call, lambda changes: changes.edit(path, old_text, new_text, replace_all), path, whole=False)
 
     @tool(kind="edit", reach="paths", effects=_patch_effects, propose=_propose_patch, preview=_preview_patch)
     def apply_patch(self, call: Call, patch: str) -> ToolResult:
@@ -132,15 +112,12 @@ class FileTools(Feature):
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
         """Hold `edit` back from a small model, which garbles most, until it meets a text too long to write again."""
-        if not (
-            self.thread.profile.brief and request.model.window <= SMALL_WINDOW and self.write.spec in request.tools
-        ):
-            return request
-        if any(len(result.output) >= LONG_TEXT for message in request.messages for result in message.results):
+        small = self.thread.profile.brief and request.model.window <= SMALL_WINDOW and self.write.spec in request.tools
+        outputs = (result.output for message in request.messages for result in message.results)
+        if not small or any(len(output) >= LONG_TEXT for output in outputs):
             return request
         return replace(request, tools=tuple(spec for spec in request.tools if spec != self.edit.spec))
 
-    def _checked(self, changes: Changes, summary: str, name: str, *, whole: bool) -> str:
-        if self.thread.profile.brief:
-            check_write(changes, name, whole=whole)
-        return summary
+    def _apply(self, call: Call, plan: Planner, name: str, *, whole: bool) -> ToolResult:
+        brief = self.thread.profile.brief
+        return apply_changes(self._files, call, partial(checked, plan, name, whole=whole) if brief else plan)

@@ -12,6 +12,7 @@ import stat
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,12 +24,9 @@ from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import readable
 
 if TYPE_CHECKING:
-    from io import FileIO
-
     from treadle.sandbox.runner_client import SandboxFiles
 
 MAX_FILE_BYTES = 64 << 20
-
 VERSION = 1
 _one_at_a_time = threading.Lock()
 """The lock that keeps one sub-agent from writing between another's check and its write."""

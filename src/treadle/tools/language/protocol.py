@@ -20,36 +20,28 @@ LANGUAGES = {
 """The languages whose name in the protocol is not their files' extension."""
 
 
-class _CamelCase(Struct, frozen=True, rename="camel"):
-    """A struct whose fields have the protocol's spelling in JSON."""
-
-
-class Position(_CamelCase, frozen=True, order=True):
+class Position(Struct, frozen=True, order=True):
     line: int
     character: int
 
-    @classmethod
-    def after(cls, line: int, prefix: str) -> "Position":
-        return cls(line, len(prefix.encode("utf-16-le")) // 2)
-
-    def offset(self, text: str, index: LineIndex) -> int:
+    def offset(self, index: LineIndex) -> int:
         if self.line >= len(index.lines):
-            return len(text)
+            return len(index.text)
         prefix = index.lines[self.line].encode("utf-16-le", "surrogatepass")[: 2 * self.character]
         return index.offsets[self.line] + len(prefix.decode("utf-16-le", "surrogatepass"))
 
 
-class Range(_CamelCase, frozen=True):
+class Range(Struct, frozen=True):
     start: Position
     end: Position
 
 
-class SourceLocation(_CamelCase, frozen=True):
+class SourceLocation(Struct, frozen=True):
     uri: str
     range: Range
 
 
-class Diagnostic(_CamelCase, frozen=True):
+class Diagnostic(Struct, frozen=True):
     range: Range
     message: str
     severity: int | None = None
@@ -60,33 +52,33 @@ class Diagnostic(_CamelCase, frozen=True):
         return {1: "error", 2: "warning"}.get(self.severity or 1, "")
 
 
-class PublishedDiagnostics(_CamelCase, frozen=True):
+class Published(Struct, frozen=True):
     uri: str
     diagnostics: list[Diagnostic]
     version: int | None = None
 
 
-class DiagnosticReport(_CamelCase, frozen=True):
+class DiagnosticReport(Struct, frozen=True):
     items: list[Diagnostic] = []
 
 
-class TextEdit(_CamelCase, frozen=True):
+class TextEdit(Struct, frozen=True, rename="camel"):
     range: Range
     new_text: str
 
 
-class Identifier(_CamelCase, frozen=True):
+class Identifier(Struct, frozen=True):
     uri: str
 
 
-class DocumentChange(_CamelCase, frozen=True):
+class DocumentChange(Struct, frozen=True, rename="camel"):
     """A change to one file. Without a `text_document`, it creates, moves or deletes a file."""
 
     text_document: Identifier | None = None
     edits: list[TextEdit] = []
 
 
-class WorkspaceEdit(_CamelCase, frozen=True):
+class WorkspaceEdit(Struct, frozen=True, rename="camel"):
     changes: dict[str, list[TextEdit]] | None = None
     document_changes: list[DocumentChange] | None = None
 
@@ -102,13 +94,9 @@ class WorkspaceEdit(_CamelCase, frozen=True):
 
 
 def as_replacements(text: str, edits: Sequence[TextEdit]) -> list[Replacement]:
-    index = LineIndex(text)
-    return [
-        Replacement(
-            edit.range.start.offset(text, index), edit.range.end.offset(text, index), with_newlines(edit.new_text)
-        )
-        for edit in sorted(edits, key=lambda edit: (edit.range.start, edit.range.end))
-    ]
+    index, ordered = LineIndex(text), sorted(edits, key=lambda edit: (edit.range.start, edit.range.end))
+    spans = ((edit.range.start.offset(index), edit.range.end.offset(index), edit.new_text) for edit in ordered)
+    return [Replacement(start, end, with_newlines(new)) for start, end, new in spans]
 
 
 def uri_of(path: str) -> str:
@@ -117,7 +105,3 @@ def uri_of(path: str) -> str:
 
 def path_of(uri: str) -> str:
     return os.fsdecode(unquote_to_bytes(urlsplit(uri).path))
-
-
-def extension_of(path: str) -> str:
-    return os.path.basename(path).rpartition(".")[2].lower()

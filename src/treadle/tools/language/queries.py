@@ -9,38 +9,35 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from treadle.base.access import SandboxUnavailable
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ToolError
-from treadle.runtime.tool import Call
+from treadle.kernel.errors import Cancelled, ToolError
+from treadle.kernel.messages import ToolResult
+from treadle.runtime.tool import Call, Proceed
 from treadle.tools.files.changes import Changes
 from treadle.tools.files.document import Document, Replacement, clipped, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import line_list
 from treadle.tools.files.transaction import contents
-from treadle.tools.language.protocol import (
-    Diagnostic,
-    Position,
-    SourceLocation,
-    TextEdit,
-    WorkspaceEdit,
-    as_replacements,
-    path_of,
-    uri_of,
-)
+from treadle.tools.language import protocol
+from treadle.tools.language.protocol import Diagnostic, Position, SourceLocation, TextEdit, WorkspaceEdit
 from treadle.tools.language.server import SECONDS, FileWatcher, LspClient
-
-MAX_STARTS = 3
 
 Problems = Mapping[str, Sequence[Diagnostic] | None]
 """By file. None where the server was too slow to say."""
 EDIT_SECONDS = 5
 """How long an edit waits for diagnostics, before it and again after."""
+MAX_STARTS = 3
+MAX_CHECKED_FILES = 10
 MAX_OPEN = 30
 MAX_LISTED = 100
 
 
 class ServerPool:
+    """A thread's language servers. Each starts when a file of its kind is first asked about."""
+
     def __init__(self, files: Files) -> None:
         self.files, self.thread = files, files.thread
         self.lock = threading.RLock()
@@ -57,9 +54,7 @@ class ServerPool:
     def server_for(self, path: str, cancel: CancelToken) -> LspClient:
         if not (name := self.name_for(path)):
             raise ToolError(f"No language server is configured for {path}. Use grep, or the project's own checks.")
-        if name not in self._running or not self._running[name].alive:
-            self._start(name, cancel)
-        return self._running[name]
+        return server if (server := self._running.get(name)) and server.alive else self._start(name, cancel)
 
     def close(self) -> None:
         while self._running:
@@ -69,7 +64,7 @@ class ServerPool:
         for server in self._running.copy().values():
             server.watch.stale = True
 
-    def _start(self, name: str, cancel: CancelToken) -> None:
+    def _start(self, name: str, cancel: CancelToken) -> LspClient:
         if dead := self._running.pop(name, None):
             dead.close()
         if self._starts[name] >= MAX_STARTS:
@@ -90,24 +85,43 @@ class ServerPool:
             self._running.pop(name, None)
             server.close()
             raise
+        return server
 
 
 class Queries:
     def __init__(self, call: Call, servers: ServerPool) -> None:
-        self._call, self._servers = call, servers
-        self._files = servers.files
+        self._call, self._servers, self._files = call, servers, servers.files
 
-    def problems(self, names: Sequence[str]) -> Problems:
-        """Of those files that exist."""
-        with self._servers.lock:
-            texts = {name: text for name in names if (text := self._text(name)) is not None}
-            opened = [(name, self._servers.server_for(name, self._call.cancel), self._real(name)) for name in texts]
-            for server in {server for _, server, _ in opened}:
-                self._refresh(server, but=[path for _, _, path in opened])
-            for name, server, path in opened:
-                server.tell(path, texts[name])
-            deadline = time.monotonic() + EDIT_SECONDS
-            return {name: server.diagnostics(path, self._call.cancel, deadline) for name, server, path in opened}
+    def checked(self, proceed: Proceed) -> ToolResult:
+        """The call's result, with the problems that it brings if it is an edit."""
+        call, traits = self._call, self._call.tool.traits
+        names = [path for path in call.paths if self._servers.name_for(path)] if traits.kind == "edit" else []
+        before = self._problems(names[:MAX_CHECKED_FILES]) if names else None
+        result = proceed(call)
+        if before is not None and result.status == "success":
+            news = new_problems(before, self._problems(names[:MAX_CHECKED_FILES]) or {})
+            heading = "Problems, which may be older than this edit" if None in before.values() else "New problems"
+            result = replace(result, output=f"{result.output}\n\n{heading}:\n{news}") if news else result
+        # The files that were checked are open, so their servers have their text.
+        if not traits.read_only and (traits.kind != "edit" or len(names) > MAX_CHECKED_FILES):
+            self._servers.expect_changes()
+        return result
+
+    def _problems(self, names: Sequence[str]) -> Problems | None:
+        """The problems of the files that exist, or None: no broken server or cancel may make a good edit fail."""
+        try:
+            with suppress(Cancelled), self._servers.lock:
+                texts = {name: text for name in names if (text := self._text(name)) is not None}
+                opened = [(name, self._servers.server_for(name, self._call.cancel), self._real(name)) for name in texts]
+                for server in {server for _, server, _ in opened}:
+                    self._refresh(server, but=[path for _, _, path in opened])
+                for name, server, path in opened:
+                    server.tell(path, texts[name])
+                deadline = time.monotonic() + EDIT_SECONDS
+                return {name: server.diagnostics(path, self._call.cancel, deadline) for name, server, path in opened}
+        except ToolError as error:
+            self._call.thread.warn_once(str(error))
+        return None
 
     def diagnostics(self, name: str) -> str:
         with self._servers.lock:
@@ -125,7 +139,7 @@ class Queries:
             found = server.request(method, asked, list[SourceLocation] | SourceLocation | None, self._call.cancel) or []
         several = [found] if isinstance(found, SourceLocation) else found
         allowed = self._files.allowed(self._call)
-        places = sorted({(other, at.range.start.line) for at in several if allowed(other := path_of(at.uri))})
+        places = sorted({(other, at.range.start.line) for at in several if allowed(other := protocol.path_of(at.uri))})
         lines_of = cache(lambda path: (self._text(path) or "").split("\n"))
         listed = [
             f"{self._files.shown(path)}:{at + 1}:{clipped(''.join(lines_of(path)[at : at + 1]), 300)}"
@@ -133,10 +147,10 @@ class Queries:
         ]
         return _with_the_rest(listed, len(places)) or f"The language server found nothing for `{symbol}`. Try grep."
 
-    def rename(self, changes: Changes, name: str, line: int, symbol: str, new_name: str) -> str:
+    def rename(self, changes: Changes, path: str, line: int, symbol: str, new_name: str) -> str:
         with self._servers.lock:
-            server, path = self._open(name)
-            asked = _place(server, path, line, symbol) | {"newName": new_name}
+            server, real = self._open(path)
+            asked = _place(server, real, line, symbol) | {"newName": new_name}
             edits = self._edits(server, asked)
             # A server may hold old text of a file that is not open, so open them all and ask again.
             if unopened := edits.keys() - server.open.keys():
@@ -151,10 +165,8 @@ class Queries:
         return f"Renamed {symbol} to {new_name} in {', '.join(sorted(map(self._files.shown, edits)))}"
 
     def _edits(self, server: LspClient, asked: object) -> dict[str, list[TextEdit]]:
-        answer: WorkspaceEdit | None = server.request(
-            "textDocument/rename", asked, WorkspaceEdit | None, self._call.cancel
-        )
-        if not (edits := answer.by_path() if answer else None):
+        answer = server.request("textDocument/rename", asked, WorkspaceEdit | None, self._call.cancel)
+        if not (edits := WorkspaceEdit.by_path(answer or WorkspaceEdit())):
             raise ToolError("The language server cannot rename that. Use grep and edit.")
         return edits
 
@@ -186,16 +198,15 @@ class Queries:
 
 
 def new_problems(before: Problems, after: Problems) -> str:
-    """An edit moves lines, so a problem is known by its words and not by its place."""
+    """A list of the problems that are new. An edit moves lines, so one is known by its words and not by its place."""
     listed = []
     for name, problems in after.items():
         known = Counter(_gist(problem) for problem in before.get(name) or ())
         for problem in sorted(problems or (), key=lambda problem: (problem.level, problem.range.start)):
             known[_gist(problem)] -= 1
             if problem.level and known[_gist(problem)] < 0:
-                listed.append(
-                    f"{name}:{problem.range.start.line + 1}: {problem.level}: {clipped(problem.message, 500)}"
-                )
+                line = problem.range.start.line + 1
+                listed.append(f"{name}:{line}: {problem.level}: {clipped(problem.message, 500)}")
     return _with_the_rest(listed[:MAX_LISTED], len(listed))
 
 
@@ -214,20 +225,17 @@ def _place(server: LspClient, path: str, line: int, symbol: str) -> dict[str, An
         others = line_list(at for at, text in enumerate(lines) if symbol and name.search(text))
         raise ToolError(f"`{symbol}` is not on line {line}." + (f" It is on lines {others}." if others else ""))
     column = found.start() + symbol.rfind(".") + 1  # of `module.name`, the name is meant
-    return {"textDocument": {"uri": uri_of(path)}, "position": Position.after(line - 1, lines[line - 1][:column])}
+    position = Position(line - 1, len(lines[line - 1][:column].encode("utf-16-le")) // 2)
+    return {"textDocument": {"uri": protocol.uri_of(path)}, "position": position}
 
 
 def _checked(server: LspClient, path: str, edits: Sequence[TextEdit], new_name: str, text: str) -> list[Replacement]:
     if path not in server.open or server.open[path].text != readable(text):
         raise ToolError(f"{path} changed during the rename, so no file was changed. Try again.")
-    found = as_replacements(text, edits)
+    found = protocol.as_replacements(text, edits)
     # Some servers count an emoji as one column, where the protocol says two. Their edits then land beside the name.
     if re.search("[\U00010000-\U0010ffff]", text):
         renamed = Document(Document(readable(text).encode()).replaced(found)).text
-        if _words(renamed) - _words(f"{text} {new_name} as"):
+        if set(re.findall(r"\w+", renamed)) - set(re.findall(r"\w+", f"{text} {new_name} as")):
             raise ToolError(f"The language server misplaced its edits in {path}, so none was made. Use grep and edit.")
     return found
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text))

@@ -16,15 +16,7 @@ from treadle.base.jsonrpc import METHOD_NOT_FOUND, Frame, Peer, RpcError
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.process import Process
-from treadle.tools.language.protocol import (
-    LANGUAGES,
-    Diagnostic,
-    DiagnosticReport,
-    PublishedDiagnostics,
-    extension_of,
-    path_of,
-    uri_of,
-)
+from treadle.tools.language.protocol import LANGUAGES, Diagnostic, DiagnosticReport, Published, path_of, uri_of
 from treadle.workspace.finder import walk_files
 
 CREATED, CHANGED, DELETED = 1, 2, 3
@@ -89,12 +81,10 @@ class OpenFile:
 
 class LspClient:
     def __init__(self, name: str, process: Process, watch: FileWatcher) -> None:
-        self.name = name
-        self.watch = watch
+        self.name, self.watch, self._process = name, watch, process
         self.open: dict[str, OpenFile] = {}
         """The open files by path, the most recently used last."""
         self.alive = True
-        self._process = process
         self._peer: Peer = Peer(self._send, lambda id: self._peer.notify("$/cancelRequest", {"id": id}))
         self._versions = count(1)
         self._pulls = False
@@ -113,11 +103,15 @@ class LspClient:
         self._peer.notify("initialized", {})
 
     def request(self, method: str, params: object, kind: Any, cancel: CancelToken, seconds: float = SECONDS) -> Any:
-        try:
-            return msgspec.convert(self._insist(method, params, cancel, seconds), kind)
-        except (RpcError, msgspec.ValidationError) as error:
-            complaint = "" if self.alive else self._stderr.text()
-            raise ToolError(f"The language server `{self.name}` failed: {error} {complaint}".strip()) from None
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return msgspec.convert(self._peer.request(method, params, cancel, seconds), kind)
+            except (RpcError, msgspec.ValidationError) as error:
+                if not (isinstance(error, RpcError) and error.code in NOT_NOW) or time.monotonic() > deadline:
+                    complaint = "" if self.alive else self._stderr.text()
+                    raise ToolError(f"The language server `{self.name}` failed: {error} {complaint}".strip()) from None
+            cancel.sleep(SETTLE)
 
     def tell(self, path: str, text: str | None, *, anew: bool = False) -> None:
         """Make the server's text of a file the given one, `anew` even if it is that already. None closes the file."""
@@ -134,7 +128,8 @@ class LspClient:
                 self._peer.notify("textDocument/didChange", change)
                 self._peer.notify("textDocument/didSave", {"textDocument": document})
             else:
-                language = LANGUAGES.get(extension_of(path), extension_of(path))
+                extension = os.path.basename(path).rpartition(".")[2].lower()
+                language = LANGUAGES.get(extension, extension)
                 opened = document | {"languageId": language, "version": version, "text": text}
                 self._peer.notify("textDocument/didOpen", {"textDocument": opened})
 
@@ -161,16 +156,6 @@ class LspClient:
     def close(self) -> None:
         self._process.close()
 
-    def _insist(self, method: str, params: object, cancel: CancelToken, seconds: float) -> Any:
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                return self._peer.request(method, params, cancel, seconds)
-            except RpcError as error:
-                if error.code not in NOT_NOW or time.monotonic() > deadline:
-                    raise
-            cancel.sleep(SETTLE)
-
     def _send(self, data: bytes) -> None:
         try:
             self._process.write(b"Content-Length: %d\r\n\r\n%b" % (len(data), data), timeout=SECONDS)
@@ -194,7 +179,7 @@ class LspClient:
         match frame:
             case Frame(method="textDocument/publishDiagnostics"):
                 with suppress(msgspec.ValidationError):
-                    news = msgspec.convert(frame.params, PublishedDiagnostics)
+                    news = msgspec.convert(frame.params, Published)
                     if (file := self.open.get(path_of(news.uri))) and news.version in (None, file.version):
                         file.diagnostics = news.diagnostics
                         file.published.set()

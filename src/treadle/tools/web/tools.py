@@ -16,9 +16,9 @@ class Web(Feature):
     @tool(kind="fetch", read_only=True, deferred=True, effects=lambda call: Effects(title=call.arguments["url"]))
     def fetch(self, call: Call, url: str) -> str | Image:
         """Download a web page from a URL (HTTP GET) and read it as Markdown. Also reads text, JSON and images."""
-        from treadle.tools.web.download import content_of, download
+        from treadle.tools.web.download import download
 
-        return content_of(download(call, self._permissions, url))
+        return download(call, self._permissions, url)
 
     @tool(kind="fetch", read_only=True, deferred=True, effects=lambda call: Effects(title=call.arguments["query"]))
     def web_search(self, call: Call, query: str) -> str:
