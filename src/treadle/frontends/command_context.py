@@ -49,7 +49,8 @@ class CommandContext(Protocol):
     def choose_model(self, problem: ConfigError) -> None:
         """Have the user give the thread a model that can be used, or raise `problem`."""
 
-    def choose_undo_scope(self, plan: Undo) -> UndoScope: ...
+    def choose_undo_scope(self, plan: Undo) -> UndoScope:
+        return UndoScope()
 
     def after_undo(self, prompt: str) -> None:
         """Follow up an undo. `prompt` is the user's message that it removed, if it went back to before a turn."""

@@ -1,28 +1,16 @@
 """The editor as one session sees it: what it can be told and asked, and its buffers."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct
 
-from treadle import (
-    Answer,
-    ApprovalRequested,
-    CancelToken,
-    ConfigError,
-    Event,
-    Image,
-    QuestionAsked,
-    SubAgentEvent,
-    Thread,
-)
+from treadle import Answer, ApprovalRequested, CancelToken, Event, QuestionAsked, SubAgentEvent, Thread
 from treadle.base.display import plain_text
-from treadle.base.images import image_from_bytes
 from treadle.base.jsonrpc import Frame, RpcError
 from treadle.events import Diff, PendingAnswer, ToolFinished, TurnStarted
 from treadle.frontends.acp import schema
@@ -31,57 +19,8 @@ from treadle.frontends.acp.schema import CallUpdate, Capabilities, PermissionOpt
 from treadle.frontends.phrases import CHOICES, fenced, longer_run_of_backticks
 
 MAX_TITLE_CHARS = 500
-
 T = TypeVar("T")
 KINDS: dict[str, schema.OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
-
-
-class PromptContent:
-    """The text and images of a prompt. A file is named where the user mentioned it, and its text follows."""
-
-    def __init__(self, blocks: Sequence[schema.Block], cwd: Path) -> None:
-        self.images: list[Image] = []
-        self._cwd = cwd
-        self._attached: list[str] = []
-        parts: list[str] = []
-        for part in filter(None, map(self._take, blocks)):
-            touching = parts and not (parts[-1][-1].isspace() or part[0].isspace())
-            parts.append(f"\n{part}" if touching else part)
-        self.words = "".join(parts)
-
-    def text(self, words: str) -> str:
-        return "\n\n".join([words, *self._attached])
-
-    def _take(self, block: schema.Block) -> str:
-        match block:
-            case schema.TextBlock():
-                return block.text
-            case schema.LinkBlock():
-                return self._mention(block.uri)
-            case schema.ImageBlock():
-                self.images.append(image_from_bytes(block.data))
-                return ""
-            case schema.ResourceBlock(resource=resource):
-                mention = self._mention(resource.uri)
-                if resource.text is not None:
-                    self._attached.append(f"{mention} holds:\n{fenced(resource.text)}")
-                elif (resource.mime_type or "").startswith("image/") and "svg" not in (resource.mime_type or ""):
-                    self.images.append(image_from_bytes(resource.blob, mention))
-                elif b"\0" in resource.blob:
-                    self._attached.append(f"{mention} is binary, so its contents are not shown.")
-                else:
-                    self._attached.append(f"{mention} holds:\n{fenced(resource.blob.decode('utf-8-sig', 'replace'))}")
-                return mention
-
-    def _mention(self, uri: str) -> str:
-        try:
-            parts = urlsplit(uri)
-        except ValueError as error:
-            raise ConfigError(f"{uri!r:.200} is not a URI: {error}.") from None
-        if parts.scheme != "file":
-            return uri
-        lines = f"#{parts.fragment}" if parts.fragment else ""
-        return f"@{unquote(parts.path).removeprefix(f'{self._cwd}/')}{lines}"
 
 
 def verbatim(text: str) -> schema.BlockContent:
@@ -104,10 +43,9 @@ def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, schema.DiffContent]]:
     head, *rest = re.split(r"(?m)^@@ -\S+ \+(\d+).*\n", diff.unified)
     for start, body in zip(rest[::2], rest[1::2], strict=True):
         lines = re.findall(r"(?m)^([ +-])(.*\n)(\\ No newline)?", body)
-        old, new = (
-            "".join(text[:-1] if unended else text for mark, text, unended in lines if mark != other) for other in "+-"
-        )
-        unchanged = next((index for index, (mark, _, _) in enumerate(lines) if mark != " "), 0)
+        signed = [(mark, text[:-1] if unended else text) for mark, text, unended in lines]
+        old, new = ("".join(text for mark, text in signed if mark != other) for other in "+-")
+        unchanged = next((index for index, (mark, _) in enumerate(signed) if mark != " "), 0)
         created = head.startswith("--- /dev/null")
         yield max(1, int(start) + unchanged), schema.DiffContent(str(cwd / diff.path), None if created else old, new)
 
@@ -141,7 +79,11 @@ class Client:
         self._pick(about, options, Answer("deny"), request.reply)
 
     def form(self, asked: QuestionAsked) -> None:
-        form = {"mode": "form", "message": asked.question, "requestedSchema": _form(asked.options)}
+        """Ask a question in a form where, as in the terminal, the user may pick an option or write their own."""
+        choice = {"type": "string", "title": "Choose", "enum": [*dict.fromkeys(asked.options)]}
+        answer = {"type": "string", "title": "Or write" if asked.options else "Answer"}
+        fields = {"choice": choice, "answer": answer} if asked.options else {"answer": answer}
+        form = {"mode": "form", "message": asked.question, "requestedSchema": {"type": "object", "properties": fields}}
         self._ask("elicitation/create", form, _filled_in, asked.reply)
 
     def buttons(self, asked: QuestionAsked, call_id: str) -> None:
@@ -179,14 +121,6 @@ class Client:
                 reply.send(read(None if response.error else response.result))
 
         self._asked[reply] = self._peer.ask(method, {"sessionId": self._session_id, **params}, answered)
-
-
-def _form(options: Sequence[str]) -> dict[str, Any]:
-    """The schema of a form in which, as in the terminal, the user may pick an option or write their own."""
-    if not options:
-        return {"type": "object", "properties": {"answer": {"type": "string", "title": "Answer"}}}
-    choice = {"type": "string", "title": "Choose", "enum": [*dict.fromkeys(options)]}
-    return {"type": "object", "properties": {"choice": choice, "answer": {"type": "string", "title": "Or write"}}}
 
 
 def _filled_in(result: object) -> str | None:

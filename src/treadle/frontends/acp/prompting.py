@@ -2,23 +2,70 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote, urlsplit
 
-from treadle import CancelToken, ConfigError, Mcp, Thread, TurnFinished, Undo
+from treadle import CancelToken, ConfigError, Image, Mcp, Thread
+from treadle.base.images import image_from_bytes
 from treadle.base.jsonrpc import INTERNAL_ERROR, RpcError
 from treadle.errors import Cancelled
 from treadle.events import Diff
 from treadle.extend import Turn
 from treadle.features import NoModel
-from treadle.frontends.acp.client import PromptContent
+from treadle.frontends.acp import schema
 from treadle.frontends.acp.rpc import RpcRequest
-from treadle.frontends.acp.schema import Block, CommandsUpdate
 from treadle.frontends.acp.session import Session
-from treadle.frontends.command_context import CommandContext, Option, UndoScope
+from treadle.frontends.command_context import CommandContext, Option
 from treadle.frontends.commands import PROMPT_WAIT, SHARED_COMMANDS, message_for, offered, split_command
 from treadle.frontends.phrases import fenced
 
 T = TypeVar("T")
+
+
+class PromptContent:
+    """The text and images of a prompt. A file is named where the user mentioned it, and its text follows."""
+
+    def __init__(self, blocks: Sequence[schema.Block], cwd: Path) -> None:
+        self.images: list[Image] = []
+        self._cwd = cwd
+        self.attached: list[str] = []
+        parts: list[str] = []
+        for part in filter(None, map(self._take, blocks)):
+            touching = parts and not (parts[-1][-1].isspace() or part[0].isspace())
+            parts.append(f"\n{part}" if touching else part)
+        self.words = "".join(parts)
+
+    def _take(self, block: schema.Block) -> str:
+        match block:
+            case schema.TextBlock():
+                return block.text
+            case schema.LinkBlock():
+                return self._mention(block.uri)
+            case schema.ImageBlock():
+                self.images.append(image_from_bytes(block.data))
+                return ""
+            case schema.ResourceBlock(resource=resource):
+                mention = self._mention(resource.uri)
+                if resource.text is not None:
+                    self.attached.append(f"{mention} holds:\n{fenced(resource.text)}")
+                elif (resource.mime_type or "").startswith("image/") and "svg" not in (resource.mime_type or ""):
+                    self.images.append(image_from_bytes(resource.blob, mention))
+                elif b"\0" in resource.blob:
+                    self.attached.append(f"{mention} is binary, so its contents are not shown.")
+                else:
+                    self.attached.append(f"{mention} holds:\n{fenced(resource.blob.decode('utf-8-sig', 'replace'))}")
+                return mention
+
+    def _mention(self, uri: str) -> str:
+        try:
+            parts = urlsplit(uri)
+        except ValueError as error:
+            raise ConfigError(f"{uri!r:.200} is not a URI: {error}.") from None
+        if parts.scheme != "file":
+            return uri
+        lines = f"#{parts.fragment}" if parts.fragment else ""
+        return f"@{unquote(parts.path).removeprefix(f'{self._cwd}/')}{lines}"
 
 
 class EditorContext(CommandContext):
@@ -51,9 +98,6 @@ class EditorContext(CommandContext):
             raise problem
         self._session.config.set("model", chosen)
 
-    def choose_undo_scope(self, plan: Undo) -> UndoScope:
-        return UndoScope()
-
     def after_undo(self, prompt: str) -> None:
         self._session.say("The model has forgotten what followed, though it may still show above.")
 
@@ -68,7 +112,7 @@ def announce(session: Session, *, wait: float = 0) -> None:
     ]
     if commands != session.commands:
         session.commands = commands
-        session.client.update(CommandsUpdate(commands))
+        session.client.update(schema.CommandsUpdate(commands))
 
 
 def introduce(session: Session) -> None:
@@ -82,10 +126,8 @@ def answer(session: Session, request: RpcRequest) -> str:
     """Run a prompt, send all its updates, and return its stop reason. A cancelled one never ends in an error."""
     try:
         return _run(session, request)
-    except Cancelled:
-        return "cancelled"
-    except Exception:
-        if request.cancel.cancelled:
+    except Exception as error:
+        if isinstance(error, Cancelled) or request.cancel.cancelled:
             return "cancelled"
         raise
     finally:
@@ -94,7 +136,7 @@ def answer(session: Session, request: RpcRequest) -> str:
 
 
 def _run(session: Session, request: RpcRequest) -> str:
-    content = PromptContent(request.param("prompt", list[Block]), session.thread.cwd)
+    content = PromptContent(request.param("prompt", list[schema.Block]), session.thread.cwd)
     request.cancel.check()
     latest = _latest_prompt(session.thread)
     if not (turn := _begin(EditorContext(session, request.cancel), content)):
@@ -104,7 +146,11 @@ def _run(session: Session, request: RpcRequest) -> str:
         request.under_way.set()
         result = turn.wait()
     request.cancel.check()
-    return _reason(result, kept=_latest_prompt(session.thread) != latest)
+    if result.stop == "error":
+        raise RpcError(INTERNAL_ERROR, result.error)
+    if result.stop == "refusal" and _latest_prompt(session.thread) != latest:
+        return "end_turn"  # a client takes `refusal` to mean that the prompt has left the history
+    return "max_turn_requests" if result.stop == "limit" else result.stop
 
 
 def _begin(context: EditorContext, content: PromptContent) -> Turn | None:
@@ -114,18 +160,7 @@ def _begin(context: EditorContext, content: PromptContent) -> Turn | None:
         return turn if isinstance(turn := command.run(context, words), Turn) else None
     text, images = message_for(context, content.words) or (content.words, [])
     context.ensure_model()
-    return context.thread.send(content.text(text), images=[*images, *content.images])
-
-
-def _reason(result: TurnFinished, *, kept: bool) -> str:
-    match result.stop:
-        case "error":
-            raise RpcError(INTERNAL_ERROR, result.error)
-        case "limit":
-            return "max_turn_requests"
-        case "refusal" if kept:  # a client takes `refusal` to mean that the prompt has left the history
-            return "end_turn"
-    return result.stop
+    return context.thread.send("\n\n".join([text, *content.attached]), images=[*images, *content.images])
 
 
 def _latest_prompt(thread: Thread) -> str | None:

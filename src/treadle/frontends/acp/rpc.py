@@ -9,8 +9,16 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from treadle import CancelToken, ConfigError, TreadleError
-from treadle.base import jsonrpc
-from treadle.base.jsonrpc import Frame, Id, Peer, RpcError
+from treadle.base.jsonrpc import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    Frame,
+    Id,
+    Peer,
+    RpcError,
+)
 from treadle.errors import Cancelled
 
 MAX_UNSENT_BYTES = 1 << 20
@@ -88,7 +96,7 @@ class RpcRequest:
         try:
             return msgspec.convert(value, kind)
         except msgspec.ValidationError as error:
-            raise RpcError(jsonrpc.INVALID_PARAMS, f"{subject} wrong: {error}") from None
+            raise RpcError(INVALID_PARAMS, f"{subject} wrong: {error}") from None
 
     def end_earlier(self) -> None:
         for earlier in reversed(self.earlier):
@@ -112,9 +120,7 @@ class Dispatcher:
         """Take one message a line, until the input ends."""
         while line := incoming.readline(MAX_MESSAGE_BYTES + 1):
             if len(line) > MAX_MESSAGE_BYTES:
-                self._peer.respond(
-                    None, RpcError(jsonrpc.INVALID_REQUEST, f"A message may hold {MAX_MESSAGE_BYTES >> 20} MB.")
-                )
+                self._peer.respond(None, RpcError(INVALID_REQUEST, f"A message may hold {MAX_MESSAGE_BYTES >> 20} MB."))
                 while line and not line.endswith(b"\n"):
                     line = incoming.readline(1 << 20)
             elif not line.isspace() and (frame := self._peer.receive(line.removeprefix(b"\xef\xbb\xbf"))):
@@ -124,13 +130,9 @@ class Dispatcher:
         if frame.id is msgspec.UNSET:
             self._notice(RpcRequest(None, frame.method or "", frame.params))
         elif not frame.method or frame.method not in self._methods:
-            self._peer.respond(
-                frame.id, RpcError(jsonrpc.METHOD_NOT_FOUND, f"There is no method {frame.method!r:.100}.")
-            )
+            self._peer.respond(frame.id, RpcError(METHOD_NOT_FOUND, f"There is no method {frame.method!r:.100}."))
         elif len(self._open) >= MAX_OPEN_REQUESTS:
-            self._peer.respond(
-                frame.id, RpcError(jsonrpc.INVALID_REQUEST, f"{MAX_OPEN_REQUESTS:,} requests are open already.")
-            )
+            self._peer.respond(frame.id, RpcError(INVALID_REQUEST, f"{MAX_OPEN_REQUESTS:,} requests are open already."))
         else:
             self._start(RpcRequest(frame.id, frame.method, frame.params))
 
@@ -187,11 +189,7 @@ class Dispatcher:
         except Cancelled:
             return RpcError(REQUEST_CANCELLED, "The request was cancelled.")
         except (TreadleError, OSError) as error:
-            return RpcError(
-                jsonrpc.INVALID_PARAMS if isinstance(error, ConfigError) else jsonrpc.INTERNAL_ERROR, str(error)
-            )
+            return RpcError(INVALID_PARAMS if isinstance(error, ConfigError) else INTERNAL_ERROR, str(error))
         except Exception as error:
             traceback.print_exc()
-            return RpcError(
-                jsonrpc.INTERNAL_ERROR, f"Treadle failed unexpectedly: {error!r}. Please report its stderr."
-            )
+            return RpcError(INTERNAL_ERROR, f"Treadle failed unexpectedly: {error!r}. Please report its stderr.")

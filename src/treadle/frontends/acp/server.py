@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import treadle
-from treadle import Agent, ConfigError, Thread
+from treadle import Agent, ConfigError
 from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
 from treadle.features import ThreadInfo, Threads, saved_threads
@@ -16,8 +16,7 @@ from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.prompting import announce, answer, introduce
 from treadle.frontends.acp.rpc import AUTH_REQUIRED, NOT_FOUND, ClientPeer, Method, RpcRequest
-from treadle.frontends.acp.schema import AuthMethod, Capabilities
-from treadle.frontends.acp.session import AgentPool, Session, SessionConfig, SharedAgent, absolute
+from treadle.frontends.acp.session import AgentPool, Session, absolute
 from treadle.frontends.acp.translator import EventTranslator
 
 VERSION = 1
@@ -31,7 +30,7 @@ CAPABILITIES = {
 PAGE = 100
 DONE = schema.AcpObject()
 LOGIN = "login", "Store a provider's key", "Anthropic, OpenAI, Google and others. It is typed in a terminal."
-FOUND = AuthMethod(
+FOUND = schema.AuthMethod(
     "found",
     "Use a key or a local model that is set up",
     "Run `treadle login` in a terminal, or start Ollama, LM Studio, llama.cpp or vLLM. Then choose this.",
@@ -56,7 +55,7 @@ class AcpServer:
             "session/set_title": self._set_title,
             "session/set_mode": self._set_mode,
             "session/set_config_option": self._set_option,
-            "session/prompt": self._prompt,
+            "session/prompt": lambda request: {"stopReason": answer(self._session(request), request)},
         }
 
     def close(self) -> None:
@@ -79,14 +78,7 @@ class AcpServer:
         return DONE
 
     def _new(self, request: RpcRequest) -> schema.SessionOptions:
-        def start(shared_agent: SharedAgent) -> Thread:
-            models = shared_agent.agent.models
-            # A download is offered, but never presumed.
-            if all(map(models.is_built_in, shared_agent.models)) and not models.usable():
-                raise no_model(shared_agent.agent)
-            return shared_agent.agent.thread(**shared_agent.settings)
-
-        session = self._open(request, start)
+        session = self._open(request)
         return schema.SessionOptions(session.config.all(), session.config.modes(), session.thread.id)
 
     def _load(self, request: RpcRequest) -> schema.SessionOptions:
@@ -107,24 +99,24 @@ class AcpServer:
             session.commands = []
             request.afterwards = partial(announce, session)
         else:
-            session = self._open(
-                request, lambda shared_agent: shared_agent.agent.resume(saved.id, **shared_agent.settings)
-            )
+            session = self._open(request, saved.id)
         return schema.SessionOptions(session.config.all(), session.config.modes())
 
-    def _open(self, request: RpcRequest, get_thread: Callable[[SharedAgent], Thread]) -> Session:
+    def _open(self, request: RpcRequest, thread_id: str = "") -> Session:
+        """A session on a saved thread, or on a new one."""
         shared_agent = self._agents.enter(place := request.params(schema.Place))
         try:
-            models = shared_agent.models
-            thread = get_thread(shared_agent)
+            agent, settings, models = shared_agent.agent, shared_agent.settings, shared_agent.models
+            # A download is offered, but never presumed.
+            if not thread_id and all(map(agent.models.is_built_in, models)) and not agent.models.usable():
+                raise no_model(agent)
+            thread = agent.resume(thread_id, **settings) if thread_id else agent.thread(**settings)
         except BaseException:
             self._agents.leave(shared_agent)
             raise
         request.session_id = thread.id  # so that requests about it wait until it has started
         client = Client(self._peer, self._offers, thread.id)
-        session = self._sessions[thread.id] = Session(
-            thread, client, SessionConfig(thread, models), shared_agent, place
-        )
+        session = self._sessions[thread.id] = Session(thread, client, models, shared_agent, place)
         request.afterwards = lambda: session.start(introduce)
         return session
 
@@ -174,9 +166,6 @@ class AcpServer:
         config.set(request.param("configId", str), request.param("value", str))
         return schema.SessionOptions(config.all())
 
-    def _prompt(self, request: RpcRequest) -> object:
-        return {"stopReason": answer(self._session(request), request)}
-
     def _session(self, request: RpcRequest) -> Session:
         id = request.param("sessionId", str)
         if not (session := self._sessions.get(id)):
@@ -201,12 +190,12 @@ def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def auth_methods(offers: Capabilities) -> list[AuthMethod]:
+def auth_methods(offers: schema.Capabilities) -> list[schema.AuthMethod]:
     if offers.terminal_auth:
-        return [AuthMethod(*LOGIN, "terminal", ["--login"]), FOUND]
+        return [schema.AuthMethod(*LOGIN, "terminal", ["--login"]), FOUND]
     if offers.older_terminal_auth:  # here the agent names the whole command
         command = {"command": sys.executable, "args": ["-P", "-m", "treadle", "login"], "label": "Treadle login"}
-        return [AuthMethod(*LOGIN, meta={"terminal-auth": command}), FOUND]
+        return [schema.AuthMethod(*LOGIN, meta={"terminal-auth": command}), FOUND]
     return [FOUND]
 
 

@@ -15,10 +15,11 @@ from treadle.events import BaseEvent, Compacted, PendingAnswer, SettingsChanged
 from treadle.features import Files
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Buffers, Client
+from treadle.frontends.acp.schema import ConfigOption, ConfigValue, Place
 from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
 
 UNSET = "default"
-NO_MODEL = schema.ConfigValue("none", "Choose a model")
+NO_MODEL = ConfigValue("none", "Choose a model")
 PAUSE = 0.02
 """Seconds between bursts of updates. No eye sees it, and quick steps then cost few messages."""
 
@@ -26,7 +27,7 @@ PAUSE = 0.02
 class SharedAgent:
     """The agent, and so the processes, of the sessions in one folder with the same settings and MCP servers."""
 
-    def __init__(self, agent: Agent, place: schema.Place) -> None:
+    def __init__(self, agent: Agent, place: Place) -> None:
         self.agent = agent
         self.users = 0
         servers = {
@@ -37,13 +38,10 @@ class SharedAgent:
         roots = [str(absolute(folder)) for folder in place.additional_directories or ()]
         self.settings: dict[str, Any] = {"mcp_servers": servers, "writable_roots": roots}
         """What the client adds to each thread."""
+        self.identity = agent.cwd, agent.settings, self.settings
         self._models: list[str] = []
         self._keys: dict[str, str] = {}
         self._finding = threading.Lock()
-
-    @property
-    def identity(self) -> object:
-        return self.agent.cwd, self.agent.settings, self.settings
 
     @property
     def models(self) -> list[str]:
@@ -60,7 +58,7 @@ class AgentPool:
         self._open: list[SharedAgent] = []
         self._lock = threading.Lock()
 
-    def enter(self, place: schema.Place) -> SharedAgent:
+    def enter(self, place: Place) -> SharedAgent:
         """The agent for a place. Settings are read each time, so that a change needs no restart of the editor."""
         fresh = SharedAgent(self._make_agent(absolute(place.cwd)), place)
         with self._lock:
@@ -129,27 +127,20 @@ class SessionConfig:
         modes = [schema.Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
         return schema.Modes(current if current in known else (current or UNSET).lower(), modes)
 
-    def all(self) -> list[schema.ConfigOption]:
+    def all(self) -> list[ConfigOption]:
         modes = self.modes()
-        kinds = [schema.ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
+        kinds = [ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
         effort = self._wanted.get("effort", self._thread.settings.effort) or UNSET
-        efforts = [schema.ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
-        return [
-            schema.ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
-            self._model_option(),
-            schema.ConfigOption("effort", "Effort", "thought_level", effort, efforts),
-        ]
-
-    def _model_option(self) -> schema.ConfigOption:
-        try:
+        efforts = [ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
+        model, models = NO_MODEL, [ConfigValue(name, name) for name in self._models]
+        with suppress(ConfigError):
             name = self._wanted.get("model") or self._thread.model.id
-            current = schema.ConfigValue(name, name)
-        except ConfigError:
-            current = NO_MODEL
-        items = [schema.ConfigValue(name, name) for name in self._models]
-        return schema.ConfigOption(
-            "model", "Model", "model", current.value, items if current in items else [current, *items]
-        )
+            model = ConfigValue(name, name)
+        return [
+            ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
+            ConfigOption("model", "Model", "model", model.value, models if model in models else [model, *models]),
+            ConfigOption("effort", "Effort", "thought_level", effort, efforts),
+        ]
 
 
 class Marker(BaseEvent, frozen=True):
@@ -157,11 +148,9 @@ class Marker(BaseEvent, frozen=True):
 
 
 class Session:
-    def __init__(
-        self, thread: Thread, client: Client, config: SessionConfig, shared_agent: SharedAgent, place: schema.Place
-    ) -> None:
-        self.thread, self.client, self.shared_agent, self.place = thread, client, shared_agent, place
-        self.config = config
+    def __init__(self, thread: Thread, client: Client, models: list[str], agent: SharedAgent, place: Place) -> None:
+        self.thread, self.client, self.shared_agent, self.place = thread, client, agent, place
+        self.config = SessionConfig(thread, models)
         self.commands: list[dict[str, object]] = []
         """The commands that the client last heard of."""
         self.closing = CancelToken()

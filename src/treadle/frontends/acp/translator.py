@@ -1,35 +1,17 @@
 """Turns a thread's events into a session's updates and prompts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle import ApprovalRequested, Event, Image, QuestionAsked, SubAgentEvent, TextDelta, Thread, TurnFinished
-from treadle.events import (
-    BaseEvent,
-    Compacted,
-    Diff,
-    MessageAdded,
-    MessageRemoved,
-    PendingAnswer,
-    PlanUpdated,
-    Preparing,
-    ReasoningDelta,
-    Retrying,
-    Text,
-    TitleChanged,
-    ToolFinished,
-    ToolStarted,
-    ToolUpdated,
-    UsageUpdated,
-    Warned,
-)
+from treadle import Event, Image, Thread, events
+from treadle.events import BaseEvent, Diff, PendingAnswer, Text
 from treadle.features import conversation
 from treadle.frontends import phrases
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client, hunks, label, verbatim
-from treadle.frontends.acp.schema import TextBlock
+from treadle.frontends.acp.schema import BlockContent, CallLocation, CallStart, DiffContent, TextBlock
 from treadle.frontends.recall import events_of
 
 LIVE_TAIL = 4_000
@@ -42,22 +24,20 @@ class Said(BaseEvent, frozen=True):
     markdown: str
 
 
-def up_to_date(events: Sequence[Event]) -> list[Event]:
+def up_to_date(burst: Sequence[Event]) -> Iterator[Event]:
     """The events without the live output of calls that have ended, and with only the latest usage."""
-    ended = {event.id for event in events if isinstance(event, ToolFinished)}
-    usage = next((event for event in reversed(events) if isinstance(event, UsageUpdated)), None)
-    return [
-        event
-        for event in events
-        if not (isinstance(event, ToolUpdated) and event.id in ended)
-        and not (isinstance(event, UsageUpdated) and event is not usage)
-    ]
+    ended = {event.id for event in burst if isinstance(event, events.ToolFinished)}
+    usage = next((event for event in reversed(burst) if isinstance(event, events.UsageUpdated)), None)
+    for event in burst:
+        overtaken = isinstance(event, events.UsageUpdated) and event is not usage
+        if not (overtaken or (isinstance(event, events.ToolUpdated) and event.id in ended)):
+            yield event
 
 
 class EventTranslator:
     def __init__(self, client: Client, cwd: Path) -> None:
         self._client, self._cwd = client, cwd
-        self._running: dict[str, ToolStarted] = {}
+        self._running: dict[str, events.ToolStarted] = {}
         self._tails: dict[str, str] = {}
         self._stand_ins: dict[str, PendingAnswer[Any]] = {}
         self._streaming = self._preparing = False
@@ -68,40 +48,40 @@ class EventTranslator:
         update = self._client.update
         self._end_stand_ins()
         match event:
-            case TextDelta():
+            case events.TextDelta():
                 self._write(event.text, anew=not self._streaming)
                 self._streaming = True
-            case ReasoningDelta():
+            case events.ReasoningDelta():
                 update(schema.ThoughtChunk(TextBlock(event.text)))
-            case MessageAdded():
+            case events.MessageAdded():
                 self._streaming = False
-            case MessageRemoved() if self._streaming:
+            case events.MessageRemoved() if self._streaming:
                 self._say(f"*{phrases.BROKE_OFF}*")
             case Said():
                 self._say(event.markdown)
-            case ToolStarted() | ToolUpdated() | ToolFinished() | SubAgentEvent():
+            case events.ToolStarted() | events.ToolUpdated() | events.ToolFinished() | events.SubAgentEvent():
                 self._follow_call(event)
-            case ApprovalRequested() if event.reply.open:
+            case events.ApprovalRequested() if event.reply.open:
                 self._approve(event)
-            case QuestionAsked() if event.reply.open:
+            case events.QuestionAsked() if event.reply.open:
                 self._question(event)
-            case PlanUpdated():
+            case events.PlanUpdated():
                 steps = [{"content": step.step, "status": step.status, "priority": "medium"} for step in event.steps]
                 update(schema.PlanUpdate(steps))
-            case UsageUpdated():
+            case events.UsageUpdated():
                 self._client.usage(event.context_tokens, event.window, event.total.cost)
-            case TitleChanged():
+            case events.TitleChanged():
                 update(schema.TitleUpdate(event.title))
-            case Warned():
+            case events.Warned():
                 self._notice("warning", event.message)
-            case Retrying():
+            case events.Retrying():
                 self._notice("warning", f"{event.reason} Trying again in {event.seconds:.0f} s.")
-            case Preparing() if not self._preparing:
+            case events.Preparing() if not self._preparing:
                 self._preparing = True
                 self._notice("info", event.message)
-            case Compacted():
+            case events.Compacted():
                 self._notice("info", phrases.compacted(event))
-            case TurnFinished():
+            case events.TurnFinished():
                 self._conclude(event)
 
     def replay(self, thread: Thread) -> None:
@@ -123,9 +103,9 @@ class EventTranslator:
                         update(schema.UserChunk(schema.ImageBlock(item.data, item.media_type)))
                 after_prompt = True
         if thread.state.messages:
-            self.tell(TitleChanged(thread.title))
+            self.tell(events.TitleChanged(thread.title))
         if plan := thread.plan:
-            self.tell(PlanUpdated(plan))
+            self.tell(events.PlanUpdated(plan))
 
     def settle(self) -> None:
         """Reset, once a prompt has had its whole answer."""
@@ -133,7 +113,7 @@ class EventTranslator:
         self._client.withdraw()
         self._after_text = self._streaming = self._preparing = False
 
-    def _conclude(self, result: TurnFinished) -> None:
+    def _conclude(self, result: events.TurnFinished) -> None:
         for id in self._running.keys() - self._stand_ins.keys():
             self._end_call(id, "failed", None)
         if result.stop != "error" and (problem := result.error or phrases.STOPS.get(result.stop)):
@@ -142,26 +122,25 @@ class EventTranslator:
     def _follow_call(self, event: Event, agent: str = "") -> None:
         """Relay a call's event. A sub-agent's appear beside the thread's own, under ids that cannot clash with them."""
         match event:
-            case SubAgentEvent():
+            case events.SubAgentEvent():
                 self._follow_call(event.event, f"{event.thread_id}/")
-            case ToolStarted():
+            case events.ToolStarted():
                 self._start_call(agent + event.id, event)
-            case ToolUpdated() if (id := agent + event.id) in self._running:
+            case events.ToolUpdated() if (id := agent + event.id) in self._running:
                 self._tails[id] = tail = (self._tails.get(id, "") + event.text)[-LIVE_TAIL:]
                 self._client.update(schema.CallUpdate(id, content=[verbatim(tail)]))
-            case ToolFinished() if (id := agent + event.id) in self._running:
+            case events.ToolFinished() if (id := agent + event.id) in self._running:
                 self._client.withdraw()
                 self._end_call(id, "completed" if event.status == "success" else "failed", event)
 
-    def _start_call(self, id: str, call: ToolStarted) -> None:
+    def _start_call(self, id: str, call: events.ToolStarted) -> None:
         self._running[id], self._after_text = call, False
         title = label("" if call.kind == "execute" and call.title else call.name, call.title, call.kind)
-        places = [schema.CallLocation(self._absolute(path)) for path in call.paths]
-        self._client.update(
-            schema.CallStart(id, "in_progress", title, call.name, call.kind, None, places, call.arguments)
-        )
+        paths = (os.path.join(self._cwd, os.path.expanduser(path.replace("\0", ""))) for path in call.paths)
+        places = [CallLocation(os.path.normpath(path)) for path in paths]
+        self._client.update(CallStart(id, "in_progress", title, call.name, call.kind, None, places, call.arguments))
 
-    def _end_call(self, id: str, status: schema.CallStatus, result: ToolFinished | None) -> None:
+    def _end_call(self, id: str, status: schema.CallStatus, result: events.ToolFinished | None) -> None:
         del self._running[id]
         self._tails.pop(id, None)
         content, places = self._changes(result.diffs if result else ())
@@ -169,13 +148,11 @@ class EventTranslator:
             content.append(verbatim(result.output))
         self._client.update(schema.CallUpdate(id, status, content=content, locations=places or None))
 
-    def _changes(
-        self, diffs: Sequence[Diff]
-    ) -> tuple[list[schema.BlockContent | schema.DiffContent], list[schema.CallLocation]]:
+    def _changes(self, diffs: Sequence[Diff]) -> tuple[list[BlockContent | DiffContent], list[CallLocation]]:
         found = [each for diff in diffs for each in hunks(diff, self._cwd)]
-        return [hunk for _, hunk in found], [schema.CallLocation(hunk.path, line) for line, hunk in found]
+        return [hunk for _, hunk in found], [CallLocation(hunk.path, line) for line, hunk in found]
 
-    def _approve(self, request: ApprovalRequested) -> None:
+    def _approve(self, request: events.ApprovalRequested) -> None:
         id = self._call_for(request.call_id, request.reply, request.tool)
         content, places = self._changes(request.diffs)
         call = self._running[id]
@@ -186,7 +163,7 @@ class EventTranslator:
         about = schema.CallUpdate(id, None, title, call.name, call.kind, [verbatim(words), *content], places or None)
         self._client.approve(request, about)
 
-    def _question(self, asked: QuestionAsked) -> None:
+    def _question(self, asked: events.QuestionAsked) -> None:
         if self._client.offers.forms:
             self._client.form(asked)
         elif asked.options:
@@ -201,7 +178,7 @@ class EventTranslator:
             if call.id == call_id and tool in ("", call.name):
                 return id
         id = f"prompt/{os.urandom(6).hex()}"
-        self._start_call(id, ToolStarted(id, tool or "question", {}))
+        self._start_call(id, events.ToolStarted(id, tool or "question", {}))
         self._stand_ins[id] = reply
         return id
 
@@ -224,6 +201,3 @@ class EventTranslator:
     def _write(self, text: str, *, anew: bool) -> None:
         self._client.update(schema.AgentChunk(TextBlock(f"\n\n{text}" if anew and self._after_text else text)))
         self._after_text = True
-
-    def _absolute(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self._cwd, os.path.expanduser(path.replace("\0", ""))))

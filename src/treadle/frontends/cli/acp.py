@@ -2,20 +2,17 @@
 
 import argparse
 import os
-import sys
 import threading
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import BinaryIO
 
 from treadle import Agent
 from treadle.base.descriptors import allow_open_files
 from treadle.frontends.acp.rpc import CLOSING_SECONDS, ClientPeer, Dispatcher
 from treadle.frontends.acp.server import AcpServer
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import cancel_on_signals
 from treadle.frontends.cli.models import login_main
 
@@ -31,18 +28,15 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
+    """Serve until the client goes away, or a signal comes."""
     options = parser().parse_args(argv)
     if options.login:
         return login_main(["--cwd", options.cwd])
-    settings = shared.given_settings(options)
-    _serve(partial(Agent, interactive=True, personal=True, face="acp", **settings), options.cwd)
-    return 0
-
-
-def _serve(make_agent: Callable[[Path], Agent], folder: str) -> None:
-    """Serve until the client goes away, or a signal comes."""
+    make_agent = partial(Agent, interactive=True, personal=True, face="acp", **shared.given_settings(options))
     allow_open_files(OPEN_FILES)
-    incoming, outgoing = _take_streams()
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), shared.take_stdout()
+    with open(os.devnull, "rb") as nothing:  # whatever else reads stdin must not take the protocol's bytes
+        os.dup2(nothing.fileno(), 0)
     endings = SimpleQueue[None]()  # unlike an event, it is safe in a signal handler
 
     def listen() -> None:
@@ -52,20 +46,11 @@ def _serve(make_agent: Callable[[Path], Agent], folder: str) -> None:
             endings.put(None)
 
     peer = ClientPeer(outgoing, lambda: endings.put(None))
-    server = AcpServer(peer, make_agent, Path(folder))
+    server = AcpServer(peer, make_agent, Path(options.cwd))
     dispatcher = Dispatcher(peer, server.methods)
     with closing(server), closing(dispatcher):
         cancel_on_signals(lambda: endings.put(None))
         threading.Thread(target=listen, name="acp reader", daemon=True).start()
         endings.get()
     peer.drain(CLOSING_SECONDS)
-
-
-def _take_streams() -> tuple[BinaryIO, BinaryIO]:
-    """The protocol's two streams. From here on, whatever prints goes to stderr and whatever reads finds nothing."""
-    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return streams
+    return 0

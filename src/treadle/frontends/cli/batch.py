@@ -1,8 +1,6 @@
 """`treadle batch`: many tasks, each in its own copy of a repository."""
 
 import argparse
-import os
-import sys
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,9 +10,8 @@ import msgspec
 
 from treadle import Batch, CancelToken, ray_cluster, read_tasks
 from treadle.automation import TaskOutcome
-from treadle.base.display import plain_text
 from treadle.events import Usage
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import cancel_on_signals
 
 EXIT_CODES = {"error": 1, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}
@@ -40,46 +37,40 @@ def main(argv: list[str]) -> int:
     tasks = read_tasks(file := Path(options.cwd, options.tasks))
     caps = {"task_cost": options.task_cost, "task_tokens": options.task_tokens}
     batch = Batch(tasks, cwd=options.cwd, personal=True, **caps, **shared.given_settings(options))
-    results = _stdout_alone() if options.ray else sys.stdout.buffer
+    results = shared.take_stdout() if options.ray else None  # Ray prints its own news, such as a node's death
     if options.dry_run:
         for task in tasks:
-            _print_json(results, msgspec.structs.replace(task, line=0))
+            shared.print_json(msgspec.structs.replace(task, line=0), results)
         return 0
     folder = Path(options.cwd, options.out) if options.out else file.with_name(f"{file.stem}-results")
     cancel = CancelToken()
     with ray_cluster(options.ray) if options.ray else nullcontext() as executor:
         cancel_on_signals(cancel.cancel)
         show = BatchProgress(len(tasks), results).show
-        _say(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
+        shared.note(f"{len(tasks):,} tasks, {options.jobs} at a time. The results go to {folder}")
         outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=executor, cancel=cancel, show=show)
     counts = Counter[str](outcome.status for outcome in outcomes)
-    _say(f"{', '.join(f'{count:,} {status}' for status, count in counts.most_common())}. In all: {_price(batch.spent)}")
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+    shared.note(f"{tally}. In all: {_price(batch.spent)}")
     if counts["stopped"]:
-        _say("To go on, run it again" + ("." if cancel.cancelled else " with a higher --max-cost or --max-tokens."))
+        shared.note(f"To go on, run it again{'' if cancel.cancelled else ' with a higher --max-cost or --max-tokens'}.")
     elif not all(outcome.succeeded for outcome in outcomes):
-        _say("To redo the tasks that did not succeed, add --retry.")
+        shared.note("To redo the tasks that did not succeed, add --retry.")
     return 130 if cancel.cancelled else min((EXIT_CODES[s] for s in counts if s in EXIT_CODES), default=0)
-
-
-def _stdout_alone() -> BinaryIO:
-    """The real stdout. Whatever else is printed, such as Ray's news of a node's death, now goes to stderr."""
-    stream = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    return stream
 
 
 class BatchProgress:
     """Prints each outcome as JSON, and a line about it on stderr."""
 
-    def __init__(self, total: int, results: BinaryIO) -> None:
+    def __init__(self, total: int, results: BinaryIO | None) -> None:
         self._total, self._results, self._ended = total, results, 0
         self._warned: set[str] = set()
 
     def show(self, outcome: TaskOutcome, earlier: bool) -> None:
         self._ended += 1
-        _print_json(self._results, outcome)
+        shared.print_json(outcome, self._results)
         took = "in an earlier run" if earlier else f"{outcome.seconds:.1f} s, {_price(outcome.usage)}"
-        _say(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
+        shared.note(f"[{self._ended}/{self._total}] {outcome.status:7} {outcome.task.id} ({took})")
         if earlier:
             return
         flags = [f"Denied {denial.tool}. To allow it, add: {denial.flag}" for denial in outcome.denied if denial.flag]
@@ -87,17 +78,8 @@ class BatchProgress:
         self._warned.update(outcome.warnings)
         for remark in (outcome.error.partition("\n")[0], *warnings, outcome.tests_warning, *dict.fromkeys(flags)):
             if remark:
-                _say(f"    {remark}")
+                shared.note(f"    {remark}")
 
 
 def _price(usage: Usage) -> str:
     return f"{usage.total_tokens:,} tokens" + (f", ${usage.cost:.4f}" if usage.cost else "")
-
-
-def _print_json(stream: BinaryIO, value: object) -> None:
-    stream.write(msgspec.json.encode(value) + b"\n")
-    stream.flush()
-
-
-def _say(line: str) -> None:
-    print(plain_text(line), file=sys.stderr, flush=True)

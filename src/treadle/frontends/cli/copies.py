@@ -21,11 +21,12 @@ def run_in_copies(
     racing = options.attempts is not None or options.models
     if racing and options.worktree:
         raise ConfigError("Use --attempts, which applies the winner, or --worktree, which applies nothing.")
-    listeners = [show or _CopyProgress(agent, applies=racing).show, *([trace()] if options.verbose else [])]
+    show, tracer = show or _CopyProgress(agent, applies=racing).show, trace()
 
     def show_all(event: Event) -> None:
-        for listener in listeners:
-            listener(event)
+        show(event)
+        if options.verbose:
+            tracer(event)
 
     if not racing:
         return run_in_copy(agent, prompt, on_event=show_all, **turn)

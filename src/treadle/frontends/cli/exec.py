@@ -7,9 +7,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -17,7 +17,7 @@ from treadle import CancelToken, ConfigError, Event, Thread, TurnFinished
 from treadle.base.display import plain_text
 from treadle.base.images import load_image
 from treadle.events import TurnStarted
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.main import handle_endings
 from treadle.frontends.cli.progress import Progress, trace
 
@@ -34,9 +34,7 @@ def parser() -> argparse.ArgumentParser:
     made.usage = "%(prog)s [OPTIONS] [PROMPT]"
     add = made.add_argument
     add("prompt", nargs="*", metavar="PROMPT", help="piped input is added to it; omit it to finish an interrupted turn")
-    shared.add_thread_choice(made)
-    shared.add_settings(made)
-    add("--image", action="append", default=[], metavar="FILE", help="show the model this image")
+    shared.add_thread_options(made)
     add("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema")
     add("--worktree", action="store_true", help="work in a copy of the workspace, and save the changes as a patch")
     add("--attempts", type=int, metavar="N", help="race N copies, and apply the first that passes --until")
@@ -60,17 +58,23 @@ def main(argv: list[str]) -> int:
             cancel_on_signals(cancel.cancel)
             result = run_in_copies(agent, options, prompt, show, images=images, output=schema, cancel=cancel)
         else:
-            thread = shared.open_thread(agent, options)
+            if options.latest or options.resume is not None:
+                thread = agent.resume(options.resume, lift=options.lift)
+            else:
+                thread = agent.thread(ephemeral=options.ephemeral)
             ready_to_run(thread)
             if options.verbose:
                 thread.listen(trace())
             if show:
-                result = _shown(thread.stream(prompt, images=images, output=schema), show)
+                for event in thread.stream(prompt, images=images, output=schema):
+                    show(event)
+                result = cast(TurnFinished, event)  # a stream ends with it
             else:  # most events print nothing, so waking this worker for each would only slow the step
                 thread.listen(Progress(None if options.ephemeral else thread.cwd).show)
                 result = thread.send(prompt, images=images, output=schema).wait()
-        if not options.json:
-            _print_answer(result)
+        answer = result.text if result.value is None else msgspec.json.encode(result.value).decode()
+        if answer and not options.json:
+            print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
     return exit_code(result)
 
 
@@ -131,18 +135,11 @@ def _prompt(options: argparse.Namespace) -> str:
     return prompt
 
 
-def _shown(events: Iterable[Event], show: Callable[[Event], None]) -> TurnFinished:
-    for event in events:
-        show(event)
-    assert isinstance(event, TurnFinished)
-    return event
-
-
 def _piped_input() -> str:
     if sys.stdin.isatty():
         return ""
     if not select.select([sys.stdin], [], [], SILENT_STDIN)[0]:
-        print("treadle: waiting for stdin to end. If there is no input, add </dev/null.", file=sys.stderr, flush=True)
+        shared.note("treadle: waiting for stdin to end. If there is no input, add </dev/null.")
     data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
     if len(data) > MAX_INPUT_BYTES:
         raise ConfigError("Piped input may hold 10 MB. Put it in a file, and name that in the prompt.")
@@ -165,9 +162,3 @@ def _schema(file: Path) -> dict[str, Any]:
 def _print_json(event: Event) -> None:
     sys.stdout.buffer.write(event.to_json() + b"\n")
     sys.stdout.buffer.flush()
-
-
-def _print_answer(result: TurnFinished) -> None:
-    text = result.text if result.value is None else msgspec.json.encode(result.value).decode()
-    if text:
-        print(plain_text(text) if sys.stdout.isatty() else text, flush=True)

@@ -1,19 +1,24 @@
-"""`treadle export` and `treadle replay`, which both read a journal."""
+"""`treadle export`, `replay` and `usage`, which read journals."""
 
 import argparse
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from treadle import Agent, Checkpoints, ConfigError, Transcript, TreadleError, replay, save_replay
-from treadle.base.display import plain_text
+from treadle.automation import Spending, Tally
 from treadle.events import Diff
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.progress import Progress
 from treadle.frontends.export import FORMATS, export, format_of
+from treadle.frontends.phrases import as_columns
+
+HEADINGS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "COST")
+MAX_TITLE_CHARS = 36
 
 
 def parser() -> argparse.ArgumentParser:
@@ -30,11 +35,10 @@ def main(argv: list[str]) -> int:
     format = options.format or (format_of(output) if output else "markdown")
     with shared.open_agent(options, "export") as agent:
         transcript = Transcript(_chosen_journal(agent, options))
-        journal = transcript.journal
-        if output and output.exists() and output.samefile(journal):
+        if output and output.exists() and output.samefile(transcript.journal):
             raise ConfigError(f"{output} is the journal itself. Name another file.")
         with agent.thread(ephemeral=True, cwd=transcript.cwd if transcript.cwd.is_dir() else None) as blank:
-            document = export(journal, format, _changes(agent, transcript), blank.redact).encode()
+            document = export(transcript.journal, format, _changes(agent, transcript), blank.redact).encode()
     if output:
         with open(output, "wb", opener=partial(os.open, mode=0o600)) as stream:
             stream.write(document)
@@ -69,9 +73,8 @@ def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
 
 
 def replay_parser() -> argparse.ArgumentParser:
-    made = _journal_parser(
-        "replay", "Run a thread's replies again in a scratch copy, and show the results that differ."
-    )
+    description = "Run a thread's replies again in a scratch copy, and show the results that differ."
+    made = _journal_parser("replay", description)
     add = made.add_argument
     add("--files", type=Path, metavar="DIR", help="start from a copy of this folder, and not of the thread's own files")
     add("--ignore", action="append", default=[], metavar="REGEX", help="let text that matches differ")
@@ -88,9 +91,47 @@ def replay_main(argv: list[str]) -> int:
         journal = _chosen_journal(agent, options)
     if options.save:
         save_replay(journal, options.save, options.files)
-        print(plain_text(f"Saved. In a test: treadle.testing.assert_replays({str(options.save)!r})"))
+        shared.say(f"Saved. In a test: treadle.testing.assert_replays({str(options.save)!r})")
         return 0
     settings = shared.given_settings(options)
     report = replay(journal, files=options.files, ignore=options.ignore, on_warning=Progress(None).show, **settings)
-    print(plain_text(report.describe()))
+    shared.say(report.describe())
     return 1 if report.differences else 0
+
+
+def usage_parser() -> argparse.ArgumentParser:
+    made = shared.parser("usage", "Show tokens, cache hits and cost by thread, model and tool, for this folder.")
+    made.add_argument("--thread", metavar="ID", help="only this thread")
+    made.add_argument("--all", "-a", action="store_true", help="the threads of every folder")
+    made.add_argument("--days", type=float, metavar="N", help="only the last N days")
+    made.add_argument("--json", action="store_true", help="print one JSON object")
+    return made
+
+
+def usage_main(argv: list[str]) -> int:
+    options = usage_parser().parse_args(argv)
+    if options.days is not None and not options.days > 0:
+        raise ConfigError("--days must be a number above 0.")
+    with shared.open_agent(options, "exec") as agent:
+        saved = agent.threads
+    chosen = [saved.get(options.thread)] if options.thread else saved.list(everywhere=options.all)
+    spending = Spending.of(saved, chosen, 0 if options.days is None else time.time() - options.days * 86_400)
+    if options.json:
+        shared.print_json(spending)
+    elif not spending.total.requests:
+        print("No requests were found." + ("" if options.all else " --all looks in every folder."))
+    else:
+        labels = {thread.id: f"{thread.id}  {thread.title[:MAX_TITLE_CHARS]}" for thread in chosen}
+        rows = []
+        for heading, view in (("THREAD", spending.threads), ("MODEL", spending.models), ("TOOL", spending.tools)):
+            ranked = sorted(view.items(), key=lambda entry: -entry[1].usage.total_tokens)
+            rows += [(heading, *HEADINGS), *(_row(labels.get(key, key), tally) for key, tally in ranked), ("",) * 6]
+        shared.say(as_columns([*rows, _row("Total", spending.total)]))
+    return 0
+
+
+def _row(name: str, tally: Tally) -> tuple[str, ...]:
+    usage = tally.usage
+    cost = "unknown" if usage.cost is None else f"{'at least ' if tally.unpriced else ''}${usage.cost:.4f}"
+    hits = f"{usage.cached_tokens / (usage.input_tokens or 1):.0%}"
+    return name, f"{tally.requests:,}", f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", hits, cost

@@ -33,13 +33,13 @@ COMMANDS = {
     "acp": "Serve an editor over the Agent Client Protocol",
     "completions": "Print completions for your shell",
 }
-SHARES_A_MODULE = {"redo": "undo", "diff": "undo", "replay": "export", "login": "models"}
+SHARED_MODULES = {"undo": ("redo", "diff"), "export": ("replay", "usage"), "models": ("login",), "trust": ("doctor",)}
 
 
 def subcommand(name: str, part: str) -> "Any":
     """A sub-command's function `parser` or `main`. In another's module, its name leads theirs, as in `redo_main`."""
-    module = import_module(f"treadle.frontends.cli.{SHARES_A_MODULE.get(name, name)}")
-    return getattr(module, f"{name}_{part}" if name in SHARES_A_MODULE else part)
+    home = next((module for module, others in SHARED_MODULES.items() if name in others), name)
+    return getattr(import_module(f"treadle.frontends.cli.{home}"), part if home == name else f"{name}_{part}")
 
 
 def main() -> None:
@@ -72,12 +72,10 @@ def _dispatch(argv: list[str]) -> int:
         print(f"treadle {treadle.__version__}")
         return 0
     name, arguments = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("terminal", argv)
-    if name == "threads" and arguments in ([], ["list"]):  # loading a parser would take longer than the listing
-        name = "listing"
     try:
         if name == "exec":  # until its turn is about to begin, it has nothing to finish or to stop
             handle_endings(lambda: os._exit(130))
-        code: int = subcommand(name, "main")(arguments)
+        return int(subcommand(name, "main")(arguments))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -86,4 +84,3 @@ def _dispatch(argv: list[str]) -> int:
         said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
         print(f"treadle: {plain_text(said)}", file=sys.stderr)
         return 2 if isinstance(error, treadle.ConfigError) else 1
-    return code

@@ -3,18 +3,14 @@
 import argparse
 import os
 import shlex
-import sys
 from pathlib import Path
-
-import msgspec
 
 from treadle import Agent, ConfigError, Mcp, Thread
 from treadle.automation import add_mcp_server, remove_mcp_server
 from treadle.base.config.settings import McpServer
-from treadle.base.display import plain_text
 from treadle.events import Warned
 from treadle.features import is_trusted, needs_trust, trust
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 
 
 def parser() -> argparse.ArgumentParser:
@@ -57,32 +53,32 @@ def main(argv: list[str]) -> int:
             mcp = thread.feature(Mcp)
         for event in at_start:
             if isinstance(event, Warned):
-                _say(f"warning: {event.message}")
+                shared.note(f"warning: {event.message}")
         if options.action == "login":
-            status = mcp.login(options.name, show=lambda address: _say(f"Sign in at: {address}"))
-            print(plain_text(status.summary))
+            status = mcp.login(options.name, show=lambda address: shared.note(f"Sign in at: {address}"))
+            shared.say(status.summary)
             return int(status.state != "ready")
         if options.action == "logout":
             mcp.logout(options.name)
-            print(plain_text(f"Signed out of `{options.name}`."))
+            shared.say(f"Signed out of `{options.name}`.")
             return 0
         return _list(agent, thread, options)
 
 
 def _list(agent: Agent, thread: Thread, options: argparse.Namespace) -> int:
     if needs_trust(agent.workspace) and not is_trusted(agent.folders, agent.workspace):
-        _say("This project's own servers are left out until you run: treadle trust")
+        shared.note("This project's own servers are left out until you run: treadle trust")
     mcp = thread.feature(Mcp)
     statuses = mcp.status(wait=options.wait)
     if options.json:
-        print(msgspec.json.encode(statuses).decode())
+        shared.print_json(statuses)
     elif not statuses:
         print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
     else:
         for status in statuses:
             server = mcp.configured[status.name]
             place = thread.redact(server.url or shlex.join([server.command or "", *server.args]))
-            print(plain_text("\n  ".join((status.summary, place.partition("?")[0], *status.warnings))))
+            shared.say("\n  ".join((status.summary, place.partition("?")[0], *status.warnings)))
     return int(any(status.state not in ("ready", "disabled") for status in statuses))
 
 
@@ -94,10 +90,10 @@ def _edit(agent: Agent, options: argparse.Namespace, words: list[str]) -> int:
     keep_trust = options.project and (not needs_trust(workspace) or is_trusted(agent.folders, workspace))
     if options.action == "add":
         add_mcp_server(file, name, _server(options, words, agent.cwd))
-        print(plain_text(f"Added `{name}` to {file}. `treadle mcp list` tries it."))
+        shared.say(f"Added `{name}` to {file}. `treadle mcp list` tries it.")
     else:
         remove_mcp_server(file, name)
-        print(plain_text(f"Removed `{name}` from {file}."))
+        shared.say(f"Removed `{name}` from {file}.")
     if keep_trust:
         trust(agent.folders, workspace)
     return 0
@@ -122,7 +118,3 @@ def _pairs(entries: list[str], separator: str) -> dict[str, str]:
     if wrong := [entry for entry in entries if separator not in entry]:
         raise ConfigError(f"`{wrong[0]}` must look like NAME{separator}VALUE.")
     return {name.strip(): value.strip() for name, _, value in (entry.partition(separator) for entry in entries)}
-
-
-def _say(text: str) -> None:
-    print(plain_text(text), file=sys.stderr)

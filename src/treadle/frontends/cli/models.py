@@ -5,12 +5,9 @@ import getpass
 import os
 import sys
 
-import msgspec
-
 from treadle import ConfigError
-from treadle.base.display import plain_text
 from treadle.features import ModelCard, NoModel
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.phrases import as_columns
 
 HEADINGS = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "IMAGES", "REASONS")
@@ -31,9 +28,9 @@ def main(argv: list[str]) -> int:
         cards = [agent.models.describe(name) for name in names if options.word.lower() in name.lower()]
     if options.json:
         for card in cards:
-            print(msgspec.json.encode(card).decode())
+            shared.print_json(card)
     elif cards:
-        print(plain_text(as_columns([HEADINGS, *map(_row, cards)])))
+        shared.say(as_columns([HEADINGS, *map(_row, cards)]))
     else:
         print(f"No usable model's name holds `{options.word}`." if names else NoModel([]))
     return 0

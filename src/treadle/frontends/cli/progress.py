@@ -8,20 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from treadle import Event, SubAgentEvent, TextDelta, TurnFinished
+from treadle import Event, events
 from treadle.base.display import plain_text
-from treadle.events import (
-    Compacted,
-    MessageAdded,
-    MessageRemoved,
-    PlanUpdated,
-    Preparing,
-    Retrying,
-    ToolFinished,
-    ToolStarted,
-    Warned,
-)
 from treadle.frontends import phrases
+from treadle.frontends.cli.shared import note
 
 WIDTH = 160
 MAX_LISTED_PATHS = 20
@@ -40,35 +30,32 @@ class Progress:
 
     def show(self, event: Event) -> None:
         with self._lock:
-            self._show(event)
-
-    def _show(self, event: Event) -> None:
-        match event:
-            case TextDelta() if self._live:
-                self._text = ["\n"]
-                sys.stderr.write(plain_text(event.text))
-                sys.stderr.flush()
-            case TextDelta():
-                self._text.append(event.text)
-            case MessageRemoved() if not self._live:
-                self._text.clear()
-            case MessageAdded(message=message) if message.calls:
-                self._flush_text()
-            case TurnFinished():
-                self._print(summary(event, self._folder), after_text=self._live)
-            case _:
-                self._print(lines_for(event), after_text=True)
+            match event:
+                case events.TextDelta() if self._live:
+                    self._text = ["\n"]
+                    sys.stderr.write(plain_text(event.text))
+                    sys.stderr.flush()
+                case events.TextDelta():
+                    self._text.append(event.text)
+                case events.MessageRemoved() if not self._live:
+                    self._text.clear()
+                case events.MessageAdded(message=message) if message.calls:
+                    self._flush_text()
+                case events.TurnFinished():
+                    self._print(summary(event, self._folder), after_text=self._live)
+                case _:
+                    self._print(lines_for(event), after_text=True)
 
     def _print(self, lines: list[str], *, after_text: bool) -> None:
-        if lines and after_text:
-            self._flush_text()
         if lines:
-            print(plain_text("\n".join(lines)), file=sys.stderr, flush=True)
+            if after_text:
+                self._flush_text()
+            note("\n".join(lines))
 
     def _flush_text(self) -> None:
         """Print the text so far, which has turned out not to be the answer."""
         if self._text and (self._live or "".join(self._text).strip()):
-            print(plain_text("".join(self._text).strip()), file=sys.stderr, flush=True)
+            note("".join(self._text).strip())
         self._text.clear()
 
 
@@ -85,28 +72,28 @@ def trace() -> Callable[[Event], None]:
 
 def lines_for(event: Event) -> list[str]:
     match event:
-        case ToolStarted():
+        case events.ToolStarted():
             return [_one_line(f"> {event.name} {event.title}")]
-        case ToolFinished(status="success") if event.id.startswith("until_"):
+        case events.ToolFinished(status="success") if event.id.startswith("until_"):
             return ["  The check passed."]
-        case ToolFinished() if event.status != "success":
+        case events.ToolFinished() if event.status != "success":
             return [_one_line(f"  {event.status}: {event.output}")]
-        case PlanUpdated():
+        case events.PlanUpdated():
             return [_one_line(f"  [{'x' if step.status == 'completed' else ' '}] {step.step}") for step in event.steps]
-        case Retrying():
+        case events.Retrying():
             return [_one_line(f"Retry {event.attempt} in {event.seconds:.1f} s: {event.reason}")]
-        case Compacted():
+        case events.Compacted():
             return [phrases.compacted(event)]
-        case Preparing():
+        case events.Preparing():
             return [event.message]
-        case Warned():
+        case events.Warned():
             return [f"warning: {event.message}"]
-        case SubAgentEvent():
+        case events.SubAgentEvent():
             return [f"    {line}" for line in lines_for(event.event)]
     return []
 
 
-def summary(result: TurnFinished, folder: Path | None, remark: str = "") -> list[str]:
+def summary(result: events.TurnFinished, folder: Path | None, remark: str = "") -> list[str]:
     """The closing lines of a turn. Their advice must not lead `undo` or `--continue` to another thread."""
     there = _flag_for(folder) if folder else ""
     remark = remark or (f"`treadle undo{there}` reverts this" if folder else "--ephemeral keeps no undo")

@@ -1,14 +1,10 @@
 """`treadle review`: located findings on uncommitted work, a commit or a branch."""
 
 import argparse
-import sys
-
-import msgspec
 
 from treadle import TextDelta, TurnFinished, review
 from treadle.automation import Finding
-from treadle.base.display import plain_text
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import exit_code, ready_to_run
 from treadle.frontends.cli.progress import Progress
 
@@ -48,6 +44,9 @@ def main(argv: list[str]) -> int:
         thread.rename(f"Review of {target or 'uncommitted work'}")
     if not result.value:
         return exit_code(result)
-    sys.stdout.write((msgspec.json.encode(result.value).decode() if options.json else plain_text(result.text)) + "\n")
+    if options.json:
+        shared.print_json(result.value)
+    else:
+        shared.say(result.text)
     severe = Finding.SEVERITIES[: Finding.SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
     return FOUND if any(finding.severity in severe for finding in result.value.findings) else exit_code(result)

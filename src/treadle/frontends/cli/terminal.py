@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import treadle
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.cli.main import COMMANDS
 from treadle.frontends.terminal.launch import launch
 
@@ -16,9 +16,7 @@ def parser() -> argparse.ArgumentParser:
     made.epilog = "commands:\n" + "\n".join(f"  {name:22}{summary}" for name, summary in COMMANDS.items())
     made.formatter_class = partial(argparse.RawDescriptionHelpFormatter, width=80)
     made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
-    shared.add_thread_choice(made)
-    shared.add_settings(made)
-    made.add_argument("--image", action="append", default=[], metavar="FILE", help="show the model this image")
+    shared.add_thread_options(made)
     made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
     return made
 

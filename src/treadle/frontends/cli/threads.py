@@ -1,14 +1,17 @@
 """`treadle threads`: list, search, rename, fork or delete."""
 
 import argparse
+import json
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.base.config.folders import Folders
-from treadle.base.display import plain_text
-from treadle.features import saved_threads
-from treadle.frontends.cli import options as shared
-from treadle.frontends.cli.listing import SHOWN, show
+from treadle.features import ThreadInfo, saved_threads
+from treadle.frontends.cli import shared
+
+SHOWN = 20
 
 
 def parser() -> argparse.ArgumentParser:
@@ -36,22 +39,34 @@ def main(argv: list[str]) -> int:
     one_more = limit and limit + 1
     match options.action, options.words:
         case "list", []:
-            show(threads.list(one_more, everywhere=options.all), limit, folders=options.all, as_json=options.json)
+            _show(threads.list(one_more, everywhere=options.all), limit, options)
         case "search", words:
-            found = threads.search(" ".join(words), one_more, everywhere=options.all)
-            show(found, limit, folders=options.all, as_json=options.json)
+            _show(threads.search(" ".join(words), one_more, everywhere=options.all), limit, options)
         case "turns", ([] | [_]) as named:
             for number, prompt in threads.turns(*named).items():
-                print(plain_text(f"{number:>4}  {prompt}"))
+                shared.say(f"{number:>4}  {prompt}")
         case "rename", [thread_id, *title]:
             threads.rename(thread_id, " ".join(title))
         case "fork", ([] | [_]) as named:
             print(copy := threads.fork(next(iter(named), None), options.turn))
-            print(f"Open it with: treadle --resume {copy}", file=sys.stderr)
+            shared.note(f"Open it with: treadle --resume {copy}")
         case "delete", [_, *_] as named:
             for thread in dict.fromkeys(map(threads.get, named)):
                 threads.delete(thread.id)
-                print(plain_text(f"Deleted {thread.id}  {thread.title}"))
+                shared.say(f"Deleted {thread.id}  {thread.title}")
         case _:
             usage.error(f"wrong arguments for `{options.action}`")
     return 0
+
+
+def _show(found: Sequence[ThreadInfo], limit: int | None, options: argparse.Namespace) -> None:
+    for thread in found[:limit]:
+        if options.json:
+            print(json.dumps(thread._asdict()))
+        else:
+            row = f"{thread.id}  {time.strftime('%Y-%m-%d %H:%M', time.localtime(thread.updated))}  {thread.title}"
+            shared.say("\n    ".join(filter(None, (row, thread.cwd if options.all else "", thread.excerpt))))
+    if not found:
+        shared.note("No threads found." + ("" if options.all else " --all looks in every folder."))
+    elif limit and len(found) > limit:
+        shared.note("There are more: --limit 0 shows all.")

@@ -1,13 +1,13 @@
-"""`treadle trust`: let a project's own settings take effect."""
+"""`treadle trust` lets a project's own settings take effect, and `treadle doctor` tests what the sandbox enforces."""
 
 import argparse
 from pathlib import Path
 
-from treadle import ConfigError
-from treadle.base.config.folders import Folders, workspace_of
-from treadle.base.display import plain_text
+from treadle import Agent, ConfigError
+from treadle.automation import examine_sandbox
+from treadle.base.config.folders import Folders, windows_drive_warning, workspace_of
 from treadle.features import distrust, is_trusted, needs_trust, trust
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,11 +26,40 @@ def main(argv: list[str]) -> int:
     if options.revoke:
         distrust(folders, workspace)
     if not (files := needs_trust(workspace)):
-        print(plain_text(f"{workspace} has no settings of its own, so there is nothing to trust."))
+        shared.say(f"{workspace} has no settings of its own, so there is nothing to trust.")
         return 0
     if not (options.check or options.revoke):
         trust(folders, workspace)
     trusted = is_trusted(folders, workspace)
     heading = "Trusted, until one of these changes" if trusted else "Not trusted"
-    print(plain_text("\n  ".join([f"{heading}:", *map(str, files)])))
+    shared.say("\n  ".join([f"{heading}:", *map(str, files)]))
     return 1 if options.check and not trusted else 0
+
+
+def doctor_parser() -> argparse.ArgumentParser:
+    return shared.parser("doctor", "Test what the sandbox really enforces, against canaries in a scratch folder.")
+
+
+def doctor_main(argv: list[str]) -> int:
+    """Print each backend's checks. The code is 0 only if commands will run confined, and every check holds."""
+    with Agent(doctor_parser().parse_args(argv).cwd, personal=True, face="doctor") as agent:
+        settings, workspace = agent.settings, agent.workspace
+    shared.say(f"Workspace: {workspace}\nMode: {settings.sandbox}")
+    chosen = None
+    for found in examine_sandbox(settings.sandbox_backend):
+        in_use = not found.failure and not chosen
+        chosen = found if in_use else chosen
+        state = f"does not work here: {found.failure}" if found.failure else "in use" if in_use else "the fallback"
+        shared.say(f"\n{found.backend}: {'works' if in_use and settings.sandbox == 'off' else state}")
+        for promise, held in found.checks:
+            print(f"  {'yes' if held else 'NO ':3}  {promise}")
+        if found.failure or in_use:
+            for note in found.notes:
+                print(f"  {note}")
+    if warning := windows_drive_warning(workspace):
+        shared.say(f"\n{warning}")
+    if settings.sandbox == "off":
+        print('\nThe sandbox is off, so none of this is enforced. Remove sandbox = "off" from your settings.')
+    elif not chosen:
+        print("\nNo sandbox works here. Commands run only if you approve that, or with --sandbox off.")
+    return 0 if chosen and settings.sandbox != "off" and all(held for _, held in chosen.checks) else 1

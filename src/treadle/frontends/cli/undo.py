@@ -3,15 +3,13 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from treadle import Agent, Checkpoints, ConfigError, Undo
 from treadle.base.display import plain_text
-from treadle.features import Point
-from treadle.frontends.cli import options as shared
+from treadle.frontends.cli import shared
 from treadle.frontends.phrases import shortened
 
 WIDTH = 100
@@ -32,12 +30,13 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
-    with _checkpoints_of(options) as checkpoints:
+    with shared.open_agent(options, "exec") as agent:
+        checkpoints = agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
         if options.list:
             for point in checkpoints.points():
-                print(_line(point))
+                count = f"  ({len(point.changes)} changed)" if point.changes else ""
+                shared.say(f"{'  ' if point.step else ''}{point.name}  {shortened(point.label, WIDTH)}{count}")
             return 0
-
         undo = partial(checkpoints.undo, options.point, files=not options.conversation, conversation=not options.files)
         keep = _kept(options, undo)
         can_ask = sys.stdin and sys.stdin.isatty() and not (options.uncertain or options.dry_run)
@@ -61,12 +60,6 @@ def _rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
     made.add_argument("--keep", action="append", default=[], metavar="PATH", help="leave this file or folder as it is")
     made.add_argument("--dry-run", "-n", action="store_true", help="say what would happen, and change nothing")
     return made
-
-
-@contextmanager
-def _checkpoints_of(options: argparse.Namespace) -> Iterator[Checkpoints]:
-    with shared.open_agent(options, "exec") as agent:
-        yield agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
 
 
 def _chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
@@ -94,10 +87,8 @@ def _kept(options: argparse.Namespace, rewind: Callable[..., Undo]) -> list[str]
 
 def _report(result: Undo, verb: str) -> int:
     where = f"{'step' if result.point.step else 'turn'} {result.point.name}"
-    heading = (
-        f"{verb} {where}{'' if result.conversation else ', in the files only'}: {shortened(result.point.label, WIDTH)}"
-    )
-    print(plain_text(f"{heading}\n{result.describe()}"))
+    scope = "" if result.conversation else ", in the files only"
+    shared.say(f"{verb} {where}{scope}: {shortened(result.point.label, WIDTH)}\n{result.describe()}")
     return 0 if result.complete else 1
 
 
@@ -113,18 +104,14 @@ def _asked(preview: Undo) -> list[str]:
     return chosen
 
 
-def _line(point: Point) -> str:
-    count = f"  ({len(point.changes)} changed)" if point.changes else ""
-    return plain_text(f"{'  ' if point.step else ''}{point.name}  {shortened(point.label, WIDTH)}{count}")
-
-
 def redo_parser() -> argparse.ArgumentParser:
     return _rewind_parser("redo", "Reverse the last undo.")
 
 
 def redo_main(argv: list[str]) -> int:
     options = redo_parser().parse_args(argv)
-    with _checkpoints_of(options) as checkpoints:
+    with shared.open_agent(options, "exec") as agent:
+        checkpoints = agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
         result = checkpoints.redo(keep=_kept(options, checkpoints.redo), preview=options.dry_run)
     return _report(result, "Would redo from" if options.dry_run else "Redid from")
 
@@ -142,5 +129,5 @@ def diff_main(argv: list[str]) -> int:
     for diff in diffs:
         sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
     if not diffs:
-        print("No file changes.", file=sys.stderr)
+        shared.note("No file changes.")
     return 0

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, CancelToken, Event, QuestionAsked, TurnFinished
 from treadle.errors import Cancelled
+from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import Dialog
@@ -21,22 +22,11 @@ from treadle.frontends.terminal.loop import Loop, StderrCapture
 from treadle.frontends.terminal.render.calls import TAIL_ROWS, output_lines
 from treadle.frontends.terminal.render.scrollback import Scrollback
 from treadle.frontends.terminal.render.status import TICK, ActivityLine
-from treadle.frontends.terminal.screen import (
-    ASK_BACKGROUND,
-    ESCAPE_WAIT,
-    INVITATION,
-    Key,
-    Keyboard,
-    Panel,
-    Screen,
-    Tty,
-    stack,
-)
+from treadle.frontends.terminal.screen import ESCAPE_WAIT, INVITATION, Key, Keyboard, Panel, Screen, Tty, stack
 from treadle.frontends.terminal.session import CommandRunner, Outbox, TerminalSession
 
 if TYPE_CHECKING:
     from treadle import Thread
-    from treadle.frontends.command_context import Option
     from treadle.frontends.terminal.command_context import TerminalContext
 
 FRAME = 1 / 30
@@ -77,7 +67,6 @@ class App:
     def run(self, typed_early: bytes) -> int:
         self.loop.on_signal(signal.SIGWINCH, self.screen.invalidate)
         self.loop.on_signal(signal.SIGCONT, self.tty.take)
-        self.tty.write(ASK_BACKGROUND)
         with self.at_exit, redirect_stderr(StderrCapture(self.loop, self.scrollback.quote)):
             self.start(self._start_up, "Starting")
             try:
@@ -103,7 +92,7 @@ class App:
 
     def attach(self, thread: Thread) -> None:
         if self.session:
-            self.session.close()
+            self.session.events.close()
         self.session = TerminalSession(thread, self.loop)
         self.screen.theme.setting = thread.settings.theme
         self.composer.completion.folder = thread.cwd
@@ -149,7 +138,7 @@ class App:
         if problem:
             self.scrollback.complain(problem)
         if self.session:
-            self.session.status.recount(_context_tokens(self.session))
+            self.session.status.recount()
 
     def _next_keys(self) -> list[Key]:
         if data := self.loop.wait(self._patience()):
@@ -160,19 +149,21 @@ class App:
     def _advance(self, keys: list[Key]) -> None:
         for key in keys:
             self.controls.press(key)
-        unread = self.session and self.session.unread
+        unread = self.session and self.session.events.unread
         if keys or not unread or time.monotonic() - self._painted >= FRAME:
             if self.session:
                 for event in self.session.read():
                     self._show(event)
             self.outbox.advance()
-            self._paint()
+            self._painted = time.monotonic()
+            self.screen.measure()
+            self.screen.paint(_live_area(self))
 
     def _patience(self) -> float | None:
         """How long to sleep if nothing happens. At rest, that is for ever."""
         if self._keyboard.undecided:
             return ESCAPE_WAIT
-        if self.session and self.session.unread:
+        if self.session and self.session.events.unread:
             return max(0, self._painted + FRAME - time.monotonic())
         animated = not self.dialog and (self.prompts.settling or (self.busy and not self.prompts.current))
         return TICK if animated else None
@@ -189,16 +180,11 @@ class App:
             if self.activity.seconds >= LONG_TURN and not self.outbox.queued:
                 self.controls.call_user("has finished")
 
-    def _paint(self) -> None:
-        self._painted = time.monotonic()
-        self.screen.measure()
-        self.screen.paint(_live_area(self))
-
     def _sign_off(self) -> None:
         self.commands.cancel()
         thread = self.session and self.session.thread
         if self.session:
-            self.session.close()
+            self.session.events.close()
         saved = thread and thread.state.messages and thread.journal_path
         unsent = self.composer.pastes.expand("\n".join(filter(None, (self.outbox.take_back(), self.composer.text))))
         self.scrollback.sign_off(unsent, thread.id if thread and saved else "")
@@ -209,14 +195,6 @@ def _run_command(line: str, context: TerminalContext) -> None:
     from treadle.frontends.terminal.commands.table import run
 
     run(context, line)
-
-
-def _context_tokens(session: TerminalSession) -> int:
-    from treadle import Compaction
-
-    state = session.thread.state
-    uncounted = state.messages and not state.context_tokens and session.status.has_model
-    return session.thread.feature(Compaction).usage().tokens if uncounted else state.context_tokens
 
 
 def _commands_of(thread: Thread) -> list[Option[str]]:

@@ -13,7 +13,7 @@ from unicodedata import east_asian_width
 from treadle import __version__
 from treadle.frontends.terminal.layout import bold, dim, one_line
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.screen import INVITATION, Panel, Screen, Tty, message_box, stack
+from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel, Screen, Tty, message_box, stack
 
 
 def launch(options: argparse.Namespace) -> int:
@@ -23,6 +23,7 @@ def launch(options: argparse.Namespace) -> int:
         typed = _take_typing_while_loading(screen, loop)
         from treadle.frontends.terminal.app import App
 
+        tty.write(ASK_BACKGROUND)
         return App(tty, screen, loop, options).run(typed)
 
 
@@ -53,10 +54,7 @@ def _prompt(typed: bytes, columns: int) -> Panel:
 
 
 def _heading(cwd: str, columns: int) -> list[str]:
-    name, place = f"{bold('Treadle')} {dim(__version__)}", one_line(_place(cwd))
+    home = os.path.expanduser("~")
+    place = one_line("~" + cwd.removeprefix(home) if f"{cwd}/".startswith(f"{home}/") else cwd)
+    name = f"{bold('Treadle')} {dim(__version__)}"
     return [f"{name}  {place}"] if len(f"Treadle {__version__}  {place}") <= columns else [name, place]
-
-
-def _place(cwd: str) -> str:
-    folder, home = os.path.abspath(os.path.expanduser(cwd)), os.path.expanduser("~")
-    return "~" + folder.removeprefix(home) if f"{folder}/".startswith(f"{home}/") else folder

@@ -34,20 +34,16 @@ class TerminalSession:
         self.steering: list[str] = []
         """Input that the running turn has accepted, and the model has not yet seen."""
         self._turns: set[str] = set()
-        self._events = thread.events(wake=loop.wake)
+        self.events = thread.events(wake=loop.wake)
 
     @property
     def running(self) -> bool:
         return bool(self._turns)
 
-    @property
-    def unread(self) -> bool:
-        return bool(self._events.unread)
-
     def read(self) -> Iterator[Event]:
         """The events that have come. Between two reads, deltas merge."""
-        for _ in range(self._events.unread):
-            match event := next(self._events):
+        for _ in range(self.events.unread):
+            match event := next(self.events):
                 case TurnStarted():
                     self._turns.add(event.turn_id)
                 case MessageAdded(message=message) if message.kind == "steer":
@@ -70,9 +66,6 @@ class TerminalSession:
             return False
         self.steering.append(typed)
         return True
-
-    def close(self) -> None:
-        self._events.close()
 
 
 class Outbox:

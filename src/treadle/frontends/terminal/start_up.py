@@ -8,7 +8,7 @@ from treadle import Agent, Thread
 from treadle.base.config.folders import Folders, folder_key, workspace_of
 from treadle.base.images import load_image
 from treadle.errors import Cancelled, ThreadBusy
-from treadle.frontends.cli.options import open_agent
+from treadle.frontends.cli.shared import open_agent
 from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import wrapped, yellow

@@ -6,35 +6,13 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle import ApprovalRequested, Event, QuestionAsked, SubAgentEvent, TurnFinished
-from treadle.events import (
-    Diff,
-    MessageRemoved,
-    ToolDrafted,
-    ToolFinished,
-    ToolStarted,
-    ToolUpdated,
-    TurnStarted,
-    Warned,
-)
+from treadle import Event, events
+from treadle.events import Diff, ToolFinished, ToolStarted
 from treadle.frontends.phrases import counted
-from treadle.frontends.terminal.layout import (
-    ADDED,
-    REMOVED,
-    bold,
-    dim,
-    fit,
-    fold,
-    green,
-    one_line,
-    red,
-    safe_lines,
-    shaded,
-    wrapped,
-    yellow,
-)
+from treadle.frontends.terminal import layout
+from treadle.frontends.terminal.layout import bold, dim, fit, green, one_line, red, safe_lines, yellow
 
-SHADES = {"+": ADDED, "-": REMOVED}
+SHADES = {"+": layout.ADDED, "-": layout.REMOVED}
 PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
 """The arguments that hold an edit's text, and the sign that their lines get."""
 
@@ -83,7 +61,7 @@ def _numbered(diff: Diff, columns: int) -> list[str]:
             rows.append(dim(f"      {line}"))
         else:
             number = f"{old if line.startswith('-') else new:5} "
-            for part in fold(line[1:].expandtabs(4), max(columns - len(number) - 2, 2)):
+            for part in layout.fold(line[1:].expandtabs(4), max(columns - len(number) - 2, 2)):
                 rows.append(_signed(number, line[:1] + part))
                 number = " " * len(number)
             old += not line.startswith("+")
@@ -93,7 +71,7 @@ def _numbered(diff: Diff, columns: int) -> list[str]:
 
 def _signed(margin: str, line: str) -> str:
     row = f"{dim(margin)}{line[:1]} {line[1:].expandtabs(4)}"
-    return shaded(shade, row) if (shade := SHADES.get(line[:1])) else row
+    return layout.shaded(shade, row) if (shade := SHADES.get(line[:1])) else row
 
 
 class RunningCall:
@@ -101,7 +79,7 @@ class RunningCall:
         self.started = started
         self.title = started.title or _in_brief(started.arguments)
         self.tail = ""
-        self.asked: ApprovalRequested | None = None
+        self.asked: events.ApprovalRequested | None = None
         self.silent = started.kind == "think" and not started.title
         """Whether its success needs no line, since its own event has shown it, as a plan's or a question's does."""
         self.children = Calls()
@@ -147,30 +125,30 @@ class Calls:
         self.count = 0
         self.last: tuple[RunningCall, ToolFinished] | None = None
         self._running: dict[str, RunningCall] = {}
-        self._draft: ToolDrafted | None = None
+        self._draft: events.ToolDrafted | None = None
 
     def follow(self, event: Event, columns: int) -> tuple[RunningCall, ToolFinished] | None:
         """Take in an event, and return the call that it finishes."""
         match event:
-            case TurnStarted(kind="review"):  # its sub-agent's events come under the turn's id
+            case events.TurnStarted(kind="review"):  # its sub-agent's events come under the turn's id
                 self._running[event.turn_id] = RunningCall(ToolStarted(event.turn_id, "review", {}))
-            case TurnFinished():
+            case events.TurnFinished():
                 self.clear()
-            case MessageRemoved():
+            case events.MessageRemoved():
                 self._draft = None
-            case ToolDrafted():
+            case events.ToolDrafted():
                 self._draft = event
             case ToolStarted():
                 self._running[event.id], self._draft = RunningCall(event), None
-            case ToolUpdated() if call := self._running.get(event.id):
+            case events.ToolUpdated() if call := self._running.get(event.id):
                 call.tail = (call.tail + event.text)[-MAX_TAIL_CHARS:]
-            case ApprovalRequested() if call := self._running.get(event.call_id):
+            case events.ApprovalRequested() if call := self._running.get(event.call_id):
                 call.asked = event
-            case QuestionAsked() if call := self._running.get(event.call_id):
+            case events.QuestionAsked() if call := self._running.get(event.call_id):
                 call.silent = event.question == call.started.title
-            case SubAgentEvent(event=Warned(message=message)) if call := self._running.get(event.call_id):
+            case events.SubAgentEvent(event=events.Warned(message=message)) if call := self._running.get(event.call_id):
                 call.nested.append(yellow(one_line(message)))
-            case SubAgentEvent() if call := self._running.get(event.call_id):
+            case events.SubAgentEvent() if call := self._running.get(event.call_id):
                 if ended := call.children.follow(event.event, columns - 4):
                     call.nested += [ended[0].summary(ended[1], columns - 4), *_under(list(ended[0].nested))]
             case ToolFinished() if call := self._running.pop(event.id, None):
@@ -222,7 +200,7 @@ def _gist(output: str, columns: int) -> list[str]:
         lines[1:-TAIL_ROWS] = [f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)"]
     longest = columns * (TAIL_ROWS if len(lines) == 1 else 2)
     cut = (line if len(line) <= longest else f"{line[:longest]}…" for line in lines)
-    return wrapped("\n".join(cut), columns, cut_words=True)
+    return layout.wrapped("\n".join(cut), columns, cut_words=True)
 
 
 def _more(count: int) -> str:

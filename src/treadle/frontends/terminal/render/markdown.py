@@ -10,23 +10,8 @@ from typing import TYPE_CHECKING
 from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, is_token_subtype
 
 from treadle.base.display import plain_text
-from treadle.frontends.terminal.layout import (
-    blue,
-    bold,
-    cyan,
-    dim,
-    fold,
-    green,
-    hanging,
-    italic,
-    magenta,
-    red,
-    self_contained,
-    underline,
-    width,
-    wrap,
-    yellow,
-)
+from treadle.frontends.terminal import layout
+from treadle.frontends.terminal.layout import blue, bold, cyan, dim, green, magenta, red, width, wrap, yellow
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -41,22 +26,16 @@ MARKUP = r"[*_`\[\\~&]"
 TASKS = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 MAX_HIGHLIGHTED_CHARS = 4_000
 SPANNING = (String, Comment.Multiline)
-INKS = (
-    (Comment, dim),
-    (String, green),
-    (Number, yellow),
-    (Keyword, magenta),
-    (Operator.Word, magenta),
-    (Name.Function, blue),
-    (Name.Class, blue),
-    (Name.Tag, blue),
-    (Name.Builtin, cyan),
-    (Name.Decorator, cyan),
-    (Generic.Inserted, green),
-    (Generic.Deleted, red),
-    (Generic.Subheading, cyan),
-    (Generic.Heading, bold),
-)
+INKS = {
+    dim: [Comment],
+    green: [String, Generic.Inserted],
+    yellow: [Number],
+    magenta: [Keyword, Operator.Word],
+    blue: [Name.Function, Name.Class, Name.Tag],
+    cyan: [Name.Builtin, Name.Decorator, Generic.Subheading],
+    red: [Generic.Deleted],
+    bold: [Generic.Heading],
+}
 
 
 class MarkdownStream:
@@ -98,7 +77,7 @@ class MarkdownStream:
             shown = wrap(inline(line), columns) if line else []
         else:
             shown = list(self._render(lines, _blocks(lines), len(lines), columns, final=False))
-        return [row for each in shown for row in fold(each, columns)][-rows:]
+        return [row for each in shown for row in layout.fold(each, columns)][-rows:]
 
     def _advance(self, columns: int, *, final: bool = False) -> list[str]:
         lines, tokens = self._lines, _blocks(self._lines)
@@ -154,19 +133,19 @@ def _prose(tag: str, source: Sequence[str], texts: Sequence[str], columns: int) 
     texts = [text.strip() for text in texts[: len(source)]]
     leads = [line[: max(0, line.rfind(text))] for line, text in zip(source, texts, strict=False)] or [""]
     styled = inline("\n".join(texts)).split("\n")
-    for number, text in enumerate(self_contained(styled) if styled[1:] else styled):
+    for number, text in enumerate(layout.self_contained(styled) if styled[1:] else styled):
         lead = leads[min(number, len(leads) - 1)]
         if tag != "p":
             lead, text = re.sub(r"#+\s*", "", lead), text.replace("\x1b[22m", "")
-            text = bold(underline(text) if tag == "h1" else text)
+            text = bold(layout.underline(text) if tag == "h1" else text)
         elif lead.strip(" >") and text[:4] in TASKS:
             text = TASKS[text[:4]] + text[4:]
-        text, bars = italic(text) if ">" in lead else text, _markers(lead[: lead.rfind(">") + 1])
+        text, bars = layout.italic(text) if ">" in lead else text, _markers(lead[: lead.rfind(">") + 1])
         lead = _markers(lead[lead.rfind(">") + 1 :].removeprefix(" " if bars else ""))
         if width(bars + lead) > columns // 2:  # too deep to hang from
             yield from wrap(bars + lead + text, columns)
         else:
-            yield from (bars + row for row in hanging(lead, wrap(text, columns - width(bars + lead))))
+            yield from (bars + row for row in layout.hanging(lead, wrap(text, columns - width(bars + lead))))
 
 
 def _markers(lead: str) -> str:
@@ -254,7 +233,8 @@ class Highlighter:
         for _, kind, text in self._lexer.get_tokens_unprocessed(source):
             new = text[max(0, len(context) - position) :].removesuffix("\n")
             position += len(text)
-            painted.append(next((ink(new) for family, ink in INKS if is_token_subtype(kind, family)), new))
+            inks = (ink for ink, families in INKS.items() if any(is_token_subtype(kind, family) for family in families))
+            painted.append(next(inks, str)(new))
             self._open = source if any(is_token_subtype(kind, family) for family in SPANNING) else ""
         # A lexer may drop or alter text that it does not understand, and the code matters more than its colours.
         return "".join(painted) if position == len(source) else line

@@ -2,41 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from treadle import ApprovalRequested, Event, Image, QuestionAsked, TextDelta, TurnFinished
-from treadle.events import (
-    Compacted,
-    Message,
-    MessageAdded,
-    MessageRemoved,
-    PlanStep,
-    PlanUpdated,
-    ReasoningDelta,
-    ToolDrafted,
-    ToolFinished,
-    ToolStarted,
-    Warned,
-)
+from treadle import Event, Image, events
 from treadle.frontends import phrases
 from treadle.frontends.terminal import layout
-from treadle.frontends.terminal.layout import (
-    bold,
-    cyan,
-    dim,
-    fit,
-    green,
-    italic,
-    one_line,
-    red,
-    safe_lines,
-    unstyled,
-    wrapped,
-    yellow,
-)
+from treadle.frontends.terminal.layout import bold, cyan, dim, green, one_line, red, safe_lines, wrapped, yellow
 from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall, diff_lines
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.frontends.terminal.screen import Screen
 
 ECHOED_LINES, ECHOED_WIDTH = 12, 2_000
+END_A_STREAM = events.ToolStarted, events.ToolDrafted, events.MessageAdded, events.MessageRemoved, events.TurnFinished
 STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
 
 
@@ -59,12 +34,12 @@ class Scrollback:
             self._screen.write([*gap, *lines])
             self._last_kind = kind
 
-    def recall(self, heading: str, events: Iterable[Event], *, whole: bool) -> None:
+    def recall(self, heading: str, saved: Iterable[Event], *, whole: bool) -> None:
         if heading:
             self._remark(f"── {one_line(heading)} ──")
         if not whole:
             self._remark("Earlier messages are not shown. /export writes them all.")
-        for event in events:
+        for event in saved:
             self.show(event)
         self._calls.clear()  # a saved call may have no result
 
@@ -96,31 +71,31 @@ class Scrollback:
 
     def show(self, event: Event) -> None:
         columns, was_streaming = self._screen.columns, bool(self._streaming)
-        if isinstance(event, ToolStarted | ToolDrafted | MessageAdded | MessageRemoved | TurnFinished):
+        if isinstance(event, END_A_STREAM):
             self._end_stream()
         if ended := self._calls.follow(event, columns):
             self._add_call(*ended)
         match event:
-            case TextDelta() | ReasoningDelta():
+            case events.TextDelta() | events.ReasoningDelta():
                 if type(event) is not self._streaming:
                     self._end_stream()
                     self._streaming = type(event)
                 self._add_streamed(self._stream.feed(event.text, columns))
-            case MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
-                self.echo(_said(message))
-            case MessageRemoved() if was_streaming:
+            case events.MessageAdded(message=message) if message.role == "user" and message.kind in ("said", "steer"):
+                self.echo(message.text + " [image]" * sum(isinstance(item, Image) for item in message.items))
+            case events.MessageRemoved() if was_streaming:
                 self._remark(phrases.BROKE_OFF)
-            case ApprovalRequested():
+            case events.ApprovalRequested():
                 self.say(_approval(event, columns), event.reply)
-            case QuestionAsked():
+            case events.QuestionAsked():
                 self.say(self._notice(bold, "?", event.question), event.reply)
-            case PlanUpdated():
+            case events.PlanUpdated():
                 self.say(_plan(event.steps, columns))
-            case Compacted():
+            case events.Compacted():
                 self._remark(phrases.compacted(event))
-            case Warned():
+            case events.Warned():
                 self.say(self._notice(yellow, "!", event.message), "warnings")
-            case TurnFinished():
+            case events.TurnFinished():
                 self.expanded = False
                 self._conclude(event)
 
@@ -140,7 +115,7 @@ class Scrollback:
             calls.insert(0, "")
         return [*text, *calls]
 
-    def _add_call(self, call: RunningCall, result: ToolFinished) -> None:
+    def _add_call(self, call: RunningCall, result: events.ToolFinished) -> None:
         if call.silent and result.status == "success":
             return
         details = call.details(result, self._screen.columns, whole=self.expanded)
@@ -154,8 +129,8 @@ class Scrollback:
             self._blanks = self._blanks + 1 if not line and self._last_kind is self._stream else 0
 
     def _inked(self, lines: Iterable[str]) -> list[str]:
-        if self._streaming is ReasoningDelta:
-            return [dim(italic(unstyled(line))) for line in lines]
+        if self._streaming is events.ReasoningDelta:
+            return [dim(layout.italic(layout.unstyled(line))) for line in lines]
         return list(lines)
 
     def _end_stream(self) -> None:
@@ -170,7 +145,7 @@ class Scrollback:
     def _notice(self, ink: layout.Ink, mark: str, text: str) -> list[str]:
         return [ink(row) for row in wrapped(text, self._screen.columns, f"{mark} ")]
 
-    def _conclude(self, result: TurnFinished) -> None:
+    def _conclude(self, result: events.TurnFinished) -> None:
         if result.stop == "error":
             self.complain(result.error)
         elif problem := result.error or STOPS.get(result.stop):
@@ -178,22 +153,18 @@ class Scrollback:
         if result.changes:
             paths = ", ".join(one_line(change.path) for change in result.changes[:20])
             line = f"Changed {phrases.counted(len(result.changes), 'file')} (/diff, /undo): {paths}"
-            self.say([dim(fit(line, self._screen.columns))])
+            self.say([dim(layout.fit(line, self._screen.columns))])
 
 
-def _said(message: Message) -> str:
-    return message.text + " [image]" * sum(isinstance(item, Image) for item in message.items)
-
-
-def _approval(request: ApprovalRequested, columns: int) -> list[str]:
-    """The whole request, for the scrollback, since a long command or diff would not fit the live area."""
+def _approval(request: events.ApprovalRequested, columns: int) -> list[str]:
+    """The whole request, for the scrollback, since a long command or diff would not layout.fit the live area."""
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
     return [heading, *subject, *diff_lines(request.diffs, columns), *wrapped(request.reason, columns, "  ")]
 
 
-def _plan(steps: Sequence[PlanStep], columns: int) -> list[str]:
+def _plan(steps: Sequence[events.PlanStep], columns: int) -> list[str]:
     looks: dict[str, tuple[str, layout.Ink]] = {"completed": (green("✓"), dim), "in_progress": (cyan("▸"), bold)}
     lines = [f"{cyan('●')} {bold('plan')}"]
     for step in steps:

@@ -1,31 +1,12 @@
 """The two lines around the prompt: what the thread is doing, and how it is set up."""
 
-from __future__ import annotations
-
 import math
 import time
-from typing import TYPE_CHECKING
 
-from treadle import Event, TextDelta, TreadleError
-from treadle.events import (
-    Compacted,
-    PlanUpdated,
-    Preparing,
-    RateLimits,
-    ReasoningDelta,
-    Retrying,
-    SandboxChanged,
-    SettingsChanged,
-    StatusChanged,
-    ToolStarted,
-    TurnStarted,
-    UsageUpdated,
-)
+import treadle  # the agent loads only when one of its names is used
+from treadle import Event, TreadleError, events
 from treadle.frontends.terminal.layout import bold, cyan, dim, fit, flowed, one_line, red, yellow
 from treadle.frontends.terminal.render.calls import duration
-
-if TYPE_CHECKING:
-    from treadle import Thread
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 TICK = 0.1
@@ -39,25 +20,25 @@ class ActivityLine:
     def start(self, verb: str) -> None:
         self._began = time.monotonic()
         self._verb, self._task, self._progress = verb, "", ""
-        self._retry: tuple[Retrying, float] | None = None
+        self._retry: tuple[events.Retrying, float] | None = None
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
     def follow(self, event: Event) -> None:
-        self._progress = one_line(event.message) if isinstance(event, Preparing) else ""
+        self._progress = one_line(event.message) if isinstance(event, events.Preparing) else ""
         match event:
-            case TurnStarted():
+            case events.TurnStarted():
                 self.start("Thinking")
                 self._task = VERBS.get(event.kind, "")
-            case StatusChanged():
+            case events.StatusChanged():
                 self._verb = VERBS.get(event.status, self._verb)
-            case TextDelta() | ReasoningDelta() | ToolStarted():
-                self._verb, self._retry = "Writing" if isinstance(event, TextDelta) else self._verb, None
-            case PlanUpdated():
+            case events.TextDelta() | events.ReasoningDelta() | events.ToolStarted():
+                self._verb, self._retry = "Writing" if isinstance(event, events.TextDelta) else self._verb, None
+            case events.PlanUpdated():
                 self._task = next((one_line(step.step) for step in event.steps if step.status == "in_progress"), "")
-            case Retrying():
+            case events.Retrying():
                 self._retry = (event, time.monotonic() + event.seconds)
 
     def row(self, columns: int) -> str:
@@ -71,31 +52,33 @@ class ActivityLine:
 
 
 class StatusLine:
-    def __init__(self, thread: Thread) -> None:
+    def __init__(self, thread: "treadle.Thread") -> None:
         self._thread = thread
         self._context = thread.state.context_tokens
-        self._limits = RateLimits()
+        self._limits = events.RateLimits()
         self._unconfined = False
         self.has_model = False
         self._refresh()
 
     def follow(self, event: Event) -> None:
         match event:
-            case UsageUpdated():
+            case events.UsageUpdated():
                 self._context, self._limits = event.context_tokens, event.limits or self._limits
-            case Compacted():
+            case events.Compacted():
                 self._context = event.tokens_after
-            case SandboxChanged():
+            case events.SandboxChanged():
                 self._unconfined = event.backend == "none"  # whatever the mode asks for
-            case SettingsChanged():
+            case events.SettingsChanged():
                 pass
             case _:
                 return
         self._refresh()
 
-    def recount(self, tokens: int) -> None:
+    def recount(self) -> None:
         """Refresh after a command, which may have changed the history or made a model usable."""
-        self._context = tokens
+        state = self._thread.state
+        uncounted = state.messages and not state.context_tokens and self.has_model
+        self._context = self._thread.feature(treadle.Compaction).usage().tokens if uncounted else state.context_tokens
         self._refresh()
 
     def _refresh(self) -> None:

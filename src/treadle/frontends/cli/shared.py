@@ -1,14 +1,16 @@
-"""The options that every sub-command which runs a thread shares."""
-
-from __future__ import annotations
+"""What the sub-commands share: their common options, and their ways to print."""
 
 import argparse
 import os
+import sys
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
+
+import msgspec
 
 import treadle  # its names load when used, so a front end can parse its options and draw before the agent is imported
 from treadle.base.config.settings import Settings
+from treadle.base.display import plain_text
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,13 +55,16 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--until", metavar="COMMAND", help="keep working until this command passes")
 
 
-def add_thread_choice(parser: argparse.ArgumentParser) -> None:
+def add_thread_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose a thread, set it up, and go with its first message."""
     add = parser.add_mutually_exclusive_group().add_argument
     add("--continue", "-c", action="store_true", dest="latest", help="go on with this folder's latest thread")
     add("--resume", metavar="ID", help="go on with this thread")
     add("--ephemeral", action="store_true", help="save nothing of this thread")
     lift = "drop a restriction that the thread has kept, such as deny, sandbox or max_cost, or all"
     parser.add_argument("--lift", action="append", default=[], metavar="SETTING", help=lift)
+    add_settings(parser)
+    parser.add_argument("--image", action="append", default=[], metavar="FILE", help="show the model this image")
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -76,11 +81,28 @@ def _existing(given: str, cwd: str) -> str:
     return path
 
 
-def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> treadle.Agent:
+def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> "treadle.Agent":
     return treadle.Agent(options.cwd, personal=True, face=frontend, **given_settings(options), **more)
 
 
-def open_thread(agent: treadle.Agent, options: argparse.Namespace) -> treadle.Thread:
-    if options.latest or options.resume is not None:
-        return agent.resume(options.resume, lift=options.lift)
-    return agent.thread(ephemeral=options.ephemeral)
+def say(text: str) -> None:
+    print(plain_text(text))
+
+
+def note(text: str) -> None:
+    """Print a line that is no part of the result, on stderr."""
+    print(plain_text(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: object, stream: BinaryIO | None = None) -> None:
+    stream = stream or sys.stdout.buffer
+    stream.write(msgspec.json.encode(value) + b"\n")
+    stream.flush()
+
+
+def take_stdout() -> BinaryIO:
+    """The real stdout. Whatever else is printed from here on goes to stderr."""
+    stream = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return stream
