@@ -8,12 +8,12 @@ from PIL import Image
 from support.terminal import BACKSPACE, ENTER, ESC, TAB, UP, ctrl, pasted, treadle_after
 
 QUEUE_MOVES_ONLY_ON_A_KEY = """
-from treadle.frontends.terminal.app import App
+from treadle.frontends.terminal.app import App, _live_area
 
 def advance(app, keys):
     for key in keys:
         app.controls.press(key)
-    app._paint()
+    app.screen.paint(_live_area(app))
 
 App._advance, App._command_ended = advance, lambda app, problem: app.scrollback.quote("started")
 """

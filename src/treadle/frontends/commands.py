@@ -1,20 +1,72 @@
 """The slash commands that the terminal and editors share, with those that skills and MCP servers add."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-from treadle import Compaction, ConfigError, Image, Mcp, Skills, Thread, Undo, review
-from treadle.events import Text
-from treadle.extend import Turn
-from treadle.features import McpPrompt
-from treadle.frontends.command_context import CommandContext, Option
+import treadle  # the agent loads only when one of its names is used
+from treadle import CancelToken, ConfigError, Image
+from treadle.events import Diff, Text
 from treadle.frontends.phrases import counted, shortened
 
-C = TypeVar("C", bound=CommandContext, contravariant=True)
+if TYPE_CHECKING:
+    from treadle import Thread, Undo
+    from treadle.extend import Turn
+    from treadle.features import McpPrompt
+
+T = TypeVar("T")
+C = TypeVar("C", bound="CommandContext", contravariant=True)
 PROMPT_WAIT = 60
 """Seconds to wait for an MCP server that is starting."""
+
+
+class Option(Struct, Generic[T], frozen=True):
+    value: T
+    label: str
+    detail: str = ""
+
+
+class UndoScope(Struct, frozen=True):
+    """What an undo takes back."""
+
+    files: bool = True
+    conversation: bool = True
+    keep: tuple[str, ...] = ()
+
+
+class CommandContext(Protocol):
+    """A front end's ways to show and to ask. A command has a worker of its own, so asking simply blocks."""
+
+    cancel: CancelToken
+
+    @property
+    def thread(self) -> Thread: ...
+
+    def say(self, text: str) -> None: ...
+
+    def show_diffs(self, diffs: Sequence[Diff]) -> None: ...
+
+    def ask(self, question: str) -> str: ...
+
+    def pick(self, question: str, options: Sequence[Option[T]]) -> T | None: ...
+
+    def choose_model(self, problem: ConfigError) -> None:
+        """Have the user give the thread a model that can be used, or raise `problem`."""
+
+    def choose_undo_scope(self, plan: Undo) -> UndoScope:
+        return UndoScope()
+
+    def after_undo(self, prompt: str) -> None:
+        """Follow up an undo. `prompt` is the user's message that it removed, if it went back to before a turn."""
+
+    def ensure_model(self) -> None:
+        try:
+            self.thread.agent.models.resolve(self.thread.model.id)
+        except ConfigError as problem:
+            self.choose_model(problem)
 
 
 class SlashCommand(Struct, Generic[C], frozen=True):
@@ -61,12 +113,12 @@ def _diff(context: CommandContext, of: str) -> None:
 
 def _compact(context: CommandContext, focus: str) -> Turn:
     context.ensure_model()
-    return context.thread.feature(Compaction).compact(focus)
+    return context.thread.feature(treadle.Compaction).compact(focus)
 
 
 def _review(context: CommandContext, target: str) -> Turn:
     context.ensure_model()
-    return review(context.thread, target)
+    return treadle.review(context.thread, target)
 
 
 SHARED_COMMANDS: dict[str, SlashCommand[CommandContext]] = {
@@ -89,7 +141,7 @@ def offered(
 ) -> dict[str, tuple[str, str]]:
     """The summary and arguments of each command, skill and MCP prompt, by name."""
     found = {name: (command.summary, command.arguments) for name, command in table.items()}
-    for skill in thread.feature(Skills).list():
+    for skill in thread.feature(treadle.Skills).list():
         found.setdefault(skill.name, (skill.description, "[INSTRUCTIONS]"))
     return found | {f"{each.server}:{each.name}": (each.description, " ".join(each.arguments)) for each in prompts}
 
@@ -97,16 +149,16 @@ def offered(
 def message_for(context: CommandContext, line: str) -> tuple[str, list[Image]] | None:
     """The text and images to send for a line that names a skill or an MCP prompt, or None if it names neither."""
     name, words = split_command(line)
-    if name and any(skill.name == name.lower() for skill in context.thread.feature(Skills).list()):
+    if name and any(skill.name == name.lower() for skill in context.thread.feature(treadle.Skills).list()):
         return line, []  # the thread expands a skill itself
-    if ":" in name and name.partition(":")[0] in context.thread.feature(Mcp).configured:
+    if ":" in name and name.partition(":")[0] in context.thread.feature(treadle.Mcp).configured:
         return _filled_prompt(context, name, words)
     return None
 
 
 def _filled_prompt(context: CommandContext, name: str, words: str) -> tuple[str, list[Image]]:
     """An MCP prompt's text and images. The words fill its arguments in order, and the user is asked for the rest."""
-    mcp, cancel = context.thread.feature(Mcp), context.cancel
+    mcp, cancel = context.thread.feature(treadle.Mcp), context.cancel
 
     def find(wait: float) -> McpPrompt | None:
         prompts = (prompt for status in mcp.status(cancel, wait=wait) for prompt in status.prompts)

@@ -60,12 +60,13 @@ class Client:
         self._asked: dict[PendingAnswer[Any], int] = {}
         self._answered: set[PendingAnswer[Any]] = set()
 
-    def update(self, update: schema.Update) -> None:
+    def update(self, kind: str, call: CallUpdate | None = None, **fields: object) -> None:
+        update = {"sessionUpdate": kind, **msgspec.to_builtins(call or {}), **fields}
         self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
     def usage(self, tokens: int, window: int, dollars: float | None) -> None:
-        cost = None if dollars is None else {"amount": dollars, "currency": "USD"}
-        self.update(schema.UsageUpdate(tokens, window, cost))
+        cost = {} if dollars is None else {"cost": {"amount": dollars, "currency": "USD"}}
+        self.update("usage_update", None, used=tokens, size=window, **cost)
 
     def buffer(self, path: str, cancel: CancelToken) -> str | None:
         try:
@@ -110,9 +111,7 @@ class Client:
                     return next((value for option, value in options.items() if option.option_id == id), otherwise)
             return otherwise
 
-        call = msgspec.to_builtins(about)
-        del call["sessionUpdate"]
-        self._ask("session/request_permission", {"toolCall": call, "options": [*options]}, chosen, reply)
+        self._ask("session/request_permission", {"toolCall": about, "options": [*options]}, chosen, reply)
 
     def _ask(self, method: str, params: dict[str, Any], read: Callable[[object], T], reply: PendingAnswer[T]) -> None:
         def answered(response: Frame) -> None:

@@ -16,8 +16,15 @@ from treadle.features import NoModel
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.rpc import RpcRequest
 from treadle.frontends.acp.session import Session
-from treadle.frontends.command_context import CommandContext, Option
-from treadle.frontends.commands import PROMPT_WAIT, SHARED_COMMANDS, message_for, offered, split_command
+from treadle.frontends.commands import (
+    PROMPT_WAIT,
+    SHARED_COMMANDS,
+    CommandContext,
+    Option,
+    message_for,
+    offered,
+    split_command,
+)
 from treadle.frontends.phrases import fenced
 
 T = TypeVar("T")
@@ -112,7 +119,7 @@ def announce(session: Session, *, wait: float = 0) -> None:
     ]
     if commands != session.commands:
         session.commands = commands
-        session.client.update(schema.CommandsUpdate(commands))
+        session.client.update("available_commands_update", availableCommands=commands)
 
 
 def introduce(session: Session) -> None:
@@ -126,7 +133,7 @@ def answer(session: Session, request: RpcRequest) -> str:
     """Run a prompt, send all its updates, and return its stop reason. A cancelled one never ends in an error."""
     try:
         return _run(session, request)
-    except Exception as error:
+    except (Cancelled, Exception) as error:
         if isinstance(error, Cancelled) or request.cancel.cancelled:
             return "cancelled"
         raise

@@ -9,16 +9,8 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from treadle import CancelToken, ConfigError, TreadleError
-from treadle.base.jsonrpc import (
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    Frame,
-    Id,
-    Peer,
-    RpcError,
-)
+from treadle.base import jsonrpc
+from treadle.base.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 from treadle.errors import Cancelled
 
 MAX_UNSENT_BYTES = 1 << 20
@@ -31,7 +23,7 @@ CLOSING_SECONDS = 2.0
 """Seconds in which open requests may still be answered, once the client's input has ended."""
 
 
-class ClientPeer(Peer):
+class ClientPeer(jsonrpc.Peer):
     """The JSON-RPC peer. Sending never waits, so a client that has stopped reading cannot hold up a cancel."""
 
     def __init__(self, stream: BinaryIO, on_broken: Callable[[], object]) -> None:
@@ -72,7 +64,7 @@ class ClientPeer(Peer):
 
 
 class RpcRequest:
-    def __init__(self, id: Id, method: str, params: Any) -> None:
+    def __init__(self, id: jsonrpc.Id, method: str, params: Any) -> None:
         self.id, self.method, self._params = id, method, params
         self.session_id = params.get("sessionId") if isinstance(params, dict) else None
         self.cancel = CancelToken()
@@ -111,7 +103,7 @@ Method = Callable[[RpcRequest], object]
 class Dispatcher:
     """Gives each request a worker. Those about one session take effect in the order they came; a cancel never waits."""
 
-    def __init__(self, peer: Peer, methods: Mapping[str, Method]) -> None:
+    def __init__(self, peer: jsonrpc.Peer, methods: Mapping[str, Method]) -> None:
         self._peer, self._methods = peer, methods
         self._open: dict[RpcRequest, None] = {}
         """The open requests, oldest first. Other workers remove from it, so it is copied before it is read."""
@@ -126,41 +118,32 @@ class Dispatcher:
             elif not line.isspace() and (frame := self._peer.receive(line.removeprefix(b"\xef\xbb\xbf"))):
                 self._take(frame)
 
-    def _take(self, frame: Frame) -> None:
+    def _take(self, frame: jsonrpc.Frame) -> None:
+        request = RpcRequest(None if frame.id is msgspec.UNSET else frame.id, frame.method or "", frame.params)
+        if request.method in ("session/cancel", "session/close", "session/delete"):
+            self._cancel(lambda each: (each.session_id, each.method) == (request.session_id, "session/prompt"))
         if frame.id is msgspec.UNSET:
-            self._notice(RpcRequest(None, frame.method or "", frame.params))
-        elif not frame.method or frame.method not in self._methods:
+            if request.method == "$/cancel_request":
+                self._cancel(lambda each: each.id == request.param("requestId", object))
+        elif request.method not in self._methods:
             self._peer.respond(frame.id, RpcError(METHOD_NOT_FOUND, f"There is no method {frame.method!r:.100}."))
         elif len(self._open) >= MAX_OPEN_REQUESTS:
             self._peer.respond(frame.id, RpcError(INVALID_REQUEST, f"{MAX_OPEN_REQUESTS:,} requests are open already."))
         else:
-            self._start(RpcRequest(frame.id, frame.method, frame.params))
+            self._start(request)
 
     def close(self) -> None:
         requests, deadline = self._open.copy(), time.monotonic() + CLOSING_SECONDS
-        for request in reversed(requests):
-            request.cancel.cancel()
+        self._cancel(lambda _: True)
         for request in requests:
             request.done.wait(deadline - time.monotonic())
 
-    def _notice(self, notification: RpcRequest) -> None:
-        if notification.method == "session/cancel":
-            self._cancel_prompts(notification.session_id)
-        elif notification.method == "$/cancel_request":
-            id = notification.param("requestId", object)
-            for request in self._open.copy():
-                if request.id == id:
-                    request.cancel.cancel()
-
-    def _cancel_prompts(self, session_id: object) -> None:
+    def _cancel(self, chosen: Callable[[RpcRequest], bool]) -> None:
         """The latest first, or a queued turn could begin as the running one ends."""
-        for request in reversed(self._open.copy()):
-            if request.session_id == session_id and request.method == "session/prompt":
-                request.cancel.cancel()
+        for request in filter(chosen, reversed(self._open.copy())):
+            request.cancel.cancel()
 
     def _start(self, request: RpcRequest) -> None:
-        if request.method in ("session/close", "session/delete"):
-            self._cancel_prompts(request.session_id)
         request.earlier = [
             other
             for other in self._open.copy()

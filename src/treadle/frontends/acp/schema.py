@@ -1,6 +1,6 @@
 """The protocol's JSON objects. Unknown fields are passed over, and a field that is left at None is not sent."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -12,30 +12,19 @@ class AcpObject(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A JSON object of the protocol."""
 
 
-class Capabilities(Struct, frozen=True):
-    """The optional parts of the protocol that a client offers."""
+class Capabilities:
+    """The optional parts of the protocol that a client offers. A malformed one is not offered, as the schema asks."""
 
-    buffers: bool = False
-    notices: bool = False
-    forms: bool = False
-    terminal_auth: bool = False
-    older_terminal_auth: bool = False
-
-    @classmethod
-    def among(cls, offered: object) -> Self:
-        """The capabilities in `offered`. One that is malformed counts as not offered, as the schema asks."""
-
+    def __init__(self, offered: object = None) -> None:
         def at(group: str, name: str) -> object:
             members = offered.get(group) if isinstance(offered, dict) else None
             return members.get(name) if isinstance(members, dict) else None
 
-        return cls(
-            buffers=at("fs", "readTextFile") is True,
-            notices=isinstance(at("session", "notices"), dict),
-            forms=isinstance(at("elicitation", "form"), dict),
-            terminal_auth=at("auth", "terminal") is True,
-            older_terminal_auth=bool(at("_meta", "terminal-auth")),
-        )
+        self.buffers = at("fs", "readTextFile") is True
+        self.notices = isinstance(at("session", "notices"), dict)
+        self.forms = isinstance(at("elicitation", "form"), dict)
+        self.terminal_auth = at("auth", "terminal") is True
+        self.older_terminal_auth = bool(at("_meta", "terminal-auth"))
 
 
 class Pair(AcpObject, frozen=True):
@@ -130,23 +119,7 @@ class ConfigOption(AcpObject, frozen=True, tag="select"):
     options: list[ConfigValue]
 
 
-class Update(AcpObject, frozen=True, tag_field="sessionUpdate"):
-    """The content of a `session/update` notification."""
-
-
-class UserChunk(Update, frozen=True, tag="user_message_chunk"):
-    content: TextBlock | ImageBlock
-
-
-class AgentChunk(Update, frozen=True, tag="agent_message_chunk"):
-    content: TextBlock
-
-
-class ThoughtChunk(Update, frozen=True, tag="agent_thought_chunk"):
-    content: TextBlock
-
-
-class CallUpdate(Update, frozen=True, tag="tool_call_update"):
+class CallUpdate(AcpObject, frozen=True):
     tool_call_id: str
     status: CallStatus | None = None
     title: str | None = None
@@ -155,41 +128,6 @@ class CallUpdate(Update, frozen=True, tag="tool_call_update"):
     content: list[BlockContent | DiffContent] | None = None
     locations: list[CallLocation] | None = None
     raw_input: dict[str, Any] | None = None
-
-
-class CallStart(CallUpdate, frozen=True, tag="tool_call"):
-    """The first update of a call."""
-
-
-class PlanUpdate(Update, frozen=True, tag="plan"):
-    entries: list[dict[str, str]]
-
-
-class CommandsUpdate(Update, frozen=True, tag="available_commands_update"):
-    available_commands: list[dict[str, object]]
-
-
-class ModeUpdate(Update, frozen=True, tag="current_mode_update"):
-    current_mode_id: str
-
-
-class ConfigUpdate(Update, frozen=True, tag="config_option_update"):
-    config_options: list[ConfigOption]
-
-
-class TitleUpdate(Update, frozen=True, tag="session_info_update"):
-    title: str
-
-
-class UsageUpdate(Update, frozen=True, tag="usage_update"):
-    used: int
-    size: int
-    cost: dict[str, object] | None = None
-
-
-class Notice(Update, frozen=True, tag="notice"):
-    severity: str
-    title: str
 
 
 class PermissionOption(AcpObject, frozen=True):

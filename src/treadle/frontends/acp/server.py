@@ -64,7 +64,7 @@ class AcpServer:
 
     def _initialize(self, request: RpcRequest) -> object:
         request.param("protocolVersion", int)  # any is answered with ours, and the client decides
-        self._offers = schema.Capabilities.among(request.param("clientCapabilities", object))
+        self._offers = schema.Capabilities(request.param("clientCapabilities", object))
         about = {"protocolVersion": VERSION, "agentInfo": INFO, "agentCapabilities": CAPABILITIES}
         return {**about, "authMethods": auth_methods(self._offers)}
 
@@ -126,10 +126,10 @@ class AcpServer:
             raise ConfigError("This is not a cursor that Treadle gave out.")
         threads, end = _threads(absolute(cwd or "/")), int(cursor) + PAGE
         found = threads.list(end + 1, everywhere=not cwd)
-        page = [
-            {"sessionId": each.id, "cwd": cwd or each.cwd, "title": each.title, "updatedAt": _timestamp(each.updated)}
-            for each in found[end - PAGE : end]
-        ]
+        page = []
+        for each in found[end - PAGE : end]:
+            updated = datetime.fromtimestamp(each.updated, UTC).isoformat(timespec="milliseconds")
+            page.append({"sessionId": each.id, "cwd": cwd or each.cwd, "title": each.title, "updatedAt": updated})
         return {"sessions": page, "nextCursor": str(end)} if len(found) > end else {"sessions": page}
 
     def _close(self, request: RpcRequest) -> object:
@@ -184,10 +184,6 @@ def _saved(request: RpcRequest, cwd: Path = Path("/")) -> ThreadInfo:
         if (saved := _threads(cwd).get(id)).id == id:
             return saved
     raise RpcError(NOT_FOUND, f"There is no thread {id!r:.100}.")
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
 def auth_methods(offers: schema.Capabilities) -> list[schema.AuthMethod]:

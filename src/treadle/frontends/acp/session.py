@@ -16,7 +16,7 @@ from treadle.features import Files
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Buffers, Client
 from treadle.frontends.acp.schema import ConfigOption, ConfigValue, Place
-from treadle.frontends.acp.translator import EventTranslator, Said, up_to_date
+from treadle.frontends.acp.translator import EventTranslator, up_to_date
 
 UNSET = "default"
 NO_MODEL = ConfigValue("none", "Choose a model")
@@ -143,8 +143,10 @@ class SessionConfig:
         ]
 
 
-class Marker(BaseEvent, frozen=True):
-    reached: threading.Event
+class Deferred(BaseEvent, frozen=True):
+    """Work that the relay does in its place among the events."""
+
+    run: Callable[[], object]
 
 
 class Session:
@@ -169,7 +171,7 @@ class Session:
         self._introducer.start()
 
     def say(self, markdown: str) -> None:
-        self._events.put(cast(Event, Said(markdown)))
+        self._events.put(cast(Event, Deferred(lambda: self._translator.say(markdown))))
 
     def ask(self, question: str, options: Sequence[str], cancel: CancelToken) -> str | None:
         self._events.put(asked := QuestionAsked(PendingAnswer[str | None](), "", question, tuple(options)))
@@ -183,10 +185,12 @@ class Session:
 
     def flush(self) -> None:
         """Wait until everything so far has been sent."""
-        self._events.put(cast(Event, marker := Marker(threading.Event())))
+        reached = threading.Event()
+        for work in (self._translator.settle, reached.set):
+            self._events.put(cast(Event, Deferred(work)))
         self._hurry.set()
         with suppress(Cancelled):
-            self._silent.wait(marker.reached)
+            self._silent.wait(reached)
 
     def close(self) -> None:
         self.closing.cancel()
@@ -208,14 +212,13 @@ class Session:
 
     def _tell(self, event: Event) -> None:
         match event:
-            case Marker():
-                self._translator.settle()
-                event.reached.set()
+            case Deferred():
+                event.run()
             case SettingsChanged():
                 self.config.settled()
                 if {"profile", "model"}.intersection(event.keys):
-                    self.client.update(schema.ModeUpdate(self.config.modes().current_mode_id))
-                self.client.update(schema.ConfigUpdate(self.config.all()))
+                    self.client.update("current_mode_update", currentModeId=self.config.modes().current_mode_id)
+                self.client.update("config_option_update", configOptions=self.config.all())
             case Compacted():
                 self._translator.tell(event)
                 self.show_usage()

@@ -2,26 +2,21 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from treadle import Event, Image, Thread, events
-from treadle.events import BaseEvent, Diff, PendingAnswer, Text
+from treadle.events import Diff, PendingAnswer, Text
 from treadle.features import conversation
 from treadle.frontends import phrases
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client, hunks, label, verbatim
-from treadle.frontends.acp.schema import BlockContent, CallLocation, CallStart, DiffContent, TextBlock
+from treadle.frontends.acp.schema import BlockContent, CallLocation, CallUpdate, DiffContent, TextBlock
 from treadle.frontends.recall import events_of
 
 LIVE_TAIL = 4_000
 """The characters of live output that are sent, since each update replaces a call's content."""
-
-
-class Said(BaseEvent, frozen=True):
-    """Treadle's own answer, as to a command."""
-
-    markdown: str
 
 
 def up_to_date(burst: Sequence[Event]) -> Iterator[Event]:
@@ -52,13 +47,11 @@ class EventTranslator:
                 self._write(event.text, anew=not self._streaming)
                 self._streaming = True
             case events.ReasoningDelta():
-                update(schema.ThoughtChunk(TextBlock(event.text)))
+                update("agent_thought_chunk", content=TextBlock(event.text))
             case events.MessageAdded():
                 self._streaming = False
             case events.MessageRemoved() if self._streaming:
-                self._say(f"*{phrases.BROKE_OFF}*")
-            case Said():
-                self._say(event.markdown)
+                self.say(f"*{phrases.BROKE_OFF}*")
             case events.ToolStarted() | events.ToolUpdated() | events.ToolFinished() | events.SubAgentEvent():
                 self._follow_call(event)
             case events.ApprovalRequested() if event.reply.open:
@@ -67,11 +60,11 @@ class EventTranslator:
                 self._question(event)
             case events.PlanUpdated():
                 steps = [{"content": step.step, "status": step.status, "priority": "medium"} for step in event.steps]
-                update(schema.PlanUpdate(steps))
+                update("plan", entries=steps)
             case events.UsageUpdated():
                 self._client.usage(event.context_tokens, event.window, event.total.cost)
             case events.TitleChanged():
-                update(schema.TitleUpdate(event.title))
+                update("session_info_update", title=event.title)
             case events.Warned():
                 self._notice("warning", event.message)
             case events.Retrying():
@@ -86,7 +79,7 @@ class EventTranslator:
 
     def replay(self, thread: Thread) -> None:
         """Show a saved thread again."""
-        update, after_prompt = self._client.update, False
+        said, after_prompt = partial(self._client.update, "user_message_chunk"), False
         for message in conversation(thread.records()):
             if message.role != "user":
                 for event in events_of(thread, [message]):
@@ -95,12 +88,12 @@ class EventTranslator:
             elif message.kind in ("said", "steer"):
                 self.settle()
                 if after_prompt:  # one that got no answer, to which a client would join this one
-                    update(schema.UserChunk(TextBlock("\n\n")))
+                    said(content=TextBlock("\n\n"))
                 for item in message.items:
                     if isinstance(item, Text):
-                        update(schema.UserChunk(TextBlock(item.text)))
+                        said(content=TextBlock(item.text))
                     elif isinstance(item, Image):
-                        update(schema.UserChunk(schema.ImageBlock(item.data, item.media_type)))
+                        said(content=schema.ImageBlock(item.data, item.media_type))
                 after_prompt = True
         if thread.state.messages:
             self.tell(events.TitleChanged(thread.title))
@@ -117,7 +110,7 @@ class EventTranslator:
         for id in self._running.keys() - self._stand_ins.keys():
             self._end_call(id, "failed", None)
         if result.stop != "error" and (problem := result.error or phrases.STOPS.get(result.stop)):
-            self._say(problem)
+            self.say(problem)
 
     def _follow_call(self, event: Event, agent: str = "") -> None:
         """Relay a call's event. A sub-agent's appear beside the thread's own, under ids that cannot clash with them."""
@@ -128,7 +121,7 @@ class EventTranslator:
                 self._start_call(agent + event.id, event)
             case events.ToolUpdated() if (id := agent + event.id) in self._running:
                 self._tails[id] = tail = (self._tails.get(id, "") + event.text)[-LIVE_TAIL:]
-                self._client.update(schema.CallUpdate(id, content=[verbatim(tail)]))
+                self._client.update("tool_call_update", CallUpdate(id, content=[verbatim(tail)]))
             case events.ToolFinished() if (id := agent + event.id) in self._running:
                 self._client.withdraw()
                 self._end_call(id, "completed" if event.status == "success" else "failed", event)
@@ -138,7 +131,8 @@ class EventTranslator:
         title = label("" if call.kind == "execute" and call.title else call.name, call.title, call.kind)
         paths = (os.path.join(self._cwd, os.path.expanduser(path.replace("\0", ""))) for path in call.paths)
         places = [CallLocation(os.path.normpath(path)) for path in paths]
-        self._client.update(CallStart(id, "in_progress", title, call.name, call.kind, None, places, call.arguments))
+        about = CallUpdate(id, "in_progress", title, call.name, call.kind, None, places, call.arguments)
+        self._client.update("tool_call", about)
 
     def _end_call(self, id: str, status: schema.CallStatus, result: events.ToolFinished | None) -> None:
         del self._running[id]
@@ -146,7 +140,7 @@ class EventTranslator:
         content, places = self._changes(result.diffs if result else ())
         if result and result.output:
             content.append(verbatim(result.output))
-        self._client.update(schema.CallUpdate(id, status, content=content, locations=places or None))
+        self._client.update("tool_call_update", CallUpdate(id, status, content=content, locations=places or None))
 
     def _changes(self, diffs: Sequence[Diff]) -> tuple[list[BlockContent | DiffContent], list[CallLocation]]:
         found = [each for diff in diffs for each in hunks(diff, self._cwd)]
@@ -160,7 +154,7 @@ class EventTranslator:
         cut = "\n" in request.subject or request.subject not in title  # nobody should approve what they cannot see
         reason = f"{request.subject}\n{request.reason}" if cut else request.reason
         words = "\n".join([reason, *phrases.what_is_saved(request)])
-        about = schema.CallUpdate(id, None, title, call.name, call.kind, [verbatim(words), *content], places or None)
+        about = CallUpdate(id, None, title, call.name, call.kind, [verbatim(words), *content], places or None)
         self._client.approve(request, about)
 
     def _question(self, asked: events.QuestionAsked) -> None:
@@ -169,7 +163,7 @@ class EventTranslator:
         elif asked.options:
             self._client.buttons(asked, self._call_for(asked.call_id, asked.reply))
         else:
-            self._say(f"{asked.question}\n\n*This editor cannot ask mid-turn. Answer in your next message.*")
+            self.say(f"{asked.question}\n\n*This editor cannot ask mid-turn. Answer in your next message.*")
             asked.reply.send(None)
 
     def _call_for(self, call_id: str, reply: PendingAnswer[Any], tool: str = "") -> str:
@@ -190,14 +184,15 @@ class EventTranslator:
 
     def _notice(self, severity: str, text: str) -> None:
         if self._client.offers.notices:
-            self._client.update(schema.Notice(severity, text))
+            self._client.update("notice", severity=severity, title=text)
         else:
-            self._say("\n".join(f"> {line}" for line in text.splitlines()))
+            self.say("\n".join(f"> {line}" for line in text.splitlines()))
 
-    def _say(self, markdown: str) -> None:
+    def say(self, markdown: str) -> None:
         self._write(markdown, anew=True)
         self._streaming = False
 
     def _write(self, text: str, *, anew: bool) -> None:
-        self._client.update(schema.AgentChunk(TextBlock(f"\n\n{text}" if anew and self._after_text else text)))
+        gap = "\n\n" if anew and self._after_text else ""
+        self._client.update("agent_message_chunk", content=TextBlock(gap + text))
         self._after_text = True

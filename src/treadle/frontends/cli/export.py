@@ -24,7 +24,7 @@ MAX_TITLE_CHARS = 36
 def parser() -> argparse.ArgumentParser:
     made = _journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
     add = made.add_argument
-    add("--format", type=_format, choices=FORMATS, help="by default the one that FILE's name implies, else markdown")
+    add("--format", type=_format, choices=[*FORMATS], help="by default the one that FILE's name implies, else markdown")
     add("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
     return made
 

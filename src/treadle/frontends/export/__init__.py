@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from treadle import ConfigError, Transcript
 from treadle.automation import ToolUse
 from treadle.base.secrets import is_secret_path
 from treadle.events import Diff
+from treadle.frontends.export import atif, html, markdown
 
-FORMATS = ("html", "markdown", "atif")
+FORMATS = {"html": html.render, "markdown": markdown.render, "atif": atif.render}
 WITHHELD = "[Left out, because it involves a secret file.]"
 
 
@@ -32,9 +32,7 @@ def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Cal
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")
     transcript = Transcript(journal)
     _withhold_secrets(transcript, redact)
-    changes = [replace(diff, unified=redact(diff.unified)) for diff in changes]
-    document: str = import_module(f"{__name__}.{format}").render(transcript, changes)
-    return document
+    return FORMATS[format](transcript, [replace(diff, unified=redact(diff.unified)) for diff in changes])
 
 
 def _withhold_secrets(transcript: Transcript, redact: Callable[[str], str]) -> None:

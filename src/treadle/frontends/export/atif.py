@@ -8,7 +8,7 @@ import msgspec
 
 import treadle
 from treadle import Transcript
-from treadle.automation import ToolUse, TranscriptEntry
+from treadle.automation import TranscriptEntry
 from treadle.events import Diff
 
 Json = dict[str, Any]
@@ -44,7 +44,11 @@ def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
 
 
 def _step(number: int, entry: TranscriptEntry) -> Json:
-    usage, results = entry.usage, [_result(use) for use in entry.uses if use.result]
+    usage, calls, results = entry.usage, [], []
+    for use in entry.uses:
+        calls.append({"tool_call_id": use.call.id, "function_name": use.call.name, "arguments": use.arguments})
+        if done := use.result:
+            results.append({"source_call_id": use.call.id, "content": done.output, "extra": {"status": use.status}})
     return _present(
         step_id=number,
         timestamp=datetime.fromtimestamp(entry.at, UTC).isoformat(),
@@ -52,7 +56,7 @@ def _step(number: int, entry: TranscriptEntry) -> Json:
         model_name=entry.model or None,
         message=entry.text + "\n[image]" * len(entry.images),
         reasoning_content=entry.reasoning or None,
-        tool_calls=[_call(use) for use in entry.uses] or None,
+        tool_calls=calls or None,
         observation={"results": results} if results else None,
         metrics=usage
         and _present(
@@ -63,14 +67,6 @@ def _step(number: int, entry: TranscriptEntry) -> Json:
         ),
         extra={"undone": True} if entry.undone else None,
     )
-
-
-def _call(use: ToolUse) -> Json:
-    return {"tool_call_id": use.call.id, "function_name": use.call.name, "arguments": use.arguments}
-
-
-def _result(use: ToolUse) -> Json:
-    return {"source_call_id": use.call.id, "content": use.result and use.result.output, "extra": {"status": use.status}}
 
 
 def _present(**fields: Any) -> Json:

@@ -1,7 +1,7 @@
 """A thread as one page with no script, which loads nothing. Whatever comes from the thread passes through `_text`."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from itertools import accumulate
@@ -14,7 +14,6 @@ from treadle.events import Diff
 from treadle.frontends.export import wording
 from treadle.frontends.export.wording import duration
 
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 WIDTH, LABELS = 900, 56
@@ -28,29 +27,12 @@ def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
     facts = "".join(
         f"<div><dt>{name}</dt><dd>{_text(value)}</dd></div>" for name, value in wording.facts(transcript).items()
     )
-    changed = "".join(_folded(_text(diff.path), _diff(diff), open=True) for diff in changes)
-    conversation = "\n".join("".join(_entry(entry)) for entry in transcript.entries)
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{_text(transcript.title)}</title>
-<style>{files(__package__).joinpath("page.css").read_text()}</style>
-</head>
-<body>
-<h1>{_text(transcript.title)}</h1>
-<dl>{facts}</dl>
-{_timeline(transcript)}
-<div class="plots">{_context_plot(transcript)}{_cost_plot(transcript)}</div>
-<h2>Conversation</h2>
-{_folded("System prompt", _block(transcript.system))}
-{conversation}
-{changed and "<h2>Files changed</h2>"}{changed}
-</body>
-</html>
-"""
+    body = [_timeline(transcript), f'<div class="plots">{_plots(transcript)}</div>', "<h2>Conversation</h2>"]
+    body += [_folded("System prompt", _block(transcript.system)), *("".join(_entry(e)) for e in transcript.entries)]
+    if changes:
+        body += ["<h2>Files changed</h2>", *(_folded(_text(diff.path), _diff(diff), open=True) for diff in changes)]
+    page, style = ((files(__package__) / name).read_text() for name in ("page.html", "page.css"))
+    return page.format(title=_text(transcript.title), style=style, facts=facts, body="\n".join(body))
 
 
 def _entry(entry: TranscriptEntry) -> Iterator[str]:
@@ -126,17 +108,14 @@ def _timeline(transcript: Transcript) -> str:
     return _figure(f"Time: {model} in the model, {tools} in tools. Pauses are shortened.", WIDTH, 78, shapes)
 
 
-def _context_plot(transcript: Transcript) -> str:
+def _plots(transcript: Transcript) -> str:
     sizes = [request.usage.total_tokens for request in transcript.requests if request.purpose == "step"]
-    return _plot("Context, in tokens", "step", sizes, "{:,.0f}".format)
-
-
-def _cost_plot(transcript: Transcript) -> str:
+    context = _plot("Context, in tokens", "step", sizes, "{:,.0f}")
     if transcript.usage.cost is None:
         tokens = accumulate(request.usage.total_tokens for request in transcript.requests)
-        return _plot("Tokens so far (the price is unknown)", "request", [*tokens], "{:,.0f}".format)
+        return context + _plot("Tokens so far (the price is unknown)", "request", [*tokens], "{:,.0f}")
     dollars = accumulate(request.usage.cost or 0 for request in transcript.requests)
-    return _plot("Cost so far", "request", [*dollars], "${:.4f}".format)
+    return context + _plot("Cost so far", "request", [*dollars], "${:.4f}")
 
 
 def _without_pauses(spans: list[Span]) -> list[Span]:
@@ -150,7 +129,7 @@ def _without_pauses(spans: list[Span]) -> list[Span]:
     return moved
 
 
-def _plot(caption: str, unit: str, values: Sequence[float], label: Callable[[float], str]) -> str:
+def _plot(caption: str, unit: str, values: Sequence[float], form: str) -> str:
     if not values:
         return ""
     most, right = max(values), PLOT_WIDTH - 6
@@ -158,14 +137,14 @@ def _plot(caption: str, unit: str, values: Sequence[float], label: Callable[[flo
     points = [(MARGIN + index * stride, PLOT_HEIGHT - value * rise) for index, value in enumerate(values)]
     shapes = [
         f'<path class="axis" d="M{MARGIN} 10V{PLOT_HEIGHT}H{right}"/>',
-        _ending_at(MARGIN - 8, 15, label(most)),
+        _ending_at(MARGIN - 8, 15, form.format(most)),
         _ending_at(MARGIN - 8, PLOT_HEIGHT, "0"),
         f'<text x="{MARGIN}" y="{PLOT_HEIGHT + 18}">{unit} 1</text>',
         _ending_at(right, PLOT_HEIGHT + 18, str(len(values))),
         f'<polyline points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>',
     ]
     shapes += [
-        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5"><title>{unit} {number}: {label(value)}</title></circle>'
+        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5"><title>{unit} {number}: {form.format(value)}</title></circle>'
         for number, ((x, y), value) in enumerate(zip(points, values, strict=True), 1)
     ]
     return _figure(caption, PLOT_WIDTH, PLOT_HEIGHT + 24, shapes)

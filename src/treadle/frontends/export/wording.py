@@ -26,15 +26,11 @@ def speaker(entry: TranscriptEntry) -> str:
 
 
 def arguments(use: ToolUse) -> str:
-    return "\n".join(_argument(name, value) for name, value in use.arguments.items())
+    texts = {name: v if isinstance(v, str) else msgspec.json.encode(v).decode() for name, v in use.arguments.items()}
+    return "\n".join(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}" for name, text in texts.items())
 
 
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
-
-
-def _argument(name: str, value: object) -> str:
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return f"{name}:\n{text}" if "\n" in text else f"{name}: {text}"

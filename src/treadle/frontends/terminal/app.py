@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested, CancelToken, Event, QuestionAsked, TurnFinished
 from treadle.errors import Cancelled
-from treadle.frontends.command_context import Option
 from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import Dialog
@@ -88,7 +90,7 @@ class App:
         self.commands.start(run)
 
     def run_command(self, line: str) -> None:
-        self.start(partial(_run_command, line), "Running")
+        self.start(lambda context: _table().run(context, line), "Running")
 
     def attach(self, thread: Thread) -> None:
         if self.session:
@@ -96,7 +98,7 @@ class App:
         self.session = TerminalSession(thread, self.loop)
         self.screen.theme.setting = thread.settings.theme
         self.composer.completion.folder = thread.cwd
-        self.composer.completion.list_commands = partial(_commands_of, thread)
+        self.composer.completion.list_commands = lambda: _table().completions(thread)
 
     def interrupt(self) -> None:
         """Stop what runs. What was waiting goes back to the user, since it may no longer make sense."""
@@ -111,11 +113,9 @@ class App:
 
     def suspend(self) -> None:
         self.screen.clear_live()
-        self.tty.suspend()
+        with self.tty.lent():
+            os.killpg(0, signal.SIGTSTP)
         self.screen.invalidate()
-
-    def quit(self, code: int) -> None:
-        self.loop.exit_code = code
 
     def _start_up(self, context: TerminalContext) -> None:
         try:
@@ -130,7 +130,7 @@ class App:
     def _fail(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled):
             raise error
-        self.quit(130)
+        self.loop.quit(130)
 
     def _command_ended(self, problem: str | None) -> None:
         if problem is not None:  # what was queued behind it may have counted on it
@@ -191,16 +191,9 @@ class App:
         self.screen.clear_live()
 
 
-def _run_command(line: str, context: TerminalContext) -> None:
-    from treadle.frontends.terminal.commands.table import run
-
-    run(context, line)
-
-
-def _commands_of(thread: Thread) -> list[Option[str]]:
-    from treadle.frontends.terminal.commands.table import completions
-
-    return completions(thread)
+def _table() -> ModuleType:
+    """The table of commands, which loads when the first is typed."""
+    return import_module("treadle.frontends.terminal.commands.table")
 
 
 def _live_area(app: App) -> Panel:

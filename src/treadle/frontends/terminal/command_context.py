@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from treadle import CancelToken, ConfigError, Image
 from treadle.errors import Cancelled
 from treadle.events import Diff, Message, PendingAnswer, PlanUpdated, ReasoningDelta
-from treadle.frontends.command_context import CommandContext, Option, UndoScope
+from treadle.frontends.commands import CommandContext, Option, UndoScope
 from treadle.frontends.recall import events_of
 from treadle.frontends.terminal.commands import models
-from treadle.frontends.terminal.input.dialogs import Dialog, Picker, TextDialog
+from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.input.prompts import Prompt
 from treadle.frontends.terminal.layout import dim, one_line, padded, width, wrapped
 from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS, diff_lines
@@ -27,10 +27,8 @@ RECALLED_TURNS, RECALLED_MESSAGES = 5, 100
 class TerminalContext(CommandContext):
     def __init__(self, app: App, cancel: CancelToken) -> None:
         self.app, self.cancel = app, cancel
-
-    def later(self, change: Callable[[], object]) -> None:
-        """Have the screen's worker make a change to the app, since no other may."""
-        self.app.loop.post(change)
+        self.later = app.loop.post
+        """The way to change the app, which only the screen's worker may."""
 
     @property
     def thread(self) -> Thread:
@@ -69,14 +67,16 @@ class TerminalContext(CommandContext):
     def progress(self, output: str) -> None:
         self.app.commands.tail = (self.app.commands.tail + output)[-MAX_TAIL_CHARS:]
 
-    def pick(self, question: str, options: Sequence[Option[T]]) -> T:
+    def pick(self, question: str, options: Sequence[Option[T]] | None, *, secret: bool = False) -> T:
         """The option that the user picks in a dialog. Closing that cancels the command."""
         reply = PendingAnswer[T | None]()
-        return self._open(Picker(question, options, reply.send), reply)
+        self.later(lambda: setattr(self.app, "dialog", Dialog(question, options, reply.send, secret)))
+        if (answer := reply.wait(self.cancel)) is None:
+            raise Cancelled
+        return answer
 
     def ask(self, question: str, *, secret: bool = False) -> str:
-        reply = PendingAnswer[str | None]()
-        return self._open(TextDialog(question, reply.send, secret=secret), reply)
+        return self.pick(question, None, secret=secret)
 
     def prompt(self, title: str, options: Sequence[Option[T]]) -> T:
         """Ask what the user did not expect to be asked, without taking their keys."""
@@ -101,8 +101,7 @@ class TerminalContext(CommandContext):
         self.draft(prompt)
 
     def draft(self, text: str) -> None:
-        composer = self.app.composer
-        self.later(lambda: composer.restore(composer.pastes.collapse(text)))
+        self.later(lambda: self.app.composer.restore(self.app.composer.pastes.collapse(text)))
 
     def send(self, text: str, images: Sequence[Image] = ()) -> None:
         """Send a message as the user."""
@@ -133,12 +132,6 @@ class TerminalContext(CommandContext):
         done.wait(CancelToken())
         if old:
             old.thread.close()
-
-    def _open(self, dialog: Dialog, reply: PendingAnswer[T | None]) -> T:
-        self.later(lambda: setattr(self.app, "dialog", dialog))
-        if (answer := reply.wait(self.cancel)) is None:
-            raise Cancelled
-        return answer
 
 
 def _recent(messages: Sequence[Message]) -> Sequence[Message]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle import TreadleError
-from treadle.frontends.command_context import Option
-from treadle.frontends.terminal.input.dialogs import Picker
+from treadle.frontends.commands import Option
+from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.screen import Key
 
 if TYPE_CHECKING:
@@ -73,12 +73,12 @@ class Controls:
             case "escape" if again:
                 app.outbox.queued.append("/rewind")
             case "c-c" if again:
-                app.quit(0)
+                app.loop.quit()
             case "escape" | "c-c":
                 self._repeatable = key.name
                 app.interrupt()
             case "c-d" if not composer.text:
-                app.quit(0)
+                app.loop.quit()
             case "c-r":
                 self._search_history()
             case "c-g":
@@ -99,7 +99,7 @@ class Controls:
             composer.text = entry or composer.text
 
         options = [Option(entry, entry) for entry in dict.fromkeys(reversed(composer.history.entries))]
-        self._app.dialog = Picker("Search your earlier messages", options, use)
+        self._app.dialog = Dialog("Search your earlier messages", options, use)
 
     def _edit_outside(self) -> None:
         app, composer = self._app, self._app.composer

@@ -17,7 +17,8 @@ from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel,
 
 
 def launch(options: argparse.Namespace) -> int:
-    with Tty() as tty:
+    (tty := Tty()).take()
+    try:
         screen, loop = Screen(tty), Loop(tty.input)
         screen.write(["", *_heading(options.cwd, screen.columns)])
         typed = _take_typing_while_loading(screen, loop)
@@ -25,6 +26,8 @@ def launch(options: argparse.Namespace) -> int:
 
         tty.write(ASK_BACKGROUND)
         return App(tty, screen, loop, options).run(typed)
+    finally:
+        tty.release()
 
 
 def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:

@@ -20,7 +20,10 @@ class Loop:
         os.set_blocking(self._wake, False)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-            signal.signal(number, lambda number, _: setattr(self, "exit_code", 128 + number))
+            signal.signal(number, lambda number, _: self.quit(128 + number))
+
+    def quit(self, code: int = 0) -> None:
+        self.exit_code = code
 
     def post(self, work: Callable[[], object]) -> None:
         """Have the screen's worker do `work`, in order. It returns at once."""

@@ -8,7 +8,7 @@ import sys
 import termios
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -47,6 +47,7 @@ AFTER_ESCAPE = {
 }
 """What xterm, rxvt, tmux and the Linux console send for the keys that Treadle uses."""
 NAMES = {"\r": "enter", "\n": "newline", "\t": "tab", "\x7f": "backspace", "\b": "backspace", "\x1b": "escape"}
+NAMES |= {f"\x1b{rest}": name for name, forms in AFTER_ESCAPE.items() for rest in forms}
 
 MODES_ON = "\x1b[?2004h\x1b[?1004h"  # bracketed paste, and reports of focus
 MODES_OFF = "\x1b[?2004l\x1b[?1004l\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2026l"
@@ -56,9 +57,6 @@ SHOW_CURSOR, WRAP, NO_WRAP = "\x1b[?25h", "\x1b[?7h", "\x1b[?7l"
 # Erasing downwards from the top left corner would make tmux copy the screen into its scrollback.
 ERASE_DOWN = "\r\x1b[K\x1b[C\x1b[J\r"
 INVITATION = "Describe a task · / commands · @ files · ! shell"
-
-
-NAMES |= {f"\x1b{rest}": name for name, forms in AFTER_ESCAPE.items() for rest in forms}
 
 
 class Key(Struct, frozen=True):
@@ -92,19 +90,18 @@ class Keyboard:
         return self._parse(held)
 
     def _parse(self, text: str) -> list[Key]:
-        return [key for token in re.finditer(TOKEN, text) if (key := self._take(token))]
-
-    def _take(self, token: re.Match[str]) -> Key | None:
-        if self._paste is None:
-            if token[0] != PASTE_START:
-                return _named(token)
-            self._paste = []
-        elif token[0] == PASTE_END:
-            pasted, self._paste = re.sub(CONTROL_SEQUENCE, "", "".join(self._paste)), None
-            return Key("paste", pasted.replace("\r\n", "\n").replace("\r", "\n"))
-        else:
-            self._paste.append(token[0])
-        return None
+        keys: list[Key | None] = []
+        for token in re.finditer(TOKEN, text):
+            if self._paste is None and token[0] == PASTE_START:
+                self._paste = []
+            elif self._paste is None:
+                keys.append(_named(token))
+            elif token[0] == PASTE_END:
+                pasted, self._paste = re.sub(CONTROL_SEQUENCE, "", "".join(self._paste)), None
+                keys.append(Key("paste", pasted.replace("\r\n", "\n").replace("\r", "\n")))
+            else:
+                self._paste.append(token[0])
+        return [*filter(None, keys)]
 
 
 def _named(token: re.Match[str]) -> Key | None:
@@ -167,20 +164,9 @@ class Tty:
             signal.signal(signal.SIGINT, handler)
             self.take()
 
-    def suspend(self) -> None:
-        with self.lent():
-            os.killpg(0, signal.SIGTSTP)
-
     def notify(self, text: str) -> None:
         """Ring, and raise a desktop notification where the terminal can. `text` must be Treadle's own."""
         self.write(f"\x1b]9;{text}\x1b\\\a")
-
-    def __enter__(self) -> Self:
-        self.take()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
 
 
 class Panel(NamedTuple):

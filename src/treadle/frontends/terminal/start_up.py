@@ -9,7 +9,7 @@ from treadle.base.config.folders import Folders, folder_key, workspace_of
 from treadle.base.images import load_image
 from treadle.errors import Cancelled, ThreadBusy
 from treadle.frontends.cli.shared import open_agent
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import wrapped, yellow
 from treadle.policy.trust import is_trusted, needs_trust, trust

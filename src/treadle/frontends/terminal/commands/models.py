@@ -11,7 +11,7 @@ import tomli
 from treadle import ConfigError
 from treadle.base.config.folders import write_private
 from treadle.features import NoModel
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.command_context import TerminalContext
@@ -20,10 +20,8 @@ ADD_KEY, BY_NAME = "add a key", "by name"
 
 
 def model(context: TerminalContext, name: str) -> None:
-    _use(
-        context,
-        name or context.pick("Switch to which model?", _options(context, context.agent.models.usable(every=True))),
-    )
+    models = context.agent.models
+    _use(context, name or context.pick("Switch to which model?", _options(context, models.usable(every=True))))
 
 
 def login(context: TerminalContext, provider: str) -> str:

@@ -6,7 +6,7 @@ from typing import get_args
 from treadle import Compaction, ConfigError, Memory, Permissions
 from treadle.base.config.settings import Effort, profiles
 from treadle.features import Grant
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import cyan, dim
 from treadle.frontends.terminal.render.status import dollars

@@ -3,8 +3,7 @@
 from typing import Any
 
 from treadle import ConfigError, Jobs, Mcp, Skills, Thread
-from treadle.frontends.command_context import Option
-from treadle.frontends.commands import SHARED_COMMANDS, SlashCommand, message_for, offered, split_command
+from treadle.frontends.commands import SHARED_COMMANDS, Option, SlashCommand, message_for, offered, split_command
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.commands import models, settings, threads
 from treadle.frontends.terminal.layout import dim
@@ -85,9 +84,7 @@ COMMANDS: dict[str, SlashCommand[Any]] = {
     "login": SlashCommand("[PROVIDER]", "Store a provider's key", models.login),
     "export": SlashCommand("[FILE]", "Write this thread as .html, .md or .json", threads.export_thread),
     "copy": SlashCommand("", "Copy the last answer", threads.copy),
-    "quit": SlashCommand(
-        "", "Leave; the thread is saved", lambda context, _: context.later(lambda: context.app.quit(0))
-    ),
+    "quit": SlashCommand("", "Leave; the thread is saved", lambda context, _: context.later(context.app.loop.quit)),
 }
 ALIASES = {"exit": "quit", "clear": "new"}
 KEYS = (

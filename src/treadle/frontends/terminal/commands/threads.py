@@ -15,9 +15,7 @@ from treadle import Checkpoints, ConfigError, TreadleError
 from treadle.base.config.folders import write_private
 from treadle.base.display import plain_text
 from treadle.errors import ThreadBusy
-from treadle.features import Point
-from treadle.frontends.command_context import Option
-from treadle.frontends.commands import undo
+from treadle.frontends.commands import Option, undo
 from treadle.frontends.export import export, format_of
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal.command_context import TerminalContext
@@ -86,7 +84,8 @@ def copy(context: TerminalContext, _: str) -> None:
     answers = (m.text for m in reversed(context.thread.state.messages) if m.role == "assistant" and m.text.strip())
     if not (answer := plain_text(next(answers, ""))):
         raise TreadleError("There is no answer to copy yet.")
-    context.later(lambda: context.app.tty.write(_copy_sequence(answer)))
+    encoded = base64.b64encode(answer.encode(errors="replace")).decode()
+    context.later(lambda: context.app.tty.write(f"\x1b]52;c;{encoded}\x1b\\"))  # this also works over SSH
     _copy_with_desktop(answer)
     context.say("Sent the last answer to the clipboard, as Markdown.")
 
@@ -114,21 +113,15 @@ def _ago(when: float) -> str:
 
 
 def rewind(context: TerminalContext, _: str) -> None:
-    points = context.thread.feature(Checkpoints).points()
-    newest_first = sorted(points, key=lambda point: (-point.turn, point.step))
-    if not (options := [_option(point) for point in newest_first if point.changes or not point.step]):
+    points = sorted(context.thread.feature(Checkpoints).points(), key=lambda point: (-point.turn, point.step))
+    options = [
+        Option(p, f"{'↳ ' if p.step else ''}{p.name} {p.label}", counted(len(p.changes), "file") if p.changes else "")
+        for p in points
+        if p.changes or not p.step
+    ]
+    if not options:
         raise TreadleError("There is nothing to go back to yet.")
     undo(context, context.pick("Go back to just before…", options).name)
-
-
-def _option(point: Point) -> Option[Point]:
-    label = f"↳ {point.name} {point.label}" if point.step else f"{point.name} {point.label}"
-    return Option(point, label, counted(len(point.changes), "file") if point.changes else "")
-
-
-def _copy_sequence(text: str) -> str:
-    """The sequence that asks the terminal to copy `text`, which also works over SSH."""
-    return f"\x1b]52;c;{base64.b64encode(text.encode(errors='replace')).decode()}\x1b\\"
 
 
 def _copy_with_desktop(text: str) -> None:

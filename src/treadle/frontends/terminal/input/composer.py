@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from treadle.base.config.folders import private_folder, write_private
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 from treadle.frontends.phrases import counted
-from treadle.frontends.terminal.input.dialogs import MAX_MATCHES, Menu, fuzzy
+from treadle.frontends.terminal.input.dialogs import MAX_MATCHES, STEPS, Menu, fuzzy
 from treadle.frontends.terminal.input.editor import Editor
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.screen import Key, Panel, message_box
@@ -24,7 +24,6 @@ MAX_SAVED_CHARS = 10_000
 MAX_PASTE_LINES, MAX_PASTE_CHARS = 10, 1_000
 LABEL = r"\[Paste #\d+, [\d,]+ \w+\]"
 MAX_FILES = 200_000
-ROW_STEPS = {"up": -1, "c-p": -1, "down": 1, "c-n": 1}
 
 
 class InputHistory:
@@ -108,10 +107,7 @@ class Completion:
             self._commands = self._commands or self.list_commands()
             self.menu = Menu(fuzzy(word[1:], self._commands, lambda option: option.value[1:]))
         else:
-            self.close()
-
-    def close(self) -> None:
-        self.menu = Menu()
+            self.menu = Menu()
 
     def _search(self, word: str) -> None:
         """Find the matching files, on a worker so that a large tree cannot delay a key."""
@@ -119,11 +115,8 @@ class Completion:
             if word == self.word:
                 files = self._files = self._files or _files_under(self.folder)
                 found = fuzzy(word[1:], files, str)[:MAX_MATCHES]
-                self._loop.post(lambda: self._offer(word, found))
-
-    def _offer(self, word: str, paths: list[str]) -> None:
-        if word == self.word:
-            self.menu = Menu([Option(f'@"{path}"' if " " in path else f"@{path}", path) for path in paths])
+                menu = Menu([Option(f'@"{path}"' if " " in path else f"@{path}", path) for path in found])
+                self._loop.post(lambda: setattr(self, "menu", menu if word == self.word else self.menu))
 
 
 def _files_under(folder: Path) -> list[str]:
@@ -172,13 +165,13 @@ class Composer:
             completion.update("")
             return key.name == "tab" or option.value.startswith("@")  # Enter also runs a command
         if key.name == "escape":
-            completion.close()
+            completion.menu = Menu()
             return True
         return completion.menu.move(key)
 
     def press(self, key: Key) -> None:
         editor = self._editor
-        if step := ROW_STEPS.get(key.name):
+        if step := STEPS.get(key.name):
             if not editor.change_row(step):
                 self._recall(self._back - step)
                 return

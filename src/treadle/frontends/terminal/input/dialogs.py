@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 from treadle.frontends.terminal.input.editor import Editor
 from treadle.frontends.terminal.layout import bold, cyan, dim, fit, hint, one_line, padded, width, wrapped
 from treadle.frontends.terminal.screen import Key, Panel, field, stack
 
 T = TypeVar("T")
+Options = Sequence[Option[Any]]
 VISIBLE = 8
 MAX_MATCHES = 200
 STEPS = {"up": -1, "c-p": -1, "down": 1, "c-n": 1, "c-r": 1}
@@ -62,57 +63,29 @@ def fuzzy(query: str, candidates: Iterable[T], text: Callable[[T], str]) -> list
     return [entry[-1] for entry in heapq.nsmallest(MAX_MATCHES, ranked)]
 
 
-class Picker(Generic[T]):
-    """A list that narrows as one types. It answers None if it is closed."""
+class Dialog:
+    """A line of text or, given `options`, a list that narrows as one types. It answers None if it is closed."""
 
-    def __init__(self, title: str, options: Sequence[Option[T]], answer: Callable[[T | None], object]) -> None:
-        self._title, self._options, self._answer = title, options, answer
-        self._query = Editor()
-        self._menu = Menu(options)
+    def __init__(self, title: str, options: Options | None, answer: Callable[[Any], object], secret: bool = False):
+        self._title, self._options, self._answer, self._secret = title, options, answer, secret
+        self._typed, self._menu = Editor(), Menu(options or ())
 
     def press(self, key: Key) -> bool:
+        """Take a key, and say whether the dialog is done."""
         chosen = self._menu.chosen
-        if key.name in CLOSING or (key.name == "enter" and chosen):
-            self._answer(chosen.value if chosen and key.name == "enter" else None)
+        if key.name in CLOSING or (key.name == "enter" and (chosen or self._options is None)):
+            self._answer(None if key.name in CLOSING else chosen.value if chosen else self._typed.text.strip())
             return True
         if key.name != "enter" and not self._menu.move(key):
-            self._query.press(key)
-            self._menu = Menu(fuzzy(self._query.text, self._options, lambda option: f"{option.label} {option.detail}"))
+            self._typed.press(key)
+            self._menu = Menu(fuzzy(self._typed.text, self._options or (), lambda one: f"{one.label} {one.detail}"))
         return False
 
     def panel(self, columns: int) -> Panel:
-        return stack(
-            _title(self._title, columns),
-            field(self._query.panel(columns - 3, 1), "Type to search"),
-            [""],
-            self._menu.rows(columns) or [dim("  Nothing matches.")],
-            ["", *hint("↑↓ move · enter choose · esc close", columns)],
-        )
-
-
-class TextDialog:
-    """One line of text. It answers None if it is closed."""
-
-    def __init__(self, title: str, answer: Callable[[str | None], object], *, secret: bool = False) -> None:
-        self._title, self._answer, self._secret = title, answer, secret
-        self._editor = Editor()
-
-    def press(self, key: Key) -> bool:
-        if key.name in (*CLOSING, "enter"):
-            self._answer(self._editor.text.strip() if key.name == "enter" else None)
-            return True
-        self._editor.press(key)
-        return False
-
-    def panel(self, columns: int) -> Panel:
-        dots = min(len(self._editor.text), columns - 3)
-        typed = Panel(["•" * dots], (0, dots)) if self._secret else self._editor.panel(columns - 3, 1)
-        return stack(_title(self._title, columns), field(typed), hint("enter confirm · esc close", columns))
-
-
-def _title(title: str, columns: int) -> list[str]:
-    return [bold(row) for row in wrapped(one_line(title), columns, cut_words=True)]
-
-
-Dialog = Picker[Any] | TextDialog
-"""A panel that the user opened. It takes every key, until `press` says that it is done."""
+        title = [bold(row) for row in wrapped(one_line(self._title), columns, cut_words=True)]
+        dots = min(len(self._typed.text), columns - 3)
+        typed = Panel(["•" * dots], (0, dots)) if self._secret else self._typed.panel(columns - 3, 1)
+        if self._options is None:
+            return stack(title, field(typed), hint("enter confirm · esc close", columns))
+        menu = ["", *(self._menu.rows(columns) or [dim("  Nothing matches.")]), ""]
+        return stack(title, field(typed, "Type to search"), menu, hint("↑↓ move · enter choose · esc close", columns))

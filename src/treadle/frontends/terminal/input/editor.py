@@ -1,6 +1,7 @@
 """A text field with readline's keys, and the rows that show it."""
 
 import re
+import sys
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable
@@ -15,47 +16,37 @@ WORD, LINE = r"\W*\w*", r".*"
 MAX_UNDO_STEPS = 200
 
 
-def _back(over: str) -> Motion:
+def _back(over: str, within: int = sys.maxsize) -> Motion:
     """The motion back across `over`, which is matched against the text read backwards."""
-    return lambda before, _: -_length(over, _bases(before)[::-1])
+    return lambda before, _: -_length(over, characters(before[-within:])[::-1])
 
 
-def _on(over: str) -> Motion:
-    return lambda _, after: _length(over, _bases(after))
+def _on(over: str, within: int = sys.maxsize) -> Motion:
+    return lambda _, after: _length(over, characters(after[:within]))
 
 
-def _bases(text: str) -> str:
-    """The text with each accent or other mark replaced by its base, so that no word ends between them."""
-    return text if text.isascii() else "".join(character[0] * len(character) for character in characters(text))
+def _length(pattern: str, whole: list[str]) -> int:
+    """The length of what `pattern` matches. It sees only each character's base, so never parts an accent from it."""
+    found = re.match(pattern, "".join(character[0] for character in whole))
+    return sum(map(len, whole[: found.end()])) if found else 0
 
 
-def _length(pattern: str, text: str) -> int:
-    return found.end() if (found := re.match(pattern, text)) else 0
-
-
-def _character_back(before: str, _: str) -> int:
-    return -len(characters(before[-32:])[-1]) if before else 0
-
-
-def _character_on(_: str, after: str) -> int:
-    return len(characters(after[:32])[0]) if after else 0
-
-
-MOVES: dict[tuple[str, ...], Motion] = {
-    ("left", "c-b"): _character_back,
-    ("right", "c-f"): _character_on,
-    ("c-left", "m-left", "m-b"): _back(WORD),
-    ("c-right", "m-right", "m-f"): _on(WORD),
-    ("home", "c-a"): _back(LINE),
-    ("end", "c-e"): _on(LINE),
+PREVIOUS, NEXT = _back("(?s).", within=32), _on("(?s).", within=32)
+MOVES = {
+    **dict.fromkeys(("left", "c-b"), PREVIOUS),
+    **dict.fromkeys(("right", "c-f"), NEXT),
+    **dict.fromkeys(("c-left", "m-left", "m-b"), _back(WORD)),
+    **dict.fromkeys(("c-right", "m-right", "m-f"), _on(WORD)),
+    **dict.fromkeys(("home", "c-a"), _back(LINE)),
+    **dict.fromkeys(("end", "c-e"), _on(LINE)),
 }
-DELETIONS: dict[tuple[str, ...], Motion] = {("backspace",): _character_back, ("delete", "c-d"): _character_on}
-KILLS: dict[tuple[str, ...], Motion] = {
-    ("c-w",): _back(r"\s*\S*"),
-    ("m-backspace",): _back(WORD),
-    ("m-d", "c-delete"): _on(WORD),
-    ("c-u",): _back(rf"\n|{LINE}"),
-    ("c-k",): _on(rf"\n|{LINE}"),
+DELETIONS = {"backspace": PREVIOUS, "delete": NEXT, "c-d": NEXT}
+KILLS = {
+    "c-w": _back(r"\s*\S*"),
+    "m-backspace": _back(WORD),
+    **dict.fromkeys(("m-d", "c-delete"), _on(WORD)),
+    "c-u": _back(rf"\n|{LINE}"),
+    "c-k": _on(rf"\n|{LINE}"),
 }
 
 
@@ -92,11 +83,11 @@ class Editor:
             self._change(self.before + self._killed, self.after)
         elif key.name == "c-_" and self._earlier:
             self.before, self.after = self._earlier.pop()
-        elif motion := _bound(MOVES, key):
+        elif motion := MOVES.get(key.name):
             self._move(motion(self.before, self.after))
-        elif motion := _bound(DELETIONS, key):
+        elif motion := DELETIONS.get(key.name):
             self._delete(motion(self.before, self.after))
-        elif motion := _bound(KILLS, key):
+        elif motion := KILLS.get(key.name):
             self._kill(motion(self.before, self.after), joining=killing)
 
     def change_row(self, step: int) -> bool:
@@ -141,10 +132,6 @@ class Editor:
         if before + after != self.text:
             self._earlier.append((self.before, self.after))
         self.before, self.after = before, after
-
-
-def _bound(table: dict[tuple[str, ...], Motion], key: Key) -> Motion | None:
-    return next((motion for names, motion in table.items() if key.name in names), None)
 
 
 def _shown(text: str) -> str:

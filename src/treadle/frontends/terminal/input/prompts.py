@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from treadle import Answer, ApprovalRequested, QuestionAsked
 from treadle.events import PendingAnswer
-from treadle.frontends.command_context import Option
+from treadle.frontends.commands import Option
 from treadle.frontends.phrases import CHOICES, what_is_saved
 from treadle.frontends.terminal.input.composer import Composer
 from treadle.frontends.terminal.input.dialogs import Menu

@@ -110,7 +110,8 @@ class RunningCall:
         lines = [fit(line, columns) for line in _under(list(self.nested))]
         if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
             diff = diff_lines(result.diffs, columns, named=len(result.diffs) > 1)
-            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], _more(len(diff) - DIFF_ROWS)]
+            more = dim(f"    … {counted(len(diff) - DIFF_ROWS, 'more line')} (ctrl+o)")
+            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], more]
         elif whole:
             lines += output_lines(result.output)
         elif result.status == "error" or (result.status == "denied" and not self.asked):
@@ -201,7 +202,3 @@ def _gist(output: str, columns: int) -> list[str]:
     longest = columns * (TAIL_ROWS if len(lines) == 1 else 2)
     cut = (line if len(line) <= longest else f"{line[:longest]}…" for line in lines)
     return layout.wrapped("\n".join(cut), columns, cut_words=True)
-
-
-def _more(count: int) -> str:
-    return dim(f"    … {counted(count, 'more line')} (ctrl+o)")

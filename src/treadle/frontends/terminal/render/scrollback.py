@@ -157,7 +157,7 @@ class Scrollback:
 
 
 def _approval(request: events.ApprovalRequested, columns: int) -> list[str]:
-    """The whole request, for the scrollback, since a long command or diff would not layout.fit the live area."""
+    """The whole request, for the scrollback, since a long command or diff would not fit the live area."""
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
