@@ -30,7 +30,7 @@ class Plain:
 
 @dataclass
 class Defaulted:
-    size: int = Field(1, le=10)  # noqa: RUF009
+    size: int = Field(1, le=10)
 
 
 @pydantic.dataclasses.dataclass

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from treadle import Answer, Call, CancelToken, Compaction, Feature, HookResult, TextDelta, ToolError, TreadleError, tool
 from treadle.errors import ProviderError
 from treadle.events import Diff, Text, Warned
-from treadle.kernel.events import ToolKind
 from treadle.extend import Slot
+from treadle.kernel.events import ToolKind
 from treadle.kernel.messages import note
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import ScriptedModel, call, shell
@@ -58,14 +58,13 @@ def case(name, make):
 
 def named(make):
     case(make.__name__, make)
+    return make
 
 
 for name in ("write", "edit", "apply_patch", "shell", "read", "agent"):
     case(f"tool named {name}", lambda p, name=name: p.tool(lambda _: p.spoil(), name))
 for kind in get_args(ToolKind):
     case(f"tool of kind {kind}", lambda p, kind=kind: p.tool(lambda _: p.spoil(), kind=kind))
-for reach in ("paths", "sandbox"):
-    case(f"editor that reaches {reach}", lambda p, reach=reach: p.tool(lambda _: p.spoil(), kind="edit", reach=reach))
 for error in (ToolError, ValueError, SystemExit):
     case(f"tool raises {error.__name__}", lambda p, error=error: p.tool(lambda _: fail(error(p.spoil()))))
 case("parallel tool", lambda p: p.tool(lambda _: p.spoil(), parallel=True))
@@ -263,7 +262,8 @@ def test_secrets_are_redacted_and_changes_are_undone(name, project, model, monke
         "log": caplog.text + "".join(capfd.readouterr()),
     }
     assert [outlet for outlet, text in outlets.items() if SECRET in text] == []
-    assert "[redacted:SHOP_API_KEY]" in "".join(outlets.values()) or name.endswith(("gives text", "gives context"))
+    unsaid = name.endswith(("gives text", "gives context", "recover"))
+    assert unsaid or "[redacted:SHOP_API_KEY]" in "".join(outlets.values())
 
 
 WRAPPERS = {

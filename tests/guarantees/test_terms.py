@@ -143,7 +143,7 @@ def test_exec_keeps_a_flag_and_says_how_to_lift_it(project, server, flags, key):
     server.replies(shell("echo"), "done", "done", shell("touch made"), "done", shell("touch made"), "done")
     project.treadle("exec", "one", *flags)
     project.treadle("exec", "two", "--continue")
-    assert project.treadle("undo", "--yes").returncode == 0
+    assert project.treadle("undo").returncode == 0
 
     kept = project.treadle("exec", "--continue", "three")
     assert (kept.returncode, project.files()) == (4, {})
@@ -241,7 +241,7 @@ def test_an_interrupted_turn_has_the_steps_that_were_left_and_then_a_fresh_budge
 
 
 def test_an_interrupted_turn_has_the_tokens_that_were_left(project, server):
-    server.replies([shell("echo"), ReplyEnd(usage=Usage(100, 60_000))], threading.Event())
+    server.replies([shell("echo"), ReplyEnd(usage=Usage(100, 30_000))], threading.Event())
     process = project.start("exec", "go", "--max-tokens", "100000")
     server.wait_for(2)
     process.kill()
@@ -294,9 +294,9 @@ def test_a_thread_in_another_project_follows_that_ones_settings_once_they_are_tr
 
 def test_a_thread_that_is_moved_to_another_project_follows_that_one(agent, tmp_path):
     trust(agent.folders, tmp_path / "other")
-    agent.thread().close()
+    (thread := agent.thread()).close()
 
-    assert terms(agent.resume(cwd=tmp_path / "other")) == ((), ("theirs",), "workspace-write", 9)
+    assert terms(agent.resume(thread.id, cwd=tmp_path / "other")) == ((), ("theirs",), "workspace-write", 9)
 
 
 def test_a_copy_and_a_folder_inside_keep_the_agents_settings(agent, project, tmp_path):

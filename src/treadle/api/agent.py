@@ -182,7 +182,8 @@ class Agent:
         if not ephemeral:
             elsewhere = None if project.workspace == self.workspace else parent.root.cwd if parent else cwd
             journal = FileJournal(self.threads.new_path(header.id, sub_agent=bool(parent), cwd=elsewhere), header)
-        kept = {} if parent else terms.restrictions_after({}, merged(self._given, given), settings)
+        kept, given = (parent.get(terms.RESTRICTIONS), given) if parent else ({}, merged(self._given, given))
+        kept = terms.restrictions_after(kept, given, settings)
         return self._assemble(ThreadContext(self, project, header, journal, State(), settings, parent), journal, kept)
 
     def _resume(
@@ -199,15 +200,13 @@ class Agent:
             settings = layered(base, choices, {} if parent else self._keywords, given)
             if state.epoch and not settings.model:
                 settings = layered(settings, {"model": state.epoch.model})
-            given, kept = (
-                given if parent else merged(self._given, given),
-                terms.without(terms.RESTRICTIONS.get(state), lift),
-            )
+            given = given if parent else merged(self._given, given)
+            kept = terms.without(terms.RESTRICTIONS.get(parent.state if parent else state), lift)
             if binding := terms.binding(kept, given, settings):
                 settings = layered(settings, binding)
                 warnings.append(terms.notice(binding))
             thread = ThreadContext(self, project, header, journal, state, settings, parent)
-            thread.set(terms.CHOICES, choices)
+            thread.set(terms.CHOICES, {key: getattr(settings, key) for key in choices})
         except BaseException:
             journal.close()
             raise
@@ -248,10 +247,9 @@ class Agent:
         if parent:
             return parent.project, parent.settings
         workspace = workspace_of(cwd)
-        inside = cwd.is_relative_to(self.workspace) and not workspace.joinpath(".git").exists()
-        return (
-            (self._project, self.settings) if workspace == self.workspace or inside else self._read_project(workspace)
-        )
+        if workspace == self.workspace or (cwd.is_relative_to(self.workspace) and not (workspace / ".git").exists()):
+            return self._project, self.settings
+        return self._read_project(workspace)
 
     def _read_project(self, workspace: Path) -> tuple[Project, Settings]:
         file = workspace / ".treadle/config.toml"

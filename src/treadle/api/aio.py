@@ -10,7 +10,6 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from treadle.api.agent import Agent
 from treadle.api.thread import BaseThread, Images, Thread, log_warning
-from treadle.journal.threads import Threads
 from treadle.kernel.bus import Subscription
 from treadle.kernel.events import Event, TurnFinished
 from treadle.kernel.turn import Turn
@@ -111,8 +110,13 @@ class AsyncThread(BaseThread):
                     await asyncio.to_thread(turn.wait)
 
     def send(
-        self, prompt: str = "", *, images: Images = (), output: Any = None, interrupt: bool = False
-    ) -> AsyncTurn[Any]:
+        self,
+        prompt: str = "",
+        *,
+        images: Images = (),
+        output: type[T] | dict[str, Any] | None = None,
+        interrupt: bool = False,
+    ) -> AsyncTurn[T]:
         """Queue a turn, and return at once. With `interrupt`, the running turn ends after its current step."""
         return AsyncTurn(self.sync.send(prompt, images=images, output=output, interrupt=interrupt))
 
@@ -140,21 +144,19 @@ def _opening(
     return run
 
 
-def _constructor(make: Callable[P, Agent]) -> Callable[Concatenate[AsyncAgent, P], None]:
-    def initialise(agent: AsyncAgent, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        agent.sync = make(*args, **kwargs)
-        agent.threads = agent.sync.threads
-
-    return initialise
+def _typed_as(_: Callable[Concatenate[Any, P], T]) -> Callable[[Any], Callable[Concatenate[Any, P], T]]:
+    """A decorator that gives a method the signature of another."""
+    return lambda method: method
 
 
 class AsyncAgent:
     """An `Agent`, which `sync` holds, for asyncio. Async tools and callbacks run on the caller's loop."""
 
-    sync: Agent
-    threads: Threads
+    @_typed_as(Agent.__init__)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.sync = Agent(*args, **kwargs)
+        self.threads = self.sync.threads
 
-    __init__ = _constructor(Agent)
     thread = _opening(Agent.thread)
     resume = _opening(Agent.resume)
 

@@ -258,6 +258,8 @@ class Thread(BaseThread):
             try:
                 with suppress(Cancelled):
                     reply.send(decide())
+            except Exception as error:
+                self._context.warn(f"The program's callback for a prompt failed: {error!r}")
             finally:
                 reply.send(on_failure)
 

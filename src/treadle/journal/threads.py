@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, folder_key, workspace_of, write_private
 from treadle.journal.conversation import Query, all_messages, as_text, locate, prompts
-from treadle.journal.file import FileJournal, Header, read_header, read_records
+from treadle.journal.file import FileJournal, Header, read_header, read_records, read_state
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
 from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded, WarningRecorded
@@ -75,6 +75,9 @@ class Threads:
             with closing(FileJournal(draft, header)) as journal:
                 for record in _through(read_records(source), turn):
                     journal.append(_without_usage(record))
+                # What an undo would keep, such as restrictions, holds in a fork of an earlier turn too.
+                for key in sorted((state := read_state(source)).lasting):
+                    journal.append(StateSet(key=key, value=state.slots[key], lasting=True))
                 journal.append(StateSet(key="forked_from", value=original.id), durable=True)
             draft.rename(draft.with_suffix(".jsonl"))
         finally:

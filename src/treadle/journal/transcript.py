@@ -25,6 +25,7 @@ from treadle.kernel.state import (
     StateSet,
     TurnEnded,
     UsageRecorded,
+    WarningRecorded,
     apply,
 )
 
@@ -125,6 +126,8 @@ class Transcript:
                 self._remark(record.at, "The turn was cut short by a crash, and the thread was resumed.")
             case TurnEnded() if record.stop != "end_turn":
                 self._remark(record.at, f"The turn stopped ({record.stop}). {record.error}".strip())
+            case WarningRecorded():
+                self._remark(record.at, f"Warning: {record.message}")
             case StateSet(key="passed"):
                 self._remark(record.at, f"The check passed: {record.value}")
 

@@ -145,12 +145,12 @@ def map_strings(value: T, change: Callable[[str], str]) -> T:
 
     def mapped(part: Any) -> Any:
         new: Any = part
-        if type(part) is str:
+        if isinstance(part, str):
             new = change(part)
         elif type(part) in (list, tuple):
             new = type(part)(map(mapped, part))
         elif type(part) is dict:
-            new = {key: mapped(item) for key, item in part.items()}
+            new = {mapped(key): mapped(item) for key, item in part.items()}
         elif isinstance(part, Struct):
             new = replace(part, **{name: mapped(getattr(part, name)) for name in part.__struct_fields__})
         return part if new is part or new == part else new

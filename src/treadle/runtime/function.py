@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Iterable
 from copy import copy, deepcopy
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cached_property, partial
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -23,7 +23,6 @@ from typing import (
     get_args,
     get_origin,
     get_type_hints,
-    is_typeddict,
     overload,
 )
 
@@ -176,8 +175,8 @@ class _Signature:
 
     @cached_property
     def _struct(self) -> type[msgspec.Struct]:
-        fields = [(p.name, *_field(p)) for p in self.parameters if p.annotation is not Call]
-        return msgspec.defstruct("ToolArguments", fields, kw_only=True, forbid_unknown_fields=True)
+        members = [(p.name, *_field(p)) for p in self.parameters if p.annotation is not Call]
+        return msgspec.defstruct("ToolArguments", members, kw_only=True, forbid_unknown_fields=True)
 
 
 @overload
@@ -227,13 +226,12 @@ def usage(spec: ToolSpec) -> str:
 def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
     """A parameter's type and default, for msgspec."""
     kind, default = parameter.annotation, parameter.default
-    if _is_pydantic_field(default):
-        kind = Annotated[kind, default]
-        default = parameter.empty if default.is_required() else default.get_default(call_default_factory=True)
-    if _needs_pydantic(kind):
+    if _library(default) == "pydantic" and hasattr(default, "is_required"):  # a `Field`
+        fresh = msgspec.field(default_factory=partial(default.get_default, call_default_factory=True))
+        return _through_pydantic(Annotated[kind, default]), msgspec.NODEFAULT if default.is_required() else fresh
+    if _libraries_in(kind) & {"pydantic", "annotated_types"}:  # msgspec would pass over their constraints in silence
         kind = _through_pydantic(kind)
-        return kind, msgspec.NODEFAULT if default is parameter.empty else msgspec.field(default_factory=lambda: default)
-    if get_origin(kind) is Annotated:
+    elif get_origin(kind) is Annotated:
         plain, *notes = get_args(kind)
         kind = Annotated[plain, *(msgspec.Meta(description=note) if isinstance(note, str) else note for note in notes)]
     if default is parameter.empty:
@@ -259,23 +257,28 @@ def _inner(function: Function) -> Function:
 # Paths, and pydantic's models and constraints, which msgspec does not know.
 
 
-def _is_pydantic_field(value: object) -> bool:
-    return type(value).__module__ == "pydantic.fields"
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
-def _needs_pydantic(kind: Any) -> bool:
-    """Whether any part of a type carries a constraint that msgspec would pass over in silence."""
-    notes = kind.__metadata__ if get_origin(kind) is Annotated else ()
-    if any(type(note).__module__.partition(".")[0] in ("pydantic", "annotated_types") for note in notes):
-        return True
-    inner = get_type_hints(kind, include_extras=True).values() if is_dataclass(kind) or is_typeddict(kind) else ()
-    return any(_needs_pydantic(part) for part in (*get_args(kind), *inner) if part is not kind)
+def _libraries_in(kind: Any) -> set[str]:
+    """The libraries whose constraints a type carries, at any depth. A pydantic model checks its own."""
+    parts = [kind]
+    for part in parts:
+        inner = [*get_args(part), getattr(part, "__value__", None)]
+        if isinstance(part, type):
+            inner += get_type_hints(part, include_extras=True).values()
+            inner += [field.default for field in fields(part)] if is_dataclass(part) else []
+        parts += [each for each in inner if not hasattr(each, "model_validate") and all(each is not p for p in parts)]
+    return set() if hasattr(kind, "model_validate") else set(map(_library, parts))
 
 
 def _through_pydantic(kind: Any) -> type:
     """A stand-in for `kind` that reads like a pydantic model, so that pydantic itself gives its schema and check."""
     from pydantic import TypeAdapter  # noqa: PLC0415
 
+    if "msgspec" in _libraries_in(kind):
+        raise TypeError("it mixes msgspec with pydantic, and neither checks the other's constraints")
     adapter = TypeAdapter(kind)
     words = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]
 

@@ -60,5 +60,6 @@ def _tightens(key: str, value: Any, settings: Settings) -> bool:
         return _SANDBOXES.index(value) > _SANDBOXES.index(now)
     if key == "profile":
         profile = profile_named(value, settings)
-        return profile.read_only or profile.tools != ("*",)
+        held = profile_named(now or "default", settings)
+        return profile.read_only or (profile.tools != ("*",) and not held.read_only)
     return key == "restricted" or value == "always"

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -18,9 +17,10 @@ from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Diff, ToolResult, new_id, note
+from treadle.kernel.provider import Request
 from treadle.kernel.state import TurnBegan, TurnEnded
 from treadle.kernel.turn import Turn
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import Feature, Reply
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import AgentContext, ThreadContext
 from treadle.runtime.tool import Call, Effects, Proceed
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from treadle.runtime.undo.tracking import Tracker
 
 RECORDED_HOOKS = (
-    "before_turn", "on_input", "before_step", "before_request", "recover", "around_call", "after_step", "before_stop",
-    "after_turn",
+    "before_turn", "on_input", "instructions", "before_step", "before_request", "on_reply", "recover", "around_call",
+    "after_step", "before_stop", "after_turn",
 )  # fmt: skip
 
 
@@ -114,21 +114,37 @@ class Checkpoints(TurnHooks):
 
     def recorded(self, kind: type[Feature]) -> type[Feature]:
         """A program's feature, changed so that whatever its hooks do to the workspace can be undone."""
-        recording = partial(self.recording, kind.__name__)
 
-        def around_call(feature: Feature, call: Call, proceed: Proceed) -> ToolResult:
-            def unrecorded(call: Call) -> ToolResult:  # the user may edit files while the call waits for approval
+        @contextmanager
+        def recording() -> Iterator[Callable[[], Any]]:
+            """Record the block, except where it pauses: the user may edit files during a prompt or a reply."""
+
+            @contextmanager
+            def paused() -> Iterator[None]:
                 window.close()
-                result = proceed(call)
-                window.enter_context(recording())
-                return result
+                yield
+                window.enter_context(self.recording(kind.__name__))
 
             with ExitStack() as window:
-                window.enter_context(recording())
-                return kind.around_call(feature, call, unrecorded)
+                if self._thread.root.engine.turn:
+                    window.enter_context(self.recording(kind.__name__))
+                yield paused
 
+        def around_call(feature: Feature, call: Call, proceed: Proceed) -> ToolResult:
+            with recording() as paused:
+                return kind.around_call(feature, call, paused()(proceed))
+
+        def on_reply(feature: Feature, request: Request, reply: Reply) -> Reply:
+            def unrecorded() -> Reply:
+                with paused():
+                    yield from reply
+
+            with recording() as paused:
+                yield from kind.on_reply(feature, request, unrecorded())
+
+        pausing = {"around_call": around_call, "on_reply": on_reply}
         own = [name for name in RECORDED_HOOKS if getattr(kind, name) is not getattr(Feature, name)]
-        hooks = {name: around_call if name == "around_call" else recording()(getattr(kind, name)) for name in own}
+        hooks = {name: pausing.get(name) or recording()(getattr(kind, name)) for name in own}
         return type(kind.__name__, (kind,), hooks)
 
     def warm_up(self) -> None:

@@ -37,7 +37,7 @@ def _supervise(wire: Wire) -> None:
     (_, *jail_arguments), (fd,) = wire.receive()
     questions, jail = Wire(fd), None
     if jail_arguments:
-        from .jail import Jail  # noqa: PLC0415 (it is slow to load, and only a confined runner on Linux can use it)
+        from .jail import Jail
 
         jail = Jail(questions, *jail_arguments)
     if not (fork_server := os.fork()):
