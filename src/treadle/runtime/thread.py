@@ -138,7 +138,7 @@ class ThreadContext:
             name = profile_named(profile, self.settings).model or name
         return self.agent.models.resolve(self._fallback or name)
 
-    @property
+    @cached_property
     def profile_name(self) -> str:
         return self.settings.profile or ("minimal" if self.model.window <= SMALL_WINDOW else "default")
 
@@ -163,7 +163,7 @@ class ThreadContext:
 
     def refresh(self) -> None:
         """Work out anew what follows from the settings and the model. In between, it is frozen."""
-        for name in ("read_only", "output_limit"):
+        for name in ("profile_name", "read_only", "output_limit"):
             vars(self).pop(name, None)
 
     def configure(self, changes: Layer) -> None:
@@ -190,6 +190,7 @@ class ThreadContext:
         """Use another model during an outage, or with None the thread's own again. It is not kept with the thread."""
         if model != self._fallback:
             self._fallback = model
+            self.refresh()
             self.emit(SettingsChanged(("model",)))
 
     # Reaching the user. All of it is redacted on the way.

@@ -82,6 +82,8 @@ def _existing(given: str, cwd: str) -> str:
 
 
 def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> "treadle.Agent":
+    if getattr(options, "lift", None) and not options.latest and options.resume is None:
+        raise treadle.ConfigError("A new thread has no restriction to lift. Use --lift with --continue or --resume.")
     return treadle.Agent(options.cwd, personal=True, face=frontend, **given_settings(options), **more)
 
 
