@@ -21,6 +21,7 @@ SyscallHandler = Callable[..., SyscallResult]
 CONTINUE = -1
 AT_FDCWD = -100
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_AND_SEND = 2
 _OWN_NAMES = {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2", "/dev/fd": "/fd"}
 _DELETED = " (deleted)"
 
@@ -96,6 +97,16 @@ class PendingSyscall:
             return self.give(fd, flags)
         finally:
             os.close(fd)
+
+    def answer_with(self, fd: int, flags: int) -> int:
+        """`hand_over` as the call's result. From Linux 5.14 that takes the caller one waking, and not two."""
+        place = pack((_AND_SEND, 4), (fd, 4), (0, 4), (flags & os.O_CLOEXEC, 4))
+        try:
+            fcntl.ioctl(self._listener, _ADD_FD, self._id + place)
+        except OSError:
+            return self.hand_over(fd, flags)
+        os.close(fd)
+        return 0
 
     def answer(self, work: Callable[[], SyscallResult]) -> None:
         value = error = 0

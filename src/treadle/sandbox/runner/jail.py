@@ -23,7 +23,10 @@ class Jail:
         self._handlers = sockets.handlers()
         if self._abi:
             paths = FileCalls(self._rules)
-            self._actions |= paths.filter_actions() | landlock.filter_actions(self._abi)
+            # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
+            alone = landlock.decides_reading(self._rules)
+            self._actions |= paths.filter_actions_on_changes(os.O_DIRECTORY) if alone else paths.filter_actions()
+            self._actions |= landlock.filter_actions(self._abi)
             self._handlers |= paths.handlers() | landlock.handlers()
             landlock.confine_broker(self._rules, self._abi)
         elif guarded := self._rules.having(GUARDED):

@@ -7,19 +7,20 @@ from .broker import CONTINUE, PendingSyscall, SyscallHandler, as_int, fail
 from .libc import pack, syscall
 from .paths import PLAIN_DEVICES
 from .process_tree import GROUP, descendants, lineage, stat_field
-from .rules import HIDE, SHARED, WRITE, Rules, ancestors
-from .seccomp import ALLOW, ASK, EQUALS, FilterAction, refuse
+from .rules import HIDE, SHARED, STAND_IN, WRITE, Rules, ancestors
+from .seccomp import ALLOW, ASK, EQUALS, FilterAction, always_refused, refuse
 
 _WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SOCKET = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9
 _REMOVE_AND_MAKE = 0x1FF0
 """Bits 4 to 12: to remove a file or folder, and to make each kind of entry."""
-_REFER, _TRUNCATE = 1 << 13, 1 << 14
+_LIST_FOLDER, _REFER, _TRUNCATE = 1 << 3, 1 << 13, 1 << 14
 _FOR_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPE_SIGNALS = 2
 _SIGNALS_ABI = 6
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _DEVICES = (*PLAIN_DEVICES, "/dev/ptmx", "/dev/pts")
+_OPEN_PEER = 0x5441  # TIOCGPTPEER
 
 
 def abi() -> int:
@@ -27,6 +28,15 @@ def abi() -> int:
         return syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     except OSError:
         raise OSError("this kernel has no Landlock, which needs Linux 5.13 or later") from None
+
+
+def decides_reading(rules: Rules) -> bool:
+    """Whether Landlock alone can say what is read, which it cannot once a folder that is open holds a hidden file.
+
+    Its rules name what exists now, so it would have to refuse whatever is made beside that file later.
+    """
+    folders = {rules.governing(os.path.dirname(path)) for path in rules.having(HIDE) if os.path.lexists(path)}
+    return not rules.having(STAND_IN) and all(rules.modes.get(folder, HIDE) == HIDE for folder in folders)
 
 
 def _readable(rules: Rules) -> set[str]:
@@ -47,16 +57,19 @@ def confine_broker(rules: Rules, version: int) -> None:
 
 
 def confine_commands(rules: Rules, version: int) -> None:
-    rights = dict.fromkeys(_readable(rules), _READ_FILE)
+    """Let commands read what is open, and change nothing. Terminals are the broker's to open: most are the user's."""
+    rights = dict.fromkeys([*_readable(rules), *PLAIN_DEVICES, "/dev/tty"], _READ_FILE | _LIST_FOLDER)
     for root in rules.having(WRITE):
         rights[root] |= _MAKE_SOCKET
-    rights |= dict.fromkeys(_DEVICES, _READ_FILE | _WRITE_FILE)
-    _restrict(version, _changes(version) | _READ_FILE, rights)
+    _restrict(version, _changes(version) | _READ_FILE | _LIST_FOLDER, rights)
 
 
 def filter_actions(version: int) -> dict[str, FilterAction]:
     """The filter that keeps the user's processes out of reach, since there is no process namespace."""
-    limits: dict[str, FilterAction] = {"prlimit64": (0, EQUALS, 0, ALLOW, ASK)}
+    limits: dict[str, FilterAction] = {
+        "prlimit64": (0, EQUALS, 0, ALLOW, ASK),
+        "ioctl": (1, EQUALS, _OPEN_PEER, refuse(errno.ENOSYS), always_refused()["ioctl"]),  # it is then opened by name
+    }
     if version >= _SIGNALS_ABI:
         return limits
     return {**dict.fromkeys(handlers(), ASK), "pidfd_send_signal": refuse(errno.ENOSYS), **limits}

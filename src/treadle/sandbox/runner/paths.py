@@ -1,8 +1,8 @@
 """The broker's file operations, for the Landlock backend and for what bubblewrap cannot mount.
 
 Landlock cannot protect a path below one that it allows, and does not cover modes, owners or times. So commands get
-no right to write at all, and the broker makes each change that the rules allow. It opens every file for them too: a
-call that it let continue could name another path by the time the kernel read it.
+no right to write at all, and the broker makes each change that the rules allow. Where only it can hide a file, it opens
+every file for them too: a call that it let continue could name another path by the time the kernel read it.
 """
 
 import errno
@@ -78,9 +78,9 @@ class FileCalls:
             **dict.fromkeys(superseded, refuse(errno.ENOSYS)),
         }
 
-    def filter_actions_on_changes(self) -> dict[str, FilterAction]:
-        """The filter for where mounts decide what is read. A caller cannot change flags, which are in a register."""
-        opens_to_change = HAS_BITS, _CHANGES, ASK, ALLOW
+    def filter_actions_on_changes(self, more_flags: int = 0) -> dict[str, FilterAction]:
+        """The filter for where the kernel decides what is read. A caller cannot swap flags, which are in a register."""
+        opens_to_change = HAS_BITS, _CHANGES | more_flags, ASK, ALLOW
         return self.filter_actions() | {"open": (1, *opens_to_change), "openat": (2, *opens_to_change)}
 
     def open(self, pending: PendingSyscall, at: int, name: int, flags: int, mode: int, *_: int) -> SyscallResult:
@@ -89,31 +89,32 @@ class FileCalls:
         path, flags = pending.path(name, at), flags & 0x7FFFFFFF
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (exclusive or flags & os.O_NOFOLLOW)
-        path = _past_links(pending, path) if follow else path
         try:
-            handle = PathHandle(path, follow)
+            found = os.fstat((handle := PathHandle(path, follow=False)).fd)
+            if follow and stat.S_ISLNK(found.st_mode):
+                found = os.fstat((handle := PathHandle(path := _past_links(pending, path))).fd)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
             entry = self._new(path)
-            return pending.hand_over(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
+            return pending.answer_with(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
         if exclusive:
             raise fail(errno.EEXIST)
-        rule, found = self.rules.mode(handle.real), os.fstat(handle.fd)
+        rule = self.rules.mode(handle.real)
         if rule == HIDE or _belongs_to_an_outsider(path, handle, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:
             handle = PathHandle(self.rules.stand_in(handle.real))
         kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
-            return pending.hand_over(self.devices.open(handle, again, pending.pid), flags)
+            return pending.answer_with(self.devices.open(handle, again, pending.pid), flags)
         # In a shared folder itself, O_TMPFILE makes a file that is nobody else's.
         if flags & _CHANGES and not handle.unnamed and self.rules.modes.get(handle.real) != SHARED:
             self._require_writable(handle)
         mode = _masked(pending, mode) if kind == stat.S_IFDIR and flags & _CHANGES else 0
 
         def reopen() -> int:
-            return pending.hand_over(os.open(handle.proc_path, again, mode), flags)
+            return pending.answer_with(os.open(handle.proc_path, again, mode), flags)
 
         return reopen if kind == stat.S_IFIFO else reopen()
 
