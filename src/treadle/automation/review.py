@@ -127,8 +127,8 @@ class ReviewTarget:
 
     def _git(self, *words: str, may_fail: bool = False) -> str:
         argv, thread = ["git", "--no-optional-locks", *words], self._thread
-        run = thread.feature(ThreadSandbox).open().run
-        done = run(argv, self._cancel, MAX_GIT_SECONDS, cwd=thread.workspace, stderr=True, limit=MAX_OUTPUT_BYTES)
+        process = thread.feature(ThreadSandbox).open().spawn(argv, cwd=thread.workspace, stderr=True)
+        done = process.finish(self._cancel, MAX_GIT_SECONDS, limit=MAX_OUTPUT_BYTES)
         if done.code != 0 and not may_fail:
             problem = done.errors.decode(errors="replace").strip() or "It failed, or took too long."
             raise TreadleError(f"git {words[0]}: {problem}")
