@@ -16,6 +16,7 @@ from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
 from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, merged, thread_layer
 from treadle.base.config.settings import Settings, profile_named
+from treadle.base.descriptors import allow_open_files
 from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
 from treadle.kernel.cancel import CancelToken
@@ -95,6 +96,7 @@ class Agent:
         self._closed = False
         self._process = os.getpid()
         atexit.register(self._close_at_exit)
+        allow_open_files()
 
     def thread(
         self,

@@ -1,12 +1,28 @@
-"""Care of file descriptors: the limit on how many are open, and a pipe that must be drained."""
+"""Care of file descriptors: the limit on how many are open, durable writes, and a pipe that must be drained."""
 
+import fcntl
 import os
 import resource
+import sys
 import threading
 from contextlib import suppress
 
+OPEN_FILES = 10_240
+"""The most that macOS allows, whose default of 256 is too few for a build."""
 
-def allow_open_files(wanted: int) -> None:
+
+def sync(fd: int) -> None:
+    """Put a file's or a folder's contents on the disk. On macOS `fsync` leaves them in the drive's cache."""
+    if sys.platform == "darwin":
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        except OSError:  # as on a network share
+            os.fsync(fd)
+    else:
+        os.fdatasync(fd)
+
+
+def allow_open_files(wanted: int = OPEN_FILES) -> None:
     """Raise the limit as near to `wanted` as the system lets a process go."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.base.config.folders import private_folder
+from treadle.base.descriptors import sync
 from treadle.kernel.errors import JournalError, ThreadBusy
 from treadle.kernel.messages import Message, ToolResult
 from treadle.kernel.state import Added, Record, Snapshot, State, StateSet, apply
@@ -30,7 +31,6 @@ MALFORMED_IN_FORMAT_1 = "Not run: the arguments are not one JSON object"
 
 Report = Callable[[str], object]
 _encode = msgspec.json.Encoder().encode
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 class Header(msgspec.Struct, frozen=True, tag="thread"):
@@ -122,7 +122,7 @@ class FileJournal:
             while written < len(line):
                 written += os.write(self._file, memoryview(line)[written:])
             if durable:
-                _sync(self._file)
+                sync(self._file)
                 self._sync_entry()
         except OSError as error:
             with suppress(OSError):
@@ -135,7 +135,7 @@ class FileJournal:
         if not self._entry_synced:
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
-                os.fsync(folder)
+                sync(folder)
             finally:
                 os.close(folder)
             self._entry_synced = True

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 from msgspec import Struct
 
 from treadle.base import hosts
+from treadle.base.config.folders import ignores_case
 from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command, Script, Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
@@ -126,8 +127,10 @@ class Rule(Struct, frozen=True):
 
     def denies_path(self, path: Path, workspace: Path) -> bool:
         """Whether the pattern matches, with or without following the links in the path and in the pattern."""
-        patterns = forms(Path(self._absolute(workspace)))
-        return any(_leads_to(pattern.parts, form.parts) for form in forms(path) for pattern in patterns)
+        patterns, paths = forms(Path(self._absolute(workspace))), forms(path)
+        if ignores_case(workspace):
+            patterns, paths = ({Path(str(form).casefold()) for form in each} for each in (patterns, paths))
+        return any(_leads_to(pattern.parts, form.parts) for form in paths for pattern in patterns)
 
     def found(self, workspace: Path) -> list[str]:
         """The paths that it matches now."""

@@ -85,9 +85,11 @@ class RunnerPool:
         """Each backend that was tried and failed, with the reason."""
         self._wanted, self._ephemeral = wanted, ephemeral
         self._private = sorted({os.path.realpath(path) for path in (folders.config, folders.data, folders.cache)})
-        # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one.
-        store = Path(self.scratch.root) if ephemeral else Path(os.path.realpath(folders.data))
-        self._store = store / "package-caches" / folder_key(workspace)
+        # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one. Many builds fail on a space
+        # in a cache's path, and the data folder of macOS has one.
+        lasting = folders.cache if sys.platform == "darwin" else folders.data
+        store = Path(self.scratch.root if ephemeral else os.path.realpath(lasting))
+        self._store = store / "package-caches" / folder_key(workspace).replace(" ", "-")
         self._hidden = HiddenDotenvs(folders.data / "hidden-dotenvs")
         self._indexes: dict[ProtectedPathScan, FileIdentity] = {}
         """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""

@@ -1,6 +1,7 @@
 """A running command with everything that it has started, and the environment that it may inherit."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -260,7 +261,9 @@ def _read(fd: int) -> bytes | None:
 
 @cache
 def shell() -> str:
-    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    """The shell for command lines. That of macOS is bash 3.2, so a package manager's comes first there."""
+    newer = ("/opt/homebrew/bin/bash", "/usr/local/bin/bash", "/opt/local/bin/bash") if sys.platform == "darwin" else ()
+    return next(filter(os.path.exists, (*newer, "/bin/bash")), "/bin/sh")
 
 
 class Unconfined:

@@ -104,7 +104,8 @@ class SandboxScratch:
 
     def __init__(self, watcher: int | None) -> None:
         # The last holder of an inotify `watcher` has to wait when it closes it, so the janitor holds it too.
-        parent = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
+        # On macOS `TMPDIR` is so long that the paths of Unix sockets below it would not fit.
+        parent = os.path.realpath((sys.platform != "darwin" and os.environ.get("TMPDIR")) or "/tmp")
         self.root = os.path.join(parent if os.path.isdir(parent) else "/tmp", f"treadle-{os.urandom(4).hex()}")
         self.tmp = f"{self.root}/tmp"
         self.spool = f"{self.root}/output"

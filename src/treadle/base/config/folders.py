@@ -7,6 +7,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.base.descriptors import sync
+
 Stamp = tuple[int, int, int, int] | None
 
 PACKAGE_FOLDER = str(Path(__file__).parents[2])
@@ -69,6 +71,12 @@ def _is_git_root(folder: Path) -> bool:
     return (os.path.exists(f"{git}/HEAD") or os.path.isfile(git)) and not folder.stat().st_mode & stat.S_ISVTX
 
 
+def ignores_case(folder: Path) -> bool:
+    """Whether the disk takes the nearest name that has letters in the other letter case too."""
+    named = next((each for each in (folder, *folder.parents) if each.name != each.name.swapcase()), None)
+    return named is not None and stamp_of(named) == (stamp_of(named.with_name(named.name.swapcase())) or False)
+
+
 def folder_key(folder: Path) -> str:
     """A short, readable name under which to file what belongs to `folder`."""
     return f"{folder.name[:40]}-{zlib.crc32(os.fsencode(folder)):08x}"
@@ -89,7 +97,7 @@ def write_private(file: Path, data: bytes) -> None:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
             stream.write(data)
             stream.flush()
-            os.fsync(stream.fileno())
+            sync(stream.fileno())
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -9,15 +9,11 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from treadle import Agent
-from treadle.base.descriptors import allow_open_files
 from treadle.frontends.acp.rpc import CLOSING_SECONDS, ClientPeer, Dispatcher
 from treadle.frontends.acp.server import AcpServer
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import cancel_on_signals
 from treadle.frontends.cli.models import login_main
-
-OPEN_FILES = 10_240
-"""The most open files that macOS allows. A desktop program may start with 256, which a few dozen threads use up."""
 
 
 def parser() -> argparse.ArgumentParser:
@@ -33,7 +29,6 @@ def main(argv: list[str]) -> int:
     if options.login:
         return login_main(["--cwd", options.cwd])
     make_agent = partial(Agent, interactive=True, personal=True, face="acp", **shared.given_settings(options))
-    allow_open_files(OPEN_FILES)
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), shared.take_stdout()
     with open(os.devnull, "rb") as nothing:  # whatever else reads stdin must not take the protocol's bytes
         os.dup2(nothing.fileno(), 0)

@@ -13,7 +13,7 @@ from treadle.base.git import trusted_path
 from treadle.sandbox.backends import Backend
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.file_policy import self_starting
-from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors
+from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
 from treadle.sandbox.runner_client import Runner, runner_command
 
 Mount = list[str]
@@ -90,7 +90,8 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
         else:
             # A device on a mount without `dev` cannot be opened.
             source = {HIDE: os.devnull, STAND_IN: rules.stand_in(path)}.get(mode, path)
-            mounts.append(["--bind" if mode == WRITE else "--ro-bind", source, path])
+            writing = "--dev-bind" if within(path, "/dev") or Path(path).is_char_device() else "--bind"
+            mounts.append([writing if mode == WRITE else "--ro-bind", source, path])
     return [word for mount in sorted(mounts, key=lambda mount: mount[-1]) for word in mount] + sealed
 
 

@@ -1,6 +1,8 @@
 """Seatbelt, the sandbox of macOS."""
 
 import os
+import re
+import shlex
 
 from treadle.base.access import SandboxUnavailable
 from treadle.sandbox.backends import Backend
@@ -24,14 +26,26 @@ _BASE = """\
   (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow mach-lookup (global-name
   "com.apple.system.opendirectoryd.libinfo" "com.apple.system.opendirectoryd.membership"
-  "com.apple.system.notification_center" "com.apple.bsd.dirhelper" "com.apple.trustd.agent" "com.apple.FSEvents"))
-(allow system-socket (socket-domain AF_UNIX))
+  "com.apple.system.notification_center" "com.apple.bsd.dirhelper" "com.apple.FSEvents" "com.apple.logd"
+  "com.apple.system.logger" "com.apple.PowerManagement.control" "com.apple.SystemConfiguration.configd"))
+; Checking a certificate takes the keychain's services. The user's own keychains are files, and those are hidden.
+(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.SecurityServer" "com.apple.ocspd"))
+; The JVM and V8 learn about the processor by calls that count as writes.
+(allow sysctl-write (sysctl-name "kern.grade_cputype" "kern.tcsm_enable"))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow iokit-get-properties)
+; /bin/sh is bash 3.2, which writes here-documents there whatever TMPDIR says.
+(allow file-write* (regex #"^/private/(var/)?tmp/sh-thd[^/]*$"))
+(allow system-socket (socket-domain AF_UNIX) (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))
 (allow network-bind network-inbound (local ip "localhost:*"))
 (allow network-outbound (remote ip "localhost:*"))
 """
+_USER_TEMP = 65537  # _CS_DARWIN_USER_TEMP_DIR
+_MADE_BY_MKTEMP = r"/([^/]+\." + "[A-Za-z0-9]" * 8 + "[A-Za-z0-9]*|TemporaryItems)(/|$)"
+"""The entries of that folder which commands may make. The rest are other programs' sockets and state."""
 
 
-def profile(rules: Rules) -> tuple[str, dict[str, str]]:
+def profile(rules: Rules, user_temp: str) -> tuple[str, dict[str, str]]:
     """The profile and its parameters. Paths travel as parameters, so that none can be read as part of the profile.
 
     The last rule that matches decides, so the deepest paths come last.
@@ -42,6 +56,7 @@ def profile(rules: Rules) -> tuple[str, dict[str, str]]:
         parameters[name := f"PATH_{len(parameters)}"] = path
         return f'(param "{name}")'
 
+    lines.append(f"(allow file-write* file-link (regex {parameter(f'^{_quoted(user_temp)}{_MADE_BY_MKTEMP}')}))")
     for path, mode in rules.outermost_first():
         tree = f"(subpath {parameter(path)})"
         writing = "allow" if mode == WRITE else "deny"
@@ -51,9 +66,34 @@ def profile(rules: Rules) -> tuple[str, dict[str, str]]:
             f"({writing} network-bind (local unix-socket {tree}))",
             f"({writing} network-outbound (remote unix-socket {tree}))",
         ]
+        if mode != WRITE and rules.mode(os.path.dirname(path)) == WRITE:  # on most disks `.GIT` is `.git`
+            lines.append(f"(deny file-write* file-link (regex {parameter(_in_any_case(path))}))")
+    lines.append(f"(deny file-read-data (subpath {parameter(os.path.expanduser('~/Library/Keychains'))}))")
     fixed = sorted(folder for folder in rules.protected_ancestors() if rules.mode(folder) == WRITE)
     lines += (f"(deny file-write-unlink (literal {parameter(folder)}))" for folder in fixed)
     return _BASE + "\n".join(lines) + "\n", parameters
+
+
+def _quoted(text: str) -> str:
+    return re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", text)
+
+
+def _in_any_case(path: str) -> str:
+    """A pattern for the tree at `path`, however its last name is spelt."""
+    folder, name = os.path.split(path)
+    letters = re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", _quoted(name))
+    return f"^{_quoted(folder)}/{letters}(/|$)"
+
+
+def own_folders(tmp: str, caches: str) -> dict[str, str]:
+    """The variables for programs that ignore `TMPDIR`. The user's own programs trust what `xcrun` has cached."""
+    java = f"-Djava.io.tmpdir={shlex.quote(tmp)} -Djava.net.preferIPv4Stack=true"  # ::ffff:127.0.0.1 is no localhost
+    return {
+        "xcrun_db": f"{caches}/xcrun_db",
+        "CLANG_MODULE_CACHE_PATH": f"{caches}/clang",
+        "TMPPREFIX": f"{tmp}/zsh",
+        "JAVA_TOOL_OPTIONS": f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} {java}".strip(),
+    }
 
 
 class Seatbelt(Backend):
@@ -62,6 +102,7 @@ class Seatbelt(Backend):
     def _start(self, rules: Rules) -> Runner:
         if not os.path.exists(PROGRAM):
             raise SandboxUnavailable("it is part of macOS")
-        text, parameters = profile(rules)
+        self.variables |= own_folders(f"{rules.scratch}/tmp", self._caches.substitute)
+        text, parameters = profile(rules, os.path.realpath(os.confstr(_USER_TEMP) or "/tmp"))
         definitions = [f"-D{name}={path}" for name, path in parameters.items()]
         return Runner([PROGRAM, "-p", text, *definitions, "--"])

@@ -14,7 +14,7 @@ import sys
 from . import process_tree
 from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .libc import call
-from .rules import HIDE, SHARED, STAND_IN, Rules
+from .rules import HIDE, SHARED, STAND_IN, WRITE, Rules, within
 from .seccomp import ALLOW, ASK, HAS_BITS, FilterAction, refuse
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
@@ -32,7 +32,7 @@ class FileCalls:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.unmovable = rules.protected_ancestors() | rules.modes.keys()
-        self.devices = Devices()
+        self.devices = Devices(rules)
 
     def handlers(self) -> dict[str, SyscallHandler]:
         """The handler of each call. An older call is put in terms of its newest form."""
@@ -237,14 +237,15 @@ def _masked(pending: PendingSyscall, mode: int) -> int:
 class Devices:
     """Opens devices for commands under Landlock, where the sandbox shares `/dev` with the user."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules) -> None:
+        self._granted = {path for path in rules.having(WRITE) if within(path, "/dev") or not os.path.isdir(path)}
         self._terminals: dict[str, PathHandle] = {}
         """The terminals that commands have made. All others are the user's."""
 
     def open(self, device: PathHandle, flags: int, caller: int) -> int:
         if device.real == "/dev/tty":
             device = self._controlling(caller)
-        elif device.real not in (*PLAIN_DEVICES, *_MASTERS) and not self.is_own_terminal(device):
+        elif not (device.real in (*PLAIN_DEVICES, *_MASTERS) or self.is_own_terminal(device) or self._has(device)):
             raise fail(errno.EACCES)
         fd = os.open(device.proc_path, flags | os.O_NOCTTY)
         if device.real in _MASTERS:
@@ -256,6 +257,10 @@ class Devices:
     def is_own_terminal(self, device: PathHandle) -> bool:
         """Whether a command made it. A closed terminal's number is used again, but its inode then has no name."""
         return device.real in self._terminals and os.fstat(self._terminals[device.real].fd).st_nlink > 0
+
+    def _has(self, device: PathHandle) -> bool:
+        """Whether it was granted, as a GPU's devices can be."""
+        return any(within(device.real, path) for path in self._granted)
 
     def _controlling(self, caller: int) -> PathHandle:
         number = process_tree.stat_field(caller, process_tree.TERMINAL)

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from treadle.base.config.folders import write_private
+from treadle.base.descriptors import sync
 from treadle.base.diff import common_length
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import readable
@@ -221,4 +222,4 @@ def _overwrite(file: FileIO, data: bytes) -> None:
     while rest:
         rest = rest[file.write(rest) :]
     file.truncate()
-    os.fsync(file.fileno())
+    sync(file.fileno())
