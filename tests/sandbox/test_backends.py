@@ -165,12 +165,7 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
     temp, *protected = (parameters[name] for name in re.findall(r'regex \(param "(\w+)"', text))
     for name, made in {"tmp.a1B2c3D4e5/x": True, "xcrun_db": False, "vscode-ipc.sock": False}.items():
         assert bool(re.match(temp, f"/private/var/folders/ab/cd/T/{name}")) == made
-    for name, denied in {
-        ".MCP.json": True,
-        ".Treadle/config.toml": True,
-        ".mcp.json5": False,
-        "xmcp.json": False,
-    }.items():
+    for name, denied in {".MCP.json": True, ".Treadle/a": True, ".mcp.json5": False, "xmcp.json": False}.items():
         assert any(re.match(pattern, f"{root}/{name}") for pattern in protected) == denied
     for name, path in parameters.items():
         text = text.replace(f'(param "{name}")', path)

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from support.editor import installed
+
 
 def needs(*programs):
     return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
@@ -42,8 +44,22 @@ def test_a_c_program_builds_and_runs_with_no_prompt(box):
     assert not box.prompts
 
 
+@pytest.mark.parametrize("where", [{}, {"profile": "plan"}], ids=["default", "plan"])
+def test_pytest_says_nothing_of_the_sandbox(box, where):
+    box.project.write("pytest.ini", "[pytest]\nfilterwarnings = error\n")
+    box.project.write("test_it.py", "def test_it(tmp_path):\n    (tmp_path / 'f').write_text('x')\n")
+    box.settings |= where
+
+    output = succeeds(box, f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q")
+
+    assert "1 passed in" in output and "sandbox" not in output
+    assert not box.prompts
+
+
 @needs("npm")
-def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box, site):
+@pytest.mark.parametrize("program", ["npm", "pnpm"])
+def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box, site, program, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{installed('.bin/pnpm').parent}")
     manifest = {"name": "greet", "version": "1.0.0"}
     with tarfile.open(fileobj=(tarball := io.BytesIO()), mode="w:gz") as archive:
         for name, text in {"package.json": json.dumps(manifest), "index.js": "module.exports = 'hi'"}.items():
@@ -64,8 +80,9 @@ def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box,
     )
     box.settings["allow_hosts"], box.answer = [f"localhost:{site.port}"], "once"
 
-    succeeds(box, "npm install greet")
-    assert "got hi" in succeeds(box, "npm test")
+    succeeds(box, f"{program} install greet")
+    assert "got hi" in succeeds(box, f"{program} test")
+    assert not (box.project.root / ".pnpm-store").exists()
     assert len(box.prompts) == 1
 
 

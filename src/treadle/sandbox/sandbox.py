@@ -24,6 +24,7 @@ from treadle.sandbox.pool import PolicyInstance, RunnerPool
 from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbed, shell
 from treadle.sandbox.runner.rules import SHARED, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
+from treadle.sandbox.scratch import pnpm_variables, project_caches
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
@@ -123,6 +124,8 @@ class Sandbox:
             owned.add(process)
             process.at_close.callback(owned.discard, process)
         if instance and (backend := self.pool.backend):
+            if "pnpm" in str(command) or os.path.exists(f"{self._workspace}/pnpm-lock.yaml"):
+                whole = pnpm_variables(whole) | whole
             allowed = (*self._terms.settings.allow_hosts, *access.hosts)
             network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports)
             process.at_close.callback(network.ended.cancel)
@@ -215,6 +218,8 @@ class Sandbox:
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
             whole |= backend.variables | _through_proxy(_BROKERED_PROXY)
+            if self._terms.sandbox_mode == "read-only":
+                whole |= project_caches(self.pool.scratch.tmp)
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections

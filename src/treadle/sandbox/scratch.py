@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import sys
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -22,7 +23,7 @@ _CACHES = {
     ".m2": "",
     ".bun/install/cache": "BUN_INSTALL_CACHE_DIR",
     ".yarn/berry": "YARN_GLOBAL_FOLDER",
-    ".local/share/pnpm/store": "",
+    ".local/share/pnpm/store": "pnpm_config_store_dir",
     ".nuget/packages": "NUGET_PACKAGES",
 }
 _USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
@@ -97,6 +98,19 @@ class Caches:
         if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
             moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
         return moved
+
+
+def pnpm_variables(variables: dict[str, str]) -> dict[str, str]:
+    """pnpm's store by name, or it would make one in the project. They are for pnpm alone, since npm warns of them."""
+    store = variables.get("pnpm_config_store_dir") or os.path.expanduser("~/.local/share/pnpm/store")
+    return {"npm_config_store_dir": store, "pnpm_config_store_dir": store, "npm_config_confirm_modules_purge": "false"}
+
+
+def project_caches(tmp: str) -> dict[str, str]:
+    """The variables that move what test runners and linters keep in a project, for where that is read-only."""
+    names = ("RUFF_CACHE_DIR", "MYPY_CACHE_DIR", "COVERAGE_FILE", "HYPOTHESIS_STORAGE_DIRECTORY", "CARGO_TARGET_DIR")
+    pytest = f"{os.environ.get('PYTEST_ADDOPTS', '')} -o {shlex.quote(f'cache_dir={tmp}/pytest_cache')}"
+    return {name: f"{tmp}/{name.lower()}" for name in names} | {"PYTEST_ADDOPTS": pytest.strip()}
 
 
 class SandboxScratch:
