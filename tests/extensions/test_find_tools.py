@@ -21,15 +21,10 @@ def find(project, query, **options):
 @pytest.mark.parametrize(
     ("query", "best"),
     [
-        ("background jobs", "job"),
-        ("ask the user a question", "ask_user"),
-        ("download a URL", "fetch"),
         ("search the web", "web_search"),
         ("find references", "references"),
         ("rename a symbol", "rename"),
-        ("plan", "plan"),
         ("memory", "memory"),
-        ("recall", "recall"),
         ("bug trackers", "ticket"),
     ],
 )

@@ -33,7 +33,7 @@ def test_switching_to_plan_mid_thread_stops_writes_even_with_the_sandbox_off(pro
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
-@pytest.mark.parametrize(("profile", "most"), [("default", 8000), ("minimal", 2700)])
+@pytest.mark.parametrize(("profile", "most"), [("default", 10_000), ("minimal", 2700)])
 def test_the_first_request_is_small(project, server, api, profile, most):
     server.configure(api=api)
     server.replies("done")
@@ -46,3 +46,35 @@ def test_a_name_in_a_profile_that_is_no_tool_gets_a_warning(project, model, capl
 
     assert offered(project, model, profiles=profiles, profile="docs") == ["read"]
     assert [message.split("`")[3] for message in caplog.messages] == ["Bash", "gerp"]
+
+
+def test_the_tools_that_prompts_and_results_name_are_offered_and_ask_user_if_someone_can_answer(project, model):
+    unattended = set(offered(project, model))
+
+    assert unattended >= {"job", "skill", "recall", "plan", "fetch", "explore"}
+    assert set(offered(project, model, on_question=str)) - unattended == {"ask_user"}
+
+
+def test_the_prompt_gives_the_root_the_git_state_and_the_sandbox_and_a_change_comes_as_a_note(project, model):
+    project.git("init")
+    (folder := project.root / "src").mkdir()
+    thread = project.agent(cwd=folder, allow_hosts=["pypi.test"]).thread()
+    model.replies("one", "two")
+
+    thread.run("go")
+    project.git("switch", "-c", "topic")
+    thread.run("again")
+
+    first, second = model.requests
+    assert f"Workspace root: {project.root}. Git is on the branch main." in first.system
+    assert all(rule in first.system for rule in ("pypi.test", "/tmp", ".env", "git commit"))
+    assert second.system == first.system and "branch topic" in second.messages[-2].text
+
+
+def test_an_explorer_searches_and_can_change_nothing(project, model):
+    model.replies(call("explore", task="Find x"), shell("touch made"), "It is in a.py", "done")
+
+    project.thread.run("go")
+
+    assert {spec.name for spec in model.requests[1].tools} == {"read", "grep", "glob", "shell", "job", "recall"}
+    assert "It is in a.py" in model.results[-1].output and project.files() == {}

@@ -30,8 +30,7 @@ EDITS = {
     "byte order mark": (b"\xef\xbb\xbfa\n", "a", "b", b"\xef\xbb\xbfb\n"),
     "UTF-16": ("a\r\né\r\n".encode("utf-16"), "é", "ü\nb", "a\r\nü\r\nb\r\n".encode("utf-16")),
     "Latin-1 elsewhere": (b"caf\xe9\nx = 1\n", "x = 1", "x = 2", b"caf\xe9\nx = 2\n"),
-    "Latin-1 in the line": (b"caf\xe9 = 1\n", "café = 1", "café = 2", b"caf\xe9 = 2\n"),
-    "Latin-1 added": (b"caf\xe9\x81\nx\n", "x", "über €", b"caf\xe9\x81\n\xfcber \x80\n"),
+    "Latin-1 in the line": (b"caf\xe9 = 1\n", "caf\ufffd = 1", "caf\ufffd = 2", b"caf\xe9 = 2\n"),
     "Cyrillic in the line": (
         "дома = 1".encode("cp1251"),
         "\ufffd" * 4 + " = 1",
@@ -69,7 +68,7 @@ REFUSALS = {
     "no change": (b"a\n", "a", "a", "the same"),
     "no old text": (b"a\n", "", "b", "old_text is empty"),
     "two encodings": (b"caf\xe9 \xc3\xa9\nx\n", "x", "é", "not valid UTF-8"),
-    "beyond Latin-1": (b"caf\xe9\nx\n", "x", "ł", "has no `ł`"),
+    "no encoding given": (b"caf\xe9\nx\n", "x", "ł", "Give `encoding`"),
     "binary": (b"\0a", "a", "b", "not a text file"),
 }
 
@@ -233,8 +232,7 @@ def test_the_schemas_stay_small(project):
     assert size("grep", "glob") < 800
 
 
-def test_a_rewritten_latin_1_file_stays_latin_1_and_the_model_hears_that_it_was_unread(project):
-    file = project.write("f", b"caf\xe9\n")
+def test_the_model_hears_that_a_file_which_it_replaced_was_unread(project):
+    project.write("f", "cafe\n")
 
     assert "5 bytes that you had not read" in project.call(write("thé\n")).output
-    assert (file.read_bytes(), project.call(READ).output) == (b"th\xe9\n", "1|thé")

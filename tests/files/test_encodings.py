@@ -1,4 +1,4 @@
-"""Files in an encoding that Treadle cannot tell: ASCII can be edited, and nothing else is ever changed."""
+"""Files that are not UTF-8. Until their encoding is given, only ASCII can be edited, and nothing else changes."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def edit(old, new, **more):
 
 
 def shown(project):
-    return "".join(f"{line[2:]}\n" for line in project.call(call("read", path="f")).output.split("\n"))
+    return "".join(f"{line[2:]}\n" for line in project.call(call("read", path="f")).output.split("\n")[:-1])
 
 
 def test_an_ascii_edit_keeps_the_other_text_even_if_it_quotes_it(project, legacy):
@@ -76,3 +76,37 @@ def test_an_editors_buffer_never_converts_the_file(project, legacy):
     assert project.call(edit("x = 1", "x = 2"), thread=thread).status == "success"
     assert "save" in project.call(edit("x = ", "y = "), thread=thread).output
     assert saved() == text.replace("x = 1", "x = 2")
+
+
+def test_no_encoding_is_guessed_and_one_that_is_given_holds_for_later_calls(project):
+    file = project.write("f", "Dvořák\nx = 1\n".encode("cp1250"))
+    assert "not UTF-8" in project.call(call("read", path="f")).output
+    assert "`encoding`" in project.call(edit("1", "crème")).output
+
+    assert project.call(call("read", path="f", encoding="cp1250")).output == "1|Dvořák\n2|x = 1"
+    assert "has no `è`" in project.call(edit("1", "crème")).output
+    project.call(edit("Dvořák", "Janáček"))
+    assert file.read_bytes().decode("cp1250") == "Janáček\nx = 1\n"
+
+    project.write("f", "Janáček\n")
+    project.call(edit("Janáček", "crème"))
+    assert project.read("f") == "crème\n"
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-16", "rot13", "no such", "\0"])
+def test_an_encoding_that_would_not_keep_the_bytes_changes_nothing(project, encoding):
+    file = project.write("f", data := "é = 10".encode("latin-1"))
+
+    assert "encoding" in project.call(edit("1", "2", encoding=encoding)).output
+    assert file.read_bytes() == data
+
+
+def test_a_new_file_is_written_in_the_encoding_that_is_given(project):
+    project.call(call("write", path="f", content="日本語", encoding="shift_jis"))
+    assert (project.root / "f").read_bytes() == "日本語".encode("shift_jis")
+
+
+def test_a_rewritten_file_keeps_its_encoding(project):
+    file = project.write("f", b"caf\xe9\n")
+    project.call(call("read", path="f", encoding="latin-1"), call("write", path="f", content="thé\n"))
+    assert file.read_bytes() == b"th\xe9\n"

@@ -42,7 +42,7 @@ def test_a_signature_gives_the_schema():
 @pytest.mark.parametrize(
     ("wrong", "advice"),
     [
-        (call("tickets", number=1), "no tool `tickets` here. Use one of: shell"),
+        (call("tickets", number=1), "no tool `tickets` here. Use one of: skill, shell"),
         (call("ticket", number="twelve"), "ticket(number: integer, verbose?: boolean)"),
         (call("ticket"), "missing required field `number`"),
         (call("ticket", number=1, colour="red"), "unknown field `colour`"),

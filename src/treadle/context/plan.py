@@ -17,7 +17,7 @@ class Plan(Feature):
     def steps(self) -> tuple[PlanStep, ...]:
         return self.thread.get(STEPS)
 
-    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
+    @tool(kind="think", reach="thread", read_only=True, safe=True)
     def plan(self, steps: Annotated[list[PlanStep], msgspec.Meta(max_length=100)]) -> str:
         """Set the plan (todo list) that the user sees, for a task of several steps. Send the whole list each time."""
         self.thread.set(STEPS, tuple(steps))

@@ -24,7 +24,7 @@ class Recall(Feature):
         super().__init__(thread)
         self._toolbox = toolbox
 
-    @tool(kind="search", reach="thread", read_only=True, safe=True, deferred=True)
+    @tool(kind="search", reach="thread", read_only=True, safe=True)
     def recall(
         self,
         call: Call,

@@ -38,7 +38,7 @@ class Skills(PromptSection):
         """Every skill, as it is on the disk now. For one name, the nearest wins: project, then user, then built in."""
         return [*self._by_name().values()]
 
-    @tool(kind="think", reach="thread", read_only=True, safe=True, deferred=True)
+    @tool(kind="think", reach="thread", read_only=True, safe=True)
     def skill(self, name: str) -> str:
         """Load a skill: instructions for one kind of task, with the skills that it depends on."""
         known = self._by_name()

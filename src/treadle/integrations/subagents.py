@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from treadle.base.config.folders import write_private
 from treadle.base.config.layers import Layer
+from treadle.base.config.settings import Profile
 from treadle.journal.file import read_header
 from treadle.kernel import events
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import JournalError, ToolError, TreadleError
-from treadle.kernel.messages import Message, Text, new_id
+from treadle.kernel.messages import Arguments, Message, Text, new_id
 from treadle.kernel.state import UsageRecorded
 from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
 
 INSTEAD = "Do this part of the work yourself."
 BRIEFING = "Another agent gave you this task, and will see only your final message. Make it a complete report."
+EXPLORER = Profile(
+    tools=("read", "grep", "glob", "shell", "job", "recall"),
+    read_only=True,
+    prompt="You only search, and can change nothing. Send many searches at once. Report paths, lines and key excerpts.",
+)
 
 Spawn = Callable[[ThreadContext, str | None, Path, Layer], ThreadContext]
 """Opens a sub-agent of a thread: a new one or the one with an id, in a folder, with settings of its own."""
@@ -63,6 +69,11 @@ class SubAgentLimiter:
                 self._changed.notify_all()
 
 
+def _adapted(arguments: Arguments) -> Arguments:
+    """The arguments, without the title and with the name for the task that Claude Code's tool has."""
+    return {"task" if name == "prompt" else name: value for name, value in arguments.items() if name != "description"}
+
+
 class SubAgents(Feature):
     def __init__(self, thread: ThreadContext, spawn: Spawn, parent: SubAgents | None) -> None:
         super().__init__(thread)
@@ -70,7 +81,7 @@ class SubAgents(Feature):
         self._limiter: SubAgentLimiter = parent._limiter if parent else SubAgentLimiter()
         self._depth: int = parent._depth + 1 if parent else 0
 
-    @tool(kind="think", reach="thread", parallel=True, safe=True)
+    @tool(kind="think", reach="thread", parallel=True, safe=True, adapt=_adapted)
     def agent(
         self,
         call: Call,
@@ -82,13 +93,26 @@ class SubAgents(Feature):
     ) -> str:
         """Give a large, self-contained task to a sub-agent and get its report. It sees only `task`. \
 Calls in one reply run at once."""
+        if model:
+            _check_model(model, self.thread)
+        choices = {key: value for key, value in (("profile", profile), ("model", model)) if value}
+        return self._delegate(call, task, choices, resume, worktree)
+
+    @tool(kind="search", reach="thread", parallel=True, safe=True, adapt=_adapted)
+    def explore(self, call: Call, task: Annotated[str, "What to find out, and how thoroughly"]) -> str:
+        """Have a read-only sub-agent search the code and report, when that would take many searches and reads. \
+It sees only `task`."""
+        profiles = {"explore": EXPLORER} | self.thread.settings.profiles
+        return self._delegate(call, task, {"profile": "explore", "profiles": profiles})
+
+    def _delegate(
+        self, call: Call, task: str, choices: Layer, resume: str | None = None, worktree: bool = False
+    ) -> str:
         from treadle.workspace.worktree import Worktree
 
         parent = self.thread
         if not task.strip():
             raise ToolError("`task` is empty. Say what the sub-agent should do, with all that it needs to know.")
-        if model:
-            _check_model(model, parent)
         with self._limiter.place(parent, self._depth, call.cancel), ExitStack() as stack:
             try:
                 copy = None
@@ -96,7 +120,7 @@ Calls in one reply run at once."""
                     copy = stack.enter_context(Worktree(parent.cwd, parent.folders, call.cancel))
                     copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
                 child = stack.enter_context(self.open(resume, copy.cwd if copy else parent.cwd))
-                if choices := {key: value for key, value in (("profile", profile), ("model", model)) if value}:
+                if choices:
                     child.configure(choices)
             except TreadleError as error:
                 raise ToolError(str(error)) from None

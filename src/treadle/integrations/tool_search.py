@@ -31,8 +31,8 @@ class ToolSearch(Feature):
 
     @tool(kind="search", reach="thread", read_only=True, safe=True)
     def find_tools(self, query: str, call: Call) -> str:
-        """Search more tools: background jobs, plan, memory, ask_user, fetch a URL, web search, language servers \
-(definition, references, rename), recall of past output, MCP servers. Use them with call_tool."""
+        """Search more tools: memory, web search, language servers (definition, references, rename), MCP servers. \
+Use them with call_tool."""
         servers = self._mcp.status(call.cancel, wait=WAIT_SECONDS)
         specs = [each.spec for each in self._toolbox.searchable()]
         found = ranked(query, specs)

@@ -55,6 +55,8 @@ class TraitOptions(TypedDict, total=False):
     propose: Callable[[Call], list[Diff]]
     preview: Callable[[Call], None]
     forward: Callable[[Arguments], tuple[str, Arguments]]
+    adapt: Callable[[Arguments], Arguments]
+    redirect: Callable[[Arguments], tuple[str, Arguments] | None]
 
 
 class FunctionTool(Generic[P, R]):

@@ -68,6 +68,10 @@ class Traits(Struct, frozen=True):
     """Opts in to partial arguments. It changes nothing, and may raise `ToolError` to end the stream early."""
     forward: Callable[[Arguments], tuple[str, Arguments]] | None = None
     """Set if a call only stands for another: it gives that one's tool and arguments."""
+    adapt: Callable[[Arguments], Arguments] | None = None
+    """Turns arguments in a form that a model learnt elsewhere into the tool's own, before anything judges them."""
+    redirect: Callable[[Arguments], tuple[str, Arguments] | None] | None = None
+    """Like `forward`, for a tool of which only some calls stand for another."""
 
 
 class Outcome(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from treadle.base.logs import mute_library_logs
 from treadle.kernel.errors import ToolError
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Arguments, map_strings
@@ -30,6 +31,9 @@ class Toolbox(TurnHooks):
         self._listed: tuple[object, tuple[ToolSpec, ...]] = (None, ())
         self._offered: dict[str, Tool] = {}
         """What the latest request could offer. Its features may have left some of these unlisted."""
+
+    def warm_up(self) -> None:
+        mute_library_logs(own_process=self._thread.agent.face != "library")
 
     def replace(self, given: dict[str, Tool]) -> None:
         self.given, self._named = given, None
@@ -77,8 +81,10 @@ class Toolbox(TurnHooks):
             names = ", ".join(spec.name for spec in self.listed())
             search = " Or search with find_tools." if self.can_search else ""
             raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.{search}")
-        if forward := tool.traits.forward:
-            return self.resolve(*forward(tool.validate(arguments)))
+        if adapt := tool.traits.adapt:
+            arguments = adapt(arguments)
+        if (forward := tool.traits.forward or tool.traits.redirect) and (meant := forward(tool.validate(arguments))):
+            return self.resolve(*meant)
         return tool, arguments
 
     def permits(self, tool: Tool) -> bool:

@@ -34,6 +34,7 @@ FOOTER = 500
 """Characters of a result that are left for what follows the output."""
 BACKLOG = 256 << 10
 LIVE_CHARACTERS = 16_384
+MAX_REDRAWN_CHARACTERS = 8_192
 LIVE_INTERVAL = 0.05
 _ESCAPE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[ -/]*[0-Z\\^-~])"
 _UNFINISHED_ESCAPE = r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2000}\x1b?|[ -/]?)\Z"
@@ -131,6 +132,16 @@ def _remove(file: Path | None) -> None:
         os.unlink(file or "")
 
 
+def _last_states(text: str) -> str:
+    """The text with only the last state of each line that was redrawn. One carriage return alone may be data."""
+
+    def last(line: re.Match[str]) -> str:
+        states = [state for state in line[0].split("\r") if state.strip()]
+        return f"[redrawn] {states[-1]}" if len(states) > 2 else line[0]
+
+    return re.sub(r"(?m)^[^\r\n]*\r[^\n]+", last, text) if "\r" in text else text
+
+
 class Output:
     """One command's output. It is redacted as it comes, since it is cut and saved before the call has a result."""
 
@@ -147,6 +158,8 @@ class Output:
         self._early = ""
         """All the text, until there is enough to need a file."""
         self._saved: SavedOutput | None = None
+        self._line = ""
+        """The line that has not ended, and so may yet be redrawn."""
         self._head = self._tail = ""
         self._unread = 0
         self._live = ""
@@ -175,12 +188,14 @@ class Output:
         """The end of what has not been taken."""
         with self._lock:
             self._catch_up()
-            return self._tail
+            return self._tail + _last_states(self._line)
 
     def take(self) -> str:
         """What has come since the last `take`: all of it, or its start and end."""
         with self._lock:
-            text = self.peek()
+            self._catch_up()
+            self._keep(_last_states(self._line))
+            self._line, text = "", self._tail
             if self._saved and self._unread > self._limit:
                 text = clipped(self._head, self._tail, self._unread, self._limit, self._saved)
             self._head, self._tail, self._unread = "", "", 0
@@ -252,10 +267,17 @@ class Output:
         return self._stream.feed(text.replace("\0", "\ufffd"))
 
     def _add(self, text: str) -> None:
+        self._live = (self._live + text)[-LIVE_CHARACTERS:]
+        lines, newline, line = (self._line + text).rpartition("\n")
+        if len(line) > MAX_REDRAWN_CHARACTERS:  # the last few states are enough to tell that it was redrawn
+            line = "\r".join(line.split("\r")[-8:])
+        self._line, overlong = (line, "") if len(line) <= MAX_REDRAWN_CHARACTERS else ("", line)
+        self._keep(_last_states(lines + newline + overlong))
+
+    def _keep(self, text: str) -> None:
         self._unread += len(text)
         self._head += text[: self._limit - len(self._head)]
         self._tail = (self._tail + text)[-self._limit :]
-        self._live = (self._live + text)[-LIVE_CHARACTERS:]
         if self._saved:
             self._saved.add(text)
         elif len(early := self._early + text) > self._limit or self._skipped:

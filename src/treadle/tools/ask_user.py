@@ -1,5 +1,6 @@
 """Questions from the model to the user."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 from msgspec import Meta
@@ -9,7 +10,7 @@ from treadle.kernel.errors import ToolError
 from treadle.kernel.events import QuestionAsked
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
-from treadle.runtime.tool import Call
+from treadle.runtime.tool import Call, Tool
 
 Question = Annotated[str, Meta(min_length=1, max_length=10_000)]
 Options = Annotated[tuple[str, ...], Meta(max_length=20)]
@@ -18,7 +19,7 @@ NO = ("no", "n")
 
 
 class Questions(Feature):
-    @tool(read_only=True, reach="thread", safe=True, deferred=True)
+    @tool(read_only=True, reach="thread", safe=True)
     def ask_user(self, question: Question, call: Call, options: Options = ()) -> str:
         """Ask the user a question that you cannot settle yourself, and wait. They may pick an option or \
 write their own."""
@@ -36,6 +37,9 @@ write their own."""
         if not answer or word in NO:
             return f"Not confirmed: {'the user said no' if answer else 'no answer was given'}. Do not go ahead."
         return f"The user did not simply confirm. They answered: {answer}"
+
+    def unlisted(self, offered: Sequence[Tool]) -> Iterable[Tool]:
+        return () if self.thread.agent.can_answer else (self.ask_user,)
 
     def _ask(self, call: Call, question: str, options: tuple[str, ...]) -> str:
         asked = QuestionAsked(PendingAnswer[str | None](), call.id, question, options)

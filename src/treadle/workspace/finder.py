@@ -1,7 +1,8 @@
 """Stands in for ripgrep where that is not installed. It is run as a script, inside the sandbox.
 
 It takes the command line that ripgrep would get. That ends in `--files ROOT`, to list files, or in `--regexp PATTERN
-ROOT`, to print `path NUL number:line` for each matching line. It exits with 2 for a bad pattern.
+ROOT`, to print `path NUL number:column:line` for each matching line. It exits with 2 for a bad pattern. Unlike ripgrep,
+it finds links to files too, and with `--links` before `--files` it lists only those.
 """
 
 import os
@@ -23,11 +24,13 @@ def in_repository(root: str) -> bool:
     return any(os.path.isfile(mark) or os.path.exists(mark / "HEAD") for mark in marks)
 
 
-def walk_files(root: str) -> Iterator[str]:
-    """Every file under `root` that git does not ignore, hidden ones too. It follows no link."""
+def walk_files(root: str, wanted: Callable[[Path], bool] | None = None) -> Iterator[str]:
+    """Every regular file under `root` that git does not ignore, or all that is `wanted`. It follows no link."""
     if not os.path.isdir(root):
         return iter([root])
-    return map(str, filter(is_regular, walk(Path(root), require_git=in_repository(root), overrides=["!.git"])))
+    return map(
+        str, filter(wanted or is_regular, walk(Path(root), require_git=in_repository(root), overrides=["!.git"]))
+    )
 
 
 def walk(root: Path, leave_out: Callable[[Path], bool] | None = None, **rules: Any) -> Iterator[Path]:
@@ -70,11 +73,15 @@ def is_regular(path: Path) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
 
 
+def _is_linked_file(path: Path) -> bool:
+    return os.path.islink(path) and os.path.isfile(path)
+
+
 def _is_utf8(name: str) -> bool:
     return name == os.fsencode(name).decode(errors="replace")
 
 
-def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tuple[int, str]]:
+def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tuple[int, re.Match[str]]]:
     with suppress(OSError), open(path, "rb") as file:
         number = 1
         while block := file.read(BLOCK_BYTES):
@@ -83,24 +90,27 @@ def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tu
             text = (block + file.readline(BLOCK_BYTES)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
             if pattern.search(text):
                 lines = text.removesuffix("\n").split("\n")
-                yield from ((at, line) for at, line in enumerate(lines, number) if pattern.search(line))
+                yield from ((at, found) for at, line in enumerate(lines, number) if (found := pattern.search(line)))
             number += text.count("\n")
 
 
 def main(arguments: list[str]) -> int:
     *options, expression, root = arguments
-    paths = walk_files(root)
+    paths = walk_files(root, _is_linked_file if "--links" in options else os.path.isfile)
     if "--regexp" not in options:
         sys.stdout.buffer.writelines(os.fsencode(path) + b"\0" for path in paths)
         return 0
     try:
-        pattern = re.compile(expression, re.MULTILINE)
+        pattern = re.compile(expression, re.MULTILINE | (re.IGNORECASE if "--ignore-case" in options else 0))
     except re.error as error:
         print(f"regex parse error: {error}", file=sys.stderr)
         return 2
     for path in paths:
-        for number, line in matches(path, pattern, binary="--text" in options):
-            sys.stdout.buffer.write(b"%b\0%d:%b\n" % (os.fsencode(path), number, line[:MAX_LINE_CHARS].encode()))
+        for number, found in matches(path, pattern, binary="--text" in options):
+            column, line = len(found.string[: found.start()].encode()) + 1, found.string[:MAX_LINE_CHARS].encode()
+            sys.stdout.buffer.write(b"%b\0%d:%d:%b\n" % (os.fsencode(path), number, column, line))
+            if "--max-count=1" in options:
+                break
     return 0
 
 

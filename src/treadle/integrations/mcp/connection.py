@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -148,9 +147,6 @@ class Connection:
 
     def serve(self, transport: Transport, closing: CancelToken) -> ServerStatus:
         """Run the session until it breaks or `closing` flips, and say why it ended."""
-        # Otherwise the SDK prints tracebacks over the user's screen, for failures that the status reports.
-        if not (log := logging.getLogger("mcp")).handlers:
-            log.addHandler(logging.NullHandler())
         failure: BaseException = TreadleError("The connection was closed.")
         try:
             with closing.on_cancel(self._ended.cancel):

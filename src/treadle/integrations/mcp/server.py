@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from treadle.base.config.mcp import expanded, secrets_of
 from treadle.base.config.settings import McpServer
 from treadle.base.descriptors import StderrTail
+from treadle.base.logs import mute_library_logs
 from treadle.base.secrets import Redactor, secret_values
 from treadle.integrations.mcp.tools import McpTool, ServerStatus, tool_name
 from treadle.kernel.cancel import CancelToken
@@ -44,6 +45,7 @@ class Servers:
     """The servers of one agent. Threads with the same settings for a server share it."""
 
     def __init__(self, agent: AgentContext) -> None:
+        mute_library_logs(own_process=agent.face != "library")
         self.agent = agent
         self.closing = CancelToken()
         self.launcher = Unconfined(agent.cwd)

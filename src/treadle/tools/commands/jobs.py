@@ -19,7 +19,7 @@ from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError
-from treadle.kernel.messages import ToolResult
+from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
@@ -29,6 +29,8 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome
 from treadle.runtime.truncation import Output, Show, Truncation
+from treadle.tools.aliases import for_shell
+from treadle.tools.files.patch import patch_in
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process
@@ -44,7 +46,6 @@ TTY_LOOK = 2
 DEFAULT_WAIT = 1800
 ANSWER_WAIT = 2
 SETTLED = 0.3
-SHELL_OPTIONS = ("timeout", "background", "tty", "workdir", "escalate")
 # Nobody is there to page through output, write a message or type a password.
 UNATTENDED = {
     "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb",
@@ -167,6 +168,10 @@ def _shell_effects(call: Call) -> Effects:
     return Effects(title=line, script=parse(line), workdir=given["workdir"], escalation=given["escalate"])
 
 
+def _as_patch(given: Arguments) -> tuple[str, Arguments] | None:
+    return ("apply_patch", {"patch": patch}) if (patch := patch_in(given["command"], given["workdir"])) else None
+
+
 def _job_effects(call: Call) -> Effects:
     jobs, given = call.thread.feature(Jobs).list(), call.arguments
     if given["action"] != "write" or not (job := next((job for job in jobs if job.id == given["id"]), None)):
@@ -212,7 +217,14 @@ class Jobs(Feature):
         self._user_commands.append(f"The user ran this command themselves:\n$ {command}\n{text}")
         return text
 
-    @tool(kind="execute", reach="sandbox", effects=_shell_effects, advanced=SHELL_OPTIONS)
+    @tool(
+        kind="execute",
+        reach="sandbox",
+        effects=_shell_effects,
+        advanced=("timeout", "background", "tty", "workdir", "escalate"),
+        adapt=for_shell,
+        redirect=_as_patch,
+    )
     def shell(
         self,
         call: Call,
@@ -239,7 +251,7 @@ class Jobs(Feature):
             raise
         return self._failure(call, process, job.report()) if job.code else Outcome(call.result(job.report()))
 
-    @tool(kind="execute", reach="sandbox", deferred=True, effects=_job_effects)
+    @tool(kind="execute", reach="sandbox", effects=_job_effects)
     def job(
         self,
         call: Call,

@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,8 @@ from treadle.base.diff import unified
 from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Diff, ToolResult
 from treadle.runtime.tool import Call
-from treadle.tools.files.document import Document, Replacement, readable
+from treadle.tools.files import notebook
+from treadle.tools.files.document import Finder, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import replacements
 from treadle.tools.files.patch import FilePatch, hunk_replacements, parse
@@ -48,21 +49,22 @@ class Changes:
         """What the editor holds, where that has not been saved. An edit starts from it, and so saves it."""
         self._folders: set[str] = set()
 
-    def write(self, path: str, content: str) -> str:
+    def write(self, path: str, content: str, encoding: str | None = None) -> str:
         if path.endswith("/"):
             raise ToolError(f"{path} names a folder. Write a file in it, and the folder is made too.")
         if (before := self._contents(real := self._real(path))) is None:
-            self._write(real, None, content.encode())
+            self._write(real, None, self.files.document(real, b"", encoding).rewritten(content))
             return f"Created {path}"
         self._require_fresh(path, real)
-        self._write(real, before, Document(before).rewritten(content))
+        document = self.files.document(real, before, encoding)
+        self._write(real, before, document.rewritten(content))
         unseen = before and real in self.found and not self.files.has_stamp(real)
         return f"Wrote {path}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
 
-    def edit(self, path: str, old_text: str, new_text: str, replace_all: bool) -> str:
+    def edit(self, path: str, old_text: str, new_text: str, replace_all: bool, encoding: str | None) -> str:
         if not old_text and self._contents(self._real(path)) is None:
-            return self.write(path, new_text)
-        count = self.replace(path, lambda text: replacements(text, old_text, new_text, every=replace_all))
+            return self.write(path, new_text, encoding)
+        count = self.replace(path, lambda text: replacements(text, old_text, new_text, every=replace_all), encoding)
         return f"Edited {path}" + (f" in {count} places" if count > 1 else "")
 
     def patch(self, patch: str) -> str:
@@ -74,13 +76,14 @@ class Changes:
                 raise ToolError(f"No file was changed. In {section.path}: {error}") from None
         return "\n".join(done)
 
-    def replace(self, name: str, find: Callable[[str], Sequence[Replacement]]) -> int:
+    def replace(self, name: str, find: Finder, encoding: str | None = None) -> int:
         """Change parts of a file. That is safe though it changed since it was read, as all else in it is kept."""
         if (before := self._contents(path := self._real(name))) is None:
             raise missing(self.disk, name, path)
-        if (document := Document(before if path in self.planned else self.edited.get(path, before))).binary:
+        data = before if path in self.planned else self.edited.get(path, before)
+        if (document := self.files.document(path, data, encoding)).binary:
             raise ToolError(f"{name} is not a text file. Change it with a program in the shell.")
-        found = find(document.text)
+        found = notebook.in_cells(document.text, find) if name.endswith(notebook.SUFFIX) else find(document.text)
         if len(before) + sum(len(new) - (end - start) for start, end, new in found) > MAX_FILE_BYTES:
             raise ToolError(f"{name} would grow beyond {MAX_FILE_BYTES >> 20} MB. Change it in the shell.")
         self._write(path, before, document.replaced(found))
@@ -154,7 +157,8 @@ class Changes:
     def _show(self, path: str, before: bytes | None, after: bytes | None) -> None:
         name = self.files.shown(path)
         sides = ("/dev/null" if before is None else f"a/{name}", "/dev/null" if after is None else f"b/{name}")
-        old, new = ("(binary)\n" if text.binary else text.text for text in map(Document, (before or b"", after or b"")))
+        documents = (self.files.document(path, data or b"") for data in (before, after))
+        old, new = ("(binary)\n" if document.binary else document.text for document in documents)
         self.diffs.append(Diff(name, readable(unified(*sides, old, new))))
 
     def _require_fresh(self, name: str, path: str) -> None:

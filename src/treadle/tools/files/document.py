@@ -3,7 +3,7 @@
 import codecs
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,15 +20,11 @@ MARKS = {
 }
 UNDECODED = "[\ud800-\udfff]"
 """What a byte that is not valid in the file's encoding is held as. The model sees U+FFFD in its place."""
-ACCENT = "(?<![\udc80-\udcff])[A-Za-z][\udcc0-\udcff]"
-"""An undecodable byte where Windows-1252 would have an accented letter in a Latin word."""
-NOT_WESTERN = "[^\0-\x7f\udc80-\udcff]|[\udc80-\udcff]{4}"
-"""Valid UTF-8 beyond ASCII, or whole words of undecodable bytes, as in Cyrillic or Chinese."""
 FOREIGN_WORD = "[^\0-\x7f][^\0-?]*"
 """Text beyond ASCII, with the letters after it: in Shift JIS, GBK and Big5, those can be half of a character."""
 UNKNOWN_ENCODING = (
-    "The file is not valid UTF-8, and its encoding is unknown, so this would corrupt it. Nothing was changed. Use "
-    "edit to change only ASCII text that stands apart from the rest, or convert the file with iconv first."
+    "The file is not valid UTF-8, and its encoding is unknown, so this would corrupt it. Nothing was changed. Give "
+    "`encoding` to read or edit, or change only ASCII text that stands apart from the rest."
 )
 
 
@@ -40,29 +36,32 @@ class Replacement(NamedTuple):
     text: str
 
 
-class Document:
-    """A file's contents. `text` has no byte order mark, and its lines end in LF whatever the file's do."""
+Finder = Callable[[str], Sequence[Replacement]]
 
-    def __init__(self, data: bytes) -> None:
+
+class Document:
+    """A file's contents. `text` has no byte order mark, and its lines end in LF whatever the file's do.
+
+    It is in the encoding that its mark says, or else the one that is given, or else UTF-8. None is ever guessed.
+    """
+
+    def __init__(self, data: bytes, encoding: str | None = None) -> None:
         self._mark = next(mark for mark in MARKS if data.startswith(mark))
-        self._codec = MARKS[self._mark], "surrogateescape" if MARKS[self._mark] == "utf-8" else "surrogatepass"
+        self._encoding = MARKS[self._mark] if self._mark or not encoding else encoding
+        if encoding and not self._mark:
+            _require_fit(data, encoding)
+        self._errors = "surrogateescape" if MARKS[self._mark] == "utf-8" else "surrogatepass"
         try:
-            self.raw = data[len(self._mark) :].decode(*self._codec)
+            self.raw = data[len(self._mark) :].decode(self._encoding, self._errors)
         except UnicodeDecodeError:
             self.raw = "\0"
-        known = self._mark or self.raw.isascii()
-        self._western = not (known or re.search(NOT_WESTERN, self.raw)) and bool(re.search(ACCENT, self.raw))
-        """Whether it is not UTF-8, and is taken for Windows-1252. If that is wrong, its bytes are still kept."""
-        if self._western:
-            self._codec = "cp1252", "surrogateescape"
-            self.raw = data.decode(*self._codec)
         self.binary = "\0" in self.raw[:8000]
         self._bare_returns = "\r" in self.raw and "\n" not in self.raw
         self.text = self.raw.replace("\r", "\n") if self._bare_returns else with_newlines(self.raw)
 
     def replaced(self, replacements: Sequence[Replacement]) -> bytes:
         """The file's bytes after `replacements`, which are in order and do not overlap."""
-        if self._unknown_encoding:
+        if self.undecoded:
             self._require_whole_words(replacements)
         pieces: list[str] = []
         done, returns = 0, self._returns
@@ -75,26 +74,24 @@ class Document:
     def rewritten(self, content: str) -> bytes:
         """The bytes for whole new contents, in the file's encoding and, unless they bring their own, its endings."""
         if self.binary:
-            return content.encode()
+            return content.encode() if self._mark else self._encoded(content)
         if self._mark:
             content = content.removeprefix("\ufeff")
-        if not content.isascii() and self._unknown_encoding:
+        if not content.isascii() and self.undecoded:
             raise ToolError(UNKNOWN_ENCODING)
         return self._encoded(content if "\r\n" in content else self._with_endings(content, 0, len(self.raw)))
 
     def reads_as(self, text: str) -> bool:
         """Whether an editor may show the file as `text`. It may decode a file that is not UTF-8 in any way."""
-        if text == self.text:
-            return True
-        guessed = self._western or self._unknown_encoding
-        return guessed and re.split(FOREIGN_WORD, text) == re.split(FOREIGN_WORD, self.text)
+        alike = self.undecoded and re.split(FOREIGN_WORD, text) == re.split(FOREIGN_WORD, self.text)
+        return alike or text == self.text
 
     def _encoded(self, raw: str) -> bytes:
         try:
-            return self._mark + raw.encode(*self._codec)
+            return self._mark + raw.encode(self._encoding, self._errors)
         except UnicodeEncodeError as error:
             advice = "Write it as an escape, or convert the file with iconv first."
-            raise ToolError(f"The file is not UTF-8, and Windows-1252 has no `{raw[error.start]}`. {advice}") from None
+            raise ToolError(f"The file's encoding, {self._encoding}, has no `{raw[error.start]}`. {advice}") from None
 
     def _require_whole_words(self, replacements: Sequence[Replacement]) -> None:
         """Raise unless each foreign word is kept or removed whole, since where its characters begin is unknown."""
@@ -105,8 +102,9 @@ class Document:
                 raise ToolError(UNKNOWN_ENCODING)
 
     @cached_property
-    def _unknown_encoding(self) -> bool:
-        return not (self._western or self.raw.isascii()) and bool(re.search(UNDECODED, self.raw))
+    def undecoded(self) -> bool:
+        """Whether some of its bytes are not valid in its encoding."""
+        return not self.raw.isascii() and bool(re.search(UNDECODED, self.raw))
 
     @cached_property
     def _returns(self) -> list[int]:
@@ -136,6 +134,32 @@ class Document:
                 result.append(line.replace("\n", "\r\n") if model.endswith("\r\n") else line)
             done = b
         return "".join(result + old[done:])
+
+
+def _require_fit(data: bytes, encoding: str) -> None:
+    """Raise unless the encoding gives the very same bytes back, which is what keeps those outside a change."""
+    try:
+        fits = data.decode(encoding).encode(encoding) == data or not data
+    except LookupError:
+        raise ToolError(f"There is no text encoding `{encoding}`. Give one such as cp1250 or utf-16-le.") from None
+    except ValueError:
+        fits = False
+    if not fits:
+        raise ToolError(f"The file's bytes are not valid {encoding}, or would not be kept by it. Try another encoding.")
+
+
+def invisibles(text: str, subject: str) -> str:
+    """A sentence that spells out the characters of `text` which cannot be seen, if it has any."""
+    import unicodedata  # noqa: PLC0415
+
+    kinds = ("Cc", "Cf", "Mn", "Zl", "Zp", "Zs")
+    found = [sign for sign in dict.fromkeys(text) if sign not in " \t\n" and unicodedata.category(sign) in kinds]
+    named = []
+    for sign in found[:5]:
+        *lines, start = text.partition(sign)[0].split("\n")
+        place = f"line {len(lines) + 1}, column {len(start) + 1}" if "\n" in text else f"column {len(start) + 1}"
+        named.append(f"U+{ord(sign):04X} {unicodedata.name(sign, 'CONTROL')} at {place}")
+    return f"\n{subject} has characters that cannot be seen: {', '.join(named)}." if found else ""
 
 
 def with_newlines(text: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -82,11 +82,24 @@ class Files(Feature):
         """An absolute path in the short form that the model uses. A name that is not UTF-8 can be sent too."""
         return os.fsencode(path.removeprefix(f"{self.thread.cwd}/")).decode(errors="replace")
 
+    def document(self, path: str, data: bytes, encoding: str | None = None) -> Document:
+        """A file's text. An `encoding` that fits is kept for later calls, and holds while the file is not UTF-8."""
+        if str(encoding).lower() in ("utf-8", "utf8"):  # which models fill in unasked, even for an image
+            encoding = None
+        document, named = Document(data, encoding), Slot(f"encoding {path}", str, "")
+        if encoding:
+            self.thread.set(named, encoding)
+        elif (encoding := self.thread.get(named)) and (document.undecoded or document.binary):
+            with suppress(ToolError):
+                return Document(data, encoding)
+        return document
+
     def as_edited(self, path: str, saved: bytes) -> bytes:
         """What the file would hold if the editor saved it now."""
-        if not self._unsaved or (document := Document(saved)).binary or (text := self._unsaved(Path(path))) is None:
+        if not self._unsaved or (text := self._unsaved(Path(path))) is None:
             return saved
-        if document.reads_as(text := with_newlines(text).removeprefix("\ufeff")):
+        document = self.document(path, saved)
+        if document.binary or document.reads_as(text := with_newlines(text).removeprefix("\ufeff")):
             return saved
         try:
             return document.rewritten(text)

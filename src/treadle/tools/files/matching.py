@@ -11,7 +11,7 @@ from operator import add
 
 from treadle.base.diff import gaps
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.document import UNDECODED, Replacement, clipped, readable, with_newlines
+from treadle.tools.files.document import UNDECODED, Replacement, clipped, invisibles, readable, with_newlines
 
 PLAIN = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032", "'"),
@@ -122,7 +122,9 @@ class LineIndex:
         if not votes:
             return "Nothing in the file is like it. Read the file, and copy the text from it."
         first = max(0, max(votes, key=votes.__getitem__))
-        return f"The nearest text is {self.excerpt(first, len(wanted))}"
+        near = "\n".join(line[:MAX_SHOWN_CHARS] for line in self.lines[first : first + len(wanted)])
+        unseen = invisibles(near, "It") or invisibles("\n".join(wanted), "What you sent")
+        return f"The nearest text is {self.excerpt(first, len(wanted))}{unseen}"
 
     def excerpt(self, first: int, length: int) -> str:
         lines = self.lines[first : first + min(length, MAX_SHOWN_LINES)]

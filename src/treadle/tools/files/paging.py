@@ -5,13 +5,15 @@ import re
 import stat
 from collections.abc import Sequence
 from functools import partial
+from io import BytesIO
 
 from treadle.base.images import SUFFIXES, image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
 from treadle.kernel.messages import Image
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
-from treadle.tools.files.document import Document, clipped, readable
+from treadle.tools.files import notebook
+from treadle.tools.files.document import clipped, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import indent
 from treadle.tools.files.transaction import contents, missing, status
@@ -36,6 +38,8 @@ PATTERNS = {
 MAX_OUTLINE_LINE_CHARS = 120
 MAX_LINES = 2000
 MAX_LINE_CHARACTERS = 2000
+MAX_PAGES = 50
+NOT_UTF8 = "[The file is not UTF-8: \ufffd stands for other bytes. To see or change those, give its `encoding`.]"
 NOTES = 300
 """Characters kept free for what is said about a page."""
 
@@ -58,7 +62,9 @@ def outline(name: str, lines: Sequence[str], budget: int) -> str:
     return text and text[: text.rfind("\n", 0, budget) + 1] + "[The outline goes on. Use grep to find a name.]\n"
 
 
-def view(call: Call, files: Files, name: str, offset: int | None, limit: int | None) -> str | Image:
+def view(
+    call: Call, files: Files, name: str, offset: int | None, limit: int | None, encoding: str | None
+) -> str | Image:
     thread, room = call.thread, call.thread.output_limit - NOTES
     with files.disk(call) as disk:
         path = disk.resolve(files.absolute(name or "."))
@@ -67,14 +73,41 @@ def view(call: Call, files: Files, name: str, offset: int | None, limit: int | N
             return _page(thread, entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
         if (data := contents(disk, path)) is None:
             raise missing(disk, name, path)
-    document = Document(edited := files.as_edited(path, data))
-    if os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
-        image = _image(thread, name, data)
-        files.stamp(path, data)
-        return image
-    shown = _text(thread, name, readable(document.text), offset, limit, room)
+    document = files.document(path, edited := files.as_edited(path, data), encoding)
+    shown: str | Image
+    if data.startswith(b"%PDF-"):
+        shown = _pdf(call, name, data, max(offset or 1, 1), limit if limit and limit > 0 else MAX_PAGES)
+    elif os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
+        shown = _image(thread, name, data)
+    else:
+        text = notebook.shown(document.text) if name.endswith(notebook.SUFFIX) else document.text
+        shown = _text(thread, name, readable(text), offset, limit, room)
+        if document.undecoded:
+            shown += f"\n{NOT_UTF8}"
+        if edited != data:
+            shown += "\n[This is the editor's text, which has not been saved.]"
     files.stamp(path, data)
-    return shown if edited == data else f"{shown}\n[This is the editor's text, which has not been saved.]"
+    return shown
+
+
+def _pdf(call: Call, name: str, data: bytes, first: int, count: int) -> str:
+    """The text of as many pages as fit. Here `offset` and `limit` count pages."""
+    from pypdf import PdfReader  # noqa: PLC0415
+
+    shown: list[str] = []
+    try:
+        total = len(pages := PdfReader(BytesIO(data)).pages)
+        for number in range(first, min(first + count, total + 1)):
+            call.cancel.check()
+            text = readable(pages[number - 1].extract_text().strip()) or "[It has no text. It may be a scan.]"
+            if shown and sum(map(len, shown)) + len(text) > call.thread.output_limit - NOTES:
+                break
+            shown.append(f"[Page {number} of {total}]\n{text}\n")
+    except Exception as error:  # a damaged file can make the parser raise anything
+        raise ToolError(f"{name} is a PDF that is damaged or needs a password: {error}") from None
+    if not shown:
+        raise ToolError(f"There are only {total} pages. Use a smaller offset.")
+    return "".join(shown) + (f"[For more, use offset={first + len(shown)}.]" if first + len(shown) <= total else "")
 
 
 def _image(thread: ThreadContext, name: str, data: bytes) -> Image:

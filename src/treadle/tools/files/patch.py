@@ -1,6 +1,8 @@
 """The `*** Begin Patch` format: parses a patch, and finds what each of its hunks replaces."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, takewhile
 from typing import Literal
@@ -16,6 +18,7 @@ BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
 EXAMPLE = f"{BEGIN}\n*** Update File: path\n@@\n unchanged line\n-old line\n+new line\n{END}"
 WRAPPING = r"\s*(```\w*|(apply_patch\s*)?<<\s*['\"]?\w+['\"]?|EOF|PATCH)?\s*"
 """What models put around a patch: a code fence, or a shell's here-document."""
+COMMAND = r"""\s*(?:cd +(?P<folder>[\w./-]+|'[^']*'|"[^"$`]*") *&& *)?apply_?patch\s+(?=<<|['"]\*\*\*)"""
 
 Line = tuple[int, str]
 """A line of the patch, after its number."""
@@ -49,7 +52,7 @@ class FilePatch(Struct):
 
 def named_paths(patch: str) -> list[str]:
     """Every path that `parse` could find, for a patch that may be broken or incomplete."""
-    found = (re.fullmatch(HEADER, line.rstrip()) for line in patch.split("\n") if line.startswith("***"))
+    found = (re.fullmatch(HEADER, line.rstrip()) for line in _lines(patch) if line.startswith("***"))
     return list(dict.fromkeys(header[2] for header in found if header))
 
 
@@ -74,9 +77,38 @@ def check_beginning(patch: str) -> None:
         parse(f"{patch[: starts[-1]]}\n{END}")
 
 
+def patch_in(command: str, workdir: str) -> str | None:
+    """The patch of a shell command that only calls `apply_patch`, as some models do, with its paths from `workdir`."""
+    if not (call := re.match(COMMAND, command)):
+        return None
+    folder, text = os.path.join(workdir, (call["folder"] or "").strip("'\"")), command[call.end() :].strip()
+    try:
+        if document := re.fullmatch(r"""(?s)<<-? *['"]?(\w+)['"]? *\r?\n(.*)\n\s*\1""", text):
+            text = document[2]
+        else:
+            (text,) = shlex.split(text)
+    except ValueError:
+        raise ToolError("apply_patch is a tool, not a program. Send the patch alone, and the rest after it.") from None
+    headers = ((line, re.fullmatch(HEADER, line.rstrip())) for line in _lines(text))
+    return "\n".join(f"*** {it[1]}: {os.path.join(folder, it[2])}" if it else line for line, it in headers)
+
+
+def _lines(patch: str) -> Iterator[str]:
+    """The lines, with no padding before a header. Within a hunk, a line after one space is context all the same."""
+    in_hunk = False
+    for line in patch.replace("\r\n", "\n").split("\n"):
+        header = re.fullmatch(HEADER, line.strip()) if "***" in line else None
+        if header and not (in_hunk and line.startswith(" *")):
+            in_hunk = False
+            yield line.strip()
+        else:
+            in_hunk |= line.startswith(("@@", "-", " ")) and line.strip() != BEGIN
+            yield line
+
+
 def _body(patch: str) -> list[Line]:
     """The lines between the patch's first marker and its last."""
-    lines = list(enumerate(patch.replace("\r\n", "\n").split("\n"), 1))
+    lines = list(enumerate(_lines(patch), 1))
     for _ in ("end", "start"):
         while lines and re.fullmatch(WRAPPING, lines[-1][1].strip()):
             lines.pop()

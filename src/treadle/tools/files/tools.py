@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec.structs import replace
 
@@ -10,10 +10,12 @@ from treadle.base.config.settings import SMALL_WINDOW
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.messages import Image, ToolResult
 from treadle.kernel.provider import Request
+from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
-from treadle.runtime.tool import Call, Effects, Tool
+from treadle.runtime.tool import Call, Effects, Proceed, Tool
+from treadle.tools import aliases
 from treadle.tools.files.changes import Changes, Planner, apply_changes, checked, precheck, propose
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import require_match
@@ -22,6 +24,8 @@ from treadle.tools.files.patch import check_beginning, named_paths
 from treadle.tools.files.search import Search
 
 LONG_TEXT = 1500
+Encoding = Annotated[str | None, "Only for a file that is not UTF-8"]
+OutputMode = Literal["content", "files_with_matches", "count"]
 Copied = Annotated[str, "Copied from the file, without line numbers; must match once"]
 _propose_write, _propose_edit = partial(propose, Changes.write), partial(propose, Changes.edit)
 _propose_patch = partial(propose, Changes.patch)
@@ -34,9 +38,12 @@ def _preview_write(call: Call) -> None:
 
 
 def _preview_edit(call: Call) -> None:
-    """Refuse a miss once the new text has begun. Too many matches are no fault yet, since `replace_all` may follow."""
+    """Refuse a miss once the new text has begun. Too many matches are no fault yet, since `replace_all` may follow.
+
+    So may `encoding`, on which any text but ASCII depends.
+    """
     path, old = call.arguments.get("path"), call.arguments.get("old_text")
-    if list(call.arguments)[-1] == "new_text" and isinstance(path, str) and isinstance(old, str) and old:
+    if list(call.arguments)[-1] == "new_text" and isinstance(path, str) and isinstance(old, str) and old.isascii():
         precheck(call, path, lambda changes: changes.replace(path, lambda text: require_match(text, old)))
 
 
@@ -53,32 +60,64 @@ class FileTools(Feature):
     def __init__(self, thread: ThreadContext, files: Files) -> None:
         super().__init__(thread)
         self._files = files
+        self._links: dict[str, list[str]] = {}
 
-    @tool(kind="read", reach="paths", read_only=True, safe=True, advanced=("limit",))
+    @tool(kind="read", reach="paths", read_only=True, safe=True, advanced=("limit", "encoding"), adapt=aliases.for_read)
     def read(
         self,
         call: Call,
         path: str,
         offset: Annotated[int | None, "First line"] = None,
         limit: Annotated[int | None, "Number of lines"] = None,
+        encoding: Encoding = None,
     ) -> str | Image:
-        """Read a text file or an image, or list a folder."""
-        shown = view(call, self._files, path, offset, limit)
+        """Read a text file, an image, a PDF or a notebook, or list a folder."""
+        shown = view(call, self._files, path, offset, limit, encoding)
         # Some chat templates pass a result off as the user's words, and a small model then takes a file for a request.
         labelled = self.thread.profile.brief and isinstance(shown, str)
         return f"Contents of {path}:\n```\n{shown}\n```" if labelled else shown
 
-    @tool(kind="edit", reach="paths", propose=_propose_write, preview=_preview_write)
-    def write(self, call: Call, path: str, content: str) -> ToolResult:
+    @tool(
+        kind="edit",
+        reach="paths",
+        propose=_propose_write,
+        preview=_preview_write,
+        advanced=("encoding",),
+        adapt=aliases.for_write,
+    )
+    def write(self, call: Call, path: str, content: str, encoding: Encoding = None) -> ToolResult:
         """Create a file and its folders, or replace all of a file."""
-        return self._apply(call, lambda changes: changes.write(path, content), path, whole=True)
+        return self._apply(call, lambda changes: changes.write(path, content, encoding), path, whole=True)
 
-    @tool(kind="edit", reach="paths", propose=_propose_edit, preview=_preview_edit, advanced=("replace_all",))
-    def edit(self, call: Call, path: str, old_text: Copied, new_text: str, replace_all: bool = False) -> ToolResult:
+    @tool(
+        kind="edit",
+        reach="paths",
+        propose=_propose_edit,
+        preview=_preview_edit,
+        advanced=("replace_all", "encoding"),
+        adapt=aliases.for_edit,
+    )
+    def edit(
+        self,
+        call: Call,
+        path: str,
+        old_text: Copied,
+        new_text: str,
+        replace_all: bool = False,
+        encoding: Encoding = None,
+    ) -> ToolResult:
         """Replace old_text with new_text in a file."""
-        return self._apply(call, lambda changes: changes.edit(path, old_text, new_text, replace_all), path, whole=False)
+        given = path, old_text, new_text, replace_all, encoding
+        return self._apply(call, lambda changes: changes.edit(*given), path, whole=False)
 
-    @tool(kind="edit", reach="paths", effects=_patch_effects, propose=_propose_patch, preview=_preview_patch)
+    @tool(
+        kind="edit",
+        reach="paths",
+        effects=_patch_effects,
+        propose=_propose_patch,
+        preview=_preview_patch,
+        adapt=aliases.for_patch,
+    )
     def apply_patch(self, call: Call, patch: str) -> ToolResult:
         """Change files. The patch applies wholly or not at all:
         *** Begin Patch
@@ -95,15 +134,35 @@ class FileTools(Feature):
         """
         return apply_changes(self._files, call, lambda changes: changes.patch(patch))
 
-    @tool(kind="search", reach="paths", read_only=True, safe=True)
-    def grep(self, call: Call, pattern: str, path: Annotated[str, "File, folder or glob"] = "") -> str:
-        """Find lines that match a regex; (?i) ignores case. Skips git-ignored files."""
-        return Search(self._files, call).lines(pattern, path or ".")
+    @tool(kind="search", reach="paths", read_only=True, safe=True, adapt=aliases.for_grep)
+    def grep(
+        self,
+        call: Call,
+        pattern: str,
+        path: Annotated[str, "File, folder or glob"] = "",
+        glob: Annotated[str, "Only files like this, such as *.py"] = "",
+        ignore_case: bool = False,
+        context: Annotated[int, "Lines to show around each match"] = 0,
+        output_mode: OutputMode = "content",
+        limit: int = 0,
+    ) -> str:
+        """Find lines that match a regex. Skips git-ignored files."""
+        search = Search(self._files, call, self._links, limit)
+        hits = search.hits(pattern, path or ".", glob, ignore_case, first_only=output_mode == "files_with_matches")
+        return search.lines(hits, context) if output_mode == "content" else search.files(hits, output_mode == "count")
 
-    @tool(kind="search", reach="paths", read_only=True, safe=True)
+    @tool(kind="search", reach="paths", read_only=True, safe=True, adapt=aliases.for_glob)
     def glob(self, call: Call, pattern: str, path: Annotated[str, "Folder"] = "") -> str:
         """Find files by name, such as *.py or src/**/*.{js,ts}. Skips git-ignored files."""
-        return Search(self._files, call).names(pattern, path or ".")
+        return Search(self._files, call, self._links).names(pattern, path or ".")
+
+    def before_turn(self, turn: Turn) -> None:
+        self._links.clear()
+
+    def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
+        if not (call.tool.traits.read_only or call.tool.traits.kind == "edit"):  # it may make a link
+            self._links.clear()
+        return proceed(call)
 
     def unlisted(self, offered: Sequence[Tool]) -> Iterable[Tool]:
         """Of the two ways to edit, the one that the model was not trained on."""

@@ -22,7 +22,7 @@ from treadle.base.config.folders import write_private
 from treadle.base.descriptors import sync
 from treadle.base.diff import common_length
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.document import readable
+from treadle.tools.files.document import invisibles, readable
 
 if TYPE_CHECKING:
     from treadle.sandbox.runner_client import SandboxFiles
@@ -74,7 +74,7 @@ def missing(disk: SandboxFiles, name: str, path: str) -> ToolError:
     beside = {entry.lower(): entry for entry in entries if entry != last}
     if close := get_close_matches(last.lower(), beside, n=1, cutoff=0.75):
         meant = os.path.join(os.path.dirname(name), readable(beside[close[0]]))
-        return ToolError(f"{name} does not exist. Did you mean {meant}?")
+        return ToolError(f"{name} does not exist. Did you mean {meant}?{invisibles(meant, 'That name')}")
     return ToolError(f"{name} does not exist. To see what does, read its folder or `.`.")
 
 

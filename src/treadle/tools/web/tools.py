@@ -13,7 +13,7 @@ class Web(Feature):
         super().__init__(thread)
         self._permissions = permissions
 
-    @tool(kind="fetch", read_only=True, deferred=True, effects=lambda call: Effects(title=call.arguments["url"]))
+    @tool(kind="fetch", read_only=True, effects=lambda call: Effects(title=call.arguments["url"]))
     def fetch(self, call: Call, url: str) -> str | Image:
         """Download a web page from a URL (HTTP GET) and read it as Markdown. Also reads text, JSON and images."""
         from treadle.tools.web.download import download
