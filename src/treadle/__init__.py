@@ -1,6 +1,6 @@
 """Treadle, a coding agent that you can leave alone. These are its main names, and each loads when first used.
 
-The rest are in the modules `events`, `errors`, `extend`, `features`, `automation` and `testing`.
+The rest are in the modules `events`, `errors`, `extend`, `features`, `host`, `automation` and `testing`.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # importing `typing` here would delay the command's signa
 if TYPE_CHECKING:
     from treadle.api.agent import Agent
     from treadle.api.aio import AsyncAgent, AsyncThread
+    from treadle.api.review import review
     from treadle.api.thread import Thread
     from treadle.automation import (
         Batch,
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
         save_replay,
     )
     from treadle.automation.replay import replay
-    from treadle.automation.review import review
     from treadle.errors import ConfigError, SteerRefused, ToolError, TreadleError
     from treadle.events import (
         Answer,
@@ -38,12 +38,13 @@ if TYPE_CHECKING:
     )
     from treadle.extend import Call, Feature, HookInput, HookResult, Provider, ReplyEnd, Tool, tool
     from treadle.features import Budget, Checkpoints, Compaction, Jobs, Ledger, Mcp, Memory, Permissions, Skills, Undo
+    from treadle.host.background import Background
     from treadle.kernel.cancel import CancelToken
 
 __all__ = [
-    "Agent", "Answer", "ApprovalRequested", "AsyncAgent", "AsyncThread", "Batch", "Budget", "Call", "CancelToken",
-    "Checkpoints", "Compaction", "ConfigError", "Event", "Feature", "HookInput", "HookResult", "Image", "Jobs",
-    "Ledger", "Mcp", "Memory", "Permissions", "Provider", "QuestionAsked", "ReplyEnd", "Review", "Skills",
+    "Agent", "Answer", "ApprovalRequested", "AsyncAgent", "AsyncThread", "Background", "Batch", "Budget", "Call",
+    "CancelToken", "Checkpoints", "Compaction", "ConfigError", "Event", "Feature", "HookInput", "HookResult", "Image",
+    "Jobs", "Ledger", "Mcp", "Memory", "Permissions", "Provider", "QuestionAsked", "ReplyEnd", "Review", "Skills",
     "SteerRefused", "SubAgentEvent", "Task", "TextDelta", "Thread", "Tool", "ToolError", "Transcript", "TreadleError",
     "TurnFinished", "Undo", "ray_cluster", "read_tasks", "replay", "review", "run_attempts", "run_in_copy",
     "save_replay", "tool",
@@ -52,8 +53,8 @@ __all__ = [
 if not TYPE_CHECKING:  # so that a type checker still reports a name that does not exist
     # Where a name is looked for. Each costs more to import than those before it.
     _MODULES = (
-        "errors", "kernel.cancel", "events", "extend", "api.thread", "api.agent", "features", "automation.review",
-        "automation.replay", "automation", "api.aio",
+        "errors", "kernel.cancel", "events", "extend", "api.thread", "api.agent", "features", "api.review",
+        "host.background", "automation.replay", "automation", "api.aio",
     )  # fmt: skip
 
     def __getattr__(name: str) -> object:

@@ -3,7 +3,9 @@
 from treadle.kernel.errors import (
     Cancelled,
     ConfigError,
+    HostGone,
     JournalError,
+    PromptClosedError,
     ProviderError,
     SteerRefused,
     ThreadBusy,
@@ -13,6 +15,6 @@ from treadle.kernel.errors import (
 )
 
 __all__ = [
-    "Cancelled", "ConfigError", "JournalError", "ProviderError", "SteerRefused", "ThreadBusy", "ToolError",
-    "TreadleError", "TurnStopped",
+    "Cancelled", "ConfigError", "HostGone", "JournalError", "PromptClosedError", "ProviderError", "SteerRefused",
+    "ThreadBusy", "ToolError", "TreadleError", "TurnStopped",
 ]  # fmt: skip

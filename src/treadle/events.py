@@ -18,7 +18,9 @@ from treadle.kernel.events import (
     PlanStep,
     PlanUpdated,
     Preparing,
+    PromptClosed,
     QuestionAsked,
+    QueueChanged,
     RateLimits,
     ReasoningDelta,
     Retrying,
@@ -43,8 +45,8 @@ from treadle.kernel.messages import Diff, Image, Message, Reasoning, Text, ToolC
 __all__ = [
     "Answer", "ApprovalRequested", "AttemptApplied", "BaseEvent", "Change", "Choice", "Compacted", "Denial", "Diff",
     "Event", "Image", "Message", "MessageAdded", "MessageRemoved", "PatchSaved", "PendingAnswer", "PlanStep",
-    "PlanUpdated", "Preparing", "QuestionAsked", "RateLimits", "Reasoning", "ReasoningDelta", "Retrying",
-    "SandboxChanged", "SettingsChanged", "StatusChanged", "SubAgentEvent", "Subscription", "Text", "TextDelta",
-    "ThreadStarted", "TitleChanged", "ToolCall", "ToolDrafted", "ToolFinished", "ToolResult", "ToolStarted",
-    "ToolUpdated", "TurnFinished", "TurnStarted", "Usage", "UsageUpdated", "Warned",
+    "PlanUpdated", "Preparing", "PromptClosed", "QuestionAsked", "QueueChanged", "RateLimits", "Reasoning",
+    "ReasoningDelta", "Retrying", "SandboxChanged", "SettingsChanged", "StatusChanged", "SubAgentEvent", "Subscription",
+    "Text", "TextDelta", "ThreadStarted", "TitleChanged", "ToolCall", "ToolDrafted", "ToolFinished", "ToolResult",
+    "ToolStarted", "ToolUpdated", "TurnFinished", "TurnStarted", "Usage", "UsageUpdated", "Warned",
 ]  # fmt: skip

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from treadle import CancelToken, SteerRefused
-from treadle.automation.review import review
+from treadle.api.review import review
 from treadle.testing import call, shell
 
 LOW = {"path": "a.py", "line": 1, "severity": "low", "title": "Unclear", "detail": "Rename it."}

@@ -139,7 +139,7 @@ def test_each_command_line_parses(page):
         elif name == "mcp":  # a server's own command is left over
             _, rest = parser.parse_known_args(arguments[: (*arguments, "--").index("--")])
             assert not any(word.startswith("-") for word in rest), words
-        elif name in ("exec", "threads", "terminal"):
+        elif name in ("exec", "start", "threads", "terminal"):
             parser.parse_intermixed_args(arguments)
         else:
             parser.parse_args(arguments)
@@ -156,7 +156,7 @@ def test_each_link_within_the_project_leads_to_its_file_and_heading(page):
         assert file.exists() and (not anchor or anchor in anchors(file)), f"{name}#{anchor}"
 
 
-@pytest.mark.parametrize("module", ["", ".events", ".errors", ".extend", ".features", ".automation"])
+@pytest.mark.parametrize("module", ["", ".events", ".errors", ".extend", ".features", ".host", ".automation"])
 def test_the_reference_lists_exactly_the_public_names(module):
     section = (ROOT / "docs/reference.md").read_text().split(f"## `treadle{module}`\n")[1].split("\n## ")[0]
     listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", section)))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
+from treadle.api.serving.listener import Listener
 from treadle.api.thread import Thread
 from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
@@ -65,6 +66,7 @@ class Agent:
         threads_home: StrPath | None = None,
         cooldown: Cooldown | None = None,
         face: str = "library",
+        hosted: bool = False,
         **settings: Unpack[AgentOptions],
     ) -> None:
         self.cwd = _existing_folder(cwd)
@@ -77,6 +79,8 @@ class Agent:
         """Whether the user's own settings, grants, instructions, memory and MCP servers apply."""
         self.custom_providers = dict(custom_providers or {})
         self.face = face
+        self.hosted = hosted
+        """Whether this process is a host, whose threads go on in the next one under the very same terms."""
         self.loop: AbstractEventLoop | None = None
         """Where async tools and callbacks run. By default, on a loop of the agent's own."""
         self._features, self._callbacks = tuple(features), dict(callbacks or {})
@@ -111,7 +115,7 @@ class Agent:
         With a `cwd` in another project, it follows that project's settings, unless that `is_copy` of the agent's own.
         """
         folder = _existing_folder(cwd) if cwd else self.cwd
-        return Thread(self, self._start(folder, thread_layer(settings), None, ephemeral=ephemeral, is_copy=is_copy))
+        return self._served(self._start(folder, thread_layer(settings), None, ephemeral=ephemeral, is_copy=is_copy))
 
     def resume(
         self,
@@ -126,7 +130,7 @@ class Agent:
         Its restrictions still hold, except for those that are given anew, or whose settings are named in `lift`.
         """
         lifted = [lift] if isinstance(lift, str) else lift
-        return Thread(self, self._resume(thread_id, cwd, thread_layer(settings), None, lifted))
+        return self._served(self._resume(thread_id, cwd, thread_layer(settings), None, lifted))
 
     def redact(self, text: str) -> str:
         """The text without the secrets that a thread here would know."""
@@ -172,6 +176,10 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _served(self, context: ThreadContext) -> Thread:
+        context.feature(Listener).listen(thread := Thread(self, context))
+        return thread
+
     def _start(
         self, cwd: Path, given: Layer, parent: ThreadContext | None, *, ephemeral: bool, is_copy: bool = False
     ) -> ThreadContext:
@@ -186,7 +194,8 @@ class Agent:
             journal = FileJournal(self.threads.new_path(header.id, sub_agent=bool(parent), cwd=elsewhere), header)
         kept, given = (parent.get(terms.RESTRICTIONS), given) if parent else ({}, merged(self._given, given))
         kept = terms.restrictions_after(kept, given, settings)
-        return self._assemble(ThreadContext(self, project, header, journal, State(), settings, parent), journal, kept)
+        thread = ThreadContext(self, project, header, journal, State(), settings, parent)
+        return self._assemble(thread, journal, kept, given)
 
     def _resume(
         self, id: str | None, cwd: StrPath | None, given: Layer, parent: ThreadContext | None, lift: Collection[str]
@@ -199,7 +208,8 @@ class Agent:
             state = read_state(path, warnings.append)
             # What was chosen inside the thread beats the files, and flags and keywords beat that.
             choices = terms.without(terms.CHOICES.get(state), lift)
-            settings = layered(base, choices, {} if parent else self._keywords, given)
+            earlier = terms.without(terms.GIVEN.get(state), lift) if self.hosted and not parent else {}
+            settings = layered(base, earlier, choices, {} if parent else self._keywords, given)
             if state.epoch and not settings.model:
                 settings = layered(settings, {"model": state.epoch.model})
             given = given if parent else merged(self._given, given)
@@ -214,7 +224,7 @@ class Agent:
             raise
         for warning in warnings:
             thread.warn_once(warning)
-        return self._assemble(thread, journal, terms.restrictions_after(kept, given, settings))
+        return self._assemble(thread, journal, terms.restrictions_after(kept, given, settings), merged(earlier, given))
 
     def _header_of(self, path: Path, cwd: StrPath | None, warn: Callable[[str], object]) -> Header:
         """A saved thread's header, with the folder in which it is to go on."""
@@ -230,12 +240,15 @@ class Agent:
             return self._resume(id, cwd, thread_layer(given), parent, ())
         return self._start(cwd, thread_layer(given), parent, ephemeral=not parent.journal_path)
 
-    def _assemble(self, thread: ThreadContext, journal: Journal, restrictions: Layer) -> ThreadContext:
+    def _assemble(self, thread: ThreadContext, journal: Journal, restrictions: Layer, given: Layer) -> ThreadContext:
         try:
             with self._lock:
                 self._require_open()
                 pipeline = wire(thread, self.tools, self._features, self._callbacks, self._spawn)
-                thread.engine.recover()
+                if not thread.state.suspended:  # such a turn can still be carried on
+                    thread.engine.recover()
+                if self.hosted and not thread.parent:
+                    thread.set(terms.GIVEN, given)
                 thread.set(terms.RESTRICTIONS, restrictions)
                 thread.engine.start(pipeline)
                 self._open = [*(other for other in self._open if other.engine.status != "closed"), thread]

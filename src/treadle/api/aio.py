@@ -74,6 +74,8 @@ class AsyncThread(BaseThread):
         self.sync = thread
 
     configure = _off_loop(Thread.configure)
+    answer = _off_loop(Thread.answer)
+    go_on = _off_loop(Thread.go_on)
     check = _off_loop(Thread.check)
     rename = _off_loop(Thread.rename)
     undo = _off_loop(Thread.undo)

@@ -28,6 +28,7 @@ class StepOptions(TypedDict, total=False):
     effort: Effort | None
     service_tier: str | None
     max_retries: int
+    max_pause_hours: float
     idle_timeout: float
     first_token_timeout: float
     max_cost: float | None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
@@ -23,13 +23,18 @@ from treadle.kernel.events import (
     Answer,
     ApprovalRequested,
     Event,
+    MessageAdded,
     PlanStep,
+    Prompt,
     QuestionAsked,
+    ReasoningDelta,
+    TextDelta,
+    ToolFinished,
     ToolStarted,
     TurnFinished,
     Warned,
 )
-from treadle.kernel.messages import Content, Diff, Image, Message, Text, ToolCall, encodable, new_id, note
+from treadle.kernel.messages import Content, Diff, Image, Message, Reasoning, Text, ToolCall, encodable, new_id, note
 from treadle.kernel.provider import Model
 from treadle.kernel.state import State
 from treadle.kernel.turn import Turn
@@ -100,9 +105,27 @@ class BaseThread:
     def plan(self) -> tuple[PlanStep, ...]:
         return self.feature(Plan).steps
 
+    @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        """The prompts that wait for an answer, oldest first. After a resume, those that the last process left."""
+        return self._engine.prompts.open()
+
     def steer(self, text: str, *, images: Images = (), turn_id: str | None = None) -> None:
         """Add input to the running turn at its next step, or raise `SteerRefused`."""
-        self._engine.steer(Message(new_id(), "user", self._content(text, images), "steer"), turn_id)
+        self._steer(text, images, turn_id, keep=False)
+
+    def recall(self, messages: Iterable[Message]) -> Iterator[Event]:
+        """Saved messages as events, so that a thread reads as it did when it was live."""
+        for message in messages:
+            for item in message.items:
+                match item:
+                    case Text() if item.text and message.role == "assistant":
+                        yield TextDelta(item.text)
+                    case Reasoning() if item.text:
+                        yield ReasoningDelta(item.text)
+            yield from map(self.describe, message.calls)
+            yield from (ToolFinished(each.call_id, each.status, each.output, each.diffs) for each in message.results)
+            yield MessageAdded(message)
 
     def describe(self, call: ToolCall) -> ToolStarted:
         """The event that announces a call of the history."""
@@ -111,6 +134,15 @@ class BaseThread:
                 Turn(self._engine), call.id, call.name, arguments_of(call)
             ).announcement()
         return ToolStarted(call.id, call.name, arguments_of(call))
+
+    def _steer(self, text: str, images: Images, turn_id: str | None, *, keep: bool) -> None:
+        message = Message(new_id(), "user", self._content(text, images), "steer")
+        with self._keeping(message) if keep and message.items and self._engine.current else nullcontext():
+            self._engine.steer(message, turn_id)
+
+    def _keeping(self, message: Message) -> AbstractContextManager[None]:
+        self._context.secrets.refresh()
+        return self._engine.keeping(message)
 
     def _content(self, text: str, images: Images) -> tuple[Content, ...]:
         if len(text) > MAX_PROMPT_CHARACTERS:
@@ -128,6 +160,7 @@ class Thread(BaseThread):
 
     def __init__(self, agent: Agent, context: ThreadContext) -> None:
         super().__init__(agent, context)
+        self._going_on = threading.Lock()
         if agent.on_approval or agent.on_question:
             self.listen(self._answer_prompts)
 
@@ -173,6 +206,32 @@ class Thread(BaseThread):
             running.yielding = True
         return turn
 
+    def answer(self, prompt_id: str, answer: Answer | str | None) -> Turn | None:
+        """Answer one of `prompts`, or raise `PromptClosedError`. Returns the turn, which goes on from that call."""
+        prompt = next((each for each in self.prompts if each.prompt_id == prompt_id), None)
+        if isinstance(prompt, ApprovalRequested) and getattr(answer, "choice", None) not in prompt.choices:
+            raise ConfigError(f"That is no answer to this approval. Choose from: {', '.join(prompt.choices)}.")
+        if isinstance(prompt, QuestionAsked) and isinstance(answer, Answer):
+            raise ConfigError("This prompt is a question. Answer it with text.")
+        if prompt:
+            self.go_on()
+        turn = self._engine.current
+        self._engine.prompts.answer(prompt_id, answer)
+        return turn
+
+    def go_on(self) -> None:
+        """Take up what the last process left for this one: a turn that waits at a prompt, and queued messages."""
+        with self._going_on:
+            state = self.state
+            if self._engine.current or not (state.suspended or state.queued):
+                return
+            self.check()  # a turn that failed for want of a key would take its prompts with it
+            if state.suspended or (state.messages and state.last_stop == "cancelled"):
+                self._submit(self._turn("", (), None, carry_on=True))
+            for message in state.queued:
+                if message.kind == "said":
+                    self._submit(Turn(self._engine, [message]))
+
     def _follow(self, turn: Turn, wake: Callable[[], object] | None = None) -> Subscription:
         """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
         events = self._engine.subscribe_to(turn, wake)
@@ -211,13 +270,25 @@ class Thread(BaseThread):
         return self.feature(Checkpoints).diff(of)
 
     def events(self, wake: Callable[[], object] | None = None) -> Subscription:
-        """Every event from now on, across turns. Read it or close it: an unread backlog holds the model back."""
-        subscription = self._engine.bus.subscribe(wake=wake)
+        """The open prompts, then every event. Read it or close it: an unread backlog holds the model back."""
+        seen: dict[str, object] = {}
+
+        def is_new(event: Event) -> bool:
+            return not isinstance(event, Prompt) or seen.setdefault(event.prompt_id, now := object()) is now
+
+        subscription = self._engine.bus.subscribe(is_new, wake)
+        for prompt in filter(is_new, self.prompts if self.turn else ()):
+            subscription.put(prompt)
         self._context.announce()
         return subscription
 
-    def close(self) -> None:
-        """Cancel what runs, stop every process that the thread started, and release its journal."""
+    def close(self, *, keep_prompts: bool = False) -> None:
+        """Cancel what runs, stop every process that the thread started, and release its journal.
+
+        With `keep_prompts`, a turn that waits for an answer is left on the disk, to be answered after a resume.
+        """
+        if keep_prompts and self.state.waiting:
+            self._engine.suspend(regardless=True)
         self._engine.shutdown()
 
     def __enter__(self) -> Self:
@@ -226,20 +297,28 @@ class Thread(BaseThread):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _turn(self, prompt: str, images: Images, output: Any) -> Turn:
+    def _turn(self, prompt: str, images: Images, output: Any, *, carry_on: bool = False) -> Turn:
         content, shape = self._content(prompt, images), None if output is None else OutputShape(output)
+        can_ask = carry_on or self.agent.can_approve or self.agent.can_answer
+        if self.state.suspended and can_ask and not (content or self._engine.current):
+            return Turn.left_waiting(self._engine, shape)
         messages = [Message(new_id(), "user", content)] if content else self._continuation()
         return Turn(self._engine, messages, output=shape, continues=not content)
 
-    def _submit(self, turn: Turn) -> Turn:
+    def _submit(self, turn: Turn, *, keep: bool = False) -> Turn:
         self._context.announce()
-        return self._engine.submit(turn)
+        for message in () if self._engine.current else self.state.queued:
+            if message.kind == "steer":  # the last process ended before its next step
+                turn.offer(message)
+        with self._keeping(turn.prompt[0]) if keep and not turn.continues else nullcontext():
+            return self._engine.submit(turn)
 
     def _continuation(self) -> list[Message]:
         state = self.state
         if self._engine.current or not state.messages or (state.last_stop == "end_turn" and not state.turn_id):
             raise ConfigError("The prompt is empty, and there is no interrupted turn to go on with.")
-        return [note("Go on from where you stopped.")] if state.messages[-1].role == "assistant" else []
+        last = state.messages[-1]
+        return [note("Go on from where you stopped.")] if last.role == "assistant" and not last.calls else []
 
     def _answer_prompts(self, event: Event) -> None:
         agent = self.agent

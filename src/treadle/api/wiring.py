@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from treadle.api.serving.feed import Feed
+from treadle.api.serving.listener import Listener
 from treadle.context.compaction import Compaction
 from treadle.context.environment import EnvironmentPrompt
 from treadle.context.instructions import Instructions
@@ -18,6 +20,7 @@ from treadle.integrations.tool_search import ToolSearch
 from treadle.kernel.hooks import TurnHooks
 from treadle.limits.loops import LoopGuard
 from treadle.limits.output import StructuredOutput
+from treadle.limits.pauses import Pauses
 from treadle.limits.small_models import SmallModelSupport
 from treadle.limits.until import Until
 from treadle.runtime.budget import Budget
@@ -92,6 +95,7 @@ def wire(
         mcp,
         Compaction(thread, hooks.before_compaction),
         Recovery(thread),
+        Pauses(thread),
         LoopGuard(thread),
         SmallModelSupport(thread, toolbox),
         Until(thread, sandbox, checkpoints),  # the first objection to stopping wins: the work, then the answer's shape
@@ -99,6 +103,8 @@ def wire(
         budget,
         Titles(thread),
     ]
+    if not thread.parent:  # its socket goes last, and its feed hears of an event only after every other part
+        parts = [redaction, Listener(thread), *parts[1:], Feed(thread.engine)]
     if thread.settings.telemetry != "off":
         from treadle.integrations.telemetry import Telemetry
 

@@ -1,12 +1,12 @@
 """Work with nobody watching: attempts, batches, replays and reviews, and reading saved threads."""
 
+from treadle.api.review import Finding, Review
 from treadle.automation.attempts import run_attempts, run_in_copy
 from treadle.automation.batch.executor import TaskOutcome
 from treadle.automation.batch.runner import Batch, ray_cluster
 from treadle.automation.batch.tasks import Task, read_tasks
 from treadle.automation.doctor import examine_sandbox
 from treadle.automation.replay import save_replay
-from treadle.automation.review import Finding, Review
 from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
 from treadle.journal.spending import Spending, Tally
 from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry

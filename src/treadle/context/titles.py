@@ -51,6 +51,9 @@ class Titles(Feature):
                 self._worker.start()
         return result
 
+    def lasting_workers(self) -> list[threading.Thread]:
+        return [self._worker] if self._worker else []
+
     def close(self) -> None:
         self._cancel.cancel()
         if self._worker:

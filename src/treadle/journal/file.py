@@ -39,7 +39,7 @@ class Header(msgspec.Struct, frozen=True, tag="thread"):
     id: str
     cwd: str
     face: str
-    """What started the thread: `terminal`, `exec`, `acp`, `library`, `batch` or `agent`."""
+    """What started the thread: `terminal`, `exec`, `start`, `acp`, `library`, `batch` or `agent`."""
     parent: str | None = None
     """The thread that this one is a sub-agent of."""
     created: float = msgspec.field(default_factory=time.time)
@@ -108,7 +108,7 @@ class FileJournal:
 
     def _mend(self, report: Report) -> None:
         """The last writer died within a line. A torn record never took effect, so it goes, and is reported once."""
-        with _mapped(self.path) as data:
+        with mapped(self.path) as data:
             start = data.rfind(b"\n") + 1
         if start and not any(read_records(self.path, report, start)):
             os.ftruncate(self._file, start)
@@ -225,14 +225,14 @@ def _from_format_1(record: Record) -> Record:
 
 def _snapshots(path: Path) -> Iterator[int]:
     """Where each snapshot starts, latest first."""
-    with _mapped(path) as data:
+    with mapped(path) as data:
         end = len(data)
         while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
             yield end + 1
 
 
 @contextmanager
-def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
+def mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
     with _open(path) as stream:
         size = os.fstat(stream.fileno()).st_size
         with mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ) if size else nullcontext(b"") as data:

@@ -15,7 +15,17 @@ from treadle.journal.conversation import Query, all_messages, as_text, locate, p
 from treadle.journal.file import FileJournal, Header, read_header, read_records, read_state
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
-from treadle.kernel.state import Record, Snapshot, StateSet, TurnBegan, TurnEnded, UsageRecorded, WarningRecorded
+from treadle.kernel.state import (
+    PromptOpened,
+    Queued,
+    Record,
+    Snapshot,
+    StateSet,
+    TurnBegan,
+    TurnEnded,
+    UsageRecorded,
+    WarningRecorded,
+)
 
 MAX_TITLE_CHARS = 80
 Forget = Callable[[str, Collection[str], Path, Folders], None]
@@ -44,12 +54,12 @@ class Threads:
 
     def list(self, limit: int | None = None, *, everywhere: bool = False) -> Sequence[ThreadInfo]:
         """This folder's threads, or those of every folder, latest first."""
-        return [*islice(filter(None, map(describe, self._journals(everywhere))), limit)]
+        return [*islice(filter(None, map(describe, self.journals(everywhere))), limit)]
 
     def search(self, query: str, limit: int | None = None, *, everywhere: bool = False) -> Sequence[ThreadInfo]:
         """The threads whose title, or one of whose messages, holds every word of `query` in any letter case."""
         words = Query(query)
-        return [*islice(filter(None, (_first_match(path, words) for path in self._journals(everywhere))), limit)]
+        return [*islice(filter(None, (_first_match(path, words) for path in self.journals(everywhere))), limit)]
 
     def get(self, thread_id: str | None = None) -> ThreadInfo:
         path = self.path(thread_id)
@@ -74,7 +84,8 @@ class Threads:
         try:
             with closing(FileJournal(draft, header)) as journal:
                 for record in _through(read_records(source), turn):
-                    journal.append(_without_usage(record))
+                    if not isinstance(record, Queued | PromptOpened):  # they are the original's to carry out
+                        journal.append(_without_usage(record))
                 # What an undo would keep, such as restrictions, holds in a fork of an earlier turn too.
                 for key in sorted((state := read_state(source)).lasting):
                     journal.append(StateSet(key=key, value=state.slots[key], lasting=True))
@@ -108,7 +119,7 @@ class Threads:
     def path(self, thread_id: str | None = None) -> Path:
         """The journal of the thread whose id starts so, or by default of this folder's latest."""
         if thread_id is None:
-            if latest := next(filter(describe, self._journals(everywhere=False)), None):
+            if latest := next(filter(describe, self.journals(everywhere=False)), None):
                 return latest
             raise ConfigError(f"There is no thread in {self._cwd} yet. `treadle threads --all` lists those elsewhere.")
         found = self.paths(thread_id.lower()) if thread_id.isalnum() else []
@@ -119,9 +130,17 @@ class Threads:
 
     def paths(self, prefix: str = "") -> Sequence[Path]:
         """The journals of every folder, sub-agents' too, whose ids start with `prefix`."""
-        return [*self._root.glob(f"*/{prefix}*.jsonl"), *self._root.glob(f"*/agents/{prefix}*.jsonl")]
+        name = prefix if len(prefix) == len(new_id()) else f"{prefix}*"  # a whole id needs no folder to be listed
+        return [*self._root.glob(f"*/{name}.jsonl"), *self._root.glob(f"*/agents/{name}.jsonl")]
 
-    def _journals(self, everywhere: bool) -> Iterator[Path]:
+    def marked(self, suffix: str, *, everywhere: bool = False) -> Iterator[Path]:
+        """The journals that have a file with this suffix beside them."""
+        for folder in self._root.glob("*") if everywhere else [self._here]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                names = [name for name in os.listdir(folder) if name.endswith(suffix)]
+                yield from (folder.joinpath(name).with_suffix(".jsonl") for name in names)
+
+    def journals(self, everywhere: bool) -> Iterator[Path]:
         """The journals, latest first. There may be thousands, so a `Path` is made only for those that are wanted."""
         times = {}
         for folder in self._root.glob("*") if everywhere else [self._here]:
@@ -139,7 +158,8 @@ def describe(journal: Path) -> ThreadInfo | None:
         updated = journal.stat().st_mtime
         if not (first := next(records := dropwhile(_precedes_turns, read_records(journal)), None)):
             return None
-        title = saved_title(journal) or next((as_title(text) for _, text in prompts(chain([first], records))), "")
+        texts = [first.message.text] if isinstance(first, Queued) else (t for _, t in prompts(chain([first], records)))
+        title = saved_title(journal) or next(map(as_title, texts), "")
     except (OSError, JournalError):
         return None
     cwd = face = ""
@@ -207,7 +227,7 @@ def _through(records: Iterator[Record], last_turn: int | None) -> Iterator[Recor
 def _without_usage(record: Record) -> Record:
     """The record for a fork, in which what the original spent must not be counted again."""
     if isinstance(record, Snapshot):
-        return replace(record, state=replace(record.state, usage=Usage()))
+        return replace(record, state=replace(record.state, usage=Usage(), queued=()))
     return replace(record, usage=Usage()) if isinstance(record, UsageRecorded) else record
 
 

@@ -89,8 +89,8 @@ class Subscription:
         with self._changed:
             if self._closed:
                 return
-            if self._events and (merged := _merged(self._events[-1], event)):
-                self._events[-1] = merged
+            if self._events and (both := merged(self._events[-1], event)):
+                self._events[-1] = both
             else:
                 self._events.append(event)
                 self._changed.notify_all()
@@ -129,7 +129,8 @@ class Subscription:
         self.close()
 
 
-def _merged(waiting: Event, new: Event) -> Event | None:
+def merged(waiting: Event | None, new: Event) -> Event | None:
+    """One delta that says what the two do, if there is one."""
     if isinstance(waiting, ToolUpdated) and isinstance(new, ToolUpdated) and waiting.id == new.id:
         return replace(waiting, text=(waiting.text + new.text)[-MAX_MERGED_CHARACTERS:])
     if isinstance(waiting, TextDelta | ReasoningDelta) and isinstance(new, type(waiting)):

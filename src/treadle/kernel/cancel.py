@@ -77,20 +77,29 @@ class PendingAnswer(Generic[T]):
     """A value that is yet to come. It takes the first answer, from any worker, unless a cancel came first."""
 
     def __init__(self) -> None:
-        self._answers: list[T] = []
+        self._answers: list[list[T]] = []
         self._settled = threading.Event()
 
     @property
     def open(self) -> bool:
         return not self._settled.is_set()
 
-    def send(self, answer: T) -> None:
-        self._answers.append(answer)
+    def send(self, answer: T) -> bool:
+        """Give the answer, and say whether it is the one that counts."""
+        if not self.open:
+            return False
+        self._answers.append(mine := [answer])
         self._settled.set()
+        return self._answers[0] is mine
 
     def wait(self, cancel: CancelToken) -> T:
         cancel.wait(self._settled)
-        return self._answers[0]
+        return self._answers[0][0]
+
+    def close(self) -> T | None:
+        """Take no more answers, and return the one that came."""
+        self._settled.set()
+        return self._answers[0][0] if self._answers else None
 
 
 class WorkClock:

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from itertools import count
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.kernel.bus import Bus, Subscription
-from treadle.kernel.cancel import CancelToken, PendingAnswer, WorkClock
+from treadle.kernel.cancel import CancelToken, WorkClock
 from treadle.kernel.errors import (
     Cancelled,
     JournalError,
@@ -24,12 +23,10 @@ from treadle.kernel.errors import (
 )
 from treadle.kernel.events import (
     Activity,
-    Answer,
-    ApprovalRequested,
     Event,
     MessageAdded,
     Preparing,
-    QuestionAsked,
+    QueueChanged,
     StatusChanged,
     TextDelta,
     TurnFinished,
@@ -39,13 +36,15 @@ from treadle.kernel.events import (
 from treadle.kernel.history import unanswered
 from treadle.kernel.hooks import Failure, ThreadConfig
 from treadle.kernel.messages import Message, Stop, encodable, map_strings, new_id
+from treadle.kernel.prompts import Prompts
 from treadle.kernel.provider import Chunk, Request
 from treadle.kernel.state import (
     Added,
     Journal,
-    PromptAnswered,
-    PromptOpened,
+    Queued,
     Record,
+    Removed,
+    Resumed,
     Slot,
     Snapshot,
     State,
@@ -79,6 +78,7 @@ class Engine:
         self.bus = Bus()
         self.emit = self.bus.emit
         self.turn: Turn | None = None
+        self.prompts = Prompts(self)
         self._activity: Activity = "idle"
         self._journal = journal
         self._journal_lock = threading.RLock()
@@ -88,7 +88,7 @@ class Engine:
         self._commands = threading.Condition()
         self._changing = threading.RLock()
         self._resting = False
-        self._closed = self._warm = False
+        self._closed = self._warm = self._suspended = False
         self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
 
     def start(self, config: ThreadConfig) -> None:
@@ -114,6 +114,47 @@ class Engine:
             return event.turn_id == turn.id if isinstance(event, TurnFinished) else self.turn in (None, turn)
 
         return self.bus.subscribe(is_its, wake)
+
+    def withdraw(self, turn_id: str) -> bool:
+        """Take back a turn that is still queued, and say whether it was."""
+        with self._commands:
+            if turn := next((turn for turn in self._queue if turn.id == turn_id), None):
+                self._queue.remove(turn)
+        if turn:
+            self.unqueue(turn.id)
+            turn.result.send(TurnFinished(turn.id, "cancelled"))
+        return bool(turn)
+
+    @contextmanager
+    def keeping(self, message: Message) -> Iterator[None]:
+        """Put a message on the disk before the block queues it, so that it outlives the process."""
+        self.record(Queued(message=map_strings(message, self.redact)), durable=True)
+        try:
+            yield
+        except BaseException:
+            self.unqueue(message.id)
+            raise
+
+    def unqueue(self, *ids: str) -> None:
+        if found := tuple(message.id for message in self.state.queued if message.id in ids):
+            self.record(Removed(message_ids=found))
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether the turn can only wait for a person, and the journal holds all that another process would need."""
+        kept = {message.id for message in self.state.queued}
+        return (
+            self._activity == "running_tools"
+            and self.state.rests_on_prompts
+            and not self._changes
+            and all(turn.id in kept and not turn.output for turn in self._queue.copy())
+        )
+
+    def suspend(self, *, regardless: bool = False) -> bool:
+        """If the turn `only_waits`, or `regardless`, write nothing more, so that closing leaves its prompts open."""
+        with self._journal_lock:
+            self._suspended = self._suspended or regardless or self.only_waits
+            return self._suspended
 
     def steer(self, message: Message, turn_id: str | None = None) -> None:
         """Add input to the running turn, for its next step."""
@@ -196,8 +237,12 @@ class Engine:
     def record(self, record: Record, *, durable: bool = False) -> State:
         """The only way in which the state changes. What could not be written has not happened."""
         with self._journal_lock:
+            if self._suspended:
+                raise JournalError("This thread is closed.")
             self._journal.append(record, durable=durable)
-            self.state = apply(self.state, record)
+            queued, self.state = self.state.queued, apply(self.state, record)
+            if self.state.queued != queued:  # under the lock, so that the last one heard is the latest
+                self.emit(QueueChanged(self.state.queued))
             if isinstance(record, UsageRecorded) and self.turn:
                 self.turn.usage += record.usage
             elif isinstance(record, Snapshot):
@@ -239,7 +284,7 @@ class Engine:
         """The reply to a request, a step's or one on the side."""
         with closing(self.config.send_request(request, cancel)) as chunks:
             for chunk in chunks:
-                self._warm_up()
+                self.warm_up()
                 if isinstance(chunk, Preparing):
                     self.emit(chunk)
                 cancel.check()
@@ -261,24 +306,11 @@ class Engine:
 
     def recover(self) -> None:
         """End a turn that a crash or a full disk left open."""
+        if self.state.suspended:
+            for prompt in self.prompts.forget_inherited():
+                self.warn(f"The thread was waiting for an answer, and goes on without one: {prompt.subject}")
         for record in recovery_records(self.state):
             self.record(record)
-
-    def ask(self, prompt: ApprovalRequested | QuestionAsked, reply: PendingAnswer[T], cancel: CancelToken) -> T:
-        """Journal and emit an approval or a question, and wait for its answer."""
-        prompt, answer = map_strings(prompt, self.redact), None
-        self.record(opened := _opened(prompt))
-        try:
-            with self.clock.paused():
-                self.emit(StatusChanged(self.status))
-                self.emit(prompt)
-                return (answer := reply.wait(cancel))
-        finally:
-            choice, text = (answer.choice, answer.message) if isinstance(answer, Answer) else ("", answer or "")
-            with suppress(JournalError):  # the call's own next record reports it
-                words = self.redact(encodable(str(text)))
-                self.record(PromptAnswered(prompt_id=opened.prompt_id, choice=str(choice), text=words))
-            self.emit(StatusChanged(self.status))
 
     def claim_call_id(self, wanted: str) -> str:
         """An id that is unique in the thread. Some servers leave ids out, or repeat them."""
@@ -291,7 +323,7 @@ class Engine:
             while self._changes:
                 self._changes.popleft()()
 
-    def _warm_up(self) -> None:
+    def warm_up(self) -> None:
         def warm() -> None:
             for hooks in self.config.hooks:
                 if not self._closed:
@@ -332,10 +364,13 @@ class Engine:
 
     def _attempt(self, turn: Turn) -> tuple[Stop, str]:
         try:
-            turn.cancel.check()
             self.apply_changes()
-            self.recover()
-            self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
+            if turn.inherited:
+                self.record(Resumed())
+            else:
+                turn.cancel.check()
+                self.recover()
+                self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
             for hooks in self.config.hooks:
                 hooks.before_turn(turn)
             return turn.work(turn), ""
@@ -347,11 +382,15 @@ class Engine:
             return "error", _describe(error)
 
     def _conclude(self, turn: Turn, stop: Stop, error: str) -> TurnFinished:
+        if self._suspended:
+            return TurnFinished(turn.id, "cancelled", turn.text, turn.usage)
         began = self.state.turn_id == turn.id
         # Input that came too late for a step stays in the history, so that the next turn sees it.
         while began and not turn.close_input():
             with self._warning_of_failure():
                 turn.take_input()
+        with self._warning_of_failure():
+            self.unqueue(turn.id, *turn.taken)
         result = TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
         if not began:
             return map_strings(result, self.redact)
@@ -364,7 +403,9 @@ class Engine:
         try:
             # If a result could not be written, recovery will supply it and end the turn.
             if not (self.state.running or (stop == "error" and any(unanswered(self.state.messages)))):
-                self.record(TurnEnded(stop=result.stop, error=result.error), durable=True)
+                value = to_builtins(result.value, enc_hook=lambda _: None)
+                ended = TurnEnded(stop=result.stop, error=result.error, denied=result.denied, value=value)
+                self.record(replace(ended, changed=len(result.changes)), durable=True)
         except TreadleError as failure:
             return replace(result, stop="error", error=str(failure))
         return result
@@ -378,14 +419,6 @@ class Engine:
             pass
         except BaseException as error:
             self.warn(_describe(error))
-
-
-def _opened(prompt: ApprovalRequested | QuestionAsked) -> PromptOpened:
-    opened = partial(PromptOpened, prompt_id=new_id(), call_id=prompt.call_id)
-    if isinstance(prompt, QuestionAsked):
-        return opened(subject=prompt.question, choices=prompt.options)
-    shown = {name: getattr(prompt, name) for name in ("subject", "tool", "reason", "choices", "rules", "diffs")}
-    return opened(**shown)
 
 
 def _call_ids(state: State) -> set[str]:

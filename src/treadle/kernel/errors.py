@@ -26,6 +26,14 @@ class ThreadBusy(TreadleError):
     """The thread is in use: by another process, or by a running turn."""
 
 
+class PromptClosedError(TreadleError):
+    """An answer came too late: another was first, or the turn was cancelled."""
+
+
+class HostGone(TreadleError):
+    """The process that had a thread open has ended, so a client's command may or may not have been carried out."""
+
+
 class SteerRefused(TreadleError):
     """Input could not be added to a running turn."""
 

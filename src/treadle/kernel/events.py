@@ -138,6 +138,7 @@ class ApprovalRequested(BaseEvent, frozen=True, tag="approval_requested"):
     """What an answer that is remembered would save."""
     choices: tuple[Choice, ...] = ("once", "deny")
     diffs: tuple[Diff, ...] = ()
+    prompt_id: str = ""
 
 
 class QuestionAsked(BaseEvent, frozen=True, tag="question_asked"):
@@ -148,6 +149,26 @@ class QuestionAsked(BaseEvent, frozen=True, tag="question_asked"):
     call_id: str
     question: str
     options: tuple[str, ...] = ()
+    prompt_id: str = ""
+
+
+Prompt = ApprovalRequested | QuestionAsked
+
+
+class PromptClosed(BaseEvent, frozen=True, tag="prompt_closed"):
+    """A prompt has its answer, from whoever was first. With no choice or text, it was declined or cancelled."""
+
+    type: ClassVar[Literal["prompt_closed"]]
+    prompt_id: str
+    choice: str = ""
+    text: str = ""
+
+
+class QueueChanged(BaseEvent, frozen=True, tag="queue_changed"):
+    """The messages that clients have sent, and that the model has not yet seen."""
+
+    type: ClassVar[Literal["queue_changed"]]
+    messages: tuple[Message, ...]
 
 
 class RateLimits(Struct, frozen=True):
@@ -283,7 +304,7 @@ Event = (
     | MessageRemoved | ToolDrafted | ToolStarted | ToolUpdated | ToolFinished | ApprovalRequested
     | QuestionAsked | UsageUpdated | Preparing | Retrying | Compacted | SandboxChanged
     | SettingsChanged | PlanUpdated | TitleChanged | SubAgentEvent | PatchSaved | AttemptApplied
-    | Warned | TurnFinished
+    | Warned | TurnFinished | PromptClosed | QueueChanged
 )  # fmt: skip
 
 

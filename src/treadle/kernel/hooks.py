@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -78,6 +79,10 @@ class TurnHooks:
 
     def after_undo(self, before: State) -> None:
         """An undo or a redo has replaced the state."""
+
+    def lasting_workers(self) -> Iterable[threading.Thread]:
+        """The workers that go on outside any turn, as a job's does. A host stays until they have ended."""
+        return ()
 
     def close(self) -> None:
         """The thread is closing. Hooks close in reverse order."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from msgspec import convert, field
 from msgspec.structs import replace
 
+from treadle.kernel.events import Denial
 from treadle.kernel.history import unanswered, unsigned
 from treadle.kernel.messages import Diff, Message, Stop, ToolResult, Usage, Value, answer
 from treadle.kernel.provider import ToolSpec
@@ -51,6 +52,20 @@ class PromptOpened(Entry, frozen=True, kw_only=True, tag="prompt_opened"):
     choices: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()
     diffs: tuple[Diff, ...] = ()
+    so_far: tuple[Usage, tuple[Denial, ...]] | None = None
+    """The turn's usage and denials, if its call has nothing under way, so that another process can carry it on."""
+
+
+class PromptAnswered(Entry, frozen=True, kw_only=True, tag="prompt_answered"):
+    """How a prompt ended: with a choice, with words, or with neither if it was declined or cancelled."""
+
+    prompt_id: str
+    choice: str = ""
+    text: str = ""
+
+    @property
+    def denies(self) -> bool:
+        return self.choice in ("deny", "never")
 
 
 class State(Value, frozen=True):
@@ -77,6 +92,26 @@ class State(Value, frozen=True):
     """The JSON value of each `Slot`, by its key."""
     lasting: frozenset[str] = frozenset()
     """The keys of the slots that survive an undo."""
+    suspended: frozenset[str] = frozenset()
+    """Calls that have done nothing since they asked, and so can start again in another process."""
+    answers: tuple[tuple[PromptOpened, PromptAnswered], ...] = ()
+    """What has been said to those."""
+    queued: tuple[Message, ...] = ()
+    """What clients have sent, until it enters the history. A message of the kind `said` is to start a turn."""
+
+    @property
+    def waiting(self) -> tuple[PromptOpened, ...]:
+        """The open prompts that outlive the process."""
+        return tuple(prompt for prompt in self.open_prompts if prompt.so_far)
+
+    @property
+    def rests_on_prompts(self) -> bool:
+        """Whether there are open prompts, all outlive the process, and no other call is running."""
+        return 0 < len(self.waiting) == len(self.open_prompts) and self.running <= {p.call_id for p in self.waiting}
+
+    def without_turn(self, stop: Stop) -> "State":
+        none = frozenset[str]()
+        return replace(self, turn_id=None, last_stop=stop, running=none, suspended=none, open_prompts=(), answers=())
 
 
 class Slot(Generic[T]):
@@ -102,6 +137,16 @@ class TurnBegan(Entry, frozen=True, kw_only=True, tag="turn_began"):
 class TurnEnded(Entry, frozen=True, kw_only=True, tag="turn_ended"):
     stop: Stop
     error: str = ""
+    denied: tuple[Denial, ...] = ()
+    changed: int = 0
+    """How many files."""
+    value: Any = None
+
+
+class Queued(Entry, frozen=True, kw_only=True, tag="queued"):
+    """A client's message. It waits until it is `Added` or `Removed`."""
+
+    message: Message
 
 
 class Added(Entry, frozen=True, kw_only=True, tag="message"):
@@ -137,14 +182,6 @@ class StateSet(Entry, frozen=True, kw_only=True, tag="fact"):
     lasting: bool = False
 
 
-class PromptAnswered(Entry, frozen=True, kw_only=True, tag="prompt_answered"):
-    """How a prompt ended: with a choice, with words, or with neither if it was declined or cancelled."""
-
-    prompt_id: str
-    choice: str = ""
-    text: str = ""
-
-
 class WarningRecorded(Entry, frozen=True, kw_only=True, tag="warning"):
     message: str
 
@@ -164,7 +201,7 @@ class Snapshot(Entry, frozen=True, kw_only=True, tag="snapshot"):
 
 Record = (
     Epoch | TurnBegan | TurnEnded | Added | Removed | CallBegan | UsageRecorded | StateSet | PromptOpened
-    | PromptAnswered | WarningRecorded | Resumed | Snapshot
+    | PromptAnswered | WarningRecorded | Resumed | Snapshot | Queued
 )  # fmt: skip
 
 
@@ -188,10 +225,17 @@ def apply(state: State, record: Record) -> State:
     """The state after one more record."""
     match record:
         case Added(message=message):
-            running = state.running and state.running - {result.call_id for result in message.results}
-            return replace(state, messages=_extended(state.messages, message), running=running)
-        case CallBegan():
-            return replace(state, running=state.running | {record.call_id})
+            if state.queued:
+                state = _unqueued(state, (message.id,))
+            done = {result.call_id for result in message.results}
+            if state.suspended or state.answers:
+                answers = tuple(pair for pair in state.answers if pair[0].call_id not in done)
+                state = replace(state, suspended=state.suspended - done, answers=answers)
+            return replace(state, messages=_extended(state.messages, message), running=state.running - done)
+        case Queued():
+            return replace(state, queued=(*state.queued, record.message))
+        case CallBegan(call_id=id):
+            return replace(state, running=state.running | {id}, suspended=state.suspended - {id})
         case UsageRecorded(usage=usage):
             state = replace(state, usage=state.usage + usage, requests=state.requests + 1)
             if record.purpose != "step":
@@ -201,24 +245,33 @@ def apply(state: State, record: Record) -> State:
         case TurnBegan():
             return replace(state, turn_id=record.turn_id, turn_kind=record.kind, turns=state.turns + 1)
         case TurnEnded():
-            stop = state.last_stop if state.turn_kind == "compaction" else record.stop
-            return replace(state, turn_id=None, last_stop=stop, running=frozenset(), open_prompts=())
+            return state.without_turn(state.last_stop if state.turn_kind == "compaction" else record.stop)
         case Epoch():
             messages = tuple(filter(None, map(unsigned, state.messages)))
             return replace(state, epoch=record, messages=messages, context_tokens=0)
         case Removed():
-            return replace(state, messages=tuple(m for m in state.messages if m.id not in record.message_ids))
+            messages = tuple(m for m in state.messages if m.id not in record.message_ids)
+            return replace(_unqueued(state, record.message_ids), messages=messages)
         case StateSet():
             lasting = state.lasting | {record.key} if record.lasting else state.lasting
             return replace(state, slots=state.slots | {record.key: record.value}, lasting=lasting)
         case PromptOpened():
-            return replace(state, open_prompts=(*state.open_prompts, record))
-        case PromptAnswered():
-            return replace(state, open_prompts=tuple(p for p in state.open_prompts if p.prompt_id != record.prompt_id))
+            suspended = state.suspended | {record.call_id} if record.so_far else state.suspended
+            return replace(state, open_prompts=(*state.open_prompts, record), suspended=suspended)
+        case PromptAnswered(prompt_id=id):
+            answers = (*state.answers, *((prompt, record) for prompt in state.waiting if prompt.prompt_id == id))
+            rest = tuple(prompt for prompt in state.open_prompts if prompt.prompt_id != id)
+            return replace(state, open_prompts=rest, answers=answers)
         case Snapshot():
             return record.state
-        case Resumed() | WarningRecorded():
+        case Resumed():
+            return replace(state, open_prompts=state.waiting)
+        case WarningRecorded():
             return state
+
+
+def _unqueued(state: State, ids: tuple[str, ...]) -> State:
+    return replace(state, queued=tuple(message for message in state.queued if message.id not in ids))
 
 
 def _extended(messages: tuple[Message, ...], more: Message) -> tuple[Message, ...]:

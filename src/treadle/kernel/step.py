@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -22,6 +22,7 @@ from treadle.kernel.events import (
     ToolFinished,
     ToolStarted,
 )
+from treadle.kernel.history import unanswered
 from treadle.kernel.messages import (
     Arguments,
     Diff,
@@ -38,7 +39,7 @@ from treadle.kernel.messages import (
     new_id,
 )
 from treadle.kernel.provider import ArgumentsDelta, Chunk, ReplyEnd, Request
-from treadle.kernel.state import NEVER_STARTED, Added, CallBegan
+from treadle.kernel.state import NEVER_STARTED, OUTCOME_UNKNOWN, Added, CallBegan
 
 if TYPE_CHECKING:
     from treadle.kernel.turn import Turn
@@ -67,6 +68,8 @@ class ScheduledCall:
         self.turn, self.cancel = turn, turn.cancel
         self.id, self.name, self.lane = id, name, lane
         self.began = self.finished = False
+        self.under_way = False
+        """Whether it has done something that starting it again would repeat."""
 
     def announcement(self) -> ToolStarted:
         raise NotImplementedError
@@ -77,8 +80,9 @@ class ScheduledCall:
     def begin(self) -> None:
         """Put on the disk that the call is about to take effect, so that recovery never runs it twice."""
         self._check()
+        self.turn.engine.prompts.enforce_denial(self.id)
         self.turn.engine.record(CallBegan(call_id=self.id), durable=self.lane != "reads")
-        self.began = True
+        self.began = self.under_way = True
 
     def result(
         self, output: str, status: Status = "success", *, images: Sequence[Image] = (), diffs: Sequence[Diff] = ()
@@ -336,6 +340,29 @@ class Step:
         if items := self._draft.take():
             self._engine.record(Added(message=replace(self.reply, items=items)))
             self.reply = replace(self.reply, items=self.reply.items + items)
+
+
+def finish_inherited_step(turn: Turn, *, parallel: bool) -> None:
+    """Run the calls that the last writer left at a prompt, and those behind them, once the prompts are answered."""
+    engine, scheduler, calls = turn.engine, Scheduler(turn, parallel=parallel), []
+    state = engine.state
+    for wanted in unanswered(state.messages):
+        try:
+            if wanted.id in state.running - state.suspended:
+                raise ToolError(OUTCOME_UNKNOWN)
+            call = engine.config.make_call(turn, wanted.id, wanted.name, msgspec.json.decode(wanted.arguments))
+        except ToolError as error:
+            scheduler.settle(ToolResult(wanted.id, "error", engine.redact(str(error)), ran=wanted.id in state.running))
+        else:
+            call.began = call.id in state.running
+            engine.emit(call.announcement())
+            calls.append(call)
+    engine.show("running_tools")
+    with suppress(Cancelled):  # the scheduler then gives each call its result
+        engine.prompts.await_inherited(turn.cancel)
+    for call in calls:
+        scheduler.add(call)
+    scheduler.results()
 
 
 class Draft:

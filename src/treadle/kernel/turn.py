@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic
 
+from msgspec.structs import replace
+
 from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import ProviderError, TreadleError
 from treadle.kernel.events import Denial, Output, TurnFinished
@@ -15,7 +17,7 @@ from treadle.kernel.hooks import Failure, StepConfig
 from treadle.kernel.messages import Message, Stop, Usage, map_strings, new_id, note
 from treadle.kernel.provider import Request
 from treadle.kernel.state import Epoch, TurnKind
-from treadle.kernel.step import Step, WorkerPool
+from treadle.kernel.step import Step, WorkerPool, finish_inherited_step
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine
@@ -40,7 +42,7 @@ class Turn(Generic[Output]):
     ) -> None:
         self.output, self.continues = output, continues
         self.engine = engine
-        self.id = new_id()
+        self.id = prompt[0].id if prompt else new_id()
         self.kind = kind
         self.work = work or Turn.loop
         self.cancel = CancelToken()
@@ -56,9 +58,29 @@ class Turn(Generic[Output]):
         self.yielding = False
         """Set to end the turn after its current step."""
         self.result = PendingAnswer[TurnFinished[Output]]()
+        self.prompt = tuple(prompt)
         self._input: list[Message] | None = list(prompt)
         self._input_lock = threading.Lock()
         self._preparer = Preparer()
+        self.taken: list[str] = []
+        """The ids of its input so far, whether or not a hook let that in."""
+        self.inherited = False
+        """Whether it began in another process."""
+
+    @classmethod
+    def left_waiting(cls, engine: Engine, output: Any) -> Turn:
+        """The turn that the last writer left at a prompt, to go on from that very call."""
+        turn, state = cls(engine, work=cls._carry_on, output=output, continues=True), engine.state
+        turn.id, turn.inherited = state.turn_id or turn.id, True
+        for prompt in (*(opened for opened, _ in state.answers), *state.waiting):
+            if prompt.so_far:
+                turn.usage, turn.denied = prompt.so_far[0], list(prompt.so_far[1])
+        return turn
+
+    def _carry_on(self) -> Stop:
+        self.engine.warm_up()
+        finish_inherited_step(self, parallel=self.engine.config.step_config().parallel_tools)
+        return self.loop()
 
     def loop(self) -> Stop:
         while True:
@@ -137,6 +159,7 @@ class Turn(Generic[Output]):
 
     def take_input(self) -> None:
         while self._input:
+            self.taken.append(self._input[0].id)
             self._admit(self._input.pop(0))
 
     def close_input(self) -> bool:
@@ -150,4 +173,4 @@ class Turn(Generic[Output]):
         message = clean = map_strings(message, self.engine.redact)
         for hooks in self.engine.config.hooks:
             message = hooks.on_input(self, message)
-        self.engine.add(message, redacted=message is clean)
+        self.engine.add(replace(message, id=clean.id), redacted=message is clean)

@@ -20,6 +20,7 @@ from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
 from treadle.kernel.events import ApprovalRequested, Choice, Denial
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Diff, ToolResult
+from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.policy.action import Action, ApprovalReason, Need, Policy, access_of, escalation, needs_of
 from treadle.policy.decide import decide, decide_host
@@ -33,6 +34,8 @@ from treadle.runtime.tool import Call, Effects
 
 Reasons = Sequence[ApprovalReason]
 Diffs = Sequence[Diff]
+THREAD_GRANTS = Slot[list[Grant]]("grants", list[Grant], [], survives_undo=True)
+"""The answers that hold for this thread, for its next host."""
 ONE_OFF: tuple[Choice, ...] = ("once", "deny")
 UNSAVED: tuple[Choice, ...] = ("once", "thread", "deny")
 REMEMBERED: tuple[Choice, ...] = ("once", "thread", "project", "always", "deny", "never")
@@ -58,6 +61,8 @@ class Permissions(TurnHooks):
         self._thread = thread
         folders = thread.folders if thread.agent.personal else None
         self._grants: Grants = parent._grants if parent else Grants(folders, thread.workspace)
+        for grant in thread.get(THREAD_GRANTS) if thread.agent.hosted else ():
+            self._grants.set(grant, present=True)
         self._home = Path.home().resolve()
         self._approvals = WeakKeyDictionary[Call, CallApprovals]()
         self._warned = bool(parent)
@@ -72,7 +77,7 @@ class Permissions(TurnHooks):
         return self._grants.all()
 
     def revoke(self, grant: Grant) -> None:
-        self._grants.set(grant, present=False)
+        self._set(grant, present=False)
 
     def policy(self) -> Policy:
         """The settings and the remembered answers, as `decide` takes them."""
@@ -171,7 +176,8 @@ class Permissions(TurnHooks):
         elif settings.reviewer_model and not any(reason.personal for reason in reasons):
             answer, judge = review(thread, settings.reviewer_model, request, call, cancel), "the reviewer"
         else:
-            answer, judge = thread.approve(request, cancel), "the user"
+            resumable = call.repeatable and not call.under_way
+            answer, judge = thread.approve(request, cancel, resumable=resumable), "the user"
         if answer and answer.choice in request.choices:
             self._remember(rules, answer.choice)
         if answer and answer.allowed:
@@ -191,13 +197,18 @@ class Permissions(TurnHooks):
         if (denial := Denial(call.tool.name, subject, " ".join(flags))) not in turn.denied:
             turn.denied.append(denial)
 
+    def _set(self, grant: Grant, *, present: bool) -> None:
+        self._grants.set(grant, present=present)
+        if self._thread.agent.hosted:
+            self._thread.root.set(THREAD_GRANTS, [grant for grant in self.grants() if grant.reach == "thread"])
+
     def _remember(self, rules: Sequence[str], choice: Choice) -> None:
         try:
             for rule in rules:
                 if choice == "never":
-                    self._grants.set(Grant(rule, "always", allowed=False), present=True)
+                    self._set(Grant(rule, "always", allowed=False), present=True)
                 elif choice != "once" and choice != "deny":
-                    self._grants.set(Grant(rule, choice), present=True)
+                    self._set(Grant(rule, choice), present=True)
         except OSError as error:
             self._thread.warn(f"Your answer holds for this call only. It could not be saved: {error}")
 

@@ -1,7 +1,7 @@
 """The path of every call, and of every request. The promises are its fixed stages: no feature can drop or move one."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.hooks import StepConfig, TurnHooks
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.provider import Request
+from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.runtime.budget import Budget
 from treadle.runtime.feature import Feature, Reply
@@ -21,6 +22,8 @@ from treadle.runtime.tool import Call, Effects, Outcome, Proceed
 from treadle.runtime.toolbox import Toolbox
 from treadle.runtime.truncation import Truncation
 from treadle.runtime.undo.checkpoints import Checkpoints
+
+BLOCKED = Slot[Outcome | None]("blocked", Outcome | None, None)
 
 
 class Pipeline:
@@ -52,8 +55,10 @@ class Pipeline:
             effects = call.effects
             self._redaction.refuse_placeholders(call)
             self._authorizer.admit(call, effects)
-            outcome = attempt(call, effects)
-            if self._authorizer.escalate(call, effects, outcome.blocked):
+            outcome = self._earlier_attempt(call) or attempt(call, effects)
+            with self._between_attempts(call, outcome):
+                granted = self._authorizer.escalate(call, effects, outcome.blocked)
+            if granted:
                 outcome = attempt(call, effects)
             return self._authorizer.with_refusals(call, outcome.result)
 
@@ -71,6 +76,22 @@ class Pipeline:
         if not (seen and result is seen[-1]):  # a feature has made its own
             result = self._redaction.result(replace(result, call_id=call.id))
         return self._truncation.fitted(result)
+
+    def _earlier_attempt(self, call: Call) -> Outcome | None:
+        """What came of a call in the process that left it waiting."""
+        blocked = self._thread.get(BLOCKED) if call.began else None
+        return blocked if blocked and blocked.result.call_id == call.id else None
+
+    @contextmanager
+    def _between_attempts(self, call: Call, outcome: Outcome) -> Iterator[None]:
+        """Keep a blocked attempt in the journal, so that the offer of another can outlive the process."""
+        if outcome.blocked and call.lane == "alone" and self._thread.agent.can_approve:
+            self._thread.set(BLOCKED, outcome)
+            call.under_way = False
+        try:
+            yield
+        finally:
+            call.under_way = call.began
 
     def send_request(self, request: Request, cancel: CancelToken) -> Reply:
         """features → redact → reserve the budget → provider → features → book the cost → redact"""

@@ -119,9 +119,6 @@ class Recovery(Feature):
                 self.thread.set(CHOICES, self.thread.get(CHOICES) | {"model": model})
             self.thread.fall_back(self._announce_fallback(str(error)))
             return True
-        if asked > MAX_WAIT_SECONDS:
-            wait = f"{asked / 3600:.1f} hours" if asked >= 3600 else f"{asked / 60:.0f} minutes"
-            raise ProviderError(f"{error} It asks for a wait of {wait}. Continue the thread then.", "quota", asked)
         return False
 
     def _back_off(self, failure: Failure, attempt: int) -> None:

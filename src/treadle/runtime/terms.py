@@ -1,7 +1,7 @@
 """The settings that stay with a thread, and hold again after a resume.
 
 Settings files are read afresh each time, so only what was given for the thread is kept: by a flag, a keyword, a
-variable or `configure`. What loosens is never kept.
+variable or `configure`. What loosens is kept only for the thread's hosts.
 """
 
 from collections.abc import Collection
@@ -16,6 +16,8 @@ CHOSEN = ("model", "profile", "effort")
 CHOICES = Slot[Layer]("settings", Layer, {}, survives_undo=True)
 """Those of `CHOSEN` that were changed inside the thread."""
 RESTRICTIONS = Slot[Layer]("restrictions", Layer, {}, survives_undo=True)
+GIVEN = Slot[Layer]("given", Layer, {}, survives_undo=True)
+"""All that was given to the thread's hosts. They come and go unseen, so each goes on exactly as the last."""
 
 RULES = ("deny", "ask", "deny_hosts")
 CAPS = ("max_cost", "max_tokens", "max_steps")

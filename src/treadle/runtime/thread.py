@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
-from treadle.base.config.layers import Layer, layered, thread_layer
+from treadle.base.config.layers import Layer, layered, merged, thread_layer
 from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
 from treadle.base.secrets import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
@@ -32,7 +32,7 @@ from treadle.kernel.messages import map_strings
 from treadle.kernel.provider import Model, Provider
 from treadle.kernel.state import Journal, Slot, State
 from treadle.models.registry import Cooldown, Models
-from treadle.runtime.terms import CHOICES, CHOSEN, RESTRICTIONS, restrictions_after
+from treadle.runtime.terms import CHOICES, CHOSEN, GIVEN, RESTRICTIONS, restrictions_after
 
 T = TypeVar("T")
 Part = TypeVar("Part", bound=TurnHooks)
@@ -51,6 +51,7 @@ class AgentContext(Protocol):
     cwd: Path
     folders: Folders
     personal: bool
+    hosted: bool
     face: str
     models: Models
     custom_providers: dict[str, Provider]
@@ -178,6 +179,8 @@ class ThreadContext:
             settings = layered(self.settings, layer)
             self.set(CHOICES, self.get(CHOICES) | {key: layer[key] for key in CHOSEN if key in layer})
             self.set(RESTRICTIONS, restrictions_after(self.get(RESTRICTIONS), layer, settings))
+            if self.agent.hosted:
+                self.set(GIVEN, merged(self.get(GIVEN), layer))
             self.settings = settings
             if "model" in layer:
                 self._fallback = None
@@ -217,21 +220,22 @@ class ThreadContext:
         for event in unheard or ():
             self.emit(event)
 
-    def approve(self, request: ApprovalRequested, cancel: CancelToken) -> Answer | None:
+    def approve(self, request: ApprovalRequested, cancel: CancelToken, *, resumable: bool = False) -> Answer | None:
         """The user's answer, got through the top thread. None if nobody can give one."""
         if not self.agent.can_approve:
             return None
-        answer = self.root.engine.ask(map_strings(request, self.redact), request.reply, cancel)
+        answer = self.root.engine.prompts.ask(map_strings(request, self.redact), cancel, resumable=resumable)
         if isinstance(answer, Answer) and (answer.allowed or answer.choice in ("deny", "never")):
             return answer
         self.warn(f"The call is denied, because {answer!r} is no answer. Choose from: {', '.join(request.choices)}.")
         return Answer("deny")
 
-    def question(self, question: QuestionAsked, cancel: CancelToken) -> str | None:
+    def question(self, question: QuestionAsked, cancel: CancelToken, *, resumable: bool = False) -> str | None:
         """The user's answer, got through the top thread. None if nobody can give one, or they decline."""
         if not self.agent.can_answer:
             return None
-        return self.root.engine.ask(map_strings(question, self.redact), question.reply, cancel)
+        said: str | None = self.root.engine.prompts.ask(map_strings(question, self.redact), cancel, resumable=resumable)
+        return said
 
     def _configured_secrets(self) -> Iterator[tuple[str, str]]:
         yield from secrets_in(self.settings)

@@ -143,6 +143,11 @@ class Call(ScheduledCall):
             return ", ".join(effects.paths)
         return subject_of(self.arguments)
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether another process could make this call from the journal. That has no secrets, and no running parent."""
+        return not (self.thread.parent or self.finished or "[redacted:" in repr(self._given))
+
     def places(self, effects: Effects) -> tuple[Path, tuple[Path, ...]]:
         """The absolute forms of the folder in which it works, and of the files that it names."""
         cwd = path_of(effects.workdir, self.thread.cwd) if effects.workdir else self.thread.cwd

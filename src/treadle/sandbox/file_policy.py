@@ -63,6 +63,8 @@ def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     modes = rules.modes
     modes |= dict.fromkeys([*map(os.path.realpath, _at_home(CREDENTIALS)), *private], HIDE)
     modes |= {root: READ if spec.read_only else WRITE for root in spec.roots if root not in private}
+    # Whoever reaches a thread's socket can answer its prompts, so not even a root opens one.
+    modes |= {root: HIDE for root in spec.roots if any(within(root, f"{folder}/sockets") for folder in private)}
     for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
         if os.path.exists(path) and not os.path.islink(path):
             modes[path] = READ

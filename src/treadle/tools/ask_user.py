@@ -43,4 +43,4 @@ write their own."""
 
     def _ask(self, call: Call, question: str, options: tuple[str, ...]) -> str:
         asked = QuestionAsked(PendingAnswer[str | None](), call.id, question, options)
-        return (self.thread.question(asked, call.cancel) or "").strip()
+        return (self.thread.question(asked, call.cancel, resumable=call.repeatable) or "").strip()

@@ -8,7 +8,7 @@ from treadle.kernel.errors import ConfigError
 
 SandboxMode = Literal["read-only", "workspace-write", "off"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-HookEvent = Literal["before_tool", "after_tool", "prompt", "before_compaction", "stop"]
+HookEvent = Literal["before_tool", "after_tool", "prompt", "before_compaction", "stop", "notify"]
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Amount = Annotated[float, Meta(gt=0, le=10**9)]
 Command = Annotated[str, Meta(pattern=r"\S")]
@@ -102,6 +102,7 @@ class Settings(Section, frozen=True):
     service_tier: str | None = None
     providers: dict[str, ProviderSettings] = {}
     max_retries: Annotated[int, Meta(ge=0)] = 8
+    max_pause_hours: Annotated[float, Meta(ge=0, le=10**4)] = 6
     idle_timeout: Amount = 120
     first_token_timeout: Amount = 600
 

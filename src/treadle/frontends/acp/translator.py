@@ -13,7 +13,6 @@ from treadle.frontends import phrases
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client, hunks, label, verbatim
 from treadle.frontends.acp.schema import BlockContent, CallLocation, CallUpdate, DiffContent, TextBlock
-from treadle.frontends.recall import events_of
 
 LIVE_TAIL = 4_000
 """The characters of live output that are sent, since each update replaces a call's content."""
@@ -82,7 +81,7 @@ class EventTranslator:
         said, after_prompt = partial(self._client.update, "user_message_chunk"), False
         for message in conversation(thread.records()):
             if message.role != "user":
-                for event in events_of(thread, [message]):
+                for event in thread.recall([message]):
                     self.tell(event)
                 after_prompt = False
             elif message.kind in ("said", "steer"):

@@ -7,19 +7,22 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
-from treadle import CancelToken, ConfigError, Event, Thread, TurnFinished
+from treadle import CancelToken, ConfigError, Event, Image, TurnFinished
 from treadle.base.display import plain_text
 from treadle.base.images import load_image
-from treadle.events import TurnStarted
+from treadle.events import Denial, TurnStarted
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.main import handle_endings
 from treadle.frontends.cli.progress import Progress, trace
+
+if TYPE_CHECKING:  # `start` uses this module, and leaves loading the agent to its host
+    from treadle import Thread
 
 EXIT_CODES = {"end_turn": 0, "error": 1, "limit": 3, "max_tokens": 3, "refusal": 3, "cancelled": 130}
 DENIED = 4
@@ -29,13 +32,26 @@ SILENT_STDIN = 1.0
 STUCK_OUTPUT = 1.5
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
+def turn_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """The options that `exec` and `start` share."""
+    made = shared.parser(command, description)
     made.usage = "%(prog)s [OPTIONS] [PROMPT]"
     add = made.add_argument
     add("prompt", nargs="*", metavar="PROMPT", help="piped input is added to it; omit it to finish an interrupted turn")
     shared.add_thread_options(made)
     add("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema")
+    return made
+
+
+def turn_input(options: argparse.Namespace) -> tuple[str, list[Image], dict[str, Any] | None]:
+    """The prompt, its images, and the schema of its answer."""
+    schema = _schema(options.output_schema) if options.output_schema else None
+    return _prompt(options), [load_image(Path(image).expanduser()) for image in options.image], schema
+
+
+def parser() -> argparse.ArgumentParser:
+    made = turn_parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
+    add = made.add_argument
     add("--worktree", action="store_true", help="work in a copy of the workspace, and save the changes as a patch")
     add("--attempts", type=int, metavar="N", help="race N copies, and apply the first that passes --until")
     add("--models", metavar="A,B", help="the models that the attempts take in turn")
@@ -46,10 +62,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
-    schema = _schema(options.output_schema) if options.output_schema else None
     with shared.open_agent(options, "exec") as agent:
-        prompt = _prompt(options)
-        images = [load_image(Path(image).expanduser()) for image in options.image]  # while a signal ends it
+        prompt, images, schema = turn_input(options)  # while a signal ends it
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:
             from treadle.frontends.cli.copies import run_in_copies
@@ -75,14 +89,14 @@ def main(argv: list[str]) -> int:
         answer = result.text if result.value is None else msgspec.json.encode(result.value).decode()
         if answer and not options.json:
             print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
-    return exit_code(result)
+    return exit_code(result.stop, result.denied)
 
 
-def exit_code(result: TurnFinished) -> int:
-    return EXIT_CODES[result.stop] or (DENIED if result.denied else 0)
+def exit_code(stop: str, denied: Sequence[Denial]) -> int:
+    return EXIT_CODES[stop] or (DENIED if denied else 0)
 
 
-def ready_to_run(thread: Thread) -> None:
+def ready_to_run(thread: "Thread") -> None:
     """Refuse a model that cannot be used, as an error of usage. From here on, a signal cancels the thread's turn."""
     thread.check()
     signalled = threading.Event()

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "exec": "Run one turn: the answer on stdout, progress on stderr",
+    "start": "Run a turn in the background",
+    "ps": "List the threads that are active or need you",
+    "send": "Steer a thread, or start its next turn",
+    "answer": "Answer a thread's approval or question",
+    "wait": "Wait for a thread, and print its answer",
+    "stop": "Cancel a thread, and end its processes",
     "undo": "Revert the last turn's changes, or go back further",
     "redo": "Reverse the last undo",
     "diff": "Show what a step, a turn or the thread changed",
@@ -33,7 +39,13 @@ COMMANDS = {
     "acp": "Serve an editor over the Agent Client Protocol",
     "completions": "Print completions for your shell",
 }
-SHARED_MODULES = {"undo": ("redo", "diff"), "export": ("replay", "usage"), "models": ("login",), "trust": ("doctor",)}
+SHARED_MODULES = {
+    "start": ("ps", "send", "answer", "wait", "stop"),
+    "undo": ("redo", "diff"),
+    "export": ("replay", "usage"),
+    "models": ("login",),
+    "trust": ("doctor",),
+}
 
 
 def subcommand(name: str, part: str) -> "Any":

@@ -4,7 +4,7 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -101,10 +101,7 @@ def summary(result: events.TurnFinished, folder: Path | None, remark: str = "") 
     if count := len(result.changes):
         more = [f"  and {count - MAX_LISTED_PATHS} more"] if count > MAX_LISTED_PATHS else []
         lines = [f"Changed {phrases.counted(count, 'file')} ({remark}):", *lines, *more]
-    for denial in dict.fromkeys(result.denied):
-        lines.append(_one_line(f"Denied {denial.tool}: {denial.subject}"))
-        if denial.flag:
-            lines.append(f"  To allow it, add: {denial.flag}")
+    lines += denials(result.denied)
     if problem := result.error or STOPS.get(result.stop):
         resumable = folder and result.stop == "cancelled" and not result.error
         advice = f" `treadle exec{there} --continue` goes on from here." if resumable else ""
@@ -113,6 +110,13 @@ def summary(result: events.TurnFinished, folder: Path | None, remark: str = "") 
         cost = f", ${usage.cost:.4f}" if usage.cost else ""
         lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out{cost}")
     return lines
+
+
+def denials(denied: Iterable[events.Denial]) -> Iterator[str]:
+    for denial in dict.fromkeys(denied):
+        yield _one_line(f"Denied {denial.tool}: {denial.subject}")
+        if denial.flag:
+            yield f"  To allow it, add: {denial.flag}"
 
 
 def _flag_for(folder: Path) -> str:

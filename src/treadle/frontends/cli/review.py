@@ -43,10 +43,14 @@ def main(argv: list[str]) -> int:
         result = turn.wait()
         thread.rename(f"Review of {target or 'uncommitted work'}")
     if not result.value:
-        return exit_code(result)
+        return exit_code(result.stop, result.denied)
     if options.json:
         shared.print_json(result.value)
     else:
         shared.say(result.text)
     severe = Finding.SEVERITIES[: Finding.SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
-    return FOUND if any(finding.severity in severe for finding in result.value.findings) else exit_code(result)
+    return (
+        FOUND
+        if any(finding.severity in severe for finding in result.value.findings)
+        else exit_code(result.stop, result.denied)
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 from treadle.base.config.folders import Folders
 from treadle.features import ThreadInfo, saved_threads
 from treadle.frontends.cli import shared
+from treadle.host import Background
 
 SHOWN = 20
 
@@ -60,11 +61,14 @@ def main(argv: list[str]) -> int:
 
 
 def _show(found: Sequence[ThreadInfo], limit: int | None, options: argparse.Namespace) -> None:
+    background = Background(options.cwd)
     for thread in found[:limit]:
+        state = background.status(thread.id).state
         if options.json:
-            print(json.dumps(thread._asdict()))
+            print(json.dumps(thread._asdict() | {"state": state}))
         else:
-            row = f"{thread.id}  {time.strftime('%Y-%m-%d %H:%M', time.localtime(thread.updated))}  {thread.title}"
+            updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread.updated))
+            row = f"{thread.id}  {updated}  {state:11}  {thread.title}"
             shared.say("\n    ".join(filter(None, (row, thread.cwd if options.all else "", thread.excerpt))))
     if not found:
         shared.note("No threads found." + ("" if options.all else " --all looks in every folder."))

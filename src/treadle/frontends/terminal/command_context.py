@@ -9,7 +9,6 @@ from treadle import CancelToken, ConfigError, Image
 from treadle.errors import Cancelled
 from treadle.events import Diff, Message, PendingAnswer, PlanUpdated, ReasoningDelta
 from treadle.frontends.commands import CommandContext, Option, UndoScope
-from treadle.frontends.recall import events_of
 from treadle.frontends.terminal.commands import models
 from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.input.prompts import Prompt
@@ -119,7 +118,7 @@ class TerminalContext(CommandContext):
         old, done = self.app.session, PendingAnswer[None]()
         messages = thread.state.messages if recall else ()
         shown = _recent(messages)
-        events = [event for event in events_of(thread, shown) if not isinstance(event, ReasoningDelta)]
+        events = [event for event in thread.recall(shown) if not isinstance(event, ReasoningDelta)]
         if messages and any(step.status != "completed" for step in thread.plan):
             events.append(PlanUpdated(thread.plan))
 

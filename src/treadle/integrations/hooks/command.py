@@ -23,6 +23,7 @@ EVENT_NAMES = {
     "prompt": "UserPromptSubmit",
     "before_compaction": "PreCompact",
     "stop": "Stop",
+    "notify": "Notification",
 }
 ALIASES = {
     **{name: (name.title(),) for name in ("read", "write", "edit", "grep", "glob")},
@@ -70,7 +71,7 @@ def matched_name(matcher: str, given: HookInput) -> str | None:
 
     An alias comes first, since a guard that sees every call and looks for `Bash` would let `shell` through.
     """
-    if not (name := TRIGGERS[given.automatic] if given.event == "before_compaction" else given.tool):
+    if not (name := TRIGGERS[given.automatic] if given.event == "before_compaction" else given.tool or given.state):
         return ""
     names = (*ALIASES.get(name, ()), name)
     if matcher in ("", "*"):
@@ -100,6 +101,8 @@ def encode(given: HookInput, name: str, file: str | None, thread: ThreadContext)
             fields["prompt"] = given.text
         case "stop":
             fields |= {"stop_hook_active": given.automatic, "last_assistant_message": given.text}
+        case "notify":
+            fields |= {"message": given.text, "notification_type": given.state}
         case "before_compaction":
             fields |= {"trigger": TRIGGERS[given.automatic], "custom_instructions": given.text}
         case _:
@@ -184,6 +187,8 @@ def _run(
     if hook in thread.project.settings.hooks.get(given.event, ()):
         folder = trusted_folder(thread.folders, thread.project.workspace, folder)
     env = {**os.environ, "TREADLE_PROJECT_DIR": str(folder), "CLAUDE_PROJECT_DIR": str(folder)}
+    if given.state:
+        env |= {"TREADLE_THREAD": given.thread_id, "TREADLE_STATE": given.state, "TREADLE_MESSAGE": given.text}
     process = agent.service(Unconfined, agent.cwd).spawn(hook.command, cwd=folder, env=env, stdin=True, stderr=True)
     done = process.finish(cancel, hook.timeout, input=encode(given, name, file, thread), limit=MAX_OUTPUT_BYTES)
     if done.code is None:

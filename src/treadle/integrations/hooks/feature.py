@@ -1,5 +1,6 @@
 """Calls the hooks of each event in order, and carries out what they answer."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from treadle.base.config.settings import HookEvent
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
+from treadle.kernel.events import ApprovalRequested, Event, QuestionAsked, TurnFinished
 from treadle.kernel.messages import Message, Text, ToolResult
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
@@ -21,6 +23,7 @@ from treadle.runtime.tool import Call, Proceed
 from treadle.runtime.undo.checkpoints import Checkpoints
 
 MAX_CONTINUATIONS = 10
+MAX_NOTIFICATION_CHARS = 1000
 EVENTS = get_args(HookEvent)
 
 
@@ -35,9 +38,11 @@ class HookInput(Struct, frozen=True):
     """The files that the call names."""
     result: ToolResult | None = None
     text: str = ""
-    """The prompt, the final answer, or the focus of a compaction."""
+    """The prompt, the final answer, the focus of a compaction, or what to tell the user."""
     automatic: bool = False
     """Whether the user did not ask for the compaction or, at `stop`, a hook has already kept this turn going."""
+    state: str = ""
+    """At `notify`: `waiting`, `failed` or `done`."""
 
 
 class HookResult(Struct, frozen=True):
@@ -73,6 +78,10 @@ class Hooks(Feature):
             raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
         if any(map(callable, callbacks.values())):
             raise ConfigError("`callbacks` takes a list of functions for each event.")
+        self._notifiers: list[threading.Thread] = []
+        self._notified = {prompt.prompt_id for prompt in thread.state.open_prompts}
+        if not thread.parent:
+            thread.engine.bus.listen(self._notify)
         if thread.settings.hooks:
             from treadle.integrations.hooks.command import check_matchers
 
@@ -129,6 +138,38 @@ class Hooks(Feature):
             raise TurnStopped(f"A stop hook still objects after {MAX_CONTINUATIONS} rounds: {said.block}")
         self._continuations += 1
         return f"A hook wants you to go on: {said.block}\n\n{said.context}".strip()
+
+    def lasting_workers(self) -> list[threading.Thread]:
+        return self._notifiers
+
+    def close(self) -> None:
+        for worker in self._notifiers:
+            worker.join()
+
+    def _notify(self, event: Event) -> None:
+        """Call the user back, on a worker of its own, so that the hook may answer the prompt or start a turn."""
+        match event:
+            case ApprovalRequested() if event.prompt_id not in self._notified:
+                state, said = "waiting", f"needs approval for {event.tool}: {event.subject}"
+            case QuestionAsked() if event.prompt_id not in self._notified:
+                state, said = "waiting", f"asks: {event.question}"
+            case TurnFinished(stop="end_turn") if not self.thread.state.queued:
+                state, said = "done", f"has finished. {event.text}"
+            case TurnFinished() if event.stop not in ("end_turn", "cancelled"):
+                state, said = "failed", f"has failed. {event.error or event.stop}"
+            case _:
+                return
+        if self._callbacks.get("notify") or self.thread.settings.hooks.get("notify"):
+            text = f"Thread {self.thread.header.id} {said}"[:MAX_NOTIFICATION_CHARS].replace("\0", "").strip()
+            worker = threading.Thread(target=self._call_back, args=(state, text), name="notify", daemon=True)
+            worker.start()
+            self._notifiers = [*filter(threading.Thread.is_alive, self._notifiers), worker]
+
+    def _call_back(self, state: str, text: str) -> None:
+        given = HookInput("notify", self.thread.header.id, str(self.thread.cwd), text=text, state=state)
+        for hook, _ in self._hooks(given, CancelToken()):
+            if warning := _answer(hook, given).warning:
+                self.thread.warn(warning)
 
     def _consult(self, event: HookEvent, cancel: CancelToken, **details: Any) -> HookResult:
         """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""

@@ -99,6 +99,7 @@ class Checkpoints(TurnHooks):
             if tracker := self._tracker():
                 if not engine.turn:
                     stack.enter_context(engine.at_rest())
+                    engine.recover()
                     engine.record(TurnBegan(turn_id=new_id()))
                     stack.callback(engine.record, TurnEnded(stop="end_turn"), durable=True)
                     engine.add(note(label))
@@ -189,6 +190,8 @@ class Checkpoints(TurnHooks):
         from treadle.runtime.undo.rewinding import rewind
 
         with self._thread.engine.at_rest():
+            if not options.preview:
+                self._thread.engine.recover()
             return self._open().worker.run(lambda recorder: rewind(self._thread, recorder, options))
 
 

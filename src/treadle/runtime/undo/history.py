@@ -67,7 +67,7 @@ class Timeline:
         state = reduce(apply, islice(self._records(), mark.record), State())
         stretches = [*REWOUND.get(state), (*mark.position, self._now.turns)]
         if state.turn_id:
-            state = replace(state, turn_id=None, last_stop="cancelled", running=frozenset(), open_prompts=())
+            state = state.without_turn("cancelled")
         return self._keeping_the_lasting(replace(state, slots=state.slots | {REWOUND.key: [*map(list, stretches)]}))
 
     def before_snapshot(self, undo_id: str) -> State:
@@ -83,6 +83,7 @@ class Timeline:
         slots = state.slots | {key: now.slots[key] for key in now.lasting}
         return replace(
             state,
+            queued=now.queued,
             turns=now.turns,
             steps=now.steps,
             requests=now.requests,

@@ -144,7 +144,7 @@ class Tracker:
 
     def changes(self, turn: Turn) -> tuple[Change, ...]:
         """What a turn changed. This is its last scan."""
-        if self._turn_written != turn.id:
+        if self._turn_written != turn.id and not turn.inherited:
             return ()
         changes: list[Change] = []
 

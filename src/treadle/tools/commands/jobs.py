@@ -79,8 +79,8 @@ class Job:
         self.process, self._output = process, output
         self._killed = False
         self._waiters: set[threading.Event] = set()
-        self._reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
-        self._reader.start()
+        self.reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
+        self.reader.start()
 
     @property
     def status(self) -> str:
@@ -134,7 +134,7 @@ class Job:
         """Returns once it and its descendants are gone."""
         self._killed = self._killed or self.running
         self.process.stop()
-        self._reader.join()
+        self.reader.join()
 
     def _read(self) -> None:
         with self.process as process:
@@ -293,6 +293,9 @@ class Jobs(Feature):
             if job.code is not None and not job.reported:
                 job.reported = True
                 turn.note(f"Job {job.id} has ended: {job.status}. The job tool can read its output.")
+
+    def lasting_workers(self) -> Iterable[threading.Thread]:
+        return (job.reader for job in self.list())
 
     def close(self) -> None:
         # Together, so that many jobs which ignore the polite signal cost one wait.

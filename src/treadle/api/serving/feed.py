@@ -1,0 +1,135 @@
+"""A thread's events, numbered, with what a client that comes late needs to catch up."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from treadle.kernel.bus import merged
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.engine import Engine
+from treadle.kernel.events import (
+    ApprovalRequested,
+    Event,
+    Prompt,
+    PromptClosed,
+    QuestionAsked,
+    QueueChanged,
+    ReasoningDelta,
+    TextDelta,
+    ToolDrafted,
+    ToolFinished,
+    ToolUpdated,
+    TurnFinished,
+    TurnStarted,
+    unwrapped,
+)
+from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.messages import Message
+from treadle.kernel.state import State
+from treadle.kernel.turn import Turn
+
+MAX_LAG = 1024
+"""The events by which a client may fall behind. Then it gets a new snapshot in their place."""
+
+
+class Moment(NamedTuple):
+    """The thread as of one event."""
+
+    number: int
+    turn: TurnStarted | None
+    messages: tuple[Message, ...]
+    """The history as the running step found it."""
+    step: tuple[Event, ...]
+    """What has happened since."""
+    prompts: tuple[Prompt, ...]
+
+
+class Feed(TurnHooks):
+    """The events for clients. They share one buffer and each keeps its own place, so none can hold the model back."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.changed = threading.Condition()
+        """Notified at each event."""
+        self.turn: TurnStarted | None = None
+        self.prompts: dict[str, Prompt] = {}
+        self.closed = False
+        self._engine = engine
+        self._number = self._readers = 0
+        self._recent = deque[Event](maxlen=MAX_LAG)
+        self._messages: tuple[Message, ...] = ()
+        self._step: list[Event] = []
+        self._outputs: dict[str, Event] = {}
+        engine.bus.listen(self._take)
+
+    def follow(self, cancel: CancelToken) -> Iterator[Moment | list[tuple[int, Event]]]:
+        """The present moment, then the events after it in batches, until the thread closes."""
+        with self.changed:
+            self._readers += 1
+        try:
+            place: int | None = None
+            while True:
+                with cancel.holding(self.changed):
+                    while place == self._number and not (self.closed or cancel.cancelled):
+                        self.changed.wait()
+                    if place == self._number:
+                        return
+                    update, place = self._since(place), self._number
+                yield update
+        finally:
+            with self.changed:
+                self._readers -= 1
+
+    def before_step(self, turn: Turn) -> None:
+        """No call is running, so here the history and the events agree."""
+        with self.changed:
+            self._messages, self._step = self._engine.state.messages, []
+
+    def after_undo(self, before: State) -> None:
+        """Have every client fall behind, since no event can take back what it has shown."""
+        with self.changed:
+            self._number += 1
+            self._recent.clear()
+            self.changed.notify_all()
+
+    def _since(self, place: int | None) -> Moment | list[tuple[int, Event]]:
+        if place is not None and (skipped := len(self._recent) - (self._number - place)) >= 0:
+            return list(enumerate(islice(self._recent, skipped, None), place + 1))
+        messages = self._messages if self.turn else self._engine.state.messages
+        step = (*self._step, *self._outputs.values()) if self.turn else ()
+        return Moment(self._number, self.turn, messages, step, tuple(self.prompts.values()))
+
+    def _take(self, event: Event) -> None:
+        with self.changed:
+            self._number += 1
+            if self._readers:
+                self._recent.append(event)
+            self._keep(event)
+            self.closed = self._engine.status == "closed"
+            self.changed.notify_all()
+
+    def _keep(self, event: Event) -> None:
+        match event:
+            case TurnStarted():
+                self.turn, self._messages, self._step = event, self._engine.state.messages, []
+            case TurnFinished():
+                self.turn, self._messages, self._step, self._outputs = None, (), [], {}
+            case ApprovalRequested() | QuestionAsked():
+                self.prompts[event.prompt_id] = event
+            case PromptClosed():
+                self.prompts.pop(event.prompt_id, None)
+            case ToolUpdated(id=id):
+                self._outputs[id] = merged(self._outputs.get(id), event) or event
+            case TextDelta() | ReasoningDelta() if self._step and (both := merged(self._step[-1], event)):
+                self._step[-1] = both
+            case TextDelta() | ReasoningDelta():
+                self._step.append(event)
+            case ToolFinished():
+                self._outputs.pop(event.id, None)
+                self._step.append(event)
+            case _ if self.turn and not isinstance(unwrapped(event), _FLEETING):
+                self._step.append(event)
+
+
+_FLEETING = (TextDelta, ReasoningDelta, ToolDrafted, ToolUpdated, QueueChanged)

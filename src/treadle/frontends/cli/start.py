@@ -1,0 +1,152 @@
+"""`treadle start`, and the commands for threads in the background: `ps`, `send`, `answer`, `wait` and `stop`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from treadle import ConfigError
+from treadle.base.display import plain_text
+from treadle.base.images import load_image
+from treadle.frontends import phrases
+from treadle.frontends.cli import exec as foreground, shared
+from treadle.frontends.cli.progress import denials
+from treadle.host import Background, OpenPrompt, ThreadStatus
+
+NEEDS_PERSON, TIMED_OUT = 6, 124
+SHOWN_ENDED = 20
+IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated")
+
+
+def parser() -> argparse.ArgumentParser:
+    return foreground.turn_parser("start", "Begin or continue a turn in the background, and print the thread's id.")
+
+
+def main(argv: list[str]) -> int:
+    options = parser().parse_intermixed_args(argv)
+    if options.ephemeral:
+        raise ConfigError("A thread in the background lives on the disk, so it cannot be --ephemeral.")
+    threads, (prompt, images, schema) = Background(options.cwd), foreground.turn_input(options)
+    resume = threads.status().id if options.latest else options.resume
+    settings = shared.given_settings(options)
+    print(threads.start(prompt, resume=resume, lift=options.lift, images=images, output=schema, **settings))
+    return 0
+
+
+def ps_parser() -> argparse.ArgumentParser:
+    made = shared.parser("ps", "List this folder's threads that are active or need you, the most pressing first.")
+    made.add_argument("--all", "-a", action="store_true", help="those of every folder, and those that have ended")
+    made.add_argument("--json", action="store_true", help="print each thread as a line of JSON")
+    return made
+
+
+def ps_main(argv: list[str]) -> int:
+    options = ps_parser().parse_args(argv)
+    threads = Background(options.cwd)
+    found = [*threads.active(everywhere=options.all)]
+    ended = threads.ended(None if options.json else SHOWN_ENDED + 1, everywhere=True) if options.all else []
+    if options.json:
+        for status in (*found, *ended):
+            shared.print_json({name: getattr(status, name) for name in IN_JSON})
+        return 0
+    for status in (*found, *ended[:SHOWN_ENDED]):
+        shared.say("\n    ".join(_described(status, with_folder=options.all)))
+    if len(ended) > SHOWN_ENDED:
+        shared.note("More have ended: `treadle threads --all` lists them.")
+    elif not (found or options.all):
+        shared.note("No thread here is active or needs you. --all shows those that have ended, and other folders.")
+    return 0
+
+
+def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
+    cost = "" if status.cost is None else f"${status.cost:.2f}"
+    changed = phrases.counted(status.changed, "file") if status.changed else ""
+    lines = [f"{status.id}  {status.state:11} {cost:>7} {changed:>9}  {status.title}"]
+    lines += [status.folder] if with_folder else []
+    lines += [phrases.shortened(status.doing, 160)] if status.doing else []
+    if status.state == "interrupted":
+        lines.append(f"treadle start --resume {status.id}   goes on with it")
+    return lines + _asked(status.id, status.prompts)
+
+
+def _asked(thread_id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
+    """Each prompt in full, since it is answered from this alone. Its lines are marked, so none can pose as ours."""
+    lines = []
+    for prompt in prompts:
+        text = f"{prompt.tool}: {prompt.subject}\n{prompt.reason}" if prompt.tool else prompt.subject
+        which = f" --prompt {prompt.id}" if len(prompts) > 1 else ""
+        lines += [f"? {line}" for line in text.strip().splitlines()]
+        choices = " | ".join(phrases.shortened(choice, 200) for choice in (*prompt.choices, "TEXT"))
+        lines.append(f"treadle answer {thread_id}{which} {choices}")
+    return lines
+
+
+def _thread_parser(command: str, description: str, words: str = "") -> argparse.ArgumentParser:
+    made = shared.parser(command, description)
+    made.add_argument("id", metavar="ID", help="the thread; the start of its id is enough")
+    if words:
+        made.add_argument("words", nargs="+", metavar=words)
+    return made
+
+
+def send_parser() -> argparse.ArgumentParser:
+    made = _thread_parser("send", "Steer a thread's turn, or start its next in the background.", "TEXT")
+    made.add_argument("--image", action="append", default=[], metavar="FILE", help="show the model this image")
+    return made
+
+
+def send_main(argv: list[str]) -> int:
+    options = send_parser().parse_intermixed_args(argv)
+    images = [load_image(Path(image).expanduser()) for image in options.image]
+    steered = Background(options.cwd).send(options.id, " ".join(options.words), images=images)
+    shared.note("The running turn gets it at its next step." if steered else "It starts the next turn.")
+    return 0
+
+
+def answer_parser() -> argparse.ArgumentParser:
+    about = "Answer a thread's oldest open prompt: once, thread, project, always, deny, never, or in your own words."
+    made = _thread_parser("answer", about, "ANSWER")
+    made.add_argument("--prompt", metavar="ID", help="answer this prompt and no other")
+    return made
+
+
+def answer_main(argv: list[str]) -> int:
+    options = answer_parser().parse_intermixed_args(argv)
+    meant = Background(options.cwd).answer(options.id, " ".join(options.words), prompt_id=options.prompt)
+    if not isinstance(meant, str) and meant.message:
+        shared.note("That is none of the choices, so the call is denied, and the model gets your words.")
+    return 0
+
+
+def wait_parser() -> argparse.ArgumentParser:
+    made = _thread_parser("wait", f"Print a thread's answer, or exit with {NEEDS_PERSON} as soon as it needs a person.")
+    made.add_argument("--timeout", type=float, metavar="SECONDS", help=f"give up with {TIMED_OUT}; the thread goes on")
+    return made
+
+
+def wait_main(argv: list[str]) -> int:
+    options = (usage := wait_parser()).parse_args(argv)
+    if options.timeout is not None and not 0 <= options.timeout < 1e9:
+        usage.error("--timeout takes a number of seconds, from 0")
+    status = Background(options.cwd).wait(options.id, options.timeout)
+    if not status.stop:
+        shared.note("\n    ".join(_described(status, with_folder=False)))
+        return {"waiting": NEEDS_PERSON, "interrupted": 1}.get(status.state, TIMED_OUT)
+    if answer := status.text if status.value is None else msgspec.json.encode(status.value).decode():
+        print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
+    problem = status.doing or phrases.STOPS.get(status.stop)
+    for line in (*denials(status.denied), *([f"treadle: {problem}"] if problem else [])):
+        shared.note(line)
+    return foreground.exit_code(status.stop, status.denied)
+
+
+def stop_parser() -> argparse.ArgumentParser:
+    return _thread_parser("stop", "Cancel a thread's turn, queue and prompts, and end all its processes.")
+
+
+def stop_main(argv: list[str]) -> int:
+    options = stop_parser().parse_args(argv)
+    Background(options.cwd).stop(options.id)
+    return 0

@@ -1,0 +1,64 @@
+"""A host: the process that keeps one thread open for as long as it has work, jobs or clients.
+
+Its standard input is a connection from the client that started it. No signal is handled: whatever ends the host leaves
+the journal as it is, and the sandbox's runner then ends every process of the thread.
+"""
+
+import os
+import socket
+import threading
+from pathlib import Path
+from typing import Any
+
+from treadle.api.agent import Agent
+from treadle.api.serving.listener import Listener
+from treadle.api.serving.protocol import Connection
+from treadle.api.serving.server import Server
+from treadle.api.thread import Thread
+from treadle.journal import presence
+
+
+def main() -> None:
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # such as a lock or a pipe of the script that started it
+    launcher = Connection(socket.socket(fileno=os.dup(0)))
+    os.dup2(1, 0)
+    try:
+        if not (request := launcher.receive()):
+            return
+        request.require_same_version()
+        thread = _open(**request.kwargs)
+    except Exception as error:
+        launcher.fail(error)
+        return
+    os.chdir("/")  # so as not to keep the launcher's folder from being unmounted
+    with thread.agent:
+        server = thread.feature(Listener).server
+        threading.Thread(target=_stay, args=(server, launcher, thread.journal_path), name="host", daemon=True).start()
+        server.wait_until_closed()
+    os._exit(0)
+
+
+def _open(cwd: str, home: str | None, face: str, id: str | None, lift: list[str], settings: dict[str, Any]) -> Thread:
+    agent = Agent(cwd, interactive=True, personal=True, hosted=True, home=home, face=face)
+    if not id:
+        return agent.thread(**settings)
+    thread = agent.resume(id, lift=lift, **settings)
+    try:
+        thread.go_on()
+    except BaseException:
+        agent.close()
+        raise
+    return thread
+
+
+def _stay(server: Server, launcher: Connection, journal: Path) -> None:
+    server.attach(launcher)
+    while True:
+        server.wait_until_unneeded()
+        with presence.handover(journal):
+            if server.release():
+                return
+
+
+if __name__ == "__main__" and not os.fork():  # the launcher may live long, and must not be left with a child to reap
+    main()

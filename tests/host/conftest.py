@@ -1,0 +1,34 @@
+import os
+import select
+import signal
+from contextlib import suppress
+
+import pytest
+
+from treadle import Background
+
+
+@pytest.fixture
+def threads(project, server):
+    """The project's threads in the background. No host outlives the test."""
+    yield (background := Background(project.root))
+    for status in background.active(everywhere=True):
+        if status.pid not in (None, os.getpid()):
+            with suppress(ProcessLookupError):
+                os.kill(status.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def kill(threads):
+    """Ends a thread's process as `kill -9` does, and waits until it is gone."""
+
+    def kill(thread_id):
+        with threads.attach(thread_id) as client:
+            process = os.pidfd_open(pid := client.view().pid)
+            os.kill(pid, signal.SIGKILL)
+            select.select([process], [], [])
+            os.close(process)
+
+    if not hasattr(os, "pidfd_open"):
+        pytest.skip("This system cannot wait for another's child")
+    return kill

@@ -1,0 +1,100 @@
+"""`treadle start`, `ps`, `send`, `answer`, `wait` and `stop`, as a user runs them."""
+
+import json
+import threading
+
+from treadle.errors import ProviderError
+from treadle.testing import shell
+
+from support.lifeline import Lifeline
+
+
+def start(project, *words):
+    done = project.treadle("start", *words)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def ps(project, *words):
+    return [json.loads(line) for line in project.treadle("ps", "--json", *words).stdout.splitlines()]
+
+
+def test_a_task_is_started_answered_awaited_and_undone(project, server, threads):
+    server.configure(model="input_price = 1000, output_price = 1000")
+    server.replies(shell("echo made >> a.txt"), "Made it.")
+    thread = start(project, "--approval", "always", "make a file")
+
+    waited = project.treadle("wait", thread)
+    (row,) = ps(project)
+    assert waited.returncode == 6 and "? shell: echo made >> a.txt" in waited.stderr
+    assert (row["id"], row["title"], row["folder"]) == (thread, "make a file", str(project.root))
+    assert (row["state"], row["pid"], row["cost"] > 0) == ("waiting", None, True)
+    assert row["prompts"][0]["subject"] == "echo made >> a.txt" and "once" in row["prompts"][0]["choices"]
+
+    assert project.treadle("answer", thread[:6], "once").returncode == 0
+    done = project.treadle("wait", thread)
+
+    assert (done.returncode, done.stdout, project.files()) == (0, "Made it.\n", {"a.txt": "made\n"})
+    assert (len(server.requests), ps(project), ps(project, "--all")[0]["changed"]) == (2, [], 1)
+    assert " done " in project.treadle("threads").stdout
+    assert project.treadle("undo").returncode == 0 and project.files() == {}
+
+
+def test_stop_ends_the_turn_its_queue_and_every_process(project, server, threads):
+    with Lifeline(project.root) as lifeline:
+        server.replies(shell(lifeline.hold))
+        thread = threads.start("hold on")
+        lifeline.wait_until_held()
+        with threads.attach(thread) as client:
+            client.send("and then this")
+        assert threads.status(thread).doing.startswith("shell exec 9>")
+        assert project.treadle("wait", thread, "--timeout", "0").returncode == 124
+
+        assert project.treadle("stop", thread).returncode == 0
+
+        assert lifeline.released()
+    status = threads.wait(thread)
+    assert (status.state, status.pid, len(server.requests), threads.active()) == ("stopped", None, 1, [])
+
+
+def test_a_running_exec_can_be_seen_steered_and_stopped_but_given_no_turn(project, server, threads):
+    server.replies([first := threading.Event(), shell("true")], threading.Event())
+    process = project.start("exec", "look")
+    server.wait_for(1)
+    (status,) = threads.active()
+
+    assert (status.state, status.pid) == ("working", process.pid)
+    assert project.treadle("send", status.id, "also", "this").returncode == 0
+    first.set()
+    assert "also this" in server.wait_for(2).text
+    assert "runs inside process" in project.treadle("start", "--resume", status.id, "more").stderr
+    threads.stop(status.id)
+    assert (process.wait(), threads.active()) == (130, [])
+
+
+def test_a_failed_thread_stays_listed_until_it_goes_on(project, server, threads):
+    server.replies(ProviderError("No such thing."), "Better.")
+    thread = threads.start("try")
+
+    done = project.treadle("wait", thread)
+    assert done.returncode == 1 and "No such thing." in done.stderr
+    assert [status.state for status in threads.active()] == ["failed"]
+
+    assert threads.send(thread, "again") is False
+    assert (threads.wait(thread).text, threads.active()) == ("Better.", [])
+
+
+def test_a_start_that_cannot_work_says_so_at_once(project, server, threads):
+    done = project.treadle("start", "--model", "nowhere/m", "go")
+
+    assert (done.returncode, done.stdout, threads.active()) == (2, "", [])
+    assert "nowhere" in done.stderr
+
+
+def test_a_module_in_the_workspace_is_not_loaded_by_the_host(project, server, threads, monkeypatch):
+    project.write("msgspec.py", "open('loaded', 'w')")
+    monkeypatch.chdir(project.root)
+    server.replies('{"n": 1}')
+
+    assert threads.wait(threads.start("go", output={"type": "object"})).value == {"n": 1}
+    assert "loaded" not in project.files()

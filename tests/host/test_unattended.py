@@ -1,0 +1,49 @@
+"""Pauses, and the hook that calls the user back."""
+
+from treadle.errors import ProviderError
+from treadle.kernel.errors import Unreachable
+from treadle.limits import pauses
+from treadle.testing import shell
+
+from support.project import TREADLE
+
+
+def test_a_usage_limit_pauses_a_thread_within_its_allowance(project, server, threads):
+    server.replies(ProviderError("Limit reached.", "quota", 3600), ProviderError("Limit reached.", "quota", 7 * 3600))
+    with threads.open() as client:
+        next(updates := client.watch())
+        client.send("go")
+        next(event for _, event in updates if event.type == "retrying")
+    status = threads.status(client.id)
+    assert status.state == "paused" and "Limit reached." in status.doing
+
+    threads.stop(client.id)
+
+    assert "a wait of 7.0 hours" in threads.wait(threads.start(resume=client.id)).doing
+
+
+def test_a_hosted_thread_goes_on_after_a_limit_and_a_lost_network(project, model, monkeypatch):
+    monkeypatch.setattr(pauses, "MAX_BACKOFF_SECONDS", 0.01)
+    lost = Unreachable("No route.", "transient")
+    model.replies(shell("true"), lost, lost, ProviderError("Limit.", "quota", 0.01), "done", lost)
+
+    assert project.agent(hosted=True, max_retries=0).thread().run("go").text == "done"
+    assert project.agent(hosted=True, max_retries=0).thread().run("a wrong address").stop == "error"
+
+
+def test_the_hook_hears_once_of_each_prompt_and_ending_and_may_answer(project, server, threads, home):
+    hook = f'echo "$TREADLE_STATE: $TREADLE_MESSAGE" >> {home}/heard'
+    answer = f'{TREADLE} answer "$TREADLE_THREAD" once; echo $? > {home}/answered'
+    server.configure(f"hooks.notify = [{{command = '{hook}'}}, {{matcher = 'waiting', command = '{answer}'}}]")
+    server.replies(shell("echo '$(x)'"), "All done.")
+    with threads.open(approval="always") as client:
+        next(updates := client.watch())
+        client.send("go")
+        next(event for _, event in updates if event.type == "turn_finished")
+    threads.stop(client.id)
+
+    assert (home / "heard").read_text().splitlines() == [
+        f"waiting: Thread {client.id} needs approval for shell: echo '$(x)'",
+        f"done: Thread {client.id} has finished. All done.",
+    ]
+    assert (home / "answered").read_text() == "0\n"
