@@ -136,6 +136,7 @@ class Database:
         # The log has room for a large baseline, so that the first call need not wait while that is copied out of it.
         self._sqlite.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 8300000;"
+            "CREATE TABLE IF NOT EXISTS git_steps (act INTEGER, own INTEGER, details BLOB);"
         )
 
     @contextmanager

@@ -1,16 +1,16 @@
 """Reads the user's repository. It writes nothing there, and runs no program that the repository names."""
 
 import os
+import re
 import struct
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha1
-from itertools import pairwise
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
-from typing import IO
+from typing import IO, NamedTuple
 
 from treadle.base.config.folders import private_folder
 from treadle.base.git import git_folder, read_text, run_git, start_git, users_git_folder
@@ -31,11 +31,17 @@ _EXTENDED, _LONG_NAME = 0x4000, 0xFFF
 """Flags below `_LONG_NAME` are just the length of the entry's name."""
 _SUBMODULE = 0o160000
 """The mode of an entry that has a folder's times, and a commit in place of a blob."""
+_UNTRUSTED = rb"objectformat\nsha256|(^|\0)filter\.(?!lfs\.)"
+"""A filter may keep a file's size, and its attribute may be gone or anywhere. LFS's blobs show by their size."""
+_NO_FILTER = ([b"unspecified"], [b"unset"])
 _UNFILTERED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 
-_NO_COMMIT = "0" * 40
-_HeadMove = tuple[str, str, str]
-"""The old commit, the new one, and git's word on how."""
+
+class Blob(NamedTuple):
+    """A file or link in a commit. A link has all permissions, as on disk."""
+
+    mode: int
+    id: bytes
 
 
 class Git:
@@ -69,14 +75,34 @@ class Git:
                     answered += 1
         yield from [None] * (len(ids) - answered)
 
+    def commit(self, name: str) -> str:
+        """The id of the commit that has this name, or nothing."""
+        return (self.run("rev-parse", "--verify", "--end-of-options", name) or b"").decode().strip()
+
+    def changes(self, old: str, new: str | None) -> dict[str, tuple[Blob | None, Blob | None]]:
+        """Each file that differs between two commits, or with None the index. An empty name is the empty tree."""
+        empty = "" if old and new != "" else (self.run("hash-object", "-t", "tree", "--stdin") or b"").decode().strip()
+        words = ("diff-index", "--cached", old or empty) if new is None else ("diff-tree", old or empty, new or empty)
+        fields = (self.run(*words, "-r", "-z", "--no-renames", "--ignore-submodules", "--") or b"").split(b"\0")
+        rows = zip(map(os.fsdecode, fields[1::2]), (about[1:].decode().split() for about in fields[::2]), strict=False)
+        return {path: (_blob(about[0], about[2]), _blob(about[1], about[3])) for path, about in rows}
+
     def staged(self) -> dict[str, bytes]:
         """The blob of each file that is staged and not committed."""
-        has_commit = self.run("rev-parse", "--verify", "HEAD") is not None
-        base = "HEAD" if has_commit else (self.run("hash-object", "-t", "tree", "--stdin") or b"").decode().strip()
-        words = ("diff-index", "--cached", "-z", "--no-renames", "--ignore-submodules", "--diff-filter=AMT", base, "--")
-        fields = (self.run(*words) or b"").split(b"\0")
-        pairs = zip(fields[::2], fields[1::2], strict=False)
-        return {os.fsdecode(path): bytes.fromhex(about.split()[3].decode()) for about, path in pairs}
+        return {path: new.id for path, (_, new) in self.changes(self.commit("HEAD"), None).items() if new}
+
+    def checked_out(self, path: str, id: bytes) -> bytes | None:
+        """The blob with the line endings, `ident` and encoding of its working file. None if a filter makes that."""
+        if (self.run("check-attr", "-z", "filter", "--", path) or b"").split(b"\0")[2:3] not in _NO_FILTER:
+            return None
+        # The attributes may change meanwhile, so no filter is left with a program.
+        programs = re.findall(rb"(filter\.[^\n\0]+\.(?:smudge|process))\n", self.run("config", "--list", "-z") or b"")
+        settings = (word for key in programs for word in ("-c", f"{os.fsdecode(key)}="))
+        return self.run(*settings, "cat-file", "--filters", f"--path={path}", id.hex())
+
+
+def _blob(mode: str, id: str) -> Blob | None:
+    return Blob(0o120777 if mode == "120000" else int(mode, 8), bytes.fromhex(id)) if int(mode) else None
 
 
 def _body(output: IO[bytes], size: int, max_file_bytes: int) -> bytes | None:
@@ -170,7 +196,7 @@ class GitIndex:
 
     def _unconverted(self, blobs: dict[bytes, bytes], data: bytes) -> dict[bytes, bytes]:
         """Leave out the files that a filter or a conversion of line endings makes differ from their blobs."""
-        if (config := self._git.run("config", "--list", "-z")) is None or b"objectformat\nsha256" in config:
+        if (config := self._git.run("config", "--list", "-z")) is None or re.search(_UNTRUSTED, config):
             return {}
         if not self._may_convert(config, data):
             return blobs
@@ -187,7 +213,7 @@ class GitIndex:
         }
 
     def _may_convert(self, config: bytes, data: bytes) -> bool:
-        if b"core.autocrlf" in config or b"core.attributesfile" in config or b".gitattributes" in data:
+        if re.search(rb"core\.autocrlf|core\.attributesfile|filter\.lfs\.", config) or b".gitattributes" in data:
             return True
         personal = Path(users_git_folder(), "attributes")
         folder = self._git.folder
@@ -268,54 +294,3 @@ def _mirror(original: Path, spare: Path) -> None:
         os.link(f"{original}/{name}", f"{spare}/{name}", follow_symlinks=False)
     for name in held - wanted:
         os.unlink(f"{spare}/{name}")
-
-
-class Reflog:
-    """HEAD's reflog, which says what commits, resets and checkouts a call made. It gains a line with each."""
-
-    def __init__(self, git: Git) -> None:
-        self._git = git
-
-    def length(self) -> int:
-        try:
-            return os.stat(self._git.folder / "logs/HEAD").st_size
-        except OSError:
-            return 0
-
-    def moves_since(self, length: int) -> list[str]:
-        if self.length() <= length:
-            return []
-        moves = self._read_from(length)
-        return [f"git {how} ({old[:7]} to {new[:7]})" for old, new, how in moves if old != new or "checkout" in how]
-
-    def _read_from(self, length: int) -> Iterator[_HeadMove]:
-        with (self._git.folder / "logs/HEAD").open("rb") as log:
-            log.seek(length)
-            for about, _, how in (line.decode(errors="replace").rstrip().partition("\t") for line in log):
-                if len(words := about.split()) > 2:
-                    yield words[0], words[1], how
-
-
-class ReftableLog(Reflog):
-    """A reflog in reftables. Only git can read it, so git is asked whenever the list of tables has changed."""
-
-    def __init__(self, git: Git) -> None:
-        super().__init__(git)
-        self._tables = b""
-        self._count = 0
-
-    def length(self) -> int:
-        with suppress(OSError):
-            if (tables := (self._git.folder / "reftable/tables.list").read_bytes()) != self._tables:
-                self._tables = tables
-                said = self._git.run("rev-list", "--walk-reflogs", "--count", "HEAD", "--")
-                self._count = int(said or self._count)  # it fails on a branch with no commit
-        return self._count
-
-    def _read_from(self, length: int) -> Iterator[_HeadMove]:
-        limit = f"--max-count={self._count - length + 1}"
-        # To show a signature, git would run the program that its config names.
-        said = self._git.run("log", "--walk-reflogs", limit, "--no-show-signature", "--format=%H %gs", "HEAD", "--")
-        entries = [line.decode(errors="replace").partition(" ") for line in reversed((said or b"").splitlines())]
-        for (old, _, _), (new, _, how) in pairwise(entries if length else [(_NO_COMMIT, "", ""), *entries]):
-            yield old, new, how

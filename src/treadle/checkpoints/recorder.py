@@ -67,6 +67,7 @@ class Recorder:
         """Before a turn, take the baseline, or find what changed since, also in ways that raise no event."""
         store = self.store
         self.scan(thorough=True)
+        store.git_log.catch_up()
         if (identity := store.index.identity()) != (known := store.database.note("index")):
             if known is not None:  # git may collect a blob once it has left the index
                 self.copy_from_git(unless=set(store.index.blobs.values()))

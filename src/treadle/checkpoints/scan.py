@@ -150,7 +150,7 @@ class EditCollector:
         return [
             replace(found, edit=moved.get(found.edit.path, found.edit))
             for found in self.found
-            if found.edit.path in moved or found.edit.path not in left_out
+            if found.edit.path in moved or found.edit.path not in left_out or found.edit.makes_repository
         ]
 
     def _note_contents_gone(self, folder: str) -> None:

@@ -25,7 +25,8 @@ from treadle.checkpoints.changelog import (
     declares_itself_rebuildable,
 )
 from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
-from treadle.checkpoints.git import Git, GitIndex, Reflog, ReftableLog, SpareObjects
+from treadle.checkpoints.git import Git, GitIndex, SpareObjects
+from treadle.checkpoints.reflog import GitLog
 from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, NOT_COPIED, UNSAVED, Version, pieces, shown
 
 _REMOVE = ("rm", "unlink", "trash")
@@ -129,6 +130,7 @@ class CheckpointStore:
         self.snapshot = TreeSnapshot(self.database)
         self.changelog = ChangeLog(self.database)
         self.git = Git(workspace)
+        self.git_log = GitLog(self.database, self.git)
         self.index = GitIndex(self.git, self.contents.max_file_bytes, check)
         self.coverage = Coverage(workspace, folders, self.index.tracks)
 
@@ -136,10 +138,6 @@ class CheckpointStore:
         """Tell `contents` how many more bytes fit under the cap, and return that."""
         self.contents.room = self.cap - self.database.size
         return self.contents.room
-
-    @cached_property
-    def reflog(self) -> Reflog:
-        return ReftableLog(self.git) if (self.git.folder / "reftable").is_dir() else Reflog(self.git)
 
     @cached_property
     def spare_objects(self) -> SpareObjects:
@@ -238,6 +236,7 @@ def _drop_oldest(database: Database) -> bool:
     database.run("UPDATE acts SET pruned = 1 WHERE id IN (SELECT act FROM edits WHERE id <= ?)", (cut,))
     database.run("DELETE FROM edits WHERE id <= ?", (cut,))
     database.run("DELETE FROM remarks WHERE act IN (SELECT id FROM acts WHERE pruned)")
+    database.run("DELETE FROM git_steps WHERE act < (SELECT min(id) FROM acts WHERE NOT pruned)")
     database.run("DELETE FROM rewinds WHERE at <= ? AND status != 'begun'", (at,))
     database.run("DELETE FROM moves WHERE rewind NOT IN (SELECT id FROM rewinds)")
     database.set_note("pruned through", cut)

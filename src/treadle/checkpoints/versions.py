@@ -214,6 +214,11 @@ class Edit(Struct, frozen=True):
         return any(version.moved for version in (self.before, self.after) if version)
 
     @property
+    def makes_repository(self) -> bool:
+        is_new_folder = is_folder(self.after) and not (self.before or self.is_folder_move)
+        return is_new_folder and os.path.basename(self.path) == ".git"
+
+    @property
     def only_folders(self) -> bool:
         return all(version.is_folder for version in (self.before, self.after) if version)
 

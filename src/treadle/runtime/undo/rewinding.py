@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import write_private
 from treadle.checkpoints.changelog import IrreversibleEffect, Rewind, by_folder
+from treadle.checkpoints.checkouts import Checkouts
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
@@ -56,12 +57,14 @@ class Rewinder:
         if options.files:
             self._history.check_held(mark.point.turn, windows)
         edits = self._changelog.edits(windows)
-        plan = RevertPlan(
-            self._store, edits if options.files else (), self._chooser(options.keep), self._chooser(options.uncertain)
-        )
-        effects = self._changelog.effects(windows) if options.files else []
+        with_files = windows if options.files else []
+        checkouts = Checkouts(self._store, with_files, edits if options.files else ())
+        own = checkouts.own_edits()
+        plan = RevertPlan(self._store, own, self._chooser(options.keep), self._chooser(options.uncertain))
+        checkouts.check(own, plan)
+        remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains()]
         rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
-        report = _report(rewind, plan, self._remaining(effects))
+        report = _report(rewind, plan, remains)
         if options.conversation:
             staying = net_changes(edit for edit in edits if not (options.files and plan.settles(edit.path)))
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)

@@ -36,7 +36,7 @@ class TrackedCall(Struct):
     """The folders that are covered on demand for it."""
     unrecoverable: Sequence[str] = ()
     id: int = 0
-    reflog_length: int = 0
+    reaches_git: bool = False
 
 
 class Tracker:
@@ -113,8 +113,9 @@ class Tracker:
                 recorder.secure_git()
             opened.unrecoverable = () if confirmed else unrecoverable_paths(store, intent)
             if not opened.unrecoverable:
+                store.git_log.catch_up()
                 opened.id = store.changelog.open(replace(window, began_ns=time.time_ns()))
-                opened.reflog_length = store.reflog.length()
+                opened.reaches_git = intent.reaches_git
                 store.changelog.add_effects(opened.id, staged_only(store) if intent.discards_in_git else ())
 
         try:
@@ -128,9 +129,8 @@ class Tracker:
     def close(self, opened: TrackedCall, effects: Sequence[str] = ()) -> None:
         def end(recorder: Recorder) -> None:
             store = recorder.store
-            store.changelog.add_effects(
-                opened.id, map(IrreversibleEffect, (*effects, *store.reflog.moves_since(opened.reflog_length)))
-            )
+            steps = store.git_log.catch_up(opened.id if opened.reaches_git else None)
+            store.changelog.add_effects(opened.id, map(IrreversibleEffect, (*effects, *steps)))
             recorder.scan(opened.window.paths, opened.trees)
             store.changelog.close(opened.id)
             prune_if_grown(store)

@@ -1,0 +1,178 @@
+"""Keeps an undo in step with git. Undo never moves HEAD, so what a checkout, pull or reset wrote has to stay."""
+
+import shlex
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from treadle.checkpoints.git import Blob
+from treadle.checkpoints.reflog import GitStep
+from treadle.checkpoints.revert import RevertPlan, merged
+from treadle.checkpoints.store import CheckpointStore
+from treadle.checkpoints.values import listed
+from treadle.checkpoints.versions import Edit, Version, folders_above, is_folder, net_changes, shown
+from treadle.kernel.errors import TreadleError
+
+FILTERED = "git checked it out through a filter, and undo cannot tell that from an edit"
+DIVERGED = "git checked out another version, and what it held before does not fit on that"
+_UNKNOWN = Version(0, b"")
+_Versions = tuple[Version | None, Version | None]
+_Checkout = tuple[Version | None, Version | None, bool]
+"""A file's old and new version, and whether a reset brought that about."""
+
+
+class Checkouts:
+    """What git has done since the first of the windows that an undo takes back."""
+
+    def __init__(self, store: CheckpointStore, windows: Sequence[int], edits: Sequence[Edit]) -> None:
+        self._store, self._git = store, store.git
+        self._steps = store.git_log.since(windows)
+        self._moves = [(step, own) for step, own in self._steps if step.kind == "head"]
+        self._own = [step for step, own in self._moves if own]
+        self._now = store.git_log.position
+        self._start = self._moves[0][0].old if self._moves else self._now.commit
+        self._repositories = [edit.path for edit in edits if edit.makes_repository]
+        self._edits: dict[str, list[Edit]] = {}
+        for edit in edits:
+            if not edit.makes_repository:
+                self._edits.setdefault(edit.path, []).append(edit)
+
+    def own_edits(self) -> list[Edit]:
+        """The edits, without the part that the agent's checkouts made."""
+        checkouts = self._checkouts()
+        folders = {folder for path in checkouts for folder in folders_above(path)} - checkouts.keys()
+        differing = self._git.changes(self._start, self._now.commit) if checkouts else {}
+        edits = self._edits | {path: self._carried(path, checkouts[path], path not in differing) for path in checkouts}
+        return [edit for path, own in edits.items() for edit in own if not (path in folders and edit.only_folders)]
+
+    def check(self, edits: Sequence[Edit], plan: RevertPlan) -> None:
+        """Raise if the agent's work is not what lies in the workspace now."""
+        paths, git = {change.path for change in net_changes(edits)} - set(plan.kept), self._git
+        if paths and (name := self._now.operation) and any(step.kind == "unfinished" for step, _ in self._steps):
+            raise _refusal(f"A {name} has begun since, and is not finished", f"Finish it or run `git {name} --abort`")
+        for step, own in self._steps:
+            if not own and step.kind == "stash" and step.new in self._now.stashes:
+                stashed = [*git.changes(f"{step.new}^1", step.new), *git.changes("", f"{step.new}^3")]
+                if away := sorted(paths.intersection(shown(path) for path in stashed if path not in plan.moves)):
+                    entry = f"stash@{{{self._now.stashes.index(step.new)}}}"
+                    raise _refusal(f"The work on {listed(away)} is stashed", f"Run `git stash pop {entry}`, or drop it")
+        left = _departure(step for step, own in self._moves if not own)
+        if left and git.commit(branch := left.branches[0]) and not (self._own and self._is_back()):
+            differing = [*git.changes(self._start, left.old), *git.changes(self._start, self._now.commit)]
+            if away := sorted(paths.intersection(map(shown, differing))):
+                cause = f"The work on {listed(away)} was done on {branch}, and {self._branch} is checked out now"
+                raise _refusal(cause, f"Run `git checkout {shlex.quote(branch)}`")
+
+    def remains(self) -> list[str]:
+        made = (path for path in self._repositories if (self._store.workspace / path).exists())
+        return [*(f"the repository that the agent made: {shown(path)}" for path in made), *self._way_back()]
+
+    def _way_back(self) -> list[str]:
+        """The command that takes back the agent's moves of HEAD. There is none if it would drop someone else's too."""
+        if not (self._own and self._start) or len(self._own) < len(self._moves):
+            return []
+        start, branch = self._start[:12], self._first_branch
+        if all(step.how.startswith("commit") and "(" not in step.how.partition(":")[0] for step in self._own):
+            command = f"git reset {start}"
+        elif self._start not in (branch, self._git.commit(branch)):
+            command = f"git checkout --merge {'' if branch == 'HEAD' else f'-B {shlex.quote(branch)} '}{start}"
+        elif not self._is_back():
+            command = f"git checkout --merge {shlex.quote(branch)}"
+        else:
+            return []
+        return [f"HEAD, on {self._branch}. To take that back too: {command}"]
+
+    @property
+    def _branch(self) -> str:
+        return (self._git.run("rev-parse", "--abbrev-ref", "HEAD") or b"HEAD").decode(errors="replace").strip()
+
+    @property
+    def _first_branch(self) -> str:
+        return next((step.branches[0] for step, _ in self._moves if step.branches), None) or self._branch
+
+    def _is_back(self) -> bool:
+        return any(step.branches for step in self._own) and self._first_branch == self._branch
+
+    def _checkouts(self) -> dict[str, list[_Checkout]]:
+        """What the agent's moves of HEAD did to each file. Its commits only record its own edits, so they do not count,
+        unless they are on a branch that it has left."""
+        left = _departure(self._own)
+        behind = self._own[: self._own.index(left)] if left else []
+
+        def kind(move: tuple[GitStep, bool]) -> str:
+            step, verb = move[0], move[0].how.partition(":")[0]
+            is_plain_commit = verb in ("commit", "commit (amend)", "commit (initial)") and step not in behind
+            return "" if is_plain_commit or not move[1] else "reset" if verb == "reset" else "checkout"
+
+        found = defaultdict(list)
+        for name, group in groupby(self._moves, kind):
+            steps = [step for step, _ in group]
+            changes = self._git.changes(steps[0].old, steps[-1].new) if name else {}
+            versions = self._versions({path: blobs for path, blobs in changes.items() if path in self._edits})
+            written = [path for path, (_, new) in versions.items() if new in (e.after for e in self._edits[path])]
+            # The reflog does not say whether a reset was hard. Only the files show that.
+            for path in versions if name != "reset" or (written and len(versions) == len(changes)) else written:
+                found[path].append((*versions[path], name == "reset"))
+        return dict(found)
+
+    def _carried(self, path: str, checkouts: list[_Checkout], is_as_at_start: bool) -> list[Edit]:
+        """A file's edits, starting from its uncommitted work on top of the version that git checked out."""
+        first, *rest = edits = self._edits[path]
+        if is_as_at_start and checkouts[0][0] != checkouts[-1][1]:  # the user has gone back
+            return [*edits, Edit(path, edits[-1].after, checkouts[0][0])]
+        before, doubt = None if is_folder(first.before) else first.before, first.doubt
+        for old, new, is_reset in checkouts:
+            if _UNKNOWN in (old, new):
+                return [replace(first, doubt=FILTERED), *rest]
+            if before in (old, new):
+                before = new
+            elif before and (combined := merged(self._store.contents, old, before, new)):
+                before = combined
+            elif not is_reset:  # after a reset, the uncommitted work is nowhere else, and so it comes back whole
+                doubt = DIVERGED
+        return [replace(first, before=before, doubt=doubt), *rest]
+
+    def _versions(self, changes: dict[str, tuple[Blob | None, Blob | None]]) -> dict[str, _Versions]:
+        ids = [*{blob.id for blobs in changes.values() for blob in blobs if blob}]
+        read = zip(ids, self._git.blobs(ids, self._store.cap), strict=True)
+        stored = {id: self._store.contents.put(data) for id, data in read if data is not None}
+        return {
+            path: (self._version(path, old, stored), self._version(path, new, stored))
+            for path, (old, new) in changes.items()
+        }
+
+    def _version(self, path: str, blob: Blob | None, stored: dict[bytes, bytes]) -> Version | None:
+        """The working file that a blob gives. Git knows only part of its mode, and a version that was seen the rest."""
+        if not blob:
+            return None
+        contents, content = self._store.contents, stored.get(blob.id)
+        seen = [version for edit in self._edits[path] for version in (edit.before, edit.after) if version]
+        if content and stat.S_ISREG(blob.mode) and all(version.content != content for version in seen):
+            if (data := self._git.checked_out(path, blob.id)) is not None:
+                content = contents.put(data)
+            else:  # Git LFS names the working file by its hash
+                pointer, copies = contents.read(content), (v.content for v in seen if v.copied and v.is_file)
+                hashes = {b"\noid sha256:" + sha256(contents.read(copy)).hexdigest().encode(): copy for copy in copies}
+                content = next((copy for line, copy in hashes.items() if line in pointer), None)
+        alike = sorted((v for v in seen if not (v.mode ^ blob.mode) & 0o170100), key=lambda v: v.content != content)
+        return Version(alike[0].mode if alike else blob.mode, content) if content else _UNKNOWN
+
+
+def _departure(steps: Iterable[GitStep]) -> GitStep | None:
+    """The first switch to another commit, unless a later one came back to that branch."""
+    left = None
+    for step in (step for step in steps if step.branches):
+        if left and step.branches[1] == left.branches[0]:
+            left = None
+        elif not left and step.old != step.new:
+            left = step
+    return left
+
+
+def _refusal(cause: str, remedy: str) -> TreadleError:
+    otherwise = "`treadle undo --conversation` goes back without the files."
+    return TreadleError(f"Nothing was undone. {cause}. {remedy}, then undo again. {otherwise}")
