@@ -19,9 +19,9 @@ from treadle.kernel.errors import Cancelled, ConfigError
 from treadle.kernel.events import Event, TurnFinished, Warned
 from treadle.kernel.messages import Usage, new_id
 from treadle.kernel.turn import Turn
-from treadle.limits.until import changed_tests, tests_warning
+from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.runtime.budget import Budget, Ledger
-from treadle.runtime.undo.copies import apply_copy
+from treadle.runtime.undo.copies import apply_copy, keep_commits
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 MAX_ATTEMPTS = 16
@@ -41,6 +41,7 @@ class Attempt:
             self.thread = agent.thread(cwd=self.copy.cwd, is_copy=True, checkpoints=False, model=model)
             self.thread.feature(Budget).check()
             self.thread.feature(Budget).join(ledger)
+            self.thread.feature(Until).copy = self.copy
 
     def stream(self, send: Send) -> Generator[Event, None, None]:
         """Run its one turn. Every process that it started has ended by the last event, so the copy is at rest."""
@@ -50,6 +51,8 @@ class Attempt:
                 yield from takewhile(lambda event: not isinstance(event, TurnFinished), unread)
             self.thread.close()  # which may warn too
             yield from (event for event in unread if isinstance(event, Warned))
+        if warning := self.copy.warning():
+            yield Warned(warning)
         yield replace(turn.wait(), changes=self.copy.changes())
 
     def run(self, send: Send, show: Show) -> TurnFinished:
@@ -59,10 +62,15 @@ class Attempt:
                 show(event)
         return event
 
-    def save_patch(self, show: Show) -> None:
+    def save_work(self, show: Show) -> None:
         if (patch := self.copy.patch()) and (journal := self.thread.journal_path):
             write_private(saved := journal.with_suffix(".patch"), patch)
             show(events.PatchSaved(self.thread.id, str(saved)))
+        self.keep_commits(show)
+
+    def keep_commits(self, show: Show) -> None:
+        if notice := keep_commits(self.copy, self.thread.id):
+            show(Warned(notice))
 
     def close(self) -> None:
         self.thread.close()
@@ -90,7 +98,7 @@ def run_in_copy(
         result = attempt.run(lambda thread: thread.send(prompt, images=images, output=output), show)
     finally:
         attempt.thread.close()
-        attempt.save_patch(show)  # if this fails, as on a full disk, the copy stays
+        attempt.save_work(show)  # if this fails, as on a full disk, the copy stays
         attempt.close()
     return _finish(agent, result, show)
 
@@ -129,7 +137,7 @@ def run_attempts(
         else:
             result = _no_winner([results[attempt] for attempt in attempts], cancelled=cancel.cancelled)
             for attempt in attempts:
-                attempt.save_patch(show)
+                attempt.save_work(show)
     return _finish(agent, replace(result, usage=sum((each.usage for each in results.values()), Usage())), show)
 
 
@@ -168,9 +176,10 @@ def _apply(agent: Agent, prompt: str, winner: Attempt, result: TurnFinished, sho
         show(events.ThreadStarted(thread.id))
         thread.rename(winner.thread.title)
         try:
+            winner.keep_commits(show)
             apply_copy(winner.copy, thread, APPLIED.format(id=winner.thread.id, prompt=prompt, answer=result.text))
         except WorktreeError as error:
-            winner.save_patch(show)
+            winner.save_work(show)
             result = replace(result, stop="error", changes=(), error=f"An attempt passed, but was not applied. {error}")
         thread.close()
         for warning in (event for event in unread if isinstance(event, Warned)):

@@ -34,8 +34,8 @@ class Scratch:
 
     def close(self) -> None:
         with self._claim:
-            _delete(self.readable)
-            _delete(self.private)
+            delete_tree(self.readable)
+            delete_tree(self.private)
 
     def __enter__(self) -> Self:
         return self
@@ -50,11 +50,11 @@ def _sweep(parent: Path) -> None:
             fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if named := os.fsdecode(claim.read()):  # an empty claim is about to be locked
                 if Path(named).name == private.name:
-                    _delete(Path(named))
-                _delete(private)
+                    delete_tree(Path(named))
+                delete_tree(private)
 
 
-def _delete(folder: Path) -> None:
+def delete_tree(folder: Path) -> None:
     """Remove `folder`, even if a program such as Go has left folders in it that their owner may not write to."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():

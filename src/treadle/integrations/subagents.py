@@ -132,7 +132,7 @@ It sees only `task`."""
                 report.append(f"The sub-agent stopped early ({result.stop}). {result.error}".strip())
             if copy:
                 succeeded, outcome = _hand_over(copy, parent, child, apply=succeeded)
-                report.append(outcome)
+                report += [outcome, *_notices(copy, parent, child)]
             if child.journal_path:
                 report.append(f'To give it more work, call agent with resume="{child.header.id}".')
         call.cancel.check()
@@ -195,6 +195,15 @@ def _check_model(name: str, parent: ThreadContext) -> None:
     chosen = {model.partition("/")[0] for model in (parent.model.id, *named) if model}
     if name.partition("/")[0] not in (chosen := chosen.union(settings.providers, parent.agent.custom_providers)):
         raise ToolError(f"The user has not chosen `{name}`. Give PROVIDER/MODEL of: {', '.join(sorted(chosen))}.")
+
+
+def _notices(copy: Worktree, parent: ThreadContext, child: ThreadContext) -> list[str]:
+    """Keep a sub-agent's commits, and tell of those and of what stays in its copy."""
+    from treadle.runtime.undo.copies import keep_commits
+
+    for notice in (notices := [*filter(None, (copy.warning(), keep_commits(copy, child.header.id)))]):
+        parent.warn(notice)
+    return notices
 
 
 def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, apply: bool) -> tuple[bool, str]:

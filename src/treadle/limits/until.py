@@ -1,7 +1,10 @@
 """Keeps a turn going until the command in `settings.until` passes."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from treadle.base.tokens import clipped
 from treadle.kernel.errors import TurnStopped
@@ -15,6 +18,9 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.checkpoints import Checkpoints
 
+if TYPE_CHECKING:
+    from treadle.workspace.worktree import Worktree
+
 TIMEOUT = 1800
 MAX_NAMED_FILES = 10
 # Python trusts bytecode whose source has the same size and second, and so could check code that is gone.
@@ -27,6 +33,7 @@ OBJECTION = (
     "The task is not done until `{command}` passes, and it {failure} (round {round} of {rounds}). "
     "Fix the cause. Do not weaken the check or its tests.\n\n{output}"
 )
+REMEDY = "Apply the patch, then install or build again."
 
 GOAL = Slot[tuple[str, int] | None]("goal", tuple[str, int] | None, None)
 """The check of the latest turn and its rounds, for when that goes on after an interruption."""
@@ -41,6 +48,8 @@ class Until(Feature):
         self._sandbox, self._checkpoints = sandbox, checkpoints
         self._inherited: tuple[str, int] | None = None
         self._failures = 0
+        self.copy: Worktree | None = None
+        """The copy that the thread works in, if any."""
 
     @property
     def goal(self) -> tuple[str | None, int]:
@@ -65,6 +74,12 @@ class Until(Feature):
         if not command or step.end.stop == "refusal":
             return None
         failure, output = self._check(turn, command)
+        if not failure and self.copy and (warning := self.copy.warning()):
+            self.thread.warn(warning)
+            self.copy.reset(self.copy.left_behind())
+            if self._check(turn, command)[0]:
+                self._failures = rounds
+                raise TurnStopped(f"{warning} `{command}` passed with them, and fails without. {REMEDY}")
         if not failure:
             self.thread.set(PASSED, command)
             return None
@@ -87,7 +102,7 @@ class Until(Feature):
         turn.engine.show("running_tools")
         thread.emit(ToolStarted(id, "until", {"command": command}, "execute", command))
         try:
-            with self._checkpoints.recording("The check"):
+            with self.copy.checking() if self.copy else self._checkpoints.recording("The check"):
                 done = self._sandbox.open().run(command, turn.cancel, TIMEOUT, env=ENVIRONMENT)
             text = thread.redact(done.text).strip()  # before the cut, which could leave half a secret
             output = clipped(text, text, len(text), thread.output_limit)

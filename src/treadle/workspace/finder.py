@@ -69,6 +69,11 @@ def names_in(path: Path) -> list[str]:
         return []
 
 
+def is_leaf(path: Path) -> bool:
+    """Whether it is a regular file or a link."""
+    return os.path.islink(path) or os.path.isfile(path)
+
+
 def is_regular(path: Path) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
 

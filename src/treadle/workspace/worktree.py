@@ -1,4 +1,4 @@
-"""An isolated copy of a workspace, whose changes come back as one patch.
+"""An isolated copy of a workspace, whose changes come back as one patch, and whose commits as a branch.
 
 The copy of a git repository is a repository of its own that borrows the original's objects, so nothing is registered
 in the user's `.git`. Changes are measured by a second, private repository, the baseline. Work in the copy can neither
@@ -6,28 +6,28 @@ confuse that one by committing nor make it run a program, and a plain folder nee
 """
 
 import os
-import re
 import shutil
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from treadle.base.config.folders import Folders, private_folder, workspace_of
 from treadle.base.git import run_git
-from treadle.base.scratch import Scratch
+from treadle.base.scratch import Scratch, delete_tree
 from treadle.base.secrets import is_dotenv
-from treadle.checkpoints.versions import shown
+from treadle.checkpoints.values import listed
+from treadle.checkpoints.versions import folders_above, shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
-from treadle.workspace.finder import is_regular, names_in, walk, walk_all
-
-FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle")
-MAX_COPIED_BYTES = 16 << 20
-# The files in which a virtual environment spells out its own place, or the project's.
-LOCATED = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/*.egg-link", "lib/*/site-packages/*editable*.py")
+from treadle.workspace import ignored
+from treadle.workspace.finder import is_leaf, is_regular, walk
 
 MAX_FILES = 500_000
 MAX_BYTES = 10 << 30
@@ -37,60 +37,22 @@ APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 _APPLYING = threading.Lock()
 
 
-def is_environment(folder: Path) -> bool:
-    return os.path.isfile(folder / "pyvenv.cfg")
-
-
-def bring(source: Path, root: Path, copied: Collection[str], cancel: CancelToken, *, sandboxed: bool) -> set[str]:
-    """Add to `root` the packages and loose files that lie beside those `copied`. Returns the files that it added."""
-    parents = {Path(name).parent for name in copied}
-    folders = {Path(), *parents}.union(*(parent.parents for parent in parents))
-    brought = set()
-    for entry in (source / folder / name for folder in folders for name in names_in(source / folder) if name != ".git"):
-        for file in _wanted(entry):
-            cancel.check()
-            if (name := str(file.relative_to(source))) not in copied:
-                # Behind a link, the sandbox hides a secret from every copy at once.
-                link = sandboxed and file == entry and is_dotenv(file.name)
-                _copy(file, root / name, source, root, link=link)
-                brought.add(name)
-        if is_environment(twin := root / entry.relative_to(source)) and not entry.is_symlink():
-            for file in (file for pattern in LOCATED for file in twin.glob(pattern)):
-                if str(file.relative_to(root)) in brought:
-                    _repoint(file, source, root)
-    return brought
-
-
-def _wanted(entry: Path) -> Iterator[Path]:
-    """The files to bring for an entry. Other folders hold data, or a build that is tied to the original's path."""
-    if entry.is_symlink() or (entry.is_file() and entry.stat().st_size <= MAX_COPIED_BYTES):
-        yield entry
-    elif entry.name in FOLDERS or entry.suffix == ".egg-info" or is_environment(entry):
-        yield from (path for path in walk_all(entry) if os.path.islink(path) or os.path.isfile(path))
-
-
-def _copy(file: Path, twin: Path, source: Path, root: Path, *, link: bool) -> None:
-    twin.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(PermissionError, FileNotFoundError, FileExistsError):
-        if file.is_symlink():
-            target = Path(os.path.normpath(file.parent / file.readlink()))
-            twin.symlink_to(root / target.relative_to(source) if target.is_relative_to(source) else target)
-        elif link or file.stat().st_size > MAX_COPIED_BYTES:  # installers replace a large file, and never write into it
-            twin.symlink_to(file)
-        else:
-            shutil.copy2(file, twin)
-
-
-def _repoint(file: Path, source: Path, root: Path) -> None:
-    if is_regular(file) and b"\0" not in (text := file.read_bytes()):
-        place = re.escape(os.fsencode(source)) + rb"(?![\w.-])"
-        if (moved := re.sub(place, lambda _: os.fsencode(root), text)) != text:
-            file.chmod(file.stat().st_mode | 0o200)
-            file.write_bytes(moved)
-
-
 class WorktreeError(TreadleError):
     """A copy could not be made, or its changes no longer fit the workspace."""
+
+
+class Origin(Struct):
+    """What a copy began with. With its two folders, this is all that it takes to measure its changes."""
+
+    time_ns: int
+    copied: set[str] = set()
+    tree: str = ""
+    """The baseline's record of the files `copied`."""
+    commit: str | None = None
+    """None outside a repository, and empty in one without a commit."""
+    sandboxed: bool = True
+    extras: ignored.Stamps = {}
+    """The other files that are not the agent's work: dependencies, and what checks made."""
 
 
 class Worktree(Scratch):
@@ -104,14 +66,40 @@ class Worktree(Scratch):
         """The place in the copy that matches the given `cwd`."""
         self._baseline = self.private / "baseline"
         self._cancel = cancel or CancelToken()
-        self._dependencies: set[str] = set()
+        self._origin = Origin(time.time_ns())
         with self.filling():
             self._fill()
 
     def add_dependencies(self, *, sandboxed: bool) -> None:
-        """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`. None of it comes back."""
+        """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`."""
+        self._origin.sandboxed = sandboxed
         with self.filling():
-            self._dependencies = bring(self.source, self.root, self._copied, self._cancel, sandboxed=sandboxed)
+            self._bring(ignored.entries_beside(self.source, self._origin.copied))
+
+    @contextmanager
+    def checking(self) -> Iterator[None]:
+        """A block in which a check runs. The files that it makes are not the agent's work."""
+        before, extras = self._extras(), self._origin.extras
+        try:
+            yield
+        finally:
+            untouched = {name for name, stamp in before.items() if extras.get(name) == stamp}
+            made = {name: stamp for name, stamp in self._extras().items() if name in untouched or name not in before}
+            self._origin.extras = {name: stamp for name, stamp in extras.items() if name not in untouched} | made
+
+    def left_behind(self) -> list[str]:
+        """The ignored files and folders in which the agent's changes cannot come back, such as `node_modules`."""
+        return self._sort()[2]
+
+    def warning(self) -> str:
+        left = listed([*map(shown, self.left_behind())])
+        return left and f"The agent's changes to {left} cannot be brought back from the copy."
+
+    def reset(self, entries: Collection[str]) -> None:
+        """Make these ignored files and folders as they were when the copy was made."""
+        for path in map(self.root.joinpath, entries):
+            delete_tree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+        self._bring([self.source / entry for entry in entries])
 
     def changes(self) -> tuple[Change, ...]:
         """The files that differ from when the copy was made."""
@@ -136,6 +124,29 @@ class Worktree(Scratch):
                 raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
         return tuple(changed.values())
 
+    def commits(self) -> list[str]:
+        """The messages of the commits that were made in the copy, oldest first."""
+        if self._origin.commit is None:
+            return []
+        log = self._in_clone("log", "--no-show-signature", "--reverse", "--format=%B", "-z", *self._new_commits, "--")
+        return [message.strip() for message in log.decode(errors="replace").split("\0")[:-1]]
+
+    def bundle(self) -> bytes:
+        """Those commits, in the form that `git fetch` takes."""
+        return self._in_clone("bundle", "create", "--quiet", "-", *self._new_commits)
+
+    def branch(self, name: str) -> list[str]:
+        """Put the copy's commits on new branches in the original: `name` for its HEAD's. Returns the branches."""
+        if not self.commits():
+            return []
+        (file := self.private / "commits.bundle").write_bytes(self.bundle())
+        tips = os.fsdecode(self._git(self.source, "bundle", "unbundle", str(file))).split()
+        refs = sorted(zip(tips[1::2], tips[::2], strict=True), reverse=True)
+        branches = {id: name if ref == "HEAD" else f"{name}-{ref.removeprefix('refs/heads/')}" for ref, id in refs}
+        for id, branch in branches.items():
+            self._git(self.source, "branch", "--force", branch, id)
+        return sorted(branches.values())
+
     @contextmanager
     def filling(self) -> Iterator[None]:
         """A block that prepares the copy, which is deleted if that fails."""
@@ -152,38 +163,81 @@ class Worktree(Scratch):
         (private_folder(self._baseline / "info") / "attributes").write_text(BYTE_FOR_BYTE)
         tracked = self._clone() if (self.source / ".git").exists() else []
         self.cwd.mkdir(parents=True, exist_ok=True)
-        self._copied = _files(self.source, tracked)
-        for secret in {name for name in self._copied if is_dotenv(os.path.basename(name))}.difference(tracked):
-            del self._copied[secret]  # even where nobody has told git to ignore it
-        if sum(self._copied.values()) > MAX_BYTES:
+        sizes = _files(self.source, tracked)
+        secrets = {name for name in sizes if is_dotenv(os.path.basename(name))}.difference(tracked)
+        copied = self._origin.copied = sizes.keys() - secrets  # even where nobody has told git to ignore them
+        if sum(sizes.values()) > MAX_BYTES:
             raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
-        for name in self._copied:
+        for name in copied:
             self._cancel.check()
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
-        self._record()
-        self._start = self._in_baseline("write-tree").decode().strip()
+        self._origin.tree = self._add(_files(self.root, copied), self.root)
 
     def _clone(self) -> list[str]:
-        """Give the copy the original's history and branch. Returns the files that git tracks."""
+        """Give the copy the original's history, branch and author. Returns the files that git tracks."""
         self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
         self._git(self.root, "config", "--remove-section", "remote.origin")
         self._git(self.root, "reset", "--quiet", "--no-refresh")
+        self._origin.commit = self._in_clone("rev-list", "--ignore-missing", "-1", "HEAD", "--").decode().strip()
+        for key in ("user.name", "user.email"):  # the original may have its own
+            if value := os.fsdecode(self._git(self.source, "config", "--default=", key)).strip():
+                self._in_clone("config", key, value)
         with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
             shutil.copy(self.root / ".git/objects/info/alternates", self._baseline / "objects/info")
         return _names(self._git(self.source, "ls-files", "-z"))
 
-    def _record(self) -> None:
-        present = _files(self.root, self._copied).keys() - self._dependencies
-        gone = [name for name in _names(self._in_baseline("ls-files", "-z")) if name not in present]
-        for flag, names in (("--force-remove", gone), ("--add", list(present))):
-            if names:
-                self._in_baseline("update-index", flag, "-z", "--stdin", input=b"\0".join(map(os.fsencode, names)))
+    @property
+    def _new_commits(self) -> list[str]:
+        return ["--ignore-missing", "HEAD", "--branches", "--not", "--remotes", *filter(None, [self._origin.commit])]
+
+    def _bring(self, entries: Collection[Path]) -> None:
+        origin, tops = self._origin, {str(entry.relative_to(self.source)) for entry in entries}
+        for entry in entries:
+            for _ in ignored.bring(entry, self.source, self.root, origin.copied, sandboxed=origin.sandboxed):
+                self._cancel.check()
+
+        def is_brought(name: str) -> bool:
+            return not tops.isdisjoint((name, *folders_above(name)))
+
+        origin.extras = {name: stamp for name, stamp in origin.extras.items() if not is_brought(name)}
+        origin.extras |= {name: stamp for name, stamp in self._extras().items() if is_brought(name)}
+
+    def _extras(self) -> ignored.Stamps:
+        own = self._origin.copied.union(() if self._origin.commit is None else [".git"])
+        return {name: stamp for name, stamp in ignored.stamps_below(self.root).items() if name not in own}
+
+    def _sort(self) -> tuple[set[str], set[str], list[str]]:
+        """The project's files, the ignored ones whose changes come back with them, and the entries that stay."""
+        origin, extras, files = self._origin, self._extras(), _files(self.root, self._origin.copied).keys()
+        changed = {name for name, _ in extras.items() ^ origin.extras.items()}
+        new = {name for name in changed & files if not (name in origin.extras and os.path.lexists(self.source / name))}
+        project = (files & origin.copied) | new
+        folders, by_entry = {folder for name in project for folder in folders_above(name)}, defaultdict(set)
+        for name in changed - new:
+            by_entry[min({name, *folders_above(name)} - folders, key=len, default=name)].add(name)
+        places = self.source, self.root, origin.time_ns
+        left = [entry for entry, names in by_entry.items() if not ignored.can_return(entry, names, *places)]
+        return project, set().union(*(by_entry[entry] for entry in by_entry.keys() - left)), sorted(left)
 
     def _difference(self, *form: str) -> bytes:
-        self._record()
-        return self._in_baseline("diff-index", "--cached", *form, self._start)
+        project, returning, _ = self._sort()
+        self._in_baseline("read-tree", "--reset", self._origin.tree)
+        start = self._add([name for name in returning if is_leaf(self.source / name)], self.source)
+        present = project.union(name for name in returning if is_leaf(self.root / name))
+        gone = set(_names(self._in_baseline("ls-files", "-z"))) - present
+        self._in_baseline("update-index", "--force-remove", "-z", "--stdin", input=b"\0".join(map(os.fsencode, gone)))
+        return self._in_baseline("diff-tree", "-r", *form, start, self._add(present, self.root))
+
+    def _add(self, names: Collection[str], tree: Path) -> str:
+        """Add files of the copy or the original to the baseline's index, and return the tree that it then holds."""
+        listing = b"\0".join(map(os.fsencode, names))
+        self._in_baseline("update-index", "--add", "--replace", "-z", "--stdin", tree=tree, input=listing)
+        return self._in_baseline("write-tree").decode().strip()
+
+    def _in_clone(self, *words: str) -> bytes:
+        return self._git(self.root, "--git-dir=.git", *words)
 
     def _in_baseline(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
         return self._git(tree or self.root, f"--git-dir={self._baseline}", "--work-tree=.", *words, input=input)
@@ -203,12 +257,12 @@ def _files(root: Path, also: Collection[str]) -> dict[str, int]:
     rules = {"read_ignore_files": False, "read_parents_ignores": False, "require_git": False}
     sizes = {}
     for path in walk(root, lambda path: path != root and _is_foreign(path), **rules):
-        if path.is_symlink() or path.is_file():
+        if is_leaf(path):
             sizes[str(path.relative_to(root))] = path.lstat().st_size
         if len(sizes) > MAX_FILES:
             raise WorktreeError(f"{root} holds over {MAX_FILES:,} files that git does not ignore: too many to copy.")
     for name in set(also) - sizes.keys():
-        if ((path := root / name).is_symlink() or path.is_file()) and path.parent.resolve() == path.parent:
+        if is_leaf(path := root / name) and path.parent.resolve() == path.parent:
             sizes[name] = path.lstat().st_size
     return sizes
 
@@ -216,7 +270,7 @@ def _files(root: Path, also: Collection[str]) -> dict[str, int]:
 def _is_foreign(path: Path) -> bool:
     """Whether it is no part of the work, even if git does not ignore it. Only root reads a container's data."""
     closed = not os.access(path, os.R_OK | os.X_OK) and os.path.isdir(path) and not path.is_symlink()
-    return closed or path.name in (".git", "node_modules") or is_environment(path)
+    return closed or path.name in (".git", "node_modules") or ignored.is_environment(path)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.api.agent import Agent
 from treadle.automation.attempts import Attempt
@@ -37,6 +38,8 @@ class TaskOutcome(Struct, frozen=True):
     changed_tests: tuple[str, ...] = ()
     denied: tuple[Denial, ...] = ()
     warnings: tuple[str, ...] = ()
+    commits: tuple[str, ...] = ()
+    """Their messages."""
     version: int = 1
 
     @property
@@ -96,13 +99,13 @@ class Executor:
             journal = agent.threads.new_path(attempt.thread.id)
             files = {f"agents/{path.name}": path.read_bytes() for path in journal.parent.glob("agents/*.jsonl")}
             files |= {"changes.patch": attempt.copy.patch(), "journal.jsonl": journal.read_bytes()}
+            if commits := tuple(attempt.copy.commits()):
+                files["commits.bundle"] = attempt.copy.bundle()
             status = _status(event, attempt, ledger)
         tests = tuple(changed_tests(event.changes, agent.settings.until))
         seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
-        outcome = TaskOutcome(
-            spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests, event.denied, said
-        )
-        yield TaskResult(outcome, files)
+        outcome = TaskOutcome(spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests)
+        yield TaskResult(replace(outcome, denied=event.denied, warnings=said, commits=commits), files)
 
 
 def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:

@@ -29,3 +29,9 @@ def apply_copy(copy: Worktree, thread: HasFeatures, label: str) -> tuple[Change,
                 raise WorktreeError(f"It changed {shown(name)}, which the rule `{rule.text}` denies.")
     with thread.feature(Checkpoints).recording(label):
         return copy.apply()
+
+
+def keep_commits(copy: Worktree, thread_id: str) -> str:
+    """Put the commits that a thread made in its copy on a branch of the original. Returns what to tell the user."""
+    branches = ", ".join(map(shown, copy.branch(f"treadle/{thread_id}")))
+    return branches and f"The commits made in the copy are kept on the branch {branches}. Yours has not moved."
