@@ -165,21 +165,27 @@ def test_a_forked_thread_can_undo_the_turns_that_it_inherited(project, session):
 
 
 @pytest.mark.parametrize("log_stays", [False, True], ids=["closed", "with its log left behind"])
-def test_the_cap_holds_for_all_workspaces_together(project, model, tmp_path, log_stays):
+def test_the_cap_holds_for_all_workspaces_together_and_each_keeps_its_latest_turn(project, model, tmp_path, log_stays):
     old = Project(tmp_path / "old", model)
+    old.write("wip", "uncommitted")
+    old.write("node_modules/patched", "original")
     for place in (old, project):
         session = Session(place, checkpoint_store_mb=3)
         session.turn("head -c 1300000 /dev/urandom > a")
+        session.turn("rm -f wip", call("write", path="node_modules/patched", content="changed"))
         left = {file: file.read_bytes() for file in folder_of(session.agent.folders, place.root).glob("store.sqlite*")}
         session.close()
-        if log_stays:  # as after a kill
+        if log_stays and place is old:  # as after a kill
             for path, data in left.items():
                 path.write_bytes(data)
 
     assert store_size(project) < 2_000_000
+    evicted = Session(old, resume=True)
+    assert evicted.undo().complete
+    assert (old.read("wip"), old.read("node_modules/patched")) == ("uncommitted", "original")
     with pytest.raises(TreadleError, match="pruned, removed"):
-        Session(old, resume=True).undo()
-    assert Session(project, resume=True).undo().complete
+        evicted.undo()
+    assert Session(project, resume=True).undo(1).complete
     old.close()
 
 

@@ -213,12 +213,12 @@ class GitIndex:
         }
 
     def _may_convert(self, config: bytes, data: bytes) -> bool:
-        if re.search(rb"core\.autocrlf|core\.attributesfile|filter\.lfs\.", config) or b".gitattributes" in data:
+        if b"core.autocrlf" in config or b"core.attributesfile" in config or b".gitattributes" in data:
             return True
         personal = Path(users_git_folder(), "attributes")
-        folder = self._git.folder
-        signs = (self._git.workspace / ".gitattributes", folder / "info/attributes", folder / "commondir", personal)
-        return not self._shows_paths or any(map(os.path.exists, (*signs, Path("/etc/gitattributes"))))
+        own = (self._git.folder / name for name in ("info/attributes", "commondir", "lfs"))
+        signs = (self._git.workspace / ".gitattributes", *own, personal, Path("/etc/gitattributes"))
+        return not self._shows_paths or any(map(os.path.exists, signs))
 
 
 def git_id(content: bytes) -> bytes:

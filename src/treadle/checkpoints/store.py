@@ -1,12 +1,11 @@
 """One workspace's checkpoint store: its parts, what it could not bring back, and what it drops to fit its cap."""
 
-import fcntl
 import glob
 import os
-import shutil
+import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +27,7 @@ from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
 from treadle.checkpoints.git import Git, GitIndex, SpareObjects
 from treadle.checkpoints.reflog import GitLog
 from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, NOT_COPIED, UNSAVED, Version, pieces, shown
+from treadle.kernel.errors import TreadleError
 
 _REMOVE = ("rm", "unlink", "trash")
 _OVERWRITE = ("shred", "truncate", "tee")
@@ -193,20 +193,20 @@ def prune_if_grown(store: CheckpointStore) -> None:
 
 
 def prune(store: CheckpointStore) -> None:
-    """Drop what is oldest in all stores, down to three quarters of the cap. The latest turn is never dropped."""
+    """Drop what is oldest in all stores, down to three quarters of the cap. Each keeps its latest turn."""
     database, limit = store.database, store.cap * 3 // 4
     others = sorted(_other_stores(database.folder)) if database.folder else []
     elsewhere = sum(size for _, size, _ in others)
     if database.size + elsewhere > limit:
-        collect(store)
+        collect(database)
     while database.size + elsewhere > limit:
         oldest = database.value("SELECT at FROM edits ORDER BY id")
         another_is_older = others and oldest and others[0][0] < oldest
         if not another_is_older and _drop_oldest(database):
-            collect(store)
+            collect(database)
         elif others:
             _, size, folder = others.pop(0)
-            elsewhere -= size if _evict(folder) else 0
+            elsewhere -= _evict(folder) if size > store.cap // 1000 else 0
         else:
             break
     database.set_note("size when pruned", database.size)
@@ -243,15 +243,15 @@ def _drop_oldest(database: Database) -> bool:
     return True
 
 
-def collect(store: CheckpointStore) -> None:
+def collect(database: Database) -> None:
     """Remove every blob that nothing refers to."""
-    run = store.database.run
+    run, parts = database.run, Contents(database, 0, lambda: None).parts
     columns = [f"SELECT substr({side}, 5) FROM {table}" for table in ("edits", "moves") for side in ("old", "new")]
     rows = run(" UNION ALL ".join(("SELECT contents FROM folders", "SELECT content FROM remarks", *columns)))
     live = {content for (data,) in rows for content in pieces(data or b"", ID_SIZE) if content[:1] in (COPY, CHUNKED)}
-    live.update(*(store.contents.parts(content) for content in tuple(live) if content.startswith(CHUNKED)))
+    live.update(*(parts(content) for content in tuple(live) if content.startswith(CHUNKED)))
     dead = [row for row in run("SELECT id FROM blobs") if row[0] not in live]
-    store.database.run_many("DELETE FROM blobs WHERE id = ?", dead)
+    database.run_many("DELETE FROM blobs WHERE id = ?", dead)
 
 
 def _other_stores(own: Path) -> Iterator[tuple[float, int, Path]]:
@@ -263,13 +263,23 @@ def _other_stores(own: Path) -> Iterator[tuple[float, int, Path]]:
                 yield max(file.st_mtime for file in files), sum(file.st_size for file in files), folder
 
 
-def _evict(folder: Path) -> bool:
-    """Empty another workspace's store, unless it is in use. Its lock stays, as someone may be waiting for it."""
-    with suppress(OSError), (folder / "lock").open("rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not any(map(is_held, (folder / "owners").iterdir())):
-            for path in sorted(set(folder.iterdir()) - {folder / "lock"}, reverse=True):
-                remove = shutil.rmtree if path.is_dir() else os.unlink
-                remove(path)
-            return True
-    return False
+def _evict(folder: Path) -> int:
+    """Drop all but the latest turn from another workspace's store, unless it is in use. Returns the bytes freed."""
+    with suppress(OSError, sqlite3.Error, TreadleError):
+        if any(map(is_held, (folder / "owners").iterdir())):  # its owner may be waiting for this store's lock
+            return 0
+        with closing(Database(folder)) as database, database.transaction():
+            if sum(map(is_held, (folder / "owners").iterdir())) > 1:
+                return 0
+            size = database.size
+            while _drop_oldest(database):
+                pass
+            if not database.value("SELECT 1 FROM acts WHERE owner IS NOT NULL"):  # a killed call needs the baseline
+                database.run("DELETE FROM folders")
+                # What changes until the next baseline is not recorded. The gap takes an edit's number.
+                gap = database.run("INSERT INTO edits DEFAULT VALUES").lastrowid
+                database.set_note("pruned through", gap)
+                database.run("DELETE FROM edits WHERE act IS NULL")
+            collect(database)
+            return size - database.size
+    return 0

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.checkpoints.values import ORIGIN, Caveat, CheckpointOrigin, Point, Undo, UndoOptions, Where
+from treadle.journal import moves
 from treadle.journal.threads import Threads
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import TurnFinished
@@ -149,14 +150,23 @@ class Checkpoints(TurnHooks):
         return type(kind.__name__, (kind,), hooks)
 
     def warm_up(self) -> None:
+        self._refresh()
+        self._remember_place()
+
+    def _remember_place(self) -> None:
+        if self._thread.journal_path:
+            moves.remember(self._thread.folders, self._thread.project.workspace)
+
+    def _refresh(self) -> None:
         if self._thread.settings.checkpoints and not (self._thread.parent or self._thread.read_only):
             self._open().worker.submit(lambda recorder: recorder.refresh())
 
     def before_turn(self, turn: Turn) -> None:
         if self._opened and turn.kind == "chat":
-            self.warm_up()
+            self._refresh()
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
+        self._remember_place()  # the warm-up may not have come so far
         return replace(result, changes=self._opened.changes(turn)) if self._opened else result
 
     def close(self) -> None:
@@ -197,6 +207,7 @@ class Checkpoints(TurnHooks):
 
 def saved_threads(folders: Folders, cwd: Path) -> Threads:
     """The saved threads as seen from `cwd`. Deleting one removes its checkpoints too."""
+    moves.follow(folders, workspace_of(cwd))
     return Threads(folders, cwd, _forget)
 
 

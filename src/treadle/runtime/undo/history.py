@@ -231,7 +231,7 @@ def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folder
             store = recorder.store
             store.database.run("PRAGMA secure_delete = ON")
             store.changelog.forget(thread, turns)
-            collect(store)
+            collect(store.database)
             release_large_files(store)
             store.database.commit(durable=True)  # empties SQLite's log, which holds the old pages too
 

@@ -57,6 +57,9 @@ class Rewinder:
         if options.files:
             self._history.check_held(mark.point.turn, windows)
         edits = self._changelog.edits(windows)
+        if options.files:  # an eviction forgets which paths in folders that are left out were followed
+            paths = {edit.path for edit in edits if edit.after}
+            self._recorder.scan(paths - self._store.snapshot.lookup(paths).keys())
         with_files = windows if options.files else []
         checkouts = Checkouts(self._store, with_files, edits if options.files else ())
         own = checkouts.own_edits()
