@@ -7,7 +7,6 @@ import threading
 import pytest
 
 from treadle import Compaction, ConfigError, TreadleError
-from treadle.checkpoints import recorder
 from treadle.errors import ThreadBusy
 from treadle.testing import call, shell
 
@@ -216,7 +215,7 @@ def test_exec_sums_up_its_changes_and_undo_reverts_them(project, server):
 
 
 def test_the_command_asks_about_uncertain_changes_where_it_can(project, session, monkeypatch):
-    monkeypatch.setattr(recorder, "LONG_NS", -(10**10))
+    monkeypatch.setattr("treadle.checkpoints.blame._doubt", lambda *_, **__: "who knows")
     session.turn("touch a b c")
     session.close()
 

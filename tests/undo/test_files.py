@@ -9,7 +9,6 @@ from contextlib import closing
 import pytest
 
 from treadle import tool
-from treadle.checkpoints import recorder
 from treadle.events import Change
 from treadle.testing import call
 
@@ -155,8 +154,8 @@ def test_paths_can_be_left_out_and_a_preview_changes_nothing(project, session):
 
 def test_ignored_files_are_covered_and_rebuildable_folders_are_not(project, either):
     project.write(".gitignore", ".env\n/dist/\ndata/\n")
-    precious = (".env", "data/results.csv", "build/by-hand.sh", "mixed/pyvenv.cfg", "mixed/main.py")
-    for name in (*precious, "dist/app.js", "node_modules/x/index.js", "env/pyvenv.cfg"):
+    precious = (".env", "data/results.csv", "build/by-hand.sh", "mixed/pyvenv.cfg", "mixed/main.py", "dist/a")
+    for name in (*precious, "node_modules/x/index.js", "env/pyvenv.cfg"):
         project.write(name, name)
     either.turn("rm -r .env data build mixed dist node_modules; mkdir __pycache__; touch __pycache__/a env/bin")
 
@@ -301,15 +300,6 @@ def test_an_open_database_is_reverted_only_on_request(project, session):
         assert {"app.db", "app.db-wal"} <= set(paths(result.uncertain))
         assert result.changes == ()
         assert database.execute("SELECT x FROM t").fetchall() == [(1,)]
-
-
-def test_a_late_change_that_a_long_command_does_not_name_is_uncertain(project, session, monkeypatch):
-    monkeypatch.setattr(recorder, "LONG_NS", -(10**10))
-    session.turn("touch a b")
-
-    assert paths(session.undo().uncertain) == ["a", "b"]
-    session.undo(conversation=False, uncertain=["a"])
-    assert set(project.files()) == {"b"}
 
 
 def test_changes_made_while_two_threads_work_are_uncertain_for_both(project, session):

@@ -1,9 +1,7 @@
 """Undo in a repository: it reads git's files, trusts them only as far as it can, and never writes them."""
 
-import errno
 import os
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 
@@ -19,7 +17,7 @@ def test_committed_files_are_not_copied_until_they_change(project, index_version
     commit_many(project, index_version)
     before = tree(project.root, git=True)
     session = Session(project)
-    assert paths(session.turn("touch bulk/0/1.txt; echo new > bulk/0/0.txt").changes) == ["bulk/0/0.txt"]
+    assert paths(session.turn(shell("touch bulk/0/1.txt; echo new > bulk/0/0.txt")).changes) == ["bulk/0/0.txt"]
     assert store_size(project) < 1_000_000
 
     session.turn("rm -r bulk large")
@@ -179,35 +177,20 @@ def test_only_the_model_commits_and_then_the_repositorys_hooks_run(project, mode
     assert project.git("log", "--format=%s") == "By the model\nstart\n"
 
 
-@pytest.mark.parametrize("objects", ["loose", "packed", "on another disk"])
-def test_committed_files_come_back_after_a_script_deleted_them_with_the_repository(project, objects, monkeypatch):
+@pytest.mark.parametrize("objects", ["loose", "packed"])
+def test_committed_files_come_back_after_a_script_deleted_them_with_the_repository(project, objects):
     commit_many(project)
     if objects == "packed":
         project.git("repack", "-adq")
-    elif objects == "on another disk":
-        monkeypatch.setattr(os, "link", Mock(side_effect=OSError(errno.EXDEV, "Invalid cross-device link")))
     project.write("clean.sh", "rm -rf .git bulk")
     before = tree(project.root)
     session = Session(project, sandbox="off")
+    session.turn(shell("true"))
+    assert {file.stat().st_nlink for file in project.root.rglob("*") if file.is_file()} == {1}
     session.turn(shell("sh clean.sh"))
 
     assert paths(session.undo().lost) == [".git"]
     assert tree(project.root) == before
-
-
-def test_a_pack_that_git_has_replaced_is_let_go(project):
-    commit_many(project)
-    project.git("repack", "-adq")
-    session = Session(project)
-    session.turn("touch new")
-    assert [*project.home.rglob("*.pack")]
-    commit(project)
-    project.git("repack", "-adq")
-
-    session.turn()
-    session.points()
-
-    assert not [*project.home.rglob("*.pack")]
 
 
 def nest(project):

@@ -43,7 +43,7 @@ def test_every_form_of_index_gives_back_the_exact_tree(project, form):
         project.git(*command.split())
     project.write("bulk/1/50.txt", "file 05\n")
     before, session = tree(project.root), Session(project)
-    session.turn("touch new")
+    session.turn(shell("touch new"))
     assert form == "split" or store_size(project) < 1_000_000
 
     session.turn("rm -r *")
@@ -68,7 +68,7 @@ def test_a_file_as_young_as_the_index_is_not_taken_on_trust(project):
     commit(project)
     os.utime(project.root / ".git/index", ns=(file.stat().st_ctime_ns,) * 2)
 
-    Session(project).turn("touch new")
+    Session(project).turn(shell("touch new"))
 
     assert store_size(project) > 2_000_000
 
@@ -141,9 +141,10 @@ def test_a_partial_clone_fetches_nothing_for_undo(project):
     project.git("config", "remote.origin.uploadpack", f"echo > {project.root.parent}/ran; false")
     (project.root / ".git/objects" / blob[:2] / blob[2:]).unlink()
     session = Session(project)
-    session.turn("rm bulk/0/1.txt")
+    session.turn(shell("true"))
+    (project.root / "bulk/0/1.txt").unlink()
 
-    assert paths(session.undo().lost) == ["bulk/0/1.txt"]
+    assert paths(session.restore_start(project.root.parent / "start")) == ["bulk/0/1.txt"]
     assert not (project.root.parent / "ran").exists()
 
 

@@ -16,23 +16,22 @@ from treadle.checkpoints.store import folder_of
 from treadle.testing import call, shell
 
 from support.project import Project
-from support.undo import Session, fill, paths, sparse, store_size, tree
+from support.undo import Session, paths, sparse, store_size, tree
 
 HUGE = 5_000_000_000
 slow = pytest.mark.skipif(not os.environ.get("TREADLE_SLOW_TESTS"), reason="slow: set TREADLE_SLOW_TESTS=1")
 
 
-def test_a_huge_file_is_named_is_not_copied_and_survives_deletion(project, session):
-    fill(project, 70)
-    huge = sparse(project, "huge", HUGE)
-    session.turn("mv huge moved", "rm moved")
+def test_a_large_file_is_copied_before_a_call_that_no_observer_sees_and_a_huge_one_is_named(project):
+    large, huge = project.write("large", os.urandom(300_000)), sparse(project, "huge", HUGE)
+    old, session = large.read_bytes(), Session(project, checkpoint_file_mb=0.1)
+    session.turn("mv large moved", "echo >> moved", "rm moved")
 
-    assert any("huge" in warning for warning in session.warnings)
-    assert store_size(project) < 2_000_000
+    assert ["huge" in warning and "large" not in warning for warning in session.warnings] == [True]
+    assert store_size(project) < 2_000_000 and huge.stat().st_nlink == 1
     session.undo("1.2")
     assert session.undo().complete
-    with huge.open("rb") as stream:
-        assert (stream.read(5), huge.stat().st_size, (project.root / "moved").exists()) == (b"start", HUGE, False)
+    assert large.read_bytes() == old and not (project.root / "moved").exists()
 
 
 @pytest.mark.parametrize("count", [2_000, pytest.param(50_000, marks=slow)])
@@ -53,7 +52,7 @@ def test_a_huge_file_among_many_small_ones_neither_delays_the_turn_nor_fills_the
     result = session.undo()
     session.close()
 
-    assert re.search(r"no copy of huge, .* and [\d,]+ more", session.warnings[0])
+    assert re.search(r"no copy of .* and [\d,]+ more", session.warnings[0])
     assert (paths(result.changes), paths(result.lost)) == (["0/0"], ["made"])
     assert huge.stat().st_size == (project.root / "made").stat().st_size == HUGE
     assert sum(len(files) for _, _, files in os.walk(project.root)) == count + 2
@@ -77,8 +76,10 @@ def test_undo_lists_a_huge_file_that_it_cannot_restore_and_never_deletes_one(pro
         ("cd data && truncate -s 0 hu*", "data/huge"),
         ("cp small data/huge", "data/huge"),
         ("rm -rf vendor", "vendor/lib/.git"),
-        ("rm -rf data node_modules env small", None),
-        ("echo >> data/huge", None),
+        ("rm -rf data", "data/huge"),
+        ("sed -i s/a/b/ data/huge", "data/huge"),
+        ("rm -rf node_modules env small", None),
+        ("head -c 1 data/huge > small", None),
     ],
 )
 def test_a_command_that_would_plainly_destroy_something_for_good_asks_first(project, command, doomed):
@@ -95,7 +96,9 @@ def test_a_command_that_would_plainly_destroy_something_for_good_asks_first(proj
     assert not doomed or (huge.stat().st_size == HUGE and (project.root / "vendor").exists())
 
 
-def test_a_change_made_while_only_a_background_job_runs_is_uncertain(project, session):
+def test_a_change_made_while_only_an_unconfined_job_runs_is_uncertain(project):
+    session = Session(project, sandbox="off")
+
     def meanwhile(_):
         project.write("whose", "x")
         return call("write", path="certain", content="x")
@@ -150,7 +153,7 @@ def test_a_workspace_larger_than_the_store_leaves_room_for_history(project, monk
     session.turn("echo new > main.py; rm data/19")
 
     assert paths(session.undo().lost) == ["data/19"]
-    assert project.read("main.py") == "old" and any("data/05" in warning for warning in session.warnings)
+    assert project.read("main.py") == "old" and any("data/0" in warning for warning in session.warnings)
     session.close()
     assert store_size(project) < 3_000_000
 

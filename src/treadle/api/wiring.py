@@ -56,9 +56,9 @@ def wire(
     # The fixed stages. Their order is written in `Pipeline`.
     redaction = Redaction(thread)
     permissions = Permissions(thread, parents(Permissions))
-    sandbox = ThreadSandbox(thread, permissions.denies_host, parents(ThreadSandbox))
-    authorizer = CallAuthorizer(thread, permissions, sandbox, parents(CallAuthorizer))
     checkpoints = Checkpoints(thread, permissions, parents(Checkpoints))
+    sandbox = ThreadSandbox(thread, permissions.denies_host, checkpoints.observe, parents(ThreadSandbox))
+    authorizer = CallAuthorizer(thread, permissions, sandbox, parents(CallAuthorizer))
     truncation = Truncation(thread, sandbox)
     budget = Budget(thread, parents(Budget))
 

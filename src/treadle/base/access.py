@@ -51,12 +51,26 @@ class Blocked(Struct, frozen=True):
     """The user has already said no to this, so no way around it is to be offered."""
 
 
+class Claims(Struct):
+    """The paths that the sandbox was seen to change, relative to the workspace."""
+
+    paths: set[str] = set()
+    new: set[str] = set()
+    """Those that did not exist just before."""
+    mixed: set[str] = set()
+    """Those that something outside the sandbox may have changed too."""
+    complete: bool = True
+    """False if it may have changed other paths as well."""
+
+
 class CallResources:
     """What one call has used of the sandbox, each with the check that is due when the call ends."""
 
     def __init__(self) -> None:
         self.processes: set[Any] = set()
         """Those that are still open, such as a job that has outlived the call."""
+        self.confined = False
+        """Whether it has acted through the sandbox at all."""
         self.checks: dict[object, Callable[[], Iterable[str] | None]] = {}
 
     def release(self) -> str:

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import product, starmap
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,28 +15,28 @@ from treadle.base.config.folders import Folders
 from treadle.checkpoints.database import Database
 from treadle.checkpoints.values import Point
 from treadle.checkpoints.versions import (
+    FOLDER,
     FORGOTTEN,
     ID_SIZE,
-    IN_GIT,
+    NOT_COPIED,
     STAMP_SIZE,
     Edit,
     TreeEntry,
     Version,
     folders_above,
+    folders_of,
     joined,
     packed,
     pieces,
     unpacked,
 )
 
-CACHES = frozenset((
+REBUILDABLE = frozenset((
+    "node_modules", "bower_components", "site-packages", "__pypackages__", "Pods", "DerivedData", "htmlcov", ".build",
     "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox", ".gradle", ".next", ".nuxt", ".turbo",
     ".parcel-cache", ".svelte-kit", ".angular", ".dart_tool", ".stack-work", ".zig-cache", ".pnpm-store", ".pixi",
 ))  # fmt: skip
-DEPENDENCIES = frozenset(("node_modules", "bower_components", "site-packages", "__pypackages__"))
-"""Folders that are left out unless git tracks something in them."""
-OUTPUTS = frozenset(("build", "dist", "target", "_build", ".build", "DerivedData", "Pods", "htmlcov", ".cache"))
-"""Names that people also give to their own work, so a `.gitignore` must name them as well."""
+"""The names of dependencies and caches. Not `build` and its kin, which people also give to their own work."""
 _VIRTUAL_ENVIRONMENT = frozenset(
     ("pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", "man", ".gitignore", ".lock")
 )
@@ -85,8 +85,9 @@ class TreeSnapshot:
     def covers(self, folder: str) -> bool:
         return bool((listing := self.listing(folder)) and listing.whole)
 
-    def relies_on_git(self) -> bool:
-        return any(IN_GIT in contents[::ID_SIZE] for (contents,) in self._run("SELECT contents FROM folders"))
+    def has_any(self, tags: Iterable[bytes]) -> bool:
+        """Whether any content id has one of these tags."""
+        return any(tag in ids[::ID_SIZE] for (ids,) in self._run("SELECT contents FROM folders") for tag in tags)
 
     def entries(self, folder: str) -> dict[str, TreeEntry]:
         return (self.listing(folder) or StoredListing()).entries()
@@ -101,12 +102,13 @@ class TreeSnapshot:
 
     def below(self, top: str) -> Iterator[tuple[str, Version]]:
         """Everything in a folder, at any depth."""
-        pending = [top]
-        while pending:
-            folder = pending.pop()
+        return ((path, entry.version) for path, entry in self.entries_below(top))
+
+    def entries_below(self, top: str) -> Iterator[tuple[str, TreeEntry]]:
+        for folder in (pending := [top]):
             for name, entry in self.entries(folder).items():
-                yield joined(folder, name), (version := entry.version)
-                if version.is_folder:
+                yield joined(folder, name), entry
+                if entry.content == FOLDER:
                     pending.append(joined(folder, name))
 
     def keep(self, folder: str, listing: StoredListing) -> None:
@@ -129,9 +131,8 @@ def by_folder(paths: Iterable[str]) -> dict[str, set[str]]:
 class Coverage:
     """The rules for which folders are left out: git's own, Treadle's, and those that can be rebuilt."""
 
-    def __init__(self, workspace: Path, folders: Folders, tracks: Callable[[str], bool]) -> None:
-        self._workspace = workspace
-        self._tracks = tracks
+    def __init__(self, workspace: Path, folders: Folders, snapshot: TreeSnapshot, tracks: Callable[[str], bool]):
+        self._workspace, self._snapshot, self._tracks = workspace, snapshot, tracks
         own = (folders.data / "checkpoints", folders.data, folders.cache)
         self._own = {str(path.relative_to(workspace)) for path in map(Path.resolve, own) if workspace in path.parents}
         self.on_demand = Path.home().resolve().is_relative_to(workspace)
@@ -142,34 +143,34 @@ class Coverage:
         above = list(folders_above(path))
         return ".git" in map(os.path.basename, above) or not self._own.isdisjoint((path, *above))
 
+    def left_out(self, paths: Iterable[str]) -> dict[str, str]:
+        """Each left-out folder that holds any of the paths, with the outermost such folder that it is or lies in."""
+        tops: dict[str, str] = {}
+        for folder in sorted(folders_of(paths)):
+            if top := tops.get(folder.rpartition("/")[0]):
+                tops[folder] = top
+            elif not self._snapshot.covers(folder) and self.leaves_out(folder):
+                tops[folder] = folder
+        return tops
+
     def leaves_out(self, folder: str) -> bool:
-        name = folder.rpartition("/")[2]
-        return name == ".git" or folder in self._own or self.is_rebuildable(folder)
+        return folder.rpartition("/")[2] == ".git" or folder in self._own or self.is_rebuildable(folder)
 
     def is_rebuildable(self, folder: str) -> bool:
-        name = folder.rpartition("/")[2]
-        if name in DEPENDENCIES or (name in OUTPUTS and self._is_ignored(folder, name)):
-            return not self._tracks(folder)
-        return name in CACHES
+        if (name := folder.rpartition("/")[2]) == "__pycache__":  # there are too many to look each up in git's index
+            return True
+        return (name in REBUILDABLE or self._says_so(f"{self._workspace}/{folder}")) and not self._tracks(folder)
 
     def was_rebuildable(self, folder: str) -> bool:
         """Whether a folder that was left out and is gone could be rebuilt, going by its name alone."""
-        return folder.rpartition("/")[2] in (*CACHES, *DEPENDENCIES, *OUTPUTS, ".venv", "venv")
+        return folder.rpartition("/")[2] in (*REBUILDABLE, ".venv", "venv", "target")
 
-    def _is_ignored(self, folder: str, name: str) -> bool:
-        for above in (*folders_above(folder), ""):
-            if (file := self._workspace / above / ".gitignore").is_file():
-                with suppress(OSError):
-                    rules = map(str.strip, file.read_text("utf-8-sig", "replace").splitlines())
-                    inner = folder.removeprefix(above).lstrip("/")
-                    if not {name, f"**/{name}", inner, f"/{inner}"}.isdisjoint(rule.rstrip("/") for rule in rules):
-                        return True
-        return False
-
-
-def declares_itself_rebuildable(names: Collection[str]) -> bool:
-    """Whether a folder's names show a cache, or a virtual environment with no project mixed into it."""
-    return "CACHEDIR.TAG" in names or ("pyvenv.cfg" in names and _VIRTUAL_ENVIRONMENT.issuperset(names))
+    def _says_so(self, folder: str) -> bool:
+        """Whether a folder is tagged as a cache, or is a virtual environment with no project mixed into it."""
+        with suppress(OSError):
+            if os.access(f"{folder}/pyvenv.cfg", os.F_OK) and _VIRTUAL_ENVIRONMENT.issuperset(os.listdir(folder)):
+                return True
+        return os.access(f"{folder}/CACHEDIR.TAG", os.F_OK)
 
 
 class WriteWindow(Struct, frozen=True):
@@ -182,9 +183,10 @@ class WriteWindow(Struct, frozen=True):
     named: tuple[bytes, ...] = ()
     exact: bool = False
     """Whether it changes only the paths that are `named`."""
-    command: str = ""
     background: bool = False
     began_ns: int = 0
+    observed: bool = False
+    """Whether it writes only from the sandbox, where an observer claims each change."""
 
     @property
     def paths(self) -> list[str]:
@@ -196,6 +198,7 @@ class OpenWindow(Struct, frozen=True):
     id: int
     window: WriteWindow
     alive: bool
+    own: bool
 
 
 class IrreversibleEffect(Struct, frozen=True):
@@ -233,10 +236,14 @@ class ChangeLog:
     def open_windows(self) -> list[OpenWindow]:
         """The windows that are open, latest first."""
         rows = sorted(self._run("SELECT id, owner, details FROM acts WHERE owner IS NOT NULL"), reverse=True)
+        database, decode = self._database, msgspec.msgpack.decode
         return [
-            OpenWindow(id, msgspec.msgpack.decode(details, type=WriteWindow), self._database.is_alive(owner))
+            OpenWindow(id, decode(details, type=WriteWindow), database.is_alive(owner), owner == database.owner)
             for id, owner, details in rows
         ]
+
+    def amend(self, id: int, window: WriteWindow) -> None:
+        self._run("UPDATE acts SET details = ? WHERE id = ?", (msgspec.msgpack.encode(window), id))
 
     def close(self, window: int) -> None:
         self._run("UPDATE acts SET owner = NULL, details = NULL WHERE id = ?", (window,))
@@ -285,6 +292,19 @@ class ChangeLog:
         query = f"SELECT {_EDIT} FROM edits WHERE act = ? AND (? OR undone IS NULL)"
         rows = (row for window in windows for row in self._run(query, (window, undone_too)))
         return sorted(starmap(_edit, rows), key=lambda edit: edit.id)
+
+    def resolve(self, window: int, doubt: str, verdict: Callable[[str], str | None]) -> None:
+        """Give each of a window's edits with this doubt the `verdict` on its path. None makes it the user's."""
+        for id, path in self._run("SELECT id, path FROM edits WHERE act = ? AND doubt = ?", (window, doubt)).fetchall():
+            now = verdict(os.fsdecode(path))
+            self._run("UPDATE edits SET act = ?, doubt = ? WHERE id = ?", (None if now is None else window, now, id))
+
+    def replace_contents(self, copies: dict[bytes, bytes]) -> None:
+        """Point the records of contents that had no copy to the copies that have now been made."""
+        for table, side in product(("edits", "moves"), ("old", "new")):
+            rows = self._run(f"SELECT rowid, {side} FROM {table} WHERE substr({side}, 5, 1) IN (?, ?)", NOT_COPIED)
+            known = [(version[:4] + copies[version[4:]], row) for row, version in rows if version[4:] in copies]
+            self._run_many(f"UPDATE {table} SET {side} = ? WHERE rowid = ?", known)
 
     def edits_after(self, id: int) -> list[Edit]:
         """The edits after this one, whoever made them."""

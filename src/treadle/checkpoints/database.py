@@ -5,16 +5,15 @@ import os
 import shutil
 import sqlite3
 import stat
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from treadle.base.config.folders import private_folder
-from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, LINKED, UNSAVED, FileStatus, Version, pieces
+from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, UNSAVED, FileStatus, Version, pieces
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import new_id
 
@@ -47,8 +46,6 @@ CHUNK = 1 << 20
 EMPTY = COPY + sha256(b"").digest()
 _ROW_BYTES = 100
 """About what a blob takes in the database besides its bytes."""
-_SAMPLE_BYTES = 1 << 16
-_FICLONE = 0x40049409
 
 
 class Database:
@@ -60,6 +57,7 @@ class Database:
         """The id of this user of the store. Others can tell whether it is still alive."""
         self._lock: int | None = None
         self._places = folder
+        self._synced = -1
         with ExitStack() as opened:
             _OWNERS_HERE.add(self.owner)
             opened.callback(_OWNERS_HERE.discard, self.owner)
@@ -87,10 +85,10 @@ class Database:
         row = self.run(query, parameters).fetchone()
         return row and row[0]
 
-    def note(self, key: str) -> Any:
+    def note(self, key: str | bytes) -> Any:
         return self.value("SELECT value FROM notes WHERE key = ?", key)
 
-    def set_note(self, key: str, value: object) -> None:
+    def set_note(self, key: str | bytes, value: object) -> None:
         self.run("REPLACE INTO notes VALUES (?, ?)", (key, value))
 
     @property
@@ -119,6 +117,14 @@ class Database:
             self.run("PRAGMA wal_checkpoint(TRUNCATE)")
         self.run("BEGIN IMMEDIATE")
 
+    def sync(self) -> None:
+        """Commit, and wait until the log is on the disk. That is much quicker than emptying it."""
+        if self._synced != self._sqlite.total_changes:
+            self._sqlite.executescript(f"""
+                PRAGMA synchronous = FULL; REPLACE INTO notes VALUES ('synced', '{new_id()}');
+                PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE""")
+            self._synced = self._sqlite.total_changes
+
     def is_alive(self, owner: str) -> bool:
         return owner in _OWNERS_HERE or bool(self.folder and is_held(self.folder / "owners" / owner))
 
@@ -129,9 +135,9 @@ class Database:
         version = self._sqlite.execute("PRAGMA user_version").fetchone()[0]
         if version > VERSION:
             raise TreadleError(f"{self.folder} has format {version}, from a newer Treadle. Upgrade to use it.")
-        if not version:  # an empty store is not worth waiting for the disk
+        if not version:
             self._sqlite.executescript(f"""
-                PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA}
+                PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN; {_SCHEMA}
                 INSERT INTO notes VALUES ('id', '{new_id()}'); PRAGMA user_version = {VERSION}; COMMIT;""")
         # The log has room for a large baseline, so that the first call need not wait while that is copied out of it.
         self._sqlite.executescript(
@@ -181,27 +187,28 @@ class Contents:
         self.room = 0
         """How many more bytes of files may be copied."""
 
-    def save(self, folder: int, name: str, status: FileStatus, reserve: int) -> bytes:
-        """Keep a file, link or folder as well as the limits allow, leaving `reserve` bytes of room. Returns its id."""
+    def save(self, folder: int, name: str, status: FileStatus, max_bytes: int) -> bytes:
+        """Keep a link, a folder, or a file of up to `max_bytes`. Returns its id."""
         if stat.S_ISDIR(status.mode):
             return FOLDER
-        try:
+        with suppress(OSError):
             if stat.S_ISLNK(status.mode):
                 return self.put(os.readlink(os.fsencode(name), dir_fd=folder))
-            # It may have become a link or a pipe since it was listed.
-            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        except OSError:
-            return _unsaved(status)
-        try:
-            if status.size <= min(self.max_file_bytes, self.room - reserve):
-                return self._copy(file) or _unsaved(status)
-            if status.size > min(self.max_file_bytes, CHUNK):
-                return self._link(file, folder, name)
-        except OSError:
-            pass
-        finally:
-            os.close(file)
-        return _unsaved(status)
+            if status.size <= max_bytes:
+                # It may have become a link or a pipe since it was listed, and may be growing.
+                with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb", 0) as stream:
+                    if content := self.copy(stream, max_bytes):
+                        return content
+        return UNSAVED + sha256(b"%d %d %d" % (status.inode, status.size, status.mtime_ns)).digest()
+
+    def copy(self, stream: BinaryIO, max_bytes: int) -> bytes | None:
+        parts = []
+        while piece := stream.read(CHUNK):
+            self._check()
+            parts.append(self._put(COPY, piece))
+            if (max_bytes := max_bytes - len(piece)) < 0:
+                return None
+        return self._joined(parts)
 
     def put(self, data: bytes) -> bytes:
         return self._joined([self._put(COPY, piece) for piece in pieces(data, CHUNK)])
@@ -222,26 +229,14 @@ class Contents:
             return None if b"\0" in data else data
         return None
 
-    def link_of(self, content: bytes) -> Path | None:
-        """The link that holds a large file, unless the file was since changed in place."""
-        if content.startswith(LINKED):
-            link = self._link_path(content)
-            with suppress(OSError), link.open("rb") as stream:
-                return link if _fingerprint(stream.fileno()) == content else None
-        return None
+    def keep_owner(self, path: str, status: os.stat_result) -> None:
+        """Note whose a path is, unless it is ours. A file that the agent has replaced then gets its owner back."""
+        if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+            self._database.set_note(b"owner " + os.fsencode(path), f"{status.st_uid} {status.st_gid}")
 
-    def can_restore(self, version: Version) -> bool:
-        return version.copied or bool(self.link_of(version.content))
-
-    def _copy(self, file: int) -> bytes | None:
-        parts = []
-        with open(file, "rb", closefd=False) as stream:
-            while piece := stream.read(CHUNK):
-                self._check()
-                parts.append(self._put(COPY, piece))
-                if stream.tell() > self.max_file_bytes:
-                    return None
-        return self._joined(parts)
+    def owner(self, path: str) -> tuple[int, int]:
+        user, group = (self._database.note(b"owner " + os.fsencode(path)) or "-1 -1").split()
+        return int(user), int(group)
 
     def _joined(self, parts: list[bytes]) -> bytes:
         return parts[0] if len(parts) == 1 else self._put(CHUNKED if parts else COPY, b"".join(parts))
@@ -254,40 +249,3 @@ class Contents:
 
     def _get(self, content: bytes) -> bytes:
         return bytes(self._database.value("SELECT data FROM blobs WHERE id = ?", content))
-
-    def _link(self, file: int, folder: int, name: str) -> bytes:
-        if not self.link_of(content := _fingerprint(file)):
-            link = self._link_path(content)
-            link.unlink(missing_ok=True)
-            if not _reflink(file, link):
-                os.link(name, link, src_dir_fd=folder, follow_symlinks=False)
-        return content
-
-    def _link_path(self, content: bytes) -> Path:
-        return self._database.place("large") / content.hex()
-
-
-def _reflink(file: int, link: Path) -> bool:
-    """Make a copy that shares the original's blocks. Returns whether the file system could."""
-    if sys.platform != "linux":
-        return False
-    link.touch(0o600)
-    try:
-        with link.open("wb") as clone:
-            fcntl.ioctl(clone, _FICLONE, file)
-    except OSError:
-        link.unlink()
-        return False
-    status = os.fstat(file)
-    os.utime(link, ns=(status.st_atime_ns, status.st_mtime_ns))
-    return True
-
-
-def _fingerprint(file: int) -> bytes:
-    status = os.fstat(file)
-    ends = os.pread(file, _SAMPLE_BYTES, 0) + os.pread(file, _SAMPLE_BYTES, max(0, status.st_size - _SAMPLE_BYTES))
-    return LINKED + sha256(b"%d %d " % (status.st_size, status.st_mtime_ns) + ends).digest()
-
-
-def _unsaved(status: FileStatus) -> bytes:
-    return UNSAVED + sha256(b"%d %d %d" % (status.inode, status.size, status.mtime_ns)).digest()

@@ -12,8 +12,7 @@ from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
 from typing import IO, NamedTuple
 
-from treadle.base.config.folders import private_folder
-from treadle.base.git import git_folder, read_text, run_git, start_git, users_git_folder
+from treadle.base.git import git_folder, run_git, start_git, users_git_folder
 from treadle.checkpoints.versions import IN_GIT
 
 _SKIP = 1 << 20
@@ -47,9 +46,9 @@ class Blob(NamedTuple):
 class Git:
     """A repository, read by running git."""
 
-    def __init__(self, workspace: Path, folder: Path | None = None) -> None:
+    def __init__(self, workspace: Path) -> None:
         self.workspace = workspace
-        self.folder = folder or Path(git_folder(workspace) or workspace / ".git")
+        self.folder = Path(git_folder(workspace) or workspace / ".git")
         self._where = f"--git-dir={self.folder}", f"--work-tree={workspace}"
 
     def run(self, *words: str, input: bytes = b"") -> bytes | None:
@@ -249,48 +248,3 @@ def _version(data: bytes) -> int:
 def _is_intact(data: bytes) -> bool:
     """Whether the checksum holds, lest an entry name a blob that does not exist. `index.skipHash` leaves zeros."""
     return data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())
-
-
-class SpareObjects:
-    """A bare repository of hard links to git's objects, so that files come back even if `.git` is deleted too."""
-
-    def __init__(self, folder: Path, original: Git) -> None:
-        self._folder = folder
-        self._original = original.folder
-        self.git = Git(original.workspace, folder)
-
-    def update(self) -> None:
-        """Make it hold what the repository holds now. Raises `OSError` where links cannot be made."""
-        private_folder(self._folder / "refs")
-        (self._folder / "HEAD").write_text("ref: refs/heads/none\n")
-        spare, original = self._folder / "objects", self._original / "objects"
-        (private_folder(spare / "info") / "alternates").write_bytes(b"\n".join(map(os.fsencode, self._borrowed())))
-        if original.is_dir():
-            for name in os.listdir(original):
-                if name == "pack" or len(name) == 2:
-                    _mirror(original / name, private_folder(spare / name))
-
-    def release_old_packs(self) -> None:
-        """Unlink the packs that git has replaced, which would now take room."""
-        for file in self._folder.glob("objects/pack/*"):
-            if file.stat().st_nlink == 1:
-                file.unlink()
-
-    def _borrowed(self) -> list[Path]:
-        """Where a linked worktree or a shared clone keeps its objects. Deleting `.git` loses only the way there."""
-        objects = self._original / "objects"
-        shared = [self._original / line / "objects" for line in _lines(self._original / "commondir")]
-        return [path.resolve() for path in (*shared, *(objects / line for line in _lines(objects / "info/alternates")))]
-
-
-def _lines(file: Path) -> list[str]:
-    return [line for line in read_text(str(file)).splitlines() if line and not line.startswith("#")]
-
-
-def _mirror(original: Path, spare: Path) -> None:
-    """Make `spare` hold links to the same files. An object's file never changes, so its name tells all."""
-    wanted, held = set(os.listdir(original)), set(os.listdir(spare))
-    for name in wanted - held:
-        os.link(f"{original}/{name}", f"{spare}/{name}", follow_symlinks=False)
-    for name in held - wanted:
-        os.unlink(f"{spare}/{name}")

@@ -4,53 +4,53 @@ from __future__ import annotations
 
 import os
 import sqlite3
+import stat
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from treadle.base.access import Claims
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import Settings
-from treadle.checkpoints.changelog import OpenWindow, WriteWindow
-from treadle.checkpoints.git import Git, as_checked_out, git_id
+from treadle.checkpoints.blame import MIXED, UNCONFIRMED, blamed
+from treadle.checkpoints.changelog import by_folder
+from treadle.checkpoints.git import as_checked_out, git_id
 from treadle.checkpoints.scan import ChangeWatcher, FoundEdit, Scan
-from treadle.checkpoints.store import CheckpointStore, prune, release_large_files
-from treadle.checkpoints.values import listed
-from treadle.checkpoints.versions import IN_GIT, UNSAVED, Edit, Version, folders_above, shown, surely_before
+from treadle.checkpoints.store import CheckpointStore, prune, replace_links
+from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version, joined, status_in
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
 MAX_QUICK_WALK_PATHS = 10_000
-
-LONG_NS = 10_000_000_000
-"""How far into a command the user has had time to turn to their editor."""
-_SIDECARS = ("-wal", "-shm", "-journal")
-
-KILLED = "a call was cut short, and this changed then or later"
-OVERLAP = "another thread was working here at the same time"
-BACKGROUND = "it changed while only a background job ran"
-DATABASE = "it is a database that was open"
-LATE = "it changed late in a long command that does not name it"
-OLDER = "it is older than the call, which may only have moved it here"
-
 T = TypeVar("T")
 CLOSING = 2.0
+
+
+class Observer(Protocol):
+    """What sees the sandbox's changes. A scan reads the paths that are `claimed`, and then takes the claims."""
+
+    def claimed(self) -> set[str]: ...
+    def settle(self) -> Claims: ...
 
 
 class Recorder:
     """Scans the workspace and records what changed. One worker uses it at a time, within `transaction`."""
 
-    def __init__(self, store: CheckpointStore) -> None:
-        self.store = store
+    def __init__(self, store: CheckpointStore, observer: Observer | None = None) -> None:
+        self.store, self._observer = store, observer
         self.watcher = ChangeWatcher(store.workspace)
         self.quick_to_walk = True
+        self._past_limit: set[str] = set()
         self._walked = 0
-        self._git_is_secured = False
+        self._secured: tuple[bytes, ...] = ()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -70,134 +70,121 @@ class Recorder:
         store.git_log.catch_up()
         if (identity := store.index.identity()) != (known := store.database.note("index")):
             if known is not None:  # git may collect a blob once it has left the index
-                self.copy_from_git(unless=set(store.index.blobs.values()))
+                held, contents = set(store.index.blobs.values()), store.snapshot.entries_below("")
+                self.save([path for path, e in contents if e.content.startswith(IN_GIT) and e.content not in held])
             store.database.set_note("index", identity)
-        if store.database.note("spare objects"):
-            store.spare_objects.release_old_packs()
-        self._git_is_secured = False
-        release_large_files(store)
+        self._secured = ()
         prune(store)
 
     def scan(
-        self, named: Collection[str] = (), trees: Collection[str] = (), *, thorough: bool = False, blame: bool = True
+        self,
+        named: Collection[str] = (),
+        trees: Collection[str] = (),
+        *,
+        wanted: Collection[str] = (),
+        thorough: bool = False,
+        blame: bool = True,
     ) -> None:
         """Record what changed. `named` paths and `trees` are read even if left out. `thorough` trusts no watcher."""
-        store = self.store
-        scan = Scan(store, self.watcher, trees)
-        if (touched := self.watcher.touched()) is not None:
-            scan.examine({*touched, *named})
-        if touched is None or thorough or scan.saw_hard_link:
-            with self.watcher.walking(self._walked):
-                files = scan.walk()
-            self.quick_to_walk = files <= MAX_QUICK_WALK_PATHS
-            self._walked += files + 1
-        scan.include({*named, *trees})
-        if scan.uncopied:
-            store.database.set_note("uncopied", shown(listed(scan.uncopied)))
-        windows = store.changelog.open_windows() if blame else []
-        self._record(scan.found, windows)
-        for window in windows:
-            if not window.alive:
-                store.changelog.close(window.id)
+        store, observer = self.store, self._observer if blame else None
+        if not self._walked:
+            replace_links(store)
+        claimed = observer.claimed() if observer else set()
+        with closing(Scan(store, self.watcher, trees, wanted)) as scan:
+            if (touched := self.watcher.touched()) is not None:
+                scan.examine({*touched, *named, *claimed, *wanted})
+            if touched is None or thorough or scan.saw_hard_link:
+                with self.watcher.walking(self._walked):
+                    files = scan.walk()
+                self.quick_to_walk = files <= MAX_QUICK_WALK_PATHS
+                self._walked += files + 1
+            if touched is None:
+                scan.examine(wanted)
+            scan.include({*named, *trees, *wanted, *self._beyond_baseline(claimed)})
+        self._past_limit |= set(scan.past_limit)
+        self._secured = () if scan.left_uncopied else self._secured
+        if scan.copies:
+            store.changelog.replace_contents(scan.copies)
+        self._record(scan.found, observer.settle() if observer else Claims(), blame=blame)
 
-    def secure_git(self) -> None:
-        """Keep git's objects safe from a call that is able to delete `.git`. Once a turn is enough."""
-        store = self.store
-        if not self._git_is_secured and store.snapshot.relies_on_git():
-            try:
-                store.spare_objects.update()
-                store.database.set_note("spare objects", True)
-            except OSError:
-                self.copy_from_git()
-        self._git_is_secured = True
+    def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
+        """Copy these files as they are now, smallest first, until they and `spent` bytes reach the store's cap.
 
-    def copy_from_git(self, unless: Collection[bytes] = ()) -> None:
-        """Stop relying on the repository for the files that it holds."""
-        store = self.store
-        contents = ((path, version.content) for path, version in store.snapshot.below(""))
-        scan = Scan(store, self.watcher)
-        scan.examine([path for path, content in contents if content.startswith(IN_GIT) and content not in unless])
-        self._record(scan.found, store.changelog.open_windows())
+        Returns how many bytes that took, and the files that still have no copy.
+        """
+        store, sizes = self.store, {}
+        known = store.snapshot.lookup(paths := set(paths))
+        for path in paths:
+            with suppress(OSError):
+                status, entry = os.lstat(f"{store.workspace}/{path}"), known.get(path)
+                if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                    if not (entry and entry.version.copied and entry.describes(status)):
+                        sizes[path] = status.st_size
+                    elif status_in(entry.stamp).ctime_ns != status.st_ctime_ns:
+                        sizes[path] = 0  # It is read again, and most likely takes no room.
+        self.scan(wanted=_smallest(sizes, max(0, store.cap - spent)))
+        held = {path for path, entry in store.snapshot.lookup(sizes).items() if entry.version.copied}
+        lost = [path for path in sizes if path not in held and os.path.lexists(f"{store.workspace}/{path}")]
+        return sum(map(sizes.__getitem__, held)), sorted(lost)
+
+    def secure(self, *, from_git: bool) -> set[str]:
+        """Before a call that no observer sees, copy what the baseline passed over. Returns what does not fit."""
+        store, tags = self.store, (*NOT_COPIED, IN_GIT) if from_git else NOT_COPIED
+        if len(self._secured) < len(tags) and store.snapshot.has_any(tags):
+            entries = dict(store.snapshot.entries_below(""))
+            fitting = _smallest({path: status_in(entry.stamp).size for path, entry in entries.items()}, store.cap // 2)
+            missing = {path for path, entry in entries.items() if entry.content.startswith(tags)}
+            self.scan(wanted=missing & fitting)
+            self._past_limit |= missing - fitting
+            store.database.sync()
+        self._secured = max(self._secured, tags, key=len)
+        return self._past_limit
 
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
         """A copy in the store for each of these versions that only git holds."""
         store = self.store
+        copies: dict[Version | None, Version] = {}
         wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
-        copies = dict(self._read_from(store.git, wanted))
-        missing = [version for version in wanted if version not in copies]
-        if missing and store.database.note("spare objects"):
-            copies |= self._read_from(store.spare_objects.git, missing)
-        return {
-            version: Version(version.mode, copies.get(version, UNSAVED + version.content[1:])) for version in wanted
-        }
+        for version, blob in zip(wanted, store.git.blobs([git_id(v.content) for v in wanted], store.cap), strict=True):
+            data = as_checked_out(blob, version.content)
+            copies[version] = Version(version.mode, store.contents.put(data) if data else UNSAVED + version.content[1:])
+        return copies
 
-    def _read_from(self, git: Git, wanted: Sequence[Version]) -> Iterator[tuple[Version, bytes]]:
-        blobs = git.blobs([git_id(version.content) for version in wanted], self.store.cap)
-        for version, blob in zip(wanted, blobs, strict=True):
-            if data := as_checked_out(blob, version.content):
-                yield version, self.store.contents.put(data)
+    def _beyond_baseline(self, paths: Collection[str]) -> Iterator[str]:
+        """Those in folders that no walk covers and that cannot be rebuilt, as in a home folder."""
+        left_out = self.store.coverage.left_out(paths)
+        for folder, names in by_folder(paths).items():
+            if not (folder in left_out or self.store.snapshot.covers(folder)):
+                yield from (joined(folder, name) for name in names)
 
-    def _record(self, found: Sequence[FoundEdit], windows: Sequence[OpenWindow]) -> None:
-        workspace = str(self.store.workspace)
+    def _record(self, found: list[FoundEdit], claims: Claims, *, blame: bool) -> None:
+        changelog = self.store.changelog
+        windows = changelog.open_windows() if blame else []
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
-        copies = self.fetched([item.edit.before for item in found if suspects_of(item.edit.path, windows)])
-        found = [replace(f, edit=replace(f.edit, before=copies.get(f.edit.before, f.edit.before))) for f in found]
-        edits = list(blamed(found, windows, lambda path: os.path.lexists(f"{workspace}/{path}")))
-        self.store.changelog.add((window, edit) for window, edit in edits if edit.before != edit.after)
+        if any(not (each.own and each.window.observed) for each in windows):
+            copies = self.fetched([item.edit.before for item in found])
+            found = [replace(f, edit=replace(f.edit, before=copies.get(f.edit.before, f.edit.before))) for f in found]
+        changelog.add(row for row in blamed(self.store, found, windows, claims) if row[1].before != row[1].after)
+        for each in windows:
+            if not each.alive:
+                changelog.close(each.id)
+            elif each.own and each.window.observed and claims.complete:  # another thread may have scanned first
+                changelog.resolve(each.id, UNCONFIRMED, partial(_verdict, claims))
 
 
-def blamed(
-    found: Sequence[FoundEdit], windows: Sequence[OpenWindow], exists: Callable[[str], bool]
-) -> Iterator[tuple[int | None, Edit]]:
-    """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several."""
-    moved = {item.edit.before.content for item in found if item.edit.before}
-    for item in found:
-        edit = item.edit
-        if not (suspects := suspects_of(edit.path, windows)):
-            yield None, edit
-        for suspect in suspects:
-            doubt = OVERLAP if len(suspects) > 1 else _doubt(item, suspect, moved)
-            if not doubt and _is_open_database(edit.path, exists):
-                doubt = DATABASE
-            yield suspect.id, replace(edit, doubt=doubt)
+def _verdict(claims: Claims, path: str) -> str | None:
+    return MIXED if path in claims.mixed else "" if path in claims.paths else None
 
 
-def suspects_of(path: str, windows: Sequence[OpenWindow]) -> list[OpenWindow]:
-    """The likeliest kind of window that was open, and of that kind each thread's latest."""
-    exact = [each for each in windows if each.window.exact and _names(each.window, path)]
-    commands = [each for each in windows if not (each.window.exact or each.window.background)]
-    jobs = [each for each in windows if each.window.background and each.alive]
-    return list({each.window.thread: each for each in reversed(exact or commands or jobs)}.values())
-
-
-def _names(window: WriteWindow, path: str) -> bool:
-    return any(path.casefold() in (named, *folders_above(named)) for named in map(str.casefold, window.paths))
-
-
-def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes]) -> str:
-    window, edit = suspect.window, item.edit
-    if not suspect.alive:
-        return KILLED
-    if window.background:
-        return BACKGROUND
-    if window.exact:
-        return ""
-    appeared = edit.after and not edit.before and edit.after.content not in moved
-    if appeared and surely_before(item.ctime_ns, window.began_ns):
-        return OLDER
-    is_named = any(os.path.basename(path) in window.command for path in (edit.path, *folders_above(edit.path)))
-    return LATE if item.ctime_ns - window.began_ns > LONG_NS and not is_named else ""
-
-
-def _is_open_database(path: str, exists: Callable[[str], bool]) -> bool:
-    """Whether the path belongs to an open SQLite database, going by the files that it keeps beside one."""
-    database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
-    return any(exists(database + suffix) for suffix in _SIDECARS)
+def _smallest(sizes: dict[str, int], room: int) -> set[str]:
+    """As many of the paths as fit in the room."""
+    paths = sorted(sizes, key=sizes.__getitem__)
+    return set(paths[: bisect(list(accumulate(map(sizes.__getitem__, paths))), room)])
 
 
 class StoreTask(Generic[T]):
-    def __init__(self, work: Callable[[Recorder], T]) -> None:
-        self.work = work
+    def __init__(self, work: Callable[[Recorder], T], on_error: Callable[[BaseException], None] | None) -> None:
+        self.work, self.on_error = work, on_error
         self.done = threading.Event()
         self.value: T
         self.error: BaseException | None = None
@@ -212,8 +199,8 @@ class StoreTask(Generic[T]):
 class Worker:
     """The worker of one workspace's store. Each task is one transaction."""
 
-    def __init__(self, workspace: Path, folders: Folders, settings: Settings, *, ephemeral: bool) -> None:
-        self._folders = folders
+    def __init__(self, workspace: Path, folders: Folders, settings: Settings, observer: Observer, *, ephemeral: bool):
+        self._folders, self._observer = folders, observer
         self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=ephemeral)
         self._tasks: SimpleQueue[StoreTask[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -225,11 +212,13 @@ class Worker:
         self._closed = threading.Event()
         threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
 
-    def submit(self, work: Callable[[Recorder], T]) -> StoreTask[T]:
+    def submit(
+        self, work: Callable[[Recorder], T], on_error: Callable[[BaseException], None] | None = None
+    ) -> StoreTask[T]:
         with self._lock:
             if self._stop.cancelled:
                 raise TreadleError("This thread is closed.")
-            self._tasks.put(task := StoreTask(work))
+            self._tasks.put(task := StoreTask(work, on_error))
         return task
 
     def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
@@ -257,6 +246,9 @@ class Worker:
                 task.value = self._perform(task.work)
             except BaseException as error:
                 task.error = error
+                if task.on_error:
+                    with suppress(TreadleError):
+                        task.on_error(error)
             task.done.set()
         with self._working:
             if self._recorder:
@@ -269,7 +261,7 @@ class Worker:
     def _perform(self, work: Callable[[Recorder], T]) -> T:
         with self._working, explained(self._folders):
             self._stop.check()
-            self._recorder = self._recorder or Recorder(self._open(self._stop.check))
+            self._recorder = self._recorder or Recorder(self._open(self._stop.check), self._observer)
             with self._recorder.transaction():
                 return work(self._recorder)
 

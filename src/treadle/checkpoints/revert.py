@@ -36,15 +36,7 @@ PathFilter = Callable[[str], bool]
 class RevertPlan:
     """The moves that take edits back. A path is reverted whole or not at all, and only if the store holds it."""
 
-    def __init__(
-        self,
-        store: CheckpointStore,
-        edits: Sequence[Edit],
-        keeps: PathFilter,
-        accepts_doubt: PathFilter,
-        *,
-        redo: bool = False,
-    ) -> None:
+    def __init__(self, store: CheckpointStore, edits: Sequence[Edit], keeps: PathFilter, accepts_doubt: PathFilter):
         self._store = store
         self.moves: dict[str, Edit] = {}
         self.merged: set[str] = set()
@@ -64,7 +56,7 @@ class RevertPlan:
         for path, run in runs.items():
             if path not in self.moves and any(edit.before != self._now.get(path) for edit in run):
                 self._decide(path, run)
-        self._spare_large_files(redo=redo)
+        self._spare_large_files()
         self._fit_together()
         while self._left and self._spare_renamed(edits):
             self._fit_together()
@@ -99,7 +91,7 @@ class RevertPlan:
     def _revert(self, path: str, run: Sequence[Edit]) -> None:
         target = now = self._now.get(path)
         for edit in reversed(run):
-            if edit.before and not self._store.contents.can_restore(edit.before):
+            if edit.before and not edit.before.copied:
                 return self._leave(path, self.lost, edit.before.why_lost)
             if target in (edit.before, edit.after) or (is_folder(target) and not edit.before and is_folder(edit.after)):
                 target = edit.before
@@ -114,14 +106,9 @@ class RevertPlan:
             self.moves[path] = Edit(path, now, target)
         return None
 
-    def _spare_large_files(self, *, redo: bool) -> None:
-        """Leave each file that has no copy, unless its removal is a rename, or the agent had deleted it before."""
-        contents = self._store.contents
-        restored = {move.after.content for move in self.moves.values() if move.after}
+    def _spare_large_files(self) -> None:
         for path, move in tuple(self.moves.items()):
-            if not (now := move.before) or now.copied or now.moved:
-                continue
-            if not (contents.can_restore(now) and (redo or now.content in restored)):
+            if move.before and not (move.before.copied or move.before.moved):
                 self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
 
     def _spare_renamed(self, edits: Sequence[Edit]) -> bool:
@@ -214,8 +201,9 @@ class _Matcher:
 class Restorer:
     """Writes versions into a folder. Each file is replaced in one step, so that a kill leaves it old or new."""
 
-    def __init__(self, root: Path, contents: Contents, seen: Mapping[str, TreeEntry]) -> None:
-        """A file is replaced or removed only while it is still as it was `seen`."""
+    def __init__(self, root: Path, contents: Contents, seen: Mapping[str, TreeEntry], *, in_workspace: bool = True):
+        """A file is replaced or removed only while it is still as it was `seen`. Owners are kept `in_workspace`."""
+        self._in_workspace = in_workspace
         self._root = root
         self._contents = contents
         self._seen = seen
@@ -272,28 +260,30 @@ class Restorer:
         if move.after.is_folder:
             with suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=folder)
+                self._set_owner(folder, name, move)
             return
         remove_draft(folder)
         try:
             self._draft(folder, move.after)
+            self._set_owner(folder, DRAFT, move)
+            if move.after.is_file:  # last, since a change of owner clears the set-id bits
+                os.chmod(DRAFT, stat.S_IMODE(move.after.mode), dir_fd=folder, follow_symlinks=False)
             self._check(folder, name, self._seen[move.path] if _replaces_in_place(move) else None)
             os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             remove_draft(folder)
 
     def _draft(self, folder: int, version: Version) -> None:
-        if link := self._contents.link_of(version.content):
-            link.chmod(stat.S_IMODE(version.mode))
-            os.link(link, DRAFT, dst_dir_fd=folder)
-        elif not version.copied:
-            raise OSError("it is no longer held")
-        elif version.is_file:
+        if version.is_file:
             with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as stream:
                 stream.writelines(self._contents.chunks(version.content))
-                stream.flush()
-                os.fchmod(stream.fileno(), stat.S_IMODE(version.mode))
         else:
             os.symlink(self._contents.read(version.content), DRAFT, dir_fd=folder)
+
+    def _set_owner(self, folder: int, name: str, move: Edit) -> None:
+        if self._in_workspace:
+            with suppress(PermissionError):
+                os.chown(name, *self._contents.owner(move.path), dir_fd=folder, follow_symlinks=False)
 
     def _set_mode(self, folder: int, name: str, move: Edit) -> None:
         assert move.after

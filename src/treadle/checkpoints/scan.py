@@ -6,25 +6,25 @@ import os
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base import inotify
-from treadle.checkpoints.changelog import StoredListing, TreeSnapshot, by_folder, declares_itself_rebuildable, encoded
+from treadle.checkpoints.changelog import StoredListing, TreeSnapshot, by_folder, encoded
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.versions import (
     IN_GIT,
     NOT_COPIED,
+    OPEN_FOLDER,
     UNSEEN_FOLDER,
     DirListing,
     Edit,
     TreeEntry,
     Version,
-    folders_above,
-    inside,
+    folders_of,
     is_folder,
     joined,
     status_in,
@@ -41,6 +41,7 @@ _REMOTE = (0x6969, 0xFF534D42, 0xFE534D42, 0x01021997, 0x65735546, 0x00C36400)
 
 MAX_COVERED_PATHS = 300_000
 MAX_UNCOMMITTED_BYTES = 16_000_000
+MAX_OPEN_FOLDERS = 16
 _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 
 
@@ -118,6 +119,7 @@ class FoundEdit(Struct, frozen=True):
     edit: Edit
     ctime_ns: int
     """When it changed. For a path that is gone, when that was noticed."""
+    inode: int = 0
 
 
 class EditCollector:
@@ -130,14 +132,14 @@ class EditCollector:
         self._vanished: dict[int, tuple[str, set[bytes]]] = {}
         """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
 
-    def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int) -> None:
+    def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int, inode: int = 0) -> None:
         """Note a change. A folder that is gone takes all that was in it out of the snapshot."""
         if before and before.is_folder and not is_folder(after):
             self._note_contents_gone(path)
             before = self._as_known(path, before)
             self._snapshot.forget(path)
         if before != after:
-            self.found.append(FoundEdit(Edit(path, before, after), ctime_ns))
+            self.found.append(FoundEdit(Edit(path, before, after), ctime_ns, inode))
 
     def changes(self, named: Collection[str]) -> list[FoundEdit]:
         """The edits, without new folders that are left out, such as caches, unless moved here or `named`."""
@@ -184,20 +186,30 @@ class Visit(Struct, frozen=True):
 
 
 class Scan:
-    """One pass over the workspace, or over some paths in it. `trees` are covered on demand."""
+    """One pass over the workspace, or over some paths in it. It must be closed.
 
-    def __init__(self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str] = ()) -> None:
-        self._store, self._snapshot = store, store.snapshot
-        self._watcher = watcher
-        self._trees = trees
+    `trees` are covered on demand, and the files that are `wanted` are copied whatever their size.
+    """
+
+    def __init__(
+        self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str], wanted: Collection[str]
+    ) -> None:
+        self._store, self._snapshot, self._watcher = store, store.snapshot, watcher
+        self._trees, self._wanted = trees, wanted
         self._began = time.time_ns()
         self._room_at_commit = store.measure_room()
         self._edits = EditCollector(store.snapshot, self._began)
         self._named: set[str] = set()
+        self._open: dict[str, int] = {}
         self._seen = 0
-        self.saw_hard_link = False
-        self.uncopied: list[str] = []
-        """Files and folders, first seen now, that a limit kept out of the store."""
+        self.saw_hard_link = self.left_uncopied = False
+        self.copies: dict[bytes, bytes] = {}
+        """The new id of each content that had no copy until now."""
+        self.past_limit: list[str] = []
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
 
     @property
     def found(self) -> list[FoundEdit]:
@@ -215,9 +227,9 @@ class Scan:
             if old := self._snapshot.listing(folder):
                 self._descend(self._visit_some(folder, old, names if old.whole else names & old.entries().keys()))
 
-    def include(self, paths: Iterable[str]) -> None:
+    def include(self, paths: Collection[str]) -> None:
         """Follow these paths from now on, even in a folder that is left out."""
-        self._named = {named for path in paths for named in (path, *folders_above(path))}
+        self._named = {*paths, *folders_of(paths)}
         for folder, names in by_folder(self._named).items():
             if not (old := self._snapshot.listing(folder) or StoredListing()).whole:
                 self._descend(visit for visit in self._visit_some(folder, old, names) if visit.folder in self._trees)
@@ -237,24 +249,20 @@ class Scan:
     def _visit(self, visit: Visit) -> list[Visit]:
         self._store.check()
         old = None if visit.known_unlisted else self._snapshot.listing(visit.folder)
-        covered = bool(old and old.whole)
-        if covered or self._admits(visit):
-            with self._open(visit.folder, may_leave_out=bool(visit.folder) and not covered) as folder:
-                if folder:
-                    return self._compare(visit, folder, old)
+        if ((old and old.whole) or self._admits(visit)) and (folder := self._list(visit.folder)):
+            return self._compare(visit, folder, old)
         return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
 
     def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
         self._store.check()
-        with self._open(path, names) as folder:
-            if not folder:
-                return []
-            entries = old.entries()
-            self._seen += len(folder.stamps)
-            inner = _inner_visits(folder, entries, knew_all=True, may_cover=old.whole)
-            self._drop(path, entries, (entries.keys() & names) - folder.stamps.keys())
-            for name, stamp in folder.stamps.items():
-                entries[name] = self._reread(folder, name, stamp, entries.get(name))
+        if not (folder := self._list(path, names)):
+            return []
+        entries = old.entries()
+        self._seen += len(folder.stamps)
+        inner = _inner_visits(folder, entries, knew_all=True, may_cover=old.whole)
+        self._drop(path, entries, (entries.keys() & names) - folder.stamps.keys())
+        for name, stamp in folder.stamps.items():
+            entries[name] = self._reread(folder, name, stamp, entries.get(name))
         self._snapshot.keep(path, StoredListing.of(entries, whole=old.whole))
         return inner
 
@@ -266,26 +274,31 @@ class Scan:
         if not (wanted or folder in self._trees) or coverage.leaves_out(folder):
             return False
         if self._seen >= MAX_COVERED_PATHS:
-            self.uncopied.append(f"{folder}/")
+            self.past_limit.append(f"{folder}/")
         return self._seen < MAX_COVERED_PATHS
 
-    @contextmanager
-    def _open(
-        self, path: str, names: Collection[str] | None = None, *, may_leave_out: bool = False
-    ) -> Iterator[DirListing | None]:
-        """Watch and list a folder, or some names in it. None if it is gone or barred, or turns out to be a cache."""
-        with ExitStack() as stack:
-            folder = None
-            try:
-                descriptor = stack.enter_context(inside(self._store.workspace, path))
-                self._watcher.watch(path, descriptor)
-                names = os.listdir(descriptor) if names is None else names
-                if not (may_leave_out and declares_itself_rebuildable(names)):
-                    folder = DirListing.read(path, descriptor, names)
-            except OSError as error:
-                if error.errno not in _OUT_OF_REACH:
-                    raise
-            yield folder
+    def _list(self, path: str, names: Collection[str] | None = None) -> DirListing | None:
+        """Watch and list a folder, or some names in it. None if it is gone or barred."""
+        try:
+            self._watcher.watch(path, descriptor := self._enter(path))
+            return DirListing.read(path, descriptor, os.listdir(descriptor) if names is None else names)
+        except OSError as error:
+            if error.errno not in _OUT_OF_REACH:
+                raise
+            return None
+
+    def _enter(self, path: str) -> int:
+        """A folder's descriptor. It is opened a name at a time from the nearest that is open, whatever its depth."""
+        missing = []
+        while path not in self._open and path:
+            missing.append(path)
+            path = path.rpartition("/")[0]
+        self._open[path] = at = self._open.pop(path, None) or os.open(self._store.workspace, OPEN_FOLDER)
+        for path in reversed(missing):
+            self._open[path] = at = os.open(path.rpartition("/")[2], OPEN_FOLDER, dir_fd=at)
+            if len(self._open) > MAX_OPEN_FOLDERS:
+                os.close(self._open.pop(next(iter(self._open))))
+        return at
 
     def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
         path, now = folder.path, folder.stamps
@@ -326,33 +339,38 @@ class Scan:
         """Take in a path that was there all along."""
         if blob := self._store.index.blobs_of([stamp])[0]:
             return TreeEntry(stamp, blob)
-        entry = self._read(folder, name, stamp, self._store.cap // 2)  # half is for history
-        if entry.content.startswith(NOT_COPIED):
-            self.uncopied.append(joined(folder.path, name))
-        return entry
+        return self._read(folder, name, stamp, reserve=self._store.cap * 7 // 8)
 
     def _reread(self, folder: DirListing, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
         """Take in a path that is new or may have changed."""
-        path, entry = joined(folder.path, name), self._read(folder, name, stamp, self._reserve(stamp, known))
-        if entry.content.startswith(NOT_COPIED) and (not known or known.version.copied):
-            self.uncopied.append(path)
-        with suppress(OSError):
-            self.saw_hard_link |= entry.version.is_file and os.lstat(name, dir_fd=folder.descriptor).st_nlink > 1
-        if not (known and known.stamp == stamp and known.content.startswith(IN_GIT)):
-            self._edits.note(path, known.version if known else None, entry.version, status_in(stamp).ctime_ns)
+        path, status, store = joined(folder.path, name), status_in(stamp), self._store
+        reserve = store.cap // 4
+        looks_same = known and known.identity == TreeEntry(stamp, b"").identity
+        if known and looks_same and known.version.copied:
+            if known.stamp == stamp and status.size > store.contents.max_file_bytes:
+                return known
+            reserve = 0  # so that a copy is not taken for a change by being replaced with none
+        entry = self._read(folder, name, stamp, reserve)
+        if known and looks_same and known.content.startswith(NOT_COPIED):
+            if entry.content != known.content:
+                self.copies[known.content] = entry.content
+        elif known and known.stamp == stamp and known.content.startswith(IN_GIT):
+            return entry if entry.version.copied else known
+        else:
+            self._edits.note(path, known.version if known else None, entry.version, status.ctime_ns, status.inode)
         return entry
 
-    def _reserve(self, stamp: bytes, known: TreeEntry | None) -> int:
-        """The room to leave free. New files leave some for changes to old ones, and an uncopied file gets no more."""
-        if not known:
-            return self._store.cap // 8
-        left_out = known.content.startswith(NOT_COPIED) and known.identity == TreeEntry(stamp, b"").identity
-        return self._store.cap // 2 if left_out else 0
-
     def _read(self, folder: DirListing, name: str, stamp: bytes, reserve: int) -> TreeEntry:
+        """A path's entry. Unless it is wanted, a file is copied only if that leaves a `reserve` of room."""
         self._store.check()
-        status = status_in(stamp)
-        entry = TreeEntry(stamp, self._store.contents.save(folder.descriptor, name, status, reserve))
+        path, status, contents = joined(folder.path, name), status_in(stamp), self._store.contents
+        most = min(contents.max_file_bytes, contents.room - reserve)
+        most = status.size + self._store.cap if path in self._wanted or not reserve else most
+        entry = TreeEntry(stamp, contents.save(folder.descriptor, name, status, most))
+        self.left_uncopied |= entry.content.startswith(NOT_COPIED)
+        with suppress(OSError):
+            contents.keep_owner(path, now := os.lstat(name, dir_fd=folder.descriptor))
+            self.saw_hard_link |= now.st_nlink > 1 and entry.version.is_file
         # A second change within the same tick of the clock would leave the same stamp.
         return entry if surely_before(status.ctime_ns, self._began) else entry.unsure()
 

@@ -2,52 +2,38 @@
 
 import glob
 import os
+import shutil
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.base.config.folders import Folders, folder_key
 from treadle.base.config.settings import Settings
-from treadle.base.shell import hazards
 from treadle.base.shell.hazards import destructive
 from treadle.base.shell.parser import Command, Script, Unexpanded, has_option
-from treadle.checkpoints.changelog import (
-    ChangeLog,
-    Coverage,
-    IrreversibleEffect,
-    TreeSnapshot,
-    declares_itself_rebuildable,
-)
+from treadle.checkpoints.changelog import ChangeLog, Coverage, IrreversibleEffect, TreeSnapshot
 from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
-from treadle.checkpoints.git import Git, GitIndex, SpareObjects
+from treadle.checkpoints.git import Git, GitIndex
 from treadle.checkpoints.reflog import GitLog
-from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, NOT_COPIED, UNSAVED, Version, pieces, shown
+from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, LINKED, pieces
 from treadle.kernel.errors import TreadleError
 
-_REMOVE = ("rm", "unlink", "trash")
-_OVERWRITE = ("shred", "truncate", "tee")
-_CHANGE = ("mv", "cp", "ln", "sed", "perl", "touch", "mkdir", "rmdir", "chmod", "install", "patch")
-
-LARGE_FILE_DAYS = 7
-"""How long a large file is held after the agent deleted it. One of them may be larger than the whole cap."""
+_DESTROY = ("rm", "unlink", "trash", "shred", "truncate", "tee", "mv")
+_CHANGE = ("cp", "ln", "sed", "perl", "touch", "mkdir", "rmdir", "chmod", "install", "patch")
 _LATEST_WINDOWS = "SELECT id FROM acts WHERE turn = (SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits))"
 
 
 class Intent(Struct):
     """What a command line means to do. Its paths are relative to the workspace."""
 
-    removes: list[str] = []
-    overwrites: list[str] = []
-    """In place, which a hard link does not survive."""
+    destroys: list[str] = []
     touches: list[str] = []
     """Whatever it may change, and the folders in which it works."""
     discards_in_git: bool = False
-    prunes_git: bool = False
     reaches_git: bool = False
     """Nothing keeps it from deleting `.git`, whatever its words say."""
     already_asked: bool = False
@@ -62,34 +48,22 @@ def intent_of(script: Script, cwd: Path, workspace: Path) -> Intent:
         return [path for path in found if path is not None]
 
     for write in script.writes:
-        targets = paths(write, write.words[1:], follow=True)
-        (intent.touches if ">>" in write.words[0] else intent.overwrites).extend(targets)
+        intent.destroys += paths(write, write.words[1:], follow=True)
     for command in script.commands:
         program, words = command.program, command.words
         operands = [word for word in words[1:] if word and not word.startswith("-")]
-        hazard = destructive(command, cwd, workspace)
-        if program in _REMOVE:
-            intent.removes += paths(command, operands)
-        elif program == "find" and "-delete" in words and not has_option(words, "-name", "-iname", "-path", "-empty"):
-            intent.removes += paths(command, operands[:1])
-        elif program in _OVERWRITE and not has_option(words, "-a", "--append"):
-            intent.overwrites += paths(command, operands, follow=True)
-        elif program == "dd":
-            intent.overwrites += paths(command, [word[3:] for word in words if word.startswith("of=")], follow=True)
-        elif program in _CHANGE:
-            intent.touches += paths(command, operands)
-            if program in ("cp", "mv"):
-                targets = [path for path in paths(command, operands[-1:]) if (workspace / path).is_file()]
-                (intent.overwrites if program == "cp" else intent.removes).extend(targets)
-        elif program == "git":
-            intent.discards_in_git |= bool(hazard)
-            intent.prunes_git |= bool(hazard) and hazards.git_words(command)[1].startswith(
-                ("gc", "prune", "filter", "reflog")
-            )
-        intent.already_asked |= bool(hazard) and program != "git"
-        intent.touches += paths(command, ["."], follow=True)
-    intent.prunes_git |= any(path in ("", ".git") or path.startswith(".git/") for path in intent.removes)
-    intent.touches += intent.removes + intent.overwrites
+        if program in _DESTROY or (program in ("sed", "perl") and has_option(words, "-i", "--in-place")):
+            intent.destroys += paths(command, operands, follow=program in ("shred", "truncate", "tee"))
+        elif program == "find" and "-delete" in words:
+            intent.destroys += paths(command, operands[:1])
+        elif program in ("cp", "dd"):
+            targets = [word[3:] for word in words if word.startswith("of=")] or operands[-1:]
+            intent.destroys += (path for path in paths(command, targets, follow=True) if (workspace / path).is_file())
+        intent.touches += paths(command, operands if program in _CHANGE else ()) + paths(command, ["."], follow=True)
+        if destructive(command, cwd, workspace):
+            intent.discards_in_git |= program == "git"
+            intent.already_asked |= program != "git"
+    intent.touches += intent.destroys
     return intent
 
 
@@ -132,35 +106,16 @@ class CheckpointStore:
         self.git = Git(workspace)
         self.git_log = GitLog(self.database, self.git)
         self.index = GitIndex(self.git, self.contents.max_file_bytes, check)
-        self.coverage = Coverage(workspace, folders, self.index.tracks)
+        self.coverage = Coverage(workspace, folders, self.snapshot, self.index.tracks)
 
     def measure_room(self) -> int:
         """Tell `contents` how many more bytes fit under the cap, and return that."""
         self.contents.room = self.cap - self.database.size
         return self.contents.room
 
-    @cached_property
-    def spare_objects(self) -> SpareObjects:
-        return SpareObjects(self.database.place("git"), self.git)
-
 
 def folder_of(folders: Folders, workspace: Path) -> Path:
     return folders.data / "checkpoints" / folder_key(workspace)
-
-
-def unrecoverable_paths(store: CheckpointStore, intent: Intent) -> list[str]:
-    """The paths that a command would plainly destroy, and of which the store has no copy."""
-    removed = [(path, entry.version) for path, entry in store.snapshot.lookup(intent.removes).items()]
-    removed += (inner for top in intent.removes for inner in store.snapshot.below(top))
-    unrecoverable = [path for path, version in removed if _is_lost_if_removed(store, path, version)]
-    if intent.already_asked:
-        unrecoverable = [path for path in unrecoverable if os.path.basename(path) != ".git"]
-    for path, entry in store.snapshot.lookup(intent.overwrites).items():
-        if entry.content.startswith(NOT_COPIED):
-            link = store.contents.link_of(entry.content)
-            if not link or link.samefile(store.workspace / path):
-                unrecoverable.append(path)
-    return sorted(map(shown, unrecoverable))
 
 
 def staged_only(store: CheckpointStore) -> list[IrreversibleEffect]:
@@ -175,16 +130,6 @@ def staged_only(store: CheckpointStore) -> list[IrreversibleEffect]:
         if data and not now.startswith(IN_GIT + blob) and (content := store.contents.put(data)) != now:
             effects.append(IrreversibleEffect(blob.hex(), path, content))
     return effects
-
-
-def _is_lost_if_removed(store: CheckpointStore, path: str, version: Version) -> bool:
-    if not version.is_folder:
-        return version.content.startswith(UNSAVED)
-    if store.snapshot.covers(path) or store.coverage.is_rebuildable(path):
-        return False
-    with suppress(OSError):
-        return not declares_itself_rebuildable(os.listdir(store.workspace / path))
-    return True
 
 
 def prune_if_grown(store: CheckpointStore) -> None:
@@ -212,17 +157,22 @@ def prune(store: CheckpointStore) -> None:
     database.set_note("size when pruned", database.size)
 
 
-def release_large_files(store: CheckpointStore) -> None:
-    """Let go of each link that protects no file in the workspace, and no recent step."""
-    database, recent = store.database, time.time() - LARGE_FILE_DAYS * 86_400
+def replace_links(store: CheckpointStore) -> None:
+    """Remove the hard links that release 0.1 kept to large files and to git's objects. Copy those that undo needs."""
+    database = store.database
     if not database.folder:
         return
-    needed = """SELECT 1 FROM folders WHERE instr(contents, ?)
-        UNION ALL SELECT 1 FROM edits WHERE act IS NOT NULL AND at > ? AND ? IN (substr(old, 5), substr(new, 5))"""
     for link in (database.folder / "large").glob("*"):
-        content = bytes.fromhex(link.name)
-        if not (store.contents.link_of(content) and database.value(needed, content, recent, content)):
-            link.unlink()
+        content, status = bytes.fromhex(link.name), link.stat()
+        if database.value("SELECT 1 FROM edits WHERE act IS NOT NULL AND substr(old, 5) = ?", content):
+            with link.open("rb") as stream:
+                ends = b"".join(os.pread(stream.fileno(), 65_536, at) for at in (0, max(0, status.st_size - 65_536)))
+                is_intact = content == LINKED + sha256(b"%d %d " % (status.st_size, status.st_mtime_ns) + ends).digest()
+                if is_intact and (copy := store.contents.copy(stream, status.st_size)):
+                    store.changelog.replace_contents({content: copy})
+                    database.sync()
+        link.unlink()
+    shutil.rmtree(database.folder / "git", ignore_errors=True)
 
 
 def _drop_oldest(database: Database) -> bool:

@@ -16,7 +16,7 @@ from treadle.kernel.events import Change
 
 DRAFT = ".treadle-undo-draft"
 """The name under which a file is written before it takes its place."""
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _STAMP = struct.Struct("<qqQQI")
 _fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
@@ -31,8 +31,9 @@ CHUNKED = b"m"
 IN_GIT = b"g"
 """Not copied yet: a blob in the user's repository holds the same bytes. The id is that blob's, and the size."""
 LINKED = b"l"
-"""Too large to copy, and held by a reflink or a hard link."""
+"""Not copied. Release 0.1 held such a file by a link."""
 UNSAVED = b"x"
+"""Not copied. The id is a hash of its inode, size and time."""
 NOT_COPIED = (LINKED, UNSAVED)
 MOVED = b"v"
 """A folder that is left out, such as a nested `.git`, and that moved with the one around it. The id is its inode."""
@@ -46,13 +47,13 @@ _CTIME = 8
 @contextmanager
 def inside(root: Path, folder: str, *, create: bool = False) -> Iterator[int]:
     """The descriptor of a folder below `root`, opened one name at a time."""
-    descriptor = os.open(root, _FOLDER)
+    descriptor = os.open(root, OPEN_FOLDER)
     try:
         for name in filter(None, folder.split("/")):
             if create:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=descriptor)
-            parent, descriptor = descriptor, os.open(name, _FOLDER, dir_fd=descriptor)
+            parent, descriptor = descriptor, os.open(name, OPEN_FOLDER, dir_fd=descriptor)
             os.close(parent)
         yield descriptor
     finally:
@@ -63,6 +64,15 @@ def folders_above(path: str) -> Iterator[str]:
     """The folders that hold a path, nearest first, without the workspace itself."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """The folders that hold any of the paths, in time that does not grow with their depth."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+    return folders
 
 
 def joined(folder: str, name: str) -> str:
@@ -143,8 +153,6 @@ class Version(Struct, frozen=True):
 
     @property
     def why_lost(self) -> str:
-        if self.content.startswith(LINKED):
-            return "it was too large to copy, and was changed in place or is no longer held"
         return "checkpoints leave this folder out" if self.is_folder else "it could not be copied"
 
 
@@ -251,7 +259,7 @@ def runs_by_path(edits: Iterable[Edit]) -> dict[str, list[Edit]]:
 def net_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
     """One change for each file. A folder is listed only if nothing in it is."""
     net = [Edit(path, run[0].before, run[-1].after) for path, run in runs_by_path(edits).items() if run]
-    implied = {folder for edit in net for folder in folders_above(edit.path)}
+    implied = folders_of(edit.path for edit in net)
     net = [edit for edit in net if not edit.is_folder_move]
     return tuple(e.change for e in net if (e.before or e.after) and not (e.only_folders and e.path in implied))
 

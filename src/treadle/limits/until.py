@@ -102,7 +102,7 @@ class Until(Feature):
         turn.engine.show("running_tools")
         thread.emit(ToolStarted(id, "until", {"command": command}, "execute", command))
         try:
-            with self.copy.checking() if self.copy else self._checkpoints.recording("The check"):
+            with self.copy.checking() if self.copy else self._checkpoints.recording("The check", sandboxed=True):
                 done = self._sandbox.open().run(command, turn.cancel, TIMEOUT, env=ENVIRONMENT)
             text = thread.redact(done.text).strip()  # before the cut, which could leave half a secret
             output = clipped(text, text, len(text), thread.output_limit)

@@ -19,14 +19,21 @@ from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Outcome
 
 if TYPE_CHECKING:
+    from treadle.sandbox.runner_client import Runner
     from treadle.sandbox.sandbox import Sandbox
 
 
 class ThreadSandbox(TurnHooks):
     """The boundary behind which the sandbox engine loads, while the first request is in flight."""
 
-    def __init__(self, thread: ThreadContext, denies_host: Callable[[str, int], bool], parent: ThreadSandbox | None):
-        self._thread, self._denies_host, self._parent = thread, denies_host, parent
+    def __init__(
+        self,
+        thread: ThreadContext,
+        denies_host: Callable[[str, int], bool],
+        observe: Callable[[Runner], None],
+        parent: ThreadSandbox | None,
+    ) -> None:
+        self._thread, self._denies_host, self._observe, self._parent = thread, denies_host, observe, parent
         self._lock = threading.Lock()
         self._opened: Sandbox | None = None
         self._closed = False
@@ -45,6 +52,7 @@ class ThreadSandbox(TurnHooks):
                 thread,
                 parent,
                 self._denies_host,
+                self._observe,
                 lambda mode, backend: thread.emit(SandboxChanged(mode, backend)),
                 thread.engine.clock.now,
                 ephemeral=not thread.journal_path,

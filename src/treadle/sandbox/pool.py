@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISDIR
@@ -75,7 +75,11 @@ class PolicyInstance:
 class RunnerPool:
     """The runners that a thread and its sub-agents share. It is thread-safe."""
 
-    def __init__(self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool) -> None:
+    def __init__(
+        self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool, observe: Callable[[Runner], None]
+    ) -> None:
+        """`observe` is given each runner that has an observer, before it runs anything."""
+        self._observe = observe
         self.dotenv_opens = Inotify()
         """Each opening of a stand-in, which is the only sign of it when an app fails for want of real values."""
         self.scratch = SandboxScratch(self.dotenv_opens.fd)
@@ -125,6 +129,7 @@ class RunnerPool:
                 instance.runner = self._adopt(self._start(instance.rules))
                 if self.backend and self.backend.brokered:
                     self.router.serve_broker(instance.runner)
+                    self._observe(instance.runner)
             return instance, instance.runner
 
     def scans(self, spec: PolicySpec, cwd: str) -> list[ProtectedPathScan]:

@@ -72,18 +72,21 @@ class Runner:
         self._lent: set[WorkerConnection] = set()
         self._retired = False
         self.closed = False
-        self.at_close = ExitStack()
+        self.before_close, self.at_close = ExitStack(), ExitStack()
         self._wire, far = Wire.pair()
         self.questions, asker = Wire.pair()
         """The wire on which its broker asks about sockets."""
+        self.claims, claimer = Wire.pair()
+        """The wire on which its observer says what commands have changed."""
         with open(far, "rb", 0):
             self._child = start_detached([*wrapper, *runner_command()], far, stdout, subprocess.PIPE)
         assert self._child.stderr
         with self._child.stderr as errors:
             try:
                 with suppress(ConnectionError):
-                    self._wire.send("start", *jail, fds=[asker])
+                    self._wire.send("start", *jail, fds=[asker, claimer])
                 os.close(asker)
+                os.close(claimer)
                 if not ready([self._wire.socket.fileno()], START_SECONDS):
                     os.killpg(self._child.pid, signal.SIGKILL)
                 self.namespaces = self._wire.receive()[1]
@@ -137,6 +140,7 @@ class Runner:
 
     def close(self) -> None:
         """Hang up, without waiting: the runner stops its processes by itself."""
+        self.before_close.close()
         with self._lock:
             if self.closed:
                 return
@@ -148,6 +152,7 @@ class Runner:
                 wire.close()
             self._idle.clear()
         self.questions.hang_up()
+        self.claims.close()
         self.at_close.close()
         reap_later(self._child)
 

@@ -55,6 +55,7 @@ class Sandbox:
         terms: SandboxTerms,
         parent: "Sandbox | None",
         denies_host: Callable[[str, int], bool],
+        observe: Callable[[Runner], None],
         announce: Callable[[str, str], object],
         clock: Callable[[], float],
         *,
@@ -63,7 +64,9 @@ class Sandbox:
         """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
         self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
         folders, backend = terms.folders, terms.settings.sandbox_backend
-        self.pool: RunnerPool = parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral)
+        self.pool: RunnerPool = (
+            parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral, observe)
+        )
         self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
@@ -206,6 +209,8 @@ class Sandbox:
             self._announce(mode, "none")
             raise
         self._announce(mode, backend.name if (backend := self.pool.backend) else "none")
+        if resources:
+            resources.confined = True
         if resources and backend and backend.isolated:  # its mounts cannot cover a link or a missing path
             resources.checks[instance] = instance.restore_protected_paths
         return instance, runner

@@ -28,6 +28,7 @@ from treadle.runtime.tool import Call, Effects, Proceed
 
 if TYPE_CHECKING:
     from treadle.runtime.undo.tracking import Tracker
+    from treadle.sandbox.runner_client import Runner
 
 RECORDED_HOOKS = (
     "before_turn", "on_input", "instructions", "before_step", "before_request", "on_reply", "recover", "around_call",
@@ -93,8 +94,11 @@ class Checkpoints(TurnHooks):
         return self._open().consult(lambda history: history.restore_start(folder))
 
     @contextmanager
-    def recording(self, label: str) -> Iterator[None]:
-        """Make what the block changes undoable: with the running step, or else as a turn of its own."""
+    def recording(self, label: str, *, sandboxed: bool = False) -> Iterator[None]:
+        """Make what the block changes undoable: with the running step, or else as a turn of its own.
+
+        If it is `sandboxed`, it writes only through the thread's sandbox.
+        """
         engine = self._thread.root.engine
         with ExitStack() as stack:
             if tracker := self._tracker():
@@ -104,7 +108,7 @@ class Checkpoints(TurnHooks):
                     engine.record(TurnBegan(turn_id=new_id()))
                     stack.callback(engine.record, TurnEnded(stop="end_turn"), durable=True)
                     engine.add(note(label))
-                stack.callback(tracker.close, tracker.open(tracker.window()))
+                stack.enter_context(tracker.recording(sandboxed=sandboxed))
             yield
 
     def around(self, call: Call, effects: Effects) -> AbstractContextManager[None]:
@@ -149,6 +153,10 @@ class Checkpoints(TurnHooks):
         hooks = {name: pausing.get(name) or recording()(getattr(kind, name)) for name in own}
         return type(kind.__name__, (kind,), hooks)
 
+    def observe(self, runner: Runner) -> None:
+        """Hear of each change that a new runner is about to make."""
+        self._open().observers.attach(runner)
+
     def warm_up(self) -> None:
         self._refresh()
         self._remember_place()
@@ -173,7 +181,7 @@ class Checkpoints(TurnHooks):
         with self._lock:
             self._closed = True
         if self._opened:
-            self._opened.worker.close()
+            self._opened.stop()
 
     def _open(self) -> Tracker:
         if tracker := self._opened:

@@ -16,7 +16,7 @@ from treadle.base.secrets import is_secret_path
 from treadle.checkpoints.database import FILE
 from treadle.checkpoints.recorder import Recorder, explained
 from treadle.checkpoints.revert import Restorer
-from treadle.checkpoints.store import CheckpointStore, collect, folder_of, release_large_files
+from treadle.checkpoints.store import CheckpointStore, collect, folder_of, replace_links
 from treadle.checkpoints.values import ORIGIN, Caveat, Point, Where, name_of
 from treadle.checkpoints.versions import Edit, Version, folders_above, net_changes, runs_by_path, shown
 from treadle.journal.conversation import locate, title_of
@@ -191,7 +191,7 @@ class FileHistory:
             if version and ".git" not in path.split("/") and all(map(tree.get, folders_above(path)))
         }
         moves = [Edit(path, None, version) for path, version in wanted.items() if version.copied]
-        failed = Restorer(folder.resolve(), store.contents, {}).apply(moves)
+        failed = Restorer(folder.resolve(), store.contents, {}, in_workspace=False).apply(moves)
         failed |= {path: "the store has no copy of it" for path, version in wanted.items() if not version.copied}
         return [Caveat(shown(path), reason) for path, reason in sorted(failed.items())]
 
@@ -231,8 +231,8 @@ def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folder
             store = recorder.store
             store.database.run("PRAGMA secure_delete = ON")
             store.changelog.forget(thread, turns)
+            replace_links(store)
             collect(store.database)
-            release_large_files(store)
             store.database.commit(durable=True)  # empties SQLite's log, which holds the old pages too
 
 

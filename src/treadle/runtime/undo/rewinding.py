@@ -56,10 +56,11 @@ class Rewinder:
         windows = self._history.windows_from(mark, live_only=options.conversation)
         if options.files:
             self._history.check_held(mark.point.turn, windows)
-        edits = self._changelog.edits(windows)
-        if options.files:  # an eviction forgets which paths in folders that are left out were followed
-            paths = {edit.path for edit in edits if edit.after}
+            paths = {edit.path for edit in self._changelog.edits(windows) if edit.after}
+            # An eviction forgets which paths in folders that are left out were followed.
             self._recorder.scan(paths - self._store.snapshot.lookup(paths).keys())
+            self._recorder.save(paths)  # whatever their size, so that redo can bring them back
+        edits = self._changelog.edits(windows)
         with_files = windows if options.files else []
         checkouts = Checkouts(self._store, with_files, edits if options.files else ())
         own = checkouts.own_edits()
@@ -81,8 +82,9 @@ class Rewinder:
     def redo(self) -> Undo:
         if not (undo := self._changelog.latest(self._thread.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
+        self._recorder.save(move.path for move in self._changelog.moves(undo.id))
         plan = RevertPlan(
-            self._store, self._changelog.moves(undo.id), self._chooser(self._options.keep), lambda _: True, redo=True
+            self._store, self._changelog.moves(undo.id), self._chooser(self._options.keep), lambda _: True
         )
         turns = self._engine.state.turns
         # Once a new turn has begun, bringing the old conversation back would lose that one.

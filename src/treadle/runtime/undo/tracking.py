@@ -1,21 +1,20 @@
-"""Puts each call that may write between two scans of the workspace."""
+"""Puts each call that may write between two scans of the workspace, and saves what it is about to overwrite."""
 
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.access import CallResources
-from treadle.checkpoints.changelog import IrreversibleEffect, WriteWindow
+from treadle.checkpoints.changelog import REBUILDABLE, IrreversibleEffect, WriteWindow, by_folder
 from treadle.checkpoints.recorder import Recorder, Worker
-from treadle.checkpoints.store import Intent, intent_of, prune_if_grown, relative, staged_only, unrecoverable_paths
+from treadle.checkpoints.store import Intent, intent_of, prune_if_grown, relative, staged_only
 from treadle.checkpoints.values import ORIGIN, CheckpointOrigin, listed
-from treadle.checkpoints.versions import net_changes, shown
+from treadle.checkpoints.versions import FOLDER, joined, net_changes, shown, status_in
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -24,19 +23,35 @@ from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects
 from treadle.runtime.undo.history import FileHistory
+from treadle.sandbox.observation import Observers, is_observed
 
 T = TypeVar("T")
 AFTER_CANCEL = 0.05
 """Seconds that a cancelled turn waits for its list of changes. They are recorded either way."""
+MAX_CLAIMS_AT_ONCE = 100
+"""A call that changed more paths has them recorded while the model thinks."""
 
 
 class TrackedCall(Struct):
     window: WriteWindow
+    call: Call | None = None
+    permissions: Permissions | None = None
     trees: Collection[str] = ()
     """The folders that are covered on demand for it."""
-    unrecoverable: Sequence[str] = ()
     id: int = 0
     reaches_git: bool = False
+    saved_bytes: int = 0
+    confirmed: bool | None = None
+    """Whether the user has agreed that it may destroy what cannot be saved, once they have been asked."""
+
+    def confirm(self, lost: Sequence[str]) -> None:
+        """Ask whether these may be lost, or raise `ToolError`."""
+        reason = f"Undo could not bring back {shown(listed(lost))}."
+        if not (self.call and self.permissions and self.confirmed is None):
+            raise ToolError(reason)
+        self.confirmed = False
+        self.permissions.confirm(self.call, reason)
+        self.confirmed = True
 
 
 class Tracker:
@@ -44,12 +59,16 @@ class Tracker:
 
     def __init__(self, thread: ThreadContext) -> None:
         self._thread = thread
-        self.worker = Worker(thread.workspace, thread.folders, thread.settings, ephemeral=not thread.journal_path)
+        self.observers = Observers(str(thread.workspace), {*REBUILDABLE, ".git"}, self._before_change, self._after_lull)
+        ephemeral = not thread.journal_path
+        self.worker = Worker(thread.workspace, thread.folders, thread.settings, self.observers, ephemeral=ephemeral)
         self._turn_written = ""
         self._may_have_missed = False
-        self._job_window = 0
-        self._with_jobs: list[CallResources] = []
-        """Of the calls that have left something running."""
+        self._warned_of: set[str] = set()
+        self._open: list[TrackedCall] = []
+        """Those whose windows are open, oldest first. Only the store's worker changes it."""
+        self._with_jobs: list[TrackedCall] = []
+        """The calls that have left something running."""
 
     def consult(self, question: Callable[[FileHistory], T]) -> T:
         thread = self._thread
@@ -59,17 +78,18 @@ class Tracker:
     def around(self, call: Call, effects: Effects, permissions: Permissions) -> Iterator[None]:
         """Record what a call changes. If that could not be undone, ask first, or raise `ToolError`."""
         workspace, reach, (cwd, paths) = self._thread.workspace, call.tool.traits.reach, call.places(effects)
-        script = effects.script if effects.held is None else None
+        script, access = effects.script if effects.held is None else None, effects.held or call.access
         intent = intent_of(script, cwd, workspace) if script else Intent()
-        unconfined = call.access.git or call.access.unsandboxed or call.thread.sandbox_mode == "off"
+        observed = reach != "anywhere" and is_observed(call.thread, access)
+        unconfined = access.git or access.unsandboxed or call.thread.sandbox_mode == "off"
         intent.reaches_git = reach == "anywhere" or bool(script and unconfined)
         found = (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))
         named = tuple(map(os.fsencode, set(filter(None, found))))
-        window = self.window(named=named, exact=reach == "paths", command=shown(effects.title) if script else "")
+        tracked = TrackedCall(self.window(observed, named=named, exact=reach == "paths"), call, permissions)
         try:
-            if (opened := self.open(window, intent, call.cancel)).unrecoverable:
-                permissions.confirm(call, f"Undo could not bring back {listed(opened.unrecoverable)}.")
-                opened = self.open(window, intent, call.cancel, confirmed=True)
+            if lost := self.open(tracked, intent):
+                tracked.confirm(lost)
+                self.open(tracked, intent)
         except ToolError:
             raise
         except TreadleError as error:
@@ -77,70 +97,91 @@ class Tracker:
         try:
             yield
         finally:
-            self._may_have_missed |= not (script or window.exact)
-            self._with_jobs.append(call.resources)
-            self.close(opened, _beyond_undo(call, paths) if call.began else ())
+            self._may_have_missed |= reach == "anywhere"
+            if not (call.resources.confined or effects.held is not None):  # a program's tool that acts for itself
+                tracked.window = replace(tracked.window, observed=False)
+            self.close(tracked, _beyond_undo(call, paths) if call.began else ())
 
-    def window(self, *, named: tuple[bytes, ...] = (), exact: bool = False, command: str = "") -> WriteWindow:
+    @contextmanager
+    def recording(self, *, sandboxed: bool) -> Iterator[None]:
+        """Record what the block changes."""
+        self.open(tracked := TrackedCall(self.window(sandboxed and is_observed(self._thread))), Intent())
+        try:
+            yield
+        finally:
+            self.close(tracked)
+
+    def window(self, observed: bool, *, named: tuple[bytes, ...] = (), exact: bool = False) -> WriteWindow:
         """A write window of the step that is running. A sub-agent's counts towards the step that started it."""
-        state = self._thread.engine.state
+        state, thread = self._thread.engine.state, self._thread.header.id
         step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
-        return WriteWindow(
-            state.turn_id or self._turn_written, step, self._thread.header.id, named=named, exact=exact, command=command
-        )
+        return WriteWindow(state.turn_id or self._turn_written, step, thread, named, exact, observed=observed)
 
-    def open(
-        self,
-        window: WriteWindow,
-        intent: Intent | None = None,
-        cancel: CancelToken | None = None,
-        *,
-        confirmed: bool = False,
-    ) -> TrackedCall:
-        """Scan, and open the window. If the intent destroys something for good, that takes being `confirmed`."""
-        opened, intent, cancel = TrackedCall(window), intent or Intent(), cancel or CancelToken()
+    def open(self, tracked: TrackedCall, intent: Intent) -> list[str]:
+        """Scan, save and open the window. If it takes the user's word, return what would be lost instead."""
+        tracked.window = window = replace(tracked.window, began_ns=time.time_ns())
+        cancel = tracked.call.cancel if tracked.call else CancelToken()
 
-        def begin(recorder: Recorder) -> None:
+        def begin(recorder: Recorder) -> list[str]:
             cancel.check()
             store = recorder.store
-            opened.trees = {path for path in intent.touches if path and store.coverage.on_demand}
+            if not self._open:
+                self.observers.reset()
+            if store.coverage.on_demand and not window.observed:
+                tracked.trees = set(filter(None, intent.touches))
+                self._warn_of({"the folders in a home folder that no command names"})
             thorough = recorder.watcher.misses_other_machines and recorder.quick_to_walk
-            recorder.scan(window.paths, opened.trees, thorough=thorough)
+            recorder.scan(window.paths, tracked.trees, thorough=thorough)
+            if not (window.observed or window.exact):
+                self._warn_of(recorder.secure(from_git=intent.reaches_git))
+            lost = _save_ahead(recorder, tracked, intent)
             self._announce(recorder)
-            if intent.prunes_git:
-                recorder.copy_from_git()
-            elif intent.reaches_git:
-                recorder.secure_git()
-            opened.unrecoverable = () if confirmed else unrecoverable_paths(store, intent)
-            if not opened.unrecoverable:
-                store.git_log.catch_up()
-                opened.id = store.changelog.open(replace(window, began_ns=time.time_ns()))
-                opened.reaches_git = intent.reaches_git
-                store.changelog.add_effects(opened.id, staged_only(store) if intent.discards_in_git else ())
+            if lost and not tracked.confirmed:
+                return lost
+            store.git_log.catch_up()
+            tracked.id, tracked.reaches_git = store.changelog.open(window), intent.reaches_git
+            store.changelog.add_effects(tracked.id, staged_only(store) if intent.discards_in_git else ())
+            if tracked.call and (window.exact or not window.observed):
+                store.database.sync()
+            self._open.append(tracked)
+            return []
 
         try:
-            self.worker.run(begin, cancel)
+            lost = self.worker.run(begin, cancel)
         except Cancelled:
-            self.worker.submit(lambda recorder: recorder.store.changelog.close(opened.id))
+            self.worker.submit(lambda recorder: self._drop(recorder, tracked))
             raise
         self._turn_written = window.turn
-        return opened
+        return lost
 
-    def close(self, opened: TrackedCall, effects: Sequence[str] = ()) -> None:
+    def close(self, tracked: TrackedCall, effects: Sequence[str] = ()) -> None:
         def end(recorder: Recorder) -> None:
-            store = recorder.store
-            steps = store.git_log.catch_up(opened.id if opened.reaches_git else None)
-            store.changelog.add_effects(opened.id, map(IrreversibleEffect, (*effects, *steps)))
-            recorder.scan(opened.window.paths, opened.trees)
-            store.changelog.close(opened.id)
+            store, last_edit = recorder.store, recorder.store.changelog.last_edit()
+            steps = store.git_log.catch_up(tracked.id if tracked.reaches_git else None)
+            store.changelog.add_effects(tracked.id, map(IrreversibleEffect, (*effects, *steps)))
+            if not tracked.window.observed:
+                store.changelog.amend(tracked.id, tracked.window)
+            recorder.scan(tracked.window.paths, tracked.trees)
+            self._drop(recorder, tracked)
             prune_if_grown(store)
-            self._follow_jobs(recorder, opened.window)
+            self._follow_jobs(recorder, tracked)
+            if tracked.saved_bytes or store.changelog.last_edit() != last_edit:
+                with suppress(TreadleError):
+                    self.worker.submit(lambda recorder: recorder.store.database.sync())
 
-        try:
-            self.worker.run_here(end)
-        except TreadleError as error:
-            self.worker.submit(lambda recorder: recorder.store.changelog.abandon(opened.id))
+        def failed(error: BaseException) -> None:
+            self.worker.submit(lambda recorder: self._drop(recorder, tracked, abandon=True))
             self._thread.warn(f"This step's changes are not recorded yet. {error}")
+
+        if tracked.call and tracked.call.resources.processes:
+            self._with_jobs.append(tracked)
+        try:
+            if self.observers.end_call() > MAX_CLAIMS_AT_ONCE:
+                self.worker.submit(end, failed)
+            else:
+                self.worker.run_here(end)
+        except TreadleError as error:
+            failed(error)
 
     def changes(self, turn: Turn) -> tuple[Change, ...]:
         """What a turn changed. This is its last scan."""
@@ -150,9 +191,8 @@ class Tracker:
 
         def conclude(recorder: Recorder) -> None:
             changelog = recorder.store.changelog
-            # A command that has ended leaves no `mmap` open, so in a large tree the watcher's word is taken.
-            if not turn.cancel.cancelled and (self._may_have_missed or recorder.quick_to_walk):
-                recorder.scan(thorough=True)
+            if not turn.cancel.cancelled:  # A write through a mapping that is still open raises no event.
+                recorder.scan(thorough=self._may_have_missed)
             self._may_have_missed = False
             changes.extend(net_changes(changelog.edits([window for window, _ in changelog.windows_of(turn.id)])))
 
@@ -163,25 +203,107 @@ class Tracker:
             return ()
         return tuple(changes)
 
-    def _follow_jobs(self, recorder: Recorder, window: WriteWindow) -> None:
-        """While a job runs, a write window stays open for it."""
-        changelog = recorder.store.changelog
-        self._with_jobs = [resources for resources in self._with_jobs if resources.processes]
-        if self._job_window:
-            changelog.close(self._job_window)
-        self._job_window = changelog.open(replace(window, background=True, exact=False)) if self._with_jobs else 0
-        self._may_have_missed |= bool(self._job_window)
+    def stop(self) -> None:
+        """Record what the jobs did last, and close the store."""
+        if self._open:
+            with suppress(TreadleError):
+                self.worker.run(Recorder.scan)
+        self.worker.close()
+
+    def _before_change(self, paths: list[str]) -> dict[str, int] | None:
+        """Save the files that the sandbox is about to change, or ask the user. See `Observers`."""
+        if not self._thread.settings.checkpoints:
+            return {"": 0}
+        commands = [each for each in self._open if each.window.observed]
+        tracked = next((each for each in reversed(commands) if each.call), commands[-1] if commands else None)
+        tracked = tracked or TrackedCall(self.window(observed=True))
+        try:
+            held, lost = self.worker.run_here(lambda recorder: _save_on_demand(recorder, tracked, paths))
+            if lost and not tracked.confirmed:
+                tracked.confirm(lost)
+        except (TreadleError, Cancelled) as error:
+            news = f"A change to {shown(listed(paths))} was refused, because it could not have been undone. {error}"
+            if tracked.call:
+                tracked.call.resources.checks[self] = lambda: [news]
+            else:
+                self._thread.warn(news)
+            return None
+        return held
+
+    def _after_lull(self) -> None:
+        with suppress(TreadleError):
+            self.worker.submit(Recorder.scan) if self._open else self.observers.reset()
+
+    def _drop(self, recorder: Recorder, tracked: TrackedCall, *, abandon: bool = False) -> None:
+        self._open = [each for each in self._open if each is not tracked]
+        (recorder.store.changelog.abandon if abandon else recorder.store.changelog.close)(tracked.id)
+
+    def _follow_jobs(self, recorder: Recorder, ended: TrackedCall) -> None:
+        """While jobs run, a write window stays open for them: one for those that are observed, and one for the rest."""
+        for tracked in [each for each in self._open if each.window.background]:
+            self._drop(recorder, tracked)
+        self._with_jobs = [each for each in self._with_jobs if each.call and each.call.resources.processes]
+        for observed in {each.window.observed for each in self._with_jobs}:
+            window = replace(ended.window, background=True, exact=False, observed=observed)
+            self._open.insert(0, TrackedCall(window, id=recorder.store.changelog.open(window)))
+            self._may_have_missed |= not observed
 
     def _announce(self, recorder: Recorder) -> None:
         store, thread = recorder.store, self._thread
         if (origin := thread.get(ORIGIN)) is None or origin.store != store.database.id:
             first_turn = thread.state.turns if origin else 0
             thread.set(ORIGIN, CheckpointOrigin(store.database.id, store.changelog.last_edit(), first_turn))
-            if store.coverage.on_demand:
-                thread.warn("In a home folder, undo covers only the folders that a call names or works in.")
-        if uncopied := store.database.note("uncopied"):
-            thread.warn(f"Checkpoints hold no copy of {uncopied}. Undo covers deleting a large file, at most.")
-            store.database.set_note("uncopied", None)
+
+    def _warn_of(self, uncopied: set[str]) -> None:
+        if news := sorted(uncopied - self._warned_of):
+            names = shown(listed(news))
+            self._thread.warn(f"Checkpoints hold no copy of {names}. Undo cannot cover what this call does to that.")
+            self._warned_of.update(news)
+
+
+def _save_ahead(recorder: Recorder, tracked: TrackedCall, intent: Intent) -> list[str]:
+    """Save what a call names, if no observer will have it saved. Returns what it would destroy for good."""
+    snapshot, window = recorder.store.snapshot, tracked.window
+    doomed = {path: entry for top in intent.destroys for path, entry in snapshot.entries_below(top)}
+    repositories = [path for path in (*doomed, *intent.destroys) if os.path.basename(path) == ".git"]
+    lost = (
+        []
+        if intent.already_asked
+        else [path for path in repositories if os.path.isdir(recorder.store.workspace / path)]
+    )
+    if paths := window.paths if window.observed else [*window.paths, *doomed, *intent.destroys]:
+        left_out = {} if window.exact else recorder.store.coverage.left_out(paths)
+        tracked.saved_bytes, unsaved = recorder.save(path for path in paths if os.path.dirname(path) not in left_out)
+        lost += unsaved
+    return lost
+
+
+def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) -> tuple[dict[str, int], list[str]]:
+    """Save files whose change waits. Returns what `Observers` wants to know, and the files that could not be saved."""
+    store = recorder.store
+    left_out = store.coverage.left_out(paths)
+    tops = set(left_out.values())
+    named = () if tracked.window.exact else sorted(top for top in tops if os.path.basename(top) != ".git")
+    effects = (f"whatever commands changed in {shown(top)}/, which can be rebuilt" for top in named)
+    store.changelog.add_effects(tracked.id, map(IrreversibleEffect, effects) if tracked.id else ())
+    held = {f"{top}/": 0 for top in tops}
+    if not (folders := by_folder(path for path in paths if os.path.dirname(path) not in left_out)):
+        return held, []
+    # One change foretells more in its folder. So that those need not each wait, save as much again as so far.
+    wanted, spare = {joined(folder, name) for folder, names in folders.items() for name in names}, tracked.saved_bytes
+    beside = {joined(folder, name): e for folder in folders for name, e in store.snapshot.entries(folder).items()}
+    asked = set(wanted)
+    for path, entry in beside.items():
+        size = 0 if entry.version.copied else status_in(entry.stamp).size
+        if entry.content != FOLDER and size <= spare and tracked.saved_bytes < store.cap // 8:
+            wanted.add(path)
+            spare -= size
+    spent, lost = recorder.save(wanted, tracked.saved_bytes)
+    tracked.saved_bytes += spent
+    store.database.sync()
+    now = store.snapshot.lookup(beside)
+    held |= {path: status_in(entry.stamp).ctime_ns for path, entry in now.items() if entry.version.copied}
+    return held, [path for path in lost if path in asked]
 
 
 def _beyond_undo(call: Call, paths: Sequence[Path]) -> list[str]:

@@ -164,6 +164,11 @@ class PathHandle:
         """Whether it is a pipe, a socket or a file in memory."""
         return not self.real.startswith("/") or self.real.startswith("/memfd:")
 
+    @property
+    def mount(self) -> bytes:
+        with open(f"/proc/self/fdinfo/{self.fd}", "rb") as facts:
+            return facts.read().partition(b"mnt_id:")[2].split()[0]
+
     def __del__(self) -> None:
         if hasattr(self, "fd"):
             os.close(self.fd)

@@ -1,10 +1,12 @@
 """What a runner does to confine itself on Linux, before it starts anything."""
 
+import _signal as signal  # type: ignore[import-not-found]
 import _thread
 import os
 
 from . import broker, landlock, seccomp
 from .libc import PR_SET_DUMPABLE, keep_only_capabilities, prctl
+from .observer import Observer
 from .paths import FileCalls
 from .rules import GUARDED, READ, WRITE, Rules
 from .sockets import SocketCalls
@@ -14,7 +16,9 @@ from .wire import Wire
 class Jail:
     """A runner's seccomp filter, Landlock rules and broker. The supervisor makes it before it forks."""
 
-    def __init__(self, treadle: Wire, backend: str, capabilities: str, newest_abi: str, *rules: str) -> None:
+    def __init__(
+        self, treadle: Wire, claims: Wire, backend: str, capabilities: str, newest_abi: str, *rules: str
+    ) -> None:
         self._rules = Rules.parse(list(rules))
         self._abi = min(landlock.abi(), int(newest_abi)) if backend == "landlock" else 0
         keep_only_capabilities(int(capabilities))
@@ -35,6 +39,9 @@ class Jail:
             paths = FileCalls(Rules(self._rules.scratch, modes))
             self._actions |= paths.filter_actions_on_changes()
             self._handlers |= paths.handlers()
+        self._observer, self._claims = Observer(self._rules), claims
+        self._actions = self._observer.filter_actions() | self._actions
+        self._handlers |= self._observer.around(self._handlers)
         self._handover, self._far = Wire.pair()
 
     def enter(self) -> list[int]:
@@ -54,4 +61,8 @@ class Jail:
         os.umask(0)  # The broker applies each caller's own.
         prctl(PR_SET_DUMPABLE, 0)  # so that no command can trace the one process that is not filtered
         _, (listener,) = self._handover.receive()
+        signal.signal(
+            signal.SIGIO, signal.SIG_IGN
+        )  # which comes if a file is opened while `claims` tests a lease on it
+        _thread.start_new_thread(self._observer.claims.serve, (self._claims,))
         _thread.start_new_thread(broker.serve, (listener, self._handlers))

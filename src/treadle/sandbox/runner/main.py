@@ -34,14 +34,15 @@ def main() -> None:
 
 
 def _supervise(wire: Wire) -> None:
-    (_, *jail_arguments), (fd,) = wire.receive()
-    questions, jail = Wire(fd), None
+    (_, *jail_arguments), fds = wire.receive()
+    (questions, claims), jail = map(Wire, fds), None
     if jail_arguments:
         from .jail import Jail
 
-        jail = Jail(questions, *jail_arguments)
+        jail = Jail(questions, claims, *jail_arguments)
     if not (fork_server := os.fork()):
         questions.close()
+        claims.close()
         _finally_exit(lambda: _serve_forks(wire, jail.enter() if jail else []))
     wire.close()
     if jail:

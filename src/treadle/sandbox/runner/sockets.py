@@ -118,7 +118,7 @@ class SocketCalls:
 
     def _is_temporary(self, handle: PathHandle) -> bool:
         # Under bubblewrap the temporary folder is also the mount on `/tmp`.
-        own = self.isolated and _mount_of(handle) == _mount_of(PathHandle("/tmp")) and "/tmp" not in self.rules.modes
+        own = self.isolated and handle.mount == PathHandle("/tmp").mount and "/tmp" not in self.rules.modes
         return own or within(handle.real, f"{self.rules.scratch}/tmp")
 
     def _connect_tcp(self, pending: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
@@ -145,11 +145,6 @@ class SocketCalls:
         finally:
             os.close(far)
         return wire.receive()[0][0], wire
-
-
-def _mount_of(handle: PathHandle) -> str:
-    with open(f"/proc/self/fdinfo/{handle.fd}", "rb") as facts:
-        return facts.read().partition(b"mnt_id:")[2].split()[0].decode()
 
 
 def _make(domain: int, kind: int) -> int:

@@ -1,0 +1,83 @@
+"""Decides whose change each edit is: by the observer's claims where there are any, and else by who could write."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from treadle.base.access import Claims
+from treadle.checkpoints.changelog import OpenWindow
+from treadle.checkpoints.scan import FoundEdit
+from treadle.checkpoints.store import CheckpointStore
+from treadle.checkpoints.versions import FOLDER, Edit, Version, folders_of, surely_before
+
+KILLED = "a call was cut short, and this changed then or later"
+UNCONFIRMED = "it changed during a call that has not said whose change it was"
+MIXED = "something outside the sandbox may have changed it at the same time"
+OVERLAP = "another thread was working here at the same time"
+BACKGROUND = "it changed while only a background job ran"
+DATABASE = "it is a database that was open"
+OLDER = "it is older than the call, which may only have moved it here"
+_SIDECARS = ("-wal", "-shm", "-journal")
+
+
+def blamed(
+    store: CheckpointStore, found: Sequence[FoundEdit], windows: Sequence[OpenWindow], claims: Claims
+) -> Iterator[tuple[int | None, Edit]]:
+    """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several."""
+    ours = next((each for each in windows if each.own and each.window.observed), None)
+    moved = {item.edit.before.content for item in found if item.edit.before}
+    claimed = {item.inode: item.edit.path for item in found if item.inode and item.edit.path in claims.paths}
+    for item in found:
+        edit, path = item.edit, claimed.get(item.inode, item.edit.path)  # a write shows under every hard link
+        if ours and path in claims.paths:
+            if edit.before and edit.after and edit.path in claims.new:  # the user had deleted it
+                yield None, replace(edit, after=None)
+                edit = replace(edit, before=None)
+            elif edit.before and edit.before.is_folder and not (edit.before.moved or store.coverage.leaves_out(path)):
+                edit = replace(edit, before=Version(edit.before.mode, FOLDER))  # all that was in it was observed
+            yield ours.id, replace(edit, doubt=MIXED if path in claims.mixed else "")
+            continue
+        if not (suspects := _suspects(store, edit.path, windows, claims)):
+            yield None, edit
+        for suspect in suspects:
+            doubt = _doubt(item, suspect, moved, alone=len(suspects) == 1)
+            if not doubt and _is_open_database(f"{store.workspace}/{edit.path}"):
+                doubt = DATABASE
+            yield suspect.id, replace(edit, doubt=doubt)
+
+
+def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], claims: Claims) -> list[OpenWindow]:
+    """Each thread's latest of the windows that could have made a change which this thread's observer did not claim."""
+    exact = [each for each in windows if each.window.exact and _names(each, path)]
+    if any(each.own and each.window.observed for each in exact) and not store.coverage.left_out([f"{path}/"]):
+        exact = [each for each in exact if not each.own]
+    loose = [each for each in windows if not each.window.exact and (each.alive or not each.window.background)]
+    unseen = [each for each in loose if not each.window.observed]
+    commands = [each for each in unseen if not each.window.background]
+    unasked = [each for each in loose if each.window.observed and not (each.own and claims.complete)]
+    return list({each.window.thread: each for each in reversed(exact or (commands or unseen) + unasked)}.values())
+
+
+def _names(each: OpenWindow, path: str) -> bool:
+    return path.casefold() in folders_of(f"{named.casefold()}/" for named in each.window.paths)
+
+
+def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], *, alone: bool) -> str:
+    window, edit = suspect.window, item.edit
+    if not suspect.alive:
+        return KILLED
+    if window.observed and not (window.exact and suspect.own):
+        return KILLED if suspect.own else UNCONFIRMED
+    if not alone:
+        return OVERLAP
+    if window.background:
+        return BACKGROUND
+    appeared = edit.after and not edit.before and edit.after.content not in moved
+    return OLDER if appeared and not window.exact and surely_before(item.ctime_ns, window.began_ns) else ""
+
+
+def _is_open_database(path: str) -> bool:
+    """Whether the path belongs to an open SQLite database, going by the files that it keeps beside one."""
+    database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
+    return any(os.path.lexists(database + suffix) for suffix in _SIDECARS)

@@ -1,0 +1,164 @@
+"""Sees each system call that changes a path before it takes effect, so that undo knows whose change it is.
+
+It confines nothing. A command that swaps a path while its call waits escapes undo, and not the sandbox.
+"""
+
+import _thread
+import errno
+import os
+import stat
+import sys
+from _collections_abc import Callable, Mapping
+
+from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult
+from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
+from .rules import Rules
+from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
+
+_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_CWD = AT_FDCWD
+_NO_FOLLOW, _NO_REPLACE, _EXCHANGE = 0x100, 1, 2
+_MAX_LINKS, _MAX_ASKS = 40, 4
+Decoder = Callable[..., list[Change]]
+
+
+class Observer:
+    """Turns system calls into claims. One that is bound to fail must make none, or it would hide another's change."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.claims = Claims()
+        self._rules = rules
+        self._one_at_a_time = _thread.allocate_lock()
+        self._decoders: dict[str, Decoder] = {
+            "openat": self._open,
+            "open": lambda c, path, flags, *_: self._open(c, _CWD, path, flags),
+            "creat": lambda c, path, *_: self._open(c, _CWD, path, os.O_CREAT | os.O_WRONLY),
+            "openat2": lambda c, at, path, how, *_: self._open(
+                c, at, path, int.from_bytes(c.read(how, 8), sys.byteorder)
+            ),
+            "truncate": lambda c, path, *_: self._alter(c, _CWD, path, 0, MODIFY),
+            **dict.fromkeys(("mkdirat", "mknodat"), self._make),
+            **dict.fromkeys(("mkdir", "mknod"), lambda c, path, *_: self._make(c, _CWD, path)),
+            **dict.fromkeys(("link", "symlink"), lambda c, _, path, *__: self._make(c, _CWD, path)),
+            "symlinkat": lambda c, _, at, path, *__: self._make(c, at, path),
+            "linkat": lambda c, _, __, at, path, *___: self._make(c, at, path),
+            "unlinkat": lambda c, at, path, *_: self._alter(c, at, path, _NO_FOLLOW, DELETE),
+            **dict.fromkeys(("unlink", "rmdir"), lambda c, path, *_: self._alter(c, _CWD, path, _NO_FOLLOW, DELETE)),
+            "renameat2": self._rename,
+            "renameat": lambda c, at, old, to, new, *_: self._rename(c, at, old, to, new, 0),
+            "rename": lambda c, old, new, *_: self._rename(c, _CWD, old, _CWD, new, 0),
+            "fchmodat2": lambda c, at, path, _, flags, *__: self._alter(c, at, path, flags, ATTRIB),
+            "fchmodat": lambda c, at, path, *_: self._alter(c, at, path, 0, ATTRIB),
+            "fchmod": lambda c, fd, *_: self._alter(c, fd, 0, 0, ATTRIB),
+            "chmod": lambda c, path, *_: self._alter(c, _CWD, path, 0, ATTRIB),
+            # Times are not restored, but setting one looks like a write.
+            "utimensat": lambda c, at, path, _, flags, *__: self._alter(c, at, path, flags, ATTRIB | MODIFY),
+        }
+
+    def filter_actions(self) -> dict[str, FilterAction]:
+        opens_to_change = HAS_BITS, _CHANGES, ASK, ALLOW
+        return {
+            **dict.fromkeys(self._decoders, ASK),
+            "open": (1, *opens_to_change),
+            "openat": (2, *opens_to_change),
+            "utimensat": (2, EQUALS, 0, ALLOW, ASK),
+        }
+
+    def around(self, handlers: Mapping[str, SyscallHandler]) -> dict[str, SyscallHandler]:
+        """The handlers that observe a call, and then pass it to its own handler or else to the kernel."""
+        return {name: self._handler(decode, handlers.get(name)) for name, decode in self._decoders.items()}
+
+    def _handler(self, decode: Decoder, inner: SyscallHandler | None) -> SyscallHandler:
+        def unsaved(pending: PendingSyscall, insist: bool = False) -> list[Change]:
+            try:
+                changes = decode(pending, *pending.arguments)
+            except OSError as error:  # The call will fail too, unless only the path's full name is too long.
+                self.claims.complete &= error.errno != errno.ENAMETOOLONG
+                return []
+            return changes and self.claims.take(changes, insist=insist)
+
+        def proceed(pending: PendingSyscall) -> SyscallResult:
+            if not inner:
+                return CONTINUE
+            with self._one_at_a_time:
+                return inner(pending, *pending.arguments)
+
+        def once_saved(pending: PendingSyscall, changes: list[Change]) -> SyscallResult:
+            for asked in range(1, _MAX_ASKS + 1):  # Someone else may change the file while it is being saved.
+                self.claims.ask(changes)
+                if not (changes := unsaved(pending, insist=asked == _MAX_ASKS)):
+                    break
+            return proceed(pending)
+
+        def handle(pending: PendingSyscall, *_: int) -> SyscallResult:
+            return (lambda: once_saved(pending, changes)) if (changes := unsaved(pending)) else proceed(pending)
+
+        return handle
+
+    def _open(self, pending: PendingSyscall, at: int, name: int, flags: int, *_: int) -> list[Change]:
+        if not flags & _CHANGES or flags & os.O_PATH:
+            return []
+        path, status = self._resolve(pending, at, name, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
+        writes = bool(flags & os.O_ACCMODE)
+        if not status:
+            return self._allowed(path, None, CLOSE_WRITE if writes else CREATE) if flags & os.O_CREAT else []
+        if not stat.S_ISREG(status.st_mode) or (flags & os.O_CREAT and flags & os.O_EXCL):
+            return []
+        if not (writes or flags & os.O_TRUNC) or not os.access(path, os.W_OK, effective_ids=True):
+            return []
+        return self._allowed(path, status, CLOSE_WRITE if writes else MODIFY)
+
+    def _make(self, pending: PendingSyscall, at: int, name: int, *_: int) -> list[Change]:
+        path, status = self._resolve(pending, at, name, follow=False)
+        return [] if status else self._allowed(path, None, CREATE)
+
+    def _alter(self, pending: PendingSyscall, at: int, name: int, flags: int, event: int) -> list[Change]:
+        path, status = self._resolve(pending, at, name, follow=not flags & _NO_FOLLOW)
+        return self._allowed(path, status, event) if status else []
+
+    def _rename(
+        self, pending: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int
+    ) -> list[Change]:
+        source, moved = self._resolve(pending, at, old, follow=False)
+        target, replaced = self._resolve(pending, to, new, follow=False)
+        if not moved or (replaced and flags & _NO_REPLACE) or _crosses_mounts(source, target):
+            return []
+        changes = self._move(source, moved, target, replaced)
+        return changes + self._move(target, replaced, source, moved) if replaced and flags & _EXCHANGE else changes
+
+    def _move(self, source: str, moved: os.stat_result, target: str, replaced: os.stat_result | None) -> list[Change]:
+        """A folder's move is one of every path in it."""
+        changes = self._allowed(source, moved, MOVED_FROM) + self._allowed(target, replaced, MOVED_TO)
+        folders = [(source, target)] if changes and stat.S_ISDIR(moved.st_mode) else []
+        for here, there in folders:
+            if self.claims.foresee_move(here, there):
+                for name in os.listdir(here):
+                    status = os.lstat(f"{here}/{name}")
+                    changes += (f"{here}/{name}", status, 0), (f"{there}/{name}", None, 0)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append((f"{here}/{name}", f"{there}/{name}"))
+        return changes
+
+    def _allowed(self, path: str, status: os.stat_result | None, event: int) -> list[Change]:
+        return [(path, status, event)] if path.startswith(self.claims.root) and self._rules.writable(path) else []
+
+    def _resolve(self, pending: PendingSyscall, at: int, name: int, follow: bool) -> tuple[str, os.stat_result | None]:
+        """The real path that the caller means, and its status. This runs for every file that a build makes."""
+        path = (pending.text(name) if name else "").rstrip("/")
+        if not path.startswith("/"):
+            base = os.readlink(pending.descriptor(at))
+            path = f"{base}/{path}" if path else base
+        for _ in range(_MAX_LINKS):
+            if path.rpartition("/")[0] not in self.claims.folders or path.endswith("."):
+                path = PathHandle.entry(pending.locate(path)).real
+            if not os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False):  # cheaper than a failed `stat`
+                return path, None
+            if not (stat.S_ISLNK((status := os.lstat(path)).st_mode) and follow):
+                return path, status
+            path = os.path.join(os.path.dirname(path), os.readlink(path))
+        raise OSError(errno.ELOOP, "")
+
+
+def _crosses_mounts(*paths: str) -> bool:
+    folders = set(map(os.path.dirname, paths))
+    return len(folders) > 1 and len({PathHandle(folder).mount for folder in folders}) > 1
