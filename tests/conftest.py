@@ -44,6 +44,8 @@ def home(tmp_path, monkeypatch, bare_server):
     monkeypatch.setenv("LANG", "C.UTF-8")
     for name in PRESETS:
         monkeypatch.setenv(url_override(name), f"{bare_server.root}/{name}/v1")
+    monkeypatch.setenv("TREADLE_CHATGPT_ISSUER", f"{bare_server.root}/issuer")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return home
 
 

@@ -12,5 +12,5 @@ def no_backoff(monkeypatch):
 @pytest.fixture
 def keys(monkeypatch):
     for preset in PRESETS.values():
-        for variable in preset.keys:
+        for variable in () if preset.account else preset.keys:
             monkeypatch.setenv(variable, f"made-up-{variable}")

@@ -234,7 +234,7 @@ def test_a_mistyped_fallback_model_is_reported_before_it_is_needed(project, serv
 def test_an_answer_that_is_no_stream_is_not_retried(project, server):
     server.replies(Status(200, {"choices": []}))
 
-    assert "not a stream" in Hosted(project).run("go").error
+    assert "but no reply" in Hosted(project).run("go").error
 
 
 def test_an_outage_falls_back_for_one_turn(project, server):

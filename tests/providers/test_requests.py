@@ -1,7 +1,6 @@
 """What is sent: valid for the vendors' SDKs, for every history, and only ever growing."""
 
 import json
-from collections.abc import Iterator
 from importlib import import_module
 
 import pytest
@@ -18,6 +17,7 @@ from treadle.models.endpoint import Endpoint, Preset
 from treadle.testing import call
 
 from support.hosted import APIS, Hosted
+from support.sdk import assert_valid
 from support.server import HANG_UP, Status
 from support.wire import sse, wire_for
 
@@ -33,7 +33,7 @@ def sent(project, server, name, reply="ok", **fields):
         Message("1", "user", (Text("what is this?"), PNG)),
         Message("2", "assistant", (Text("Looking."), *calls)),
         answer(ToolResult(calls[0].id, "success", "a picture", (PNG,))),
-        answer(ToolResult("b", "error", "")),
+        answer(ToolResult("b", "error", "", (PNG,))),
         note("go on"),
     ]
     server.replies(reply)
@@ -42,43 +42,15 @@ def sent(project, server, name, reply="ok", **fields):
     return server.requests[-1]
 
 
-def assert_valid(path, body):
-    """Validation drops the fields that a type does not know, so nothing may go missing."""
-    from pydantic import TypeAdapter
-
-    def plain(value):
-        if isinstance(value, dict):
-            return {key: plain(each) for key, each in value.items()}
-        return [plain(each) for each in value] if isinstance(value, list | Iterator) else value
-
-    if "Generate" in path:
-        from google.genai import types
-
-        config = {key: value for key, value in body.items() if key not in ("contents", "generationConfig")}
-        types.GenerateContentConfig.model_validate(config | body["generationConfig"])
-        for content in body["contents"]:
-            types.Content.model_validate_json(json.dumps(content))
-        return
-    if path.endswith("/messages"):
-        from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
-    elif path.endswith("/responses"):
-        from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
-    else:
-        from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
-    adapter = ADAPTERS.get(Params) or ADAPTERS.setdefault(Params, TypeAdapter(Params))
-    assert plain(adapter.validate_python(body)) == body
-
-
-ADAPTERS = {}
-
-
-@pytest.mark.parametrize("name", [*MODELS[:3], "anthropic/claude-haiku-4-5", "google/gemini-2.5-flash", "test/m"])
+@pytest.mark.parametrize(
+    "name", [*MODELS[:3], "anthropic/claude-haiku-4-5", "google/gemini-2.5-flash", "xai/grok-4.7", "test/m"]
+)
 def test_a_request_fits_the_vendors_types(project, server, keys, name):
-    tier = "auto" if "claude" in name else "flex"
+    tier = "auto" if "claude" in name else "priority"
     request = sent(project, server, name, effort="high", service_tier=tier, max_output=9000, output_schema=SCHEMA)
 
     assert_valid(request.path, request.body)
-    assert request.text.count("iVBORw==") == 2
+    assert request.text.count("iVBORw==") == 3
     assert all(word in request.text for word in (tier, "9000", "Be brief."))
 
 
@@ -119,7 +91,16 @@ def test_signed_reasoning_returns_to_its_origin_after_a_resume_and_to_no_other(p
             "low",
             {"reasoning": {"effort": "low"}, "cache_control": {"type": "ephemeral"}},
         ),
-        ("test/gpt-5.2", "low", {"max_completion_tokens": 64_000, "max_tokens": None}),
+        ("test/gpt-5.2", "low", {"max_completion_tokens": 128_000, "max_tokens": None}),
+        ("openai/gpt-5.4", None, {"reasoning": {"effort": "medium", "summary": "auto"}}),
+        ("openai/gpt-6.2-sol", None, {"reasoning": {"summary": "auto"}}),
+        ("xai/grok-4.7", None, {"include": ["reasoning.encrypted_content"]}),
+        ("anthropic/claude-sonnet-4-6", None, {"max_tokens": 128_000}),
+        ("anthropic/claude-haiku-4-5-20251001", None, {"max_tokens": 64_000}),
+        ("anthropic/claude-sonnet-4-20250514", None, {"max_tokens": 64_000}),
+        ("anthropic/claude-opus-4-1-20250805", None, {"max_tokens": 32_000}),
+        ("groq/openai/gpt-oss-120b", None, {"max_tokens": 65_536}),
+        ("groq/qwen/qwen3.8-27b", None, {"max_tokens": 16_384}),
         ("deepseek/deepseek-flash", "medium", {"reasoning_effort": "high"}),
         ("deepseek/deepseek-flash", "none", {"thinking": {"type": "disabled"}}),
         ("mistral/mistral-large-4", "low", {"reasoning_effort": "low", "stream_options": None}),

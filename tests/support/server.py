@@ -38,7 +38,7 @@ FAULTS = {
     "image": (400, "image_parse_error"),
     "malformed_call": (400, "tool_use_failed"),
     "refusal": (400, "content_filter"),
-    "rejected": (400, "invalid_request_error"),
+    "rejected": (404, "not_found_error"),
 }
 
 
@@ -95,7 +95,7 @@ class Server(LoopbackServer):
         self.refused = []
         """Why each request that broke a rule got a 400."""
         self.pages = {}
-        """JSON by path, for what is not a request to the model."""
+        """By path, for what is not a request to the model: JSON, or a function from the request to a `Status`."""
         self.script = None
         """Makes a reply from the request, once `replies` has run out."""
         self._replies = deque()
@@ -139,7 +139,7 @@ class Server(LoopbackServer):
                 wire_for(request.path).check(request.body)
             except Refused as problem:
                 self.refused.append(str(problem))
-                return [ProviderError(str(problem))]
+                return [Status(400, {"error": {"message": str(problem), "type": "invalid_request_error"}})]
             if len(request.raw) // 4 > self.window:
                 self.refused.append(f"This model's maximum context length is {self.window} tokens.")
                 return [ProviderError(self.refused[-1], "overflow")]
@@ -175,27 +175,33 @@ class Server(LoopbackServer):
 
 class _Handler(QuietHandler):
     def do_GET(self):
-        page = self.server.pages.get(self.path)
-        self._send(Status(404, {"error": "no such page"}) if page is None else Status(200, page))
+        self._page(self._received(b""))
+
+    def _received(self, raw):
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        return Received(self.path, headers, raw, self.client_address[1])
+
+    def _page(self, request):
+        page = self.server.pages.get(self.path, self.server.pages.get(self.path.partition("?")[0]))
+        found = page(request) if callable(page) else Status(200, page)
+        self._send(Status(404, {"error": "no such page"}) if page is None else found)
 
     def do_POST(self):
-        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        request = self._received(self.rfile.read(int(self.headers["Content-Length"])))
         if not (kind := wire_for(self.path)):
-            return self.do_GET()
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Received(self.path, headers, raw, self.client_address[1])
+            return self._page(request)
         try:
             return self._reply(request, kind())
         except ConnectionError:
             return request.abandoned.set()
 
     def _reply(self, request, wire):
-        self._streaming, self._more_headers = False, {}
+        self._streaming, self._more_headers = False, {"Content-Type": wire.content_type}
         end = ReplyEnd()
         for part in self.server.answer(request):
             part = Status.of(part) if isinstance(part, ProviderError) else part
             if isinstance(part, Status) and part.code == 200 and not part.body:
-                self._more_headers = part.headers
+                self._more_headers |= part.headers
             elif isinstance(part, Status):
                 return self._stream(wire.error(part.body), last=True) if self._streaming else self._send(part)
             elif part is HANG_UP or (isinstance(part, threading.Event) and not self._hold(part, request)):
@@ -222,7 +228,7 @@ class _Handler(QuietHandler):
     def _stream(self, data, last=False):
         if not self._streaming:
             self._streaming = True
-            self._head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **self._more_headers})
+            self._head(200, {"Transfer-Encoding": "chunked", **self._more_headers})
         self.wfile.write((b"%x\r\n%s\r\n" % (len(data), data) if data else b"") + (b"0\r\n\r\n" if last else b""))
 
     def _send(self, status):

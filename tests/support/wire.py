@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import struct
+import zlib
+from base64 import b64encode
 from itertools import pairwise
 
 from treadle.kernel.events import ReasoningDelta
@@ -51,6 +54,7 @@ class Wire:
     """An instance streams one reply."""
 
     history = "messages"
+    content_type = "text/event-stream"
     calls = 0
 
     def part(self, part):
@@ -128,6 +132,8 @@ class Anthropic(Wire):
     def check(body):
         _turns(body["messages"], "user")
         require(body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"], "Too much thinking.")
+        model = body.get("model", "")
+        require("speed" not in body or "opus" in model, f"'{model}' does not support the `speed` parameter.")
         steps = []
         for message in body["messages"]:
             require(message["content"], "A message is empty.")
@@ -138,6 +144,8 @@ class Anthropic(Wire):
                     require(isinstance(block["input"], dict), "Arguments must be a JSON object.")
                     steps.append(("call", block["id"]))
                 elif block["type"] == "tool_result":
+                    only_text = isinstance(block["content"], str) or all("text" in part for part in block["content"])
+                    require(only_text or not block["is_error"], "all content must be type `text` if `is_error` is true")
                     steps.append(("result", block["tool_use_id"]))
                 elif message["role"] == "user":
                     steps.append(("other", None))
@@ -175,6 +183,47 @@ class Anthropic(Wire):
             "output_tokens": usage.output_tokens,
         }
         return sse({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": counts}, {"type": "message_stop"})
+
+
+class OnVertex(Anthropic):
+    path = ":streamRawPredict"
+
+    @staticmethod
+    def check(body):
+        require("anthropic_version" in body and not {"model", "cache_control"} & set(body), "Extra inputs.")
+        Anthropic.check(body)
+
+
+class OnBedrock(Anthropic):
+    path = "/invoke-with-response-stream"
+    content_type = "application/vnd.amazon.eventstream"
+
+    @staticmethod
+    def check(body):
+        require("stream" not in body, "Extra inputs.")
+        OnVertex.check(body)
+
+    @staticmethod
+    def frame(payload, **headers):
+        pairs = ((f":{name.replace('_', '-')}".encode(), value.encode()) for name, value in headers.items())
+        head = b"".join(bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value for name, value in pairs)
+        data = json.dumps(payload).encode()
+        message = struct.pack(">II", 16 + len(head) + len(data), len(head))
+        message += struct.pack(">I", zlib.crc32(message)) + head + data
+        return message + struct.pack(">I", zlib.crc32(message))
+
+    def framed(self, events):
+        chunks = ({"bytes": b64encode(line[6:]).decode()} for line in events.split(b"\n\n") if line)
+        return b"".join(self.frame(chunk, message_type="event", event_type="chunk") for chunk in chunks)
+
+    def part(self, part):
+        return self.framed(super().part(part))
+
+    def end(self, stop, usage):
+        return self.framed(super().end(stop, usage))
+
+    def error(self, body):
+        return self.frame(body, message_type="exception", exception_type="throttlingException")
 
 
 class Responses(Wire):
@@ -235,7 +284,7 @@ class Responses(Wire):
 
 
 class Gemini(Wire):
-    path = ":streamGenerateContent?alt=sse"
+    path = ":streamGenerateContent"
     history = "contents"
     SIGNATURES = ("Z2VtaW5p", "skip_thought_signature_validator")
 
@@ -317,4 +366,7 @@ class Ollama(Wire):
 
 
 def wire_for(path):
-    return next((kind for kind in Wire.__subclasses__() if path.endswith(kind.path)), None)
+    return next(
+        (kind for kind in (*Wire.__subclasses__(), OnVertex, OnBedrock) if path.partition("?")[0].endswith(kind.path)),
+        None,
+    )

@@ -43,6 +43,8 @@ def test_a_killed_batch_resumes_without_redoing_finished_tasks(repository, serve
     assert (done.returncode, statuses(done)) == (0, {"t1": "done", "t2": "done", "t3": "done"})
     assert sorted(map(prompt_of, server.requests[3:])) == ["touch b", "touch b", "touch c", "touch c"]
     assert not [*temporary.glob("*/project"), *repository.home.glob("scratch/*")]
+    usage = json.loads(repository.treadle("usage", "--all", "--json").stdout)
+    assert usage["total"]["requests"] == usage["models"]["test/m"]["requests"] == 6
 
 
 def test_only_a_changed_row_is_redone_and_a_failed_one_on_request(repository, server):

@@ -29,6 +29,7 @@ from treadle.runtime.permissions import CallAuthorizer, Permissions
 from treadle.runtime.pipeline import Pipeline
 from treadle.runtime.recovery import Recovery
 from treadle.runtime.redaction import Redaction
+from treadle.runtime.repair import HistoryRepair
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Tool
@@ -96,6 +97,7 @@ def wire(
         Compaction(thread, hooks.before_compaction),
         Recovery(thread),
         Pauses(thread),
+        HistoryRepair(thread),
         LoopGuard(thread),
         SmallModelSupport(thread, toolbox),
         Until(thread, sandbox, checkpoints),  # the first objection to stopping wins: the work, then the answer's shape

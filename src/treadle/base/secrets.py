@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from treadle.base.config.folders import Stamp, stamp_of
 from treadle.base.config.settings import Settings
+from treadle.base.config.variables import VARIABLE
 
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".netrc", ".git-credentials", ".npmrc",
@@ -191,13 +192,19 @@ class KnownSecrets:
         self._scanned = True
 
 
+def key_variables(settings: Settings) -> set[str]:
+    """The variables that the settings say hold a key, whatever their names."""
+    providers = settings.providers.values()
+    names = {section.api_key_env for section in (*providers, settings.web_search) if section and section.api_key_env}
+    headers = " ".join(value for provider in providers for _, value in secret_values(provider.headers))
+    return {"ANTHROPIC_CUSTOM_HEADERS", *names, *(name for name, _ in re.findall(VARIABLE, headers))}
+
+
 def secrets_in(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each secret of the environment and the settings, with its name."""
     yield from secret_values(os.environ)
     providers, servers = settings.providers.values(), settings.mcp_servers.values()
-    for section in (*providers, settings.web_search):
-        if section and section.api_key_env:
-            yield section.api_key_env, os.environ.get(section.api_key_env, "")
+    yield from ((name, os.environ.get(name, "")) for name in key_variables(settings))
     for server in servers:
         yield from secret_values(server.env)
     for headers in (*(provider.headers for provider in providers), *(server.headers for server in servers)):

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from treadle.journal.conversation import is_reply_usage, locate
@@ -38,18 +40,30 @@ class Spending(Struct):
     tools: dict[str, Tally]
 
     @classmethod
-    def of(cls, saved: Threads, chosen: Iterable[ThreadInfo], since: float = 0) -> "Spending":
-        """What these threads used, with their sub-agents. What a fork copied counts only for the original."""
+    def of(
+        cls, saved: Threads, chosen: Iterable[ThreadInfo], since: float = 0, batches: Iterable[Path] = ()
+    ) -> "Spending":
+        """What these threads used, with their sub-agents, and the batches with these logs.
+
+        What a fork copied counts only for the original.
+        """
         spending = cls(Tally(), defaultdict(Tally), defaultdict(Tally), defaultdict(Tally))
         journals = {path.stem: path for path in saved.paths()}
         for thread in chosen:
             header = read_header(path := journals.get(thread.id) or saved.path(thread.id))
             for spent, tool in _requests(path):
                 if spent.at >= max(since, header.created if header else 0):
-                    views = spending.threads[thread.id], spending.models[spent.model], spending.tools[tool]
-                    for tally in (spending.total, *views):
-                        tally.add(spent.usage)
+                    spending._add(thread.id, spent, tool)
+        for log in batches:
+            for line in log.read_bytes().splitlines():
+                with suppress(msgspec.DecodeError):  # a kill tore it
+                    if (spent := msgspec.json.decode(line, type=UsageRecorded)).at >= since:
+                        spending._add(f"batch {log.stem}", spent, "(batches)")
         return spending
+
+    def _add(self, thread: str, spent: UsageRecorded, tool: str) -> None:
+        for tally in (self.total, self.threads[thread], self.models[spent.model], self.tools[tool]):
+            tally.add(spent.usage)
 
 
 def _requests(journal: Path) -> Iterator[tuple[UsageRecorded, str]]:

@@ -57,10 +57,16 @@ class ProviderError(TreadleError):
         super().__init__(message)
         self.fault = fault
         self.retry_after = retry_after
+        self.billed = False
+        """Whether the provider may have read the prompt before the request failed."""
 
 
 class RateLimited(ProviderError):
     """A request met a rate limit, which other threads that use the model would meet too."""
+
+
+class InvalidRequest(ProviderError):
+    """A request was refused as invalid, for no known cause, before any of a reply came."""
 
 
 class Unreachable(ProviderError):

@@ -71,6 +71,12 @@ class ReplyEnd(Struct, frozen=True):
     stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
     usage: Usage = Usage()
     limits: RateLimits | None = None
+    service_tier: str | None = None
+    """The tier that served it, if the provider can tell."""
+    explanation: str = ""
+    """The provider's reason for a refusal."""
+    continues: bool = False
+    """Set on one that is not the last: the provider has billed a part, and goes on with another request."""
 
 
 Delta = TextDelta | ReasoningDelta | ArgumentsDelta

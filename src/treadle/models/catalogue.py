@@ -1,11 +1,12 @@
 """What is known of a model: its traits by its family's name, its window, and what a request to it costs."""
 
+import math
 import os
 import re
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.util import find_spec
@@ -22,23 +23,25 @@ from treadle.kernel.messages import Usage
 
 DAY = 86_400
 # The first match decides. An output limit is at most the model's own.
-FAMILIES: tuple[tuple[tuple[str, ...], ModelSettings], ...] = (
-    (("claude-3-5", "claude-3.5"), ModelSettings(max_output=8192, reasoning=False)),
-    (("claude-3-7", "claude-3.7"), ModelSettings(max_output=32_000, reasoning=True)),
-    (("claude-3",), ModelSettings(max_output=4096, reasoning=False)),
-    (("claude-",), ModelSettings(max_output=32_000, reasoning=True)),
-    (("gpt-oss",), ModelSettings(images=False, reasoning=True)),
-    (("gpt-4.1",), ModelSettings(max_output=32_000, reasoning=False, patches=True)),
-    (("gpt-4", "chatgpt-", "gpt-5-chat"), ModelSettings(reasoning=False)),
-    (("gpt-3",), ModelSettings(max_output=4096, images=False, reasoning=False)),
-    (("gpt-", "codex-"), ModelSettings(max_output=64_000, reasoning=True, patches=True)),
-    (("o3-mini", "o1-mini"), ModelSettings(max_output=64_000, images=False, reasoning=True)),
-    (("o1", "o3", "o4"), ModelSettings(max_output=64_000, reasoning=True)),
-    (("gemini-1", "gemini-2.0", "gemma-2", "gemma-3"), ModelSettings(max_output=8192, reasoning=False)),
-    (("gemini-",), ModelSettings(max_output=64_000, reasoning=True)),
-    (("deepseek-chat", "deepseek-r", "deepseek-v3", "codestral", "llama-3.3"), ModelSettings(images=False)),
-)
-VERSION = 1
+FAMILIES = {
+    r"claude-3[-.]5": ModelSettings(max_output=8192, reasoning=False),
+    r"claude-3(?![-.]7)": ModelSettings(max_output=4096, reasoning=False),
+    r"claude-opus-4(?![-.][5-9]\b)": ModelSettings(max_output=32_000, reasoning=True),
+    r"claude-(3|\w+-4(?![-.][6-9]\b))": ModelSettings(max_output=64_000, reasoning=True),
+    r"claude-": ModelSettings(max_output=128_000, reasoning=True),
+    r"gpt-oss": ModelSettings(images=False, reasoning=True),
+    r"gpt-4\.1": ModelSettings(max_output=32_000, reasoning=False, patches=True),
+    r"gpt-4|chatgpt-|gpt-5[.\d]*-chat": ModelSettings(reasoning=False),
+    r"gpt-3": ModelSettings(max_output=4096, images=False, reasoning=False),
+    r"gpt-": ModelSettings(max_output=128_000, reasoning=True, patches=True),
+    r"codex-": ModelSettings(max_output=64_000, reasoning=True, patches=True),
+    r"o[13]-mini": ModelSettings(max_output=64_000, images=False, reasoning=True),
+    r"o[134]": ModelSettings(max_output=64_000, reasoning=True),
+    r"gemini-(1|2\.0)|gemma-[23]": ModelSettings(max_output=8192, reasoning=False),
+    r"gemini-": ModelSettings(max_output=64_000, reasoning=True),
+    r"deepseek-(chat|r|v3)|codestral|llama-3\.3": ModelSettings(images=False),
+}
+VERSION = 2
 _PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _NOT_FOR_CHAT = "embed|tts|transcribe|realtime|-live|audio|orpheus|image|ocr|-guard|:batch"
 _SERVICE_TIERS = ("flex", "priority", "fast", "ultrafast")
@@ -89,8 +92,8 @@ def overridden(rates: Sequence[Rate], own: ModelSettings) -> list[Rate]:
 
 
 def family_of(model: str) -> ModelSettings:
-    name = model.lower().rpartition("/")[2]
-    return next((facts for starts, facts in FAMILIES if name.startswith(starts)), ModelSettings())
+    name = re.sub(r"^([a-z-]+\.)*(anthropic|openai)\.", "", model.lower().rpartition("/")[2])  # Bedrock's prefixes
+    return next((facts for start, facts in FAMILIES.items() if re.match(start, name)), ModelSettings())
 
 
 def combined(*layers: ModelSettings) -> ModelSettings:
@@ -98,21 +101,31 @@ def combined(*layers: ModelSettings) -> ModelSettings:
     return ModelSettings(**{k: value for layer in layers for k, value in asdict(layer).items() if value is not None})
 
 
+class Listing(Struct, frozen=True):
+    """What a provider itself lists for a model."""
+
+    window: int | None = None
+    rates: tuple[Rate, ...] = ()
+    names: tuple[str, ...] = ()
+
+
 class CatalogueEntry(msgspec.Struct, frozen=True):
     source: str
     """The model and the edition of the catalogue, so that an upgrade is noticed."""
     window: int | None = None
     rates: tuple[Rate, ...] = ()
+    expires: float | None = None
 
 
 class CatalogueLookup:
     """Finds one model's entry, and keeps it on disk, since importing genai-prices takes longer than a launch.
 
-    `entry` is there at once if it was cached, and otherwise once `wait` has returned.
+    `entry` is there at once if it was cached, and otherwise once `wait` has returned. What `ask` gets from the
+    provider comes before the catalogue, and is kept for a day.
     """
 
-    def __init__(self, cache: Path, provider: str, model: str) -> None:
-        self._provider, self._model = provider, model
+    def __init__(self, cache: Path, provider: str, model: str, ask: Callable[[str], Listing | None] | None) -> None:
+        self._provider, self._model, self._ask = provider, model, ask
         self._file = cache / "models" / f"{provider}-{zlib.crc32(model.encode()):08x}.json"
         package = find_spec("genai_prices")
         self._source = f"{VERSION} {model} {package and package.origin and os.stat(package.origin).st_mtime_ns}"
@@ -121,7 +134,9 @@ class CatalogueLookup:
         self.entry: CatalogueEntry | None = None
         with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
             cached = msgspec.json.decode(self._file.read_bytes(), type=CatalogueEntry)
-            self.entry = cached if cached.source == self._source else None
+            self.entry = (
+                cached if cached.source == self._source and time.time() < (cached.expires or math.inf) else None
+            )
 
     def start(self) -> None:
         """Look it up in the background, while the model is thinking."""
@@ -132,9 +147,13 @@ class CatalogueLookup:
     def wait(self, *, keep: bool = True) -> CatalogueEntry:
         with self._lock:
             if not self.entry:
-                entry = CatalogueEntry(self._source)
-                if info := _provider(self._provider).find_model(self._model):
-                    entry = CatalogueEntry(self._source, info.context_window, tuple(_rates(info)))
+                listed = (self._ask and self._ask(self._model)) or Listing()
+                info = _find(self._provider, self._model, listed.names)
+                window, rates = (
+                    listed.window or (info and info.context_window),
+                    listed.rates or tuple(_rates(info) if info else ()),
+                )
+                entry = CatalogueEntry(self._source, window, rates, time.time() + DAY if self._ask else None)
                 if keep:
                     with suppress(OSError):
                         write_private(self._file, msgspec.json.encode(entry))
@@ -144,16 +163,33 @@ class CatalogueLookup:
 
 def current_models(provider: str) -> list[str]:
     """The models that are not deprecated and have a window and a price for text, as chat models do."""
-    models = [info for info in _provider(provider).models if not re.search(_NOT_FOR_CHAT, info.id)]
+    models = [info for info in _providers()[provider].models if not re.search(_NOT_FOR_CHAT, info.id)]
     if provider == "google":  # its list also has other vendors' models, which only Vertex AI serves
         models = [info for info in models if info.id.startswith(("gemini", "gemma"))]
     return [info.id for info in models if not info.deprecated and info.context_window and any(_rates(info))]
 
 
-def _provider(id: str) -> Any:
+def _find(provider: str, model: str, names: Sequence[str]) -> Any:
+    """The catalogue's entry for a model, which its provider also knows by `names`."""
+    everyone, own = list(_providers().values()), _providers()[provider]
+    if provider == "mistral" and model.endswith("-latest"):  # under that name it has a model of years ago
+        versions = [info for info in own.models if info.context_window and not info.deprecated]
+        stem = model.removesuffix("latest")
+        newest = [info for info in versions if info.id.startswith(stem) and not re.search(_NOT_FOR_CHAT, info.id)][-1:]
+        named = [own.find_model(name) for name in names if not name.endswith("-latest")]
+        return next((info for info in (*named, *newest) if info in versions), None) or own.find_model(model)
+    found = [own.find_model(model, all_providers=everyone)]
+    if provider == "openrouter" and not model.endswith(":free"):  # it charges what the model's maker does
+        maker, _, name = model.partition(":")[0].partition("/")
+        theirs = _providers().get(maker.replace("mistralai", "mistral"))
+        found += [own.find_model(f"{maker}/{name}"), theirs and theirs.find_model(name)]
+    return max(filter(None, found), key=lambda info: bool(info.context_window), default=None)
+
+
+def _providers() -> dict[str, Any]:
     from genai_prices.data import providers  # noqa: PLC0415
 
-    return next(provider for provider in providers if provider.id == id)
+    return {provider.id: provider for provider in providers}
 
 
 def _rates(info: Any) -> Iterator[Rate]:

@@ -10,7 +10,7 @@ import msgspec
 import pycurl
 
 from treadle.base.http import TransferFailed
-from treadle.kernel.errors import Fault, ProviderError, RateLimited, Unreachable
+from treadle.kernel.errors import Fault, InvalidRequest, ProviderError, RateLimited, Unreachable
 from treadle.models.endpoint import Endpoint
 from treadle.models.protocols.reader import at
 
@@ -37,7 +37,8 @@ TABLE: tuple[tuple[Fault, tuple[int, ...], str], ...] = (
         r"|input token count.{0,40}exceeds the maximum|reduce the length of the (messages|input)"
         r"|(greater|longer) than the (model's )?context length|exceeded (max context length|model token limit)"
         r"|context size has been exceeded|context (window exceeds|overflows)|request too large for"
-        r"|input tokens exceed the configured limit",
+        r"|input tokens exceed the configured limit|prompt (too long|exceeds max length)|configured context size"
+        r"|maximum allowed input length|range of input length",
     ),
     ("transient", (408, 409, 429, 498, 503, 504, 529), r"rate_limit_(error|exceeded)|overloaded"),
     ("auth", (401,), r"API_KEY_INVALID|invalid_api_key|authentication_error|(incorrect|invalid) api key"),
@@ -54,7 +55,7 @@ TABLE: tuple[tuple[Fault, tuple[int, ...], str], ...] = (
         "rejected",
         (501, 505),
         r"invalid_request_error|not_found_error|model_not_found|invalid_prompt|data_residency|roles must alternate"
-        r"|requires --jinja|requires more system memory",
+        r"|requires --jinja|requires more system memory|validationException|subscription_sharing_unsupported",
     ),
     ("transient", (IN_STREAM, *range(500, 600)), r"server_error"),
 )
@@ -73,7 +74,7 @@ _HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
 def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str, str], sent: int = 0) -> ProviderError:
     """The error that a server's answer stands for. `sent` is the size of the request in bytes."""
     text, said = _read(body)
-    if status == IN_STREAM and (code := re.search(r'"(?:status_)?code":"?([45]\d\d)\b', text)):
+    if (in_stream := status == IN_STREAM) and (code := re.search(r'"(?:status_)?code":"?([45]\d\d)\b', text)):
         status = int(code[1])
     rows = (fault for fault, statuses, words in TABLE if status in statuses or re.search(words, text, re.IGNORECASE))
     fault: Fault = next(rows, "rejected")
@@ -85,7 +86,9 @@ def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str,
     how = "failed" if status == IN_STREAM else f"answered {status}"
     remedy = _REMEDIES.get(fault, " Check the model's name and the base_url." if status in _MISPLACED else "")
     message = f"{endpoint.name} {how}: {said}.{remedy.format(endpoint.key_advice)}"
-    kind = RateLimited if status == 429 or "rate_limit" in text else ProviderError
+    kind = RateLimited if status == 429 or re.search("rate_limit|throttlingException", text) else ProviderError
+    if fault == "rejected" and status in (400, 422) and not in_stream:
+        kind = InvalidRequest
     return kind(message, fault, _retry_after(headers, text))
 
 

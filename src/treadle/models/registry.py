@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,13 +20,17 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.provider import Chunk, Model, Provider, ReplyEnd, Request
 from treadle.models import catalogue, local
+from treadle.models.accounts import clouds
+from treadle.models.accounts.account import Account
+from treadle.models.accounts.keys import Keys
 from treadle.models.catalogue import FREE, CatalogueLookup, Rate, combined, rate_for
-from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint, Keys
+from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint
 from treadle.models.local.source import sources_of
 
 if TYPE_CHECKING:
     from treadle.base.http import Transport
-    from treadle.models.http import LocalServer
+    from treadle.models.accounts.chatgpt import ChatGpt
+    from treadle.models.discovery import ModelServer
 
 LARGE_OUTPUT = 32_000
 
@@ -56,7 +59,7 @@ class NoModel(ConfigError):
                 f"No model is set, and several can be used. Pass one, or set `model` in config.toml:{flags}"
             )
         else:
-            variables = ", ".join(preset.keys[0] for preset in PRESETS.values() if not preset.local)
+            variables = ", ".join(each.keys[0] for each in PRESETS.values() if not (each.local or each.account))
             super().__init__(
                 f"No model is set, and none was found. Run `treadle login`, set a key ({variables}), or start Ollama, "
                 "LM Studio, llama.cpp or vLLM. Then pass --model PROVIDER/MODEL if there is more than one. "
@@ -105,7 +108,7 @@ class _ResolvedModel:
                 if self._lookup:
                     self._lookup.start()
                 if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
-                    rate = rate_for(self.rates(), usage.input_tokens, request.service_tier)
+                    rate = rate_for(self.rates(), usage.input_tokens, chunk.service_tier or request.service_tier)
                     chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
                 yield chunk
 
@@ -120,6 +123,8 @@ class Models:
         self._custom, self._spawn = custom, spawn
         self.keys = Keys(folders)
         self._known: dict[str | None, _ResolvedModel] = {}
+        self._accounts: dict[str, Account] = {}
+        self._listings: dict[str, Callable[[str], catalogue.Listing | None]] = {}
         self._lock = threading.RLock()
 
     @cached_property
@@ -164,10 +169,23 @@ class Models:
 
     def login(self, provider: str, key: str) -> None:
         """Store a key. One in the environment still comes first."""
+        if self.browser_account(provider):
+            raise ConfigError(f"{provider} takes no key. Sign in with `treadle login {provider}`.")
         self.keys.store(self.endpoint(provider).name, key)
 
     def logout(self, provider: str) -> None:
-        self.keys.remove(self._canonical(provider))
+        name = self._canonical(provider)
+        if name in self.providers() and name not in self._custom and (account := self.browser_account(name)):
+            return account.log_out()
+        return self.keys.remove(name)
+
+    def browser_account(self, provider: str) -> ChatGpt | None:
+        """The provider's account, if that signs in through a browser, with its `log_in`."""
+        if (endpoint := self.endpoint(provider)).preset.account != "chatgpt":
+            return None
+        from treadle.models.accounts.chatgpt import ChatGpt
+
+        return ChatGpt(endpoint, self.keys)
 
     def endpoint(self, provider: str) -> Endpoint:
         name, sections = self._canonical(provider), self._settings.providers
@@ -238,21 +256,23 @@ class Models:
         from treadle.models.http import HttpProvider
 
         preset, lookup = endpoint.preset, None
-        if endpoint.needs_key and not self._key(endpoint):
-            raise ConfigError(f"There is no key for {endpoint.name}. {endpoint.key_advice}")
         facts = catalogue.family_of(model)
-        if preset.local:
-            facts = replace(facts, input_price=FREE.input, output_price=FREE.output)
+        if limits := [limit for part, limit in preset.dialect.outputs.items() if part in model]:
+            facts = replace(facts, max_output=limits[0])
+        if preset.local or preset.dialect.plan:
+            facts = replace(facts, input_price=0, output_price=0, cached_price=0, cache_write_price=0)
         if preset.catalogue:
-            lookup = CatalogueLookup(self._cache, preset.catalogue, model)
+            if preset.dialect.lists_models and endpoint.name not in self._listings:
+                self._listings[endpoint.name] = self._server(endpoint).listing
+            lookup = CatalogueLookup(self._cache, preset.catalogue, model, self._listings.get(endpoint.name))
         elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
             facts = combined(facts, self._server(endpoint).facts(model))
         if facts.max_output and (window := own.context_window or facts.context_window):
             # Some servers reject a request whose prompt and output limit together pass the window.
             facts = replace(facts, max_output=min(facts.max_output, window // 4 or 1))
         facts = combined(facts, own)
-        provider = HttpProvider(endpoint, model, facts, self.transport, partial(self._key, endpoint))
-        base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=preset.api)
+        provider = HttpProvider(self._account(endpoint), model, facts, self.transport)
+        base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=provider.api)
         return _ResolvedModel(base, facts, lookup)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
@@ -260,9 +280,13 @@ class Models:
         if provider in self._custom or (self.is_built_in(provider) and not (every and find_spec("llama_cpp"))):
             return list(self._section(provider).models)
         endpoint = None if self.is_built_in(provider) else self.endpoint(provider)
-        if endpoint and endpoint.needs_key and not self._key(endpoint):
+        if endpoint and not self._account(endpoint).set_up:
             return []
-        known = endpoint.preset.catalogue if endpoint and every else ""
+        if every and endpoint and endpoint.preset.account:
+            with suppress(ConfigError):  # a list is for picking from. Whoever names the model is told what it lacks.
+                return [model for model in self._defaults(provider) if self._account(endpoint).endpoint_for(model)]
+            return []
+        known = endpoint.preset.catalogue if every and endpoint else ""
         return [*self._defaults(provider), *(catalogue.current_models(known) if known else ())]
 
     def _defaults(self, provider: str) -> list[str]:
@@ -273,14 +297,16 @@ class Models:
         endpoint = self.endpoint(provider)
         return [default] if (default := endpoint.preset.default_model) else self._server(endpoint).models()
 
-    def _server(self, endpoint: Endpoint) -> LocalServer:
-        from treadle.models.http import LocalServer
+    def _server(self, endpoint: Endpoint) -> ModelServer:
+        from treadle.models.discovery import ModelServer
 
-        return LocalServer(endpoint, self.transport, self._key(endpoint))
+        return ModelServer(self._account(endpoint), self.transport)
 
-    def _key(self, endpoint: Endpoint) -> str:
-        given = (os.environ.get(variable, "").strip() for variable in endpoint.preset.keys)
-        return next(filter(None, given), "") or self.keys.stored().get(endpoint.name, "")
+    def _account(self, endpoint: Endpoint) -> Account:
+        kind = clouds.ACCOUNTS.get(endpoint.preset.account, Account)
+        return self._accounts.setdefault(
+            endpoint.name, self.browser_account(endpoint.name) or kind(endpoint, self.keys)
+        )
 
     def _section(self, provider: str) -> ProviderSettings:
         return self._settings.providers.get(provider) or ProviderSettings()

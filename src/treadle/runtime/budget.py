@@ -82,6 +82,9 @@ class Claim(Struct, frozen=True):
     def of(cls, usage: Usage, steps: int) -> Claim:
         return cls(usage.total_tokens, usage.cost or 0, steps)
 
+    def __str__(self) -> str:
+        return f"Used so far: {self.tokens:,} tokens{f' and ${self.cost:.4f}' if self.cost else ''}."
+
     def __add__(self, other: Claim) -> Claim:
         return Claim(self.tokens + other.tokens, self.cost + other.cost, self.steps + other.steps)
 
@@ -125,6 +128,8 @@ MIN_OUTPUT = 16
 AMPLE_OUTPUT = 4096
 """With room for less, a request waits for those in flight, which usually give back most of what they hold."""
 UNKNOWN_OUTPUT = 16_384
+SHARED_OUTPUT = 32_000
+"""Beyond this, a request takes at most a quarter of what is left, so that others can run beside it."""
 
 
 class Budget(TurnHooks):
@@ -177,23 +182,34 @@ class Budget(TurnHooks):
         self._read_caps()
         likely, most = self._prompt_size(request)
         rate = self._rate(request.model, most, request.service_tier)
-        request, held = self._reserve(request, most, rate, cancel)
-        meter, billed = Meter(self._thread, request), True
+        request, held = self._reserve(request, likely, most, rate, cancel)
+        meter, billed, answered = Meter(self._thread, request), True, True
         try:
             yield meter
-        except ProviderError:
-            billed = bool(meter.size)
+        except ProviderError as error:
+            answered, billed = bool(meter.size), bool(meter.size) or error.billed
             raise
         finally:
             usage = meter.end.usage if meter.end else Usage()
-            if billed and request.purpose == "step" and self._capped:
+            if answered and request.purpose == "step" and self._capped:
                 self._upper_bound.replied(request, counted=bool(usage.input_tokens))
             if billed and not usage.total_tokens:  # it broke off, or the server does not count
                 usage = Usage(most, min(meter.size, held.tokens - most), cost=usage.cost)
-            usage = replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
-            self._settle(held, Claim.of(usage, held.steps if billed else 0))
-            if meter.size and not meter.end:
+            parts = (
+                replace(part, cost=rate.cost(part)) if part.cost is None else part for part in (*meter.parts, usage)
+            )
+            self._settle(held, Claim.of(sum(parts, Usage()), held.steps if answered else 0))
+            if (meter.size or (billed and not answered)) and not meter.end:
                 meter.record_interrupted(likely)
+            if meter.end and meter.end.usage.total_tokens:
+                self._report_passed_caps()
+
+    def _report_passed_caps(self) -> None:
+        for ledger in self.ledgers:
+            spent = ledger.spent
+            for flag, cap, used in (("cost", ledger.max_cost, spent.cost), ("tokens", ledger.max_tokens, spent.tokens)):
+                if cap is not None and used > cap * (1 + 1e-9):
+                    self._thread.warn(f"The provider billed more than expected, and passed --max-{flag} {cap}. {spent}")
 
     def _read_caps(self) -> None:
         settings, own = self._thread.settings, self.ledger
@@ -224,12 +240,15 @@ class Budget(TurnHooks):
             f"output_price (USD for a million tokens) under {table}."
         )
 
-    def _reserve(self, request: Request, size: int, rate: Rate, cancel: CancelToken) -> tuple[Request, Claim]:
+    def _reserve(
+        self, request: Request, likely: int, size: int, rate: Rate, cancel: CancelToken
+    ) -> tuple[Request, Claim]:
         """Set aside a prompt of `size` and as long a reply as fits. Returns the request, limited to that."""
         model, price = request.model, rate.output / 1e6
         prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
-        room = max(MIN_OUTPUT, model.window // 8, model.window - size)
-        wanted = request.max_output or model.max_output or min(UNKNOWN_OUTPUT, room)
+        # Some servers reject a request whose prompt, by their own count, and output limit together pass the window.
+        room = max(MIN_OUTPUT, model.window // 8, model.window - likely * 5 // 4)
+        wanted = request.max_output or min(model.max_output or UNKNOWN_OUTPUT, room)
         with cancel.holding(Ledger.changed):
             while True:
                 cancel.check()
@@ -241,15 +260,14 @@ class Budget(TurnHooks):
             if left < min(wanted, MIN_OUTPUT):
                 ledger.stopped = True
                 why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens."
-                used = f"{ledger.spent.tokens:,} tokens" + (f" and ${usd:.4f}" if (usd := ledger.spent.cost) else "")
-                raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} Used so far: {used}.")
-            output = int(min(wanted, left))
+                raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} {ledger.spent}")
+            output = int(min(wanted, left, max(SHARED_OUTPUT, left / 4)))
             held = prompt + Claim(output, output * price)
             for each in self.ledgers:
                 each.held.append(held)
         if request.purpose == "step":
             self._clamped_by = (ledger, cap) if output < wanted else None
-        return replace(request, max_output=output) if cap else request, held
+        return replace(request, max_output=output) if cap or output < (model.max_output or 0) else request, held
 
     def _settle(self, held: Claim, spent: Claim) -> None:
         with Ledger.changed:
@@ -267,6 +285,8 @@ class Meter:
         self.request = request
         self._thread, self._began = thread, time.monotonic()
         self.end: ReplyEnd | None = None
+        self.parts: list[Usage] = []
+        """What the earlier parts used, of a reply that takes several requests."""
         self._written = self._drafted = 0
 
     @property
@@ -281,6 +301,9 @@ class Meter:
             self._drafted += len(chunk.text.encode(errors="replace"))
         elif isinstance(chunk, ToolCall):
             self._written, self._drafted = self._written + len(chunk.arguments.encode(errors="replace")), 0
+        elif isinstance(chunk, ReplyEnd) and chunk.continues:
+            self.parts.append(chunk.usage)
+            self._record("continued", chunk)
         elif isinstance(chunk, ReplyEnd):
             self.end = chunk
             self._record(self.request.purpose, chunk)

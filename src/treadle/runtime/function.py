@@ -249,6 +249,8 @@ def _compact(shape: dict[str, Any]) -> dict[str, Any]:
         shape = {key: value for key, value in shape.items() if key != "default"}
         if len(choices := [choice for choice in shape.get("anyOf", ()) if choice != {"type": "null"}]) == 1:
             shape = choices[0] | {key: value for key, value in shape.items() if key != "anyOf"}
+    if shape.get("type") == "object" and "properties" not in shape:  # else xAI takes it for an object with no keys
+        return {"additionalProperties": True} | shape
     return shape
 
 

@@ -2,22 +2,21 @@
 
 import math
 import os
-import re
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError, ProviderError, RateLimited, TurnStopped, Unreachable
+from treadle.kernel.errors import ConfigError, RateLimited, TurnStopped, Unreachable
 from treadle.kernel.events import MessageRemoved, Retrying, TurnFinished
-from treadle.kernel.history import prepare, unsigned, without_images
+from treadle.kernel.history import prepare, without_images
 from treadle.kernel.hooks import Failure
-from treadle.kernel.messages import Message, Stop, note
+from treadle.kernel.messages import Stop, note
 from treadle.kernel.provider import Request
 from treadle.kernel.state import Removed
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
+from treadle.runtime.repair import last_reply
 from treadle.runtime.terms import CHOICES
 from treadle.runtime.thread import ThreadContext
 
@@ -25,8 +24,9 @@ FIRST_WAIT, MAX_BACKOFF_SECONDS, MAX_WAIT_SECONDS = 0.5, 30, 300
 RETRIES_BEFORE_FALLBACK = 2
 RETRIES_IF_NEVER_REACHED = 4
 MAX_BROKEN_REPLIES = 3
-IMAGE_REJECTED = "[An image was removed: the model's provider rejected it.]"
-STALE_REASONING = r"(?i)signature|bound to a different conversation|encrypted.content|of type 'reasoning'|`thinking`"
+MAX_EXPLANATION_CHARS = 600
+EMPTY_REPLY = "Your reply was empty. Go on with the work, or give your answer if it is done."
+FASTER_TIERS = ("priority", "fast", "ultrafast")
 
 
 class Recovery(Feature):
@@ -76,23 +76,28 @@ class Recovery(Feature):
             self._after_refusal(failure.request, str(error))
             return True
         if error.fault == "malformed_call":
-            self._count_broken_reply("error", str(error))
+            self._count_broken_reply("error", "tool calls were unusable", str(error))
             turn.note(f"Your last tool call was rejected, and did not run. {error}\nSend it again, corrected.")
             return True
-        if error.fault == "image":
-            return self._remove_images(failure)
-        return error.fault == "rejected" and self._remove_signatures(error)
+        return False
 
     def after_step(self, turn: Turn, step: Step) -> None:
-        self._reached.add(step.request.model.id)
+        self._reached.add(model := step.request.model.id)
         self._failed_before_fallback = 0
         self._notice_truncation(step)
+        if (tier := step.request.service_tier) in FASTER_TIERS and step.end.service_tier not in (None, *FASTER_TIERS):
+            self.thread.warn_once(f"{model} did not serve the tier `{tier}`, so it runs at its usual speed and price.")
         if step.end.stop == "refusal":
-            self._after_refusal(step.request, f"{step.request.model.id} refused to go on.", step)
+            why = " ".join(step.end.explanation.split())[:MAX_EXPLANATION_CHARS].rstrip(".")
+            self._after_refusal(step.request, f"{model} refused to go on{why and ': ' + why}.", step)
             turn.offer(note("Go on with the request above."))
         elif step.results and all(result.malformed for result in step.results):
             stop: Stop = "max_tokens" if step.end.stop == "max_tokens" else "error"
-            self._count_broken_reply(stop, "They were cut off, or were not JSON.")
+            self._count_broken_reply(stop, "tool calls were unusable", "They were cut off, or were not JSON.")
+        elif step.end.stop == "end_turn" and not (step.results or step.reply.text.strip()):
+            self._count_broken_reply("error", "reply was empty", "Continue the thread, perhaps with another --model.")
+            self.thread.emit(Retrying(self._broken_replies, 0, f"The reply of {model} was empty."))
+            turn.offer(note(EMPTY_REPLY))
         else:
             self._broken_replies = 0
 
@@ -152,7 +157,7 @@ class Recovery(Feature):
             self.thread.configure({"model": self._announce_fallback(reason)})
             return
         prompts = [at for at, message in enumerate(messages) if (message.role, message.kind) == ("user", "said")]
-        start = prompts[-1] if prompts else _last_reply(messages)  # a summary may have taken the prompt's place
+        start = prompts[-1] if prompts else last_reply(messages)  # a summary may have taken the prompt's place
         gone = [message for message in messages[start:] if message.kind in ("said", "steer")]
         self._remove([message.id for message in gone])
         if (turn := self.thread.engine.turn) and any(result.ran for message in gone for result in message.results):
@@ -164,31 +169,10 @@ class Recovery(Feature):
         for id in ids:
             self.thread.emit(MessageRemoved(id))
 
-    def _remove_images(self, failure: Failure) -> bool:
-        """At first only those that the model has not yet answered, since it took the others."""
-        messages = self.thread.engine.state.messages
-        for start in (_last_reply(messages), 0):
-            cleared = (*messages[:start], *(without_images(m, IMAGE_REJECTED) for m in messages[start:]))
-            if cleared != messages:
-                self.thread.warn(f"{failure.error} Going on without the image.")
-                self.thread.engine.rewrite(cleared, "image")
-                return True
-        return False
-
-    def _remove_signatures(self, error: ProviderError) -> bool:
-        """Signed reasoning that a provider no longer takes would fail every request from here on."""
-        messages = self.thread.engine.state.messages
-        plain = tuple(filter(None, map(unsigned, messages)))
-        if stale := plain != messages and bool(re.search(STALE_REASONING, str(error))):
-            self.thread.engine.rewrite(plain, "reasoning")
-        return stale
-
-    def _count_broken_reply(self, stop: Stop, cause: str) -> None:
+    def _count_broken_reply(self, stop: Stop, problem: str, cause: str) -> None:
         self._broken_replies += 1
         if self._broken_replies > MAX_BROKEN_REPLIES:
-            raise TurnStopped(
-                f"The model's tool calls were unusable {self._broken_replies} times in a row. {cause}", stop
-            )
+            raise TurnStopped(f"The model's {problem} {self._broken_replies} times in a row. {cause}", stop)
 
     def _notice_truncation(self, step: Step) -> None:
         """A count far below the prompt's size, yet as large as a window, means that the server dropped the rest."""
@@ -202,10 +186,6 @@ class Recovery(Feature):
                 'to truncate silently. Raise its context window: for Ollama, use api = "ollama" or set '
                 "OLLAMA_CONTEXT_LENGTH; for llama.cpp, pass --ctx-size. Or set this model's context_window to match."
             )
-
-
-def _last_reply(messages: Sequence[Message]) -> int:
-    return max((at for at, message in enumerate(messages) if message.role == "assistant"), default=0)
 
 
 def _jitter(least: float, most: float) -> float:

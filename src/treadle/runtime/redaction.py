@@ -63,6 +63,7 @@ class Redaction(TurnHooks):
 
     def learn(self, dotenvs: Iterable[str]) -> None:
         self._secrets.add_files(map(Path, dotenvs))
+        self._secrets.add(self._thread.agent.models.keys.sent.copy())
 
     def refuse_placeholders(self, call: Call) -> None:
         """Raise `ToolError` if a call that can change files holds a placeholder."""

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from treadle.base.access import NOTHING, Blocked
 from treadle.base.config.settings import Settings
-from treadle.base.secrets import is_secret_variable
+from treadle.base.secrets import is_secret_variable, key_variables
 from treadle.kernel.cancel import CancelToken
 from treadle.sandbox.runner_client import Runner, RunnerLost, StrPath, alarm_of, in_background, ready
 
@@ -30,8 +30,7 @@ MAX_STOP_SECONDS = 3
 
 def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     """Treadle's own environment, without keys and whatever else looks secret, except for `pass_env`."""
-    holders = [*settings.providers.values(), settings.web_search]
-    keys = {holder.api_key_env for holder in holders if holder}
+    keys = key_variables(settings)
     passed = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
     return {
         name: value

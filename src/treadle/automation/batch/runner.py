@@ -19,12 +19,13 @@ from treadle.api.agent import Agent, StrPath
 from treadle.automation.batch.executor import Executor, TaskOutcome, TaskResult, TaskSpec
 from treadle.automation.batch.tasks import Task
 from treadle.automation.running import Show, run_together, warning_once
-from treadle.base.config.folders import private_folder, write_private
+from treadle.base.config.folders import folder_key, private_folder, write_private
 from treadle.base.descriptors import allow_open_files
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, ThreadBusy
 from treadle.kernel.events import Warned
 from treadle.kernel.messages import Usage
+from treadle.kernel.state import UsageRecorded
 from treadle.policy.trust import trust_warning
 from treadle.runtime.budget import Claim, Ledger
 
@@ -38,8 +39,8 @@ SPENT = ".spent.v1"
 class ResultsFolder:
     """A batch's folder, open in one process at a time. A task has finished once its folder has a `result.json`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, logs: Path) -> None:
+        self.folder, self._usage_log = folder, private_folder(logs) / f"{folder_key(folder.absolute())}.log"
         if folder.exists() and not (folder / SPENT).exists() and (folder.is_file() or any(folder.iterdir())):
             raise ConfigError(f"{folder} holds something other than a batch's results. Name another with --out.")
         self._log = open(private_folder(folder) / SPENT, "ab", 0, opener=partial(os.open, mode=0o600))  # noqa: SIM115
@@ -74,8 +75,10 @@ class ResultsFolder:
                 total += msgspec.json.decode(line, type=Usage)
         return total
 
-    def spend(self, usage: Usage) -> None:
+    def spend(self, model: str, usage: Usage) -> None:
         self._log.write(b"\n" + msgspec.json.encode(usage))
+        with open(self._usage_log, "ab", 0) as log:
+            log.write(b"\n" + msgspec.json.encode(UsageRecorded(model=model, purpose="batch", usage=usage, seconds=0)))
 
     def close(self) -> None:
         self._log.close()
@@ -96,6 +99,7 @@ class Batch:
         """What every run so far has used."""
         with Agent(options.pop("cwd", "."), **options) as agent:
             self._caps = agent.settings.max_cost, agent.settings.max_tokens
+            self._logs = agent.folders.batch_logs
         own_caps = {"max_cost": task_cost, "max_tokens": task_tokens}
         self._options = options | {key: cap for key, cap in own_caps.items() if cap is not None}
         self._checked: dict[tuple[str, str], TaskSpec] = {}
@@ -119,7 +123,7 @@ class Batch:
         if not 1 <= jobs <= MAX_JOBS:
             raise ConfigError(f"--jobs must be from 1 to {MAX_JOBS}.")
         executor, show, lock = site or Executor(), show or partial(_log_warnings, warning_once(None)), threading.Lock()
-        with closing(ResultsFolder(Path(folder))) as results, (cancel or CancelToken()).child() as stop:
+        with closing(ResultsFolder(Path(folder), self._logs)) as results, (cancel or CancelToken()).child() as stop:
             self.spent = results.spent()
             outcomes, waiting = dict[str, TaskOutcome](), SimpleQueue[TaskSpec]()
             for spec in self._specs:
@@ -188,7 +192,7 @@ def _result_of(
         for item in executor.perform(spec, ledger, stop):
             if isinstance(item, TaskResult):
                 return item
-            results.spend(item)
+            results.spend(spec.options["model"], item)
             used += item
     except Cancelled:
         pass

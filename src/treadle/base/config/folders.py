@@ -28,6 +28,11 @@ class Folders(NamedTuple):
     data: Path
     cache: Path
 
+    @property
+    def batch_logs(self) -> Path:
+        """The folder with a log of each batch's requests, which `usage` counts."""
+        return self.data / "batches" / "v1"
+
     @classmethod
     def find(cls, home: str | os.PathLike[str] | None = None) -> "Folders":
         """The folders: all under `home` or `$TREADLE_HOME` if either is set, and otherwise the platform's."""

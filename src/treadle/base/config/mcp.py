@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.layers import checked, letters_of, parsed_file
 from treadle.base.config.settings import McpServer
+from treadle.base.config.variables import filled
 from treadle.base.secrets import secret_values
 from treadle.kernel.errors import ConfigError
 
@@ -48,18 +50,7 @@ def expanded(server: McpServer, workspace: Path) -> McpServer:
     if bool(server.command) == bool(server.url):
         raise ConfigError("Give it either a `command` or a `url`.")
     variables = {"workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace), **os.environ}
-
-    def fill(text: str, keep: Collection[str] = ()) -> str:
-        def value(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if name in variables or default is not None:
-                return variables.get(name) or default or ""
-            if name in keep:
-                return match[0]
-            raise ConfigError(f"Its settings use ${{{name}}}, which is not set.")
-
-        return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)
-
+    fill = partial(filled, variables=variables)
     return replace(
         server,
         command=server.command and os.path.expanduser(fill(server.command)),

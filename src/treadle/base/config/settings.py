@@ -42,7 +42,10 @@ class ProviderSettings(Section, frozen=True):
     api: Literal["chat", "responses", "anthropic", "gemini", "ollama"] | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+    api_key_command: Command | None = None
     headers: dict[str, str] = {}
+    region: Annotated[str, Meta(pattern=r"^[a-z0-9-]+$")] | None = None
+    project: str | None = None
     preset: str | None = None
     """The preset whose dialect this server speaks."""
     models: dict[str, ModelSettings] = {}

@@ -115,7 +115,8 @@ def usage_main(argv: list[str]) -> int:
     with shared.open_agent(options, "exec") as agent:
         saved = agent.threads
     chosen = [saved.get(options.thread)] if options.thread else saved.list(everywhere=options.all)
-    spending = Spending.of(saved, chosen, 0 if options.days is None else time.time() - options.days * 86_400)
+    batches = agent.folders.batch_logs.glob("*.log") if options.all and not options.thread else ()
+    spending = Spending.of(saved, chosen, 0 if options.days is None else time.time() - options.days * 86_400, batches)
     if options.json:
         shared.print_json(spending)
     elif not spending.total.requests:

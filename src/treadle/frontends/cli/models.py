@@ -4,8 +4,9 @@ import argparse
 import getpass
 import os
 import sys
+import webbrowser
 
-from treadle import ConfigError
+from treadle import CancelToken, ConfigError
 from treadle.features import ModelCard, NoModel
 from treadle.frontends.cli import shared
 from treadle.frontends.phrases import as_columns
@@ -43,7 +44,7 @@ def _row(card: ModelCard) -> tuple[str, ...]:
 
 
 def login_parser() -> argparse.ArgumentParser:
-    made = shared.parser("login", "Store a provider's key, which is typed unseen or piped in. Only you can read it.")
+    made = shared.parser("login", "Store a provider's key, which is typed unseen or piped in, or sign in to `chatgpt`.")
     made.add_argument("provider", nargs="?", help="such as anthropic, openai, google, or one from config.toml")
     made.add_argument("--remove", action="store_true", help="delete the stored key")
     return made
@@ -58,12 +59,20 @@ def login_main(argv: list[str]) -> int:
             models.logout(name)
             print(f"Removed the key for {name}.")
             return 0
+        if account := models.browser_account(name):
+            shared.say(f"Signed in as {account.log_in(_open, CancelToken())}. Use it with --model {name}.")
+            return 0
         endpoint = models.endpoint(name)
         models.login(name, _ask_key(endpoint.name))
         print(f"Stored the key for {endpoint.name} in {models.keys.file}.")
-        if variable := next(filter(os.environ.get, endpoint.preset.keys), None):
+        if variable := next(filter(os.environ.get, (endpoint.preset.token, *endpoint.preset.keys)), None):
             print(f"{variable} is set, and is used instead until you unset it.")
     return 0
+
+
+def _open(url: str) -> None:
+    print(f"Continue with ChatGPT, in a browser on this machine:\n{url}", flush=True)
+    webbrowser.open(url)
 
 
 def _ask_provider(names: list[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -13,13 +14,16 @@ from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, Tool
 from treadle.kernel.provider import Request
 from treadle.models.endpoint import Dialect, Endpoint
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, count
-from treadle.models.protocols.writer import Json, Round, base64, declared, output_of, present, tool_name
+from treadle.models.protocols.reader import LONG_PATIENCE, at, count, entries
+from treadle.models.protocols.writer import Body, Json, Round, base64, declared, output_of, present, tool_name
 
-DEFAULT_OUTPUT = 16_384
 MIN_THINKING_TOKENS = 1024
 _CACHE = {"type": "ephemeral"}
-_TIERS = {"auto": "auto", "priority": "auto", "default": "standard_only", "fast": "fast"}
+_ON_CLOUDS: dict[str, Json] = {
+    "bedrock": {"anthropic_version": "bedrock-2023-05-31"},
+    "vertex": {"anthropic_version": "vertex-2023-10-16", "stream": True},
+}
+"""What takes the place of the model's name, where that is in the URL."""
 _ALWAYS_THINKING = {"fable": (0, 0), "mythos": (0, 0), "opus": (5, 5), "sonnet": (5, 5)}
 """The version from which a family rejects `{"type": "disabled"}`."""
 _ADAPTIVE = (4, 6)
@@ -28,6 +32,8 @@ _BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 16_384, "max": 31_00
 
 
 class Writer(writer.Writer):
+    _tiers = {"auto": "auto", "priority": "auto", "default": "standard_only", "fast": "fast"}
+
     def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
         super().__init__(endpoint, model, facts)
         found = re.search(r"claude-([a-z]+)-(\d+)(?:[-.](\d)(?!\d))?", model)
@@ -35,30 +41,45 @@ class Writer(writer.Writer):
         self._adaptive = version >= _ADAPTIVE
         stop = ("none",) if version < _ALWAYS_THINKING.get(family, (6, 0)) else ()
         self._efforts = (*stop, "low", "medium", "high", *(("xhigh",) if version > _ADAPTIVE else ()), "max")
+        self._cloud = endpoint.preset.account if endpoint.preset.account in _ON_CLOUDS else ""
+        if endpoint.preset.account:
+            self._tiers = {}
+        elif family != "opus" or version < _ADAPTIVE:
+            self._tiers = {tier: name for tier, name in self._tiers.items() if tier != "fast"}
 
     @property
     def url(self) -> str:
-        return self._endpoint.under("/v1") + "/messages"
+        if self._cloud == "bedrock":
+            return self._endpoint.url_of(f"/model/{quote(self._model, ':')}/invoke-with-response-stream")
+        if self._cloud == "vertex":
+            return self._endpoint.url_of(f"/models/{quote(self._model, '@')}:streamRawPredict")
+        return self._endpoint.url_of("/messages", "/v1")
 
-    def headers(self, key: str, request: Request) -> dict[str, str]:
-        beta = "fast-mode-2026-02-01" if request.service_tier == "fast" else None
-        return present({"x-api-key": key or None, "anthropic-version": "2023-06-01", "anthropic-beta": beta})
+    def headers(self, request: Request) -> dict[str, str]:
+        beta = "fast-mode-2026-02-01" if self.tier(request) == "fast" else None
+        return present({"anthropic-version": "2023-06-01", "anthropic-beta": beta})
+
+    def _history(self, request: Request) -> Body:
+        """On a cloud, which has no mark that moves by itself, the last block is marked for the cache."""
+        history = super()._history(request)
+        if not (self._cloud and history and request.purpose == "step"):
+            return history
+        return *history[:-1], history[-1].removesuffix(b"}]}"), b',"cache_control":%s}]}' % msgspec.json.encode(_CACHE)
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
-        limit = request.max_output or request.model.max_output or min(DEFAULT_OUTPUT, request.model.window // 2)
+        limit = self._limit(request) or min(writer.MODEST_OUTPUT, request.model.window // 2)
         thinking, effort = self._thinking(request, limit)
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
         # Without this the server holds each argument back until it is whole, and is silent while a file is written.
         eager = self._extra("eager_input_streaming", True)
-        tier = self._tier(request, _TIERS)
+        tier = self.tier(request)
         return {
-            "model": self._model,
-            "stream": True,
+            **_ON_CLOUDS.get(self._cloud, {"model": self._model, "stream": True}),
             "tools": [declared(tool, "input_schema") | eager for tool in request.tools] or None,
             # This mark outlives a compaction and serves other threads. The top-level one moves with the last block.
             "system": [{"type": "text", "text": request.system, "cache_control": _CACHE}] if request.system else None,
             "messages": history,
-            "cache_control": _CACHE if request.purpose == "step" else None,
+            "cache_control": _CACHE if request.purpose == "step" and not self._cloud else None,
             "max_tokens": limit,
             "thinking": thinking,
             "output_config": present({"effort": effort, "format": answer}) or None,
@@ -79,12 +100,14 @@ class Writer(writer.Writer):
 
     def _encode(self, messages: Round) -> Iterator[Json]:
         """The round's messages. All of a reply's results stand in the one message that follows it."""
-        results = [self._block(result) for message in messages for result in message.results]
+        results = [result for message in messages for result in message.results]
+        # A failed result may hold only text, so its images follow the results.
+        apart = [image for result in results if result.status != "success" for image in result.images]
         for message in messages:
             if message.role != "tool" and (blocks := list(filter(None, map(self._block, message.items)))):
                 yield {"role": message.role, "content": blocks}
             if message.calls:
-                yield {"role": "user", "content": results}
+                yield {"role": "user", "content": [*map(self._block, results), *map(self._block, apart)]}
 
     def _block(self, item: Item) -> Json | None:
         match item:
@@ -101,11 +124,11 @@ class Writer(writer.Writer):
                 id, name = self._call_id(item.id), tool_name(item.name)
                 return {"type": "tool_use", "id": id, "name": name, "input": msgspec.Raw(item.arguments)}
             case ToolResult():
-                text = output_of(item)
+                text, images = output_of(item), item.images if item.status == "success" else ()
                 return {
                     "type": "tool_result",
                     "tool_use_id": self._call_id(item.call_id),
-                    "content": [self._block(Text(text)), *map(self._block, item.images)] if item.images else text,
+                    "content": [self._block(Text(text)), *map(self._block, images)] if images else text,
                     "is_error": item.status != "success",
                 }
 
@@ -127,6 +150,7 @@ class _Delta(Struct, gc=False):
     signature: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
+    stop_details: Any = None
 
 
 class _Event(reader.Event):
@@ -153,12 +177,22 @@ class Reader(reader.Reader[_Event]):
         elif event.type == "content_block_stop" and event.index in self._signatures:
             self._sign(Reasoning, {"signature": self._signatures.pop(event.index)})
         elif event.type == "message_start":
-            self._count(reader.at(event.message, "usage"))
+            self._count(at(event.message, "usage"))
         elif event.type == "message_delta" and event.delta:
             self._count(event.usage)
-            self._end(event.delta.stop_reason)
+            self._end(event.delta.stop_reason, event.delta.stop_details)
         elif event.type == "message_stop":
             self.complete = self.over = True
+
+    def _as_events(self, reply: Json) -> Iterator[Json]:
+        for index, block in enumerate(entries(reply, "content")):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield {"type": "content_block_stop", "index": index}
+        if "content" in reply:
+            yield from (
+                {"type": "message_delta", "delta": reply, "usage": reply.get("usage")},
+                {"type": "message_stop"},
+            )
 
     def _start(self, index: int, block: _Block) -> None:
         self.patience = 1 if block.type == "text" else LONG_PATIENCE
@@ -186,11 +220,11 @@ class Reader(reader.Reader[_Event]):
         elif delta.signature and index in self._signatures:
             self._signatures[index] += delta.signature
 
-    def _end(self, reason: str | None) -> None:
+    def _end(self, reason: str | None, details: Any) -> None:
         if reason in ("max_tokens", "model_context_window_exceeded"):
             self.stop = "max_tokens"
         elif reason == "refusal":
-            self.stop = "refusal"
+            self._refuse(at(details, "explanation"), at(details, "category"))
         elif reason == "schema_enforcement_failed":
             raise ProviderError("The model's reply did not fit its schema.", "malformed_call")
 
@@ -200,3 +234,4 @@ class Reader(reader.Reader[_Event]):
         read, written = count(total, "cache_read_input_tokens"), count(total, "cache_creation_input_tokens")
         given, made = count(total, "input_tokens") + read + written, count(total, "output_tokens")
         self.usage = Usage(given, made, read, written, count(total, "output_tokens_details", "thinking_tokens"))
+        self.tier = total.get("speed")

@@ -10,7 +10,7 @@ from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, Usage
 from treadle.kernel.provider import Request, ToolSpec
 from treadle.models.endpoint import Dialect
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import ErrorBody, at, count
+from treadle.models.protocols.reader import ErrorBody, at, count, entries
 from treadle.models.protocols.writer import Json, Round, data_url, declared, images_of, output_of, present, tool_name
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
@@ -36,8 +36,8 @@ class Writer(writer.Writer):
             **self._extra("stream_options", dialect.usage_option and {"include_usage": True}),
             "tools": [function_tool(tool) for tool in request.tools] or None,
             "messages": [{"role": "system", "content": system}, *history] if request.system else history,
-            "max_completion_tokens" if by_openai else "max_tokens": request.max_output or request.model.max_output,
-            "service_tier": self._tier(request, dialect.tiers),
+            "max_completion_tokens" if by_openai else "max_tokens": self._limit(request),
+            "service_tier": self.tier(request),
             **self._extra(dialect.cache_key, dialect.cache_key and request.cache_key),
             **(_CACHE if marked else {}),
         }
@@ -126,6 +126,7 @@ class _Event(reader.Event):
     choices: list[_Choice] | None = None
     usage: Any = None
     x_groq: Any = None
+    service_tier: Any = None
 
 
 class Reader(reader.Reader[_Event]):
@@ -148,6 +149,7 @@ class Reader(reader.Reader[_Event]):
     def _read(self, event: _Event) -> None:
         if usage := event.usage or at(event.x_groq, "usage") or (event.choices and event.choices[0].usage):
             self._count(usage)
+        self.tier = event.service_tier or self.tier
         if error := at(event.x_groq, "error"):
             raise ErrorBody(msgspec.json.encode({"error": error}))
         for choice in event.choices or ():
@@ -161,6 +163,11 @@ class Reader(reader.Reader[_Event]):
                     self.stop = "max_tokens"
                 elif choice.finish_reason in _BLOCKED:
                     self.stop = "refusal"
+
+    def _as_events(self, reply: Json) -> Iterator[Json]:
+        for choice in entries(reply, "choices"):
+            choice |= {"delta": choice.get("message"), "finish_reason": choice.get("finish_reason") or "stop"}
+        yield reply
 
     def _read_delta(self, delta: _Delta) -> None:
         if delta.reasoning_content:
@@ -177,7 +184,7 @@ class Reader(reader.Reader[_Event]):
         else:
             self._answer(delta.content or delta.refusal)
         if delta.refusal:
-            self.stop = "refusal"
+            self._refuse(delta.refusal)
         for piece in delta.tool_calls or ():
             self._sign_reasoning()
             self._read_call(piece)

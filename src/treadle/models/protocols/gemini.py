@@ -19,12 +19,13 @@ from treadle.models.protocols.writer import Json, Round, base64, declared, outpu
 
 FOREIGN_CALL = "skip_thought_signature_validator"
 _BUDGETS = {"none": 0, "low": 2048, "medium": 8192, "high": 24_576}
-_TIERS = {"default": "standard", "flex": "flex", "priority": "priority", "fast": "priority"}
 _BLOCKED = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE", "ESCALATION", "MODEL_ARMOR")
 _MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 
 
 class Writer(writer.Writer):
+    _tiers = {"default": "standard", "flex": "flex", "priority": "priority", "fast": "priority"}
+
     def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
         super().__init__(endpoint, model.removeprefix("models/"), facts)
         self._early = self._model.startswith(("gemini-1", "gemini-2"))
@@ -35,17 +36,13 @@ class Writer(writer.Writer):
 
     @property
     def url(self) -> str:
-        base = self._endpoint.preset.url
-        version = "" if re.search(r"/v\d\w*(/|$)", base) else "/v1beta"
-        return f"{base}{version}/models/{quote(self._model)}:streamGenerateContent?alt=sse"
-
-    def headers(self, key: str, request: Request) -> dict[str, str]:
-        return {"x-goog-api-key": key} if key else {}
+        version = "" if re.search(r"/v\d\w*(/|$)", self._endpoint.preset.url) else "/v1beta"
+        return self._endpoint.url_of(f"{version}/models/{quote(self._model)}:streamGenerateContent?alt=sse")
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         tools = [declared(tool, "parametersJsonSchema") for tool in request.tools]
         generation = {
-            "maxOutputTokens": request.max_output or request.model.max_output,
+            "maxOutputTokens": self._limit(request),
             "thinkingConfig": None if self._facts.reasoning is False else self._thinking(request),
             "responseMimeType": "application/json" if request.output_schema else None,
             "responseJsonSchema": request.output_schema,
@@ -55,7 +52,7 @@ class Writer(writer.Writer):
             "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
             "contents": history,
             "generationConfig": present(generation),
-            "serviceTier": self._tier(request, _TIERS),
+            "serviceTier": self.tier(request),
         }
 
     def _thinking(self, request: Request) -> Json:
@@ -120,6 +117,7 @@ class _Candidate(Struct, rename="camel", gc=False):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str = ""
+    continuation_token: str = ""
 
 
 class _Event(reader.Event, rename="camel"):
@@ -131,11 +129,14 @@ class _Event(reader.Event, rename="camel"):
 class Reader(reader.Reader[_Event]):
     event = _Event
     patience = LONG_PATIENCE
+    _token = ""
 
     def _read(self, event: _Event) -> None:
-        if at(event.prompt_feedback, "blockReason"):
-            self.complete, self.stop = True, "refusal"
+        if blocked := at(event.prompt_feedback, "blockReason"):
+            self.complete = True
+            self._refuse(at(event.prompt_feedback, "blockReasonMessage"), blocked)
         for candidate in event.candidates:
+            self._token = candidate.continuation_token or self._token
             for part in (candidate.content or _Content()).parts:
                 self._read_part(part)
             if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
@@ -143,6 +144,7 @@ class Reader(reader.Reader[_Event]):
         if given := count(usage := event.usage_metadata, "promptTokenCount"):
             thoughts, cached = count(usage, "thoughtsTokenCount"), count(usage, "cachedContentTokenCount")
             self.usage = Usage(given, count(usage, "candidatesTokenCount") + thoughts, cached, 0, thoughts)
+            self.tier = at(usage, "serviceTier")
 
     def _read_part(self, part: _Part) -> None:
         if call := part.function_call:
@@ -158,8 +160,9 @@ class Reader(reader.Reader[_Event]):
         self.complete = True
         if reason in ("MAX_TOKENS", "CONTINUATION"):
             self.stop = "max_tokens"
+            self.continuation = {"continuationToken": self._token} if reason == "CONTINUATION" and self._token else {}
         elif reason.removeprefix("IMAGE_") in _BLOCKED:
-            self.stop = "refusal"
+            self._refuse(message, reason)
         elif reason != "STOP":
             problem = f"The model stopped with {reason}. {message[:300]}".strip()
             if reason in _MALFORMED:

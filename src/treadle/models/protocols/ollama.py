@@ -16,15 +16,16 @@ from treadle.models.protocols.writer import Json, Round, base64, images_of, outp
 class Writer(writer.Writer):
     _images_in_results = False
     _efforts = ("none", "low", "medium", "high")
+    _tiers = {}
 
     @property
     def url(self) -> str:
-        return self._endpoint.under("/api") + "/chat"
+        return self._endpoint.url_of("/chat", "/api")
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         effort = self._effort(request)
         graded = "gpt-oss" in self._model and effort != "none"
-        limit = request.max_output or request.model.max_output
+        limit = self._limit(request)
         return {
             "model": self._model,
             "stream": True,

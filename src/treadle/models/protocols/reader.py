@@ -1,7 +1,8 @@
 """What every protocol's reader shares: framing, merged deltas, calls that arrive in pieces, and the end of a reply."""
 
 from collections import deque
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Iterable
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -11,9 +12,14 @@ from treadle.kernel.messages import Arguments, Native, Reasoning, Text, ToolCall
 from treadle.kernel.provider import ArgumentsDelta, Chunk
 from treadle.models.endpoint import Dialect
 
+Json = dict[str, Any]
 MAX_LINE_BYTES = 64 << 20
 LONG_PATIENCE = 5
 """The patience for a server that is silent while its model reasons, or writes a call that then arrives whole."""
+
+
+class Framing(Protocol):
+    def feed(self, data: bytes) -> list[bytes]: ...
 
 
 class Lines:
@@ -118,12 +124,19 @@ class Reader(Generic[E]):
     def __init__(self, dialect: Dialect) -> None:
         self.stop: Literal["end_turn", "max_tokens", "refusal"] = "end_turn"
         self.usage = Usage()
+        self.tier: Any = None
+        """The service tier that the server says it used."""
+        self.explanation = ""
+        self.continuation: Json = {}
+        """The fields to add to the request, if the reply goes on in another."""
         self.complete = False
         """Whether the terminal signal has come, so the reply is whole even if the connection now breaks."""
         self.over = False
         """Whether nothing more will come."""
         self._dialect = dialect
-        self._frames = self.framing()
+        self.frames: Framing = self.framing()
+        self._unframed: bytearray | None = bytearray()
+        """The body, for as long as it may be one JSON value and no stream."""
         self._chunks: list[Chunk] = []
         self._kind: type[Text | Reasoning] = Text
         self._block: list[str] = []
@@ -133,18 +146,20 @@ class Reader(Generic[E]):
 
     def feed(self, data: bytes) -> None:
         """Read more of the body, or `b""` at its end."""
-        for payload in self._frames.feed(data):
-            try:
+        try:
+            for payload in self.frames.feed(data):
+                self._unframed = None
                 if payload == b"[DONE]":
                     self.complete = self.over = self.complete or self.ends_with_done
-                    continue
-                event = msgspec.json.decode(payload, type=self.event)
-                if event.error or "error" in (event.type, event.object):
-                    raise ErrorBody(payload)
-                self._read(event)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                if not self.complete:
-                    raise ProviderError(f"The model's stream cannot be read: {error}.", "transient") from None
+                else:
+                    self._read_payload(payload)
+            if self._unframed is not None:
+                self._unframed += data
+                if not data and self._unframed.lstrip().startswith((b"{", b"[")):
+                    self._read_whole(bytes(self._unframed))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            if not self.complete:
+                raise ProviderError(f"The model's stream cannot be read: {error}.", "transient") from None
 
     def take(self) -> list[Chunk]:
         """The chunks since the last time."""
@@ -162,8 +177,30 @@ class Reader(Generic[E]):
         if self.stop == "refusal":
             self._calls.clear()
 
+    def _read_payload(self, payload: bytes) -> None:
+        event = msgspec.json.decode(payload, type=self.event)
+        if event.error or "error" in (event.type, event.object):
+            raise ErrorBody(payload)
+        self._read(event)
+
+    def _read_whole(self, body: bytes) -> None:
+        """Read the answer of a gateway that does not stream."""
+        replies = msgspec.json.decode(body, type=Json | list[Json])
+        for reply in replies if isinstance(replies, list) else [replies]:
+            failed = reply.get("error") or reply.get("object") == "error"
+            for event in [reply] if failed else self._as_events(reply):
+                self._read_payload(msgspec.json.encode(event))
+
     def _read(self, event: E) -> None:
         raise NotImplementedError
+
+    def _as_events(self, reply: Json) -> Iterable[Json]:
+        """The events in which a whole reply would have been streamed."""
+        return [reply]
+
+    def _refuse(self, *reasons: object) -> None:
+        self.stop = "refusal"
+        self.explanation += next((reason for reason in reasons if reason and isinstance(reason, str)), "")
 
     def _extend(self, kind: type[Text | Reasoning], text: str | None) -> None:
         if text:
@@ -222,6 +259,10 @@ def at(data: Any, *path: str | int) -> Any:
     except (LookupError, TypeError):
         return None
     return data
+
+
+def entries(data: Any, *path: str | int) -> list[Json]:
+    return [each for each in found if isinstance(each, dict)] if isinstance(found := at(data, *path), list) else []
 
 
 def count(data: Any, *path: str | int) -> int:

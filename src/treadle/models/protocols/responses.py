@@ -10,8 +10,10 @@ from msgspec import Struct
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, Usage
 from treadle.kernel.provider import Request
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall, at, count
+from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall, at, count, entries
 from treadle.models.protocols.writer import Json, Round, data_url, declared, images_of, output_of, present, tool_name
+
+NAMESPACE = "treadle"
 
 
 class Writer(writer.Writer):
@@ -20,6 +22,8 @@ class Writer(writer.Writer):
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         effort = self._effort(request)
         tools = [{"type": "function", **declared(tool, "parameters"), "strict": False} for tool in request.tools]
+        if tools and self._dialect.plan:
+            tools = [{"type": "namespace", "name": NAMESPACE, "description": "The agent's tools.", "tools": tools}]
         reasoning = present({"effort": effort}) | self._extra("summary", "auto")
         answer = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
         return {
@@ -30,9 +34,9 @@ class Writer(writer.Writer):
             "tools": tools or None,
             "instructions": request.system or None,
             "input": history,
-            "max_output_tokens": request.max_output or request.model.max_output,
+            "max_output_tokens": None if self._dialect.plan else self._limit(request),
             "reasoning": reasoning if reasoning and (effort or self._facts.reasoning) else None,
-            "service_tier": request.service_tier,
+            "service_tier": self.tier(request),
             **self._extra("prompt_cache_key", request.cache_key),
             "text": {"format": answer} if request.output_schema else None,
         }
@@ -59,7 +63,9 @@ class Writer(writer.Writer):
             own = {"id": native["id"]} if linked and "id" in native else {}
             if isinstance(item, ToolCall):
                 call = {"call_id": self._call_id(item.id), "name": tool_name(item.name), "arguments": item.arguments}
-                yield {"type": "function_call", **call, **own}
+                yield {"type": "function_call", **call, **own} | (
+                    {"namespace": NAMESPACE} if self._dialect.plan else {}
+                )
             elif isinstance(item, Reasoning):
                 if linked:
                     yield {"type": "reasoning", **native}
@@ -123,6 +129,12 @@ class Reader(reader.Reader[_Event]):
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._end(event.type.removeprefix("response."), event.response)
 
+    def _as_events(self, reply: Json) -> Iterator[Json]:
+        for index, item in enumerate(entries(reply, "output")):
+            yield {"type": "response.output_item.done", "output_index": index, "item": item}
+        if "output" in reply:
+            yield {"type": "response.completed", "response": reply}
+
     def _call_for(self, event: _Event, item: _Item) -> OpenCall:
         if not (call := self._open.get(place := _place(event))):
             call = self._open[place] = self._open_call(item.call_id or "", item.name or "")
@@ -145,7 +157,7 @@ class Reader(reader.Reader[_Event]):
                 if not self._spoke:
                     self._extend(Text, _string(part.get("text") or part.get("refusal")))
                 if part.get("refusal"):
-                    self.stop = "refusal"
+                    self._refuse(part["refusal"])
             self._spoke = False
             self._sign(Text, present({"id": item.id, "phase": item.phase}) or None)
 
@@ -155,11 +167,14 @@ class Reader(reader.Reader[_Event]):
         if "failed" in endings:
             raise ErrorBody(msgspec.json.encode({"error": at(response, "error") or "The response failed"}))
         self.complete = self.over = True
+        self.tier = at(response, "service_tier")
         if "incomplete" in endings:
             self.stop = "refusal" if at(response, "incomplete_details", "reason") == "content_filter" else "max_tokens"
         read, written = (count(usage, "input_tokens_details", f"{kind}_tokens") for kind in ("cached", "cache_write"))
         reasoning = count(usage, "output_tokens_details", "reasoning_tokens")
-        self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), read, written, reasoning)
+        given = count(usage, "input_tokens")
+        made = max(count(usage, "output_tokens"), count(usage, "total_tokens") - given)
+        self.usage = Usage(given, made, read, written, reasoning)
 
 
 def _string(value: object) -> str:

@@ -6,7 +6,7 @@ from binascii import b2a_base64
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +15,8 @@ from treadle.base.config.settings import Effort, ModelSettings
 from treadle.kernel.messages import Image, Message, Text, ToolResult
 from treadle.kernel.provider import Request, ToolSpec
 from treadle.models.endpoint import Endpoint
+from treadle.models.protocols.reader import Json as Json
 
-Json = dict[str, Any]
 Round = Sequence[Message]
 """A reply and all that follows it before the next. The first round has no reply."""
 
@@ -27,15 +27,21 @@ BLOCK = 1 << 18
 HISTORY = b"\0"
 """The mark for the history's place in an encoded body. JSON never holds it."""
 MAX_CACHED_THREADS = 64
+MODEST_OUTPUT = 16_384
+"""The output limit for a server that allows less than the model's maker does."""
 NO_REPLY = Message("", "assistant", (Text("(no reply)"),))
 TIERS = ("auto", "default", "flex", "priority", "fast", "ultrafast")
 EFFORTS: tuple[str, ...] = get_args(Effort)
 ABOUT_EFFORT = "(?i)effort|thinking.level|reasoning is mandatory|'{}' is not supported"
+_IDLE_WITHOUT_EFFORT = r"gpt-5\.[1-4](?!.*(codex|pro|chat))"
+"""The models that do not reason unless they are given a level."""
 EXTRAS = {
     "summary": r"reasoning.summar",
     "eager_input_streaming": "eager_input_streaming",
     "stream_options": "stream_options",
     "prompt_cache_key": "prompt_cache_key",
+    "long output": r"(?i)max_?(completion_|output_?)?tokens",
+    "tier": r"(?i)service.?tier|\bspeed\b|fast.mode",
 }
 """Fields that a request can do without, and how a server that rejects one names it."""
 
@@ -46,6 +52,7 @@ class Writer:
     _route = ""
     _images_in_results = True
     _efforts = EFFORTS
+    _tiers: dict[str, str] | None = None
 
     def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
         self._endpoint, self._model, self._facts = endpoint, model, facts
@@ -53,6 +60,8 @@ class Writer:
         # Mistral's rules live in its models' chat templates too, so they hold on any server.
         self._mistral = endpoint.preset.catalogue == "mistral" or "stral" in model.lower() or "xtral" in model.lower()
         self._efforts = self._dialect.efforts or self._efforts
+        if self._dialect.tiers is not None:
+            self._tiers = self._dialect.tiers
         self._rejected: set[str] = set()
         """The levels of effort and the `EXTRAS` that the server has turned down for this model."""
         self._encoded: dict[str, tuple[tuple[Message, ...], Body]] = {}
@@ -60,16 +69,21 @@ class Writer:
 
     @property
     def url(self) -> str:
-        return self._endpoint.preset.url + self._route
+        return self._endpoint.url_of(self._route)
 
-    def headers(self, key: str, request: Request) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+    def headers(self, request: Request) -> dict[str, str]:
+        return {}
 
-    def write(self, request: Request) -> Body:
+    def write(self, request: Request, **more: object) -> Body:
         history = self._history(request)
-        outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []))
+        outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []) | more)
         before, _, after = msgspec.json.encode(outline).partition(HISTORY)
         return _in_blocks(before, *history, after)
+
+    def tier(self, request: Request) -> str | None:
+        """The provider's name for a common tier, or None if it has no such tier. Any other name is passed on."""
+        tier = None if "tier" in self._rejected else request.service_tier
+        return self._tiers.get(tier) if self._tiers is not None and tier in TIERS else tier
 
     def drop_rejected_fields(self, request: Request, sent: Body, complaint: str) -> bool:
         """Do without what a server complains of, from now on. True if `request` now differs from what was `sent`.
@@ -151,19 +165,19 @@ class Writer:
     def _extra(self, name: str, value: object) -> Json:
         return {name: value} if value and name not in self._rejected else {}
 
+    def _limit(self, request: Request) -> int | None:
+        limit = request.max_output or request.model.max_output
+        return min(limit, MODEST_OUTPUT) if limit and "long output" in self._rejected else limit
+
     def _effort(self, request: Request) -> str | None:
         """The accepted level that is nearest to the one asked for, and the higher of two as near."""
-        if not request.effort or self._facts.reasoning is False:
+        idle = request.purpose == "step" and re.search(_IDLE_WITHOUT_EFFORT, self._model)
+        if not (request.effort or idle) or self._facts.reasoning is False:
             return None
-        wanted = EFFORTS.index(request.effort)
+        wanted = EFFORTS.index(request.effort or "medium")
         # A little reasoning is nearer to a lot than to none.
         levels = [level for level in self._efforts if level not in self._rejected and (level != "none" or not wanted)]
         return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted), default=None)
-
-    def _tier(self, request: Request, names: dict[str, str] | None) -> str | None:
-        """The provider's name for a common tier, or None if it has no such tier. Any other name is passed on."""
-        tier = request.service_tier
-        return names.get(tier) if names is not None and tier in TIERS else tier
 
 
 def _in_blocks(*pieces: bytes) -> Body:

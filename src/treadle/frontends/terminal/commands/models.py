@@ -30,6 +30,12 @@ def login(context: TerminalContext, provider: str) -> str:
         hosted = (name for name in models.providers() if _needs_key(context, name))
         provider = context.pick("A key for which provider?", [Option(name, name) for name in hosted])
     provider = models.endpoint(provider).name
+    if account := models.browser_account(provider):
+        email = account.log_in(
+            lambda url: context.say(f"Continue with ChatGPT at this address:\n{url}"), context.cancel
+        )
+        context.say(f"Signed in as {email}.")
+        return provider
     models.login(provider, context.ask(f"Paste your key for {provider}", secret=True))
     context.say(f"Stored the key for {provider}, where only you can read it.")
     return provider

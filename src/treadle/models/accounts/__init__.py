@@ -1,0 +1,1 @@
+"""Where a request's credentials come from: a key, a command, a cloud's own library, or a sign-in."""
