@@ -16,6 +16,7 @@ from treadle.api.thread import Thread
 from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
 from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, merged, thread_layer
+from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import Settings, profile_named
 from treadle.base.descriptors import allow_open_files
 from treadle.integrations.hooks.feature import Callbacks
@@ -88,12 +89,16 @@ class Agent:
         user = file_layer(self.folders.config / "config.toml")
         self._user = user if personal else {key: user[key] for key in IMPERSONAL if key in user}
         self._keywords, self._given = keywords, merged(environment_layer(), keywords)
-        self._project, self.settings = self._read_project(self.workspace)
+        self.managed = ManagedSettings()
+        self._project, self._wanted = self._read_project(self.workspace)
+        self.settings = self.managed.enforced(self._wanted)
         self.threads = saved_threads(Folders.find(threads_home or home), self.cwd)
         """The saved threads. With `threads_home`, they are kept there, apart from the user's own."""
         self.cooldown = cooldown or Cooldown()
         """The back-off from rate limits that its threads share. Other agents can be given the same one."""
-        self.models = Models(self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine)
+        self.models = Models(
+            self.settings, self.folders, self.cwd, self.custom_providers, self._spawn_engine, self.managed
+        )
         self._open: list[ThreadContext] = []
         self._services: dict[object, Any] = {}
         self._lock = threading.RLock()
@@ -263,13 +268,14 @@ class Agent:
             return parent.project, parent.settings
         workspace = workspace_of(cwd)
         if workspace == self.workspace or (cwd.is_relative_to(self.workspace) and not (workspace / ".git").exists()):
-            return self._project, self.settings
+            return self._project, self._wanted
         return self._read_project(workspace)
 
     def _read_project(self, workspace: Path) -> tuple[Project, Settings]:
         file = workspace / ".treadle/config.toml"
         layer = file_layer(file) if file.exists() and is_trusted(self.folders, workspace) else {}
-        return Project(workspace, layered(Settings(), layer)), layered(Settings(), self._user, layer, self._given)
+        wanted = layered(Settings(), self.managed.layer, self._user, layer, self._given)
+        return Project(workspace, layered(Settings(), layer)), wanted
 
     def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
         from treadle.sandbox.process import Unconfined

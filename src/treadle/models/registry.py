@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders
+from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import ModelSettings, ProviderSettings, Settings
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError
@@ -117,10 +118,16 @@ class Models:
     """The models that an agent can use, and their keys: `agent.models`."""
 
     def __init__(
-        self, settings: Settings, folders: Folders, cwd: Path, custom: Mapping[str, Provider], spawn: local.Spawn
+        self,
+        settings: Settings,
+        folders: Folders,
+        cwd: Path,
+        custom: Mapping[str, Provider],
+        spawn: local.Spawn,
+        managed: ManagedSettings,
     ) -> None:
         self._settings, self._cache, self._cwd = settings, folders.cache, cwd
-        self._custom, self._spawn = custom, spawn
+        self._custom, self._spawn, self._managed = custom, spawn, managed
         self.keys = Keys(folders)
         self._known: dict[str | None, _ResolvedModel] = {}
         self._accounts: dict[str, Account] = {}
@@ -156,7 +163,7 @@ class Models:
 
     def usable(self, *, every: bool = False) -> list[str]:
         """Configured models, those of running local servers, and for each key a default model, or `every` one."""
-        providers = [*self.providers(), local.NAME]
+        providers = [name for name in (*self.providers(), local.NAME) if self._managed.permits("providers", name)]
         names = [f"{name}/{model}" for name in providers for model in self._offered(name, every=every)]
         if chosen := self._settings.model:
             with suppress(ConfigError):
@@ -235,6 +242,8 @@ class Models:
 
     def _connect(self, id: str) -> _ResolvedModel:
         provider, _, model = id.partition("/")
+        if not self._managed.permits("providers", provider):
+            raise ConfigError(self._managed.refusal("providers", provider))
         own = self._section(provider).models.get(model, ModelSettings())
         if custom := self._custom.get(provider):
             return _ResolvedModel(Model(id, custom, UNKNOWN_WINDOW), own)

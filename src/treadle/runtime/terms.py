@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from treadle.base.config.layers import Layer, merged
-from treadle.base.config.settings import Settings, profile_named
+from treadle.base.config.settings import CAPS, RULES, SANDBOXES, Settings, profile_named
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.state import Slot
 
@@ -19,10 +19,7 @@ RESTRICTIONS = Slot[Layer]("restrictions", Layer, {}, survives_undo=True)
 GIVEN = Slot[Layer]("given", Layer, {}, survives_undo=True)
 """All that was given to the thread's hosts. They come and go unseen, so each goes on exactly as the last."""
 
-RULES = ("deny", "ask", "deny_hosts")
-CAPS = ("max_cost", "max_tokens", "max_steps")
 RESTRICTING = ("sandbox", "profile", "approval", "restricted", *RULES, *CAPS)
-_SANDBOXES = ("off", "workspace-write", "read-only")
 
 
 def restrictions_after(kept: Layer, given: Layer, settings: Settings) -> Layer:
@@ -59,7 +56,7 @@ def _tightens(key: str, value: Any, settings: Settings) -> bool:
     if key in CAPS:
         return now is None or value < now
     if key == "sandbox":
-        return _SANDBOXES.index(value) > _SANDBOXES.index(now)
+        return SANDBOXES.index(value) > SANDBOXES.index(now)
     if key == "profile":
         profile = profile_named(value, settings)
         held = profile_named(now or "default", settings)

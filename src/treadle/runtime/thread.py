@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.config.layers import Layer, layered, merged, thread_layer
+from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
 from treadle.base.secrets import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
@@ -58,6 +59,7 @@ class AgentContext(Protocol):
     threads: Threads
     cooldown: Cooldown
     settings: Settings
+    managed: ManagedSettings
     can_approve: bool
     can_answer: bool
 
@@ -92,7 +94,9 @@ class ThreadContext:
         self.records = journal.records
         self.journal_path = Path(journal.path) if journal.path else None
         """None for an ephemeral thread, which must leave nothing on the disk."""
-        self.settings = settings
+        self._warned: set[str] = set()
+        self._unheard: list[Event] | None = [ThreadStarted(header.id)]
+        self.settings = agent.managed.enforced(settings, self.warn_once)
         """A frozen snapshot. It is replaced only between steps."""
         self.folders = agent.folders
         self.cwd = Path(header.cwd)
@@ -108,8 +112,6 @@ class ThreadContext:
             header.id, journal, state, self.redact, parent.engine.clock if parent else WorkClock()
         )
         self._fallback: str | None = None
-        self._warned: set[str] = set()
-        self._unheard: list[Event] | None = [ThreadStarted(header.id)]
 
     def feature(self, kind: type[Part]) -> Part:
         """This thread's instance of a stage or feature. They are all chosen when it opens."""
@@ -176,7 +178,7 @@ class ThreadContext:
             profile_named(name, layered(self.settings, layer))
 
         def change() -> None:
-            settings = layered(self.settings, layer)
+            settings = self.agent.managed.enforced(layered(self.settings, layer), self.warn)
             self.set(CHOICES, self.get(CHOICES) | {key: layer[key] for key in CHOSEN if key in layer})
             self.set(RESTRICTIONS, restrictions_after(self.get(RESTRICTIONS), layer, settings))
             if self.agent.hosted:

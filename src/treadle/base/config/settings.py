@@ -14,6 +14,10 @@ Amount = Annotated[float, Meta(gt=0, le=10**9)]
 Command = Annotated[str, Meta(pattern=r"\S")]
 Price = Annotated[float, Meta(ge=0, le=10**9)]
 
+RULES = ("deny", "ask", "deny_hosts")
+CAPS = ("max_cost", "max_tokens", "max_steps")
+SANDBOXES = ("off", "workspace-write", "read-only")
+"""From the loosest to the strictest."""
 SMALL_WINDOW = 16_384
 """Up to this many tokens, a model gets `minimal` unless a profile is set."""
 

@@ -133,3 +133,6 @@ class Mcp(Feature):
             self._of_project = read_mcp_json(file) if is_trusted(thread.folders, workspace) else {}
         except ConfigError as error:
             self.thread.warn_once(f"{error} Its servers are not used.")
+        for name in [name for name in self._of_project if not thread.agent.managed.permits("mcp_servers", name)]:
+            del self._of_project[name]
+            thread.warn_once(thread.agent.managed.refusal("mcp_servers", name))
