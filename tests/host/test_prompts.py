@@ -1,13 +1,16 @@
 """Prompts and queued messages wait on the disk, whatever becomes of the process."""
 
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from treadle import Answer, ConfigError
+from treadle import Answer, ConfigError, ReplyEnd
 from treadle.errors import PromptClosedError
+from treadle.events import Usage
 from treadle.sandbox.backends import candidates
 from treadle.testing import call, shell
 
@@ -93,6 +96,34 @@ def test_words_deny_a_call_and_the_denial_outlasts_the_host(project, server, thr
 
     assert project.treadle("wait", thread).returncode == 4
     assert "use b instead" in server.results[0] and project.files() == {"b": ""}
+
+
+@pytest.mark.parametrize("backend", candidates("auto"))
+def test_temporary_files_last_while_a_call_waits_and_no_longer(project, server, threads, backend):
+    server.replies(shell("echo kept > /tmp/treadle-$$; echo /tmp/treadle-$$ > $TMPDIR/name"))
+    server.replies(shell("cp $(cat $TMPDIR/name) copy"), shell("cp copy never"))
+    thread = threads.start("go", ask=["cp"], sandbox_backend=backend)
+    assert threads.wait(thread).pid is None
+
+    threads.answer(thread, "once")
+
+    assert threads.wait(thread).state == "waiting" and project.files() == {"copy": "kept\n"}
+    with project.agent().resume(thread) as opened:
+        scratch = Path(opened.state.slots["scratch"])
+    assert (scratch / "tmp/name").exists()
+    threads.stop(thread)
+    while scratch.exists():  # its janitor is no child of ours
+        os.sched_yield()
+
+
+def test_a_new_host_brings_no_new_budget(server, threads):
+    server.script = lambda _: ["done", ReplyEnd(usage=Usage(30_000, 10))]
+    thread = threads.start("go", max_tokens=40_000)
+    assert threads.wait(thread).state == "done"
+
+    threads.send(thread, "more")
+
+    assert (threads.wait(thread).stop, len(server.requests)) == ("limit", 1)
 
 
 def test_a_host_stays_for_a_job_and_its_death_ends_that(project, server, threads, kill):

@@ -19,9 +19,13 @@ from treadle.journal import presence
 
 
 def main() -> None:
+    if os.fork():  # the launcher may live long, and must not be left with a child to reap
+        os._exit(0)
+    os.setsid()
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # such as a lock or a pipe of the script that started it
-    launcher = Connection(socket.socket(fileno=os.dup(0)))
-    os.dup2(1, 0)
+    launcher, nothing = Connection(socket.socket(fileno=os.dup(0))), os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nothing, stream)
     try:
         if not (request := launcher.receive()):
             return
@@ -60,5 +64,5 @@ def _stay(server: Server, launcher: Connection, journal: Path) -> None:
                 return
 
 
-if __name__ == "__main__" and not os.fork():  # the launcher may live long, and must not be left with a child to reap
+if __name__ == "__main__":
     main()

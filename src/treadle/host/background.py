@@ -24,7 +24,7 @@ from treadle.journal.threads import Threads
 from treadle.kernel.errors import ConfigError, HostGone, JournalError, PromptClosedError, ThreadBusy
 from treadle.kernel.events import Answer, Choice
 from treadle.kernel.messages import Image
-from treadle.kernel.state import Removed, Resumed, recovery_records
+from treadle.kernel.state import SCRATCH, Removed, Resumed, recovery_records
 
 if TYPE_CHECKING:
     from treadle.api.options import ThreadOptions
@@ -37,7 +37,11 @@ class Background:
     Its threads run in host processes, with the user's own settings, and outlive this program.
     """
 
-    def __init__(self, cwd: str | os.PathLike[str] = ".", *, home: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, cwd: str | os.PathLike[str] = ".", *, home: str | os.PathLike[str] | None = None, fork: bool = False
+    ) -> None:
+        """With `fork`, a host starts sooner, as a copy of this process. That must be small, and have no workers."""
+        self._spawn = _fork_host if fork else _spawn_host
         self.cwd, self._home = real_path(cwd), home and real_path(home)
         self._threads = Threads(Folders.find(home), self.cwd, lambda *_: None)
 
@@ -138,6 +142,10 @@ class Background:
                     if not isinstance(record, Resumed):
                         writer.append(record, durable=True)
                 presence.leave(journal, needs_person=False)
+                if scratch := state.suspended and SCRATCH.get(state):
+                    from treadle.sandbox.scratch import SandboxScratch
+
+                    SandboxScratch(None, scratch).close(wait=True)
 
     def _client(self, thread_id: str | None, face: str, settings: Layer, lift: Collection[str]) -> ThreadClient:
         from treadle.host.client import ThreadClient
@@ -176,15 +184,32 @@ class Background:
         # Settings from variables travel with the thread, so that whoever answers it cannot change them unawares.
         settings = {f"TREADLE_{key.upper()}" for key in FROM_ENVIRONMENT}
         environment = {name: value for name, value in os.environ.items() if name not in settings}
-        quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in (1, 2)]
-        with far:  # without -P, a module in the workspace could stand in for one of Treadle's, outside the sandbox
-            command = [sys.executable, "-P", "-m", "treadle.host"]
-            actions: list[Any] = [(os.POSIX_SPAWN_DUP2, far.fileno(), 0), *quiet]
-            child = os.posix_spawn(sys.executable, command, environment, file_actions=actions, setsid=True)
+        with far:
+            child = self._spawn(far.fileno(), environment)
         connection.request("open", home=self._home, **thread)
         with suppress(ChildProcessError):  # the program ignores its children
             os.waitpid(child, 0)
         return str(connection.result())
+
+
+def _spawn_host(connection: int, environment: dict[str, str]) -> int:
+    # Without -P, a module in the workspace could stand in for one of Treadle's, outside the sandbox.
+    command, actions = [sys.executable, "-P", "-m", "treadle.host"], [(os.POSIX_SPAWN_DUP2, connection, 0)]
+    return os.posix_spawn(sys.executable, command, environment, file_actions=actions)
+
+
+def _fork_host(connection: int, environment: dict[str, str]) -> int:
+    if child := os.fork():
+        return child
+    try:
+        os.dup2(connection, 0)
+        for name in os.environ.keys() - environment:
+            del os.environ[name]
+        from treadle.host.__main__ import main
+
+        main()
+    finally:
+        os._exit(1)
 
 
 def _given(settings: ThreadOptions) -> Layer:

@@ -129,6 +129,10 @@ class Slot(Generic[T]):
         return value
 
 
+SCRATCH = Slot("scratch", str, "")
+"""The sandbox's temporary folder, while it is kept for a call that is `suspended`."""
+
+
 class TurnBegan(Entry, frozen=True, kw_only=True, tag="turn_began"):
     turn_id: str
     kind: TurnKind = "chat"

@@ -30,8 +30,9 @@ class Pauses(Feature):
             return False
         # A server that has never answered is more likely a wrong address.
         offline = isinstance(error, Unreachable) and thread.root.state.requests
-        seconds, top = max(asked, 1) if asked else MAX_BACKOFF_SECONDS if offline else 0, thread.root.feature(Pauses)
-        if thread.agent.hosted and 0 < seconds <= thread.settings.max_pause_hours * 3600 - top._paused:
+        seconds, top = max(asked, min(failure.attempt, MAX_BACKOFF_SECONDS)), thread.root.feature(Pauses)
+        left = thread.settings.max_pause_hours * 3600 - top._paused
+        if thread.agent.hosted and (asked or offline) and seconds <= left:
             top._paused += seconds
             self._pause(failure, seconds)
             return True

@@ -162,9 +162,12 @@ class Budget(TurnHooks):
         used, baseline = Claim.of(state.usage, state.requests), thread.get(BASELINE)
         with Ledger.changed:
             spent = replace(self.ledger.spent, steps=0)
-            if turn.continues and baseline and state.last_stop != "limit":
+            goes_on = turn.continues and (turn.inherited or state.last_stop != "limit")
+            if baseline and (goes_on or thread.agent.hosted):  # a new host is no reason for a new budget
                 since = used - baseline
-                spent = Claim(max(spent.tokens, since.tokens), max(spent.cost, since.cost), since.steps)
+                spent = Claim(
+                    max(spent.tokens, since.tokens), max(spent.cost, since.cost), since.steps if goes_on else 0
+                )
             self.ledger.spent = spent
         if turn.kind == "chat":
             capped = settings.max_cost or settings.max_tokens or settings.max_steps

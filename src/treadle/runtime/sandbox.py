@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from treadle.base.config.folders import windows_drive_warning
 from treadle.base.tokens import with_footer
 from treadle.kernel.errors import TreadleError
-from treadle.kernel.events import SandboxChanged
+from treadle.kernel.events import Event, Prompt, SandboxChanged, ToolFinished, TurnFinished
 from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.state import SCRATCH
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Outcome
@@ -37,6 +38,8 @@ class ThreadSandbox(TurnHooks):
         self._lock = threading.Lock()
         self._opened: Sandbox | None = None
         self._closed = False
+        self._left = thread.get(SCRATCH) if thread.state.suspended else ""
+        thread.engine.bus.listen(self._spare_scratch)
 
     def open(self) -> Sandbox:
         """The sandbox. A sub-agent's shares the runners of the top thread."""
@@ -56,7 +59,9 @@ class ThreadSandbox(TurnHooks):
                 lambda mode, backend: thread.emit(SandboxChanged(mode, backend)),
                 thread.engine.clock.now,
                 ephemeral=not thread.journal_path,
+                scratch=self._left,
             )
+            self._opened.pool.scratch.spare(bool(thread.root.state.suspended))
             return self._opened
 
     def checked(self, call: Call, outcome: Outcome) -> Outcome:
@@ -76,6 +81,14 @@ class ThreadSandbox(TurnHooks):
             threading.Thread(target=_scan, args=(sandbox,), name="protected paths", daemon=True).start()
         elif not self._parent and (warning := windows_drive_warning(self._thread.workspace)):
             self._thread.warn(warning)
+
+    def _spare_scratch(self, event: Event) -> None:
+        """Keep the sandbox's `/tmp` while a call waits for an answer, since the call may name a file there."""
+        if isinstance(event, Prompt | ToolFinished | TurnFinished) and self._opened and not self._parent:
+            scratch, waits = self._opened.pool.scratch, bool(self._thread.state.suspended)
+            with suppress(TreadleError):
+                self._thread.set(SCRATCH, scratch.root if waits else "")
+            scratch.spare(waits)
 
     def close(self) -> None:
         with self._lock:

@@ -76,13 +76,19 @@ class RunnerPool:
     """The runners that a thread and its sub-agents share. It is thread-safe."""
 
     def __init__(
-        self, folders: Folders, workspace: Path, wanted: str, ephemeral: bool, observe: Callable[[Runner], None]
+        self,
+        folders: Folders,
+        workspace: Path,
+        wanted: str,
+        ephemeral: bool,
+        observe: Callable[[Runner], None],
+        scratch: str,
     ) -> None:
         """`observe` is given each runner that has an observer, before it runs anything."""
         self._observe = observe
         self.dotenv_opens = Inotify()
         """Each opening of a stand-in, which is the only sign of it when an app fails for want of real values."""
-        self.scratch = SandboxScratch(self.dotenv_opens.fd)
+        self.scratch = SandboxScratch(self.dotenv_opens.fd, scratch)
         self.backend: Backend | None = None
         self.router = ConnectionRouter(isolated=False)
         self.passed_over: dict[str, str] = {}

@@ -60,12 +60,13 @@ class Sandbox:
         clock: Callable[[], float],
         *,
         ephemeral: bool,
+        scratch: str = "",
     ) -> None:
         """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
         self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
         folders, backend = terms.folders, terms.settings.sandbox_backend
         self.pool: RunnerPool = (
-            parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral, observe)
+            parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral, observe, scratch)
         )
         self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))

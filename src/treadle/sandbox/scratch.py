@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shlex
 import sys
 from contextlib import ExitStack, suppress
@@ -31,12 +32,14 @@ _LEASED_HERE: set[str] = set()
 """The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
 
 # It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
+# It spares the folder if the file `$2` is there.
 # It is a grandchild, since a process manager such as Ray kills the children of a process that it ends.
 _JANITOR = """
 PATH=$PATH:/bin:/usr/bin
 exec 4<&0
 (
 read -r _ <&4
+rm -- "$2" 2>/dev/null && exit
 for claim in "$1"/claims/*; do [ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"; done
 for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
 ) &
@@ -116,16 +119,28 @@ def project_caches(tmp: str) -> dict[str, str]:
 class SandboxScratch:
     """The folder for a sandbox's `/tmp`, stand-ins and outputs. A janitor process removes it, even on `kill -9`."""
 
-    def __init__(self, watcher: int | None) -> None:
+    def __init__(self, watcher: int | None, left: str = "") -> None:
+        """Make the folder, or take over the one that an earlier process has `left`, if that is still there."""
         # The last holder of an inotify `watcher` has to wait when it closes it, so the janitor holds it too.
         # On macOS `TMPDIR` is so long that the paths of Unix sockets below it would not fit.
         parent = os.path.realpath((sys.platform != "darwin" and os.environ.get("TMPDIR")) or "/tmp")
         self.root = os.path.join(parent if os.path.isdir(parent) else "/tmp", f"treadle-{os.urandom(4).hex()}")
+        with suppress(OSError):  # after a reboot, anyone may have taken the name
+            if re.fullmatch(r"/.*/treadle-\w{8}", left) and os.lstat(left).st_uid == os.getuid():
+                self.root = left
+        self._spare = Path(self.root, f"spare-{os.urandom(4).hex()}")
         self.tmp = f"{self.root}/tmp"
         self.spool = f"{self.root}/output"
-        self._janitor = start_detached(["/bin/sh", "-c", _JANITOR, "janitor", self.root], PIPE, PIPE, watcher)
+        self._janitor = start_detached(
+            ["/bin/sh", "-c", _JANITOR, "janitor", self.root, str(self._spare)], PIPE, PIPE, watcher
+        )
         for folder in (self.root, self.tmp, self.spool, f"{self.root}/claims"):
-            os.mkdir(folder, 0o700)
+            Path(folder).mkdir(0o700, exist_ok=self.root == left)
+
+    def spare(self, wanted: bool) -> None:
+        """Say whether the folder is to outlive this process, for another to take over."""
+        with suppress(OSError):
+            self._spare.touch() if wanted else self._spare.unlink()
 
     def close(self, *, wait: bool) -> None:
         """Have the folder removed. Even with `wait`, a large one is still being removed when this returns."""

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
     if options.ephemeral:
         raise ConfigError("A thread in the background lives on the disk, so it cannot be --ephemeral.")
-    threads, (prompt, images, schema) = Background(options.cwd), foreground.turn_input(options)
+    threads, (prompt, images, schema) = Background(options.cwd, fork=True), foreground.turn_input(options)
     resume = threads.status().id if options.latest else options.resume
     settings = shared.given_settings(options)
     print(threads.start(prompt, resume=resume, lift=options.lift, images=images, output=schema, **settings))
@@ -100,7 +100,7 @@ def send_parser() -> argparse.ArgumentParser:
 def send_main(argv: list[str]) -> int:
     options = send_parser().parse_intermixed_args(argv)
     images = [load_image(Path(image).expanduser()) for image in options.image]
-    steered = Background(options.cwd).send(options.id, " ".join(options.words), images=images)
+    steered = Background(options.cwd, fork=True).send(options.id, " ".join(options.words), images=images)
     shared.note("The running turn gets it at its next step." if steered else "It starts the next turn.")
     return 0
 
@@ -114,7 +114,7 @@ def answer_parser() -> argparse.ArgumentParser:
 
 def answer_main(argv: list[str]) -> int:
     options = answer_parser().parse_intermixed_args(argv)
-    meant = Background(options.cwd).answer(options.id, " ".join(options.words), prompt_id=options.prompt)
+    meant = Background(options.cwd, fork=True).answer(options.id, " ".join(options.words), prompt_id=options.prompt)
     if not isinstance(meant, str) and meant.message:
         shared.note("That is none of the choices, so the call is denied, and the model gets your words.")
     return 0
