@@ -4,7 +4,7 @@ import json
 import threading
 
 from treadle.errors import ProviderError
-from treadle.testing import shell
+from treadle.testing import call, shell
 
 from support.lifeline import Lifeline
 
@@ -38,6 +38,13 @@ def test_a_task_is_started_answered_awaited_and_undone(project, server, threads)
     assert (len(server.requests), ps(project), ps(project, "--all")[0]["changed"]) == (2, [], 1)
     assert " done " in project.treadle("threads").stdout
     assert project.treadle("undo").returncode == 0 and project.files() == {}
+
+
+def test_ps_shows_the_change_that_an_answer_would_approve(project, server, threads):
+    server.replies(call("write", path="a.txt", content="new line\n"))
+    threads.wait(threads.start("go", approval="always"))
+
+    assert "? +new line" in project.treadle("ps").stdout
 
 
 def test_stop_ends_the_turn_its_queue_and_every_process(project, server, threads):

@@ -13,7 +13,7 @@ from treadle.journal.file import mapped, read_records
 from treadle.journal.threads import as_title, describe
 from treadle.kernel.events import Denial
 from treadle.kernel.history import unanswered
-from treadle.kernel.messages import Stop, Usage, subject_of
+from treadle.kernel.messages import Diff, Stop, Usage, subject_of
 from treadle.kernel.state import Added, PromptOpened, Resumed, Slot, State, TurnBegan, TurnEnded, UsageRecorded, apply
 
 ThreadState = Literal["waiting", "interrupted", "failed", "paused", "working", "stopped", "done"]
@@ -32,6 +32,7 @@ class OpenPrompt(Struct, frozen=True):
     choices: tuple[str, ...]
     tool: str
     reason: str
+    diffs: tuple[Diff, ...]
 
 
 class ThreadStatus(Struct, frozen=True):
@@ -115,7 +116,7 @@ def _state_after(stop: Stop, *, crashed: bool) -> ThreadState:
 
 
 def _open_prompt(opened: PromptOpened) -> OpenPrompt:
-    return OpenPrompt(opened.prompt_id, opened.subject, opened.choices, opened.tool, opened.reason)
+    return OpenPrompt(opened.prompt_id, opened.subject, opened.choices, opened.tool, opened.reason, opened.diffs)
 
 
 def _cost(journal: Path) -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _socket
 import os
 import threading
-from contextlib import suppress
+import time
 from typing import TYPE_CHECKING
 
 from treadle.journal import presence
@@ -55,10 +55,12 @@ class Listener(TurnHooks):
 
     def _accept(self, listening: _socket.socket) -> None:
         while self._socket:
-            with suppress(ConnectionError):
+            try:
                 descriptor, _ = listening._accept()  # type: ignore[attr-defined]
                 if self._socket:
                     self.server.serve(descriptor)
                 else:
                     os.close(descriptor)
+            except (OSError, RuntimeError):  # out of descriptors or workers, which may pass
+                time.sleep(0.1)
         listening.close()

@@ -16,7 +16,7 @@ from treadle.frontends.cli.progress import denials
 from treadle.host import Background, OpenPrompt, ThreadStatus
 
 NEEDS_PERSON, TIMED_OUT = 6, 124
-SHOWN_ENDED = 20
+SHOWN_ENDED = MAX_DIFF_LINES = 20
 IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated")
 
 
@@ -67,19 +67,23 @@ def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
     lines += [status.folder] if with_folder else []
     lines += [phrases.shortened(status.doing, 160)] if status.doing else []
     if status.state == "interrupted":
-        lines.append(f"treadle start --resume {status.id}   goes on with it")
+        lines.append(f"treadle start --resume {status.id}   # goes on with it")
     return lines + _asked(status.id, status.prompts)
 
 
 def _asked(thread_id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
-    """Each prompt in full, since it is answered from this alone. Its lines are marked, so none can pose as ours."""
+    """Each prompt with its whole subject. Its lines are marked, so that none can pose as ours."""
     lines = []
     for prompt in prompts:
         text = f"{prompt.tool}: {prompt.subject}\n{prompt.reason}" if prompt.tool else prompt.subject
         which = f" --prompt {prompt.id}" if len(prompts) > 1 else ""
         lines += [f"? {line}" for line in text.strip().splitlines()]
-        choices = " | ".join(phrases.shortened(choice, 200) for choice in (*prompt.choices, "TEXT"))
-        lines.append(f"treadle answer {thread_id}{which} {choices}")
+        diff = "".join(each.unified for each in prompt.diffs).splitlines()
+        lines += [f"? {line}" for line in diff[:MAX_DIFF_LINES]]
+        if len(diff) > MAX_DIFF_LINES:
+            lines.append(f"The diff has {len(diff):,} lines. `treadle ps --json` prints them all.")
+        choices = ", ".join(phrases.shortened(choice, 200) for choice in (*prompt.choices, "your own words"))
+        lines.append(f"treadle answer {thread_id}{which} ANSWER   # {choices}")
     return lines
 
 
