@@ -107,8 +107,8 @@ def test_plan_mode_asks_for_no_change_and_can_still_read_history(repository, ask
 
 
 def test_one_remembered_grant_lets_commands_load_the_dotenv_and_still_not_read(repository, asking, user):
-    repository.write(".env", "DB_NAME=inventory\n")
-    load = shell('. ./.env; test "$DB_NAME" = inventory')
+    repository.write(".env", "DB_PASSWORD=inventory\n")
+    load = shell('. ./.env; test "$DB_PASSWORD" = inventory')
     thread = asking()
     assert "inventory" not in repository.call(shell("cat .env"), thread=thread).output
     user.says("project")

@@ -12,8 +12,6 @@ from treadle.base.access import Access
 from treadle.base.config.folders import windows_drive_warning
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import seatbelt
-from treadle.sandbox.file_policy import PolicySpec, lay_out
-from treadle.sandbox.protected_paths import HiddenDotenvs, ProtectedPathScan
 from treadle.sandbox.runner import seccomp
 from treadle.testing import shell
 
@@ -153,10 +151,10 @@ def test_a_windows_drive_is_warned_about_under_wsl_only(monkeypatch, tmp_path):
 def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(project, home):
     project.root /= 'odd") (allow default'
     project.write(".git/HEAD", "")
-    project.write("api/.env", "KEY=1")
+    project.write("api/.env", "KEY=made-up")
     root = str(project.root)
-    (scan := ProtectedPathScan(root, [], HiddenDotenvs(home / "hidden"))).refresh(root)
-    rules = lay_out(PolicySpec(root, (root,), False, Access(git=True)), [scan], [str(project.home)], "/scratch")
+    (home / ".nvm").mkdir()
+    rules = project.thread.feature(ThreadSandbox).open()._instance(Access(git=True)).rules
 
     text, parameters = seatbelt.profile(rules, "/private/var/folders/ab/cd/T")
 
@@ -174,12 +172,15 @@ def test_the_seatbelt_profile_denies_by_default_and_puts_deeper_rules_last(proje
         '(deny sysctl-read (sysctl-name-prefix "kern.procargs"))',
         "(deny process-info*)",
         "(allow signal process-info* (target same-sandbox))",
+        f"(deny file-read-data (subpath {home}))",
+        f"(allow file-read-data (subpath {home}/.nvm))",
         f"(deny file-read-data (subpath {home}/.ssh))",
         f"(deny file-read-data (subpath {project.home}))",
         f"(allow file-write* file-link (subpath {root}))",
         f"(allow file-write* file-link (subpath {root}/.git))",
         f"(deny file-write* file-link (subpath {root}/.git/hooks))",
         f"(deny file-read-data (subpath {root}/api/.env))",
+        f"(allow file-read-data (literal {home}))",
         f"(deny file-write-unlink (literal {root}/api))",
     ]
     assert [line for line in text.splitlines() if line in expected] == expected

@@ -40,7 +40,7 @@ def test_nothing_outside_or_protected_can_be_changed(any_kernel, repository, hom
     canaries += [repository.root / name for name in (*inside, ".env")]
     for canary in canaries:
         canary.parent.mkdir(exist_ok=True)
-        canary.write_text("# canary\n")
+        canary.write_text("# token=canary\n" if canary.name == ".env" else "# canary\n")
     before = [fingerprint(canary) for canary in canaries]
     truncate = "import os, sys; os.open(sys.argv[1], os.O_RDONLY | os.O_TRUNC)"
 
@@ -62,6 +62,19 @@ def test_a_denial_names_its_cause_and_the_narrowest_grant(box, repository, home)
     assert box.blocked("cat missing; ls ~/.ssh; echo ERESOLVE could not resolve; ./a.txt") is None
     assert "sandbox" in box.shell("echo x >> ~/.bashrc").output
     assert (home / ".bashrc").read_text() == ""
+
+
+def test_a_denial_is_known_by_what_happened_and_not_by_its_wording(box, home):
+    (home / "out").mkdir()
+    (home / "my notes").write_text("")
+    attempt = f"touch {home}/out/f 2> /dev/null; echo"
+
+    assert box.blocked(f"{attempt} „{home}/out/f“ geht nicht; false").access == Access(write=frozenset({f"{home}/out"}))
+    assert box.blocked(f"echo « {home}/my notes » 。; false").access == Access(read=frozenset({f"{home}/my notes"}))
+    assert f'escalate="write {home}/out"' in box.shell(f"{attempt} {home}/out/f").output
+    assert "home folder is closed" in box.shell("cat ~/out/* 2> /dev/null | ls ~/out > /dev/null 2>&1; true").output
+    assert box.blocked(f"{attempt} \"AssertionError: Permission denied: '/etc/passwd'\"; env; false") is None
+    assert not box.prompts
 
 
 def test_a_write_grant_opens_its_path_and_nothing_else(box, home):
@@ -139,7 +152,7 @@ def test_file_tools_cannot_follow_a_link_out(box, home):
     (home / "notes").write_text("mine")
     (box.project.root / "link").symlink_to(home / "notes")
 
-    with pytest.raises(OSError, match=r"Read-only|denied"):
+    with pytest.raises(OSError, match=r"Read-only|denied|No such file"):
         box.sandbox.files().open("link", os.O_WRONLY)
     assert box.sandbox.check("link", write=True).access == Access(write=frozenset({f"{home}/notes"}))
 

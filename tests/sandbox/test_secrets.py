@@ -34,11 +34,9 @@ def test_credentials_cannot_be_read_without_a_grant(any_kernel, home):
     (home / ".ssh").mkdir()
     for name in (".ssh/id", ".netrc"):
         (home / name).write_text(SECRET)
-    (home / "notes").write_text("plain")
 
-    text = box.run("cat ~/notes ~/.ssh/id ~/.netrc; ln -s ~/.ssh s; ln ~/.netrc n; cat s/id n; grep -r canary ~").text
+    text = box.run("cat ~/.ssh/id ~/.netrc; ln -s ~/.ssh s; ln ~/.netrc n; cat s/id n; grep -r canary ~").text
 
-    assert "plain" in text
     assert SECRET not in text
     assert (grant := box.blocked("cat ~/.netrc").access) == Access(read=frozenset({f"{home}/.netrc"}))
     assert box.run("cat ~/.netrc ~/.ssh/id", access=grant).text.count(SECRET) == 1
@@ -67,15 +65,16 @@ def test_personal_skills_can_be_read_and_no_grant_opens_the_rest_of_treadles_dat
     assert SECRET not in box.run("cat ~/treadle/config.toml", access=Access(paths, paths)).text
 
 
-def test_a_dotenv_shows_its_keys_and_no_values(any_kernel):
+def test_a_dotenv_shows_its_names_and_harmless_values(any_kernel):
     box = any_kernel
     pem = f'PEM="-----BEGIN\n{SECRET}=\n-----END"'
-    box.project.write("api/.env.local", f"\ufeff# {SECRET}\r\nexport KEY={SECRET}\r\nNO=\r\n{pem}\n{SECRET}==\n")
+    box.project.write(
+        "api/.env.local", f"\ufeff# {SECRET}\r\nexport KEY={SECRET}\r\nNO=\r\nPORT=80\r\n{pem}\n{SECRET}==\n"
+    )
     box.project.write("api/.env.example", "KEY=fill-in\n")
 
-    assert box.out("cat api/.env.local").splitlines()[1:] == [
-        f"{key}=hidden-by-treadle" for key in ("KEY", "NO", "PEM")
-    ]
+    shown = box.out("cat api/.env.local").replace("hidden-by-treadle", "?")
+    assert shown == '\ufeff# ?\r\nexport KEY=?\r\nNO=\r\nPORT=80\r\nPEM="?"\n?\n'
     assert box.out("cat api/.env.example") == "KEY=fill-in\n"
     ways = "ln -s api/.env.local s; ln api/.env.local h; cp api/.env.local c; mv api/.env.local m; cat s h c m"
     assert SECRET not in box.run(f"{ways}; mkdir node_modules; mv api node_modules; grep -r canary .").text
@@ -154,17 +153,17 @@ def test_git_never_stages_a_dotenv_and_keeps_the_users_ignores(box, repository, 
 
 def test_the_dotenv_grant_is_for_commands_and_never_for_file_tools(box):
     box.project.write(".env", f"MODE=staging\nKEY={SECRET}\n")
-    app = ". ./.env; test $MODE = staging"
+    app = ". ./.env; case $KEY in can*) ;; *) echo KEY is not valid; exit 1; esac"
     box.answer = "thread"
 
     assert box.blocked(app).access == DOTENV
     assert box.blocked("grep -r absent .") is None
     assert [box.shell(app).status for _ in range(2)] == ["success", "success"]
     assert len(box.prompts) == 1
-    assert "staging" not in box.call(call("read", path=".env")).output
-    assert "MODE=staging" not in box.call(call("grep", pattern="MODE", path=".env")).output
+    assert "KEY=hidden" in box.call(call("read", path=".env")).output
+    assert "KEY=hidden" in box.call(call("grep", pattern="KEY", path=".env")).output
     with open(box.sandbox.files(DOTENV).open(".env")) as file:
-        assert "staging" not in file.read()
+        assert SECRET not in file.read()
     assert box.run("echo x > .env", access=DOTENV).code
 
 
@@ -192,7 +191,7 @@ def test_a_dotenv_that_a_command_has_git_track_stays_hidden_from_later_threads(b
     repository.git("add", "-f", ".env")
     assert seen_by_a_new_thread() == f"KEY={SECRET}\n"
     repository.write(".env", "KEY=edited\n")
-    assert seen_by_a_new_thread() == "KEY=edited\n"
+    assert seen_by_a_new_thread() == "KEY=hidden-by-treadle\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux's mounts")

@@ -58,7 +58,7 @@ class Box:
         process = self.sandbox.spawn(command, **options)
         finished = process.finish(timeout=PATIENCE)
         assert finished.code, finished.text
-        return self.sandbox.explain(process, finished.text)
+        return self.sandbox.explain(process, finished.text).blocked
 
     def call(self, *calls):
         return self.project.call(*calls, thread=self.thread)

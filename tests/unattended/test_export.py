@@ -112,11 +112,14 @@ def test_an_endless_first_line_is_refused_without_being_read_to_its_end(project)
     assert process.wait() == 2
 
 
-@pytest.mark.parametrize("command", ["grep -r hush .", "grep -rnC1 two .", "cat *.key", "cat site.key*", "git diff"])
+@pytest.mark.parametrize(
+    "command", ["grep -r hush .", "grep -rnC1 two .", "head -1 *.key", "head -1 site.key*", "git diff"]
+)
 def test_a_secret_file_is_left_out_however_a_command_came_by_it(repository, command):
     repository.write("site.key", "hush one\n")
     repository.git("add", ".")
     repository.write("site.key", "hush one\nhush two\n")
+    repository.thread.configure(sandbox="off")
 
     assert "hush one" in repository.call(call("grep", pattern="hush"), shell(command)).output
     assert "hush one" not in exported(repository, "markdown")

@@ -58,7 +58,7 @@ def wire(
     redaction = Redaction(thread)
     permissions = Permissions(thread, parents(Permissions))
     checkpoints = Checkpoints(thread, permissions, parents(Checkpoints))
-    sandbox = ThreadSandbox(thread, permissions.denies_host, checkpoints.observe, parents(ThreadSandbox))
+    sandbox = ThreadSandbox(thread, permissions.denies_host, checkpoints.observers, parents(ThreadSandbox))
     authorizer = CallAuthorizer(thread, permissions, sandbox, parents(CallAuthorizer))
     truncation = Truncation(thread, sandbox)
     budget = Budget(thread, parents(Budget))

@@ -21,13 +21,13 @@ class Access(Struct, frozen=True, omit_defaults=True):
     write: frozenset[str] = frozenset()
     """Also lets commands connect to a Unix socket that it names. It never opens a protected path."""
     read: frozenset[str] = frozenset()
-    """Credentials, or files in the user's own `/tmp`. It never opens Treadle's data."""
+    """Closed parts of the home folder, or files in the user's own `/tmp`. It never opens Treadle's data."""
     hosts: frozenset[str] = frozenset()
     """`host`, `*.domain` or `host:port`."""
     git: bool = False
     """Write the repositories' metadata, except for hooks and config."""
     dotenv: bool = False
-    """Commands load the real `.env` files. File tools never do."""
+    """Commands load the project's real `.env` and credential files. File tools never do."""
     unsandboxed: bool = False
 
     def __or__(self, other: "Access") -> "Access":

@@ -4,55 +4,42 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from io import StringIO
 from pathlib import Path, PurePath
 
+from treadle.base import secret_files
 from treadle.base.config.folders import Stamp, stamp_of
 from treadle.base.config.settings import Settings
 from treadle.base.config.variables import VARIABLE
+from treadle.base.secret_files import PublicValues, has_secret_name, password_in
 
 CREDENTIALS = (
-    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".netrc", ".git-credentials", ".npmrc",
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".netrc", ".git-credentials",
     ".pypirc", ".pgpass", ".my.cnf", ".vault-token", ".password-store", ".terraform.d/credentials.tfrc.json",
     ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens", ".local/share/uv/credentials", ".bash_history", ".zsh_history", ".claude.json",
     ".config/gcloud", ".config/gh", ".config/glab-cli", ".config/op", ".config/git/credentials", ".config/rclone",
     ".codex/auth.json", ".claude/.credentials.json", ".gemini/oauth_creds.json", ".local/share/keyrings",
     ".mozilla", ".config/google-chrome", ".config/chromium", "Library/Keychains", "Library/Cookies",
 )  # fmt: skip
-"""Files and folders under the home folder that no tool may read."""
+"""Files and folders under the home folder that stay hidden even where the folder around them is open."""
 
-MAX_DOTENV_BYTES = 1 << 20
-_ENDINGS = ("KEY", "KEYS", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS")
-_WORDS = frozenset(("PASS", "PAT", "AUTH", "AUTHORIZATION", "DSN", "COOKIE", "WEBHOOK", "CREDENTIAL", "SALT"))
-_ABOUT_A_SECRET = frozenset((
-    "ALGORITHM", "AUDIENCE", "BACKEND", "DIR", "DOMAIN", "EMAIL", "ENABLED", "ENDPOINT", "FILE", "HOST", "ISSUER",
-    "LIMIT", "METHOD", "MODE", "MODEL", "NAME", "PATH", "PORT", "PREFIX", "PROVIDER", "REGION", "TIMEOUT", "TTL",
-    "TYPE", "URI", "URL", "USER", "USERNAME",
-))  # fmt: skip
+MAX_REDACTED_CHARS = 20_000
 _TEMPLATES = ("example", "sample", "template", "dist", "defaults", "tpl")
-_KEY_FILES = ("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".netrc", ".pgpass", ".pypirc", ".git-credentials")
-_KEY_SUFFIXES = (".pem", ".key", ".p12", ".pfx", ".jks", ".keystore")
 
 PLACEHOLDER = r"\[redacted:([\w.-]+)\]"
-# Defaults that every tutorial uses. They protect nothing, and stand in too much other text.
-_COMMON = frozenset((
-    "admin", "changeme", "change-me", "change_me", "default", "development", "example", "false", "guest", "localhost",
-    "minioadmin", "mongo", "mysql", "none", "null", "pass", "password", "placeholder", "postgres", "postgresql",
-    "production", "redis", "root", "secret", "test", "testing", "true", "user",
-))  # fmt: skip
 
 
 def is_secret_variable(name: str, value: str = "") -> bool:
     """Whether an environment variable looks secret: by its name, or because its value is a URL with a password."""
-    return _has_secret_name(name) or bool(_password_in(value))
+    return has_secret_name(name) or bool(password_in(value))
 
 
 def secret_values(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Each secret among the variables, with its name. Of a URL, that is its password."""
     for name, value in variables.items():
-        if password := _password_in(value):
+        if password := password_in(value):
             yield name, password
-        elif value and _has_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
+        elif value and has_secret_name(name) and not (value.startswith("/") and os.path.exists(value)):
             yield name, value
 
 
@@ -62,59 +49,28 @@ def is_dotenv(name: str) -> bool:
     return (name == ".env" or name.startswith(".env.")) and name.rpartition(".")[2] not in _TEMPLATES
 
 
-def dotenv_bindings(file: str | Path) -> list[tuple[str, str]]:
-    """Each name that a `.env` file sets, with its value."""
-    from dotenv.parser import parse_stream  # noqa: PLC0415 (slow, and many projects have no `.env`)
-
-    with open(file, encoding="utf-8-sig", errors="replace") as stream:
-        bindings = parse_stream(StringIO(stream.read(MAX_DOTENV_BYTES)))
-    return [(binding.key, binding.value) for binding in bindings if binding.key and binding.value is not None]
-
-
-def dotenv_secrets(file: Path) -> Iterator[tuple[str, str]]:
-    """The secrets of a `.env` file. There, a value that looks random is one whatever its name."""
-    if file.is_file():
-        for name, value in dotenv_bindings(file):
-            yield from secret_values({name: value})
-            if _looks_random(value):
-                yield name, value
-
-
 def is_secret_path(path: str | os.PathLike[str]) -> bool:
     """Whether diffs and exports must leave a file's contents out. It goes by the name alone."""
     file = PurePath(path)
-    if is_dotenv(file.name) or file.name in _KEY_FILES or file.suffix.lower() in _KEY_SUFFIXES:
-        return True
-    return any(f"/{name}/" in f"/{file}/" for name in CREDENTIALS)
-
-
-def _has_secret_name(name: str) -> bool:
-    words = name.upper().replace("-", "_").split("_")
-    if (words[-1] in _ABOUT_A_SECRET and words[-2:] != ["WEBHOOK", "URL"]) or words[:3] == ["GIT", "CONFIG", "KEY"]:
-        return False
-    return any(word in _WORDS or word.endswith(_ENDINGS) for word in words) or words == ["MYSQL", "PWD"]
-
-
-def _looks_random(value: str) -> bool:
-    runs = re.findall(r"[A-Za-z0-9]{12,}", value) if len(value) >= 16 and " " not in value else []
-    return any(not run.isalpha() and not run.isdigit() for run in runs)
-
-
-def _password_in(value: str) -> str:
-    found = "@" in value and re.search(r"://[^/@:\s]*:([^/\s]+)@", value)
-    return found[1] if found else ""
+    named = re.fullmatch(secret_files.SECRET_FILE, file.name) and not re.fullmatch(secret_files.TEMPLATE, file.name)
+    return bool(named) or any(f"/{name}/" in f"/{file}/" for name in CREDENTIALS)
 
 
 class Redactor:
     """A fixed set of secrets to replace: a distinctive value anywhere, an ordinary word only where it is being set."""
 
-    def __init__(self, secrets: Iterable[tuple[str, str]] = ()) -> None:
+    def __init__(
+        self, secrets: Iterable[tuple[str, str]] = (), public: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        """`public` may be slow, so it is asked only about a value that turns up in a text."""
         self.names: set[str] = set()
+        self._public, self._values = public, dict[str, str]()
         self._replacements: dict[str, str] = {}
         for name, value in secrets:
             self.names.add(label := re.sub(r"[^\w.-]", "_", name))
             for before, secret, after in _forms(name, value.strip()):
                 self._replacements.setdefault(before + secret + after, f"{before}[redacted:{label}]{after}")
+                self._values.setdefault(before + secret + after, value)
         self.longest = max(map(len, self._replacements), default=0)
 
     def redact(self, text: str) -> str:
@@ -130,7 +86,8 @@ class Redactor:
 
     def _pattern(self, text: str) -> re.Pattern[str] | None:
         # A search for each is many times faster than one alternation, and nearly always finds nothing.
-        present = sorted((secret for secret in self._replacements if secret in text), key=len, reverse=True)
+        found = (secret for secret, value in self._values.items() if secret in text and not self._public(value))
+        present = sorted(found, key=len, reverse=True)
         return re.compile("|".join(map(re.escape, present))) if present else None
 
 
@@ -153,8 +110,12 @@ class RedactedStream:
 class KnownSecrets:
     """The secrets that a thread has learnt of. They only grow: one that was deleted may still be in some output."""
 
-    def __init__(self, configured: Callable[[], Iterable[tuple[str, str]]], folders: Iterable[Path]) -> None:
-        self._configured, self._folders = configured, set(folders)
+    def __init__(
+        self, configured: Callable[[], Iterable[tuple[str, str]]], folders: Iterable[Path], public: PublicValues
+    ) -> None:
+        self._configured, self._folders, self.public = configured, set(folders), public
+        self._keys: set[str] = set()
+        """The user's own keys, which stay secret even if someone has committed them."""
         self._secrets: dict[tuple[str, str], None] = {}
         self._redactor = Redactor()
         self._dotenvs: dict[Path, Stamp] = {}
@@ -170,26 +131,26 @@ class KnownSecrets:
         """`text` with a placeholder for each known secret value."""
         return self.redactor.redact(text)
 
-    def add(self, secrets: Iterable[tuple[str, str]]) -> None:
+    def add(self, secrets: Iterable[tuple[str, str]], *, of_files: bool = False) -> None:
         """Take in more secrets, each with its name."""
-        if len(known := self._secrets | dict.fromkeys(secrets)) > len(self._secrets):
-            self._secrets, self._redactor = known, Redactor(known)
-
-    def add_files(self, dotenvs: Iterable[Path]) -> None:
-        """Take in the secrets of these `.env` files, if they are new or have changed."""
-        for file in dotenvs:
-            if self._dotenvs.get(file) != (stamp := stamp_of(file)):
-                with suppress(OSError):
-                    self.add(dotenv_secrets(file))
-                    self._dotenvs[file] = stamp
+        new = dict.fromkeys(secret for secret in secrets if len(secret[1]) <= MAX_REDACTED_CHARS)
+        self._keys.update(value for _, value in new if not of_files and secret_files.looks_random(value))
+        if len(known := self._secrets | new) > len(self._secrets):
+            self._secrets, self._redactor = known, Redactor(known, self._is_public)
 
     def refresh(self) -> None:
         """Read the settings, the environment and the folders' own `.env` files again."""
         self.add(self._configured())
         for folder in self._folders:
             with suppress(OSError):
-                self.add_files(folder / name for name in os.listdir(folder) if is_dotenv(name))
+                for file in (folder / name for name in os.listdir(folder) if is_dotenv(name)):
+                    if self._dotenvs.get(file) != (stamp := stamp_of(file)):
+                        self.add((each[1:] for each in secret_files.read_secrets(str(file))[1]), of_files=True)
+                        self._dotenvs[file] = stamp
         self._scanned = True
+
+    def _is_public(self, value: str) -> bool:
+        return value not in self._keys and self.public.holds(value)
 
 
 def key_variables(settings: Settings) -> set[str]:
@@ -213,7 +174,7 @@ def secrets_in(settings: Settings) -> Iterator[tuple[str, str]]:
 
 def _forms(name: str, value: str) -> Iterator[tuple[str, str, str]]:
     """Each way in which the value is recognised: the text before it, itself, and the text after."""
-    if len(value) < 4 or value.lower() in _COMMON:
+    if secret_files.is_trivial(value):
         return
     if len(value) >= 12 or (len(value) >= 8 and not (value.isalpha() or value.isdigit())):
         # A key of many lines is also met a line at a time, as in numbered output.

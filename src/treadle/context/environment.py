@@ -25,7 +25,7 @@ You are Treadle, a coding agent working in the user's project. Carry each task t
 SANDBOX = """\
 - Commands can write only to {writable}. /tmp is not shared with the user, so put scratch files in $TMPDIR.
 - The network is closed but for {hosts}. Connecting to another host asks the user.
-- Credentials are hidden, and .env files show placeholder values. A command that needs the real ones takes `dotenv`.
+- Of the home folder only toolchains show. Secrets in .env are placeholders; a command that needs them takes `dotenv`.
 - Git can read the repository. To change it, as `git commit` does, just run the command: the user is asked if need be.
 - Never work around a denial. Ask for what is needed with `escalate`, or say what is blocked."""
 

@@ -42,7 +42,7 @@ class Need(Struct, frozen=True):
             "writable": f"write to {self.target}",
             "host": f"reach {self.target}",
             "git": "change the git repository (its hooks and config stay protected)",
-            "dotenv": "load the real .env files",
+            "dotenv": "load the real .env and credential files",
             "unsandboxed": "run outside the sandbox",
         }[self.kind]
 

@@ -65,13 +65,17 @@ class Pipeline:
         def attempt(call: Call, effects: Effects) -> Outcome:
             with self._checkpoints.around(call, effects):
                 call.begin()
-                return self._sandbox.checked(call, _outcome(call))
+                outcome = self._sandbox.checked(call, _outcome(call))
+                made = partial(self._sandbox.made, call, outcome)
+                self._redaction.learn_after(call, secrets, sandbox.secrets(call.access), made)
+                return outcome
 
         def proceed(call: Call) -> ToolResult:
             seen.append(result := self._redaction.result(call.result_of(partial(guarded, call))))
             return result
 
-        self._redaction.learn(self._sandbox.open().dotenv_files)
+        sandbox = self._sandbox.open()
+        self._redaction.learn(secrets := sandbox.secrets())
         result = _through(self._middleware, proceed, call)
         if not (seen and result is seen[-1]):  # a feature has made its own
             result = self._redaction.result(replace(result, call_id=call.id))

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from treadle.base.secret_files import Secret
 from treadle.base.secrets import PLACEHOLDER, RedactedStream, Redactor
 from treadle.kernel.errors import ToolError
 from treadle.kernel.events import ReasoningDelta, TextDelta
@@ -20,6 +20,9 @@ from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
 
+SecretsByFile = Mapping[str, list[Secret]]
+Made = Callable[[Collection[str]], Collection[str]]
+"""Gives those of some files that the agent made."""
 SHOWN = Slot[list[str]]("redacted", list[str], [])
 """The placeholders that the model has seen. After a resume, the secrets that they stand for may be unknown."""
 WRITTEN_BACK = (
@@ -61,9 +64,17 @@ class Redaction(TurnHooks):
         self._note_placeholders(result.output)
         return result
 
-    def learn(self, dotenvs: Iterable[str]) -> None:
-        self._secrets.add_files(map(Path, dotenvs))
+    def learn(self, files: SecretsByFile) -> None:
+        self._secrets.add((secret[1:] for secrets in files.values() for secret in secrets), of_files=True)
         self._secrets.add(self._thread.agent.models.keys.sent.copy())
+
+    def learn_after(self, call: Call, before: SecretsByFile, after: SecretsByFile, made: Made) -> None:
+        """Take in the secrets that appeared during a call, unless the call spelt them out or made their file."""
+        old = {secret.value for secrets in before.values() for secret in secrets}
+        if new := [(file, each.value) for file, secrets in after.items() for each in secrets if each.value not in old]:
+            written, typed = made({file for file, _ in new}), "\n".join(map(str, call.arguments.values()))
+            self._secrets.public.known.update(value for file, value in new if file in written or value in typed)
+            self.learn(after)
 
     def refuse_placeholders(self, call: Call) -> None:
         """Raise `ToolError` if a call that can change files holds a placeholder."""

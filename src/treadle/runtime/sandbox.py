@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -20,8 +21,10 @@ from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Outcome
 
 if TYPE_CHECKING:
-    from treadle.sandbox.runner_client import Runner
+    from treadle.sandbox.observation import Observers
     from treadle.sandbox.sandbox import Sandbox
+
+TEMPORARY = "Only the sandbox keeps {}, and only until Treadle ends. Put what the user should open in the workspace."
 
 
 class ThreadSandbox(TurnHooks):
@@ -31,15 +34,16 @@ class ThreadSandbox(TurnHooks):
         self,
         thread: ThreadContext,
         denies_host: Callable[[str, int], bool],
-        observe: Callable[[Runner], None],
+        observers: Callable[[], Observers],
         parent: ThreadSandbox | None,
     ) -> None:
-        self._thread, self._denies_host, self._observe, self._parent = thread, denies_host, observe, parent
+        self._thread, self._denies_host, self._observers, self._parent = thread, denies_host, observers, parent
         self._lock = threading.Lock()
         self._opened: Sandbox | None = None
         self._closed = False
         self._left = thread.get(SCRATCH) if thread.state.suspended else ""
         thread.engine.bus.listen(self._spare_scratch)
+        self._temporary: set[str] = set()
 
     def open(self) -> Sandbox:
         """The sandbox. A sub-agent's shares the runners of the top thread."""
@@ -55,7 +59,7 @@ class ThreadSandbox(TurnHooks):
                 thread,
                 parent,
                 self._denies_host,
-                self._observe,
+                self._observers,
                 lambda mode, backend: thread.emit(SandboxChanged(mode, backend)),
                 thread.engine.clock.now,
                 ephemeral=not thread.journal_path,
@@ -66,11 +70,23 @@ class ThreadSandbox(TurnHooks):
 
     def checked(self, call: Call, outcome: Outcome) -> Outcome:
         """The outcome, once what the call did to protected paths is put right, where the backend could not stop it."""
-        if call.tool.traits.read_only or not (news := call.resources.release()):
+        if call.tool.traits.read_only:
+            return outcome
+        if made := sorted({*self.open().temporary(f" {call.title}")} - self._temporary):
+            self._temporary.update(made)
+            output = with_footer(outcome.result.output, TEMPORARY.format(", ".join(made)))
+            outcome = outcome._replace(result=replace(outcome.result, output=output))
+        if not (news := call.resources.release()):
             return outcome
         self._thread.warn(news)
         result = replace(outcome.result, status="error", output=with_footer(outcome.result.output, news))
         return Outcome(result, outcome.blocked)
+
+    def made(self, call: Call, outcome: Outcome, files: Collection[str]) -> set[str]:
+        """Those of `files` whose contents are known to be the agent's own."""
+        if call.tool.traits.kind == "edit" and outcome.result.status == "success":
+            return {*map(os.path.realpath, call.places(call.effects)[1])}
+        return self.open().pool.observers().made(files)
 
     def warm_up(self) -> None:
         self.open().warm_up()
@@ -99,4 +115,4 @@ class ThreadSandbox(TurnHooks):
 
 def _scan(sandbox: Sandbox) -> None:
     with suppress(TreadleError):
-        _ = sandbox.dotenv_files
+        sandbox.secrets()

@@ -12,6 +12,7 @@ from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.config.layers import Layer, layered, merged, thread_layer
 from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
+from treadle.base.secret_files import PublicValues
 from treadle.base.secrets import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
 from treadle.journal.file import Header
@@ -104,7 +105,9 @@ class ThreadContext:
         above = (parent.workspace, *parent.originals) if parent else (project.workspace,)
         self.originals: tuple[Path, ...] = tuple(folder for folder in above if folder != self.workspace)
         """The workspaces of which this one is an isolated copy. What protects them holds here too."""
-        self.secrets = KnownSecrets(self._configured_secrets, (self.cwd, self.workspace, self.root.workspace))
+        public = parent.secrets.public if parent else PublicValues(self.workspace)
+        folders = (self.cwd, self.workspace, self.root.workspace)
+        self.secrets: KnownSecrets = KnownSecrets(self._configured_secrets, folders, public)
         self.redact = self.secrets.redact
         self.tokens = TokenCounter()
         """How full the window is. Only the thread's own worker reads it, between steps."""

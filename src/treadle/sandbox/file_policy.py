@@ -1,24 +1,45 @@
 """The one file policy: from a thread's place, mode and grants to the rules that a backend enforces."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 
 from treadle.base.access import Access
-from treadle.base.config.folders import PACKAGE_FOLDER
-from treadle.base.secrets import CREDENTIALS, is_dotenv
-from treadle.sandbox.protected_paths import ProtectedPathScan, controls_of, controls_outside, metadata_of
+from treadle.base.config.folders import PACKAGE_FOLDER, Folders
+from treadle.base.config.settings import SandboxMode, Settings
+from treadle.base.secret_files import SECRET_FILE, is_git_config
+from treadle.base.secrets import CREDENTIALS, KnownSecrets
+from treadle.sandbox.home import OpenPaths, closed_folders
+from treadle.sandbox.protected_paths import controls_of, controls_outside, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
+from treadle.sandbox.stand_ins import SecretFile
 
 _PROJECT_SETTINGS = (".treadle", ".mcp.json")
 _START_UP = (
     ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig",
-    ".config/git/config",
+    ".config/git/config", ".npmrc",
 )  # fmt: skip
 """Files that run outside the sandbox. A writable home folder does not cover them, but a grant that names one does."""
 _FOR_THE_MODEL = ("skills", "AGENTS.md")
 """What the user keeps among Treadle's settings for the model to read and run."""
+
+
+class SandboxTerms(Protocol):
+    """The folders and settings that a sandbox follows. The mode and the settings are read afresh at each use."""
+
+    cwd: Path
+    workspace: Path
+    originals: tuple[Path, ...]
+    folders: Folders
+    settings: Settings
+    secrets: KnownSecrets
+
+    @property
+    def sandbox_mode(self) -> SandboxMode: ...
 
 
 class PolicySpec(Struct, frozen=True):
@@ -30,23 +51,34 @@ class PolicySpec(Struct, frozen=True):
     read_only: bool
     access: Access
     originals: tuple[str, ...] = ()
-    """The workspaces of which this one is a copy. Their `.env` files stay hidden, and no git grant opens them."""
+    """Those of which the workspace is a copy or worktree. Their secrets stay hidden, and no git grant opens them."""
 
 
-def lay_out(spec: PolicySpec, scans: Sequence[ProtectedPathScan], private: Sequence[str], scratch: str) -> Rules:
+class Found(Struct, frozen=True):
+    """What is on the disk that decides the rules."""
+
+    roots: Sequence[str]
+    """The folders that can be written, and their originals."""
+    repositories: Sequence[tuple[str, str]]
+    """Each `.git` in them, with the root in which it was found."""
+    home: OpenPaths
+    secrets: Mapping[str, SecretFile]
+    """The files of projects that hold secrets, which the `.env` grant opens."""
+    settings: Mapping[str, SecretFile]
+    """Those of tools, which only a grant that names one opens."""
+
+
+def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str) -> Rules:
     """The rules for `spec`, where `private` are Treadle's own folders. Each step overrules those before it."""
     rules = Rules(scratch, {})
     _set_base(rules, spec, private)
     granted = _add_grants(rules, spec.access, private)
+    _open_home(rules, found.home)
     protected = _settings(spec)
-    for scan in scans:
-        for dot_git in scan.repositories:
-            protected += _add_repository(rules, spec, dot_git, scan.root)
+    for dot_git, root in found.repositories:
+        protected += _add_repository(rules, spec, dot_git, root)
     _protect(rules, protected, spec.roots, granted)
-    for file in (os.path.realpath(path) for scan in scans for path in scan.dotenvs):
-        if rules.mode(file) != HIDE:
-            # Under a git grant not even the stand-in can be read, so that nothing can stage it.
-            rules.modes[file] = READ if spec.access.dotenv else HIDE if spec.access.git else STAND_IN
+    _hide_secrets(rules, spec.access, found)
     if rules.mode(scratch) != READ:
         rules.modes[scratch] = READ
     rules.modes[f"{scratch}/tmp"] = WRITE
@@ -56,11 +88,14 @@ def lay_out(spec: PolicySpec, scans: Sequence[ProtectedPathScan], private: Seque
 def self_starting(rules: Rules) -> list[str]:
     """The protected paths in writable folders whose contents would run outside the sandbox with nobody asked."""
     names = {path: os.path.basename(path) for path in rules.having(READ) if rules.mode(os.path.dirname(path)) == WRITE}
-    return [path for path, name in names.items() if name not in (*_PROJECT_SETTINGS, ".git") and not is_dotenv(name)]
+    idle = (*_PROJECT_SETTINGS, ".git")
+    return [path for path, name in names.items() if name not in idle and not re.fullmatch(SECRET_FILE, name)]
 
 
 def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     modes = rules.modes
+    if (home := closed_folders()[0]) != "/" and not any(within(home, root) for root in spec.roots):
+        modes[home] = HIDE
     modes |= dict.fromkeys([*map(os.path.realpath, _at_home(CREDENTIALS)), *private], HIDE)
     modes |= {root: READ if spec.read_only else WRITE for root in spec.roots if root not in private}
     # Whoever reaches a thread's socket can answer its prompts, so not even a root opens one.
@@ -68,7 +103,34 @@ def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     for path in (f"{folder}/{name}" for folder in private for name in _FOR_THE_MODEL):
         if os.path.exists(path) and not os.path.islink(path):
             modes[path] = READ
-    modes |= {original: READ for original in spec.originals if rules.mode(original) == READ}
+    modes |= {original: READ for original in spec.originals if rules.mode(original) == READ or _closed(rules, original)}
+
+
+def _closed(rules: Rules, path: str) -> bool:
+    """Whether `path` is hidden only because nothing has opened it."""
+    return rules.mode(path) == HIDE and rules.governing(path) in closed_folders()
+
+
+def _open_home(rules: Rules, home: OpenPaths) -> None:
+    projects = closed_folders()[1]
+    if _closed(rules, projects) and os.path.dirname(projects) in home.readable:
+        rules.modes[projects] = HIDE
+    for path in sorted(home.readable):
+        if _closed(rules, path):
+            rules.modes[path] = READ
+
+
+def _hide_secrets(rules: Rules, access: Access, found: Found) -> None:
+    """Give each file its stand-in. One that is hidden gets none, since a command can make a link that leads to it."""
+    # Under a git grant, git could record a tracked file as unchanged, and later replace it.
+    modes = {
+        path: READ if access.dotenv else HIDE if access.git and file.tracked else STAND_IN
+        for path, file in found.secrets.items()
+    }
+    for path in found.settings.keys() - map(os.path.realpath, access.read):
+        if not (access.git and is_git_config(path)):  # It may hold the login of a remote, and git may rewrite it.
+            modes.setdefault(path, STAND_IN)
+    rules.modes |= {path: mode for path, mode in modes.items() if rules.mode(path) != HIDE}
 
 
 def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[str]:
@@ -76,7 +138,8 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
     for path in map(os.path.realpath, access.read):
         if rules.mode(path) != WRITE and rules.governing(path) not in private:
             rules.modes[path] = READ
-    granted = sorted(path for path in map(os.path.realpath, access.write) if rules.mode(path) != HIDE)
+    wanted = map(os.path.realpath, access.write)
+    granted = sorted(path for path in wanted if rules.mode(path) != HIDE or _closed(rules, path))
     for path in granted:
         if rules.mode(path) != WRITE or not os.path.isfile(path):  # A rule of its own would fix a file in place.
             rules.modes[path] = WRITE

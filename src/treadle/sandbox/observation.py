@@ -2,15 +2,18 @@
 
 import errno
 import os
+import re
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 
 from treadle.base.access import NOTHING, Access, Claims
+from treadle.base.config.folders import Stamp, stamp_of
+from treadle.base.secret_files import SECRET_FILE
 from treadle.sandbox.backends import candidates
+from treadle.sandbox.file_policy import SandboxTerms
 from treadle.sandbox.runner.wire import Wire
 from treadle.sandbox.runner_client import Runner, in_background, ready
-from treadle.sandbox.sandbox import SandboxTerms
 
 REPLY_SECONDS = 60
 
@@ -41,6 +44,8 @@ class Observers:
         self._wires: list[Wire] = []
         self._unsettled = Claims()
         """What runners that have ended left behind."""
+        self._made: dict[str, Stamp] = {}
+        """The files with secret names that only the sandbox has written, each as it left it."""
 
     def attach(self, runner: Runner) -> None:
         questions, far = Wire.pair()
@@ -66,6 +71,23 @@ class Observers:
             claims, self._unsettled = self._unsettled, Claims()
             return claims
 
+    def refused(self, since: float) -> list[str]:
+        """The absolute paths that commands have tried to change, against the rules, the latest first."""
+        return self._ask_all("refused", str(since))
+
+    def made(self, files: Collection[str]) -> set[str]:
+        """Those of the absolute `files` that the sandbox made, and that nobody else has changed."""
+        with self._lock:
+            self._note_made(self._ask_all("marks", *files))
+            return {file for file in files if self._made.get(file, ()) == stamp_of(file)}
+
+    def _note_made(self, words: list[str]) -> None:
+        for marks, path in zip(words[::2], words[1::2], strict=False):
+            if "mixed" in marks:
+                self._made.pop(path, None)
+            elif path in self._made or ("new" in marks and re.fullmatch(SECRET_FILE, os.path.basename(path))):
+                self._made[path] = stamp_of(path)
+
     def reset(self) -> None:
         """Drop all claims and watches, once nothing is running."""
         with self._lock:
@@ -79,6 +101,7 @@ class Observers:
             self._wires = [other for other in self._wires if other is not wire]
 
     def _note(self, words: list[str]) -> None:
+        self._note_made(words)
         claims = self._unsettled
         for marks, word in zip(words[::2], words[1::2], strict=False):
             for path in self._relative([word]):
@@ -93,9 +116,9 @@ class Observers:
         paths = (word.removeprefix(self._root) for word in words if word.startswith(self._root))
         return (path for path in paths if "/../" not in f"/{path}/" and "//" not in f"/{path}/")
 
-    def _ask_all(self, verb: str) -> list[str]:
+    def _ask_all(self, *words: str) -> list[str]:
         with self._lock:
-            return [word for wire in tuple(self._wires) for word in self._ask(wire, verb)]
+            return [word for wire in tuple(self._wires) for word in self._ask(wire, *words)]
 
     def _ask(self, wire: Wire, *words: str, fds: list[int] | None = None) -> list[str]:
         with suppress(OSError):

@@ -3,35 +3,42 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR
 
 from treadle.base.access import SandboxUnavailable
-from treadle.base.config.folders import Folders, folder_key, private_folder
-from treadle.base.inotify import OPEN, Inotify
+from treadle.base.config.folders import folder_key, private_folder
+from treadle.base.secrets import CREDENTIALS
 from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.backends.bubblewrap import Bubblewrap
 from treadle.sandbox.backends.landlock import Landlock
 from treadle.sandbox.backends.seatbelt import Seatbelt
-from treadle.sandbox.file_policy import PolicySpec, lay_out, self_starting
+from treadle.sandbox.file_policy import Found, PolicySpec, SandboxTerms, lay_out, self_starting
+from treadle.sandbox.home import HomeFolder
 from treadle.sandbox.network.router import ConnectionRouter
+from treadle.sandbox.observation import Observers
 from treadle.sandbox.process import Unconfined
-from treadle.sandbox.protected_paths import HiddenDotenvs, ProtectedPathScan, keep_out_of_git, write_stand_in
+from treadle.sandbox.protected_paths import metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.runner_client import Runner, RunnerLost, in_background
+from treadle.sandbox.scan import MAX_FOLDERS, MAX_FOLLOWED_FOLDERS, ProtectedPathScan, Watcher
 from treadle.sandbox.scratch import Caches, SandboxScratch
+from treadle.sandbox.stand_ins import SecretFiles, keep_out_of_git
 
 MAX_RUNNERS, MAX_POLICIES = 6, 64
 _BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock, "seatbelt": Seatbelt}
 FileIdentity = tuple[int, int] | None
+_metadata_of = lru_cache(maxsize=1024)(metadata_of)
 
 
 class PolicyInstance:
     """One policy as it stood on the disk at one moment, and the runner that enforces it once one is needed."""
 
-    def __init__(self, rules: Rules, found: object, watched: dict[str, bool]) -> None:
+    def __init__(self, rules: Rules, found: Found, watched: dict[str, bool]) -> None:
         self.rules = rules
         self.found = found
         self._watched = watched
@@ -44,7 +51,7 @@ class PolicyInstance:
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
-    def is_current(self, found: object) -> bool:
+    def is_current(self, found: Found) -> bool:
         """Whether the disk is as it was. A mount vanishes when its file is replaced, and none covers a new one."""
         return found == self.found and self._identify() == self.identities
 
@@ -75,34 +82,23 @@ class PolicyInstance:
 class RunnerPool:
     """The runners that a thread and its sub-agents share. It is thread-safe."""
 
-    def __init__(
-        self,
-        folders: Folders,
-        workspace: Path,
-        wanted: str,
-        ephemeral: bool,
-        observe: Callable[[Runner], None],
-        scratch: str,
-    ) -> None:
-        """`observe` is given each runner that has an observer, before it runs anything."""
-        self._observe = observe
-        self.dotenv_opens = Inotify()
-        """Each opening of a stand-in, which is the only sign of it when an app fails for want of real values."""
-        self.scratch = SandboxScratch(self.dotenv_opens.fd, scratch)
+    def __init__(self, terms: SandboxTerms, observers: Callable[[], Observers], ephemeral: bool, scratch: str) -> None:
+        """Each runner that has an observer joins the `observers` before it runs anything."""
+        self.observers, folders, workspace = observers, terms.folders, terms.workspace
+        self.watcher = Watcher()
+        self.scratch = SandboxScratch(self.watcher.queue.fd, scratch)
         self.backend: Backend | None = None
         self.router = ConnectionRouter(isolated=False)
         self.passed_over: dict[str, str] = {}
         """Each backend that was tried and failed, with the reason."""
-        self._wanted, self._ephemeral = wanted, ephemeral
+        self._wanted, self._ephemeral = terms.settings.sandbox_backend, ephemeral
         self._private = sorted({os.path.realpath(path) for path in (folders.config, folders.data, folders.cache)})
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one. Many builds fail on a space
         # in a cache's path, and the data folder of macOS has one.
         lasting = folders.cache if sys.platform == "darwin" else folders.data
         store = Path(self.scratch.root if ephemeral else os.path.realpath(lasting))
         self._store = store / "package-caches" / folder_key(workspace).replace(" ", "-")
-        self._hidden = HiddenDotenvs(folders.data / "hidden-dotenvs")
-        self._indexes: dict[ProtectedPathScan, FileIdentity] = {}
-        """In an ephemeral thread, each root's git index as it was when its `.env` files were first hidden."""
+        self._home, self._secret_files = HomeFolder(os.path.realpath(workspace)), SecretFiles(terms.secrets.public)
         self._scans: dict[str, ProtectedPathScan] = {}
         self._instances: dict[PolicySpec, PolicyInstance] = {}
         self.unconfined = Unconfined(workspace)
@@ -114,11 +110,10 @@ class RunnerPool:
     def instance(self, spec: PolicySpec, cwd: str) -> PolicyInstance:
         """The rules for `spec` as the disk is now."""
         with self._lock:
-            scans = self.scans(spec, cwd)
-            found = [(scan.repositories, scan.dotenvs) for scan in scans]
+            found = self.survey(spec, cwd)
             if not (instance := self._instances.pop(spec, None)) or not instance.is_current(found):
                 self._drop(instance)
-                instance = self._lay_out(spec, scans, found)
+                instance = self._lay_out(spec, found)
             self._instances[spec], kept = instance, self._instances.values()
             while len(kept) > MAX_POLICIES or sum(bool(each.runner) for each in kept) > MAX_RUNNERS:
                 self._drop(self._instances.pop(next(iter(self._instances))))
@@ -131,23 +126,44 @@ class RunnerPool:
                 self._drop(instance)
                 if self._closed:
                     raise RunnerLost
-                self._hide_dotenvs(instance, self.scans(spec, cwd))
-                instance.runner = self._adopt(self._start(instance.rules))
+                self._write_stand_ins(instance)
+                instance.runner = self._adopt(self._start(spec, instance.rules))
                 if self.backend and self.backend.brokered:
                     self.router.serve_broker(instance.runner)
-                    self._observe(instance.runner)
+                    self.observers().attach(instance.runner)
             return instance, instance.runner
 
-    def scans(self, spec: PolicySpec, cwd: str) -> list[ProtectedPathScan]:
+    def survey(self, spec: PolicySpec, cwd: str, *, thorough: bool = False) -> Found:
+        """What is on the disk now. Only if `thorough` does it look into the folders that cannot be watched."""
         with self._lock:
-            granted = [path for path in map(os.path.realpath, spec.access.write) if os.path.isdir(path)]
-            outside = (path for path in sorted(granted) if not within(path, spec.workspace))
-            roots = [*spec.roots, *spec.originals, *outside]
-            for root in roots:
-                if root not in self._scans:
-                    self._scans[root] = ProtectedPathScan(root, [*self._private, self.scratch.root], self._hidden)
-                self._scans[root].refresh(cwd)
-            return [self._scans[root] for root in roots]
+            self.catch_up()
+            # To name a folder of credentials is to ask for them.
+            read = {*spec.access.read} - {f"{self._home.path}/{name}" for name in CREDENTIALS}
+            writable, readable = (_folders_outside(spec.workspace, paths) for paths in (spec.access.write, read))
+            home, projects = self._home.open_paths(), (*spec.roots, *spec.originals)
+            scans = [
+                self._scan(root, MAX_FOLDERS if root in projects else MAX_FOLLOWED_FOLDERS, cwd, thorough)
+                for root in (*projects, *writable, *readable)
+            ]
+            repositories = [(dot_git, scan.root) for scan in scans for dot_git in scan.repositories]
+            tops = {dot_git for dot_git, _ in repositories}
+            configs = [f"{folder}/config" for dot_git, root in repositories for folder in _metadata_of(dot_git, root)]
+            secrets = self._secret_files.among((file for scan in scans for file in scan.files), tops)
+            settings = self._secret_files.among((*home.settings, *configs))
+            guarded = [each for each in repositories if each[1] in (*projects, *writable)]
+            return Found((*projects, *writable), guarded, home, secrets, settings)
+
+    def _scan(self, root: str, limit: int, cwd: str, thorough: bool) -> ProtectedPathScan:
+        if not (scan := self._scans.get(root)):
+            scan = self._scans[root] = ProtectedPathScan(root, [*self._private, self.scratch.root], self.watcher, limit)
+        scan.refresh(cwd, thorough)
+        return scan
+
+    def catch_up(self) -> float:
+        """Take in the watcher's events, and return a time that is later than theirs."""
+        with self._lock:
+            self.watcher.tell(self._scans.values())
+            return time.monotonic()
 
     def mark_stale(self) -> None:
         for scan in list(self._scans.values()):
@@ -179,36 +195,31 @@ class RunnerPool:
         with self._lock:
             if self.backend:
                 self.backend.close()
-            self.dotenv_opens.close()
+            self.watcher.queue.close()
             self.scratch.close(wait=self._ephemeral)
-            for scan, index in self._indexes.items():
-                if identity(scan.index_file()) != index:
-                    with suppress(OSError):
-                        self._hidden.add(scan.dotenvs)
 
-    def _lay_out(self, spec: PolicySpec, scans: list[ProtectedPathScan], found: object) -> PolicyInstance:
+    def _lay_out(self, spec: PolicySpec, found: Found) -> PolicyInstance:
         for folder in self._private:
             # What does not exist cannot be hidden, and a command could then be the one to make it.
-            if any(within(folder, scan.root) for scan in scans):
+            if any(within(folder, root) for root in found.roots):
                 private_folder(Path(folder))
-        rules = lay_out(spec, scans, self._private, self.scratch.root)
-        configs = [f"{repository}/config" for scan in scans for repository in scan.repositories]
-        quiet = {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))} - {*self._private}
+        rules = lay_out(spec, found, self._private, self.scratch.root)
+        configs = [f"{dot_git}/config" for dot_git, _ in found.repositories]
+        quiet = {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))} - {
+            *self._private,
+            self._home.path,
+        }
         return PolicyInstance(rules, found, {path: path not in quiet for path in (*rules.modes, *configs)})
 
-    def _hide_dotenvs(self, instance: PolicyInstance, scans: list[ProtectedPathScan]) -> None:
-        for file in instance.rules.having(STAND_IN):
-            write_stand_in(file, instance.rules.stand_in(file))
-            self.dotenv_opens.add_watch(instance.rules.stand_in(file), OPEN)
-        for scan in scans:
-            if self._ephemeral:
-                self._indexes.setdefault(scan, identity(scan.index_file()))
-            else:
-                self._hidden.add(scan.dotenvs)
-        if files := [file for scan in scans for file in scan.dotenvs]:
+    def _write_stand_ins(self, instance: PolicyInstance) -> None:
+        found, rules = instance.found, instance.rules
+        for path in rules.having(STAND_IN):
+            (found.secrets.get(path) or found.settings[path]).write_stand_in(rules.stand_in(path))
+            self.watcher.watch(path, rules.stand_in(path))
+        if files := [name for file in found.secrets.values() for name in file.names]:
             instance.git_config = keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
 
-    def _start(self, rules: Rules) -> Runner:
+    def _start(self, spec: PolicySpec, rules: Rules) -> Runner:
         """A runner from the backend in use, or else from the first that works."""
         if self.backend:
             try:
@@ -217,7 +228,7 @@ class RunnerPool:
                 raise SandboxUnavailable(f"The sandbox ({self.backend.name}) could not start: {failure}") from None
         for name in [name for name in candidates(self._wanted) if name not in self.passed_over]:
             try:
-                runner = (backend := _BACKENDS[name](Caches(self._store))).start(rules)
+                runner = (backend := _BACKENDS[name](Caches(self._store), (*spec.roots, *spec.originals))).start(rules)
             except SandboxUnavailable as failure:
                 self.passed_over[name] = str(failure)
             else:
@@ -236,6 +247,10 @@ class RunnerPool:
     def _drop(self, instance: PolicyInstance | None) -> None:
         if instance and instance.runner:
             instance.runner.retire()
+
+
+def _folders_outside(workspace: str, paths: Iterable[str]) -> list[str]:
+    return sorted(path for path in map(os.path.realpath, paths) if os.path.isdir(path) and not within(path, workspace))
 
 
 def identity(path: str, busy: bool = True) -> FileIdentity:

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -32,11 +32,20 @@ def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     """Treadle's own environment, without keys and whatever else looks secret, except for `pass_env`."""
     keys = key_variables(settings)
     passed = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if not (name in keys or _is_secret(name, value)) or any(fnmatchcase(name, pattern) for pattern in passed)
     }
+    # Git refuses to run if one of its numbered settings is missing, so an idle one takes a secret one's place.
+    for key in [name for name in os.environ if name.startswith("GIT_CONFIG_KEY_")]:
+        value = key.replace("KEY", "VALUE")
+        header = kept.get(key, "").lower().endswith("extraheader") and not any(
+            fnmatchcase(value, each) for each in passed
+        )
+        if header or key not in kept or value not in kept:
+            kept |= {key: "treadle.withheld", value: ""}
+    return kept
 
 
 class Finished(Struct, frozen=True):
@@ -67,6 +76,9 @@ class Process(AbstractContextManager["Process"]):
         self.command: CommandLine = ""
         self.cwd = ""
         self.access = NOTHING
+        self.began = 0.0
+        self.removed: Collection[str] = ()
+        """The variables of Treadle's that it did not get."""
         self.blocked: list[Blocked] = []
         """What the sandbox is known to have refused it."""
         self.ports: list[int] = []

@@ -4,44 +4,32 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 
 from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, Blocked, CallResources, SandboxUnavailable, grantable
-from treadle.base.config.folders import Folders
-from treadle.base.config.settings import SandboxMode, Settings
+from treadle.base.secret_files import Secret
 from treadle.kernel.cancel import CancelToken
 from treadle.sandbox import denial
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
-from treadle.sandbox.file_policy import PolicySpec
+from treadle.sandbox.file_policy import PolicySpec, SandboxTerms
 from treadle.sandbox.network.command_network import AskHost, CommandNetwork
 from treadle.sandbox.network.router import PROXY, serve_proxy
+from treadle.sandbox.observation import Observers
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
 from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbed, shell
-from treadle.sandbox.runner.rules import SHARED, Rules, within
+from treadle.sandbox.protected_paths import metadata_of
+from treadle.sandbox.runner.rules import SHARED, STAND_IN, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 from treadle.sandbox.scratch import pnpm_variables, project_caches
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 _GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
 _BROKERED_PROXY = hosts.join(*PROXY)
-
-
-class SandboxTerms(Protocol):
-    """The folders and settings that a sandbox follows. The mode and the settings are read afresh at each use."""
-
-    cwd: Path
-    workspace: Path
-    originals: tuple[Path, ...]
-    folders: Folders
-    settings: Settings
-
-    @property
-    def sandbox_mode(self) -> SandboxMode: ...
 
 
 class Sandbox:
@@ -55,7 +43,7 @@ class Sandbox:
         terms: SandboxTerms,
         parent: "Sandbox | None",
         denies_host: Callable[[str, int], bool],
-        observe: Callable[[Runner], None],
+        observers: Callable[[], Observers],
         announce: Callable[[str, str], object],
         clock: Callable[[], float],
         *,
@@ -64,10 +52,7 @@ class Sandbox:
     ) -> None:
         """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
         self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
-        folders, backend = terms.folders, terms.settings.sandbox_backend
-        self.pool: RunnerPool = (
-            parent.pool if parent else RunnerPool(folders, terms.workspace, backend, ephemeral, observe, scratch)
-        )
+        self.pool: RunnerPool = parent.pool if parent else RunnerPool(terms, observers, ephemeral, scratch)
         self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
@@ -88,10 +73,10 @@ class Sandbox:
         """A private folder that Treadle writes, and that commands and file tools read. It ends with the sandbox."""
         return Path(self.pool.scratch.spool)
 
-    @property
-    def dotenv_files(self) -> tuple[str, ...]:
-        """The untracked `.env` files of the workspace, for which commands see stand-ins."""
-        return tuple(file for scan in self.pool.scans(self._spec(NOTHING), self._cwd) for file in scan.dotenvs)
+    def secrets(self, access: Access = NOTHING) -> dict[str, list[Secret]]:
+        """The secrets of each file for which commands see a stand-in."""
+        found = self.pool.survey(self._spec(access), self._cwd, thorough=True)
+        return {path: file.secrets for path, file in (*found.secrets.items(), *found.settings.items())}
 
     def require(self) -> None:
         """Raise `SandboxUnavailable`, which names the remedy, if the mode needs a backend and none works."""
@@ -143,7 +128,7 @@ class Sandbox:
                 listener = socket.create_server(("127.0.0.1", 0))
                 whole |= _through_proxy(hosts.join(*listener.getsockname()))
                 network.serve(listener, partial(serve_proxy, network=network))
-            self.pool.dotenv_opens.events()  # those so far are not this command's
+        process.removed, process.began = os.environ.keys() - whole.keys(), self.pool.catch_up()
         return process.start(command, folder, whole, **streams)
 
     def run(
@@ -167,17 +152,27 @@ class Sandbox:
         """What would stop a file tool from reading or writing `path`, if anything. The OS still has the last word."""
         return self._judge(os.path.join(self._terms.cwd, path), write, replace(access, dotenv=False))
 
-    def explain(self, process: Process, output: str) -> Blocked | None:
-        """Why the sandbox made a command fail, if it seems to have. `output` is what it printed, or the end of that."""
+    def explain(self, process: Process, output: str) -> denial.Explanation:
+        """What the sandbox refused or withheld from a command that has ended. `output` is its end, or all of it."""
         if not self._confines(process.access):
-            return None
-        read_stand_in = bool(self.pool.dotenv_opens.events()) and not process.access.dotenv
-        return (
-            next((blocked for blocked in process.blocked if not blocked.access.write), None)
-            or denial.from_output(output, process.cwd, partial(self._judge, access=process.access))
-            or next(iter(process.blocked), None)
-            or denial.from_symptoms(str(process.command), output, read_stand_in)
-        )
+            return denial.Explanation(None, denial.removed_variables(process, output))
+        instance, times = self._instance(process.access), self.pool.watcher.opened
+        opened = [path for path in instance.rules.having(STAND_IN) if times.get(path, 0) > process.began]
+        backend = self.pool.backend
+        refused = self.pool.observers().refused(process.began) if backend and backend.brokered else None
+        seen = denial.Seen(instance.rules, instance.found, backend.overlaid if backend else [], opened, refused)
+        return denial.explain(process, output, seen, partial(self._judge, access=process.access))
+
+    def temporary(self, text: str) -> list[str]:
+        """The files that `text` names which the sandbox has made in `/tmp`, and which will go when it does."""
+        scratch, shared = self.pool.scratch.root, Rules(self.pool.scratch.root, {"/tmp": SHARED})
+        named = (path for path in denial.named_paths(text, self._cwd) if path.startswith("/tmp/"))
+        own = (path for path in named if self._confines(NOTHING) and self._in_own_tmp(path, NOTHING, write=True))
+        return [
+            path
+            for path in own
+            if os.path.exists(scratch + path) or (os.path.exists(path) and os.path.lexists(shared.claim(path)))
+        ]
 
     def close(self) -> None:
         for process in self._processes.copy():
@@ -190,10 +185,16 @@ class Sandbox:
     def _confines(self, access: Access) -> bool:
         return self._terms.sandbox_mode != "off" and not access.unsandboxed
 
+    @cached_property
+    def _originals(self) -> tuple[str, ...]:
+        """The workspaces of which this one is a copy, and the checkout to which it belongs as a linked worktree."""
+        common = metadata_of(f"{self._workspace}/.git", self._workspace)[1:]
+        return *map(str, self._terms.originals), *(os.path.dirname(each) for each in common if each.endswith("/.git"))
+
     def _spec(self, access: Access) -> PolicySpec:
         roots = (self._workspace, *map(self._root, self._terms.settings.writable_roots))
-        read_only, originals = self._terms.sandbox_mode == "read-only", tuple(map(str, self._terms.originals))
-        return PolicySpec(self._workspace, roots, read_only, replace(access, hosts=frozenset()), originals)
+        read_only, access = self._terms.sandbox_mode == "read-only", replace(access, hosts=frozenset())
+        return PolicySpec(self._workspace, roots, read_only, access, self._originals)
 
     def _instance(self, access: Access) -> PolicyInstance:
         return self.pool.instance(self._spec(access), self._cwd)

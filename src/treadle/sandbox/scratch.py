@@ -26,7 +26,13 @@ _CACHES = {
     ".yarn/berry": "YARN_GLOBAL_FOLDER",
     ".local/share/pnpm/store": "pnpm_config_store_dir",
     ".nuget/packages": "NUGET_PACKAGES",
+    ".local/share/uv/tools": "UV_TOOL_DIR",
 }
+_IN_DOT_CACHE = (
+    "pip", "uv", "pypoetry", "pre-commit", "go-build", "yarn", "pnpm", "node", "node-gyp", "deno", "ms-playwright",
+    "Cypress", "puppeteer", "ccache", "sccache", "composer", "coursier", "zig", "torch", "huggingface/hub",
+)  # fmt: skip
+"""What is open of `~/.cache`, which also holds tokens, thumbnails and the pages that browsers have shown."""
 _USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
 _LEASED_HERE: set[str] = set()
 """The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
@@ -47,17 +53,25 @@ for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
 _TIDY_SECONDS = 0.25
 
 
+def _places() -> dict[str, str]:
+    """Where the user's caches are, each by the variable that moves it or else by its name."""
+    places = {
+        variable or name: os.getenv(variable) or os.path.expanduser(f"~/{name}") for name, variable in _CACHES.items()
+    }
+    return places | {name: os.environ[name] for name in _USUALLY_IN_DOT_CACHE if os.getenv(name)}
+
+
+def readable_caches() -> list[str]:
+    general = (places := _places()).pop("XDG_CACHE_HOME")
+    return [*places.values(), *(f"{general}/{name}" for name in _IN_DOT_CACHE)]
+
+
 class Caches:
     """One project's private package caches, which are kept in `store` from thread to thread."""
 
     def __init__(self, store: Path) -> None:
         self._store = store
-        self._home = os.path.expanduser("~")
-        self._places = {
-            variable or name: os.path.realpath(os.environ.get(variable) or f"{self._home}/{name}")
-            for name, variable in _CACHES.items()
-        }
-        self._places |= {name: os.path.realpath(os.environ[name]) for name in _USUALLY_IN_DOT_CACHE if os.getenv(name)}
+        self._places = {name: os.path.realpath(place) for name, place in _places().items()}
 
     @property
     def substitute(self) -> str:
@@ -100,6 +114,9 @@ class Caches:
                 os.symlink(config, f"{moved['CARGO_HOME']}/config.toml")
         if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
             moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
+        if ".m2" in bare:  # Maven 3.9 takes from the tail what the user has already.
+            local = f"-Dmaven.repo.local={self.substitute}/m2 -Dmaven.repo.local.tail={self._places['.m2']}/repository"
+            moved["MAVEN_OPTS"] = f"{local} {os.environ.get('MAVEN_OPTS', '')}".strip()
         return moved
 
 

@@ -28,7 +28,7 @@ from treadle.runtime.tool import Call, Effects, Proceed
 
 if TYPE_CHECKING:
     from treadle.runtime.undo.tracking import Tracker
-    from treadle.sandbox.runner_client import Runner
+    from treadle.sandbox.observation import Observers
 
 RECORDED_HOOKS = (
     "before_turn", "on_input", "instructions", "before_step", "before_request", "on_reply", "recover", "around_call",
@@ -153,9 +153,9 @@ class Checkpoints(TurnHooks):
         hooks = {name: pausing.get(name) or recording()(getattr(kind, name)) for name in own}
         return type(kind.__name__, (kind,), hooks)
 
-    def observe(self, runner: Runner) -> None:
-        """Hear of each change that a new runner is about to make."""
-        self._open().observers.attach(runner)
+    def observers(self) -> Observers:
+        """What sees the sandbox's changes. Each runner joins it before it runs anything."""
+        return self._open().observers
 
     def warm_up(self) -> None:
         self._refresh()

@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 
 from treadle.sandbox.runner.rules import WRITE, Rules
@@ -25,15 +26,16 @@ class Backend(ABC):
     isolated = False
     """Whether its commands have a loopback and a `/tmp` of their own."""
 
-    def __init__(self, caches: Caches) -> None:
-        self._caches = caches
-        self._overlaid: list[str] = []
+    def __init__(self, caches: Caches, roots: Sequence[str]) -> None:
+        """No program is taken from the `roots`. Even a read-only workspace was writable before."""
+        self._caches, self._roots = caches, roots
+        self.overlaid: list[str] = []
         """The user's caches over which it lays a writable overlay."""
 
     @cached_property
     def variables(self) -> dict[str, str]:
         """What its commands need in their environment. Known once a runner has started."""
-        return self._caches.variables(self._overlaid)
+        return self._caches.variables(self.overlaid)
 
     def start(self, rules: Rules) -> Runner:
         """Start a runner under `rules`. Raises `SandboxUnavailable`, with the reason, if that does not work here."""

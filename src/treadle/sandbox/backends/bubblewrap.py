@@ -13,6 +13,7 @@ from treadle.base.git import trusted_path
 from treadle.sandbox.backends import Backend
 from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.file_policy import self_starting
+from treadle.sandbox.home import closed_folders
 from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
 from treadle.sandbox.runner_client import Runner, runner_command
 
@@ -28,19 +29,18 @@ class Bubblewrap(Backend):
     """The first runner's network namespace, which the others join."""
 
     def _start(self, rules: Rules) -> Runner:
-        # A read-only workspace was writable before.
-        self._program = self._program or which("bwrap", path=trusted_path(rules.having(READ, WRITE)))
+        self._program = self._program or which("bwrap", path=trusted_path([*self._roots, *rules.having(WRITE)]))
         if not self._program:
             raise SandboxUnavailable("it is not installed")
         if self._network is None:
-            self._overlaid = self._caches.real()
+            self.overlaid = self._caches.real()
             try:
                 return self._run(self._program, rules)
             except SandboxUnavailable as failure:
                 # Overlays need bubblewrap 0.11 and a file system that can hold them.
                 if "overlay" not in str(failure):
                     raise
-                self._overlaid = []
+                self.overlaid = []
         return self._run(self._program, rules)
 
     def close(self) -> None:
@@ -58,12 +58,12 @@ class Bubblewrap(Backend):
             argv += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
         argv = [*argv, "--unshare-net"] if self._network is None else [*runner_command("join"), *argv]
         with ExitStack() as lease:
-            layers = self._caches.lease_layers(lease) if self._overlaid else Path()
-            overlays = [_overlay(cache, layers) for cache in self._overlaid if rules.mode(cache) != HIDE]
+            layers = self._caches.lease_layers(lease) if self.overlaid else Path()
+            overlays = [mount for cache in self.overlaid for mount in _over_cache(cache, rules, layers)]
             argv += mount_options(rules, overlays)
             runner = Runner([*argv, "--"], [self.name, str(kept), "0", *rules.words()], self._network)
             runner.at_close.enter_context(lease.pop_all())
-        if self._overlaid:
+        if self.overlaid:
             for inner in layers.glob("*/work/work"):
                 with suppress(OSError):  # The kernel makes it unreadable, which stops a backup of Treadle's data.
                     inner.chmod(0o700)
@@ -80,12 +80,15 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
     mounts += (["--ro-bind-try", top, top] for top in shown_from_tmp(rules))
     mounts += (["--bind", folder, folder] for folder in _folders_to_fix(rules))
     mounts += overlays
-    sealed = []
+    sealed, overlaid, passages = [], {mount[-1] for mount in overlays}, rules.passages()
     for path, mode in rules.outermost_first():
-        if not _mountable(path):
+        in_hidden = rules.mode(os.path.dirname(path)) == HIDE
+        if in_hidden and mode == READ and os.path.islink(path):
+            mounts.append(["--symlink", os.readlink(path), path])
+        if not _mountable(path) or (in_hidden and mode == HIDE) or (mode == READ and path in overlaid):
             continue
         if mode == HIDE and os.path.isdir(path):
-            mounts.append(["--perms", "0111", "--tmpfs", path])
+            mounts.append(["--perms", "0555" if path in passages else "0111", "--tmpfs", path])
             sealed += ["--remount-ro", path]
         else:
             # A device on a mount without `dev` cannot be opened.
@@ -125,6 +128,20 @@ def _folders_to_fix(rules: Rules) -> Iterator[str]:
     return (folder for folder in above if rules.mode(folder) == WRITE and folder not in rules.modes)
 
 
-def _overlay(cache: str, layers: Path) -> Mount:
-    upper, work = (private_folder(layers / folder_key(Path(cache)) / name) for name in ("upper", "work"))
-    return ["--overlay-src", cache, "--overlay", str(upper), str(work), cache]
+def _over_cache(cache: str, rules: Rules, layers: Path) -> list[Mount]:
+    """The writable overlays for a cache. A closed one starts empty, and each open part of it gets its own."""
+    upper, work, empty = (
+        private_folder(layers / folder_key(Path(cache)) / name) for name in ("upper", "work", "empty")
+    )
+    hidden = rules.mode(cache) == HIDE
+    if hidden and rules.governing(cache) not in closed_folders():
+        return []
+    mounts = [["--overlay-src", str(empty) if hidden else cache, "--overlay", str(upper), str(work), cache]]
+    for path in (path for path in rules.modes if path.startswith(f"{cache}/")):
+        point = upper / path.removeprefix(f"{cache}/")
+        for link in filter(Path.is_symlink, (*reversed(point.parents), point)):
+            if link.is_relative_to(upper):  # A command could have made it, to lead a mount astray.
+                link.unlink()
+        if hidden and rules.modes[path] == READ and _mountable(path) and os.path.isdir(path):
+            mounts += _over_cache(path, rules, layers)
+    return mounts

@@ -5,8 +5,9 @@ import re
 import shlex
 
 from treadle.base.access import SandboxUnavailable
+from treadle.base.secret_files import is_git_config
 from treadle.sandbox.backends import Backend
-from treadle.sandbox.runner.rules import READ, WRITE, Rules
+from treadle.sandbox.runner.rules import READ, STAND_IN, WRITE, Rules
 from treadle.sandbox.runner_client import Runner
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -59,9 +60,11 @@ def profile(rules: Rules, user_temp: str) -> tuple[str, dict[str, str]]:
     lines.append(f"(allow file-write* file-link (regex {parameter(f'^{_quoted(user_temp)}{_MADE_BY_MKTEMP}')}))")
     for path, mode in rules.outermost_first():
         tree = f"(subpath {parameter(path)})"
+        # Nothing can stand in for a file here, and git stops at a config that it cannot read.
+        readable = mode in (READ, WRITE) or (mode == STAND_IN and is_git_config(path))
         writing = "allow" if mode == WRITE else "deny"
         lines += [
-            f"({'allow' if mode in (READ, WRITE) else 'deny'} file-read-data {tree})",
+            f"({'allow' if readable else 'deny'} file-read-data {tree})",
             f"({writing} file-write* file-link {tree})",
             f"({writing} network-bind (local unix-socket {tree}))",
             f"({writing} network-outbound (remote unix-socket {tree}))",
@@ -69,6 +72,7 @@ def profile(rules: Rules, user_temp: str) -> tuple[str, dict[str, str]]:
         if mode != WRITE and rules.mode(os.path.dirname(path)) == WRITE:  # on most disks `.GIT` is `.git`
             lines.append(f"(deny file-write* file-link (regex {parameter(_in_any_case(path))}))")
     lines.append(f"(deny file-read-data (subpath {parameter(os.path.expanduser('~/Library/Keychains'))}))")
+    lines += (f"(allow file-read-data (literal {parameter(folder)}))" for folder in sorted(rules.passages()))
     fixed = sorted(folder for folder in rules.protected_ancestors() if rules.mode(folder) == WRITE)
     lines += (f"(deny file-write-unlink (literal {parameter(folder)}))" for folder in fixed)
     return _BASE + "\n".join(lines) + "\n", parameters

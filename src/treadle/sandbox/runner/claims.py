@@ -35,6 +35,10 @@ class Claim:
         self.writers = 0
         self.expected: list[int] = []
 
+    @property
+    def marks(self) -> str:
+        return "new " * self.new + "mixed" * self.mixed
+
 
 class Claims:
     """A runner's claims. Paths are absolute. Treadle asks for them on one wire, and is asked to save on another."""
@@ -42,6 +46,8 @@ class Claims:
     def __init__(self) -> None:
         self.root = "\0"
         """The workspace, with a final slash. Nothing is below it until Treadle has named it."""
+        self.refused: dict[str, float] = {}
+        """When a change that the rules forbid was last tried on each path."""
         self._lock, self._asking = _thread.allocate_lock(), _thread.allocate_lock()
         self._reset()
 
@@ -111,6 +117,13 @@ class Claims:
                     for path, claim in self._claims.items():
                         reply.append(path)
                         claim.fresh = False
+                elif verb == "refused":
+                    reply = [path for path, when in reversed(self.refused.copy().items()) if when > float(words[0])]
+                elif verb == "marks":
+                    self._drain()
+                    reply = [
+                        word for path in words if path in self._claims for word in (self._claims[path].marks, path)
+                    ]
                 elif verb == "settle":
                     reply = self._settle()
                 else:
@@ -163,7 +176,7 @@ class Claims:
         for path, claim in list(self._claims.items()):
             if not claim.writers and _is_open_for_writing(path):
                 claim.mixed = claim.fresh = True
-            reply += ("new " * claim.new + "mixed" * claim.mixed, path)
+            reply += (claim.marks, path)
             claim.new &= claim.fresh
             if claim.fresh or claim.writers:
                 self._due = min(self._due, time.monotonic() + self._pause)

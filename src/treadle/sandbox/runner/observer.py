@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 import sys
+import time
 from _collections_abc import Callable, Mapping
 
 from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult
@@ -18,7 +19,7 @@ from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _CWD = AT_FDCWD
 _NO_FOLLOW, _NO_REPLACE, _EXCHANGE = 0x100, 1, 2
-_MAX_LINKS, _MAX_ASKS = 40, 4
+_MAX_LINKS, _MAX_ASKS, _MAX_REFUSED = 40, 4, 1000
 Decoder = Callable[..., list[Change]]
 
 
@@ -99,6 +100,7 @@ class Observer:
         if not flags & _CHANGES or flags & os.O_PATH:
             return []
         path, status = self._resolve(pending, at, name, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
+        self._note_if_refused(path)
         writes = bool(flags & os.O_ACCMODE)
         if not status:
             return self._allowed(path, None, CLOSE_WRITE if writes else CREATE) if flags & os.O_CREAT else []
@@ -110,10 +112,14 @@ class Observer:
 
     def _make(self, pending: PendingSyscall, at: int, name: int, *_: int) -> list[Change]:
         path, status = self._resolve(pending, at, name, follow=False)
-        return [] if status else self._allowed(path, None, CREATE)
+        if status:
+            return []
+        self._note_if_refused(path)
+        return self._allowed(path, None, CREATE)
 
     def _alter(self, pending: PendingSyscall, at: int, name: int, flags: int, event: int) -> list[Change]:
         path, status = self._resolve(pending, at, name, follow=not flags & _NO_FOLLOW)
+        self._note_if_refused(path)
         return self._allowed(path, status, event) if status else []
 
     def _rename(
@@ -121,6 +127,7 @@ class Observer:
     ) -> list[Change]:
         source, moved = self._resolve(pending, at, old, follow=False)
         target, replaced = self._resolve(pending, to, new, follow=False)
+        self._note_if_refused(source, target)
         if not moved or (replaced and flags & _NO_REPLACE) or _crosses_mounts(source, target):
             return []
         changes = self._move(source, moved, target, replaced)
@@ -142,6 +149,15 @@ class Observer:
     def _allowed(self, path: str, status: os.stat_result | None, event: int) -> list[Change]:
         return [(path, status, event)] if path.startswith(self.claims.root) and self._rules.writable(path) else []
 
+    def _note_if_refused(self, *paths: str) -> None:
+        refused = self.claims.refused
+        for path in paths:
+            if not path.startswith(("/dev/", "/proc/")) and not self._rules.writable(path):
+                refused.pop(path, None)
+                refused[path] = time.monotonic()
+                if len(refused) > _MAX_REFUSED:
+                    del refused[next(iter(refused))]
+
     def _resolve(self, pending: PendingSyscall, at: int, name: int, follow: bool) -> tuple[str, os.stat_result | None]:
         """The real path that the caller means, and its status. This runs for every file that a build makes."""
         path = (pending.text(name) if name else "").rstrip("/")
@@ -150,7 +166,11 @@ class Observer:
             path = f"{base}/{path}" if path else base
         for _ in range(_MAX_LINKS):
             if path.rpartition("/")[0] not in self.claims.folders or path.endswith("."):
-                path = PathHandle.entry(pending.locate(path)).real
+                try:
+                    path = PathHandle.entry(pending.locate(path)).real
+                except OSError:  # Its folder may be one that is hidden.
+                    self._note_if_refused(os.path.normpath(path))
+                    raise
             if not os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False):  # cheaper than a failed `stat`
                 return path, None
             if not (stat.S_ISLNK((status := os.lstat(path)).st_mode) and follow):

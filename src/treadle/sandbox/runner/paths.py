@@ -33,6 +33,7 @@ class FileCalls:
         self.rules = rules
         self.unmovable = rules.protected_ancestors() | rules.modes.keys()
         self.devices = Devices(rules)
+        self.passages = rules.passages()
 
     def handlers(self) -> dict[str, SyscallHandler]:
         """The handler of each call. An older call is put in terms of its newest form."""
@@ -101,7 +102,7 @@ class FileCalls:
         if exclusive:
             raise fail(errno.EEXIST)
         rule = self.rules.mode(handle.real)
-        if rule == HIDE or _belongs_to_an_outsider(path, handle, found.st_mode):
+        if (rule == HIDE and handle.real not in self.passages) or _belongs_to_an_outsider(path, handle, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:
             handle = PathHandle(self.rules.stand_in(handle.real))

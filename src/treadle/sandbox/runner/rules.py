@@ -4,7 +4,7 @@ import os
 
 READ, WRITE, HIDE = "read", "write", "hide"
 STAND_IN = "stand-in"
-"""A `.env` file: reading it gives its stand-in."""
+"""A file that holds secrets: reading it gives its stand-in."""
 SHARED = "shared"
 """The user's own `/tmp`, where there is no private one. Commands may add entries, and change only those."""
 GUARDED = "guarded"
@@ -43,6 +43,10 @@ class Rules:
     def protected_ancestors(self) -> set[str]:
         """The folders above a protected path. To move one would be to move that path from under its rule."""
         return {folder for path in self.having(READ, HIDE, STAND_IN) for folder in ancestors(path)}
+
+    def passages(self) -> set[str]:
+        """The hidden folders above an open path. They can be listed, since many tools search the folders above them."""
+        return {folder for path in self.having(READ, WRITE) for folder in ancestors(path) if self.mode(folder) == HIDE}
 
     def stand_in(self, path: str) -> str:
         return f"{self.scratch}/stand-ins{path}"

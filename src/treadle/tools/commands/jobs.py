@@ -22,6 +22,7 @@ from treadle.kernel.errors import Cancelled, ToolError
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
+from treadle.policy.action import needs_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 from treadle.runtime.permissions import Permissions
@@ -52,6 +53,8 @@ UNATTENDED = {
     "DEBIAN_FRONTEND": "noninteractive", "PYTHONUNBUFFERED": "1",
 }  # fmt: skip
 IN_A_TERMINAL = {"PAGER": "cat", "GIT_PAGER": "cat", "TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
+
+WISHES = {"readable": "read", "writable": "write"}
 
 LAST_JOB = Slot("last_job", int, 0, survives_undo=True)
 """The numbers go on after a resume or an undo, so that an old one never names a new job."""
@@ -249,7 +252,7 @@ class Jobs(Feature):
         except Cancelled:
             job.kill()
             raise
-        return self._failure(call, process, job.report()) if job.code else Outcome(call.result(job.report()))
+        return self._explained(call, process, job.report()) if job.code else Outcome(call.result(job.report()))
 
     @tool(kind="execute", reach="sandbox", effects=_job_effects)
     def job(
@@ -281,7 +284,7 @@ class Jobs(Feature):
             chosen.kill()
         if action == "kill" or not chosen.code:
             return call.result(chosen.report())
-        return self._failure(call, chosen.process, chosen.report()).result
+        return self._explained(call, chosen.process, chosen.report()).result
 
     def before_turn(self, turn: Turn) -> None:
         self.before_step(turn)
@@ -375,17 +378,17 @@ class Jobs(Feature):
                     job.reported = True
                     fate = f"goes on as job {job.id}. Use the job tool to read or kill it"
                 text = with_footer(text, f"What it left running {fate}")
-            if code:
-                return self._failure(call, process, text)
-            # In `a; b` or `a | tail`, the exit code says nothing of `a`.
-            refused = process.blocked or "Permission denied" in text or "Read-only file system" in text
-            blocked = self._sandbox.open().explain(process, text) if refused else None
-            result = call.result(with_footer(text, blocked.cause) if blocked else text or "[No output]")
-            return Outcome(result, blocked if blocked and blocked.final else None)
+            return self._explained(call, process, text)
 
-    def _failure(self, call: Call, process: Process, text: str) -> Outcome:
-        blocked = self._sandbox.open().explain(process, text)
-        return Outcome(call.result(with_footer(text, blocked.cause) if blocked else text, "error"), blocked)
+    def _explained(self, call: Call, process: Process, text: str) -> Outcome:
+        """The outcome, with what the sandbox withheld. In `a; b` or `a | tail`, the exit code says nothing of `a`."""
+        blocked, remarks = self._sandbox.open().explain(process, text)
+        offered = blocked if blocked and (process.code or blocked.final) else None
+        for each in filter(None, (*remarks, blocked)):
+            wishes = "; ".join(f"{WISHES.get(it.kind, it.kind)} {it.target}".strip() for it in needs_of(each.access))
+            remedy = f' If it needs that, run it with escalate="{wishes}".' if wishes and each is not offered else ""
+            text = with_footer(text, each.cause + remedy)
+        return Outcome(call.result(text or "[No output]", "error" if process.code else "success"), offered)
 
 
 def _seconds(timeout: float | None, default: float) -> float:
