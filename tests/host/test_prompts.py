@@ -116,6 +116,29 @@ def test_temporary_files_last_while_a_call_waits_and_no_longer(project, server, 
         os.sched_yield()
 
 
+def test_an_answer_from_where_the_key_is_missing_fails_and_the_prompt_stays(server, threads, monkeypatch):
+    server.replies(shell("true"))
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-for-a-test")
+    before = threads.wait(threads.start("go", model="openai/gpt-5", approval="always"))
+    monkeypatch.delenv("OPENAI_API_KEY")
+
+    with pytest.raises(ConfigError, match="no key"):
+        threads.answer(before.id, "once")
+
+    assert threads.status(before.id).prompts == before.prompts != ()
+
+
+def test_a_preview_leaves_a_prompt_open_and_an_undo_drops_it(project, server, threads):
+    server.replies(shell("touch a"), shell("echo asked > b"))
+    thread = threads.wait(threads.start("go", ask=["echo asked"])).id
+
+    assert "a" in project.treadle("undo", "--dry-run").stdout.split()
+    assert threads.status(thread).state == "waiting"
+
+    assert project.treadle("undo").returncode == 0
+    assert (project.files(), threads.status(thread).prompts, threads.active()) == ({}, (), [])
+
+
 def test_a_new_host_brings_no_new_budget(server, threads):
     server.script = lambda _: ["done", ReplyEnd(usage=Usage(30_000, 10))]
     thread = threads.start("go", max_tokens=40_000)
