@@ -36,7 +36,7 @@ def test_the_copy_has_uncommitted_work_and_starts_unchanged(workspace):
     with copy_of(workspace.root) as copy:
         assert (copy.root / "new file é.txt").read_bytes() == b"uncommitted\r\n"
         assert not (copy.root / "build").exists()
-        assert (copy.patch(), copy.changes()) == (b"", ())
+        assert (copy.patch(), copy.changes(), copy.commits(), copy.left_behind()) == (b"", (), [], [])
     assert not copy.root.parent.exists()
 
 

@@ -102,8 +102,8 @@ def test_commits_are_kept_with_their_messages(repository, way):
     assert done.returncode == 0, done.stderr
     if way == "batch":
         assert outcomes(done)["t1"]["commits"] == ["Fix it\n\nIt was wrong."]
-        repository.git("fetch", repository.root.parent / "tasks-results/t1/commits.bundle", "HEAD:treadle/t1")
-    (branch,) = repository.git("branch", "--list", "treadle/*").split()
+        repository.git("fetch", repository.root.parent / "tasks-results/t1/commits.bundle", "HEAD:treadle-t1")
+    (branch,) = repository.git("branch", "--list", "treadle-*").split()
     assert way == "batch" or branch in done.stderr
     assert repository.git("log", "--format=%an: %B", f"HEAD..{branch}").strip() == "Local: Fix it\n\nIt was wrong."
     assert (repository.git("rev-parse", "HEAD"), repository.read("more.txt")) == (head, "more\n")
@@ -115,5 +115,5 @@ def test_a_sub_agents_commits_are_kept_on_every_branch(repository, model):
 
     repository.agent(on_approval=lambda _: True).thread().run("go")
 
-    branches = repository.git("branch", "--list", "treadle/*", "--format=%(subject)").splitlines()
-    assert branches == ["Fix it", "Side"] and "kept on the branch treadle/" in model.results[-1].output
+    branches = repository.git("branch", "--list", "treadle-*", "--format=%(subject)").splitlines()
+    assert branches == ["Fix it", "Side"] and "kept on the branch treadle-" in model.results[-1].output

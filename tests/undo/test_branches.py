@@ -150,7 +150,8 @@ def test_work_that_the_user_took_along_is_undone_where_it_is(project, afterwards
 
     result = session.undo()
 
-    assert (result.complete, result.remains[1:], project.files()) == (True, (), others)
+    assert result.complete and project.files() == others
+    assert result.remains[-1].endswith("which is not part of this")
 
 
 @pytest.mark.parametrize("work", [FIX, "echo new > untracked"])

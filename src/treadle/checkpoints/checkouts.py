@@ -69,14 +69,15 @@ class Checkouts:
 
     def remains(self) -> list[str]:
         made = (path for path in self._repositories if (self._store.workspace / path).exists())
-        return [*(f"the repository that the agent made: {shown(path)}" for path in made), *self._way_back()]
+        later = [f"{step.describe()}, which is not part of this" for step, own in self._moves if not own]
+        return [*(f"the repository that the agent made: {shown(p)}" for p in made), *later[-5:], *self._way_back()]
 
     def _way_back(self) -> list[str]:
         """The command that takes back the agent's moves of HEAD. There is none if it would drop someone else's too."""
         if not (self._own and self._start) or len(self._own) < len(self._moves):
             return []
         start, branch = self._start[:12], self._first_branch
-        if all(step.how.startswith("commit") and "(" not in step.how.partition(":")[0] for step in self._own):
+        if all(step.is_plain_commit for step in self._own):
             command = f"git reset {start}"
         elif self._start not in (branch, self._git.commit(branch)):
             command = f"git checkout --merge {'' if branch == 'HEAD' else f'-B {shlex.quote(branch)} '}{start}"
@@ -98,15 +99,15 @@ class Checkouts:
         return any(step.branches for step in self._own) and self._first_branch == self._branch
 
     def _checkouts(self) -> dict[str, list[_Checkout]]:
-        """What the agent's moves of HEAD did to each file. Its commits only record its own edits, so they do not count,
-        unless they are on a branch that it has left."""
+        """What the agent's moves of HEAD did to each file. A commit counts only on a branch that it has left."""
         left = _departure(self._own)
         behind = self._own[: self._own.index(left)] if left else []
 
         def kind(move: tuple[GitStep, bool]) -> str:
-            step, verb = move[0], move[0].how.partition(":")[0]
-            is_plain_commit = verb in ("commit", "commit (amend)", "commit (initial)") and step not in behind
-            return "" if is_plain_commit or not move[1] else "reset" if verb == "reset" else "checkout"
+            step, own = move
+            if not own or (step.is_plain_commit and step not in behind):
+                return ""
+            return "reset" if step.how.startswith("reset:") else "checkout"
 
         found = defaultdict(list)
         for name, group in groupby(self._moves, kind):

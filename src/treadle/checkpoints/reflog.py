@@ -34,6 +34,11 @@ class GitStep(Struct, frozen=True):
         """For a switch, the branch or commit that it left and the one that it took up."""
         return self.how.removeprefix(SWITCH).split(" to ") if self.how.startswith(SWITCH) else []
 
+    @property
+    def is_plain_commit(self) -> bool:
+        """Whether it only recorded the working files. The commit that ends a merge holds what git wrote, too."""
+        return self.how.partition(":")[0] in ("commit", "commit (amend)", "commit (initial)")
+
     def describe(self) -> str:
         if self.kind == "head":
             return f"git {self.how} ({self.old[:7] or 'nothing'} to {self.new[:7] or 'nothing'})"

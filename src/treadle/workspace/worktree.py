@@ -126,7 +126,7 @@ class Worktree(Scratch):
 
     def commits(self) -> list[str]:
         """The messages of the commits that were made in the copy, oldest first."""
-        if self._origin.commit is None:
+        if self._origin.commit is None or not (self.root / ".git/HEAD").exists():
             return []
         log = self._in_clone("log", "--no-show-signature", "--reverse", "--format=%B", "-z", *self._new_commits, "--")
         return [message.strip() for message in log.decode(errors="replace").split("\0")[:-1]]

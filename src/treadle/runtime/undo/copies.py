@@ -33,5 +33,5 @@ def apply_copy(copy: Worktree, thread: HasFeatures, label: str) -> tuple[Change,
 
 def keep_commits(copy: Worktree, thread_id: str) -> str:
     """Put the commits that a thread made in its copy on a branch of the original. Returns what to tell the user."""
-    branches = ", ".join(map(shown, copy.branch(f"treadle/{thread_id}")))
+    branches = ", ".join(map(shown, copy.branch(f"treadle-{thread_id}")))
     return branches and f"The commits made in the copy are kept on the branch {branches}. Yours has not moved."
