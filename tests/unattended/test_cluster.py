@@ -95,10 +95,10 @@ def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, se
     server.script = obey
     tasks = write_tasks(repository, *(f"touch {number}" for number in range(8)))
 
-    capped = repository.treadle("batch", tasks, "--ray", ADDRESS, "--jobs", 2, "--max-tokens", 14_000)
+    capped = repository.treadle("batch", tasks, "--ray", ADDRESS, "--jobs", 2, "--max-tokens", 20_000)
 
     assert (capped.returncode, "done" in statuses(capped).values()) == (3, True), capped.stderr
-    assert sum(len(request.raw) // 4 + 10 for request in server.requests) <= 14_000
+    assert sum(len(request.raw) // 4 + 10 for request in server.requests) <= 20_000
 
     # The rate limit is longer than the test, so it ends only if Ctrl-C reaches the waiting workers.
     server.script = lambda _: Status(429, {"error": {"message": "slow down"}}, {"Retry-After": "280"})

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from treadle.errors import TreadleError
+from treadle.testing import shell
 
 from support.undo import Session, commit, commit_many, paths, tree
 
@@ -249,11 +250,20 @@ def test_a_converted_file_comes_back_after_its_attribute_has_gone(project, conve
     ("command", "made"),
     [("git clone -q . lib/copy", "lib/copy/.git"), ("git init -q old", "old/.git"), ("git init -q", ".git")],
 )
-def test_a_repository_that_the_agent_made_is_named(project, command, made):
+@pytest.mark.parametrize("way", [str, shell], ids=["unconfined", "in the sandbox"])
+def test_a_repository_that_the_agent_made_is_named(project, command, made, way):
     if made == ".git":
         shutil.rmtree(project.root / ".git")
-    session = Session(project)
-    session.turn(command)
+    session = Session(project, on_approval=lambda _: True)
+    session.turn(way(command))
 
     assert f"the repository that the agent made: {made}" in session.undo().remains
     assert (project.root / made).is_dir()
+
+
+@pytest.mark.parametrize("move", ["git switch other", "git pull . other", "git reset --hard other"])
+def test_a_checkout_in_the_sandbox_stays(project, move):
+    session = Session(project, on_approval=lambda _: True)
+    session.turn(shell(f"{move} && echo more | tee -a new/added same"))
+
+    assert session.undo().complete and project.git("status", "--porcelain") == ""
