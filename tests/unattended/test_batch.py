@@ -125,5 +125,5 @@ def test_a_reply_that_the_total_budget_cuts_short_leaves_its_task_unfinished(rep
     server.replies(["Half of", ReplyEnd("max_tokens")], "done")
     tasks = write_tasks(repository, "write a lot")
 
-    assert statuses(repository.treadle("batch", tasks, "--max-tokens", 5000)) == {"t1": "stopped"}
+    assert statuses(repository.treadle("batch", tasks, "--max-tokens", 10_000)) == {"t1": "stopped"}
     assert statuses(repository.treadle("batch", tasks)) == {"t1": "done"}
