@@ -9,9 +9,10 @@ import errno
 import fcntl
 import os
 from _collections_abc import Callable, Mapping
+from _struct import Struct
 
 from . import seccomp
-from .libc import address_of, call, pack
+from .libc import address_of, call, pack, read_memory
 
 SyscallResult = int | Callable[[], "SyscallResult"] | None
 """What the call returns (None for 0), or `CONTINUE`, or the rest of the work if that may block."""
@@ -22,6 +23,8 @@ CONTINUE = -1
 AT_FDCWD = -100
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _AND_SEND = 2
+_NOTICE, _REPLY = Struct("8sI4xI12x6Q"), Struct("8sqiI")
+_NO_NOTICE = bytes(_NOTICE.size)
 _OWN_NAMES = {"/dev/stdin": "/fd/0", "/dev/stdout": "/fd/1", "/dev/stderr": "/fd/2", "/dev/fd": "/fd"}
 _DELETED = " (deleted)"
 
@@ -38,30 +41,23 @@ def as_int(register: int) -> int:
 class PendingSyscall:
     """One waiting system call."""
 
-    def __init__(self, listener: int, notice: bytearray) -> None:
+    def __init__(self, listener: int, notice: bytes) -> None:
         self._listener = listener
-        self._id = bytes(notice[:8])
-        _, _, self.pid, _, self.number = memoryview(notice)[:20].cast("I")
-        self.arguments = memoryview(notice)[32:].cast("Q").tolist()
+        self._id, self.pid, self.number, *self.arguments = _NOTICE.unpack(notice)
 
     def read(self, address: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
-        try:
-            return os.pread(memory, size, address)
-        except (OSError, OverflowError):
-            raise fail(errno.EFAULT) from None
-        finally:
-            os.close(memory)
+        return read_memory(self.pid, address, size)
 
     def write(self, address: int, data: bytes) -> None:
         here, there = (pack((start, 8), (len(data), 8)) for start in (address_of(data), address))
         call("process_vm_writev", self.pid, here, 1, there, 1, 0)
 
     def text(self, address: int) -> str:
-        text, ended, _ = self.read(address, 4096).partition(b"\0")
-        if not ended:
-            raise fail(errno.ENAMETOOLONG)
-        return os.fsdecode(text)
+        for size in (256, 4096):
+            text, ended, _ = read_memory(self.pid, address, size).partition(b"\0")
+            if ended:
+                return text.decode(errors="surrogateescape")
+        raise fail(errno.ENAMETOOLONG)
 
     def locate(self, path: str, folder: int = AT_FDCWD) -> str:
         """A name by which the broker reaches what the caller means by `path`."""
@@ -120,8 +116,7 @@ class PendingSyscall:
         except Exception:  # arguments that make no sense must not end the broker
             error = errno.EINVAL
         try:
-            reply = pack((max(value, 0), 8), (-error, 4), (value == CONTINUE, 4))
-            fcntl.ioctl(self._listener, _SEND, self._id + reply)
+            fcntl.ioctl(self._listener, _SEND, _REPLY.pack(self._id, max(value, 0), -error, value == CONTINUE))
         except OSError:  # the caller was killed meanwhile
             return
 
@@ -134,7 +129,7 @@ def serve(listener: int, handlers: Mapping[str, SyscallHandler]) -> None:
         pass
     while True:
         try:
-            fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
+            notice = fcntl.ioctl(listener, _RECEIVE, _NO_NOTICE)
         except (FileNotFoundError, InterruptedError):
             continue
         pending = PendingSyscall(listener, notice)

@@ -9,8 +9,10 @@ import fcntl
 import os
 import select
 import stat
+import sys
 import time
 from _struct import Struct
+from termios import FIONREAD
 
 from .libc import call
 from .rules import within
@@ -66,14 +68,17 @@ class Claims:
     def take(self, changes: list[Change], *, insist: bool = False) -> list[Change]:
         """Claim all of the changes, or none, and return those that Treadle has to hear of first."""
         with self._lock:
-            changes = [change for change in changes if self._enter(change[0].rpartition("/")[0]) != "left out"]
-            if any(status or path in self._claims for path, status, _ in changes):
-                self._drain()
-            unsaved = [change for change in changes if self._must_ask(*change[:2])]
+            covered, unsaved = [], []
+            for change in changes:
+                path, status, _ = change
+                if (known := self._enter(path.rpartition("/")[0])) != "left out":
+                    covered.append((change, known))
+                    if self._must_ask(path, status, known):
+                        unsaved.append(change)
             if unsaved and not insist:
                 return unsaved
-            for change in changes:
-                self._claim(*change).mixed |= change in unsaved
+            for change, known in covered:
+                self._claim(*change).mixed |= known == "unwatched" or change in unsaved
             self._due = time.monotonic() + self._pause
             return []
 
@@ -145,17 +150,18 @@ class Claims:
     def _is_covered(self, folder: str) -> bool:
         return (inside := f"{folder}/").startswith(self.root) and not inside.startswith(self._left_out)
 
-    def _must_ask(self, path: str, status: os.stat_result | None) -> bool:
+    def _must_ask(self, path: str, status: os.stat_result | None, folder_is: str) -> bool:
+        if status or path in self._claims:
+            self._drain()
         if (claim := self._claims.get(path)) and not claim.mixed:
             return False
         if not status or stat.S_ISDIR(status.st_mode):
-            return self.folders[path.rpartition("/")[0]] == "perhaps left out" and path not in self._saved
+            return folder_is == "perhaps left out" and path not in self._saved
         return self._saved.get(path) != status.st_ctime_ns
 
     def _claim(self, path: str, status: os.stat_result | None, event: int) -> Claim:
         claim = self._claims.get(path) or self._claims.setdefault(path, Claim(new=not status))
         claim.fresh = True
-        claim.mixed |= self.folders[path.rpartition("/")[0]] == "unwatched"
         if event == CLOSE_WRITE:
             if not status:
                 claim.expected.append(CREATE)
@@ -211,11 +217,8 @@ class Claims:
         os.close(queue)
 
     def _read(self) -> None:
-        try:
-            while self._queue >= 0:
-                self._events += os.read(self._queue, 1 << 16)
-        except BlockingIOError:
-            return
+        if self._queue >= 0 and (size := int.from_bytes(fcntl.ioctl(self._queue, FIONREAD, bytes(4)), sys.byteorder)):
+            self._events += os.read(self._queue, size)
 
     def _drain(self) -> None:
         self._read()

@@ -61,8 +61,6 @@ class Jail:
         os.umask(0)  # The broker applies each caller's own.
         prctl(PR_SET_DUMPABLE, 0)  # so that no command can trace the one process that is not filtered
         _, (listener,) = self._handover.receive()
-        signal.signal(
-            signal.SIGIO, signal.SIG_IGN
-        )  # which comes if a file is opened while `claims` tests a lease on it
+        signal.signal(signal.SIGIO, signal.SIG_IGN)  # It comes if a file is opened while a lease on it is tested.
         _thread.start_new_thread(self._observer.claims.serve, (self._claims,))
         _thread.start_new_thread(broker.serve, (listener, self._handlers))

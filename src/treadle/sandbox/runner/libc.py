@@ -1,11 +1,14 @@
 """The system calls that Python does not wrap."""
 
 import ctypes
+import errno
 import os
+from _struct import Struct
 
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 4, 15, 36, 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_SPAN, _ONE = Struct("QQ"), ctypes.c_ulong(1)
 
 
 def call(function: str, *arguments: object) -> int:
@@ -38,6 +41,15 @@ def pack(*fields: tuple[int, int]) -> bytes:
 def address_of(data: bytes) -> int:
     """The address of `data`, which is valid for as long as the caller keeps it."""
     return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    """Up to `size` bytes of another process's memory. The broker does this for almost every call, so it is lean."""
+    buffer = (ctypes.c_char * size)()
+    here, there = _SPAN.pack(ctypes.addressof(buffer), size), _SPAN.pack(address, size)
+    if (read := _libc.process_vm_readv(pid, here, _ONE, there, _ONE, None)) < 0:
+        raise OSError(errno.EFAULT, os.strerror(errno.EFAULT))
+    return buffer.raw[:read]
 
 
 def keep_only_capabilities(mask: int) -> None:
