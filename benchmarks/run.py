@@ -18,6 +18,7 @@ BENCHMARKS = {
     "files": ("File tools", "tree"),
     "shell": ("Command output",),
     "sandbox": ("Sandbox",),
+    "workloads": ("Real work",),
     "undo": ("Undo", "tree"),
     "threads": ("Saved threads",),
     "acp": ("Editors",),

@@ -24,7 +24,7 @@ GIT = ("no git", "loose objects", "packed")
 class Writer:
     """A tool that writes to a project in this process, so that no shell is measured.
 
-    Such a tool is outside the sandbox, so the baseline includes a link to each of git's object files.
+    Such a tool is outside the sandbox, so the baseline includes a copy of every file.
     """
 
     def __init__(self, project: Path, home: str, files: list[Path]) -> None:

@@ -136,6 +136,29 @@ def test_a_file_that_both_change_at_once_keeps_the_users_part(project, start, us
     assert file.read_text().endswith("mine\n")
 
 
+def test_what_the_agent_wiped_out_of_a_file_that_both_were_writing_comes_back(project, start, user):
+    file, session = project.write("a", "old\n"), start()
+    session.turn(shell(f"exec 3>> a; echo agent >&3; {user.does(lambda: append(file, 'mine'))}; exec 3>&-; echo > a"))
+
+    assert paths(session.undo().uncertain) == ["a"]
+    assert file.read_text() == "old\nagent\nmine"
+    assert session.undo(1, conversation=False, uncertain=True).complete
+    assert file.read_text() == "old\n"
+
+
+def test_a_turn_opens_each_folder_a_few_times_however_deep_it_lies(project, start, monkeypatch):
+    session, opened, depth = start(), [], 150
+    real = os.open
+    monkeypatch.setattr(os, "open", lambda path, *rest, **more: opened.append(path) or real(path, *rest, **more))
+
+    session.turn(
+        shell(f"mkdir -p {'d/' * depth}"), shell("find d -type d -exec sh -c 'for d; do : > $d/f; done' - {} +")
+    )
+
+    assert len(session.undo(preview=True).changes) == depth
+    assert opened.count("d") < 30 * depth
+
+
 def test_a_database_that_the_users_app_has_open_is_theirs_unless_the_agent_writes_it_too(project, start, user):
     with closing(sqlite3.connect(project.root / "app.db", isolation_level=None, check_same_thread=False)) as database:
         database.execute("CREATE TABLE t (x)")

@@ -11,6 +11,7 @@ from pathlib import Path
 from merge3 import Merge3
 
 from treadle.base.diff import gaps, split_lines
+from treadle.checkpoints.blame import MIXED
 from treadle.checkpoints.database import EMPTY, Contents
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.values import Caveat
@@ -34,7 +35,7 @@ PathFilter = Callable[[str], bool]
 
 
 class RevertPlan:
-    """The moves that take edits back. A path is reverted whole or not at all, and only if the store holds it."""
+    """The moves that take edits back. A path is reverted only if the store holds it."""
 
     def __init__(self, store: CheckpointStore, edits: Sequence[Edit], keeps: PathFilter, accepts_doubt: PathFilter):
         self._store = store
@@ -47,6 +48,12 @@ class RevertPlan:
         self.rebuildable: list[str] = []
         self._left: set[str] = set()
         self._keeps = keeps
+        # Where someone else wrote a file along with the agent, what the agent did afterwards may have destroyed that.
+        latest = {edit.path: edit for edit in edits}
+        mixed = (e for e in edits if e.doubt == MIXED and not (latest[e.path].doubt or keeps(e.path)))
+        self._reverts_after = {edit.path: edit.id for edit in mixed if not accepts_doubt(edit.path)}
+        self.uncertain += (Caveat(shown(path), MIXED) for path in self._reverts_after)
+        edits = [edit for edit in edits if self.settles(edit)]
         self._doubts = {edit.path: edit.doubt for edit in edits if edit.doubt and not accepts_doubt(edit.path)}
         runs = runs_by_path(edits)
         wanted = {above for path in runs for above in (path, *folders_above(path))}
@@ -62,9 +69,9 @@ class RevertPlan:
             self._fit_together()
         self._make_missing_folders()
 
-    def settles(self, path: str) -> bool:
-        """Whether the path's edits will have been taken back."""
-        return path not in self._left
+    def settles(self, edit: Edit) -> bool:
+        """Whether the edit will have been taken back."""
+        return edit.path not in self._left and edit.id > self._reverts_after.get(edit.path, -1)
 
     def _move_folders_back(self, runs: Mapping[str, Sequence[Edit]]) -> None:
         """Plan the return of folders that are left out, such as a nested `.git`, and so can only be moved."""

@@ -201,6 +201,8 @@ class Scan:
         self._edits = EditCollector(store.snapshot, self._began)
         self._named: set[str] = set()
         self._open: dict[str, int] = {}
+        self._visited: dict[str, bool] = {}
+        """The folders that it has listed whole, and whether each was new, so that all in it has been read."""
         self._seen = 0
         self.saw_hard_link = self.left_uncopied = False
         self.copies: dict[bytes, bytes] = {}
@@ -224,8 +226,9 @@ class Scan:
     def examine(self, paths: Iterable[str]) -> None:
         """Read these paths again, whatever their stamps say."""
         for folder, names in by_folder(paths).items():
-            if old := self._snapshot.listing(folder):
-                self._descend(self._visit_some(folder, old, names if old.whole else names & old.entries().keys()))
+            if not self._visited.get(folder) and (old := self._snapshot.listing(folder)):
+                inner = self._visit_some(folder, old, names if old.whole else names & old.entries().keys())
+                self._descend(visit for visit in inner if visit.folder not in self._visited)
 
     def include(self, paths: Collection[str]) -> None:
         """Follow these paths from now on, even in a folder that is left out."""
@@ -303,6 +306,7 @@ class Scan:
     def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
         path, now = folder.path, folder.stamps
         self._seen += len(now)
+        self._visited[path] = visit.new
         if not (old or visit.new):
             self._snapshot.keep(path, self._first_listing(folder))
             return [Visit(joined(path, name), known_unlisted=True) for name in folder.folders]

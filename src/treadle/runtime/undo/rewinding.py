@@ -70,13 +70,13 @@ class Rewinder:
         rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
         report = _report(rewind, plan, remains)
         if options.conversation:
-            staying = net_changes(edit for edit in edits if not (options.files and plan.settles(edit.path)))
+            staying = net_changes(edit for edit in edits if not (options.files and plan.settles(edit)))
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
             told = _sentence("The user undid your changes to these files", report.changes)
         if options.preview:
             return report
-        self._changelog.mark_undone([edit for edit in edits if options.files and plan.settles(edit.path)], rewind.id)
+        self._changelog.mark_undone([edit for edit in edits if options.files and plan.settles(edit)], rewind.id)
         return self._carry_out(replace(rewind, note=told), plan, report)
 
     def redo(self) -> Undo:

@@ -179,6 +179,7 @@ class Claims:
         """Each claim's marks and path. Those that the scan has seen the end of are dropped."""
         self._drain()
         reply: list[object] = []
+        is_moving = any(MOVED_FROM in claim.expected for claim in self._claims.values())  # which may be a whole folder
         for path, claim in list(self._claims.items()):
             if not claim.writers and _is_open_for_writing(path):
                 claim.mixed = claim.fresh = True
@@ -186,7 +187,7 @@ class Claims:
             claim.new &= claim.fresh
             if claim.fresh or claim.writers:
                 self._due = min(self._due, time.monotonic() + self._pause)
-            elif not claim.expected:
+            elif not (claim.expected or is_moving):
                 del self._claims[path]
         return reply
 
