@@ -34,9 +34,9 @@ def test_exec_reports_what_a_deny_rule_stopped_and_names_no_flag(project, server
     assert "--allow" not in finished.stderr
 
 
-def test_another_program_does_not_share_the_git_grant_and_nobody_is_asked(repository, asking, user):
+def test_another_program_does_not_share_the_git_grant_where_nobody_can_be_asked(repository, asking, user):
     repository.write("tidy.sh", "touch .git/canary")
-    thread = asking(allow=["git commit"])
+    thread = asking(allow=["git commit"], approval="never")
 
     together = repository.call(shell("sh tidy.sh; git add tidy.sh"), thread=thread)
     apart = repository.call(shell("git add tidy.sh"), thread=thread)
@@ -84,7 +84,7 @@ def test_add_and_commit_need_one_grant_which_is_remembered_for_this_project_only
     repository.call(shell("git commit -m second"), thread=asking())
 
     assert repository.git("log", "-1", "--format=%s") == "second\n"
-    assert [prompt.rules for prompt in user.prompts] == [("git commit",)]
+    assert [prompt.rules for prompt in user.prompts] == [("git(local)",)]
     assert asking(cwd=tmp_path).feature(Permissions).grants() == []
     assert asking(personal=False).feature(Permissions).grants() == []
     assert stat.S_IMODE((repository.home / "grants.json").stat().st_mode) == 0o600
@@ -240,6 +240,17 @@ def test_rules_bind_what_is_typed_into_a_shell_job(project, asking):
     )
 
     assert result.status == "denied"
+
+
+def test_a_remembered_answer_for_git_still_lets_a_mixed_line_be_approved(repository, asking, user):
+    thread = asking()
+    user.says("project", "project")
+    mixed = shell("sh -c true && /bin/sync a.py && git commit --allow-empty -m x")
+
+    repository.call(shell("git switch -c topic"), mixed, mixed, thread=thread)
+
+    assert repository.git("rev-list", "--count", "topic") == "3\n"
+    assert len(user.prompts) == 2
 
 
 def test_a_mistaken_rule_stops_the_thread_from_starting(project):

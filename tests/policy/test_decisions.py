@@ -259,9 +259,41 @@ def test_a_saved_rule_is_narrow(judge, home):
 def test_the_git_grant_covers_add_and_commit_and_nothing_rides_on_it(judge, workspace, line, expected):
     (workspace / "link").symlink_to(".git")
 
-    verdict = judge(line, allow=["git commit", "make"])
+    verdict = judge(line, allow=["git commit", "make"], attended=False)
 
     assert (effect(verdict), Need("git") in verdict.needs) == (expected, expected != "split")
+    assert effect(judge(line, allow=["git commit", "make"])) == expected.replace("split", "ask")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("git switch -c x && git add -A && git commit -m x && git rebase main && git tag v1", "allow"),
+        ("git stash; git pull; git stash pop; git branch -m y; git branch --unset-upstream", "allow"),
+        ("git remote add a b; git worktree add w; git submodule update --init; git config user.name A", "allow"),
+        ("pre-commit run", "allow"),
+        ("git push", "ask"),
+        ("git commit -m x && git lfs push origin main", "ask"),
+        ("git reset --hard", "ask"),
+        ("git branch -D x", "ask"),
+        ("git update-ref HEAD x", "ask"),
+        ("./git commit", "ask"),
+    ],
+)
+def test_one_rule_covers_everyday_git_and_no_answer_is_remembered_for_a_push(judge, line, expected):
+    assert effect(judge(line, allow=["git(local)"])) == expected
+    assert (set(rules(judge(line))) == {"git(local)"}) == (expected == "allow") or "push" in line
+    assert not all(reason.rules for reason in judge("git push").reasons)
+
+
+@pytest.mark.parametrize(
+    ("index", "named"), [("pypi.org", ["pypi.org", "files.pythonhosted.org"]), ("a.example", ["a.example"])]
+)
+def test_the_flag_for_an_install_names_its_hosts_and_admits_no_other(judge, index, named):
+    allow = flagged(judge("pip install x", host=f"{index}:443"))
+
+    assert allow == [f"network(pip install @ {host})" for host in named]
+    assert effect(judge("pip install x", allow=allow, host="other.example:443")) == "ask"
 
 
 @pytest.mark.parametrize(

@@ -46,17 +46,38 @@ def test_an_escalation_that_is_not_understood_says_how_to_write_it(project):
     assert (result.ran, "write ~/" in result.output) == (False, True)
 
 
-def test_a_sandbox_denial_is_retried_once_with_the_narrowest_grant(project, asking, user, outside, home):
+def test_what_a_line_is_seen_to_need_is_asked_for_once_before_it_runs(project, asking, user, outside, home):
     (home / "other").mkdir()
+    user.says("once")
+
+    result = project.call(shell("echo >> runs; touch ~/outside/a && echo > ~/other/b"), thread=asking())
+
+    assert [prompt.rules for prompt in user.prompts] == [(f"writable({outside})", f"writable({home / 'other'})")]
+    assert (result.status, project.read("runs")) == ("success", "\n")
+
+
+def test_a_sandbox_denial_is_retried_once_and_the_model_sees_both_runs(project, asking, user, outside, home):
+    (home / "other").mkdir()
+    project.write("save.sh", "touch ~/outside/a && touch ~/other/b")
     user.says("once", "once")
 
-    result = project.call(shell("echo >> runs; touch ~/outside/a && touch ~/other/b"), thread=asking())
+    result = project.call(shell("cd . && sh save.sh"), thread=asking())
 
     assert [prompt.rules for prompt in user.prompts] == [(f"writable({outside})",)]
-    assert project.read("runs") == "\n\n"
-    assert (outside / "a").exists()
-    assert result.status == "error"
-    assert "sandbox" in result.output
+    assert ((outside / "a").exists(), result.status) == (True, "error")
+    first, _, second = result.output.partition("run again")
+    assert ("outside/a" in first, "other/b" in second) == (True, True)
+
+
+def test_a_part_that_took_effect_is_not_repeated(project, asking, user, outside):
+    project.write("save.sh", "touch ~/outside/a")
+    thread = asking()
+    user.says("once")
+
+    result = project.call(shell("echo >> runs && sh save.sh"), thread=thread)
+    project.call(shell("sh save.sh", escalate=result.output.split('escalate="')[1].split('"')[0]), thread=thread)
+
+    assert (project.read("runs"), (outside / "a").exists(), len(user.prompts)) == ("\n", True, 1)
 
 
 def test_with_nobody_to_ask_the_result_names_the_sandbox_and_the_denial_the_flag(project, model, outside):

@@ -90,7 +90,7 @@ def test_a_writable_home_still_protects_what_runs_outside(box, home):
     (home / ".bashrc").write_text("")
     box.settings["writable_roots"] = ["~"]
 
-    box.shell("echo x > ~/f; echo x > ~/.bashrc; echo x > ~/.zshrc; mkdir ~/.ssh; echo x > ~/treadle/config.toml")
+    box.run("echo x > ~/f; echo x > ~/.bashrc; echo x > ~/.zshrc; mkdir ~/.ssh; echo x > ~/treadle/config.toml")
 
     assert (home / "f").exists()
     assert (home / ".bashrc").read_text() == ""

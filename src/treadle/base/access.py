@@ -25,10 +25,12 @@ class Access(Struct, frozen=True, omit_defaults=True):
     hosts: frozenset[str] = frozenset()
     """`host`, `*.domain` or `host:port`."""
     git: bool = False
-    """Write the repositories' metadata, except for hooks and config."""
+    """Write the repositories' metadata, except for what can run a program, and sign and fetch as the user."""
     dotenv: bool = False
     """Commands load the project's real `.env` and credential files. File tools never do."""
     unsandboxed: bool = False
+    push: bool = False
+    """Push with the user's SSH key or saved login."""
 
     def __or__(self, other: "Access") -> "Access":
         return Access(*map(operator.or_, astuple(self), astuple(other)))

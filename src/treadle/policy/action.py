@@ -16,8 +16,8 @@ from treadle.base.shell.parser import Command, Script, path_of
 from treadle.kernel.errors import ToolError
 from treadle.policy.rules import Rule, exact, narrow
 
-NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed"]
-_FLAGS: tuple[NeedKind, ...] = ("git", "dotenv", "unsandboxed")
+NeedKind = Literal["readable", "writable", "host", "git", "dotenv", "unsandboxed", "push"]
+_FLAGS: tuple[NeedKind, ...] = ("git", "dotenv", "unsandboxed", "push")
 """The kinds that have no target. Each is a field of `Access`."""
 _HOST = r"(\*\.)?[\w-]+(\.[\w-]+)*\.?(:\d{1,5})?|\[[\da-f:.]+\](:\d{1,5})?"
 MAX_ESCALATIONS = 20
@@ -36,12 +36,19 @@ class Need(Struct, frozen=True):
         host = hosts.split(self.target)[0]
         return host == hosts.LOCALHOST or hosts.is_private(host)
 
+    @property
+    def request(self) -> str:
+        """How the shell's `escalate` argument asks for it."""
+        word = {"readable": "read", "writable": "write"}.get(self.kind, self.kind)
+        return f"{word} {self.target}".strip()
+
     def __str__(self) -> str:
         return {
             "readable": f"read {self.target}",
-            "writable": f"write to {self.target}",
+            "writable": f"write to {self.target}, beyond the sandbox",
             "host": f"reach {self.target}",
-            "git": "change the git repository (its hooks and config stay protected)",
+            "git": "change the git repository (hooks, and config that runs programs, stay protected)",
+            "push": "push to a remote",
             "dotenv": "load the real .env and credential files",
             "unsandboxed": "run outside the sandbox",
         }[self.kind]
@@ -142,8 +149,8 @@ class ApprovalReason(Struct, frozen=True):
     """What would allow it where nobody can be asked."""
     personal: bool = False
     """Whether the user wants to be asked, so a reviewer model may not answer."""
-    and_next: bool = False
-    """Whether its answer also stands for the next public host that the call goes on to."""
+    next_hosts: tuple[str, ...] = ()
+    """Patterns, for each of which its answer also stands for one public host that the call goes on to."""
 
     @classmethod
     def for_rules(cls, text: str, rules: Sequence[str], *, remember: bool = True) -> Self:
@@ -169,6 +176,8 @@ class Policy(Struct, frozen=True):
     mode: SandboxMode = "workspace-write"
     planning: bool = False
     """Whether the profile forbids any change, so that not even the user is asked for one."""
+    attended: bool = True
+    """Whether there is anyone to ask."""
 
     def allowing(self, kind: str) -> list[Rule]:
         return [rule for rule in self.allow if rule.kind == kind]

@@ -8,21 +8,27 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, takewhile
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command, is_standard
+from treadle.base.shell.parser import Command
+from treadle.policy import git
 from treadle.policy.action import Action, ApprovalReason, Need, Policy
-from treadle.policy.rules import AT, END, HARMLESS, Rule, exact, forms, is_install, narrow, prepares_install
+from treadle.policy.rules import AT, END, Rule, exact, forms, is_install, narrow, prepares_install
 
 AND_NEXT = "It installs packages, so this time that also admits the next public host, from which they may come."
-_CHANGING = ("writable", "git", "unsandboxed")
-_CHANGE_WHAT_THEY_NAME = ("mkdir", "rm", "tee", "touch")
-_LEAVE_GIT_ALONE = (*HARMLESS, *_CHANGE_WHAT_THEY_NAME, "exit", "set", "sleep", "[")
+_PACKAGE_HOSTS = {
+    "pypi.org": ("files.pythonhosted.org",),
+    "registry.npmjs.org": (),
+    "registry.yarnpkg.com": (),
+    "index.crates.io": ("static.crates.io",),
+    "proxy.golang.org": ("sum.golang.org",),
+}
+"""Where the public indexes keep their packages, so that a prompt can name every host that it admits."""
+_CHANGING = ("writable", "git", "push", "unsandboxed")
 _UNJUDGED = "The rules cannot tell what it runs, and there is no sandbox."
 
 
@@ -30,8 +36,10 @@ def implied(action: Action, policy: Policy) -> Iterator[Need]:
     """What a command is known to need, or has been granted, without saying so."""
     if not action.starts_command or policy.planning:
         return
-    if writers(action, policy):
+    if writers := git.writers(action, policy):
         yield Need("git")
+    if any(map(hazards.git_pushes, writers)):
+        yield Need("push")
     for kind in ("dotenv", "unsandboxed"):
         if policy.allowing(kind) and not unmet(Need(kind), action, policy):
             yield Need(kind)
@@ -43,9 +51,11 @@ def unmet(need: Need, action: Action, policy: Policy) -> ApprovalReason | None:
         return ApprovalReason(f"{text} The sandbox is read-only.", flags=("--sandbox workspace-write",))
     match need.kind:
         case "host":
-            return _unmet_host(need, policy)
+            return unmet_connection(need, action, policy, first=False)
         case "git":
-            return unmet_git(text, action, policy)
+            return git.unmet_write(text, action, policy)
+        case "push":
+            return git.unmet_push(text, action, policy)
         case "dotenv":
             named = action.commands and action.understood and not policy.uncovered(action.commands, "dotenv")
             allowed = named or any(rule.pattern == "*" for rule in policy.allowing("dotenv"))
@@ -73,13 +83,15 @@ def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool)
         return None
     if not any(map(is_install, parts)):
         return reason
-    commands = [narrow(command) for command in uncovered]
-    # Where nobody is asked, the install stops at its index, so a flag cannot name the hosts that come after.
-    reason = replace(reason, flags=ApprovalReason.for_rules("", [f"network({each})" for each in commands]).flags)
-    if all(map(is_install, uncovered)):
-        host = shlex.quote(_host_pattern(need))
-        reason = replace(reason, rules=tuple(f"network({command} {AT} {host})" for command in commands))
-    return replace(reason, text=f"{reason.text} {AND_NEXT}", and_next=True) if first else reason
+    index = _host_pattern(need)
+    hosts = (index, *_PACKAGE_HOSTS.get(index, ()))
+    text = f"It wants to reach {' and '.join(hosts)}." if index in _PACKAGE_HOSTS else reason.text
+    saved = [f"network({narrow(command)} {AT} {shlex.quote(host)})" for command in uncovered for host in hosts]
+    asked = replace(ApprovalReason.for_rules(text, saved), next_hosts=hosts[1:])
+    if not all(map(is_install, uncovered)):
+        asked = replace(asked, rules=tuple(f"host({host})" for host in hosts))
+    unknown = first and index not in _PACKAGE_HOSTS
+    return replace(asked, text=f"{text} {AND_NEXT}", next_hosts=("*",)) if unknown else asked
 
 
 def _unmet_escape(text: str, action: Action, policy: Policy) -> ApprovalReason | None:
@@ -131,7 +143,9 @@ def decide(action: Action, policy: Policy) -> Verdict:
     reasons += _by_default(action, policy)
     # Whoever is asked sees the whole line. With nobody asked, nothing may ride on a rule for git.
     by_rule = not reasons and Need("git") in needs and Need("unsandboxed") not in needs
-    if by_rule and (riding := other_commands_in_line(action, policy)):
+    if by_rule and (riding := git.other_commands(action, policy)):
+        if policy.attended:
+            return Verdict("", (replace(riding, text=f"{riding.text} would share git's right to change .git."),), needs)
         return Verdict(
             advice=f"Only git may write to .git, and this line also has {riding.text}. Send the git commands in a "
             "shell call of their own, and the rest in another. One reply can hold both: they run in order."
@@ -217,59 +231,3 @@ def _by_default(action: Action, policy: Policy) -> Iterator[ApprovalReason]:
         if not all(any(r.allows_path(form, policy.workspace) for r in policy.allowing("edit")) for form in forms(path)):
             shown = sorted(str(form).replace(f"{policy.workspace}/", "./", 1) for form in forms(path))
             yield ApprovalReason.for_rules(text, [f"edit({glob.escape(form)})" for form in shown])
-
-
-def writers(action: Action, policy: Policy) -> list[Command]:
-    """The git commands that are known to change a protected repository."""
-    return [each for each in action.commands if hazards.git_writes(each) and _in_repository(each, action, policy)]
-
-
-def unmet_git(text: str, action: Action, policy: Policy) -> ApprovalReason | None:
-    """The reason to ask before a line may write to `.git`. The sandbox gives that to all of it, so all is judged."""
-    if not (parts := writers(action, policy)):
-        parts = [command for command in action.commands if command.program not in HARMLESS]
-        if not (parts and action.understood) or _stray_writes(action):
-            return policy.confirmation(action, text)
-    if not (uncovered := policy.uncovered(parts)):
-        return None
-    safe = [command for command in uncovered if not hazards.destructive(command, action.cwd, policy.workspace)]
-    asked = ApprovalReason.for_commands(text, safe)
-    if safe != uncovered:  # leave to discard work is never remembered
-        asked = replace(asked, rules=())
-    others = other_commands_in_line(action, policy)
-    return replace(asked, flags=(*asked.flags, *others.flags)) if others else asked
-
-
-def other_commands_in_line(action: Action, policy: Policy) -> ApprovalReason | None:
-    """The parts of the line that no rule allows, and that could use the access which its git commands get."""
-    if not (known := writers(action, policy)):
-        return None
-    if not action.understood:
-        return policy.confirmation(action, "a command that cannot be told in advance")
-    if stray := _stray_writes(action):
-        return policy.confirmation(action, f"`{stray[0]}`")
-    harmless = [each for each in action.commands if each.program in _LEAVE_GIT_ALONE or hazards.git_reads(each)]
-    known += [command for command in harmless if is_standard(command.words[0])]
-    uncovered = policy.uncovered([command for command in action.commands if command not in known])
-    return ApprovalReason.for_commands(f"`{uncovered[0]}`", uncovered) if uncovered else None
-
-
-def _stray_writes(action: Action) -> list[Command]:
-    """The redirections and file commands whose target is in a `.git`, or known only to the shell."""
-    changers = [command for command in action.commands if command.program in _CHANGE_WHAT_THEY_NAME]
-    return [
-        command
-        for command in (*changers, *(action.script.writes if action.script else ()))
-        if not command.plain
-        or "$" in command.folder
-        or any(".git" in Path(os.path.realpath(command.path(word, action.cwd))).parts for word in command.words[1:])
-    ]
-
-
-def _in_repository(command: Command, action: Action, policy: Policy) -> bool:
-    """Whether git would work in a repository of the workspace. One elsewhere, as in /tmp, is not protected."""
-    folder = hazards.git_folder(command, action.cwd)
-    if not folder.is_relative_to(policy.workspace):
-        return False
-    down = accumulate(folder.relative_to(policy.workspace).parts, Path.joinpath, initial=policy.workspace)
-    return any(os.path.lexists(above / ".git") for above in takewhile(os.path.isdir, down))

@@ -22,6 +22,8 @@ END = "$"
 """The word that, at a rule's end, lets no further word follow."""
 AT = "@"
 """The word in a `network` rule between the command and the one host that it may reach."""
+LOCAL_GIT = "git(local)"
+"""The rule for everyday git commands, which leaves out pushing and discarding work."""
 _SYNONYMS = {"bash": "shell", "write": "edit", "apply_patch": "edit", "grep": "read", "glob": "read"}
 _TOOLS = {"Bash": "shell", "WebFetch": "fetch", "WebSearch": "web_search", "Task": "agent"}
 """Claude Code's names. Letter case matters, since `bash` is a program."""
@@ -73,6 +75,8 @@ class Rule(Struct, frozen=True):
 
     def allows_command(self, command: Command) -> bool:
         """Whether the command certainly starts with the rule's words."""
+        if self.text == LOCAL_GIT:
+            return is_standard(command.words[0]) and hazards.is_local_git(command)
         if _starts_with(command.words, self.words):
             return True
         if not is_standard(command.words[0]):
@@ -86,7 +90,7 @@ class Rule(Struct, frozen=True):
 
     def denies_command(self, command: Command) -> bool:
         """Whether the command matches, wherever its program is and however its options are ordered or joined."""
-        if self.words[-1:] == (END,):
+        if self.words[-1:] == (END,) or self.text == LOCAL_GIT:
             return self.allows_command(command)
         program, *arguments = hazards.git_words(command) or (command.program, *command.words[1:])
         if not fnmatchcase(program, os.path.basename(self.words[0])):
@@ -148,7 +152,9 @@ class Rule(Struct, frozen=True):
 def rule_of(text: str) -> Rule:
     """The parsed rule. Raises `ConfigError` if it could match nothing, since an ignored `deny` is a hole."""
     kind, pattern = "shell", (text := text.strip())
-    if found := re.fullmatch(r"(?s)([\w-]+)\((.*)\)", text):
+    if text == LOCAL_GIT:
+        pattern = "git *"
+    elif found := re.fullmatch(r"(?s)([\w-]+)\((.*)\)", text):
         kind, pattern = _SYNONYMS.get(found[1].lower(), found[1].lower()), found[2].strip()
     elif re.match(r"[\w-]+\(", text):
         raise ConfigError(f"The rule `{text}` lacks its closing parenthesis.")

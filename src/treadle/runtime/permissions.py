@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.base import hosts
-from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable
+from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable, grantable
 from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken, PendingAnswer
@@ -24,6 +24,7 @@ from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.policy.action import Action, ApprovalReason, Need, Policy, access_of, escalation, needs_of
 from treadle.policy.decide import decide, decide_host
+from treadle.policy.foresight import foreseen, safe_to_retry
 from treadle.policy.grants import Grant, Grants
 from treadle.policy.rules import rule_of
 from treadle.policy.trust import trust_warning
@@ -48,9 +49,10 @@ class CallApprovals:
         self.approved: set[ApprovalReason] = set()
         self.hosts: dict[Need, bool] = {}
         self.first_host: Need | None = None
-        self.next_host: bool | None = None
-        """The answer for an install's index, which also stands for one more host."""
+        self.next_hosts: dict[str, bool] = {}
+        """The answer for an install's index, by the pattern of each further host that it stands for."""
         self.refusals: list[str] = []
+        self.advice = ""
         self.asking = threading.Lock()
 
 
@@ -91,7 +93,8 @@ class Permissions(TurnHooks):
         )
         allowing, always = tuple(map(rule_of, allow)), settings.approval == "always"
         mode, planning = thread.sandbox_mode, thread.read_only
-        return Policy(thread.workspace, self._home, allowing, asking, denying, always, mode, planning)
+        attended = settings.approval != "never" and bool(thread.agent.can_approve or settings.reviewer_model)
+        return Policy(thread.workspace, self._home, allowing, asking, denying, always, mode, planning, attended)
 
     def hidden(self, *, write: bool = False) -> Callable[[str | Path], bool] | None:
         """A test for the files that a rule keeps from being read, or changed, unasked. None without such a rule."""
@@ -124,14 +127,13 @@ class Permissions(TurnHooks):
             if asked in approvals.hosts:
                 return approvals.hosts[asked]
             (reason,) = verdict.reasons
-            if approvals.next_host is not None and not (need.local or reason.personal):
-                approvals.hosts[asked], approvals.next_host = approvals.next_host, None
+            pattern = next((each for each in approvals.next_hosts if hosts.matches(each, name, port)), "")
+            if pattern and not (need.local or reason.personal):
+                approvals.hosts[asked] = approvals.next_hosts.pop(pattern)
             else:
                 refusal = self._ask(call, subject, verdict.reasons, cancel or call.cancel)
                 approvals.refusals += filter(None, [refusal])
                 approvals.hosts[asked] = not refusal
-                if reason.and_next:
-                    approvals.next_host = not refusal
             return approvals.hosts[asked]
 
     def confirm(self, call: Call, text: str, diffs: Diffs = ()) -> None:
@@ -178,6 +180,8 @@ class Permissions(TurnHooks):
         else:
             resumable = call.repeatable and not call.under_way
             answer, judge = thread.approve(request, cancel, resumable=resumable), "the user"
+        further = (pattern for reason in reasons for pattern in reason.next_hosts)
+        self.approvals(call).next_hosts |= dict.fromkeys(further, bool(answer and answer.allowed))
         if answer and answer.choice in request.choices:
             self._remember(rules, answer.choice)
         if answer and answer.allowed:
@@ -254,6 +258,8 @@ class CallAuthorizer(TurnHooks):
         elif action.script:
             needs, reason = escalation(effects.escalation, action.cwd)
             why = reason and f"The model says: {reason}"
+            if not any(need.kind in ("unsandboxed", "writable") for need in needs):  # or the model has said it all
+                needs += tuple(self._foreseen(action))
         else:
             found = (self._sandbox.open().check(path, write=action.edits) for path in action.paths)
             needs = tuple(need for blocked in found if blocked for need in needs_of(blocked.access))
@@ -274,19 +280,37 @@ class CallAuthorizer(TurnHooks):
         needs = tuple(need for need in wanted if need not in needs_of(call.access))
         if not needs or call.cancel.cancelled or self._thread.read_only:
             return False
-        why = f"{blocked.cause} Approving runs the command again."
-        try:
-            self._grant(call, effects, replace(action, needs=needs), why)
-        except ToolError as refusal:
-            refusals.append(str(refusal))
-        return not refusals
+        if (again := safe_to_retry(action)) or not self._permissions.policy().attended:
+            why = f"{blocked.cause} Approving runs the command again."
+            try:
+                self._grant(call, effects, replace(action, needs=needs), why)
+            except ToolError as refusal:
+                refusals.append(str(refusal))
+        if not (again or refusals):
+            requests = "; ".join(need.request for need in needs)
+            self._permissions.approvals(call).advice = (
+                "The line was not run again, since a part of it may have taken effect. Send only what is left to do, "
+                f'with escalate="{requests}".'
+            )
+        return again and not refusals
 
     def with_refusals(self, call: Call, result: ToolResult) -> ToolResult:
-        """The result, telling the model what the call was refused while it ran."""
-        if not (refusals := self._permissions.approvals(call).refusals):
+        """The result, telling the model what the call was refused while it ran, or how to go on."""
+        approvals = self._permissions.approvals(call)
+        if not (footer := " ".join(_each(approvals.refusals)) or approvals.advice):
             return result
-        output = with_footer(result.output, " ".join(dict.fromkeys(refusals)))
-        return replace(result, output=output, status="denied" if result.status == "error" else result.status)
+        status = "denied" if approvals.refusals and result.status == "error" else result.status
+        return replace(result, output=with_footer(result.output, footer), status=status)
+
+    def _foreseen(self, action: Action) -> Iterator[Need]:
+        """What a line will need, and the sandbox does not give by itself."""
+        if (policy := self._permissions.policy()).planning or policy.mode == "off":
+            return
+        for need in foreseen(action, policy):
+            if need.kind != "writable":
+                yield need
+            elif (blocked := self._sandbox.open().check(need.target, write=True)) and blocked.access.write:
+                yield Need("writable", grantable(need.target))
 
     def _grant(self, call: Call, effects: Effects, action: Action, why: str) -> None:
         verdict = decide(action, policy := self._permissions.policy())

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.hooks import StepConfig, TurnHooks
 from treadle.kernel.messages import Arguments, ToolResult
@@ -24,6 +25,7 @@ from treadle.runtime.truncation import Truncation
 from treadle.runtime.undo.checkpoints import Checkpoints
 
 BLOCKED = Slot[Outcome | None]("blocked", Outcome | None, None)
+_RUN_AGAIN = "That was the first run. It was given the access and run again, with this result"
 
 
 class Pipeline:
@@ -59,7 +61,8 @@ class Pipeline:
             with self._between_attempts(call, outcome):
                 granted = self._authorizer.escalate(call, effects, outcome.blocked)
             if granted:
-                outcome = attempt(call, effects)
+                first, again = with_footer(outcome.result.output, _RUN_AGAIN), attempt(call, effects).result
+                outcome = Outcome(replace(again, output=f"{first}\n{again.output}"))
             return self._authorizer.with_refusals(call, outcome.result)
 
         def attempt(call: Call, effects: Effects) -> Outcome:

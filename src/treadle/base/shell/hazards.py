@@ -15,6 +15,7 @@ _GIT_WRITING = frozenset((
     "add", "am", "bisect", "checkout", "cherry-pick", "commit", "fetch", "filter-branch", "gc", "merge", "mv", "pull",
     "push", "read-tree", "rebase", "reset", "restore", "revert", "rm", "switch", "update-index", "update-ref",
 ))  # fmt: skip
+_GIT_UNUSUAL = ("filter-branch", "read-tree", "update-index", "update-ref")
 _GIT_READING = frozenset((
     "blame", "cat-file", "check-ignore", "describe", "diff", "grep", "log", "ls-files", "ls-tree", "merge-base",
     "rev-list", "rev-parse", "shortlog", "show", "status",
@@ -25,8 +26,12 @@ _GIT_LISTING = frozenset((
 ))  # fmt: skip
 _GIT_WRITING_FORMS = {
     "apply": ("--index", "--cached", "--3way", "-3"),
+    "lfs": ("checkout", "fetch", "pull", "push"),
     "notes": ("add", "append", "copy", "edit", "merge", "prune", "remove"),
-    "worktree": ("add", "move", "prune", "remove"),
+    "remote": ("add", "prune", "remove", "rename", "rm", "set-branches", "set-head", "set-url", "update"),
+    "sparse-checkout": ("add", "disable", "init", "reapply", "set"),
+    "submodule": ("absorbgitdirs", "add", "deinit", "init", "set-branch", "set-url", "sync", "update"),
+    "worktree": ("add", "lock", "move", "prune", "remove", "unlock"),
 }
 # For each sub-command, the options or words with which it discards something.
 _GIT_DISCARDING = {
@@ -140,8 +145,31 @@ def git_writes(command: Command) -> bool:
     if name == "stash":
         return not _GIT_LISTING.intersection(arguments[:1])
     if name in ("branch", "tag"):
-        return not _GIT_LISTING.intersection(arguments) and any(not word.startswith("-") for word in arguments)
-    return name in _GIT_WRITING
+        named = any(not word.startswith("-") or "set-upstream" in word for word in arguments)
+        return named and not _GIT_LISTING.intersection(arguments)
+    # Unless it checks all files, pre-commit sets unstaged work aside, by way of the index.
+    stashes = command.program == "pre-commit" and command.words[1:2] in ((), ("run",))
+    stashes &= not has_option(command.words, "-a", "--all-files", "--files")
+    return name in _GIT_WRITING or stashes or bool(git_key_set(command))
+
+
+def git_key_set(command: Command) -> str:
+    """The key that `git config` changes in the repository, or nothing."""
+    name, arguments = git_subcommand(command)
+    if name != "config" or has_option(arguments, "--get*", "--global", "--system", "--file", "-f"):
+        return ""
+    operands = [word for word in arguments if not word.startswith("-") and word != "get"]
+    changes = len(operands) > 1 or has_option(arguments, "--unset*")
+    return next((word for word in operands if "." in word), "") if changes else ""
+
+
+def git_pushes(command: Command) -> bool:
+    return git_writes(command) and (git_words(command)[1:2] == ("push",) or git_words(command)[1:3] == ("lfs", "push"))
+
+
+def is_local_git(command: Command) -> bool:
+    """Whether it is everyday work on the repository, which sends nothing anywhere."""
+    return git_writes(command) and not git_pushes(command) and git_subcommand(command)[0] not in _GIT_UNUSUAL
 
 
 def git_reads(command: Command) -> bool:
@@ -149,7 +177,9 @@ def git_reads(command: Command) -> bool:
     name, arguments = git_subcommand(command)
     if has_option(arguments, "--output") or (name == "grep" and has_option(arguments, "-O", "--open-files-in-pager")):
         return False
-    return name in _GIT_READING or (name in ("branch", "stash", "tag") and not git_writes(command))
+    return name in _GIT_READING or (
+        name in ("branch", "remote", "stash", "tag", "worktree") and not git_writes(command)
+    )
 
 
 def git_discards(command: Command, cwd: Path) -> bool:

@@ -216,6 +216,8 @@ class Script(Struct):
     """The variables that it sets."""
     understood: bool = True
     """False if it may run something that `commands` lacks."""
+    loops: bool = False
+    """Whether a command of it may run more than once."""
     literal: bool = True
     """Whether it is only chains and pipes of plain words. Anything richer can run text, such as arithmetic."""
 
@@ -266,6 +268,7 @@ class _Reader:
         """Note what a node does, and return the children that remain to be read."""
         children = node.named_children
         self._script.literal &= node.type in _LITERAL
+        self._script.loops |= node.type in ("do_group", "function_definition")
         match node.type:
             case "redirected_statement":
                 redirects.setdefault(_last_command(node).id, []).extend(children[1:])

@@ -54,8 +54,6 @@ UNATTENDED = {
 }  # fmt: skip
 IN_A_TERMINAL = {"PAGER": "cat", "GIT_PAGER": "cat", "TERM": "xterm", "PYTHON_BASIC_REPL": "1"}
 
-WISHES = {"readable": "read", "writable": "write"}
-
 LAST_JOB = Slot("last_job", int, 0, survives_undo=True)
 """The numbers go on after a resume or an undo, so that an old one never names a new job."""
 
@@ -385,7 +383,7 @@ class Jobs(Feature):
         blocked, remarks = self._sandbox.open().explain(process, text)
         offered = blocked if blocked and (process.code or blocked.final) else None
         for each in filter(None, (*remarks, blocked)):
-            wishes = "; ".join(f"{WISHES.get(it.kind, it.kind)} {it.target}".strip() for it in needs_of(each.access))
+            wishes = "; ".join(need.request for need in needs_of(each.access))
             remedy = f' If it needs that, run it with escalate="{wishes}".' if wishes and each is not offered else ""
             text = with_footer(text, each.cause + remedy)
         return Outcome(call.result(text or "[No output]", "error" if process.code else "success"), offered)

@@ -1,0 +1,72 @@
+"""What a command line can be seen to need, so that one prompt comes before it and no retry after it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from subprocess import TimeoutExpired
+
+from treadle.base import hosts
+from treadle.base.git import INERT_KEYS, remote_address, run_git
+from treadle.base.shell import hazards
+from treadle.base.shell.parser import Command, after_options, path_of
+from treadle.policy.action import Action, Need, Policy
+from treadle.policy.git import in_repository
+from treadle.policy.rules import HARMLESS
+
+_VALUED = ("-b", "-B", "-c", "-j", "-o", "-s", "-X", "--branch", "--depth", "--origin", "--push-option", "--reason")
+"""The options that take a value, of the sub-commands whose operands are read here."""
+_INSTALLS_HOOKS = r"(npx |pnpm exec |uvx |uv run )?(husky|(pre-commit|lefthook|git lfs) (un)?install)( |$)"
+
+
+def foreseen(action: Action, policy: Policy) -> Iterator[Need]:
+    """The hosts, paths and more that it will use. The sandbox may well allow a path already."""
+    for command in action.commands:
+        key, words = hazards.git_key_set(command), " ".join(hazards.git_words(command) or command.words)
+        plants = re.match(_INSTALLS_HOOKS, words) or (key and not re.fullmatch(INERT_KEYS, key))
+        if plants and in_repository(command, action, policy):
+            yield Need("unsandboxed")
+        elif command.plain:
+            yield from _of_git(command, action, policy)
+    # With nobody to ask there is no retry either, so the line may as well do what it can.
+    for command in (*action.commands, *action.script.writes) if action.script and policy.attended else ():
+        operands = [word for word in command.words[1:] if not word.startswith("-")]
+        if command.plain and command.program in (">", ">>", "&>", "cp", "mkdir", "tee", "touch"):
+            paths = [
+                command.path(word, action.cwd) for word in (operands[-1:] if command.program == "cp" else operands)
+            ]
+            yield from (
+                Need("writable", str(path)) for path in paths if command.program == "cp" or not os.path.isdir(path)
+            )
+
+
+def safe_to_retry(action: Action) -> bool:
+    """Whether to run the line again repeats no part but the one that failed."""
+    if not action.script:
+        return True
+    idle = (*HARMLESS - {"tee"}, ".", "source", "[", "export", "set")
+    parts = [each for each in action.commands if each.program not in idle and not hazards.git_reads(each)]
+    appends = [write for write in action.script.writes if ">>" in write.program]
+    return action.script.understood and not action.script.loops and len(parts) + len(appends) <= 1
+
+
+def _of_git(command: Command, action: Action, policy: Policy) -> Iterator[Need]:
+    (name, arguments), folder = hazards.git_subcommand(command), hazards.git_folder(command, action.cwd)
+    if name == "worktree" and arguments[:1] == ("add",):
+        yield from (Need("writable", str(path_of(path, folder))) for path in after_options(arguments[1:], _VALUED)[:1])
+    if name not in ("clone", "fetch", "ls-remote", "pull", "push"):
+        return
+    remote, url = after_options(arguments, _VALUED)[:1], ""
+    asks = ("remote", "get-url", "--push") if name == "push" and remote else ("ls-remote", "--get-url")
+    with suppress(OSError, ValueError, TimeoutExpired):
+        said = run_git(*asks, "--", *remote, cwd=folder, writable=[policy.workspace], timeout=5).stdout
+        url = os.fsdecode(said).strip() or "".join(remote)
+    if address := remote_address(url):
+        scheme, host, port = address
+        need = Need("host", hosts.join(hosts.canonical(host), port))
+        if scheme == "ssh":
+            yield from (Need("git"), need)
+        elif not need.local:  # which could be the sandbox's own server
+            yield need
+    elif name == "push" and url and os.path.isdir(path := path_of(url.removeprefix("file://"), folder)):
+        yield Need("writable", str(path))
