@@ -173,6 +173,16 @@ def test_a_job_cannot_create_a_hook_even_for_a_moment(box, repository, line):
         assert repository.read("ordinary") == "x\n"
 
 
+def test_a_job_cannot_make_project_settings_or_swap_a_repository(box, repository):
+    repository.git("init", "-q", "vendor/lib")
+    line = "echo {} > .mcp.json; echo {} > f; mv f .mcp.json; ln -s f .mcp.json; mkdir .treadle"
+    line += "; mkdir -p new/lib/.git/planted; mv vendor old && mv new vendor"
+
+    with while_a_job_runs(box, line):
+        assert not {".mcp.json", ".treadle"} & {*os.listdir(repository.root)}
+        assert not (repository.root / "vendor/lib/.git/planted").exists()
+
+
 def test_a_job_cannot_write_config_that_the_user_has_replaced_meanwhile(box, repository):
     line = "echo '[x]' >> .git/config; echo . > .git/commondir"
 
@@ -228,4 +238,4 @@ def test_a_cancelled_call_cannot_leave_a_hook_behind(box, repository):
 
 
 def test_a_refused_change_of_config_says_what_it_would_take(box, repository):
-    assert "outside the sandbox can change it" in box.blocked("git remote add origin ../x", access=GIT).cause
+    assert "outside the sandbox can change it" in box.blocked("git config core.pager x", access=GIT).cause

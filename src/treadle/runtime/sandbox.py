@@ -92,6 +92,9 @@ class ThreadSandbox(TurnHooks):
         self.open().warm_up()
 
     def before_turn(self, turn: Turn) -> None:
+        husky = self._thread.workspace / ".husky"
+        if not self._parent and self._thread.sandbox_mode != "off" and husky.is_dir() and not (husky / "_").exists():
+            self._thread.warn_once("Husky's hooks are not set up, and a sandboxed install skips that. Run: npx husky")
         if sandbox := self._opened:
             sandbox.pool.mark_stale()
             threading.Thread(target=_scan, args=(sandbox,), name="protected paths", daemon=True).start()

@@ -18,7 +18,7 @@ from treadle.sandbox.protected_paths import controls_of, controls_outside, metad
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.stand_ins import SecretFile
 
-_PROJECT_SETTINGS = (".treadle", ".mcp.json")
+PROJECT_SETTINGS = (".treadle", ".mcp.json")
 _START_UP = (
     ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig",
     ".config/git/config", ".npmrc",
@@ -88,7 +88,7 @@ def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str
 def self_starting(rules: Rules) -> list[str]:
     """The protected paths in writable folders whose contents would run outside the sandbox with nobody asked."""
     names = {path: os.path.basename(path) for path in rules.having(READ) if rules.mode(os.path.dirname(path)) == WRITE}
-    idle = (*_PROJECT_SETTINGS, ".git")
+    idle = (*PROJECT_SETTINGS, ".git")
     return [path for path, name in names.items() if name not in idle and not re.fullmatch(SECRET_FILE, name)]
 
 
@@ -148,7 +148,7 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
 
 def _settings(spec: PolicySpec) -> list[str]:
     """The paths to protect that belong to no repository."""
-    paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in _PROJECT_SETTINGS]
+    paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in PROJECT_SETTINGS]
     paths += (path for path in _at_home(_START_UP) if path not in spec.access.write)
     return [*paths, PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else paths
 

@@ -4,8 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR
@@ -17,13 +16,13 @@ from treadle.sandbox.backends import Backend, candidates
 from treadle.sandbox.backends.bubblewrap import Bubblewrap
 from treadle.sandbox.backends.landlock import Landlock
 from treadle.sandbox.backends.seatbelt import Seatbelt
-from treadle.sandbox.file_policy import Found, PolicySpec, SandboxTerms, lay_out, self_starting
+from treadle.sandbox.file_policy import Found, PolicySpec, SandboxTerms, lay_out
 from treadle.sandbox.home import HomeFolder
 from treadle.sandbox.network.router import ConnectionRouter
 from treadle.sandbox.observation import Observers
 from treadle.sandbox.process import Unconfined
 from treadle.sandbox.protected_paths import metadata_of
-from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
+from treadle.sandbox.runner.rules import HIDE, STAND_IN, Rules, within
 from treadle.sandbox.runner_client import Runner, RunnerLost, in_background
 from treadle.sandbox.scan import MAX_FOLDERS, MAX_FOLLOWED_FOLDERS, ProtectedPathScan, Watcher
 from treadle.sandbox.scratch import Caches, SandboxScratch
@@ -44,36 +43,14 @@ class PolicyInstance:
         self._watched = watched
         """Each path whose change ends this instance, and whether it is a busy folder, whose time means nothing."""
         self.identities = self._identify()
-        self.links = {path: os.readlink(path) for path in rules.modes if os.path.islink(path)}
-        in_writable_folders = {path for path in rules.having(READ, HIDE) if rules.mode(os.path.dirname(path)) == WRITE}
-        self.exposed = sorted(in_writable_folders.difference(self_starting(rules)))
-        """The protected paths that a command under bubblewrap could create or swap, since no mount covers them."""
+        self.repositories = {dot_git: metadata_of(dot_git, root) for dot_git, root in found.repositories}
+        """Each `.git`, with its metadata folders."""
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
     def is_current(self, found: Found) -> bool:
         """Whether the disk is as it was. A mount vanishes when its file is replaced, and none covers a new one."""
         return found == self.found and self._identify() == self.identities
-
-    def restore_protected_paths(self) -> Iterator[str]:
-        """Undo what commands did to the `exposed` paths, and yield a sentence on each change.
-
-        What would run by itself, such as a git hook, cannot wait for this check, and is left to the broker.
-        """
-        for path in filter(self._is_new, self.exposed):
-            with suppress(FileNotFoundError):  # It is not deleted, in case it was the user who made it.
-                os.rename(path, aside := f"{path}.refused-{os.urandom(2).hex()}")
-                yield f"The sandbox protects {path}, so that is now {aside}."
-            if path in self.links:
-                with suppress(FileNotFoundError, FileExistsError):
-                    os.symlink(self.links[path], path)
-                    yield f"The sandbox protects the link {path}, so it is back as it was."
-
-    def _is_new(self, path: str) -> bool:
-        if path in self.links:
-            return not os.path.islink(path) or os.readlink(path) != self.links[path]
-        before, now = self.identities.get(path), identity(path)
-        return now is not None and (before is None or (path.endswith("/.git") and now[0] != before[0]))
 
     def _identify(self) -> dict[str, FileIdentity]:
         return {path: identity(path, busy) for path, busy in self._watched.items()}

@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from treadle.base.git import git_folder, read_text, users_git_folder
 from treadle.sandbox.runner.rules import within
 
-_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+CHECKED_CONFIG = "config.checked"
+"""Where Treadle writes a new config before it takes the place of the old."""
+_CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir", CHECKED_CONFIG)
 _MAX_CONFIGS = 64
 
 
@@ -46,7 +49,10 @@ def controls_outside(folder: str, top: str) -> Iterator[str]:
     """The config files and hook folders that git uses for the working tree `top`, which may lie in that tree."""
     for config in (*users_configs(), *_with_includes(f"{folder}/config", f"{folder}/config.worktree")):
         yield config
-        yield from _paths(config_values(config, "core", "hookspath"), top)
+        # Husky's hooks, in `.husky/_`, run those in the folder above.
+        yield from (path.removesuffix("/_") for path in _paths(config_values(config, "core", "hookspath"), top))
+    with suppress(OSError), os.scandir(f"{folder}/hooks") as hooks:
+        yield from [os.path.realpath(hook) for hook in hooks if hook.is_symlink()]
 
 
 def users_configs() -> list[str]:

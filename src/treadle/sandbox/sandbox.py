@@ -17,6 +17,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.sandbox import denial
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec, SandboxTerms
+from treadle.sandbox.git.commands import SandboxGit
 from treadle.sandbox.network.command_network import AskHost, CommandNetwork
 from treadle.sandbox.network.router import PROXY, serve_proxy
 from treadle.sandbox.observation import Observers
@@ -28,7 +29,6 @@ from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 from treadle.sandbox.scratch import pnpm_variables, project_caches
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
-_GIT_IN_THE_FOREGROUND = {"gc.autoDetach": "false", "maintenance.autoDetach": "false"}
 _BROKERED_PROXY = hosts.join(*PROXY)
 
 
@@ -58,6 +58,7 @@ class Sandbox:
         """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
         self._announce = lru_cache(maxsize=1)(announce)
+        self._git = SandboxGit(self.pool.scratch.root, self._workspace, terms.folders.data / "unvouched-commits")
 
     @property
     def backend(self) -> str:
@@ -119,6 +120,7 @@ class Sandbox:
             network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports)
             process.at_close.callback(network.ended.cancel)
             resources.checks[network] = network.go_to_background
+            whole |= self._git.serve(process, network, instance, resources, whole)
             if background:
                 network.go_to_background()
             if backend.brokered:
@@ -193,7 +195,7 @@ class Sandbox:
 
     def _spec(self, access: Access) -> PolicySpec:
         roots = (self._workspace, *map(self._root, self._terms.settings.writable_roots))
-        read_only, access = self._terms.sandbox_mode == "read-only", replace(access, hosts=frozenset())
+        read_only, access = self._terms.sandbox_mode == "read-only", replace(access, hosts=frozenset(), push=False)
         return PolicySpec(self._workspace, roots, read_only, access, self._originals)
 
     def _instance(self, access: Access) -> PolicyInstance:
@@ -213,8 +215,6 @@ class Sandbox:
         self._announce(mode, backend.name if (backend := self.pool.backend) else "none")
         if resources:
             resources.confined = True
-        if resources and backend and backend.isolated:  # its mounts cannot cover a link or a missing path
-            resources.checks[instance] = instance.restore_protected_paths
         return instance, runner
 
     def _environment(self, instance: PolicyInstance | None, access: Access, added: Env) -> dict[str, str]:
@@ -230,10 +230,7 @@ class Sandbox:
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
-        whole |= added
-        if instance and (config := instance.git_config | (_GIT_IN_THE_FOREGROUND if access.git else {})):
-            whole = _with_git_config(whole, config)
-        return whole
+        return whole | dict(added)
 
     def _judge(self, path: str, write: bool, access: Access) -> Blocked | None:
         if not self._confines(access):
@@ -275,12 +272,4 @@ def _moved(environment: dict[str, str], original: str, copy: str) -> dict[str, s
 
 def _through_proxy(address: str) -> dict[str, str]:
     chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
-    return chosen | {name.lower(): value for name, value in chosen.items()}
-
-
-def _with_git_config(environment: dict[str, str], config: dict[str, str]) -> dict[str, str]:
-    """Add to the settings that git reads from variables."""
-    count = int(given) if (given := environment.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
-    for number, (key, value) in enumerate(config.items(), count):
-        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return environment | {"GIT_CONFIG_COUNT": str(count + len(config))}
+    return chosen | {name.lower(): value for name, value in chosen.items()} | {"TREADLE_PROXY": address}

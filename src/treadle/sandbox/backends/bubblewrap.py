@@ -113,11 +113,9 @@ def _mountable(path: str) -> bool:
 
 def _with_guards(rules: Rules) -> Rules:
     """`rules`, with the broker guarding what runs outside the sandbox if mounts cannot. That slows every write."""
-    paths = self_starting(rules)
-    if all(map(_mountable, paths)):
+    if all(map(_mountable, self_starting(rules))):
         return rules
-    missing = [path for path in rules.having(HIDE) if not os.path.lexists(path)]
-    paths += (path for path in missing if rules.mode(os.path.dirname(path)) == WRITE)
+    paths = [path for path in rules.protected() if rules.modes[path] == READ or not os.path.lexists(path)]
     return Rules(rules.scratch, rules.modes | dict.fromkeys(paths, GUARDED))
 
 

@@ -34,6 +34,10 @@ class CommandNetwork:
         self.ports = ports
         """The command's ports that are open on the user's loopback."""
         self.ended = CancelToken()
+        self.serve_git: Callable[[socket.socket], None] | None = None
+        """Serves a connection that git makes to Treadle itself."""
+        self.change_protected: Callable[..., list[int]] | None = None
+        """Makes a change to a protected path for git, if the command has the git grant."""
         self._allowed, self._denies, self._ask, self._blocked = allowed, denies, ask, blocked
         self._answers: dict[tuple[str, int], bool] = {}
         self._asking = threading.Lock()

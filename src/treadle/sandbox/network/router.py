@@ -6,7 +6,7 @@ import os
 import re
 import socket
 from base64 import b64encode
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -15,6 +15,7 @@ from treadle.base.access import Access
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any
 from treadle.sandbox.runner import listeners
+from treadle.sandbox.runner.git_client import ORIGIN
 from treadle.sandbox.runner.wire import Wire
 from treadle.sandbox.runner_client import Runner, in_background
 
@@ -30,7 +31,10 @@ _ROUTINE = ("/run/nscd/", "/run/systemd/", "/var/lib/sss/")
 def serve_proxy(client: socket.socket, network: CommandNetwork) -> None:
     with client, suppress(OSError):
         try:
-            network.splice(client, _open(client, network))
+            if network.serve_git and f" {ORIGIN}".encode() in client.recv(64, socket.MSG_PEEK):
+                network.serve_git(client)
+            else:
+                network.splice(client, _open(client, network))
         except Refused as refusal:
             _reply(client, "403 Forbidden by the sandbox", str(refusal))
         except ValueError:
@@ -127,6 +131,8 @@ class ConnectionRouter:
                 if int(port):
                     network.listens(int(port), partial(self._publish, runner, network, host, int(port)))
                 wire.send("")
+            elif verb == "git":
+                _change_protected(network, wire, host, port, *inodes)
             elif verb == "unix":
                 wire.send("direct" if self._owns(inodes) else _refuse_socket(network, host))
             else:
@@ -170,6 +176,21 @@ class ConnectionRouter:
             self._own.add(str(os.fstat(listener.fileno()).st_ino))
             network.serve(listener, partial(_forward, runner, network, host, port))
         network.ports.append(port)
+
+
+def _change_protected(network: CommandNetwork, wire: Wire, *change: str) -> None:
+    try:
+        if not network.change_protected:
+            raise PermissionError
+        fds = network.change_protected(*change)
+    except OSError as error:
+        wire.send(error.errno or errno.EACCES)
+        return
+    with ExitStack() as opened:
+        for fd in fds:
+            opened.callback(os.close, fd)
+        wire.send("")
+        wire.send("", fds=fds)
 
 
 def _refuse_socket(network: CommandNetwork, path: str) -> int:

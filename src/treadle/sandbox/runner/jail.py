@@ -7,7 +7,7 @@ import os
 from . import broker, landlock, seccomp
 from .libc import PR_SET_DUMPABLE, keep_only_capabilities, prctl
 from .observer import Observer
-from .paths import FileCalls
+from .referrals import ReferringFileCalls
 from .rules import GUARDED, READ, WRITE, Rules
 from .sockets import SocketCalls
 from .wire import Wire
@@ -25,8 +25,9 @@ class Jail:
         sockets = SocketCalls(self._rules, treadle, isolated=not self._abi)
         self._actions = seccomp.always_refused() | sockets.filter_actions()
         self._handlers = sockets.handlers()
+        self._observer, self._claims = Observer(self._rules), claims
         if self._abi:
-            paths = FileCalls(self._rules)
+            paths = ReferringFileCalls(self._rules, sockets.ask, self._observer.claims.refused)
             # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
             alone = landlock.decides_reading(self._rules)
             self._actions |= paths.filter_actions_on_changes(os.O_DIRECTORY) if alone else paths.filter_actions()
@@ -36,10 +37,9 @@ class Jail:
         elif guarded := self._rules.having(GUARDED):
             # The broker is inside the same mounts, which hold the other rules for it.
             modes = dict.fromkeys(["/", *self._rules.having(WRITE)], WRITE) | dict.fromkeys(guarded, READ)
-            paths = FileCalls(Rules(self._rules.scratch, modes))
+            paths = ReferringFileCalls(Rules(self._rules.scratch, modes), sockets.ask, self._observer.claims.refused)
             self._actions |= paths.filter_actions_on_changes()
             self._handlers |= paths.handlers()
-        self._observer, self._claims = Observer(self._rules), claims
         self._actions = self._observer.filter_actions() | self._actions
         self._handlers |= self._observer.around(self._handlers)
         self._handover, self._far = Wire.pair()

@@ -1,6 +1,7 @@
 """Sees each system call that changes a path before it takes effect, so that undo knows whose change it is.
 
-It confines nothing. A command that swaps a path while its call waits escapes undo, and not the sandbox.
+It also refuses to make a protected path that no mount covers, such as a missing `.mcp.json`. A command that swaps a
+path while its call waits escapes both, so what could run outside the sandbox unasked is left to the broker.
 """
 
 import _thread
@@ -11,9 +12,10 @@ import sys
 import time
 from _collections_abc import Callable, Mapping
 
-from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult
+from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
-from .rules import Rules
+from .referrals import runs_git
+from .rules import GUARDED, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
 
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
@@ -23,12 +25,17 @@ _MAX_LINKS, _MAX_ASKS, _MAX_REFUSED = 40, 4, 1000
 Decoder = Callable[..., list[Change]]
 
 
+class _Protected(Exception):
+    """A system call would make this `Change` to a protected path."""
+
+
 class Observer:
     """Turns system calls into claims. One that is bound to fail must make none, or it would hide another's change."""
 
     def __init__(self, rules: Rules) -> None:
         self.claims = Claims()
-        self._rules = rules
+        self._rules, self._protected = rules, {*rules.protected(), *rules.having(GUARDED)}
+        self._above_git = {above for path in self._protected if path.endswith("/.git") for above in ancestors(path)}
         self._one_at_a_time = _thread.allocate_lock()
         self._decoders: dict[str, Decoder] = {
             "openat": self._open,
@@ -73,6 +80,12 @@ class Observer:
         def unsaved(pending: PendingSyscall, insist: bool = False) -> list[Change]:
             try:
                 changes = decode(pending, *pending.arguments)
+            except _Protected as protected:
+                if not inner:
+                    raise fail(errno.EACCES) from None
+                # Treadle may make a checkout's change for it.
+                checks_out = "/.git/" not in protected.args[0][0] and runs_git(pending)
+                changes = [*protected.args] if checks_out else []
             except OSError as error:  # The call will fail too, unless only the path's full name is too long.
                 self.claims.complete &= error.errno != errno.ENAMETOOLONG
                 return []
@@ -135,6 +148,8 @@ class Observer:
 
     def _move(self, source: str, moved: os.stat_result, target: str, replaced: os.stat_result | None) -> list[Change]:
         """A folder's move is one of every path in it."""
+        if target in self._above_git:  # It would take the place of a repository.
+            raise _Protected((target, replaced, MOVED_TO))
         changes = self._allowed(source, moved, MOVED_FROM) + self._allowed(target, replaced, MOVED_TO)
         folders = [(source, target)] if changes and stat.S_ISDIR(moved.st_mode) else []
         for here, there in folders:
@@ -147,7 +162,9 @@ class Observer:
         return changes
 
     def _allowed(self, path: str, status: os.stat_result | None, event: int) -> list[Change]:
-        return [(path, status, event)] if path.startswith(self.claims.root) and self._rules.writable(path) else []
+        if not (writable := self._rules.writable(path)) and self._rules.governing(path) in self._protected:
+            raise _Protected((path, status, event))
+        return [(path, status, event)] if writable and path.startswith(self.claims.root) else []
 
     def _note_if_refused(self, *paths: str) -> None:
         refused = self.claims.refused

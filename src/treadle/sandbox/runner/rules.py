@@ -40,6 +40,10 @@ class Rules:
     def outermost_first(self) -> list[tuple[str, str]]:
         return sorted(self.modes.items())
 
+    def protected(self) -> list[str]:
+        """The paths that commands may not change, though they may change the folder above."""
+        return [path for path in self.having(READ, HIDE, STAND_IN) if self.mode(os.path.dirname(path)) == WRITE]
+
     def protected_ancestors(self) -> set[str]:
         """The folders above a protected path. To move one would be to move that path from under its rule."""
         return {folder for path in self.having(READ, HIDE, STAND_IN) for folder in ancestors(path)}

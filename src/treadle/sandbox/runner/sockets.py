@@ -76,7 +76,7 @@ class SocketCalls:
             borrowed.close()
 
         def announce() -> int:
-            self._ask(pending, "listen", host, port, inode)[1].close()
+            self.ask(pending, "listen", host, port, inode)[1].close()
             return CONTINUE
 
         return announce
@@ -111,7 +111,7 @@ class SocketCalls:
             return
         name = os.fsencode(os.path.basename(path)) if handle else address[2:].replace(b"\0", b"@")
         inodes = listeners.named(name) if not handle or self.rules.writable(path) else []
-        answer, wire = self._ask(pending, "unix", path, 0, *inodes)
+        answer, wire = self.ask(pending, "unix", path, 0, *inodes)
         wire.close()
         if answer != "direct":
             raise fail(int(answer))
@@ -124,7 +124,7 @@ class SocketCalls:
     def _connect_tcp(self, pending: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
         host = _socket.inet_ntop(domain, address[4:8] if domain == AF_INET else address[8:24])
         port = int.from_bytes(address[2:4])
-        answer, wire = self._ask(pending, "connect", host, port, *listeners.on_port(port))
+        answer, wire = self.ask(pending, "connect", host, port, *listeners.on_port(port))
         try:
             if answer == "direct":
                 return call("connect", caller.fileno(), address, len(address))
@@ -134,7 +134,7 @@ class SocketCalls:
         finally:
             wire.close()
 
-    def _ask(self, pending: PendingSyscall, *question: object) -> tuple[str, Wire]:
+    def ask(self, pending: PendingSyscall, *question: object) -> tuple[str, Wire]:
         """Treadle's answer, and the wire that it came on. The question begins with the caller's command worker."""
         lineage = process_tree.lineage(pending.pid)  # which ends with the command worker and the fork server
         worker = lineage[-2] if len(lineage) > 1 else 0

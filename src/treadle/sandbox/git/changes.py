@@ -1,0 +1,186 @@
+"""The changes to protected paths that git may make: inert settings, checked-out files, and removing a worktree."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from subprocess import TimeoutExpired
+
+from treadle.base.access import Blocked
+from treadle.base.git import INERT_KEYS, read_text, remote_address, run_git
+from treadle.sandbox.file_policy import PROJECT_SETTINGS
+from treadle.sandbox.git.history import History, lines_of
+from treadle.sandbox.protected_paths import CHECKED_CONFIG, controls_outside
+from treadle.sandbox.runner.rules import READ, SHARED, WRITE, Rules, ancestors, within
+
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+class ProtectedChanges:
+    """Makes them for one command that has the git grant, when the broker refers them. It is thread-safe."""
+
+    def __init__(
+        self, rules: Rules, workspace: str, repositories: dict[str, list[str]], marks: Path, blocked: list[Blocked]
+    ) -> None:
+        """`repositories` has each `.git`, with its metadata folders."""
+        self._rules, self._workspace, self._blocked = rules, workspace, blocked
+        self._metadata: list[str] = []
+        self._tracked: dict[str, tuple[History, list[str]]] = {}
+        """By working tree, the protected paths that a checkout may change."""
+        self._old: dict[str, tuple[bytes, int]] = {}
+        self._unjudged: set[str] = set()
+        self._removed: set[str] = set()
+        self._kept: list[str] = []
+        self._lock = threading.RLock()
+        for dot_git, folders in repositories.items():
+            top = os.path.dirname(dot_git)
+            self._metadata += (folder for folder in folders if rules.mode(folder) == WRITE)
+            used = [path for folder in folders for path in controls_outside(folder, top)]
+            used += (f"{top}/{name}" for name in PROJECT_SETTINGS)
+            names = [os.path.relpath(path, top) for path in map(os.path.realpath, used) if rules.mode(path) == READ]
+            if (
+                folders
+                and rules.mode(top) == WRITE
+                and (names := [n for n in names if not re.match(r"\.(\.|git)/", n)])
+            ):
+                with suppress(OSError, TimeoutExpired):
+                    self._tracked[top] = History(folders[-1], workspace, marks, self._is_remote), names
+
+    def make(self, verb: str, path: str, mode: str = "0") -> list[int]:
+        """Make one change, or raise an `OSError`. For `create`, it returns the open file."""
+        with self._lock:
+            if verb == "written":
+                self._judge_written()
+            elif os.path.realpath(folder := os.path.dirname(path)) != folder:
+                raise PermissionError
+            elif verb == "commit":
+                self._replace_config(path)
+            elif verb == "create":
+                return [self._create(path, int(mode))]
+            elif verb == "unlink":
+                self._unlink(path)
+            elif verb == "mkdir" and (self._checked_out(path) or self._is_removed(path)):
+                os.mkdir(path)
+            elif verb == "rmdir" and (self._is_removed(path) or not self._is_metadata(path)) and self._is_inside(path):
+                os.rmdir(path)
+            else:
+                raise PermissionError
+            return []
+
+    def finish(self) -> None:
+        """Judge what is left to judge, once the command has ended."""
+        with self._lock, suppress(OSError, TimeoutExpired):
+            self._judge_written()
+            for top, (history, names) in self._tracked.items():
+                files = (file for name in names for file in (Path(top, name), *Path(top, name).rglob("*")))
+                history.mark_new(names, (os.fsencode(read_text(str(file))) for file in files))
+
+    def take_news(self) -> list[str]:
+        """A sentence on each file that was kept as it was."""
+        kept, self._kept = self._kept, []
+        return kept
+
+    def _create(self, path: str, mode: int) -> int:
+        if self._checked_out(path):
+            self._unjudged.update([] if os.path.lexists(path) else [path])
+        elif not self._is_removed(path):
+            raise PermissionError
+        return os.open(path, _NEW_FILE, mode & 0o777)
+
+    def _unlink(self, path: str) -> None:
+        folder, found = os.path.dirname(path), self._checked_out(path)
+        if os.path.basename(path) == ".git" and folder != self._workspace and self._rules.mode(folder) == WRITE:
+            self._removed.add(path)  # It links a worktree or a submodule to its repository.
+        elif (entry := re.match(r".*/worktrees/[^/]+", path)) and self._is_metadata(entry[0]):
+            if os.path.lexists(os.path.join(entry[0], read_text(f"{entry[0]}/gitdir").strip() or "gitdir")):
+                raise PermissionError  # That worktree is still there.
+            self._removed.add(entry[0])
+        elif found and found[0].holds(found[1]) and not os.path.islink(path):
+            if path not in self._unjudged:
+                self._old[path] = Path(path).read_bytes(), os.stat(path).st_mode
+                found[0].seen |= lines_of(self._old[path][0])
+        elif not self._is_removed(path):
+            raise PermissionError
+        os.unlink(path)
+
+    def _judge_written(self) -> None:
+        while self._unjudged:
+            found, data = self._checked_out(path := self._unjudged.pop()), None
+            with suppress(OSError, TimeoutExpired):
+                data = Path(path).read_bytes()
+                if found and found[0].vouches_for(found[1], data):
+                    continue
+            if data is not None:
+                os.unlink(path)
+                if old := self._old.get(path):
+                    with open(os.open(path, _NEW_FILE, old[1]), "wb") as file:
+                        file.write(old[0])
+                self._kept.append(
+                    f"The sandbox kept {path} as it was, since it can run outside the sandbox and git's version has "
+                    "lines that a command wrote. Git now shows it as changed. Do not commit that: tell the user."
+                )
+
+    def _replace_config(self, path: str) -> None:
+        if not (self._is_metadata(path) and os.path.basename(path) in ("config", "config.worktree")):
+            raise PermissionError
+        with open(os.open(f"{path}.lock", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as lock:
+            old, new, mode = read_text(path), os.fsdecode(lock.read(1 << 20)), os.fstat(lock.fileno()).st_mode
+        if key := next(self._unsafe_keys(self._settings(old), self._settings(new), "/modules/" in path), None):
+            cause = f"The sandbox protects git's setting {key}, which can make git run a program outside it. "
+            self._blocked.append(Blocked(f"{cause}Only a command that runs outside the sandbox can change it."))
+            raise PermissionError
+        if new != old:
+            (checked := Path(path).with_name(CHECKED_CONFIG)).write_bytes(os.fsencode(new))
+            checked.chmod(mode & 0o666)
+            checked.replace(path)
+        os.unlink(f"{path}.lock")
+
+    def _settings(self, text: str) -> list[tuple[str, str]]:
+        words = ("config", "-z", "--list", "--no-includes", "--file", "-")
+        done = run_git(*words, cwd=Path("/"), writable=[Path(self._workspace)], input=os.fsencode(text))
+        if done.returncode:
+            raise PermissionError
+        return [entry.partition("\n")[::2] for entry in os.fsdecode(done.stdout).split("\0") if entry]
+
+    def _unsafe_keys(self, old: list[tuple[str, str]], new: list[tuple[str, str]], submodule: bool) -> Iterator[str]:
+        inert = re.compile(INERT_KEYS + (r"|core\.worktree" if submodule else ""))
+        before, after = ([entry for entry in entries if not inert.fullmatch(entry[0])] for entries in (old, new))
+        # A branch or remote goes, or is renamed, with whatever else the user has set for it.
+        for key, value in [] if before == after else {*before} ^ {*after} or before:
+            sibling = any(value == was and key.split(".")[-1] == other.split(".")[-1] for other, was in before)
+            if not (key.startswith(("branch.", "remote.", "submodule.")) and sibling):
+                yield key
+        # To push to a folder runs the hooks there, so no remote may be one that a command can write.
+        remotes = {".", *(key[7:-4] for key, _ in new if re.fullmatch(r"remote\..+\.url", key))}
+        for key, value in {*new} - {*old}:
+            names = key.endswith(("remote", "pushdefault"))
+            if (key.endswith("url") or (names and value not in remotes)) and not remote_address(value):
+                path = os.path.join(self._workspace, os.path.expanduser(value.removeprefix("file://")))
+                if "::" in value or within(os.path.realpath(path), self._workspace):
+                    yield key
+
+    def _checked_out(self, path: str) -> tuple[History, str] | None:
+        """The history of a protected path in a working tree, and its name there."""
+        for top, (history, names) in sorted(self._tracked.items(), reverse=True):
+            if self._rules.mode(path) == READ and any(within(path, f"{top}/{name}") for name in names):
+                return history, os.path.relpath(path, top)
+        return None
+
+    def _is_inside(self, path: str) -> bool:
+        return WRITE in map(self._rules.mode, ancestors(path)) or self._is_removed(path)
+
+    def _is_metadata(self, path: str) -> bool:
+        return any(within(path, folder) for folder in self._metadata)
+
+    def _is_removed(self, path: str) -> bool:
+        return any(within(path, removed) for removed in self._removed)
+
+    def _is_remote(self, url: str) -> bool:
+        """Whether it is a server or a folder of the user's, rather than one that a command has made."""
+        if remote_address(url):
+            return True
+        path = os.path.realpath(os.path.join(self._workspace, url.removeprefix("file://")))
+        made = within(path, self._rules.scratch) or Rules(self._rules.scratch, {"/tmp": SHARED}).writable(path)
+        return os.path.isdir(path) and not (made or within(path, self._workspace))
