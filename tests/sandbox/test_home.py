@@ -1,6 +1,7 @@
 """The home folder is closed, except for what work needs."""
 
 import os
+import shutil
 
 import pytest
 
@@ -36,9 +37,9 @@ def test_toolchains_run_wherever_the_path_a_link_or_a_variable_leads(box, home, 
     programs = {
         ".nvm/versions/node/v1/bin/one": ".nvm/alias/default",
         ".unheard-of/bin/two": ".unheard-of/lib/data",
-        "opt/conda/condabin/three": "opt/conda/pkgs/data",
-        ".local/share/tool/1.0/bin/four": ".local/share/tool/data",
-        "jdk/bin/five": "jdk/release",
+        "opt/conda/condabin/three": "opt/conda/data",
+        ".local/share/tool/1.0/bin/four": ".local/share/tool/1.0/data",
+        "jdk/bin/five": "jdk/lib/data",
         "pythons/3/bin/python3": "pythons/3/lib/data",
     }
     one, two, three, four, _, python = (program(home, *each) for each in programs.items())
@@ -49,11 +50,29 @@ def test_toolchains_run_wherever_the_path_a_link_or_a_variable_leads(box, home, 
     monkeypatch.setenv("PATH", ":".join(map(str, folders)))
     monkeypatch.setenv("JAVA_HOME", str(home / "jdk"))
     monkeypatch.setenv("NOTES_DIR", str(put(home, "opt/notes/a").parent))
-    put(home, ".unheard-of/config.yml", f"access_token: {SECRET}\n")
+    put(home, ".unheard-of/config.yml", f"access_token: {SECRET}\n", 0o755)
     put(home, ".local/share/other/notes")
 
     assert box.shell("one; two; three; four; $JAVA_HOME/bin/five; .venv/bin/python").output.split() == [*programs]
     assert not box.prompts
+    assert SECRET not in box.run("grep -rs canary ~").text
+
+
+def test_a_program_among_the_users_own_files_runs_and_opens_none_of_them(box, home, monkeypatch):
+    names = ["work/bin/one", "code/two", ".dotfiles/bin/three", "code/tool/bin/four", ".config/Editor/User/cli/five"]
+    for name in names:
+        put(home, name, "#!/bin/sh\necho ran\n", 0o755)
+    for name in ("work/notes", "code/other/notes", ".dotfiles/private/notes", "code/tool/a/.env", ".config/Editor/a"):
+        put(home, name)
+    for name in (".dotfiles", "code/tool", "code/other"):
+        (home / name / ".git").mkdir()
+    (home / "bin").mkdir()
+    (home / "bin/two").symlink_to(home / "code/two")
+    (home / "bin/auth-config").symlink_to(shutil.copy("/bin/echo", home / "code/auth-config"))
+    folders = [home / "bin", *((home / name).parent for name in names if name != "code/two"), os.environ["PATH"]]
+    monkeypatch.setenv("PATH", ":".join(map(str, folders)))
+
+    assert box.out("one; two; three; four; five; auth-config ran") == "ran\n" * 6
     assert SECRET not in box.run("grep -rs canary ~").text
 
 

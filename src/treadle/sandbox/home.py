@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from treadle.base.config.folders import PACKAGE_FOLDER, stamp_of
-from treadle.base.git import users_git_folder
+from treadle.base.git import read_text, users_git_folder
 from treadle.base.secret_files import SECRET_FILE
 from treadle.sandbox.protected_paths import config_values, users_configs
 from treadle.sandbox.runner.rules import ancestors, within
@@ -32,7 +32,7 @@ _SETTINGS = (
 _SKILLS = (".treadle/skills", ".agents/skills", ".claude/skills", "skills")
 _SHARED = (
     "", ".cache", ".config", ".local", ".local/opt", ".local/share", ".local/state", ".claude", ".codex", "Library",
-    "Library/Caches", "Library/Application Support", "Desktop", "Documents", "Downloads",
+    "Library/Caches", "Library/Application Support", "Desktop", "Documents", "Downloads", ".docker", ".lmstudio",
 )  # fmt: skip
 """Folders that hold unrelated things, and so are no one toolchain's."""
 _NEEDED_VARIABLES = (
@@ -40,19 +40,20 @@ _NEEDED_VARIABLES = (
     r"|\w*(CA_?(BUNDLE|CERTS|INFO)|CERT_(FILE|DIR))|PIP_(CERT|FIND_LINKS)|(PIP|UV)_CONFIG_FILE|NPM_CONFIG_USERCONFIG"
     r"|UV_PYTHON_INSTALL_DIR|GIT_CONFIG_GLOBAL"
 )
-_OF_A_TOOLCHAIN = ("bin", "lib", "shims", "versions", "toolchains", "candidates", "platform-tools", "nvm.sh")
-_GIT_PATHS = (
-    "excludesfile",
-    "attributesfile",
-    "hookspath",
-    "template",
-    "templatedir",
-    "allowedsignersfile",
-    "sslcainfo",
+_OF_A_TOOLCHAIN = (
+    "lib",
+    "libexec",
+    "share",
+    "packages",
+    "versions",
+    "toolchains",
+    "candidates",
+    "installs",
+    "platforms",
 )
-_CONFIG_FILE = (
-    rf"{SECRET_FILE}|.*(token|credential|auth|secret|config|settings|rc$)[^.]*(\.(json|ya?ml|toml|xml|ini))?|.*\.conf"
-)
+_GIT_PATHS = "(?:excludesfile|attributesfile|hookspath|template|templatedir|allowedsignersfile|sslcainfo)"
+_CONFIG_FILE = rf"{SECRET_FILE}|.*(token|credential|auth|secret|config|settings)[^.]*(\.(json|ya?ml|toml|xml|ini))?"
+_CONFIG_FILE += r"|.*(rc|\.conf)|\.bunfig\.toml|uv\.toml|env"
 _MAX_LINKS = 40
 _real = lru_cache(os.path.realpath)
 
@@ -67,6 +68,8 @@ class OpenPaths(NamedTuple):
     """Real files and folders, and the links that lead to them."""
     settings: frozenset[str]
     """The files among them, and at the top of those folders, that may hold a secret."""
+    projects: tuple[str, ...]
+    """The folders that are someone's checkouts, and so may hold a secret anywhere."""
 
 
 class HomeFolder:
@@ -74,7 +77,7 @@ class HomeFolder:
 
     def __init__(self, workspace: str) -> None:
         self.path, self._workspace = closed_folders()[0], workspace
-        self._shared = {os.path.normpath(f"{self.path}/{name}") for name in _SHARED}
+        self._shared = {*map(os.path.normpath, self._at_home(_SHARED))}
         self._open: OpenPaths | None = None
         self._stamps: dict[str, object] = {}
 
@@ -84,14 +87,12 @@ class HomeFolder:
             named = [*self._needed()]
             real = {path for path in map(os.path.realpath, named) if self._may_open(path)}
             links = {link for path in (*named, *self._entries(self.path, links=True)) for link in _links_on(path)}
-            inner = (
-                file
-                for path in real
-                for file in self._entries(path)
-                if re.fullmatch(_CONFIG_FILE, file.rpartition("/")[2])
-            )
-            settings = frozenset(filter(os.path.isfile, (*real, *inner)))
-            self._open = OpenPaths(frozenset(real | links), settings)
+            files = (file for path in real for file in (path, *self._entries(path)))
+            configs = {file for file in files if re.fullmatch(_CONFIG_FILE, os.path.basename(file))}
+            configs |= real.intersection(map(os.path.realpath, (*users_configs(), *self._at_home(_SETTINGS))))
+            settings = frozenset(file for file in configs if os.path.isfile(file) and not _is_program(file))
+            projects = (path for path in sorted(real) if _has(path, ".git") and not self._is_hidden(path))
+            self._open = OpenPaths(frozenset(real | links), settings, tuple(projects))
         return self._open
 
     def _may_open(self, path: str) -> bool:
@@ -100,8 +101,8 @@ class HomeFolder:
         return inside and os.path.exists(path)
 
     def _needed(self) -> Iterator[str]:
-        yield from (f"{self.path}/{name}" for name in (*_TOOLCHAINS, *_SETTINGS, *_SKILLS))
-        yield from (skill for name in _SKILLS for skill in self._entries(f"{self.path}/{name}", links=True))
+        yield from self._at_home((*_TOOLCHAINS, *_SETTINGS, *_SKILLS))
+        yield from (skill for folder in self._at_home(_SKILLS) for skill in self._entries(folder, links=True))
         yield from readable_caches()
         yield from (sys.executable, sys.prefix, sys.base_prefix, PACKAGE_FOLDER)
         yield from (path for path in sys.path if path.endswith("-packages"))
@@ -109,12 +110,12 @@ class HomeFolder:
         for config in users_configs():
             self._stamps[config] = stamp_of(config)
             yield config
-            yield from (os.path.expanduser(path) for key in _GIT_PATHS for path in config_values(config, "", key))
+            yield from (os.path.expanduser(path) for path in config_values(config, "", _GIT_PATHS))
         for name, value in os.environ.items():
             if re.fullmatch(_NEEDED_VARIABLES, name):
                 yield from filter(self._is_users, value.split(os.pathsep))
             elif re.fullmatch(r"(?!XDG_).*(HOME|ROOT|_DIR|PREFIX|_ENV|SDK)", name) and self._is_users(value):
-                yield from (value for entry in _OF_A_TOOLCHAIN if os.path.exists(f"{value}/{entry}"))
+                yield from filter(self._is_installation, [value])
         yield from self._programs()
 
     def _programs(self) -> Iterator[str]:
@@ -126,9 +127,10 @@ class HomeFolder:
             self._stamps[link] = stamp_of(link)
             if re.search(r"/bin/(python|pypy)[\d.]*t?$", real := os.path.realpath(link)) and os.access(real, os.X_OK):
                 yield from (link, *self._toolchain(os.path.dirname(real)))
+        yield from folders
         for folder in folders:
             if within(real := os.path.realpath(folder), self.path):
-                yield from (folder, *self._toolchain(real))
+                yield from self._toolchain(real)
             if within(real, self.path) or real == "/usr/local/bin":
                 for link in self._entries(real, links=True):
                     if self._is_users(target := os.path.realpath(link)) and within(target, self.path):
@@ -136,14 +138,30 @@ class HomeFolder:
                         folders += {os.path.dirname(target)}.difference(folders)
 
     def _toolchain(self, folder: str) -> list[str]:
-        """The installation of which `folder` holds the programs: the whole of a hidden folder such as `~/.nvm`."""
+        """The installation of which `folder` holds the programs: the whole of a manager's, such as `~/.nvm`."""
         top = next((path for path in (folder, *ancestors(folder)) if os.path.dirname(path) in self._shared), folder)
-        if "/." in top.removeprefix(self.path) and top != folder:
+        if self._is_hidden(top) and self._is_installation(top):
             return [top]
-        if not folder.endswith(("bin", "shims")):
-            return [folder]
-        prefix = os.path.dirname(folder)
-        return [folder, f"{prefix}/lib"] if prefix in self._shared else [prefix]
+        prefix = os.path.dirname(folder) if folder.endswith(("bin", "shims")) else folder
+        # Such as `~/work` and `~/.dotfiles`, which may have a `bin` and are the user's own.
+        personal = os.path.dirname(prefix) == self.path and (_has(prefix, ".git") or not self._is_hidden(prefix))
+        if self._is_installation(prefix) or not (personal or self._holds_more(prefix)):
+            return [prefix]
+        return [folder, f"{prefix}/lib"] if prefix != folder else []
+
+    def _is_installation(self, folder: str) -> bool:
+        return _has(folder, *_OF_A_TOOLCHAIN) and not self._holds_more(folder)
+
+    def _holds_more(self, folder: str) -> bool:
+        """Whether it holds projects or other unrelated things."""
+        checkouts = (entry for entry in self._entries(folder) if _has(entry, ".git"))
+        return folder in self._shared or within(self._workspace, folder) or any(checkouts)
+
+    def _is_hidden(self, path: str) -> bool:
+        return "/." in path.removeprefix(self.path)
+
+    def _at_home(self, names: Iterable[str]) -> list[str]:
+        return [f"{self.path}/{name}" for name in names]
 
     def _is_users(self, path: str) -> bool:
         """Whether only the user decides where `path` leads."""
@@ -154,6 +172,15 @@ class HomeFolder:
         with suppress(OSError), os.scandir(folder) as entries:
             return [entry.path for entry in entries if entry.is_symlink() or not links]
         return []
+
+
+def _has(folder: str, *names: str) -> bool:
+    return any(os.path.exists(f"{folder}/{name}") for name in names)
+
+
+def _is_program(file: str) -> bool:
+    """Whether it is a script or a binary. Its mode alone does not say: a file that came from Windows is executable."""
+    return os.access(file, os.X_OK) and read_text(file).startswith(("#!", "\x7fELF", os.fsdecode(b"\xcf\xfa")))
 
 
 def _links_on(path: str) -> Iterator[str]:

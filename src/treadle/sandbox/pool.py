@@ -120,7 +120,7 @@ class RunnerPool:
             home, projects = self._home.open_paths(), (*spec.roots, *spec.originals)
             scans = [
                 self._scan(root, MAX_FOLDERS if root in projects else MAX_FOLLOWED_FOLDERS, cwd, thorough)
-                for root in (*projects, *writable, *readable)
+                for root in (*projects, *writable, *readable, *home.projects)
             ]
             repositories = [(dot_git, scan.root) for scan in scans for dot_git in scan.repositories]
             tops = {dot_git for dot_git, _ in repositories}
