@@ -285,7 +285,7 @@ def test_recall_finds_and_returns_what_compaction_dropped(project, model, epheme
 
 
 def test_a_journal_grows_with_new_content_and_a_resume_reads_only_its_end(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.journal.file._sync", lambda _: None)
+    monkeypatch.setattr("treadle.journal.file.sync", lambda _: None)
     small = {"scripted": {"models": {"model": {"context_window": 8_000}}}}
     thread = project.agent(providers=small, checkpoints=False).thread()
     model.replies(*[lambda request: "summary" if request.purpose == "summary" else "word " * 60] * 2_200)

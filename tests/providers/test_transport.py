@@ -143,7 +143,7 @@ def test_a_long_request_is_sent_again_whole_if_the_kept_connection_was_closed(pr
     server.replies("one", "two", HANG_UP, "three")
     events, prompts = [], [f"{number} " * 400_000 for number in range(3)]
 
-    with Agent(project.root).thread() as thread:
+    with Agent(project.root, working_window=server.window).thread() as thread:
         thread.listen(events.append)
         answers = [thread.run(prompt).text for prompt in prompts]
 

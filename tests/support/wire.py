@@ -136,7 +136,10 @@ class Anthropic(Wire):
         require("speed" not in body or "opus" in model, f"'{model}' does not support the `speed` parameter.")
         steps = []
         for message in body["messages"]:
-            require(message["content"], "A message is empty.")
+            require(
+                message["content"] or (message["role"] == "system" and "output_config" in message),
+                "A message is empty.",
+            )
             for block in message["content"]:
                 require(block.get("text", "-").strip(), "A text block is blank.")
                 require(block["type"] != "thinking" or block.get("signature") == "anthropic", "Invalid signature.")
@@ -178,7 +181,8 @@ class Anthropic(Wire):
 
     def end(self, stop, usage):
         counts = {
-            "input_tokens": usage.input_tokens - usage.cached_tokens,
+            "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
+            "cache_creation_input_tokens": usage.cache_write_tokens,
             "cache_read_input_tokens": usage.cached_tokens,
             "output_tokens": usage.output_tokens,
         }
@@ -243,7 +247,7 @@ class Responses(Wire):
                 steps.append(("call", item["call_id"]))
             elif item.get("type") == "function_call_output":
                 steps.append(("result", item["call_id"]))
-            elif item["role"] == "user":
+            elif item.get("type") != "configuration_update" and item["role"] == "user":
                 steps.append(("other", None))
         check_pairs(steps, ".{1,64}")
 

@@ -38,6 +38,8 @@ class StepOptions(TypedDict, total=False):
     profiles: Mapping[str, Profile | Table]
     personality: str
     instructions_budget: int
+    working_window: int | None
+    keep_warm_seconds: float
     compact_at: float
     parallel_tools: bool
     sandbox: SandboxMode

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from treadle.api.serving.feed import Feed
 from treadle.api.serving.listener import Listener
+from treadle.context.cache import PromptCache
 from treadle.context.compaction import Compaction
 from treadle.context.environment import EnvironmentPrompt
 from treadle.context.instructions import Instructions
@@ -64,6 +65,7 @@ def wire(
     budget = Budget(thread, parents(Budget))
 
     toolbox = Toolbox(thread, tools, features, parents(Toolbox))
+    cache = PromptCache(thread)
     files = Files(thread, sandbox, permissions, parents(Files))
     hooks = Hooks(thread, callbacks, permissions, checkpoints)
     mcp = Mcp(thread, toolbox, parents(Mcp))
@@ -73,6 +75,7 @@ def wire(
         redaction,  # first, so that the turn's secrets are known before anything is said
         toolbox,
         truncation,
+        cache,
         EnvironmentPrompt(thread),
         Instructions(thread),
         Skills(thread, toolbox, mcp.enabled),
@@ -94,7 +97,7 @@ def wire(
         Questions(thread),
         Web(thread, permissions),
         mcp,
-        Compaction(thread, hooks.before_compaction),
+        Compaction(thread, cache, hooks.before_compaction),
         Recovery(thread),
         Pauses(thread),
         HistoryRepair(thread),

@@ -1,11 +1,14 @@
 """Decides when the history must shrink, and keeps what the user has pinned."""
 
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
 
 from treadle.base.tokens import BYTES_A_TOKEN, TokenCounter, byte_length, epoch_tokens, tokens
-from treadle.context.compaction_plan import CompactionFailed, CompactionPlan, Trigger
+from treadle.context.cache import PromptCache
+from treadle.context.cache_policy import COLD_SHARE, Pause, working_window
+from treadle.context.compaction_plan import CompactionFailed, CompactionPlan, Summary, Trigger
 from treadle.context.section import PromptSection
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ProviderError
@@ -19,6 +22,7 @@ from treadle.runtime.thread import ThreadContext
 PINS = Slot[tuple[str, ...]]("pins", tuple[str, ...], (), survives_undo=True)
 PINS_SHARE = 0.1
 MAX_OVERFLOWS = 10
+Consult = Callable[[CancelToken, str, bool], tuple[str, str]]
 
 
 class ContextUsage(Struct, frozen=True):
@@ -31,10 +35,12 @@ class ContextUsage(Struct, frozen=True):
 
 
 class Compaction(PromptSection):
-    def __init__(self, thread: ThreadContext, consult: Callable[[CancelToken, str, bool], tuple[str, str]]) -> None:
+    def __init__(self, thread: ThreadContext, cache: PromptCache, consult: Consult) -> None:
         """`consult` gets the focus and whether nobody asked, and gives a reason not to compact, and more focus."""
         super().__init__(thread)
-        self._consult = consult
+        self._cache, self._consult = cache, consult
+        self._ahead: Summary | None = None
+        cache.summarise_ahead = self._summarise_ahead
         self._last_attempt = ("", 0)
         self._announced_pins = self.pins
 
@@ -83,7 +89,7 @@ class Compaction(PromptSection):
         estimate = sum(parts.values())
         total = max(estimate, TokenCounter().read(state))
         scaled = {part: size * total // estimate for part, size in parts.items() if size}
-        return ContextUsage(window, total, int(window * self.thread.settings.compact_at), scaled)
+        return ContextUsage(window, total, int(self._limit), scaled)
 
     def sections(self) -> dict[str, str]:
         return {"Notes that the user pinned": "\n".join(f"- {pin}" for pin in self.pins)}
@@ -93,17 +99,22 @@ class Compaction(PromptSection):
             self._announced_pins = pins
             self.announce(turn)
         model, size = self.thread.model, self.thread.tokens.read(turn.engine.state)
-        if size < model.window * self.thread.settings.compact_at:
+        policy, limit = self._cache.policy, self._limit
+        if not (policy.compacts(time.time(), size, limit, self._cache.reusable) if policy else size >= limit):
             return
         # When little could be dropped, trying again at every step would only cost requests and disk.
-        if model.id == self._last_attempt[0] and size < self._last_attempt[1] + model.window // 10:
+        if (
+            model.id == self._last_attempt[0]
+            and size < self._last_attempt[1] + limit / self.thread.settings.compact_at / 10
+        ):
             return
         try:
-            compacted = self._compact(turn, "auto")
+            compacted = self._compact(turn, "auto" if size >= limit else "cold")
         except (CompactionFailed, ProviderError) as error:
             compacted = None
             self.thread.warn(f"Could not compact the context, so the history was kept. {error}")
-        self._last_attempt = (model.id, compacted.tokens_after if compacted else size)
+        if compacted or size >= limit:
+            self._last_attempt = (model.id, compacted.tokens_after if compacted else size)
 
     def recover(self, failure: Failure) -> bool:
         turn = self.thread.engine.turn
@@ -118,17 +129,39 @@ class Compaction(PromptSection):
         )
         return False
 
+    @property
+    def _limit(self) -> float:
+        settings = self.thread.settings
+        return working_window(self.thread.model, settings.working_window) * settings.compact_at
+
+    def _plan(self, trigger: Trigger, size: int) -> CompactionPlan:
+        limit, policy = self._limit * (COLD_SHARE if trigger == "cold" else 1), self._cache.policy
+        if trigger == "overflow":  # the window is smaller than the request, whatever the catalogue says
+            limit = min(limit, size * self.thread.settings.compact_at)
+        warm = policy.is_warm(time.time()) if policy else self.thread.state.usage.cached_tokens
+        cached = bool(warm and self._cache.reusable) and trigger != "overflow"
+        return CompactionPlan(self.thread, trigger, size, limit, cached=cached)
+
+    def _summarise_ahead(self, pause: Pause, cancel: CancelToken) -> bool:
+        """Write a summary in place of a refresh. It is used only if a compaction follows."""
+        policy, size = self._cache.policy, self.thread.state.context_tokens
+        if policy and policy.summarises_ahead(self._limit, pause) and not self.thread.settings.summary_model:
+            self._ahead = self._plan("cold", size).summary_ahead(cancel)
+            return self._ahead is not None
+        return False
+
     def _compact(self, turn: Turn, trigger: Trigger, focus: str = "") -> Compacted | None:
         engine = self.thread.engine
         size = self.thread.tokens.read(engine.state)
-        plan = CompactionPlan(self.thread, trigger, size, self.thread.tokens.fixed)
+        plan = self._plan(trigger, size)
         if not plan.possible:
             return None
         engine.show("thinking")
         objection, more = self._consult(turn.cancel, focus, trigger != "manual")
         if objection:
             raise CompactionFailed(f"A hook blocked the compaction: {objection}")
-        messages, summary = plan.run(f"{focus}\n{more}".strip(), turn.cancel)
+        messages, summary = plan.run(f"{focus}\n{more}".strip(), turn.cancel, self._ahead)
         engine.rewrite(messages, "compaction")
+        self._ahead, self._cache.rewritten = None, "compaction"
         engine.emit(event := Compacted(size, plan.size_of(messages), summary))
         return event

@@ -162,7 +162,7 @@ It sees only `task`."""
 
         def relay(event: events.Event) -> None:
             if isinstance(inner := events.unwrapped(event), events.UsageUpdated):
-                spent = UsageRecorded(model=inner.model, purpose="agent", usage=inner.usage, seconds=0)
+                spent = UsageRecorded(model=inner.model, purpose="agent", usage=inner.usage, seconds=0, miss=inner.miss)
                 with suppress(JournalError):  # the parent's own next record reports it, and ends the turn
                     parent.engine.record(spent)
             if isinstance(event, events.Warned):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle.journal.conversation import is_reply_usage, locate
 from treadle.journal.file import read_header, read_records
 from treadle.journal.threads import ThreadInfo, Threads
-from treadle.kernel.messages import Usage
+from treadle.kernel.messages import CacheMiss, Usage
 from treadle.kernel.state import UsageRecorded
 
 PURPOSES = {"step": "(answers)", "agent": "agent"}
@@ -31,6 +31,13 @@ class Tally(Struct):
         self.unpriced += usage.cost is None
 
 
+class Miss(CacheMiss, frozen=True):
+    """A miss of the cache, with its thread and its time."""
+
+    thread: str
+    at: float
+
+
 class Spending(Struct):
     """Three views of one total. A request counts for the first tool that its reply called."""
 
@@ -38,6 +45,7 @@ class Spending(Struct):
     threads: dict[str, Tally]
     models: dict[str, Tally]
     tools: dict[str, Tally]
+    misses: list[Miss] = []
 
     @classmethod
     def of(
@@ -64,6 +72,8 @@ class Spending(Struct):
     def _add(self, thread: str, spent: UsageRecorded, tool: str) -> None:
         for tally in (self.total, self.threads[thread], self.models[spent.model], self.tools[tool]):
             tally.add(spent.usage)
+        if miss := spent.miss:
+            self.misses.append(Miss(miss.cause, miss.tokens, miss.cost, thread, spent.at))
 
 
 def _requests(journal: Path) -> Iterator[tuple[UsageRecorded, str]]:

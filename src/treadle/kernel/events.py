@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.kernel.cancel import PendingAnswer
-from treadle.kernel.messages import Diff, Message, Status, Stop, Usage
+from treadle.kernel.messages import CacheMiss, Diff, Message, Status, Stop, Usage
 
 Choice = Literal["once", "thread", "project", "always", "deny", "never"]
 Activity = Literal["idle", "thinking", "running_tools", "waiting_for_user", "closed"]
@@ -188,6 +188,7 @@ class UsageUpdated(BaseEvent, frozen=True, tag="usage_updated"):
     context_tokens: int
     window: int
     limits: RateLimits | None = None
+    miss: CacheMiss | None = None
 
 
 class Preparing(BaseEvent, frozen=True, tag="preparing"):

@@ -116,6 +116,14 @@ class Usage(Struct, frozen=True):
         )
 
 
+class CacheMiss(Struct, frozen=True):
+    """Tokens that a step paid for in full though the step before had sent them, and what that added in USD."""
+
+    cause: str
+    tokens: int
+    cost: float | None
+
+
 def subject_of(arguments: dict[str, Any]) -> str:
     """What a call is about, as far as can be told without its tool: its first string argument."""
     return next((value for value in arguments.values() if isinstance(value, str)), "")

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Preparing, RateLimits, ReasoningDelta, TextDelta
-from treadle.kernel.messages import Message, Reasoning, Text, ToolCall, Usage
+from treadle.kernel.messages import CacheMiss, Message, Reasoning, Text, ToolCall, Usage
 
 
 class ToolSpec(Struct, frozen=True):
@@ -27,6 +27,12 @@ class Model(Struct, frozen=True):
     """Whether it was trained on `apply_patch`, which it is then offered in place of `edit`."""
     protocol: str = ""
     """What a reply leaves in `native` means something only over the protocol that it came by."""
+    cache_seconds: float | None = None
+    """How long its prompt cache lives after each use, if that is known."""
+    long_cache_seconds: float | None = None
+    """The longer life that a request can ask for, at twice the input price for each write."""
+    price_step: int | None = None
+    """The size of prompt above which its price rises."""
 
     @property
     def name(self) -> str:
@@ -39,14 +45,16 @@ class Request(Struct, frozen=True):
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     purpose: str = "step"
-    """`step`, or the reason for a request on the side: `summary`, `title`, `approval`."""
+    """`step`, or the reason for a request on the side: `summary`, `title`, `approval`, `warming`."""
     cache_key: str = ""
+    """The thread's id, if it begins as that thread's steps do."""
     effort: str | None = None
     service_tier: str | None = None
     max_output: int | None = None
     output_schema: dict[str, Any] | None = None
     first_token_timeout: float = 600
     idle_timeout: float = 120
+    long_cache: bool = False
 
 
 class Sent(Struct, frozen=True):
@@ -77,6 +85,7 @@ class ReplyEnd(Struct, frozen=True):
     """The provider's reason for a refusal."""
     continues: bool = False
     """Set on one that is not the last: the provider has billed a part, and goes on with another request."""
+    miss: CacheMiss | None = None
 
 
 Delta = TextDelta | ReasoningDelta | ArgumentsDelta

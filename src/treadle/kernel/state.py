@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.kernel.events import Denial
 from treadle.kernel.history import unanswered, unsigned
-from treadle.kernel.messages import Diff, Message, Stop, ToolResult, Usage, Value, answer
+from treadle.kernel.messages import CacheMiss, Diff, Message, Stop, ToolResult, Usage, Value, answer
 from treadle.kernel.provider import ToolSpec
 
 T = TypeVar("T")
@@ -87,6 +87,8 @@ class State(Value, frozen=True):
     usage: Usage = Usage()
     context_tokens: int = 0
     """The size of the last step's request and reply as the provider counted it, or 0 if it has not in this epoch."""
+    cached_at: float = 0
+    """When the last request began that put its prompt in the provider's cache."""
     open_prompts: tuple[PromptOpened, ...] = ()
     slots: dict[str, Any] = field(default={}, name="facts")
     """The JSON value of each `Slot`, by its key."""
@@ -176,6 +178,7 @@ class UsageRecorded(Entry, frozen=True, kw_only=True, tag="spent"):
     purpose: str
     usage: Usage
     seconds: float
+    miss: CacheMiss | None = None
 
 
 class StateSet(Entry, frozen=True, kw_only=True, tag="fact"):
@@ -242,6 +245,8 @@ def apply(state: State, record: Record) -> State:
             return replace(state, running=state.running | {id}, suspended=state.suspended - {id})
         case UsageRecorded(usage=usage):
             state = replace(state, usage=state.usage + usage, requests=state.requests + 1)
+            if record.purpose in ("step", "warming"):
+                state = replace(state, cached_at=record.at - record.seconds)
             if record.purpose != "step":
                 return state
             context = usage.total_tokens if usage.input_tokens else state.context_tokens

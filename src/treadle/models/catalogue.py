@@ -20,6 +20,7 @@ from msgspec.structs import asdict, replace
 from treadle.base.config.folders import write_private
 from treadle.base.config.settings import ModelSettings
 from treadle.kernel.messages import Usage
+from treadle.models.endpoint import Dialect
 
 DAY = 86_400
 # The first match decides. An output limit is at most the model's own.
@@ -61,10 +62,20 @@ class Rate(Struct, frozen=True, omit_defaults=True):
     daily: tuple[int, int] = (0, DAY)
     """The hours in which it holds, as seconds after midnight, UTC."""
 
+    @property
+    def reading(self) -> float:
+        return self.input if self.cached is None else self.cached
+
+    @property
+    def writing(self) -> float:
+        return self.input if self.cache_write is None else self.cache_write
+
+    def with_cache(self, *, long: bool) -> "Rate":
+        return replace(self, cache_write=2 * self.input) if long else self
+
     def cost(self, usage: Usage) -> float:
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
-        read = usage.cached_tokens * (self.input if self.cached is None else self.cached)
-        written = usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+        read, written = usage.cached_tokens * self.reading, usage.cache_write_tokens * self.writing
         return (fresh * self.input + read + written + usage.output_tokens * self.output) / 1e6
 
 
@@ -94,6 +105,14 @@ def overridden(rates: Sequence[Rate], own: ModelSettings) -> list[Rate]:
 def family_of(model: str) -> ModelSettings:
     name = re.sub(r"^([a-z-]+\.)*(anthropic|openai)\.", "", model.lower().rpartition("/")[2])  # Bedrock's prefixes
     return next((facts for start, facts in FAMILIES.items() if re.match(start, name)), ModelSettings())
+
+
+def cache_lifetimes(protocol: str, model: str, dialect: Dialect) -> tuple[float | None, float | None]:
+    """The seconds for which a vendor promises to cache a prompt: usually, and if asked for more."""
+    if "claude" in model and (protocol == "anthropic" or dialect.cache_marks):
+        return 300, 3600 if protocol == "anthropic" else None
+    paid = protocol == "responses" and not dialect.plan
+    return 1800 if paid and re.match(r"gpt-(5\.[6-9]|[6-9])", model) else None, None
 
 
 def combined(*layers: ModelSettings) -> ModelSettings:

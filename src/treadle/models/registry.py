@@ -83,6 +83,7 @@ class _ResolvedModel:
 
     def __init__(self, base: Model, facts: ModelSettings, lookup: CatalogueLookup | None = None) -> None:
         self.facts, self._lookup, self._provider = facts, lookup, base.provider
+        self._looked_up = False
         self.large = (facts.max_output or 0) >= LARGE_OUTPUT
         """Whether its family's window is so large that a first request cannot come near it."""
         self.needs_window = not facts.context_window
@@ -91,12 +92,15 @@ class _ResolvedModel:
             base = replace(base, provider=self)
         window, images, patches = facts.context_window or base.window, facts.images is not False, bool(facts.patches)
         self._model = replace(base, window=window, max_output=facts.max_output, images=images, patches=patches)
+        if facts.cache_seconds:
+            self._model = replace(self._model, cache_seconds=facts.cache_seconds, long_cache_seconds=None)
 
     @property
     def model(self) -> Model:
-        entry = self._lookup and self._lookup.entry
-        if entry and entry.window and entry.window != self._model.window and not self.facts.context_window:
-            self._model = replace(self._model, window=entry.window)
+        if (entry := self._lookup and self._lookup.entry) and not self._looked_up:
+            step = min((rate.above for rate in entry.rates if rate.above), default=None)
+            window = self.facts.context_window or entry.window or self._model.window
+            self._model, self._looked_up = replace(self._model, window=window, price_step=step), True
         return self._model
 
     def rates(self, *, keep: bool = True) -> list[Rate]:
@@ -110,7 +114,8 @@ class _ResolvedModel:
                     self._lookup.start()
                 if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
                     rate = rate_for(self.rates(), usage.input_tokens, chunk.service_tier or request.service_tier)
-                    chunk = replace(chunk, usage=replace(usage, cost=rate and rate.cost(usage)))
+                    cost = rate and rate.with_cache(long=request.long_cache).cost(usage)
+                    chunk = replace(chunk, usage=replace(usage, cost=cost))
                 yield chunk
 
 
@@ -282,7 +287,8 @@ class Models:
         facts = combined(facts, own)
         provider = HttpProvider(self._account(endpoint), model, facts, self.transport)
         base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=provider.api)
-        return _ResolvedModel(base, facts, lookup)
+        usual, long = catalogue.cache_lifetimes(provider.api, model, preset.dialect)
+        return _ResolvedModel(replace(base, cache_seconds=usual, long_cache_seconds=long), facts, lookup)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         # A download of gigabytes is never chosen for the user.

@@ -184,7 +184,7 @@ class Budget(TurnHooks):
         """Set the request's worst case aside for the block, or stop the turn. Afterwards, book what it really took."""
         self._read_caps()
         likely, most = self._prompt_size(request)
-        rate = self._rate(request.model, most, request.service_tier)
+        rate = self._rate(request.model, most, request.service_tier).with_cache(long=request.long_cache)
         request, held = self._reserve(request, likely, most, rate, cancel)
         meter, billed, answered = Meter(self._thread, request), True, True
         try:
@@ -229,7 +229,8 @@ class Budget(TurnHooks):
         if request.purpose == "step":
             likely, counted = self._thread.tokens.read(state), state.context_tokens
         else:
-            likely, counted = text_tokens(request.system) + tokens(request.messages), 0
+            likely = text_tokens(request.system) + tokens(request.messages)
+            counted = state.context_tokens if request.cache_key else 0
         return likely, max(likely, self._upper_bound.of(request, counted)) if self._capped else likely
 
     def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
@@ -248,7 +249,7 @@ class Budget(TurnHooks):
     ) -> tuple[Request, Claim]:
         """Set aside a prompt of `size` and as long a reply as fits. Returns the request, limited to that."""
         model, price = request.model, rate.output / 1e6
-        prompt = Claim(size, size * max(rate.input, rate.cache_write or 0) / 1e6, int(request.purpose in STEPS))
+        prompt = Claim(size, size * max(rate.input, rate.writing) / 1e6, int(request.purpose in STEPS))
         # Some servers reject a request whose prompt, by their own count, and output limit together pass the window.
         room = max(MIN_OUTPUT, model.window // 8, model.window - likely * 5 // 4)
         wanted = request.max_output or min(model.max_output or UNKNOWN_OUTPUT, room)
@@ -261,7 +262,7 @@ class Budget(TurnHooks):
                     break
                 Ledger.changed.wait()
             if left < min(wanted, MIN_OUTPUT):
-                ledger.stopped = True
+                ledger.stopped |= request.purpose != "warming"
                 why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens."
                 raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} {ledger.spent}")
             output = int(min(wanted, left, max(SHARED_OUTPUT, left / 4)))
@@ -321,6 +322,7 @@ class Meter:
 
     def _record(self, purpose: str, end: ReplyEnd) -> None:
         engine, model, seconds = self._thread.engine, self.request.model, round(time.monotonic() - self._began, 3)
-        state = engine.record(UsageRecorded(model=model.id, purpose=purpose, usage=end.usage, seconds=seconds))
+        spent = UsageRecorded(model=model.id, purpose=purpose, usage=end.usage, seconds=seconds, miss=end.miss)
+        state = engine.record(spent)
         window = model.window if purpose == "step" else self._thread.model.window
-        engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits))
+        engine.emit(UsageUpdated(model.id, end.usage, state.usage, state.context_tokens, window, end.limits, end.miss))

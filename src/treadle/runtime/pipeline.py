@@ -120,7 +120,7 @@ class Pipeline:
         self._middleware = [feature for feature in self._features if feature.wraps_calls]
         return StepConfig(
             thread.model,
-            f"{thread.profile_name} {settings.personality}".strip(),
+            f"{thread.profile_name if thread.profile.brief else 'default'} {settings.personality}".strip(),
             lambda: thread.redact("\n\n".join(filter(None, (feature.instructions() for feature in self._features)))),
             self._toolbox.listed(),
             settings.parallel_tools,

@@ -39,7 +39,7 @@ class Redaction(TurnHooks):
 
     def request(self, request: Request, built: Request) -> Request:
         """The request with all that is new in it redacted. What the kernel `built` for a step was, as it entered."""
-        clean = built if built.purpose == "step" else Request(built.model, "", ())
+        clean = built if built.purpose == "step" else Request(built.model, "", self._thread.state.messages)
         changed: dict[str, Any] = {
             name: map_strings(getattr(request, name), self._secrets.redact)
             for name in ("system", "tools", "output_schema")

@@ -47,10 +47,10 @@ class Toolbox(TurnHooks):
             usual = [name for name, tool in named.items() if not tool.traits.deferred]
             names = [*usual, *profile.tools] if profile.listed is None else profile.listed
             names = [*names, *(name for name in usual if name in self._own)]
-            offered = [named[name] for name in dict.fromkeys(names) if name in named and self.permits(named[name])]
+            offered = [named[name] for name in dict.fromkeys(names) if name in named and self._lists(named[name])]
             unlisted = [tool for feature in self._features for tool in feature.unlisted(offered)]
             specs = tuple(tool.spec for tool in offered if tool not in unlisted)
-            self._offered = {tool.name: tool for tool in offered}
+            self._offered = {tool.name: tool for tool in offered if self.permits(tool)}
             self._listed = key, map_strings(specs, thread.redact)
             if thread.profile_name in thread.settings.profiles:
                 self._warn_of_unknown([*profile.tools, *(profile.listed or ())])
@@ -78,6 +78,8 @@ class Toolbox(TurnHooks):
     def resolve(self, name: str, arguments: Arguments) -> tuple[Tool, Arguments]:
         """The tool and arguments that a call really means, or a `ToolError`."""
         if not (tool := self.find(name)):
+            if (tool := self._by_name.get(name)) and self._thread.read_only and self._allows(tool):
+                raise ToolError(f"`{name}` cannot be used now: the thread is read-only, as in plan mode.")
             names = ", ".join(spec.name for spec in self.listed())
             search = " Or search with find_tools." if self.can_search else ""
             raise ToolError(f"There is no tool `{name}` here. Use one of: {names}.{search}")
@@ -88,11 +90,18 @@ class Toolbox(TurnHooks):
         return tool, arguments
 
     def permits(self, tool: Tool) -> bool:
-        thread, traits = self._thread, tool.traits
+        traits = tool.traits
         confined = traits.reach != "anywhere" and traits.kind != "edit"  # the sandbox keeps it from writing
-        if thread.read_only and not (traits.read_only or confined):
-            return False
-        return (traits.safe or not thread.root.settings.restricted) and self._in_profile(tool.name)
+        return (traits.read_only or confined or not self._thread.read_only) and self._allows(tool)
+
+    def _allows(self, tool: Tool) -> bool:
+        return (tool.traits.safe or not self._thread.root.settings.restricted) and self._in_profile(tool.name)
+
+    def _lists(self, tool: Tool) -> bool:
+        """A tool that only the mode forbids stays listed if another list would cost the cache."""
+        thread = self._thread
+        keeps = thread.model.cache_seconds or thread.state.usage.cached_tokens
+        return self._allows(tool) if keeps and not thread.parent else self.permits(tool)
 
     @property
     def _features(self) -> list[Feature]:

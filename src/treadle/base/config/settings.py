@@ -38,6 +38,7 @@ class ModelSettings(Section, frozen=True):
     output_price: Price | None = None
     cached_price: Price | None = None
     cache_write_price: Price | None = None
+    cache_seconds: Amount | None = None
 
 
 class ProviderSettings(Section, frozen=True):
@@ -124,6 +125,8 @@ class Settings(Section, frozen=True):
     profiles: dict[str, Profile] = {}
     personality: str = ""
     instructions_budget: Count = 32_768
+    working_window: Count | None = None
+    keep_warm_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 1800
     compact_at: Annotated[float, Meta(ge=0.1, le=0.95)] = 0.65
     parallel_tools: bool = True
 

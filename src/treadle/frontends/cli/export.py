@@ -128,6 +128,13 @@ def usage_main(argv: list[str]) -> int:
             ranked = sorted(view.items(), key=lambda entry: -entry[1].usage.total_tokens)
             rows += [(heading, *HEADINGS), *(_row(labels.get(key, key), tally) for key, tally in ranked), ("",) * 6]
         shared.say(as_columns([*rows, _row("Total", spending.total)]))
+        if spending.misses:
+            misses = [("CACHE MISS", "THREAD", "CAUSE", "TOKENS", "EXTRA COST")]
+            for miss in sorted(spending.misses, key=lambda miss: miss.at):
+                when = time.strftime("%Y-%m-%d %H:%M", time.localtime(miss.at))
+                cost = "unknown" if miss.cost is None else f"${miss.cost:.4f}"
+                misses.append((when, miss.thread, miss.cause, f"{miss.tokens:,}", cost))
+            shared.say(f"\n{as_columns(misses)}")
     return 0
 
 

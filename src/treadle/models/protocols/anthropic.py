@@ -38,7 +38,7 @@ class Writer(writer.Writer):
         super().__init__(endpoint, model, facts)
         found = re.search(r"claude-([a-z]+)-(\d+)(?:[-.](\d)(?!\d))?", model)
         family, version = (found[1], (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))
-        self._adaptive = version >= _ADAPTIVE
+        self._adaptive, self._updates_effort = version >= _ADAPTIVE, version >= (4, 8)
         stop = ("none",) if version < _ALWAYS_THINKING.get(family, (6, 0)) else ()
         self._efforts = (*stop, "low", "medium", "high", *(("xhigh",) if version > _ADAPTIVE else ()), "max")
         self._cloud = endpoint.preset.account if endpoint.preset.account in _ON_CLOUDS else ""
@@ -57,14 +57,24 @@ class Writer(writer.Writer):
 
     def headers(self, request: Request) -> dict[str, str]:
         beta = "fast-mode-2026-02-01" if self.tier(request) == "fast" else None
-        return present({"anthropic-version": "2023-06-01", "anthropic-beta": beta})
+        updates = "mid-conversation-output-config-2026-07-01" if self._sent(request).updated else None
+        betas = ",".join(filter(None, (beta, updates)))
+        return present({"anthropic-version": "2023-06-01", "anthropic-beta": betas or None})
 
     def _history(self, request: Request) -> Body:
         """On a cloud, which has no mark that moves by itself, the last block is marked for the cache."""
         history = super()._history(request)
-        if not (self._cloud and history and request.purpose == "step"):
+        if not (self._cloud and history and request.cache_key):
             return history
-        return *history[:-1], history[-1].removesuffix(b"}]}"), b',"cache_control":%s}]}' % msgspec.json.encode(_CACHE)
+        mark = msgspec.json.encode(self._mark(request))
+        return *history[:-1], history[-1].removesuffix(b"}]}"), b',"cache_control":%s}]}' % mark
+
+    def _mark(self, request: Request) -> Json:
+        return _CACHE | self._extra("ttl", request.long_cache and "1h")
+
+    def _effort_update(self, level: str) -> Json | None:
+        update = {"role": "system", "content": [], "output_config": {"effort": level}}
+        return update if self._updates_effort and not self._cloud else None
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         limit = self._limit(request) or min(writer.MODEST_OUTPUT, request.model.window // 2)
@@ -72,14 +82,14 @@ class Writer(writer.Writer):
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
         # Without this the server holds each argument back until it is whole, and is silent while a file is written.
         eager = self._extra("eager_input_streaming", True)
-        tier = self.tier(request)
+        tier, mark = self.tier(request), self._mark(request)
         return {
             **_ON_CLOUDS.get(self._cloud, {"model": self._model, "stream": True}),
             "tools": [declared(tool, "input_schema") | eager for tool in request.tools] or None,
             # This mark outlives a compaction and serves other threads. The top-level one moves with the last block.
-            "system": [{"type": "text", "text": request.system, "cache_control": _CACHE}] if request.system else None,
+            "system": [{"type": "text", "text": request.system, "cache_control": mark}] if request.system else None,
             "messages": history,
-            "cache_control": _CACHE if request.purpose == "step" and not self._cloud else None,
+            "cache_control": mark if request.cache_key and not self._cloud else None,
             "max_tokens": limit,
             "thinking": thinking,
             "output_config": present({"effort": effort, "format": answer}) or None,
@@ -93,6 +103,8 @@ class Writer(writer.Writer):
         effort = self._effort(request)
         if not self._adaptive:
             budget = min(_BUDGETS[effort or "none"], limit * 3 // 4)
+            if request.purpose == "warming" and 0 < budget < MIN_THINKING_TOKENS:
+                raise ProviderError("A short reply needs another thinking budget, which would miss the cache.")
             return {"type": "enabled", "budget_tokens": budget} if budget >= MIN_THINKING_TOKENS else None, None
         if effort == "none":
             return {"type": "disabled"}, None

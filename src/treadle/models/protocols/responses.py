@@ -1,5 +1,6 @@
 """OpenAI Responses, used without server-side state."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -40,6 +41,10 @@ class Writer(writer.Writer):
             **self._extra("prompt_cache_key", request.cache_key),
             "text": {"format": answer} if request.output_schema else None,
         }
+
+    def _effort_update(self, level: str) -> Json | None:
+        update = {"type": "configuration_update", "reasoning": {"effort": level}}
+        return update if re.match(r"gpt-[6-9](?!.*pro)", self._model) else None
 
     def _encode(self, messages: Round) -> Iterator[Json]:
         for message in messages:

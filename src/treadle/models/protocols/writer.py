@@ -6,7 +6,7 @@ from binascii import b2a_base64
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -40,10 +40,23 @@ EXTRAS = {
     "eager_input_streaming": "eager_input_streaming",
     "stream_options": "stream_options",
     "prompt_cache_key": "prompt_cache_key",
+    "ttl": r"\bttl\b",
     "long output": r"(?i)max_?(completion_|output_?)?tokens",
     "tier": r"(?i)service.?tier|\bspeed\b|fast.mode",
 }
 """Fields that a request can do without, and how a server that rejects one names it."""
+
+
+class _Sent(NamedTuple):
+    """A thread's last step."""
+
+    messages: tuple[Message, ...] = ()
+    history: Body = ()
+    effort: str | None = None
+    first_effort: str | None = None
+    """The request's own effort, which is a part of the cached prefix."""
+    updated: bool = False
+    """Whether the history has items that change the effort from there on."""
 
 
 class Writer:
@@ -64,7 +77,7 @@ class Writer:
             self._tiers = self._dialect.tiers
         self._rejected: set[str] = set()
         """The levels of effort and the `EXTRAS` that the server has turned down for this model."""
-        self._encoded: dict[str, tuple[tuple[Message, ...], Body]] = {}
+        self._encoded: dict[str, _Sent] = {}
         self._lock = threading.RLock()
 
     @property
@@ -76,6 +89,8 @@ class Writer:
 
     def write(self, request: Request, **more: object) -> Body:
         history = self._history(request)
+        if (sent := self._sent(request)).updated:
+            request = replace(request, effort=sent.first_effort)
         outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []) | more)
         before, _, after = msgspec.json.encode(outline).partition(HISTORY)
         return _in_blocks(before, *history, after)
@@ -95,6 +110,9 @@ class Writer:
             return b"".join(self.write(request)) != b"".join(sent)
 
         with self._lock:
+            if self._sent(request).updated:  # whatever the complaint, since only some accounts take those items
+                self._rejected.add("effort update")
+                del self._encoded[request.cache_key]
             if not differs():  # else another thread has met the same complaint first
                 self._rejected |= {name for name, words in EXTRAS.items() if re.search(words, complaint)}
                 if (effort := self._effort(request)) and re.search(ABOUT_EFFORT.format(effort), complaint):
@@ -115,20 +133,37 @@ class Writer:
     def _history(self, request: Request) -> Body:
         """The encoded messages. A thread's next request mostly adds one round to its last, so only that is encoded."""
         messages = tuple(request.messages)
-        done, history = self._encoded.get(request.cache_key, ((), ()))
-        added = messages[len(done) :]
-        if messages[: len(done)] != done or (added and added[0].role != "assistant"):
-            added, history = messages, ()
+        sent, update = self._sent(request), None
+        added = messages[len(sent.messages) :]
+        extends = messages[: len(sent.messages)] == sent.messages and not (added and added[0].role != "assistant")
+        if extends and request.purpose == "step" and request.effort != sent.effort:
+            # Such an item belongs before a user's message, and cannot turn reasoning on or off.
+            fits = added and added[-1].role == "user" and "none" not in (request.effort, sent.first_effort)
+            if fits and (level := self._effort(request)) and "effort update" not in self._rejected:
+                update = self._effort_update(level)
+            extends = bool(update)
+        if not extends:
+            added, sent = messages, _Sent(first_effort=request.effort)
         starts = [index for index, message in enumerate(added) if not index or message.role == "assistant"]
-        if parts := [part for a, b in pairwise([*starts, len(added)]) for part in self._encoded_round(added[a:b])]:
-            history = _in_blocks(*history, b"," if history else b"", b",".join(parts))
+        parts = [part for a, b in pairwise([*starts, len(added)]) for part in self._encoded_round(added[a:b])]
+        if update:
+            parts.insert(-1, msgspec.json.encode(update))
+        history = _in_blocks(*sent.history, b"," if sent.history else b"", b",".join(parts)) if parts else sent.history
         if request.purpose == "step":
             with self._lock:
                 self._encoded.pop(request.cache_key, None)
-                self._encoded[request.cache_key] = messages, history
+                updated = sent.updated or bool(update)
+                self._encoded[request.cache_key] = _Sent(messages, history, request.effort, sent.first_effort, updated)
                 if len(self._encoded) > MAX_CACHED_THREADS:
                     del self._encoded[next(iter(self._encoded))]
         return history
+
+    def _sent(self, request: Request) -> _Sent:
+        return self._encoded.get(request.cache_key, _Sent())
+
+    def _effort_update(self, level: str) -> Json | None:
+        """The item that changes the effort in mid-history, and so keeps the cache, if the model takes one."""
+        return None
 
     def _encoded_round(self, messages: Round) -> Iterator[bytes]:
         fitted = messages if self._images_in_results else _with_images_apart(messages)
@@ -171,7 +206,7 @@ class Writer:
 
     def _effort(self, request: Request) -> str | None:
         """The accepted level that is nearest to the one asked for, and the higher of two as near."""
-        idle = request.purpose == "step" and re.search(_IDLE_WITHOUT_EFFORT, self._model)
+        idle = request.cache_key and re.search(_IDLE_WITHOUT_EFFORT, self._model)
         if not (request.effort or idle) or self._facts.reasoning is False:
             return None
         wanted = EFFORTS.index(request.effort or "medium")
