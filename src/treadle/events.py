@@ -12,6 +12,7 @@ from treadle.kernel.events import (
     Compacted,
     Denial,
     Event,
+    JobChanged,
     MessageAdded,
     MessageRemoved,
     PatchSaved,
@@ -40,13 +41,14 @@ from treadle.kernel.events import (
     UsageUpdated,
     Warned,
 )
-from treadle.kernel.messages import Diff, Image, Message, Reasoning, Text, ToolCall, ToolResult, Usage
+from treadle.kernel.messages import CallDetails, Diff, Image, Message, Reasoning, Text, ToolCall, ToolResult, Usage
 
 __all__ = [
-    "Answer", "ApprovalRequested", "AttemptApplied", "BaseEvent", "Change", "Choice", "Compacted", "Denial", "Diff",
-    "Event", "Image", "Message", "MessageAdded", "MessageRemoved", "PatchSaved", "PendingAnswer", "PlanStep",
-    "PlanUpdated", "Preparing", "PromptClosed", "QuestionAsked", "QueueChanged", "RateLimits", "Reasoning",
-    "ReasoningDelta", "Retrying", "SandboxChanged", "SettingsChanged", "StatusChanged", "SubAgentEvent", "Subscription",
-    "Text", "TextDelta", "ThreadStarted", "TitleChanged", "ToolCall", "ToolDrafted", "ToolFinished", "ToolResult",
-    "ToolStarted", "ToolUpdated", "TurnFinished", "TurnStarted", "Usage", "UsageUpdated", "Warned",
+    "Answer", "ApprovalRequested", "AttemptApplied", "BaseEvent", "CallDetails", "Change", "Choice", "Compacted",
+    "Denial", "Diff", "Event", "Image", "JobChanged", "Message", "MessageAdded", "MessageRemoved", "PatchSaved",
+    "PendingAnswer", "PlanStep", "PlanUpdated", "Preparing", "PromptClosed", "QuestionAsked", "QueueChanged",
+    "RateLimits", "Reasoning", "ReasoningDelta", "Retrying", "SandboxChanged", "SettingsChanged", "StatusChanged",
+    "SubAgentEvent", "Subscription", "Text", "TextDelta", "ThreadStarted", "TitleChanged", "ToolCall", "ToolDrafted",
+    "ToolFinished", "ToolResult", "ToolStarted", "ToolUpdated", "TurnFinished", "TurnStarted", "Usage", "UsageUpdated",
+    "Warned",
 ]  # fmt: skip

@@ -48,6 +48,21 @@ class Emulator(pyte.Screen):
         line = self.buffer[number]
         return "".join(line[column].data for column in range(min(max(line, default=0) + 1, self.columns))).rstrip()
 
+    def set_mode(self, *modes, **kwargs):
+        if 1049 in modes:  # the other screen
+            self._main = dict(self.buffer), self.cursor.x, self.cursor.y
+            self.buffer.clear()
+            self.dirty.update(range(self.lines))
+        super().set_mode(*modes, **kwargs)
+
+    def reset_mode(self, *modes, **kwargs):
+        if 1049 in modes:
+            rows, self.cursor.x, self.cursor.y = self._main
+            self.buffer.clear()
+            self.buffer.update(rows)
+            self.dirty.update(range(self.lines))
+        super().reset_mode(*modes, **kwargs)
+
     def index(self):
         if self.cursor.y == self.lines - 1:
             self.scrollback.append(self.row(0))

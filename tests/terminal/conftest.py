@@ -1,6 +1,13 @@
+import os
+import signal
+from contextlib import suppress
+from functools import partial
+
 import pytest
 
-from support.terminal import Terminal
+from treadle import Background
+
+from support.terminal import HASTY, Terminal
 
 
 @pytest.fixture
@@ -14,6 +21,10 @@ def launch(project):
     yield launch
     for terminal in opened:
         terminal.close()
+    for status in Background(project.root).active(everywhere=True):
+        if status.pid not in (None, os.getpid()):
+            with suppress(ProcessLookupError):
+                os.kill(status.pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -21,3 +32,9 @@ def app(launch, server):
     app = launch()
     app.at_rest()
     return app
+
+
+@pytest.fixture(params=[60, 200])
+def window(request, launch, server):
+    """`launch`, in a narrow window and in a wide one, with prompts that listen at once."""
+    return partial(launch, columns=request.param, rows=30, command=HASTY)

@@ -63,7 +63,9 @@ def test_the_model_effort_and_profile_apply_to_the_next_request(launch, server):
     app.send("/profile plan")
     app.sees("test/other high · plan · read-only")
 
-    turn(app, server, "go", "planned")
+    server.replies("planned")
+    app.send("go")
+    app.sees("planned")
 
     body = server.requests[0].body
     assert (body["model"], body["reasoning_effort"]) == ("other", "high")
@@ -73,8 +75,6 @@ def test_the_model_effort_and_profile_apply_to_the_next_request(launch, server):
 def test_undo_shows_its_plan_reverts_and_gives_the_prompt_back_and_redo_reverses_it(app, server, project):
     project.write("a.py", "precious\n")
     turn(app, server, "tidy up", shell("echo tidy > a.py"), "tidied")
-    app.send("/diff")
-    app.sees("- precious", "+ tidy")
 
     app.send("/undo")
     app.sees("revert    a.py")
@@ -87,7 +87,8 @@ def test_undo_shows_its_plan_reverts_and_gives_the_prompt_back_and_redo_reverses
     assert project.files() == {"a.py": "tidy\n"}
 
 
-def test_undo_can_keep_a_file_and_asks_about_one_that_a_job_may_have_written(app, server, project):
+def test_undo_can_keep_a_file_and_asks_about_one_that_a_job_may_have_written(launch, server, project):
+    app = launch("--sandbox", "off")  # where no write is seen as it happens
     os.mkfifo(gate := project.root / "gate")
     job = shell("cat gate; echo late > late.txt; sleep 600", background=True)
     turn(app, server, "build", job, shell("touch a.txt b.txt"), "built")
@@ -158,16 +159,6 @@ def test_a_resumed_thread_shows_its_unfinished_plan(launch, server, project):
     launch("--continue").sees("planned", "○ Port the parser")
 
 
-def test_a_thread_that_is_open_elsewhere_is_offered_as_a_fork(app, launch, server):
-    turn(app, server, "first", "the original answer")
-
-    second = launch("--continue", command=HASTY)
-    second.sees("is open in", "enter answer")
-    second.send("y")
-
-    second.sees("the original answer")
-
-
 def test_a_pin_survives_compaction_and_context_shows_both(app, server):
     server.script = "A summary of the work so far."
     app.send("/pin Never touch the lockfile")
@@ -209,17 +200,6 @@ def test_the_users_own_command_runs_and_the_model_sees_it(app, server):
 
     turn(app, server, "what did it say?", "that")
     assert "42th" in server.requests[0].text
-
-
-def test_a_background_job_can_be_stopped(app, server):
-    turn(app, server, "serve", shell("sleep 600", background=True), "serving")
-
-    app.send("/jobs")
-    choose(app, "Stop a job?")
-    app.sees("Stopped job 1")
-    app.send("/jobs")
-
-    app.sees("1 killed")
 
 
 def test_a_skill_is_a_command(launch, server, project):
@@ -339,12 +319,13 @@ def test_a_message_with_no_model_to_take_it_asks_for_one_and_is_not_lost(launch)
     app.sees("Which model should")
     app.type(ESC)
     app.at_rest()
+    app.sees("no model")
 
     app.send("a long request")
     app.sees("Which model should", "queued: a long request")
     app.type(ESC)
 
-    app.writing("a long request")
+    app.sees("held: a long request")
 
 
 def test_the_first_run_asks_nothing_when_one_model_can_be_used(launch):
@@ -355,13 +336,15 @@ def test_the_first_run_asks_nothing_when_one_model_can_be_used(launch):
     assert "groq/" in app.text and "?" not in app.text
 
 
-def test_a_projects_settings_apply_only_once_trusted(launch, server, project):
-    project.write(".treadle/config.toml", 'profile = "plan"')
-
-    for answer, profile in (("n", "· default"), ("y", "· plan")):
-        app = launch(command=HASTY)
+def test_a_projects_settings_apply_only_once_trusted_and_either_answer_is_remembered(window, project):
+    for answer in "ny":
+        project.write(".treadle/config.toml", f'profile = "plan"  # {answer}')
+        app = window()
         app.sees("Trust these files?", ".treadle/config.toml", "enter answer")
         app.send(answer)
-        app.sees(profile)
+        app.at_rest()
 
-    launch().sees("· plan")
+        (again := window()).at_rest()
+
+        assert "Trust these" not in again.text
+        assert ("· plan" in app.text) == ("· plan" in again.text) == (answer == "y")

@@ -8,9 +8,9 @@ from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import fuzzy
 from treadle.frontends.terminal.input.editor import Editor
 from treadle.frontends.terminal.layout import ONE_CELL, bold, fold, green, magenta, wrapped
+from treadle.frontends.terminal.outbox import images_in
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.frontends.terminal.screen import Key, Keyboard
-from treadle.frontends.terminal.session import images_in
 
 from support.terminal import DOWN, ESC, LEFT, UP, ctrl, pasted
 

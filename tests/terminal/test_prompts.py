@@ -102,14 +102,17 @@ def test_a_yes_that_was_begun_before_the_prompt_is_a_message(launch, server, pro
     assert project.files() == {}
 
 
-def test_a_message_begun_under_a_listening_prompt_approves_nothing(launch, server, project):
-    app = gated(launch, server, shell("touch made"))
-    app.sees(LISTENING)
+def test_words_at_an_approval_deny_the_call_and_reach_the_model_but_a_command_does_not(window, server, project):
+    server.replies(shell("touch made"), "understood")
+    app = window("--approval", "always", "go")
+    app.sees("type why not")
 
-    app.send("yes but 1 moment")
+    app.send("/usage")
+    app.sees("tokens,", "type why not")
+    app.send("yes but use 1 other name")
 
-    app.sees("at the next step: yes but 1 moment")
-    assert project.files() == {}
+    app.sees("· denied", "understood")
+    assert "yes but use 1 other name" in server.results[-1] and project.files() == {}
 
 
 def test_a_half_written_message_can_be_set_aside_to_answer(launch, server, project):

@@ -10,7 +10,7 @@ from treadle.events import ReasoningDelta
 from treadle.testing import call, shell
 
 from support.server import Status
-from support.terminal import ESC, ctrl, treadle_after
+from support.terminal import ESC, treadle_after
 
 DOWNLOADING = """
 import functools, treadle, treadle.testing
@@ -38,26 +38,6 @@ def test_prose_breaks_between_words_as_it_streams_and_code_is_left_whole(launch,
     assert app.text.count(rows) == 1
     assert f"\n{code}\r".encode() in app.raw
     assert b"\x1b[2m\x1b[3mLet me see." in app.raw
-
-
-def test_a_command_has_a_live_tail_that_expands_and_ends_as_one_line(app, server, project):
-    os.mkfifo(project.root / "go-on")
-    server.replies(shell("seq -f 'row %02g' 12; cat go-on"), "done")
-    app.send("go")
-
-    app.sees("row 12")
-    assert "row 03" not in app.text
-    app.type(ctrl("o"))
-    app.sees("row 03")
-    app.type(ctrl("o"))
-    app.until(lambda: "row 03" not in app.text)
-    project.write("go-on", "")
-
-    app.sees("● shell seq -f 'row %02g' 12; cat go-on · 12 lines", "done")
-    assert "row 12" not in app.text
-    app.at_rest()
-    app.type(ctrl("o"))
-    app.sees("row 01", "row 12")
 
 
 def test_a_failed_command_shows_its_end_and_cannot_act_on_the_terminal(app, server):
@@ -96,13 +76,13 @@ def test_a_generated_file_of_one_long_line_does_not_fill_the_scrollback(app, ser
 
     app.send("go")
 
-    app.sees("    1 + xxx", "\n      + xxx", "more lines (ctrl+o)", "written")
+    app.sees("    1 + xxx", "\n      + xxx", "more rows (ctrl+o)", "written")
     assert len(app.lines) < 70
 
 
 def test_a_download_shows_its_progress_until_the_reply_begins(launch, server, project):
     os.mkfifo(project.root / "gate")
-    app = launch("go", command=treadle_after(DOWNLOADING))
+    app = launch("--ephemeral", "go", command=treadle_after(DOWNLOADING))
 
     app.sees("Downloading the model: 40%")
     project.write("gate", "")

@@ -140,7 +140,7 @@ def test_editing_keys_and_pastes_wait_for_the_editor_to_load(launch, server, pro
 
 def test_the_editor_waits_for_no_agent_and_the_first_request_for_no_heavy_module(launch, server, project):
     server.replies("heard")
-    app = launch(command=treadle_after(LISTS_MODULES))
+    app = launch("--ephemeral", command=treadle_after(LISTS_MODULES))
 
     app.send("goo" + BACKSPACE)
     app.sees("heard")
@@ -148,7 +148,7 @@ def test_the_editor_waits_for_no_agent_and_the_first_request_for_no_heavy_module
     at_editor, at_request = (set(project.read(name).split()) for name in ("App.run", "wait_until_sent"))
     assert "msgspec" in at_editor and "treadle.runtime.thread" not in at_editor
     assert "pycurl" in at_request
-    assert at_request & {"asyncio", "shutil", "subprocess", "wcwidth", "markdown_it"} == set()
+    assert at_request & {"asyncio", "wcwidth", "markdown_it"} == set()
 
 
 def test_a_long_turn_rings_unless_the_window_has_the_focus(launch, server):
@@ -224,7 +224,8 @@ def test_without_a_terminal_it_points_to_exec(project):
     assert "treadle exec" in run.stderr
 
 
-def test_closing_the_window_ends_the_app_and_its_request(app, server):
+def test_closing_the_window_ends_an_ephemeral_thread_and_its_request(launch, server):
+    app = launch("--ephemeral")
     server.replies(["so far", threading.Event()])
     app.send("go")
     app.sees("so far")

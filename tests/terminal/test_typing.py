@@ -8,12 +8,12 @@ from PIL import Image
 from support.terminal import BACKSPACE, ENTER, ESC, TAB, UP, ctrl, pasted, treadle_after
 
 QUEUE_MOVES_ONLY_ON_A_KEY = """
-from treadle.frontends.terminal.app import App, _live_area
+from treadle.frontends.terminal.app import App
 
 def advance(app, keys):
     for key in keys:
         app.controls.press(key)
-    app.screen.paint(_live_area(app))
+    app._painter.paint()
 
 App._advance, App._command_ended = advance, lambda app, problem: app.scrollback.quote("started")
 """
@@ -74,7 +74,7 @@ def test_a_command_that_starts_a_turn_waits_in_sight_for_the_running_one(app, se
     app.sees("queued: /compact")
     app.type(ESC)
 
-    app.writing("/compact")
+    app.sees("held: /compact")
 
 
 def test_a_message_does_not_overtake_one_that_waited_for_a_command(launch, server):
@@ -88,18 +88,23 @@ def test_a_message_does_not_overtake_one_that_waited_for_a_command(launch, serve
     assert "first thing" in server.wait_for(1).text
 
 
-def test_esc_cancels_the_stream_and_gives_queued_text_back(app, server):
-    server.replies(["so far", threading.Event()])
-    app.send("start")
-    app.type("later" + TAB)
-    app.sees("so far", "queued: later")
+def test_a_cancel_holds_queued_messages_apart_from_the_editor_until_enter(window, server):
+    server.replies(["so far", threading.Event()], "first answer")
+    app = window("begin")
+    app.sees("so far")
+    app.type("later" + TAB + "last" + TAB + "half a thought")
+    app.sees("queued: later", "queued: last")
 
     app.type(ESC)
 
-    app.sees("Cancelled")
-    app.writing("later")
-    assert server.requests[0].abandoned.wait(30)
-    assert len(server.requests) == 1
+    app.sees("Cancelled", "held: later", "held: last")
+    app.writing("half a thought")
+    assert server.requests[0].abandoned.wait(30) and len(server.requests) == 1
+    app.type(ctrl("u") + ENTER)
+    app.sees("first answer", "held: last")
+    assert said(server.requests[1]).endswith("later")
+    app.type(UP)
+    app.writing("last")
 
 
 def test_earlier_messages_can_be_recalled_and_searched_in_a_later_run(app, launch, server):

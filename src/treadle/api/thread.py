@@ -124,7 +124,7 @@ class BaseThread:
                     case Reasoning() if item.text:
                         yield ReasoningDelta(item.text)
             yield from map(self.describe, message.calls)
-            yield from (ToolFinished(each.call_id, each.status, each.output, each.diffs) for each in message.results)
+            yield from map(ToolFinished.of, message.results)
             yield MessageAdded(message)
 
     def describe(self, call: ToolCall) -> ToolStarted:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from treadle.api.serving.feed import Feed
 from treadle.api.serving.listener import Listener
+from treadle.context.aside import Aside
 from treadle.context.cache import PromptCache
 from treadle.context.compaction import Compaction
 from treadle.context.environment import EnvironmentPrompt
@@ -40,6 +41,7 @@ from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.tools.ask_user import Questions
 from treadle.tools.commands.jobs import Jobs
 from treadle.tools.files.files import Files
+from treadle.tools.files.mentions import Mentions
 from treadle.tools.files.tools import FileTools
 from treadle.tools.language.feature import LanguageServers
 from treadle.tools.web.tools import Web
@@ -89,11 +91,13 @@ def wire(
         Jobs(thread, sandbox, permissions, truncation),
         files,
         FileTools(thread, files),
+        Mentions(thread, files),
         LanguageServers(thread, files),
         SubAgents(thread, spawn, parents(SubAgents)),
         ToolSearch(thread, toolbox, mcp),
         Recall(thread, toolbox),
         Plan(thread),
+        Aside(thread),
         Questions(thread),
         Web(thread, permissions),
         mcp,

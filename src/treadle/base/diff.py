@@ -14,6 +14,7 @@ CONTEXT = 3
 MAX_EXACT_LINE_PAIRS = 2_500
 """The size up to which a gap is compared line against every line."""
 MAX_DIFF_CHARS = 200_000
+CUT = "\\ The rest of this diff is too long to show\n"
 
 
 def split_lines(text: str) -> list[str]:
@@ -44,7 +45,7 @@ def unified(old_name: str, new_name: str, before: str, after: str) -> str:
     text = f"--- {old_name}\n+++ {new_name}\n"
     for line in (line for hunk in hunks for line in _hunk(old, new, hunk, skipped)):
         if len(text) + len(line) > MAX_DIFF_CHARS:
-            return text + "\\ The rest of this diff is too long to show\n"
+            return text + CUT
         text += line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
     return text
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
-import treadle  # the agent loads only when one of its names is used
 from treadle import CancelToken, ConfigError, Image
-from treadle.events import Diff, Text
+from treadle.events import MessageAdded, Text
 from treadle.frontends.phrases import counted, shortened
 
 if TYPE_CHECKING:
-    from treadle import Thread, Undo
-    from treadle.extend import Turn
+    from treadle import Undo
     from treadle.features import McpPrompt
+    from treadle.host import Commands
 
 T = TypeVar("T")
 C = TypeVar("C", bound="CommandContext", contravariant=True)
@@ -43,18 +42,19 @@ class CommandContext(Protocol):
     cancel: CancelToken
 
     @property
-    def thread(self) -> Thread: ...
+    def thread(self) -> Commands: ...
 
     def say(self, text: str) -> None: ...
 
-    def show_diffs(self, diffs: Sequence[Diff]) -> None: ...
+    def show_diffs(self, of: str) -> None:
+        """Show what the thread changed, or the turn or step that `of` names."""
 
     def ask(self, question: str) -> str: ...
 
     def pick(self, question: str, options: Sequence[Option[T]]) -> T | None: ...
 
-    def choose_model(self, problem: ConfigError) -> None:
-        """Have the user give the thread a model that can be used, or raise `problem`."""
+    def ensure_model(self) -> None:
+        """Have the user give the thread a model if it has none that can be used, or raise `ConfigError`."""
 
     def choose_undo_scope(self, plan: Undo) -> UndoScope:
         return UndoScope()
@@ -62,36 +62,36 @@ class CommandContext(Protocol):
     def after_undo(self, prompt: str) -> None:
         """Follow up an undo. `prompt` is the user's message that it removed, if it went back to before a turn."""
 
-    def ensure_model(self) -> None:
-        try:
-            self.thread.agent.models.resolve(self.thread.model.id)
-        except ConfigError as problem:
-            self.choose_model(problem)
-
 
 class SlashCommand(Struct, Generic[C], frozen=True):
     arguments: str
     summary: str
     run: Callable[[C, str], object]
-    """The function of the context and the words after the name. It returns the `Turn`, if it queues one."""
+    """The function of the context and the words after the name. It returns the id of a turn, if it queues one."""
 
 
 def undo(context: CommandContext, to: str) -> None:
-    thread, before = context.thread, context.thread.state.messages
+    thread = context.thread
     plan = thread.undo(to or None, preview=True)
     context.say(f"Going back to before: {shortened(plan.point.label, 200)}\n{plan.describe()}")
     scope = context.choose_undo_scope(plan)
     choices = [Option(False, "Leave it"), Option(True, "Revert it")]
     agreed = [c.path for c in plan.uncertain if scope.files and context.pick(f"{c.path}: {c.reason}", choices)]
+    before = _said(thread)
     done = thread.undo(
         plan.point, files=scope.files, conversation=scope.conversation, keep=scope.keep, uncertain=agreed
     )
     if scope.files and done.describe() != plan.describe():
         context.say(f"\nWhat was done:\n{done.describe()}")
     context.say(f"Went back: {_outcome(done)}. /redo reverses this.")
-    kept = {message.id for message in thread.state.messages}
-    removed = (m.text for m in before if m.id not in kept and m.role == "user" and m.kind == "said")
-    context.after_undo("" if plan.point.step else next(removed, ""))
+    kept = _said(thread)
+    context.after_undo("" if plan.point.step else next((text for id, text in before.items() if id not in kept), ""))
+
+
+def _said(thread: Commands) -> dict[str, str]:
+    """The user's prompts in the history, by id."""
+    messages = (event.message for event in thread.history() if isinstance(event, MessageAdded))
+    return {message.id: message.text for message in messages if (message.role, message.kind) == ("user", "said")}
 
 
 def _redo(context: CommandContext, _: str) -> None:
@@ -104,27 +104,20 @@ def _outcome(done: Undo) -> str:
     return " and ".join(filter(None, (files, "the conversation" if done.conversation else ""))) or "nothing changed"
 
 
-def _diff(context: CommandContext, of: str) -> None:
-    if diffs := context.thread.diff(of or None):
-        context.show_diffs(diffs)
-    else:
-        context.say("No file has changed.")
-
-
-def _compact(context: CommandContext, focus: str) -> Turn:
+def _compact(context: CommandContext, focus: str) -> str:
     context.ensure_model()
-    return context.thread.feature(treadle.Compaction).compact(focus)
+    return context.thread.compact(focus)
 
 
-def _review(context: CommandContext, target: str) -> Turn:
+def _review(context: CommandContext, target: str) -> str:
     context.ensure_model()
-    return treadle.review(context.thread, target)
+    return context.thread.review(target)
 
 
 SHARED_COMMANDS: dict[str, SlashCommand[CommandContext]] = {
     "undo": SlashCommand("[TURN[.STEP]]", "Revert the last turn, or go back further", undo),
     "redo": SlashCommand("", "Reverse the last undo", _redo),
-    "diff": SlashCommand("[TURN[.STEP]]", "Show what the thread changed", _diff),
+    "diff": SlashCommand("[TURN[.STEP]]", "Show what the thread changed", lambda it, of: it.show_diffs(of)),
     "compact": SlashCommand("[FOCUS]", "Summarise the history to free the window", _compact),
     "review": SlashCommand("[COMMIT|BRANCH]", "Review uncommitted work, or the one named", _review),
 }
@@ -137,31 +130,32 @@ def split_command(line: str) -> tuple[str, str]:
 
 
 def offered(
-    table: dict[str, SlashCommand[Any]], thread: Thread, prompts: Iterable[McpPrompt]
+    table: dict[str, SlashCommand[Any]], thread: Commands, wait: float = 0, cancel: CancelToken | None = None
 ) -> dict[str, tuple[str, str]]:
     """The summary and arguments of each command, skill and MCP prompt, by name."""
     found = {name: (command.summary, command.arguments) for name, command in table.items()}
-    for skill in thread.feature(treadle.Skills).list():
+    for skill in thread.skills():
         found.setdefault(skill.name, (skill.description, "[INSTRUCTIONS]"))
+    prompts = (prompt for server in thread.mcp_status(wait=wait, cancel=cancel) for prompt in server.prompts)
     return found | {f"{each.server}:{each.name}": (each.description, " ".join(each.arguments)) for each in prompts}
 
 
 def message_for(context: CommandContext, line: str) -> tuple[str, list[Image]] | None:
     """The text and images to send for a line that names a skill or an MCP prompt, or None if it names neither."""
     name, words = split_command(line)
-    if name and any(skill.name == name.lower() for skill in context.thread.feature(treadle.Skills).list()):
+    if name and any(skill.name == name.lower() for skill in context.thread.skills()):
         return line, []  # the thread expands a skill itself
-    if ":" in name and name.partition(":")[0] in context.thread.feature(treadle.Mcp).configured:
+    if ":" in name and name.partition(":")[0] in (server.name for server in context.thread.mcp_status()):
         return _filled_prompt(context, name, words)
     return None
 
 
 def _filled_prompt(context: CommandContext, name: str, words: str) -> tuple[str, list[Image]]:
     """An MCP prompt's text and images. The words fill its arguments in order, and the user is asked for the rest."""
-    mcp, cancel = context.thread.feature(treadle.Mcp), context.cancel
+    thread, cancel = context.thread, context.cancel
 
     def find(wait: float) -> McpPrompt | None:
-        prompts = (prompt for status in mcp.status(cancel, wait=wait) for prompt in status.prompts)
+        prompts = (prompt for status in thread.mcp_status(wait=wait, cancel=cancel) for prompt in status.prompts)
         return next((prompt for prompt in prompts if f"{prompt.server}:{prompt.name}" == name), None)
 
     if not (prompt := find(0) or find(PROMPT_WAIT)):
@@ -169,6 +163,6 @@ def _filled_prompt(context: CommandContext, name: str, words: str) -> tuple[str,
     values = words.split(maxsplit=max(len(prompt.arguments) - 1, 0))
     arguments = dict(zip(prompt.arguments, values, strict=False))
     arguments |= {each: context.ask(f"{name} needs: {each}") for each in prompt.required if each not in arguments}
-    items = mcp.prompt(prompt.server, prompt.name, arguments, cancel)
+    items = thread.mcp_prompt(prompt.server, prompt.name, arguments, cancel=cancel)
     text = "\n\n".join(item.text for item in items if isinstance(item, Text))
     return text, [item for item in items if isinstance(item, Image)]

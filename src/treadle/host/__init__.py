@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from treadle.api.serving.commands import JobInfo, ThreadSnapshot, ThreadView
+    from treadle.api.serving.commands import Commands, JobInfo, ThreadSnapshot, ThreadView
     from treadle.host.background import Background
     from treadle.host.client import ThreadClient
     from treadle.journal.status import OpenPrompt, ThreadState, ThreadStatus
 
 __all__ = [
-    "Background", "JobInfo", "OpenPrompt", "ThreadClient", "ThreadSnapshot", "ThreadState", "ThreadStatus", "ThreadView"
+    "Background", "Commands", "JobInfo", "OpenPrompt", "ThreadClient", "ThreadSnapshot", "ThreadState",
+    "ThreadStatus", "ThreadView",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

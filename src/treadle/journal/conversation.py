@@ -117,6 +117,16 @@ def conversation(records: Iterable[Record]) -> list[Message]:
     return [message for message in all_messages(records) if message.id not in gone]
 
 
+def by_point(records: Iterable[Record]) -> dict[str, list[Message]]:
+    """The conversation, under the names of its turns and steps."""
+    records, points = list(records), dict[str, list[Message]]()
+    live = set(map(id, conversation(records)))
+    for record, turn, step, _ in locate(records):
+        if isinstance(record, Added) and id(record.message) in live:
+            points.setdefault(f"{turn}.{step}" if step else str(turn), []).append(record.message)
+    return points
+
+
 def undone_ids(records: Iterable[Record]) -> set[str]:
     """The ids of the messages that an undo took back, and no redo restored.
 

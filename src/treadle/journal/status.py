@@ -33,6 +33,8 @@ class OpenPrompt(Struct, frozen=True):
     tool: str
     reason: str
     diffs: tuple[Diff, ...]
+    rules: tuple[str, ...]
+    """What a remembered answer would save."""
 
 
 class ThreadStatus(Struct, frozen=True):
@@ -115,8 +117,8 @@ def _state_after(stop: Stop, *, crashed: bool) -> ThreadState:
     return "done" if stop == "end_turn" else "failed"
 
 
-def _open_prompt(opened: PromptOpened) -> OpenPrompt:
-    return OpenPrompt(opened.prompt_id, opened.subject, opened.choices, opened.tool, opened.reason, opened.diffs)
+def _open_prompt(it: PromptOpened) -> OpenPrompt:
+    return OpenPrompt(it.prompt_id, it.subject, it.choices, it.tool, it.reason, it.diffs, it.rules)
 
 
 def _cost(journal: Path) -> float | None:

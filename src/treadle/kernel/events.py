@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.kernel.cancel import PendingAnswer
-from treadle.kernel.messages import CacheMiss, Diff, Message, Status, Stop, Usage
+from treadle.kernel.messages import CacheMiss, CallDetails, Diff, Message, Status, Stop, ToolResult, Usage
 
 Choice = Literal["once", "thread", "project", "always", "deny", "never"]
 Activity = Literal["idle", "thinking", "running_tools", "waiting_for_user", "closed"]
@@ -111,6 +111,11 @@ class ToolFinished(BaseEvent, frozen=True, tag="tool_finished"):
     status: Status
     output: str
     diffs: tuple[Diff, ...] = ()
+    details: CallDetails | None = None
+
+    @classmethod
+    def of(cls, result: ToolResult) -> "ToolFinished":
+        return cls(result.call_id, result.status, result.output, result.diffs, result.details)
 
 
 class Answer(Struct, frozen=True):
@@ -239,6 +244,16 @@ class TitleChanged(BaseEvent, frozen=True, tag="title_changed"):
     title: str
 
 
+class JobChanged(BaseEvent, frozen=True, tag="job_changed"):
+    """A background job has started, or it and all that it started have ended."""
+
+    type: ClassVar[Literal["job_changed"]]
+    id: int
+    command: str
+    status: str
+    running: bool
+
+
 class SubAgentEvent(BaseEvent, frozen=True, tag="sub_agent_event"):
     """An event of the sub-agent that the call `call_id` started. Its prompts arrive unwrapped, as the parent's."""
 
@@ -305,7 +320,7 @@ Event = (
     | MessageRemoved | ToolDrafted | ToolStarted | ToolUpdated | ToolFinished | ApprovalRequested
     | QuestionAsked | UsageUpdated | Preparing | Retrying | Compacted | SandboxChanged
     | SettingsChanged | PlanUpdated | TitleChanged | SubAgentEvent | PatchSaved | AttemptApplied
-    | Warned | TurnFinished | PromptClosed | QueueChanged
+    | Warned | TurnFinished | PromptClosed | QueueChanged | JobChanged
 )  # fmt: skip
 
 

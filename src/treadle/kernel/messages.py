@@ -52,6 +52,21 @@ class Diff(Value, frozen=True):
     unified: str
 
 
+class CallDetails(Value, frozen=True):
+    """What people are told of a call beyond its output. It is never sent to a model."""
+
+    seconds: int = 0
+    """How long it ran, less the time that a prompt was open."""
+    lines: int | None = None
+    """How many lines a command printed, or a cut output had."""
+    whole_output: str = ""
+    """The file that holds an output which was cut."""
+    changed: int = 0
+    """How many files a command changed. It is counted only if the thread has someone to show them to."""
+    changes: tuple[Diff, ...] = ()
+    """The start of the first few of those changes."""
+
+
 class ToolResult(Value, frozen=True, tag="tool_result"):
     call_id: str
     status: Status
@@ -62,6 +77,7 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
     """False when the tool was never entered, so that it can have had no effect."""
     malformed: bool = False
     """True when the call's arguments were not a JSON object."""
+    details: CallDetails | None = None
 
 
 Item = Text | Reasoning | Image | ToolCall | ToolResult

@@ -142,7 +142,7 @@ class Scheduler:
             self._turn.engine.record(Added(message=answer(result)))
         except JournalError as error:
             self._turn.failure = error
-        self._turn.engine.emit(ToolFinished(result.call_id, result.status, result.output, result.diffs))
+        self._turn.engine.emit(ToolFinished.of(result))
 
     def results(self) -> dict[str, ToolResult]:
         """Wait until every call has a result."""

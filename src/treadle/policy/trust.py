@@ -35,8 +35,17 @@ def needs_trust(workspace: Path) -> list[Path]:
 
 def is_trusted(folders: Folders, workspace: Path) -> bool:
     """Whether `trust` was called for this project, and none of its files has changed since."""
+    return _is_current(_record(folders, workspace), workspace)
+
+
+def is_declined(folders: Folders, workspace: Path) -> bool:
+    """Whether the user has said no to this project's files, as they are now."""
+    return _is_current(_record(folders, workspace).with_suffix(".declined"), workspace)
+
+
+def _is_current(record: Path, workspace: Path) -> bool:
     try:
-        return msgspec.json.decode(_record(folders, workspace).read_bytes(), type=_Trusted) == _present(workspace)
+        return msgspec.json.decode(record.read_bytes(), type=_Trusted) == _present(workspace)
     except (OSError, ValueError, ConfigError):
         return False
 
@@ -54,6 +63,10 @@ def trust_warning(folders: Folders, workspace: Path) -> str:
 
 def trust(folders: Folders, workspace: Path) -> None:
     write_private(_record(folders, workspace), msgspec.json.encode(_present(workspace)))
+
+
+def decline(folders: Folders, workspace: Path) -> None:
+    write_private(_record(folders, workspace).with_suffix(".declined"), msgspec.json.encode(_present(workspace)))
 
 
 def distrust(folders: Folders, workspace: Path) -> None:

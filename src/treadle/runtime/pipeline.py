@@ -82,7 +82,7 @@ class Pipeline:
         result = _through(self._middleware, proceed, call)
         if not (seen and result is seen[-1]):  # a feature has made its own
             result = self._redaction.result(replace(result, call_id=call.id))
-        return self._truncation.fitted(result)
+        return self._truncation.fitted(result, call.details)
 
     def _earlier_attempt(self, call: Call) -> Outcome | None:
         """What came of a call in the process that left it waiting."""

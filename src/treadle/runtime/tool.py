@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.base.access import NOTHING, Access, Blocked, CallResources
 from treadle.base.secrets import RedactedStream
 from treadle.base.shell.parser import Script, path_of
 from treadle.kernel.events import ToolKind, ToolStarted, ToolUpdated
-from treadle.kernel.messages import Arguments, Diff, ToolResult, map_strings, subject_of
+from treadle.kernel.messages import Arguments, CallDetails, Diff, ToolResult, map_strings, subject_of
 from treadle.kernel.provider import ToolSpec
 from treadle.kernel.step import ScheduledCall
 from treadle.kernel.turn import Turn
@@ -124,7 +125,9 @@ class Call(ScheduledCall):
         self.access = NOTHING
         """What it has been granted beyond the sandbox's base policy."""
         self.resources = CallResources()
-        self._given, self._run = given, run
+        self.details: dict[str, Any] = {}
+        """The fields of its `CallDetails`, as its tool and the stages learn them."""
+        self._given, self._run, self._began_at = given, run, 0.0
         self._live = RedactedStream(thread.secrets.redactor)
 
     @property
@@ -162,10 +165,18 @@ class Call(ScheduledCall):
         title, paths = map_strings((self.title, self.paths), self.thread.redact)
         return ToolStarted(self.id, self.tool.name, self._given, self.tool.traits.kind, title, paths)
 
+    def begin(self) -> None:
+        super().begin()
+        self._began_at = self.turn.engine.clock.now()
+
     def run(self) -> ToolResult:
         result = self._run(self)
         self._show(self._live.end())
-        return result
+        if self._began_at and (seconds := int(self.turn.engine.clock.now() - self._began_at)):
+            self.details["seconds"] = seconds
+        if not self.details:
+            return result
+        return replace(result, details=map_strings(CallDetails(**self.details), self.thread.redact))
 
     def _show(self, text: str) -> None:
         """A call that has its result falls silent, so that it cannot disturb a later turn."""

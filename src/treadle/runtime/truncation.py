@@ -62,6 +62,11 @@ class SavedOutput:
                 _remove(self._copy)
                 self._copy = None
 
+    @property
+    def file(self) -> str:
+        """Where a person finds it, for as long as possible."""
+        return str(self._copy or self.path or "")
+
     def __str__(self) -> str:
         if not self.size:
             return "It could not be saved."
@@ -86,11 +91,12 @@ class Truncation(TurnHooks):
                 copytree(self._lasting, spool, dirs_exist_ok=True)
                 turn.note(f"The saved outputs that earlier results name are now in {spool}, except for the largest.")
 
-    def fitted(self, result: ToolResult) -> ToolResult:
+    def fitted(self, result: ToolResult, details: dict[str, object]) -> ToolResult:
         if len(text := result.output) <= (limit := self._thread.output_limit):
             return result
         saved = self.new_file()
         saved.add(text)
+        details |= {"lines": text.count("\n") + (text[-1] != "\n"), "whole_output": saved.file} | details
         return replace(result, output=clipped(text, text, len(text), limit, saved))
 
     def new_file(self) -> SavedOutput:
@@ -161,8 +167,8 @@ class Output:
         self._line = ""
         """The line that has not ended, and so may yet be redrawn."""
         self._head = self._tail = ""
-        self._unread = 0
-        self._live = ""
+        self._unread = self._newlines = 0
+        self._live = self.last = ""
         self._show: Show | None = None
         self._show_due = 0.0
         self._timer: threading.Timer | None = None
@@ -171,6 +177,7 @@ class Output:
     def feed(self, data: bytes) -> None:
         with self._lock:
             self._received += len(data)
+            self._newlines += data.count(b"\n")
             if self._received <= MAX_OUTPUT_BYTES:
                 self._add(self._text(data))
             else:
@@ -190,15 +197,17 @@ class Output:
             self._catch_up()
             return self._tail + _last_states(self._line)
 
-    def take(self) -> str:
-        """What has come since the last `take`: all of it, or its start and end."""
+    def take(self, details: dict[str, object] | None = None) -> str:
+        """What has come since the last `take`: all of it, or its start and end. A call's `details` learn the rest."""
         with self._lock:
             self._catch_up()
             self._keep(_last_states(self._line))
-            self._line, text = "", self._tail
+            self._line, text, details = "", self._tail, {} if details is None else details
+            details["lines"] = self._newlines + (text[-1:] not in ("", "\n"))
             if self._saved and self._unread > self._limit:
                 text = clipped(self._head, self._tail, self._unread, self._limit, self._saved)
-            self._head, self._tail, self._unread = "", "", 0
+                details["whole_output"] = self._saved.file
+            self._head, self._tail, self._unread, self._newlines = "", "", 0, 0
             return text
 
     @contextmanager
@@ -268,6 +277,7 @@ class Output:
 
     def _add(self, text: str) -> None:
         self._live = (self._live + text)[-LIVE_CHARACTERS:]
+        self.last = (self.last + text)[-LIVE_CHARACTERS:]
         lines, newline, line = (self._line + text).rpartition("\n")
         if len(line) > MAX_REDRAWN_CHARACTERS:  # the last few states are enough to tell that it was redrawn
             line = "\r".join(line.split("\r")[-8:])

@@ -24,7 +24,7 @@ class Questions(Feature):
         """Ask the user a question that you cannot settle yourself, and wait. They may pick an option or \
 write their own."""
         if answer := self._ask(call, question, options):
-            return f"The user answered: {answer}"
+            return f"The user answered: {answer}{self._reminder}"
         raise ToolError("No answer was given. Do not ask again: use your best judgement, and say what you assumed.")
 
     # Not read-only, so that the calls after it in a reply do not start while the question is open.
@@ -33,13 +33,19 @@ write their own."""
         """Ask the user a yes-or-no question before a step that they might not want. Send no other call with it."""
         answer = self._ask(call, question, ("Yes", "No"))
         if (word := answer.lower().rstrip(".!")) in YES:
-            return "The user confirmed."
+            return f"The user confirmed.{self._reminder}"
         if not answer or word in NO:
             return f"Not confirmed: {'the user said no' if answer else 'no answer was given'}. Do not go ahead."
         return f"The user did not simply confirm. They answered: {answer}"
 
     def unlisted(self, offered: Sequence[Tool]) -> Iterable[Tool]:
         return () if self.thread.agent.can_answer else (self.ask_user,)
+
+    @property
+    def _reminder(self) -> str:
+        """What keeps a model from taking a yes for leave to change files."""
+        planning = self.thread.read_only and not self.thread.parent
+        return "\nPlan mode is still on, so change nothing yet. End your turn with the plan." if planning else ""
 
     def _ask(self, call: Call, question: str, options: tuple[str, ...]) -> str:
         asked = QuestionAsked(PendingAnswer[str | None](), call.id, question, options)

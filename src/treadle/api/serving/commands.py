@@ -13,19 +13,21 @@ from treadle.api.review import review
 from treadle.api.thread import Thread
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.checkpoints.values import Point, Undo, Where
+from treadle.context.aside import Aside
 from treadle.context.compaction import Compaction, ContextUsage
 from treadle.context.memory import Memory
 from treadle.context.skill_file import Skill
 from treadle.context.skills import Skills
 from treadle.integrations.mcp.feature import Mcp
 from treadle.integrations.mcp.tools import ServerStatus
+from treadle.journal.conversation import by_point
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, SteerRefused, ThreadBusy
 from treadle.kernel.events import Activity, Answer, Event, PlanStep, Prompt, TurnStarted
 from treadle.kernel.messages import Content, Diff, Image, Message, Usage, map_strings
+from treadle.kernel.turn import Turn
 from treadle.policy.grants import Grant
 from treadle.runtime.permissions import Permissions
-from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.tools.commands.jobs import Jobs
 
@@ -70,6 +72,10 @@ class ThreadSnapshot(Struct, frozen=True, tag="snapshot"):
     """The running step so far."""
     prompts: tuple[Prompt, ...]
     queued: tuple[Message, ...]
+    seen: tuple[int, float]
+    """The thread's steps and cost when a client last stopped watching it."""
+    began: float
+    """When the running turn did."""
 
 
 class JobInfo(Struct, frozen=True):
@@ -77,6 +83,8 @@ class JobInfo(Struct, frozen=True):
     command: str
     status: str
     running: bool
+    tail: str
+    """The end of its output."""
 
 
 def command(method: Method) -> Method:
@@ -92,9 +100,11 @@ def command(method: Method) -> Method:
 class Commands:
     """A thread's commands, run here. `ThreadClient` inherits them, and runs them in the thread's process."""
 
-    def __init__(self, thread: Thread, context: ThreadContext, *, owner: bool) -> None:
-        self._thread, self._context, self._owner = thread, context, owner
+    def __init__(self, thread: Thread, *, owner: bool = True) -> None:
+        self._thread, self._context, self._owner = thread, thread._context, owner
         self._sending = threading.RLock()
+        self.queued_turn: Turn | None = None
+        """The last compaction or review, for a front end in the thread's own process."""
 
     def _call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return method(self, *args, **kwargs)
@@ -118,6 +128,16 @@ class Commands:
     def history(self, start: int = 0, end: int | None = None) -> list[Event]:
         """A slice of the messages, as events."""
         return [*self._thread.recall(self._thread.state.messages[start:end])]
+
+    @command
+    def transcript(self) -> dict[str, list[Event]]:
+        """The whole conversation as events, under the names of its turns and steps. Compaction leaves it whole."""
+        return {name: [*self._thread.recall(said)] for name, said in by_point(self._thread.records()).items()}
+
+    @command
+    def ask_aside(self, question: str, *, cancel: CancelToken) -> str:
+        """The model's answer to a question that does not enter the conversation."""
+        return self._thread.feature(Aside).ask(question, cancel)
 
     @command
     def send(self, text: str = "", *, images: Sequence[Image] = (), output: dict[str, Any] | None = None) -> str:
@@ -182,13 +202,15 @@ class Commands:
     def compact(self, focus: str = "") -> str:
         """Queue a compaction, and return its turn's id."""
         self._require_owner()
-        return self._thread.feature(Compaction).compact(focus).id
+        self.queued_turn = turn = self._thread.feature(Compaction).compact(focus)
+        return turn.id
 
     @command
     def review(self, target: str = "", focus: str = "") -> str:
         """Queue a review, and return its turn's id."""
         self._require_owner()
-        return review(self._thread, target, focus).id
+        self.queued_turn = turn = review(self._thread, target, focus)
+        return turn.id
 
     # Settings
 
@@ -242,6 +264,10 @@ class Commands:
         return undo(to, files=files, conversation=conversation, keep=keep, uncertain=uncertain, preview=preview)
 
     @command
+    def revert(self, part: Diff) -> None:
+        self._thread.feature(Checkpoints).revert(part)
+
+    @command
     def redo(self, *, keep: Sequence[str] = (), preview: bool = False) -> Undo:
         return self._thread.redo(keep=keep, preview=preview)
 
@@ -274,7 +300,12 @@ class Commands:
 
     @command
     def jobs(self) -> list[JobInfo]:
-        return [JobInfo(job.id, job.command, job.status, job.running) for job in self._thread.feature(Jobs).list()]
+        jobs = self._thread.feature(Jobs).list()
+        return [JobInfo(job.id, self.redact(job.command), job.status, job.running, job.tail) for job in jobs]
+
+    @command
+    def send_to_background(self) -> None:
+        self._thread.feature(Jobs).send_to_background()
 
     @command
     def kill_job(self, id: int) -> None:

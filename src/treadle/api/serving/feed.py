@@ -1,6 +1,7 @@
 """A thread's events, numbered, with what a client that comes late needs to catch up."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -55,6 +56,8 @@ class Feed(TurnHooks):
         self.turn: TurnStarted | None = None
         self.prompts: dict[str, Prompt] = {}
         self.closed = False
+        self.began = 0.0
+        """When the latest turn did."""
         self._engine = engine
         self._number = self._readers = 0
         self._recent = deque[Event](maxlen=MAX_LAG)
@@ -112,7 +115,7 @@ class Feed(TurnHooks):
     def _keep(self, event: Event) -> None:
         match event:
             case TurnStarted():
-                self.turn, self._messages, self._step = event, self._engine.state.messages, []
+                self.turn, self._messages, self._step, self.began = event, self._engine.state.messages, [], time.time()
             case TurnFinished():
                 self.turn, self._messages, self._step, self._outputs = None, (), [], {}
             case ApprovalRequested() | QuestionAsked():

@@ -14,11 +14,13 @@ from treadle.api.serving.feed import Feed, Moment
 from treadle.api.serving.protocol import Connection, Request, converted
 from treadle.api.thread import Thread
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import Cancelled, ConfigError
+from treadle.kernel.errors import Cancelled, ConfigError, JournalError
 from treadle.kernel.events import ToolStarted
+from treadle.kernel.state import Slot
 from treadle.runtime.thread import ThreadContext
 
 SNAPSHOT_MESSAGES = 100
+SEEN = Slot[tuple[int, float]]("seen", tuple[int, float], (0, 0), survives_undo=True)
 
 
 class Server:
@@ -27,8 +29,8 @@ class Server:
     def __init__(self, thread: Thread, context: ThreadContext) -> None:
         self._thread, self._context, self._engine = thread, context, context.engine
         self._feed = thread.feature(Feed)
-        self._commands = Commands(thread, context, owner=context.agent.hosted)
-        self._own_commands = Commands(thread, context, owner=True)
+        self._commands = Commands(thread, owner=context.agent.hosted)
+        self._own_commands = Commands(thread)
         self._clients = 0
 
     def serve(self, descriptor: int, *, owner: bool = False) -> None:
@@ -74,7 +76,7 @@ class Server:
                     case "wait":
                         self._reply(connection, self._wait(_cancelled_by(connection)))
                     case "watch":
-                        with self._counted():
+                        with self._counted(), self._marking_what_was_seen():
                             self._watch(connection)
                     case _:
                         with self._counted():
@@ -107,7 +109,8 @@ class Server:
         known = {event.id for event in history if isinstance(event, ToolStarted)}  # those that a new host carries on
         step = tuple(event for event in moment.step if not (isinstance(event, ToolStarted) and event.id in known))
         view, queued = self._commands.view(), self._thread.state.queued
-        return ThreadSnapshot(view, moment.turn, earlier, history, step, moment.prompts, queued)
+        seen, began = self._context.get(SEEN), self._feed.began
+        return ThreadSnapshot(view, moment.turn, earlier, history, step, moment.prompts, queued, seen, began)
 
     def _wait(self, cancel: CancelToken) -> bool:
         """Block until the thread is idle or needs a person, and say whether it is idle. Or until its host leaves."""
@@ -138,6 +141,15 @@ class Server:
         with cancel.holding(self._feed.changed):
             self._feed.changed.wait_for(lambda: self._feed.closed or cancel.cancelled or condition())
         cancel.check()
+
+    @contextmanager
+    def _marking_what_was_seen(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if (state := self._thread.state).steps and self._context.agent.hosted and not self._feed.closed:
+                with suppress(JournalError):
+                    self._context.set(SEEN, (state.steps, state.usage.cost or 0))
 
     @contextmanager
     def _counted(self) -> Iterator[None]:

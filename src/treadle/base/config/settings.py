@@ -164,7 +164,7 @@ class Settings(Section, frozen=True):
     telemetry: Literal["off", "spans", "content"] = "off"
 
     # Terminal
-    theme: Literal["auto", "dark", "light"] = "auto"
+    theme: Literal["auto", "dark", "light", "plain"] = "auto"
     notify: bool = True
 
 
@@ -173,7 +173,8 @@ BUILT_IN = {
     "plan": Profile(
         "Explore and plan; change nothing",
         read_only=True,
-        prompt="You are in plan mode: the workspace is read-only. Investigate, then answer with a concrete plan.",
+        prompt="You are in plan mode: the workspace is read-only. Investigate, then answer with a concrete plan. "
+        "Do not ask whether to go ahead: only the user can end plan mode, once they have your plan.",
     ),
     "minimal": Profile(
         "Four tools and a short prompt, for small models",

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
-from treadle import CancelToken, ConfigError, Image, Mcp, Thread
+from treadle import CancelToken, ConfigError, Image, Thread
 from treadle.base.images import image_from_bytes
 from treadle.base.jsonrpc import INTERNAL_ERROR, RpcError
 from treadle.errors import Cancelled
-from treadle.events import Diff
 from treadle.extend import Turn
 from treadle.features import NoModel
 from treadle.frontends.acp import schema
@@ -26,6 +25,7 @@ from treadle.frontends.commands import (
     split_command,
 )
 from treadle.frontends.phrases import fenced
+from treadle.host import Commands
 
 T = TypeVar("T")
 
@@ -77,17 +77,18 @@ class PromptContent:
 
 class EditorContext(CommandContext):
     def __init__(self, session: Session, cancel: CancelToken) -> None:
-        self._session, self.cancel = session, cancel
+        self._session, self.cancel, self._commands = session, cancel, Commands(session.thread)
 
     @property
-    def thread(self) -> Thread:
-        return self._session.thread
+    def thread(self) -> Commands:
+        return self._commands
 
     def say(self, text: str) -> None:
         self._session.say(fenced(text.strip()))
 
-    def show_diffs(self, diffs: Sequence[Diff]) -> None:
-        self._session.say(fenced("".join(diff.unified for diff in diffs), "diff"))
+    def show_diffs(self, of: str) -> None:
+        patch = "".join(diff.unified for diff in self.thread.diff(of or None))
+        self._session.say(fenced(patch, "diff") if patch else fenced("No file has changed."))
 
     def ask(self, question: str) -> str:
         if self._session.client.offers.forms and (answer := self._session.ask(question, (), self.cancel)):
@@ -98,9 +99,15 @@ class EditorContext(CommandContext):
         label = self._session.ask(question, [option.label for option in options], self.cancel)
         return next((option.value for option in options if option.label == label), None)
 
-    def choose_model(self, problem: ConfigError) -> None:
+    def ensure_model(self) -> None:
+        try:
+            self._session.thread.agent.models.resolve(self._session.thread.model.id)
+        except ConfigError as problem:
+            self._choose_model(problem)
+
+    def _choose_model(self, problem: ConfigError) -> None:
         cause = "Several models can be used." if isinstance(problem, NoModel) else str(problem)
-        choices = self.thread.agent.models.usable()
+        choices = self._session.thread.agent.models.usable()
         if not (chosen := choices and self._session.ask(f"{cause} Which should Treadle use?", choices, self.cancel)):
             raise problem
         self._session.config.set("model", chosen)
@@ -111,8 +118,7 @@ class EditorContext(CommandContext):
 
 def announce(session: Session, *, wait: float = 0) -> None:
     """Send the list of commands if it has changed, after up to `wait` seconds for MCP servers that are starting."""
-    servers = session.thread.feature(Mcp).status(session.closing, wait=wait)
-    known = offered(SHARED_COMMANDS, session.thread, [prompt for server in servers for prompt in server.prompts])
+    known = offered(SHARED_COMMANDS, Commands(session.thread), wait, session.closing)
     commands: list[dict[str, object]] = [
         {"name": name, "description": summary, "input": {"hint": hint} if hint else None}
         for name, (summary, hint) in known.items()
@@ -146,7 +152,7 @@ def _run(session: Session, request: RpcRequest) -> str:
     content = PromptContent(request.param("prompt", list[schema.Block]), session.thread.cwd)
     request.cancel.check()
     latest = _latest_prompt(session.thread)
-    if not (turn := _begin(EditorContext(session, request.cancel), content)):
+    if not (turn := _begin(session, EditorContext(session, request.cancel), content)):
         session.show_usage()
         return "end_turn"
     with request.cancel.on_cancel(turn.cancel.cancel):
@@ -160,14 +166,14 @@ def _run(session: Session, request: RpcRequest) -> str:
     return "max_turn_requests" if result.stop == "limit" else result.stop
 
 
-def _begin(context: EditorContext, content: PromptContent) -> Turn | None:
+def _begin(session: Session, context: EditorContext, content: PromptContent) -> Turn | None:
     """The turn that was queued, or None for a command that is done already."""
     name, words = split_command(content.words)
     if command := SHARED_COMMANDS.get(name.lower()):
-        return turn if isinstance(turn := command.run(context, words), Turn) else None
+        return context.thread.queued_turn if command.run(context, words) else None
     text, images = message_for(context, content.words) or (content.words, [])
     context.ensure_model()
-    return context.thread.send("\n\n".join([text, *content.attached]), images=[*images, *content.images])
+    return session.thread.send("\n\n".join([text, *content.attached]), images=[*images, *content.images])
 
 
 def _latest_prompt(thread: Thread) -> str | None:

@@ -18,6 +18,7 @@ COMMANDS = {
     "exec": "Run one turn: the answer on stdout, progress on stderr",
     "start": "Run a turn in the background",
     "ps": "List the threads that are active or need you",
+    "attach": "Open a thread in the terminal app, even one that is running",
     "send": "Steer a thread, or start its next turn",
     "answer": "Answer a thread's approval or question",
     "wait": "Wait for a thread, and print its answer",
@@ -41,6 +42,7 @@ COMMANDS = {
 }
 SHARED_MODULES = {
     "start": ("ps", "send", "answer", "wait", "stop"),
+    "terminal": ("attach",),
     "undo": ("redo", "diff"),
     "export": ("replay", "usage"),
     "models": ("login",),

@@ -1,4 +1,4 @@
-"""`treadle` with no sub-command: the terminal app."""
+"""The terminal app: `treadle` with no sub-command, and `treadle attach`."""
 
 import argparse
 import sys
@@ -17,6 +17,8 @@ def parser() -> argparse.ArgumentParser:
     made.formatter_class = partial(argparse.RawDescriptionHelpFormatter, width=80)
     made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
     shared.add_thread_options(made)
+    _add_plain(made)
+    made.set_defaults(attach=None)
     made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
     return made
 
@@ -25,6 +27,28 @@ def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
     if "--" not in argv:
         _refuse_a_command(options.prompt, argv)
+    return _launch(options)
+
+
+def attach_parser() -> argparse.ArgumentParser:
+    made = shared.parser("attach", "Open a thread in the terminal app. Other windows can have it open too.")
+    made.add_argument("id", nargs="?", metavar="ID", help="by default the one that most needs you, or else the latest")
+    _add_plain(made)
+    return made
+
+
+def attach_main(argv: list[str]) -> int:
+    options = attach_parser().parse_args(argv, parser().parse_args([]))
+    options.attach = options.id or ""
+    return _launch(options)
+
+
+def _add_plain(made: argparse.ArgumentParser) -> None:
+    about = "for screen readers: lines of words, with no colour or motion"
+    made.add_argument("--plain", action="store_const", const="plain", dest="theme", help=about)
+
+
+def _launch(options: argparse.Namespace) -> int:
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):
         raise treadle.ConfigError('The app needs a terminal. In a script or a pipe, use: treadle exec "PROMPT"')
     return launch(options)

@@ -7,37 +7,46 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack, redirect_stderr, suppress
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from treadle import ApprovalRequested, CancelToken, Event, QuestionAsked, TurnFinished
+from treadle import CancelToken, Event, TreadleError, events
 from treadle.errors import Cancelled
+from treadle.frontends.commands import Option
+from treadle.frontends.phrases import CHOICES
 from treadle.frontends.terminal.controls import Controls
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import Dialog
-from treadle.frontends.terminal.input.prompts import Prompts, approval, question
-from treadle.frontends.terminal.layout import dim, fit, flowed, one_line, unstyled
+from treadle.frontends.terminal.input.pager import Pager
+from treadle.frontends.terminal.input.prompts import PLAN, Prompts, prompt_for
 from treadle.frontends.terminal.loop import Loop, StderrCapture
-from treadle.frontends.terminal.render.calls import TAIL_ROWS, output_lines
-from treadle.frontends.terminal.render.scrollback import Scrollback
+from treadle.frontends.terminal.outbox import CommandRunner, Outbox
+from treadle.frontends.terminal.render.live import Painter
+from treadle.frontends.terminal.render.scrollback import Remark, Scrollback
 from treadle.frontends.terminal.render.status import TICK, ActivityLine
-from treadle.frontends.terminal.screen import ESCAPE_WAIT, INVITATION, Key, Keyboard, Panel, Screen, Tty, stack
-from treadle.frontends.terminal.session import CommandRunner, Outbox, TerminalSession
+from treadle.frontends.terminal.screen import ESCAPE_WAIT, Key, Keyboard, Screen, Tty
 
 if TYPE_CHECKING:
-    from treadle import Thread
     from treadle.frontends.terminal.command_context import TerminalContext
+    from treadle.frontends.terminal.opener import ThreadOpener
+    from treadle.frontends.terminal.session import Session
+    from treadle.frontends.terminal.surroundings import Surroundings
 
 FRAME = 1 / 30
 """The least time between two frames that no key caused."""
 LONG_TURN = 15
-MAX_WAITING_ROWS = 4
+EXIT_WAIT = 2
+"""Seconds to wait for an idle host to exit, so that the next command in the shell finds the thread free."""
 
 
 class App:
+    opener: ThreadOpener
+    surroundings: Surroundings
+    """Both are there once `session` is."""
+
     def __init__(self, tty: Tty, screen: Screen, loop: Loop, options: argparse.Namespace) -> None:
         self.tty, self.screen, self.loop = tty, screen, loop
         self._options = options
@@ -45,19 +54,20 @@ class App:
         self.activity = ActivityLine()
         self.composer = Composer(Completion(self.loop))
         self.prompts = Prompts(self.composer, self.scrollback.answered)
-        self.dialog: Dialog | None = None
+        self.dialog: Dialog | Pager | None = None
         self.controls = Controls(self)
         self.outbox = Outbox(self, " ".join(options.prompt))
         self.commands = CommandRunner(self.loop, self._command_ended)
-        self.session: TerminalSession | None = None
-        """The open thread. None until the agent has loaded, which happens behind the first prompt."""
+        self.session: Session | None = None
+        """The open thread. None until it has opened, which happens behind the first prompt."""
         self.at_exit = ExitStack()
-        self._keyboard = Keyboard()
+        self._keyboard, self._painter = Keyboard(), Painter(self)
+        self._stopping, self._shortcut = False, ""
         self._painted = self._typed = 0.0
 
     @property
     def busy(self) -> bool:
-        return self.commands.busy or bool(self.session and self.session.running)
+        return self.commands.busy or bool(self.session and (self.session.running or self.session.calling))
 
     @property
     def working(self) -> bool:
@@ -83,33 +93,62 @@ class App:
         def run(cancel: CancelToken) -> None:
             from treadle.frontends.terminal.command_context import TerminalContext
 
-            work(TerminalContext(self, cancel))
+            try:
+                work(TerminalContext(self, cancel))
+            finally:
+                if self.session:  # it may have changed the history, or made a model usable
+                    self.session.refresh()
 
-        if not self.busy:
+        if not (self.session and self.session.running):
             self.activity.start(verb)
         self.commands.start(run)
 
-    def run_command(self, line: str) -> None:
-        self.start(lambda context: _table().run(context, line), "Running")
+    def run_command(self, line: str, *, echo: bool = True) -> None:
+        self.start(lambda context: _commands("table").run(context, line, echo=echo), "Running")
 
-    def attach(self, thread: Thread) -> None:
-        if self.session:
-            self.session.events.close()
-        self.session = TerminalSession(thread, self.loop)
-        self.screen.theme.setting = thread.settings.theme
-        self.composer.completion.folder = thread.cwd
-        self.composer.completion.list_commands = lambda: _table().completions(thread)
+    def shortcut(self, line: str) -> None:
+        """Run the command that a key stands for, as soon as no other runs."""
+        self._shortcut = line if self.commands.busy else ""
+        if line and not self._shortcut:
+            self.run_command(line, echo=False)
+
+    def attach(self, session: Session, heading: str) -> None:
+        self.session = session
+        self.surroundings.look(session.view)
+        self.scrollback.show(Remark(heading and f"── {heading} ──", ends_calls=True))
+        self.composer.completion.folder = session.view.cwd
+        self.composer.completion.list_commands = lambda: _commands("table").completions(session.client)
+
+    def hear(self, news: str) -> None:
+        """Show what has changed around the open thread. Any worker may call this."""
+        self.loop.post(lambda: self.scrollback.show(Remark(news)))
+        if news:
+            self.loop.post(lambda: self.controls.call_user("has news of another thread"))
 
     def interrupt(self) -> None:
-        """Stop what runs. What was waiting goes back to the user, since it may no longer make sense."""
+        """Stop the command, or else the turn. What was waiting is held, since it may no longer make sense."""
         if self.busy:
-            self.composer.restore(self.outbox.take_back())
-            if self.session or self.prompts.current:
-                self.commands.cancel()
-        else:
+            self.outbox.hold()
+        if self.commands.busy and (self.session or self.prompts.current):
+            self.commands.cancel()
+        elif not self.busy and self.prompts.current:
             self.prompts.dismiss()
-        if self.session:  # a turn that a command has just queued runs before its first event is read
-            self.session.thread.cancel()
+        elif self.session and not self.session.ended:  # a turn runs before its first event is read
+            self.session.call(self.session.client.cancel, self.outbox.hold_dropped, self.scrollback.complain)
+
+    def quit(self) -> None:
+        """Leave. If that would leave a turn running, first ask whether it should."""
+        if self.session and self.session.running and self.session.view.hosted:
+            options = [Option(False, "Leave it running", "treadle attach brings it back"), Option(True, "Stop it")]
+            self.dialog = Dialog("A turn is running", options, self.leave)
+        else:
+            self.leave(True)
+
+    def leave(self, stop: bool | None) -> None:
+        """End the app, and if `stop`, the thread's turn and jobs. With None, stay after all."""
+        if stop is not None:
+            self._stopping = stop
+            self.loop.quit()
 
     def suspend(self) -> None:
         self.screen.clear_live()
@@ -133,12 +172,14 @@ class App:
         self.loop.quit(130)
 
     def _command_ended(self, problem: str | None) -> None:
-        if problem is not None:  # what was queued behind it may have counted on it
-            self.composer.restore(self.outbox.take_back())
+        if problem is not None:
+            self.outbox.hold()
         if problem:
             self.scrollback.complain(problem)
         if self.session:
-            self.session.status.recount()
+            self._read(self.session)
+            self.surroundings.look()
+            self.shortcut(self._shortcut)
 
     def _next_keys(self) -> list[Key]:
         if data := self.loop.wait(self._patience()):
@@ -149,94 +190,83 @@ class App:
     def _advance(self, keys: list[Key]) -> None:
         for key in keys:
             self.controls.press(key)
-        unread = self.session and self.session.events.unread
+        unread = self.session and self.session.unread
         if keys or not unread or time.monotonic() - self._painted >= FRAME:
             if self.session:
-                for event in self.session.read():
-                    self._show(event)
+                self._read(self.session)
             self.outbox.advance()
             self._painted = time.monotonic()
-            self.screen.measure()
-            self.screen.paint(_live_area(self))
+            self._painter.paint()
 
     def _patience(self) -> float | None:
         """How long to sleep if nothing happens. At rest, that is for ever."""
         if self._keyboard.undecided:
             return ESCAPE_WAIT
-        if self.session and self.session.events.unread:
+        if self.session and self.session.unread:
             return max(0, self._painted + FRAME - time.monotonic())
         animated = not self.dialog and (self.prompts.settling or (self.busy and not self.prompts.current))
         return TICK if animated else None
 
-    def _show(self, event: Event) -> None:
-        self.scrollback.show(event)
-        self.activity.follow(event)
-        if isinstance(event, ApprovalRequested | QuestionAsked):
-            self.prompts.add(approval(event) if isinstance(event, ApprovalRequested) else question(event))
-            self.controls.call_user("needs your answer")
-        elif isinstance(event, TurnFinished) and event.stop != "cancelled":
-            if event.stop != "end_turn":
-                self.composer.restore(self.outbox.take_back())
-            if self.activity.seconds >= LONG_TURN and not self.outbox.queued:
-                self.controls.call_user("has finished")
+    def _read(self, session: Session) -> None:
+        for event in session.read():
+            self.scrollback.show(event)
+            self.activity.follow(event)
+            self._react(session, event)
+        if session.answer and not self.busy:
+            plan, session.answer = session.answer, ""
+            if session.view.profile == PLAN and not self.outbox.waiting:
+                _commands("planning").offer(self, plan)
+        if session.turn:
+            self.activity.began = session.began
+
+    def _react(self, session: Session, event: Event | Remark) -> None:
+        match event:
+            case events.ApprovalRequested() | events.QuestionAsked():
+                self.prompts.add(prompt_for(event, partial(self._answer, session, event)))
+                self.controls.call_user("needs your answer")
+            case events.PromptClosed() if answer := event.text or CHOICES.get(event.choice):
+                self.prompts.close(event.prompt_id, f"Answered elsewhere: {answer}")
+            case events.PromptClosed():
+                self.prompts.close(event.prompt_id)
+            case Remark(ends_calls=True):
+                self.prompts.clear()
+            case events.TurnStarted() | events.SettingsChanged():
+                self.prompts.close(PLAN)
+            case events.TurnFinished():
+                self.surroundings.look()
+                if event.stop not in ("end_turn", "cancelled"):
+                    self.outbox.hold()
+                if self.activity.seconds >= LONG_TURN and event.stop != "cancelled" and not session.running:
+                    self.controls.call_user("has finished")
+
+    def _answer(self, session: Session, asked: events.ApprovalRequested | events.QuestionAsked, answer: Any) -> None:
+        def failed(problem: str) -> None:
+            self.scrollback.complain(problem)
+            if asked.reply.open and not session.ended:
+                self._react(session, asked)
+
+        session.call(partial(session.client.answer, asked.prompt_id, answer), str, failed)
 
     def _sign_off(self) -> None:
         self.commands.cancel()
-        thread = self.session and self.session.thread
-        if self.session:
-            self.session.events.close()
-        saved = thread and thread.state.messages and thread.journal_path
-        unsent = self.composer.pastes.expand("\n".join(filter(None, (self.outbox.take_back(), self.composer.text))))
-        self.scrollback.sign_off(unsent, thread.id if thread and saved else "")
+        said, command = list[str](), ""
+        if session := self.session:
+            view, stop = session.view, self._stopping or not session.view.journal_path
+            said, dropped = session.leave(stop=stop)
+            self.loop.wait(0)  # for what its last calls gave back
+            self.outbox.hold_dropped(dropped)
+            if session.running and not (stop and view.hosted) and view.journal_path:
+                command = f"treadle attach {view.id}"
+            elif view.journal_path:
+                command = f"treadle --resume {view.id}" if view.turns or session.shown else ""
+                with suppress(TreadleError, OSError):
+                    self.opener.background.wait(view.id, EXIT_WAIT)
+        self.outbox.hold()
+        unsent = self.composer.pastes.expand("\n".join(filter(None, (*self.outbox.held, self.composer.text))))
+        self.scrollback.sign_off(said, unsent, command)
         self.screen.clear_live()
 
 
-def _table() -> ModuleType:
-    """The table of commands, which loads when the first is typed."""
-    return import_module("treadle.frontends.terminal.commands.table")
-
-
-def _live_area(app: App) -> Panel:
-    """The live area, from the top: what is streaming, what waits, and what takes the keys."""
-    columns, height = app.screen.columns, app.screen.height
-    if app.dialog:
-        below = stack([""], app.dialog.panel(columns))
-    else:
-        notices = [*_doing(app, columns), *_waiting(app)]
-        placeholder = unstyled(flowed(_placeholder(app).split(" · "), columns - 2)[0])
-        message = app.composer.panel(columns, max(1, min(10, height // 3)), placeholder)
-        below = stack(notices, message, _footer(app, columns))
-    tail = [dim(line) for line in output_lines(app.commands.tail)[-2 * TAIL_ROWS :]]
-    above = app.scrollback.live(max(2, height - len(below.rows) - 2), with_calls=not app.prompts.current)
-    rows, caret = stack(above, tail, below)
-    return Panel([fit(row, columns) for row in rows], caret)
-
-
-def _doing(app: App, columns: int) -> list[str]:
-    if prompt := app.prompts.current:  # its title is needed only if other output has come between
-        return app.prompts.rows(columns, titled=not app.scrollback.ends_with(prompt.reply))
-    return ["", app.activity.row(columns)] if app.working else []
-
-
-def _waiting(app: App) -> list[str]:
-    steering = app.session.steering if app.session else []
-    rows = [dim(f"  ↳ at the next step: {one_line(text)}") for text in steering[-MAX_WAITING_ROWS:]]
-    return rows + [dim(f"  ↳ queued: {one_line(text)}") for text in app.outbox.queued[-MAX_WAITING_ROWS:]]
-
-
-def _placeholder(app: App) -> str:
-    if app.prompts.current:
-        return "Answer above, or write a message"
-    if app.outbox.queued:
-        return "↑ edits the queued message"
-    if app.session and app.session.running:
-        return "Enter steers this turn · tab queues a message for the next"
-    return INVITATION
-
-
-def _footer(app: App, columns: int) -> list[str]:
-    if menu := app.composer.completion.menu.rows(columns):
-        return menu
-    if hint := app.controls.hint:
-        return [f"  {hint}"]
-    return app.session.status.rows(columns) if app.session else [""]
+def _commands(name: str) -> ModuleType:
+    """A module of commands. They load when the first is needed."""
+    return import_module(f"treadle.frontends.terminal.commands.{name}")

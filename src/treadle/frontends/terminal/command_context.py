@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-from treadle import CancelToken, ConfigError, Image
+from treadle import CancelToken, Image
 from treadle.errors import Cancelled
-from treadle.events import Diff, Message, PendingAnswer, PlanUpdated, ReasoningDelta
+from treadle.events import PendingAnswer
 from treadle.frontends.commands import CommandContext, Option, UndoScope
-from treadle.frontends.terminal.commands import models
+from treadle.frontends.terminal.commands import models, reading
 from treadle.frontends.terminal.input.dialogs import Dialog
+from treadle.frontends.terminal.input.pager import Pager, Section
 from treadle.frontends.terminal.input.prompts import Prompt
 from treadle.frontends.terminal.layout import dim, one_line, padded, width, wrapped
-from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS, diff_lines
+from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
+from treadle.frontends.terminal.session import Session
 
 if TYPE_CHECKING:
-    from treadle import Agent, Thread, Undo
+    from treadle import Agent, Undo
     from treadle.frontends.terminal.app import App
+    from treadle.host import ThreadClient, ThreadStatus, ThreadView
 
 T = TypeVar("T")
-RECALLED_TURNS, RECALLED_MESSAGES = 5, 100
+REFRESH_SECONDS = 1
 
 
 class TerminalContext(CommandContext):
@@ -30,13 +36,24 @@ class TerminalContext(CommandContext):
         """The way to change the app, which only the screen's worker may."""
 
     @property
-    def thread(self) -> Thread:
+    def session(self) -> Session:
         assert self.app.session
-        return self.app.session.thread
+        return self.app.session
+
+    @property
+    def thread(self) -> ThreadClient:
+        """The open thread, which is opened again if its process has ended."""
+        if self.session.ended:
+            self.switch(self.app.opener.join(self.view.id)[0], None, shown=self.session.shown)
+        return self.session.client
+
+    @property
+    def view(self) -> ThreadView:
+        return self.session.view
 
     @property
     def agent(self) -> Agent:
-        return self.thread.agent
+        return self.app.opener.agent
 
     @property
     def columns(self) -> int:
@@ -74,20 +91,44 @@ class TerminalContext(CommandContext):
             raise Cancelled
         return answer
 
+    def pick_live(self, question: str, options: Callable[[], Sequence[Option[T]]]) -> T | None:
+        """`pick`, among options that are listed again for as long as the dialog is open."""
+        answers = SimpleQueue[T | None]()
+        dialog = Dialog(question, options(), answers.put)
+        self.later(lambda: setattr(self.app, "dialog", dialog))
+        while not self.cancel.cancelled:
+            with suppress(Empty):
+                return answers.get(timeout=REFRESH_SECONDS)
+            self.later(partial(dialog.update, options()))
+        raise Cancelled
+
     def ask(self, question: str, *, secret: bool = False) -> str:
         return self.pick(question, None, secret=secret)
 
-    def prompt(self, title: str, options: Sequence[Option[T]]) -> T:
-        """Ask what the user did not expect to be asked, without taking their keys."""
-        reply = PendingAnswer[T]()
-        self.later(lambda: self.app.prompts.add(Prompt(title, options, reply)))
+    def browse(
+        self, title: str, sections: Sequence[Section], actions: dict[str, str], start: int, notice: str = ""
+    ) -> tuple[str, int] | None:
+        """The key of the action that the user chose in a pager, and the index of its section."""
+        reply = PendingAnswer[tuple[str, int] | None]()
+        self.later(lambda: setattr(self.app, "dialog", Pager(title, sections, actions, reply.send, start, notice)))
         return reply.wait(self.cancel)
 
-    def show_diffs(self, diffs: Sequence[Diff]) -> None:
-        self.show(diff_lines(diffs, self.columns))
+    def prompt(self, title: str, options: Sequence[Option[T]], *notes: str) -> T:
+        """Ask what the user did not expect to be asked, without taking their keys."""
+        reply = PendingAnswer[T]()
+        self.later(lambda: self.app.prompts.add(Prompt(title, title, options, reply.send, *notes)))
+        try:
+            return reply.wait(self.cancel)
+        finally:
+            self.later(lambda: self.app.prompts.close(title))
 
-    def choose_model(self, problem: ConfigError) -> None:
-        models.choose_first(self, problem)
+    def show_diffs(self, of: str) -> None:
+        reading.browse_diff(self, of)
+
+    def ensure_model(self) -> None:
+        thread = self.thread
+        if not (self.view.model or thread.view().model):
+            models.choose_first(self)
 
     def choose_undo_scope(self, plan: Undo) -> UndoScope:
         keep: tuple[str, ...] = ()
@@ -100,43 +141,29 @@ class TerminalContext(CommandContext):
         self.draft(prompt)
 
     def draft(self, text: str) -> None:
-        self.later(lambda: self.app.composer.restore(self.app.composer.pastes.collapse(text)))
+        self.later(lambda: self.app.outbox.give_back(self.app.composer.pastes.collapse(text)))
 
     def send(self, text: str, images: Sequence[Image] = ()) -> None:
         """Send a message as the user."""
-        outbox = self.app.outbox
+        self.app.outbox.images += images
+        self.later(lambda: self.app.outbox.send(text))
 
-        def send() -> None:
-            outbox.images += images
-            if not outbox.send(text):
-                outbox.queued.append(text)
-
-        self.later(send)
-
-    def switch(self, thread: Thread, heading: str = "", *, recall: bool = True) -> None:
-        """Make `thread` the open one, and close the last."""
+    def switch(
+        self,
+        thread: ThreadClient,
+        found: ThreadStatus | None,
+        heading: str = "",
+        *,
+        shown: Iterable[str] = (),
+        stop_jobs: bool = False,
+    ) -> None:
+        """Make `thread` the open one. A turn of the last goes on, and so `stop_jobs` holds only if that is at rest."""
         old, done = self.app.session, PendingAnswer[None]()
-        messages = thread.state.messages if recall else ()
-        shown = _recent(messages)
-        events = [event for event in thread.recall(shown) if not isinstance(event, ReasoningDelta)]
-        if messages and any(step.status != "completed" for step in thread.plan):
-            events.append(PlanUpdated(thread.plan))
-
-        def attach() -> None:
-            self.app.attach(thread)
-            self.app.scrollback.recall(heading, events, whole=len(shown) == len(messages))
-            done.send(None)
-
-        self.later(attach)
+        self.later(partial(self.app.attach, Session(thread, self.app.loop, set(shown), found), heading))
+        self.later(partial(done.send, None))
         done.wait(CancelToken())
-        if old:
-            old.thread.close()
-
-
-def _recent(messages: Sequence[Message]) -> Sequence[Message]:
-    tail = messages[-RECALLED_MESSAGES:]
-    starts = [index for index, message in enumerate(tail) if message.role == "user" and message.kind == "said"]
-    return tail[starts[-RECALLED_TURNS] :] if len(starts) > RECALLED_TURNS else tail
+        if old and (said := old.leave(stop=(stop_jobs and not old.running) or not old.view.journal_path)[0]):
+            self.say("\n  ".join([f"In the thread that you left ({old.view.title}):", *said]))
 
 
 def _undo_scopes(plan: Undo, keep: tuple[str, ...]) -> list[Option[UndoScope | str]]:

@@ -13,13 +13,14 @@ from unicodedata import east_asian_width
 from treadle import __version__
 from treadle.frontends.terminal.layout import bold, dim, one_line
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel, Screen, Tty, message_box, stack
+from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel, Screen, Tty, field, message_box, stack
 
 
 def launch(options: argparse.Namespace) -> int:
     (tty := Tty()).take()
     try:
         screen, loop = Screen(tty), Loop(tty.input)
+        screen.theme.setting = options.theme or "auto"
         screen.write(["", *_heading(options.cwd, screen.columns)])
         typed = _take_typing_while_loading(screen, loop)
         from treadle.frontends.terminal.app import App
@@ -42,17 +43,20 @@ def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
             loop.wake()
 
     typed = loop.wait(0).replace(b"\n", b"\r")  # until we took the terminal, it turned Enter into a newline
-    screen.paint(_prompt(typed, screen.columns))
+    screen.paint(_prompt(typed, screen))
     threading.Thread(target=load, name="load", daemon=True).start()
     while not loaded.is_set():
         typed += loop.wait(None)
-        screen.paint(_prompt(typed, screen.columns))
+        screen.paint(_prompt(typed, screen))
     return typed
 
 
-def _prompt(typed: bytes, columns: int) -> Panel:
+def _prompt(typed: bytes, screen: Screen) -> Panel:
+    columns = screen.columns
     text = re.split(r"[\x00-\x1f\x7f-\x9f]", typed[: columns - 3].decode(errors="ignore"))[0]
     cells = sum(1 + (east_asian_width(character) in "WF") for character in text)
+    if screen.theme.plain:
+        return field(Panel([text], (0, cells)))
     return stack(message_box(Panel([text], (0, cells)), INVITATION[: columns - 3]), [""])
 
 

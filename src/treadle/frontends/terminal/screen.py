@@ -38,6 +38,8 @@ AFTER_ESCAPE = {
     "m-left": ("[1;3D", "[1;9D", "\x1b[D"),
     "home": ("[H", "OH", "[1~", "[7~"),
     "end": ("[F", "OF", "[4~", "[8~"),
+    "pageup": ("[5~",),
+    "pagedown": ("[6~",),
     "delete": ("[3~",),
     "c-delete": ("[3;5~", "[3^"),
     "m-backspace": ("\x7f", "\b"),
@@ -49,10 +51,11 @@ AFTER_ESCAPE = {
 NAMES = {"\r": "enter", "\n": "newline", "\t": "tab", "\x7f": "backspace", "\b": "backspace", "\x1b": "escape"}
 NAMES |= {f"\x1b{rest}": name for name, forms in AFTER_ESCAPE.items() for rest in forms}
 
-MODES_ON = "\x1b[?2004h\x1b[?1004h"  # bracketed paste, and reports of focus
-MODES_OFF = "\x1b[?2004l\x1b[?1004l\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2026l"
+MODES_ON = "\x1b[?2004h\x1b[?1004h\x1b[22;2t"  # bracketed paste, reports of focus, and saving the window's title
+MODES_OFF = "\x1b[?2004l\x1b[?1004l\x1b[23;2t\x1b[0m\x1b[?7h\x1b[?25h\x1b[?2026l"
 ASK_BACKGROUND = "\x1b]11;?\x1b\\"
 BEGIN, END = "\x1b[?2026h\x1b[?25l", "\x1b[?2026l"  # the terminal shows a frame only when it is whole
+ENTER_PAGE, LEAVE_PAGE = "\x1b[?1049h", "\x1b[?1049l"
 SHOW_CURSOR, WRAP, NO_WRAP = "\x1b[?25h", "\x1b[?7h", "\x1b[?7l"
 # Erasing downwards from the top left corner would make tmux copy the screen into its scrollback.
 ERASE_DOWN = "\r\x1b[K\x1b[C\x1b[J\r"
@@ -197,6 +200,24 @@ class Screen:
         self._shown = Panel()
         self._cursor = (0, 0)
         self._stale = True
+        self._page: Panel | None = None
+        self._title = ""
+
+    def entitle(self, title: str) -> None:
+        """Set the window's title, which must be safe to show."""
+        if title != self._title or self._stale:
+            self._title = title
+            self._tty.write(f"\x1b]2;{title}\x1b\\")
+
+    def paint_page(self, page: Panel) -> None:
+        """Fill the window, on the terminal's other screen. The scrollback stays as it is until the next `paint`."""
+        if self._page is None:
+            self.clear_live()
+        if page != self._page or self._stale:
+            rows = "".join(f"\x1b[{number};1H\x1b[K{row}" for number, row in enumerate(page.rows[: self.height], 1))
+            caret = f"\x1b[{page.caret[0] + 1};{page.caret[1] + 1}H{SHOW_CURSOR}" if page.caret else ""
+            enter, self._page, self._stale = ENTER_PAGE if self._page is None else "", page, False
+            self._tty.write(self.theme.apply(BEGIN + enter + NO_WRAP + rows + WRAP + caret + END))
 
     def write(self, lines: Iterable[str]) -> None:
         """Add lines to the scrollback, with the next frame. The terminal wraps them, so they copy whole."""
@@ -204,9 +225,10 @@ class Screen:
 
     def paint(self, live: Panel) -> None:
         live = self._within_bounds(live)
-        if live == self._shown and not (self._finished or self._stale):
+        if live == self._shown and not (self._finished or self._stale or self._page):
             return
-        out = [BEGIN, _up(self._cursor[0]), "\r"]
+        leave, self._page = LEAVE_PAGE if self._page else "", None
+        out = [BEGIN, leave, _up(self._cursor[0]), "\r"]
         shown = self._shown.rows
         if self._finished or self._stale:
             out += [ERASE_DOWN, *(f"{line}\r\n" for line in self._finished)]

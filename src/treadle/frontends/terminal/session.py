@@ -1,175 +1,203 @@
-"""The open thread, and what the user has entered on its way to that thread or to a command."""
+"""The open thread, as the app knows it from its snapshots and events."""
 
-from __future__ import annotations
-
-import os
-import re
-import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Thread as Worker
+from typing import TypeVar
 
-from treadle import CancelToken, Event, Image, SteerRefused, TreadleError, TurnFinished
-from treadle.errors import Cancelled
-from treadle.events import MessageAdded, TurnStarted
+from msgspec.structs import replace
+
+from treadle import Event, TreadleError, events
+from treadle.frontends.phrases import counted, shortened
 from treadle.frontends.terminal.loop import Loop
-from treadle.frontends.terminal.render.status import StatusLine
+from treadle.frontends.terminal.render.scrollback import Remark
+from treadle.frontends.terminal.render.status import StatusLine, dollars
+from treadle.host import ThreadClient, ThreadSnapshot, ThreadStatus, ThreadView
 
-if TYPE_CHECKING:
-    from treadle import Thread
-    from treadle.frontends.terminal.app import App
-
-COMMAND = r"!.*|/[\w:-]+(?:\s.*)?"
-STARTS_A_TURN = r"(?i)/(?:compact|review|init)(?:\s|$)"
-Work = Callable[[CancelToken], object]
-SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
-MENTION = rf"""(?ai)(?<!\S)@?(?:"([^"\n]+{SUFFIX})"|'([^'\n]+{SUFFIX})'|((?:\\ |\S)+{SUFFIX})(?=[\s,.;:!?)]|\Z))"""
-"""An image's path, in quotes or with backslashes. Only ASCII spaces end it: macOS names screenshots with another."""
+T = TypeVar("T")
+Update = Event | Remark | ThreadSnapshot | ThreadView | None
+"""None says that the thread's process has gone."""
+CHANGE_THE_VIEW = events.SettingsChanged, events.TitleChanged, events.TurnFinished
+RECALLED_TURNS = 5
+GONE = "The thread's process has ended{}. Enter opens the thread again."
 
 
-class TerminalSession:
-    def __init__(self, thread: Thread, loop: Loop) -> None:
-        self.thread = thread
-        self.status = StatusLine(thread)
-        self.steering: list[str] = []
-        """Input that the running turn has accepted, and the model has not yet seen."""
-        self._turns: set[str] = set()
-        self.events = thread.events(wake=loop.wake)
+class Session:
+    """Its workers talk to the thread, so that the screen's worker never waits for another process.
+
+    `shown` holds the ids of the messages and results that the screen has had. `found` is how a saved thread stood.
+    """
+
+    def __init__(self, client: ThreadClient, loop: Loop, shown: set[str], found: ThreadStatus | None) -> None:
+        self.client, self.shown, self._loop, self._found = client, shown, loop, found
+        self.status = StatusLine(client.view())
+        self.jobs = {job.id: job.command for job in client.jobs() if job.running}
+        self.queued: Sequence[events.Message] = ()
+        self.unread: deque[Update] = deque()
+        self.turn, self.began = "", 0.0
+        """The id of the running turn, and when it began."""
+        self.calling = self.sending = 0
+        """How many of `call`'s calls have not returned, and how many of those carry a message."""
+        self.ended = self._chatting = False
+        self.answer = ""
+        """What the last turn ended in, until the app has taken note of it."""
+        self.before_planning: str | None = None
+        """The profile to go back to when plan mode ends."""
+        self._expected = self._finished = ""
+        self._caller = ThreadPoolExecutor(1, "caller")
+        Worker(target=self._watch, name="watcher", daemon=True).start()
+
+    @property
+    def view(self) -> ThreadView:
+        return self.status.view
 
     @property
     def running(self) -> bool:
-        return bool(self._turns)
+        return bool(self.turn or self.sending or self._expected or any(it.kind == "said" for it in self.queued))
 
-    def read(self) -> Iterator[Event]:
-        """The events that have come. Between two reads, deltas merge."""
-        for _ in range(self.events.unread):
-            match event := next(self.events):
-                case TurnStarted():
-                    self._turns.add(event.turn_id)
-                case MessageAdded(message=message) if message.kind == "steer":
-                    del self.steering[:1]
-                case TurnFinished():
-                    self._turns.discard(event.turn_id)
-                    self.steering.clear()
-            self.status.follow(event)
-            yield event
+    def sent(self, turn_id: str) -> None:
+        """Note that a message has arrived. Its turn counts as running, though the first event may be on its way."""
+        self.sending -= 1
+        self._expected = "" if self.turn or self.ended or turn_id == self._finished else turn_id
 
-    def send(self, text: str, typed: str, images: Sequence[Image] = ()) -> bool:
-        """Start a turn, or steer the running one. False if that takes no input. `typed` is `text` less its pastes."""
-        attached: list[Image | Path] = [*images, *images_in(typed, self.thread.cwd)]
-        if not self.running:
-            self._turns.add(self.thread.send(text, images=attached).id)
-            return True
-        try:
-            self.thread.steer(text, images=attached)
-        except SteerRefused:
-            return False
-        self.steering.append(typed)
-        return True
+    def call(self, work: Callable[[], T], done: Callable[[T], object], failed: Callable[[str], object]) -> None:
+        """Do `work` after all earlier calls, then give its result or its problem to the screen's worker."""
 
+        def run() -> None:
+            try:
+                result = work()
+                self._loop.post(lambda: done(result))
+            except (TreadleError, OSError) as error:
+                self._loop.post(lambda problem=str(error): failed(problem))  # type: ignore[misc]
+            finally:
+                self._loop.post(lambda: setattr(self, "calling", self.calling - 1))
 
-class Outbox:
-    """Delivers what the user enters, and queues what cannot go yet."""
+        self.calling += 1
+        self._caller.submit(run)
 
-    def __init__(self, app: App, first: str) -> None:
-        self.queued = [first] if first.strip() else []
-        self.images: list[Image] = []
-        """The images that go with the next message."""
-        self._app = app
+    def refresh(self) -> None:
+        """Look at the thread again. It blocks."""
+        with suppress(TreadleError, OSError):  # the watcher reports that
+            view = self.client.view()
+            if view.model and view.steps and not view.context_tokens:  # no request has counted this history
+                view = replace(view, context_tokens=self.client.context()[0].tokens)
+            self._put(view)
 
-    def enter(self, typed: str) -> None:
-        """Deliver what was typed now if that can be done, steering a running turn."""
-        self.advance()  # a command may have ended just now, and what waited for it goes first
-        if not self._deliver(typed):
-            self.queued.append(typed)
+    def read(self) -> Iterator[Event | Remark]:
+        for _ in range(len(self.unread)):
+            match update := self.unread.popleft():
+                case ThreadView():
+                    self.status.view = update
+                case ThreadSnapshot():
+                    yield from map(self._follow, self._catch_up(update))
+                    self.status.view, self.began = update.view, update.began
+                case None:
+                    yield Remark(GONE.format(" during the turn" if self.turn else ""), ends_calls=True)
+                    self.ended, self.turn, self._expected, self.queued, self.jobs = True, "", "", (), {}
+                case _:
+                    yield self._follow(update)
 
-    def advance(self) -> None:
-        """Send the next of those that wait, if the thread is at rest."""
-        while self.queued and self._app.session and not self._app.busy:
-            if not self._deliver(typed := self.queued.pop(0)):
-                self.queued.insert(0, typed)
+    def leave(self, *, stop: bool) -> tuple[list[str], list[events.Message]]:
+        """Detach, or `stop` the turn and the jobs first. Returns what to say, and the messages that are dropped."""
+        self._caller.shutdown()
+        said, dropped = list[str](), list[events.Message]()
+        with suppress(TreadleError, OSError), self.client as client:
+            jobs = [f"job {job.id}: {shortened(job.command, 60)}" for job in client.jobs() if job.running]
+            if stop and (jobs or self.running) and (self.view.hosted or not self.view.journal_path):
+                dropped, said = client.cancel(), [f"Stopped {job}" for job in jobs]
+                client.stop()
+            elif jobs or self.running:
+                said = [f"Still running: {part}" for part in ("the turn" * self.running, *jobs) if part]
+        return said, dropped
 
-    def take_back(self) -> str:
-        queued, self.queued = self.queued, []
-        return "\n".join(queued)
+    def _watch(self) -> None:
+        with suppress(TreadleError, OSError):
+            for _, update in self.client.watch():
+                if isinstance(update, CHANGE_THE_VIEW) or (_begins_a_turn(update) and not self.view.turns):
+                    self.refresh()
+                self._put(update)
+                if isinstance(update, ThreadSnapshot) and update.view.steps and not update.view.context_tokens:
+                    self.refresh()
+        self._put(None)
 
-    def send(self, typed: str) -> bool:
-        """Give the text to the model, even if it looks like a command. False if the running turn takes no input."""
-        app = self._app
-        assert app.session
-        try:
-            if not app.session.send(app.composer.pastes.expand(typed), typed, self.images):
-                return False
-            self.images = []
-        except (TreadleError, OSError) as error:
-            app.scrollback.complain(str(error))
-            app.composer.restore("\n".join(filter(None, (typed, self.take_back()))))
-        return True
+    def _put(self, update: Update) -> None:
+        self.unread.append(update)
+        if len(self.unread) == 1:  # until it has read them all, the screen's worker wakes by itself
+            self._loop.wake()
 
-    def _deliver(self, typed: str) -> bool:
-        app = self._app
-        text = app.composer.pastes.expand(typed)
-        is_command = re.fullmatch(COMMAND, typed, re.DOTALL)
-        if not app.session or (app.commands.busy and (is_command or not app.session.running)):
-            return False
-        if app.session.running and re.match(STARTS_A_TURN, typed):
-            return False
-        if is_command:
-            app.run_command(text)
-        elif not app.session.status.has_model:
-            app.start(lambda context: context.ensure_model(), "Starting")
-            return False
-        elif not self.send(typed):
-            return False
-        app.composer.history.save(text)
-        return True
+    def _follow(self, event: Event | Remark) -> Event | Remark:
+        match event:
+            case events.TurnStarted():
+                self.turn, self.began, self._expected = event.turn_id, time.time(), ""
+                self._chatting = event.kind == "chat"
+            case events.TurnFinished():
+                self.turn, self._finished, self._expected = "", event.turn_id, ""
+                self.answer = event.text if self._chatting and event.stop == "end_turn" else ""
+            case events.QueueChanged():
+                self.queued = event.messages
+            case events.JobChanged(running=True):
+                self.jobs[event.id] = event.command
+            case events.JobChanged():
+                self.jobs.pop(event.id, None)
+            case events.MessageAdded(message=events.Message(id=id)) | events.ToolFinished(id=id):
+                self.shown.add(id)
+        self.status.follow(event)
+        return event
 
-
-class CommandRunner:
-    """Runs one command at a time on a worker, so that it can block while typing and drawing go on.
-
-    `ended` gets what went wrong: None if nothing did, and no words if it was cancelled.
-    """
-
-    def __init__(self, loop: Loop, ended: Callable[[str | None], object]) -> None:
-        self.tail = ""
-        """The end of what the running command has printed."""
-        self._loop, self._ended = loop, ended
-        self._running: CancelToken | None = None
-
-    @property
-    def busy(self) -> bool:
-        return self._running is not None
-
-    def start(self, work: Work) -> None:
-        self._running = CancelToken()
-        threading.Thread(target=self._run, args=(work, self._running), name="command", daemon=True).start()
-
-    def cancel(self) -> None:
-        if self._running:
-            self._running.cancel()
-
-    def _run(self, work: Work, cancel: CancelToken) -> None:
-        problem = None
-        try:
-            work(cancel)
-        except Cancelled:
-            problem = ""
-        except (TreadleError, OSError) as error:
-            problem = str(error)
-        except Exception:  # a fault in one command must not cost the user their thread
-            import traceback  # noqa: PLC0415
-
-            problem = f"Treadle failed unexpectedly. Please report this:\n{traceback.format_exc()}"
-        self._loop.post(lambda: self._finish(problem))
-
-    def _finish(self, problem: str | None) -> None:
-        self._running, self.tail = None, ""
-        self._ended(problem)
+    def _catch_up(self, snapshot: ThreadSnapshot) -> Iterator[Event | Remark]:
+        """The events that bring the screen from what it has shown to a snapshot."""
+        saved, view = snapshot.history, snapshot.view
+        past = [*(event for event in saved if not isinstance(event, events.ReasoningDelta)), *snapshot.step]
+        known = [at + 1 for at, event in enumerate(past) if _id_of(event) in self.shown]
+        prompts = [at for at, event in enumerate(past) if _begins_a_turn(event)]
+        start = max(known, default=prompts[-RECALLED_TURNS] if len(prompts) > RECALLED_TURNS else 0)
+        left_out = not known and (start or snapshot.earlier)
+        yield Remark("Earlier messages are not shown. Ctrl+o shows them all." if left_out else "", ends_calls=True)
+        self.turn, self._expected, self.queued = "", "", snapshot.queued
+        if snapshot.turn:
+            yield snapshot.turn
+        finished = {event.id for event in past[start:] if isinstance(event, events.ToolFinished)}
+        for at, event in enumerate(past):
+            if isinstance(event, events.ToolStarted):
+                if event.id in finished or (snapshot.turn and event.id not in self.shown):
+                    yield event
+            elif at >= start:
+                yield event
+        found, self._found = self._found, None
+        if found and any(step.status != "completed" for step in view.plan):
+            yield events.PlanUpdated(view.plan)
+        if found:
+            self.answer = found.text if found.state == "done" else ""
+            yield Remark(_news(snapshot, found))
+        yield from snapshot.prompts
 
 
-def images_in(message: str, folder: Path) -> list[Path]:
-    """The images that a message names, whether typed, completed with `@`, or dropped on the window."""
-    names = (double or single or re.sub(r"\\(.)", r"\1", bare) for double, single, bare in re.findall(MENTION, message))
-    paths = dict.fromkeys(folder / os.path.expanduser(name) for name in names)
-    return [path for path in paths if os.path.isfile(path)]
+def _id_of(event: Event) -> str:
+    if isinstance(event, events.MessageAdded):
+        return event.message.id
+    return event.id if isinstance(event, events.ToolFinished) else ""
+
+
+def _begins_a_turn(event: object) -> bool:
+    return isinstance(event, events.MessageAdded) and (event.message.role, event.message.kind) == ("user", "said")
+
+
+def _news(snapshot: ThreadSnapshot, found: ThreadStatus) -> str:
+    """What has happened since anyone last watched the thread."""
+    view, (steps, cost) = snapshot.view, snapshot.seen
+    outcome = {
+        "waiting": "It needs your answer.", "working": "It is still working.", "paused": f"It is paused. {found.doing}",
+        "failed": f"It failed. {found.doing}", "stopped": "It was stopped.", "done": "It has finished.",
+        "interrupted": "It was interrupted.",
+    }[found.state]  # fmt: skip
+    if view.steps <= steps:
+        return outcome if found.state in ("failed", "interrupted", "paused") else ""
+    facts = [counted(view.steps - steps, "step")]
+    if view.usage.cost:
+        facts.append(dollars(view.usage.cost - cost))
+    if found.changed:
+        facts.append(f"{counted(found.changed, 'file')} changed in the last turn (/diff)")
+    return f"{'Since you left' if steps else 'So far'}: {', '.join(facts)}. {outcome}"

@@ -14,7 +14,7 @@ from treadle.base.config.folders import Folders, workspace_of
 from treadle.checkpoints.values import ORIGIN, Caveat, CheckpointOrigin, Point, Undo, UndoOptions, Where
 from treadle.journal import moves
 from treadle.journal.threads import Threads
-from treadle.kernel.errors import TreadleError
+from treadle.kernel.errors import ThreadBusy, TreadleError
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Diff, ToolResult, new_id, note
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from treadle.runtime.undo.tracking import Tracker
     from treadle.sandbox.observation import Observers
 
+MAX_TOLD_CHARS = 2_000
 RECORDED_HOOKS = (
     "before_turn", "on_input", "instructions", "before_step", "before_request", "on_reply", "recover", "around_call",
     "after_step", "before_stop", "after_turn",
@@ -79,6 +80,16 @@ class Checkpoints(TurnHooks):
     def diff(self, of: Where | None = None) -> list[Diff]:
         """What one turn or step changed, or by default the whole thread. Secret files are named, and not shown."""
         return self._open().consult(lambda history: history.diffs(of))
+
+    def revert(self, part: Diff) -> None:
+        """Take back one of the diffs of `diff`, or some of its hunks. The model is told, and undo reverses this."""
+        from treadle.runtime.undo.patches import reverse
+
+        if self._thread.engine.current:
+            raise ThreadBusy("A turn is running. Wait for it, or cancel it first.")
+        reverse(part.unified, self._thread.workspace, check=True)
+        with self.recording(f"The user reverted a change to {part.path}:\n{part.unified[:MAX_TOLD_CHARS]}"):
+            reverse(part.unified, self._thread.workspace)
 
     @staticmethod
     def saved_diff(agent: AgentContext, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import Settings
-from treadle.base.diff import unified
+from treadle.base.diff import CUT, unified
 from treadle.base.secrets import is_secret_path
 from treadle.checkpoints.database import FILE
 from treadle.checkpoints.recorder import Recorder, explained
@@ -28,6 +28,7 @@ from treadle.kernel.state import Added, Record, Slot, Snapshot, State, TurnBegan
 REWOUND = Slot[list[tuple[int, int, int]]]("rewound", list[tuple[int, int, int]], [])
 """Each stretch that was undone, as its first turn, the step in that, and its last turn."""
 MAX_LABEL_CHARS = 200
+SHOWN_FILES, SHOWN_CHARS = 10, 20_000
 
 
 class Mark(Struct):
@@ -170,7 +171,7 @@ class FileHistory:
             return []
         self.check_held(marks[0].point.turn, windows := self.windows(marks))
         runs = runs_by_path(self._store.changelog.edits(windows, undone_too=of is not None))
-        return [self._diff(edit) for run in runs.values() for edit in run if not edit.only_folders]
+        return [_diff(self._store, edit) for run in runs.values() for edit in run if not edit.only_folders]
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         store, origin = self._store, self._origin
@@ -195,18 +196,30 @@ class FileHistory:
         failed |= {path: "the store has no copy of it" for path, version in wanted.items() if not version.copied}
         return [Caveat(shown(path), reason) for path, reason in sorted(failed.items())]
 
-    def _diff(self, edit: Edit) -> Diff:
-        path, (old, new) = shown(edit.path), (None if v and v.is_folder else v for v in (edit.before, edit.after))
-        names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
-        head = f"diff --git a/{path} b/{path}\n{_modes(old, new)}"
-        if old and new and old.content == new.content:
-            return Diff(path, head)
-        if is_secret_path(path):
-            return Diff(path, f"{head}Secret files {names[0]} and {names[1]} differ\n")
-        before, after = (self._store.contents.text(version) if version else b"" for version in (old, new))
-        if before is None or after is None:
-            return Diff(path, f"{head}Binary files {names[0]} and {names[1]} differ\n")
-        return Diff(path, head + unified(*names, before.decode(errors="replace"), after.decode(errors="replace")))
+
+def _diff(store: CheckpointStore, edit: Edit) -> Diff:
+    path, (old, new) = shown(edit.path), (None if v and v.is_folder else v for v in (edit.before, edit.after))
+    names = f"a/{path}" if old else "/dev/null", f"b/{path}" if new else "/dev/null"
+    head = f"diff --git a/{path} b/{path}\n{_modes(old, new)}"
+    if old and new and old.content == new.content:
+        return Diff(path, head)
+    if is_secret_path(path):
+        return Diff(path, f"{head}Secret files {names[0]} and {names[1]} differ\n")
+    before, after = (store.contents.text(version) if version else b"" for version in (old, new))
+    if before is None or after is None:
+        return Diff(path, f"{head}Binary files {names[0]} and {names[1]} differ\n")
+    return Diff(path, head + unified(*names, before.decode(errors="replace"), after.decode(errors="replace")))
+
+
+def command_changes(store: CheckpointStore, window: int, redact: Callable[[str], str]) -> dict[str, object]:
+    """What a call surely changed, as fields of its `CallDetails`."""
+    edits = (edit for edit in store.changelog.edits([window]) if not (edit.doubt or edit.only_folders))
+    changed, changes = [run[-1] for run in runs_by_path(edits).values() if run], []
+    for diff in (_diff(store, edit) for edit in changed[:SHOWN_FILES]):
+        if len(text := redact(diff.unified)) > SHOWN_CHARS:
+            text = text[: text.rfind("\n", 0, SHOWN_CHARS) + 1] + CUT
+        changes.append(Diff(diff.path, text))
+    return {"changed": len(changed), "changes": tuple(changes)} if changed else {}
 
 
 def _modes(old: Version | None, new: Version | None) -> str:

@@ -22,7 +22,7 @@ from treadle.kernel.turn import Turn
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects
-from treadle.runtime.undo.history import FileHistory
+from treadle.runtime.undo.history import FileHistory, command_changes
 from treadle.sandbox.observation import Observers, is_observed
 
 T = TypeVar("T")
@@ -100,7 +100,8 @@ class Tracker:
             self._may_have_missed |= reach == "anywhere"
             if not (call.resources.confined or effects.held is not None):  # a program's tool that acts for itself
                 tracked.window = replace(tracked.window, observed=False)
-            self.close(tracked, _beyond_undo(call, paths) if call.began else ())
+            watched = bool(script and self._thread.agent.can_approve)
+            self.close(tracked, _beyond_undo(call, paths) if call.began else (), watched=watched)
 
     @contextmanager
     def recording(self, *, sandboxed: bool) -> Iterator[None]:
@@ -154,7 +155,9 @@ class Tracker:
         self._turn_written = window.turn
         return lost
 
-    def close(self, tracked: TrackedCall, effects: Sequence[str] = ()) -> None:
+    def close(self, tracked: TrackedCall, effects: Sequence[str] = (), *, watched: bool = False) -> None:
+        """Scan, and close the window. If a person may have `watched` the call, its details get what it changed."""
+
         def end(recorder: Recorder) -> None:
             store, last_edit = recorder.store, recorder.store.changelog.last_edit()
             steps = store.git_log.catch_up(tracked.id if tracked.reaches_git else None)
@@ -163,6 +166,8 @@ class Tracker:
                 store.changelog.amend(tracked.id, tracked.window)
             recorder.scan(tracked.window.paths, tracked.trees)
             self._drop(recorder, tracked)
+            if watched and tracked.call:
+                tracked.call.details |= command_changes(store, tracked.id, self._thread.redact)
             prune_if_grown(store)
             self._follow_jobs(recorder, tracked)
             if tracked.saved_bytes or store.changelog.last_edit() != last_edit:
@@ -176,7 +181,7 @@ class Tracker:
         if tracked.call and tracked.call.resources.processes:
             self._with_jobs.append(tracked)
         try:
-            if self.observers.end_call() > MAX_CLAIMS_AT_ONCE:
+            if self.observers.end_call() > MAX_CLAIMS_AT_ONCE and not watched:
                 self.worker.submit(end, failed)
             else:
                 self.worker.run_here(end)

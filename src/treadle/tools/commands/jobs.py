@@ -19,6 +19,7 @@ from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError
+from treadle.kernel.events import JobChanged
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
@@ -69,8 +70,8 @@ Escalation = Annotated[
 class Job:
     """A command that outlives its call. A worker of its own reads its output, so that it never stalls."""
 
-    def __init__(self, id: int, command: str, process: Process, output: Output, access: Access) -> None:
-        self.id, self.command, self.access = id, command, access
+    def __init__(self, id: int, command: str, process: Process, output: Output, call: Call) -> None:
+        self.id, self.command, self.access, self._thread = id, command, call.access, call.thread
         self.code: int | None = None
         """The command's exit code, once it has one and its output has been read."""
         self.running = True
@@ -81,6 +82,7 @@ class Job:
         self._killed = False
         self._waiters: set[threading.Event] = set()
         self.reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
+        self._announce()
         self.reader.start()
 
     @property
@@ -92,12 +94,17 @@ class Job:
             return "killed"
         return describe_exit(self.code or 0).lower() + (", but what it started still runs" if self.running else "")
 
-    def report(self) -> str:
+    @property
+    def tail(self) -> str:
+        """The end of its output, whether or not the model has read that."""
+        return self._output.last
+
+    def report(self, call: Call) -> str:
         """New output, and the status."""
         ended, status = self.code is not None, self.status
         self.reported = ended
         usage = "" if ended else f'. Use the job tool: job(id={self.id}, action="wait"|"read"|"write"|"kill", text?)'
-        return with_footer(self._output.take(), f"Job {self.id}: {status}{usage}")
+        return with_footer(self._output.take(call.details), f"Job {self.id}: {status}{usage}")
 
     def wait(self, call: Call, seconds: float, until: str = "", quiet: float | None = None) -> None:
         """Block until it ends, prints `until`, or has printed something and then nothing for `quiet` seconds."""
@@ -148,7 +155,11 @@ class Job:
             self._output.end()
             code = process.code
         self.code, self.running = code, False
+        self._announce()
         self._wake()
+
+    def _announce(self) -> None:
+        self._thread.emit(JobChanged(self.id, self.command, self.status, self.running))
 
     def _take(self, stream: Iterable[bytes]) -> None:
         for data in stream:
@@ -193,6 +204,7 @@ class Jobs(Feature):
         self._new_output = partial(Output, thread, truncation)
         self._jobs: dict[int, Job] = {}
         self._ids = count(thread.get(LAST_JOB) + 1)
+        self._foreground: set[CancelToken] = set()
         self._user_commands: deque[str] = deque(maxlen=10)
 
     def list(self) -> list[Job]:
@@ -207,11 +219,18 @@ class Jobs(Feature):
     def kill(self, id: int) -> None:
         self.get(id).kill()
 
+    def send_to_background(self) -> None:
+        """Let the model go on, and the command that it is waiting for become a job."""
+        if not (waits := self._foreground.copy()) or self._full:
+            raise ToolError(f"{MAX_RUNNING_JOBS} jobs are running already." if waits else "No command is running.")
+        for wait in waits:
+            wait.cancel()
+
     def run_for_user(self, command: str, cancel: CancelToken, show: Show = lambda _: None) -> str:
         """Run the user's own command, outside the sandbox and the rules. The model sees it at its next step."""
         output = self._new_output()
         with self._sandbox.open().spawn(command, access=Access(unsandboxed=True), env=UNATTENDED) as process:
-            code = self._watch(process, output, show, cancel, MAX_TIMEOUT_SECONDS)
+            code = self._watch(process, output, show, cancel, MAX_TIMEOUT_SECONDS, cancel)
         text = output.take()
         if code != 0:
             text = with_footer(text, "Stopped" if code is None else describe_exit(code))
@@ -250,7 +269,7 @@ class Jobs(Feature):
         except Cancelled:
             job.kill()
             raise
-        return self._explained(call, process, job.report()) if job.code else Outcome(call.result(job.report()))
+        return self._explained(call, process, job.report(call)) if job.code else Outcome(call.result(job.report(call)))
 
     @tool(kind="execute", reach="sandbox", effects=_job_effects)
     def job(
@@ -281,8 +300,8 @@ class Jobs(Feature):
         elif action == "kill":
             chosen.kill()
         if action == "kill" or not chosen.code:
-            return call.result(chosen.report())
-        return self._explained(call, chosen.process, chosen.report()).result
+            return call.result(chosen.report(call))
+        return self._explained(call, chosen.process, chosen.report(call)).result
 
     def before_turn(self, turn: Turn) -> None:
         self.before_step(turn)
@@ -313,20 +332,25 @@ class Jobs(Feature):
     def _adopt(self, call: Call, command: str, process: Process, output: Output) -> Job:
         for old in [job for job in self.list() if not job.running][:-MAX_FINISHED_JOBS]:
             del self._jobs[old.id]
-        job = Job(next(self._ids), command, process, output, call.access)
+        job = Job(next(self._ids), command, process, output, call)
         self._jobs[job.id] = job
         self.thread.set(LAST_JOB, job.id)
         return job
 
-    def _watch(self, process: Process, output: Output, show: Show, cancel: CancelToken, seconds: float) -> int | None:
-        """Read until the command ends, and return its exit code, or None if a timeout or a cancel stopped it."""
+    def _watch(
+        self, process: Process, output: Output, show: Show, cancel: CancelToken, seconds: float, wait: CancelToken
+    ) -> int | None:
+        """Read until the command ends, and return its exit code, or None if a timeout or a cancel stopped it.
+
+        If only `wait`, a child of `cancel`, is cancelled, the command runs on.
+        """
         code = None
         with output.shown(show):
             with suppress(Cancelled):
-                for data in process.output(cancel, seconds):
+                for data in process.output(wait, seconds):
                     output.feed(data)
                 code = process.code
-            if code is None:
+            if code is None and (cancel.cancelled or not wait.cancelled):
                 process.stop()
             if not process.alive:
                 for data in process.output():
@@ -357,8 +381,15 @@ class Jobs(Feature):
     def _in_foreground(self, call: Call, command: str, process: Process, output: Output, seconds: float) -> Outcome:
         with ExitStack() as closing:
             closing.enter_context(process)
-            code = self._watch(process, output, call.update, call.cancel, seconds)
-            text = output.take()
+            with call.cancel.child() as wait:
+                self._foreground.add(wait)
+                code = self._watch(process, output, call.update, call.cancel, seconds, wait)
+                self._foreground.discard(wait)
+            if code is None and wait.cancelled and not call.cancel.cancelled:
+                closing.pop_all()
+                report = self._adopt(call, command, process, output).report(call)
+                return Outcome(call.result(with_footer(report, "The user sent it to the background. Go on")))
+            text = output.take(call.details)
             if call.cancel.cancelled:
                 remark = "Cancelled by the user. It may have had part of its effect"
                 return Outcome(call.result(with_footer(text, remark), "cancelled"))

@@ -41,11 +41,13 @@ def login(context: TerminalContext, provider: str) -> str:
     return provider
 
 
-def choose_first(context: TerminalContext, problem: ConfigError) -> None:
-    if not isinstance(problem, NoModel):
-        raise problem
+def choose_first(context: TerminalContext) -> None:
+    try:
+        return context.thread.check()
+    except NoModel as missing:
+        problem = missing
     context.say("Several models can be used." if problem.choices else "No key and no local model server were found.")
-    _use(context, context.prompt("Which model should Treadle use?", _options(context, problem.choices)))
+    return _use(context, context.prompt("Which model should Treadle use?", _options(context, problem.choices)))
 
 
 def _needs_key(context: TerminalContext, provider: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from treadle import Image
 from treadle.base.config.folders import private_folder, write_private
 from treadle.frontends.commands import Option
 from treadle.frontends.phrases import counted
@@ -26,15 +27,18 @@ LABEL = r"\[Paste #\d+, [\d,]+ \w+\]"
 MAX_FILES = 200_000
 
 
+def is_command(typed: str) -> bool:
+    return bool(re.fullmatch(r"(?s)!.*|/[\w:-]+(?:\s.*)?", typed))
+
+
 class InputHistory:
     """The messages that the user has sent in this workspace, across runs."""
 
     def __init__(self) -> None:
         self.entries: list[str] = []
         self._file: Path | None = None
-        self._redact: Callable[[str], str] = str
 
-    def open(self, file: Path, redact: Callable[[str], str], *, save: bool) -> None:
+    def open(self, file: Path, *, save: bool) -> None:
         """Load the file, which has one JSON string a line so that several terminals can add to it at once."""
         saved: list[str] = []
         with suppress(OSError):
@@ -45,29 +49,30 @@ class InputHistory:
             if save and len(lines) > 2 * MAX_HISTORY_ENTRIES:
                 write_private(file, msgspec.json.Encoder().encode_lines(saved))
         self.entries[:0] = saved
-        self._file, self._redact = file if save else None, redact
+        self._file = file if save else None
 
     def add(self, text: str) -> None:
         if self.entries[-1:] != [text]:
             self.entries.append(text)
 
-    def save(self, text: str) -> None:
+    def save(self, text: str, redact: Callable[[str], str]) -> None:
         if self._file and len(text) <= MAX_SAVED_CHARS:
             with suppress(OSError):  # a full disk must not stop the message
                 private_folder(self._file.parent)
                 with open(os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as stream:
-                    stream.write(msgspec.json.encode(self._redact(text)) + b"\n")
+                    stream.write(msgspec.json.encode(redact(text)) + b"\n")
 
 
 class Pastes:
-    """Large pastes, each of which stands in the message as a short label until that is sent."""
+    """Images and large pastes, each of which stands in the message as a short label until that is sent."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
+        self._images: dict[str, Image] = {}
 
-    def collapse(self, text: str) -> str:
+    def collapse(self, text: str, *, always: bool = False) -> str:
         lines = len(text.splitlines())
-        if lines <= MAX_PASTE_LINES and len(text) <= MAX_PASTE_CHARS:
+        if lines <= MAX_PASTE_LINES and len(text) <= MAX_PASTE_CHARS and not always:
             return text
         size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
         label = f"[Paste #{len(self._texts) + 1}, {size}]"
@@ -77,8 +82,16 @@ class Pastes:
     def expand(self, message: str) -> str:
         return re.sub(LABEL, lambda label: self._texts.get(label[0], label[0]), message)
 
+    def add_image(self, image: Image) -> str:
+        known = (label for label, other in self._images.items() if other == image)
+        self._images[label := next(known, f"[Image #{len(self._images) + 1}]")] = image
+        return label
+
+    def images_in(self, message: str) -> list[Image]:
+        return [image for label, image in self._images.items() if label in message]
+
     def label_ending(self, text: str) -> str:
-        return next((label for label in self._texts if text.endswith(label)), "")
+        return next((label for label in (*self._texts, *self._images) if text.endswith(label)), "")
 
 
 class Completion:
@@ -151,9 +164,8 @@ class Composer:
         self.history.add(text)
         return text
 
-    def restore(self, text: str) -> None:
-        """Give back a message that was not sent, ahead of whatever has been typed since."""
-        self.text = "\n".join(filter(None, (text, self.text)))
+    def add_comment(self, words: str, quoted: str) -> None:
+        self.text = "\n".join(filter(None, (self.text, f"{words} {self.pastes.collapse(quoted, always=True)}")))
 
     def complete(self, key: Key) -> bool:
         """Let the open menu act on the key, and say whether that is all the key does."""

@@ -78,8 +78,18 @@ class Dialog:
             return True
         if key.name != "enter" and not self._menu.move(key):
             self._typed.press(key)
-            self._menu = Menu(fuzzy(self._typed.text, self._options or (), lambda one: f"{one.label} {one.detail}"))
+            self._narrow()
         return False
+
+    def update(self, options: Options) -> None:
+        """Replace the options. The one that is chosen stays so, wherever it has moved."""
+        chosen, self._options = self._menu.chosen, options
+        self._narrow()
+        same = (at for at, option in enumerate(self._menu.options) if chosen and option.value == chosen.value)
+        self._menu.index = next(same, 0)
+
+    def _narrow(self) -> None:
+        self._menu = Menu(fuzzy(self._typed.text, self._options or (), lambda one: f"{one.label} {one.detail}"))
 
     def panel(self, columns: int) -> Panel:
         title = [bold(row) for row in wrapped(one_line(self._title), columns, cut_words=True)]

@@ -5,29 +5,33 @@ been in sight for a moment, and only if the message is empty or was begun after 
 """
 
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from treadle import Answer, ApprovalRequested, QuestionAsked
-from treadle.events import PendingAnswer
 from treadle.frontends.commands import Option
 from treadle.frontends.phrases import CHOICES, what_is_saved
-from treadle.frontends.terminal.input.composer import Composer
+from treadle.frontends.terminal.input.composer import Composer, is_command
 from treadle.frontends.terminal.input.dialogs import Menu
 from treadle.frontends.terminal.layout import bold, dim, hint, one_line, width, wrapped
 from treadle.frontends.terminal.screen import Key
 
 T = TypeVar("T")
+PLAN = "plan"
+"""The profile of plan mode, and the id of the prompt with which a plan ends."""
 SETTLE = 0.6
 """Seconds for which a prompt must be in sight, with nothing typed, before it listens."""
 
 
 class Prompt(Generic[T]):
-    def __init__(self, title: str, options: Sequence[Option[T]], reply: PendingAnswer[T], *notes: str) -> None:
-        self.title, self.notes, self.reply = title, notes, reply
+    def __init__(
+        self, id: str, title: str, options: Sequence[Option[T]], answer: Callable[[T], object], *notes: str
+    ) -> None:
+        self.id, self.title, self.notes, self.answer = id, title, notes, answer
         self.from_words: Callable[[str], T] | None = None
         """The function that makes an answer of any typed text, if the prompt takes that."""
+        self.invitation = "type your own answer"
         self.labels = [option.label for option in options]
         self.menu = Menu([Option(o.value, f"{number}. {o.label}", o.detail) for number, o in enumerate(options, 1)])
         self._names = {str(index + 1): index for index in range(len(options))}
@@ -39,36 +43,46 @@ class Prompt(Generic[T]):
         return self._names.get(text.strip().lower())
 
 
-def approval(request: ApprovalRequested) -> Prompt[Answer]:
-    options = [Option(Answer(choice), CHOICES[choice]) for choice in request.choices]
-    return Prompt(f"Allow {request.tool}: {request.subject}", options, request.reply, *what_is_saved(request))
-
-
-def question(asked: QuestionAsked) -> Prompt[str | None]:
-    options = [Option[str | None](text, text or "Skip") for text in (*asked.options, None)]
-    prompt = Prompt(asked.question, options, asked.reply)
-    prompt.from_words = str
+def prompt_for(asked: ApprovalRequested | QuestionAsked, answer: Callable[[Any], object]) -> Prompt[Any]:
+    prompt: Prompt[Any]
+    if isinstance(asked, QuestionAsked):
+        replies = [Option(text, text or "Skip") for text in (*asked.options, None)]
+        prompt = Prompt(asked.prompt_id, asked.question, replies, answer)
+        prompt.from_words = str
+    else:
+        choices = [Option(Answer(choice), CHOICES[choice]) for choice in asked.choices]
+        prompt = Prompt(asked.prompt_id, f"Allow {asked.tool}: {asked.subject}", choices, answer, *what_is_saved(asked))
+        prompt.from_words, prompt.invitation = partial(Answer, "deny"), "type why not"
     return prompt
 
 
 class Prompts:
     """The waiting prompts, shown one at a time above the message."""
 
-    def __init__(self, composer: Composer, answered: Callable[[PendingAnswer[Any], str, str], object]) -> None:
+    def __init__(self, composer: Composer, answered: Callable[[str, str, str], object]) -> None:
         self._composer, self._answered = composer, answered
-        self._waiting: deque[Prompt[Any]] = deque()
+        self._waiting: dict[str, Prompt[Any]] = {}
         self._quiet_since: float | None = None
         self._listening = self._aside = False
 
     def add(self, prompt: Prompt[Any]) -> None:
-        self._waiting.append(prompt)
+        self._waiting[prompt.id] = prompt
+
+    def close(self, id: str, answer: str = "") -> None:
+        """Take a prompt away if it is still there, and show the `answer` if it had one."""
+        if self.current and self.current.id == id:
+            self.hide()
+        if (prompt := self._waiting.pop(id, None)) and answer:
+            self._answered(id, prompt.title, answer)
+
+    def clear(self) -> None:
+        """Take away the thread's prompts. A command's own has its title as its id."""
+        for prompt in [prompt for prompt in self._waiting.values() if prompt.id != prompt.title]:
+            self.close(prompt.id)
 
     @property
     def current(self) -> Prompt[Any] | None:
-        while self._waiting and not self._waiting[0].reply.open:
-            self._waiting.popleft()
-            self.hide()
-        return self._waiting[0] if self._waiting else None
+        return next(iter(self._waiting.values()), None)
 
     @property
     def settling(self) -> bool:
@@ -77,8 +91,9 @@ class Prompts:
     def dismiss(self) -> None:
         """Refuse a prompt that no cancel reaches, such as a background job's."""
         if prompt := self.current:
-            self._answered(prompt.reply, prompt.title, "Skip" if prompt.from_words else "No")
-            prompt.reply.send(None if prompt.from_words else Answer("deny"))
+            refusal = next(at for at, label in enumerate(prompt.labels) if label in ("No", "Skip"))
+            self.close(prompt.id, prompt.labels[refusal])
+            prompt.answer(prompt.menu.options[refusal].value)
 
     def hide(self) -> None:
         """Start the moment in sight again, as when a dialog has covered the prompt."""
@@ -125,7 +140,7 @@ class Prompts:
 
     def _hint(self, prompt: Prompt[Any], *, active: bool) -> str:
         if self._listening and prompt.from_words:
-            return "↑↓ move, or type your own answer · enter answer · esc cancel"
+            return f"↑↓ move, or {prompt.invitation} · enter answer · esc cancel"
         if active:
             return "↑↓ or a number · enter answer · esc cancel"
         return "Your keys go to your message · shift+tab to answer first" if self._composer.text else "…"
@@ -134,13 +149,13 @@ class Prompts:
         index = prompt.named(text) if text else prompt.menu.index
         if index is not None:
             value, label = prompt.menu.options[index].value, prompt.labels[index]
-        elif prompt.from_words:
+        elif prompt.from_words and not is_command(text):
             value, label = prompt.from_words(self._composer.pastes.expand(text)), text
         else:
             self._quiet_since, self._listening = None, False
             return False
         if text:
             self._composer.text = ""
-        self._answered(prompt.reply, prompt.title, label)
-        prompt.reply.send(value)
+        self.close(prompt.id, label)
+        prompt.answer(value)
         return True

@@ -1,13 +1,13 @@
 """Tool calls: a live tail while they run, one line when they are done, and a sub-agent's calls nested under it."""
 
 import re
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from treadle import Event, events
-from treadle.events import Diff, ToolFinished, ToolStarted
+from treadle.events import CallDetails, Diff, ToolFinished, ToolStarted
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal import layout
 from treadle.frontends.terminal.layout import bold, dim, fit, green, one_line, red, safe_lines, yellow
@@ -16,7 +16,8 @@ SHADES = {"+": layout.ADDED, "-": layout.REMOVED}
 PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
 """The arguments that hold an edit's text, and the sign that their lines get."""
 
-TAIL_ROWS, EXPANDED_TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 30, 8, 40, 12
+TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 8, 40, 12
+MAX_WHOLE_BYTES = 4 << 20
 MAX_TAIL_CHARS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
 
@@ -32,7 +33,8 @@ def diff_lines(diffs: Sequence[Diff], columns: int, *, named: bool = True) -> li
 
 def tally(diffs: Sequence[Diff]) -> str:
     signs = [line[:1] for diff in diffs for line in _hunks(diff)]
-    return f"{green('+' + str(signs.count('+')))} {red('-' + str(signs.count('-')))}"
+    added, removed = signs.count("+"), signs.count("-")
+    return f"{green(f'+{added}')} {red(f'-{removed}')}" if added or removed else ""
 
 
 def draft_rows(arguments: Mapping[str, Any], rows: int) -> list[str]:
@@ -45,8 +47,12 @@ def draft_rows(arguments: Mapping[str, Any], rows: int) -> list[str]:
 
 
 def _hunks(diff: Diff) -> list[str]:
-    lines = safe_lines(diff.unified)
-    return lines[next((index for index, line in enumerate(lines) if line.startswith("@@")), 0) :]
+    """The lines of its hunks. If it has none, what its head says, as remarks."""
+    head, mark, body = diff.unified.partition("\n@@")
+    if mark:
+        return safe_lines(f"@@{body}")
+    said = re.sub(r"(?m)^diff --git .*\n|^--- /dev/null\n.*\n|^--- .*\n\+\+\+ /dev/null\n", "", head)
+    return [f"\\ {line}" for line in safe_lines(said)]
 
 
 def _numbered(diff: Diff, columns: int) -> list[str]:
@@ -57,8 +63,8 @@ def _numbered(diff: Diff, columns: int) -> list[str]:
             old, new = int(hunk[1]), int(hunk[2])
             if rows:
                 rows.append(dim("    ⋮"))
-        elif line.startswith("\\") or not (old or new):  # a remark, such as that the file is binary
-            rows.append(dim(f"      {line}"))
+        elif line.startswith("\\"):  # a remark, such as that the file is binary
+            rows.append(dim(f"      {line[1:]}"))
         else:
             number = f"{old if line.startswith('-') else new:5} "
             for part in layout.fold(line[1:].expandtabs(4), max(columns - len(number) - 2, 2)):
@@ -84,21 +90,20 @@ class RunningCall:
         """Whether its success needs no line, since its own event has shown it, as a plan's or a question's does."""
         self.children = Calls()
         self.nested: deque[str] = deque(maxlen=NESTED_ROWS)
-        self._began = time.monotonic()
 
     def live(self, rows: int) -> list[str]:
         below = [*self.nested, *self.children.live(0)] or [dim(line) for line in output_lines(self.tail)[-rows:]]
         return [_heading(dim("○"), self.started.name, self.title), *_under(below[-rows:] if rows else [])]
 
     def summary(self, result: ToolFinished, columns: int) -> str:
-        seconds = time.monotonic() - self._began
-        prints = result.status == "success" and self.started.kind in ("read", "search", "execute", "fetch")
-        lines = len(output_lines(result.output)) if prints else 0
+        details, lines = result.details or CallDetails(), 0
+        if result.status in ("success", "error") and self.started.kind in ("read", "search", "execute", "fetch"):
+            lines = _printed(result)[1]
         facts = [
             result.status if result.status in ("denied", "cancelled") else "",
             counted(self.children.count, "call") if self.children.count else "",
             counted(lines, "line") if lines > 1 else "",  # one line may only say that there was none
-            duration(seconds) if seconds >= 1 and not self.asked else "",
+            duration(details.seconds) if details.seconds else "",
         ]
         suffix = "".join(f" · {fact}" for fact in facts if fact)
         heading = _heading(MARKS[result.status], self.started.name, self.title)
@@ -107,16 +112,21 @@ class RunningCall:
         return fit(heading, max(columns - len(suffix), 10)) + dim(suffix)
 
     def details(self, result: ToolFinished, columns: int, *, whole: bool) -> list[str]:
-        lines = [fit(line, columns) for line in _under(list(self.nested))]
-        if result.diffs and (whole or not self.asked or result.diffs != self.asked.diffs):
-            diff = diff_lines(result.diffs, columns, named=len(result.diffs) > 1)
-            more = dim(f"    … {counted(len(diff) - DIFF_ROWS, 'more line')} (ctrl+o)")
-            lines += diff if whole or len(diff) <= DIFF_ROWS else [*diff[:DIFF_ROWS], more]
-        elif whole:
-            lines += output_lines(result.output)
+        lines, details = [fit(line, columns) for line in _under(list(self.nested))], result.details or CallDetails()
+        if whole and not result.diffs:
+            lines += output_lines(_whole_output(result))
         elif result.status == "error" or (result.status == "denied" and not self.asked):
-            lines += _under([dim(row) for row in _gist(result.output, columns - 4)])
-        return lines
+            lines += _gist(result, columns, lead=1)
+        elif self.started.kind == "execute" and result.status == "success" and (details.lines or not details.changed):
+            lines += _gist(result, columns, lead=0)
+        shown_already = not whole and self.asked and result.diffs == self.asked.diffs
+        diffs = diff_lines(() if shown_already else result.diffs, columns, named=len(result.diffs) > 1)
+        diffs += diff_lines(details.changes, columns)
+        if len(diffs) > DIFF_ROWS and not whole:
+            diffs[DIFF_ROWS:] = [dim(f"    … {counted(len(diffs) - DIFF_ROWS, 'more row')} (ctrl+o)")]
+        if more := details.changed - len(details.changes):
+            diffs.append(dim(f"    … {counted(more, 'more file')} (/diff)"))
+        return lines + diffs
 
 
 class Calls:
@@ -124,7 +134,6 @@ class Calls:
 
     def __init__(self) -> None:
         self.count = 0
-        self.last: tuple[RunningCall, ToolFinished] | None = None
         self._running: dict[str, RunningCall] = {}
         self._draft: events.ToolDrafted | None = None
 
@@ -154,9 +163,12 @@ class Calls:
                     call.nested += [ended[0].summary(ended[1], columns - 4), *_under(list(ended[0].nested))]
             case ToolFinished() if call := self._running.pop(event.id, None):
                 self.count += 1
-                self.last = (call, event)
-                return self.last
+                return call, event
         return None
+
+    @property
+    def commanding(self) -> bool:
+        return any(call.started.kind == "execute" for call in self._running.values())
 
     def clear(self) -> None:
         self._running, self._draft = {}, None
@@ -194,11 +206,32 @@ def _under(lines: list[str]) -> list[str]:
     return [dim("  └ " if index == len(lines) - 1 else "  │ ") + line for index, line in enumerate(lines)]
 
 
-def _gist(output: str, columns: int) -> list[str]:
-    """The first and last lines of a failure: a tool's message leads with the cause, and a command ends with it."""
-    lines = [line for line in output_lines(output) if line.strip()]
-    if len(lines) > TAIL_ROWS + 2:
-        lines[1:-TAIL_ROWS] = [f"… {len(lines) - TAIL_ROWS - 1:,} more lines (ctrl+o)"]
-    longest = columns * (TAIL_ROWS if len(lines) == 1 else 2)
+def _printed(result: ToolFinished) -> tuple[list[str], int, list[str]]:
+    """A result's lines, how many there were before it was cut, and Treadle's remarks after them."""
+    lines = output_lines(result.output)
+    count = result.details.lines if result.details else None
+    if count is None or count > len(lines):  # a remark stands in brackets
+        own = next((at + 1 for at in reversed(range(len(lines))) if not re.fullmatch(r"\[[A-Z].*]", lines[at])), 0)
+        return lines[:own], count or own, lines[own:]
+    return lines[:count], count, lines[count:]
+
+
+def _gist(result: ToolFinished, columns: int, *, lead: int) -> list[str]:
+    """A result's first `lead` lines and its last: a tool leads with the cause, and a command ends with it."""
+    lines, count, remarks = _printed(result)
+    while lines and not lines[-1].strip():
+        lines, count = lines[:-1], count - 1
+    if len(lines) > lead + TAIL_ROWS + 1:
+        lines[lead:-TAIL_ROWS] = [f"… {count - lead - TAIL_ROWS:,} more lines (ctrl+o)"]
+    room = columns - 4
+    longest = room * (TAIL_ROWS if len(lines) == 1 else 2)
     cut = (line if len(line) <= longest else f"{line[:longest]}…" for line in lines)
-    return layout.wrapped("\n".join(cut), columns, cut_words=True)
+    return _under([dim(row) for row in layout.wrapped("\n".join([*cut, *remarks]), room, cut_words=True)])
+
+
+def _whole_output(result: ToolFinished) -> str:
+    """The output as it was before it was cut, if its file is still there and not huge."""
+    with suppress(OSError), open(result.details.whole_output if result.details else "", "rb") as file:
+        if len(data := file.read(MAX_WHOLE_BYTES + 1)) <= MAX_WHOLE_BYTES:
+            return "\n".join([data.decode(errors="replace").rstrip("\n"), *_printed(result)[2]])
+    return result.output

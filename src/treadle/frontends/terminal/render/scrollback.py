@@ -1,12 +1,13 @@
 """The conversation: what each event adds to the scrollback, and what is still in motion above the prompt."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from treadle import Event, Image, events
 from treadle.frontends import phrases
 from treadle.frontends.terminal import layout
 from treadle.frontends.terminal.layout import bold, cyan, dim, green, one_line, red, safe_lines, wrapped, yellow
-from treadle.frontends.terminal.render.calls import EXPANDED_TAIL_ROWS, TAIL_ROWS, Calls, RunningCall, diff_lines
+from treadle.frontends.terminal.render.calls import TAIL_ROWS, Calls, RunningCall, diff_lines
 from treadle.frontends.terminal.render.markdown import MarkdownStream
 from treadle.frontends.terminal.screen import Screen
 
@@ -15,11 +16,34 @@ END_A_STREAM = events.ToolStarted, events.ToolDrafted, events.MessageAdded, even
 STOPS = {**phrases.STOPS, "cancelled": "Cancelled. Say what to do instead, or press esc again to rewind."}
 
 
+class Remark(NamedTuple):
+    """The app's own words, in their place among a thread's events."""
+
+    text: str
+    ends_calls: bool = False
+    """Whether what was running or streaming before it is over, or is about to be told again."""
+
+
+class Sheet:
+    """Takes lines in place of the screen."""
+
+    def __init__(self, columns: int) -> None:
+        self.columns, self.lines = columns, list[str]()
+        self.write = self.lines.extend
+
+
+def in_full(saved: Iterable[Event], columns: int) -> list[str]:
+    """The lines of some events, with nothing left out."""
+    scrollback = Scrollback(sheet := Sheet(columns), whole=True)
+    for event in saved:
+        scrollback.show(event)
+    return sheet.lines
+
+
 class Scrollback:
-    def __init__(self, screen: Screen) -> None:
-        self.expanded = False
-        self._screen = screen
-        self._calls = Calls()
+    def __init__(self, screen: Screen | Sheet, *, whole: bool = False) -> None:
+        self._screen, self._whole = screen, whole
+        self.calls = Calls()
         self._stream = MarkdownStream()
         self._streaming: type[Event] | None = None
         self._last_kind: object = None
@@ -34,26 +58,17 @@ class Scrollback:
             self._screen.write([*gap, *lines])
             self._last_kind = kind
 
-    def recall(self, heading: str, saved: Iterable[Event], *, whole: bool) -> None:
-        if heading:
-            self._remark(f"── {one_line(heading)} ──")
-        if not whole:
-            self._remark("Earlier messages are not shown. /export writes them all.")
-        for event in saved:
-            self.show(event)
-        self._calls.clear()  # a saved call may have no result
-
-    def sign_off(self, unsent: str, thread_id: str) -> None:
+    def sign_off(self, said: Sequence[str], unsent: str, command: str) -> None:
         self._end_stream()
-        self.say(safe_lines(unsent and f"Not sent: {unsent}"))
-        self.say([f"{dim('To go on:')} treadle --resume {thread_id}"] if thread_id else [])
+        self.say([*safe_lines("\n".join(said)), *safe_lines(unsent and f"Not sent: {unsent}")])
+        self.say([f"{dim('To go on:')} {command}"] if command else [])
 
     def answered(self, kind: object, title: str, answer: str) -> None:
         heading = [] if self.ends_with(kind) else wrapped(one_line(title), self._screen.columns)
         self.say([*heading, *map(dim, wrapped(one_line(answer), self._screen.columns, "  └ "))], kind)
 
     def ends_with(self, kind: object) -> bool:
-        return kind is self._last_kind
+        return kind == self._last_kind
 
     def complain(self, problem: str) -> None:
         self.say(self._notice(red, "✗", problem))
@@ -63,17 +78,23 @@ class Scrollback:
 
     def echo(self, text: str) -> None:
         lines = safe_lines(text)
-        if len(lines) > ECHOED_LINES:
+        if len(lines) > ECHOED_LINES and not self._whole:
             lines[ECHOED_LINES - 2 :] = [f"… {len(lines) - ECHOED_LINES + 2:,} more lines"]
         said = "\n".join(line if len(line) <= ECHOED_WIDTH else f"{line[:ECHOED_WIDTH]}…" for line in lines)
         rows = wrapped(said, self._screen.columns - 1, f"{cyan('›')} ", cut_words=True)
         self.say([layout.shaded(layout.BAND, row) for row in rows])
 
-    def show(self, event: Event) -> None:
+    def show(self, event: Event | Remark) -> None:
+        if isinstance(event, Remark):
+            if event.ends_calls:
+                self._end_stream()
+                self.calls.clear()
+            self._remark(event.text)
+            return
         columns, was_streaming = self._screen.columns, bool(self._streaming)
         if isinstance(event, END_A_STREAM):
             self._end_stream()
-        if ended := self._calls.follow(event, columns):
+        if ended := self.calls.follow(event, columns):
             self._add_call(*ended)
         match event:
             case events.TextDelta() | events.ReasoningDelta():
@@ -86,29 +107,24 @@ class Scrollback:
             case events.MessageRemoved() if was_streaming:
                 self._remark(phrases.BROKE_OFF)
             case events.ApprovalRequested():
-                self.say(_approval(event, columns), event.reply)
+                self.say(_approval(event, columns), event.prompt_id)
             case events.QuestionAsked():
-                self.say(self._notice(bold, "?", event.question), event.reply)
+                self.say(self._notice(bold, "?", event.question), event.prompt_id)
             case events.PlanUpdated():
                 self.say(_plan(event.steps, columns))
+            case events.JobChanged(running=False):
+                self._remark(f"Job {event.id} has ended ({event.status}): {one_line(event.command, 80)}")
             case events.Compacted():
                 self._remark(phrases.compacted(event))
             case events.Warned():
                 self.say(self._notice(yellow, "!", event.message), "warnings")
             case events.TurnFinished():
-                self.expanded = False
                 self._conclude(event)
-
-    def expand_last(self) -> None:
-        if self._calls.last:
-            call, result = self._calls.last
-            columns = self._screen.columns
-            self.say([call.summary(result, columns), *call.details(result, columns, whole=True)])
 
     def live(self, rows: int, *, with_calls: bool) -> list[str]:
         text = self._inked(self._stream.preview(self._screen.columns, rows))
-        tail_rows = min(rows - 1, EXPANDED_TAIL_ROWS if self.expanded else TAIL_ROWS)
-        calls = self._calls.live(tail_rows) if with_calls else []
+        tail_rows = min(rows - 1, TAIL_ROWS)
+        calls = self.calls.live(tail_rows) if with_calls else []
         if text and (self._blanks or self._last_kind is not self._stream):
             text.insert(0, "")
         if calls and (text or self._last_kind != "calls"):
@@ -116,9 +132,9 @@ class Scrollback:
         return [*text, *calls]
 
     def _add_call(self, call: RunningCall, result: events.ToolFinished) -> None:
-        if call.silent and result.status == "success":
+        if call.silent and not self._whole and result.status == "success":
             return
-        details = call.details(result, self._screen.columns, whole=self.expanded)
+        details = call.details(result, self._screen.columns, whole=self._whole)
         self.say([call.summary(result, self._screen.columns), *details], "calls")
         self._last_kind = None if details else "calls"
 
