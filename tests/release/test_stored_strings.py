@@ -59,7 +59,7 @@ EVENTS = {
     "TurnFinished": "turn_finished",
 }
 STORED_IN_CHECKPOINTS = {
-    changelog.WriteWindow: "turn step thread named exact background began_ns observed",
+    changelog.WriteWindow: "turn step thread named exact background began_ns observed declared",
     changelog.Rewind: "id point conversation turns reverses note",
     Point: "turn step label at changes",
     Change: "path kind",

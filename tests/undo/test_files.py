@@ -10,7 +10,7 @@ import pytest
 
 from treadle import tool
 from treadle.events import Change
-from treadle.testing import call
+from treadle.testing import call, shell
 
 from support.undo import Session, fill, paths, tree
 
@@ -300,6 +300,16 @@ def test_an_open_database_is_reverted_only_on_request(project, session):
         assert {"app.db", "app.db-wal"} <= set(paths(result.uncertain))
         assert result.changes == ()
         assert database.execute("SELECT x FROM t").fetchall() == [(1,)]
+
+
+def test_outside_the_sandbox_a_change_that_a_command_does_not_name_is_uncertain(project):
+    project.write("d/old", "old")
+    project.write("script", "echo > unnamed")
+    session = Session(project, sandbox="off")
+    session.turn(shell("sh script; echo > named; mkdir -p x/y; sed -i s/o/n/ d/*"))
+
+    assert paths(session.undo().uncertain) == ["unnamed"]
+    assert project.files() == {"d/old": "old", "script": "echo > unnamed", "unnamed": "\n"}
 
 
 def test_changes_made_while_two_threads_work_are_uncertain_for_both(project, session):

@@ -189,7 +189,7 @@ def test_committed_files_come_back_after_a_script_deleted_them_with_the_reposito
     assert {file.stat().st_nlink for file in project.root.rglob("*") if file.is_file()} == {1}
     session.turn(shell("sh clean.sh"))
 
-    assert paths(session.undo().lost) == [".git"]
+    assert paths(session.undo(uncertain=True).lost) == [".git"]
     assert tree(project.root) == before
 
 

@@ -100,7 +100,7 @@ def test_files_come_back_from_borrowed_objects_after_a_script_deleted_the_reposi
     before, session = tree(project.root), Session(project, sandbox="off")
     session.turn(shell("sh clean.sh"))
 
-    session.undo()
+    session.undo(uncertain=True)
 
     assert tree(project.root) == before
 

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import threading
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -79,6 +80,7 @@ def test_undo_lists_a_huge_file_that_it_cannot_restore_and_never_deletes_one(pro
         ("rm -rf data", "data/huge"),
         ("sed -i s/a/b/ data/huge", "data/huge"),
         ("rm -rf node_modules env small", None),
+        ("find . -name '*.pyc' -delete; mv vendor third", None),
         ("head -c 1 data/huge > small", None),
     ],
 )
@@ -108,6 +110,25 @@ def test_a_change_made_while_only_an_unconfined_job_runs_is_uncertain(project):
     result = session.undo()
 
     assert (paths(result.changes), paths(result.uncertain)) == (["certain"], ["whose"])
+
+
+def test_a_file_that_the_first_release_held_by_a_link_comes_back_and_the_links_go(project, session):
+    files = [project.write(name, name * 100_000) for name in ("deleted", "stays")]
+    store, ids = folder_of(session.agent.folders, project.root), []
+    session.turn("true")
+    (store / "large").mkdir()
+    for file in files:
+        status, data = file.stat(), file.read_bytes()
+        ids.append(b"l" + sha256(b"%d %d " % (len(data), status.st_mtime_ns) + data[:65_536] + data[-65_536:]).digest())
+        (store / "large" / ids[-1].hex()).hardlink_to(file)
+    session.turn("rm deleted")
+    session.close()
+    with closing(sqlite3.connect(store / "store.sqlite", isolation_level=None)) as database:
+        database.execute("UPDATE edits SET old = ?", ((0o100644).to_bytes(4) + ids[0],))
+
+    assert Session(project, resume=True).undo().complete
+    assert project.read("deleted") == "deleted" * 100_000
+    assert [file.stat().st_nlink for file in files] == [1, 1]
 
 
 def test_effects_outside_the_workspace_are_said_to_remain(session):
@@ -250,7 +271,7 @@ def test_in_a_home_folder_only_the_folders_that_calls_name_are_copied(model, hom
     )
 
     assert store_size(project) < 2_000_000
-    assert session.undo().complete
+    assert session.undo(uncertain=["code"]).complete
     assert [project.read(name) for name in ("notes", "Documents/tax/form", "code/main.py")] == [
         "notes",
         "Documents/tax/form",

@@ -9,13 +9,14 @@ from treadle.base.access import Claims
 from treadle.checkpoints.changelog import OpenWindow
 from treadle.checkpoints.scan import FoundEdit
 from treadle.checkpoints.store import CheckpointStore
-from treadle.checkpoints.versions import FOLDER, Edit, Version, folders_of, surely_before
+from treadle.checkpoints.versions import FOLDER, Edit, Version, folders_above, folders_of, surely_before
 
 KILLED = "a call was cut short, and this changed then or later"
 UNCONFIRMED = "it changed during a call that has not said whose change it was"
 MIXED = "something outside the sandbox may have changed it at the same time"
 OVERLAP = "another thread was working here at the same time"
 BACKGROUND = "it changed while only a background job ran"
+UNDECLARED = "it changed during a command that does not name it, and no sandbox saw who wrote it"
 DATABASE = "it is a database that was open"
 OLDER = "it is older than the call, which may only have moved it here"
 _SIDECARS = ("-wal", "-shm", "-journal")
@@ -73,6 +74,9 @@ def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], *, alone: bo
         return OVERLAP
     if window.background:
         return BACKGROUND
+    is_declared = not window.declared.isdisjoint(map(os.fsencode, (edit.path, *folders_above(edit.path), "")))
+    if not (is_declared or (edit.only_folders and not edit.before)):  # A new folder goes only if it is empty.
+        return UNDECLARED
     appeared = edit.after and not edit.before and edit.after.content not in moved
     return OLDER if appeared and not window.exact and surely_before(item.ctime_ns, window.began_ns) else ""
 

@@ -187,6 +187,8 @@ class WriteWindow(Struct, frozen=True):
     began_ns: int = 0
     observed: bool = False
     """Whether it writes only from the sandbox, where an observer claims each change."""
+    declared: frozenset[bytes] = frozenset({b""})
+    """The files and folders in which a change is plainly its own."""
 
     @property
     def paths(self) -> list[str]:

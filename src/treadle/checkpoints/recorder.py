@@ -29,7 +29,6 @@ from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version, j
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
-MAX_QUICK_WALK_PATHS = 10_000
 T = TypeVar("T")
 CLOSING = 2.0
 
@@ -47,7 +46,6 @@ class Recorder:
     def __init__(self, store: CheckpointStore, observer: Observer | None = None) -> None:
         self.store, self._observer = store, observer
         self.watcher = ChangeWatcher(store.workspace)
-        self.quick_to_walk = True
         self._past_limit: set[str] = set()
         self._walked = 0
         self._secured: tuple[bytes, ...] = ()
@@ -95,9 +93,7 @@ class Recorder:
                 scan.examine({*touched, *named, *claimed, *wanted})
             if touched is None or thorough or scan.saw_hard_link:
                 with self.watcher.walking(self._walked):
-                    files = scan.walk()
-                self.quick_to_walk = files <= MAX_QUICK_WALK_PATHS
-                self._walked += files + 1
+                    self._walked += scan.walk() + 1
             if touched is None:
                 scan.examine(wanted)
             scan.include({*named, *trees, *wanted, *self._beyond_baseline(claimed)})

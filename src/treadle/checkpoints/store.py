@@ -22,8 +22,8 @@ from treadle.checkpoints.reflog import GitLog
 from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, LINKED, pieces
 from treadle.kernel.errors import TreadleError
 
-_DESTROY = ("rm", "unlink", "trash", "shred", "truncate", "tee", "mv")
-_CHANGE = ("cp", "ln", "sed", "perl", "touch", "mkdir", "rmdir", "chmod", "install", "patch")
+_DESTROY = ("rm", "unlink", "trash", "shred", "truncate", "tee")
+_CHANGE = ("mv", "cp", "ln", "sed", "perl", "touch", "mkdir", "rmdir", "chmod", "install", "patch")
 _LATEST_WINDOWS = "SELECT id FROM acts WHERE turn = (SELECT turn FROM acts WHERE id = (SELECT max(act) FROM edits))"
 
 
@@ -32,7 +32,8 @@ class Intent(Struct):
 
     destroys: list[str] = []
     touches: list[str] = []
-    """Whatever it may change, and the folders in which it works."""
+    """Whatever its words say that it changes. A line of git commands names the whole workspace."""
+    works_in: list[str] = []
     discards_in_git: bool = False
     reaches_git: bool = False
     """Nothing keeps it from deleting `.git`, whatever its words say."""
@@ -55,15 +56,19 @@ def intent_of(script: Script, cwd: Path, workspace: Path) -> Intent:
         if program in _DESTROY or (program in ("sed", "perl") and has_option(words, "-i", "--in-place")):
             intent.destroys += paths(command, operands, follow=program in ("shred", "truncate", "tee"))
         elif program == "find" and "-delete" in words:
-            intent.destroys += paths(command, operands[:1])
-        elif program in ("cp", "dd"):
+            is_choosy = has_option(words, "-name", "-iname", "-path", "-empty")
+            (intent.touches if is_choosy else intent.destroys).extend(paths(command, operands[:1]))
+        elif program in ("cp", "mv", "dd"):
             targets = [word[3:] for word in words if word.startswith("of=")] or operands[-1:]
             intent.destroys += (path for path in paths(command, targets, follow=True) if (workspace / path).is_file())
-        intent.touches += paths(command, operands if program in _CHANGE else ()) + paths(command, ["."], follow=True)
+        intent.touches += paths(command, operands if program in _CHANGE else ())
+        intent.works_in += paths(command, ["."], follow=True)
         if destructive(command, cwd, workspace):
             intent.discards_in_git |= program == "git"
             intent.already_asked |= program != "git"
     intent.touches += intent.destroys
+    if {command.program for command in script.commands} - {"cd"} == {"git"}:
+        intent.touches.append("")
     return intent
 
 

@@ -86,6 +86,8 @@ class Tracker:
         found = (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))
         named = tuple(map(os.fsencode, set(filter(None, found))))
         tracked = TrackedCall(self.window(observed, named=named, exact=reach == "paths"), call, permissions)
+        if script and not observed:
+            tracked.window = replace(tracked.window, declared=frozenset(map(os.fsencode, intent.touches)))
         try:
             if lost := self.open(tracked, intent):
                 tracked.confirm(lost)
@@ -106,7 +108,8 @@ class Tracker:
     @contextmanager
     def recording(self, *, sandboxed: bool) -> Iterator[None]:
         """Record what the block changes."""
-        self.open(tracked := TrackedCall(self.window(sandboxed and is_observed(self._thread))), Intent())
+        window = self.window(sandboxed and is_observed(self._thread))
+        self.open(tracked := TrackedCall(replace(window, declared=frozenset()) if sandboxed else window), Intent())
         try:
             yield
         finally:
@@ -129,9 +132,9 @@ class Tracker:
             if not self._open:
                 self.observers.reset()
             if store.coverage.on_demand and not window.observed:
-                tracked.trees = set(filter(None, intent.touches))
+                tracked.trees = set(filter(None, intent.touches + intent.works_in))
                 self._warn_of({"the folders in a home folder that no command names"})
-            thorough = recorder.watcher.misses_other_machines and recorder.quick_to_walk
+            thorough = recorder.watcher.misses_other_machines and not window.observed
             recorder.scan(window.paths, tracked.trees, thorough=thorough)
             if not (window.observed or window.exact):
                 self._warn_of(recorder.secure(from_git=intent.reaches_git))
@@ -288,7 +291,13 @@ def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) 
     store = recorder.store
     left_out = store.coverage.left_out(paths)
     tops = set(left_out.values())
-    named = () if tracked.window.exact else sorted(top for top in tops if os.path.basename(top) != ".git")
+    named = (
+        ()
+        if tracked.window.exact
+        else sorted(
+            {"__pycache__" if top.endswith("/__pycache__") else top for top in tops if os.path.basename(top) != ".git"}
+        )
+    )
     effects = (f"whatever commands changed in {shown(top)}/, which can be rebuilt" for top in named)
     store.changelog.add_effects(tracked.id, map(IrreversibleEffect, effects) if tracked.id else ())
     held = {f"{top}/": 0 for top in tops}
