@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle import Checkpoints, tool
+from treadle.base.inotify import MODIFY
 from treadle.testing import call
 
 
@@ -90,11 +91,12 @@ def commit_many(project, index_version="2", count=520):
 
 
 def watched(project):
-    """The project's folders on which this process has an inotify watch."""
+    """The project's folders in which this process watches for writes."""
     inodes = set()
     for descriptor in Path("/proc/self/fdinfo").iterdir():
         with suppress(OSError):
-            inodes.update(re.findall(r"inotify wd:\w+ ino:(\w+)", descriptor.read_text()))
+            watches = re.findall(r"inotify wd:\w+ ino:(\w+) sdev:\w+ mask:(\w+)", descriptor.read_text())
+            inodes.update(inode for inode, mask in watches if int(mask, 16) & MODIFY)
     folders = (path for path in (project.root, *project.root.rglob("*")) if path.is_dir())
     return {str(path.relative_to(project.root)) for path in folders if f"{path.stat().st_ino:x}" in inodes}
 
