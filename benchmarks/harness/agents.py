@@ -25,7 +25,8 @@ def _write_settings(stage, variable, path, text):
 
 def treadle(stage, program=TREADLE, api="chat"):
     settings = (
-        f'model = "bench/{NAME}"\n[providers.bench]\napi = "{api}"\nbase_url = "{stage.model.url}/v1"\n'
+        f'model = "bench/{NAME}"\nworking_window = {WINDOW}\n'
+        f'[providers.bench]\napi = "{api}"\nbase_url = "{stage.model.url}/v1"\n'
         f"models.{NAME}.context_window = {WINDOW}\n"
     )
     _write_settings(stage, "TREADLE_HOME", "treadle/config.toml", settings)
