@@ -11,6 +11,7 @@ from treadle.testing import ScriptedModel
 from support.project import Project
 from support.server import Server
 
+pytest.register_assert_rewrite("support.sdk")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

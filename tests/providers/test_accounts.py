@@ -233,3 +233,17 @@ def test_a_users_own_server_may_be_named_after_a_cloud(project, server):
     server.replies("ok")
 
     assert (Hosted(project, model="azure/x").run("go").text, sent(server)) == ("ok", [None])
+
+
+@pytest.mark.parametrize(("cloud", "advice"), [("bedrock", "aws sso"), ("vertex", "gcloud"), ("azure", "az login")])
+def test_missing_credentials_get_one_line_with_the_remedy(project, bare_server, home, env, cloud, advice):
+    # Each library is held to one source, so that it looks for no metadata service.
+    env(GOOGLE_APPLICATION_CREDENTIALS=home / "absent.json", GOOGLE_CLOUD_PROJECT="p")
+    env(AZURE_TOKEN_CREDENTIALS="EnvironmentCredential")
+
+    done = project.treadle("exec", "--model", cloud, "go")
+
+    assert (done.returncode, bare_server.requests) == (1, [])
+    (line,) = done.stderr.splitlines()
+    assert f"no credentials for {cloud}" in line
+    assert advice in line

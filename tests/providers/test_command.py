@@ -1,10 +1,11 @@
 import json
 
+from treadle.kernel.events import ReasoningDelta
 from treadle.kernel.messages import Usage
 from treadle.kernel.provider import ReplyEnd
 from treadle.testing import call
 
-from support.server import HANG_UP
+from support.server import HANG_UP, Status
 
 
 def test_exec_answers_a_call_over_one_connection(project, server):
@@ -100,3 +101,24 @@ def test_usage_gives_a_broken_reply_to_its_own_tool(project, server):
     tools = json.loads(project.treadle("usage", "--json").stdout)["tools"]
 
     assert {name: tally["requests"] for name, tally in tools.items()} == {"glob": 1, "(answers)": 1}
+
+
+def test_check_tries_a_call_its_reasoning_the_cache_and_an_image(project, server, keys):
+    cached = ReplyEnd(usage=Usage(5000, 5, 4900))
+    server.replies([ReasoningDelta("hm"), call("look_up", number=120)], ["Heron", cached], "Green.")
+
+    done = project.treadle("models", "--check", "anthropic")
+
+    assert (done.returncode, done.stdout.count(" ok "), server.refused) == (0, 4, [])
+    assert all(part in done.stdout for part in ("claude-sonnet-5-6", "4,900 of 5,000", "$0.0"))
+    assert '"signature":"anthropic"' in server.requests[1].text
+
+
+def test_check_reports_each_failure_and_no_key(project, server, keys):
+    server.replies(call("look_up"), Status(400, {"error": {"message": "No: made-up-OPENAI_API_KEY"}}), "Blue")
+
+    done = project.treadle("models", "--check", "--json", "openai")
+
+    outcomes = [each["outcome"] for each in json.loads(done.stdout)["checks"]]
+    assert (done.returncode, outcomes) == (1, ["ok", "FAILED", "unknown", "FAILED"])
+    assert "No: [key]" in done.stdout

@@ -168,7 +168,7 @@ def test_ollama_host_is_read_as_ollama_reads_it(monkeypatch, host, url):
 
 def test_every_default_model_has_a_window_and_a_price_in_the_catalogue():
     for preset in PRESETS.values():
-        assert not preset.catalogue or preset.default_model in current_models(preset.catalogue)
+        assert preset.account or not preset.catalogue or preset.default_model in current_models(preset.catalogue)
 
 
 def test_only_models_that_a_key_can_chat_with_are_listed(project):

@@ -10,7 +10,7 @@ def assert_valid(path, body):
 
     def plain(value):
         if isinstance(value, dict):
-            return {key: plain(each) for key, each in value.items()}
+            return {key: plain(each) for key, each in value.items() if key != "$defs"}  # a schema is free-form
         return [plain(each) for each in value] if isinstance(value, list | Iterator) else value
 
     if "Generate" in path:
@@ -24,14 +24,16 @@ def assert_valid(path, body):
     if "anthropic_version" in body:  # on a cloud, the model's name is in the path
         body = {"model": "claude", "stream": True} | {k: v for k, v in body.items() if k != "anthropic_version"}
         path = "/messages"
-    if path.endswith("/messages"):
+    if any(message["role"] == "system" for message in body.get("messages", ())) and path.endswith("/messages"):
+        from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming as Params
+    elif path.endswith("/messages"):
         from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
     elif path.endswith("/responses"):
         from openai.types.responses.response_create_params import ResponseCreateParamsStreaming as Params
     else:
         from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as Params
     adapter = ADAPTERS.get(Params) or ADAPTERS.setdefault(Params, TypeAdapter(Params))
-    assert plain(adapter.validate_python(body)) == body
+    assert plain(adapter.validate_python(body)) == plain(body)
 
 
 ADAPTERS = {}

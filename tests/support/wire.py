@@ -130,7 +130,11 @@ class Anthropic(Wire):
 
     @staticmethod
     def check(body):
-        _turns(body["messages"], "user")
+        _turns([message for message in body["messages"] if message["role"] != "system"], "user")
+        for before, message, after in zip(*(([*body["messages"], {}])[at:] for at in range(3)), strict=False):
+            placed = before["role"] == "user" and after.get("role", "assistant") == "assistant"
+            adds = message["role"] == "system" and message["content"]
+            require(placed or not adds, "Tools can be added only just before a reply.")
         require(body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"], "Too much thinking.")
         model = body.get("model", "")
         require("speed" not in body or "opus" in model, f"'{model}' does not support the `speed` parameter.")
@@ -245,6 +249,10 @@ class Responses(Wire):
             elif item.get("type") == "function_call":
                 require(is_object(item["arguments"]), "Arguments must be a JSON object.")
                 steps.append(("call", item["call_id"]))
+            elif item.get("type") == "custom_tool_call":
+                steps.append(("call", f"{item['call_id']}!"))
+            elif item.get("type") == "custom_tool_call_output":
+                steps.append(("result", f"{item['call_id']}!"))
             elif item.get("type") == "function_call_output":
                 steps.append(("result", item["call_id"]))
             elif item.get("type") != "configuration_update" and item["role"] == "user":

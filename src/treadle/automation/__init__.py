@@ -6,6 +6,7 @@ from treadle.automation.batch.executor import TaskOutcome
 from treadle.automation.batch.runner import Batch, ray_cluster
 from treadle.automation.batch.tasks import Task, read_tasks
 from treadle.automation.doctor import examine_sandbox
+from treadle.automation.model_check import ModelCheck
 from treadle.automation.replay import save_replay
 from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
 from treadle.journal.spending import Spending, Tally
@@ -13,7 +14,25 @@ from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
 from treadle.workspace.worktree import Worktree, WorktreeError
 
 __all__ = [
-    "Batch", "Finding", "Review", "Spending", "Tally", "Task", "TaskOutcome", "ToolUse", "Transcript",
-    "TranscriptEntry", "Worktree", "WorktreeError", "add_mcp_server", "examine_sandbox", "ray_cluster", "read_tasks",
-    "remove_mcp_server", "run_attempts", "run_in_copy", "save_replay",
+    "Batch",
+    "Finding",
+    "ModelCheck",
+    "Review",
+    "Spending",
+    "Tally",
+    "Task",
+    "TaskOutcome",
+    "ToolUse",
+    "Transcript",
+    "TranscriptEntry",
+    "Worktree",
+    "WorktreeError",
+    "add_mcp_server",
+    "examine_sandbox",
+    "ray_cluster",
+    "read_tasks",
+    "remove_mcp_server",
+    "run_attempts",
+    "run_in_copy",
+    "save_replay",
 ]  # fmt: skip

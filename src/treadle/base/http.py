@@ -92,9 +92,13 @@ class Response:
         """Fail if the transfer is still waited for `seconds` from now. Each call replaces the one before."""
         self._allowed, self._deadline = seconds, time.monotonic() + seconds
 
-    def wait_until_sent(self) -> None:
-        while not (self._received or self._ended) and self._curl.getinfo(pycurl.SIZE_UPLOAD_T) < self._upload:
+    def wait_until_sent(self) -> bool:
+        """False if the transfer was answered, or failed, before all of the request had left."""
+        while unsent := self._curl.getinfo(pycurl.SIZE_UPLOAD_T) < self._upload:
+            if self._received or self._ended:
+                break
             self._advance()
+        return not unsent
 
     def status(self) -> int:
         while not (self._received or self._ended):

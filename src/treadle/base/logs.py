@@ -1,6 +1,6 @@
 """Keeps libraries' logs off the user's screen. Whatever matters in them reaches the user as a result or a status."""
 
-NOISY = ("mcp", "client", "pypdf")
+NOISY = ("mcp", "client", "pypdf", "azure", "botocore", "google.auth")
 """The loggers of libraries that log, with tracebacks, what they then recover from."""
 
 

@@ -66,7 +66,8 @@ def _item_tokens(item: Item) -> int:
         case ToolCall():
             return text_tokens(item.name) + text_tokens(item.arguments)
         case ToolResult():
-            return text_tokens(item.output) + IMAGE_TOKENS * len(item.images)
+            copies = 2 if item.tools else 1  # the tools that it describes may be declared too
+            return text_tokens(item.output) * copies + IMAGE_TOKENS * len(item.images)
     return text_tokens(item.text)
 
 

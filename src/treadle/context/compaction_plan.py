@@ -222,7 +222,7 @@ def _elided(message: Message) -> Message:
     if message.role != "tool" or (result := message.results[0]).output.startswith(SKILL_OPENING):
         return message
     if len(result.output) > SHORT_OUTPUT or result.images:
-        result = replace(result, output=GAP.format(_recall_hint(message)), images=())
+        result = replace(result, output=GAP.format(_recall_hint(message)), images=(), tools=())
     return replace(message, items=(replace(result, diffs=()),))
 
 
@@ -235,7 +235,7 @@ def _clipped(message: Message, cap: int) -> Message:
         output = clipped(output, output, len(output), limit * len(output) // byte_length(output), hint)
     elif result.images:
         output = f"{output}\n[The image was left out to save space.]"
-    return replace(message, items=(replace(result, output=output, images=()),))
+    return replace(message, items=(replace(result, output=output, images=(), tools=()),))
 
 
 def _recall_hint(message: Message) -> str:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.integrations.mcp.feature import Mcp
 from treadle.integrations.mcp.tools import ServerStatus
+from treadle.kernel.messages import ToolResult
 from treadle.kernel.provider import ToolSpec
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
@@ -30,7 +32,7 @@ class ToolSearch(Feature):
         self._toolbox, self._mcp = toolbox, mcp
 
     @tool(kind="search", reach="thread", read_only=True, safe=True)
-    def find_tools(self, query: str, call: Call) -> str:
+    def find_tools(self, query: str, call: Call) -> ToolResult:
         """Search more tools: memory, web search, language servers (definition, references, rename), MCP servers. \
 Use them with call_tool."""
         servers = self._mcp.status(call.cancel, wait=WAIT_SECONDS)
@@ -48,7 +50,10 @@ Use them with call_tool."""
         else:
             rest = f"No tool matches. {_names('There are', specs)}"
         shown = {spec.name for spec in found[: len(described)]}
-        return "\n\n".join(filter(None, (*described, rest, *(_about(server, shown) for server in servers))))
+        report = "\n\n".join(filter(None, (*described, rest, *(_about(server, shown) for server in servers))))
+        loaded = (replace(s, description=s.description[:MAX_DESCRIPTION_CHARACTERS]) for s in found if s.name in shown)
+        fits = len(report) <= self.thread.output_limit  # else one schema is huge, and the report is about to be cut
+        return replace(call.result(report), tools=tuple(loaded) if fits else ())
 
     @tool(reach="thread", read_only=True, safe=True, forward=lambda given: (given["name"], given["arguments"] or {}))
     def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str:

@@ -36,6 +36,14 @@ class Image(Value, frozen=True, tag="image"):
     data: bytes
 
 
+class ToolSpec(Value, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    grammar: str = ""
+    """A Lark grammar for its one argument, which a model may then write as plain text, with no JSON to escape."""
+
+
 class ToolCall(Value, frozen=True, tag="tool_call"):
     """In a thread's history, `id` is unique and `arguments` is a JSON object. From a provider, neither need be."""
 
@@ -78,6 +86,8 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
     malformed: bool = False
     """True when the call's arguments were not a JSON object."""
     details: CallDetails | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    """The tools that it has found. Where a provider can add tools midway, the model may then call them directly."""
 
 
 Item = Text | Reasoning | Image | ToolCall | ToolResult

@@ -7,13 +7,7 @@ from msgspec import Struct
 
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Preparing, RateLimits, ReasoningDelta, TextDelta
-from treadle.kernel.messages import CacheMiss, Message, Reasoning, Text, ToolCall, Usage
-
-
-class ToolSpec(Struct, frozen=True):
-    name: str
-    description: str
-    schema: dict[str, Any]
+from treadle.kernel.messages import CacheMiss, Message, Reasoning, Text, ToolCall, ToolSpec as ToolSpec, Usage
 
 
 class Model(Struct, frozen=True):
@@ -33,6 +27,8 @@ class Model(Struct, frozen=True):
     """The longer life that a request can ask for, at twice the input price for each write."""
     price_step: int | None = None
     """The size of prompt above which its price rises."""
+    searches: bool = False
+    """Whether its provider can search the web for it."""
 
     @property
     def name(self) -> str:
@@ -55,6 +51,8 @@ class Request(Struct, frozen=True):
     first_token_timeout: float = 600
     idle_timeout: float = 120
     long_cache: bool = False
+    web_search: bool = False
+    """Whether to offer the provider's own search in place of `tools`."""
 
 
 class Sent(Struct, frozen=True):
@@ -83,6 +81,7 @@ class ReplyEnd(Struct, frozen=True):
     """The tier that served it, if the provider can tell."""
     explanation: str = ""
     """The provider's reason for a refusal."""
+    searches: int = 0
     continues: bool = False
     """Set on one that is not the last: the provider has billed a part, and goes on with another request."""
     miss: CacheMiss | None = None

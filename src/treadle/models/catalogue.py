@@ -43,7 +43,7 @@ FAMILIES = {
     r"deepseek-(chat|r|v3)|codestral|llama-3\.3": ModelSettings(images=False),
 }
 VERSION = 2
-_PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_PRICES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "web_searches_kcount")
 _NOT_FOR_CHAT = "embed|tts|transcribe|realtime|-live|audio|orpheus|image|ocr|-guard|:batch"
 _SERVICE_TIERS = ("flex", "priority", "fast", "ultrafast")
 
@@ -61,6 +61,8 @@ class Rate(Struct, frozen=True, omit_defaults=True):
     since: float = 0
     daily: tuple[int, int] = (0, DAY)
     """The hours in which it holds, as seconds after midnight, UTC."""
+    search: float | None = None
+    """The fee for a thousand web searches."""
 
     @property
     def reading(self) -> float:
@@ -73,10 +75,11 @@ class Rate(Struct, frozen=True, omit_defaults=True):
     def with_cache(self, *, long: bool) -> "Rate":
         return replace(self, cache_write=2 * self.input) if long else self
 
-    def cost(self, usage: Usage) -> float:
+    def cost(self, usage: Usage, searches: int = 0) -> float:
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
         read, written = usage.cached_tokens * self.reading, usage.cache_write_tokens * self.writing
-        return (fresh * self.input + read + written + usage.output_tokens * self.output) / 1e6
+        fees = searches * (self.search or 0) / 1e3 if self.output else 0  # a plan includes them
+        return (fresh * self.input + read + written + usage.output_tokens * self.output) / 1e6 + fees
 
 
 FREE = Rate(0, 0)
@@ -233,9 +236,9 @@ def _rates(info: Any) -> Iterator[Rate]:
 def _by_size(prices: Any, when: dict[str, Any]) -> Iterator[Rate]:
     columns = [vars(prices).get(name) for name in _PRICES]
     for above in sorted({0, *(tier.start for price in columns for tier in getattr(price, "tiers", ()))}):
-        given, made, cached, written = (_usd(price, above) for price in columns)
+        given, made, cached, written, search = (_usd(price, above) for price in columns)
         if given is not None and made is not None:
-            yield Rate(given, made, cached, written, above, **when)
+            yield Rate(given, made, cached, written, above, search=search, **when)
 
 
 def _usd(price: Any, above: int) -> float | None:

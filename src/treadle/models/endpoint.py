@@ -32,6 +32,8 @@ class Dialect(Struct, frozen=True):
     """Its output limits by a part of a model's name, if it cuts replies short unless it is sent one."""
     lists_models: bool = False
     """Whether its `/models` page knows more than the catalogue."""
+    vendor_tools: bool = False
+    """Whether it has its protocol's own web search, and way to add tools midway."""
     plan: bool = False
     """Whether a ChatGPT plan pays for it, and so it takes no output limit, and tools only in a namespace."""
 
@@ -81,14 +83,15 @@ def _hosted(name: str, api: Api, url: str, default_model: str, dialect: Dialect,
 
 def _cloud(account: Any, api: Api, default_model: str, catalogue: str, **other: Any) -> Preset:
     """A cloud's preset. Its account works out the address and the protocol, which depend on the model."""
-    return Preset(api, "", default_model=default_model, catalogue=catalogue, dialect=_NATIVE, account=account, **other)
+    return Preset(api, "", default_model=default_model, catalogue=catalogue, dialect=_CLOUD, account=account, **other)
 
 
 _EFFORTS = ("none", "low", "medium", "high")
-_NATIVE = Dialect(alternate=False, text_calls=False)
+_CLOUD = Dialect(alternate=False, text_calls=False)
+_NATIVE = replace(_CLOUD, vendor_tools=True)
 _OPENAI = replace(_NATIVE, cache_key="prompt_cache_key")
 _XAI_TIERS = {"default": "default", "priority": "priority", "fast": "priority"}
-_XAI = replace(_OPENAI, text_calls=True, efforts=(*_EFFORTS, "xhigh"), tiers=_XAI_TIERS, reasoning_apart=True)
+_XAI = Dialect(alternate=False, efforts=(*_EFFORTS, "xhigh"), tiers=_XAI_TIERS, reasoning_apart=True)
 _MISTRAL = Dialect(
     efforts=_EFFORTS,
     tiers={"auto": "auto", "default": "standard_only", "priority": "priority", "fast": "fast"},
@@ -101,7 +104,9 @@ _OPENROUTER = Dialect(lists_models=True, cache_key="session_id", nested_effort=T
 _DEEPSEEK = Dialect(efforts=("low", "high", "max"), tiers={}, json_schema=False, reasoning_required=True)
 _GROQ_TIERS = {"auto": "auto", "default": "on_demand", "flex": "flex"}
 _GROQ_OUTPUTS = {"gpt-oss": 65_536, "qwen": 16_384, "": 8192}
-_GROQ = Dialect(efforts=_EFFORTS, tiers=_GROQ_TIERS, outputs=_GROQ_OUTPUTS, reasoning_field="reasoning")
+_GROQ = Dialect(
+    efforts=_EFFORTS, tiers=_GROQ_TIERS, outputs=_GROQ_OUTPUTS, usage_option=False, reasoning_field="reasoning"
+)
 _GOOGLE = {"keys": ("GOOGLE_API_KEY", "GEMINI_API_KEY"), "window": 1_000_000}
 _ANTHROPIC = {"token": "ANTHROPIC_AUTH_TOKEN", "window": 200_000}
 _CHATGPT = {"keys": (), "window": 272_000, "catalogue": "openai", "account": "chatgpt"}
@@ -186,7 +191,7 @@ class Endpoint(Struct, frozen=True):
         if section.api_key_env or (kind != name and section.base_url):
             # A server that only borrows a vendor's dialect must not be handed that vendor's key.
             preset = replace(preset, keys=(section.api_key_env,) if section.api_key_env else (), token="")
-        elif kind == "anthropic" != claude_code_provider():
+        elif kind == "anthropic" and claude_code_provider() != kind:
             preset = replace(preset, token="")  # it is meant for the cloud's gateway
         preset = replace(preset, api=section.api or preset.api, url=re.sub(_ROUTE, "", url, count=1))
         endpoint = cls(name, preset, section, not (section.base_url or preset.local), query)

@@ -28,7 +28,6 @@ MIN_KEY_CHARS = 8
 MAX_CONTINUATIONS = 16
 DRAIN_SECONDS = 0.25
 """Seconds to wait for the end of a finished reply's body, without which its connection cannot be used again."""
-_AFTER_SENDING = (pycurl.E_OPERATION_TIMEDOUT, pycurl.E_GOT_NOTHING, pycurl.E_RECV_ERROR)
 
 
 class HttpProvider:
@@ -77,6 +76,7 @@ class HttpProvider:
         endpoint = self._endpoint
         headers = {"content-type": "application/json", **self._writer.headers(request), **own}
         reader = self._reader(endpoint.preset.dialect)
+        reader.tools = request.tools
         extract = TextCallExtractor(request.tools).extract if endpoint.preset.dialect.text_calls else iter
         status, sent = 0, False
         try:
@@ -88,9 +88,8 @@ class HttpProvider:
                 timeout=request.first_token_timeout,
                 options=route_to(endpoint),
             ) as response:
-                response.wait_until_sent()
+                sent = response.wait_until_sent()
                 yield Sent()
-                sent = True
                 if (status := response.status()) != 200:
                     raise ErrorBody(response.read(MAX_ERROR_BYTES))
                 if "amazon.eventstream" in response.headers.get("content-type", ""):
@@ -104,14 +103,14 @@ class HttpProvider:
             raise failure from None
         except TransferFailed as error:
             failure = broken(endpoint, error)
-            failure.billed = status == 200 or (not status and error.code in _AFTER_SENDING and sent)
+            failure.billed = sent and status in (0, 200)
             raise failure from None
         except ProviderError as error:
             error.billed = error.fault != "rejected"
             raise
         reader.finish()
         tier = reader.tier if isinstance(reader.tier, str) else self._writer.tier(request) or "default"
-        end = ReplyEnd(reader.stop, reader.usage, _limits(response.headers), tier, reader.explanation)
+        end = ReplyEnd(reader.stop, reader.usage, _limits(response.headers), tier, reader.explanation, reader.searches)
         yield from (chunk for chunk in extract([*reader.take(), end]) if chunk is not end)
         return end, reader.continuation
 

@@ -114,7 +114,7 @@ class _ResolvedModel:
                     self._lookup.start()
                 if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
                     rate = rate_for(self.rates(), usage.input_tokens, chunk.service_tier or request.service_tier)
-                    cost = rate and rate.with_cache(long=request.long_cache).cost(usage)
+                    cost = rate and rate.with_cache(long=request.long_cache).cost(usage, chunk.searches)
                     chunk = replace(chunk, usage=replace(usage, cost=cost))
                 yield chunk
 
@@ -287,6 +287,7 @@ class Models:
         facts = combined(facts, own)
         provider = HttpProvider(self._account(endpoint), model, facts, self.transport)
         base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=provider.api)
+        base = replace(base, searches=preset.dialect.vendor_tools and provider.api not in ("chat", "ollama"))
         usual, long = catalogue.cache_lifetimes(provider.api, model, preset.dialect)
         return _ResolvedModel(replace(base, cache_seconds=usual, long_cache_seconds=long), facts, lookup)
 

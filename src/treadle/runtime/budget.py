@@ -26,6 +26,8 @@ from treadle.models.catalogue import FREE, Rate, rate_for
 from treadle.runtime.thread import ThreadContext
 
 MAX_IMAGE_TOKENS = 5000
+SEARCH_TOKENS = 30_000
+"""What is set aside for the pages that a provider's own search adds to a prompt."""
 FRAMING = 64
 """What a chat template may put around an item or a tool."""
 
@@ -44,7 +46,11 @@ class TokenUpperBound:
         system = "" if counted else request.system
         tools = () if counted and self._counted_tools in (None, request.tools) else request.tools
         parts = [system, request.output_schema, *tools, *(item for message in fresh for item in message.items)]
-        return counted + sum(FRAMING + _most(part) for part in parts if part)
+        return (
+            counted
+            + (SEARCH_TOKENS if request.web_search else 0)
+            + sum(FRAMING + _most(part) for part in parts if part)
+        )
 
     def replied(self, request: Request, *, counted: bool) -> None:
         """Call it for each step that got a reply, or a part of one."""
@@ -67,7 +73,7 @@ def _most(part: object) -> int:
     if isinstance(part, Image):
         return MAX_IMAGE_TOKENS
     if isinstance(part, ToolResult):
-        return _most((part.call_id, part.output)) + MAX_IMAGE_TOKENS * len(part.images)
+        return _most((part.call_id, part.output, *part.tools)) + MAX_IMAGE_TOKENS * len(part.images)
     return len(msgspec.json.encode(part))
 
 

@@ -50,6 +50,7 @@ class TraitOptions(TypedDict, total=False):
     needs_approval: bool
     safe: bool
     deferred: bool
+    grammar: str
     advanced: tuple[str, ...]
     effects: Callable[[Call], Effects]
     propose: Callable[[Call], list[Diff]]
@@ -98,7 +99,7 @@ class FunctionTool(Generic[P, R]):
 
     @property
     def spec(self) -> ToolSpec:
-        return self._signature.spec
+        return msgspec.structs.replace(self._signature.spec, grammar=self.traits.grammar)
 
     def validate(self, arguments: Arguments) -> Arguments:
         try:

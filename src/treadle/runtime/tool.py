@@ -59,6 +59,8 @@ class Traits(Struct, frozen=True):
     """It stays available in restricted mode."""
     deferred: bool = False
     """It is left out of requests, and found with `find_tools`."""
+    grammar: str = ""
+    """See `ToolSpec.grammar`."""
     advanced: tuple[str, ...] = ()
     """The parameters that a small model is not shown, since it would fill in every one."""
     effects: Callable[[Call], Effects] = path_argument

@@ -6,7 +6,9 @@ import os
 import sys
 import webbrowser
 
-from treadle import CancelToken, ConfigError
+from treadle import Agent, CancelToken, ConfigError
+from treadle.automation import ModelCheck
+from treadle.base.version import __version__
 from treadle.features import ModelCard, NoModel
 from treadle.frontends.cli import shared
 from treadle.frontends.phrases import as_columns
@@ -19,12 +21,15 @@ def parser() -> argparse.ArgumentParser:
     made = shared.parser("models", "List configured models, those of local servers, and those you have keys for.")
     made.add_argument("word", nargs="?", default="", help="list only the models whose name holds this")
     made.add_argument("--json", action="store_true", help="print each model as a line of JSON")
+    made.add_argument("--check", action="store_true", help="try the model, or the one named, for a few cents")
     return made
 
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
     with shared.open_agent(options, "exec") as agent:
+        if options.check:
+            return _check(agent, options)
         names = agent.models.usable(every=True)
         cards = [agent.models.describe(name) for name in names if options.word.lower() in name.lower()]
     if options.json:
@@ -35,6 +40,23 @@ def main(argv: list[str]) -> int:
     else:
         print(f"No usable model's name holds `{options.word}`." if names else NoModel([]))
     return 0
+
+
+def _check(agent: Agent, options: argparse.Namespace) -> int:
+    """Print a report for a bug ticket. It holds no key and nothing of the user's project."""
+    model = agent.models.resolve(options.word or agent.settings.model)
+    card, check = agent.models.describe(model.id), ModelCheck(model, agent.settings.effort)
+    about = (
+        f"treadle {__version__}, Python {sys.version.split()[0]}, {sys.platform}, protocol {model.protocol or 'none'}"
+    )
+    findings, used = list(check.run()), check.usage
+    if options.json:
+        shared.print_json({"about": about, "model": card, "checks": [f._asdict() for f in findings], "usage": used})
+    else:
+        cost = "an unknown cost" if used.cost is None else f"${used.cost:.4f}"
+        total = f"{used.input_tokens:,} tokens in, {used.output_tokens:,} out, {cost}"
+        shared.say("\n\n".join([about, as_columns([HEADINGS, _row(card)]), as_columns(findings), total]))
+    return int(any(finding.outcome == "FAILED" for finding in findings))
 
 
 def _row(card: ModelCard) -> tuple[str, ...]:

@@ -51,18 +51,14 @@ class Account:
 
     def headers(self, url: str, body: tuple[bytes, ...], cancel: CancelToken) -> Headers:
         """The credentials for a request, and the user's own headers."""
-        endpoint, key = self.endpoint, self.key
+        endpoint = self.endpoint
         try:
             own = {name.lower(): filled(value, os.environ) for name, value in endpoint.section.headers.items()}
         except ConfigError as error:
             raise ProviderError(f"{endpoint.name} cannot be used. {error}", "auth") from None
-        if self._renewable:
-            headers = self._fetched(url, body, cancel) | own
-        elif key:
-            headers = (bearer(key) if os.environ.get(endpoint.preset.token, "").strip() else self._as_key(key)) | own
-        else:
-            headers = own
-        self._keys.sent.update((name, value.rpartition(" ")[2]) for name, value in secret_values(headers))
+        headers = (self._fetched(url, body, cancel) if self._renewable else self._as_key(self.key)) | own
+        secrets = ((name, value.rpartition(" ")[2]) for name, value in secret_values(headers))
+        self._keys.sent.update(pair for pair in secrets if not pair[1].startswith("Signature="))  # AWS's, used once
         return headers
 
     def renew(self, rejected: Headers) -> bool:
@@ -72,14 +68,14 @@ class Account:
 
     @property
     def _renewable(self) -> bool:
-        endpoint = self.endpoint
-        return bool(
-            endpoint.section.api_key_command or (endpoint.preset.account and endpoint.signs_in and not self.key)
-        )
+        signs_in = self.endpoint.preset.account and self.endpoint.signs_in and not self.key
+        return bool(signs_in or self.endpoint.section.api_key_command)
 
     def _as_key(self, key: str) -> Headers:
-        name = _KEY_HEADERS.get(self.endpoint.preset.api)
-        return {name: key} if name and self.endpoint.preset.account in ("", "azure") else bearer(key)
+        preset = self.endpoint.preset
+        is_token = key == os.environ.get(preset.token, "").strip() or preset.account in ("bedrock", "vertex")
+        name = None if is_token else _KEY_HEADERS.get(preset.api)
+        return ({name: key} if name else bearer(key)) if key else {}
 
     def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
         """The headers from the account's own sign-in. It may block, and raise anything."""
@@ -87,7 +83,7 @@ class Account:
 
     def _fetched(self, url: str, body: tuple[bytes, ...], cancel: CancelToken) -> Headers:
         """Fetch on a worker of its own. A cancel then neither waits for it, nor cuts a token's renewal in half."""
-        outcome, name = PendingAnswer[Headers | Exception](), self.endpoint.name
+        outcome = PendingAnswer[Headers | Exception]()
 
         def fetch() -> None:
             with self._lock:
@@ -100,16 +96,11 @@ class Account:
                     outcome.send(error)
 
         threading.Thread(target=fetch, name="credentials", daemon=True).start()
-        match outcome.wait(cancel):
-            case dict() as headers:
-                return headers
-            case ProviderError() as error:
-                raise error
-            case error:
-                reason = str(error).strip().partition("\n")[0].rstrip(".")
-                raise ProviderError(
-                    f"There are no credentials for {name}: {reason}. {self.endpoint.key_advice}", "auth"
-                )
+        if isinstance(result := outcome.wait(cancel), dict):
+            return result
+        reason = str(result).strip().partition("\n")[0].rstrip(".")
+        message = f"There are no credentials for {self.endpoint.name}: {reason}. {self.endpoint.key_advice}"
+        raise result if isinstance(result, ProviderError) else ProviderError(message, "auth")
 
     def _run(self, command: str, *, renew: bool) -> Headers:
         import subprocess  # noqa: PLC0415

@@ -8,19 +8,19 @@ from typing import Any
 import msgspec
 
 from treadle.base.config.settings import ProviderSettings
+from treadle.base.logs import mute_library_logs
 from treadle.kernel.errors import ConfigError, ProviderError
 from treadle.models.accounts.account import Account, Headers, bearer
 from treadle.models.endpoint import Api, Endpoint, claude_code_provider
 
 
 def _library(module: str) -> Any:
+    mute_library_logs(own_process=False)
     try:
         return import_module(module)
     except ImportError:
         extra = {"botocore": "bedrock", "google": "vertex", "azure": "azure"}[module.partition(".")[0]]
-        raise ProviderError(
-            f"This needs Treadle's `{extra}` extra. In its checkout: pip install '.[{extra}]'"
-        ) from None
+        raise ProviderError(f"Install Treadle's `{extra}` extra. In its checkout: pip install '.[{extra}]'") from None
 
 
 def _variable(*names: str) -> str:
@@ -33,11 +33,8 @@ class _Cloud(Account):
     @property
     def set_up(self) -> bool:
         """Credentials alone do not count: many have them for other work."""
-        return (
-            bool(self.key)
-            or self.endpoint.section != ProviderSettings()
-            or self.endpoint.name == claude_code_provider()
-        )
+        chosen = self.endpoint.section != ProviderSettings() or self.endpoint.name == claude_code_provider()
+        return chosen or bool(self.key)
 
 
 class Bedrock(_Cloud):
@@ -45,8 +42,8 @@ class Bedrock(_Cloud):
 
     def endpoint_for(self, model: str) -> Endpoint:
         try:
-            region = self._region or self.endpoint.section.region or _variable("AWS_REGION")
-            self._region = region or _library("botocore.session").Session().get_config_variable("region") or "us-east-1"
+            region, session = self.endpoint.section.region, _library("botocore.session").Session()
+            self._region = region or _variable("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
         except Exception as error:  # such as for a profile that does not exist
             raise ConfigError(f"{self.endpoint.name} cannot be used. {error}") from None
         url = self.endpoint.preset.url or f"https://bedrock-runtime.{self._region}.amazonaws.com"
@@ -92,15 +89,11 @@ class Vertex(_Cloud):
         region = section.region or _variable(*("CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION")[::order]) or "global"
         project = section.project or _variable(*("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")[::order])
         if not project:
-            raise ConfigError(
-                f"Vertex needs a project. Set GOOGLE_CLOUD_PROJECT, or providers.{self.endpoint.name}.project."
-            )
+            raise ConfigError("Vertex needs a project. Set GOOGLE_CLOUD_PROJECT, or `project` in the provider's table.")
         hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
         base = self.endpoint.preset.url or f"https://{hosts.get(region, f'{region}-aiplatform')}.googleapis.com/v1"
-        url = f"{base}/projects/{project}/locations/{region}/publishers"
-        return (
-            self.endpoint.at("anthropic", f"{url}/anthropic") if claude else self.endpoint.at("gemini", f"{url}/google")
-        )
+        url = f"{base}/projects/{project}/locations/{region}/publishers/{'anthropic' if claude else 'google'}"
+        return self.endpoint.at("anthropic" if claude else "gemini", url)
 
     def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
         if renew or not self._credentials:

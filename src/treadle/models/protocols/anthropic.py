@@ -24,6 +24,9 @@ _ON_CLOUDS: dict[str, Json] = {
     "vertex": {"anthropic_version": "vertex-2023-10-16", "stream": True},
 }
 """What takes the place of the model's name, where that is in the URL."""
+_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 3}
+_RESERVED = {"name": "reserved", "input_schema": {"type": "object"}, "defer_loading": True}
+"""A tool that the model never sees. With it, the prompt is ready for added tools, so the first one keeps the cache."""
 _ALWAYS_THINKING = {"fable": (0, 0), "mythos": (0, 0), "opus": (5, 5), "sonnet": (5, 5)}
 """The version from which a family rejects `{"type": "disabled"}`."""
 _ADAPTIVE = (4, 6)
@@ -41,6 +44,7 @@ class Writer(writer.Writer):
         self._adaptive, self._updates_effort = version >= _ADAPTIVE, version >= (4, 8)
         stop = ("none",) if version < _ALWAYS_THINKING.get(family, (6, 0)) else ()
         self._efforts = (*stop, "low", "medium", "high", *(("xhigh",) if version > _ADAPTIVE else ()), "max")
+        self._can_add_tools = version >= {"opus": (4, 8), "fable": (5, 0)}.get(family, (5, 5))
         self._cloud = endpoint.preset.account if endpoint.preset.account in _ON_CLOUDS else ""
         if endpoint.preset.account:
             self._tiers = {}
@@ -58,7 +62,7 @@ class Writer(writer.Writer):
     def headers(self, request: Request) -> dict[str, str]:
         beta = "fast-mode-2026-02-01" if self.tier(request) == "fast" else None
         updates = "mid-conversation-output-config-2026-07-01" if self._sent(request).updated else None
-        betas = ",".join(filter(None, (beta, updates)))
+        betas = ",".join(filter(None, (beta, updates, "inline-tools-2026-09-15" if self._adds_tools else None)))
         return present({"anthropic-version": "2023-06-01", "anthropic-beta": betas or None})
 
     def _history(self, request: Request) -> Body:
@@ -82,10 +86,13 @@ class Writer(writer.Writer):
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
         # Without this the server holds each argument back until it is whole, and is silent while a file is written.
         eager = self._extra("eager_input_streaming", True)
+        tools = [declared(tool, "input_schema") | eager for tool in request.tools]
+        if tools and self._adds_tools:
+            tools.append(_RESERVED)
         tier, mark = self.tier(request), self._mark(request)
         return {
             **_ON_CLOUDS.get(self._cloud, {"model": self._model, "stream": True}),
-            "tools": [declared(tool, "input_schema") | eager for tool in request.tools] or None,
+            "tools": [_SEARCH] if request.web_search else tools or None,
             # This mark outlives a compaction and serves other threads. The top-level one moves with the last block.
             "system": [{"type": "text", "text": request.system, "cache_control": mark}] if request.system else None,
             "messages": history,
@@ -120,6 +127,10 @@ class Writer(writer.Writer):
                 yield {"role": message.role, "content": blocks}
             if message.calls:
                 yield {"role": "user", "content": [*map(self._block, results), *map(self._block, apart)]}
+        if found := [
+            {"type": "tool_definition", "definition": declared(t, "input_schema")} for t in self._found(messages)
+        ]:
+            yield {"role": "system", "content": [{"type": "tool_addition", "tool": tool} for tool in found]}
 
     def _block(self, item: Item) -> Json | None:
         match item:
@@ -154,6 +165,7 @@ class _Block(Struct):
     thinking: str | None = None
     signature: str | None = None
     data: str | None = None
+    content: Any = None
 
 
 class _Delta(Struct, gc=False):
@@ -219,6 +231,8 @@ class Reader(reader.Reader[_Event]):
             self._extend(Reasoning, block.thinking)
         elif block.type == "redacted_thinking":
             self._sign(Reasoning, {"redacted": block.data})
+        elif block.type == "web_search_tool_result":
+            self._sources += entries(block.content)
         elif block.type == "text":
             self._extend(Text, block.text)
 
@@ -246,4 +260,4 @@ class Reader(reader.Reader[_Event]):
         read, written = count(total, "cache_read_input_tokens"), count(total, "cache_creation_input_tokens")
         given, made = count(total, "input_tokens") + read + written, count(total, "output_tokens")
         self.usage = Usage(given, made, read, written, count(total, "output_tokens_details", "thinking_tokens"))
-        self.tier = total.get("speed")
+        self.tier, self.searches = total.get("speed"), count(total, "server_tool_use", "web_search_requests")

@@ -14,7 +14,7 @@ from treadle.kernel.messages import Image, Item, Reasoning, Text, ToolCall, Tool
 from treadle.kernel.provider import Request
 from treadle.models.endpoint import Endpoint
 from treadle.models.protocols import reader, writer
-from treadle.models.protocols.reader import LONG_PATIENCE, at, count
+from treadle.models.protocols.reader import LONG_PATIENCE, at, count, entries
 from treadle.models.protocols.writer import Json, Round, base64, declared, output_of, present, tool_name
 
 FOREIGN_CALL = "skip_thought_signature_validator"
@@ -41,6 +41,7 @@ class Writer(writer.Writer):
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         tools = [declared(tool, "parametersJsonSchema") for tool in request.tools]
+        functions = [{"functionDeclarations": tools}] if tools else None
         generation = {
             "maxOutputTokens": self._limit(request),
             "thinkingConfig": None if self._facts.reasoning is False else self._thinking(request),
@@ -48,7 +49,7 @@ class Writer(writer.Writer):
             "responseJsonSchema": request.output_schema,
         }
         return {
-            "tools": [{"functionDeclarations": tools}] if tools else None,
+            "tools": [{"googleSearch": {}}] if request.web_search else functions,
             "systemInstruction": {"parts": [{"text": request.system}]} if request.system else None,
             "contents": history,
             "generationConfig": present(generation),
@@ -118,6 +119,7 @@ class _Candidate(Struct, rename="camel", gc=False):
     finish_reason: str | None = None
     finish_message: str = ""
     continuation_token: str = ""
+    grounding_metadata: Any = None
 
 
 class _Event(reader.Event, rename="camel"):
@@ -137,6 +139,9 @@ class Reader(reader.Reader[_Event]):
             self._refuse(at(event.prompt_feedback, "blockReasonMessage"), blocked)
         for candidate in event.candidates:
             self._token = candidate.continuation_token or self._token
+            if found := candidate.grounding_metadata:
+                self._sources += entries([chunk.get("web") for chunk in entries(found, "groundingChunks")])
+                self.searches = max(self.searches, len(at(found, "webSearchQueries") or ()))
             for part in (candidate.content or _Content()).parts:
                 self._read_part(part)
             if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":

@@ -1,7 +1,7 @@
 """What every protocol's reader shares: framing, merged deltas, calls that arrive in pieces, and the end of a reply."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from treadle.kernel.errors import ProviderError
 from treadle.kernel.events import ReasoningDelta, TextDelta
 from treadle.kernel.messages import Arguments, Native, Reasoning, Text, ToolCall, Usage, new_id
-from treadle.kernel.provider import ArgumentsDelta, Chunk
+from treadle.kernel.provider import ArgumentsDelta, Chunk, ToolSpec
 from treadle.models.endpoint import Dialect
 
 Json = dict[str, Any]
@@ -118,6 +118,7 @@ class Reader(Generic[E]):
     ends_with_done = False
     """Whether `[DONE]` is a terminal signal. Elsewhere it is only a gateway's habit."""
     framing: type[Lines] = ServerSentEvents
+    tools: Sequence[ToolSpec] = ()
     patience = 1
     """How many idle timeouts a silence may last at this point of the reply."""
 
@@ -126,7 +127,9 @@ class Reader(Generic[E]):
         self.usage = Usage()
         self.tier: Any = None
         """The service tier that the server says it used."""
-        self.explanation = ""
+        self.explanation, self.searches = "", 0
+        self._sources: list[Json] = []
+        """The pages that the provider's own search has found."""
         self.continuation: Json = {}
         """The fields to add to the request, if the reply goes on in another."""
         self.complete = False
@@ -170,6 +173,8 @@ class Reader(Generic[E]):
 
     def finish(self) -> None:
         """Let go of what was held back, now that the reply is complete."""
+        if pages := {str(page.get("url") or page.get("uri")): page.get("title") or "" for page in self._sources}:
+            self._extend(Text, "\n\nSources:" + "".join(f"\n{url} {title}" for url, title in pages.items()))
         for call in self._calls:
             call.closed = True
             if self.stop != "end_turn" and not "".join(call.pieces).strip():

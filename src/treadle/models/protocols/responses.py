@@ -8,23 +8,38 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from treadle.base.config.settings import ModelSettings
 from treadle.kernel.messages import Image, Message, Reasoning, Text, ToolCall, Usage
-from treadle.kernel.provider import Request
+from treadle.kernel.provider import Request, ToolSpec
+from treadle.models.endpoint import Endpoint
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.reader import LONG_PATIENCE, ErrorBody, OpenCall, at, count, entries
 from treadle.models.protocols.writer import Json, Round, data_url, declared, images_of, output_of, present, tool_name
 
-NAMESPACE = "treadle"
+_SEARCH = {"type": "web_search", "external_web_access": False}
+"""It reads only OpenAI's index, since opening a live page would get around the rules for the network."""
 
 
 class Writer(writer.Writer):
     _route = "/responses"
 
+    def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
+        super().__init__(endpoint, model, facts)
+        found = re.search(r"gpt-(\d+)(?:\.(\d+))?", model)
+        self._version = (int(found[1]), int(found[2] or 0)) if found and facts.reasoning else (0, 0)
+        self._can_add_tools = self._version >= (5, 6)
+
+    def _tool(self, tool: ToolSpec) -> Json:
+        if tool.grammar and self._version >= (5, 0) and "free form" not in self._rejected:
+            form = {"type": "grammar", "syntax": "lark", "definition": tool.grammar}
+            return {"type": "custom", "name": tool.name, "description": tool.description, "format": form}
+        return {"type": "function", **declared(tool, "parameters"), "strict": False}
+
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
         effort = self._effort(request)
-        tools = [{"type": "function", **declared(tool, "parameters"), "strict": False} for tool in request.tools]
+        tools = list(map(self._tool, request.tools))
         if tools and self._dialect.plan:
-            tools = [{"type": "namespace", "name": NAMESPACE, "description": "The agent's tools.", "tools": tools}]
+            tools = [{"type": "namespace", "name": "treadle", "description": "The agent's tools.", "tools": tools}]
         reasoning = present({"effort": effort}) | self._extra("summary", "auto")
         answer = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
         return {
@@ -32,7 +47,7 @@ class Writer(writer.Writer):
             "stream": True,
             "store": False,
             "include": None if self._facts.reasoning is False else ["reasoning.encrypted_content"],
-            "tools": tools or None,
+            "tools": [_SEARCH] if request.web_search else tools or None,
             "instructions": request.system or None,
             "input": history,
             "max_output_tokens": None if self._dialect.plan else self._limit(request),
@@ -47,6 +62,7 @@ class Writer(writer.Writer):
         return update if re.match(r"gpt-[6-9](?!.*pro)", self._model) else None
 
     def _encode(self, messages: Round) -> Iterator[Json]:
+        kinds = {call.id: _kind(call) for call in messages[0].calls}
         for message in messages:
             if message.role == "assistant":
                 yield from self._reply(message)
@@ -54,7 +70,10 @@ class Writer(writer.Writer):
                 yield {"role": "user", "content": _content(message.text, images_of(message))}
             for result in message.results:
                 output = _content(output_of(result), list(result.images))
-                yield {"type": "function_call_output", "call_id": self._call_id(result.call_id), "output": output}
+                kind = kinds[result.call_id]
+                yield {"type": f"{kind}_output", "call_id": self._call_id(result.call_id), "output": output}
+        if found := self._found(messages):
+            yield {"type": "additional_tools", "role": "developer", "tools": list(map(self._tool, found))}
 
     def _reply(self, message: Message) -> Iterator[Json]:
         """A reply's items. Reasoning needs the item after it, and an id its reasoning, so all go back or none."""
@@ -67,10 +86,12 @@ class Writer(writer.Writer):
             native = item.native or {}
             own = {"id": native["id"]} if linked and "id" in native else {}
             if isinstance(item, ToolCall):
-                call = {"call_id": self._call_id(item.id), "name": tool_name(item.name), "arguments": item.arguments}
-                yield {"type": "function_call", **call, **own} | (
-                    {"namespace": NAMESPACE} if self._dialect.plan else {}
-                )
+                call = {"type": _kind(item), "call_id": self._call_id(item.id), "name": tool_name(item.name), **own}
+                if name := native.get("free_form"):
+                    call["input"] = msgspec.json.decode(item.arguments).get(name, "")
+                else:
+                    call["arguments"] = item.arguments
+                yield present(call | {"namespace": native.get("namespace")})
             elif isinstance(item, Reasoning):
                 if linked:
                     yield {"type": "reasoning", **native}
@@ -79,6 +100,10 @@ class Writer(writer.Writer):
                 yield {**said, "status": "completed", "content": content, **native}
             elif item.text:
                 yield present({**said, "content": item.text, "phase": native.get("phase")})
+
+
+def _kind(call: ToolCall) -> str:
+    return "custom_tool_call" if "free_form" in (call.native or {}) else "function_call"
 
 
 def _content(text: str, images: list[Image]) -> str | list[Json]:
@@ -92,6 +117,8 @@ class _Item(Struct):
     call_id: str | None = None
     name: str | None = None
     arguments: str | Json | None = None
+    input: str | None = None
+    namespace: str | None = None
     status: str | None = None
     phase: str | None = None
     summary: list[Json] | None = None
@@ -120,14 +147,17 @@ class Reader(reader.Reader[_Event]):
             case "response.function_call_arguments.delta":
                 if call := self._open.get(_place(event)):
                     call.pieces.append(_string(event.delta))
+            case "response.custom_tool_call_input.delta":
+                if call := self._open.get(_place(event)):
+                    self._add_text(call, _string(event.delta))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" | "response.reasoning.delta":
                 self._extend(Reasoning, _string(event.delta))
             case "response.refusal.delta":
                 self._spoke, self.stop = True, "refusal"
                 self._extend(Text, _string(event.delta))
             case "response.output_item.added" if event.item:
-                self.patience = LONG_PATIENCE if event.item.type == "reasoning" else 1
-                if event.item.type == "function_call":
+                self.patience = LONG_PATIENCE if event.item.type in ("reasoning", "web_search_call") else 1
+                if event.item.type in ("function_call", "custom_tool_call"):
                     self._call_for(event, event.item)
             case "response.output_item.done" if event.item:
                 self._close(event, event.item)
@@ -143,8 +173,18 @@ class Reader(reader.Reader[_Event]):
     def _call_for(self, event: _Event, item: _Item) -> OpenCall:
         if not (call := self._open.get(place := _place(event))):
             call = self._open[place] = self._open_call(item.call_id or "", item.name or "")
-            call.native = {"id": item.id} if item.id else None
+            native = {"id": item.id, "namespace": item.namespace}
+            if item.type == "custom_tool_call":
+                schema = next((tool.schema for tool in self.tools if tool.name == item.name), {})
+                native["free_form"] = next(iter(schema.get("properties", ())), "input")
+            call.native = present(native) or None
         return call
+
+    def _add_text(self, call: OpenCall, text: str) -> None:
+        """Add to a free-form call, as the JSON that it would have been."""
+        if not call.pieces:
+            call.add(f'{{"{at(call.native, "free_form")}":"')
+        call.add(msgspec.json.encode(text).decode()[1:-1])
 
     def _close(self, event: _Event, item: _Item) -> None:
         if item.type == "function_call":
@@ -153,12 +193,19 @@ class Reader(reader.Reader[_Event]):
             if item.arguments and not call.pieces:
                 call.add(item.arguments)
             call.closed |= item.status != "incomplete"
+        elif item.type == "custom_tool_call":
+            call = self._call_for(event, item)
+            self._add_text(call, "" if call.pieces else item.input or "")
+            call.add("" if item.status == "incomplete" else '"}')
+        elif item.type == "web_search_call":
+            self.searches += 1
         elif item.type == "reasoning":
             kept = {"id": item.id, "content": item.content or None, "encrypted_content": item.encrypted_content}
             readable = item.encrypted_content or item.content
             self._sign(Reasoning, present(kept | {"summary": item.summary or []}) if readable else None)
         elif item.type == "message":
             for part in item.content or ():
+                self._sources += [note for note in entries(part, "annotations") if "url" in note]
                 if not self._spoke:
                     self._extend(Text, _string(part.get("text") or part.get("refusal")))
                 if part.get("refusal"):

@@ -42,6 +42,8 @@ EXTRAS = {
     "prompt_cache_key": "prompt_cache_key",
     "ttl": r"\bttl\b",
     "long output": r"(?i)max_?(completion_|output_?)?tokens",
+    "free form": r"(?i)\bcustom\b(?!\.)|grammar",
+    "added tools": r"(?i)additional_tools|tool_addition|defer_loading|inline-tools|anthropic-beta|role\W+system",
     "tier": r"(?i)service.?tier|\bspeed\b|fast.mode",
 }
 """Fields that a request can do without, and how a server that rejects one names it."""
@@ -65,6 +67,7 @@ class Writer:
     _route = ""
     _images_in_results = True
     _efforts = EFFORTS
+    _can_add_tools = False
     _tiers: dict[str, str] | None = None
 
     def __init__(self, endpoint: Endpoint, model: str, facts: ModelSettings) -> None:
@@ -117,10 +120,14 @@ class Writer:
                 self._rejected |= {name for name, words in EXTRAS.items() if re.search(words, complaint)}
                 if (effort := self._effort(request)) and re.search(ABOUT_EFFORT.format(effort), complaint):
                     self._rejected.add(effort)
+                if re.search(EXTRAS["added tools"], complaint):  # they are in the histories
+                    self._encoded.clear()
             return differs()
 
     def restore_dropped_fields(self) -> None:
         with self._lock:
+            if "added tools" in self._rejected:
+                self._encoded.clear()
             self._rejected = set()
 
     def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
@@ -140,7 +147,7 @@ class Writer:
             # Such an item belongs before a user's message, and cannot turn reasoning on or off.
             fits = added and added[-1].role == "user" and "none" not in (request.effort, sent.first_effort)
             if fits and (level := self._effort(request)) and "effort update" not in self._rejected:
-                update = self._effort_update(level)
+                update = None if self._found(added) else self._effort_update(level)
             extends = bool(update)
         if not extends:
             added, sent = messages, _Sent(first_effort=request.effort)
@@ -199,6 +206,15 @@ class Writer:
 
     def _extra(self, name: str, value: object) -> Json:
         return {name: value} if value and name not in self._rejected else {}
+
+    @property
+    def _adds_tools(self) -> bool:
+        return self._can_add_tools and self._dialect.vendor_tools and "added tools" not in self._rejected
+
+    def _found(self, messages: Round) -> list[ToolSpec]:
+        """The tools that this round's results add to those of the request."""
+        found = {tool.name: tool for message in messages for result in message.results for tool in result.tools}
+        return [tool for name, tool in found.items() if self._adds_tools and tool_name(name) == name]
 
     def _limit(self, request: Request) -> int | None:
         limit = request.max_output or request.model.max_output

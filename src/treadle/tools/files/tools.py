@@ -30,6 +30,13 @@ Copied = Annotated[str, "Copied from the file, without line numbers; must match 
 _propose_write, _propose_edit = partial(propose, Changes.write), partial(propose, Changes.edit)
 _propose_patch = partial(propose, Changes.patch)
 
+PATCH_GRAMMAR = r"""start: "*** Begin Patch\n" (add | delete | update)+ "*** End Patch" "\n"?
+add: "*** Add File: " REST ("+" REST)*
+delete: "*** Delete File: " REST
+update: "*** Update File: " REST ("*** Move to: " REST)? (("@@" | "+" | "-" | " ") REST)* "*** End of File\n"?
+REST: /[^\n]*\n/
+"""
+
 
 def _preview_write(call: Call) -> None:
     """Refuse a stale file before all of it is paid for. Once the content has begun, the path is whole."""
@@ -117,6 +124,7 @@ class FileTools(Feature):
         propose=_propose_patch,
         preview=_preview_patch,
         adapt=aliases.for_patch,
+        grammar=PATCH_GRAMMAR,
     )
     def apply_patch(self, call: Call, patch: str) -> ToolResult:
         """Change files. The patch applies wholly or not at all:

@@ -1,4 +1,4 @@
-"""The search services. The user chose the one in use, so reaching it needs no approval."""
+"""The search services, and the model's provider as one. The user chose it, so reaching it needs no approval."""
 
 import html
 import os
@@ -11,10 +11,13 @@ from msgspec import Struct
 from treadle.base.config.settings import WebSearch
 from treadle.base.http import TransferFailed
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ToolError
+from treadle.kernel.errors import ProviderError, ToolError
+from treadle.kernel.messages import note
+from treadle.kernel.provider import Request
 from treadle.runtime.thread import ThreadContext
 
 URLS = {"brave": "https://api.search.brave.com/res/v1/web/search", "tavily": "https://api.tavily.com/search"}
+INSTRUCTION = "Search the web for the query. Report briefly what the best pages say, quoting exact details."
 MAX_RESULTS = 8
 MAX_QUERY_CHARACTERS = 400
 MAX_ANSWER_BYTES = 5 << 20
@@ -34,10 +37,16 @@ class SearchResults(Struct):
 
 
 def search(thread: ThreadContext, query: str, cancel: CancelToken) -> str:
-    if not (settings := thread.settings.web_search):
+    if not ((settings := thread.settings.web_search) or thread.model.searches):
         raise ToolError("No search service is set up. The user can add [web_search] to config.toml. Use fetch for now.")
     if not 0 < len(query.strip()) <= MAX_QUERY_CHARACTERS:
         raise ToolError(f"Give a query of 1 to {MAX_QUERY_CHARACTERS} characters.")
+    if not settings:
+        request = Request(thread.model, INSTRUCTION, [note(query)], purpose="search", effort="low", web_search=True)
+        try:
+            return thread.engine.side_request(request, cancel).strip() or "No results. Try other words."
+        except ProviderError as error:
+            raise ToolError(f"The search failed: {error} The user can add [web_search] to config.toml.") from None
     url, headers, body = _request(settings, query)
     headers["Accept"] = "application/json"
     try:
