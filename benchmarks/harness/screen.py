@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from harness.model import NAME
+from treadle import Background
 
 PROBES = "жщюяфц"
 """Letters that no app prints by itself."""
@@ -30,6 +31,7 @@ class Pty:
         self.master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 120, 0, 0))
         self.output = b""
+        self._threads = Background(cwd)
         self.named_model = None
         """When the model's name first showed."""
         self.began = time.perf_counter()
@@ -85,8 +87,10 @@ class Pty:
         return self.named_model - self.began
 
     def cpu_seconds(self, pid=None):
-        """Of the process and all of its descendants."""
-        folder = Path("/proc", str(pid or self.process.pid))
+        """Of the process, the hosts of Treadle's threads, and all of their descendants."""
+        if not pid:
+            return sum(map(self.cpu_seconds, {self.process.pid, *(it.pid for it in self._threads.active() if it.pid)}))
+        folder = Path("/proc", str(pid))
         ticks = sum(map(int, (folder / "stat").read_text().rpartition(")")[2].split()[11:15]))
         children = (child for file in folder.glob("task/*/children") for child in file.read_text().split())
         return ticks / os.sysconf("SC_CLK_TCK") + sum(map(self.cpu_seconds, children))

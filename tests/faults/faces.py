@@ -7,6 +7,9 @@ import signal
 import time
 from contextlib import closing, suppress
 
+from treadle import Background
+from treadle.errors import JournalError
+
 from faults.machine import descriptors
 from support.editor import PATIENCE, Editor, Failed, selected
 from support.terminal import ENTER, ESC, Terminal
@@ -30,6 +33,11 @@ class Face:
     @property
     def running(self):
         return self.process is not None and self.process.poll() is None
+
+    @property
+    def pid(self):
+        """The process that writes the journal."""
+        return self.process.pid
 
     def kill(self):
         self.process.kill()
@@ -128,6 +136,21 @@ class App(Face):
     name = "terminal"
     cancelled = False
 
+    def __init__(self, run):
+        super().__init__(run)
+        self.threads, self.victims = Background(self.project.root), run.dice.choice(("client", "host", "both"))
+
+    @property
+    def pid(self):
+        return next((status.pid for status in self.threads.active() if status.pid), self.process.pid)
+
+    def kill(self):
+        if self.victims != "client":
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        if self.victims != "host":
+            self.process.kill()
+
     def drive(self, prompt, started):
         before = len(self.requests)
         self.terminal = Terminal(self.project.root, *self.resuming, prompt)
@@ -139,6 +162,10 @@ class App(Face):
             self.terminate()
             self.terminal.exit_code()
             self.output = self.terminal.raw.decode(errors="replace")
+        for status in self.threads.active():  # a turn outlives its client
+            if status.pid:
+                with suppress(JournalError):  # the disk may be full
+                    self.threads.stop(status.id)
 
     def cancel(self):
         self.cancelled = True

@@ -143,7 +143,7 @@ class Run:
         with self._striking:
             if face is self._face and face.running:
                 self.count("full disk" if self.disk.tmpfs else "file size limit")
-                self.disk.fill(spare, face.process.pid)
+                self.disk.fill(spare, face.pid)
 
     def close(self):
         self.project.close()

@@ -185,9 +185,11 @@ def test_until_keeps_the_turn_going(window, server):
 
 def test_a_client_that_falls_behind_shows_each_step_once(launch, server, project, threads):
     gate = threading.Event()
-    server.replies(shell("echo before"), [gate, *(f"word{n} " for n in range(6_000)), shell("true")], "The end.")
+    server.replies(
+        shell("echo before"), ["first words\n\n", gate, *(f"word{n} " for n in range(6_000)), shell("true")], "The end."
+    )
     app = launch("go")
-    app.sees("└ before")
+    app.sees("└ before", "first words")
 
     app.process.send_signal(signal.SIGSTOP)
     gate.set()
@@ -196,4 +198,5 @@ def test_a_client_that_falls_behind_shows_each_step_once(launch, server, project
 
     app.sees("The end.")
     app.at_rest()
-    assert app.text.count("└ before") == app.text.count("The end.") == app.text.count("word5999") == 1
+    assert app.text.count("└ before") == app.text.count("first words") == 1
+    assert app.text.count("The end.") == app.text.count("word5999") == 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import socket
-import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -15,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from treadle.api.serving.protocol import GONE, Connection
 from treadle.base.config.folders import Folders, real_path
-from treadle.base.config.layers import FROM_ENVIRONMENT, Layer, environment_layer, merged, thread_layer
+from treadle.base.config.layers import Layer, environment_layer, merged, thread_layer
+from treadle.host.process import HostProcess
 from treadle.journal import presence
 from treadle.journal.file import FileJournal, read_header, read_state
 from treadle.journal.presence import PID_SUFFIX
@@ -41,7 +41,9 @@ class Background:
         self, cwd: str | os.PathLike[str] = ".", *, home: str | os.PathLike[str] | None = None, fork: bool = False
     ) -> None:
         """With `fork`, a host starts sooner, as a copy of this process. That must be small, and have no workers."""
-        self._spawn = _fork_host if fork else _spawn_host
+        self._fork = fork
+        self.spare: HostProcess | None = None
+        """A host that was started ahead, for the next thread that needs one."""
         self.cwd, self._home = real_path(cwd), home and real_path(home)
         self._threads = Threads(Folders.find(home), self.cwd, lambda *_: None)
 
@@ -179,37 +181,8 @@ class Background:
 
     def _launch(self, held: ExitStack, **thread: Any) -> str:
         """Start a host, and return its thread's id."""
-        near, far = socket.socketpair()
-        connection = held.enter_context(Connection(near))
-        # Settings from variables travel with the thread, so that whoever answers it cannot change them unawares.
-        settings = {f"TREADLE_{key.upper()}" for key in FROM_ENVIRONMENT}
-        environment = {name: value for name, value in os.environ.items() if name not in settings}
-        with far:
-            child = self._spawn(far.fileno(), environment)
-        connection.request("open", home=self._home, **thread)
-        with suppress(ChildProcessError):  # the program ignores its children
-            os.waitpid(child, 0)
-        return str(connection.result())
-
-
-def _spawn_host(connection: int, environment: dict[str, str]) -> int:
-    # Without -P, a module in the workspace could stand in for one of Treadle's, outside the sandbox.
-    command, actions = [sys.executable, "-P", "-m", "treadle.host"], [(os.POSIX_SPAWN_DUP2, connection, 0)]
-    return os.posix_spawn(sys.executable, command, environment, file_actions=actions)
-
-
-def _fork_host(connection: int, environment: dict[str, str]) -> int:
-    if child := os.fork():
-        return child
-    try:
-        os.dup2(connection, 0)
-        for name in os.environ.keys() - environment:
-            del os.environ[name]
-        from treadle.host.__main__ import main
-
-        main()
-    finally:
-        os._exit(1)
+        host, self.spare = self.spare or HostProcess(fork=self._fork), None
+        return held.enter_context(host).open(home=self._home, **thread)
 
 
 def _given(settings: ThreadOptions) -> Layer:

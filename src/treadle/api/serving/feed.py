@@ -51,8 +51,9 @@ class Feed(TurnHooks):
     """The events for clients. They share one buffer and each keeps its own place, so none can hold the model back."""
 
     def __init__(self, engine: Engine) -> None:
-        self.changed = threading.Condition()
-        """Notified at each event."""
+        self.changed = threading.Condition(lock := threading.RLock())
+        """Notified at each event that is not a delta."""
+        self._more = threading.Condition(lock)
         self.turn: TurnStarted | None = None
         self.prompts: dict[str, Prompt] = {}
         self.closed = False
@@ -73,9 +74,9 @@ class Feed(TurnHooks):
         try:
             place: int | None = None
             while True:
-                with cancel.holding(self.changed):
+                with cancel.holding(self._more):
                     while place == self._number and not (self.closed or cancel.cancelled):
-                        self.changed.wait()
+                        self._more.wait()
                     if place == self._number:
                         return
                     update, place = self._since(place), self._number
@@ -94,7 +95,7 @@ class Feed(TurnHooks):
         with self.changed:
             self._number += 1
             self._recent.clear()
-            self.changed.notify_all()
+            self._more.notify_all()
 
     def _since(self, place: int | None) -> Moment | list[tuple[int, Event]]:
         if place is not None and (skipped := len(self._recent) - (self._number - place)) >= 0:
@@ -110,7 +111,9 @@ class Feed(TurnHooks):
                 self._recent.append(event)
             self._keep(event)
             self.closed = self._engine.status == "closed"
-            self.changed.notify_all()
+            self._more.notify_all()
+            if not isinstance(event, TextDelta | ReasoningDelta | ToolUpdated):
+                self.changed.notify_all()
 
     def _keep(self, event: Event) -> None:
         match event:

@@ -15,11 +15,14 @@ from treadle.api.serving.protocol import Connection, Request, converted
 from treadle.api.thread import Thread
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, JournalError
-from treadle.kernel.events import ToolStarted
+from treadle.kernel.events import ReasoningDelta, TextDelta, ToolStarted
 from treadle.kernel.state import Slot
 from treadle.runtime.thread import ThreadContext
 
 SNAPSHOT_MESSAGES = 100
+GATHER_SECONDS, FLOOD = 0.025, 64
+"""Streamed text is gathered for a moment, since waking a client for each word costs more than all else. A flood of
+this many events at once is not, or the client would fall behind."""
 SEEN = Slot[tuple[int, float]]("seen", tuple[int, float], (0, 0), survives_undo=True)
 
 
@@ -93,12 +96,14 @@ class Server:
         connection.send("result", result)
 
     def _watch(self, connection: Connection) -> None:
-        for update in self._feed.follow(_cancelled_by(connection)):
+        for update in self._feed.follow(cancel := _cancelled_by(connection)):
             if isinstance(update, Moment):
                 connection.send("item", (update.number, self._snapshot(update)))
                 self._context.announce()
             else:
                 connection.send("item", *update)
+                if len(update) < FLOOD and update and isinstance(update[-1][1], TextDelta | ReasoningDelta):
+                    cancel.sleep(GATHER_SECONDS)
         connection.send("result", None)
 
     def _snapshot(self, moment: Moment) -> ThreadSnapshot:

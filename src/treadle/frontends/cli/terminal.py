@@ -18,7 +18,7 @@ def parser() -> argparse.ArgumentParser:
     made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
     shared.add_thread_options(made)
     _add_plain(made)
-    made.set_defaults(attach=None)
+    made.set_defaults(attach=None, host=None)
     made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
     return made
 

@@ -22,7 +22,7 @@ def launch(options: argparse.Namespace) -> int:
         screen, loop = Screen(tty), Loop(tty.input)
         screen.theme.setting = options.theme or "auto"
         screen.write(["", *_heading(options.cwd, screen.columns)])
-        typed = _take_typing_while_loading(screen, loop)
+        typed = _take_typing_while_loading(screen, loop, options)
         from treadle.frontends.terminal.app import App
 
         tty.write(ASK_BACKGROUND)
@@ -31,12 +31,14 @@ def launch(options: argparse.Namespace) -> int:
         tty.release()
 
 
-def _take_typing_while_loading(screen: Screen, loop: Loop) -> bytes:
+def _take_typing_while_loading(screen: Screen, loop: Loop, options: argparse.Namespace) -> bytes:
     """The bytes typed while the app loads, for its editor. Meanwhile plain letters are shown, and other keys wait."""
     loaded = threading.Event()
 
     def load() -> None:
         try:
+            if not options.ephemeral:  # the host loads the agent meanwhile, on another core
+                options.host = import_module("treadle.host.process").HostProcess()
             import_module("treadle.frontends.terminal.app")
         finally:
             loaded.set()

@@ -13,6 +13,7 @@ class ThreadOpener:
         self.agent = shared.open_agent(options, "terminal", interactive=True)
         """It knows the models and the saved threads."""
         self.background = Background(options.cwd)
+        self.background.spare = options.host
         self._ephemeral = options.ephemeral
         given = shared.given_settings(options).items()
         self._given = {key: value for key, value in given if value is not None and key != "theme"}

@@ -1,7 +1,7 @@
 """The open thread, as the app knows it from its snapshots and events."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -47,6 +47,8 @@ class Session:
         self.before_planning: str | None = None
         """The profile to go back to when plan mode ends."""
         self._expected = self._finished = ""
+        self._streamed = Counter[type]()
+        """How many characters of the unfinished reply have been shown, by the kind of delta."""
         self._caller = ThreadPoolExecutor(1, "caller")
         Worker(target=self._watch, name="watcher", daemon=True).start()
 
@@ -129,7 +131,11 @@ class Session:
             self._loop.wake()
 
     def _follow(self, event: Event | Remark) -> Event | Remark:
+        if isinstance(event, events.MessageAdded | events.MessageRemoved | events.TurnFinished):
+            self._streamed.clear()
         match event:
+            case events.TextDelta() | events.ReasoningDelta():
+                self._streamed[type(event)] += len(event.text)
             case events.TurnStarted():
                 self.turn, self.began, self._expected = event.turn_id, time.time(), ""
                 self._chatting = event.kind == "chat"
@@ -159,12 +165,20 @@ class Session:
         self.turn, self._expected, self.queued = "", "", snapshot.queued
         if snapshot.turn:
             yield snapshot.turn
+        seen = self._streamed.copy()
         finished = {event.id for event in past[start:] if isinstance(event, events.ToolFinished)}
         for at, event in enumerate(past):
             if isinstance(event, events.ToolStarted):
                 if event.id in finished or (snapshot.turn and event.id not in self.shown):
                     yield event
+            elif at >= start and isinstance(event, events.TextDelta | events.ReasoningDelta):
+                repeated = min(seen[type(event)], len(event.text))
+                seen[type(event)] -= repeated
+                if rest := event.text[repeated:]:
+                    yield replace(event, text=rest)
             elif at >= start:
+                if isinstance(event, events.MessageAdded):
+                    seen.clear()
                 yield event
         found, self._found = self._found, None
         if found and any(step.status != "completed" for step in view.plan):

@@ -21,7 +21,7 @@ class Remark(NamedTuple):
 
     text: str
     ends_calls: bool = False
-    """Whether what was running or streaming before it is over, or is about to be told again."""
+    """Whether the running calls are over, or about to be told again. With `text`, the reply so far ends too."""
 
 
 class Sheet:
@@ -86,8 +86,9 @@ class Scrollback:
 
     def show(self, event: Event | Remark) -> None:
         if isinstance(event, Remark):
-            if event.ends_calls:
+            if event.ends_calls and event.text:
                 self._end_stream()
+            if event.ends_calls:
                 self.calls.clear()
             self._remark(event.text)
             return
