@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # importing `typing` here would delay the command's signa
 if TYPE_CHECKING:
     from treadle.api.agent import Agent
     from treadle.api.aio import AsyncAgent, AsyncThread
+    from treadle.api.landing import Landing, discard, land, update_copy
     from treadle.api.review import review
     from treadle.api.thread import Thread
     from treadle.automation import (
@@ -44,17 +45,17 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent", "Answer", "ApprovalRequested", "AsyncAgent", "AsyncThread", "Background", "Batch", "Budget", "Call",
     "CancelToken", "Checkpoints", "Compaction", "ConfigError", "Event", "Feature", "HookInput", "HookResult", "Image",
-    "Jobs", "Ledger", "Mcp", "Memory", "Permissions", "Provider", "QuestionAsked", "ReplyEnd", "Review", "Skills",
-    "SteerRefused", "SubAgentEvent", "Task", "TextDelta", "Thread", "Tool", "ToolError", "Transcript", "TreadleError",
-    "TurnFinished", "Undo", "ray_cluster", "read_tasks", "replay", "review", "run_attempts", "run_in_copy",
-    "save_replay", "tool",
+    "Jobs", "Landing", "Ledger", "Mcp", "Memory", "Permissions", "Provider", "QuestionAsked", "ReplyEnd", "Review",
+    "Skills", "SteerRefused", "SubAgentEvent", "Task", "TextDelta", "Thread", "Tool", "ToolError", "Transcript",
+    "TreadleError", "TurnFinished", "Undo", "discard", "land", "ray_cluster", "read_tasks", "replay", "review",
+    "run_attempts", "run_in_copy", "save_replay", "tool", "update_copy",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # so that a type checker still reports a name that does not exist
     # Where a name is looked for. Each costs more to import than those before it.
     _MODULES = (
         "errors", "kernel.cancel", "events", "extend", "api.thread", "api.agent", "features", "api.review",
-        "host.background", "automation.replay", "automation", "api.aio",
+        "host.background", "api.landing", "automation.replay", "automation", "api.aio",
     )  # fmt: skip
 
     def __getattr__(name: str) -> object:

@@ -5,6 +5,7 @@ from treadle.kernel.errors import (
     ConfigError,
     HostGone,
     JournalError,
+    LandConflict,
     PromptClosedError,
     ProviderError,
     SteerRefused,
@@ -15,6 +16,6 @@ from treadle.kernel.errors import (
 )
 
 __all__ = [
-    "Cancelled", "ConfigError", "HostGone", "JournalError", "PromptClosedError", "ProviderError", "SteerRefused",
-    "ThreadBusy", "ToolError", "TreadleError", "TurnStopped",
+    "Cancelled", "ConfigError", "HostGone", "JournalError", "LandConflict", "PromptClosedError", "ProviderError",
+    "SteerRefused", "ThreadBusy", "ToolError", "TreadleError", "TurnStopped",
 ]  # fmt: skip

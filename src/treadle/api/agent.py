@@ -20,6 +20,7 @@ from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import Settings, profile_named
 from treadle.base.descriptors import allow_open_files
 from treadle.integrations.hooks.feature import Callbacks
+from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
@@ -113,14 +114,17 @@ class Agent:
         ephemeral: bool = False,
         cwd: StrPath | None = None,
         is_copy: bool = False,
+        worktree: bool = False,
         **settings: Unpack[ThreadOptions],
     ) -> Thread:
-        """Start a thread. An ephemeral one leaves no journal.
+        """Start a thread. An ephemeral one leaves no journal. With `worktree`, it works in a copy until it is landed.
 
         With a `cwd` in another project, it follows that project's settings, unless that `is_copy` of the agent's own.
         """
-        folder = _existing_folder(cwd) if cwd else self.cwd
-        return self._served(self._start(folder, thread_layer(settings), None, ephemeral=ephemeral, is_copy=is_copy))
+        if ephemeral and worktree:
+            raise ConfigError("An ephemeral thread leaves nothing on the disk, so it can have no copy to land.")
+        folder, given = _existing_folder(cwd) if cwd else self.cwd, thread_layer(settings)
+        return self._served(self._start(folder, given, None, ephemeral=ephemeral, is_copy=is_copy, worktree=worktree))
 
     def resume(
         self,
@@ -128,14 +132,15 @@ class Agent:
         *,
         cwd: StrPath | None = None,
         lift: Collection[str] = (),
+        worktree: bool = False,
         **settings: Unpack[ThreadOptions],
     ) -> Thread:
-        """Open a saved thread: by default, this folder's latest. With `cwd`, it goes on there.
+        """Open a saved thread: by default, this folder's latest. It goes on in `cwd`, or in its copy if it has one.
 
         Its restrictions still hold, except for those that are given anew, or whose settings are named in `lift`.
         """
         lifted = [lift] if isinstance(lift, str) else lift
-        return self._served(self._resume(thread_id, cwd, thread_layer(settings), None, lifted))
+        return self._served(self._resume(thread_id, cwd, thread_layer(settings), None, lifted, worktree))
 
     def redact(self, text: str) -> str:
         """The text without the secrets that a thread here would know."""
@@ -186,7 +191,14 @@ class Agent:
         return thread
 
     def _start(
-        self, cwd: Path, given: Layer, parent: ThreadContext | None, *, ephemeral: bool, is_copy: bool = False
+        self,
+        cwd: Path,
+        given: Layer,
+        parent: ThreadContext | None,
+        *,
+        ephemeral: bool,
+        is_copy: bool = False,
+        worktree: bool = False,
     ) -> ThreadContext:
         header = Header(new_id(), str(cwd), "agent" if parent else self.face, parent.header.id if parent else None)
         project, base = self._inherited(self.cwd if is_copy else cwd, parent)
@@ -194,16 +206,25 @@ class Agent:
         if settings.profile:
             profile_named(settings.profile, settings)
         journal: Journal = MemoryJournal()
+        copy = None
         if not ephemeral:
             elsewhere = None if project.workspace == self.workspace else parent.root.cwd if parent else cwd
-            journal = FileJournal(self.threads.new_path(header.id, sub_agent=bool(parent), cwd=elsewhere), header)
+            path = self.threads.new_path(header.id, sub_agent=bool(parent), cwd=elsewhere)
+            copy = self._copy(path, header, settings, make=True) if worktree else None
+            journal = FileJournal(path, header)
         kept, given = (parent.get(terms.RESTRICTIONS), given) if parent else ({}, merged(self._given, given))
         kept = terms.restrictions_after(kept, given, settings)
-        thread = ThreadContext(self, project, header, journal, State(), settings, parent)
+        thread = ThreadContext(self, project, header, journal, State(), settings, parent, copy)
         return self._assemble(thread, journal, kept, given)
 
     def _resume(
-        self, id: str | None, cwd: StrPath | None, given: Layer, parent: ThreadContext | None, lift: Collection[str]
+        self,
+        id: str | None,
+        cwd: StrPath | None,
+        given: Layer,
+        parent: ThreadContext | None,
+        lift: Collection[str],
+        worktree: bool = False,
     ) -> ThreadContext:
         path, warnings = self.threads.path(id), list[str]()
         header = self._header_of(path, cwd, warnings.append)
@@ -222,7 +243,10 @@ class Agent:
             if binding := terms.binding(kept, given, settings):
                 settings = layered(settings, binding)
                 warnings.append(terms.notice(binding))
-            thread = ThreadContext(self, project, header, journal, state, settings, parent)
+            if worktree and state.suspended and not copy_of(path):
+                raise ConfigError(f"Thread {path.stem} waits for an answer, so it cannot move to a copy now.")
+            copy = None if cwd and not worktree else self._copy(path, header, settings, make=worktree)
+            thread = ThreadContext(self, project, header, journal, state, settings, parent, copy)
             thread.set(terms.CHOICES, {key: getattr(settings, key) for key in choices})
         except BaseException:
             journal.close()
@@ -230,6 +254,14 @@ class Agent:
         for warning in warnings:
             thread.warn_once(warning)
         return self._assemble(thread, journal, terms.restrictions_after(kept, given, settings), merged(earlier, given))
+
+    def _copy(self, journal: Path, header: Header, settings: Settings, *, make: bool) -> Path | None:
+        """The working folder in the thread's copy, if it has one or is to get one."""
+        if not (saved := copy_of(journal)) and make:
+            from treadle.workspace.lasting import LastingWorktree
+
+            saved = LastingWorktree.make(journal, Path(header.cwd), self.folders, sandboxed=settings.sandbox != "off")
+        return (Path(saved.cwd) if os.path.isdir(saved.cwd) else saved.existing_root(journal)) if saved else None
 
     def _header_of(self, path: Path, cwd: StrPath | None, warn: Callable[[str], object]) -> Header:
         """A saved thread's header, with the folder in which it is to go on."""

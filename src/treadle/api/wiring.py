@@ -38,6 +38,7 @@ from treadle.runtime.tool import Tool
 from treadle.runtime.toolbox import Toolbox
 from treadle.runtime.truncation import Truncation
 from treadle.runtime.undo.checkpoints import Checkpoints
+from treadle.runtime.undo.thread_copy import ThreadCopy
 from treadle.tools.ask_user import Questions
 from treadle.tools.commands.jobs import Jobs
 from treadle.tools.files.files import Files
@@ -87,6 +88,7 @@ def wire(
         permissions,
         authorizer,
         checkpoints,  # after all that may write, and before all that reads a turn's changes
+        ThreadCopy(thread),
         sandbox,
         Jobs(thread, sandbox, permissions, truncation),
         files,

@@ -18,11 +18,11 @@ SPARED = b"spared"
 class Scratch:
     """Two folders: commands in the sandbox can see into `readable`, and not into `private`."""
 
-    def __init__(self, folders: Folders) -> None:
-        parent = private_folder(folders.data / "scratch")
-        _sweep(parent)
-        self.readable = Path(tempfile.mkdtemp(prefix="treadle-")).resolve()
-        self.private = private_folder(parent / self.readable.name)
+    def __init__(self, folders: Folders, parent: Path | None = None) -> None:
+        """`readable` is made in `parent`, or else in the system's temporary folder."""
+        _sweep(claims := private_folder(folders.data / "scratch"))
+        self.readable = Path(tempfile.mkdtemp(prefix="treadle-", dir=parent)).resolve()
+        self.private = private_folder(claims / self.readable.name)
         self._claim = (self.private / CLAIM).open("wb", buffering=0)
         fcntl.flock(self._claim, fcntl.LOCK_EX)
         self._claim.write(os.fsencode(self.readable))

@@ -19,7 +19,7 @@ MAX_MEMORY_BYTES = 8_000
 class Memory(PromptSection):
     @property
     def path(self) -> Path:
-        return self.thread.folders.data / "memory" / f"{folder_key(self.thread.root.workspace)}.md"
+        return self.thread.folders.data / "memory" / f"{folder_key(self.thread.root.checkout)}.md"
 
     @property
     def text(self) -> str:

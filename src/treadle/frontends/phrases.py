@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested
-from treadle.events import Compacted
+from treadle.events import Change, Compacted
+
+if TYPE_CHECKING:
+    from treadle import Landing
 
 CHOICES = {
     "once": "Yes",
@@ -16,6 +20,8 @@ CHOICES = {
 }
 STOPS = {"max_tokens": "The reply was cut off by the model's output limit.", "refusal": "The model refused."}
 BROKE_OFF = "The reply broke off here. The model will not see it."
+COPY_GONE = "The copy is gone. If the thread goes on, it works in your workspace."
+MAX_LISTED_PATHS = 20
 
 
 def what_is_saved(request: ApprovalRequested) -> list[str]:
@@ -25,6 +31,17 @@ def what_is_saved(request: ApprovalRequested) -> list[str]:
 
 def compacted(event: Compacted) -> str:
     return f"Compacted the context from {event.tokens_before:,} to {event.tokens_after:,} tokens."
+
+
+def listed(changes: Sequence[Change]) -> list[str]:
+    more = [f"  and {len(changes) - MAX_LISTED_PATHS} more"] if len(changes) > MAX_LISTED_PATHS else []
+    return [*(f"  {change.kind:8} {change.path}" for change in changes[:MAX_LISTED_PATHS]), *more]
+
+
+def landed(landing: "Landing", undo: str) -> list[str]:
+    where = f"on the branch {landing.branch}" if landing.branch else f"({undo} reverts this)"
+    head = f"Landed {counted(len(landing.changes), 'file')} {where}:" if landing.changes else "It changed no file."
+    return [head, *listed(landing.changes), *landing.notices, COPY_GONE]
 
 
 def fenced(text: str, language: str = "") -> str:

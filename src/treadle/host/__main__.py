@@ -42,11 +42,11 @@ def main() -> None:
     os._exit(0)
 
 
-def _open(cwd: str, home: str | None, face: str, id: str | None, lift: list[str], settings: dict[str, Any]) -> Thread:
+def _open(cwd: str, home: str | None, face: str, id: str | None, options: dict[str, Any]) -> Thread:
     agent = Agent(cwd, interactive=True, personal=True, hosted=True, home=home, face=face)
     if not id:
-        return agent.thread(**settings)
-    thread = agent.resume(id, lift=lift, **settings)
+        return agent.thread(**options)
+    thread = agent.resume(id, **options)
     try:
         thread.go_on()
     except BaseException:

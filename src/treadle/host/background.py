@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from treadle.base.config.folders import Folders, real_path
 from treadle.base.config.layers import Layer, environment_layer, merged, thread_layer
 from treadle.host.process import HostProcess
 from treadle.journal import presence
+from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, read_header, read_state
 from treadle.journal.presence import PID_SUFFIX
 from treadle.journal.status import ThreadState, ThreadStatus, status_of
@@ -27,8 +29,12 @@ from treadle.kernel.messages import Image
 from treadle.kernel.state import SCRATCH, Removed, Resumed, recovery_records
 
 if TYPE_CHECKING:
+    from treadle.api.agent import Agent
+    from treadle.api.landing import Landing
     from treadle.api.options import ThreadOptions
     from treadle.host.client import ThreadClient
+
+STOP_SECONDS = 20
 
 
 class Background:
@@ -53,25 +59,32 @@ class Background:
         *,
         resume: str | None = None,
         lift: Collection[str] = (),
+        worktree: bool = False,
         images: Sequence[Image] = (),
         output: dict[str, Any] | None = None,
         **settings: Unpack[ThreadOptions],
     ) -> str:
         """Begin a turn, in a new thread or that of `resume`. Returns the thread's id once the turn is on the disk."""
         with ExitStack() as held:
-            journal = self._hold(held, resume, "start", _given(settings), lift)
+            journal = self._hold(held, resume, "start", _given(settings), lift, worktree)
             _call(journal, "send", prompt, images=images, output=output)
         return journal.stem
 
-    def open(self, *, face: str = "start", **settings: Unpack[ThreadOptions]) -> ThreadClient:
+    def open(self, *, face: str = "start", worktree: bool = False, **settings: Unpack[ThreadOptions]) -> ThreadClient:
         """A client of a new thread."""
-        return self._client(None, face, _given(settings), ())
+        return self._client(None, face, _given(settings), (), worktree)
 
     def attach(
-        self, thread_id: str, *, face: str = "start", lift: Collection[str] = (), **settings: Unpack[ThreadOptions]
+        self,
+        thread_id: str,
+        *,
+        face: str = "start",
+        lift: Collection[str] = (),
+        worktree: bool = False,
+        **settings: Unpack[ThreadOptions],
     ) -> ThreadClient:
         """A client of a saved thread, which gets a host if no process has it open."""
-        return self._client(thread_id, face, thread_layer(settings), lift)
+        return self._client(thread_id, face, thread_layer(settings), lift, worktree)
 
     def active(self, *, everywhere: bool = False) -> Sequence[ThreadStatus]:
         """The threads that are open or need a person. It takes no longer among thousands that have ended."""
@@ -130,10 +143,18 @@ class Background:
 
     def stop(self, thread_id: str) -> None:
         """Cancel the thread's turn, queue and prompts. When this returns, its host and all its processes are gone."""
-        journal = self._threads.path(thread_id)
+        if pid := presence.pid_of(journal := self._threads.path(thread_id)):
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGCONT)  # it may be suspended
         with presence.handover(journal):
-            with suppress(HostGone):
-                _call(journal, "stop")
+            try:
+                with suppress(HostGone), _connect(journal, time.monotonic() + STOP_SECONDS) as connection:
+                    connection.request("stop")
+                    connection.result()
+            except TimeoutError:
+                raise ThreadBusy(
+                    f"Process {pid} does not answer. `kill -9 {pid}` ends it, and loses nothing."
+                ) from None
             if presence.pid_of(journal):  # it is a program's, and that goes on
                 return
             with suppress(ThreadBusy), closing(FileJournal(journal)) as writer:
@@ -149,16 +170,67 @@ class Background:
 
                     SandboxScratch(None, scratch).close(wait=True)
 
-    def _client(self, thread_id: str | None, face: str, settings: Layer, lift: Collection[str]) -> ThreadClient:
+    def land(self, thread_id: str, *, branch: str | bool = False) -> Landing:
+        """`treadle.land`, for a thread that may have a host. That ends, with its jobs, unless there is a conflict."""
+        from treadle.api.landing import land
+        from treadle.workspace.lasting import LastingWorktree
+
+        journal = self._threads.path((status := self._at_rest(thread_id)).id)
+        if status.pid and not branch and (saved := copy_of(journal)):
+            LastingWorktree.open(journal, saved, Path(status.folder)).require_no_conflict()
+        with self._taken_over(status) as agent:
+            return land(agent, status.id, branch=branch)
+
+    def resolve(self, thread_id: str) -> bool:
+        """Merge the workspace's changes into the thread's copy. True if it has begun a turn to resolve conflicts."""
+        from treadle.api.landing import update_copy
+
+        with self._taken_over(status := self._at_rest(thread_id)) as agent:
+            prompt = update_copy(agent, status.id)
+        return bool(prompt and self.start(prompt, resume=status.id))
+
+    def discard(self, thread_id: str) -> None:
+        """Stop the thread, and delete its copy for good."""
+        from treadle.api.landing import discard
+
+        with self._taken_over(status := self.status(thread_id)) as agent:
+            discard(agent, status.id)
+
+    def _at_rest(self, thread_id: str) -> ThreadStatus:
+        if (status := self.status(thread_id)).state in ("working", "waiting", "paused"):
+            raise ThreadBusy(f"Thread {status.id} is {status.state}. Let it finish, or run: treadle stop {status.id}")
+        return status
+
+    def _taken_over(self, status: ThreadStatus) -> Agent:
+        """An agent that can open a thread with a copy here, since its host has ended."""
+        from treadle.api.agent import Agent
+
+        if not status.copy:
+            raise ConfigError(f"Thread {status.id} has no copy. `treadle start --worktree` gives one.")
+        self.stop(status.id)
+        return Agent(status.folder, personal=True, home=self._home)
+
+    def _client(
+        self, id: str | None, face: str, settings: Layer, lift: Collection[str], worktree: bool
+    ) -> ThreadClient:
         from treadle.host.client import ThreadClient
 
         with ExitStack() as held:
-            journal = self._hold(held, thread_id, face, settings, lift)
+            journal = self._hold(held, id, face, settings, lift, worktree)
             return ThreadClient(journal.stem, partial(_connect, journal), held.pop_all())
 
-    def _hold(self, held: ExitStack, id: str | None, face: str, settings: Layer, lift: Collection[str] = ()) -> Path:
+    def _hold(
+        self,
+        held: ExitStack,
+        id: str | None,
+        face: str,
+        settings: Layer,
+        lift: Collection[str] = (),
+        copy: bool = False,
+    ) -> Path:
         """The journal of a new or saved thread, which has a process for as long as `held` lasts."""
-        launch = partial(self._launch, held, face=face, lift=[*lift], settings=settings)
+        options = settings | {"worktree": copy} | ({"lift": [*lift]} if lift else {})
+        launch = partial(self._launch, held, face=face, options=options)
         if id is None and lift:
             raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")
         if id is None:
@@ -173,8 +245,8 @@ class Background:
             except HostGone:
                 launch(cwd=header.cwd if header else self.cwd, id=journal.stem)
                 return journal
-        if lift:
-            raise ThreadBusy(f"Nothing can be lifted while the thread is open. End it: treadle stop {journal.stem}")
+        if lift or (copy and not copy_of(journal)):
+            raise ThreadBusy(f"An open thread can get no --lift or --worktree. End it: treadle stop {journal.stem}")
         if settings:
             _call(journal, "configure", **settings)
         return journal

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from treadle.base.config.folders import private_folder
+from treadle.journal import copies
 
 PID_SUFFIX = ".pid"
 BACKLOG = 128
@@ -36,9 +37,9 @@ def listen(journal: Path) -> _socket.socket:
 
 
 def leave(journal: Path, *, needs_person: bool) -> None:
-    """Remove the socket. The pid file stays for a thread that `needs_person`, which is how `ps` finds it."""
+    """Remove the socket. The pid file stays for a thread that `needs_person` or has a copy: so `ps` finds it."""
     _socket_of(journal).unlink(missing_ok=True)
-    if not needs_person:
+    if not (needs_person or journal.with_suffix(copies.SUFFIX).exists()):
         journal.with_suffix(PID_SUFFIX).unlink(missing_ok=True)
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.journal.conversation import arguments_of
+from treadle.journal.copies import copy_of
 from treadle.journal.file import mapped, read_records
 from treadle.journal.threads import as_title, describe
 from treadle.kernel.events import Denial
@@ -51,7 +52,8 @@ class ThreadStatus(Struct, frozen=True):
     doing: str
     """Its running call, why it is paused, or why it failed."""
     changed: int
-    """The files that the turn changed. Until it ends, only those of the file tools count."""
+    """The files that the turn changed. Until it ends, only those of the file tools count. With a `copy`, those that
+    differ there."""
     updated: float
     stop: Stop | None
     """None until the turn has ended."""
@@ -59,6 +61,8 @@ class ThreadStatus(Struct, frozen=True):
     """The answer, or the model's latest words."""
     value: Any
     denied: tuple[Denial, ...]
+    copy: str
+    """The copy of the workspace that it works in, if any."""
 
 
 def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadStatus:
@@ -72,18 +76,20 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
     elif ended and not state.queued:
         name, doing = _state_after(ended.stop, crashed=turn.crashed), ended.error
     elif idle or not pid:
-        name, doing = "interrupted", ""
+        name, doing = "interrupted", (pause := PAUSE.get(state)) and f"It was paused {pause}"
     elif pause := PAUSE.get(state):
         name, doing = "paused", pause
     else:
         calls = (f"{call.name} {subject_of(arguments_of(call))}" for call in unanswered(state.messages))
         name, doing = "working", as_title(next(calls, "thinking"))
     ended = ended if name in ("done", "failed", "stopped") else None
+    changed = ended.changed if ended else len(turn.edited)
+    if copy := copy_of(journal):
+        changed = copy.changed if ended else max(copy.changed, changed)
     return ThreadStatus(
         journal.stem, info.title if info else "Untitled", info.cwd if info else "", name, pid, _cost(journal),
-        tuple(map(_open_prompt, prompts)), doing, ended.changed if ended else len(turn.edited),
-        info.updated if info else 0, ended.stop if ended else None, turn.text,
-        ended and ended.value, ended.denied if ended else (),
+        tuple(map(_open_prompt, prompts)), doing, changed, info.updated if info else 0, ended.stop if ended else None,
+        turn.text, ended and ended.value, ended.denied if ended else (), copy.root if copy else "",
     )  # fmt: skip
 
 

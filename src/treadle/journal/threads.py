@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, folder_key, workspace_of, write_private
 from treadle.journal.conversation import Query, all_messages, as_text, locate, prompts
+from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, read_header, read_records, read_state
 from treadle.kernel.errors import ConfigError, JournalError
 from treadle.kernel.messages import Usage, new_id
@@ -101,6 +102,8 @@ class Threads:
         import shutil  # noqa: PLC0415 - slow, and this module loads before the first request
 
         with closing(FileJournal(journal := self.path(thread_id))):
+            if copy_of(journal):
+                raise ConfigError(f"Thread {journal.stem} has a copy. First `treadle land` or `treadle discard` it.")
             if header := read_header(journal):
                 self._forget(journal.stem, _unshared_turns(journal), workspace_of(Path(header.cwd)), self._folders)
             for member in reversed([journal, *descendants(journal.stem, self._root.glob("*/agents/*.jsonl"))]):

@@ -34,6 +34,14 @@ class HostGone(TreadleError):
     """The process that had a thread open has ended, so a client's command may or may not have been carried out."""
 
 
+class LandConflict(TreadleError):
+    """A copy's changes to `paths` conflict with those made in the workspace meanwhile. Nothing was changed."""
+
+    def __init__(self, message: str, paths: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
 class SteerRefused(TreadleError):
     """Input could not be added to a running turn."""
 

@@ -68,6 +68,7 @@ _UNRESOLVED = (pycurl.E_COULDNT_RESOLVE_HOST, pycurl.E_COULDNT_RESOLVE_PROXY)
 _ABSENT = (*_UNRESOLVED, pycurl.E_COULDNT_CONNECT, pycurl.E_SSL_CONNECT_ERROR)
 _MISPLACED = (301, 302, 303, 307, 308, 404, 405)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION = r"(?:\d{1,12}(?:\.\d+)?(?:ms|[hms]))+"
 _HOPELESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
 
 
@@ -89,7 +90,10 @@ def classify(endpoint: Endpoint, status: int, body: bytes, headers: Mapping[str,
     kind = RateLimited if status == 429 or re.search("rate_limit|throttlingException", text) else ProviderError
     if fault == "rejected" and status in (400, 422) and not in_stream:
         kind = InvalidRequest
-    return kind(message, fault, _retry_after(headers, text))
+    wait = _retry_after(headers, text)
+    if wait is None and (kind is RateLimited or fault == "quota"):
+        wait = _until_reset(headers, text)
+    return kind(message, fault, wait)
 
 
 def broken(endpoint: Endpoint, failure: TransferFailed) -> ProviderError:
@@ -138,6 +142,29 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
 
         with suppress(ValueError):
             return max(0, parsedate_to_datetime(value).timestamp() - time.time())
-    if not (delay := re.search(r'(?:"retryDelay":"|try again in )((?:\d{1,12}(?:\.\d+)?(?:ms|[hms]))+)', body)):
-        return None
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)(ms|[hms])", delay[1]))
+    delay = re.search(f'(?:"retryDelay":"|try again in )({_DURATION})', body)
+    return _seconds_until(delay[1]) if delay else None
+
+
+def _until_reset(headers: Mapping[str, str], body: str) -> float | None:
+    """The seconds until every limit that is used up has been renewed. The headers name the other limits too."""
+    if field := re.search(r'"resets_in_seconds":(\d{1,12})', body) or re.search(r'"resets_at":"?([\w:.+-]+)', body):
+        return _seconds_until(field[1])
+    resets = (name for name in headers if "ratelimit" in name and "reset" in name)
+    spent = (name for name in resets if headers.get(name.replace("reset", "remaining"), "0") == "0")
+    rejected = (name for name in spent if headers.get(name.replace("reset", "status"), "rejected") == "rejected")
+    return max(filter(None, (_seconds_until(headers[name]) for name in rejected)), default=None)
+
+
+def _seconds_until(when: str) -> float | None:
+    """`when` is a duration such as `6m0s`, a date, or a number: of seconds, or of seconds or ms since 1970."""
+    if re.fullmatch(_DURATION, when):
+        return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)(ms|[hms])", when))
+    if re.fullmatch(r"\d{1,15}(\.\d+)?", when):
+        number = float(when)
+        return number if number < 1e9 else max(0, (number if number < 1e12 else number / 1000) - time.time())
+    from datetime import datetime  # noqa: PLC0415
+
+    with suppress(ValueError):
+        return max(0, datetime.fromisoformat(when).timestamp() - time.time())
+    return None

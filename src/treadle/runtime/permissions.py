@@ -62,7 +62,7 @@ class Permissions(TurnHooks):
     def __init__(self, thread: ThreadContext, parent: Permissions | None) -> None:
         self._thread = thread
         folders = thread.folders if thread.agent.personal else None
-        self._grants: Grants = parent._grants if parent else Grants(folders, thread.workspace)
+        self._grants: Grants = parent._grants if parent else Grants(folders, thread.checkout)
         for grant in thread.get(THREAD_GRANTS) if thread.agent.hosted else ():
             self._grants.set(grant, present=True)
         self._home = Path.home().resolve()

@@ -89,7 +89,9 @@ class ThreadContext:
         state: State,
         settings: Settings,
         parent: ThreadContext | None,
+        copy: Path | None = None,
     ) -> None:
+        """`copy` is the folder in the thread's own copy of the workspace that stands for the header's."""
         self.agent, self.project, self.header, self.parent = agent, project, header, parent
         self.root: ThreadContext = parent.root if parent else self
         self.records = journal.records
@@ -100,8 +102,10 @@ class ThreadContext:
         self.settings = agent.managed.enforced(settings, self.warn_once)
         """A frozen snapshot. It is replaced only between steps."""
         self.folders = agent.folders
-        self.cwd = Path(header.cwd)
+        self.cwd = copy or Path(header.cwd)
         self.workspace = workspace_of(self.cwd)
+        self.checkout = workspace_of(Path(header.cwd)) if copy else self.workspace
+        """The workspace under which the user's answers and notes are filed, which a lasting copy does not change."""
         above = (parent.workspace, *parent.originals) if parent else (project.workspace,)
         self.originals: tuple[Path, ...] = tuple(folder for folder in above if folder != self.workspace)
         """The workspaces of which this one is an isolated copy. What protects them holds here too."""

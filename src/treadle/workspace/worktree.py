@@ -5,15 +5,15 @@ in the user's `.git`. Changes are measured by a second, private repository, the 
 confuse that one by committing nor make it run a program, and a plain folder needs no other treatment.
 """
 
+import fcntl
 import os
 import shutil
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -34,7 +34,11 @@ MAX_BYTES = 10 << 30
 KINDS: dict[str, Any] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
 BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
 APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
-_APPLYING = threading.Lock()
+MARKER = "the thread's copy"
+REGULAR, ABSENT = ("100644", "100755"), "000000"
+
+Entry = tuple[str, str]
+"""A file's mode and blob in a tree."""
 
 
 class WorktreeError(TreadleError):
@@ -53,18 +57,28 @@ class Origin(Struct):
     sandboxed: bool = True
     extras: ignored.Stamps = {}
     """The other files that are not the agent's work: dependencies, and what checks made."""
+    conflicts: list[str] = []
+    """The files that the latest update could not merge."""
+
+
+class Merge(NamedTuple):
+    """The trees of the two sides and of their merge, which has markers in the text files among its `conflicts`."""
+
+    original: str
+    copy: str
+    result: str
+    conflicts: list[str]
 
 
 class Worktree(Scratch):
     """A copy of the workspace around `cwd`, with its uncommitted work and without what git ignores."""
 
-    def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None) -> None:
+    def __init__(self, cwd: Path, folders: Folders, cancel: CancelToken | None = None, parent: Path | None = None):
         self.source = workspace_of(cwd)
-        super().__init__(folders)
+        super().__init__(folders, parent)
         self.root = self.readable / (self.source.name or "root")
         self.cwd = self.root / cwd.relative_to(self.source)
         """The place in the copy that matches the given `cwd`."""
-        self._baseline = self.private / "baseline"
         self._cancel = cancel or CancelToken()
         self._origin = Origin(time.time_ns())
         with self.filling():
@@ -115,14 +129,16 @@ class Worktree(Scratch):
         return self._difference("--patch", "--binary")
 
     def apply(self) -> tuple[Change, ...]:
-        """Make the same changes in the original, keeping edits made there meanwhile. It does all or nothing."""
-        if changed := self.changed_files():
-            try:
-                with _APPLYING, _keeping_modes([self.source / name for name in changed]):
-                    self._in_baseline(*APPLY, tree=self.source, input=self.patch())
-            except WorktreeError as error:
-                raise WorktreeError(f"The changes conflict with newer ones in {self.source}. {error}") from None
-        return tuple(changed.values())
+        """Merge the changes with those made in the original meanwhile. It does all or nothing."""
+        changes, folder = self.changes(), os.open(self.source, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # another copy may be coming back
+            if (merge := self._merge()).conflicts:
+                raise WorktreeError(self._conflict(merge.conflicts))
+            self._patch(self.source, merge.original, merge.result)
+        finally:
+            os.close(folder)
+        return changes
 
     def commits(self) -> list[str]:
         """The messages of the commits that were made in the copy, oldest first."""
@@ -137,15 +153,7 @@ class Worktree(Scratch):
 
     def branch(self, name: str) -> list[str]:
         """Put the copy's commits on new branches in the original: `name` for its HEAD's. Returns the branches."""
-        if not self.commits():
-            return []
-        (file := self.private / "commits.bundle").write_bytes(self.bundle())
-        tips = os.fsdecode(self._git(self.source, "bundle", "unbundle", str(file))).split()
-        refs = sorted(zip(tips[1::2], tips[::2], strict=True), reverse=True)
-        branches = {id: name if ref == "HEAD" else f"{name}-{ref.removeprefix('refs/heads/')}" for ref, id in refs}
-        for id, branch in branches.items():
-            self._git(self.source, "branch", "--force", branch, id)
-        return sorted(branches.values())
+        return self._name(name, self._fetch())
 
     @contextmanager
     def filling(self) -> Iterator[None]:
@@ -158,16 +166,28 @@ class Worktree(Scratch):
                 raise WorktreeError(f"{self.source} cannot be copied: {error}") from None
             raise
 
+    def _fetch(self) -> dict[str, str]:
+        """Give the original the copy's commits. Returns its HEAD's, and those of the branches that are elsewhere."""
+        if not self.commits():
+            return {}
+        (file := self.private / "commits.bundle").write_bytes(self.bundle())
+        words = os.fsdecode(self._git(self.source, "bundle", "unbundle", str(file))).split()
+        tips = dict(zip(words[1::2], words[::2], strict=True))
+        return {ref: id for ref, id in tips.items() if ref == "HEAD" or id != tips.get("HEAD")}
+
+    def _name(self, name: str, tips: dict[str, str]) -> list[str]:
+        branches = {name if ref == "HEAD" else f"{name}-{ref.removeprefix('refs/heads/')}": tips[ref] for ref in tips}
+        for branch, id in branches.items():
+            self._git(self.source, "branch", "--force", branch, id)
+        return sorted(branches)
+
     def _fill(self) -> None:
         self._git(self.root.parent, "init", "--bare", "--template=", str(self._baseline))
         (private_folder(self._baseline / "info") / "attributes").write_text(BYTE_FOR_BYTE)
-        tracked = self._clone() if (self.source / ".git").exists() else []
+        if (self.source / ".git").exists():
+            self._clone()
         self.cwd.mkdir(parents=True, exist_ok=True)
-        sizes = _files(self.source, tracked)
-        secrets = {name for name in sizes if is_dotenv(os.path.basename(name))}.difference(tracked)
-        copied = self._origin.copied = sizes.keys() - secrets  # even where nobody has told git to ignore them
-        if sum(sizes.values()) > MAX_BYTES:
-            raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
+        copied = self._origin.copied = self._originals()
         for name in copied:
             self._cancel.check()
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -175,8 +195,16 @@ class Worktree(Scratch):
                 shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
         self._origin.tree = self._add(_files(self.root, copied), self.root)
 
-    def _clone(self) -> list[str]:
-        """Give the copy the original's history, branch and author. Returns the files that git tracks."""
+    def _originals(self) -> set[str]:
+        """The original's files as they are now, less the untracked secrets, even if git does not ignore those."""
+        tracked = [] if self._origin.commit is None else _names(self._git(self.source, "ls-files", "-z"))
+        sizes = _files(self.source, known := self._origin.copied.union(tracked))
+        if sum(sizes.values()) > MAX_BYTES:
+            raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
+        return {name for name in sizes if name in known or not is_dotenv(os.path.basename(name))}
+
+    def _clone(self) -> None:
+        """Give the copy the original's history, branch and author."""
         self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
         self._git(self.root, "config", "--remove-section", "remote.origin")
         self._git(self.root, "reset", "--quiet", "--no-refresh")
@@ -186,7 +214,10 @@ class Worktree(Scratch):
                 self._in_clone("config", key, value)
         with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
             shutil.copy(self.root / ".git/objects/info/alternates", self._baseline / "objects/info")
-        return _names(self._git(self.source, "ls-files", "-z"))
+
+    @property
+    def _baseline(self) -> Path:
+        return self.private / "baseline"
 
     @property
     def _new_commits(self) -> list[str]:
@@ -222,19 +253,81 @@ class Worktree(Scratch):
         return project, set().union(*(by_entry[entry] for entry in by_entry.keys() - left)), sorted(left)
 
     def _difference(self, *form: str) -> bytes:
+        return self._in_baseline("diff-tree", "-r", *form, *self._trees())
+
+    def _trees(self) -> tuple[str, str]:
+        """What the copy began with, and what it holds now."""
         project, returning, _ = self._sort()
-        self._in_baseline("read-tree", "--reset", self._origin.tree)
-        start = self._add([name for name in returning if is_leaf(self.source / name)], self.source)
-        present = project.union(name for name in returning if is_leaf(self.root / name))
-        gone = set(_names(self._in_baseline("ls-files", "-z"))) - present
-        self._in_baseline("update-index", "--force-remove", "-z", "--stdin", input=b"\0".join(map(os.fsencode, gone)))
-        return self._in_baseline("diff-tree", "-r", *form, start, self._add(present, self.root))
+        start = self._record(self._origin.tree, returning, self.source)
+        return start, self._record(start, project | returning | self._files_of(start), self.root)
+
+    def _merge(self, *, whole: bool = False) -> Merge:
+        """The three-way merge of the files that the copy changed, or of the `whole` original."""
+        start, copy = self._trees()
+        theirs = self._entries(start, copy)
+        made = {name for name, (_, (mode, _)) in theirs.items() if mode != ABSENT}
+        folders = {folder for name in made for folder in folders_above(name)}
+        names = self._originals()
+        in_the_way = {name for name in names if name in folders or not made.isdisjoint(folders_above(name))}
+        names = (names | self._origin.copied if whole else in_the_way).union(theirs)
+        original, conflicts, index = self._record(start, names, self.source), [], []
+        for name, (base, ours) in self._entries(start, original).items():
+            entry, clean = (None, False) if name in in_the_way else (ours, True)
+            if entry and name in theirs:
+                entry, clean = self._merge_file(theirs[name][1], base, ours)
+            index += [f"{entry[0]} {entry[1]}\t{name}"] if entry else []
+            conflicts += [] if clean else [name]
+        self._in_baseline("read-tree", "--reset", copy)
+        self._in_baseline("update-index", "-z", "--index-info", input=_joined(index))
+        return Merge(original, copy, self._add((), self.root), conflicts)
+
+    def _merge_file(self, theirs: Entry, base: Entry, ours: Entry) -> tuple[Entry, bool]:
+        """What the copy's and the original's changes to one file come to, and whether they agree."""
+        mode = ours[0] if theirs[0] == base[0] else theirs[0]
+        if theirs == ours or not (theirs[0] in REGULAR and ours[0] in REGULAR):
+            return theirs, theirs == ours
+        if len({theirs[1], base[1], ours[1]}) < 3:
+            return (mode, ours[1] if theirs[1] == base[1] else theirs[1]), True
+        for side, (kind, blob) in {"copy": theirs, "base": base, "original": ours}.items():
+            (self.private / side).write_bytes(b"" if kind == ABSENT else self._in_baseline("cat-file", "blob", blob))
+        labels = "-L", MARKER, "-L", "before", "-L", "the workspace"
+        done = run_git("merge-file", *labels, "copy", "base", "original", cwd=self.private, writable=self._writable)
+        blob = self._in_baseline("hash-object", "-w", "--stdin", input=(self.private / "copy").read_bytes())
+        return (mode, blob.decode().strip()), not done.returncode
+
+    def _conflict(self, names: list[str]) -> str:
+        return f"The changes conflict with newer ones in {self.source}, in {listed([*map(shown, names)])}."
+
+    def _patch(self, folder: Path, before: str, after: str) -> None:
+        """Take the files in `folder` from one tree to another, or change none."""
+        if patch := self._in_baseline("diff-tree", "-r", "--patch", "--binary", before, after):
+            with _keeping_modes([folder / name for name in self._entries(before, after)]):
+                self._in_baseline(*APPLY, tree=folder, input=patch)
+
+    def _entries(self, before: str, after: str) -> dict[str, tuple[Entry, Entry]]:
+        """Each file that differs between two trees, as it is in both."""
+        fields = iter(_names(self._in_baseline("diff-tree", "-r", "-z", before, after)))
+        rows = ((line[1:].split(), name) for line, name in zip(fields, fields, strict=True))
+        return {name: ((row[0], row[2]), (row[1], row[3])) for row, name in rows}
+
+    def _files_of(self, tree: str) -> set[str]:
+        return set(_names(self._in_baseline("ls-tree", "-r", "-z", "--name-only", tree)))
+
+    def _record(self, tree: str, names: Collection[str], folder: Path | None) -> str:
+        """A tree like `tree`, with these files as they are in `folder`, or without them."""
+        present = {name for name in names if folder and _is_file(folder / name)}
+        self._in_baseline("read-tree", "--reset", tree)
+        self._in_baseline("update-index", "--force-remove", "-z", "--stdin", input=_joined(set(names) - present))
+        return self._add(present, folder or self.root)
 
     def _add(self, names: Collection[str], tree: Path) -> str:
         """Add files of the copy or the original to the baseline's index, and return the tree that it then holds."""
-        listing = b"\0".join(map(os.fsencode, names))
-        self._in_baseline("update-index", "--add", "--replace", "-z", "--stdin", tree=tree, input=listing)
+        self._in_baseline("update-index", "--add", "--replace", "-z", "--stdin", tree=tree, input=_joined(names))
         return self._in_baseline("write-tree").decode().strip()
+
+    @property
+    def _writable(self) -> tuple[Path, Path]:
+        return self.source, self.root
 
     def _in_clone(self, *words: str) -> bytes:
         return self._git(self.root, "--git-dir=.git", *words)
@@ -244,7 +337,7 @@ class Worktree(Scratch):
 
     def _git(self, cwd: Path, *words: str, input: bytes = b"") -> bytes:
         try:
-            done = run_git(*words, cwd=cwd, writable=(self.source, self.root), input=input)
+            done = run_git(*words, cwd=cwd, writable=self._writable, input=input)
         except FileNotFoundError:
             raise WorktreeError("An isolated copy needs git. Install it.") from None
         if done.returncode:
@@ -262,9 +355,14 @@ def _files(root: Path, also: Collection[str]) -> dict[str, int]:
         if len(sizes) > MAX_FILES:
             raise WorktreeError(f"{root} holds over {MAX_FILES:,} files that git does not ignore: too many to copy.")
     for name in set(also) - sizes.keys():
-        if is_leaf(path := root / name) and path.parent.resolve() == path.parent:
+        if _is_file(path := root / name):
             sizes[name] = path.lstat().st_size
     return sizes
+
+
+def _is_file(path: Path) -> bool:
+    """Whether it is a file or a link, and lies behind no link."""
+    return is_leaf(path) and path.parent.resolve() == path.parent
 
 
 def _is_foreign(path: Path) -> bool:
@@ -283,6 +381,10 @@ def _keeping_modes(paths: list[Path]) -> Iterator[None]:
             if (executable := path.stat().st_mode & 0o100) != mode & 0o100:
                 mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
             path.chmod(mode & 0o777)
+
+
+def _joined(names: Collection[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
 def _names(output: bytes) -> list[str]:

@@ -74,6 +74,9 @@ def main(argv: list[str]) -> int:
         else:
             if options.latest or options.resume is not None:
                 thread = agent.resume(options.resume, lift=options.lift)
+                shared.require_no_prompt(thread)
+                if thread.cwd != Path(agent.threads.get(thread.id).cwd or thread.cwd):
+                    shared.note(f"Working in its copy. `treadle land {thread.id}` brings the changes here.")
             else:
                 thread = agent.thread(ephemeral=options.ephemeral)
             ready_to_run(thread)

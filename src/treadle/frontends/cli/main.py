@@ -23,6 +23,8 @@ COMMANDS = {
     "answer": "Answer a thread's approval or question",
     "wait": "Wait for a thread, and print its answer",
     "stop": "Cancel a thread, and end its processes",
+    "land": "Bring the changes of a thread's copy into the workspace",
+    "discard": "Delete a thread's copy, with its changes",
     "undo": "Revert the last turn's changes, or go back further",
     "redo": "Reverse the last undo",
     "diff": "Show what a step, a turn or the thread changed",
@@ -41,8 +43,8 @@ COMMANDS = {
     "completions": "Print completions for your shell",
 }
 SHARED_MODULES = {
-    "start": ("ps", "send", "answer", "wait", "stop"),
     "terminal": ("attach",),
+    "start": ("ps", "send", "answer", "wait", "stop", "land", "discard"),
     "undo": ("redo", "diff"),
     "export": ("replay", "usage"),
     "models": ("login",),

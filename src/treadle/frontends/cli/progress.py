@@ -14,7 +14,6 @@ from treadle.frontends import phrases
 from treadle.frontends.cli.shared import note
 
 WIDTH = 160
-MAX_LISTED_PATHS = 20
 STOPS = phrases.STOPS | {"cancelled": "Cancelled."}
 
 
@@ -97,10 +96,9 @@ def summary(result: events.TurnFinished, folder: Path | None, remark: str = "") 
     """The closing lines of a turn. Their advice must not lead `undo` or `--continue` to another thread."""
     there = _flag_for(folder) if folder else ""
     remark = remark or (f"`treadle undo{there}` reverts this" if folder else "--ephemeral keeps no undo")
-    lines = [f"  {change.kind:8} {change.path}" for change in result.changes[:MAX_LISTED_PATHS]]
+    lines = phrases.listed(result.changes)
     if count := len(result.changes):
-        more = [f"  and {count - MAX_LISTED_PATHS} more"] if count > MAX_LISTED_PATHS else []
-        lines = [f"Changed {phrases.counted(count, 'file')} ({remark}):", *lines, *more]
+        lines = [f"Changed {phrases.counted(count, 'file')} ({remark}):", *lines]
     lines += denials(result.denied)
     if problem := result.error or STOPS.get(result.stop):
         resumable = folder and result.stop == "cancelled" and not result.error

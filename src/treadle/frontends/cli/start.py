@@ -10,6 +10,7 @@ import msgspec
 from treadle import ConfigError
 from treadle.base.display import plain_text
 from treadle.base.images import load_image
+from treadle.errors import LandConflict
 from treadle.frontends import phrases
 from treadle.frontends.cli import exec as foreground, shared
 from treadle.frontends.cli.progress import denials
@@ -17,21 +18,36 @@ from treadle.host import Background, OpenPrompt, ThreadStatus
 
 NEEDS_PERSON, TIMED_OUT = 6, 124
 SHOWN_ENDED = MAX_DIFF_LINES = 20
-IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated")
+IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated", "copy")
+RACE = "A race is many threads. Start each with --worktree, and land the one that you like."
+ONLY_FOR_EXEC = {
+    "ephemeral": "A thread in the background lives on the disk.",
+    "verbose": "A thread in the background has no stderr. `treadle attach` shows it at work.",
+    "attempts": RACE,
+    "models": RACE,
+}
 
 
 def parser() -> argparse.ArgumentParser:
-    return foreground.turn_parser("start", "Begin or continue a turn in the background, and print the thread's id.")
+    made = foreground.turn_parser("start", "Begin or continue a turn in the background, and print the thread's id.")
+    made.add_argument("--worktree", action="store_true", help="work in a copy of the workspace, until `treadle land`")
+    made.add_argument("--json", action="store_true", help="print the thread as `treadle ps --json` does")
+    made.add_argument("--verbose", action="store_const", const=True, help=argparse.SUPPRESS)
+    for option in ("--attempts", "--models"):
+        made.add_argument(option, help=argparse.SUPPRESS)
+    return made
 
 
 def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
-    if options.ephemeral:
-        raise ConfigError("A thread in the background lives on the disk, so it cannot be --ephemeral.")
+    for option, reason in ONLY_FOR_EXEC.items():
+        if getattr(options, option):
+            raise ConfigError(f"--{option} is only for `treadle exec`. {reason}")
     threads, (prompt, images, schema) = Background(options.cwd, fork=True), foreground.turn_input(options)
     resume = threads.status().id if options.latest else options.resume
-    settings = shared.given_settings(options)
-    print(threads.start(prompt, resume=resume, lift=options.lift, images=images, output=schema, **settings))
+    settings = shared.given_settings(options) | {"lift": options.lift, "worktree": options.worktree}
+    started = threads.start(prompt, resume=resume, images=images, output=schema, **settings)
+    _print_json(threads.status(started)) if options.json else print(started)
     return 0
 
 
@@ -49,7 +65,7 @@ def ps_main(argv: list[str]) -> int:
     ended = threads.ended(None if options.json else SHOWN_ENDED + 1, everywhere=True) if options.all else []
     if options.json:
         for status in (*found, *ended):
-            shared.print_json({name: getattr(status, name) for name in IN_JSON})
+            _print_json(status)
         return 0
     for status in (*found, *ended[:SHOWN_ENDED]):
         shared.say("\n    ".join(_described(status, with_folder=options.all)))
@@ -60,6 +76,10 @@ def ps_main(argv: list[str]) -> int:
     return 0
 
 
+def _print_json(status: ThreadStatus) -> None:
+    shared.print_json({name: getattr(status, name) for name in IN_JSON})
+
+
 def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
     cost = "" if status.cost is None else f"${status.cost:.2f}"
     changed = phrases.counted(status.changed, "file") if status.changed else ""
@@ -68,7 +88,13 @@ def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
     lines += [phrases.shortened(status.doing, 160)] if status.doing else []
     if status.state == "interrupted":
         lines.append(f"treadle start --resume {status.id}   # goes on with it")
+    elif status.copy and status.stop:
+        lines.append(_landing_hint(status))
     return lines + _asked(status.id, status.prompts)
+
+
+def _landing_hint(status: ThreadStatus) -> str:
+    return f"treadle land {status.id}   # or: treadle diff --thread {status.id}, treadle discard {status.id}"
 
 
 def _asked(thread_id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
@@ -143,6 +169,8 @@ def wait_main(argv: list[str]) -> int:
     problem = status.doing or phrases.STOPS.get(status.stop)
     for line in (*denials(status.denied), *([f"treadle: {problem}"] if problem else [])):
         shared.note(line)
+    if status.copy:
+        shared.note(f"Its changes are in its copy, {status.copy}\n{_landing_hint(status)}")
     return foreground.exit_code(status.stop, status.denied)
 
 
@@ -153,4 +181,40 @@ def stop_parser() -> argparse.ArgumentParser:
 def stop_main(argv: list[str]) -> int:
     options = stop_parser().parse_args(argv)
     Background(options.cwd).stop(options.id)
+    return 0
+
+
+def land_parser() -> argparse.ArgumentParser:
+    made = _thread_parser("land", "Merge the changes of a thread's copy into the workspace, as one undoable change.")
+    add = made.add_mutually_exclusive_group().add_argument
+    add("--branch", nargs="?", const=True, default=False, metavar="NAME", help="commit them to a new branch instead")
+    add("--resolve", action="store_true", help="land nothing yet: merge yours into the copy, for the thread to resolve")
+    return made
+
+
+def land_main(argv: list[str]) -> int:
+    options = land_parser().parse_args(argv)
+    id = (threads := Background(options.cwd)).status(options.id).id
+    if options.resolve:
+        then = f"The thread is resolving the conflicts.\ntreadle wait {id} && " if threads.resolve(id) else "\n"
+        shared.say(f"Your changes are merged into the copy. {then}treadle land {id}")
+        return 0
+    try:
+        landing = threads.land(id, branch=options.branch)
+    except LandConflict as conflict:
+        shared.note(f"treadle: {conflict}\ntreadle land {id} --resolve   # lets the thread resolve it, in its copy")
+        shared.note(f"treadle land {id} --branch    # leaves the merge to you")
+        return 1
+    shared.say("\n".join(phrases.landed(landing, f"`treadle undo --thread {id}`")))
+    return 0
+
+
+def discard_parser() -> argparse.ArgumentParser:
+    return _thread_parser("discard", "Stop a thread, and delete its copy for good. The conversation stays.")
+
+
+def discard_main(argv: list[str]) -> int:
+    options = discard_parser().parse_args(argv)
+    Background(options.cwd).discard(options.id)
+    shared.say(phrases.COPY_GONE)
     return 0

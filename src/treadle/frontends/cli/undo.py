@@ -11,6 +11,7 @@ from treadle import Agent, Checkpoints, ConfigError, Undo
 from treadle.base.display import plain_text
 from treadle.frontends.cli import shared
 from treadle.frontends.phrases import shortened
+from treadle.journal.copies import copy_of
 
 WIDTH = 100
 LOOK_BACK = 20
@@ -31,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
     with shared.open_agent(options, "exec") as agent:
-        checkpoints = agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
+        checkpoints = _checkpoints(agent, options, changing=not (options.list or options.dry_run))
         if options.list:
             for point in checkpoints.points():
                 count = f"  ({len(point.changes)} changed)" if point.changes else ""
@@ -62,11 +63,22 @@ def _rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
     return made
 
 
+def _checkpoints(agent: Agent, options: argparse.Namespace, *, changing: bool) -> Checkpoints:
+    thread = agent.resume(_chosen_thread(agent, options))
+    if changing:
+        shared.require_no_prompt(thread)
+    if copy := copy_of(agent.threads.path(thread.id)):
+        shared.note(f"Thread {thread.id} works in a copy, so this is about {copy.root}")
+    return thread.feature(Checkpoints)
+
+
 def _chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
-    """The id of the thread named, or else of the latest that is no review and no launch without a prompt."""
+    """The id of the thread named, or else of the latest that has no copy, and is no review or idle launch."""
     if options.thread is not None:
         return str(options.thread)
     for thread in agent.threads.list(LOOK_BACK):
+        if copy_of(agent.threads.path(thread.id)):
+            continue
         if thread.face not in ("review", "terminal", "acp") or agent.threads.turns(thread.id):
             return thread.id
     return None
@@ -111,7 +123,7 @@ def redo_parser() -> argparse.ArgumentParser:
 def redo_main(argv: list[str]) -> int:
     options = redo_parser().parse_args(argv)
     with shared.open_agent(options, "exec") as agent:
-        checkpoints = agent.resume(_chosen_thread(agent, options)).feature(Checkpoints)
+        checkpoints = _checkpoints(agent, options, changing=not options.dry_run)
         result = checkpoints.redo(keep=_kept(options, checkpoints.redo), preview=options.dry_run)
     return _report(result, "Would redo from" if options.dry_run else "Redid from")
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.checkpoints.values import ORIGIN, Caveat, CheckpointOrigin, Point, Undo, UndoOptions, Where
 from treadle.journal import moves
+from treadle.journal.copies import copy_of
 from treadle.journal.threads import Threads
 from treadle.kernel.errors import ThreadBusy, TreadleError
 from treadle.kernel.events import TurnFinished
@@ -96,9 +97,9 @@ class Checkpoints(TurnHooks):
         """The `diff` of a saved thread, by default the latest. It may be open elsewhere, and even running."""
         from treadle.runtime.undo.history import diffs
 
-        thread = agent.threads.get(thread_id)
-        workspace = workspace_of(Path(thread.cwd or agent.cwd))
-        return diffs(agent.threads.path(thread.id), of, workspace, agent.folders, agent.settings)
+        copy = copy_of(journal := agent.threads.path((thread := agent.threads.get(thread_id)).id))
+        workspace = workspace_of(Path(copy.cwd if copy else thread.cwd or agent.cwd))
+        return diffs(journal, of, workspace, agent.folders, agent.settings)
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         """Fill an empty folder with the workspace's files as the thread found them. Returns what it could not."""

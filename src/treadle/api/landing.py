@@ -1,0 +1,87 @@
+"""What becomes of a thread's copy: its changes come into the workspace or onto a branch, or it is dropped."""
+
+from itertools import count
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.checkpoints.values import listed
+from treadle.checkpoints.versions import shown
+from treadle.journal.file import read_header
+from treadle.kernel.errors import ConfigError, ThreadBusy
+from treadle.kernel.events import Change
+from treadle.kernel.messages import note
+from treadle.runtime.undo.copies import apply_copy, keep_commits
+from treadle.runtime.undo.thread_copy import ThreadCopy
+
+if TYPE_CHECKING:
+    from treadle.api.agent import Agent
+    from treadle.api.thread import Thread
+
+GONE = "The copy is gone, and you now work in the user's own workspace."
+RESOLVE = (
+    "The project has changed since your copy was made, and those changes are now merged into it. Resolve the conflicts "
+    "in: {names}. Keep the intent of both sides, remove every conflict marker, and check the result. Where a file has "
+    "no marker it is still your version, and the user's, unless they deleted it, is in {source}."
+)
+
+
+class Landing(Struct, frozen=True):
+    """The changes that a copy brought into the workspace, or onto `branch`. `notices` are for the user."""
+
+    changes: tuple[Change, ...]
+    branch: str
+    notices: tuple[str, ...]
+
+
+def land(agent: "Agent", thread_id: str, *, branch: str | bool = False) -> Landing:
+    """Merge a saved thread's copy into the workspace as a turn that it can undo, or commit it to a new branch.
+
+    The copy is then deleted. A conflict raises `LandConflict`, and changes nothing.
+    """
+    with _in_workspace(agent, thread_id) as thread:
+        _require_no_prompt(thread)
+        copy = thread.feature(ThreadCopy).open()
+        free = (f"treadle-{thread.id}{f'-{number}' if number > 1 else ''}" for number in count(1))
+        name = branch if branch and isinstance(branch, str) else next(n for n in free if not copy.has_branch(n))
+        notices = [copy.warning()]
+        if branch:
+            if copy.has_branch(name):
+                raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
+            changes, ignored = copy.changes(), listed([*map(shown, copy.commit(name, thread.title))])
+            notices.append(ignored and f"Git ignores {ignored}, so the branch lacks that.")
+            thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
+        else:
+            copy.require_no_conflict()
+            notices.append(keep_commits(copy, name.removeprefix("treadle-")))
+            changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}\n\n{GONE}")
+        thread.feature(ThreadCopy).delete()
+    return Landing(changes, name if branch else "", tuple(filter(None, notices)))
+
+
+def update_copy(agent: "Agent", thread_id: str) -> str:
+    """Merge the workspace's changes into a saved thread's copy. Returns the prompt that has it resolve any conflict."""
+    with _in_workspace(agent, thread_id) as thread:
+        _require_no_prompt(thread)
+        names = (copy := thread.feature(ThreadCopy).open()).update()
+        copy.count_changes()
+    return RESOLVE.format(names=", ".join(map(shown, names)), source=copy.source) if names else ""
+
+
+def discard(agent: "Agent", thread_id: str) -> None:
+    """Delete a saved thread's copy for good, with its changes and commits. The conversation stays."""
+    with _in_workspace(agent, thread_id) as thread:
+        thread.feature(ThreadCopy).delete()
+        thread._engine.recover()
+        thread._engine.add(note(f"The user discarded all that you changed in your copy. {GONE}"))
+
+
+def _in_workspace(agent: "Agent", thread_id: str) -> "Thread":
+    header = read_header(agent.threads.path(thread_id))
+    return agent.resume(thread_id, cwd=header.cwd if header else agent.cwd, checkpoints=True)
+
+
+def _require_no_prompt(thread: "Thread") -> None:
+    if thread.prompts:
+        raise ThreadBusy(f"Thread {thread.id} waits for an answer. Give it, or run: treadle stop {thread.id}")
+    thread._engine.recover()

@@ -1,0 +1,110 @@
+"""A thread's own copy of the workspace, which outlasts every process until it is landed or discarded."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from treadle.base.config.folders import Folders, folder_key, private_folder, workspace_of, write_private
+from treadle.base.scratch import CLAIM, delete_tree
+from treadle.checkpoints.versions import shown
+from treadle.journal import moves
+from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
+from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import LandConflict
+from treadle.workspace.finder import is_regular
+from treadle.workspace.worktree import MARKER, Origin, Worktree, WorktreeError
+
+ORIGIN = "origin.v1.json"
+
+
+class LastingWorktree(Worktree):
+    """Its files are in the data folder's `copies/`, and its baseline is beside the thread's journal."""
+
+    @classmethod
+    def make(cls, journal: Path, cwd: Path, folders: Folders, *, sandboxed: bool) -> SavedCopy:
+        """Copy the workspace around `cwd`. Until the last step it is a scratch folder, so a kill leaves nothing."""
+        copy = cls(cwd, folders, parent=private_folder(folders.data / "copies"))
+        copy.add_dependencies(sandboxed=sandboxed)
+        with copy.filling(), copy._claim:
+            copy._save_origin()
+            (saved := SavedCopy(str(copy.root), str(copy.cwd))).save(copy.private)
+            private_folder(journal.parent)
+            delete_tree(place := journal.with_suffix(SUFFIX))  # what a kill left of an earlier copy
+            (copy.private.rename(place) / CLAIM).unlink()
+        return saved
+
+    @classmethod
+    def open(cls, journal: Path, saved: SavedCopy, cwd: Path) -> Self:
+        """The copy that a thread in `cwd` has."""
+        copy = cls.__new__(cls)
+        copy.source, copy.root, copy.cwd = workspace_of(cwd), saved.existing_root(journal), Path(saved.cwd)
+        copy.private, copy._cancel = journal.with_suffix(SUFFIX), CancelToken()
+        copy._origin = msgspec.convert(json.loads((copy.private / ORIGIN).read_bytes()), Origin)
+        return copy
+
+    def count_changes(self) -> None:
+        SavedCopy(str(self.root), str(self.cwd), len(self.changed_files())).save(self.private)
+
+    def conflicts(self) -> list[str]:
+        """The files that cannot be merged into the original, or that still hold an update's markers."""
+        marked = (name for name in self._origin.conflicts if is_regular(self.root / name))
+        unresolved = {name for name in marked if f"<<<<<<< {MARKER}".encode() in (self.root / name).read_bytes()}
+        return sorted(unresolved.union(self._merge().conflicts))
+
+    def require_no_conflict(self) -> None:
+        if names := self.conflicts():
+            raise LandConflict(f"{self._conflict(names)} Nothing was changed.", tuple(map(shown, names)))
+
+    def update(self) -> list[str]:
+        """Merge into the copy all that has changed in the original, and return the files that conflict.
+
+        Text gets conflict markers, and any other such file stays as the copy has it.
+        """
+        origin, conflicts, merge = self._origin, self.conflicts(), self._merge(whole=True)
+        self._patch(self.root, merge.copy, merge.result)
+        origin.copied, origin.conflicts = self._originals(), sorted({*conflicts, *merge.conflicts})
+        origin.tree = self._record(merge.original, self._files_of(merge.original) - origin.copied, None)
+        origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
+        self._save_origin()
+        return origin.conflicts
+
+    def commit(self, branch: str, message: str) -> list[str]:
+        """Put the copy's commits on a new `branch` of the original, then its other changes as one more commit.
+
+        Returns the changed files that git ignores, which are not on it.
+        """
+        if self._origin.commit is None:
+            raise WorktreeError(f"{self.source} is no git repository, so it can have no branch.")
+        self._git(self.source, "check-ref-format", "--branch", branch)
+        ignored, tips = self._sort()[1], self._fetch()
+        head = tips.get("HEAD", self._origin.commit)
+        tree = self._record(head or "--empty", self.changed_files().keys() - ignored, self.root)
+        if not head or self._entries(head, tree):
+            wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
+            pack = self._in_baseline("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
+            self._git(self.source, "unpack-objects", "-q", input=pack)
+            parent = ("-p", head) if head else ()
+            head = self._git(self.source, "commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
+        self._name(branch, tips | {"HEAD": head})
+        return sorted(ignored)
+
+    def has_branch(self, name: str) -> bool:
+        return self._origin.commit is not None and bool(self._git(self.source, "for-each-ref", f"refs/heads/{name}"))
+
+    def _save_origin(self) -> None:
+        """Unlike msgspec's, this JSON can hold a file's name that is not UTF-8."""
+        write_private(self.private / ORIGIN, json.dumps(msgspec.structs.asdict(self._origin), default=list).encode())
+
+
+def delete(journal: Path, saved: SavedCopy, folders: Folders) -> None:
+    """Remove a thread's copy, with all that is filed under its path."""
+    (journal.with_suffix(SUFFIX) / RECORD).unlink()
+    key = folder_key(Path(saved.root))
+    filed = (*(pattern.format(key) for pattern in moves.FILED_BY_WORKSPACE), f"package-caches/{key}")
+    for path in (Path(saved.root).parent, journal.with_suffix(SUFFIX), *map(folders.data.joinpath, filed)):
+        delete_tree(path)
+        with suppress(OSError):
+            path.unlink()

@@ -1,0 +1,152 @@
+"""A copy for each thread: `start --worktree`, `land` and `discard`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from treadle import ConfigError, discard, land, update_copy
+from treadle.errors import LandConflict, ThreadBusy
+from treadle.testing import shell
+
+LINES = "".join(f"line {number}\n" for number in range(1, 6))
+
+
+@pytest.fixture
+def repository(project):
+    project.write("a.txt", LINES)
+    project.write(".gitignore", "*.log\n")
+    project.git("init", "-q")
+    project.git("config", "user.name", "Test")
+    project.git("config", "user.email", "test@example.com")
+    project.git("add", ".")
+    project.git("commit", "-qm", "first")
+    return project
+
+
+def worked(project, command, **settings):
+    """A closed thread that has run `command` in its copy."""
+    with project.agent(**settings).thread(worktree=True) as thread:
+        assert project.call(shell(command), thread=thread).status == "success"
+    return thread
+
+
+def test_a_copy_lasts_across_hosts_and_lands_beside_the_users_edit_as_one_undoable_change(repository, server, threads):
+    project = repository
+    server.replies(shell("sed -i s/'line 2'/two/ a.txt"), "One.", shell("cat a.txt > b.txt"), "Two.")
+    id = json.loads(project.treadle("start", "--worktree", "--json", "edit").stdout)["id"]
+    assert f"treadle land {id}" in project.treadle("wait", id).stderr
+    threads.send(id, "more")
+    status = threads.wait(id)
+    project.write("a.txt", LINES.replace("line 4", "four"))
+    before = project.files()
+
+    assert (status.pid, status.changed, "b.txt" in before) == (None, 2, False)
+    assert "2 files" in (listed := project.treadle("ps").stdout) and f"treadle land {id}" in listed
+    assert "+two" in project.treadle("diff", "--thread", id).stdout
+    assert project.treadle("threads", "delete", id).returncode == 2
+    assert project.treadle("land", id).returncode == 0
+
+    assert project.read("a.txt") == LINES.replace("line 4", "four").replace("line 2", "two")
+    assert project.read("b.txt") == LINES.replace("line 2", "two")
+    assert (threads.active(), Path(status.copy).exists()) == ([], False)
+    assert project.treadle("undo").returncode == 0 and project.files() == before
+
+
+def test_a_conflict_changes_nothing_until_the_thread_has_resolved_it(repository, server, threads):
+    project = repository
+    server.replies(shell("sed -i s/'line 2'/theirs/ a.txt; touch b.txt"), "Done.")
+    threads.wait(id := threads.start("edit", worktree=True))
+    project.write("a.txt", LINES.replace("line 2", "mine"))
+    project.write("new.txt", "mine too")
+    before = project.files()
+
+    refused = project.treadle("land", id)
+    assert (refused.returncode, project.files()) == (1, before) and "a.txt" in refused.stderr
+
+    server.replies(shell("cat new.txt a.txt; sed -i '/^[<=>]/d' a.txt"), "Resolved.")
+    assert project.treadle("land", id, "--resolve").returncode == 0
+    assert threads.wait(id).text == "Resolved." and project.files() == before
+    assert "mine too" in server.results[-1] and "theirs\n=======\nmine" in server.results[-1]
+
+    assert {change.path for change in threads.land(id).changes} == {"a.txt", "b.txt"}
+    assert project.files() == before | {"a.txt": LINES.replace("line 2", "theirs\nmine"), "b.txt": ""}
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "content"),
+    [
+        ("rm a.txt", "a.txt", "edited"),
+        ("echo theirs > new", "new", "mine\n"),
+        ("echo file > new", "new/inner", "in a folder"),
+        ("mkdir new; echo inner > new/inner", "new", "a file"),
+        (r"printf '\0theirs' > a.txt", "a.txt", "\0mine"),
+    ],
+)
+def test_each_kind_of_conflict_leaves_both_sides_whole(repository, command, name, content):
+    thread = worked(repository, f"{command}; touch other")
+    repository.write(name, content)
+    before = repository.files()
+
+    with pytest.raises(LandConflict) as conflict:
+        land(repository.agent(), thread.id)
+
+    assert (repository.files(), [*conflict.value.paths], (thread.cwd / "other").exists()) == (before, [name], True)
+
+
+def test_markers_that_the_thread_left_are_not_landed(repository):
+    thread = worked(repository, "echo theirs > a.txt")
+    repository.write("a.txt", "mine\n")
+
+    assert "a.txt" in update_copy(repository.agent(), thread.id)
+
+    with pytest.raises(LandConflict):
+        land(repository.agent(), thread.id)
+
+
+def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(repository):
+    repository.write("mine.txt", "not committed")
+    command = "touch b; git add b; git commit -qm Second; rm a.txt; echo c > c; echo log > run.log"
+    thread, before = worked(repository, command, sandbox="off"), repository.files()
+    with pytest.raises(ConfigError, match="already a branch"):
+        land(repository.agent(), thread.id, branch="main")
+
+    landing = land(repository.agent(), thread.id, branch=True)
+
+    assert repository.git("log", "--format=%s", landing.branch).split() == ["go", "Second", "first"]
+    assert repository.git("ls-tree", "--name-only", landing.branch).split() == [".gitignore", "b", "c"]
+    assert (repository.files(), repository.git("fsck", "--no-dangling")) == (before, "")
+    assert "run.log" in landing.notices[0]
+
+
+def test_a_discarded_copy_leaves_nothing_and_the_model_is_told(project, model):
+    thread = worked(project, "touch made")
+
+    discard(project.agent(), thread.id)
+
+    assert (project.files(), [*(project.home / "copies").iterdir()]) == ({}, [])
+    resumed = project.agent().resume(thread.id)
+    assert resumed.cwd == project.root and "discarded" in resumed.state.messages[-1].text
+
+
+def test_a_thread_that_waits_is_not_landed_and_an_unused_copy_is_not_kept(project, server, threads):
+    server.replies(shell("touch made"))
+    threads.wait(id := threads.start("go", worktree=True, approval="always"))
+    with pytest.raises(ThreadBusy, match="waiting"):
+        threads.land(id)
+    threads.discard(id)
+
+    assert project.treadle("start", "--worktree", "--model", "no/such", "go").returncode == 2
+    with threads.open(worktree=True) as client:
+        client.stop()
+    assert threads.active() == []
+
+
+def test_a_copy_is_confined_as_its_project_is(repository, backend):
+    repository.write(".env", "API_KEY=sk-made-up-0123456789abcdef\n")
+    with repository.agent(sandbox_backend=backend).thread(worktree=True) as thread:
+        command = f"cat .env | rev; git log --oneline; touch own {repository.root}/theirs; ls {repository.home}/threads"
+        output = repository.call(shell(command), thread=thread).output
+
+    assert "fedcba9876543210" not in output and "first" in output and "project" not in output.splitlines()
+    assert (thread.cwd / "own").exists() and "theirs" not in repository.files()
