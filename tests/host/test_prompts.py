@@ -128,15 +128,28 @@ def test_an_answer_from_where_the_key_is_missing_fails_and_the_prompt_stays(serv
     assert threads.status(before.id).prompts == before.prompts != ()
 
 
-def test_a_preview_leaves_a_prompt_open_and_an_undo_drops_it(project, server, threads):
+def test_a_preview_leaves_a_prompt_open_and_an_undo_in_the_library_drops_it(project, server, threads):
     server.replies(shell("touch a"), shell("echo asked > b"))
     thread = threads.wait(threads.start("go", ask=["echo asked"])).id
 
     assert "a" in project.treadle("undo", "--dry-run").stdout.split()
     assert threads.status(thread).state == "waiting"
 
-    assert project.treadle("undo").returncode == 0
+    with project.agent().resume(thread) as resumed:
+        resumed.undo()
     assert (project.files(), threads.status(thread).prompts, threads.active()) == ({}, (), [])
+
+
+@pytest.mark.parametrize("words", [("undo",), ("exec", "--continue"), ("exec", "--continue", "and this")])
+def test_no_command_drops_a_waiting_call_unasked(project, server, threads, words):
+    server.replies(shell("touch made"), "done")
+    threads.wait(thread := threads.start("go", approval="always"))
+
+    refused = project.treadle(*words)
+
+    assert refused.returncode == 2 and f"treadle answer {thread}" in refused.stderr
+    threads.answer(thread, "once")
+    assert (threads.wait(thread).text, project.files()) == ("done", {"made": ""})
 
 
 def test_a_new_host_brings_no_new_budget(server, threads):

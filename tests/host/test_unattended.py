@@ -1,11 +1,21 @@
 """Pauses, and the hook that calls the user back."""
 
+import json
+import os
+import signal
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
 from treadle.errors import ProviderError
 from treadle.kernel.errors import Unreachable
 from treadle.limits import pauses
 from treadle.testing import shell
 
 from support.project import TREADLE
+from support.server import Status
+
+SPENT_TOKENS = {"x-ratelimit-reset-tokens": "1h59m59.5s", "x-ratelimit-remaining-tokens": "0"}
 
 
 def test_a_usage_limit_pauses_a_thread_within_its_allowance(project, server, threads):
@@ -20,6 +30,47 @@ def test_a_usage_limit_pauses_a_thread_within_its_allowance(project, server, thr
     threads.stop(client.id)
 
     assert "a wait of 7.0 hours" in threads.wait(threads.start(resume=client.id)).doing
+
+
+@pytest.mark.parametrize(
+    ("error", "headers"),
+    [
+        ({"type": "usage_limit_reached", "resets_in_seconds": 7200}, {}),
+        ({"type": "usage_limit_reached", "resets_at": "EPOCH"}, {}),
+        ({}, {"x-ratelimit-reset-requests": "9h", "x-ratelimit-remaining-requests": "5"} | SPENT_TOKENS),
+        ({}, {"anthropic-ratelimit-tokens-reset": "DATE", "anthropic-ratelimit-tokens-remaining": "0"}),
+        ({}, {"x-ratelimit-reset": "EPOCH000"}),
+    ],
+)
+def test_a_limits_reset_time_is_read_from_the_providers_own_fields(project, server, error, headers):
+    then = datetime.now(UTC) + timedelta(hours=2)
+    said = json.dumps([{"error": {"message": "Limit", **error}}, headers]).replace("DATE", then.isoformat())
+    server.replies(Status(429, *json.loads(said.replace("EPOCH", str(int(then.timestamp()))))))
+
+    assert "a wait of 2.0 hours" in project.treadle("exec", "go").stderr
+
+
+def test_a_paused_thread_whose_host_died_says_how_to_go_on(project, server, threads, kill):
+    server.replies(ProviderError("Limit reached.", "quota", 3600), "done")
+    with threads.open() as client:
+        next(updates := client.watch())
+        client.send("go")
+        next(event for _, event in updates if event.type == "retrying")
+    kill(client.id)
+
+    listed = project.treadle("ps").stdout
+
+    assert all(part in listed for part in ("interrupted", "It was paused until", f"start --resume {client.id}"))
+    assert threads.wait(threads.start(resume=client.id)).text == "done"
+
+
+def test_stop_ends_a_suspended_host(server, threads):
+    with threads.open() as client:
+        os.kill(client.view().pid, signal.SIGSTOP)
+
+        threads.stop(client.id)
+
+        assert threads.status(client.id).pid is None
 
 
 def test_a_hosted_thread_goes_on_after_a_limit_and_a_lost_network(project, model, monkeypatch):

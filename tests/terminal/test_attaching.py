@@ -200,3 +200,28 @@ def test_a_client_that_falls_behind_shows_each_step_once(launch, server, project
     app.at_rest()
     assert app.text.count("└ before") == app.text.count("first words") == 1
     assert app.text.count("The end.") == app.text.count("word5999") == 1
+
+    assert app.text.count("└ before") == app.text.count("The end.") == app.text.count("word5999") == 1
+
+
+def test_a_copy_is_resolved_landed_and_undone_in_the_app(window, server, project):
+    project.write("a.txt", "old\n")
+    server.replies(shell("echo theirs > a.txt"), "Edited.", shell("echo both > a.txt"), "Resolved.")
+    app = window("--worktree", "edit")
+    app.sees("works in a copy", "Edited.")
+    titled(app, "edit · Treadle")
+    project.write("a.txt", "mine\n")
+
+    app.type("/land" + ENTER)
+    app.sees("Let the thread resolve it")
+    app.type(ENTER)
+    app.sees("Resolved.", "/land again")
+    titled(app, "edit · Treadle")
+    app.type("/land" + ENTER)
+    app.sees("Landed 1 file", "The copy is gone")
+    assert project.files() == {"a.txt": "both\n"}
+
+    app.type("/undo" + ENTER)
+    app.sees("What should go back?")
+    app.type(ENTER)
+    app.until(lambda: project.files() == {"a.txt": "mine\n"})

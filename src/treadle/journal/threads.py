@@ -77,7 +77,7 @@ class Threads:
 
     def fork(self, thread_id: str | None = None, turn: int | None = None) -> str:
         """Copy a thread, whole or to the end of `turn`, and return the copy's id. The original may be in use."""
-        source = self.path(thread_id)
+        _require_no_copy(source := self.path(thread_id))
         original = read_header(source) or Header(source.stem, str(self._cwd), "library")
         header = Header(new_id(), original.cwd, original.face)
         # Through a draft, so that the copy appears whole or not at all.
@@ -102,8 +102,7 @@ class Threads:
         import shutil  # noqa: PLC0415 - slow, and this module loads before the first request
 
         with closing(FileJournal(journal := self.path(thread_id))):
-            if copy_of(journal):
-                raise ConfigError(f"Thread {journal.stem} has a copy. First `treadle land` or `treadle discard` it.")
+            _require_no_copy(journal)
             if header := read_header(journal):
                 self._forget(journal.stem, _unshared_turns(journal), workspace_of(Path(header.cwd)), self._folders)
             for member in reversed([journal, *descendants(journal.stem, self._root.glob("*/agents/*.jsonl"))]):
@@ -170,6 +169,11 @@ def describe(journal: Path) -> ThreadInfo | None:
         if header := read_header(journal):
             cwd, face = header.cwd, header.face
     return ThreadInfo(journal.stem, title or "Untitled", updated, cwd, face)
+
+
+def _require_no_copy(journal: Path) -> None:
+    if copy_of(journal):
+        raise ConfigError(f"Thread {journal.stem} works in a copy of the workspace. Land or discard that first.")
 
 
 def _precedes_turns(record: Record) -> bool:

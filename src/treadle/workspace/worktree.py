@@ -292,8 +292,8 @@ class Worktree(Scratch):
             (self.private / side).write_bytes(b"" if kind == ABSENT else self._in_baseline("cat-file", "blob", blob))
         labels = "-L", MARKER, "-L", "before", "-L", "the workspace"
         done = run_git("merge-file", *labels, "copy", "base", "original", cwd=self.private, writable=self._writable)
-        blob = self._in_baseline("hash-object", "-w", "--stdin", input=(self.private / "copy").read_bytes())
-        return (mode, blob.decode().strip()), not done.returncode
+        stored = self._in_baseline("hash-object", "-w", "--stdin", input=(self.private / "copy").read_bytes())
+        return (mode, stored.decode().strip()), not done.returncode
 
     def _conflict(self, names: list[str]) -> str:
         return f"The changes conflict with newer ones in {self.source}, in {listed([*map(shown, names)])}."

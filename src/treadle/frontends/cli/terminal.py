@@ -17,6 +17,7 @@ def parser() -> argparse.ArgumentParser:
     made.formatter_class = partial(argparse.RawDescriptionHelpFormatter, width=80)
     made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
     shared.add_thread_options(made)
+    made.add_argument("--worktree", action="store_true", help="work in a copy of the workspace, until /land")
     _add_plain(made)
     made.set_defaults(attach=None, host=None)
     made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")

@@ -17,10 +17,11 @@ class ThreadOpener:
         self._ephemeral = options.ephemeral
         given = shared.given_settings(options).items()
         self._given = {key: value for key, value in given if value is not None and key != "theme"}
+        self._given["worktree"] = options.worktree
 
     def new(self, **changed: Any) -> ThreadClient:
         if self._ephemeral:
-            return ThreadClient.of(self.agent.thread(ephemeral=True, **changed))
+            return ThreadClient.of(self.agent.thread(ephemeral=True, worktree=self._given["worktree"], **changed))
         return self.background.open(face="terminal", **self._given | changed)
 
     def resume(

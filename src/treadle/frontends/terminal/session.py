@@ -96,6 +96,8 @@ class Session:
                 case ThreadSnapshot():
                     yield from map(self._follow, self._catch_up(update))
                     self.status.view, self.began = update.view, update.began
+                case None if self.ended:  # at the user's own command
+                    pass
                 case None:
                     yield Remark(GONE.format(" during the turn" if self.turn else ""), ends_calls=True)
                     self.ended, self.turn, self._expected, self.queued, self.jobs = True, "", "", (), {}

@@ -10,15 +10,12 @@ from treadle.journal.copies import SavedCopy, copy_of
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import TurnFinished
 from treadle.kernel.hooks import TurnHooks
-from treadle.kernel.state import Slot, State
+from treadle.kernel.state import State
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 
 if TYPE_CHECKING:
     from treadle.workspace.lasting import LastingWorktree
-
-IN_COPY = Slot("in_copy", bool, False, survives_undo=True)
-"""Whether the conversation speaks of files in a copy. A fork has the conversation, and not the copy."""
 
 
 class ThreadCopy(TurnHooks):
@@ -27,15 +24,6 @@ class ThreadCopy(TurnHooks):
     def __init__(self, thread: ThreadContext) -> None:
         self._thread = thread
         self._works_there = thread.cwd != Path(thread.header.cwd)
-        if self._works_there:
-            thread.set(IN_COPY, True)
-        elif thread.get(IN_COPY) and not self.saved:
-            thread.warn(f"This thread has no copy any more, or is a fork, so it now works in {thread.cwd} itself.")
-            thread.set(IN_COPY, False)
-
-    @property
-    def saved(self) -> SavedCopy | None:
-        return copy_of(journal) if (journal := self._thread.journal_path) else None
 
     def open(self) -> LastingWorktree:
         from treadle.workspace.lasting import LastingWorktree
@@ -46,7 +34,6 @@ class ThreadCopy(TurnHooks):
         from treadle.workspace.lasting import delete
 
         delete(*self._found(), self._thread.folders)
-        self._thread.set(IN_COPY, False)
         self._thread.set(ORIGIN, None)  # the turns in the copy changed nothing in the workspace
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
@@ -63,6 +50,6 @@ class ThreadCopy(TurnHooks):
             self.delete()
 
     def _found(self) -> tuple[Path, SavedCopy]:
-        if not ((journal := self._thread.journal_path) and (saved := self.saved)):
+        if not ((journal := self._thread.journal_path) and (saved := copy_of(journal))):
             raise ConfigError(f"Thread {self._thread.header.id} has no copy. `treadle start --worktree` gives one.")
         return journal, saved

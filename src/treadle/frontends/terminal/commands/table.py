@@ -6,7 +6,7 @@ from typing import Any
 from treadle import ConfigError, TreadleError
 from treadle.frontends.commands import SHARED_COMMANDS, Option, SlashCommand, message_for, offered, split_command
 from treadle.frontends.terminal.command_context import TerminalContext
-from treadle.frontends.terminal.commands import board, models, planning, reading, settings, threads
+from treadle.frontends.terminal.commands import board, copies, models, planning, reading, settings, threads
 from treadle.frontends.terminal.layout import dim
 from treadle.frontends.terminal.render.calls import output_lines
 from treadle.host import ThreadClient
@@ -77,6 +77,8 @@ COMMANDS: dict[str, SlashCommand[Any]] = {
     "new": SlashCommand("", "Start a new thread", threads.new),
     "resume": SlashCommand("[ID|WORDS]", "Find a saved thread and go on with it", threads.resume),
     "fork": SlashCommand("", "Go on in a copy of this thread", threads.fork),
+    "land": SlashCommand("[branch [NAME]]", "Bring this thread's --worktree changes into yours", copies.land),
+    "discard": SlashCommand("", "Delete this thread's --worktree, with its changes", copies.discard),
     "rename": SlashCommand("[TITLE]", "Give this thread a title", threads.rename),
     "init": SlashCommand("", "Write an AGENTS.md for this project", init),
     "skills": SlashCommand("", "Pick a skill to use", skills),
