@@ -195,3 +195,20 @@ def test_a_terminal_that_the_user_opens_later_is_out_of_reach(any_kernel):
     with open(outside, "rb", buffering=0), open(inside, "wb", buffering=0):
         assert any_kernel.run(f"echo canary > {os.ttyname(inside)}").code
         assert not ready([outside], 0)
+
+
+TAKE_OVER = """import ctypes, os, sys
+libc, child = ctypes.CDLL(None), os.posix_spawnp('sleep', ['sleep', '600'], os.environ)
+def opens(pid):
+    try: return bool(open(f'/proc/{pid}/mem', 'r+b', 0))
+    except OSError: return False
+traces = lambda pid: libc.ptrace(0x4206, pid, 0, 0) == 0
+print(traces(child), *(way(int(pid)) for pid in sys.argv[1:] for way in (traces, opens)))"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_command_can_debug_its_own_processes_and_take_over_no_others(box):
+    with box.sandbox.spawn("echo $$; read", stdin=True) as other:
+        said = box.out(f"{python(TAKE_OVER)} {first_line(other)} $PPID")
+
+    assert said.split() == ["True", *["False"] * 4]

@@ -4,7 +4,7 @@ import _signal as signal  # type: ignore[import-not-found]
 import _thread
 import os
 
-from . import broker, landlock, seccomp
+from . import broker, landlock, seccomp, tracing
 from .libc import PR_SET_DUMPABLE, keep_only_capabilities, prctl
 from .observer import Observer
 from .referrals import ReferringFileCalls
@@ -23,8 +23,8 @@ class Jail:
         self._abi = min(landlock.abi(), int(newest_abi)) if backend == "landlock" else 0
         keep_only_capabilities(int(capabilities))
         sockets = SocketCalls(self._rules, treadle, isolated=not self._abi)
-        self._actions = seccomp.always_refused() | sockets.filter_actions()
-        self._handlers = sockets.handlers()
+        self._actions = seccomp.always_refused() | sockets.filter_actions() | tracing.FILTER_ACTIONS
+        self._handlers = sockets.handlers() | tracing.handlers()
         self._observer, self._claims = Observer(self._rules), claims
         if self._abi:
             paths = ReferringFileCalls(self._rules, sockets.ask, self._observer.claims.refused)

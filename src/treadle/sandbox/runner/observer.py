@@ -17,6 +17,7 @@ from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOV
 from .referrals import runs_git
 from .rules import GUARDED, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
+from .tracing import same_command
 
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _CWD = AT_FDCWD
@@ -26,7 +27,7 @@ Decoder = Callable[..., list[Change]]
 
 
 class _Protected(Exception):
-    """A system call would make this `Change` to a protected path."""
+    """A system call would make this `Change` to a protected path. With none, it is refused whoever makes it."""
 
 
 class Observer:
@@ -81,7 +82,7 @@ class Observer:
             try:
                 changes = decode(pending, *pending.arguments)
             except _Protected as protected:
-                if not inner:
+                if not (inner and protected.args):
                     raise fail(errno.EACCES) from None
                 # Treadle may make a checkout's change for it.
                 checks_out = "/.git/" not in protected.args[0][0] and runs_git(pending)
@@ -114,6 +115,9 @@ class Observer:
             return []
         path, status = self._resolve(pending, at, name, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
         self._note_if_refused(path)
+        is_memory = status and path.startswith("/proc/") and path.endswith("/mem")
+        if is_memory and not same_command(pending.pid, int(path.split("/")[2])):
+            raise _Protected
         writes = bool(flags & os.O_ACCMODE)
         if not status:
             return self._allowed(path, None, CLOSE_WRITE if writes else CREATE) if flags & os.O_CREAT else []
