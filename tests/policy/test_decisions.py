@@ -9,6 +9,7 @@ from treadle import ConfigError
 from treadle.base.shell.parser import parse
 from treadle.policy.action import Action, Need, Policy
 from treadle.policy.decide import decide, decide_host
+from treadle.policy.foresight import foreseen
 from treadle.policy.rules import rule_of
 
 ESCAPE = [Need("unsandboxed")]
@@ -394,3 +395,23 @@ def test_a_rule_for_a_tool_holds_under_its_other_name(judge, workspace, rule, to
 def test_several_hosts_in_one_entry_are_refused_since_it_would_match_none(project, setting):
     with pytest.raises(ConfigError, match="one host"):
         project.agent(**setting).thread()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("git clone --depth 1 git@a.example:b/c.git", ["git", "host a.example:22"]),
+        ("git push -u https://me@a.example/b main", ["host a.example:443"]),
+        ("git fetch http://127.0.0.1:8000/b", []),
+        ("npx husky", ["unsandboxed"]),
+        ("git config core.pager x", ["unsandboxed"]),
+        ("git config user.name x; git config core.pager", []),
+        ('cd "$(mktemp -d)" && git init && git config core.pager x', []),
+        ("git clone git@a.example:allowed", []),
+    ],
+)
+def test_what_a_git_command_will_need_is_foreseen(workspace, home, line, expected):
+    policy = Policy(workspace, home, (rule_of("unsandboxed(git clone *allowed)"),))
+    action = Action("shell", line, workspace, parse(line), starts_command=True)
+
+    assert [need.request for need in foreseen(action, policy)] == expected

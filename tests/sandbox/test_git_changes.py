@@ -24,6 +24,7 @@ def branches(repository):
     repository.git("config", "core.hooksPath", ".githooks")
     repository.git("branch", "-M", "trunk")
     repository.git("branch", "bare")
+    repository.write(".treadle/README", "").with_name("link").symlink_to("README")
     commit(repository, "base", dict.fromkeys(PROTECTED, f"# top\n{MIDDLE}# end\n"))
     repository.git("switch", "-qc", "topic")
     for number in "12":
@@ -78,6 +79,17 @@ def test_a_hook_that_a_command_committed_is_not_checked_out(box, branches, betwe
 
     assert (branches.git("branch", "--show-current"), branches.read(hook)) == ("mine\n", before)
     assert (result.status, "kept" in result.output) == ("error", True)
+
+
+def test_a_repository_of_a_commands_own_cannot_vouch_for_the_users_hook(box, repository):
+    repository.git("config", "core.hooksPath", "tools/hooks")
+    commit(repository, "hook", {"tools/hooks/pre-push": "# mine\n"})
+    made = "git init -q c && cd c && git config core.hooksPath hooks && mkdir hooks && echo x > hooks/pre-push"
+    box.out(f'cd "$TMPDIR" && {made} && git add . && git commit -qm x && cp -r .git {repository.root}/tools')
+
+    box.run("git -C tools checkout -f", access=GIT)
+
+    assert repository.read("tools/hooks/pre-push") == "# mine\n"
 
 
 def test_only_git_changes_a_tracked_hook_and_only_with_the_grant(box, branches):
@@ -147,12 +159,24 @@ def test_a_worktree_is_added_and_removed_whole(box, branches):
     assert not [*(branches.root / "trees").iterdir(), *branches.root.glob(".git/worktrees/*")]
 
 
-def test_a_worktree_beside_the_workspace_is_asked_for_once_up_front(box, repository, home):
+def test_a_worktree_is_removed_with_its_secret_files(box, repository):
+    repository.write(".git/info/exclude", ".env\n")
+    repository.git("worktree", "add", "-q", "w")
+    repository.write("w/.env", "API_TOKEN=canary7Zq8x7Lm2Pw9Rt4\n")
+
+    box.out("git worktree remove w", access=GIT)
+
+    assert not (repository.root / "w").exists()
+
+
+def test_a_worktree_beside_the_workspace_is_asked_for_up_front(box, repository, home):
     (home / "trees").mkdir()
     box.answer = "once"
 
     assert box.shell("git worktree add -b w ~/trees/w").status == "success"
     assert ((home / "trees/w/a.txt").exists(), len(box.prompts)) == (True, 1)
+    assert box.shell("git worktree remove ~/trees/w").status == "success"
+    assert ([*(home / "trees").iterdir()], len(box.prompts)) == ([], 2)
 
 
 def test_a_submodule_is_added_updated_and_taken_out(box, repository):
@@ -179,13 +203,17 @@ def test_a_repository_that_the_agent_makes_can_be_set_up(box, home):
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
-def test_lfs_needs_no_grant_to_compare_and_stores_what_is_committed(box, repository):
+def test_lfs_needs_no_grant_to_compare_and_stores_what_is_committed(box, repository, server):
     repository.git("lfs", "install", "--local")
     repository.git("lfs", "track", "*.dat")
     commit(repository, "large", {"w.dat": "1" * 500})
     repository.write("w.dat", "2" * 500)
 
     assert box.out("git status --short && git diff --name-only") == " M w.dat\nw.dat\n"
+    repository.configure(f'sandbox_backend = "{box.backend}"\n' + (repository.home / "config.toml").read_text())
+    server.replies("No findings.")
+    repository.treadle("review")
+    assert "w.dat" in str(server.requests[0])
     box.out("git commit -qam more", access=GIT)
 
     assert "OK" in repository.git("lfs", "fsck")

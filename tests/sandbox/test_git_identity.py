@@ -98,6 +98,23 @@ def test_a_commit_and_a_tag_are_signed_with_an_ssh_key_that_no_command_can_read(
     repository.git("verify-tag", "v")
 
 
+@needs("ssh-agent")
+def test_a_key_that_only_the_users_agent_holds_signs_too(box, repository, key, monkeypatch):
+    with tempfile.TemporaryDirectory() as short:
+        monkeypatch.setenv("SSH_AUTH_SOCK", f"{short}/socket")
+        with subprocess.Popen(["ssh-agent", "-Da", f"{short}/socket"], stdout=subprocess.PIPE) as agent:
+            try:
+                agent.stdout.readline()
+                run("ssh-add", key)
+                key.unlink()
+                configure({"user.signingKey": f"key::{key.with_suffix('.pub').read_text().strip()}"})
+
+                box.out(f"git commit -q --allow-empty -m x && ! SSH_AUTH_SOCK={short}/socket ssh-add -l", access=GIT)
+            finally:
+                agent.terminate()
+    repository.git("verify-commit", "HEAD")
+
+
 @needs("gpg", "gpgconf")
 def test_a_commit_is_signed_with_gnupg_and_nothing_else_is(box, repository, monkeypatch):
     with tempfile.TemporaryDirectory() as short:  # since its sockets' paths must be
@@ -206,6 +223,15 @@ def test_pre_commit_is_installed_after_one_prompt_and_its_hooks_run(box, reposit
 
     assert (refused.status, "b.txt:1:TODO" in refused.output) == ("error", True)
     assert (repository.read("a.txt"), len(box.prompts)) == ("a\nunstaged\n", 1)
+
+
+@needs("node")
+def test_husky_does_not_fail_an_install_that_shares_a_line_with_git(box, repository):
+    shutil.copytree(installed("husky"), repository.root / "husky")
+    repository.write(".husky/pre-commit", "echo checked")
+    subprocess.run(["node", "husky/bin.js"], cwd=repository.root, check=True)
+
+    assert "checked" in box.out("node husky/bin.js && git commit --allow-empty -m x", access=GIT)
 
 
 class Remembering(Box):

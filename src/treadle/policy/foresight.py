@@ -11,6 +11,7 @@ from treadle.base.git import INERT_KEYS, remote_address, run_git
 from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command, after_options, path_of
 from treadle.policy.action import Action, Need, Policy
+from treadle.policy.decide import implied
 from treadle.policy.git import in_repository
 from treadle.policy.rules import HARMLESS
 
@@ -21,10 +22,12 @@ _INSTALLS_HOOKS = r"(npx |pnpm exec |uvx |uv run )?(husky|(pre-commit|lefthook|g
 
 def foreseen(action: Action, policy: Policy) -> Iterator[Need]:
     """The hosts, paths and more that it will use. The sandbox may well allow a path already."""
+    if policy.planning or policy.mode == "off" or Need("unsandboxed") in implied(action, policy):
+        return
     for command in action.commands:
         key, words = hazards.git_key_set(command), " ".join(hazards.git_words(command) or command.words)
         plants = re.match(_INSTALLS_HOOKS, words) or (key and not re.fullmatch(INERT_KEYS, key))
-        if plants and in_repository(command, action, policy):
+        if plants and os.path.isdir(hazards.git_folder(command, action.cwd)) and in_repository(command, action, policy):
             yield Need("unsandboxed")
         elif command.plain:
             yield from _of_git(command, action, policy)
@@ -41,19 +44,20 @@ def foreseen(action: Action, policy: Policy) -> Iterator[Need]:
 
 
 def safe_to_retry(action: Action) -> bool:
-    """Whether to run the line again repeats no part but the one that failed."""
+    """Whether to run the line again repeats nothing but its last command."""
     if not action.script:
         return True
     idle = (*HARMLESS - {"tee"}, ".", "source", "[", "export", "set")
-    parts = [each for each in action.commands if each.program not in idle and not hazards.git_reads(each)]
-    appends = [write for write in action.script.writes if ">>" in write.program]
-    return action.script.understood and not action.script.loops and len(parts) + len(appends) <= 1
+    earlier = [each for each in action.commands[:-1] if each.program not in idle and not hazards.git_reads(each)]
+    appends = any(">>" in write.program for write in action.script.writes)
+    return action.script.understood and not (action.script.loops or earlier or appends)
 
 
 def _of_git(command: Command, action: Action, policy: Policy) -> Iterator[Need]:
     (name, arguments), folder = hazards.git_subcommand(command), hazards.git_folder(command, action.cwd)
-    if name == "worktree" and arguments[:1] == ("add",):
-        yield from (Need("writable", str(path_of(path, folder))) for path in after_options(arguments[1:], _VALUED)[:1])
+    if name == "worktree" and arguments[:1] in (("add",), ("remove",)):
+        paths = (path_of(word, folder) for word in after_options(arguments[1:], _VALUED)[:1])
+        yield from (Need("writable", str(path if arguments[0] == "add" else path.parent)) for path in paths)
     if name not in ("clone", "fetch", "ls-remote", "pull", "push"):
         return
     remote, url = after_options(arguments, _VALUED)[:1], ""

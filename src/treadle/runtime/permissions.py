@@ -304,9 +304,7 @@ class CallAuthorizer(TurnHooks):
 
     def _foreseen(self, action: Action) -> Iterator[Need]:
         """What a line will need, and the sandbox does not give by itself."""
-        if (policy := self._permissions.policy()).planning or policy.mode == "off":
-            return
-        for need in foreseen(action, policy):
+        for need in foreseen(action, self._permissions.policy()):
             if need.kind != "writable":
                 yield need
             elif (blocked := self._sandbox.open().check(need.target, write=True)) and blocked.access.write:

@@ -149,8 +149,12 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
 def _settings(spec: PolicySpec) -> list[str]:
     """The paths to protect that belong to no repository."""
     paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in PROJECT_SETTINGS]
-    paths += (path for path in _at_home(_START_UP) if path not in spec.access.write)
-    return [*paths, PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else paths
+    return paths + [path for path in users_programs() if path not in spec.access.write or path == PACKAGE_FOLDER]
+
+
+def users_programs() -> list[str]:
+    """What runs outside the sandbox, and belongs to no project."""
+    return _at_home(_START_UP) + ([PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else [])
 
 
 def _at_home(names: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ _GIT_LISTING = frozenset((
 ))  # fmt: skip
 _GIT_WRITING_FORMS = {
     "apply": ("--index", "--cached", "--3way", "-3"),
-    "lfs": ("checkout", "fetch", "pull", "push"),
+    "lfs": ("checkout", "fetch", "pull", "push", "status"),
     "notes": ("add", "append", "copy", "edit", "merge", "prune", "remove"),
     "remote": ("add", "prune", "remove", "rename", "rm", "set-branches", "set-head", "set-url", "update"),
     "sparse-checkout": ("add", "disable", "init", "reapply", "set"),
@@ -177,9 +177,8 @@ def git_reads(command: Command) -> bool:
     name, arguments = git_subcommand(command)
     if has_option(arguments, "--output") or (name == "grep" and has_option(arguments, "-O", "--open-files-in-pager")):
         return False
-    return name in _GIT_READING or (
-        name in ("branch", "remote", "stash", "tag", "worktree") and not git_writes(command)
-    )
+    lists = name in ("branch", "config", "remote", "stash", "tag", "worktree") and not git_writes(command)
+    return name in _GIT_READING or (lists and not has_option(arguments, "-e", "-f", "--edit", "--file"))
 
 
 def git_discards(command: Command, cwd: Path) -> bool:

@@ -10,7 +10,7 @@ from subprocess import TimeoutExpired
 
 from treadle.base.access import Blocked
 from treadle.base.git import INERT_KEYS, read_text, remote_address, run_git
-from treadle.sandbox.file_policy import PROJECT_SETTINGS
+from treadle.sandbox.file_policy import PROJECT_SETTINGS, users_programs
 from treadle.sandbox.git.history import History, lines_of
 from treadle.sandbox.protected_paths import CHECKED_CONFIG, controls_outside
 from treadle.sandbox.runner.rules import READ, SHARED, WRITE, Rules, ancestors, within
@@ -27,6 +27,8 @@ class ProtectedChanges:
         """`repositories` has each `.git`, with its metadata folders."""
         self._rules, self._workspace, self._blocked = rules, workspace, blocked
         self._metadata: list[str] = []
+        self._linked: list[str] = []
+        """The worktrees and submodules that may be removed."""
         self._tracked: dict[str, tuple[History, list[str]]] = {}
         """By working tree, the protected paths that a checkout may change."""
         self._old: dict[str, tuple[bytes, int]] = {}
@@ -37,19 +39,19 @@ class ProtectedChanges:
         for dot_git, folders in repositories.items():
             top = os.path.dirname(dot_git)
             self._metadata += (folder for folder in folders if rules.mode(folder) == WRITE)
+            if not folders or rules.mode(top) != WRITE:
+                continue
+            if top != workspace and dot_git not in folders:
+                self._linked.append(top)
             used = [path for folder in folders for path in controls_outside(folder, top)]
             used += (f"{top}/{name}" for name in PROJECT_SETTINGS)
-            names = [os.path.relpath(path, top) for path in map(os.path.realpath, used) if rules.mode(path) == READ]
-            if (
-                folders
-                and rules.mode(top) == WRITE
-                and (names := [n for n in names if not re.match(r"\.(\.|git)/", n)])
-            ):
+            paths = {*map(os.path.normpath, used), *map(os.path.realpath, used)}
+            if names := [os.path.relpath(path, top) for path in paths if within(path, top) and self._may_change(path)]:
                 with suppress(OSError, TimeoutExpired):
                     self._tracked[top] = History(folders[-1], workspace, marks, self._is_remote), names
 
-    def make(self, verb: str, path: str, mode: str = "0") -> list[int]:
-        """Make one change, or raise an `OSError`. For `create`, it returns the open file."""
+    def make(self, verb: str, path: str, detail: str = "") -> list[int]:
+        """Make one change, or raise an `OSError`. `detail` is a link's target, or the mode of a file to return open."""
         with self._lock:
             if verb == "written":
                 self._judge_written()
@@ -58,9 +60,13 @@ class ProtectedChanges:
             elif verb == "commit":
                 self._replace_config(path)
             elif verb == "create":
-                return [self._create(path, int(mode))]
+                return [self._create(path, int(detail))]
             elif verb == "unlink":
                 self._unlink(path)
+            elif verb == "symlink" and (found := self._checked_out(path)):
+                if not found[0].vouches_for(found[1], os.fsencode(detail)):
+                    raise PermissionError
+                os.symlink(detail, path)
             elif verb == "mkdir" and (self._checked_out(path) or self._is_removed(path)):
                 os.mkdir(path)
             elif verb == "rmdir" and (self._is_removed(path) or not self._is_metadata(path)) and self._is_inside(path):
@@ -90,18 +96,18 @@ class ProtectedChanges:
         return os.open(path, _NEW_FILE, mode & 0o777)
 
     def _unlink(self, path: str) -> None:
-        folder, found = os.path.dirname(path), self._checked_out(path)
-        if os.path.basename(path) == ".git" and folder != self._workspace and self._rules.mode(folder) == WRITE:
-            self._removed.add(path)  # It links a worktree or a submodule to its repository.
+        found = self._checked_out(path)
+        if path in (f"{top}/.git" for top in self._linked):
+            self._removed.add(path)
         elif (entry := re.match(r".*/worktrees/[^/]+", path)) and self._is_metadata(entry[0]):
             if os.path.lexists(os.path.join(entry[0], read_text(f"{entry[0]}/gitdir").strip() or "gitdir")):
                 raise PermissionError  # That worktree is still there.
             self._removed.add(entry[0])
-        elif found and found[0].holds(found[1]) and not os.path.islink(path):
-            if path not in self._unjudged:
+        elif found and found[0].holds(found[1]):
+            if not (path in self._unjudged or os.path.islink(path)):
                 self._old[path] = Path(path).read_bytes(), os.stat(path).st_mode
                 found[0].seen |= lines_of(self._old[path][0])
-        elif not self._is_removed(path):
+        elif not (self._is_removed(path) or any(within(path, top) for top in self._linked)):
             raise PermissionError
         os.unlink(path)
 
@@ -127,7 +133,7 @@ class ProtectedChanges:
             raise PermissionError
         with open(os.open(f"{path}.lock", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as lock:
             old, new, mode = read_text(path), os.fsdecode(lock.read(1 << 20)), os.fstat(lock.fileno()).st_mode
-        if key := next(self._unsafe_keys(self._settings(old), self._settings(new), "/modules/" in path), None):
+        if key := next(self._unsafe_keys(self._settings(old), self._settings(new), path), None):
             cause = f"The sandbox protects git's setting {key}, which can make git run a program outside it. "
             self._blocked.append(Blocked(f"{cause}Only a command that runs outside the sandbox can change it."))
             raise PermissionError
@@ -144,8 +150,8 @@ class ProtectedChanges:
             raise PermissionError
         return [entry.partition("\n")[::2] for entry in os.fsdecode(done.stdout).split("\0") if entry]
 
-    def _unsafe_keys(self, old: list[tuple[str, str]], new: list[tuple[str, str]], submodule: bool) -> Iterator[str]:
-        inert = re.compile(INERT_KEYS + (r"|core\.worktree" if submodule else ""))
+    def _unsafe_keys(self, old: list[tuple[str, str]], new: list[tuple[str, str]], path: str) -> Iterator[str]:
+        inert = re.compile(INERT_KEYS + (r"|core\.worktree" if re.search(r"\.git/(.*/)?modules/", path) else ""))
         before, after = ([entry for entry in entries if not inert.fullmatch(entry[0])] for entries in (old, new))
         # A branch or remote goes, or is renamed, with whatever else the user has set for it.
         for key, value in [] if before == after else {*before} ^ {*after} or before:
@@ -155,18 +161,29 @@ class ProtectedChanges:
         # To push to a folder runs the hooks there, so no remote may be one that a command can write.
         remotes = {".", *(key[7:-4] for key, _ in new if re.fullmatch(r"remote\..+\.url", key))}
         for key, value in {*new} - {*old}:
-            names = key.endswith(("remote", "pushdefault"))
-            if (key.endswith("url") or (names and value not in remotes)) and not remote_address(value):
-                path = os.path.join(self._workspace, os.path.expanduser(value.removeprefix("file://")))
-                if "::" in value or within(os.path.realpath(path), self._workspace):
-                    yield key
+            is_url = key.endswith("url") or (key.endswith(("remote", "pushdefault")) and value not in remotes)
+            if is_url and not remote_address(value) and ("::" in value or within(self._folder(value), self._workspace)):
+                yield key
+            if key == "core.worktree" and not within(os.path.realpath(Path(path).parent / value), self._workspace):
+                yield key
 
     def _checked_out(self, path: str) -> tuple[History, str] | None:
-        """The history of a protected path in a working tree, and its name there."""
-        for top, (history, names) in sorted(self._tracked.items(), reverse=True):
-            if self._rules.mode(path) == READ and any(within(path, f"{top}/{name}") for name in names):
-                return history, os.path.relpath(path, top)
-        return None
+        """A protected path's history, and its name there. A second claim may be a command's own repository's."""
+        claims = [
+            (history, os.path.relpath(path, top))
+            for top, (history, names) in self._tracked.items()
+            if any(within(path, f"{top}/{name}") for name in names)
+        ]
+        return claims[0] if len(claims) == 1 and self._may_change(path) else None
+
+    def _may_change(self, path: str) -> bool:
+        others = (*self._metadata, *map(os.path.realpath, users_programs()), *users_programs())
+        return (
+            self._rules.mode(path) == READ and "/.git/" not in f"{path}/" and not any(within(path, it) for it in others)
+        )
+
+    def _folder(self, url: str) -> str:
+        return os.path.realpath(os.path.join(self._workspace, os.path.expanduser(url.removeprefix("file://"))))
 
     def _is_inside(self, path: str) -> bool:
         return WRITE in map(self._rules.mode, ancestors(path)) or self._is_removed(path)
@@ -181,6 +198,6 @@ class ProtectedChanges:
         """Whether it is a server or a folder of the user's, rather than one that a command has made."""
         if remote_address(url):
             return True
-        path = os.path.realpath(os.path.join(self._workspace, url.removeprefix("file://")))
+        path = self._folder(url)
         made = within(path, self._rules.scratch) or Rules(self._rules.scratch, {"/tmp": SHARED}).writable(path)
         return os.path.isdir(path) and not (made or within(path, self._workspace))

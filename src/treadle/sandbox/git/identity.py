@@ -41,7 +41,7 @@ class Identity:
             harmless = any(re.fullmatch(k, key) and re.fullmatch(v, value) for k, v in _HARMLESS.items())
             if re.fullmatch(_NEEDED, key) and (harmless or scope not in ("local", "worktree")):
                 self.settings.append((key, value))
-            elif re.fullmatch(_NEEDED, key):
+            elif re.fullmatch(_NEEDED, key) and key.endswith(("program", "helper", "command")):
                 self.ignored.append(key)
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | config_variables(self.settings)
 

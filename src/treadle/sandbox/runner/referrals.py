@@ -39,6 +39,12 @@ class ReferringFileCalls(FileCalls):
         except OSError as error:
             self._refer(error, pending, "mkdir", pending.path(name, at))
 
+    def symlink(self, pending: PendingSyscall, target: int, at: int, name: int, *_: int) -> None:
+        try:
+            super().symlink(pending, target, at, name)
+        except OSError as error:
+            self._refer(error, pending, "symlink", pending.path(name, at), pending.text(target))
+
     def unlink(self, pending: PendingSyscall, at: int, name: int, flags: int, *_: int) -> None:
         try:
             super().unlink(pending, at, name, flags)
@@ -52,11 +58,13 @@ class ReferringFileCalls(FileCalls):
         try:
             super().rename(pending, at, old, to, new, flags)
         except OSError as error:
-            if pending.text(old) != f"{pending.text(new)}.lock":
-                raise
+            with open(f"/proc/{pending.pid}/cmdline", "rb") as words:
+                # Husky sets that even if it is set, and would go on to rewrite the hooks and fail halfway.
+                if pending.text(old) != f"{pending.text(new)}.lock" or b"config\0core.hooksPath" in words.read():
+                    raise
             self._refer(error, pending, "commit", pending.path(new, to))
 
-    def _refer(self, error: OSError, pending: PendingSyscall, verb: str, path: str, *more: int) -> list[int]:
+    def _refer(self, error: OSError, pending: PendingSyscall, verb: str, path: str, *more: object) -> list[int]:
         if error.errno not in _REFUSALS or not runs_git(pending):
             raise error
         answer, wire = self._ask(pending, "git", verb, path := PathHandle.entry(path).real, *more)
