@@ -67,7 +67,7 @@ def test_a_denial_names_its_cause_and_the_narrowest_grant(box, repository, home)
 def test_a_denial_is_known_by_what_happened_and_not_by_its_wording(box, home):
     (home / "out").mkdir()
     (home / "my notes").write_text("")
-    attempt = f"touch {home}/out/f 2> /dev/null; echo"
+    attempt = f"f={home}/out/f; touch $f 2> /dev/null; echo"
 
     assert box.blocked(f"{attempt} „{home}/out/f“ geht nicht; false").access == Access(write=frozenset({f"{home}/out"}))
     assert box.blocked(f"echo « {home}/my notes » 。; false").access == Access(read=frozenset({f"{home}/my notes"}))
