@@ -263,6 +263,15 @@ def test_no_file_is_beyond_undo_for_its_folder(project, start, monkeypatch):
     assert {path for path, _ in before.items() ^ tree(project.root).items()} == {"node_modules/x/index.js"}
 
 
+def test_a_deleted_environment_is_named_and_not_brought_back_empty(project, start):
+    project.write(".venv/pyvenv.cfg", "")
+    session = start()
+    session.turn(shell("rm -r .venv"))
+
+    assert ".venv/ is gone, and can be rebuilt" in session.undo().remains
+    assert tree(project.root) == {}
+
+
 def test_in_a_home_folder_whatever_a_script_changes_is_covered(model, home, start):
     with closing(Project(home, model)) as project:
         for name in ("Documents/tax/form", "code/main.py"):
@@ -337,7 +346,7 @@ def test_a_second_process_that_writes_during_commands_never_has_a_byte_lost_or_r
             name, other = chance.sample(chance.choice((shared, private)), 2)
             changes = (f"echo agent >> {name}", f"echo agent > {name}", f"sed -i 2s/^/agent/ {name}", f"rm {name}")
             change = chance.choice((*changes, f"mv {name} {other}", f"exec 3>> {name}", f"cp {other} {name}"))
-            return f"mkdir -p n p/q; {change}"
+            return f"mkdir -p n p/q; {change}".replace("agent", f"agent{chance.getrandbits(32)}")
 
         for _ in range(8):
             before = tree(project.root)

@@ -9,7 +9,7 @@ from treadle.base.access import Claims
 from treadle.checkpoints.changelog import OpenWindow
 from treadle.checkpoints.scan import FoundEdit
 from treadle.checkpoints.store import CheckpointStore
-from treadle.checkpoints.versions import FOLDER, Edit, Version, folders_above, folders_of, surely_before
+from treadle.checkpoints.versions import FOLDER, UNSEEN_FOLDER, Edit, Version, folders_above, folders_of, surely_before
 
 KILLED = "a call was cut short, and this changed then or later"
 UNCONFIRMED = "it changed during a call that has not said whose change it was"
@@ -35,8 +35,8 @@ def blamed(
             if edit.before and edit.after and edit.path in claims.new:  # the user had deleted it
                 yield None, replace(edit, after=None)
                 edit = replace(edit, before=None)
-            elif edit.before and edit.before.is_folder and not (edit.before.moved or store.coverage.leaves_out(path)):
-                edit = replace(edit, before=Version(edit.before.mode, FOLDER))  # all that was in it was observed
+            elif (was := edit.before) and was.is_folder and was.content == UNSEEN_FOLDER and _was_observed(store, path):
+                edit = replace(edit, before=Version(was.mode, FOLDER))
             yield ours.id, replace(edit, doubt=MIXED if path in claims.mixed else "")
             continue
         if not (suspects := _suspects(store, edit.path, windows, claims)):
@@ -46,6 +46,11 @@ def blamed(
             if not doubt and _is_open_database(f"{store.workspace}/{edit.path}"):
                 doubt = DATABASE
             yield suspect.id, replace(edit, doubt=doubt)
+
+
+def _was_observed(store: CheckpointStore, folder: str) -> bool:
+    """Whether all that was in a folder had to be saved before it could go, though no walk covered it."""
+    return not (store.coverage.leaves_out(folder) or store.coverage.was_rebuildable(folder))
 
 
 def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], claims: Claims) -> list[OpenWindow]:

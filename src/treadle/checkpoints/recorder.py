@@ -101,7 +101,8 @@ class Recorder:
         self._secured = () if scan.left_uncopied else self._secured
         if scan.copies:
             store.changelog.replace_contents(scan.copies)
-        self._record(scan.found, observer.settle() if observer else Claims(), blame=blame)
+        found = scan.found
+        self._record(found, observer.settle() if observer and (claimed or found) else Claims(), blame=blame)
 
     def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
         """Copy these files as they are now, smallest first, until they and `spent` bytes reach the store's cap.
@@ -118,7 +119,7 @@ class Recorder:
                         sizes[path] = status.st_size
                     elif status_in(entry.stamp).ctime_ns != status.st_ctime_ns:
                         sizes[path] = 0  # It is read again, and most likely takes no room.
-        self.scan(wanted=_smallest(sizes, max(0, store.cap - spent)))
+        self.scan(wanted=smallest(sizes, max(0, store.cap - spent)))
         held = {path for path, entry in store.snapshot.lookup(sizes).items() if entry.version.copied}
         lost = [path for path in sizes if path not in held and os.path.lexists(f"{store.workspace}/{path}")]
         return sum(map(sizes.__getitem__, held)), sorted(lost)
@@ -128,7 +129,7 @@ class Recorder:
         store, tags = self.store, (*NOT_COPIED, IN_GIT) if from_git else NOT_COPIED
         if len(self._secured) < len(tags) and store.snapshot.has_any(tags):
             entries = dict(store.snapshot.entries_below(""))
-            fitting = _smallest({path: status_in(entry.stamp).size for path, entry in entries.items()}, store.cap // 2)
+            fitting = smallest({path: status_in(entry.stamp).size for path, entry in entries.items()}, store.cap // 2)
             missing = {path for path, entry in entries.items() if entry.content.startswith(tags)}
             self.scan(wanted=missing & fitting)
             self._past_limit |= missing - fitting
@@ -172,7 +173,7 @@ def _verdict(claims: Claims, path: str) -> str | None:
     return MIXED if path in claims.mixed else "" if path in claims.paths else None
 
 
-def _smallest(sizes: dict[str, int], room: int) -> set[str]:
+def smallest(sizes: dict[str, int], room: int) -> set[str]:
     """As many of the paths as fit in the room."""
     paths = sorted(sizes, key=sizes.__getitem__)
     return set(paths[: bisect(list(accumulate(map(sizes.__getitem__, paths))), room)])

@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.checkpoints.changelog import REBUILDABLE, IrreversibleEffect, WriteWindow, by_folder
-from treadle.checkpoints.recorder import Recorder, Worker
+from treadle.checkpoints.recorder import Recorder, Worker, smallest
 from treadle.checkpoints.store import Intent, intent_of, prune_if_grown, relative, staged_only
 from treadle.checkpoints.values import ORIGIN, CheckpointOrigin, listed
-from treadle.checkpoints.versions import FOLDER, joined, net_changes, shown, status_in
+from treadle.checkpoints.versions import joined, net_changes, shown, status_in
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -271,48 +271,31 @@ class Tracker:
 
 def _save_ahead(recorder: Recorder, tracked: TrackedCall, intent: Intent) -> list[str]:
     """Save what a call names, if no observer will have it saved. Returns what it would destroy for good."""
-    snapshot, window = recorder.store.snapshot, tracked.window
-    doomed = {path: entry for top in intent.destroys for path, entry in snapshot.entries_below(top)}
-    repositories = [path for path in (*doomed, *intent.destroys) if os.path.basename(path) == ".git"]
-    lost = (
-        []
-        if intent.already_asked
-        else [path for path in repositories if os.path.isdir(recorder.store.workspace / path)]
-    )
-    if paths := window.paths if window.observed else [*window.paths, *doomed, *intent.destroys]:
-        left_out = {} if window.exact else recorder.store.coverage.left_out(paths)
+    store, window = recorder.store, tracked.window
+    doomed = [*intent.destroys, *(path for top in intent.destroys for path, _ in store.snapshot.entries_below(top))]
+    repositories = [path for path in doomed if os.path.basename(path) == ".git" and (store.workspace / path).is_dir()]
+    unsaved: list[str] = []
+    if paths := window.paths if window.observed else window.paths + doomed:
+        left_out = {} if window.exact else store.coverage.left_out(paths)
         tracked.saved_bytes, unsaved = recorder.save(path for path in paths if os.path.dirname(path) not in left_out)
-        lost += unsaved
-    return lost
+    return unsaved if intent.already_asked else repositories + unsaved
 
 
 def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) -> tuple[dict[str, int], list[str]]:
     """Save files whose change waits. Returns what `Observers` wants to know, and the files that could not be saved."""
-    store = recorder.store
-    left_out = store.coverage.left_out(paths)
-    tops = set(left_out.values())
-    named = (
-        ()
-        if tracked.window.exact
-        else sorted(
-            {"__pycache__" if top.endswith("/__pycache__") else top for top in tops if os.path.basename(top) != ".git"}
-        )
-    )
-    effects = (f"whatever commands changed in {shown(top)}/, which can be rebuilt" for top in named)
-    store.changelog.add_effects(tracked.id, map(IrreversibleEffect, effects) if tracked.id else ())
-    held = {f"{top}/": 0 for top in tops}
-    if not (folders := by_folder(path for path in paths if os.path.dirname(path) not in left_out)):
+    store, left_out = recorder.store, recorder.store.coverage.left_out(paths)
+    held = {f"{top}/": 0 for top in left_out.values()}
+    if tracked.id and not tracked.window.exact:
+        names = {"__pycache__/" if top.endswith("/__pycache__/") else top for top in held if "/.git/" not in f"/{top}"}
+        effects = (f"whatever commands changed in {shown(name)}, which can be rebuilt" for name in sorted(names))
+        store.changelog.add_effects(tracked.id, map(IrreversibleEffect, effects))
+    if not (asked := {path for path in paths if os.path.dirname(path) not in left_out}):
         return held, []
+    beside = {joined(top, name): e for top in by_folder(asked) for name, e in store.snapshot.entries(top).items()}
     # One change foretells more in its folder. So that those need not each wait, save as much again as so far.
-    wanted, spare = {joined(folder, name) for folder, names in folders.items() for name in names}, tracked.saved_bytes
-    beside = {joined(folder, name): e for folder in folders for name, e in store.snapshot.entries(folder).items()}
-    asked = set(wanted)
-    for path, entry in beside.items():
-        size = 0 if entry.version.copied else status_in(entry.stamp).size
-        if entry.content != FOLDER and size <= spare and tracked.saved_bytes < store.cap // 8:
-            wanted.add(path)
-            spare -= size
-    spent, lost = recorder.save(wanted, tracked.saved_bytes)
+    sizes = {path: 0 if entry.version.copied else status_in(entry.stamp).size for path, entry in beside.items()}
+    ahead = smallest(sizes, tracked.saved_bytes if tracked.saved_bytes < store.cap // 8 else 0)
+    spent, lost = recorder.save(asked | ahead, tracked.saved_bytes)
     tracked.saved_bytes += spent
     store.database.sync()
     now = store.snapshot.lookup(beside)

@@ -51,6 +51,8 @@ class Claims:
         self.refused: dict[str, float] = {}
         """When a change that the rules forbid was last tried on each path."""
         self._lock, self._asking = _thread.allocate_lock(), _thread.allocate_lock()
+        self._watches: dict[int, str] = {}
+        self._queue, self._events, self._moving, self._is_idle = -1, bytearray(), 0, False
         self._reset()
 
     def _reset(self) -> None:
@@ -61,8 +63,6 @@ class Claims:
         self._saved: dict[str, int] = {}
         """The change time at which Treadle holds each of these files."""
         self._left_out: tuple[str, ...] = ()
-        self._watches: dict[int, str] = {}
-        self._queue, self._events, self._moving = -1, bytearray(), 0
         self._due, self._pause = float("inf"), _QUIET_SECONDS
 
     def take(self, changes: list[Change], *, insist: bool = False) -> list[Change]:
@@ -132,10 +132,12 @@ class Claims:
                 elif verb == "settle":
                     reply = self._settle()
                 else:
+                    self._drain()
                     self._reset()
             wire.send("" if self.complete else "incomplete", *reply)
 
     def _enter(self, folder: str, now_at: str = "") -> str:
+        self._is_idle = False
         if folder not in self.folders:
             if not self._is_covered(folder):
                 self.folders[folder] = "left out"
@@ -208,10 +210,14 @@ class Claims:
         Each lull must be twice the last, or a job that saves a file every second would fill the store.
         """
         while self._queue == queue:
-            if select.select([queue], [], [], _QUIET_SECONDS)[0]:
-                with self._lock:
+            is_busy = select.select([queue], [], [], _QUIET_SECONDS)[0]
+            with self._lock:
+                if is_busy:
                     self._drain() if len(self._events) > 1 << 22 else self._read()
-                time.sleep(0.01)
+                elif self._is_idle and not self._claims:  # A user may have only so many queues.
+                    self._queue, self._events, self._watches, self.folders = -1, bytearray(), {}, {}
+                self._is_idle = True
+            time.sleep(0.01)
             if time.monotonic() > self._due:
                 self._due, self._pause = float("inf"), self._pause * 2
                 self._treadle.send("lull")
