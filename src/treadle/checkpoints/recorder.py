@@ -21,7 +21,7 @@ from treadle.base.access import Claims
 from treadle.base.config.folders import Folders
 from treadle.base.config.settings import Settings
 from treadle.checkpoints.blame import MIXED, UNCONFIRMED, blamed
-from treadle.checkpoints.changelog import by_folder
+from treadle.checkpoints.changelog import OpenWindow, by_folder
 from treadle.checkpoints.git import as_checked_out, git_id
 from treadle.checkpoints.scan import ChangeWatcher, FoundEdit, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, replace_links
@@ -84,7 +84,9 @@ class Recorder:
         blame: bool = True,
     ) -> None:
         """Record what changed. `named` paths and `trees` are read even if left out. `thorough` trusts no watcher."""
-        store, observer = self.store, self._observer if blame else None
+        store = self.store
+        windows = store.changelog.open_windows() if blame else []
+        observer = self._observer if any(each.own and each.window.observed for each in windows) else None
         if not self._walked:
             replace_links(store)
         claimed = observer.claimed() if observer else set()
@@ -102,7 +104,7 @@ class Recorder:
         if scan.copies:
             store.changelog.replace_contents(scan.copies)
         found = scan.found
-        self._record(found, observer.settle() if observer and (claimed or found) else Claims(), blame=blame)
+        self._record(found, windows, observer.settle() if observer and (claimed or found) else Claims())
 
     def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
         """Copy these files as they are now, smallest first, until they and `spent` bytes reach the store's cap.
@@ -154,9 +156,8 @@ class Recorder:
             if not (folder in left_out or self.store.snapshot.covers(folder)):
                 yield from (joined(folder, name) for name in names)
 
-    def _record(self, found: list[FoundEdit], claims: Claims, *, blame: bool) -> None:
+    def _record(self, found: list[FoundEdit], windows: list[OpenWindow], claims: Claims) -> None:
         changelog = self.store.changelog
-        windows = changelog.open_windows() if blame else []
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
         if any(not (each.own and each.window.observed) for each in windows):
             copies = self.fetched([item.edit.before for item in found])
