@@ -153,24 +153,26 @@ class Coverage:
                 tops[folder] = folder
         return tops
 
-    def leaves_out(self, folder: str) -> bool:
-        return folder.rpartition("/")[2] == ".git" or folder in self._own or self.is_rebuildable(folder)
-
-    def is_rebuildable(self, folder: str) -> bool:
-        if (name := folder.rpartition("/")[2]) == "__pycache__":  # there are too many to look each up in git's index
+    def leaves_out(self, folder: str, opened: int | None = None) -> bool:
+        """Whether a folder is left out. Its descriptor, if it is `opened`, spares a walk down from the workspace."""
+        # There are too many `__pycache__` folders to look each up in git's index.
+        if (name := folder.rpartition("/")[2]) in (".git", "__pycache__") or folder in self._own:
             return True
-        return (name in REBUILDABLE or self._says_so(f"{self._workspace}/{folder}")) and not self._tracks(folder)
+        at = f"{self._workspace}/{folder}" if opened is None else "."
+        return (name in REBUILDABLE or _says_it_is_rebuildable(at, opened)) and not self._tracks(folder)
 
     def was_rebuildable(self, folder: str) -> bool:
         """Whether a folder that was left out and is gone could be rebuilt, going by its name alone."""
         return folder.rpartition("/")[2] in (*REBUILDABLE, ".venv", "venv", "target")
 
-    def _says_so(self, folder: str) -> bool:
-        """Whether a folder is tagged as a cache, or is a virtual environment with no project mixed into it."""
-        with suppress(OSError):
-            if os.access(f"{folder}/pyvenv.cfg", os.F_OK) and _VIRTUAL_ENVIRONMENT.issuperset(os.listdir(folder)):
-                return True
-        return os.access(f"{folder}/CACHEDIR.TAG", os.F_OK)
+
+def _says_it_is_rebuildable(folder: str, at: int | None) -> bool:
+    """Whether a folder is tagged as a cache, or is a virtual environment with no project mixed into it."""
+    with suppress(OSError):
+        is_environment = os.access(f"{folder}/pyvenv.cfg", os.F_OK, dir_fd=at)
+        if is_environment and _VIRTUAL_ENVIRONMENT.issuperset(os.listdir(at or folder)):
+            return True
+    return os.access(f"{folder}/CACHEDIR.TAG", os.F_OK, dir_fd=at)
 
 
 class WriteWindow(Struct, frozen=True):

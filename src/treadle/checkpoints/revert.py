@@ -23,6 +23,7 @@ from treadle.checkpoints.versions import (
     Version,
     folder_moves,
     folders_above,
+    folders_of,
     inside,
     is_folder,
     joined,
@@ -56,7 +57,7 @@ class RevertPlan:
         edits = [edit for edit in edits if self.settles(edit)]
         self._doubts = {edit.path: edit.doubt for edit in edits if edit.doubt and not accepts_doubt(edit.path)}
         runs = runs_by_path(edits)
-        wanted = {above for path in runs for above in (path, *folders_above(path))}
+        wanted = {*runs, *folders_of(runs)}
         self._now = {path: entry.version for path, entry in store.snapshot.lookup(wanted).items()}
 
         self._move_folders_back(runs)
@@ -158,7 +159,7 @@ class RevertPlan:
 
     def _make_missing_folders(self) -> None:
         """Plan the folders that were deleted afterwards, and that a file comes back into."""
-        for folder in {above for move in self.moves.values() if move.after for above in folders_above(move.path)}:
+        for folder in folders_of([move.path for move in self.moves.values() if move.after]):
             if not self._will_be(folder):
                 self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
 

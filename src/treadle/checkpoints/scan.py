@@ -274,8 +274,11 @@ class Scan:
         if not folder:
             return True
         wanted = visit.may_cover and (visit.new or "/" in folder or not coverage.on_demand)
-        if not (wanted or folder in self._trees) or coverage.leaves_out(folder):
-            return False
+        try:
+            if not (wanted or folder in self._trees) or coverage.leaves_out(folder, self._enter(folder)):
+                return False
+        except OSError:  # Listing it will meet the same.
+            pass
         if self._seen >= MAX_COVERED_PATHS:
             self.past_limit.append(f"{folder}/")
         return self._seen < MAX_COVERED_PATHS

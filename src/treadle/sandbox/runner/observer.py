@@ -15,7 +15,7 @@ from _collections_abc import Callable, Mapping
 from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
 from .referrals import runs_git
-from .rules import GUARDED, Rules, ancestors
+from .rules import GUARDED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
 from .tracing import same_command
 
@@ -37,6 +37,7 @@ class Observer:
         self.claims = Claims()
         self._rules, self._protected = rules, {*rules.protected(), *rules.having(GUARDED)}
         self._above_git = {above for path in self._protected if path.endswith("/.git") for above in ancestors(path)}
+        self._last_writable: str | None = None
         self._one_at_a_time = _thread.allocate_lock()
         self._decoders: dict[str, Decoder] = {
             "openat": self._open,
@@ -166,14 +167,24 @@ class Observer:
         return changes
 
     def _allowed(self, path: str, status: os.stat_result | None, event: int) -> list[Change]:
-        if not (writable := self._rules.writable(path)) and self._rules.governing(path) in self._protected:
+        if not (writable := self._is_writable(path)) and self._rules.governing(path) in self._protected:
             raise _Protected((path, status, event))
         return [(path, status, event)] if writable and path.startswith(self.claims.root) else []
+
+    def _is_writable(self, path: str) -> bool:
+        """`Rules.writable`, at once in or just below the last writable folder, where a build's next file mostly is."""
+        folder, modes = path.rpartition("/")[0], self._rules.modes
+        if folder != self._last_writable:
+            is_below = folder.rpartition("/")[0] == self._last_writable and folder not in modes
+            if not (is_below or self._rules.mode(folder) == WRITE):
+                return self._rules.writable(path)
+            self._last_writable = folder
+        return path not in modes or self._rules.writable(path)
 
     def _note_if_refused(self, *paths: str) -> None:
         refused = self.claims.refused
         for path in paths:
-            if not path.startswith(("/dev/", "/proc/")) and not self._rules.writable(path):
+            if not path.startswith(("/dev/", "/proc/")) and not self._is_writable(path):
                 refused.pop(path, None)
                 refused[path] = time.monotonic()
                 if len(refused) > _MAX_REFUSED:
