@@ -102,12 +102,19 @@ def test_settings_hold_behind_links_and_without_their_tokens(box, repository, ho
     assert SECRET in box.out("cat ~/.npmrc", access=Access(read=frozenset({f"{home}/.npmrc"})))
 
 
+def test_a_projects_hooks_in_the_home_folder_run(box, repository, home):
+    put(home, "hooks/pre-commit", "#!/bin/sh\necho the hook says no; exit 1\n", 0o755)
+    repository.git("config", "core.hooksPath", "~/hooks")
+
+    assert "says no" in box.run("git commit --allow-empty -m x", access=Access(git=True)).text
+
+
 def test_one_remembered_grant_opens_a_folder_but_not_its_secrets(box, home):
     put(home, "library/api/notes", "plain\n")
     put(home, "library/api/.env")
     box.answer = "thread"
 
-    assert box.shell("ls ~/library").output == "api\n"
+    assert box.shell("ls ~/library").output.endswith("\napi\n")
     assert "plain" in box.call(call("read", path="~/library/api/notes")).output
     assert "API_TOKEN=hidden" in box.shell("cat ~/library/api/.env").output
     assert len(box.prompts) == 1

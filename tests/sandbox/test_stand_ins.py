@@ -175,3 +175,20 @@ def test_a_key_that_the_user_saves_while_a_command_waits_for_it_is_not(box):
     threading.Thread(target=user, daemon=True).start()
 
     assert box.shell("touch .env; cat pipe .env").output == "KEY=[redacted:KEY]\n"
+
+
+def test_what_a_command_makes_of_the_real_values_is_not_the_agents_own(box):
+    box.project.write(".env", f"KEY={SECRET}\n")
+    box.answer = "once"
+
+    box.shell("sed s/canary/pulled/ .env > .env.local", escalate="dotenv")
+
+    assert box.out("cat .env.local") == "KEY=hidden-by-treadle\n"
+
+
+def test_a_tree_that_is_too_large_to_search_is_warned_of(project, model, monkeypatch):
+    monkeypatch.setattr("treadle.sandbox.pool.MAX_FOLDERS", 3)
+    project.write("a/b/c/d/file", "")
+    model.replies(call("read", path="a/b/c/d/file"), "done")
+
+    assert b"too many folders" in b"".join(event.to_json() for event in project.thread.stream("go"))

@@ -18,8 +18,8 @@ _MIXED = (
     r"|(auth|local\.settings)\.json|kubeconfig|.*\.(pem|tfvars(\.json)?)"
 )
 _WHOLE = (
-    r"id_(rsa|dsa|ecdsa|ed25519)[^.]*|.*\.(key|p8|p12|pfx|ppk|jks|(?<!^debug\.)keystore|kdbx|token)|[._]netrc"
-    r"|\.(pgpass|htpasswd|git-credentials|vault[_-](pass.*|token))|\.?(secrets|credentials)|token\.json"
+    r"id_(rsa|dsa|ecdsa|ed25519)[^.]*|.*\.(key|p8|p12|pfx|ppk|jks|(?<!^debug\.)keystore|kdbx)|[._]netrc"
+    r"|\.(pgpass|htpasswd|git-credentials|token|vault[_-](pass.*|token))|\.?(secrets|credentials)|token\.json"
     r"|(.*[._-])?(secrets?|credentials?|service[_-]?account|adminsdk)([._-].*)?\.(json|ya?ml|toml|ini|properties|txt)"
 )
 SECRET_FILE = f"(?is){_DOTENV}|{_MIXED}|{_WHOLE}"

@@ -70,6 +70,8 @@ class ThreadSandbox(TurnHooks):
 
     def checked(self, call: Call, outcome: Outcome) -> Outcome:
         """The outcome, once what the call did to protected paths is put right, where the backend could not stop it."""
+        for root in self.open().pool.unfinished():
+            self._thread.warn_once(f"{root} has too many folders to search. Secrets in the deepest are not hidden.")
         if call.tool.traits.read_only:
             return outcome
         if made := sorted({*self.open().temporary(f" {call.title}")} - self._temporary):
@@ -86,7 +88,8 @@ class ThreadSandbox(TurnHooks):
         """Those of `files` whose contents are known to be the agent's own."""
         if call.tool.traits.kind == "edit" and outcome.result.status == "success":
             return {*map(os.path.realpath, call.places(call.effects)[1])}
-        return self.open().pool.observers().made(files)
+        # With credentials, a command may have fetched or decrypted the user's own secrets.
+        return set() if call.access.dotenv or call.access.read else self.open().pool.observers().made(files)
 
     def warm_up(self) -> None:
         self.open().warm_up()

@@ -26,6 +26,8 @@ _REFUSED = r"(?i)read-only file system|permission denied|operation not permitted
 _OFFLINE = r"(?i)could not resolve (host|proxy)|failure in name resolution|network is unreachable|EAI_AGAIN|ENETUNREACH"
 _QUOTES = "'\"`‘’“”„«»「」"
 _HOME = r"(?<![\w/.])~(?![\w.-])|\$HOME\b|\$\{HOME\}"
+_OWN_LINE = rf"(?m)^.*=[\"']?{PLACEHOLDER}[\"']?\r?$"
+"""A stand-in's own line, in the output of a command that only shows the file."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
 
 
@@ -83,22 +85,22 @@ def explain(process: Process, output: str, seen: Seen, judge_path: Judge) -> Exp
     """What stopped a command: a connection, a file that its output names, or a stand-in whose secrets that names."""
     rules, found, overlaid, opened, refused = seen
     refused = refused and [path for path in refused if not any(within(path, cache) for cache in overlaid)]
-    passages, remarks = rules.passages().union(overlaid), removed_variables(process, output)
-    named = (path for path in named_paths(output, process.cwd) if os.path.normpath(path) not in passages)
+    remarks = removed_variables(process, output)
+    named = [path for path in named_paths(output, process.cwd) if os.path.exists(path)]
+    shown = rules.passages().union(overlaid) if named else ()
+    named = [path for path in named if os.path.normpath(path) not in shown]
     refusal = refused_write(refused, output, process.cwd, judge_path) or refused_read(named, rules, judge_path)
     causes = [*(each for each in process.blocked if not each.access.write), refusal, *process.blocked]
     line = re.sub(_HOME, lambda _: os.path.expanduser("~"), str(process.command))
     if unseen := not refusal and refused_read(named_paths(line, process.cwd), rules, judge_path):
         remarks.append(unseen)
-    said = (
-        re.sub(rf"(?m)^.*=[\"']?{PLACEHOLDER}[\"']?\r?$", "", output) if opened else ""
-    )  # without the files' own lines
     for path in opened:
         names = [*dict.fromkeys(secret.name for secret in (found.secrets.get(path) or found.settings[path]).secrets)]
         listed = ", ".join(names[:MAX_NAMES]) + (" and more" if len(names) > MAX_NAMES else "")
         cause = f"The sandbox gave this command a stand-in for {path}, with `{PLACEHOLDER}` in place of: {listed}."
         remark = Blocked(cause, _DOTENV if path in found.secrets else Access(read=frozenset({path})))
-        if process.code and any(_mentions(said, name) for name in (PLACEHOLDER, *names)):
+        said = re.sub(_OWN_LINE, "", output)
+        if process.code and any(_mentions(said, name) for name in (PLACEHOLDER, *filter(str.isupper, names))):
             causes.append(remark)
         if path in found.secrets or process.code or PLACEHOLDER in output:  # A tool reads its settings at every run.
             remarks.append(remark)
@@ -113,9 +115,7 @@ def removed_variables(process: Process, output: str) -> list[Blocked]:
     """A remark on the secret variables that a command names, or that it fails with a mention of."""
     text = f"{process.command}\n{output if process.code else ''}"
     names = ", ".join(name for name in sorted(process.removed) if _mentions(text, name))
-    cause = (
-        f"The sandbox removed {names} from the environment, as secret. The user can list it in the setting pass_env."
-    )
+    cause = f"The sandbox removed {names} from the environment, as secret. The user can list it in `pass_env`."
     return [Blocked(cause)] if names else []
 
 

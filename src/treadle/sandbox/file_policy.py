@@ -24,6 +24,7 @@ _START_UP = (
     ".config/git/config", ".npmrc",
 )  # fmt: skip
 """Files that run outside the sandbox. A writable home folder does not cover them, but a grant that names one does."""
+_HOOKS = ("pre-commit", "commit-msg", "prepare-commit-msg", "pre-push")
 _FOR_THE_MODEL = ("skills", "AGENTS.md")
 """What the user keeps among Treadle's settings for the model to read and run."""
 
@@ -165,6 +166,9 @@ def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> 
     """Open as much of a repository as `spec` allows, and return the paths of it to protect."""
     modes, folders = rules.modes, metadata_of(dot_git, root)
     used = {path for folder in folders for path in controls_outside(folder, os.path.dirname(dot_git))}
+    # Git would skip hooks that it cannot see. A command can write such a config, so the folder must hold one.
+    hooks = (path for path in map(os.path.realpath, used) if any(os.path.isfile(f"{path}/{it}") for it in _HOOKS))
+    modes |= {path: READ for path in hooks if _closed(rules, path)}
     protected = [*used.difference(_at_home(_START_UP)), *({dot_git} - {*folders})]
     if spec.access.git and (root in spec.roots or root not in spec.originals):
         modes |= dict.fromkeys(folders, WRITE)

@@ -81,8 +81,8 @@ class HomeFolder:
         self._open: OpenPaths | None = None
         self._stamps: dict[str, object] = {}
 
-    def open_paths(self) -> OpenPaths:
-        if not self._open or any(stamp_of(path) != stamp for path, stamp in self._stamps.items()):
+    def open_paths(self, check: bool) -> OpenPaths:
+        if not self._open or (check and any(stamp_of(path) != stamp for path, stamp in self._stamps.items())):
             self._stamps = {}
             named = [*self._needed()]
             real = {path for path in map(os.path.realpath, named) if self._may_open(path)}

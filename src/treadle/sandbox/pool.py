@@ -111,13 +111,13 @@ class RunnerPool:
             return instance, instance.runner
 
     def survey(self, spec: PolicySpec, cwd: str, *, thorough: bool = False) -> Found:
-        """What is on the disk now. Only if `thorough` does it look into the folders that cannot be watched."""
+        """What is on the disk now. Only if `thorough` does it look at what no watch covers."""
         with self._lock:
             self.catch_up()
             # To name a folder of credentials is to ask for them.
             read = {*spec.access.read} - {f"{self._home.path}/{name}" for name in CREDENTIALS}
             writable, readable = (_folders_outside(spec.workspace, paths) for paths in (spec.access.write, read))
-            home, projects = self._home.open_paths(), (*spec.roots, *spec.originals)
+            home, projects = self._home.open_paths(thorough), (*spec.roots, *spec.originals)
             scans = [
                 self._scan(root, MAX_FOLDERS if root in projects else MAX_FOLLOWED_FOLDERS, cwd, thorough)
                 for root in (*projects, *writable, *readable, *home.projects)
@@ -141,6 +141,10 @@ class RunnerPool:
         with self._lock:
             self.watcher.tell(self._scans.values())
             return time.monotonic()
+
+    def unfinished(self) -> list[str]:
+        """The folders that are too large to be searched to their end."""
+        return [scan.root for scan in [*self._scans.values()] if not scan.complete]
 
     def mark_stale(self) -> None:
         for scan in list(self._scans.values()):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -57,6 +58,7 @@ class Sandbox:
         self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
         """Resolved once, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
+        self._instances = WeakKeyDictionary[Process, PolicyInstance]()
         self._announce = lru_cache(maxsize=1)(announce)
         self._git = SandboxGit(self.pool.scratch.root, self._workspace, terms.folders.data / "unvouched-commits")
 
@@ -114,6 +116,7 @@ class Sandbox:
             owned.add(process)
             process.at_close.callback(owned.discard, process)
         if instance and (backend := self.pool.backend):
+            self._instances[process] = instance
             if "pnpm" in str(command) or os.path.exists(f"{self._workspace}/pnpm-lock.yaml"):
                 whole = pnpm_variables(whole) | whole
             allowed = (*self._terms.settings.allow_hosts, *access.hosts)
@@ -156,13 +159,13 @@ class Sandbox:
 
     def explain(self, process: Process, output: str) -> denial.Explanation:
         """What the sandbox refused or withheld from a command that has ended. `output` is its end, or all of it."""
-        if not self._confines(process.access):
+        if not ((instance := self._instances.get(process)) and (backend := self.pool.backend)):
             return denial.Explanation(None, denial.removed_variables(process, output))
-        instance, times = self._instance(process.access), self.pool.watcher.opened
+        self.pool.catch_up()
+        times = self.pool.watcher.opened
         opened = [path for path in instance.rules.having(STAND_IN) if times.get(path, 0) > process.began]
-        backend = self.pool.backend
-        refused = self.pool.observers().refused(process.began) if backend and backend.brokered else None
-        seen = denial.Seen(instance.rules, instance.found, backend.overlaid if backend else [], opened, refused)
+        refused = self.pool.observers().refused(process.began) if backend.brokered else None
+        seen = denial.Seen(instance.rules, instance.found, backend.overlaid, opened, refused)
         return denial.explain(process, output, seen, partial(self._judge, access=process.access))
 
     def temporary(self, text: str) -> list[str]:
@@ -170,11 +173,7 @@ class Sandbox:
         scratch, shared = self.pool.scratch.root, Rules(self.pool.scratch.root, {"/tmp": SHARED})
         named = (path for path in denial.named_paths(text, self._cwd) if path.startswith("/tmp/"))
         own = (path for path in named if self._confines(NOTHING) and self._in_own_tmp(path, NOTHING, write=True))
-        return [
-            path
-            for path in own
-            if os.path.exists(scratch + path) or (os.path.exists(path) and os.path.lexists(shared.claim(path)))
-        ]
+        return [path for path in own if os.path.exists(scratch + path) or os.path.exists(shared.claim(path))]
 
     def close(self) -> None:
         for process in self._processes.copy():

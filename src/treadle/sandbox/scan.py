@@ -87,6 +87,7 @@ class ProtectedPathScan:
             self.due.update(islice(self._unwatched, MAX_FOLLOWED_FOLDERS))
         due = [*self._listings] if self.stale else self._listings.keys() & {*self.due, self.root, near}
         self.due, self.stale = set(), False
+        due = [folder for folder in due if self._listings[folder].changed != _change_time(folder)]
         changed = [folder for folder in due if self._listings[folder][1:] != self._list(folder)[1:]]
         kept = {path for path in self._found if os.path.lexists(path)}
         if changed or not self._listings or len(kept) < len(self._found):
@@ -112,14 +113,11 @@ class ProtectedPathScan:
         return found
 
     def _list(self, folder: str) -> _Listing:
-        """The listing of `folder`, which is read again only if its entries have changed."""
-        stamp = stamp_of(folder)
-        changed = stamp[-1] if stamp else 0
-        if not ((known := self._listings.get(folder)) and known.changed == changed != 0):
-            if not self._watcher.watch(folder):
-                self._unwatched[folder] = None
-            settled = time.time_ns() - changed > _CLOCK_TICK_NS
-            self._listings[folder] = _Listing(changed if settled else 0, *self._entries(folder))
+        changed = _change_time(folder)
+        if not self._watcher.watch(folder):
+            self._unwatched[folder] = None
+        settled = time.time_ns() - changed > _CLOCK_TICK_NS
+        self._listings[folder] = _Listing(changed if settled else -1, *self._entries(folder))
         return self._listings[folder]
 
     def _entries(self, folder: str) -> tuple[frozenset[str], frozenset[str]]:
@@ -133,8 +131,12 @@ class ProtectedPathScan:
         return frozenset(folders), frozenset(protected)
 
 
-def _inode(path: str) -> int:
+def _change_time(folder: str) -> int:
     try:
-        return os.lstat(path).st_ino
+        return os.stat(folder).st_ctime_ns
     except OSError:
         return 0
+
+
+def _inode(path: str) -> int:
+    return (stamp_of(path) or (0,))[0]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.base.secrets import is_dotenv, is_secret_path
+from treadle.base.secrets import is_secret_path
 from treadle.workspace.finder import is_leaf, is_regular, names_in, walk_all
 
 FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle")
@@ -43,7 +43,7 @@ def bring(entry: Path, source: Path, root: Path, copied: Collection[str], *, san
     for file in filter(is_leaf, walk_all(entry)):
         if (name := str(file.relative_to(source))) not in copied:
             # Behind a link, the sandbox hides a secret from every copy at once.
-            _copy(file, root / name, source, root, link=sandboxed and is_loose and is_dotenv(file.name))
+            _copy(file, root / name, source, root, link=sandboxed and is_loose and is_secret_path(file.name))
             if file in located:
                 _repoint(root / name, source, root)
             yield name
