@@ -192,3 +192,11 @@ def test_a_tree_that_is_too_large_to_search_is_warned_of(project, model, monkeyp
     model.replies(call("read", path="a/b/c/d/file"), "done")
 
     assert b"too many folders" in b"".join(event.to_json() for event in project.thread.stream("go"))
+
+
+def test_a_huge_file_is_searched_in_one_pass_or_hidden_whole(tmp_path):
+    (file := tmp_path / ".env").write_text("a=" * 100_000 + " " * 100_000 + "b")
+    assert read_secrets(str(file))[1] == []
+
+    file.write_text(text := f"KEY={SECRET}\n" * 1001)
+    assert [secret.value for secret in read_secrets(str(file))[1]] == [text.strip()]

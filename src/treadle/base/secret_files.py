@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 PLACEHOLDER = "hidden-by-treadle"
-MAX_FILE_BYTES = 1 << 20
+MAX_FILE_BYTES, MAX_SECRETS = 1 << 20, 1000
+"""Beyond either, a file is one secret."""
 LOOK_UP_SECONDS = 10
 
 TEMPLATE = r".*[._-](example|sample|template|dist|defaults|tpl)(\..*)?"
@@ -43,18 +45,19 @@ _COMMON = frozenset((
 
 _PEM = r"(?s)-----BEGIN([A-Z\d ]*)(?:-----)?.*?(?:-----END[A-Z\d ]*-*|\Z)"
 _NAME = r"""(?<![\w.@[-])([\w.-]++)["']?(?:[ \t]*[=:](?!//)[ \t]*| +(?="))"""
-_LINE_START = r"""\ufeff?[ \t#;"'-]*(?:export[ \t]+)?"""
-_QUOTED = r"""(?:"((?:[^"\\]|\\[\s\S])*)"|'([^']*)')(?![^\s,;}\]])"""
-_ASSIGNMENTS = (
-    rf"(?m)^{_LINE_START}{_NAME}(?={_QUOTED}|(.*?)(?:[ \t]+#|[ \t\r]*$))",
-    r"<([\w.-]+)>(?=([^<]*)</)",
-    rf"""{_NAME}(?={_QUOTED}|([^\r\n;&"']*(?=;)|(?i:bearer |basic )?[^\s;&"']*))""",
-)
-"""A name and its value: as a whole line, as an XML element, and inside a line, as in a URL's query."""
+_LINE_START = r"""\ufeff?[ \t#;"'-]*+(?:export[ \t]+)?"""
+_QUOTED = r"""(?:"((?:[^"\\]|\\[\s\S])*+)"|'([^']*+)')(?![^\s,;}\]])"""
+_ASSIGNMENTS = {
+    rf"(?m)^{_LINE_START}{_NAME}": rf"{_QUOTED}|(\S*+(?:[ \t]++[^\s#]\S*+)*+)",
+    r"<([\w.-]+)>": r"([^<]*+)</",
+    _NAME: rf"""{_QUOTED}|([^\r\n;&"']{{0,200}}+(?=;)|(?i:bearer |basic )?[^\s;&"']*)""",
+}
+"""The forms of a name and of its value: as a whole line, as an XML element, and inside a line, as in a URL's query."""
 _LOGIN = r"://(?:[^/@:\s]*:([^/\s]+)|([^/@:\s]{20,}))@"
 _HOST_OR_NAME = r"(?:://|@)[\w-]+\.[\w.-]+|^[A-Z\d]+_\w*="
 _WORD = r"[\w+/-][\w+/.-]*+(?:\r?\n(?![A-Z\d]+=)[A-Za-z\d+/]+(?==*\r?$))*(?:=+(?![^\s\"']))?"
 """It takes in the further lines of base64 that is wrapped."""
+_IN_GIT = "(?i)token|pass|secret|authorization"
 _REFERENCE = r"\$\{[\w.]+\}.*|\$\{\w+:?-\}|\$[A-Z_]+|\$\(.*\)"
 
 
@@ -104,16 +107,16 @@ def read_secrets(file: str) -> tuple[bytes, list[Secret]]:
             with open(file, "rb") as stream:
                 data = stream.read(MAX_FILE_BYTES + 1)
     text, template = os.fsdecode(data), re.fullmatch(TEMPLATE, name)
-    if "\0" in text or len(data) > MAX_FILE_BYTES or (re.fullmatch(_WHOLE, name) and not template):
+    whole = "\0" in text or len(data) > MAX_FILE_BYTES or (re.fullmatch(_WHOLE, name) and not template)
+    found = [] if whole else sorted(islice(_secrets_in(text, name, git=is_git_config(file)), MAX_SECRETS + 1))
+    if whole or len(found) > MAX_SECRETS:
         found = [Secret(len(text) - len(text.lstrip()), name, text.strip())]
-    else:
-        found = _secrets_in(text, name, git=is_git_config(file))
     return data, [each for each in found if not is_trivial(each.value) and (not template or looks_random(each.value))]
 
 
-def _secrets_in(text: str, file_name: str, *, git: bool) -> list[Secret]:
+def _secrets_in(text: str, file_name: str, *, git: bool) -> Iterator[Secret]:
     """The secrets of `.env`, INI, TOML, YAML, JSON or XML, comments included. Of two that overlap, the first holds."""
-    found, taken = [], bytearray(len(text))
+    taken = bytearray(len(text))
     for start, end, name in _spans(text, git):
         if not any(taken[start:end]):
             taken[start:end] = b"\1" * (end - start)
@@ -121,21 +124,23 @@ def _secrets_in(text: str, file_name: str, *, git: bool) -> list[Secret]:
                 # Only what stands before the value on its line can name it, so that no value is shown as a name.
                 setting = re.match(_LINE_START + _NAME, text[text.rfind("\n", 0, start) + 1 : start])
                 label = name or (setting[1] if setting else "")
-                found.append(Secret(start, label if label and not looks_random(label) else file_name, value))
-    return sorted(found)
+                yield Secret(start, label if label and not looks_random(label) else file_name, value)
 
 
 def _spans(text: str, git: bool) -> Iterator[tuple[int, int, str | None]]:
     """Where a secret may be, and its name if that is known. None marks what looks like a secret and is not."""
     for block in re.finditer(_PEM, text):
         yield *block.span(), "" if "PRIVATE" in block[1] or not re.search("CERT|PUBLIC|PARAM", block[1]) else None
-    for setting in (found for pattern in _ASSIGNMENTS for found in re.finditer(pattern, text)):
-        name, value = setting[1], setting[group := setting.lastindex or 0]
-        # Git's config is full of hashes and names of keys, and is of no use once one of those is gone.
-        if has_secret_name(name) and (not git or re.search("(?i)token|pass|secret|authorization", name)):
-            path = value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value))
-            if not path and not password_in(value) and not text.endswith("://", 0, setting.start()):
-                yield *setting.span(group), name
+    for names, values in _ASSIGNMENTS.items():
+        end = 0
+        for setting in re.finditer(names, text):
+            # Git's config is full of hashes and names of keys, and is of no use once one of those is gone.
+            secret = has_secret_name(name := setting[1]) and (not git or re.search(_IN_GIT, name))
+            if given := secret and setting.start() >= end and re.compile(values).match(text, setting.end()):
+                value, end = given[group := given.lastindex or 0], given.end()
+                path = value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value))
+                if not path and not password_in(value) and not text.endswith("://", 0, setting.start()):
+                    yield *given.span(group), name
     yield from ((*login.span(login.lastindex or 0), "") for login in re.finditer(_LOGIN, text))
     for word in re.finditer(f"(?m){_HOST_OR_NAME}|({_WORD})", "" if git else text):
         folder = os.path.dirname(word[0])

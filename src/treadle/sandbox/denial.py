@@ -122,7 +122,9 @@ def removed_variables(process: Process, output: str) -> list[Blocked]:
 def named_paths(text: str, cwd: str) -> list[str]:
     """The paths that the end of `text` may name, the last first: each word, and what quotes or colons enclose."""
     end = text[-MAX_OUTPUT_CHARS:]
-    enclosed = rf"(?=[{_QUOTES}] ?([^{_QUOTES}\n]+?) ?[{_QUOTES}])|(?<=: )([^:\n]+)(?=: )|(?<= )(/[^:\n]+)(?=: )"
+    enclosed = (
+        rf"(?=[{_QUOTES}] ?([^{_QUOTES}\n]+?) ?[{_QUOTES}])|(?<=: )([^:\n]+)(?=: )|(?<= )(/[^:\n]{{1,300}}+)(?=: )"
+    )
     words = rf"(?<![^\s(<>|&{_QUOTES}])([^\s:;,=()<>|&{_QUOTES}]*/[^\s:;,()<>|&{_QUOTES}]*)"
     found = [*re.finditer(enclosed, end), *re.finditer(words, end)]
     names = (each[each.lastindex or 0] for each in sorted(found, key=lambda each: -each.start()))
