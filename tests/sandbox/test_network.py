@@ -111,7 +111,7 @@ def test_a_server_is_reached_by_later_commands_under_any_grant_and_by_the_user(b
 
         assert box.out(f"curl -sS {url}") == box.out(f"curl -sS {url}", access=Access(git=True)) == "inside"
         assert urllib.request.urlopen(url).read() == b"inside"
-        assert job.ports == [port]
+        assert job.ports == {port: port}
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))
 

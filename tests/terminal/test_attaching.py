@@ -201,8 +201,6 @@ def test_a_client_that_falls_behind_shows_each_step_once(launch, server, project
     assert app.text.count("└ before") == app.text.count("first words") == 1
     assert app.text.count("The end.") == app.text.count("word5999") == 1
 
-    assert app.text.count("└ before") == app.text.count("The end.") == app.text.count("word5999") == 1
-
 
 def test_a_copy_is_resolved_landed_and_undone_in_the_app(window, server, project):
     project.write("a.txt", "old\n")

@@ -15,6 +15,7 @@ from treadle.context.plan import Plan
 from treadle.context.recall import Recall
 from treadle.context.skills import Skills
 from treadle.context.titles import Titles
+from treadle.integrations.background_agents import BackgroundAgents
 from treadle.integrations.hooks.feature import Callbacks, Hooks
 from treadle.integrations.mcp.feature import Mcp
 from treadle.integrations.subagents import Spawn, SubAgents
@@ -95,7 +96,8 @@ def wire(
         FileTools(thread, files),
         Mentions(thread, files),
         LanguageServers(thread, files),
-        SubAgents(thread, spawn, parents(SubAgents)),
+        background_agents := BackgroundAgents(thread),
+        SubAgents(thread, spawn, background_agents, parents(SubAgents)),
         ToolSearch(thread, toolbox, mcp),
         Recall(thread, toolbox),
         Plan(thread),

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from treadle.base.config.folders import write_private
 from treadle.base.config.layers import Layer
 from treadle.base.config.settings import Profile
+from treadle.integrations.background_agents import BackgroundAgents
 from treadle.journal.file import read_header
 from treadle.kernel import events
 from treadle.kernel.cancel import CancelToken
@@ -70,14 +72,15 @@ class SubAgentLimiter:
 
 
 def _adapted(arguments: Arguments) -> Arguments:
-    """The arguments, without the title and with the name for the task that Claude Code's tool has."""
-    return {"task" if name == "prompt" else name: value for name, value in arguments.items() if name != "description"}
+    """The arguments, without the title and with the names that Claude Code's tool has."""
+    ours = {"prompt": "task", "run_in_background": "background"}
+    return {ours.get(name, name): value for name, value in arguments.items() if name != "description"}
 
 
 class SubAgents(Feature):
-    def __init__(self, thread: ThreadContext, spawn: Spawn, parent: SubAgents | None) -> None:
+    def __init__(self, thread: ThreadContext, spawn: Spawn, background: BackgroundAgents, parent: SubAgents | None):
         super().__init__(thread)
-        self._spawn = spawn
+        self._spawn, self._background = spawn, background
         self._limiter: SubAgentLimiter = parent._limiter if parent else SubAgentLimiter()
         self._depth: int = parent._depth + 1 if parent else 0
 
@@ -90,34 +93,42 @@ class SubAgents(Feature):
         model: str | None = None,
         resume: Annotated[str | None, "id of an earlier agent"] = None,
         worktree: Annotated[bool, "work in a copy, applied at the end"] = False,
+        background: Annotated[bool, "return at once; the report comes later"] = False,
     ) -> str:
         """Give a large, self-contained task to a sub-agent and get its report. It sees only `task`. \
 Calls in one reply run at once."""
         if model:
             _check_model(model, self.thread)
         choices = {key: value for key, value in (("profile", profile), ("model", model)) if value}
-        return self._delegate(call, task, choices, resume, worktree)
+        work = partial(self._delegate, call, task, choices, resume=resume, worktree=worktree)
+        return self._background.start(call.turn, call.id, work) if background else work(call.cancel)
 
     @tool(kind="search", reach="thread", parallel=True, safe=True, adapt=_adapted)
     def explore(self, call: Call, task: Annotated[str, "What to find out, and how thoroughly"]) -> str:
         """Have a read-only sub-agent search the code and report, when that would take many searches and reads. \
 It sees only `task`."""
         profiles = {"explore": EXPLORER} | self.thread.settings.profiles
-        return self._delegate(call, task, {"profile": "explore", "profiles": profiles})
+        return self._delegate(call, task, {"profile": "explore", "profiles": profiles}, call.cancel)
 
     def _delegate(
-        self, call: Call, task: str, choices: Layer, resume: str | None = None, worktree: bool = False
+        self,
+        call: Call,
+        task: str,
+        choices: Layer,
+        cancel: CancelToken,
+        resume: str | None = None,
+        worktree: bool = False,
     ) -> str:
         from treadle.workspace.worktree import Worktree
 
         parent = self.thread
         if not task.strip():
             raise ToolError("`task` is empty. Say what the sub-agent should do, with all that it needs to know.")
-        with self._limiter.place(parent, self._depth, call.cancel), ExitStack() as stack:
+        with self._limiter.place(parent, self._depth, cancel), ExitStack() as stack:
             try:
                 copy = None
                 if worktree and parent.sandbox_mode != "read-only":
-                    copy = stack.enter_context(Worktree(parent.cwd, parent.folders, call.cancel))
+                    copy = stack.enter_context(Worktree(parent.cwd, parent.folders, cancel))
                     copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
                 child = stack.enter_context(self.open(resume, copy.cwd if copy else parent.cwd))
                 if choices:
@@ -125,7 +136,7 @@ It sees only `task`."""
             except TreadleError as error:
                 raise ToolError(str(error)) from None
             briefing = f"You now work in {child.cwd}. Any other copy of the project is gone." if resume else BRIEFING
-            result = self.supervise(child, call.turn, call.id, f"{task}\n\n{briefing}")
+            result = self.supervise(child, call.turn, call.id, f"{task}\n\n{briefing}", cancel=cancel)
             child.engine.shutdown()  # so that none of its jobs still writes while the changes are collected
             succeeded, report = result.stop == "end_turn", [result.text or "The sub-agent gave no report."]
             if not succeeded:
@@ -135,7 +146,7 @@ It sees only `task`."""
                 report += [outcome, *_notices(copy, parent, child)]
             if child.journal_path:
                 report.append(f'To give it more work, call agent with resume="{child.header.id}".')
-        call.cancel.check()
+        cancel.check()
         if not succeeded:
             raise ToolError("\n\n".join(report))
         return "\n\n".join(report)
@@ -155,7 +166,13 @@ It sees only `task`."""
             child.engine.shutdown()
 
     def supervise(
-        self, child: ThreadContext, turn: Turn, call_id: str, prompt: str, output: Any = None
+        self,
+        child: ThreadContext,
+        turn: Turn,
+        call_id: str,
+        prompt: str,
+        output: Any = None,
+        cancel: CancelToken | None = None,
     ) -> events.TurnFinished:
         """Run one turn of `child` as a part of `turn`, which shows its events, pays for it and can cancel it."""
         parent = self.thread
@@ -176,7 +193,7 @@ It sees only `task`."""
         try:
             child.announce()
             own = child.engine.submit(Turn(child.engine, [Message(new_id(), "user", (Text(prompt),))], output=output))
-            with turn.cancel.on_cancel(own.cancel.cancel):
+            with (cancel or turn.cancel).on_cancel(own.cancel.cancel):
                 result = own.wait()
         finally:
             stop_relaying()

@@ -22,6 +22,10 @@ ThreadState = Literal["waiting", "interrupted", "failed", "paused", "working", "
 
 PAUSE = Slot[str]("pause", str, "")
 """While the turn is paused, why and until when."""
+AWAITED = Slot("awaited", str, "", survives_undo=True)
+"""The jobs whose end will wake the model."""
+PORTS = Slot[list[tuple[int, int]]]("ports", list[tuple[int, int]], [], survives_undo=True)
+"""Each port of the thread's jobs, with its number on the user's loopback."""
 RECENT_MESSAGES = 50
 
 
@@ -63,6 +67,8 @@ class ThreadStatus(Struct, frozen=True):
     denied: tuple[Denial, ...]
     copy: str
     """The copy of the workspace that it works in, if any."""
+    ports: dict[int, int]
+    """Each port of its jobs, with its number on the user's loopback."""
 
 
 def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadStatus:
@@ -73,6 +79,8 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
     name: ThreadState
     if prompts:
         name, doing = "waiting", ""
+    elif ended and (jobs := AWAITED.get(state)):
+        name, doing = "working" if pid else "interrupted", as_title(f"waiting for {jobs}")
     elif ended and not state.queued:
         name, doing = _state_after(ended.stop, crashed=turn.crashed), ended.error
     elif idle or not pid:
@@ -90,6 +98,7 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
         journal.stem, info.title if info else "Untitled", info.cwd if info else "", name, pid, _cost(journal),
         tuple(map(_open_prompt, prompts)), doing, changed, info.updated if info else 0, ended.stop if ended else None,
         turn.text, ended and ended.value, ended.denied if ended else (), copy.root if copy else "",
+        dict(PORTS.get(state)) if pid else {},
     )  # fmt: skip
 
 

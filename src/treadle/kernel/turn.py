@@ -64,6 +64,8 @@ class Turn(Generic[Output]):
         self._preparer = Preparer()
         self.taken: list[str] = []
         """The ids of its input so far, whether or not a hook let that in."""
+        self.news = threading.Event()
+        """Set by each `offer`, to wake a hook that holds the turn open."""
         self.inherited = False
         """Whether it began in another process."""
 
@@ -151,6 +153,7 @@ class Turn(Generic[Output]):
         with self._input_lock:
             if self._input is not None:
                 self._input.append(message)
+                self.news.set()
             return self._input is not None
 
     @property

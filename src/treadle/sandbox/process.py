@@ -81,7 +81,7 @@ class Process(AbstractContextManager["Process"]):
         """The variables of Treadle's that it did not get."""
         self.blocked: list[Blocked] = []
         """What the sandbox is known to have refused it."""
-        self.ports: list[int] = []
+        self.ports: dict[int, int] = {}
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
         self._runner, self._worker, self._clock = runner, runner.borrow(), clock

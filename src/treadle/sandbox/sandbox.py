@@ -19,7 +19,7 @@ from treadle.sandbox import denial
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec, SandboxTerms
 from treadle.sandbox.git.commands import SandboxGit
-from treadle.sandbox.network.command_network import AskHost, CommandNetwork
+from treadle.sandbox.network.command_network import AskHost, CommandNetwork, OnPort
 from treadle.sandbox.network.router import PROXY, serve_proxy
 from treadle.sandbox.observation import Observers
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
@@ -97,6 +97,7 @@ class Sandbox:
         cwd: StrPath | None = None,
         access: Access = NOTHING,
         ask_host: AskHost = lambda *_: False,
+        on_port: OnPort = lambda *_: None,
         resources: CallResources | None = None,
         env: Env | None = None,
         background: bool = False,
@@ -120,7 +121,7 @@ class Sandbox:
             if "pnpm" in str(command) or os.path.exists(f"{self._workspace}/pnpm-lock.yaml"):
                 whole = pnpm_variables(whole) | whole
             allowed = (*self._terms.settings.allow_hosts, *access.hosts)
-            network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports)
+            network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports, on_port)
             process.at_close.callback(network.ended.cancel)
             resources.checks[network] = network.go_to_background
             whole |= self._git.serve(process, network, instance, resources, whole)

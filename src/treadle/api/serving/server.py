@@ -13,6 +13,7 @@ from treadle.api.serving.commands import Commands, ThreadSnapshot
 from treadle.api.serving.feed import Feed, Moment
 from treadle.api.serving.protocol import Connection, Request, converted
 from treadle.api.thread import Thread
+from treadle.journal.status import AWAITED
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, JournalError
 from treadle.kernel.events import ReasoningDelta, TextDelta, ToolStarted
@@ -123,7 +124,7 @@ class Server:
         def settled() -> bool:
             stays = self._clients or self._lasting_workers() or not self._context.agent.hosted
             busy = self._asking and not self._engine.state.rests_on_prompts
-            return bool(busy or (stays and (self._idle or self._asking)))
+            return bool(busy or (stays and (self._asking or (self._idle and not self._context.get(AWAITED)))))
 
         self._wait_for(settled, cancel)
         return self._idle

@@ -18,7 +18,7 @@ from treadle.host import Background, OpenPrompt, ThreadStatus
 
 NEEDS_PERSON, TIMED_OUT = 6, 124
 SHOWN_ENDED = MAX_DIFF_LINES = 20
-IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated", "copy")
+IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated", "copy", "ports")
 RACE = "A race is many threads. Start each with --worktree, and land the one that you like."
 ONLY_FOR_EXEC = {
     "ephemeral": "A thread in the background lives on the disk.",
@@ -86,6 +86,7 @@ def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
     lines = [f"{status.id}  {status.state:11} {cost:>7} {changed:>9}  {status.title}"]
     lines += [status.folder] if with_folder else []
     lines += [phrases.shortened(status.doing, 160)] if status.doing else []
+    lines += [f"port {port}: http://localhost:{outside}" for port, outside in status.ports.items()]
     if status.state == "interrupted":
         lines.append(f"treadle start --resume {status.id}   # goes on with it")
     elif status.copy and status.stop:

@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.config.settings import HookEvent
+from treadle.journal.status import AWAITED
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
-from treadle.kernel.events import ApprovalRequested, Event, QuestionAsked, TurnFinished
+from treadle.kernel.events import ApprovalRequested, Event, JobChanged, QuestionAsked, TurnFinished
 from treadle.kernel.messages import Message, Text, ToolResult
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
@@ -153,10 +154,13 @@ class Hooks(Feature):
                 state, said = "waiting", f"needs approval for {event.tool}: {event.subject}"
             case QuestionAsked() if event.prompt_id not in self._notified:
                 state, said = "waiting", f"asks: {event.question}"
-            case TurnFinished(stop="end_turn") if not self.thread.state.queued:
+            case TurnFinished(stop="end_turn") if not self.thread.state.queued and not self.thread.get(AWAITED):
                 state, said = "done", f"has finished. {event.text}"
             case TurnFinished() if event.stop not in ("end_turn", "cancelled"):
                 state, said = "failed", f"has failed. {event.error or event.stop}"
+            case JobChanged(running=False) if not (self.thread.engine.current or event.status == "killed"):
+                state = "done" if event.status == "exit code 0" else "failed"
+                said = f"had a job, which has ended ({event.status}): {event.command}"
             case _:
                 return
         if self._callbacks.get("notify") or self.thread.settings.hooks.get("notify"):

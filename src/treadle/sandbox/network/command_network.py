@@ -19,6 +19,7 @@ AskHost = Callable[[str, int, CancelToken], bool]
 """Decides on a host that no setting or `Access` lists, while its connection waits. It is called once for each command
 and host, on a worker of the proxy. The token flips when the command is closed. The user's machine is `localhost`."""
 DeniesHost = Callable[[str, int], bool]
+OnPort = Callable[[int, int], object]
 
 
 class Refused(Exception):
@@ -29,10 +30,17 @@ class CommandNetwork:
     """One command's use of the network. Its approvals and connections end with it."""
 
     def __init__(
-        self, allowed: Collection[str], denies: DeniesHost, ask: AskHost, blocked: list[Blocked], ports: list[int]
+        self,
+        allowed: Collection[str],
+        denies: DeniesHost,
+        ask: AskHost,
+        blocked: list[Blocked],
+        ports: dict[int, int],
+        on_port: OnPort,
     ) -> None:
         self.ports = ports
-        """The command's ports that are open on the user's loopback."""
+        """Each of the command's ports that the user can reach, with its number on their loopback."""
+        self._on_port = on_port
         self.ended = CancelToken()
         self.serve_git: Callable[[socket.socket], None] | None = None
         """Serves a connection that git makes to Treadle itself."""
@@ -51,6 +59,10 @@ class CommandNetwork:
                 self._unpublished[port] = publish
             elif port not in self.ports and len(self.ports) < MAX_PORTS:
                 publish()
+
+    def opened(self, port: int, outside: int) -> None:
+        self.ports[port] = outside
+        self._on_port(port, outside)
 
     def go_to_background(self) -> None:
         with self._publishing:

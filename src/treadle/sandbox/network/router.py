@@ -110,6 +110,8 @@ class ConnectionRouter:
         self._isolated = isolated
         self._own: set[str] = set()
         """The sockets on which the sandbox listens."""
+        self._substitutes: dict[int, int] = {}
+        """On the user's own loopback, the port that the sandbox uses in place of each that someone else had."""
         self.networks: dict[tuple[Runner, int], CommandNetwork] = {}
         """Each running command's network, by its runner and its command worker's process id."""
 
@@ -128,9 +130,11 @@ class ConnectionRouter:
                 wire.send(errno.EACCES)
             elif verb == "listen":
                 self._own.update(inodes)
-                if int(port):
+                if int(port) not in (0, *self._substitutes.values()):
                     network.listens(int(port), partial(self._publish, runner, network, host, int(port)))
                 wire.send("")
+            elif verb == "bind":
+                wire.send(self._substitute(network, int(port)) or "direct")
             elif verb == "git":
                 _change_protected(network, wire, host, port, *inodes)
             elif verb == "unix":
@@ -141,13 +145,24 @@ class ConnectionRouter:
     def _owns(self, inodes: tuple[str, ...]) -> bool:
         return bool(inodes) and self._own.issuperset(inodes)
 
+    def _substitute(self, network: CommandNetwork, port: int) -> int | None:
+        """The port to bind in place of one that is taken. It stays the same, so that a restarted server keeps it."""
+        if not self._own.issuperset(listeners.on_port(self._substitutes.get(port, port))):
+            with socket.create_server(("127.0.0.1", 0)) as spare:
+                self._substitutes[port] = spare.getsockname()[1]
+        if substitute := self._substitutes.get(port):
+            network.listens(port, partial(network.opened, port, substitute))
+        return substitute
+
     def _connect(self, network: CommandNetwork, wire: Wire, host: str, port: int, inodes: tuple[str, ...]) -> None:
         if (host, port) == PROXY:
             serve_proxy(_take_over(wire), network)
             return
         address = ipaddress.ip_address(host)
         local = address.is_loopback or address.is_unspecified
-        if local and self._owns(inodes):
+        if local and (moved := self._substitutes.get(port)) and self._owns(tuple(listeners.on_port(moved))):
+            network.splice(_take_over(wire), connect_to_any([host, "127.0.0.1", "::1"], moved))
+        elif local and self._owns(inodes):
             wire.send("direct")
         elif local and self._own.issuperset(listeners.on_port(port)):
             wire.send(errno.ECONNREFUSED)  # The user has nothing there either, so there is nothing to ask.
@@ -167,15 +182,17 @@ class ConnectionRouter:
                 network.splice(_take_over(wire), server)
 
     def _publish(self, runner: Runner, network: CommandNetwork, host: str, port: int) -> None:
-        """Open the same port on the user's loopback, unless something of theirs has it."""
+        """Open the same port on the user's loopback, or any other if something there has it."""
+        outside = port
         if self._isolated:
             try:
                 listener = socket.create_server(("127.0.0.1", port))
             except OSError:
-                return
+                listener = socket.create_server(("127.0.0.1", 0))
+            outside = listener.getsockname()[1]
             self._own.add(str(os.fstat(listener.fileno()).st_ino))
             network.serve(listener, partial(_forward, runner, network, host, port))
-        network.ports.append(port)
+        network.opened(port, outside)
 
 
 def _change_protected(network: CommandNetwork, wire: Wire, *change: str) -> None:

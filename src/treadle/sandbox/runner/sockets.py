@@ -38,7 +38,7 @@ class SocketCalls:
         self._lock = _thread.allocate_lock()
 
     def handlers(self) -> dict[str, SyscallHandler]:
-        return {"socket": self.socket, "socketpair": self.socketpair, "connect": self.connect, "listen": self.listen}
+        return {name: getattr(self, name) for name in ("socket", "socketpair", "bind", "listen", "connect")}
 
     def filter_actions(self) -> dict[str, FilterAction]:
         # A Unix datagram socket can name the user's sockets in each `sendto`, which the broker does not see.
@@ -51,6 +51,7 @@ class SocketCalls:
             "socketpair": unix,
             "connect": ASK,
             "listen": ASK,
+            "bind": ALLOW if self.isolated else ASK,
             "sendto": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
             "sendmsg": (2, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
             "sendmmsg": (3, HAS_BITS, _socket.MSG_FASTOPEN, *no_fast_open),
@@ -66,6 +67,26 @@ class SocketCalls:
     def socketpair(self, pending: PendingSyscall, domain: int, kind: int, protocol: int, result: int, *_: int) -> None:
         ends = [end.detach() for end in _socket.socketpair(AF_UNIX, SOCK_SEQPACKET | kind & _FLAGS)]
         pending.write(result, pack(*((pending.hand_over(end, kind), 4) for end in ends)))
+
+    def bind(self, pending: PendingSyscall, fd: int, where: int, size: int, *_: int) -> SyscallResult:
+        """On the user's own loopback, bind to a substitute for a port that someone else has."""
+        address = pending.read(where, min(as_int(size), 128))
+        port = int.from_bytes(address[2:4])
+
+        def bind_for_caller() -> int:
+            answer, wire = self.ask(pending, "bind", "", port)
+            wire.close()
+            if answer == "direct":
+                return CONTINUE
+            caller = _borrow(pending, fd) or _replace(pending, fd)
+            try:
+                caller.setsockopt(SOL_SOCKET, _socket.SO_REUSEADDR, 1)  # which a replaced socket has lost
+                return call("bind", caller.fileno(), address[:2] + int(answer).to_bytes(2) + address[4:], len(address))
+            finally:
+                caller.close()
+
+        is_ip = int.from_bytes(address[:2], sys.byteorder) in (AF_INET, AF_INET6)
+        return bind_for_caller if is_ip and port else CONTINUE
 
     def listen(self, pending: PendingSyscall, fd: int, backlog: int, *_: int) -> SyscallResult:
         inode = os.stat(pending.descriptor(fd)).st_ino

@@ -6,7 +6,7 @@ import errno
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -19,7 +19,7 @@ from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError
-from treadle.kernel.events import JobChanged
+from treadle.kernel.events import JobChanged, TurnFinished
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
@@ -32,6 +32,7 @@ from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome
 from treadle.runtime.truncation import Output, Show, Truncation
 from treadle.tools.aliases import for_shell
+from treadle.tools.commands.watcher import JobWatcher, take_news
 from treadle.tools.files.patch import patch_in
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ Escalation = Annotated[
 class Job:
     """A command that outlives its call. A worker of its own reads its output, so that it never stalls."""
 
-    def __init__(self, id: int, command: str, process: Process, output: Output, call: Call) -> None:
+    def __init__(self, id: int, command: str, process: Process, output: Output, call: Call, ended: Callable[[], None]):
+        """`ended` is called when the command has, and again when all that it left behind has."""
         self.id, self.command, self.access, self._thread = id, command, call.access, call.thread
         self.code: int | None = None
         """The command's exit code, once it has one and its output has been read."""
@@ -78,7 +80,9 @@ class Job:
         """Whether the command, or anything that it left behind, still runs."""
         self.reported = False
         """Whether the model knows how it ended."""
-        self.process, self._output = process, output
+        self.awaited = False
+        """Whether its end is to wake the model."""
+        self.process, self._output, self._ended = process, output, ended
         self._killed = False
         self._waiters: set[threading.Event] = set()
         self.reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
@@ -88,7 +92,10 @@ class Job:
     @property
     def status(self) -> str:
         if self.running and self.code is None:
-            ports = ", ".join(map(str, self.process.ports))
+            ports = ", ".join(
+                f"{port}{'' if port == outside else f' (for the user, localhost:{outside})'}"
+                for port, outside in self.process.ports.copy().items()
+            )
             return f"running, on port {ports}" if ports else "running"
         if self._killed:
             return "killed"
@@ -140,7 +147,7 @@ class Job:
 
     def kill(self) -> None:
         """Returns once it and its descendants are gone."""
-        self._killed = self._killed or self.running
+        self._killed, self.awaited = self._killed or self.running, False
         self.process.stop()
         self.reader.join()
 
@@ -150,11 +157,13 @@ class Job:
             if process.alive:
                 self.code = process.code
                 self._wake()
+                self._ended()
                 self._take(process.leftovers())
             self._take(process.output())
             self._output.end()
             code = process.code
         self.code, self.running = code, False
+        self._ended()
         self._announce()
         self._wake()
 
@@ -206,6 +215,7 @@ class Jobs(Feature):
         self._ids = count(thread.get(LAST_JOB) + 1)
         self._foreground: set[CancelToken] = set()
         self._user_commands: deque[str] = deque(maxlen=10)
+        self._watcher = JobWatcher(thread, self.list)
 
     def list(self) -> list[Job]:
         return [*self._jobs.values()]
@@ -276,14 +286,14 @@ class Jobs(Feature):
         self,
         call: Call,
         id: Annotated[int | None, "Leave out to list the jobs"] = None,
-        action: Literal["wait", "read", "write", "kill"] = "wait",
+        action: Literal["wait", "wake", "read", "write", "kill"] = "wait",
         text: Annotated[str, "For write. End a line with \\n; \\u0003 is Ctrl-C in a tty, \\u0004 ends the input"] = "",
         until: Annotated[str, "Stop waiting once the output has this text"] = "",
         timeout: Annotated[float | None, "Seconds to wait; default 1800"] = None,
     ) -> ToolResult:
         """Wait for, read, write to or kill a background or tty job of the shell. Each returns its new output.
 
-        `wait` blocks until the job ends, so never poll or sleep.
+        `wait` blocks until the job ends, so never poll or sleep. `wake` lets you end your turn, and wakes you then.
         """
         if id is None:
             if action in ("write", "kill"):
@@ -291,7 +301,9 @@ class Jobs(Feature):
             listed = (f"{job.id} ({job.status}): {job.command[:200]}" for job in self.list())
             return call.result("\n".join(listed) or "No jobs.")
         chosen = self.get(id)
-        if action == "wait":
+        if action == "wake" and self._watcher.await_later(chosen):
+            return call.result(f"You will be woken when job {id} ends. Go on with other work, or end your turn.")
+        if action in ("wait", "wake"):
             chosen.wait(call, _seconds(timeout, DEFAULT_WAIT), until)
         elif action == "write":
             chosen.write(text, call.cancel)
@@ -304,15 +316,22 @@ class Jobs(Feature):
         return self._explained(call, chosen.process, chosen.report(call)).result
 
     def before_turn(self, turn: Turn) -> None:
+        self._watcher.record(anew=True)
         self.before_step(turn)
+
+    def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
+        if result.stop != "end_turn":  # what was cancelled or capped must not start again by itself
+            for job in self.list():
+                job.awaited = False
+        self._watcher.record(anew=True)
+        return result
 
     def before_step(self, turn: Turn) -> None:
         while self._user_commands:
             turn.note(self._user_commands.popleft())
         for job in self.list():
-            if job.code is not None and not job.reported:
-                job.reported = True
-                turn.note(f"Job {job.id} has ended: {job.status}. The job tool can read its output.")
+            if news := take_news(job):
+                turn.note(news)
 
     def lasting_workers(self) -> Iterable[threading.Thread]:
         return (job.reader for job in self.list())
@@ -332,8 +351,9 @@ class Jobs(Feature):
     def _adopt(self, call: Call, command: str, process: Process, output: Output) -> Job:
         for old in [job for job in self.list() if not job.running][:-MAX_FINISHED_JOBS]:
             del self._jobs[old.id]
-        job = Job(next(self._ids), command, process, output, call)
+        job = Job(next(self._ids), command, process, output, call, self._watcher.job_ended)
         self._jobs[job.id] = job
+        self._watcher.record()
         self.thread.set(LAST_JOB, job.id)
         return job
 
@@ -367,6 +387,7 @@ class Jobs(Feature):
                 cwd=os.path.expanduser(workdir),
                 access=call.access,
                 ask_host=partial(self._permissions.admit_host, call),
+                on_port=self._watcher.port_opened,
                 resources=call.resources,
                 env=IN_A_TERMINAL if tty else UNATTENDED,
                 tty=tty,
