@@ -1,5 +1,6 @@
 """What must hold in every run, whatever was done to it."""
 
+import json
 import re
 import subprocess
 from collections import Counter
@@ -41,9 +42,22 @@ def after_turn(run, face, survivors, *, interrupted_at_launch):
     raised = {text for request in run.server.requests for text in request.results if re.match(r"\w+Error: ", text)}
     require(not raised, "crash", f"a tool raised {raised}")
     code = face.process.returncode
-    require(
-        code in (0, 1, 3, 4, 130, 143) or {"kill", "terminate", "cancel"} & _verbs(run), "crash", f"exit code {code}"
-    )
+    struck = {"kill", "terminate", "cancel", "drop"} & run.verbs
+    require(code in (0, 1, 3, 4, 130, 143) or struck, "crash", f"exit code {code}")
+    if face.hosted and run.thread:
+        _messages(run, face.owner)
+
+
+def _messages(run, owner):
+    """Each message that a client was told had arrived is in the conversation once, unless the user cancelled it."""
+    journal = run.journal.read_text()
+    require("unexpectedly" not in journal, "crash", journal.partition("unexpectedly")[2])
+    records = [json.loads(line) for line in journal.splitlines() if is_object(line)]
+    said = [each["message"] for each in records if each.get("type") == "message"]
+    marks = Counter(re.findall(r"prompt-\d+", str([each for each in said if each["role"] == "user"])))
+    require(max(marks.values(), default=0) < 2, "message taken twice", marks.most_common(1))
+    lost = [text for text in owner.messages if text not in marks]
+    require(not lost or "cancel" in run.verbs, "lost message", lost)
 
 
 def resumed(run, face, earlier):
@@ -54,8 +68,7 @@ def resumed(run, face, earlier):
     prompts = set(re.findall(r"prompt-\d+", sent))
     lost = [mark for mark in {*prompts, *re.findall(r"call-\d+", sent + run.tally.read_text())} if mark not in journals]
     require(not lost, "lost record", f"no journal has {lost}")
-    own = next(path for path in run.journals if path.stem == run.thread)
-    require(all(map(is_object, own.read_text().splitlines())), "lost record", "the journal has a damaged line")
+    require(all(map(is_object, run.journal.read_text().splitlines())), "lost record", "the journal has a damaged line")
     if not REWRITES_HISTORY & set(run.story):
         last = run.server.requests[-1]
         results = {text for request in earlier if re.search(r"prompt-\d+", request.text) for text in request.results}
@@ -76,6 +89,18 @@ def files_and_calls(run):
     require(files.get("rewritten.txt") in whole, "lost file", "rewritten.txt is neither old nor new")
 
 
+def answers(run):
+    """A call runs only if it was approved, and then does. The model hears no answer that lost."""
+    tally, heard = run.tally.read_text(), "".join(request.text for request in run.server.requests)
+    for mark, word, moment in run.answers.values():
+        require(word != "deny" or mark not in tally, "denied call was run", mark)
+        took_effect = {"once": mark in tally, "deny": True}.get(word, word in heard)
+        excused = run.upset(moment) or {"full", "file"} & run.verbs or REWRITES_HISTORY & set(run.story)
+        require(took_effect or excused, "lost answer", (mark, word))
+    losers = set(re.findall(r"answer-\d+", heard)) & run.losers
+    require(not losers, "two answers won", losers)
+
+
 def undone(run, undo):
     files = run.project.files()
     differing = [name for name in {*files, *run.files} if files.get(name) != run.files.get(name)]
@@ -91,7 +116,3 @@ def no_secret(run):
     for place, data in places.items():
         require(KEY.encode() not in data, "secret written", f"the key is in {place}")
         require("checkpoints" in place or DOTENV_SECRET.encode() not in data, "secret written", f".env is in {place}")
-
-
-def _verbs(run):
-    return {what.split()[0] for what in run.story}

@@ -7,9 +7,7 @@ import signal
 import time
 from contextlib import closing, suppress
 
-from treadle import Background
-from treadle.errors import JournalError
-
+from faults.hosts import Owner
 from faults.machine import descriptors
 from support.editor import PATIENCE, Editor, Failed, selected
 from support.terminal import ENTER, ESC, Terminal
@@ -22,6 +20,7 @@ OUTLIVES_A_THREAD = (
 
 class Face:
     process = None
+    hosted = False
     output = ""
     held = ()
     """The descriptors that stayed open once the thread was closed."""
@@ -36,7 +35,7 @@ class Face:
 
     @property
     def pid(self):
-        """The process that writes the journal."""
+        """Of the process that writes the journal."""
         return self.process.pid
 
     def kill(self):
@@ -132,50 +131,97 @@ class Acp(Face):
         return "queued prompt"
 
 
-class App(Face):
-    name = "terminal"
-    cancelled = False
+class Hosted(Face):
+    """Its process is only a client. A signal goes to the host if there is one, and the turn outlives the client."""
+
+    hosted = True
+    running = False
 
     def __init__(self, run):
         super().__init__(run)
-        self.threads, self.victims = Background(self.project.root), run.dice.choice(("client", "host", "both"))
+        self.run, self.owner = run, Owner(run)
+
+    def drive(self, prompt, started):
+        self.running = True
+        self.run_client(prompt, started)
+        self.owner.see_through()
+        self.run.calm_down()
+        self.owner.see_through()  # a last fault may have begun another turn
+        if self.run.thread and '"last_job"' in self.run.journal.read_text():  # otherwise the host must leave by itself
+            self.owner.threads.stop(self.run.thread)
 
     @property
     def pid(self):
-        return next((status.pid for status in self.threads.active() if status.pid), self.process.pid)
+        return self.owner.status.pid
 
     def kill(self):
-        if self.victims != "client":
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-        if self.victims != "host":
-            self.process.kill()
+        if not self.owner.signal(signal.SIGKILL):
+            super().kill()
 
-    def drive(self, prompt, started):
+    def terminate(self):
+        if not self.owner.signal(signal.SIGTERM):
+            super().terminate()
+
+    def cancel(self):
+        if self.run.thread:
+            self.owner.stop()
+
+    def steer(self, text):
+        return self.owner.send(text)
+
+    def drop_client(self):
+        self.process.kill()
+
+
+class Start(Hosted):
+    name = "start"
+
+    def run_client(self, prompt, started):
+        self.process = self.project.start("start", *self.resuming, prompt)
+        started()
+        self.output, _ = self.process.communicate(timeout=PATIENCE)
+        if not self.process.returncode:
+            self.owner.messages.append(prompt)
+
+
+class App(Hosted):
+    name = "terminal"
+    cancelled = False
+    open = True
+
+    def run_client(self, prompt, started):
         before = len(self.requests)
         self.terminal = Terminal(self.project.root, *self.resuming, prompt)
         self.process = self.terminal.process
         with closing(self.terminal):
-            self.terminal.until(lambda: len(self.requests) > before or not self.running)
+            self.terminal.until(lambda: len(self.requests) > before or self._at_rest(prompt))
             started()
-            self.terminal.until(lambda: not self.running or self._at_rest(prompt))
-            self.terminate()
+            self.terminal.until(lambda: self._at_rest(prompt))
+            with self.run.striking:
+                self.open = False
+            self.process.terminate()
             self.terminal.exit_code()
             self.output = self.terminal.raw.decode(errors="replace")
-        for status in self.threads.active():  # a turn outlives its client
-            if status.pid:
-                with suppress(JournalError):  # the disk may be full
-                    self.threads.stop(status.id)
+        if self.cancelled:  # it may have ended before it read the key
+            self.owner.stop()
 
     def cancel(self):
+        if not self.open:
+            return super().cancel()
         self.cancelled = True
-        os.write(self.terminal.master, ESC.encode())
+        return os.write(self.terminal.master, ESC.encode())
+
+    def drop_client(self):
+        self.process.send_signal(self.owner.dice.choice((signal.SIGKILL, signal.SIGHUP)))
 
     def steer(self, text):
+        if not self.open:
+            return super().steer(text)
         if not self.cancelled:  # a second Esc opens the rewind picker, where Enter would undo
             os.write(self.terminal.master, f"{text}{ENTER}".encode())
             return "steer"
         return False
 
     def _at_rest(self, prompt):
-        return prompt in self.terminal.text and not any("esc to cancel" in row for row in self.terminal.rows)
+        busy = any("esc to cancel" in row for row in self.terminal.rows)
+        return self.process.poll() is not None or (prompt in self.terminal.text and not busy)

@@ -8,11 +8,13 @@ from treadle.kernel.events import ReasoningDelta
 from treadle.kernel.provider import ReplyEnd
 from treadle.testing import call, shell
 
+from support.editor import PATIENCE
 from support.server import HANG_UP, Status
 from support.wire import wire_for
 
 KEY, DOTENV_SECRET = "made-up-key-7f3a9c1e5b2d4680", "made-up-password-91c4e7a2"
 STUBBORN = "setsid sh -c 'trap \"\" HUP; sleep 600' &"
+ASKED = "true asked"
 ERRORS = ("transient",) * 4 + ("overflow", "overflow", "quota", "auth", "malformed_call", "refusal", "rejected")
 SPARE = (0, 0, 4096, 8192, 20_000, 60_000, 150_000)
 MOMENTS = (0, 0.001, 0.003, 0.01, 0.03, 0.1)
@@ -38,7 +40,10 @@ class Plot:
         dice = self.dice
         parts = [ReasoningDelta("Let me think.")] * dice.randint(0, 1) + ["Working ", "on it."][: dice.randint(0, 2)]
         parts += [self._call() for _ in range(dice.randint(1, 3))]
-        kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._fill: 1}
+        if face.name == "start" and dice.random() < 0.5:
+            parts.insert(dice.randint(0, len(parts)), self._prompting_call())
+        kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._fill: 1, self._watcher: 2}
+        kinds[self._dropped_client] = 3 if face.name == "terminal" else 0
         kinds[self._steer] = 0 if face.name == "exec" else 6
         for fault in dice.choices([*kinds], [*kinds.values()], k=dice.choice((0, 1, 1, 1, 2))):
             parts.insert(dice.randint(0, len(parts)), fault(face))
@@ -63,6 +68,12 @@ class Plot:
                 return call("read", path=dice.choice(("edited.txt", ".env", str(self.run.key_file))))
             case _:
                 return call("agent", task=f"Look into {mark}.")
+
+    def _prompting_call(self):
+        mark = self.mark("call")
+        if self.dice.random() < 0.7:
+            return shell(f"{ASKED}; {self._counted(mark)}")
+        return call("ask_user", question=f"What about {mark}?")
 
     def _commands(self, mark):
         return (
@@ -105,10 +116,19 @@ class Plot:
         how, mark = self.strike(), self.mark("call")
 
         def happen(_):
-            self.run.strike(face, how, 2, sooner=lambda: mark in self.run.tally.read_text())
+            delay = 10 * PATIENCE if face.hosted else 2  # a host that is struck too soon has a successor
+            self.run.strike(face, how, delay, sooner=lambda: mark in self.run.tally.read_text())
             return [shell(f"{STUBBORN} {self._counted(mark)}; sleep 600")]
 
         return happen
+
+    def _dropped_client(self, face):
+        delay = self.dice.choice(MOMENTS)
+        return lambda _: self.run.strike(face, "drop_client", delay)
+
+    def _watcher(self, face):
+        updates = self.dice.choice((0, 1, 3, 10, None))
+        return lambda _: self.run.watch(face, updates)
 
     def _steer(self, face):
         text = self.mark("prompt")

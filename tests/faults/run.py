@@ -9,21 +9,24 @@ import threading
 import time
 import traceback
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from treadle import TreadleError
 from treadle.models.endpoint import PRESETS, url_override
 
 from faults import checks
-from faults.faces import Acp, App, Exec
+from faults.faces import Acp, App, Exec, Start
+from faults.hosts import Watcher
 from faults.machine import Disk, adopt_orphans, survivors
-from faults.plot import DOTENV_SECRET, KEY, Plot
+from faults.plot import ASKED, DOTENV_SECRET, KEY, Plot
 from support.editor import PATIENCE
 from support.mcp import raw_server
 from support.project import Project
 from support.server import Server
 
 APIS = ("chat", "responses", "anthropic", "gemini", "ollama")
+FACES = {Exec: 10, Start: 7, Acp: 4, App: 3}
 FILES = {
     ".env": f"DB_PASSWORD={DOTENV_SECRET}\n",
     "untouched.txt": "mine\n",
@@ -31,22 +34,24 @@ FILES = {
     **{f"{name}.txt": f"{name}\n" * 500 for name in ("rewritten", "appended", "removed", "moved")},
 }
 IMPATIENT = "idle_timeout = 0.2\nfirst_token_timeout = 0.5\n"
+UPSETS = {"kill", "terminate", "cancel", "full", "file"}
+"""The first words of the faults that can cut a turn or a command short."""
 SCRATCH = tempfile.gettempdir()
 
 
-def attempt(seed, backends, tmpfs):
+def attempt(seed, backends, tmpfs, face):
     """What happened, and what went wrong if anything did. A failed run's files are kept."""
     adopt_orphans()
     folder = Path(tempfile.mkdtemp(prefix=f"treadle-faults-{seed}-", dir=SCRATCH))
     disk, failure = Disk(folder / "disk", tmpfs), None
     with disk.mounted(), Server() as server, closing(Run(seed, backends, folder, disk, server)) as run:
         try:
-            run.play()
+            run.play({kind: weight for kind, weight in FACES.items() if face in (None, kind.name)})
         except Exception as error:
             reason = error if isinstance(error, checks.Broken) else traceback.format_exc(-3)
             failure = f"{str(reason)[:1500]}\n  after: {', '.join(run.story)}\n  files: {folder}"
             disk.free()
-            shutil.copytree(disk.folder, folder / "kept", symlinks=True)
+            shutil.copytree(disk.folder, folder / "kept", symlinks=True, ignore=shutil.ignore_patterns("sockets"))
             (folder / "output").write_text("\n".join(run.outputs))
     if not failure:
         shutil.rmtree(folder)
@@ -54,6 +59,10 @@ def attempt(seed, backends, tmpfs):
 
 
 class _Project(Project):
+    @property
+    def clients(self):
+        return self._processes
+
     def start(self, *words, **options):
         with (self.root.parents[1] / "stderr").open("a") as stderr:
             return super().start(*words, **options | {"stderr": stderr})
@@ -69,7 +78,13 @@ class Run:
             server,
         )
         self.story, self.outputs = [], []
-        self._striking = threading.Lock()
+        self.answers = {}
+        """By prompt, the mark of its call, the answer that won, and the story's length by then."""
+        self.losers = set()
+        """The answers that came second."""
+        self.striking = threading.Lock()
+        self._watchers, self._replies, self._failures = [], [], []
+        self._began = 0
         self._over = threading.Event()
         self._face = None
         self.mcp = self.dice.random() < 0.05
@@ -86,10 +101,10 @@ class Run:
             self.project.write(name, text)
         self.plot = Plot(self)
 
-    def play(self):
+    def play(self, faces):
         dice = self.dice
         for _ in range(dice.choice((1, 1, 1, 2))):
-            face = dice.choices((Exec, Acp, App), (7, 2, 2))[0](self)
+            face = dice.choices([*faces], [*faces.values()])[0](self)
             early = (self.plot.strike(), dice.uniform(0, 0.25)) if dice.random() < 0.1 else None
             self._turn(face, self.plot.replies(face), IMPATIENT, early)
         self.project.write("later.txt", self.files.setdefault("later.txt", "the user's, from after the faults\n"))
@@ -100,6 +115,7 @@ class Run:
         self._turn(face := Exec(self), [])
         checks.resumed(self, face, earlier)
         checks.files_and_calls(self)
+        checks.answers(self)
         self.story += ["shell or MCP call run"] * self.tally.read_text().count("call-")
         if dice.random() < 0.3:
             self.count("undo")
@@ -119,50 +135,90 @@ class Run:
         whole = [json.loads(line) for line, ended, _ in headers if ended]
         return next((header["id"] for header in whole if not header.get("parent")), None)
 
+    @property
+    def journal(self):
+        thread = self.thread
+        return next(path for path in self.journals if path.stem == thread)
+
     def count(self, what):
         self.story.append(what)
+
+    @property
+    def verbs(self):
+        return {what.split()[0] for what in self.story}
+
+    def upset(self, since=None):
+        """Whether a fault of that kind has been dealt, by default in this turn."""
+        return any(what.split()[0] in UPSETS for what in self.story[self._began if since is None else since :])
 
     def strike(self, face, how, delay, sooner=None):
         def wait_and_strike(over):
             deadline = time.monotonic() + delay
             while not over.wait(min(delay, 0.005)) and time.monotonic() < deadline and not (sooner and sooner()):
                 pass
-            with self._striking:
-                if face is self._face and face.running:
-                    self.count(f"{how}{' during a command' if sooner and sooner() else ''}")
+            with self._dealing(face) as possible:
+                if possible:
+                    self.count(f"{how.replace('_', ' ')}{' during a command' if sooner and sooner() else ''}")
                     getattr(face, how)()
 
         threading.Thread(target=wait_and_strike, args=(self._over,), daemon=True).start()
 
     def steer(self, face, text):
-        with self._striking:
-            if face is self._face and face.running and (how := face.steer(text)):
+        with self._dealing(face) as possible:
+            if possible and (how := face.steer(text)):
                 self.count(how)
 
     def fill(self, face, spare):
-        with self._striking:
-            if face is self._face and face.running:
+        with self._dealing(face) as possible:
+            if possible and (pid := face.pid):
                 self.count("full disk" if self.disk.tmpfs else "file size limit")
-                self.disk.fill(spare, face.pid)
+                self.disk.fill(spare, pid)
+
+    def watch(self, face, updates):
+        with self._dealing(face) as possible:
+            try:
+                if possible:
+                    self._watchers.append(Watcher(self, updates))
+                    self.count("client attached")
+            except (TreadleError, OSError) as error:
+                checks.require(self.upset(), "refused", repr(error))
+
+    def calm_down(self):
+        """Deal no more faults in this turn, and detach the watchers."""
+        with self.striking:
+            self._face = None
+            self._replies.clear()
+        self._over.set()
+        self.disk.free()
+        while self._watchers:
+            self._watchers.pop().close()
 
     def close(self):
         self.project.close()
         survivors(0)
+
+    @contextmanager
+    def _dealing(self, face):
+        """Says whether the face can still be dealt a fault. Other workers deal them, so a failure is kept."""
+        with self.striking:
+            try:
+                yield face is self._face and face.running
+            except Exception:
+                self._failures.append(traceback.format_exc(-3))
 
     def _turn(self, face, replies, settings="", early=None):
         self._configure(settings)
         self.count(f"face: {face.name}")
         self.server.script = lambda request: replies.pop(0)(request) if replies else "done"
         self._face, self._over = face, threading.Event()
+        self._replies, self._began = replies, len(self.story)
         try:
             with checks.no_hang():
                 face.drive(self.plot.mark("prompt"), lambda: early and self.strike(face, *early))
         finally:
-            with self._striking:
-                self._face = None
-            self._over.set()
             self.outputs.append(face.output)
-            self.disk.free()
+            self.calm_down()
+        checks.require(not self._failures, "failed while dealing a fault", "".join(self._failures))
         checks.after_turn(self, face, survivors(PATIENCE / 4), interrupted_at_launch=bool(early))
 
     def _configure(self, settings):
@@ -170,7 +226,7 @@ class Run:
         backend = backend if backend in self.backends else self.backends[0]
         self.story += [f"protocol: {api}", f"backend: {backend}"]
         settings += f'providers.test.api_key_env = "TEST_KEY"\nsandbox_backend = "{backend}"\n'
-        settings += f'writable_roots = ["{self.tally.parent}"]\nallow = ["mcp__flaky__*"]\n'
+        settings += f'writable_roots = ["{self.tally.parent}"]\nallow = ["mcp__flaky__*"]\nask = ["{ASKED}"]\n'
         if self.mcp:
             server = raw_server(self.folder, "crash", "echo")
             settings += "".join(f"mcp_servers.flaky.{key} = {json.dumps(value)}\n" for key, value in server.items())
@@ -182,6 +238,6 @@ class Run:
         (home := self.disk.folder / "home").mkdir()
         os.environ.update(HOME=str(home), TREADLE_HOME=str(home / "treadle"), TMPDIR=str(self.folder / "tmp"))
         os.environ.update({url_override(name): f"{self.server.root}/{name}/v1" for name in PRESETS})
-        os.environ.update(LANG="C.UTF-8", TEST_KEY=KEY)
+        os.environ.update(LANG="C.UTF-8", TEST_KEY=KEY, PYTHONPATH=str(Path(__file__).with_name("site")))
         if not self.disk.tmpfs:  # under a limit on size, Python can install half a `.pyc`, which no import survives
             os.environ["PYTHONDONTWRITEBYTECODE"] = "1"

@@ -6,7 +6,9 @@ import pytest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the campaign finds stray processes through /proc")
-@pytest.mark.parametrize("words", ["--runs 8 --seed 10", "--runs 2 --seed 37 --disk limit"])
+@pytest.mark.parametrize(
+    "words", ["--runs 6 --seed 10", "--runs 3 --seed 100 --face start", "--runs 2 --seed 37 --disk limit"]
+)
 def test_a_slice_of_the_campaign_breaks_no_promise(words, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "tests")
     command = [sys.executable, "-m", "faults", "--workers", "2", *words.split()]
