@@ -21,6 +21,7 @@ BENCHMARKS = {
     "workloads": ("Real work",),
     "undo": ("Undo", "tree"),
     "threads": ("Saved threads",),
+    "background": ("Threads in the background", "baseline"),
     "acp": ("Editors",),
     "terminal": ("Terminal", "codex", "pi"),
     "batch": ("Batch", "codex", "pi", "peer-tasks"),
@@ -32,6 +33,7 @@ def main():
     parser = report.parser(__doc__, tree=True, peers=True)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default, all")
     parser.add_argument("--peer-tasks", dest="peer-tasks", type=int, metavar="N", help="a shorter batch for each peer")
+    parser.add_argument("--baseline", type=report.program, metavar="TREADLE", help="the program of an earlier release")
     options = vars(parser.parse_args())
     if unknown := [name for name in options["names"] if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark named {unknown[0]}")

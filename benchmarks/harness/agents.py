@@ -23,9 +23,9 @@ def _write_settings(stage, variable, path, text):
     os.environ[variable] = str(file.parent)  # the stage puts the environment back
 
 
-def treadle(stage, program=TREADLE, api="chat"):
+def treadle(stage, program=TREADLE, api="chat", more=f"working_window = {WINDOW}"):
     settings = (
-        f'model = "bench/{NAME}"\nworking_window = {WINDOW}\n'
+        f'model = "bench/{NAME}"\n{more}\n'
         f'[providers.bench]\napi = "{api}"\nbase_url = "{stage.model.url}/v1"\n'
         f"models.{NAME}.context_window = {WINDOW}\n"
     )

@@ -12,8 +12,8 @@ def parser(description, *, tree=False, peers=False):
     if tree:
         made.add_argument("--tree", type=_folder, metavar="DIR", help="also run on a copy of this source tree")
     if peers:
-        made.add_argument("--codex", type=_program, help="Codex's native binary, without the Node launcher")
-        made.add_argument("--pi", type=_program, help="pi's program, which needs Node on the PATH")
+        made.add_argument("--codex", type=program, help="Codex's native binary, without the Node launcher")
+        made.add_argument("--pi", type=program, help="pi's program, which needs Node on the PATH")
     return made
 
 
@@ -23,7 +23,7 @@ def _folder(text):
     return Path(text).resolve()
 
 
-def _program(text):
+def program(text):
     if not (found := shutil.which(text)):
         raise argparse.ArgumentTypeError(f"{text} is not a program")
     return os.path.abspath(found)
