@@ -5,12 +5,16 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from treadle import Answer, ConfigError, ReplyEnd
-from treadle.errors import PromptClosedError
+from treadle.errors import JournalError, PromptClosedError
 from treadle.events import Usage
+from treadle.host import ThreadClient
+from treadle.journal.file import FileJournal
+from treadle.kernel.state import Added
 from treadle.sandbox.backends import candidates
 from treadle.testing import call, shell
 
@@ -264,3 +268,25 @@ def test_no_sandboxed_command_reaches_a_host_or_answers_a_prompt(project, model,
         assert address.is_socket() and result.status != "success" and "424242" not in result.output
         assert "Error" in result.output and "treadle:" in result.output, "both must have been tried"
         assert threads.status(client.id).state == "waiting"
+
+
+@pytest.mark.parametrize("too_long", ["the prompt", "a steer"])
+def test_a_message_that_was_taken_but_did_not_fit_on_the_disk_comes_in_the_next_turn(project, model, too_long):
+    append, client = FileJournal.append, ThreadClient.of(thread := project.agent(hosted=True).thread())
+
+    def all_but_that(journal, record, **options):
+        if isinstance(record, Added) and record.message.text == too_long:
+            raise JournalError("The disk is full.")
+        append(journal, record, **options)
+
+    def finished(*words):
+        with thread.events() as events:
+            client.send(*words)
+            return next(event for event in events if event.type == "turn_finished")
+
+    model.replies(lambda _: client.steer("a steer") or "Thinking.", "done")
+    with patch.object(FileJournal, "append", all_but_that):
+        assert finished("the prompt").stop == "error"
+
+    assert finished().text == "done"
+    assert [message.text for message in model.requests[-1].messages].count(too_long) == 1

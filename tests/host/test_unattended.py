@@ -73,6 +73,20 @@ def test_stop_ends_a_suspended_host(server, threads):
         assert threads.status(client.id).pid is None
 
 
+def test_another_model_ends_a_pause_and_the_rest_of_it_is_not_counted(project, server, threads):
+    limit = ProviderError("Limit reached.", "quota", 5 * 3600)
+    server.replies(limit, limit, "done")
+    with threads.open() as client:
+        next(updates := client.watch())
+        client.send("go")
+        for model in ("test/second", "test/third"):
+            next(event for _, event in updates if event.type == "retrying")
+            threads.start(resume=client.id, model=model)
+
+    assert threads.wait(client.id).text == "done"
+    assert [request.body["model"] for request in server.requests] == ["m", "second", "third"]
+
+
 def test_a_hosted_thread_goes_on_after_a_limit_and_a_lost_network(project, model, monkeypatch):
     monkeypatch.setattr(pauses, "MAX_BACKOFF_SECONDS", 0.01)
     lost = Unreachable("No route.", "transient")

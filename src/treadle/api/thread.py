@@ -315,7 +315,8 @@ class Thread(BaseThread):
 
     def _continuation(self) -> list[Message]:
         state = self.state
-        if self._engine.current or not state.messages or (state.last_stop == "end_turn" and not state.turn_id):
+        finished = state.last_stop == "end_turn" and not (state.turn_id or state.queued)
+        if self._engine.current or not state.messages or finished:
             raise ConfigError("The prompt is empty, and there is no interrupted turn to go on with.")
         last = state.messages[-1]
         return [note("Go on from where you stopped.")] if last.role == "assistant" and not last.calls else []

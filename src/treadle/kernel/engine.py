@@ -79,6 +79,8 @@ class Engine:
         self.emit = self.bus.emit
         self.turn: Turn | None = None
         self.prompts = Prompts(self)
+        self.change_waits = threading.Event()
+        """Set while a change waits for the next step."""
         self._activity: Activity = "idle"
         self._journal = journal
         self._journal_lock = threading.RLock()
@@ -88,6 +90,8 @@ class Engine:
         self._commands = threading.Condition()
         self._changing = threading.RLock()
         self._resting = False
+        self._unrecorded: Turn | None = None
+        """The last turn in which a record could not be written."""
         self._closed = self._warm = self._suspended = False
         self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
 
@@ -179,6 +183,7 @@ class Engine:
         """Run `action` now if the thread is idle, and otherwise before its next step."""
         self._require_open()
         self._changes.append(action)
+        self.change_waits.set()
         self._apply_if_idle()
 
     @contextmanager
@@ -239,7 +244,11 @@ class Engine:
         with self._journal_lock:
             if self._suspended:
                 raise JournalError("This thread is closed.")
-            self._journal.append(record, durable=durable)
+            try:
+                self._journal.append(record, durable=durable)
+            except JournalError:
+                self._unrecorded = self.turn
+                raise
             queued, self.state = self.state.queued, apply(self.state, record)
             if self.state.queued != queued:  # under the lock, so that the last one heard is the latest
                 self.emit(QueueChanged(self.state.queued))
@@ -320,6 +329,7 @@ class Engine:
 
     def apply_changes(self) -> None:
         with self._changing:
+            self.change_waits.clear()
             while self._changes:
                 self._changes.popleft()()
 
@@ -390,7 +400,8 @@ class Engine:
             with self._warning_of_failure():
                 turn.take_input()
         with self._warning_of_failure():
-            self.unqueue(turn.id, *turn.taken)
+            if turn is not self._unrecorded:  # a message that did not fit on the disk waits for the next turn
+                self.unqueue(turn.id, *turn.taken)
         result = TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
         if not began:
             return map_strings(result, self.redact)

@@ -1,5 +1,6 @@
 """Waits out a usage limit or a lost network, for a thread that nobody is there to continue."""
 
+import threading
 import time
 
 from treadle.journal.status import PAUSE
@@ -34,19 +35,23 @@ class Pauses(Feature):
         left = thread.settings.max_pause_hours * 3600 - top._paused
         if thread.agent.hosted and (asked or offline) and seconds <= left:
             top._paused += seconds
-            self._pause(failure, seconds)
+            top._paused -= self._pause(failure, seconds)
             return True
         if asked > MAX_WAIT_SECONDS:
             wait = f"{asked / 3600:.1f} hours" if asked >= 3600 else f"{asked / 60:.0f} minutes"
             raise ProviderError(f"{error} It asks for a wait of {wait}. Continue the thread then.", "quota", asked)
         return False
 
-    def _pause(self, failure: Failure, seconds: float) -> None:
+    def _pause(self, failure: Failure, seconds: float) -> float:
+        """Returns the seconds that were left when a change of settings, such as another model, cut it short."""
         end = time.time() + seconds
+        woken = self.thread.engine.change_waits if failure.request.purpose == "step" else threading.Event()
         self.thread.root.set(PAUSE, f"until {time.strftime('%H:%M', time.localtime(end))}: {failure.error}")
         self.thread.emit(Retrying(failure.attempt, round(seconds, 2), str(failure.error)))
         try:
             while (left := end - time.time()) > 0:  # a timer stands still while the machine sleeps, unlike the date
-                failure.cancel.sleep(min(left, MAX_BACKOFF_SECONDS))
+                if failure.cancel.wait(woken, min(left, MAX_BACKOFF_SECONDS)):
+                    return left
+            return 0
         finally:
             self.thread.root.set(PAUSE, "")
