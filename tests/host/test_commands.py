@@ -105,3 +105,25 @@ def test_a_module_in_the_workspace_is_not_loaded_by_the_host(project, server, th
 
     assert threads.wait(threads.start("go", output={"type": "object"})).value == {"n": 1}
     assert "loaded" not in project.files()
+
+
+def test_undo_and_redo_reach_a_thread_whose_host_stays(project, server, threads):
+    server.replies(shell("echo x > made"), "done")
+    with threads.open() as client:
+        client.send("go")
+        threads.wait(client.id)
+
+        assert (project.treadle("undo").returncode, project.files(), client.history()) == (0, {}, [])
+        assert (project.treadle("redo").returncode, project.files()) == (0, {"made": "x\n"})
+        assert f"treadle attach {client.id}" in project.treadle("exec", "--continue", "more").stderr
+
+
+def test_each_command_says_why_nothing_is_happening(project, server, threads):
+    server.replies(call("ask_user", question="Which one?"))
+    threads.wait(thread := start(project, "go"))
+    (below := project.root / "below").mkdir()
+
+    assert "Other folders have 1 active thread" in project.treadle("ps", cwd=below).stderr
+    assert f"treadle answer {thread}" in project.treadle("send", thread, "hurry").stderr
+    threads.stop(thread)
+    assert "was stopped" in project.treadle("wait", thread).stderr

@@ -147,7 +147,8 @@ class FileJournal:
             if not (owner and _has_ended(owner) and time.monotonic() < deadline):
                 raise ThreadBusy(
                     f"Thread {self.path.stem} is open in {f'process {owner}' if owner else 'another process'}. "
-                    f"Close it there, or work on a copy: treadle threads fork {self.path.stem}"
+                    f"`treadle attach {self.path.stem}` joins it, `treadle stop` ends its work, "
+                    "and `treadle threads fork` copies it."
                 )
             time.sleep(0.005)  # `flock` cannot wait for a limited time
         # The lock itself cannot say who holds it, so the holder signs the file. Not every file system can.

@@ -148,7 +148,7 @@ def _prompt(options: argparse.Namespace) -> str:
     words = "" if options.prompt == ["-"] else " ".join(options.prompt)
     prompt = "\n\n".join(filter(str.strip, (words, _piped_input())))
     if not (prompt or options.image or options.latest or options.resume):
-        raise ConfigError('Give a prompt, as in: treadle exec "fix the failing test"')
+        raise ConfigError('Give a prompt, such as "fix the failing test".')
     return prompt
 
 

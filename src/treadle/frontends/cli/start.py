@@ -71,6 +71,8 @@ def ps_main(argv: list[str]) -> int:
         shared.say("\n    ".join(_described(status, with_folder=options.all)))
     if len(ended) > SHOWN_ENDED:
         shared.note("More have ended: `treadle threads --all` lists them.")
+    elif not options.all and (elsewhere := len(threads.active(everywhere=True)) - len(found)) > 0:
+        shared.note(f"Other folders have {phrases.counted(elsewhere, 'active thread')}. --all shows them.")
     elif not (found or options.all):
         shared.note("No thread here is active or needs you. --all shows those that have ended, and other folders.")
     return 0
@@ -131,8 +133,10 @@ def send_parser() -> argparse.ArgumentParser:
 def send_main(argv: list[str]) -> int:
     options = send_parser().parse_intermixed_args(argv)
     images = [load_image(Path(image).expanduser()) for image in options.image]
-    steered = Background(options.cwd, fork=True).send(options.id, " ".join(options.words), images=images)
+    steered = (threads := Background(options.cwd, fork=True)).send(options.id, " ".join(options.words), images=images)
     shared.note("The running turn gets it at its next step." if steered else "It starts the next turn.")
+    if (status := threads.status(options.id)).state in ("waiting", "paused"):  # that step will not come soon
+        shared.note("\n    ".join(_described(status, with_folder=False)))
     return 0
 
 
@@ -167,7 +171,7 @@ def wait_main(argv: list[str]) -> int:
         return {"waiting": NEEDS_PERSON, "interrupted": 1}.get(status.state, TIMED_OUT)
     if answer := status.text if status.value is None else msgspec.json.encode(status.value).decode():
         print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
-    problem = status.doing or phrases.STOPS.get(status.stop)
+    problem = status.doing or {**phrases.STOPS, "cancelled": "The thread was stopped."}.get(status.stop)
     for line in (*denials(status.denied), *([f"treadle: {problem}"] if problem else [])):
         shared.note(line)
     if status.copy:

@@ -3,12 +3,14 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from treadle import Agent, Checkpoints, ConfigError, Undo
+from treadle import Agent, Checkpoints, ConfigError, Undo, host
 from treadle.base.display import plain_text
+from treadle.errors import ThreadBusy
 from treadle.frontends.cli import shared
 from treadle.frontends.phrases import shortened
 from treadle.journal.copies import copy_of
@@ -31,8 +33,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     options = parser().parse_args(argv)
-    with shared.open_agent(options, "exec") as agent:
-        checkpoints = _checkpoints(agent, options, changing=not (options.list or options.dry_run))
+    with _checkpoints(options, changing=not (options.list or options.dry_run)) as checkpoints:
         if options.list:
             for point in checkpoints.points():
                 count = f"  ({len(point.changes)} changed)" if point.changes else ""
@@ -63,13 +64,23 @@ def _rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
     return made
 
 
-def _checkpoints(agent: Agent, options: argparse.Namespace, *, changing: bool) -> Checkpoints:
-    thread = agent.resume(_chosen_thread(agent, options))
-    if changing:
-        shared.require_no_prompt(thread)
-    if copy := copy_of(agent.threads.path(thread.id)):
-        shared.note(f"Thread {thread.id} works in a copy, so this is about {copy.root}")
-    return thread.feature(Checkpoints)
+@contextmanager
+def _checkpoints(options: argparse.Namespace, *, changing: bool) -> Iterator["Checkpoints | host.ThreadClient"]:
+    """The chosen thread's checkpoints, or a client of its host, which stays for a job, a hook or a window."""
+    with shared.open_agent(options, "exec") as agent:
+        if copy := copy_of(journal := agent.threads.path(_chosen_thread(agent, options))):
+            shared.note(f"Thread {journal.stem} works in a copy, so this is about {copy.root}")
+        try:
+            thread = agent.resume(journal.stem)
+        except ThreadBusy:
+            with host.Background(options.cwd).attach(journal.stem) as client:
+                if not client.view().hosted:
+                    raise
+                yield client
+        else:
+            if changing:
+                shared.require_no_prompt(thread)
+            yield thread.feature(Checkpoints)
 
 
 def _chosen_thread(agent: Agent, options: argparse.Namespace) -> str | None:
@@ -122,8 +133,7 @@ def redo_parser() -> argparse.ArgumentParser:
 
 def redo_main(argv: list[str]) -> int:
     options = redo_parser().parse_args(argv)
-    with shared.open_agent(options, "exec") as agent:
-        checkpoints = _checkpoints(agent, options, changing=not options.dry_run)
+    with _checkpoints(options, changing=not options.dry_run) as checkpoints:
         result = checkpoints.redo(keep=_kept(options, checkpoints.redo), preview=options.dry_run)
     return _report(result, "Would redo from" if options.dry_run else "Redid from")
 
