@@ -70,6 +70,18 @@ def test_quitting_during_a_turn_asks_and_detach_does_not(window, server, threads
     assert (threads.status().state, threads.status().pid) == ("stopped", None)
 
 
+def test_the_question_about_quitting_ends_with_the_turn(app, server):
+    server.replies(["so far", gate := threading.Event()])
+    app.send("go")
+    app.sees("so far")
+    app.type(ctrl("d"))
+    app.sees("A turn is running")
+
+    gate.set()
+
+    assert app.exit_code() == 0
+
+
 def test_two_windows_share_a_thread_and_the_first_answer_closes_the_prompt_in_both(window, server, project):
     server.replies(shell("echo once >> log"), "End.")
     first = window("--approval", "always", "go")

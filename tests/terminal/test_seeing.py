@@ -48,7 +48,7 @@ def test_the_transcript_has_everything_can_be_searched_and_undoes_from_a_step(wi
         [ReasoningDelta("A private thought."), shell("seq -f 'row %g' 20000")],
         call("agent", task="Look around"),
         "The inner report.",
-        shell("touch kept"),
+        shell("true\ntouch kept"),
         shell("touch unwanted"),
         "End.",
     )
@@ -60,7 +60,7 @@ def test_the_transcript_has_everything_can_be_searched_and_undoes_from_a_step(wi
 
     app.type(ctrl("o"))
     app.sees("Transcript")
-    for words in ("row 10000", "The inner report.", "A private thought."):
+    for words in ("row 10000", "The inner report.", "A private thought.", "touch kept"):
         app.send(f"/{words[:-1].upper() if words[-1] == '.' else words}")
         app.until(lambda words=words: any(row.startswith("▌") and words in row for row in app.rows))
     app.type("q")
@@ -103,7 +103,7 @@ def test_diff_reverts_a_hunk_or_a_file_and_takes_a_comment(window, server, proje
     app.at_rest()
 
     app.send("/diff")
-    app.sees("Changes 1 of 3", "hunk 1 of 2")
+    app.sees("Changes 1 of 3", "a.txt +2 -2 1/2")
     app.type("r")
     app.sees("Changes 1 of 2", "Reverted a hunk of a.txt")
     app.type("c")

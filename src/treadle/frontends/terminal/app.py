@@ -61,6 +61,7 @@ class App:
         self.session: Session | None = None
         """The open thread. None until it has opened, which happens behind the first prompt."""
         self.at_exit = ExitStack()
+        self._quitting: Dialog | None = None
         self._keyboard, self._painter = Keyboard(), Painter(self)
         self._stopping, self._shortcut = False, ""
         self._painted = self._typed = 0.0
@@ -140,7 +141,7 @@ class App:
         """Leave. If that would leave a turn running, first ask whether it should."""
         if self.session and self.session.running and self.session.view.hosted:
             options = [Option(False, "Leave it running", "treadle attach brings it back"), Option(True, "Stop it")]
-            self.dialog = Dialog("A turn is running", options, self.leave)
+            self.dialog = self._quitting = Dialog("A turn is running", options, self.leave)
         else:
             self.leave(True)
 
@@ -216,6 +217,8 @@ class App:
             plan, session.answer = session.answer, ""
             if session.view.profile == PLAN and not self.outbox.waiting:
                 _commands("planning").offer(self, plan)
+        if self.dialog and self.dialog is self._quitting and not session.running:  # nothing is left to ask
+            self.leave(True)
         if session.turn:
             self.activity.began = session.began
 

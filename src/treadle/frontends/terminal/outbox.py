@@ -157,17 +157,21 @@ class CommandRunner:
             work(cancel)
         except Cancelled:
             problem = None if cancel.cancelled else ""
-        except (TreadleError, OSError) as error:
-            problem = str(error)
-        except Exception:  # a fault in one command must not cost the user their thread
-            import traceback  # noqa: PLC0415
-
-            problem = f"Treadle failed unexpectedly. Please report this:\n{traceback.format_exc()}"
+        except Exception as error:  # a fault in one command must not cost the user their thread
+            problem = problem_of(error)
         self._loop.post(lambda: self._finish(problem))
 
     def _finish(self, problem: str | None) -> None:
         self._running, self.tail = None, ""
         self._ended(problem)
+
+
+def problem_of(error: Exception) -> str:
+    if isinstance(error, TreadleError | OSError):
+        return str(error)
+    import traceback  # noqa: PLC0415
+
+    return f"Treadle failed unexpectedly. Please report this:\n{''.join(traceback.format_exception(error))}"
 
 
 def images_in(message: str, folder: Path) -> list[Path]:

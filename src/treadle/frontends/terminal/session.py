@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from threading import Thread as Worker
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from treadle import Event, TreadleError, events
 from treadle.frontends.phrases import counted, shortened
 from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.outbox import problem_of
 from treadle.frontends.terminal.render.scrollback import Remark
 from treadle.frontends.terminal.render.status import StatusLine, dollars
 from treadle.host import ThreadClient, ThreadSnapshot, ThreadStatus, ThreadView
@@ -70,12 +72,10 @@ class Session:
 
         def run() -> None:
             try:
-                result = work()
-                self._loop.post(lambda: done(result))
-            except (TreadleError, OSError) as error:
-                self._loop.post(lambda problem=str(error): failed(problem))  # type: ignore[misc]
-            finally:
-                self._loop.post(lambda: setattr(self, "calling", self.calling - 1))
+                self._loop.post(partial(done, work()))
+            except Exception as error:
+                self._loop.post(partial(failed, problem_of(error)))
+            self._loop.post(lambda: setattr(self, "calling", self.calling - 1))
 
         self.calling += 1
         self._caller.submit(run)

@@ -71,7 +71,7 @@ def _hunks(diff: Diff) -> list[Diff]:
 
 
 def _hunk_lines(file: Diff, hunk: Diff, columns: int) -> list[str]:
-    place = f"hunk {hunks.index(hunk) + 1} of {len(hunks)}" if len(hunks := _hunks(file)) > 1 else ""
+    place = f"{hunks.index(hunk) + 1}/{len(hunks)}" if len(hunks := _hunks(file)) > 1 else ""
     return [f"{bold(one_line(file.path))} {tally([file])} {dim(place)}", *diff_lines([hunk], columns, named=False), ""]
 
 

@@ -11,7 +11,7 @@ from treadle import ConfigError, TreadleError
 from treadle.base.config.folders import write_private
 from treadle.base.display import plain_text
 from treadle.errors import ThreadBusy
-from treadle.events import MessageAdded
+from treadle.events import Diff, MessageAdded
 from treadle.frontends.commands import Option, undo
 from treadle.frontends.export import export, format_of
 from treadle.frontends.phrases import counted
@@ -79,8 +79,9 @@ def export_thread(context: TerminalContext, name: str) -> None:
     if file.exists() and not context.pick(f"{file} exists", [Option(False, "Keep it"), Option(True, "Replace it")]):
         return
     with suppress(TreadleError):  # without checkpoints, the journal still has the file tools' changes
-        changes = context.thread.diff()
-    document = export(journal, format_of(file), changes, context.thread.redact)
+        changes = [Diff(diff.path, context.thread.redact(diff.unified)) for diff in context.thread.diff()]
+    with context.agent.thread(ephemeral=True, cwd=context.view.cwd) as blank:  # the host is too far for each string
+        document = export(journal, format_of(file), changes, blank.redact)
     write_private(file.resolve(), document.encode())
     context.say(f"Wrote {file}")
 

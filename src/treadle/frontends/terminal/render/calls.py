@@ -10,7 +10,7 @@ from treadle import Event, events
 from treadle.events import CallDetails, Diff, ToolFinished, ToolStarted
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal import layout
-from treadle.frontends.terminal.layout import bold, dim, fit, green, one_line, red, safe_lines, yellow
+from treadle.frontends.terminal.layout import bold, cyan, dim, fit, green, one_line, red, safe_lines, yellow
 
 SHADES = {"+": layout.ADDED, "-": layout.REMOVED}
 PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
@@ -114,6 +114,9 @@ class RunningCall:
     def details(self, result: ToolFinished, columns: int, *, whole: bool) -> list[str]:
         lines, details = [fit(line, columns) for line in _under(list(self.nested))], result.details or CallDetails()
         if whole and not result.diffs:
+            asked = [f"{name}: {value}" for name, value in self.started.arguments.items()]
+            if "\n" in self.title or len(asked) > 1 or "…" in self.summary(result, columns):  # its line leaves some out
+                lines += map(cyan, safe_lines("\n".join(asked)))
             lines += output_lines(_whole_output(result))
         elif result.status == "error" or (result.status == "denied" and not self.asked):
             lines += _gist(result, columns, lead=1)
@@ -189,6 +192,8 @@ def output_lines(output: str) -> list[str]:
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
@@ -223,6 +228,8 @@ def _gist(result: ToolFinished, columns: int, *, lead: int) -> list[str]:
         lines, count = lines[:-1], count - 1
     if len(lines) > lead + TAIL_ROWS + 1:
         lines[lead:-TAIL_ROWS] = [f"… {count - lead - TAIL_ROWS:,} more lines (ctrl+o)"]
+    if result.status == "success":  # after its first sentence, a remark advises the model
+        remarks = [remark.strip("[]").partition(". ")[0] for remark in remarks]
     room = columns - 4
     longest = room * (TAIL_ROWS if len(lines) == 1 else 2)
     cut = (line if len(line) <= longest else f"{line[:longest]}…" for line in lines)

@@ -54,7 +54,7 @@ class ActivityLine:
         doing = self._progress or bold(self._task or self._verb)
         if self._retry and (left := self._retry[1] - time.monotonic()) > 0:
             retry = self._retry[0]
-            doing = f"{yellow(f'Retry {retry.attempt} in {math.ceil(left)}s')} {one_line(retry.reason)}"
+            doing = f"{yellow(f'Retry {retry.attempt} in {duration(math.ceil(left))}')} {one_line(retry.reason)}"
         keys = "esc to cancel · ctrl+b background" if commanding and columns >= 60 else "esc to cancel"
         hint = f" ({duration(self.seconds)} · {keys})"
         spinner = cyan(SPINNER[int(self.seconds / TICK) % len(SPINNER)])
