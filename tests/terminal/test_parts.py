@@ -1,5 +1,7 @@
 """The parts that need no terminal."""
 
+import re
+
 import pytest
 from hypothesis import given, strategies as st
 from wcwidth import strip_sequences, width
@@ -7,6 +9,7 @@ from wcwidth import strip_sequences, width
 from treadle.frontends.terminal.input.composer import Completion, Composer
 from treadle.frontends.terminal.input.dialogs import fuzzy
 from treadle.frontends.terminal.input.editor import Editor
+from treadle.frontends.terminal.input.pager import Pager
 from treadle.frontends.terminal.layout import ONE_CELL, bold, fold, green, magenta, wrapped
 from treadle.frontends.terminal.outbox import images_in
 from treadle.frontends.terminal.render.markdown import MarkdownStream
@@ -277,3 +280,24 @@ def test_a_files_own_name_outranks_its_folders():
     paths = ["main/x.py", "my/animation.py", "src/main.py", "other.py"]
 
     assert fuzzy("main", paths, str) == ["src/main.py", "main/x.py", "my/animation.py"]
+
+
+@given(
+    st.lists(st.integers(1, 40), min_size=1, max_size=6),
+    st.lists(st.sampled_from(["up", "down", "pageup", "pagedown", "left", "right", "home", "end", "find", "resize"])),
+)
+def test_a_pager_fills_the_window_and_acts_only_on_a_section_in_sight(sizes, keys):
+    answers, columns = [], 70
+    sections = [lambda _, at=at, size=size: [f"<{at}> {'word ' * 9}"] * size for at, size in enumerate(sizes)]
+    pager = Pager("Title", sections, {"u": "undo"}, answers.append, len(sizes) - 1, "")
+
+    for name in ["up", *keys]:
+        columns = 100 - columns if name == "resize" else columns
+        for key in (Key("text", "/<0>"), Key("enter")) if name == "find" else (Key(name),):
+            pager.press(key)
+        rows = [strip_sequences(row) for row in pager.page(columns, 20).rows]
+        assert len(rows) == 20 and all(width(row) <= columns for row in rows)
+    pager.press(Key("text", "u"))
+
+    marked = "".join(row for row in rows if row.startswith("▌"))
+    assert marked and set(re.findall(r"<(\d)>", marked)) <= {str(answers[0][1])}

@@ -122,17 +122,30 @@ def test_diff_reverts_a_hunk_or_a_file_and_takes_a_comment(window, server, proje
     assert "The user reverted a change to a.txt" in server.requests[-1].text
 
 
-def test_a_hunk_that_the_user_has_since_edited_is_not_reverted(app, server, project):
-    server.replies(shell("echo theirs > a.txt"), "End.")
-    project.write("a.txt", "first\n")
+def test_a_revert_can_be_undone_and_leaves_a_later_edit_and_a_binary_file_alone(app, server, project):
+    server.replies(shell(r"printf 'theirs\r\nend' > a.txt; printf 'x\0' > b.bin"), "End.")
+    project.write("a.txt", "first\r\nend")
     app.send("go")
     app.sees("End.")
-    app.at_rest()
     app.send("/diff")
-    app.sees("Changes 1 of 1")
-    project.write("a.txt", "mine\n")
-
+    app.sees("Changes 1 of 2")
     app.type("r")
-
+    app.sees("Changes 1 of 1")
+    app.type("r")
     app.sees("Nothing was reverted")
-    assert project.files() == {"a.txt": "mine\n"}
+    assert project.files() == {"a.txt": "first\r\nend", "b.bin": "x\0"}
+
+    app.send("q")
+    app.at_rest()
+    app.send("/undo")
+    app.sees("What should go back?")
+    app.type(ENTER)
+    app.sees("Went back")
+    assert project.read("a.txt") == "theirs\r\nend"
+
+    app.send("/diff")
+    app.sees("Changes 1 of 2")
+    project.write("a.txt", "mine\n")
+    app.type("r")
+    app.sees("Nothing was reverted")
+    assert project.read("a.txt") == "mine\n"

@@ -178,7 +178,7 @@ class Session:
                 seen[type(event)] -= repeated
                 if rest := event.text[repeated:]:
                     yield replace(event, text=rest)
-            elif at >= start:
+            elif at >= start and not isinstance(event, events.Retrying):  # its countdown would start over
                 if isinstance(event, events.MessageAdded):
                     seen.clear()
                 yield event

@@ -4,7 +4,7 @@ import os
 import re
 
 from treadle.base.images import SUFFIXES
-from treadle.kernel.errors import ToolError
+from treadle.kernel.errors import ToolError, TreadleError
 from treadle.kernel.messages import Message, new_id, note
 from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
@@ -32,7 +32,7 @@ class Mentions(Feature):
             for count, name in enumerate(name for name in found if not name.lower().endswith(SUFFIXES)):
                 try:
                     turn.offer(note(f"The user attached {name}:\n{self._text(turn, name, count)}"))
-                except ToolError as error:
+                except TreadleError as error:
                     self.thread.warn(f"{name} is named, but not attached. {error}")
         return message
 

@@ -12,6 +12,7 @@ from treadle.errors import Cancelled
 from treadle.events import Diff
 from treadle.frontends.commands import undo
 from treadle.frontends.phrases import fenced
+from treadle.frontends.terminal.input.pager import Changing, Section
 from treadle.frontends.terminal.layout import bold, dim, one_line
 from treadle.frontends.terminal.render.calls import diff_lines, output_lines, tally
 from treadle.frontends.terminal.render.markdown import MarkdownStream
@@ -28,10 +29,10 @@ DIFF_ACTIONS = {"r": "revert the hunk", "f": "the file", "c": "comment"}
 def transcript(context: TerminalContext, _: str = "") -> None:
     if not (points := context.thread.transcript()):
         raise TreadleError("Nothing has been said yet.")
-    names = [*points]
-    sections = [partial(_point_lines, name, points[name]) for name in names]
-    last = sections[-1]
-    sections[-1] = partial(lambda columns: [*last(columns), *context.app.scrollback.calls.live(LIVE_ROWS)])
+    names, sections = [*points], list[Section](partial(_point_lines, *point) for point in points.items())
+    if context.session.running:
+        names.append(names[-1])
+        sections.append(Changing(lambda _: [*context.app.scrollback.calls.live(LIVE_ROWS), ""]))
     if chosen := context.browse("Transcript", sections, {"u": "undo from the mark on"}, len(names) - 1):
         undo(context, names[chosen[1]])
 

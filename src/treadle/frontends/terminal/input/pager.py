@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,10 @@ PAGES = {"pageup": -1, "b": -1, "pagedown": 1, " ": 1}
 SECTIONS = {"left": -1, "s-tab": -1, "right": 1, "tab": 1}
 Section = Callable[[int], Sequence[str]]
 """The function of the window's width that gives a section's styled lines. It is called only once they are needed."""
+
+
+class Changing(partial[Sequence[str]]):
+    """A last section whose lines are asked for again at each frame."""
 
 
 class Pager:
@@ -83,7 +88,8 @@ class Pager:
         footer = field(self._typing.panel(columns - 3, 1), "Search") if self._typing else Panel(keys)
         if columns != self._columns:
             self._columns, self._rendered = columns, {}
-        self._rendered.pop(len(self._sections) - 1, None)  # the last may still be growing
+        if isinstance(self._sections[-1], Changing):
+            self._rendered.pop(len(self._sections) - 1, None)
         self._height = max(1, height - len(footer.rows) - 1)
         self._scroll(0)
         rows = [(cyan("▌ ") if at[0] == self._marked else "  ") + self._shown(at) for at in self._visible()]
