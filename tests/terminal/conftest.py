@@ -9,6 +9,8 @@ from treadle import Background
 
 from support.terminal import HASTY, Terminal
 
+SLOW = pytest.mark.skipif(not os.environ.get("TREADLE_SLOW_TESTS"), reason="TREADLE_SLOW_TESTS=1 runs it")
+
 
 @pytest.fixture
 def launch(project):
@@ -34,7 +36,7 @@ def app(launch, server):
     return app
 
 
-@pytest.fixture(params=[60, 200])
+@pytest.fixture(params=[60, pytest.param(200, marks=SLOW)])
 def window(request, launch, server):
     """`launch`, in a narrow window and in a wide one, with prompts that listen at once."""
     return partial(launch, columns=request.param, rows=30, command=HASTY)
