@@ -126,6 +126,8 @@ def test_any_json_rpc_message_is_served_answered_with_an_error_or_a_response(dic
 
 def test_any_request_to_the_proxy_is_rejected_or_put_to_the_policy_with_a_plain_host(dice):
     class RefusesAll:
+        serve_git = None
+
         def admit(self, host, port):
             assert re.fullmatch(r"[a-z0-9_.:-]+", host) and 0 < port < 65536
             raise Refused(host)

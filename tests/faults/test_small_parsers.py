@@ -128,11 +128,11 @@ def test_any_instructions_import_only_files_that_exist(project, dice):
 
 
 def test_any_complaint_of_a_command_names_only_absolute_paths(tmp_path, dice):
-    def judge(path, write):
-        assert os.path.isabs(path) and "\0" not in path
+    def read(text):
+        assert all(os.path.isabs(path) and "\0" not in path for path in denial.named_paths(text, str(tmp_path)))
 
     samples = ["sh: 1: cannot create a/b: Read-only file system\n", "PermissionError: Permission denied: 'a b'\n"]
-    assert accepted(jumbles(dice, samples), lambda text: denial.from_output(text, str(tmp_path), judge), ()) == 2000
+    assert accepted(jumbles(dice, samples), read, ()) == 2000
 
 
 def test_any_output_of_a_hook_is_a_result_or_broken_json(project, dice):
