@@ -194,7 +194,7 @@ class App(Hosted):
         self.terminal = Terminal(self.project.root, *self.resuming, prompt)
         self.process = self.terminal.process
         with closing(self.terminal):
-            self.terminal.until(lambda: len(self.requests) > before or self._at_rest(prompt))
+            self.terminal.until(lambda: len(self.requests) > before or self.process.poll() is not None)
             started()
             self.terminal.until(lambda: self._at_rest(prompt))
             with self.run.striking:

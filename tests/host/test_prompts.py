@@ -76,7 +76,8 @@ def test_of_two_answers_at_once_the_first_wins(project, server, threads):
 def test_the_next_host_goes_on_under_the_same_terms(project, server, threads, home, monkeypatch):
     (extra := home / "extra").mkdir()
     (other := home / "other").mkdir()
-    server.replies(shell(f"echo tried >> log; f={other}/a; touch $f"), call("ask_user", question="Which?"))
+    project.write("try.sh", f"echo tried >> log; touch {other}/a")
+    server.replies(shell("sh try.sh"), call("ask_user", question="Which?"))
     server.replies(shell(f"touch {extra}/b {other}/c"), "done")
     thread = threads.start("go", writable_roots=[extra])
     monkeypatch.setenv("TREADLE_SANDBOX", "read-only")
