@@ -1,4 +1,4 @@
-"""One workspace's checkpoint store: its parts, what it could not bring back, and what it drops to fit its cap."""
+"""One workspace's checkpoint store: its parts, what a command says it will change, and how it keeps to its cap."""
 
 import glob
 import os
