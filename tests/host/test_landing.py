@@ -1,6 +1,7 @@
 """A copy for each thread: `start --worktree`, `land` and `discard`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,20 @@ def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(r
     assert "run.log" in landing.notices[0]
 
 
+def test_a_copy_follows_a_project_that_moves_and_can_be_discarded_once_that_is_gone(repository, tmp_path):
+    first, second = (worked(repository, f"touch {name}") for name in "bc")
+    moved = repository.root.rename(tmp_path / "moved")
+
+    land(repository.agent(cwd=moved), first.id)
+    assert (moved / "b").exists()
+
+    shutil.rmtree(moved)
+    with pytest.raises(ConfigError, match=str(second.cwd)):
+        repository.agent(cwd=tmp_path).resume(second.id)
+    discard(repository.agent(cwd=tmp_path), second.id)
+    assert not second.cwd.exists()
+
+
 def test_a_discarded_copy_leaves_nothing_and_the_model_is_told(project, model):
     thread = worked(project, "touch made")
 
@@ -131,8 +146,9 @@ def test_a_discarded_copy_leaves_nothing_and_the_model_is_told(project, model):
 
 
 def test_a_thread_that_waits_is_not_landed_and_an_unused_copy_is_not_kept(project, server, threads):
-    server.replies(shell("touch made"))
-    threads.wait(id := threads.start("go", worktree=True, approval="always"))
+    server.replies(shell("touch made"), shell("echo asked"))
+    id = threads.start("go", worktree=True, ask=["echo asked"])
+    assert threads.wait(id).changed == 1
     with pytest.raises(ThreadBusy, match="waiting"):
         threads.land(id)
     threads.discard(id)

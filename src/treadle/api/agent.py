@@ -269,6 +269,8 @@ class Agent:
             header = Header(path.stem, str(self.cwd), self.face)
             warn(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
         if not (cwd or os.path.isdir(header.cwd)):
+            if copy := copy_of(path):
+                raise ConfigError(f"{header.cwd} is gone. The thread's work is in {copy.root}, until you discard it.")
             warn(f"{header.cwd} is gone. The thread goes on in {(cwd := self.cwd)}.")
         return replace(header, cwd=str(_existing_folder(cwd))) if cwd else header
 

@@ -1,22 +1,20 @@
 """What becomes of a thread's copy: its changes come into the workspace or onto a branch, or it is dropped."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from treadle.api.agent import Agent
+from treadle.api.thread import Thread
 from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import shown
-from treadle.journal.file import read_header
 from treadle.kernel.errors import ConfigError, ThreadBusy
 from treadle.kernel.events import Change
 from treadle.kernel.messages import note
 from treadle.runtime.undo.copies import apply_copy, keep_commits
 from treadle.runtime.undo.thread_copy import ThreadCopy
-
-if TYPE_CHECKING:
-    from treadle.api.agent import Agent
-    from treadle.api.thread import Thread
 
 GONE = "The copy is gone, and you now work in the user's own workspace."
 RESOLVE = (
@@ -34,13 +32,12 @@ class Landing(Struct, frozen=True):
     notices: tuple[str, ...]
 
 
-def land(agent: "Agent", thread_id: str, *, branch: str | bool = False) -> Landing:
+def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing:
     """Merge a saved thread's copy into the workspace as a turn that it can undo, or commit it to a new branch.
 
     The copy is then deleted. A conflict raises `LandConflict`, and changes nothing.
     """
     with _in_workspace(agent, thread_id) as thread:
-        _require_no_prompt(thread)
         copy = thread.feature(ThreadCopy).open()
         free = (f"treadle-{thread.id}{f'-{number}' if number > 1 else ''}" for number in count(1))
         name = branch if branch and isinstance(branch, str) else next(n for n in free if not copy.has_branch(n))
@@ -54,34 +51,33 @@ def land(agent: "Agent", thread_id: str, *, branch: str | bool = False) -> Landi
         else:
             copy.require_no_conflict()
             notices.append(keep_commits(copy, name.removeprefix("treadle-")))
-            changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}\n\n{GONE}")
+            changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}")
+            thread._engine.add(note(GONE))
         thread.feature(ThreadCopy).delete()
     return Landing(changes, name if branch else "", tuple(filter(None, notices)))
 
 
-def update_copy(agent: "Agent", thread_id: str) -> str:
+def update_copy(agent: Agent, thread_id: str) -> str:
     """Merge the workspace's changes into a saved thread's copy. Returns the prompt that has it resolve any conflict."""
     with _in_workspace(agent, thread_id) as thread:
-        _require_no_prompt(thread)
         names = (copy := thread.feature(ThreadCopy).open()).update()
         copy.count_changes()
     return RESOLVE.format(names=", ".join(map(shown, names)), source=copy.source) if names else ""
 
 
-def discard(agent: "Agent", thread_id: str) -> None:
+def discard(agent: Agent, thread_id: str) -> None:
     """Delete a saved thread's copy for good, with its changes and commits. The conversation stays."""
-    with _in_workspace(agent, thread_id) as thread:
+    with agent.resume(thread_id, cwd=agent.cwd) as thread:  # its own folder may be gone
         thread.feature(ThreadCopy).delete()
         thread._engine.recover()
         thread._engine.add(note(f"The user discarded all that you changed in your copy. {GONE}"))
 
 
-def _in_workspace(agent: "Agent", thread_id: str) -> "Thread":
-    header = read_header(agent.threads.path(thread_id))
-    return agent.resume(thread_id, cwd=header.cwd if header else agent.cwd, checkpoints=True)
-
-
-def _require_no_prompt(thread: "Thread") -> None:
-    if thread.prompts:
-        raise ThreadBusy(f"Thread {thread.id} waits for an answer. Give it, or run: treadle stop {thread.id}")
-    thread._engine.recover()
+@contextmanager
+def _in_workspace(agent: Agent, thread_id: str) -> Iterator[Thread]:
+    """A thread at rest, open in the workspace itself rather than in its copy."""
+    with agent.resume(thread_id, cwd=agent.threads.get(thread_id).cwd, checkpoints=True) as thread:
+        if thread.prompts:
+            raise ThreadBusy(f"Thread {thread.id} waits for an answer. Give it, or run: treadle stop {thread.id}")
+        thread._engine.recover()
+        yield thread

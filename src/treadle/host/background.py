@@ -208,7 +208,7 @@ class Background:
         if not status.copy:
             raise ConfigError(f"Thread {status.id} has no copy. `treadle start --worktree` gives one.")
         self.stop(status.id)
-        return Agent(status.folder, personal=True, home=self._home)
+        return Agent(status.folder if os.path.isdir(status.folder) else self.cwd, personal=True, home=self._home)
 
     def _client(
         self, id: str | None, face: str, settings: Layer, lift: Collection[str], worktree: bool

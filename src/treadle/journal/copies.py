@@ -15,6 +15,8 @@ class SavedCopy(msgspec.Struct, frozen=True):
 
     root: str
     cwd: str
+    source: str
+    """The workspace that it borrows git's objects from."""
     changed: int = 0
 
     def existing_root(self, journal: Path) -> Path:

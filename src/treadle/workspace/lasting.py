@@ -1,6 +1,7 @@
 """A thread's own copy of the workspace, which outlasts every process until it is landed or discarded."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -30,7 +31,7 @@ class LastingWorktree(Worktree):
         copy.add_dependencies(sandboxed=sandboxed)
         with copy.filling(), copy._claim:
             copy._save_origin()
-            (saved := SavedCopy(str(copy.root), str(copy.cwd))).save(copy.private)
+            (saved := SavedCopy(str(copy.root), str(copy.cwd), str(copy.source))).save(copy.private)
             private_folder(journal.parent)
             delete_tree(place := journal.with_suffix(SUFFIX))  # what a kill left of an earlier copy
             (copy.private.rename(place) / CLAIM).unlink()
@@ -41,12 +42,14 @@ class LastingWorktree(Worktree):
         """The copy that a thread in `cwd` has."""
         copy = cls.__new__(cls)
         copy.source, copy.root, copy.cwd = workspace_of(cwd), saved.existing_root(journal), Path(saved.cwd)
-        copy.private, copy._cancel = journal.with_suffix(SUFFIX), CancelToken()
+        copy.private, copy._cancel = journal.with_suffix(SUFFIX).resolve(), CancelToken()
         copy._origin = msgspec.convert(json.loads((copy.private / ORIGIN).read_bytes()), Origin)
+        if saved.source != str(copy.source) and not os.path.exists(f"{saved.source}/.git"):
+            copy._follow(saved)
         return copy
 
     def count_changes(self) -> None:
-        SavedCopy(str(self.root), str(self.cwd), len(self.changed_files())).save(self.private)
+        SavedCopy(str(self.root), str(self.cwd), str(self.source), len(self.changed_files())).save(self.private)
 
     def conflicts(self) -> list[str]:
         """The files that cannot be merged into the original, or that still hold an update's markers."""
@@ -93,6 +96,13 @@ class LastingWorktree(Worktree):
 
     def has_branch(self, name: str) -> bool:
         return self._origin.commit is not None and bool(self._git(self.source, "for-each-ref", f"refs/heads/{name}"))
+
+    def _follow(self, saved: SavedCopy) -> None:
+        """Borrow git's objects from where the workspace has moved to."""
+        for file in (repository / "objects/info/alternates" for repository in (self._baseline, self.root / ".git")):
+            if is_regular(file) and file.resolve() == file:
+                write_private(file, file.read_bytes().replace(os.fsencode(saved.source), os.fsencode(self.source)))
+        msgspec.structs.replace(saved, source=str(self.source)).save(self.private)
 
     def _save_origin(self) -> None:
         """Unlike msgspec's, this JSON can hold a file's name that is not UTF-8."""

@@ -36,6 +36,10 @@ class ThreadCopy(TurnHooks):
         delete(*self._found(), self._thread.folders)
         self._thread.set(ORIGIN, None)  # the turns in the copy changed nothing in the workspace
 
+    def before_turn(self, turn: Turn) -> None:
+        if self._works_there:
+            self.open()  # which follows a workspace that has moved
+
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         if self._works_there and (result.changes or not self._thread.settings.checkpoints):
             self.open().count_changes()
@@ -46,7 +50,10 @@ class ThreadCopy(TurnHooks):
             self.open().count_changes()
 
     def close(self) -> None:
-        if self._works_there and not (self._thread.state.epoch or self._thread.state.queued or self.open().changes()):
+        state = self._thread.state
+        if self._works_there and state.suspended:
+            self.open().count_changes()
+        elif self._works_there and not (state.turns or state.queued or self.open().changes()):
             self.delete()
 
     def _found(self) -> tuple[Path, SavedCopy]:
