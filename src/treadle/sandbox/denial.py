@@ -123,7 +123,7 @@ def named_paths(text: str, cwd: str) -> list[str]:
     """The paths that the end of `text` may name, the last first: each word, and what quotes or colons enclose."""
     end = text[-MAX_OUTPUT_CHARS:]
     enclosed = (
-        rf"(?=[{_QUOTES}] ?([^{_QUOTES}\n]+?) ?[{_QUOTES}])|(?<=: )([^:\n]+)(?=: )|(?<= )(/[^:\n]{{1,300}}+)(?=: )"
+        rf"(?=[{_QUOTES}] ?([^{_QUOTES}\n]+?) ?[{_QUOTES}])|(?<=: )(?=([^:\n]+): )|(?<= )(/[^:\n]{{1,300}}+)(?=: )"
     )
     words = rf"(?<![^\s(<>|&{_QUOTES}])([^\s:;,=()<>|&{_QUOTES}]*/[^\s:;,()<>|&{_QUOTES}]*)"
     found = [*re.finditer(enclosed, end), *re.finditer(words, end)]
