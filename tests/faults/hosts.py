@@ -90,6 +90,7 @@ class Owner:
                 else:
                     self.run.count("resume in the background")
                     self.threads.start(resume=status.id)
+                    self.run.disk.free()
 
     @contextmanager
     def excused(self):

@@ -52,7 +52,7 @@ class Feed(TurnHooks):
 
     def __init__(self, engine: Engine) -> None:
         self.changed = threading.Condition(lock := threading.RLock())
-        """Notified at each event that is not a delta."""
+        """Notified at each event between turns or while a prompt is open. Otherwise nobody's wait can be over."""
         self._more = threading.Condition(lock)
         self.turn: TurnStarted | None = None
         self.prompts: dict[str, Prompt] = {}
@@ -112,7 +112,7 @@ class Feed(TurnHooks):
             self._keep(event)
             self.closed = self._engine.status == "closed"
             self._more.notify_all()
-            if not isinstance(event, TextDelta | ReasoningDelta | ToolUpdated):
+            if self.prompts or not self.turn:
                 self.changed.notify_all()
 
     def _keep(self, event: Event) -> None:
