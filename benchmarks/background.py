@@ -7,6 +7,7 @@ attached when it also shows the thread's last answer. `--baseline` names a Tread
 import ctypes
 import json
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -49,14 +50,21 @@ def left_running(patience=30):
     return descendants(os.getpid())
 
 
+def read(file):
+    try:
+        return file.read_text()
+    except OSError:  # the process has just ended
+        return ""
+
+
 def descendants(pid):
-    children = [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in file.read_text().split()]
+    children = [int(word) for file in Path(f"/proc/{pid}/task").glob("*/children") for word in read(file).split()]
     return [each for child in children for each in (child, *descendants(child))]
 
 
 def megabytes(pids):
     """Their memory, with what they share counted once."""
-    lines = (line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    lines = (line for pid in pids for line in read(Path(f"/proc/{pid}/smaps_rollup")).splitlines())
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
@@ -153,7 +161,7 @@ def crowding(stage, count):
     calls = [call(n, "shell", command=f"echo {n} >> log") for n in range(3)]
     stage.model.play(calls, threads=count, answer=ANSWER)
     began, threads = time.perf_counter(), start_many(stage, count - 1)
-    held = megabytes(running := descendants(os.getpid()))
+    held = megabytes(running := left_running(0))
     threads += start_many(stage, 1)
     done = sum(Background(stage.project).wait(thread).text.strip() == ANSWER for thread in threads)
     taken, lines = time.perf_counter() - began, len((stage.project / "log").read_text().splitlines())
@@ -181,15 +189,19 @@ def on_a_stage(measure, *arguments):
         agents.treadle(stage, more="")  # only settings that the baseline knows
         projects.modules(stage.project, 20)
         projects.commit(stage.project, packed=True)
-        measure(stage, *arguments)
-        left_running()
+        try:
+            measure(stage, *arguments)
+        finally:
+            for pid in left_running(5):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
 
 def main():
     parser = report.parser(__doc__)
     parser.add_argument("--baseline", type=report.program, metavar="TREADLE", help="the program of an earlier release")
     options = parser.parse_args()
-    rounds, long, steps, saved, busy, idle = (1, 40, 3, 50, 3, 4) if options.quick else (7, 2_000, 30, 5_000, 50, 500)
+    rounds, long, steps, saved, busy, idle = (1, 40, 3, 50, 3, 4) if options.quick else (5, 2_000, 30, 5_000, 50, 500)
     if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         sys.exit("This process cannot adopt the hosts, so it cannot count them.")
     report.table("Measure", "ms", "Against", "ms", "Ratio", "Target", "Met")
