@@ -41,7 +41,7 @@ def test_threads_are_listed_latest_first_under_their_first_prompt(project, tmp_p
 
     rows = project.treadle("threads").stdout.splitlines()
 
-    assert [row.split("  ")[-1] for row in rows] == ["newer \ufffd[2Jline", "older"]
+    assert [row.split("  ")[-1].strip() for row in rows] == ["newer \ufffd[2Jline", "older"]
     assert rows[0].startswith(newer)
     assert titles(project, "--all", "--limit", "1") == ["elsewhere"]
     assert len(titles(project, "--limit", "9" * 30)) == 2

@@ -299,7 +299,7 @@ def test_commands_stay_in_the_sandbox_and_can_be_undone(server, open_editor, pro
     editor = open_editor(terminal=True, fs={"writeTextFile": True})
     editor.answers["session/request_permission"] = lambda _: selected("deny")
     session = editor.new()
-    server.replies(shell("echo after > a.txt; touch $HOME/outside"), "ok")
+    server.replies(shell("echo after > a.txt; touch $(echo ~)/outside"), "ok")
     editor.prompt(session, "go")
 
     assert not (home / "outside").exists()

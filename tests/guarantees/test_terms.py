@@ -146,7 +146,7 @@ def test_exec_keeps_a_flag_and_says_how_to_lift_it(project, server, flags, key):
     assert project.treadle("undo").returncode == 0
 
     kept = project.treadle("exec", "--continue", "three")
-    assert (kept.returncode, project.files()) == (4, {})
+    assert (kept.returncode, project.files()) == (4, {}), kept.stderr
     assert f"This thread keeps {key}" in kept.stderr and "--lift" in kept.stderr
 
     lifted = project.treadle("exec", "--continue", "--lift", key, "four")

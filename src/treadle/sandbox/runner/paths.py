@@ -98,7 +98,7 @@ class FileCalls:
             if not flags & os.O_CREAT:
                 raise
             entry = self._new(path)
-            return pending.answer_with(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
+            return pending.hand_over(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
         if exclusive:
             raise fail(errno.EEXIST)
         rule = self.rules.mode(handle.real)
@@ -108,14 +108,16 @@ class FileCalls:
             handle = PathHandle(self.rules.stand_in(handle.real))
         kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
-            return pending.answer_with(self.devices.open(handle, again, pending.pid), flags)
+            return pending.hand_over(self.devices.open(handle, again, pending.pid), flags)
         # In a shared folder itself, O_TMPFILE makes a file that is nobody else's.
         if flags & _CHANGES and not handle.unnamed and self.rules.modes.get(handle.real) != SHARED:
             self._require_writable(handle)
         mode = _masked(pending, mode) if kind == stat.S_IFDIR and flags & _CHANGES else 0
 
         def reopen() -> int:
-            return pending.answer_with(os.open(handle.proc_path, again, mode), flags)
+            plain_reading = not flags & _CHANGES and kind != stat.S_IFIFO
+            give = pending.answer_with if plain_reading else pending.hand_over
+            return give(os.open(handle.proc_path, again, mode), flags)
 
         return reopen if kind == stat.S_IFIFO else reopen()
 
