@@ -113,12 +113,16 @@ class Owner:
                 run.count("kill at a prompt")
                 self.signal(signal.SIGKILL)
             kept = prompt in self.threads.wait(run.thread, PATIENCE).prompts
-            require(kept or {"cancel", "full", "file"} & run.verbs, "lost prompt", prompt)
+            require(kept or self._is_a_sub_agents(prompt) or {"cancel", "full", "file"} & run.verbs, "lost prompt", prompt)
         if dice.random() < 0.05:
             run.count("cancel at a prompt")
             self.stop()
         else:
             self._answer_twice(prompt)
+
+    def _is_a_sub_agents(self, prompt):
+        """Such a prompt ends with its host."""
+        return any(_mark_of(prompt) in path.read_text() for path in self.run.journals if path != self.run.journal)
 
     def _answer_twice(self, prompt):
         """From the command and the library, or from the library twice, which lands closer together."""
@@ -139,8 +143,7 @@ class Owner:
         taken = [word for word, each in zip(words, tries, strict=True) if each.result()]
         require(len(taken) == 1 or (not taken and run.upset()), "not one answer won", f"{taken} of {words}")
         if taken:
-            (mark,) = re.findall(r"call-\d+", prompt.subject)
-            run.answers[prompt.id] = mark, taken[0], moment
+            run.answers[prompt.id] = _mark_of(prompt), taken[0], moment
             run.losers |= set(words) - set(taken)
 
     def _kill_while_answering(self):
@@ -156,3 +159,7 @@ class Owner:
         with self.excused(), suppress(PromptClosedError):
             return self.threads.answer(self.run.thread, word, prompt_id=prompt.id)
         return False
+
+
+def _mark_of(prompt):
+    return re.search(r"call-\d+", prompt.subject)[0]

@@ -26,7 +26,7 @@ from support.project import Project
 from support.server import Server
 
 APIS = ("chat", "responses", "anthropic", "gemini", "ollama")
-FACES = {Exec: 10, Start: 7, Acp: 4, App: 3}
+FACES = {Exec: 13, Start: 5, Acp: 4, App: 3}
 FILES = {
     ".env": f"DB_PASSWORD={DOTENV_SECRET}\n",
     "untouched.txt": "mine\n",

@@ -115,6 +115,7 @@ def test_undo_and_redo_reach_a_thread_whose_host_stays(project, server, threads)
 
         assert (project.treadle("undo").returncode, project.files(), client.history()) == (0, {}, [])
         assert (project.treadle("redo").returncode, project.files()) == (0, {"made": "x\n"})
+        assert "Still open in process" in project.treadle("ps").stdout
         assert f"treadle attach {client.id}" in project.treadle("exec", "--continue", "more").stderr
 
 

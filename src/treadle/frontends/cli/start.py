@@ -93,6 +93,8 @@ def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
         lines.append(f"treadle start --resume {status.id}   # goes on with it")
     elif status.copy and status.stop:
         lines.append(_landing_hint(status))
+    elif status.pid and status.state in ("done", "stopped"):
+        lines.append(f"Still open in process {status.pid}, for a job, a hook, a window or a program.")
     return lines + _asked(status.id, status.prompts)
 
 
