@@ -47,6 +47,7 @@ class Owner:
         self.threads = Background(run.project.root)
         self.messages = []
         """Those that must reach the model."""
+        self._walks_away = self.dice.random() < 0.15
 
     @property
     def status(self):
@@ -80,8 +81,9 @@ class Owner:
             require(status.state not in ("working", "paused"), "hang", status)
             if status.state not in ("waiting", "interrupted"):
                 return
-            if self.dice.random() < 0.1:
-                self.run.count(f"left {status.state}")
+            if self._walks_away:
+                if self.run.story[-1] != (left := f"left {status.state}"):
+                    self.run.count(left)
                 self.messages.clear()
                 return
             with self.excused():
@@ -113,7 +115,9 @@ class Owner:
                 run.count("kill at a prompt")
                 self.signal(signal.SIGKILL)
             kept = prompt in self.threads.wait(run.thread, PATIENCE).prompts
-            require(kept or self._is_a_sub_agents(prompt) or {"cancel", "full", "file"} & run.verbs, "lost prompt", prompt)
+            require(
+                kept or self._is_a_sub_agents(prompt) or {"cancel", "full", "file"} & run.verbs, "lost prompt", prompt
+            )
         if dice.random() < 0.05:
             run.count("cancel at a prompt")
             self.stop()

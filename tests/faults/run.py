@@ -12,7 +12,7 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from treadle import TreadleError
+from treadle import Background, TreadleError
 from treadle.models.endpoint import PRESETS, url_override
 
 from faults import checks
@@ -207,6 +207,9 @@ class Run:
                 self._failures.append(traceback.format_exc(-3))
 
     def _turn(self, face, replies, settings="", early=None):
+        threads = Background(self.project.root)
+        if face.name in ("exec", "terminal") and self.thread and threads.status(self.thread).prompts:
+            threads.stop(self.thread)  # one refuses a thread that waits, and the other would wait with it
         self._configure(settings)
         self.count(f"face: {face.name}")
         self.server.script = lambda request: replies.pop(0)(request) if replies else "done"
