@@ -81,7 +81,7 @@ class Owner:
             require(status.state not in ("working", "paused"), "hang", status)
             if status.state not in ("waiting", "interrupted"):
                 return
-            if self._walks_away:
+            if self._walks_away and not any(map(self._is_a_sub_agents, status.prompts)):
                 if self.run.story[-1] != (left := f"left {status.state}"):
                     self.run.count(left)
                 self.messages.clear()
@@ -125,7 +125,7 @@ class Owner:
             self._answer_twice(prompt)
 
     def _is_a_sub_agents(self, prompt):
-        """Such a prompt ends with its host."""
+        """Such a prompt keeps its host, and ends with it."""
         return any(_mark_of(prompt) in path.read_text() for path in self.run.journals if path != self.run.journal)
 
     def _answer_twice(self, prompt):
