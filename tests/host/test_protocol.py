@@ -3,10 +3,13 @@
 import json
 import socket
 import threading
+from typing import get_type_hints
 
+import msgspec
 import pytest
 
 from treadle import Answer, Background, CancelToken, SteerRefused, TextDelta, TreadleError
+from treadle.api.serving.commands import TABLE
 from treadle.api.serving.feed import MAX_LAG
 from treadle.errors import Cancelled, HostGone
 from treadle.host import ThreadClient, ThreadSnapshot
@@ -137,3 +140,10 @@ def test_a_data_folder_of_any_depth_can_hold_the_socket(project, tmp_path):
 
     with Background(project.root, home=home).attach(thread.id) as client, pytest.raises(TreadleError, match="inside"):
         client.send("go")
+
+
+def test_every_command_has_types_that_can_cross_the_wire():
+    for method, _ in TABLE.values():
+        for name, kind in get_type_hints(method).items():
+            if name not in ("cancel", "show"):
+                msgspec.json.Decoder(kind, dec_hook=lambda _, value: value)

@@ -76,6 +76,13 @@ class ThreadOptions(StepOptions, total=False):
     telemetry: Literal["off", "spans", "content"]
 
 
+class HostOptions(ThreadOptions, total=False):
+    """What `Background` takes for a thread. `lift` is only for a saved one."""
+
+    worktree: bool
+    lift: Collection[str]
+
+
 class AgentOptions(ThreadOptions, total=False):
     """The settings that `Agent` takes."""
 

@@ -6,8 +6,8 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from treadle.api.serving.protocol import GONE, Connection
 from treadle.base.config.folders import Folders, real_path
-from treadle.base.config.layers import Layer, environment_layer, merged, thread_layer
+from treadle.base.config.layers import Layer, environment_layer, thread_layer
 from treadle.host.process import HostProcess
 from treadle.journal import presence
 from treadle.journal.copies import copy_of
@@ -31,10 +31,12 @@ from treadle.kernel.state import SCRATCH, Removed, Resumed, recovery_records
 if TYPE_CHECKING:
     from treadle.api.agent import Agent
     from treadle.api.landing import Landing
-    from treadle.api.options import ThreadOptions
+    from treadle.api.options import HostOptions
     from treadle.host.client import ThreadClient
 
 STOP_SECONDS = 20
+PLACING = ("worktree", "lift")
+"""The options that are no settings, and that only a new host can take."""
 
 
 class Background:
@@ -58,33 +60,22 @@ class Background:
         prompt: str = "",
         *,
         resume: str | None = None,
-        lift: Collection[str] = (),
-        worktree: bool = False,
         images: Sequence[Image] = (),
         output: dict[str, Any] | None = None,
-        **settings: Unpack[ThreadOptions],
+        **options: Unpack[HostOptions],
     ) -> str:
         """Begin a turn, in a new thread or that of `resume`. Returns the thread's id once the turn is on the disk."""
-        with ExitStack() as held:
-            journal = self._hold(held, resume, "start", _given(settings), lift, worktree)
-            _call(journal, "send", prompt, images=images, output=output)
+        with self._held(resume, "start", _given(options)) as journal:
+            _call(journal, "send", text=prompt, images=images, output=output)
         return journal.stem
 
-    def open(self, *, face: str = "start", worktree: bool = False, **settings: Unpack[ThreadOptions]) -> ThreadClient:
+    def open(self, *, face: str = "start", **options: Unpack[HostOptions]) -> ThreadClient:
         """A client of a new thread."""
-        return self._client(None, face, _given(settings), (), worktree)
+        return self._client(None, face, _given(options))
 
-    def attach(
-        self,
-        thread_id: str,
-        *,
-        face: str = "start",
-        lift: Collection[str] = (),
-        worktree: bool = False,
-        **settings: Unpack[ThreadOptions],
-    ) -> ThreadClient:
+    def attach(self, thread_id: str, *, face: str = "start", **options: Unpack[HostOptions]) -> ThreadClient:
         """A client of a saved thread, which gets a host if no process has it open."""
-        return self._client(thread_id, face, thread_layer(settings), lift, worktree)
+        return self._client(thread_id, face, {**options})
 
     def active(self, *, everywhere: bool = False) -> Sequence[ThreadStatus]:
         """The threads that are open or need a person. It takes no longer among thousands that have ended."""
@@ -103,8 +94,8 @@ class Background:
 
     def send(self, thread_id: str, text: str, *, images: Sequence[Image] = ()) -> bool:
         """Steer the thread's turn, or start its next. True if it steered."""
-        with ExitStack() as held:
-            return bool(_call(self._hold(held, thread_id, "start", {}), "tell", text, images=images))
+        with self._held(thread_id, "start", {}) as journal:
+            return bool(_call(journal, "tell", text=text, images=images))
 
     def answer(self, thread_id: str, answer: str, *, prompt_id: str | None = None) -> Answer | str:
         """Answer a prompt, by default the oldest, and return what that came to.
@@ -123,19 +114,18 @@ class Background:
         if prompt.tool:
             word: Any = answer.strip().lower()
             meant = Answer(word) if word in get_args(Choice) else Answer("deny", answer)
-        with ExitStack() as held:
-            _call(self._hold(held, status.id, "start", {}), "answer", prompt.id, meant)
+        with self._held(status.id, "start", {}) as journal:
+            _call(journal, "answer", prompt_id=prompt.id, answer=meant)
         return meant
 
     def wait(self, thread_id: str, timeout: float | None = None) -> ThreadStatus:
         """The status once the thread has nothing more to do or needs a person, or after `timeout` seconds."""
         journal, deadline = self._threads.path(thread_id), None if timeout is None else time.monotonic() + timeout
         while True:
-            idle = False
             try:
-                with suppress(HostGone), _connect(journal, deadline) as connection:
-                    connection.request("wait")
-                    idle = connection.result()
+                idle = _call(journal, "wait", deadline)
+            except HostGone:
+                idle = False
             except TimeoutError:
                 return self.status(journal.stem)
             if (status := status_of(journal, presence.pid_of(journal), idle=idle)).state not in ("working", "paused"):
@@ -148,13 +138,10 @@ class Background:
                 os.kill(pid, signal.SIGCONT)  # it may be suspended
         with presence.handover(journal):
             try:
-                with suppress(HostGone), _connect(journal, time.monotonic() + STOP_SECONDS) as connection:
-                    connection.request("stop")
-                    connection.result()
+                with suppress(HostGone):
+                    _call(journal, "stop", time.monotonic() + STOP_SECONDS)
             except TimeoutError:
-                raise ThreadBusy(
-                    f"Process {pid} does not answer. `kill -9 {pid}` ends it, and loses nothing."
-                ) from None
+                raise ThreadBusy(f"Process {pid} does not answer. End it with: kill -9 {pid}") from None
             if presence.pid_of(journal):  # it is a program's, and that goes on
                 return
             with suppress(ThreadBusy), closing(FileJournal(journal)) as writer:
@@ -210,46 +197,36 @@ class Background:
         self.stop(status.id)
         return Agent(status.folder if os.path.isdir(status.folder) else self.cwd, personal=True, home=self._home)
 
-    def _client(
-        self, id: str | None, face: str, settings: Layer, lift: Collection[str], worktree: bool
-    ) -> ThreadClient:
+    def _client(self, id: str | None, face: str, options: Layer) -> ThreadClient:
         from treadle.host.client import ThreadClient
 
-        with ExitStack() as held:
-            journal = self._hold(held, id, face, settings, lift, worktree)
-            return ThreadClient(journal.stem, partial(_connect, journal), held.pop_all())
+        journal = (held := ExitStack()).enter_context(self._held(id, face, options))
+        return ThreadClient(journal.stem, partial(_connect, journal), held)
 
-    def _hold(
-        self,
-        held: ExitStack,
-        id: str | None,
-        face: str,
-        settings: Layer,
-        lift: Collection[str] = (),
-        copy: bool = False,
-    ) -> Path:
-        """The journal of a new or saved thread, which has a process for as long as `held` lasts."""
-        options = settings | {"worktree": copy} | ({"lift": [*lift]} if lift else {})
-        launch = partial(self._launch, held, face=face, options=options)
-        if id is None and lift:
-            raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")
-        if id is None:
-            return self._threads.new_path(launch(cwd=self.cwd, id=None))
-        journal = self._threads.path(id)
-        if (header := read_header(journal)) and header.parent:
-            raise ConfigError(f"{journal.stem} is a sub-agent. Use its parent, {header.parent}.")
-        with presence.handover(journal):
-            try:
-                (connection := held.enter_context(_connect(journal))).request("attach")
-                connection.result()
-            except HostGone:
-                launch(cwd=header.cwd if header else self.cwd, id=journal.stem)
-                return journal
-        if lift or (copy and not copy_of(journal)):
-            raise ThreadBusy(f"An open thread can get no --lift or --worktree. End it: treadle stop {journal.stem}")
-        if settings:
-            _call(journal, "configure", **settings)
-        return journal
+    @contextmanager
+    def _held(self, id: str | None, face: str, options: Layer) -> Iterator[Path]:
+        """The journal of a new or saved thread, which has a process for the block."""
+        placing = {name: value for name in PLACING if (value := options.pop(name, None))}
+        with ExitStack() as held:
+            launch = partial(self._launch, held, face=face, options=(settings := thread_layer(options)) | placing)
+            if id is None:
+                if "lift" in placing:
+                    raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")
+                yield self._threads.new_path(launch(cwd=self.cwd, id=None))
+                return
+            if (header := read_header(journal := self._threads.path(id))) and header.parent:
+                raise ConfigError(f"{journal.stem} is a sub-agent. Use its parent, {header.parent}.")
+            with presence.handover(journal):
+                try:
+                    held.enter_context(_connect(journal)).call("attach")
+                except HostGone:
+                    launch(cwd=header.cwd if header else self.cwd, id=journal.stem)
+                    placing = settings = {}
+            if "lift" in placing or (placing and not copy_of(journal)):
+                raise ThreadBusy(f"An open thread can get no --lift or --worktree. End it: treadle stop {journal.stem}")
+            if settings:
+                _call(journal, "configure", **settings)
+            yield journal
 
     def _launch(self, held: ExitStack, **thread: Any) -> str:
         """Start a host, and return its thread's id."""
@@ -257,8 +234,8 @@ class Background:
         return held.enter_context(host).open(home=self._home, **thread)
 
 
-def _given(settings: ThreadOptions) -> Layer:
-    return merged(environment_layer(), thread_layer({k: v for k, v in settings.items() if v is not None}))
+def _given(options: HostOptions) -> Layer:
+    return environment_layer() | {name: value for name, value in options.items() if value is not None}
 
 
 def _statuses(journals: Iterable[Path]) -> Iterator[ThreadStatus]:
@@ -276,8 +253,7 @@ def _connect(journal: Path, deadline: float | None = None) -> Connection:
     return Connection(connected)
 
 
-def _call(journal: Path, command: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call(journal: Path, command: str, /, deadline: float | None = None, **arguments: Any) -> Any:
     """Run a command without `ThreadClient`, whose types take as long to load as the host does."""
-    with _connect(journal) as connection:
-        connection.request(command, *args, **kwargs)
-        return connection.result()
+    with _connect(journal, deadline) as connection:
+        return connection.call(command, **arguments)

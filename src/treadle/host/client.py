@@ -7,7 +7,7 @@ from typing import Any, Self, get_type_hints
 
 from msgspec.structs import replace
 
-from treadle.api.serving.commands import Commands, ThreadSnapshot
+from treadle.api.serving.commands import TABLE, Commands, ThreadSnapshot
 from treadle.api.serving.listener import Listener
 from treadle.api.serving.protocol import Connection
 from treadle.api.thread import Thread
@@ -53,7 +53,7 @@ class ThreadClient(Commands):
         with self._connection(cancel := cancel or CancelToken()) as connection:
             connection.request("watch")
             try:
-                for number, update in connection.responses(Update):
+                for number, update in connection.items(Update):
                     match update:
                         case ThreadSnapshot():
                             update = replace(update, prompts=tuple(map(answerable, update.prompts)))
@@ -79,15 +79,15 @@ class ThreadClient(Commands):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        cancel, show = kwargs.pop("cancel", None) or CancelToken(), kwargs.pop("show", None)
+    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        cancel, show = arguments.pop("cancel", None) or CancelToken(), arguments.pop("show", None)
         with self._connection(cancel) as connection:
-            connection.request(method.__name__, *args, **kwargs)
+            connection.request(name, **arguments)
             try:
-                return connection.result(get_type_hints(method)["return"], show or (lambda _: None))
+                return connection.result(get_type_hints(TABLE[name][0])["return"], show or (lambda _: None))
             except HostGone:
                 cancel.check()
-                if method.__name__ != "stop":  # a host may be gone before it can say that it is going
+                if name != "stop":  # a host may be gone before it can say that it is going
                     raise
 
     @contextmanager
@@ -104,9 +104,9 @@ class _RemoteAnswer(PendingAnswer[Any]):
         self._client, self._prompt_id = client, prompt_id
 
     def send(self, answer: Any) -> bool:
+        first = False
         with suppress(PromptClosedError):
             self._client.answer(self._prompt_id, answer)
-            self.close()
-            return True
+            first = True
         self.close()
-        return False
+        return first

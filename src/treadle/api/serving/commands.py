@@ -5,34 +5,34 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from msgspec import Struct
 
 from treadle.api.review import review
 from treadle.api.thread import Thread
 from treadle.base.config.settings import SandboxMode, Settings
-from treadle.checkpoints.values import Point, Undo, Where
 from treadle.context.aside import Aside
 from treadle.context.compaction import Compaction, ContextUsage
 from treadle.context.memory import Memory
-from treadle.context.skill_file import Skill
 from treadle.context.skills import Skills
+from treadle.context.titles import Titles
 from treadle.integrations.mcp.feature import Mcp
-from treadle.integrations.mcp.tools import ServerStatus
 from treadle.journal.conversation import by_point
-from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, SteerRefused, ThreadBusy
 from treadle.kernel.events import Activity, Answer, Event, PlanStep, Prompt, TurnStarted
-from treadle.kernel.messages import Content, Diff, Image, Message, Usage, map_strings
+from treadle.kernel.messages import Image, Message, Usage, map_strings
 from treadle.kernel.turn import Turn
-from treadle.policy.grants import Grant
 from treadle.runtime.permissions import Permissions
+from treadle.runtime.thread import Part
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.tools.commands.jobs import Jobs
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Show = Callable[[str], object]
+P = ParamSpec("P")
+T = TypeVar("T")
+TABLE: dict[str, tuple[Callable[..., Any], type[Any] | None]] = {}
+"""Each command's method, and the feature that it belongs to, by its name on the wire."""
 
 
 class ThreadView(Struct, frozen=True):
@@ -87,14 +87,20 @@ class JobInfo(Struct, frozen=True):
     """The end of its output."""
 
 
-def command(method: Method) -> Method:
+def command(method: Method, feature: type[Any] | None = None) -> Method:
     """Make a method a command. Its parameters `cancel` and `show`, if it has them, work across the connection."""
+    TABLE[name := method.__qualname__.removeprefix("Commands.")] = method, feature
 
     @wraps(method)
     def call(self: "Commands", *args: Any, **kwargs: Any) -> Any:
-        return self._call(method, *args, **kwargs)
+        return self._call(name, dict(zip(method.__code__.co_varnames[1 : len(args) + 1], args, strict=True), **kwargs))
 
     return cast(Method, call)
+
+
+def delegated(feature: type[Part], method: Callable[Concatenate[Part, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """A command that is a method of one of the thread's features."""
+    return command(method, feature)
 
 
 class Commands:
@@ -106,10 +112,14 @@ class Commands:
         self.queued_turn: Turn | None = None
         """The last compaction or review, for a front end in the thread's own process."""
 
-    def _call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return method(self, *args, **kwargs)
+    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
+        method, feature = TABLE[name]
+        return method(self._thread.feature(feature) if feature else self, **arguments)
 
     # The conversation
+
+    ask_aside = delegated(Aside, Aside.ask)
+    rename = delegated(Titles, Titles.rename)
 
     @command
     def view(self) -> ThreadView:
@@ -133,11 +143,6 @@ class Commands:
     def transcript(self) -> dict[str, list[Event]]:
         """The whole conversation as events, under the names of its turns and steps. Compaction leaves it whole."""
         return {name: [*self._thread.recall(said)] for name, said in by_point(self._thread.records()).items()}
-
-    @command
-    def ask_aside(self, question: str, *, cancel: CancelToken) -> str:
-        """The model's answer to a question that does not enter the conversation."""
-        return self._thread.feature(Aside).ask(question, cancel)
 
     @command
     def send(self, text: str = "", *, images: Sequence[Image] = (), output: dict[str, Any] | None = None) -> str:
@@ -214,7 +219,18 @@ class Commands:
         self.queued_turn = turn = review(self._thread, target, focus)
         return turn.id
 
+    # Changes
+
+    points = delegated(Checkpoints, Checkpoints.points)
+    diff = delegated(Checkpoints, Checkpoints.diff)
+    undo = delegated(Checkpoints, Checkpoints.undo)
+    redo = delegated(Checkpoints, Checkpoints.redo)
+    revert = delegated(Checkpoints, Checkpoints.revert)
+
     # Settings
+
+    grants = delegated(Permissions, Permissions.grants)
+    revoke = delegated(Permissions, Permissions.revoke)
 
     @command
     def configure(self, **settings: Any) -> None:
@@ -226,54 +242,12 @@ class Commands:
         self._thread.check()
 
     @command
-    def rename(self, title: str) -> None:
-        self._thread.rename(title)
-
-    @command
-    def grants(self) -> list[Grant]:
-        return self._thread.feature(Permissions).grants()
-
-    @command
-    def revoke(self, grant: Grant) -> None:
-        self._thread.feature(Permissions).revoke(grant)
-
-    @command
     def redact(self, text: str) -> str:
         return self._thread.redact(text)
 
-    # Changes
-
-    @command
-    def points(self) -> list[Point]:
-        return self._thread.feature(Checkpoints).points()
-
-    @command
-    def diff(self, of: Where | None = None) -> list[Diff]:
-        return self._thread.diff(of)
-
-    @command
-    def undo(
-        self,
-        to: Where | None = None,
-        *,
-        files: bool = True,
-        conversation: bool = True,
-        keep: Sequence[str] = (),
-        uncertain: bool | Sequence[str] = False,
-        preview: bool = False,
-    ) -> Undo:
-        undo = self._thread.undo
-        return undo(to, files=files, conversation=conversation, keep=keep, uncertain=uncertain, preview=preview)
-
-    @command
-    def revert(self, part: Diff) -> None:
-        self._thread.feature(Checkpoints).revert(part)
-
-    @command
-    def redo(self, *, keep: Sequence[str] = (), preview: bool = False) -> Undo:
-        return self._thread.redo(keep=keep, preview=preview)
-
     # Context
+
+    skills = delegated(Skills, Skills.list)
 
     @command
     def context(self) -> tuple[ContextUsage, tuple[str, ...], str]:
@@ -294,43 +268,19 @@ class Commands:
             memory.add(note)
         return memory.text, memory.path
 
-    @command
-    def skills(self) -> Sequence[Skill]:
-        return self._thread.feature(Skills).list()
-
     # Processes
+
+    send_to_background = delegated(Jobs, Jobs.send_to_background)
+    kill_job = delegated(Jobs, Jobs.kill)
+    run_shell = delegated(Jobs, Jobs.run_for_user)
+    mcp_status = delegated(Mcp, Mcp.status)
+    mcp_prompt = delegated(Mcp, Mcp.prompt)
+    mcp_login = delegated(Mcp, Mcp.login)
 
     @command
     def jobs(self) -> list[JobInfo]:
         jobs = self._thread.feature(Jobs).list()
         return [JobInfo(job.id, self.redact(job.command), job.status, job.running, job.tail) for job in jobs]
-
-    @command
-    def send_to_background(self) -> None:
-        self._thread.feature(Jobs).send_to_background()
-
-    @command
-    def kill_job(self, id: int) -> None:
-        self._thread.feature(Jobs).kill(id)
-
-    @command
-    def run_shell(self, line: str, *, cancel: CancelToken, show: Show = lambda _: None) -> str:
-        """Run the user's own command, outside the sandbox. The model sees it at its next step."""
-        return self._thread.feature(Jobs).run_for_user(line, cancel, show)
-
-    @command
-    def mcp_status(self, *, wait: float = 0, cancel: CancelToken | None = None) -> list[ServerStatus]:
-        return self._thread.feature(Mcp).status(cancel, wait=wait)
-
-    @command
-    def mcp_prompt(
-        self, server: str, name: str, arguments: dict[str, str], *, cancel: CancelToken | None = None
-    ) -> tuple[Content, ...]:
-        return self._thread.feature(Mcp).prompt(server, name, arguments, cancel)
-
-    @command
-    def mcp_login(self, server: str, *, cancel: CancelToken | None = None, show: Show | None = None) -> ServerStatus:
-        return self._thread.feature(Mcp).login(server, cancel, show)
 
     def _require_owner(self) -> None:
         if not self._owner:

@@ -60,7 +60,7 @@ class Feed(TurnHooks):
         self.began = 0.0
         """When the latest turn did."""
         self._engine = engine
-        self._number = self._readers = 0
+        self._number, self._followed = 0, False
         self._recent = deque[Event](maxlen=MAX_LAG)
         self._messages: tuple[Message, ...] = ()
         self._step: list[Event] = []
@@ -69,21 +69,15 @@ class Feed(TurnHooks):
 
     def follow(self, cancel: CancelToken) -> Iterator[Moment | list[tuple[int, Event]]]:
         """The present moment, then the events after it in batches, until the thread closes."""
-        with self.changed:
-            self._readers += 1
-        try:
-            place: int | None = None
-            while True:
-                with cancel.holding(self._more):
-                    while place == self._number and not (self.closed or cancel.cancelled):
-                        self._more.wait()
-                    if place == self._number:
-                        return
-                    update, place = self._since(place), self._number
-                yield update
-        finally:
-            with self.changed:
-                self._readers -= 1
+        self._followed, place = True, None
+        while True:
+            with cancel.holding(self._more):
+                while place == self._number and not (self.closed or cancel.cancelled):
+                    self._more.wait()
+                if place == self._number:
+                    return
+                update, place = self._since(place), self._number
+            yield update
 
     def before_step(self, turn: Turn) -> None:
         """No call is running, so here the history and the events agree."""
@@ -107,7 +101,7 @@ class Feed(TurnHooks):
     def _take(self, event: Event) -> None:
         with self.changed:
             self._number += 1
-            if self._readers:
+            if self._followed:  # most threads never are
                 self._recent.append(event)
             self._keep(event)
             self.closed = self._engine.status == "closed"

@@ -6,7 +6,7 @@ cancels the command. The two frames never change, so that any two versions can t
 
 import os
 import socket
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, get_origin
@@ -25,7 +25,6 @@ GONE = "The thread's process has ended. `treadle ps` shows the thread's state."
 class Request(Struct, frozen=True):
     version: str
     command: str
-    args: Sequence[Any] = ()
     kwargs: dict[str, Any] = {}
 
     def require_same_version(self) -> None:
@@ -47,30 +46,26 @@ class Connection:
     def __init__(self, connected: socket.socket) -> None:
         self._socket, self._lines = connected, connected.makefile("rb")
 
-    def request(self, command: str, *args: Any, **kwargs: Any) -> None:
-        line = _encode(map_strings(Request(__version__, command, args, kwargs), encodable))
+    def request(self, command: str, /, **kwargs: Any) -> None:
+        line = _encode(map_strings(Request(__version__, command, kwargs), encodable))
         with suppress(ConnectionError):  # reading the response says so
             self._socket.sendall(line + b"\n")
 
-    def responses(self, item: Any = Any, result: Any = Any) -> Generator[Any, None, Any]:
-        """Yields the items and returns the result, each as the type that is given, or raises the command's error."""
-        decode = msgspec.json.Decoder(item, dec_hook=_revive).decode
-        while line := self._line():
-            response = msgspec.json.decode(line, type=Response)
-            if response.kind == "error":
-                raise _error_of(*msgspec.json.decode(response.value))
-            if response.kind == "result":
-                return msgspec.json.decode(response.value, type=result, dec_hook=_revive)
+    def call(self, command: str, /, **kwargs: Any) -> Any:
+        self.request(command, **kwargs)
+        return self.result()
+
+    def items(self, kind: Any) -> Iterator[Any]:
+        """The items, as values of `kind`."""
+        decode = msgspec.json.Decoder(kind, dec_hook=_revive).decode
+        while (response := self._response()).kind == "item":
             yield decode(response.value)
-        raise HostGone(GONE)
 
     def result(self, kind: Any = Any, show: Callable[[Any], object] = lambda _: None) -> Any:
-        responses = self.responses(result=kind)
-        while True:
-            try:
-                show(next(responses))
-            except StopIteration as end:
-                return end.value
+        """The result, as a value of `kind`, after `show` has had each item."""
+        while (response := self._response()).kind == "item":
+            show(msgspec.json.decode(response.value))
+        return msgspec.json.decode(response.value, type=kind, dec_hook=_revive)
 
     def receive(self) -> Request | None:
         """The request, or None from a caller that only wanted to know whether anyone listens."""
@@ -104,6 +99,13 @@ class Connection:
         self.hang_up()
         self._lines.close()
         self._socket.close()
+
+    def _response(self) -> Response:
+        if not (line := self._line()):
+            raise HostGone(GONE)
+        if (response := msgspec.json.decode(line, type=Response)).kind == "error":
+            raise _error_of(*msgspec.json.decode(response.value))
+        return response
 
     def _line(self) -> bytes:
         with suppress(ConnectionError):

@@ -3,13 +3,13 @@
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, get_type_hints
 
 from msgspec import ValidationError
 
-from treadle.api.serving.commands import Commands, ThreadSnapshot
+from treadle.api.serving.commands import TABLE, Commands, ThreadSnapshot
 from treadle.api.serving.feed import Feed, Moment
 from treadle.api.serving.protocol import Connection, Request, converted
 from treadle.api.thread import Thread
@@ -33,14 +33,12 @@ class Server:
     def __init__(self, thread: Thread, context: ThreadContext) -> None:
         self._thread, self._context, self._engine = thread, context, context.engine
         self._feed = thread.feature(Feed)
-        self._commands = Commands(thread, owner=context.agent.hosted)
-        self._own_commands = Commands(thread)
+        self._commands = {owner: Commands(thread, owner=owner or context.agent.hosted) for owner in (False, True)}
         self._clients = 0
 
     def serve(self, descriptor: int, *, owner: bool = False) -> None:
         """Serve a connection, and return at once. The `owner` is the process that opened the thread."""
-        commands = self._own_commands if owner else self._commands
-        connection = Connection(socket.socket(fileno=descriptor))
+        connection, commands = Connection(socket.socket(fileno=descriptor)), self._commands[owner]
         threading.Thread(target=self._serve, args=(connection, commands), name="client", daemon=True).start()
 
     def attach(self, connection: Connection) -> None:
@@ -80,7 +78,8 @@ class Server:
                     case "wait":
                         self._reply(connection, self._wait(_cancelled_by(connection)))
                     case "watch":
-                        with self._counted(), self._marking_what_was_seen():
+                        with self._counted(), ExitStack() as leaving:
+                            leaving.callback(self._mark_seen)
                             self._watch(connection)
                     case _:
                         with self._counted():
@@ -114,7 +113,7 @@ class Server:
         history = tuple(self._thread.recall(moment.messages[earlier:]))
         known = {event.id for event in history if isinstance(event, ToolStarted)}  # those that a new host carries on
         step = tuple(event for event in moment.step if not (isinstance(event, ToolStarted) and event.id in known))
-        view, queued = self._commands.view(), self._thread.state.queued
+        view, queued = self._commands[True].view(), self._thread.state.queued
         seen, began = self._context.get(SEEN), self._feed.began
         return ThreadSnapshot(view, moment.turn, earlier, history, step, moment.prompts, queued, seen, began)
 
@@ -148,14 +147,10 @@ class Server:
             self._feed.changed.wait_for(lambda: self._feed.closed or cancel.cancelled or condition())
         cancel.check()
 
-    @contextmanager
-    def _marking_what_was_seen(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            if (state := self._thread.state).steps and self._context.agent.hosted and not self._feed.closed:
-                with suppress(JournalError):
-                    self._context.set(SEEN, (state.steps, state.usage.cost or 0))
+    def _mark_seen(self) -> None:
+        if (state := self._thread.state).steps and self._context.agent.hosted and not self._feed.closed:
+            with suppress(JournalError):
+                self._context.set(SEEN, (state.steps, state.usage.cost or 0))
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -172,19 +167,18 @@ class Server:
 
 
 def _run(commands: Commands, request: Request, connection: Connection) -> Any:
-    if not (method := getattr(getattr(Commands, request.command, None), "__wrapped__", None)):
+    if request.command not in TABLE:
         raise ConfigError(f"A thread has no command `{request.command}`.")
-    types = get_type_hints(method)
-    given = dict(zip(method.__code__.co_varnames[1:], request.args, strict=False)) | request.kwargs
+    types = get_type_hints(TABLE[request.command][0])
     try:
-        arguments = {name: converted(value, types.get(name, Any)) for name, value in given.items()}
+        arguments = {name: converted(value, types.get(name, Any)) for name, value in request.kwargs.items()}
     except ValidationError as error:
         raise ConfigError(f"An argument of `{request.command}` is wrong: {error}") from None
     if "cancel" in types:
         arguments["cancel"] = _cancelled_by(connection)
     if "show" in types:
         arguments["show"] = partial(_show, connection)
-    return method(commands, **arguments)
+    return commands._call(request.command, arguments)
 
 
 def _show(connection: Connection, text: str) -> None:
