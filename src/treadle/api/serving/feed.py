@@ -33,6 +33,7 @@ from treadle.kernel.turn import Turn
 
 MAX_LAG = 1024
 """The events by which a client may fall behind. Then it gets a new snapshot in their place."""
+LAST_EVENTS_SECONDS = 1
 
 
 class Moment(NamedTuple):
@@ -53,14 +54,16 @@ class Feed(TurnHooks):
     def __init__(self, engine: Engine) -> None:
         self.changed = threading.Condition(lock := threading.RLock())
         """Notified at each event between turns or while a prompt is open. Otherwise nobody's wait can be over."""
-        self._more = threading.Condition(lock)
+        self._more, self._read = threading.Condition(lock), threading.Condition(lock)
         self.turn: TurnStarted | None = None
         self.prompts: dict[str, Prompt] = {}
         self.closed = False
         self.began = 0.0
         """When the latest turn did."""
         self._engine = engine
-        self._number, self._followed = 0, False
+        self._number = 0
+        self._places: dict[CancelToken, int | None] = {}
+        """The last event that each client has been sent."""
         self._recent = deque[Event](maxlen=MAX_LAG)
         self._messages: tuple[Message, ...] = ()
         self._step: list[Event] = []
@@ -69,15 +72,28 @@ class Feed(TurnHooks):
 
     def follow(self, cancel: CancelToken) -> Iterator[Moment | list[tuple[int, Event]]]:
         """The present moment, then the events after it in batches, until the thread closes."""
-        self._followed, place = True, None
-        while True:
-            with cancel.holding(self._more):
-                while place == self._number and not (self.closed or cancel.cancelled):
-                    self._more.wait()
-                if place == self._number:
-                    return
-                update, place = self._since(place), self._number
-            yield update
+        place = None
+        try:
+            while True:
+                with cancel.holding(self._more):
+                    self._places[cancel] = place
+                    self._read.notify()
+                    while place == self._number and not (self.closed or cancel.cancelled):
+                        self._more.wait()
+                    if place == self._number:
+                        return
+                    update, place = self._since(place), self._number
+                yield update
+        finally:
+            with self._read:
+                self._places.pop(cancel, None)
+                self._read.notify()
+
+    def close(self) -> None:
+        """Let the clients have the last events, since the process may be about to exit."""
+        with self._read:
+            last = self._number
+            self._read.wait_for(lambda: all((at or 0) >= last for at in self._places.values()), LAST_EVENTS_SECONDS)
 
     def before_step(self, turn: Turn) -> None:
         """No call is running, so here the history and the events agree."""
@@ -101,7 +117,7 @@ class Feed(TurnHooks):
     def _take(self, event: Event) -> None:
         with self.changed:
             self._number += 1
-            if self._followed:  # most threads never are
+            if self._places:
                 self._recent.append(event)
             self._keep(event)
             self.closed = self._engine.status == "closed"
