@@ -87,6 +87,7 @@ class AgentOptions(ThreadOptions, total=False):
     """The settings that `Agent` takes."""
 
     providers: Mapping[str, ProviderSettings | Table]
+    web_address: str | None
 
 
 class UndoKeywords(TypedDict, total=False):

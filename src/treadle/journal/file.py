@@ -186,12 +186,16 @@ def read_header(path: Path) -> Header | None:
         return None
 
 
-def read_records(path: Path, report: Report = lambda _: None, start: int | None = None) -> Iterator[Record]:
-    """Every record after the header, or from the byte `start`. A damaged one is reported and skipped."""
+def read_records(
+    path: Path, report: Report = lambda _: None, start: int | None = None, end: int | None = None
+) -> Iterator[Record]:
+    """Every record after the header, or those between two bytes. A damaged one is reported and skipped."""
     decode = msgspec.json.Decoder(Record).decode
     with _open(path) as stream:
         offset = len(stream.readline()) if start is None else stream.seek(start)
         for line in stream:
+            if end is not None and offset >= end:
+                return
             try:
                 yield _from_format_1(decode(line))
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -1,5 +1,6 @@
 """Adds up what saved threads have used."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -39,13 +40,15 @@ class Miss(CacheMiss, frozen=True):
 
 
 class Spending(Struct):
-    """Three views of one total. A request counts for the first tool that its reply called."""
+    """Four views of one total. A request counts for the first tool that its reply called."""
 
     total: Tally
     threads: dict[str, Tally]
     models: dict[str, Tally]
     tools: dict[str, Tally]
     misses: list[Miss] = []
+    days: dict[str, Tally] = {}
+    """By the local date."""
 
     @classmethod
     def of(
@@ -70,7 +73,8 @@ class Spending(Struct):
         return spending
 
     def _add(self, thread: str, spent: UsageRecorded, tool: str) -> None:
-        for tally in (self.total, self.threads[thread], self.models[spent.model], self.tools[tool]):
+        day = self.days.setdefault(time.strftime("%Y-%m-%d", time.localtime(spent.at)), Tally())
+        for tally in (self.total, self.threads[thread], self.models[spent.model], self.tools[tool], day):
             tally.add(spent.usage)
         if miss := spent.miss:
             self.misses.append(Miss(miss.cause, miss.tokens, miss.cost, thread, spent.at))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from treadle.journal.conversation import arguments_of, is_rewind, locate, title_of, undone_ids
 from treadle.journal.file import read_header, read_records
+from treadle.journal.tail import has_rewind
 from treadle.journal.threads import descendants, describe
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.messages import Image, Message, Reasoning, ToolCall, ToolResult, Usage
@@ -63,13 +64,15 @@ class TranscriptEntry(Struct):
     model: str = ""
     usage: Usage | None = None
     undone: bool = False
+    note: bool = False
+    """Whether it is Treadle's note to the model, rather than an event."""
 
 
 class Transcript:
     """Everything that a thread ever held, whatever compaction has since dropped. Reading it takes no lock."""
 
-    def __init__(self, journal: str | os.PathLike[str]) -> None:
-        """Read a journal, or the one in a folder, such as a batch's task or a saved replay."""
+    def __init__(self, journal: str | os.PathLike[str], start: int | None = None, end: int | None = None) -> None:
+        """Read a journal, or the one in a folder such as a saved replay: all of it, or a range of its bytes."""
         journal = Path(journal, "journal.jsonl") if os.path.isdir(journal) else Path(journal)
         if not (header := read_header(journal)):
             raise ConfigError(f"{journal} is not a thread's journal, or its first line is damaged.")
@@ -85,11 +88,12 @@ class Transcript:
         self._uses: dict[str, ToolUse] = {}
         self._early_usage: Usage | None = None
         """The usage of a reply without calls, which is journalled before that reply."""
-        for record, _, _, first_call in locate(read_records(journal, self._report_damage)):
+        for record, _, _, first_call in locate(read_records(journal, self._report_damage, start, end)):
             self._take(record, first_call)
             self.state = apply(self.state, record)
-        for id in undone_ids(read_records(journal)) & self._by_id.keys():
-            self._by_id[id].undone = True
+        if not start or has_rewind(journal, start):
+            for id in undone_ids(read_records(journal)) & self._by_id.keys():
+                self._by_id[id].undone = True
 
     @property
     def uses(self) -> list[ToolUse]:
@@ -152,7 +156,8 @@ class Transcript:
     def _begin(self, message: Message, at: float) -> TranscriptEntry:
         usage, self._early_usage = self._early_usage, None
         if message.role == "user":
-            return TranscriptEntry("user" if message.kind in ("said", "steer") else "treadle", at)
+            said = message.kind in ("said", "steer")
+            return TranscriptEntry("user" if said else "treadle", at, note=not said)
         return TranscriptEntry("model", at, model=message.origin, usage=usage)
 
     def _describe(self, snapshot: Snapshot) -> str:

@@ -15,6 +15,7 @@ from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, Blocked, SandboxUnavailable, grantable
 from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
+from treadle.base.web_ports import is_reserved
 from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import ConfigError, ToolError, TurnStopped
 from treadle.kernel.events import ApprovalRequested, Choice, Denial
@@ -102,6 +103,8 @@ class Permissions(TurnHooks):
         return (lambda path: any(rule.denies_path(Path(path), policy.workspace) for rule in rules)) if rules else None
 
     def denies_host(self, host: str, port: int) -> bool:
+        if is_reserved(self.thread.agent.folders, host, port):
+            return True
         return any(rule.kind == "host" and rule.matches_host(hosts.join(host, port)) for rule in self.policy().deny)
 
     def approvals(self, call: Call) -> CallApprovals:
@@ -111,6 +114,9 @@ class Permissions(TurnHooks):
         """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
         name = hosts.canonical(host)
         need, approvals = Need("host", hosts.join(name, port)), self.approvals(call)
+        if is_reserved(self.thread.agent.folders, host, port):
+            approvals.refusals.append(f"Denied: it may not {need}, because that is Treadle's own page.")
+            return False
         action = action_of(call, call.effects)
         # A redirect from HTTP to HTTPS is the same host, and the same question.
         asked = Need("host", name) if port in (80, 443) and not need.local else need

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from msgspec import Struct
 
 from treadle.api.review import review
+from treadle.api.serving.feed import Feed
 from treadle.api.thread import Thread
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.context.aside import Aside
@@ -138,6 +139,11 @@ class Commands:
     def history(self, start: int = 0, end: int | None = None) -> list[Event]:
         """A slice of the messages, as events."""
         return [*self._thread.recall(self._thread.state.messages[start:end])]
+
+    @command
+    def step(self) -> tuple[Event, ...]:
+        """The running step so far, for a client that does not watch."""
+        return self._thread.feature(Feed).step()
 
     @command
     def transcript(self) -> dict[str, list[Event]]:

@@ -95,6 +95,11 @@ class Feed(TurnHooks):
             last = self._number
             self._read.wait_for(lambda: all((at or 0) >= last for at in self._places.values()), LAST_EVENTS_SECONDS)
 
+    def step(self) -> tuple[Event, ...]:
+        """What has happened in the running step."""
+        with self.changed:
+            return (*self._step, *self._outputs.values()) if self.turn else ()
+
     def before_step(self, turn: Turn) -> None:
         """No call is running, so here the history and the events agree."""
         with self.changed:
@@ -111,8 +116,7 @@ class Feed(TurnHooks):
         if place is not None and (skipped := len(self._recent) - (self._number - place)) >= 0:
             return list(enumerate(islice(self._recent, skipped, None), place + 1))
         messages = self._messages if self.turn else self._engine.state.messages
-        step = (*self._step, *self._outputs.values()) if self.turn else ()
-        return Moment(self._number, self.turn, messages, step, tuple(self.prompts.values()))
+        return Moment(self._number, self.turn, messages, self.step(), tuple(self.prompts.values()))
 
     def _take(self, event: Event) -> None:
         with self.changed:

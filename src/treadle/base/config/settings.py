@@ -167,6 +167,9 @@ class Settings(Section, frozen=True):
     theme: Literal["auto", "dark", "light", "plain"] = "auto"
     notify: bool = True
 
+    # The page
+    web_address: str | None = None
+
 
 BUILT_IN = {
     "default": Profile("Read, edit and run, inside the sandbox"),

@@ -25,6 +25,7 @@ COMMANDS = {
     "stop": "Cancel a thread, and end its processes",
     "land": "Bring the changes of a thread's copy into the workspace",
     "discard": "Delete a thread's copy, with its changes",
+    "web": "Serve a private page to watch, answer, review and undo from a browser",
     "undo": "Revert the last turn's changes, or go back further",
     "redo": "Reverse the last undo",
     "diff": "Show what a step, a turn or the thread changed",

@@ -7,11 +7,15 @@ import msgspec
 from treadle import Transcript
 from treadle.automation import ToolUse, TranscriptEntry
 
+OUTCOMES = {"end_turn": "done", "cancelled": "stopped"}
+
 
 def facts(transcript: Transcript) -> dict[str, str]:
     usage, models = transcript.usage, dict.fromkeys(request.model for request in transcript.requests)
+    stop = transcript.state.last_stop
     return {
         "Thread": transcript.id,
+        "Outcome": "unfinished" if transcript.state.turn_id else OUTCOMES.get(stop, f"failed ({stop})"),
         "Started": time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(transcript.created)),
         "Model": ", ".join(models) or transcript.model or "none",
         "Steps": f"{sum(entry.speaker == 'model' for entry in transcript.entries):,}",

@@ -1,0 +1,120 @@
+"""What the page shows. Each screen is a template, and the values for it.
+
+Reading a thread starts no host: the conversation comes from the journal, and only what is still streaming from its
+process. The page asks again every moment and holds no connection, so a sleep or a restart has nothing to lose.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from treadle import Agent, ConfigError, SubAgentEvent, TextDelta, Transcript, TreadleError
+from treadle.automation import Spending, Tally
+from treadle.errors import HostGone
+from treadle.events import Diff, Event, MessageAdded, MessageRemoved, Retrying, ToolStarted, ToolUpdated
+from treadle.features import Point
+from treadle.host import Background
+from treadle.journal import tail
+from treadle.journal.threads import descendants, describe
+
+Values = dict[str, Any]
+MESSAGES, FILES, THREADS = 20, 10, 20
+"""How many are sent at a time."""
+
+
+class Progress:
+    """What a running step has shown that is not in the journal yet."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.text = self.notice = ""
+        self.outputs = defaultdict[str, str](str)
+        for event in events:
+            match event:
+                case TextDelta():
+                    self.text, self.notice = self.text + event.text, ""
+                case ToolStarted() | MessageAdded() | MessageRemoved():
+                    self.text = ""
+                case ToolUpdated():
+                    self.outputs[event.id] += event.text
+                case SubAgentEvent(event=ToolStarted() as call):
+                    self.outputs[event.call_id] += f"{call.name} {call.title}\n"
+                case Retrying():
+                    self.notice = f"Trying again: {event.reason}"
+
+
+def projects(agent: Agent) -> list[str]:
+    """The folders in which a task can start: the server's own, and those of recent threads."""
+    known = dict.fromkeys([str(agent.cwd), *(thread.cwd for thread in agent.threads.list(500, everywhere=True))])
+    return [*filter(os.path.isdir, known)]
+
+
+class Screens:
+    def __init__(self, agent: Agent, background: Background) -> None:
+        self._agent, self._background = agent, background
+        self._changes = lru_cache(4)(self._read_changes)
+
+    def board(self, ended: int = THREADS) -> Values:
+        active, found = self._background.active(everywhere=True), self._background.ended(ended + 1, everywhere=True)
+        return {"threads": [*active, *found[:ended]], "more": len(found) > ended and ended + 5 * THREADS}
+
+    def attention(self) -> Values:
+        return {"threads": self._background.active(everywhere=True)}
+
+    def new(self) -> Values:
+        return {"projects": projects(self._agent), "models": self._agent.models.usable()}
+
+    def thread(self, id: str) -> Values:
+        status, progress = self._background.status(id), Progress()
+        if status.state == "working":
+            with suppress(HostGone), self._background.attach(status.id) as client:
+                progress = Progress(client.step())
+        journal = self._agent.threads.path(status.id)
+        children = filter(None, map(describe, descendants(status.id, journal.parent.glob("agents/*.jsonl"))))
+        plan = tail.latest_value(journal, "plan") or []
+        return self.earlier(id) | {"status": status, "progress": progress, "plan": plan, "sub_agents": [*children]}
+
+    def earlier(self, id: str, before: int | None = None) -> Values:
+        start = tail.start_of_last(journal := self._agent.threads.path(id), MESSAGES, before)
+        return {"transcript": Transcript(journal, start, before), "start": start}
+
+    def changes(self, id: str, of: str = "", first: int = 0) -> Values:
+        status = self._background.status(id)
+        return self.files(status.id, status.updated, of, first) | {"status": status}
+
+    def files(self, id: str, version: float, of: str = "", first: int = 0) -> Values:
+        """Some of the files of one `version` of the changes, which is computed once however far the user scrolls."""
+        points, diffs, problem = self._changes(id, of, version)
+        chosen = {"id": id, "of": of, "version": version, "first": first, "end": first + FILES}
+        return chosen | {"points": points, "diffs": diffs, "problem": problem}
+
+    def undo(self, id: str, to: str = "") -> Values:
+        """The preview of an undo, or with no point of a redo."""
+        with self._background.attach(id) as client:
+            preview = client.undo(to, preview=True) if to else client.redo(preview=True)
+        return {"status": self._background.status(id), "to": to, "preview": preview}
+
+    def thread_cost(self, id: str) -> Values:
+        return {"status": self._background.status(id), "transcript": Transcript(self._agent.threads.path(id))}
+
+    def cost(self, days: int = 30) -> Values:
+        if not 0 < days <= 366:
+            raise ConfigError("Choose between 1 and 366 days.")
+        dates = [str(date.today() - timedelta(back)) for back in reversed(range(days))]
+        since, saved = datetime.fromisoformat(dates[0]).timestamp(), self._agent.threads
+        threads = {thread.id: thread for thread in saved.list(everywhere=True) if thread.updated >= since}
+        spending = Spending.of(saved, threads.values(), since, self._agent.folders.batch_logs.glob("*.log"))
+        ranked = sorted(spending.threads.items(), key=lambda row: (-(row[1].usage.cost or 0), -row[1].requests))
+        by_day = {day: spending.days.get(day, Tally()) for day in dates}
+        return {"days": by_day, "total": spending.total, "ranked": ranked, "threads": threads}
+
+    def _read_changes(self, id: str, of: str, version: float) -> tuple[list[Point], list[Diff], str]:
+        with self._background.attach(id) as client:
+            points = client.points()
+            try:
+                return points, client.diff(of or None), ""
+            except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
+                return points, [], str(error)
