@@ -43,7 +43,8 @@ def test_export_writes_the_latest_thread_with_what_its_commands_changed(reposito
     page = Page(repository.read("../page.html"))
     for text in (markdown, page.text):
         assert all(part in text for part in ("fix the value", "echo right > value.txt", "Fixed it.", "-wrong\n+right"))
-    assert (page.tags.count("svg"), page.tags.count("rect") >= 2, page.tags.count("circle")) == (3, True, 4)
+    assert (page.tags.count("svg"), page.tags.count("rect") >= 2, page.tags.count("circle")) == (4, True, 6)
+    assert "Outcomedone" in page.text
 
 
 @pytest.mark.parametrize("format", ["html", "markdown"])
@@ -134,7 +135,7 @@ def test_a_known_secret_is_redacted_in_what_commands_changed_and_the_model_wrote
 
     document = repository.treadle("export", "--format", format).stdout
 
-    assert (secret in document, "+[redacted:API_KEY]" in document) == (False, True)
+    assert (secret in document, "+[redacted:API_KEY]" in document.replace("</span>", "")) == (False, True)
 
 
 @pytest.mark.parametrize("text", ["See __init__.py", "2*3*4", r"a\.b", "&lt;", "> x", "7. Seven", "a_b and c_d"])

@@ -66,6 +66,7 @@ class StepOptions(TypedDict, total=False):
     until_rounds: int
     theme: Literal["auto", "dark", "light"]
     notify: bool
+    web_address: str | None
 
 
 class ThreadOptions(StepOptions, total=False):
@@ -87,7 +88,6 @@ class AgentOptions(ThreadOptions, total=False):
     """The settings that `Agent` takes."""
 
     providers: Mapping[str, ProviderSettings | Table]
-    web_address: str | None
 
 
 class UndoKeywords(TypedDict, total=False):

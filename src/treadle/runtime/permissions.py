@@ -103,7 +103,7 @@ class Permissions(TurnHooks):
         return (lambda path: any(rule.denies_path(Path(path), policy.workspace) for rule in rules)) if rules else None
 
     def denies_host(self, host: str, port: int) -> bool:
-        if is_reserved(self.thread.agent.folders, host, port):
+        if is_reserved(self._thread.folders, host, port):
             return True
         return any(rule.kind == "host" and rule.matches_host(hosts.join(host, port)) for rule in self.policy().deny)
 
@@ -114,7 +114,7 @@ class Permissions(TurnHooks):
         """Whether the call may reach a host. It asks at most once, and a refusal is added to the turn's denials."""
         name = hosts.canonical(host)
         need, approvals = Need("host", hosts.join(name, port)), self.approvals(call)
-        if is_reserved(self.thread.agent.folders, host, port):
+        if is_reserved(self._thread.folders, host, port):
             approvals.refusals.append(f"Denied: it may not {need}, because that is Treadle's own page.")
             return False
         action = action_of(call, call.effects)

@@ -7,7 +7,7 @@ from treadle.events import Diff
 
 
 def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
-    from treadle.frontends.web.rendering import STATIC, TEMPLATES  # noqa: PLC0415 - Jinja is slow to load
+    from treadle.frontends.web.rendering import STATIC, TEMPLATES
 
     style = (STATIC / "thread.css").read_text()
     return TEMPLATES.get_template("export.html").render(transcript=transcript, changes=changes, style=style)

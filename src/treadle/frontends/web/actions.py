@@ -21,7 +21,13 @@ class Actions:
         self._agent, self._background = agent, background
 
     def start(
-        self, text: str, folder: str, model: str = "", until: str = "", max_cost: float | None = None, copy: bool = False
+        self,
+        text: str,
+        folder: str,
+        model: str = "",
+        until: str = "",
+        max_cost: float | None = None,
+        copy: bool = False,
     ) -> Outcome:
         if folder not in projects(self._agent):
             raise ConfigError(f"{folder} is not a known project. Run `treadle` there once.")
@@ -34,8 +40,9 @@ class Actions:
         steered = self._background.send(id, f"About {place}:\n> {line}\n\n{text}" if place else text)
         return Outcome("The agent gets it at its next step." if steered else "Sent to the agent." if place else "")
 
-    def answer(self, id: str, prompt: str, choice: str = "", text: str = "") -> Outcome:
-        self._background.answer(id, choice or text, prompt_id=prompt)
+    def answer(self, id: str, prompt: str, choice: str = "", text: str = "", deny: bool = False) -> Outcome:
+        """With `deny`, the text cannot be taken for a choice, even if it is "always"."""
+        self._background.answer(id, f"No. {text}" if deny else choice or text, prompt_id=prompt)
         return Outcome()
 
     def stop(self, id: str) -> Outcome:

@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 0.1 or not cost else f"${cost:.4f}"
+    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 0.01 or not cost else f"${cost:.4f}"
 
 
 def tokens(count: float) -> str:

@@ -19,7 +19,9 @@ from treadle.events import Diff, Event, MessageAdded, MessageRemoved, Retrying, 
 from treadle.features import Point
 from treadle.host import Background
 from treadle.journal import tail
-from treadle.journal.threads import descendants, describe
+from treadle.journal.conversation import prompts
+from treadle.journal.file import read_records
+from treadle.journal.threads import descendants
 
 Values = dict[str, Any]
 MESSAGES, FILES, THREADS = 20, 10, 20
@@ -73,9 +75,10 @@ class Screens:
             with suppress(HostGone), self._background.attach(status.id) as client:
                 progress = Progress(client.step())
         journal = self._agent.threads.path(status.id)
-        children = filter(None, map(describe, descendants(status.id, journal.parent.glob("agents/*.jsonl"))))
+        children = descendants(status.id, journal.parent.glob("agents/*.jsonl"))
+        tasks = {child.stem: next((text for _, text in prompts(read_records(child))), "") for child in children}
         plan = tail.latest_value(journal, "plan") or []
-        return self.earlier(id) | {"status": status, "progress": progress, "plan": plan, "sub_agents": [*children]}
+        return self.earlier(id) | {"status": status, "progress": progress, "plan": plan, "sub_agents": tasks}
 
     def earlier(self, id: str, before: int | None = None) -> Values:
         start = tail.start_of_last(journal := self._agent.threads.path(id), MESSAGES, before)

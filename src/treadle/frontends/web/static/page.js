@@ -167,7 +167,10 @@ async function more(button) {
 }
 
 function prepare(part) {
-  for (const button of [part, ...all("[data-more]", part)]) if (button.dataset.more) watcher.observe(button);
+  for (const each of [part, ...all("[data-more], [data-wide]", part)]) {
+    if (each.dataset.more) watcher.observe(each);
+    if (each.matches("[data-wide]:not([data-chosen])")) each.open = innerWidth > 800;
+  }
   for (const diff of all(".diff", part)) diff.querySelector("button")?.setAttribute("tabindex", 0); // arrow keys reach the rest
   restoreDrafts(part);
 }
@@ -250,7 +253,6 @@ addEventListener("keydown", (event) => {
 if (root) {
   localStorage.root = root;
   for (const child of all("[data-live] > *")) drawn.set(child, child.outerHTML);
-  if (matchMedia("(max-width: 800px)").matches) for (const fold of all("[data-wide]")) fold.open = false;
   if (byId("log")) {
     history.scrollRestoration = "manual";
     toEnd();
