@@ -24,6 +24,7 @@ BENCHMARKS = {
     "background": ("Threads in the background", "baseline"),
     "acp": ("Editors",),
     "terminal": ("Terminal", "codex", "pi"),
+    "web": ("The page",),
     "batch": ("Batch", "codex", "pi", "peer-tasks"),
 }
 """Each one's heading, and the options that it takes besides `--quick`."""

@@ -30,24 +30,25 @@ def look(step: int) -> str:
 class Worker:
     """A model that makes a call in each step but the last of a turn."""
 
-    def __init__(self):
+    def __init__(self, steps_a_turn):
+        self.steps_a_turn = steps_a_turn
         self.steps = self.summaries = 0
 
     def stream(self, request, cancel):
         self.steps += request.purpose == "step"
         self.summaries += request.purpose == "summary"
         yield TextDelta("Here is what I found, and what I will do next. " * 4)
-        if request.purpose == "step" and self.steps % STEPS_A_TURN:
+        if request.purpose == "step" and self.steps % self.steps_a_turn:
             yield call("look", step=self.steps)
         yield ReplyEnd(usage=Usage())
 
 
-def build(stage, steps):
+def build(stage, steps, steps_a_turn=STEPS_A_TURN):
     """Run a real thread, with the default window and compaction."""
-    model = Worker()
+    model = Worker(steps_a_turn)
     with Agent(stage.project, model="scripted/model", custom_providers={"scripted": model}, tools=[look]) as agent:
         thread = agent.thread()
-        for turn in range(steps // STEPS_A_TURN):
+        for turn in range(steps // steps_a_turn):
             result = thread.send(f"Task {turn}").result.wait(CancelToken())
             assert result.stop == "end_turn", result.error
         return thread.journal_path, model.summaries

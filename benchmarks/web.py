@@ -44,6 +44,7 @@ def main():
     with staged() as stage, sync_playwright() as playwright:
         pairs = [
             (f"A thread of {steps:,} steps, against 20", "", ".entry", [build(stage, n)[0] for n in (20, steps)]),
+            ("The same, in one turn", "", ".entry", [build(stage, n, n)[0] for n in (20, steps)]),
             (f"A diff of {files} files, against 3", "/changes", ".added", [changed(stage, n) for n in (3, files)]),
         ]
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
