@@ -21,7 +21,8 @@ def changed(stage, files):
     """The journal of a thread that has written that many files of 30 lines."""
     write = f"mkdir {files}; for n in $(seq {files}); do seq -f 'x = f(%g)' 30 > {files}/$n.py; done"
     with Agent(stage.project, **ScriptedModel(shell(write), "Done.").options) as agent:
-        assert len((thread := agent.thread()).run("Write them").changes) == files
+        thread = agent.thread()
+        assert len(thread.run("Write them").changes) == files
         return thread.journal_path
 
 
