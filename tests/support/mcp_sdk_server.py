@@ -11,7 +11,7 @@ import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
-from mcp.shared.auth import OAuthToken
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
 from pydantic import BaseModel
 
 
@@ -25,6 +25,9 @@ class SignIn:
 
     def __init__(self, resource):
         self.resource, self.clients, self.codes, self.uses = resource, {}, {}, {"fixed-key": 1000}
+        self.clients["ours"] = OAuthClientInformationFull(
+            client_id="ours", client_secret="shh", redirect_uris=None, token_endpoint_auth_method="client_secret_post"
+        )
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)

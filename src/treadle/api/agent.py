@@ -15,10 +15,13 @@ from treadle.api.serving.listener import Listener
 from treadle.api.thread import Thread
 from treadle.api.wiring import wire
 from treadle.base.config.folders import Folders, real_path, workspace_of
+from treadle.base.config.foreign import read_settings
+from treadle.base.config.foreign.setup import Setup
 from treadle.base.config.layers import Layer, checked, environment_layer, file_layer, layered, merged, thread_layer
 from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import Settings, profile_named
 from treadle.base.descriptors import allow_open_files
+from treadle.context.agent_files import read_agents
 from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
@@ -91,7 +94,7 @@ class Agent:
         self._user = user if personal else {key: user[key] for key in IMPERSONAL if key in user}
         self._keywords, self._given = keywords, merged(environment_layer(), keywords)
         self.managed = ManagedSettings()
-        self._project, self._wanted = self._read_project(self.workspace)
+        self._project, self._wanted = self._read_project(self.workspace, self.cwd)
         self.settings = self.managed.enforced(self._wanted)
         self.threads = saved_threads(Folders.find(threads_home or home), self.cwd)
         """The saved threads. With `threads_home`, they are kept there, apart from the user's own."""
@@ -303,13 +306,18 @@ class Agent:
         workspace = workspace_of(cwd)
         if workspace == self.workspace or (cwd.is_relative_to(self.workspace) and not (workspace / ".git").exists()):
             return self._project, self._wanted
-        return self._read_project(workspace)
+        return self._read_project(workspace, cwd)
 
-    def _read_project(self, workspace: Path) -> tuple[Project, Settings]:
-        file = workspace / ".treadle/config.toml"
-        layer = file_layer(file) if file.exists() and is_trusted(self.folders, workspace) else {}
-        wanted = layered(Settings(), self.managed.layer, self._user, layer, self._given)
-        return Project(workspace, layered(Settings(), layer)), wanted
+    def _read_project(self, workspace: Path, cwd: Path) -> tuple[Project, Settings]:
+        trusted = is_trusted(self.folders, workspace)
+        layer = file_layer(workspace / ".treadle/config.toml") if trusted else {}
+        own = merged(self._user, layer, self._given)
+        setup = Setup(workspace, cwd, trusted, self.personal, own, self.managed.layer)
+        if (own | self.managed.layer).get("other_agents", True):
+            read_settings(setup)
+            read_agents(setup)
+        wanted = layered(Settings(), self.managed.layer, setup.layer, own)
+        return Project(workspace, layered(Settings(), *setup.granted.values(), layer), setup), wanted
 
     def _spawn_engine(self, command: list[str], *, stdin: bool) -> EngineProcess:
         from treadle.sandbox.process import Unconfined

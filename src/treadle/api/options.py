@@ -46,6 +46,7 @@ class StepOptions(TypedDict, total=False):
     writable_roots: Sequence[str | PathLike[str]]
     allow_hosts: Sequence[str]
     deny_hosts: Sequence[str]
+    env: Mapping[str, str]
     pass_env: Sequence[str]
     approval: Literal["on-request", "always", "never"]
     allow: Sequence[str]
@@ -88,6 +89,7 @@ class AgentOptions(ThreadOptions, total=False):
     """The settings that `Agent` takes."""
 
     providers: Mapping[str, ProviderSettings | Table]
+    other_agents: bool
 
 
 class UndoKeywords(TypedDict, total=False):

@@ -105,7 +105,7 @@ def wire(
         Questions(thread),
         Web(thread, permissions),
         mcp,
-        Compaction(thread, cache, hooks.before_compaction),
+        Compaction(thread, cache, hooks.before_compaction, hooks.on_start),
         Recovery(thread),
         Pauses(thread),
         HistoryRepair(thread),

@@ -1,4 +1,4 @@
-"""Tries a backend against canaries, to see what it really enforces."""
+"""Tries a backend against canaries, to see what it really enforces, and lists what is used of a set-up."""
 
 import os
 import shlex
@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from treadle.api.agent import Agent
 from treadle.base.access import SandboxUnavailable
+from treadle.context.skills import Skills
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import candidates
 from treadle.sandbox.runner_client import ready
@@ -46,6 +47,15 @@ class Examination(Struct, frozen=True):
     """Why it could not start."""
     notes: tuple[str, ...] = ()
     """What it cannot do, and how to get the rest."""
+
+
+def examine_setup(agent: Agent) -> dict[tuple[Path, str], list[str]]:
+    """The skills, and what other agents' files hold, by their file and the reason why they are not used, if any."""
+    with agent.thread(ephemeral=True) as thread:
+        (skills := thread.feature(Skills)).note_findings()
+        setup = skills.thread.project.setup
+    rules = {(it.path, ""): [file.name for file in it.files()] for it in setup.places if it.kind == "rules"}
+    return {key: [*things] for key, things in sorted({**setup.findings, **rules}.items()) if things}
 
 
 def examine_sandbox(backend: str = "auto") -> Iterator[Examination]:

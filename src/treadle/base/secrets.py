@@ -163,7 +163,7 @@ def key_variables(settings: Settings) -> set[str]:
 
 def secrets_in(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each secret of the environment and the settings, with its name."""
-    yield from secret_values(os.environ)
+    yield from (*secret_values(os.environ), *secret_values(settings.env))
     providers, servers = settings.providers.values(), settings.mcp_servers.values()
     yield from ((name, os.environ.get(name, "")) for name in key_variables(settings))
     for server in servers:

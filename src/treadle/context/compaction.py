@@ -22,6 +22,7 @@ from treadle.runtime.thread import ThreadContext
 PINS = Slot[tuple[str, ...]]("pins", tuple[str, ...], (), survives_undo=True)
 PINS_SHARE = 0.1
 MAX_OVERFLOWS = 10
+Restart = Callable[[Turn, str], None]
 Consult = Callable[[CancelToken, str, bool], tuple[str, str]]
 
 
@@ -35,10 +36,10 @@ class ContextUsage(Struct, frozen=True):
 
 
 class Compaction(PromptSection):
-    def __init__(self, thread: ThreadContext, cache: PromptCache, consult: Consult) -> None:
+    def __init__(self, thread: ThreadContext, cache: PromptCache, consult: Consult, restart: Restart) -> None:
         """`consult` gets the focus and whether nobody asked, and gives a reason not to compact, and more focus."""
         super().__init__(thread)
-        self._cache, self._consult = cache, consult
+        self._cache, self._consult, self._restart = cache, consult, restart
         self._ahead: Summary | None = None
         cache.summarise_ahead = self._summarise_ahead
         self._last_attempt = ("", 0)
@@ -164,4 +165,5 @@ class Compaction(PromptSection):
         engine.rewrite(messages, "compaction")
         self._ahead, self._cache.rewritten = None, "compaction"
         engine.emit(event := Compacted(size, plan.size_of(messages), summary))
+        self._restart(turn, "compact")
         return event

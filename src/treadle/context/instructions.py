@@ -1,15 +1,18 @@
 """The user's and the project's instruction files, and the personality."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 from treadle.base.tokens import byte_length, fair_share, first_bytes
 from treadle.context.section import PromptSection, read_source, with_imports
+from treadle.context.skill_file import front_matter, listed
 from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
+from treadle.policy.rules import Rule
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
 
@@ -26,6 +29,8 @@ PERSONALITIES = {
 }
 REACHED = Slot[list[str]]("instructed_folders", list[str], [])
 """The folders below the working one whose instructions the work has reached."""
+MATCHED = Slot[list[str]]("matched_rules", list[str], [])
+"""The patterns of the files in `.claude/rules` that the work has matched."""
 
 
 class Instructions(PromptSection):
@@ -33,6 +38,7 @@ class Instructions(PromptSection):
         super().__init__(thread)
         self._seen: set[str] = set()
         self._touched: list[str] = []
+        self._awaited: set[str] = set()  # the patterns that would bring in another rule
 
     def sections(self) -> dict[str, str]:
         """The instructions, from the most general to the most particular."""
@@ -46,7 +52,7 @@ class Instructions(PromptSection):
                 for path, text in with_imports(*file, self.thread.warn_once, thread.workspace):
                     name = path.relative_to(thread.workspace) if path.is_relative_to(thread.workspace) else path
                     sections[f"Instructions from {name}{where}"] = text
-        return sections
+        return sections | dict(self._rules())
 
     def fitted(self, sections: dict[str, str]) -> dict[str, str]:
         # As many bytes as the window has tokens are about a quarter of it.
@@ -73,7 +79,24 @@ class Instructions(PromptSection):
         known = self.thread.get(REACHED)
         if found := [name for path in touched for name in self._new_folders(path) if name not in known]:
             self.thread.set(REACHED, sorted({*known, *found}))
+        paths = [Path(os.path.normpath(self.thread.cwd / path)) for path in touched if self._awaited]
+        if matched := [it for it in self._awaited if any(_matches(it, path, self.thread.workspace) for path in paths)]:
+            self.thread.set(MATCHED, sorted({*self.thread.get(MATCHED), *matched}))
+        if found or matched:
             self.announce(turn)
+
+    def _rules(self) -> Iterator[tuple[str, str]]:
+        """Claude Code's rules. One that has `paths` waits until the work names such a file."""
+        self._awaited, warn = set(), self.thread.warn_once
+        for place in (place for place in reversed(self.thread.project.setup.places) if place.kind == "rules"):
+            for file in place.files(warn):
+                fields, body = front_matter(read_source(file, warn, place.project))
+                if (patterns := listed(fields.get("paths"))) and {*patterns}.isdisjoint(self.thread.get(MATCHED)):
+                    self._awaited.update(patterns)
+                    continue
+                where = f", for {', '.join(patterns)}" if patterns else ""
+                for path, text in with_imports(file, body, warn, place.project):
+                    yield f"Instructions from {str(path).removeprefix(f'{place.project}/')}{where}", text
 
     def _new_folders(self, touched: str) -> Iterator[str]:
         """The folders with instructions on the way to a path, that work had not reached."""
@@ -123,6 +146,12 @@ class Instructions(PromptSection):
 def project_folders(thread: ThreadContext) -> list[Path]:
     """The folders from the root of the project down to the working folder."""
     return [folder for folder in (*reversed(thread.cwd.parents), thread.cwd) if folder.is_relative_to(thread.workspace)]
+
+
+def _matches(pattern: str, path: Path, workspace: Path) -> bool:
+    if braces := re.fullmatch(r"(.*)\{([^{}]*)\}(.*)", pattern) if pattern.count("{") < 5 else None:
+        return any(_matches(braces[1] + choice + braces[3], path, workspace) for choice in braces[2].split(","))
+    return Rule(pattern, "read", re.sub("^/", "./", pattern)).allows_path(path, workspace)
 
 
 def _places(call: Call) -> Iterator[str]:

@@ -1,18 +1,26 @@
 """A skill, and how one is read from `SKILL.md`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from treadle.base.config.foreign.setup import Place
+from treadle.base.config.layers import letters_of
+
 SKILL_OPENING = "<skill name="
 MAX_DESCRIPTION_CHARACTERS = 1_024
 MAX_FIELD_CHARACTERS = 10_000
 SKILL_KEYS = ("dependencies", "dependson", "requires", "requiredskills", "skills")
 SERVER_KEYS = ("mcp", "mcpservers", "requiredmcpservers")
+OWN_KEYS = ("name", "description", "arguments", "metadata", "deprecated", "disablemodelinvocation")
+USED_KEYS = {*OWN_KEYS, *SKILL_KEYS, *SERVER_KEYS}
+INLINE = r"(?<!\S)!`(?P<line>[^`\n]+)`|```![ \t]*\n(?P<block>(?s:.*?))\n[ \t]*```"
+PLACEHOLDER = r"(?P<escape>\\)?\$(?P<name>ARGUMENTS\[\d+\]|\{\w+\}|\w+|\$)"
+WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
 NO = ("", "false", "no", "off", "0", "null", "none", "~")
 
 
@@ -28,26 +36,69 @@ class Skill(Struct, frozen=True):
     deprecated: str = ""
     user_only: bool = False
     """It loads only when the user mentions it."""
+    place: Place = Place("skills", Path())
+    front_matter: dict[str, Any] = {}
+
+    def filled(self, arguments: str, variables: dict[str, object], run: Callable[[str], str], *, called: bool) -> str:
+        """The body, filled in one pass, so that neither an argument nor an output is taken for an inline command.
+
+        Only if it was `called` do its arguments have places. After a mention they are just the rest of a sentence.
+        """
+        given = [re.sub(r"""(["'])(.*?)\1""", r"\2", it) for it in re.findall(WORD, arguments) if called]
+        names = listed(self.front_matter.get("arguments"))
+        values = {f"{{CLAUDE_{name}}}": str(value) for name, value in variables.items()} | dict.fromkeys(names, "")
+        if self.place.kind == "prompts":  # Codex counts from 1
+            values |= {"$": "$"} | dict.fromkeys("123456789", "") | {str(at): it for at, it in enumerate(given, 1)}
+            values |= dict(word.split("=", 1) for word in given if re.match(r"[A-Z]\w*=", word))
+        else:
+            values |= {form.format(at): word for at, word in enumerate(given) for form in ("{}", "ARGUMENTS[{}]")}
+        values |= dict(zip(names, given, strict=False)) | {"ARGUMENTS": arguments}
+
+        def fill(match: re.Match[str]) -> str:
+            if (name := match["name"]) is None:
+                return run(re.sub(PLACEHOLDER, fill, match["line"] or match["block"] or ""))
+            return match[0] if name not in values else f"${name}" if match["escape"] else values[name]
+
+        return re.sub(f"{INLINE}|{PLACEHOLDER}", fill, self.body)
 
 
-def parse_skill(path: Path, text: str) -> Skill:
-    """Whatever the front matter lacks comes from the folder's name and the first line of the body."""
+def front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """A Markdown file's fields, by their keys in lower case without dashes, and its body."""
     front = re.match(r"-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", text, re.DOTALL | re.MULTILINE)
-    fields = _fields(front[1]) if front else {}
-    fields = _normal(fields.get("metadata")) | fields
-    body = text[front.end() :].strip() if front else text
+    return (_fields(front[1]), text[front.end() :].strip()) if front else ({}, text)
+
+
+def listed(value: Any) -> list[str]:
+    """The entries of a list, or of a text in which commas or spaces part them, outside brackets."""
+    if isinstance(value, list):
+        return [*filter(None, map(words, value))]
+    return [entry.strip("'\"") for entry in re.findall(r"(?:[^\s,({]|\([^)]*\)|\{[^}]*\})+", words(value))]
+
+
+def is_guard(key: str, value: Any) -> bool:
+    return key == "disallowedtools" or (key == "hooks" and "PreToolUse" in str(value))
+
+
+def parse_skill(path: Path, text: str, place: Place) -> Skill:
+    """A skill, or a command, which its path names. What the front matter lacks comes from the folder and the body."""
+    written, body = front_matter(text)
+    fields = _normal(written.get("metadata")) | written
+    by_path = ":".join(path.with_suffix("").parts[len(place.path.parts) :]) or path.stem
+    name = (skill_name(words(fields.get("name"))) or path.parent.name) if place.kind == "skills" else by_path
     first_line = next((line for line in body.splitlines() if line.strip() and not line.startswith(("#", "---"))), "")
     needs = [*_needs({key: fields[key] for key in (*SKILL_KEYS, *SERVER_KEYS) if key in fields}, "skill")]
-    deprecated = _words(fields.get("deprecated"))
+    deprecated = words(fields.get("deprecated"))
     return Skill(
-        skill_name(_words(fields.get("name"))) or skill_name(path.parent.name),
-        (_words(fields.get("description")) or _words(first_line))[:MAX_DESCRIPTION_CHARACTERS],
+        skill_name(place.prefix + name),
+        (words(fields.get("description")) or words(first_line))[:MAX_DESCRIPTION_CHARACTERS],
         body,
         path,
         tuple(skill_name(name) for kind, name in needs if kind == "skill"),
         tuple(name for kind, name in needs if kind == "mcp"),
         "" if deprecated.lower() in NO else deprecated,
-        _words(fields.get("disablemodelinvocation")).lower() not in NO,
+        place.kind == "prompts" or words(fields.get("disablemodelinvocation")).lower() not in NO,
+        place,
+        written,
     )
 
 
@@ -61,7 +112,7 @@ def _fields(front: str) -> dict[str, Any]:
     from textwrap import dedent  # noqa: PLC0415
 
     parts = re.split(r"""^["']?([A-Za-z][\w-]*)["']?[ \t]*:(?!//)""", dedent(front.expandtabs(2)), flags=re.MULTILINE)
-    return {_key(key): _value(_key(key), text) for key, text in zip(parts[1::2], parts[2::2], strict=True)}
+    return {letters_of(key): _value(letters_of(key), text) for key, text in zip(parts[1::2], parts[2::2], strict=True)}
 
 
 def _value(key: str, text: str) -> Any:
@@ -93,22 +144,18 @@ def _needs(value: Any, kind: str, depth: int = 0) -> Iterator[tuple[str, str]]:
         for entry in value[:30]:
             yield from _needs(entry, kind, depth + 1)
     elif depth < 4 and (table := _normal(value)):
-        if name := _words(table.get("value") or table.get("name")):
-            yield _words(table.get("type")) or kind, name
+        if name := words(table.get("value") or table.get("name")):
+            yield words(table.get("type")) or kind, name
         for key in (*SKILL_KEYS, "skill", "tools", *SERVER_KEYS):
             inner = "mcp" if key in SERVER_KEYS else "tool" if key == "tools" else "skill"
             yield from _needs(table.get(key), inner, depth + 1)
 
 
 def _normal(table: Any) -> dict[str, Any]:
-    return {_key(key): value for key, value in table.items()} if isinstance(table, dict) else {}
+    return {letters_of(key): value for key, value in table.items()} if isinstance(table, dict) else {}
 
 
-def _key(text: str) -> str:
-    return text.lower().replace("-", "").replace("_", "")
-
-
-def _words(value: Any) -> str:
+def words(value: Any) -> str:
     return " ".join(value.split()) if isinstance(value, str) else ""
 
 

@@ -24,6 +24,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
+from treadle.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from treadle.workspace.worktree import Worktree
@@ -73,7 +74,7 @@ class SubAgentLimiter:
 
 def _adapted(arguments: Arguments) -> Arguments:
     """The arguments, without the title and with the names that Claude Code's tool has."""
-    ours = {"prompt": "task", "run_in_background": "background"}
+    ours = {"prompt": "task", "run_in_background": "background", "subagent_type": "profile"}
     return {ours.get(name, name): value for name, value in arguments.items() if name != "description"}
 
 
@@ -83,6 +84,12 @@ class SubAgents(Feature):
         self._spawn, self._background = spawn, background
         self._limiter: SubAgentLimiter = parent._limiter if parent else SubAgentLimiter()
         self._depth: int = parent._depth + 1 if parent else 0
+
+    def instructions(self) -> str:
+        """The user's own profiles. Descriptions share about 6,000 characters."""
+        named = self.thread.settings.profiles if self.thread.feature(Toolbox).permits(self.agent) else {}
+        lines = [f"- {name}: {it.description[: 6_000 // len(named)]}" for name, it in named.items() if it.description]
+        return "\n".join(("# Profiles for the `agent` tool", *lines)) if lines else ""
 
     @tool(kind="think", reach="thread", parallel=True, safe=True, adapt=_adapted)
     def agent(

@@ -39,7 +39,7 @@ class Header(msgspec.Struct, frozen=True, tag="thread"):
     id: str
     cwd: str
     face: str
-    """What started the thread: `terminal`, `exec`, `start`, `acp`, `library`, `batch` or `agent`."""
+    """What started the thread: `terminal`, `exec`, `start`, `acp`, `library`, `batch`, `import` or `agent`."""
     parent: str | None = None
     """The thread that this one is a sub-agent of."""
     created: float = msgspec.field(default_factory=time.time)

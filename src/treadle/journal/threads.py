@@ -15,8 +15,9 @@ from treadle.journal.conversation import Query, all_messages, as_text, locate, p
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, read_header, read_records, read_state
 from treadle.kernel.errors import ConfigError, JournalError
-from treadle.kernel.messages import Usage, new_id
+from treadle.kernel.messages import Message, Usage, new_id
 from treadle.kernel.state import (
+    Added,
     PromptOpened,
     Queued,
     Record,
@@ -80,21 +81,24 @@ class Threads:
         _require_no_copy(source := self.path(thread_id))
         original = read_header(source) or Header(source.stem, str(self._cwd), "library")
         header = Header(new_id(), original.cwd, original.face)
-        # Through a draft, so that the copy appears whole or not at all.
-        draft = (source.parent.parent if original.parent else source.parent) / f"{header.id}.draft"
-        try:
-            with closing(FileJournal(draft, header)) as journal:
-                for record in _through(read_records(source), turn):
-                    if not isinstance(record, Queued | PromptOpened):  # they are the original's to carry out
-                        journal.append(_without_usage(record))
-                # What an undo would keep, such as restrictions, holds in a fork of an earlier turn too.
-                for key in sorted((state := read_state(source)).lasting):
-                    journal.append(StateSet(key=key, value=state.slots[key], lasting=True))
-                journal.append(StateSet(key="forked_from", value=original.id), durable=True)
-            draft.rename(draft.with_suffix(".jsonl"))
-        finally:
-            draft.unlink(missing_ok=True)
+        # Queued messages and prompts are the original's to carry out.
+        past = (it for it in _through(read_records(source), turn) if not isinstance(it, Queued | PromptOpened))
+        # What an undo would keep, such as restrictions, holds in a fork of an earlier turn too.
+        state = read_state(source)
+        lasting = (StateSet(key=key, value=state.slots[key], lasting=True) for key in sorted(state.lasting))
+        folder, records = source.parent.parent if original.parent else source.parent, map(_without_usage, past)
+        _write_whole(folder, header, chain(records, lasting), StateSet(key="forked_from", value=original.id))
         self.rename(header.id, f"Fork of {self.get(source.stem).title.removeprefix('Fork of ')}")
+        return header.id
+
+    def add(self, messages: Iterable[Message]) -> str:
+        """Save a conversation as one of this folder's threads, and return its id. A reply's parts share one id."""
+        header, records = Header(new_id(), str(self._cwd), "import"), list[Record]()
+        for message in messages:
+            if not records or (message.role, message.kind) == ("user", "said"):
+                records += TurnEnded(stop="end_turn"), TurnBegan(turn_id=(turn := new_id()))
+            records.append(Added(message=replace(message, id=f"{turn}-{message.id}")))
+        _write_whole(self._here, header, records[1:], TurnEnded(stop="end_turn"))
         return header.id
 
     def delete(self, thread_id: str) -> None:
@@ -152,6 +156,19 @@ class Threads:
                         with suppress(FileNotFoundError):  # another process has deleted it
                             times[entry.path] = entry.stat().st_mtime_ns
         return map(Path, sorted(times, key=times.__getitem__, reverse=True))
+
+
+def _write_whole(folder: Path, header: Header, records: Iterable[Record], last: Record) -> None:
+    """Write a journal through a draft, so that it appears whole or not at all."""
+    draft = folder / f"{header.id}.draft"
+    try:
+        with closing(FileJournal(draft, header)) as journal:
+            for record in records:
+                journal.append(record)
+            journal.append(last, durable=True)
+        draft.rename(draft.with_suffix(".jsonl"))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def describe(journal: Path) -> ThreadInfo | None:

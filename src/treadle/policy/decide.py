@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec import Struct
@@ -179,6 +180,9 @@ def _hits(rules: Sequence[Rule], action: Action, needs: Sequence[Need], policy: 
         if rule.kind in ("read", "edit"):
             paths = action.named if rule.kind == "read" else action.written
             hit = any(rule.denies_path(path, policy.workspace) for path in paths)
+        elif rule.kind == "line" and action.script:
+            texts = (action.subject.strip(), *(" ".join(command.words) for command in action.script.commands))
+            hit = any(fnmatchcase(text, rule.pattern) for text in texts)
         else:
             hit = rule.names_tool(action.tool) or (rule.kind == "shell" and rule.denies_script(action.script))
         if hit or any(_forbids(rule, need, action, policy) for need in needs):

@@ -17,7 +17,9 @@ from treadle.base.shell import hazards
 from treadle.base.shell.parser import Command, Script, Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
 
-KINDS = ("shell", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed")
+KINDS = (
+    "shell", "line", "read", "edit", "host", "readable", "writable", "network", "dotenv", "unsandboxed", "confirmed",
+)  # fmt: skip
 END = "$"
 """The word that, at a rule's end, lets no further word follow."""
 AT = "@"
@@ -167,7 +169,7 @@ def rule_of(text: str) -> Rule:
     if kind == "host":
         return Rule(text, kind, pattern, host=pattern)
     if kind not in _OF_COMMANDS:
-        quoted = kind != "confirmed" and re.fullmatch(r"""(["'])(.+)\1""", pattern)
+        quoted = kind not in ("confirmed", "line") and re.fullmatch(r"""(["'])(.+)\1""", pattern)
         return Rule(text, kind, quoted[2] if quoted else pattern)
     try:
         words = shlex.split(pattern.removesuffix(":*") or "*")

@@ -1,7 +1,6 @@
 """A project's own settings do nothing until the user has trusted them, exactly as they are."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,27 +8,37 @@ from pathlib import Path
 import msgspec
 
 from treadle.base.config.folders import Folders, folder_key, write_private
+from treadle.base.config.foreign import read_settings
+from treadle.base.config.foreign.setup import Setup
 from treadle.base.config.layers import file_layer, layered
 from treadle.base.config.mcp import read_mcp_json
 from treadle.base.config.settings import Settings
+from treadle.base.shell.parser import parse
 from treadle.kernel.errors import ConfigError
 
 PROJECT_SETTINGS = (".treadle/config.toml", ".mcp.json")
 """A project's files that take effect only once it is trusted."""
 SCRIPTS = ".treadle/hooks"
+CODE = (".py", ".sh", ".js", ".cjs", ".mjs", ".ts", ".rb")
 MAX_FILE_BYTES = 10 << 20
-
-
-class _Trusted(msgspec.Struct, frozen=True):
-    workspace: str
-    digests: dict[str, str]
-    version: int = 1
 
 
 def needs_trust(workspace: Path) -> list[Path]:
     """The project's settings files, and the project's scripts that they run. Empty if it has no settings."""
     settings = [workspace / name for name in PROJECT_SETTINGS if (workspace / name).is_file()]
-    scripts = {path for file in settings for path in (*(workspace / SCRIPTS).rglob("*"), *_named_in(file, workspace))}
+    read_settings(setup := Setup(workspace, workspace, trusted=True))
+    scripts, running = {*(workspace / SCRIPTS).rglob("*")} if settings else set(), [*setup.granted.values()]
+    for file in settings:
+        with suppress(ConfigError):  # nothing runs from it, and whoever loads it reports what is wrong
+            running.append(file_layer(file) if file.suffix == ".toml" else {"mcp_servers": read_mcp_json(file)})
+    for word in (word for layer in running for word in _command_words(layered(Settings(), layer))):
+        # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
+        path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))
+        if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= MAX_FILE_BYTES:
+            scripts.add(path)
+    # Beside Claude Code's hooks lie their logs and state, so there only code counts.
+    scripts.update(path for path in (workspace / ".claude/hooks").rglob("*") if setup.granted and path.suffix in CODE)
+    settings += sorted(setup.granted)
     return settings + sorted(path for path in scripts if os.path.isfile(path) and "__pycache__" not in path.parts)
 
 
@@ -45,7 +54,7 @@ def is_declined(folders: Folders, workspace: Path) -> bool:
 
 def _is_current(record: Path, workspace: Path) -> bool:
     try:
-        return msgspec.json.decode(record.read_bytes(), type=_Trusted) == _present(workspace)
+        return record.read_bytes() == _present(workspace)
     except (OSError, ValueError, ConfigError):
         return False
 
@@ -62,11 +71,11 @@ def trust_warning(folders: Folders, workspace: Path) -> str:
 
 
 def trust(folders: Folders, workspace: Path) -> None:
-    write_private(_record(folders, workspace), msgspec.json.encode(_present(workspace)))
+    write_private(_record(folders, workspace), _present(workspace))
 
 
 def decline(folders: Folders, workspace: Path) -> None:
-    write_private(_record(folders, workspace).with_suffix(".declined"), msgspec.json.encode(_present(workspace)))
+    write_private(_record(folders, workspace).with_suffix(".declined"), _present(workspace))
 
 
 def distrust(folders: Folders, workspace: Path) -> None:
@@ -84,8 +93,9 @@ def _record(folders: Folders, workspace: Path) -> Path:
     return folders.data / "trust" / f"{folder_key(workspace)}.json"
 
 
-def _present(workspace: Path) -> _Trusted:
-    return _Trusted(ascii(str(workspace)), {ascii(str(workspace / name)): d for name, d in _digests(workspace).items()})
+def _present(workspace: Path) -> bytes:
+    digests = {ascii(str(workspace / name)): digest for name, digest in _digests(workspace).items()}
+    return msgspec.json.encode({"workspace": ascii(str(workspace)), "digests": digests, "version": 1})
 
 
 def _digests(workspace: Path) -> dict[Path, str]:
@@ -97,28 +107,15 @@ def _digests(workspace: Path) -> dict[Path, str]:
     return {file.relative_to(workspace): sha256(file.read_bytes()).hexdigest() for file in files}
 
 
-def _named_in(file: Path, workspace: Path) -> Iterator[Path]:
-    """The files of the project that its hooks and servers name. They run outside the sandbox, which can edit them."""
-    for word in _command_words(file):
-        # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
-        path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))
-        if path.is_relative_to(workspace) and os.path.isfile(path) and path.stat().st_size <= MAX_FILE_BYTES:
-            yield path
-
-
-def _command_words(file: Path) -> Iterator[str]:
-    try:
-        toml = file.suffix == ".toml"
-        settings = layered(Settings(), file_layer(file)) if toml else Settings(mcp_servers=read_mcp_json(file))
-    except ConfigError:
-        return  # nothing runs from it, and whoever loads it reports what is wrong
+def _command_words(settings: Settings) -> Iterator[str]:
+    """The words that may name a project's scripts. Those run outside the sandbox, which can edit them."""
     for server in settings.mcp_servers.values():
         for word in (server.command or "", *server.args):
             yield from (word, os.path.join(server.cwd or "", word))
     for language in settings.language_servers.values():
         yield from (language.command, *language.args)
     for hook in (hook for hooks in settings.hooks.values() for hook in hooks):
-        words = shlex.shlex(hook.command, posix=True, punctuation_chars=True)
-        words.whitespace_split = True
-        with suppress(ValueError):
-            yield from words
+        # The notes and logs that a hook names change all the time, and are not run.
+        script = parse(hook.command)
+        words = (word.replace('"', "") for command in (*script.commands, *script.reads) for word in command.words)
+        yield from (word for word in words if not word.endswith((".md", ".log", ".jsonl")))

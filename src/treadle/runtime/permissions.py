@@ -102,6 +102,10 @@ class Permissions(TurnHooks):
         rules = [rule for rule in (*policy.deny, *policy.ask) if rule.kind == ("edit" if write else "read")]
         return (lambda path: any(rule.denies_path(Path(path), policy.workspace) for rule in rules)) if rules else None
 
+    def matches(self, call: Call, rules: Sequence[str]) -> bool:
+        judge = Policy(self._thread.workspace, self._home, deny=tuple(map(rule_of, rules)))
+        return bool(decide(action_of(call, call.effects), judge).refusal)
+
     def denies_host(self, host: str, port: int) -> bool:
         if is_reserved(self._thread.folders, host, port):
             return True
@@ -160,8 +164,9 @@ class Permissions(TurnHooks):
         approvals.approved.update(reasons)
 
     def before_turn(self, turn: Turn) -> None:
-        warned, self._warned = self._warned, True
-        if not warned and (warning := trust_warning(self._thread.folders, self._thread.project.workspace)):
+        warned, self._warned, project = self._warned, True, self._thread.project
+        warnings = () if warned else (trust_warning(self._thread.folders, project.workspace), *project.setup.warnings())
+        for warning in filter(None, warnings):
             self._thread.warn(warning)
 
     def warm_up(self) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
+from treadle.base.config.foreign.setup import Setup
 from treadle.base.config.layers import Layer, layered, merged, thread_layer
 from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
@@ -74,7 +75,8 @@ class Project(NamedTuple):
 
     workspace: Path
     settings: Settings
-    """What its `config.toml` alone sets, if that is trusted."""
+    """What holds only because it is trusted."""
+    setup: Setup
 
 
 class ThreadContext:
@@ -102,6 +104,8 @@ class ThreadContext:
         self.settings = agent.managed.enforced(settings, self.warn_once)
         """A frozen snapshot. It is replaced only between steps."""
         self.folders = agent.folders
+        skills = (place for place in project.setup.places if place.kind == "skills" and not place.project)
+        self.skill_folders = tuple(str(place.plugin or place.path) for place in skills)
         self.cwd = copy or Path(header.cwd)
         self.workspace = workspace_of(self.cwd)
         self.checkout = workspace_of(Path(header.cwd)) if copy else self.workspace

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from treadle.base.config.settings import selects
 from treadle.base.logs import mute_library_logs
 from treadle.kernel.errors import ToolError
 from treadle.kernel.hooks import TurnHooks
@@ -52,7 +53,7 @@ class Toolbox(TurnHooks):
             specs = tuple(tool.spec for tool in offered if tool not in unlisted)
             self._offered = {tool.name: tool for tool in offered if self.permits(tool)}
             self._listed = key, map_strings(specs, thread.redact)
-            if thread.profile_name in thread.settings.profiles:
+            if thread.profile_name in thread.settings.profiles.keys() - thread.project.setup.layer.get("profiles", ()):
                 self._warn_of_unknown([*profile.tools, *(profile.listed or ())])
         return self._listed[1]
 
@@ -123,12 +124,12 @@ class Toolbox(TurnHooks):
     def _in_profile(self, name: str) -> bool:
         """A sub-agent has no tool that its parent lacks."""
         own = name in self._by_name and name in self._own
-        has = own or any(fnmatchcase(name, pattern) for pattern in self._thread.profile.tools)
+        has = own or selects(self._thread.profile.tools, name)
         return has and (not self._parent or self._parent._in_profile(name))
 
     def _warn_of_unknown(self, patterns: Iterable[str]) -> None:
         for pattern in patterns:
-            if pattern.startswith("mcp__") or "*" in pattern:
+            if pattern.startswith(("mcp__", "!")) or "*" in pattern:
                 continue  # a server's tools are not known yet
             if not any(fnmatchcase(name, pattern) for name in self._by_name):
                 problem = f"The profile `{self._thread.profile_name}` names `{pattern}`, which is not a tool."

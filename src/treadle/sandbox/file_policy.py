@@ -18,10 +18,12 @@ from treadle.sandbox.protected_paths import controls_of, controls_outside, metad
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.stand_ins import SecretFile
 
-PROJECT_SETTINGS = (".treadle", ".mcp.json")
+PROJECT_SETTINGS = (
+    ".treadle", ".mcp.json", ".claude/settings.json", ".claude/settings.local.json", ".claude/hooks", ".codex",
+)  # fmt: skip
 _START_UP = (
     ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish", ".gitconfig",
-    ".config/git/config", ".npmrc",
+    ".config/git/config", ".npmrc", ".claude/settings.json", ".claude/hooks", ".claude/plugins", ".codex/config.toml",
 )  # fmt: skip
 """Files that run outside the sandbox. A writable home folder does not cover them, but a grant that names one does."""
 _HOOKS = ("pre-commit", "commit-msg", "prepare-commit-msg", "pre-push")
@@ -36,6 +38,7 @@ class SandboxTerms(Protocol):
     workspace: Path
     originals: tuple[Path, ...]
     folders: Folders
+    skill_folders: tuple[str, ...]
     settings: Settings
     secrets: KnownSecrets
 
@@ -89,8 +92,8 @@ def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str
 def self_starting(rules: Rules) -> list[str]:
     """The protected paths in writable folders whose contents would run outside the sandbox with nobody asked."""
     names = {path: os.path.basename(path) for path in rules.having(READ) if rules.mode(os.path.dirname(path)) == WRITE}
-    idle = (*PROJECT_SETTINGS, ".git")
-    return [path for path, name in names.items() if name not in idle and not re.fullmatch(SECRET_FILE, name)]
+    idle = tuple(f"/{name}" for name in (*PROJECT_SETTINGS, ".git"))
+    return [path for path, name in names.items() if not path.endswith(idle) and not re.fullmatch(SECRET_FILE, name)]
 
 
 def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:

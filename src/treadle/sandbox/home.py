@@ -75,8 +75,9 @@ class OpenPaths(NamedTuple):
 class HomeFolder:
     """Works out the `OpenPaths`, and does so again when a folder that decides them changes."""
 
-    def __init__(self, workspace: str) -> None:
+    def __init__(self, workspace: str, more_skills: Iterable[str] = ()) -> None:
         self.path, self._workspace = closed_folders()[0], workspace
+        self._skills = [*self._at_home(_SKILLS), *filter(self._is_users, more_skills)]
         self._shared = {*map(os.path.normpath, self._at_home(_SHARED))}
         self._open: OpenPaths | None = None
         self._stamps: dict[str, object] = {}
@@ -101,8 +102,8 @@ class HomeFolder:
         return inside and os.path.exists(path)
 
     def _needed(self) -> Iterator[str]:
-        yield from self._at_home((*_TOOLCHAINS, *_SETTINGS, *_SKILLS))
-        yield from (skill for folder in self._at_home(_SKILLS) for skill in self._entries(folder, links=True))
+        yield from self._at_home((*_TOOLCHAINS, *_SETTINGS))
+        yield from (path for folder in self._skills for path in (folder, *self._entries(folder, links=True)))
         yield from readable_caches()
         yield from (sys.executable, sys.prefix, sys.base_prefix, PACKAGE_FOLDER)
         yield from (path for path in sys.path if path.endswith("-packages"))

@@ -75,7 +75,8 @@ class RunnerPool:
         lasting = folders.cache if sys.platform == "darwin" else folders.data
         store = Path(self.scratch.root if ephemeral else os.path.realpath(lasting))
         self._store = store / "package-caches" / folder_key(workspace).replace(" ", "-")
-        self._home, self._secret_files = HomeFolder(os.path.realpath(workspace)), SecretFiles(terms.secrets.public)
+        self._home = HomeFolder(os.path.realpath(workspace), terms.skill_folders)
+        self._secret_files = SecretFiles(terms.secrets.public)
         self._scans: dict[str, ProtectedPathScan] = {}
         self._instances: dict[PolicySpec, PolicyInstance] = {}
         self.unconfined = Unconfined(workspace)

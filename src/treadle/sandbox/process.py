@@ -34,7 +34,7 @@ def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     passed = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
     kept = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in (os.environ | settings.env).items()
         if not (name in keys or _is_secret(name, value)) or any(fnmatchcase(name, pattern) for pattern in passed)
     }
     # Git refuses to run if one of its numbered settings is missing, so an idle one takes a secret one's place.

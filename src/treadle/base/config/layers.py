@@ -117,8 +117,8 @@ def environment_layer() -> Layer:
 def thread_layer(changes: Mapping[str, Any], *, opened: bool = False) -> Layer:
     """Settings for one thread. One that could not take effect there is refused."""
     layer = checked(changes, "Options")
-    if "providers" in layer:
-        raise ConfigError("`providers` belongs to the whole agent. Give it to `Agent`.")
+    if whole := sorted(layer.keys() & {"providers", "other_agents"}):
+        raise ConfigError(f"`{whole[0]}` belongs to the whole agent. Give it to `Agent`.")
     if opened and (key := next((key for key in FIXED_AT_OPENING if key in layer), None)):
         raise ConfigError(f"`{key}` is fixed when a thread opens. Give it to `agent.thread` or `agent.resume`.")
     return layer

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -32,16 +32,16 @@ KEYS |= {"serverurl": "url", "httpurl": "url", "type": "transport"}
 
 def read_mcp_json(file: Path) -> dict[str, McpServer]:
     """The servers in a file as Claude Code, Cursor or VS Code write it."""
-    table = parsed_file(file, _parse, "JSON")
+    table = parsed_file(file, parse_json, "JSON")
     if isinstance(table, dict):
         table = next((value for key, value in table.items() if letters_of(key) in TABLES), table)
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
         raise ConfigError(f"{file}: it must look like {EXAMPLE}")
-    layer = checked({"mcp_servers": {name: _known(entry) for name, entry in table.items()}}, str(file))
+    layer = checked({"mcp_servers": {name: server_entry(entry) for name, entry in table.items()}}, str(file))
     return msgspec.convert(layer["mcp_servers"], dict[str, McpServer], strict=False)
 
 
-def expanded(server: McpServer, workspace: Path) -> McpServer:
+def expanded(server: McpServer, workspace: Path, env: Mapping[str, str] | None = None) -> McpServer:
     """The server with `${NAME}`, `${env:NAME}` and `${NAME:-default}` replaced from the environment.
 
     An argument keeps a name that only the server's own `env` sets. Programs such as `mcp-remote` fill that in
@@ -49,7 +49,7 @@ def expanded(server: McpServer, workspace: Path) -> McpServer:
     """
     if bool(server.command) == bool(server.url):
         raise ConfigError("Give it either a `command` or a `url`.")
-    variables = {"workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace), **os.environ}
+    variables = {"workspaceFolder": str(workspace), "CLAUDE_PROJECT_DIR": str(workspace), **os.environ, **(env or {})}
     fill = partial(filled, variables=variables)
     return replace(
         server,
@@ -59,6 +59,7 @@ def expanded(server: McpServer, workspace: Path) -> McpServer:
         cwd=str(workspace / os.path.expanduser(fill(server.cwd or ""))),
         url=server.url and fill(server.url),
         headers={name: fill(text) for name, text in server.headers.items()},
+        client_secret=server.client_secret and fill(server.client_secret),
     )
 
 
@@ -69,6 +70,7 @@ def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
     words = [*server.args, server.url or ""]
     pairs = [
         *server.env.items(),
+        ("client_secret", server.client_secret or ""),
         *((name, value.rpartition(" ")[2]) for name, value in server.headers.items()),
         *((option.lstrip("-"), value) for option, value in pairwise(words) if re.fullmatch(r"-[\w-]+", option)),
         *(pair for word in words for pair in re.findall(r"(?:^-*|[?&])([\w-]+)(?:=|: *(?:Bearer )?)([^&\s]+)", word)),
@@ -78,7 +80,8 @@ def secrets_of(server: McpServer, workspace: Path) -> Iterator[tuple[str, str]]:
         yield from secret_values({name: value})
 
 
-def _parse(text: str) -> Any:
+def parse_json(text: str) -> Any:
+    """JSON as people write it, with comments and last commas."""
     import json  # noqa: PLC0415
 
     for extra in (COMMENT, LAST_COMMA):
@@ -86,20 +89,26 @@ def _parse(text: str) -> Any:
     return json.loads(text if text.strip() else "{}")
 
 
-def _known(entry: dict[str, Any]) -> dict[str, Any]:
+def server_entry(entry: dict[str, Any]) -> dict[str, Any]:
+    """Another client's table for a server, under Treadle's keys."""
     known = {name: value for key, value in entry.items() if (name := KEYS.get(letters_of(key))) and value is not None}
     if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
         known["enabled"] = False
     if transport := TRANSPORTS.get(letters_of(str(known.pop("transport", "")))):
         known["transport"] = transport
+    if isinstance(entry.get("oauth"), dict):
+        oauth = {letters_of(key): value for key, value in entry["oauth"].items()}
+        port = oauth.get("callbackport")
+        callback = oauth.get("callbackurl") or (port and f"http://localhost:{port}/callback")
+        known.update(client_id=oauth.get("clientid"), client_secret=oauth.get("clientsecret"), redirect_uri=callback)
     # A port or a flag is often written without quotes.
     if isinstance(arguments := known.get("args"), list):
-        known["args"] = list(map(_text, arguments))
+        known["args"] = list(map(as_text, arguments))
     for key in ("env", "headers"):
         if isinstance(table := known.get(key), dict):
-            known[key] = {name: _text(value) for name, value in table.items()}
+            known[key] = {name: as_text(value) for name, value in table.items()}
     return known
 
 
-def _text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value

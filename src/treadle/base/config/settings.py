@@ -1,5 +1,7 @@
 """Every setting, with its type and default, and the built-in profiles. `docs/configuration.md` explains them."""
 
+import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -8,12 +10,23 @@ from treadle.kernel.errors import ConfigError
 
 SandboxMode = Literal["read-only", "workspace-write", "off"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
-HookEvent = Literal["before_tool", "after_tool", "prompt", "before_compaction", "stop", "notify"]
+HookEvent = Literal["start", "before_tool", "after_tool", "prompt", "before_compaction", "stop", "agent_stop", "notify"]
 Count = Annotated[int, Meta(ge=1, le=10**12)]
 Amount = Annotated[float, Meta(gt=0, le=10**9)]
 Command = Annotated[str, Meta(pattern=r"\S")]
 Price = Annotated[float, Meta(ge=0, le=10**9)]
 
+CLAUDE_EVENTS = {
+    "SessionStart": "start", "PreToolUse": "before_tool", "PostToolUse": "after_tool",
+    "PostToolUseFailure": "after_tool", "UserPromptSubmit": "prompt", "PreCompact": "before_compaction",
+    "Stop": "stop", "SubagentStop": "agent_stop", "Notification": "notify",
+}  # fmt: skip
+CLAUDE_TOOLS = {
+    "bash": ("shell", "job"), "read": ("read",), "grep": ("grep",), "glob": ("glob",), "skill": ("skill",),
+    "write": ("write", "apply_patch"), "edit": ("edit", "apply_patch", "rename"), "multiedit": ("edit", "apply_patch"),
+    "agent": ("agent", "explore"), "task": ("agent", "explore"), "webfetch": ("fetch",), "websearch": ("web_search",),
+    "todowrite": ("plan",), "askuserquestion": ("ask_user",), "lsp": ("diagnostics", "definition", "references"),
+}  # fmt: skip
 RULES = ("deny", "ask", "deny_hosts")
 CAPS = ("max_cost", "max_tokens", "max_steps")
 SANDBOXES = ("off", "workspace-write", "read-only")
@@ -67,6 +80,10 @@ class McpServer(Section, frozen=True):
     timeout: Amount = 300
     transport: Literal["stdio", "http", "sse"] | None = None
     """For a `url`. By default `sse` if that ends in `/sse`, and otherwise `http`, which falls back to `sse`."""
+    tools: tuple[str, ...] = ("*",)
+    client_id: str | None = None
+    client_secret: str | None = None
+    redirect_uri: str | None = None
 
 
 class LanguageServer(Section, frozen=True):
@@ -86,6 +103,15 @@ class HookCommand(Section, frozen=True):
     matcher: str = ""
     """A regular expression for the tool's name."""
     timeout: Amount = 60
+    when: tuple[str, ...] = ()  # rules, of which a call must match one
+    claude_event: str = ""
+    """Its event in Claude Code, if it was written for that. It then sees only what it would see there."""
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile("" if self.matcher == "*" else self.matcher)
+        except re.error as error:
+            raise ConfigError(f"A hook's matcher, `{self.matcher}`, is not a regular expression: {error}.") from None
 
 
 class Profile(Section, frozen=True):
@@ -136,6 +162,7 @@ class Settings(Section, frozen=True):
     writable_roots: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
     deny_hosts: tuple[str, ...] = ()
+    env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
     approval: Literal["on-request", "always", "never"] = "on-request"
     allow: tuple[str, ...] = ()
@@ -150,6 +177,7 @@ class Settings(Section, frozen=True):
     checkpoint_store_mb: Amount = 2048
 
     # Extensions
+    other_agents: bool = True
     mcp_servers: dict[str, McpServer] = {}
     language_servers: dict[str, LanguageServer] = {}
     web_search: WebSearch | None = None
@@ -186,6 +214,11 @@ BUILT_IN = {
         brief=True,
     ),
 }
+
+
+def selects(patterns: tuple[str, ...], name: str) -> bool:
+    """Whether a list of tools has this one. A pattern that starts with `!` leaves out what it matches."""
+    return {pattern[:1] != "!" for pattern in patterns if fnmatchcase(name, pattern.removeprefix("!"))} == {True}
 
 
 def profiles(settings: Settings) -> dict[str, Profile]:

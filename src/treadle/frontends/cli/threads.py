@@ -1,4 +1,4 @@
-"""`treadle threads`: list, search, rename, fork or delete."""
+"""`treadle threads`: list, search, rename, fork, import or delete."""
 
 import argparse
 import json
@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from treadle import Agent
+from treadle.automation import import_conversation
 from treadle.base.config.folders import Folders
 from treadle.features import ThreadInfo, saved_threads
 from treadle.frontends.cli import shared
@@ -16,10 +18,12 @@ SHOWN = 20
 
 
 def parser() -> argparse.ArgumentParser:
-    made = shared.parser("threads", "List, search, rename, fork or delete threads. The start of an id is enough.")
-    made.usage = "%(prog)s [list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | delete ID...] [options]"
+    made = shared.parser("threads", "List, search, rename, fork, import or delete threads. An id's start is enough.")
+    made.usage = (
+        "%(prog)s [list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | import [ID] | delete ID...]"
+    )
     add = made.add_argument
-    add("action", nargs="?", default="list", choices=("list", "search", "turns", "rename", "fork", "delete"))
+    add("action", nargs="?", default="list", choices=("list", "search", "turns", "rename", "fork", "import", "delete"))
     add("words", nargs="*", metavar="ARGUMENT", help="words to search for, ids, or an id and a title")
     add("--all", "-a", action="store_true", help="list or search the threads of every folder")
     add("--limit", "-n", type=int, default=SHOWN, metavar="N", help=f"show N threads, not {SHOWN}; 0 shows all")
@@ -51,6 +55,11 @@ def main(argv: list[str]) -> int:
         case "fork", ([] | [_]) as named:
             print(copy := threads.fork(next(iter(named), None), options.turn))
             shared.note(f"Open it with: treadle --resume {copy}")
+        case "import", ([] | [_]) as named:
+            with Agent(cwd, personal=True, face="import") as agent:
+                copy, source = import_conversation(agent, *named)
+            print(copy)
+            shared.note(f"Imported {source}, without reasoning or images. Go on with: treadle --resume {copy}")
         case "delete", [_, *_] as named:
             for thread in dict.fromkeys(map(threads.get, named)):
                 threads.delete(thread.id)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from treadle import Agent, ConfigError
-from treadle.automation import examine_sandbox
+from treadle.automation import examine_sandbox, examine_setup
 from treadle.base.config.folders import Folders, windows_drive_warning, workspace_of
 from treadle.features import distrust, is_trusted, needs_trust, trust
 from treadle.frontends.cli import shared
@@ -37,14 +37,16 @@ def main(argv: list[str]) -> int:
 
 
 def doctor_parser() -> argparse.ArgumentParser:
-    return shared.parser("doctor", "Test what the sandbox really enforces, against canaries in a scratch folder.")
+    return shared.parser("doctor", "List what is used of other agents' files, and test what the sandbox enforces.")
 
 
 def doctor_main(argv: list[str]) -> int:
     """Print each backend's checks. The code is 0 only if commands will run confined, and every check holds."""
     with Agent(doctor_parser().parse_args(argv).cwd, personal=True, face="doctor") as agent:
-        settings, workspace = agent.settings, agent.workspace
+        settings, workspace, setup = agent.settings, agent.workspace, examine_setup(agent)
     shared.say(f"Workspace: {workspace}\nMode: {settings.sandbox}")
+    for (file, reason), whats in setup.items():
+        shared.say(f"\n{file}\n  {f'Not used, because {reason}' if reason else 'Used'}:\n    {', '.join(whats)}")
     chosen = None
     for found in examine_sandbox(settings.sandbox_backend):
         in_use = not found.failure and not chosen

@@ -2,38 +2,28 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from treadle.base.config.settings import HookCommand, Settings
-from treadle.integrations.hooks.feature import HookInput, HookResult
+from treadle.base.config.settings import CLAUDE_EVENTS, HookCommand
+from treadle.integrations.hooks.feature import Hook, HookInput, HookResult
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import ConfigError, TreadleError
+from treadle.kernel.errors import TreadleError
 from treadle.policy.trust import trusted_folder
 from treadle.runtime.thread import ThreadContext
 from treadle.sandbox.process import Unconfined
 
-EVENT_NAMES = {
-    "before_tool": "PreToolUse",
-    "after_tool": "PostToolUse",
-    "prompt": "UserPromptSubmit",
-    "before_compaction": "PreCompact",
-    "stop": "Stop",
-    "notify": "Notification",
-}
-ALIASES = {
-    **{name: (name.title(),) for name in ("read", "write", "edit", "grep", "glob")},
-    "shell": ("Bash",),
-    "apply_patch": ("apply_patch", "Edit", "Write"),
-    "agent": ("Agent", "Task"),
-    "fetch": ("WebFetch",),
-    "web_search": ("WebSearch",),
-}
+EVENT_NAMES = {own: name for name, own in reversed(CLAUDE_EVENTS.items())}
+NOTIFICATIONS = {"waiting": "permission_prompt", "done": "idle_prompt", "failed": "idle_prompt"}
+ALIASES: dict[str, tuple[str, ...]] = {"shell": ("Bash",), "fetch": ("WebFetch",), "web_search": ("WebSearch",)}
+ALIASES |= {name: (name.title(),) for name in ("read", "write", "edit", "grep", "glob", "skill")}
+ALIASES |= {"apply_patch": ("apply_patch", "Edit", "Write"), "agent": ("Agent", "Task"), "explore": ("Agent", "Task")}
 ARGUMENT_ALIASES = {"path": "file_path", "old_text": "old_string", "new_text": "new_string", "patch": "command"}
+ARGUMENT_ALIASES |= {"task": "prompt", "profile": "subagent_type", "name": "skill"}
 TRIGGERS = {True: "auto", False: "manual"}
 BLOCKED = 2
 MAX_OUTPUT_BYTES = 16 << 20
@@ -58,22 +48,19 @@ class _Output(Struct, rename="camel"):
     hook_specific_output: _Specific | None = None
 
 
-def check_matchers(settings: Settings) -> None:
-    for matcher in {hook.matcher for hooks in settings.hooks.values() for hook in hooks} - {"", "*"}:
-        try:
-            re.compile(matcher)
-        except re.error as error:
-            raise ConfigError(f"A hook's matcher, `{matcher}`, is not a regular expression: {error}.") from None
-
-
-def matched_name(matcher: str, given: HookInput) -> str | None:
+def matched_name(hook: HookCommand, given: HookInput, thread: ThreadContext, change: dict[str, str]) -> str | None:
     """The name under which the matcher knows the tool or trigger, or None if the hook is not for it.
 
     An alias comes first, since a guard that sees every call and looks for `Bash` would let `shell` through.
     """
-    if not (name := TRIGGERS[given.automatic] if given.event == "before_compaction" else given.tool or given.state):
+    others = {"before_compaction": TRIGGERS[given.automatic], "agent_stop": thread.profile_name}
+    if not (name := others.get(given.event) or given.tool or given.state):
         return ""
-    names = (*ALIASES.get(name, ()), name)
+    names, matcher = (*ALIASES.get(name, ()), name), hook.matcher
+    if hook.claude_event and given.event == "notify":
+        names = (NOTIFICATIONS[name],)
+    elif hook.claude_event and change:  # a guard that looks for `Write` or `Edit` must not meet another name first
+        names = ("Write", "Edit", name) if "content" in change else ("Edit", "Write", name)
     if matcher in ("", "*"):
         return names[0]
     if not re.fullmatch(r"[\w|, -]+", matcher):
@@ -83,10 +70,10 @@ def matched_name(matcher: str, given: HookInput) -> str | None:
     return next((known for known in names if known in wanted), next(loosely, None))
 
 
-def encode(given: HookInput, name: str, file: str | None, thread: ThreadContext) -> bytes:
+def encode(hook: HookCommand, given: HookInput, name: str, change: dict[str, str], thread: ThreadContext) -> bytes:
     turn = thread.engine.turn
     fields: dict[str, Any] = {
-        "hook_event_name": EVENT_NAMES[given.event],
+        "hook_event_name": hook.claude_event or EVENT_NAMES[given.event],
         "session_id": thread.root.header.id,
         "turn_id": turn and turn.id,
         "transcript_path": thread.journal_path and str(thread.journal_path),
@@ -95,21 +82,26 @@ def encode(given: HookInput, name: str, file: str | None, thread: ThreadContext)
         "permission_mode": "plan" if thread.read_only else "default",
     }
     if thread.parent:
-        fields["agent_id"] = given.thread_id
+        fields |= {"agent_id": given.thread_id, "agent_type": thread.profile_name}
     match given.event:
         case "prompt":
             fields["prompt"] = given.text
-        case "stop":
+        case "start":
+            fields["source"] = given.state
+        case "stop" | "agent_stop":
             fields |= {"stop_hook_active": given.automatic, "last_assistant_message": given.text}
         case "notify":
-            fields |= {"message": given.text, "notification_type": given.state}
+            fields |= {"message": given.text, "notification_type": name}
         case "before_compaction":
             fields |= {"trigger": TRIGGERS[given.automatic], "custom_instructions": given.text}
         case _:
-            arguments = _tool_input(given, thread) | ({"file_path": str(thread.cwd / file)} if file else {})
+            arguments = _tool_input(given, thread) | change
             fields |= {"tool_name": name, "tool_use_id": given.call_id, "tool_input": arguments}
-    if given.result:
-        fields["tool_response"] = {"status": given.result.status, _output_key(given): given.result.output}
+    if result := given.result:
+        said = {"stdout": result.output, "stderr": ""} if given.tool == "shell" else {"output": result.output}
+        path = {"filePath": arguments["file_path"]} if "file_path" in arguments else {}
+        fields["tool_response"] = {"status": result.status, **said, **path}
+        fields |= {} if result.status == "success" else {"error": result.output, "is_interrupt": False}
     return msgspec.json.encode(fields, enc_hook=str) + b"\n"
 
 
@@ -119,7 +111,7 @@ def decode(given: HookInput, thread: ThreadContext, code: int, stdout: str, stde
     if code:
         return HookResult(warning=f"A {given.event} hook exited with {code}. {stderr[-500:]}".strip())
     if not stdout.startswith("{"):
-        return HookResult(context=stdout if given.event in ("prompt", "before_compaction") else "")
+        return HookResult(context=stdout if given.event in ("start", "prompt", "before_compaction") else "")
     said = msgspec.json.decode(stdout, type=_Output)
     specific = said.hook_specific_output or _Specific()
     verdict = (specific.permission_decision or said.decision or "").casefold()
@@ -136,15 +128,11 @@ def decode(given: HookInput, thread: ThreadContext, code: int, stdout: str, stde
     )
 
 
-def _output_key(given: HookInput) -> str:
-    return "stdout" if given.tool == "shell" else "output"
-
-
 def _new_output(specific: _Specific, given: HookInput) -> str | None:
     """A script answers with text, with the `tool_response` that it changed, or with JSON of its own."""
     new = specific.updated_mcp_output if specific.updated_tool_output is None else specific.updated_tool_output
     if isinstance(new, dict):
-        new = new.get(_output_key(given), new)
+        new = new.get("stdout" if given.tool == "shell" else "output", new)
     return new if isinstance(new, str | None) else msgspec.json.encode(new).decode()
 
 
@@ -161,7 +149,7 @@ def _arguments(updated: dict[str, Any], given: HookInput, thread: ThreadContext)
     """The reverse of `_tool_input`. A script may have changed an argument under either of its names."""
     sent, arguments = _tool_input(given, thread), dict(updated)
     if given.tool == "apply_patch":
-        arguments.pop("file_path", None)
+        arguments = {name: value for name, value in arguments.items() if name in ("patch", "command")} or sent
     for name, alias in ARGUMENT_ALIASES.items() if given.tool in ALIASES else ():
         if name in sent and alias in arguments:
             value = arguments.pop(alias)
@@ -170,27 +158,39 @@ def _arguments(updated: dict[str, Any], given: HookInput, thread: ThreadContext)
     return arguments
 
 
-def runs_of(
-    hook: HookCommand, thread: ThreadContext, cancel: CancelToken, given: HookInput
-) -> Iterator[Callable[[HookInput], HookResult]]:
+def runs_of(hook: HookCommand, thread: ThreadContext, cancel: CancelToken, given: HookInput) -> Iterator[Hook]:
     """One run, if the matcher matches. A script that expects `Edit` knows one file, so a patch runs it for each."""
-    if (name := matched_name(hook.matcher, given)) is not None:
-        files = given.paths if name != given.tool and "path" not in given.arguments else ()
-        for file in files or (None,):
-            yield partial(_run, hook, thread, cancel, name, file)
+    failed = given.result is not None and given.result.status != "success"
+    if hook.claude_event == ("PostToolUse" if failed else "PostToolUseFailure"):
+        return
+    for change in [*_changes(given, thread)] or [{}]:
+        if (name := matched_name(hook, given, thread, change)) is not None:
+            yield partial(_run, hook, thread, cancel, name, {} if name == given.tool else change)
+        if name == given.tool:
+            return
+
+
+def _changes(given: HookInput, thread: ThreadContext) -> Iterator[dict[str, str]]:
+    """Each file of a patch, as the arguments of the `Write` or `Edit` that would do the same."""
+    patch = given.arguments["patch"] if given.tool == "apply_patch" else ""
+    parts = re.split(r"(?im)^\*\*\* (Add File|Update File|Delete File|Move to):[ \t]*(.*\S).*\n?", patch)
+    for action, path, text in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        old, new = ("".join(re.findall(rf"(?m)^[ {sign}](.*\n?)", text)) for sign in "-+")
+        content = {"content": new} if action.lower() == "add file" else {}
+        yield {"file_path": str(thread.cwd / path), "old_string": old, "new_string": new, **content}
 
 
 def _run(
-    hook: HookCommand, thread: ThreadContext, cancel: CancelToken, name: str, file: str | None, given: HookInput
+    hook: HookCommand, thread: ThreadContext, cancel: CancelToken, name: str, change: dict[str, str], given: HookInput
 ) -> HookResult:
     agent, folder = thread.agent, thread.workspace
     if hook in thread.project.settings.hooks.get(given.event, ()):
         folder = trusted_folder(thread.folders, thread.project.workspace, folder)
-    env = {**os.environ, "TREADLE_PROJECT_DIR": str(folder), "CLAUDE_PROJECT_DIR": str(folder)}
-    if given.state:
+    env = {**os.environ, **thread.settings.env, "TREADLE_PROJECT_DIR": str(folder), "CLAUDE_PROJECT_DIR": str(folder)}
+    if given.event == "notify":
         env |= {"TREADLE_THREAD": given.thread_id, "TREADLE_STATE": given.state, "TREADLE_MESSAGE": given.text}
     process = agent.service(Unconfined, agent.cwd).spawn(hook.command, cwd=folder, env=env, stdin=True, stderr=True)
-    done = process.finish(cancel, hook.timeout, input=encode(given, name, file, thread), limit=MAX_OUTPUT_BYTES)
+    done = process.finish(cancel, hook.timeout, input=encode(hook, given, name, change, thread), limit=MAX_OUTPUT_BYTES)
     if done.code is None:
         raise TreadleError(f"`{hook.command}` did not finish in {hook.timeout:g} s.")
     return decode(given, thread, done.code, done.text.strip(), done.errors.decode(errors="replace").strip())

@@ -25,7 +25,6 @@ from treadle.runtime.undo.checkpoints import Checkpoints
 
 MAX_CONTINUATIONS = 10
 MAX_NOTIFICATION_CHARS = 1000
-EVENTS = get_args(HookEvent)
 
 
 class HookInput(Struct, frozen=True):
@@ -43,7 +42,7 @@ class HookInput(Struct, frozen=True):
     automatic: bool = False
     """Whether the user did not ask for the compaction or, at `stop`, a hook has already kept this turn going."""
     state: str = ""
-    """At `notify`: `waiting`, `failed` or `done`."""
+    """At `notify`: `waiting`, `failed` or `done`. At `start`: `startup`, `resume` or `compact`."""
 
 
 class HookResult(Struct, frozen=True):
@@ -63,7 +62,8 @@ class HookResult(Struct, frozen=True):
     """Words for the user alone."""
 
 
-Callbacks = Mapping[HookEvent, Sequence[Callable[[HookInput], HookResult | None]]]
+Hook = Callable[[HookInput], HookResult | None]
+Callbacks = Mapping[HookEvent, Sequence[Hook]]
 
 
 class Hooks(Feature):
@@ -74,22 +74,26 @@ class Hooks(Feature):
     ) -> None:
         super().__init__(thread)
         self._callbacks, self._permissions, self._checkpoints = callbacks, permissions, checkpoints
-        self._continuations = 0
-        if unknown := callbacks.keys() - EVENTS:
-            raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(EVENTS)}.")
+        self._continuations, self._started = 0, False
+        if unknown := callbacks.keys() - (events := get_args(HookEvent)):
+            raise ConfigError(f"There is no hook event `{unknown.pop()}`. Choose from: {', '.join(events)}.")
         if any(map(callable, callbacks.values())):
             raise ConfigError("`callbacks` takes a list of functions for each event.")
         self._notifiers: list[threading.Thread] = []
         self._notified = {prompt.prompt_id for prompt in thread.state.open_prompts}
         if not thread.parent:
             thread.engine.bus.listen(self._notify)
-        if thread.settings.hooks:
-            from treadle.integrations.hooks.command import check_matchers
-
-            check_matchers(thread.settings)
 
     def before_turn(self, turn: Turn) -> None:
-        self._continuations = 0
+        self._continuations, started, self._started = 0, self._started, True
+        if not started:
+            self.on_start(turn, "resume" if self.thread.state.messages else "startup")
+
+    def on_start(self, turn: Turn, source: str) -> None:
+        """The history begins, is taken up again, or was compacted. A host often restarts, so nothing is said twice."""
+        context = "" if self.thread.parent else self._consult("start", turn.cancel, state=source).context
+        if context and all(message.text != context for message in self.thread.state.messages):
+            turn.note(context)
 
     def on_input(self, turn: Turn, message: Message) -> Message:
         if self.thread.parent or message.kind not in ("said", "steer"):
@@ -108,7 +112,7 @@ class Hooks(Feature):
         return bool(self._callbacks or self.thread.settings.hooks)
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
-        consult = partial(self._consult, cancel=call.cancel, tool=call.tool.name, call_id=call.id)
+        consult = partial(self._consult, cancel=call.cancel, call=call, tool=call.tool.name, call_id=call.id)
         before = consult("before_tool", arguments=call.arguments, paths=call.paths)
         if before.block:
             raise ToolError(f"A hook blocked this call: {before.block}", "denied")
@@ -130,15 +134,14 @@ class Hooks(Feature):
         return said.block, said.context
 
     def before_stop(self, turn: Turn, step: Step) -> str | None:
-        if self.thread.parent:
-            return None
-        said = self._consult("stop", turn.cancel, text=step.reply.text, automatic=self._continuations > 0)
-        if not said.block:
+        event: HookEvent = "agent_stop" if self.thread.parent else "stop"
+        said = self._consult(event, turn.cancel, text=step.reply.text, automatic=self._continuations > 0)
+        if not (objection := f"{said.block}\n\n{said.context}".strip()):
             return None
         if self._continuations == MAX_CONTINUATIONS:
-            raise TurnStopped(f"A stop hook still objects after {MAX_CONTINUATIONS} rounds: {said.block}")
+            raise TurnStopped(f"A stop hook still objects after {MAX_CONTINUATIONS} rounds: {objection}")
         self._continuations += 1
-        return f"A hook wants you to go on: {said.block}\n\n{said.context}".strip()
+        return f"A hook wants you to go on: {objection}"
 
     def lasting_workers(self) -> list[threading.Thread]:
         return self._notifiers
@@ -175,10 +178,10 @@ class Hooks(Feature):
             if warning := _answer(hook, given).warning:
                 self.thread.warn(warning)
 
-    def _consult(self, event: HookEvent, cancel: CancelToken, **details: Any) -> HookResult:
+    def _consult(self, event: HookEvent, cancel: CancelToken, call: Call | None = None, **details: Any) -> HookResult:
         """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""
         given, total = HookInput(event, self.thread.header.id, str(self.thread.cwd), **details), HookResult()
-        for hook, recorded in self._hooks(given, cancel):
+        for hook, recorded in self._hooks(given, cancel, call):
             with self._checkpoints.recording("A hook") if recorded else nullcontext():
                 said = _answer(hook, given)
             if said.warning:
@@ -196,14 +199,15 @@ class Hooks(Feature):
                 break
         return total
 
-    def _hooks(self, given: HookInput, cancel: CancelToken) -> Iterator[tuple[Callable[[HookInput], object], bool]]:
+    def _hooks(self, given: HookInput, cancel: CancelToken, call: Call | None = None) -> Iterator[tuple[Hook, bool]]:
         """Each hook, and whether what it changes is undone with the agent's work, as a formatter's must be."""
         yield from ((callback, True) for callback in self._callbacks.get(given.event, ()))
-        tidies = given.event in ("after_tool", "stop") and not self.thread.read_only
+        tidies = given.event in ("after_tool", "stop", "agent_stop") and not self.thread.read_only
         for command in self.thread.settings.hooks.get(given.event, ()):
             from treadle.integrations.hooks.command import runs_of
 
-            yield from ((run, tidies) for run in runs_of(command, self.thread, cancel, given))
+            if not (call and command.when) or self._permissions.matches(call, command.when):
+                yield from ((run, tidies) for run in runs_of(command, self.thread, cancel, given))
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:

@@ -21,6 +21,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError, U
 from mcp_types.methods import validate_server_result
 from msgspec.structs import replace
 
+from treadle.base.config.settings import selects
 from treadle.base.version import __version__
 from treadle.integrations.mcp.content import as_result, entry, of_block, of_resource, of_result
 from treadle.integrations.mcp.elicitation import Elicitation
@@ -67,7 +68,8 @@ class Catalogue:
         server, offers = self._server, client.server_capabilities
         self._set_aside = {}
         tools: dict[str, McpTool] = {}
-        for listed in await every(client.list_tools, "tools") if offers.tools else []:
+        offered = await every(client.list_tools, "tools") if offers.tools else []
+        for listed in (tool for tool in offered if selects(server.config.tools, tool.name)):
             if (name := tool_name(server.name, listed.name)) in tools:
                 self._set_aside[listed.name] = f"another one is also called {name}"
                 continue

@@ -127,14 +127,14 @@ class Server:
     def login(self, cancel: CancelToken, show: Callable[[str], object]) -> ServerStatus:
         from treadle.integrations.mcp.transports import login
 
-        login(self._url(), self._agent, cancel, show)
+        login(self._remote(), self._agent, cancel, show)
         self.start(again=True)
         return self.wait(cancel, START_SECONDS)
 
     def logout(self) -> None:
         from treadle.integrations.mcp.transports import credentials, run_sign_in
 
-        run_sign_in(credentials(self._url(), self._agent.folders).delete_tokens(), self._agent, CancelToken())
+        run_sign_in(credentials(self._remote(), self._agent.folders).delete_tokens(), self._agent, CancelToken())
 
     def publish(self, status: ServerStatus, tools: dict[str, McpTool] | None = None) -> None:
         with self._changed:
@@ -147,16 +147,16 @@ class Server:
         call.arguments = tool.validate(call.arguments)
         return tool.run(call)
 
-    def _url(self) -> str:
-        if not (url := expanded(self.config, self._workspace).url):
+    def _remote(self) -> McpServer:
+        if not (config := expanded(self.config, self._workspace, self._agent.settings.env)).url:
             raise ConfigError(f"`{self.name}` is a local program. Only a server with a `url` has a sign-in.")
-        return url
+        return config
 
     def _work(self) -> None:
         try:
             self._shared.closing.check()
             trusted = self._project and trusted_folder(self._agent.folders, self._project, self._workspace)
-            config = expanded(self.config, trusted or self._workspace)
+            config = expanded(self.config, trusted or self._workspace, self._agent.settings.env)
             status = self._run_local(config) if config.command else self._run_remote(config)
         except BaseException as error:  # whatever happened, those who wait must hear of it
             problem = str(error) if isinstance(error, TreadleError | OSError) else repr(error)

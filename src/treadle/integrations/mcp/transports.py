@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import re
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from subprocess import DEVNULL, Popen
 from typing import Any
@@ -14,8 +15,7 @@ import anyio
 import httpx2
 import mcp_types as types
 import msgspec
-from mcp.client import Transport
-from mcp.client.oauth import FileOAuthStore, InMemoryOAuthStore, OAuthApp, OAuthError, UserAuth, authorize_in_browser
+from mcp.client import Transport, oauth
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -32,13 +32,29 @@ TOO_LARGE = "It sent a message of over {} MiB."
 CONNECT_SECONDS = 30
 
 
-def credentials(url: str, folders: Folders | None) -> UserAuth:
-    """Adds the stored token to requests for `url`, and renews it. Without `folders` there is none."""
-    store = FileOAuthStore(private_folder(folders.data / "mcp"), encryption_key=None) if folders else None
-    return OAuthApp("Treadle", store=store or InMemoryOAuthStore()).auth(url, user_id="local")
+class _PreRegistered(oauth.OAuthSteps):
+    """Signs in as a client that the user registered. The SDK's setting for one needs its issuer, which few know."""
+
+    def __init__(self, client_id: str, secret: str | None) -> None:
+        self._id, self._secret = client_id, secret
+
+    async def get_client(self, _: Any, found: oauth.Discovery, __: Sequence[str], /) -> oauth.RegisteredClient:
+        issuer = found.authorization_server.issuer
+        # As `dynamic`, it is stored with the tokens, whose renewal needs its secret.
+        return oauth.RegisteredClient(issuer=issuer, client_id=self._id, client_secret=self._secret, kind="dynamic")
 
 
-def login(url: str, agent: AgentContext, cancel: CancelToken, show: Callable[[str], object]) -> None:
+def credentials(server: McpServer, folders: Folders | None) -> oauth.UserAuth:
+    """Adds the stored token to the server's requests, and renews it. Without `folders` there is none."""
+    store = oauth.FileOAuthStore(private_folder(folders.data / "mcp"), encryption_key=None) if folders else None
+    url, steps = server.url or "", _PreRegistered(server.client_id, server.client_secret) if server.client_id else None
+    redirect = server.redirect_uri and re.sub(r"^(http://[\w.]+)/", r"\1:0/", server.redirect_uri)  # any free port
+    fixed = {url: oauth.ServerSettings(redirect_uri=redirect, allow_fixed_redirect_uri=True)} if redirect else None
+    app = oauth.OAuthApp("Treadle", store=store or oauth.InMemoryOAuthStore(), server_settings=fixed, steps=steps)
+    return app.auth(url, user_id="local")
+
+
+def login(server: McpServer, agent: AgentContext, cancel: CancelToken, show: Callable[[str], object]) -> None:
     async def open_url(address: str) -> None:
         show(address)
         # In a process of its own, so that a browser cannot draw on the user's terminal.
@@ -46,13 +62,13 @@ def login(url: str, agent: AgentContext, cancel: CancelToken, show: Callable[[st
         opener = Popen(argv, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
         threading.Thread(target=opener.wait, name="browser", daemon=True).start()
 
-    run_sign_in(authorize_in_browser(credentials(url, agent.folders), open_url=open_url), agent, cancel)
+    run_sign_in(oauth.authorize_in_browser(credentials(server, agent.folders), open_url=open_url), agent, cancel)
 
 
 def run_sign_in(flow: Coroutine[Any, Any, object], agent: AgentContext, cancel: CancelToken) -> None:
     try:
         agent.awaited(flow, cancel)
-    except (OAuthError, httpx2.HTTPError) as error:
+    except (oauth.OAuthError, httpx2.HTTPError) as error:
         raise TreadleError(f"The sign-in failed: {error}") from None
 
 
@@ -118,7 +134,7 @@ class Remote:
     def __init__(self, server: McpServer, agent: AgentContext) -> None:
         self._url, self._headers = server.url or "", server.headers
         has_key = any(name.casefold() == "authorization" for name in server.headers)
-        self._auth = None if has_key else credentials(self._url, agent.folders if agent.personal else None)
+        self._auth = None if has_key else credentials(server, agent.folders if agent.personal else None)
         ends_in_sse = urlsplit(self._url).path.rstrip("/").endswith("/sse")
         self.prefers_sse = server.transport == "sse" if server.transport else ends_in_sse
         self.refusal: httpx2.Response | None = None

@@ -153,7 +153,8 @@ class Observer:
 
     def _move(self, source: str, moved: os.stat_result, target: str, replaced: os.stat_result | None) -> list[Change]:
         """A folder's move is one of every path in it."""
-        if target in self._above_git:  # It would take the place of a repository.
+        # It would take the place of a repository, or take Claude Code's settings away or bring some.
+        if target in self._above_git or {f"{source}/settings.json", f"{target}/settings.json"} & self._protected:
             raise _Protected((target, replaced, MOVED_TO))
         changes = self._allowed(source, moved, MOVED_FROM) + self._allowed(target, replaced, MOVED_TO)
         folders = [(source, target)] if changes and stat.S_ISDIR(moved.st_mode) else []

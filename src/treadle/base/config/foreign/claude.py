@@ -1,0 +1,120 @@
+"""Reads Claude Code's settings, MCP servers and plugins, and finds its folders of Markdown."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Raw, Struct, convert, json
+
+from treadle.base.config.foreign.guards import read_hooks, rules_for
+from treadle.base.config.foreign.setup import UNKNOWN, Place, Setup, home_of
+from treadle.base.config.layers import Layer, letters_of
+from treadle.base.config.mcp import as_text, parse_json, server_entry
+from treadle.kernel.messages import map_strings
+
+SETTINGS, KINDS = ("settings.json", "settings.local.json"), ("skills", "commands", "agents", "rules")
+OFF = {"enabled": False}
+PLUGIN_PARTS = {"hooks": "hooks/hooks.json", "mcpServers": ".mcp.json"} | {kind: kind for kind in KINDS[:3]}
+MODES = {"plan": {"profile": "plan"}, "dontask": {"approval": "never"}, "default": {}, "acceptedits": {}}
+
+
+class _Servers(Struct, rename="camel"):
+    """All that is decoded of `.claude.json`. The rest has sign-in tokens, and can be megabytes."""
+
+    mcp_servers: dict[str, dict[str, Any]] = {}
+    disabled_mcp_servers: list[str] = []
+    disabled_mcpjson_servers: list[str] = []
+    projects: dict[str, Raw] = {}
+
+
+def read(setup: Setup) -> None:
+    plugins: dict[str, Any] = {}
+    for folder, project in reversed(setup.folders("claude").items()):
+        for name in SETTINGS:
+            _read_settings(setup, folder / name, folder.parent if project else folder, plugins)
+        setup.places[:0] = (Place(kind, folder / kind, project) for kind in KINDS)
+        for name in sorted({*os.listdir(folder)} - {*SETTINGS, *KINDS, "hooks", "CLAUDE.md"}) if project else ():
+            setup.note(folder, name, "Treadle does not read it")
+    if setup.personal:
+        _read_servers(setup, (home_of("claude") if os.getenv("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json")
+        for name in filter(plugins.get, plugins):
+            _read_plugin(setup, name)
+    if any("disableAllHooks" in things for (_, reason), things in setup.findings.items() if not reason):
+        setup.layer.pop("hooks", None)
+
+
+def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]) -> None:
+    for key, value in setup.load(file, parse_json, "JSON").items():
+        match letters_of(key), value:
+            case "permissions", dict():
+                for kind, entries in value.items():
+                    for text in filter(None, entries if isinstance(entries, list) else [entries]):
+                        _read_permission(setup, file, root, kind, str(text))
+            case "hooks", _:
+                read_hooks(setup, file, value or {})
+            case "env", dict():
+                for name, text in value.items():
+                    with setup.reading(file, f"env {name}") as use:
+                        if name.startswith(("ANTHROPIC_", "CLAUDE_CODE_")):
+                            raise ValueError("it sets up Claude Code itself")
+                        use({"env": {name: as_text(text)}})
+            case ("enabledplugins", dict()) | ("disableallhooks", True):
+                with setup.reading(file, key) as use:
+                    use({})
+                    plugins |= {} if value is True else value
+            case "disabledmcpjsonservers", list():
+                _use_servers(setup, file, dict.fromkeys(map(str, value), OFF))
+            case name, _:
+                restricts = name == "permissions" or re.search("den(y|ied)", f"{name}{value}")
+                setup.note(file, key, guard=bool(value and restricts))
+
+
+def _read_permission(setup: Setup, file: Path, root: Path, key: str, text: str) -> None:
+    grants = (kind := letters_of(key)).startswith(("allow", "additional", "defaultmode", "disable"))
+    with setup.reading(file, f"{key} {text}", guard=not grants) as use:
+        if kind in ("allow", "ask", "deny"):
+            use({kind: rules_for(text, kind, root, setup)}, restricts=kind != "allow")
+        elif kind == "additionaldirectories":
+            use({"writable_roots": [text]})
+        elif kind == "defaultmode" and letters_of(text) in MODES:
+            use(MODES[letters_of(text)], restricts=True)
+        else:
+            raise ValueError(UNKNOWN)
+
+
+def _read_servers(setup: Setup, file: Path) -> None:
+    with setup.reading(file, "MCP servers", guard=True):
+        text = file.read_bytes().removeprefix(b"\xef\xbb\xbf").strip() if os.path.isfile(file) else b""
+        general = json.decode(text or b"{}", type=_Servers)
+        local = json.decode(general.projects.get(str(setup.workspace), b"{}"), type=_Servers)
+        off = dict.fromkeys((*local.disabled_mcp_servers, *local.disabled_mcpjson_servers), OFF)
+        _use_servers(setup, file, general.mcp_servers | local.mcp_servers | off)
+
+
+def _use_servers(setup: Setup, file: Path, servers: Any, prefix: str = "") -> None:
+    for name, entry in convert(servers, dict[str, Layer]).items():
+        with setup.reading(file, f"server {name}", guard=True) as use:
+            use({"mcp_servers": {prefix + name: server_entry(entry)}}, restricts=entry == OFF)
+
+
+def _read_plugin(setup: Setup, full_name: str) -> None:
+    registry, name = home_of("claude") / "plugins/installed_plugins.json", full_name.partition("@")[0]
+    with setup.reading(registry, f"plugin {full_name}", guard=True) as use:
+        installed = convert(setup.load(registry, parse_json, "JSON").get("plugins", {}), dict[str, list[Layer]])
+        here = [it for it in installed.get(full_name, ()) if it.get("projectPath") in (None, str(setup.workspace))]
+        if not (here and (root := Path(str(here[-1].get("installPath")))).is_dir()):
+            raise ValueError("it is not installed for this project")
+        use({})
+        manifest = setup.load(file := root / ".claude-plugin/plugin.json", parse_json, "JSON")
+        for key, usual in PLUGIN_PARTS.items():  # the manifest adds to the usual place, by paths or in full
+            for part in [usual, *(more if isinstance(more := manifest.get(key, []), list) else [more])]:
+                if key in KINDS:
+                    setup.places.append(Place(key, root / str(part), None, f"{name}:", root))
+                    continue
+                table = part if isinstance(part, dict) else setup.load(root / str(part), parse_json, "JSON")
+                table = map_strings(table.get(key, table), lambda it: it.replace("${CLAUDE_PLUGIN_ROOT}", str(root)))
+                if key == "hooks":
+                    read_hooks(setup, file, table, root)
+                else:
+                    _use_servers(setup, file, table, f"plugin_{name}_")
