@@ -5,9 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from treadle.base.config.foreign.setup import Place
 from treadle.context.skill_file import parse_skill
 from treadle.context.skills import Skills
 from treadle.testing import call
+
+PLACE = Place("skills", Path())
 
 
 def write_skill(project, name, front="", place=".agents/skills"):
@@ -115,8 +118,8 @@ def test_the_built_in_skills_need_no_yaml(project):
     ],
 )
 def test_front_matter_is_read_as_people_write_it(front):
-    skill = parse_skill(Path("ship/SKILL.md"), f"--- \n{front}\n---\nSteps\n---\nMore")
-    assert (skill.name, skill.description, skill.body) == ("ship", "Use when: fixing #12 now", "Steps\n---\nMore")
+    skill = parse_skill(Path("ship/SKILL.md"), f"--- \n{front}\n---\nSteps\n---\nMore", PLACE)
+    assert (skill.name, skill.description, skill.body) == ("ship", "Use when: fixing #12 now", "Steps\n---\nMore", PLACE)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +133,7 @@ def test_front_matter_is_read_as_people_write_it(front):
     ],
 )
 def test_dependencies_can_be_written_in_several_ways(front):
-    skill = parse_skill(Path("ship/SKILL.md"), f"---\n{front}\n---\nSteps")
+    skill = parse_skill(Path("ship/SKILL.md"), f"---\n{front}\n---\nSteps", PLACE)
     assert (skill.skills, skill.servers) == (("base",), ("docs",))
 
 

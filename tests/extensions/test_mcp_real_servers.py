@@ -4,7 +4,9 @@ import socket
 import stat
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import pytest
 
@@ -136,3 +138,19 @@ def test_a_server_behind_a_sign_in_takes_a_header_or_oauth(project, guarded_url,
     assert {stat.S_IMODE(file.stat().st_mode) for file in (project.home / "mcp").iterdir()} == {0o600}
     project.agent(personal=True).thread().feature(Mcp).logout("py")
     assert state(personal=True).state == "needs_login"
+
+
+def test_a_pre_registered_client_signs_in_and_renews_its_token(project, guarded_url, home, monkeypatch):
+    oauth = '[mcp_servers.py.oauth]\nclient_id = "ours"\nclient_secret = "shh"\ncallback_url = "http://127.0.0.1/back"'
+    (home / ".codex").mkdir()
+    (home / ".codex/config.toml").write_text(f'[mcp_servers.py]\nurl = "{guarded_url}"\n{oauth}')
+    monkeypatch.setenv("BROWSER", "true")
+    landed = []
+
+    def browse(address):
+        threading.Thread(target=lambda: landed.append(urlopen(address).url)).start()
+
+    status = project.agent(personal=True).thread().feature(Mcp).login("py", show=browse)
+
+    assert "mcp__py__add" in status.tools and "/back?" in landed[0]
+    assert any(b"ours" in file.read_bytes() for file in (project.home / "mcp").iterdir())

@@ -20,12 +20,17 @@ class Booking(BaseModel):
     outside: bool
 
 
+class AnyPort(OAuthClientInformationFull):
+    def validate_redirect_uri(self, redirect_uri):
+        return redirect_uri
+
+
 class SignIn:
     """Approves everyone. The first access token lasts one request, so that the client must renew it."""
 
     def __init__(self, resource):
         self.resource, self.clients, self.codes, self.uses = resource, {}, {}, {"fixed-key": 1000}
-        self.clients["ours"] = OAuthClientInformationFull(
+        self.clients["ours"] = AnyPort(
             client_id="ours", client_secret="shh", redirect_uris=None, token_endpoint_auth_method="client_secret_post"
         )
 

@@ -68,8 +68,8 @@ class Catalogue:
         server, offers = self._server, client.server_capabilities
         self._set_aside = {}
         tools: dict[str, McpTool] = {}
-        offered = await every(client.list_tools, "tools") if offers.tools else []
-        for listed in (tool for tool in offered if selects(server.config.tools, tool.name)):
+        its_tools = await every(client.list_tools, "tools") if offers.tools else []
+        for listed in (tool for tool in its_tools if selects(server.config.tools, tool.name)):
             if (name := tool_name(server.name, listed.name)) in tools:
                 self._set_aside[listed.name] = f"another one is also called {name}"
                 continue
