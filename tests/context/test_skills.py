@@ -119,7 +119,7 @@ def test_the_built_in_skills_need_no_yaml(project):
 )
 def test_front_matter_is_read_as_people_write_it(front):
     skill = parse_skill(Path("ship/SKILL.md"), f"--- \n{front}\n---\nSteps\n---\nMore", PLACE)
-    assert (skill.name, skill.description, skill.body) == ("ship", "Use when: fixing #12 now", "Steps\n---\nMore", PLACE)
+    assert (skill.name, skill.description, skill.body) == ("ship", "Use when: fixing #12 now", "Steps\n---\nMore")
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,7 @@ def test_the_agent_cannot_change_the_settings_but_can_write_a_skill(project, bac
     [
         (SETTINGS, {"permissions": {"deny": ["Agent(Explore)"]}}, "Agent(Explore)"),
         (SETTINGS, {"permissions": {"deny": ["Bash(rm"]}}, "Bash(rm"),
+        (SETTINGS, {"permissions": {"deny": ["NotebookEdit"]}}, "NotebookEdit"),
         (SETTINGS, {"sandbox": {"filesystem": {"denyRead": ["x"]}}}, "sandbox"),
         (SETTINGS, {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt"}]}]}}, "that are commands"),
         (SETTINGS, {"hooks": {"PreToolUse": hook("true", "(")}}, "PreToolUse"),

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 import treadle
+from treadle.base.config.foreign.setup import Place
 from treadle.context.skill_file import parse_skill
 from treadle.features import Settings
 from treadle.frontends.cli.main import COMMANDS, subcommand
@@ -111,7 +112,7 @@ def test_each_example_of_tasks_is_read(project, home, example):
 
 @each_example("markdown")
 def test_each_example_of_a_skill_is_read(example):
-    skill = parse_skill(Path("folder/SKILL.md"), example)
+    skill = parse_skill(Path("folder/SKILL.md"), example, Place("skills", Path()))
 
     assert f"name: {skill.name}\ndescription: {skill.description}\n" in example
 

@@ -12,7 +12,7 @@ from treadle.context.skill_file import front_matter, is_guard, listed, skill_nam
 def read_agents(setup: Setup) -> None:
     """A profile gives no right that its thread lacks, so a project's need no trust."""
     for place, file in ((it, file) for it in dict.fromkeys(setup.places) if it.kind == "agents" for file in it.files()):
-        text = read_source(file, partial(setup.note, file, "everything"), place.project)
+        text = read_source(file, partial(setup.note, file, "everything", guard=True), place.project)
         fields, body = front_matter(text.replace("${CLAUDE_PLUGIN_ROOT}", str(place.plugin)) if place.plugin else text)
         name = place.prefix + skill_name(words(fields.pop("name", "")) or file.stem)
         with setup.reading(place.path, name) as use:

@@ -20,6 +20,7 @@ OWN_KEYS = ("name", "description", "arguments", "metadata", "deprecated", "disab
 USED_KEYS = {*OWN_KEYS, *SKILL_KEYS, *SERVER_KEYS}
 INLINE = r"(?<!\S)!`(?P<line>[^`\n]+)`|```![ \t]*\n(?P<block>(?s:.*?))\n[ \t]*```"
 PLACEHOLDER = r"(?P<escape>\\)?\$(?P<name>ARGUMENTS\[\d+\]|\{\w+\}|\w+|\$)"
+PROSE = r"""["](?P<quoted>[^"\\]*)"|(?:[|>][+-]?\s*\n|(?!["'|>]))(?P<plain>.*)"""
 WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
 NO = ("", "false", "no", "off", "0", "null", "none", "~")
 
@@ -116,15 +117,15 @@ def _fields(front: str) -> dict[str, Any]:
 
 
 def _value(key: str, text: str) -> Any:
+    if key not in USED_KEYS and key not in ("tools", "disallowedtools", "permissionmode", "paths"):
+        return text  # YAML is slow, and a large set-up has thousands of keys
     text = re.sub(r"(?m)^#.*", "", text[:MAX_FIELD_CHARACTERS])
-    if key == "name":
-        text = text.strip().partition("\n")[0]
+    text = text.strip().partition("\n")[0] if key == "name" else text
     # Prose stays as it was typed: to YAML, `Use when: x` is an error and `issue #12` ends at the hash.
-    if not text.lstrip().startswith(("'", '"', "|", ">")):
-        if key == "description":
-            return text
-        if "\n" not in text.rstrip() and not text.lstrip().startswith(("[", "{")):
-            return text.partition(" #")[0]
+    if key == "description" and (prose := re.fullmatch(PROSE, text.strip(), re.DOTALL)):
+        return prose["quoted"] or prose["plain"] or ""
+    if "\n" not in text.rstrip() and not text.lstrip().startswith(("'", '"', "|", ">", "[", "{")):
+        return text.partition(" #")[0]
     import yaml  # noqa: PLC0415
 
     try:

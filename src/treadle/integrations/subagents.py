@@ -114,7 +114,7 @@ Calls in one reply run at once."""
     def explore(self, call: Call, task: Annotated[str, "What to find out, and how thoroughly"]) -> str:
         """Have a read-only sub-agent search the code and report, when that would take many searches and reads. \
 It sees only `task`."""
-        profiles = {"explore": EXPLORER} | self.thread.settings.profiles
+        profiles = {"explore": self.thread.settings.profiles.get("explore", EXPLORER)}
         return self._delegate(call, task, {"profile": "explore", "profiles": profiles}, call.cancel)
 
     def _delegate(

@@ -21,7 +21,7 @@ class _Hook(Struct):
     type: str = "command"
     command: str = ""
     args: list[str] | None = None
-    timeout: float = 600
+    timeout: float | None = None
     condition: str = field(default="", name="if")
     in_background: bool = field(default=False, name="async")
 
@@ -89,5 +89,5 @@ def _hook_layer(setup: Setup, written: str, matcher: str, hook: _Hook, plugin: P
     command = f"export CLAUDE_PLUGIN_ROOT={shlex.quote(str(plugin))}; {command}" if plugin else command
     when = rules_for(hook.condition, "ask", setup.workspace, setup) if hook.condition else []
     when = [] if any(rule.startswith("host(") for rule in when) else when  # a host is known too late
-    entry = {"command": command, "matcher": matcher, "timeout": hook.timeout, "when": when, "claude_event": event}
-    return {CLAUDE_EVENTS[event]: [entry]}
+    entry = {"command": command, "matcher": matcher, "timeout": hook.timeout or 600, "when": when}
+    return {CLAUDE_EVENTS[event]: [entry | {"claude_event": event}]}
