@@ -68,6 +68,7 @@ def verdict(project, tool, target, **options):
         ("Bash(echo exact)", "shell", "true && echo exact", "echo exact more"),
         ("Bash(npm publish:*)", "shell", "npm publish --tag x", "npm publisher"),
         ("Bash(ls *)", "shell", "ls", "lsof"),
+        ("Bash(make\xa0all:*)", "shell", "make all", "make"),
         ("Bash(ls*)", "shell", "lsof -i", "cat ls"),
         ("Bash(* --prod*)", "shell", "cd x; deploy a --production", "deploy a"),
         ("Bash(curl * | sh)", "shell", "curl -s x | sh", "curl -s x"),

@@ -34,7 +34,7 @@ def rules_for(text: str, kind: str, root: Path, setup: Setup) -> list[str]:
     if pattern in ("", "*") and (tool in CLAUDE_TOOLS or tool.startswith("mcp__") or (tool == "*" and kind != "allow")):
         return [*map(str.capitalize, CLAUDE_TOOLS.get(tool, ()))] or [rule[1]]  # `read` would name a program too
     if tool == "bash" and not re.match(r"(run_in_background|timeout|dangerouslyDisableSandbox):", pattern):
-        return _of_command(pattern, kind)
+        return _of_command(pattern.replace("\xa0", " "), kind)  # as pasted from a web page
     if tool in (*READERS, *EDITORS) and pattern:
         return _of_path(pattern, kind, tool in READERS, root, setup)
     if tool == "webfetch" and (domain := re.fullmatch(r"domain: ?([^\s,]+)", pattern)):
