@@ -107,7 +107,7 @@ def test_each_way_of_stopping_has_its_reason(server, open_editor):
     assert "refused words" not in server.requests[-1].text
 
 
-def test_an_approval_offers_the_terminals_choices_and_can_be_remembered(server, open_editor, project):
+def test_an_approval_offers_the_narrowest_choice_of_each_kind_and_can_be_remembered(server, open_editor, project):
     editor = open_editor("--approval", "always")
     server.replies(shell("touch a"), shell("touch a"), "done")
     prompt = editor.begin(editor.new(), "go")
@@ -118,15 +118,16 @@ def test_an_approval_offers_the_terminals_choices_and_can_be_remembered(server, 
 
     assert editor.result(prompt) == {"stopReason": "end_turn"}
     assert project.files() == {"a": ""}
-    options = [option["optionId"] for option in asked["params"]["options"]]
-    assert options == ["once", "thread", "project", "always", "deny", "never"]
+    assert [(option["kind"], option["optionId"]) for option in asked["params"]["options"]] == [
+        ("allow_once", "once"), ("allow_always", "thread"), ("reject_once", "deny"), ("reject_always", "never"),
+    ]  # fmt: skip
     assert asked["params"]["toolCall"]["toolCallId"] == editor.calls()[0]["toolCallId"]
     assert "touch a" in asked["params"]["toolCall"]["title"]
 
 
 def test_anything_but_a_clear_yes_denies(server, open_editor, project):
     editor = open_editor("--approval", "always")
-    unclear = [selected("deny"), selected("sure"), {"outcome": {"outcome": "cancelled", "optionId": "once"}}, None]
+    unclear = [selected("deny"), selected("always"), {"outcome": {"outcome": "cancelled", "optionId": "once"}}, None]
     responses = [*({"result": result} for result in unclear), {"error": {"code": -32603, "message": "no"}}]
     server.replies([shell(f"touch {n}") for n in range(len(responses))], "done")
     prompt = editor.begin(editor.new(), "go")
@@ -180,7 +181,14 @@ def test_a_question_is_a_form_where_there_are_forms(server, open_editor):
 
 
 def test_without_forms_a_question_is_buttons_or_waits_for_the_next_message(editor, session, server):
-    editor.answers["session/request_permission"] = lambda params: selected(params["options"][1]["optionId"])
+    titles, kinds = [], iter(["reject_once", "allow_once"])
+
+    def by_kind(params):
+        titles.append(params["toolCall"]["title"])
+        assert [option["kind"] for option in params["options"]] == ["allow_once", "reject_once"]
+        return selected({option["kind"]: option["optionId"] for option in params["options"]}[next(kinds)])
+
+    editor.answers["session/request_permission"] = by_kind
     server.replies(
         call("ask_user", question="Colour?", options=["Red", "Blue"]), call("ask_user", question="Why?"), "ok"
     )
@@ -188,6 +196,7 @@ def test_without_forms_a_question_is_buttons_or_waits_for_the_next_message(edito
     editor.prompt(session, "go")
 
     assert server.results[0] == "The user answered: Blue"
+    assert titles == ["Colour? → Red (reject for: Blue)", "Colour? → Blue"]
     assert "No answer" in server.results[1]
     assert "Why?" in editor.text()
 
@@ -310,6 +319,15 @@ def test_commands_stay_in_the_sandbox_and_can_be_undone(server, open_editor, pro
     editor.prompt(session, "/redo")
     assert project.read("a.txt") == "after\n"
     assert editor.asked.empty()
+
+
+def test_the_apps_commands_for_a_thread_work_in_an_editor(editor, session, server):
+    server.replies("hello")
+    for line in ("/pin use tabs", "/budget steps 7", "/until true", "/rename Tidy", "hi", "/usage"):
+        assert editor.prompt(session, line) == "end_turn"
+
+    assert "steps: 7 a turn" in editor.text() and "turns: 1" in editor.text()
+    assert editor.updates("session_info_update")[-1]["title"] == "Tidy"
 
 
 def test_a_review_answers_in_the_thread(editor, server, project):

@@ -52,7 +52,7 @@ class Peer:
     """
 
     def __init__(self, send: Callable[[bytes], object], withdraw: Callable[[int], object] = lambda _: None) -> None:
-        self._send_bytes, self.withdraw = send, withdraw
+        self._send_bytes, self._withdraw = send, withdraw
         self._sending = threading.Lock()
         self._ids = count(1)
         self._waiting: dict[Id | UnsetType, Callable[[Frame], object]] = {}
@@ -86,12 +86,15 @@ class Peer:
         except Empty:
             raise RpcError(INTERNAL_ERROR, f"No answer to {method} came within {seconds:g} s.") from None
         finally:
-            if self._waiting.pop(id, None):
-                self.withdraw(id)
+            self.abandon(id)
         cancel.check()
         if error := response.error:
             raise RpcError(error.code, error.message)
         return response.result
+
+    def abandon(self, id: int) -> None:
+        if self._waiting.pop(id, None):
+            self._withdraw(id)
 
     def receive(self, data: bytes) -> Frame | None:
         """Take in one message. Returns it if it is a request or notification, which the owner must serve."""

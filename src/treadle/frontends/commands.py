@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
@@ -9,17 +10,18 @@ from msgspec import Struct
 
 from treadle import CancelToken, ConfigError, Image
 from treadle.events import MessageAdded, Text
-from treadle.frontends.phrases import counted, shortened
+from treadle.frontends.phrases import counted, dollars, shortened
 
 if TYPE_CHECKING:
     from treadle import Undo
     from treadle.features import McpPrompt
-    from treadle.host import Commands
+    from treadle.host import Commands, ThreadView
 
 T = TypeVar("T")
 C = TypeVar("C", bound="CommandContext", contravariant=True)
 PROMPT_WAIT = 60
 """Seconds to wait for an MCP server that is starting."""
+LIMITS = {"cost": "max_cost", "tokens": "max_tokens", "steps": "max_steps"}
 
 
 class Option(Struct, Generic[T], frozen=True):
@@ -44,7 +46,14 @@ class CommandContext(Protocol):
     @property
     def thread(self) -> Commands: ...
 
+    @property
+    def view(self) -> ThreadView:
+        return self.thread.view()
+
     def say(self, text: str) -> None: ...
+
+    def table(self, rows: Sequence[tuple[str, str]]) -> None:
+        self.say("\n".join(f"{name}: {meaning}" for name, meaning in rows))
 
     def show_diffs(self, of: str) -> None:
         """Show what the thread changed, or the turn or step that `of` names."""
@@ -66,7 +75,7 @@ class CommandContext(Protocol):
 class SlashCommand(Struct, Generic[C], frozen=True):
     arguments: str
     summary: str
-    run: Callable[[C, str], object]
+    run: Callable[[C, str], str | None]
     """The function of the context and the words after the name. It returns the id of a turn, if it queues one."""
 
 
@@ -77,18 +86,18 @@ def undo(context: CommandContext, to: str) -> None:
     scope = context.choose_undo_scope(plan)
     choices = [Option(False, "Leave it"), Option(True, "Revert it")]
     agreed = [c.path for c in plan.uncertain if scope.files and context.pick(f"{c.path}: {c.reason}", choices)]
-    before = _said(thread)
+    before = user_prompts(thread)
     done = thread.undo(
         plan.point, files=scope.files, conversation=scope.conversation, keep=scope.keep, uncertain=agreed
     )
     if scope.files and done.describe() != plan.describe():
         context.say(f"\nWhat was done:\n{done.describe()}")
     context.say(f"Went back: {_outcome(done)}. /redo reverses this.")
-    kept = _said(thread)
+    kept = user_prompts(thread)
     context.after_undo("" if plan.point.step else next((text for id, text in before.items() if id not in kept), ""))
 
 
-def _said(thread: Commands) -> dict[str, str]:
+def user_prompts(thread: Commands) -> dict[str, str]:
     """The user's prompts in the history, by id."""
     messages = (event.message for event in thread.history() if isinstance(event, MessageAdded))
     return {message.id: message.text for message in messages if (message.role, message.kind) == ("user", "said")}
@@ -114,12 +123,82 @@ def _review(context: CommandContext, target: str) -> str:
     return context.thread.review(target)
 
 
+def _budget(context: CommandContext, words: str) -> None:
+    changes: dict[str, str | None] = {}
+    match words.lower().replace(",", "").split():
+        case ["off"]:
+            changes = dict.fromkeys(LIMITS.values())
+        case [kind, amount] if kind in LIMITS:
+            changes = {LIMITS[kind]: None if amount == "off" else amount.removeprefix("$")}
+        case [_, *_]:
+            raise ConfigError("Write /budget cost 2.50, /budget tokens 500000, /budget steps 40, or /budget off.")
+    context.thread.configure(**changes)
+    limits = {kind: changes.get(key, getattr(context.view.settings, key)) for kind, key in LIMITS.items()}
+    units = {"cost": "${}", "tokens": "{}", "steps": "{} a turn"}
+    context.table([(kind, units[kind].format(limit) if limit else "no limit") for kind, limit in limits.items()])
+
+
+def _pin(context: CommandContext, note: str) -> None:
+    if note or not (pins := context.thread.context()[1]):
+        context.thread.pin(note or context.ask("What should the model never lose?"))
+        context.say("Pinned. The model keeps it word for word, through every compaction.")
+    elif chosen := context.pick("Unpin which note?", [Option(pin, pin) for pin in pins]):
+        context.thread.pin(chosen, pinned=False)
+        context.say("Unpinned.")
+
+
+def _usage(context: CommandContext, _: str) -> None:
+    state = context.thread.view()
+    used = state.usage
+    rows = [
+        ("turns", f"{state.turns:,}, in {state.steps:,} steps"),
+        ("input", f"{used.input_tokens:,} tokens, {used.cached_tokens / (used.input_tokens or 1):.0%} cached"),
+        ("output", f"{used.output_tokens:,} tokens, {used.reasoning_tokens:,} of them reasoning"),
+        ("cost", "unknown" if used.cost is None else dollars(used.cost)),
+    ]
+    context.table(rows)
+
+
+def _memory(context: CommandContext, note: str) -> None:
+    notes, file = context.thread.memory(note)
+    context.say(f"{notes.strip() or 'Nothing is remembered yet.'}\n\nThe notes are in {file}")
+
+
+def _until(context: CommandContext, command: str) -> None:
+    if command:
+        context.thread.configure(until=None if command == "off" else command)
+    if (goal := command or context.view.settings.until or "off") == "off":
+        context.say("There is no check. Set one with /until COMMAND, such as: /until pytest -q")
+    else:
+        context.say(f"The model now works on until this passes: {goal}\n/until off ends that.")
+
+
+def _add_dir(context: CommandContext, name: str) -> None:
+    name = name or context.ask("Which folder may commands write to?")
+    if not (folder := (context.view.cwd / os.path.expanduser(name.strip("'\""))).resolve()).is_dir():
+        raise ConfigError(f"There is no folder {folder}.")
+    context.thread.configure(writable_roots=[str(folder)])
+    context.say(f"This thread may now write to {folder}. Undo does not reach there.")
+
+
+def _rename(context: CommandContext, title: str) -> None:
+    context.thread.rename(title or context.ask("What should this thread be called?"))
+    context.say(f"This thread is now called: {context.thread.view().title}")
+
+
 SHARED_COMMANDS: dict[str, SlashCommand[CommandContext]] = {
     "undo": SlashCommand("[TURN[.STEP]]", "Revert the last turn, or go back further", undo),
     "redo": SlashCommand("", "Reverse the last undo", _redo),
     "diff": SlashCommand("[TURN[.STEP]]", "Show what the thread changed", lambda it, of: it.show_diffs(of)),
     "compact": SlashCommand("[FOCUS]", "Summarise the history to free the window", _compact),
     "review": SlashCommand("[COMMIT|BRANCH]", "Review uncommitted work, or the one named", _review),
+    "until": SlashCommand("[COMMAND|off]", "Keep the model working until a command passes", _until),
+    "add-dir": SlashCommand("[FOLDER]", "Let this thread write to another folder", _add_dir),
+    "pin": SlashCommand("[NOTE]", "Keep a note through compaction, or unpin one", _pin),
+    "memory": SlashCommand("[NOTE]", "Show or add notes that last across threads", _memory),
+    "usage": SlashCommand("", "Show tokens, cache hits and cost", _usage),
+    "budget": SlashCommand("[cost|tokens|steps N]", "Show or set a limit; `off` lifts it", _budget),
+    "rename": SlashCommand("[TITLE]", "Give this thread a title", _rename),
 }
 
 

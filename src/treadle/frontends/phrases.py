@@ -58,6 +58,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def dollars(cost: float) -> str:
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
 def shortened(text: str, length: int) -> str:
     """`text` on one line of at most `length` characters."""
     line = " ".join(text[: 2 * length].split())

@@ -174,10 +174,12 @@ class Engine:
         if not turn or not turn.offer(message):
             raise SteerRefused("idle", "No turn is running. Send the input as a new message.")
 
-    def cancel(self) -> None:
-        """Cancel the running turn and those that wait. It returns at once."""
-        for turn in filter(None, (*self._queue.copy(), self.turn)):
+    def cancel(self, turn_id: str | None = None) -> bool:
+        """Cancel the running turn and those that wait, or the one named. It says at once whether there was any."""
+        turns = [turn for turn in (*self._queue.copy(), self.turn) if turn and turn_id in (None, turn.id)]
+        for turn in turns:
             turn.cancel.cancel()
+        return bool(turns)
 
     def change(self, action: Callable[[], None]) -> None:
         """Run `action` now if the thread is idle, and otherwise before its next step."""

@@ -23,7 +23,6 @@ from treadle.journal.conversation import by_point
 from treadle.kernel.errors import ConfigError, SteerRefused, ThreadBusy
 from treadle.kernel.events import Activity, Answer, Event, PlanStep, Prompt, TurnStarted
 from treadle.kernel.messages import Image, Message, Usage, map_strings
-from treadle.kernel.turn import Turn
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import Part
 from treadle.runtime.undo.checkpoints import Checkpoints
@@ -110,8 +109,6 @@ class Commands:
     def __init__(self, thread: Thread, *, owner: bool = True) -> None:
         self._thread, self._context, self._owner = thread, thread._context, owner
         self._sending = threading.RLock()
-        self.queued_turn: Turn | None = None
-        """The last compaction or review, for a front end in the thread's own process."""
 
     def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         method, feature = TABLE[name]
@@ -194,6 +191,11 @@ class Commands:
         return dropped
 
     @command
+    def cancel_turn(self, turn_id: str) -> bool:
+        """Cancel one turn, running or queued, and leave the others. False if there is no such turn."""
+        return self._context.engine.cancel(turn_id)
+
+    @command
     def answer(self, prompt_id: str, answer: Answer | str | None) -> None:
         """Answer an open prompt, or raise `PromptClosedError` if another client was first."""
         self._thread.answer(prompt_id, answer)
@@ -215,15 +217,13 @@ class Commands:
     def compact(self, focus: str = "") -> str:
         """Queue a compaction, and return its turn's id."""
         self._require_owner()
-        self.queued_turn = turn = self._thread.feature(Compaction).compact(focus)
-        return turn.id
+        return self._thread.feature(Compaction).compact(focus).id
 
     @command
     def review(self, target: str = "", focus: str = "") -> str:
         """Queue a review, and return its turn's id."""
         self._require_owner()
-        self.queued_turn = turn = review(self._thread, target, focus)
-        return turn.id
+        return review(self._thread, target, focus).id
 
     # Changes
 

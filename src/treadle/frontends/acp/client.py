@@ -1,26 +1,28 @@
 """The editor as one session sees it: what it can be told and asked, and its buffers."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from treadle import Answer, ApprovalRequested, CancelToken, Event, QuestionAsked, SubAgentEvent, Thread
+from treadle import Answer, ApprovalRequested, CancelToken, Event, QuestionAsked, SubAgentEvent, Thread, TreadleError
 from treadle.base.display import plain_text
-from treadle.base.jsonrpc import Frame, RpcError
-from treadle.events import Diff, PendingAnswer, ToolFinished, TurnStarted
+from treadle.base.jsonrpc import RpcError
+from treadle.events import Choice, Diff, PendingAnswer, ToolFinished, TurnStarted
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.rpc import ClientPeer
 from treadle.frontends.acp.schema import CallUpdate, Capabilities, PermissionOption
-from treadle.frontends.phrases import CHOICES, fenced, longer_run_of_backticks
+from treadle.frontends.phrases import CHOICES, fenced, longer_run_of_backticks, shortened
 
 MAX_TITLE_CHARS = 500
-T = TypeVar("T")
-KINDS: dict[str, schema.OptionKind] = {"once": "allow_once", "deny": "reject_once", "never": "reject_always"}
+KINDS: dict[Choice, schema.OptionKind] = {
+    "once": "allow_once", "thread": "allow_always", "deny": "reject_once", "never": "reject_always",
+}  # fmt: skip
+"""The narrowest choice of each kind. Some editors drop an option's name, and bind one key to each kind."""
 
 
 def verbatim(text: str) -> schema.BlockContent:
@@ -53,12 +55,12 @@ def hunks(diff: Diff, cwd: Path) -> Iterator[tuple[int, schema.DiffContent]]:
 class Client:
     """The editor's side of one session. Any answer that is not a clear choice, an error included, counts as a no."""
 
-    def __init__(self, peer: ClientPeer, offers: Capabilities, session_id: str) -> None:
-        self.offers = offers
+    def __init__(self, peer: ClientPeer, offers: Capabilities, session_id: str, *, joined: bool = False) -> None:
+        """In a `joined` thread a prompt outlasts the editor, so there only a clear choice answers it."""
+        self.offers, self.joined = offers, joined
         self.wait_for_room = peer.wait_for_room
         self._peer, self._session_id = peer, session_id
-        self._asked: dict[PendingAnswer[Any], int] = {}
-        self._answered: set[PendingAnswer[Any]] = set()
+        self._asked: dict[int, PendingAnswer[Any]] = {}
 
     def update(self, kind: str, call: CallUpdate | None = None, **fields: object) -> None:
         update = {"sessionUpdate": kind, **msgspec.to_builtins(call or {}), **fields}
@@ -76,8 +78,13 @@ class Client:
         return text if isinstance(result, dict) and isinstance(text := result.get("content"), str) else None
 
     def approve(self, request: ApprovalRequested, about: CallUpdate) -> None:
-        options = {PermissionOption(c, CHOICES[c], KINDS.get(c, "allow_always")): Answer(c) for c in request.choices}
-        self._pick(about, options, Answer("deny"), request.reply)
+        def chosen(result: object) -> None:
+            choice = next((choice for choice in choices if choice == _selected(result)), None)
+            self.reply(request.reply, choice and Answer(choice), Answer("deny"))
+
+        choices = [choice for choice in request.choices if choice in KINDS]
+        options = [PermissionOption(choice, CHOICES[choice], KINDS[choice]) for choice in choices]
+        self._ask("session/request_permission", {"toolCall": about, "options": options}, chosen, request.reply)
 
     def form(self, asked: QuestionAsked) -> None:
         """Ask a question in a form where, as in the terminal, the user may pick an option or write their own."""
@@ -85,41 +92,46 @@ class Client:
         answer = {"type": "string", "title": "Or write" if asked.options else "Answer"}
         fields = {"choice": choice, "answer": answer} if asked.options else {"answer": answer}
         form = {"mode": "form", "message": asked.question, "requestedSchema": {"type": "object", "properties": fields}}
-        self._ask("elicitation/create", form, _filled_in, asked.reply)
+        self._ask("elicitation/create", form, lambda result: self.reply(asked.reply, _filled_in(result)), asked.reply)
 
-    def buttons(self, asked: QuestionAsked, call_id: str) -> None:
-        """Ask a question as a request for permission, for a client without forms."""
-        buttons = {PermissionOption(str(n), text, "allow_once"): text for n, text in enumerate(asked.options, 1)}
-        title = label("", asked.question, "other")
-        about = CallUpdate(call_id, title=title, kind="other", content=[verbatim(asked.question)])
-        self._pick(about, {**buttons, PermissionOption("skip", "Skip", "reject_once"): None}, None, asked.reply)
+    def buttons(self, asked: QuestionAsked, call_id: str, at: int = 0) -> None:
+        """Ask a question as requests for permission, a yes or no to each option, since only the title surely shows."""
+        option, later = asked.options[at], asked.options[at + 1 :]
+
+        def chosen(result: object) -> None:
+            if _selected(result) == "no" and later and asked.reply.open:
+                self.buttons(asked, call_id, at + 1)
+            else:
+                self.reply(asked.reply, option if _selected(result) == "yes" else None)
+
+        title = f"{shortened(asked.question, 200)} → {option}" + (f" (reject for: {', '.join(later)})" if later else "")
+        whole = verbatim("\n- ".join([asked.question, *asked.options]))
+        about = CallUpdate(call_id, title=label("", title, "other"), kind="other", content=[whole])
+        no = PermissionOption("no", "Another answer" if later else "None of these", "reject_once")
+        options = [PermissionOption("yes", option, "allow_once"), no]
+        self._ask("session/request_permission", {"toolCall": about, "options": options}, chosen, asked.reply)
+
+    def reply(self, reply: PendingAnswer[Any], answer: object, otherwise: object = None) -> None:
+        if answer or not self.joined:
+            with suppress(TreadleError, OSError):  # a joined thread's process may have ended, which the session reports
+                reply.send(answer or otherwise)
 
     def withdraw(self) -> None:
         """Take back the prompts that nothing waits for any longer."""
-        for reply in self._asked.copy():
-            if not reply.open and (id := self._asked.pop(reply, None)):
-                if reply not in self._answered:
-                    self._peer.withdraw(id)
-                self._answered.discard(reply)
+        for id, reply in self._asked.copy().items():
+            if not reply.open and self._asked.pop(id, None) is not None:
+                self._peer.abandon(id)
 
-    def _pick(
-        self, about: CallUpdate, options: Mapping[PermissionOption, T], otherwise: T, reply: PendingAnswer[T]
-    ) -> None:
-        def chosen(result: object) -> T:
-            match result:
-                case {"outcome": {"outcome": "selected", "optionId": id}}:
-                    return next((value for option, value in options.items() if option.option_id == id), otherwise)
-            return otherwise
+    def _ask(self, method: str, params: dict[str, Any], take: Callable[..., None], reply: PendingAnswer[Any]) -> None:
+        params = {"sessionId": self._session_id, **params}
+        self._asked[self._peer.ask(method, params, lambda it: take(None if it.error else it.result))] = reply
 
-        self._ask("session/request_permission", {"toolCall": about, "options": [*options]}, chosen, reply)
 
-    def _ask(self, method: str, params: dict[str, Any], read: Callable[[object], T], reply: PendingAnswer[T]) -> None:
-        def answered(response: Frame) -> None:
-            if reply.open:
-                self._answered.add(reply)
-                reply.send(read(None if response.error else response.result))
-
-        self._asked[reply] = self._peer.ask(method, {"sessionId": self._session_id, **params}, answered)
+def _selected(result: object) -> object:
+    match result:
+        case {"outcome": {"outcome": "selected", "optionId": id}}:
+            return id
+    return None
 
 
 def _filled_in(result: object) -> str | None:

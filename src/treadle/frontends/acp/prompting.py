@@ -6,24 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
-from treadle import CancelToken, ConfigError, Image, Thread
+from treadle import CancelToken, ConfigError, Image
 from treadle.base.images import image_from_bytes
 from treadle.base.jsonrpc import INTERNAL_ERROR, RpcError
-from treadle.errors import Cancelled
-from treadle.extend import Turn
+from treadle.errors import Cancelled, HostGone
 from treadle.features import NoModel
+from treadle.frontends import commands
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.rpc import RpcRequest
 from treadle.frontends.acp.session import Session
-from treadle.frontends.commands import (
-    PROMPT_WAIT,
-    SHARED_COMMANDS,
-    CommandContext,
-    Option,
-    message_for,
-    offered,
-    split_command,
-)
+from treadle.frontends.commands import CommandContext, Option
 from treadle.frontends.phrases import fenced
 from treadle.host import Commands
 
@@ -77,11 +69,11 @@ class PromptContent:
 
 class EditorContext(CommandContext):
     def __init__(self, session: Session, cancel: CancelToken) -> None:
-        self._session, self.cancel, self._commands = session, cancel, Commands(session.thread)
+        self._session, self.cancel, self._models = session, cancel, session.shared_agent.agent.models
 
     @property
     def thread(self) -> Commands:
-        return self._commands
+        return self._session.thread
 
     def say(self, text: str) -> None:
         self._session.say(fenced(text.strip()))
@@ -101,16 +93,14 @@ class EditorContext(CommandContext):
 
     def ensure_model(self) -> None:
         try:
-            self._session.thread.agent.models.resolve(self._session.thread.model.id)
+            if not self._session.client.joined:  # its own process has the keys
+                self._models.resolve((view := self.view).model or view.settings.model)
         except ConfigError as problem:
-            self._choose_model(problem)
-
-    def _choose_model(self, problem: ConfigError) -> None:
-        cause = "Several models can be used." if isinstance(problem, NoModel) else str(problem)
-        choices = self._session.thread.agent.models.usable()
-        if not (chosen := choices and self._session.ask(f"{cause} Which should Treadle use?", choices, self.cancel)):
-            raise problem
-        self._session.config.set("model", chosen)
+            cause = "Several models can be used." if isinstance(problem, NoModel) else str(problem)
+            question, choices = f"{cause} Which should Treadle use?", self._models.usable()
+            if not (chosen := choices and self._session.ask(question, choices, self.cancel)):
+                raise
+            self._session.config.set("model", chosen)
 
     def after_undo(self, prompt: str) -> None:
         self._session.say("The model has forgotten what followed, though it may still show above.")
@@ -118,21 +108,21 @@ class EditorContext(CommandContext):
 
 def announce(session: Session, *, wait: float = 0) -> None:
     """Send the list of commands if it has changed, after up to `wait` seconds for MCP servers that are starting."""
-    known = offered(SHARED_COMMANDS, Commands(session.thread), wait, session.closing)
-    commands: list[dict[str, object]] = [
+    known = commands.offered(commands.SHARED_COMMANDS, session.thread, wait, session.closing)
+    listed: list[dict[str, object]] = [
         {"name": name, "description": summary, "input": {"hint": hint} if hint else None}
         for name, (summary, hint) in known.items()
     ]
-    if commands != session.commands:
-        session.commands = commands
-        session.client.update("available_commands_update", availableCommands=commands)
+    if listed != session.commands:
+        session.commands = listed
+        session.client.update("available_commands_update", availableCommands=listed)
 
 
 def introduce(session: Session) -> None:
     """Announce the commands at once, and again with the prompts of the MCP servers when those have started."""
-    with suppress(Cancelled):
+    with suppress(Cancelled, HostGone):
         announce(session)
-        announce(session, wait=PROMPT_WAIT)
+        announce(session, wait=commands.PROMPT_WAIT)
 
 
 def answer(session: Session, request: RpcRequest) -> str:
@@ -149,32 +139,25 @@ def answer(session: Session, request: RpcRequest) -> str:
 
 
 def _run(session: Session, request: RpcRequest) -> str:
-    content = PromptContent(request.param("prompt", list[schema.Block]), session.thread.cwd)
+    content = PromptContent(request.param("prompt", list[schema.Block]), session.cwd)
     request.cancel.check()
-    latest = _latest_prompt(session.thread)
     if not (turn := _begin(session, EditorContext(session, request.cancel), content)):
         session.show_usage()
         return "end_turn"
-    with request.cancel.on_cancel(turn.cancel.cancel):
-        request.under_way.set()
-        result = turn.wait()
+    result = session.outcome(turn, request.cancel, request.under_way.set)
     request.cancel.check()
     if result.stop == "error":
         raise RpcError(INTERNAL_ERROR, result.error)
-    if result.stop == "refusal" and _latest_prompt(session.thread) != latest:
+    if result.stop == "refusal" and turn in commands.user_prompts(session.thread):
         return "end_turn"  # a client takes `refusal` to mean that the prompt has left the history
     return "max_turn_requests" if result.stop == "limit" else result.stop
 
 
-def _begin(session: Session, context: EditorContext, content: PromptContent) -> Turn | None:
-    """The turn that was queued, or None for a command that is done already."""
-    name, words = split_command(content.words)
-    if command := SHARED_COMMANDS.get(name.lower()):
-        return context.thread.queued_turn if command.run(context, words) else None
-    text, images = message_for(context, content.words) or (content.words, [])
+def _begin(session: Session, context: EditorContext, content: PromptContent) -> str | None:
+    """The id of the turn that was queued, or None for a command that is done already."""
+    name, words = commands.split_command(content.words)
+    if command := commands.SHARED_COMMANDS.get(name.lower()):
+        return command.run(context, words)
+    text, images = commands.message_for(context, content.words) or (content.words, [])
     context.ensure_model()
-    return session.thread.send("\n\n".join([text, *content.attached]), images=[*images, *content.images])
-
-
-def _latest_prompt(thread: Thread) -> str | None:
-    return next((m.id for m in reversed(thread.state.messages) if (m.role, m.kind) == ("user", "said")), None)
+    return session.send("\n\n".join([text, *content.attached]), [*images, *content.images])

@@ -11,13 +11,13 @@ import treadle
 from treadle import Agent, ConfigError
 from treadle.base.config.folders import Folders
 from treadle.base.jsonrpc import RpcError
-from treadle.features import ThreadInfo, Threads, saved_threads
+from treadle.features import Files, ThreadInfo, Threads, saved_threads
 from treadle.frontends.acp import schema
-from treadle.frontends.acp.client import Client
+from treadle.frontends.acp.client import Buffers, Client
 from treadle.frontends.acp.prompting import announce, answer, introduce
 from treadle.frontends.acp.rpc import AUTH_REQUIRED, NOT_FOUND, ClientPeer, Method, RpcRequest
-from treadle.frontends.acp.session import AgentPool, Session, absolute
-from treadle.frontends.acp.translator import EventTranslator
+from treadle.frontends.acp.session import AgentPool, JoinedSession, Session, SharedAgent, absolute
+from treadle.host import Background, Commands
 
 VERSION = 1
 INFO = {"name": "treadle", "title": "Treadle", "version": treadle.__version__}
@@ -43,6 +43,7 @@ class AcpServer:
         self._offers = schema.Capabilities()
         self._agents = AgentPool(make_agent)
         self._sessions: dict[str, Session] = {}
+        self._places: dict[str, schema.Place] = {}
         self.methods: dict[str, Method] = {
             "initialize": self._initialize,
             "authenticate": self._authenticate,
@@ -57,6 +58,12 @@ class AcpServer:
             "session/set_config_option": self._set_option,
             "session/prompt": lambda request: {"stopReason": answer(self._session(request), request)},
         }
+
+    def detach(self) -> None:
+        """Leave the threads of other processes, before the editor's exit cancels what it has asked of them."""
+        for session in self._sessions.copy().values():
+            if session.client.joined:
+                session.close()
 
     def close(self) -> None:
         self._peer.close()
@@ -79,12 +86,12 @@ class AcpServer:
 
     def _new(self, request: RpcRequest) -> schema.SessionOptions:
         session = self._open(request)
-        return schema.SessionOptions(session.config.all(), session.config.modes(), session.thread.id)
+        return schema.SessionOptions(session.config.all(), session.config.modes(), session.id)
 
     def _load(self, request: RpcRequest) -> schema.SessionOptions:
         opened = self._resume(request)
         session = self._session(request)
-        EventTranslator(session.client, session.thread.cwd).replay(session.thread)
+        session.replay()
         session.show_usage()
         return opened
 
@@ -93,7 +100,7 @@ class AcpServer:
         saved = _saved(request, cwd := absolute(place.cwd))
         if Path(saved.cwd) != cwd and Path(saved.cwd).is_dir():
             raise ConfigError(f"This thread works in {saved.cwd}, not in {cwd}.")
-        if (session := self._sessions.get(saved.id)) and session.place != place:
+        if (session := self._sessions.get(saved.id)) and (session.client.joined or self._places[saved.id] != place):
             self._close(request)
         if session := self._sessions.get(saved.id):
             session.commands = []
@@ -106,19 +113,27 @@ class AcpServer:
         """A session on a saved thread, or on a new one."""
         shared_agent = self._agents.enter(place := request.params(schema.Place))
         try:
-            agent, settings, models = shared_agent.agent, shared_agent.settings, shared_agent.models
-            # A download is offered, but never presumed.
-            if not thread_id and all(map(agent.models.is_built_in, models)) and not agent.models.usable():
-                raise no_model(agent)
-            thread = agent.resume(thread_id, **settings) if thread_id else agent.thread(**settings)
+            session = self._session_on(shared_agent, thread_id)
         except BaseException:
             self._agents.leave(shared_agent)
             raise
-        request.session_id = thread.id  # so that requests about it wait until it has started
-        client = Client(self._peer, self._offers, thread.id)
-        session = self._sessions[thread.id] = Session(thread, client, models, shared_agent, place)
+        request.session_id = session.id  # so that requests about it wait until it has started
+        self._sessions[session.id], self._places[session.id] = session, place
         request.afterwards = lambda: session.start(introduce)
         return session
+
+    def _session_on(self, shared_agent: SharedAgent, id: str) -> Session:
+        agent, settings, models = shared_agent.agent, shared_agent.settings, shared_agent.models
+        if id and ((status := (threads := Background(agent.cwd)).status(id)).pid or status.state == "waiting"):
+            return JoinedSession(threads, id, Client(self._peer, self._offers, id, joined=True), shared_agent)
+        # A download is offered, but never presumed.
+        if not id and all(map(agent.models.is_built_in, models)) and not agent.models.usable():
+            raise no_model(agent)
+        thread = agent.resume(id, **settings) if id else agent.thread(**settings)
+        client = Client(self._peer, self._offers, thread.id)
+        if self._offers.buffers:
+            thread.feature(Files).attach_editor(Buffers(thread, client).text)
+        return Session(Commands(thread), thread.events(), thread.close, client, shared_agent)
 
     def _list(self, request: RpcRequest) -> object:
         cwd, cursor = request.param("cwd", str, ""), request.param("cursor", str, "") or "0"
@@ -135,7 +150,7 @@ class AcpServer:
     def _close(self, request: RpcRequest) -> object:
         session = self._session(request)
         request.end_earlier()
-        del self._sessions[session.thread.id]
+        del self._sessions[session.id], self._places[session.id]
         try:
             session.close()
         finally:

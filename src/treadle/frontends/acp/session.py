@@ -2,21 +2,22 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
-from treadle import Agent, CancelToken, Compaction, ConfigError, Event, QuestionAsked, Thread
+from treadle import Agent, CancelToken, ConfigError, Event, Image, QuestionAsked, TreadleError, events
 from treadle.base.config.settings import Effort, McpServer, profiles
-from treadle.errors import Cancelled
-from treadle.events import BaseEvent, Compacted, PendingAnswer, SettingsChanged
-from treadle.features import Files
+from treadle.errors import Cancelled, SteerRefused
+from treadle.events import BaseEvent, Compacted, PendingAnswer, SettingsChanged, Subscription, TurnFinished
 from treadle.frontends.acp import schema
-from treadle.frontends.acp.client import Buffers, Client
+from treadle.frontends.acp.client import Client
 from treadle.frontends.acp.schema import ConfigOption, ConfigValue, Place
 from treadle.frontends.acp.translator import EventTranslator, up_to_date
+from treadle.host import Background, Commands, ThreadSnapshot
 
 UNSET = "default"
 NO_MODEL = ConfigValue("none", "Choose a model")
@@ -97,8 +98,8 @@ def _as_setting(server: schema.ClientServer) -> McpServer:
 class SessionConfig:
     """Offers profiles as modes, and the model and effort as config options."""
 
-    def __init__(self, thread: Thread, models: Sequence[str]) -> None:
-        self._thread, self._models = thread, models
+    def __init__(self, thread: Commands, agent: SharedAgent) -> None:
+        self._thread, self._agent, self._models = thread, agent.agent, agent.models
         self._wanted: dict[str, Any] = {}
         """The changes made during a turn, which take effect at its next step but show at once."""
 
@@ -106,7 +107,7 @@ class SessionConfig:
         if not (option := next((option for option in self.all() if option.id == key), None)):
             raise ConfigError(f"There is no option `{key}`. Choose from: profile, model, effort.")
         if key == "model":
-            value = self._thread.agent.models.resolve(value).id
+            value = self._agent.models.resolve(value).id
         elif value not in (known := [item.value for item in option.options]):
             raise ConfigError(f"There is no {key} `{value}`. Choose from: {', '.join(known)}.")
         change: dict[str, Any] = {key: None if (key, value) == ("effort", UNSET) else value}
@@ -116,26 +117,22 @@ class SessionConfig:
     def settled(self) -> None:
         """Forget the changes that have taken effect."""
         for key, value in self._wanted.copy().items():
-            if getattr(self._thread.settings, key) == value:
+            if getattr(self._thread.view().settings, key) == value:
                 self._wanted.pop(key, None)
 
     def modes(self) -> schema.Modes:
-        known = profiles(self._thread.settings)
-        current = self._wanted.get("profile") or self._thread.settings.profile
-        with suppress(ConfigError):  # unless one is set it follows the model, and there may be none yet
-            current = current or self._thread.profile
+        known = profiles((view := self._thread.view()).settings)
+        current = self._wanted.get("profile") or view.settings.profile or view.profile  # the last follows the model
         modes = [schema.Mode(name, name.capitalize(), profile.description) for name, profile in known.items()]
         return schema.Modes(current if current in known else (current or UNSET).lower(), modes)
 
     def all(self) -> list[ConfigOption]:
-        modes = self.modes()
+        modes, view = self.modes(), self._thread.view()
         kinds = [ConfigValue(mode.id, mode.name, mode.description) for mode in modes.available_modes]
-        effort = self._wanted.get("effort", self._thread.settings.effort) or UNSET
+        effort = self._wanted.get("effort", view.settings.effort) or UNSET
         efforts = [ConfigValue(level, level.capitalize()) for level in (UNSET, *get_args(Effort))]
-        model, models = NO_MODEL, [ConfigValue(name, name) for name in self._models]
-        with suppress(ConfigError):
-            name = self._wanted.get("model") or self._thread.model.id
-            model = ConfigValue(name, name)
+        model = ConfigValue(name, name) if (name := self._wanted.get("model") or view.model) else NO_MODEL
+        models = [ConfigValue(name, name) for name in self._models]
         return [
             ConfigOption("profile", "Profile", "mode", modes.current_mode_id, kinds),
             ConfigOption("model", "Model", "model", model.value, models if model in models else [model, *models]),
@@ -150,25 +147,44 @@ class Deferred(BaseEvent, frozen=True):
 
 
 class Session:
-    def __init__(self, thread: Thread, client: Client, models: list[str], agent: SharedAgent, place: Place) -> None:
-        self.thread, self.client, self.shared_agent, self.place = thread, client, agent, place
-        self.config = SessionConfig(thread, models)
+    def __init__(
+        self, thread: Commands, feed: Subscription, release: Callable[[], object], client: Client, agent: SharedAgent
+    ) -> None:
+        self.thread, self.client, self.shared_agent = thread, client, agent
+        self.id, self.cwd = (view := thread.view()).id, view.cwd
+        self.config = SessionConfig(thread, agent)
         self.commands: list[dict[str, object]] = []
         """The commands that the client last heard of."""
         self.closing = CancelToken()
         self._silent = CancelToken()
         self._hurry = threading.Event()
         self._introducer: threading.Thread | None = None
-        self._events = thread.events()
-        self._translator = EventTranslator(client, thread.cwd)
-        if client.offers.buffers:
-            thread.feature(Files).attach_editor(Buffers(thread, client).text)
+        self._events, self._release = feed, release
+        self._outcomes: dict[str, PendingAnswer[TurnFinished]] = {}
+        self._translator = EventTranslator(client, self.cwd)
 
     def start(self, introduce: Callable[["Session"], None]) -> None:
         """Begin to send updates. The client must know the session's id by now, or it would drop the first."""
-        threading.Thread(target=self._relay, name=f"session {self.thread.id}", daemon=True).start()
+        threading.Thread(target=self._relay, name=f"session {self.id}", daemon=True).start()
         self._introducer = threading.Thread(target=introduce, args=(self,), name="introduction", daemon=True)
         self._introducer.start()
+
+    def replay(self) -> None:
+        history = chain.from_iterable(self.thread.transcript().values())
+        EventTranslator(self.client, self.cwd).replay(history, self.thread.view())
+
+    def send(self, text: str, images: Sequence[Image]) -> str:
+        """Give the thread a message, and return the id of the turn that answers it."""
+        return self.thread.send(text, images=images)
+
+    def outcome(self, turn_id: str, cancel: CancelToken, waiting: Callable[[], object]) -> TurnFinished:
+        """Wait for a turn's end. From the moment that `waiting` is called, a cancel reaches the turn."""
+        with cancel.on_cancel(partial(self._cancel, turn_id)):
+            waiting()
+            return self._outcomes.setdefault(turn_id, PendingAnswer()).wait(self._silent)
+
+    def _cancel(self, turn_id: str) -> None:
+        self.thread.cancel_turn(turn_id)
 
     def say(self, markdown: str) -> None:
         self._events.put(cast(Event, Deferred(lambda: self._translator.say(markdown))))
@@ -180,8 +196,8 @@ class Session:
     def show_usage(self) -> None:
         """Send the usage of a history that has changed, and that no request has counted yet."""
         with suppress(ConfigError):  # there may be no model
-            context = self.thread.feature(Compaction).usage()
-            self.client.usage(context.tokens, context.window, self.thread.state.usage.cost)
+            context = self.thread.context()[0]
+            self.client.usage(context.tokens, context.window, self.thread.view().usage.cost)
 
     def flush(self) -> None:
         """Wait until everything so far has been sent."""
@@ -196,7 +212,7 @@ class Session:
         self.closing.cancel()
         if self._introducer:
             self._introducer.join()  # or it could start an MCP server that nothing would stop
-        self.thread.close()
+        self._release()
 
     def _relay(self) -> None:
         for first in self._events:
@@ -211,6 +227,9 @@ class Session:
         self._silent.cancel()
 
     def _tell(self, event: Event) -> None:
+        if isinstance(event, TurnFinished):  # first, so that no failure to show it leaves a prompt unanswered
+            self._outcomes.setdefault(event.turn_id, PendingAnswer()).send(event)
+        self._translator.tell(event)
         match event:
             case Deferred():
                 event.run()
@@ -220,7 +239,51 @@ class Session:
                     self.client.update("current_mode_update", currentModeId=self.config.modes().current_mode_id)
                 self.client.update("config_option_update", configOptions=self.config.all())
             case Compacted():
-                self._translator.tell(event)
                 self.show_usage()
-            case _:
-                self._translator.tell(event)
+
+
+class JoinedSession(Session):
+    """A session on a thread of another process. The editor is one more client, and the thread goes on without it."""
+
+    def __init__(self, threads: Background, id: str, client: Client, agent: SharedAgent) -> None:
+        self._threads, thread = threads, threads.attach(id, face="acp")
+        super().__init__(thread, Subscription(lambda: None, None), thread.close, client, agent)
+        updates = (update for _, update in thread.watch())
+        self._found = found = cast(ThreadSnapshot, next(updates))
+        self._turn = found.turn.turn_id if found.turn else ""
+        threading.Thread(target=self._watch, args=(chain(found.step, found.prompts, updates),), daemon=True).start()
+
+    def replay(self) -> None:
+        self._translator.replay([*self.thread.history(0, self._found.earlier), *self._found.history], self._found.view)
+
+    def send(self, text: str, images: Sequence[Image]) -> str:
+        """Words answer an open prompt, or else steer the running turn."""
+        if (turn := self._turn) and (prompts := self._threads.status(self.id).prompts) and not images:
+            self._threads.answer(self.id, text, prompt_id=prompts[0].id)
+            return turn
+        with suppress(SteerRefused):
+            self.thread.steer(text, images=images, turn_id=turn)
+            return turn
+        return super().send(text, images)
+
+    def _cancel(self, turn_id: str) -> None:
+        def cancel() -> None:
+            with suppress(TreadleError, OSError):
+                if not self.thread.cancel_turn(turn_id):  # another client has taken it back
+                    self._events.put(TurnFinished(turn_id, "cancelled"))
+
+        threading.Thread(target=cancel, daemon=True).start()  # a cancel must not wait for another process
+
+    def _watch(self, updates: Iterable[Event | ThreadSnapshot]) -> None:
+        with suppress(TreadleError, OSError):
+            for update in updates:
+                if isinstance(update, events.TurnStarted | TurnFinished):
+                    self._turn = update.turn_id if isinstance(update, events.TurnStarted) else ""
+                if not isinstance(update, ThreadSnapshot):
+                    self._events.put(update)
+                elif self._turn or update.turn:  # it fell behind, since an undo's snapshot comes between turns
+                    break
+        if not self.closing.cancelled:
+            self._events.put(events.Warned("The editor has lost touch with this thread. Load it again."))
+        self._events.close()
+        self._release()

@@ -1,18 +1,18 @@
 """Turns a thread's events into a session's updates and prompts."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from treadle import Event, Image, Thread, events
+from treadle import Event, Image, events
 from treadle.events import Diff, PendingAnswer, Text
-from treadle.features import conversation
 from treadle.frontends import phrases
 from treadle.frontends.acp import schema
 from treadle.frontends.acp.client import Client, hunks, label, verbatim
 from treadle.frontends.acp.schema import BlockContent, CallLocation, CallUpdate, DiffContent, TextBlock
+from treadle.host import ThreadView
 
 LIVE_TAIL = 4_000
 """The characters of live output that are sent, since each update replaces a call's content."""
@@ -57,6 +57,8 @@ class EventTranslator:
                 self._approve(event)
             case events.QuestionAsked() if event.reply.open:
                 self._question(event)
+            case events.PromptClosed():
+                self._client.withdraw()
             case events.PlanUpdated():
                 steps = [{"content": step.step, "status": step.status, "priority": "medium"} for step in event.steps]
                 update("plan", entries=steps)
@@ -76,13 +78,12 @@ class EventTranslator:
             case events.TurnFinished():
                 self._conclude(event)
 
-    def replay(self, thread: Thread) -> None:
+    def replay(self, history: Iterable[Event], view: ThreadView) -> None:
         """Show a saved thread again."""
         said, after_prompt = partial(self._client.update, "user_message_chunk"), False
-        for message in conversation(thread.records()):
-            if message.role != "user":
-                for event in thread.recall([message]):
-                    self.tell(event)
+        for event in history:
+            if not (isinstance(event, events.MessageAdded) and (message := event.message).role == "user"):
+                self.tell(event)
                 after_prompt = False
             elif message.kind in ("said", "steer"):
                 self.settle()
@@ -94,10 +95,10 @@ class EventTranslator:
                     elif isinstance(item, Image):
                         said(content=schema.ImageBlock(item.data, item.media_type))
                 after_prompt = True
-        if thread.state.messages:
-            self.tell(events.TitleChanged(thread.title))
-        if plan := thread.plan:
-            self.tell(events.PlanUpdated(plan))
+        if view.turns:
+            self.tell(events.TitleChanged(view.title))
+        if view.plan:
+            self.tell(events.PlanUpdated(view.plan))
 
     def settle(self) -> None:
         """Reset, once a prompt has had its whole answer."""
@@ -116,7 +117,7 @@ class EventTranslator:
         match event:
             case events.SubAgentEvent():
                 self._follow_call(event.event, f"{event.thread_id}/")
-            case events.ToolStarted():
+            case events.ToolStarted() if agent + event.id not in self._running:  # a new host carries a call on
                 self._start_call(agent + event.id, event)
             case events.ToolUpdated() if (id := agent + event.id) in self._running:
                 self._tails[id] = tail = (self._tails.get(id, "") + event.text)[-LIVE_TAIL:]
@@ -163,7 +164,7 @@ class EventTranslator:
             self._client.buttons(asked, self._call_for(asked.call_id, asked.reply))
         else:
             self.say(f"{asked.question}\n\n*This editor cannot ask mid-turn. Answer in your next message.*")
-            asked.reply.send(None)
+            self._client.reply(asked.reply, None)
 
     def _call_for(self, call_id: str, reply: PendingAnswer[Any], tool: str = "") -> str:
         """The id of the call that a prompt appears on: a stand-in if its own has ended, as a background job's has."""

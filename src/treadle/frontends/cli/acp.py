@@ -47,5 +47,6 @@ def main(argv: list[str]) -> int:
         cancel_on_signals(lambda: endings.put(None))
         threading.Thread(target=listen, name="acp reader", daemon=True).start()
         endings.get()
+        server.detach()
     peer.drain(CLOSING_SECONDS)
     return 0

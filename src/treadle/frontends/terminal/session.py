@@ -12,11 +12,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from treadle import Event, TreadleError, events
-from treadle.frontends.phrases import counted, shortened
+from treadle.frontends.phrases import counted, dollars, shortened
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.outbox import problem_of
 from treadle.frontends.terminal.render.scrollback import Remark
-from treadle.frontends.terminal.render.status import StatusLine, dollars
+from treadle.frontends.terminal.render.status import StatusLine
 from treadle.host import ThreadClient, ThreadSnapshot, ThreadStatus, ThreadView
 
 T = TypeVar("T")

@@ -8,10 +8,9 @@ from treadle import ApprovalRequested, QuestionAsked, TreadleError
 from treadle.errors import Cancelled
 from treadle.events import Choice, PendingAnswer
 from treadle.frontends.commands import Option
-from treadle.frontends.phrases import counted
+from treadle.frontends.phrases import counted, dollars
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.input.prompts import prompt_for
-from treadle.frontends.terminal.render.status import dollars
 from treadle.host import ThreadStatus
 
 OPEN, IN_WORDS, STOP = object(), object(), object()

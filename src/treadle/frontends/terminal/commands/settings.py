@@ -1,17 +1,15 @@
 """Commands that show or change a thread's settings, and what fills its window."""
 
-import os
 from collections.abc import Mapping
 from typing import get_args
 
-from treadle import ConfigError, __version__
+from treadle import __version__
 from treadle.base.config.settings import Effort, profiles
 from treadle.features import Grant
 from treadle.frontends.commands import Option
-from treadle.frontends.phrases import counted
+from treadle.frontends.phrases import counted, dollars
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import cyan, dim
-from treadle.frontends.terminal.render.status import dollars
 
 MODES = {
     "sandbox": {
@@ -25,7 +23,6 @@ MODES = {
         "never": "Never ask, and deny what would need asking",
     },
 }
-LIMITS = {"cost": "max_cost", "tokens": "max_tokens", "steps": "max_steps"}
 REACHES = {"thread": "for this thread", "project": "in this project", "always": "everywhere"}
 MAX_BAR_CELLS = 20
 
@@ -53,21 +50,6 @@ def permissions(context: TerminalContext, _: str) -> None:
         _set(context, chosen, "", MODES[chosen])
 
 
-def budget(context: TerminalContext, words: str) -> None:
-    changes: dict[str, str | None] = {}
-    match words.lower().replace(",", "").split():
-        case ["off"]:
-            changes = dict.fromkeys(LIMITS.values())
-        case [kind, amount] if kind in LIMITS:
-            changes = {LIMITS[kind]: None if amount == "off" else amount.removeprefix("$")}
-        case [_, *_]:
-            raise ConfigError("Write /budget cost 2.50, /budget tokens 500000, /budget steps 40, or /budget off.")
-    context.thread.configure(**changes)
-    limits = {kind: changes.get(key, getattr(context.view.settings, key)) for kind, key in LIMITS.items()}
-    units = {"cost": "${}", "tokens": "{}", "steps": "{} a turn"}
-    context.table([(kind, units[kind].format(limit) if limit else "no limit") for kind, limit in limits.items()])
-
-
 def _set(context: TerminalContext, key: str, value: str, choices: Mapping[str, str]) -> None:
     now = getattr(context.view.settings, key)
     options = [Option(name, f"{name} (now)" if name == now else name, about) for name, about in choices.items()]
@@ -86,49 +68,6 @@ def show_context(context: TerminalContext, _: str) -> None:
         context.show([figures + cyan("━" * filled) + dim("─" * (bar - filled))])
     context.table([("pinned", note) for note in pins])
     context.say(summary and f"\n{summary}")
-
-
-def pin(context: TerminalContext, note: str) -> None:
-    if note or not (pins := context.thread.context()[1]):
-        context.thread.pin(note or context.ask("What should the model never lose?"))
-        context.say("Pinned. The model keeps it word for word, through every compaction.")
-    else:
-        context.thread.pin(context.pick("Unpin which note?", [Option(pin, pin) for pin in pins]), pinned=False)
-        context.say("Unpinned.")
-
-
-def usage(context: TerminalContext, _: str) -> None:
-    state = context.thread.view()
-    used = state.usage
-    rows = [
-        ("turns", f"{state.turns:,}, in {state.steps:,} steps"),
-        ("input", f"{used.input_tokens:,} tokens, {used.cached_tokens / (used.input_tokens or 1):.0%} cached"),
-        ("output", f"{used.output_tokens:,} tokens, {used.reasoning_tokens:,} of them reasoning"),
-        ("cost", "unknown" if used.cost is None else dollars(used.cost)),
-    ]
-    context.table(rows)
-
-
-def memory(context: TerminalContext, note: str) -> None:
-    notes, file = context.thread.memory(note)
-    context.say(f"{notes.strip() or 'Nothing is remembered yet.'}\n\nThe notes are in {file}")
-
-
-def until(context: TerminalContext, command: str) -> None:
-    if command:
-        context.thread.configure(until=None if command == "off" else command)
-    if (goal := command or context.view.settings.until or "off") == "off":
-        context.say("There is no check. Set one with /until COMMAND, such as: /until pytest -q")
-    else:
-        context.say(f"The model now works on until this passes: {goal}\n/until off ends that.")
-
-
-def add_dir(context: TerminalContext, name: str) -> None:
-    name = name or context.ask("Which folder may commands write to?")
-    if not (folder := (context.view.cwd / os.path.expanduser(name.strip("'\""))).resolve()).is_dir():
-        raise ConfigError(f"There is no folder {folder}.")
-    context.thread.configure(writable_roots=[str(folder)])
-    context.say(f"This thread may now write to {folder}. Undo does not reach there.")
 
 
 def status(context: TerminalContext, _: str) -> None:

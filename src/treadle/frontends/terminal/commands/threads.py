@@ -64,11 +64,6 @@ def fork(context: TerminalContext, _: str) -> None:
     context.say(f"You are now in a copy. The original stays as it is: /resume {original}")
 
 
-def rename(context: TerminalContext, title: str) -> None:
-    context.thread.rename(title or context.ask("What should this thread be called?"))
-    context.say(f"This thread is now called: {context.thread.view().title}")
-
-
 def export_thread(context: TerminalContext, name: str) -> None:
     journal, changes = _journal(context), []
     file = context.view.cwd / Path(name.strip("'\"") or f"treadle-{context.view.id}.html").expanduser()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle import events
-from treadle.frontends.phrases import counted
+from treadle.frontends.phrases import counted, dollars
 from treadle.frontends.terminal.layout import bold, cyan, dim, fit, flowed, one_line, red, yellow
 from treadle.frontends.terminal.render.calls import duration
 
@@ -99,10 +99,6 @@ class StatusLine:
             "" if view.usage.cost is None else dim(dollars(view.usage.cost)),
             dim(_left(limits.requests_left, limits.tokens_left)),
         ]
-
-
-def dollars(cost: float) -> str:
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
 def _left(requests: int | None, tokens: int | None) -> str:
