@@ -98,9 +98,12 @@ def test_a_resume_replays_nothing_and_an_empty_thread_is_saved(editor, session, 
     empty, second = editor.new(), open_editor()
     server.replies("Hello.")
     editor.prompt(session, "hi")
-    with pytest.raises(Failed, match=str(editor.process.pid)):
-        second.load(session)
+    second.load(session, "session/resume")
+    with pytest.raises(Failed, match=str(editor.process.pid)):  # only a host takes turns from others
+        second.prompt(session, "me too")
     editor.leave()
+    second.wait_for_update("agent_message_chunk", "Load it again")
+    second.frames.clear()
 
     second.load(session, "session/resume")
     second.load(empty)
@@ -231,7 +234,8 @@ def test_every_client_is_offered_an_auth_method_that_it_can_use(open_editor):
 def test_with_several_models_and_none_set_the_user_is_asked(server, open_editor, project):
     project.configure(server.config().partition("\n")[2] + "providers.test.models.n = {context_window = 100000}")
     editor = open_editor()
-    editor.answers["session/request_permission"] = lambda params: selected(params["options"][1]["optionId"])
+    answers = iter(["no", "yes"])
+    editor.answers["session/request_permission"] = lambda _: selected(next(answers))
     server.replies("ok")
 
     editor.prompt(editor.new(), "go")

@@ -79,11 +79,10 @@ class Client:
 
     def approve(self, request: ApprovalRequested, about: CallUpdate) -> None:
         def chosen(result: object) -> None:
-            choice = next((choice for choice in choices if choice == _selected(result)), None)
-            self.reply(request.reply, choice and Answer(choice), Answer("deny"))
+            self.reply(request.reply, answers.get(_selected(result)), Answer("deny"))
 
-        choices = [choice for choice in request.choices if choice in KINDS]
-        options = [PermissionOption(choice, CHOICES[choice], KINDS[choice]) for choice in choices]
+        answers: dict[str, Answer] = {choice: Answer(choice) for choice in request.choices if choice in KINDS}
+        options = [PermissionOption(id, CHOICES[id], KINDS[answer.choice]) for id, answer in answers.items()]
         self._ask("session/request_permission", {"toolCall": about, "options": options}, chosen, request.reply)
 
     def form(self, asked: QuestionAsked) -> None:
@@ -127,11 +126,11 @@ class Client:
         self._asked[self._peer.ask(method, params, lambda it: take(None if it.error else it.result))] = reply
 
 
-def _selected(result: object) -> object:
+def _selected(result: object) -> str:
     match result:
-        case {"outcome": {"outcome": "selected", "optionId": id}}:
+        case {"outcome": {"outcome": "selected", "optionId": str(id)}}:
             return id
-    return None
+    return ""
 
 
 def _filled_in(result: object) -> str | None:

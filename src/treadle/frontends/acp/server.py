@@ -43,7 +43,6 @@ class AcpServer:
         self._offers = schema.Capabilities()
         self._agents = AgentPool(make_agent)
         self._sessions: dict[str, Session] = {}
-        self._places: dict[str, schema.Place] = {}
         self.methods: dict[str, Method] = {
             "initialize": self._initialize,
             "authenticate": self._authenticate,
@@ -89,8 +88,7 @@ class AcpServer:
         return schema.SessionOptions(session.config.all(), session.config.modes(), session.id)
 
     def _load(self, request: RpcRequest) -> schema.SessionOptions:
-        opened = self._resume(request)
-        session = self._session(request)
+        opened, session = self._resume(request), self._session(request)
         session.replay()
         session.show_usage()
         return opened
@@ -100,7 +98,7 @@ class AcpServer:
         saved = _saved(request, cwd := absolute(place.cwd))
         if Path(saved.cwd) != cwd and Path(saved.cwd).is_dir():
             raise ConfigError(f"This thread works in {saved.cwd}, not in {cwd}.")
-        if (session := self._sessions.get(saved.id)) and (session.client.joined or self._places[saved.id] != place):
+        if (session := self._sessions.get(saved.id)) and (session.client.joined or session.place != place):
             self._close(request)
         if session := self._sessions.get(saved.id):
             session.commands = []
@@ -118,7 +116,7 @@ class AcpServer:
             self._agents.leave(shared_agent)
             raise
         request.session_id = session.id  # so that requests about it wait until it has started
-        self._sessions[session.id], self._places[session.id] = session, place
+        self._sessions[session.id], session.place = session, place
         request.afterwards = lambda: session.start(introduce)
         return session
 
@@ -150,7 +148,7 @@ class AcpServer:
     def _close(self, request: RpcRequest) -> object:
         session = self._session(request)
         request.end_earlier()
-        del self._sessions[session.id], self._places[session.id]
+        del self._sessions[session.id]
         try:
             session.close()
         finally:

@@ -29,8 +29,7 @@ class SharedAgent:
     """The agent, and so the processes, of the sessions in one folder with the same settings and MCP servers."""
 
     def __init__(self, agent: Agent, place: Place) -> None:
-        self.agent = agent
-        self.users = 0
+        self.agent, self.users = agent, 0
         servers = {
             server.name: _as_setting(server)
             for server in place.mcp_servers or ()
@@ -152,7 +151,7 @@ class Session:
     ) -> None:
         self.thread, self.client, self.shared_agent = thread, client, agent
         self.id, self.cwd = (view := thread.view()).id, view.cwd
-        self.config = SessionConfig(thread, agent)
+        self.config, self.place = SessionConfig(thread, agent), Place(str(self.cwd))
         self.commands: list[dict[str, object]] = []
         """The commands that the client last heard of."""
         self.closing = CancelToken()
@@ -170,8 +169,7 @@ class Session:
         self._introducer.start()
 
     def replay(self) -> None:
-        history = chain.from_iterable(self.thread.transcript().values())
-        EventTranslator(self.client, self.cwd).replay(history, self.thread.view())
+        EventTranslator(self.client, self.cwd).replay(chain(*self.thread.transcript().values()), self.thread.view())
 
     def send(self, text: str, images: Sequence[Image]) -> str:
         """Give the thread a message, and return the id of the turn that answers it."""
@@ -227,8 +225,6 @@ class Session:
         self._silent.cancel()
 
     def _tell(self, event: Event) -> None:
-        if isinstance(event, TurnFinished):  # first, so that no failure to show it leaves a prompt unanswered
-            self._outcomes.setdefault(event.turn_id, PendingAnswer()).send(event)
         self._translator.tell(event)
         match event:
             case Deferred():
@@ -238,6 +234,8 @@ class Session:
                 if {"profile", "model"}.intersection(event.keys):
                     self.client.update("current_mode_update", currentModeId=self.config.modes().current_mode_id)
                 self.client.update("config_option_update", configOptions=self.config.all())
+            case TurnFinished():
+                self._outcomes.setdefault(event.turn_id, PendingAnswer()).send(event)
             case Compacted():
                 self.show_usage()
 

@@ -57,7 +57,7 @@ class EventTranslator:
                 self._approve(event)
             case events.QuestionAsked() if event.reply.open:
                 self._question(event)
-            case events.PromptClosed():
+            case events.PromptClosed():  # perhaps by another client
                 self._client.withdraw()
             case events.PlanUpdated():
                 steps = [{"content": step.step, "status": step.status, "priority": "medium"} for step in event.steps]
