@@ -55,7 +55,8 @@ def _was_observed(store: CheckpointStore, folder: str) -> bool:
 
 def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], claims: Claims) -> list[OpenWindow]:
     """Each thread's latest of the windows that could have made a change which this thread's observer did not claim."""
-    exact = [each for each in windows if each.window.exact and _names(each, path)]
+    exact = [each for each in windows if each.window.exact]
+    exact = [each for each in exact if path.casefold() in folders_of(f"{p.casefold()}/" for p in each.window.paths)]
     if any(each.own and each.window.observed for each in exact) and not store.coverage.left_out([f"{path}/"]):
         exact = [each for each in exact if not each.own]
     loose = [each for each in windows if not each.window.exact and (each.alive or not each.window.background)]
@@ -63,10 +64,6 @@ def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], 
     commands = [each for each in unseen if not each.window.background]
     unasked = [each for each in loose if each.window.observed and not (each.own and claims.complete)]
     return list({each.window.thread: each for each in reversed(exact or (commands or unseen) + unasked)}.values())
-
-
-def _names(each: OpenWindow, path: str) -> bool:
-    return path.casefold() in folders_of(f"{named.casefold()}/" for named in each.window.paths)
 
 
 def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], *, alone: bool) -> str:

@@ -1,8 +1,9 @@
 """What the database says of the workspace: its tree as last scanned, and the record of who changed what."""
 
 import os
+import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product, starmap
 from pathlib import Path
@@ -12,24 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from treadle.base.config.folders import Folders
+from treadle.checkpoints import versions
 from treadle.checkpoints.database import Database
 from treadle.checkpoints.values import Point
-from treadle.checkpoints.versions import (
-    FOLDER,
-    FORGOTTEN,
-    ID_SIZE,
-    NOT_COPIED,
-    STAMP_SIZE,
-    Edit,
-    TreeEntry,
-    Version,
-    folders_above,
-    folders_of,
-    joined,
-    packed,
-    pieces,
-    unpacked,
-)
+from treadle.checkpoints.versions import ID_SIZE, STAMP_SIZE, Edit, TreeEntry, Version, joined, pieces
 
 REBUILDABLE = frozenset((
     "node_modules", "bower_components", "site-packages", "__pypackages__", "Pods", "DerivedData", "htmlcov", ".build",
@@ -41,6 +28,7 @@ _VIRTUAL_ENVIRONMENT = frozenset(
     ("pyvenv.cfg", "bin", "lib", "lib64", "include", "share", "etc", "man", ".gitignore", ".lock")
 )
 
+_FORGOTTEN = Version(stat.S_IFREG, versions.UNSEEN_FOLDER)
 _EDIT = "edits.path, edits.old, edits.new, doubt, edits.id"
 
 
@@ -100,15 +88,12 @@ class TreeSnapshot:
             found |= {joined(folder, name): entries[name] for name in names if name in entries}
         return found
 
-    def below(self, top: str) -> Iterator[tuple[str, Version]]:
+    def below(self, top: str) -> Iterator[tuple[str, TreeEntry]]:
         """Everything in a folder, at any depth."""
-        return ((path, entry.version) for path, entry in self.entries_below(top))
-
-    def entries_below(self, top: str) -> Iterator[tuple[str, TreeEntry]]:
         for folder in (pending := [top]):
             for name, entry in self.entries(folder).items():
                 yield joined(folder, name), entry
-                if entry.content == FOLDER:
+                if entry.content == versions.FOLDER:
                     pending.append(joined(folder, name))
 
     def keep(self, folder: str, listing: StoredListing) -> None:
@@ -134,19 +119,18 @@ class Coverage:
     def __init__(self, workspace: Path, folders: Folders, snapshot: TreeSnapshot, tracks: Callable[[str], bool]):
         self._workspace, self._snapshot, self._tracks = workspace, snapshot, tracks
         own = (folders.data / "checkpoints", folders.data, folders.cache)
-        self._own = {str(path.relative_to(workspace)) for path in map(Path.resolve, own) if workspace in path.parents}
+        self._own = tuple(f"{p.relative_to(workspace)}/" for p in map(Path.resolve, own) if workspace in p.parents)
         self.on_demand = Path.home().resolve().is_relative_to(workspace)
         """Whether a folder is covered only once a call works there. A home folder is too much to copy."""
 
     def is_forbidden(self, path: str) -> bool:
         """Whether undo must never write there."""
-        above = list(folders_above(path))
-        return ".git" in map(os.path.basename, above) or not self._own.isdisjoint((path, *above))
+        return "/.git/" in f"/{path}" or f"{path}/".startswith(self._own)
 
     def left_out(self, paths: Iterable[str]) -> dict[str, str]:
         """Each left-out folder that holds any of the paths, with the outermost such folder that it is or lies in."""
         tops: dict[str, str] = {}
-        for folder in sorted(folders_of(paths)):
+        for folder in sorted(versions.folders_of(paths)):
             if top := tops.get(folder.rpartition("/")[0]):
                 tops[folder] = top
             elif not self._snapshot.covers(folder) and self.leaves_out(folder):
@@ -156,7 +140,7 @@ class Coverage:
     def leaves_out(self, folder: str, opened: int | None = None) -> bool:
         """Whether a folder is left out. Its descriptor, if it is `opened`, spares a walk down from the workspace."""
         # There are too many `__pycache__` folders to look each up in git's index.
-        if (name := folder.rpartition("/")[2]) in (".git", "__pycache__") or folder in self._own:
+        if (name := folder.rpartition("/")[2]) in (".git", "__pycache__") or f"{folder}/" in self._own:
             return True
         at = f"{self._workspace}/{folder}" if opened is None else "."
         return (name in REBUILDABLE or _says_it_is_rebuildable(at, opened)) and not self._tracks(folder)
@@ -194,7 +178,6 @@ class WriteWindow(Struct, frozen=True):
 
     @property
     def paths(self) -> list[str]:
-        """The paths that the call names."""
         return [os.fsdecode(path) for path in self.named]
 
 
@@ -263,9 +246,6 @@ class ChangeLog:
         """The id of each of a turn's windows, with its step."""
         return self._run("SELECT id, step FROM acts WHERE turn = ?", (turn,)).fetchall()
 
-    def any_pruned(self, windows: Sequence[int]) -> bool:
-        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
-
     def forget(self, thread: str, turns: Iterable[str]) -> None:
         """Drop a thread's records. Each path's first edit keeps its old version, for an older thread's start."""
         windows = sorted(window for turn in turns for window, _ in self.windows_of(turn))
@@ -277,8 +257,8 @@ class ChangeLog:
         for edit in (*self.edits(windows, undone_too=True), *starmap(_edit, self._run(by_its_rewinds, (thread,)))):
             stays = not edit.before or edit.before.is_folder or (has_older_thread and edit.path not in seen)
             seen.add(edit.path)
-            row = (packed(edit.before if stays else FORGOTTEN), edit.id)
-            self._run("UPDATE edits SET act = NULL, old = ?, new = NULL, undone = NULL WHERE id = ?", row)
+            row = (*_columns(Edit(edit.path, edit.before if stays else _FORGOTTEN, None)), edit.id)
+            self._run("UPDATE edits SET act = NULL, path = ?, old = ?, new = ?, undone = NULL WHERE id = ?", row)
         self._run_many("DELETE FROM remarks WHERE act = ?", zip(windows))
         self._run_many("DELETE FROM acts WHERE id = ?", zip(windows))
         self._run("DELETE FROM moves WHERE rewind IN (SELECT id FROM rewinds WHERE thread = ?)", (thread,))
@@ -297,16 +277,18 @@ class ChangeLog:
         rows = (row for window in windows for row in self._run(query, (window, undone_too)))
         return sorted(starmap(_edit, rows), key=lambda edit: edit.id)
 
-    def resolve(self, window: int, doubt: str, verdict: Callable[[str], str | None]) -> None:
-        """Give each of a window's edits with this doubt the `verdict` on its path. None makes it the user's."""
+    def resolve(self, window: int, doubt: str, verdicts: Mapping[str, str]) -> None:
+        """Give each of a window's edits with this doubt the verdict on its path. With none it is the user's."""
         for id, path in self._run("SELECT id, path FROM edits WHERE act = ? AND doubt = ?", (window, doubt)).fetchall():
-            now = verdict(os.fsdecode(path))
+            now = verdicts.get(os.fsdecode(path))
             self._run("UPDATE edits SET act = ?, doubt = ? WHERE id = ?", (None if now is None else window, now, id))
 
     def replace_contents(self, copies: dict[bytes, bytes]) -> None:
         """Point the records of contents that had no copy to the copies that have now been made."""
         for table, side in product(("edits", "moves"), ("old", "new")):
-            rows = self._run(f"SELECT rowid, {side} FROM {table} WHERE substr({side}, 5, 1) IN (?, ?)", NOT_COPIED)
+            rows = self._run(
+                f"SELECT rowid, {side} FROM {table} WHERE substr({side}, 5, 1) IN (?, ?)", versions.NOT_COPIED
+            )
             known = [(version[:4] + copies[version[4:]], row) for row, version in rows if version[4:] in copies]
             self._run_many(f"UPDATE {table} SET {side} = ? WHERE rowid = ?", known)
 
@@ -316,6 +298,9 @@ class ChangeLog:
 
     def last_edit(self) -> int:
         return self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'edits'") or 0
+
+    def any_pruned(self, windows: Sequence[int]) -> bool:
+        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
 
     def add_effects(self, window: int, effects: Iterable[IrreversibleEffect]) -> None:
         rows = ((window, effect.text, os.fsencode(effect.path), effect.content) for effect in effects)
@@ -359,8 +344,10 @@ class ChangeLog:
 
 
 def _columns(edit: Edit) -> tuple[bytes, bytes | None, bytes | None]:
-    return os.fsencode(edit.path), packed(edit.before), packed(edit.after)
+    old, new = (v.mode.to_bytes(4) + v.content if v else None for v in (edit.before, edit.after))
+    return os.fsencode(edit.path), old, new
 
 
 def _edit(path: bytes, before: bytes | None, after: bytes | None, doubt: str = "", id: int = 0) -> Edit:
-    return Edit(os.fsdecode(path), unpacked(before), unpacked(after), doubt, id)
+    old, new = (Version(int.from_bytes(data[:4]), data[4:]) if data else None for data in (before, after))
+    return Edit(os.fsdecode(path), old, new, doubt, id)

@@ -14,13 +14,12 @@ from treadle.checkpoints.reflog import GitStep
 from treadle.checkpoints.revert import RevertPlan, merged
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.values import listed
-from treadle.checkpoints.versions import Edit, Version, folders_above, is_folder, net_changes, shown
+from treadle.checkpoints.versions import Edit, Version, folders_of, is_folder, net_changes, shown
 from treadle.kernel.errors import TreadleError
 
 FILTERED = "git checked it out through a filter, and undo cannot tell that from an edit"
 DIVERGED = "git checked out another version, and what it held before does not fit on that"
 _UNKNOWN = Version(0, b"")
-_Versions = tuple[Version | None, Version | None]
 _Checkout = tuple[Version | None, Version | None, bool]
 """A file's old and new version, and whether a reset brought that about."""
 
@@ -44,7 +43,7 @@ class Checkouts:
     def own_edits(self) -> list[Edit]:
         """The edits, without the part that the agent's checkouts made."""
         checkouts = self._checkouts()
-        folders = {folder for path in checkouts for folder in folders_above(path)} - checkouts.keys()
+        folders = folders_of(checkouts) - checkouts.keys()
         differing = self._git.changes(self._start, self._now.commit) if checkouts else {}
         edits = self._edits | {path: self._carried(path, checkouts[path], path not in differing) for path in checkouts}
         return [edit for path, own in edits.items() for edit in own if not (path in folders and edit.only_folders)]
@@ -113,11 +112,13 @@ class Checkouts:
         for name, group in groupby(self._moves, kind):
             steps = [step for step, _ in group]
             changes = self._git.changes(steps[0].old, steps[-1].new) if name else {}
-            versions = self._versions({path: blobs for path, blobs in changes.items() if path in self._edits})
+            edited = {path: blobs for path, blobs in changes.items() if path in self._edits}
+            stored = self._store.copy_blobs(blob.id for blobs in edited.values() for blob in blobs if blob)
+            versions = {path: [self._version(path, blob, stored) for blob in blobs] for path, blobs in edited.items()}
             written = [path for path, (_, new) in versions.items() if new in (e.after for e in self._edits[path])]
             # The reflog does not say whether a reset was hard. Only the files show that.
             for path in versions if name != "reset" or (written and len(versions) == len(changes)) else written:
-                found[path].append((*versions[path], name == "reset"))
+                found[path].append((versions[path][0], versions[path][1], name == "reset"))
         return dict(found)
 
     def _carried(self, path: str, checkouts: list[_Checkout], is_as_at_start: bool) -> list[Edit]:
@@ -136,15 +137,6 @@ class Checkouts:
             elif not is_reset:  # after a reset, the uncommitted work is nowhere else, and so it comes back whole
                 doubt = DIVERGED
         return [replace(first, before=before, doubt=doubt), *rest]
-
-    def _versions(self, changes: dict[str, tuple[Blob | None, Blob | None]]) -> dict[str, _Versions]:
-        ids = [*{blob.id for blobs in changes.values() for blob in blobs if blob}]
-        read = zip(ids, self._git.blobs(ids, self._store.cap), strict=True)
-        stored = {id: self._store.contents.put(data) for id, data in read if data is not None}
-        return {
-            path: (self._version(path, old, stored), self._version(path, new, stored))
-            for path, (old, new) in changes.items()
-        }
 
     def _version(self, path: str, blob: Blob | None, stored: dict[bytes, bytes]) -> Version | None:
         """The working file that a blob gives. Git knows only part of its mode, and a version that was seen the rest."""

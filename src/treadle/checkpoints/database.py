@@ -5,11 +5,12 @@ import os
 import shutil
 import sqlite3
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryFile, mkdtemp
 from typing import Any, BinaryIO
 
 from treadle.base.config.folders import private_folder
@@ -55,18 +56,16 @@ class Database:
         self.folder = folder
         self.owner = new_id()
         """The id of this user of the store. Others can tell whether it is still alive."""
-        self._lock: int | None = None
         self._places = folder
         self._synced = -1
         with ExitStack() as opened:
             _OWNERS_HERE.add(self.owner)
             opened.callback(_OWNERS_HERE.discard, self.owner)
-            if folder:
-                self._lock = _open(private_folder(folder) / "lock", opened)
+            self._lock = opened.enter_context(_open(folder and private_folder(folder) / "lock"))
             with self._exclusive():
                 if folder:
                     lock_file = private_folder(folder / "owners") / self.owner
-                    fcntl.flock(_open(lock_file, opened), fcntl.LOCK_EX)
+                    fcntl.flock(opened.enter_context(_open(lock_file)), fcntl.LOCK_EX)
                     opened.callback(lock_file.unlink, missing_ok=True)
                     with suppress(FileExistsError):
                         os.close(os.open(folder / FILE, os.O_CREAT | os.O_EXCL, 0o600))
@@ -76,8 +75,8 @@ class Database:
                 opened.callback(self._sqlite.close)
                 self._prepare()
             self._opened = opened.pop_all()
-        self.run = self._sqlite.execute
-        self.run_many = self._sqlite.executemany
+        self.run, self.run_many = self._sqlite.execute, self._sqlite.executemany
+        self.close = self._opened.close
         self._page_size = self.value("PRAGMA page_size")
         self.id: str = self.note("id")
 
@@ -99,7 +98,7 @@ class Database:
     def place(self, name: str) -> Path:
         """A private folder for what cannot live in the database."""
         if not self._places:
-            self._places = Path(tempfile.mkdtemp(prefix="treadle-"))
+            self._places = Path(mkdtemp(prefix="treadle-"))
             self._opened.callback(shutil.rmtree, self._places, ignore_errors=True)
         return private_folder(self._places / name)
 
@@ -110,30 +109,22 @@ class Database:
             self.run("BEGIN IMMEDIATE")
             yield
 
-    def commit(self, *, durable: bool = False) -> None:
-        """Keep the transaction's work so far, through a kill, or if `durable` through a power cut. The lock is held."""
-        self.run("COMMIT")
-        if durable:
-            self.run("PRAGMA wal_checkpoint(TRUNCATE)")
-        self.run("BEGIN IMMEDIATE")
+    def commit(self, then: str = "") -> None:
+        """Keep the transaction's work so far through a kill, and `then` run a script outside it. The lock is held."""
+        self._sqlite.executescript(f"{then} BEGIN IMMEDIATE")
 
     def sync(self) -> None:
-        """Commit, and wait until the log is on the disk. That is much quicker than emptying it."""
+        """Commit, and wait until the log is on the disk, so that the work is kept through a power cut."""
         if self._synced != self._sqlite.total_changes:
-            self._sqlite.executescript(f"""
-                PRAGMA synchronous = FULL; REPLACE INTO notes VALUES ('synced', '{new_id()}');
-                PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE""")
+            write = f"REPLACE INTO notes VALUES ('synced', '{new_id()}');"
+            self.commit(f"PRAGMA synchronous = FULL; {write} PRAGMA synchronous = NORMAL;")
             self._synced = self._sqlite.total_changes
 
     def is_alive(self, owner: str) -> bool:
         return owner in _OWNERS_HERE or bool(self.folder and is_held(self.folder / "owners" / owner))
 
-    def close(self) -> None:
-        self._opened.close()
-
     def _prepare(self) -> None:
-        version = self._sqlite.execute("PRAGMA user_version").fetchone()[0]
-        if version > VERSION:
+        if (version := self._sqlite.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
             raise TreadleError(f"{self.folder} has format {version}, from a newer Treadle. Upgrade to use it.")
         if not version:
             self._sqlite.executescript(f"""
@@ -148,9 +139,6 @@ class Database:
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         """Hold the store's file lock. SQLite's own is waited for by polling, and ends at each commit."""
-        if self._lock is None:
-            yield
-            return
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         try:
             yield
@@ -171,10 +159,8 @@ def is_held(lock_file: Path) -> bool:
     return False
 
 
-def _open(file: Path, opened: ExitStack) -> int:
-    descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
-    opened.callback(os.close, descriptor)
-    return descriptor
+def _open(file: Path | None) -> BinaryIO:
+    return open(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb", 0) if file else TemporaryFile()
 
 
 class Contents:
@@ -208,10 +194,10 @@ class Contents:
             parts.append(self._put(COPY, piece))
             if (max_bytes := max_bytes - len(piece)) < 0:
                 return None
-        return self._joined(parts)
+        return parts[0] if len(parts) == 1 else self._put(CHUNKED if parts else COPY, b"".join(parts))
 
     def put(self, data: bytes) -> bytes:
-        return self._joined([self._put(COPY, piece) for piece in pieces(data, CHUNK)])
+        return self.copy(BytesIO(data), len(data)) or EMPTY
 
     def chunks(self, content: bytes) -> Iterator[bytes]:
         return map(self._get, self.parts(content))
@@ -237,9 +223,6 @@ class Contents:
     def owner(self, path: str) -> tuple[int, int]:
         user, group = (self._database.note(b"owner " + os.fsencode(path)) or "-1 -1").split()
         return int(user), int(group)
-
-    def _joined(self, parts: list[bytes]) -> bytes:
-        return parts[0] if len(parts) == 1 else self._put(CHUNKED if parts else COPY, b"".join(parts))
 
     def _put(self, tag: bytes, data: bytes) -> bytes:
         content = tag + sha256(data).digest()

@@ -4,13 +4,13 @@ import os
 import re
 import struct
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha1
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from treadle.base.git import git_folder, run_git, start_git, users_git_folder
 from treadle.checkpoints.versions import IN_GIT
@@ -59,20 +59,21 @@ class Git:
             return None if done.returncode else done.stdout
         return None
 
-    def blobs(self, ids: Sequence[bytes], max_file_bytes: int) -> Iterator[bytes | None]:
-        """The bytes of each blob, or None for one that is gone or too large."""
-        answered = 0
-        if ids:
+    def blobs(self, ids: Iterable[bytes], max_file_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+        """The id and the bytes of each blob, unless it is gone or too large."""
+        if ids := set(ids):
             words, top = (*self._where, "cat-file", "--batch"), self.workspace
             with suppress(OSError), start_git(*words, cwd=top, writable=[top], stderr=DEVNULL) as git:
                 assert git.stdin and git.stdout
                 for id in ids:
                     git.stdin.write(_id_lines([id]))
                     git.stdin.flush()
-                    header = git.stdout.readline().split()
-                    yield _body(git.stdout, int(header[2]), max_file_bytes) if len(header) == 3 else None
-                    answered += 1
-        yield from [None] * (len(ids) - answered)
+                    size = int(header[2]) if len(header := git.stdout.readline().split()) == 3 else -1
+                    if 0 <= size <= max_file_bytes:
+                        yield id, git.stdout.read(size + 1)[:-1]
+                    else:
+                        for left in range(size + 1, 0, -_SKIP):
+                            git.stdout.read(min(_SKIP, left))
 
     def commit(self, name: str) -> str:
         """The id of the commit that has this name, or nothing."""
@@ -104,14 +105,6 @@ def _blob(mode: str, id: str) -> Blob | None:
     return Blob(0o120777 if mode == "120000" else int(mode, 8), bytes.fromhex(id)) if int(mode) else None
 
 
-def _body(output: IO[bytes], size: int, max_file_bytes: int) -> bytes | None:
-    if size <= max_file_bytes:
-        return output.read(size + 1)[:-1]
-    for start in range(0, size + 1, _SKIP):
-        output.read(min(_SKIP, size + 1 - start))
-    return None
-
-
 def _id_lines(ids: Iterable[bytes]) -> bytes:
     return "".join(f"{id.hex()}\n" for id in ids).encode()
 
@@ -123,9 +116,7 @@ class GitIndex:
     """
 
     def __init__(self, git: Git, max_file_bytes: int, check: Callable[[], None]) -> None:
-        self._git = git
-        self._max_file_bytes = max_file_bytes
-        self._check = check
+        self._git, self._max_file_bytes, self._check = git, max_file_bytes, check
 
     def blobs_of(self, stamps: Iterable[bytes]) -> list[bytes]:
         """The content id of each file, or nothing where git does not vouch for it."""
@@ -137,13 +128,6 @@ class GitIndex:
         if self._shows_paths:
             return os.fsencode(f"{folder}/") in self._file[0]
         return self._git.run("ls-files", "--", f":(literal){folder}") != b""
-
-    def identity(self) -> str:
-        """A mark that differs once git has written the index again."""
-        with suppress(OSError):
-            status = os.stat(self._git.folder / "index")
-            return f"{status.st_ino} {status.st_ctime_ns}"
-        return ""
 
     def release(self) -> None:
         """Forget what was read, which is large and goes stale."""
@@ -224,10 +208,9 @@ def git_id(content: bytes) -> bytes:
     return content[1:21]
 
 
-def as_checked_out(blob: bytes | None, content: bytes) -> bytes | None:
+def as_checked_out(blob: bytes, content: bytes) -> bytes | None:
     """The file's bytes, if the blob still gives them. It may have been added under settings that are now gone."""
-    forms = (blob, blob.replace(b"\n", b"\r\n")) if blob else ()
-    return next((form for form in forms if len(form) == _size(content)), None)
+    return next((form for form in (blob, blob.replace(b"\n", b"\r\n")) if len(form) == _size(content)), None)
 
 
 def _end_of_entry(data: bytes, start: int, flags: int, compressed: bool) -> int:

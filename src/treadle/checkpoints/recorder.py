@@ -1,31 +1,30 @@
 """Keeps the store in step with the workspace, and records each change against whoever made it."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import stat
 import threading
 from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from treadle.base.access import Claims
-from treadle.base.config.folders import Folders
+from treadle.base.config.folders import Folders, stamp_of
 from treadle.base.config.settings import Settings
 from treadle.checkpoints.blame import MIXED, UNCONFIRMED, blamed
 from treadle.checkpoints.changelog import OpenWindow, by_folder
 from treadle.checkpoints.git import as_checked_out, git_id
 from treadle.checkpoints.scan import ChangeWatcher, FoundEdit, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, replace_links
-from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version, joined, status_in
+from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version, joined
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
@@ -43,7 +42,7 @@ class Observer(Protocol):
 class Recorder:
     """Scans the workspace and records what changed. One worker uses it at a time, within `transaction`."""
 
-    def __init__(self, store: CheckpointStore, observer: Observer | None = None) -> None:
+    def __init__(self, store: CheckpointStore, observer: Observer | None) -> None:
         self.store, self._observer = store, observer
         self.watcher = ChangeWatcher(store.workspace)
         self._past_limit: set[str] = set()
@@ -56,7 +55,7 @@ class Recorder:
             with self.store.database.transaction():
                 yield
         except BaseException:
-            self.watcher.lose_track()
+            self.watcher.in_step = False
             raise
         finally:
             self.store.index.release()
@@ -66,9 +65,9 @@ class Recorder:
         store = self.store
         self.scan(thorough=True)
         store.git_log.catch_up()
-        if (identity := store.index.identity()) != (known := store.database.note("index")):
+        if (identity := str(stamp_of(f"{store.git.folder}/index"))) != (known := store.database.note("index")):
             if known is not None:  # git may collect a blob once it has left the index
-                held, contents = set(store.index.blobs.values()), store.snapshot.entries_below("")
+                held, contents = set(store.index.blobs.values()), store.snapshot.below("")
                 self.save([path for path, e in contents if e.content.startswith(IN_GIT) and e.content not in held])
             store.database.set_note("index", identity)
         self._secured = ()
@@ -94,16 +93,16 @@ class Recorder:
             if (touched := self.watcher.touched()) is not None:
                 scan.examine({*touched, *named, *claimed, *wanted})
             if touched is None or thorough or scan.saw_hard_link:
-                with self.watcher.walking(self._walked):
-                    self._walked += scan.walk() + 1
+                self.watcher.begin_walk(self._walked)
+                self._walked += scan.walk() + 1
             if touched is None:
                 scan.examine(wanted)
-            scan.include({*named, *trees, *wanted, *self._beyond_baseline(claimed)})
+            scan.include(included := {*named, *trees, *wanted, *self._beyond_baseline(claimed)})
         self._past_limit |= set(scan.past_limit)
         self._secured = () if scan.left_uncopied else self._secured
         if scan.copies:
             store.changelog.replace_contents(scan.copies)
-        found = scan.found
+        found = scan.edits.changes(included)
         self._record(found, windows, observer.settle() if observer and (claimed or found) else Claims())
 
     def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
@@ -119,7 +118,7 @@ class Recorder:
                 if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
                     if not (entry and entry.version.copied and entry.describes(status)):
                         sizes[path] = status.st_size
-                    elif status_in(entry.stamp).ctime_ns != status.st_ctime_ns:
+                    elif entry.status.ctime_ns != status.st_ctime_ns:
                         sizes[path] = 0  # It is read again, and most likely takes no room.
         self.scan(wanted=smallest(sizes, max(0, store.cap - spent)))
         held = {path for path, entry in store.snapshot.lookup(sizes).items() if entry.version.copied}
@@ -130,8 +129,8 @@ class Recorder:
         """Before a call that no observer sees, copy what the baseline passed over. Returns what does not fit."""
         store, tags = self.store, (*NOT_COPIED, IN_GIT) if from_git else NOT_COPIED
         if len(self._secured) < len(tags) and store.snapshot.has_any(tags):
-            entries = dict(store.snapshot.entries_below(""))
-            fitting = smallest({path: status_in(entry.stamp).size for path, entry in entries.items()}, store.cap // 2)
+            entries = dict(store.snapshot.below(""))
+            fitting = smallest({path: entry.status.size for path, entry in entries.items()}, store.cap // 2)
             missing = {path for path, entry in entries.items() if entry.content.startswith(tags)}
             self.scan(wanted=missing & fitting)
             self._past_limit |= missing - fitting
@@ -141,12 +140,12 @@ class Recorder:
 
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
         """A copy in the store for each of these versions that only git holds."""
-        store = self.store
+        wanted = {version for version in versions if version and version.content.startswith(IN_GIT)}
+        contents, blobs = self.store.contents, self.store.copy_blobs(git_id(version.content) for version in wanted)
         copies: dict[Version | None, Version] = {}
-        wanted = [version for version in set(versions) if version and version.content.startswith(IN_GIT)]
-        for version, blob in zip(wanted, store.git.blobs([git_id(v.content) for v in wanted], store.cap), strict=True):
-            data = as_checked_out(blob, version.content)
-            copies[version] = Version(version.mode, store.contents.put(data) if data else UNSAVED + version.content[1:])
+        for version in wanted:
+            data = (blob := blobs.get(git_id(version.content))) and as_checked_out(contents.read(blob), version.content)
+            copies[version] = Version(version.mode, contents.put(data) if data else UNSAVED + version.content[1:])
         return copies
 
     def _beyond_baseline(self, paths: Collection[str]) -> Iterator[str]:
@@ -163,15 +162,12 @@ class Recorder:
             copies = self.fetched([item.edit.before for item in found])
             found = [replace(f, edit=replace(f.edit, before=copies.get(f.edit.before, f.edit.before))) for f in found]
         changelog.add(row for row in blamed(self.store, found, windows, claims) if row[1].before != row[1].after)
+        verdicts = dict.fromkeys(claims.paths, "") | dict.fromkeys(claims.mixed, MIXED)
         for each in windows:
             if not each.alive:
                 changelog.close(each.id)
             elif each.own and each.window.observed and claims.complete:  # another thread may have scanned first
-                changelog.resolve(each.id, UNCONFIRMED, partial(_verdict, claims))
-
-
-def _verdict(claims: Claims, path: str) -> str | None:
-    return MIXED if path in claims.mixed else "" if path in claims.paths else None
+                changelog.resolve(each.id, UNCONFIRMED, verdicts)
 
 
 def smallest(sizes: dict[str, int], room: int) -> set[str]:
@@ -180,27 +176,13 @@ def smallest(sizes: dict[str, int], room: int) -> set[str]:
     return set(paths[: bisect(list(accumulate(map(sizes.__getitem__, paths))), room)])
 
 
-class StoreTask(Generic[T]):
-    def __init__(self, work: Callable[[Recorder], T], on_error: Callable[[BaseException], None] | None) -> None:
-        self.work, self.on_error = work, on_error
-        self.done = threading.Event()
-        self.value: T
-        self.error: BaseException | None = None
-
-    def result(self, cancel: CancelToken | None = None) -> T:
-        (cancel or CancelToken()).wait(self.done)
-        if self.error:
-            raise self.error
-        return self.value
-
-
 class Worker:
     """The worker of one workspace's store. Each task is one transaction."""
 
-    def __init__(self, workspace: Path, folders: Folders, settings: Settings, observer: Observer, *, ephemeral: bool):
+    def __init__(self, workspace: Path, folders: Folders, settings: Settings, observer: Observer | None, saved: bool):
         self._folders, self._observer = folders, observer
-        self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=ephemeral)
-        self._tasks: SimpleQueue[StoreTask[Any] | None] = SimpleQueue()
+        self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=not saved)
+        self._tasks: SimpleQueue[tuple[Callable[[Recorder], Any], Future[Any]] | None] = SimpleQueue()
         self._lock = threading.Lock()
         """So that no task joins the queue behind its end, where it would wait for ever."""
         self._working = threading.Lock()
@@ -210,19 +192,21 @@ class Worker:
         self._closed = threading.Event()
         threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
 
-    def submit(
-        self, work: Callable[[Recorder], T], on_error: Callable[[BaseException], None] | None = None
-    ) -> StoreTask[T]:
+    def submit(self, work: Callable[[Recorder], T]) -> Future[T]:
+        future = Future[T]()
         with self._lock:
             if self._stop.cancelled:
-                raise TreadleError("This thread is closed.")
-            self._tasks.put(task := StoreTask(work, on_error))
-        return task
+                future.set_exception(TreadleError("This thread is closed."))
+            else:
+                self._tasks.put((work, future))
+        return future
 
     def run(self, work: Callable[[Recorder], T], cancel: CancelToken | None = None) -> T:
-        value = self.submit(work).result(cancel)
+        done, future = threading.Event(), self.submit(work)
+        future.add_done_callback(lambda _: done.set())
+        (cancel or CancelToken()).wait(done)
         self._was_needed = True
-        return value
+        return future.result()
 
     def run_here(self, work: Callable[[Recorder], T]) -> T:
         """`run` for work that needs no place in the queue. With every core busy, a hand-over takes longer than it."""
@@ -239,15 +223,11 @@ class Worker:
             self._closed.wait(CLOSING)
 
     def _serve(self) -> None:
-        while task := self._tasks.get():
+        for work, future in iter(self._tasks.get, None):
             try:
-                task.value = self._perform(task.work)
+                future.set_result(self._perform(work))
             except BaseException as error:
-                task.error = error
-                if task.on_error:
-                    with suppress(TreadleError):
-                        task.on_error(error)
-            task.done.set()
+                future.set_exception(error)
         with self._working:
             if self._recorder:
                 with suppress(RuntimeError):  # beside the store's, since the kernel takes milliseconds over each close
@@ -257,16 +237,11 @@ class Worker:
         self._closed.set()
 
     def _perform(self, work: Callable[[Recorder], T]) -> T:
-        with self._working, explained(self._folders):
-            self._stop.check()
-            self._recorder = self._recorder or Recorder(self._open(self._stop.check), self._observer)
-            with self._recorder.transaction():
-                return work(self._recorder)
-
-
-@contextmanager
-def explained(folders: Folders) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        raise TreadleError(f"The checkpoints in {folders.data / 'checkpoints'} failed: {error}.") from error
+        try:
+            with self._working:
+                self._stop.check()
+                self._recorder = self._recorder or Recorder(self._open(self._stop.check), self._observer)
+                with self._recorder.transaction():
+                    return work(self._recorder)
+        except (sqlite3.Error, OSError) as error:
+            raise TreadleError(f"The checkpoints in {self._folders.data / 'checkpoints'} failed: {error}.") from error

@@ -5,41 +5,30 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from merge3 import Merge3
 
 from treadle.base.diff import gaps, split_lines
+from treadle.checkpoints import versions
 from treadle.checkpoints.blame import MIXED
 from treadle.checkpoints.database import EMPTY, Contents
 from treadle.checkpoints.store import CheckpointStore
 from treadle.checkpoints.values import Caveat
-from treadle.checkpoints.versions import (
-    DRAFT,
-    FOLDER,
-    Edit,
-    TreeEntry,
-    Version,
-    folder_moves,
-    folders_above,
-    folders_of,
-    inside,
-    is_folder,
-    joined,
-    runs_by_path,
-    shown,
-)
+from treadle.checkpoints.versions import DRAFT, FOLDER, Edit, TreeEntry, Version, folders_of, is_folder, shown
 from treadle.kernel.errors import TreadleError
 
 PathFilter = Callable[[str], bool]
+_LEFT_OUT = "checkpoints leave this folder out"
 
 
 class RevertPlan:
     """The moves that take edits back. A path is reverted only if the store holds it."""
 
     def __init__(self, store: CheckpointStore, edits: Sequence[Edit], keeps: PathFilter, accepts_doubt: PathFilter):
-        self._store = store
+        self._store, self._keeps = store, keeps
         self.moves: dict[str, Edit] = {}
         self.merged: set[str] = set()
         self.kept: list[str] = []
@@ -48,7 +37,6 @@ class RevertPlan:
         self.lost: list[Caveat] = []
         self.rebuildable: list[str] = []
         self._left: set[str] = set()
-        self._keeps = keeps
         # Where someone else wrote a file along with the agent, what the agent did afterwards may have destroyed that.
         latest = {edit.path: edit for edit in edits}
         mixed = (e for e in edits if e.doubt == MIXED and not (latest[e.path].doubt or keeps(e.path)))
@@ -56,7 +44,7 @@ class RevertPlan:
         self.uncertain += (Caveat(shown(path), MIXED) for path in self._reverts_after)
         edits = [edit for edit in edits if self.settles(edit)]
         self._doubts = {edit.path: edit.doubt for edit in edits if edit.doubt and not accepts_doubt(edit.path)}
-        runs = runs_by_path(edits)
+        runs = versions.runs_by_path(edits)
         wanted = {*runs, *folders_of(runs)}
         self._now = {path: entry.version for path, entry in store.snapshot.lookup(wanted).items()}
 
@@ -64,11 +52,15 @@ class RevertPlan:
         for path, run in runs.items():
             if path not in self.moves and any(edit.before != self._now.get(path) for edit in run):
                 self._decide(path, run)
-        self._spare_large_files()
+        for path, move in tuple(self.moves.items()):
+            if move.before and not (move.before.copied or move.before.moved):
+                self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
         self._fit_together()
         while self._left and self._spare_renamed(edits):
             self._fit_together()
-        self._make_missing_folders()
+        for folder in folders_of([move.path for move in self.moves.values() if move.after]):
+            if not self._will_be(folder):  # It was deleted afterwards, and a file comes back into it.
+                self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
 
     def settles(self, edit: Edit) -> bool:
         """Whether the edit will have been taken back."""
@@ -77,7 +69,7 @@ class RevertPlan:
     def _move_folders_back(self, runs: Mapping[str, Sequence[Edit]]) -> None:
         """Plan the return of folders that are left out, such as a nested `.git`, and so can only be moved."""
         whole = [Edit(path, run[0].before, run[-1].after) for path, run in runs.items() if run]
-        for went, came in folder_moves(whole):
+        for went, came in versions.folder_moves(whole):
             is_there = is_folder(self._now.get(came.path)) and went.path not in self._now
             is_wanted = not any(self._keeps(path) or path in self._doubts for path in (went.path, came.path))
             if is_there and is_wanted and not (went.after or came.before):
@@ -100,7 +92,7 @@ class RevertPlan:
         target = now = self._now.get(path)
         for edit in reversed(run):
             if edit.before and not edit.before.copied:
-                return self._leave(path, self.lost, edit.before.why_lost)
+                return self._leave(path, self.lost, _LEFT_OUT if edit.before.is_folder else "it could not be copied")
             if target in (edit.before, edit.after) or (is_folder(target) and not edit.before and is_folder(edit.after)):
                 target = edit.before
             elif target and (combined := merged(self._store.contents, edit.after, target, edit.before)):
@@ -113,11 +105,6 @@ class RevertPlan:
         if target != now:
             self.moves[path] = Edit(path, now, target)
         return None
-
-    def _spare_large_files(self) -> None:
-        for path, move in tuple(self.moves.items()):
-            if move.before and not (move.before.copied or move.before.moved):
-                self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
 
     def _spare_renamed(self, edits: Sequence[Edit]) -> bool:
         """Leave a renamed file under its new name if its old name is left alone. Returns whether a move was dropped.
@@ -146,22 +133,17 @@ class RevertPlan:
         for path in sorted(self.moves, reverse=True):
             move = self.moves[path]
             if is_folder(move.before) and not is_folder(move.after):
-                inner = (self.moves.get(joined(path, name)) for name in self._store.snapshot.entries(path))
+                inner = (self.moves.get(versions.joined(path, name)) for name in self._store.snapshot.entries(path))
                 if not all(other and not other.after for other in inner):
                     self._leave(path, self.conflicts if move.after else [], "it is now a folder that holds other files")
-        for path in sorted(self.moves):
-            if self._store.coverage.is_forbidden(path):
+        barred: dict[str, str] = {}
+        for path in sorted({*self.moves, *folders_of(self.moves)}):
+            version = self._will_be(above := os.path.dirname(path))
+            barred[path] = above if version and not version.is_folder else barred.get(above, "")
+            if path in self.moves and self._store.coverage.is_forbidden(path):
                 self._leave(path, self.lost, "undo never writes to git's folder or to Treadle's")
-            for above in folders_above(path):
-                if self._will_be(path) and (version := self._will_be(above)) and not version.is_folder:
-                    self._leave(path, self.conflicts, f"{shown(above)} is no longer a folder")
-                    break
-
-    def _make_missing_folders(self) -> None:
-        """Plan the folders that were deleted afterwards, and that a file comes back into."""
-        for folder in folders_of([move.path for move in self.moves.values() if move.after]):
-            if not self._will_be(folder):
-                self.moves[folder] = Edit(folder, None, Version(stat.S_IFDIR | 0o755, FOLDER))
+            elif path in self.moves and barred[path] and self._will_be(path):
+                self._leave(path, self.conflicts, f"{shown(barred[path])} is no longer a folder")
 
     def _will_be(self, path: str) -> Version | None:
         return self.moves[path].after if path in self.moves else self._now.get(path)
@@ -211,50 +193,41 @@ class Restorer:
 
     def __init__(self, root: Path, contents: Contents, seen: Mapping[str, TreeEntry], *, in_workspace: bool = True):
         """A file is replaced or removed only while it is still as it was `seen`. Owners are kept `in_workspace`."""
-        self._in_workspace = in_workspace
-        self._root = root
-        self._contents = contents
-        self._seen = seen
+        self._root, self._contents, self._seen, self._in_workspace = root, contents, seen, in_workspace
         self._failed: dict[str, str] = {}
 
     def apply(self, moves: Iterable[Edit]) -> dict[str, str]:
         """Returns why each move that was not made failed. That is empty for a folder that still holds a cache."""
         down = sorted(moves, key=lambda move: move.path)
-        for going, coming in folder_moves(down):
-            self._rename_folder(going.path, coming.path)
+        targets = {going.path: coming.path for going, coming in versions.folder_moves(down)}
+        self._each(partial(self._rename_folder, targets), (m for m in down if m.path in targets))
+        self._failed |= {targets[source]: reason for source, reason in self._failed.items()}
         down = [move for move in down if not move.is_folder_move]
         up = down[::-1]
-        self._each(self._unlock, (m for m in down if is_folder(m.before)))
+        self._each(_unlock, (m for m in down if is_folder(m.before)))
         self._each(self._remove, (m for m in up if m.before and not _replaces_in_place(m)))
         self._each(self._place, (m for m in down if m.after), create=True)
-        self._each(self._set_mode, (m for m in up if is_folder(m.after)))
+        self._each(_set_mode, (m for m in up if is_folder(m.after)))
         return self._failed
 
     def _each(self, action: Callable[[int, str, Edit], None], moves: Iterable[Edit], *, create: bool = False) -> None:
-        for move in moves:
-            folder, _, name = move.path.rpartition("/")
-            try:
-                if move.path not in self._failed:
-                    with inside(self._root, folder, create=create) as descriptor:
-                        action(descriptor, name, move)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # as after a kill, the next attempt finishes the work
-                    remedy = "Free some space, then try again."
-                    raise TreadleError(f"The disk is full at {shown(move.path)}. {remedy}") from None
-                is_left_over = error.errno == errno.ENOTEMPTY and not move.after
-                self._failed[move.path] = "" if is_left_over else error.strerror or str(error)
+        with closing(versions.OpenFolders(self._root)) as folders:
+            for move in moves:
+                folder, _, name = move.path.rpartition("/")
+                try:
+                    if move.path not in self._failed:
+                        action(folders.enter(folder, create=create), name, move)
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT):  # as after a kill, the next attempt finishes
+                        remedy = "Free some space, then try again."
+                        raise TreadleError(f"The disk is full at {shown(move.path)}. {remedy}") from None
+                    is_left_over = error.errno == errno.ENOTEMPTY and not (move.after or move.is_folder_move)
+                    self._failed[move.path] = "" if is_left_over else error.strerror or str(error)
 
-    def _rename_folder(self, source: str, target: str) -> None:
-        (old_folder, old_name), (new_folder, new_name) = os.path.split(source), os.path.split(target)
-        try:
-            with inside(self._root, old_folder) as old, inside(self._root, new_folder, create=True) as new:
-                os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
-        except OSError as error:
-            self._failed |= dict.fromkeys((source, target), error.strerror or str(error))
-
-    def _unlock(self, folder: int, name: str, move: Edit) -> None:
-        if move.before and move.before.mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(name, stat.S_IMODE(move.before.mode) | stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
+    def _rename_folder(self, targets: Mapping[str, str], folder: int, name: str, move: Edit) -> None:
+        new_folder, new_name = os.path.split(targets[move.path])
+        with closing(versions.OpenFolders(self._root)) as folders:
+            os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folders.enter(new_folder, create=True))
 
     def _remove(self, folder: int, name: str, move: Edit) -> None:
         if is_folder(move.before):
@@ -272,31 +245,23 @@ class Restorer:
             return
         remove_draft(folder)
         try:
-            self._draft(folder, move.after)
+            if move.after.is_file:
+                with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as stream:
+                    stream.writelines(self._contents.chunks(move.after.content))
+            else:
+                os.symlink(self._contents.read(move.after.content), DRAFT, dir_fd=folder)
             self._set_owner(folder, DRAFT, move)
             if move.after.is_file:  # last, since a change of owner clears the set-id bits
-                os.chmod(DRAFT, stat.S_IMODE(move.after.mode), dir_fd=folder, follow_symlinks=False)
+                _set_mode(folder, DRAFT, move)
             self._check(folder, name, self._seen[move.path] if _replaces_in_place(move) else None)
             os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             remove_draft(folder)
 
-    def _draft(self, folder: int, version: Version) -> None:
-        if version.is_file:
-            with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as stream:
-                stream.writelines(self._contents.chunks(version.content))
-        else:
-            os.symlink(self._contents.read(version.content), DRAFT, dir_fd=folder)
-
     def _set_owner(self, folder: int, name: str, move: Edit) -> None:
         if self._in_workspace:
             with suppress(PermissionError):
                 os.chown(name, *self._contents.owner(move.path), dir_fd=folder, follow_symlinks=False)
-
-    def _set_mode(self, folder: int, name: str, move: Edit) -> None:
-        assert move.after
-        with inside(self._root, move.path) as descriptor:
-            os.fchmod(descriptor, stat.S_IMODE(move.after.mode))
 
     def _check(self, folder: int, name: str, seen: TreeEntry | None) -> None:
         try:
@@ -305,6 +270,16 @@ class Restorer:
             return
         if not (seen and seen.describes(status)):
             raise OSError("it changed while the undo ran")
+
+
+def _unlock(folder: int, name: str, move: Edit) -> None:
+    if move.before and move.before.mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(name, stat.S_IMODE(move.before.mode) | stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
+
+
+def _set_mode(folder: int, name: str, move: Edit) -> None:
+    if move.after:
+        os.chmod(name, stat.S_IMODE(move.after.mode), dir_fd=folder, follow_symlinks=False)
 
 
 def remove_draft(folder: int) -> None:

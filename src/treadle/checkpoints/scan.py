@@ -6,30 +6,17 @@ import os
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base import inotify
+from treadle.checkpoints import versions
 from treadle.checkpoints.changelog import StoredListing, TreeSnapshot, by_folder, encoded
 from treadle.checkpoints.store import CheckpointStore
-from treadle.checkpoints.versions import (
-    IN_GIT,
-    NOT_COPIED,
-    OPEN_FOLDER,
-    UNSEEN_FOLDER,
-    DirListing,
-    Edit,
-    TreeEntry,
-    Version,
-    folders_of,
-    is_folder,
-    joined,
-    status_in,
-    surely_before,
-)
+from treadle.checkpoints.versions import DirListing, Edit, TreeEntry, Version, is_folder, joined, surely_before
 
 MAX_UNWATCHED_PATHS = 128
 """How many paths walks may pass before they cost more than setting up inotify and closing it."""
@@ -41,7 +28,6 @@ _REMOTE = (0x6969, 0xFF534D42, 0xFE534D42, 0x01021997, 0x65735546, 0x00C36400)
 
 MAX_COVERED_PATHS = 300_000
 MAX_UNCOMMITTED_BYTES = 16_000_000
-MAX_OPEN_FOLDERS = 16
 _OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 
 
@@ -54,7 +40,7 @@ class ChangeWatcher:
         self._workspace = workspace
         self._queue: inotify.Inotify | None = None
         self._folders: dict[int, str] = {}
-        self._in_step = False
+        self.in_step = False
         """Whether the queue has every change since the last scan that was kept."""
 
     def touched(self) -> set[str] | None:
@@ -66,16 +52,12 @@ class ChangeWatcher:
             folder = self._folders.get(watch)
             # Once the workspace itself has moved, the watches are on other folders than the ones at its path.
             if mask & inotify.OVERFLOW or (mask & inotify.MOVE_SELF and folder == ""):
-                self._in_step = False
+                self.in_step = False
             elif mask & inotify.IGNORED:
                 self._folders.pop(watch, None)
             elif name and folder is not None:
                 paths.add(joined(folder, os.fsdecode(name)))
-        return paths if self._in_step else None
-
-    def lose_track(self) -> None:
-        """Make the next scan a walk, since what the last one found was not kept."""
-        self._in_step = False
+        return paths if self.in_step else None
 
     def watch(self, folder: str, descriptor: int) -> None:
         """Watch a folder. Call it before reading the folder, so that no change falls between."""
@@ -86,14 +68,12 @@ class ChangeWatcher:
         else:  # the user has run out of watches: an incomplete set is useless, and their editor needs them too
             self.close()
 
-    @contextmanager
-    def walking(self, walked: int) -> Iterator[None]:
-        """Surround a walk of the whole workspace. Earlier ones have passed `walked` paths."""
+    def begin_walk(self, walked: int) -> None:
+        """Prepare for a walk of the whole workspace. Earlier ones have passed `walked` paths."""
         if not self._queue and (walked > MAX_UNWATCHED_PATHS if walked else _is_large(self._workspace)):
             self._queue = inotify.Inotify()
             self.misses_other_machines = self._queue.fd is not None and _is_remote(self._workspace)
-        yield
-        self._in_step = True
+        self.in_step = True
 
     def close(self) -> None:
         if self._queue:
@@ -126,8 +106,7 @@ class EditCollector:
     """Collects the differences that one scan finds, as edits."""
 
     def __init__(self, snapshot: TreeSnapshot, began_ns: int) -> None:
-        self._snapshot = snapshot
-        self._began = began_ns
+        self._snapshot, self._began = snapshot, began_ns
         self.found: list[FoundEdit] = []
         self._vanished: dict[int, tuple[str, set[bytes]]] = {}
         """By inode, each folder that was left out and is gone, with the identities of what was beside it."""
@@ -135,7 +114,10 @@ class EditCollector:
     def note(self, path: str, before: Version | None, after: Version | None, ctime_ns: int, inode: int = 0) -> None:
         """Note a change. A folder that is gone takes all that was in it out of the snapshot."""
         if before and before.is_folder and not is_folder(after):
-            self._note_contents_gone(path)
+            for inner, entry in self._snapshot.below(path):
+                self.found.append(FoundEdit(Edit(inner, self._as_known(inner, entry.version), None), self._began))
+                if entry.version.is_folder and not self._snapshot.listing(inner):
+                    self._vanished[entry.status.inode] = inner, self._beside(inner)
             before = self._as_known(path, before)
             self._snapshot.forget(path)
         if before != after:
@@ -143,11 +125,10 @@ class EditCollector:
 
     def changes(self, named: Collection[str]) -> list[FoundEdit]:
         """The edits, without new folders that are left out, such as caches, unless moved here or `named`."""
-        left_out = {
-            edit.path
-            for edit in (found.edit for found in self.found)
-            if not edit.before and is_folder(edit.after) and not self._snapshot.covers(edit.path)
-        }.difference(named)
+        new = (item.edit.path for item in self.found if not item.edit.before and is_folder(item.edit.after))
+        left_out = {path for path in new if not self._snapshot.covers(path)}.difference(
+            named, versions.folders_of(named)
+        )
         moved = {edit.path: edit for edit in self._moves(left_out)} if self._vanished else {}
         return [
             replace(found, edit=moved.get(found.edit.path, found.edit))
@@ -155,24 +136,20 @@ class EditCollector:
             if found.edit.path in moved or found.edit.path not in left_out or found.edit.makes_repository
         ]
 
-    def _note_contents_gone(self, folder: str) -> None:
-        for path, version in self._snapshot.below(folder):
-            self.found.append(FoundEdit(Edit(path, self._as_known(path, version), None), self._began))
-            if version.is_folder and not self._snapshot.listing(path):
-                beside = self._snapshot.entries(os.path.dirname(path))
-                self._vanished[beside[os.path.basename(path)].inode] = path, {e.identity for e in beside.values()}
+    def _beside(self, path: str) -> set[bytes]:
+        return {entry.identity for entry in self._snapshot.entries(os.path.dirname(path)).values()}
 
     def _moves(self, arrived: Collection[str]) -> Iterator[Edit]:
         """The moves of folders that are left out. Inodes are reused, so a neighbour must have moved along too."""
         for path, entry in self._snapshot.lookup(arrived).items():
-            source, neighbours = self._vanished.get(entry.inode, ("", set()))
-            if any(now.identity in neighbours for now in self._snapshot.entries(os.path.dirname(path)).values()):
-                yield Edit(source, entry.as_moved, None)
-                yield Edit(path, None, entry.as_moved)
+            source, neighbours = self._vanished.get(inode := entry.status.inode, ("", set()))
+            if neighbours & self._beside(path):
+                version = Version(entry.version.mode, versions.MOVED + inode.to_bytes(versions.ID_SIZE - 1))
+                yield from (Edit(source, version, None), Edit(path, None, version))
 
     def _as_known(self, path: str, version: Version) -> Version:
         is_left_out = version.is_folder and not self._snapshot.covers(path)
-        return Version(version.mode, UNSEEN_FOLDER) if is_left_out else version
+        return Version(version.mode, versions.UNSEEN_FOLDER) if is_left_out else version
 
 
 class Visit(Struct, frozen=True):
@@ -181,8 +158,6 @@ class Visit(Struct, frozen=True):
     """Whether the folder is new, so that all in it was added. Otherwise what is first seen is taken to be old."""
     may_cover: bool = True
     """Whether it may become covered, if it is not yet."""
-    known_unlisted: bool = False
-    """Whether the snapshot is known to have no listing of it, as it had none of its parent. That saves a query."""
 
 
 class Scan:
@@ -198,9 +173,9 @@ class Scan:
         self._trees, self._wanted = trees, wanted
         self._began = time.time_ns()
         self._room_at_commit = store.measure_room()
-        self._edits = EditCollector(store.snapshot, self._began)
-        self._named: set[str] = set()
-        self._open: dict[str, int] = {}
+        self.edits = EditCollector(store.snapshot, self._began)
+        self._folders = versions.OpenFolders(store.workspace)
+        self.close = self._folders.close
         self._visited: dict[str, bool] = {}
         """The folders that it has listed whole, and whether each was new, so that all in it has been read."""
         self._seen = 0
@@ -208,14 +183,6 @@ class Scan:
         self.copies: dict[bytes, bytes] = {}
         """The new id of each content that had no copy until now."""
         self.past_limit: list[str] = []
-
-    def close(self) -> None:
-        while self._open:
-            os.close(self._open.popitem()[1])
-
-    @property
-    def found(self) -> list[FoundEdit]:
-        return self._edits.changes(self._named)
 
     def walk(self) -> int:
         """Read the whole workspace. Returns how many paths it has."""
@@ -232,8 +199,7 @@ class Scan:
 
     def include(self, paths: Collection[str]) -> None:
         """Follow these paths from now on, even in a folder that is left out."""
-        self._named = {*paths, *folders_of(paths)}
-        for folder, names in by_folder(self._named).items():
+        for folder, names in by_folder({*paths, *versions.folders_of(paths)}).items():
             if not (old := self._snapshot.listing(folder) or StoredListing()).whole:
                 self._descend(visit for visit in self._visit_some(folder, old, names) if visit.folder in self._trees)
         self._descend(Visit(tree) for tree in self._trees if not self._snapshot.covers(tree))
@@ -245,13 +211,13 @@ class Scan:
         while pending:
             pending += self._visit(pending.popleft())
             # A long baseline is kept as it goes. A change is kept only along with the record of who made it.
-            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self._edits.found:
+            if self._room_at_commit - store.contents.room > MAX_UNCOMMITTED_BYTES and not self.edits.found:
                 store.database.commit()
                 self._room_at_commit = store.measure_room()
 
     def _visit(self, visit: Visit) -> list[Visit]:
         self._store.check()
-        old = None if visit.known_unlisted else self._snapshot.listing(visit.folder)
+        old = self._snapshot.listing(visit.folder)
         if ((old and old.whole) or self._admits(visit)) and (folder := self._list(visit.folder)):
             return self._compare(visit, folder, old)
         return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
@@ -275,7 +241,7 @@ class Scan:
             return True
         wanted = visit.may_cover and (visit.new or "/" in folder or not coverage.on_demand)
         try:
-            if not (wanted or folder in self._trees) or coverage.leaves_out(folder, self._enter(folder)):
+            if not (wanted or folder in self._trees) or coverage.leaves_out(folder, self._folders.enter(folder)):
                 return False
         except OSError:  # Listing it will meet the same.
             pass
@@ -286,34 +252,21 @@ class Scan:
     def _list(self, path: str, names: Collection[str] | None = None) -> DirListing | None:
         """Watch and list a folder, or some names in it. None if it is gone or barred."""
         try:
-            self._watcher.watch(path, descriptor := self._enter(path))
+            self._watcher.watch(path, descriptor := self._folders.enter(path))
             return DirListing.read(path, descriptor, os.listdir(descriptor) if names is None else names)
         except OSError as error:
             if error.errno not in _OUT_OF_REACH:
                 raise
             return None
 
-    def _enter(self, path: str) -> int:
-        """A folder's descriptor. It is opened a name at a time from the nearest that is open, whatever its depth."""
-        missing = []
-        while path not in self._open and path:
-            missing.append(path)
-            path = path.rpartition("/")[0]
-        self._open[path] = at = self._open.pop(path, None) or os.open(self._store.workspace, OPEN_FOLDER)
-        for path in reversed(missing):
-            self._open[path] = at = os.open(path.rpartition("/")[2], OPEN_FOLDER, dir_fd=at)
-            if len(self._open) > MAX_OPEN_FOLDERS:
-                os.close(self._open.pop(next(iter(self._open))))
-        return at
-
     def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
         path, now = folder.path, folder.stamps
         self._seen += len(now)
         self._visited[path] = visit.new
-        if not (old or visit.new):
+        is_first, old = not (old or visit.new), old or StoredListing()
+        if is_first:
             self._snapshot.keep(path, self._first_listing(folder))
-            return [Visit(joined(path, name), known_unlisted=True) for name in folder.folders]
-        if (old := old or StoredListing()).is_of(now):
+        if is_first or old.is_of(now):
             return [Visit(joined(path, name)) for name in folder.folders]
         entries, knew_all = old.entries(), old.whole or visit.new
         inner = _inner_visits(folder, entries, knew_all=knew_all, may_cover=True)
@@ -340,7 +293,7 @@ class Scan:
 
     def _drop(self, folder: str, entries: dict[str, TreeEntry], gone: Iterable[str]) -> None:
         for name in gone:
-            self._edits.note(joined(folder, name), entries.pop(name).version, None, self._began)
+            self.edits.note(joined(folder, name), entries.pop(name).version, None, self._began)
 
     def _adopt(self, folder: DirListing, name: str, stamp: bytes) -> TreeEntry:
         """Take in a path that was there all along."""
@@ -350,31 +303,30 @@ class Scan:
 
     def _reread(self, folder: DirListing, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
         """Take in a path that is new or may have changed."""
-        path, status, store = joined(folder.path, name), status_in(stamp), self._store
-        reserve = store.cap // 4
-        looks_same = known and known.identity == TreeEntry(stamp, b"").identity
+        path, store, now = joined(folder.path, name), self._store, TreeEntry(stamp, b"")
+        status, reserve, looks_same = now.status, store.cap // 4, known and known.identity == now.identity
         if known and looks_same and known.version.copied:
             if known.stamp == stamp and status.size > store.contents.max_file_bytes:
                 return known
             reserve = 0  # so that a copy is not taken for a change by being replaced with none
         entry = self._read(folder, name, stamp, reserve)
-        if known and looks_same and known.content.startswith(NOT_COPIED):
+        if known and looks_same and known.content.startswith(versions.NOT_COPIED):
             if entry.content != known.content:
                 self.copies[known.content] = entry.content
-        elif known and known.stamp == stamp and known.content.startswith(IN_GIT):
+        elif known and known.stamp == stamp and known.content.startswith(versions.IN_GIT):
             return entry if entry.version.copied else known
         else:
-            self._edits.note(path, known.version if known else None, entry.version, status.ctime_ns, status.inode)
+            self.edits.note(path, known.version if known else None, entry.version, status.ctime_ns, status.inode)
         return entry
 
     def _read(self, folder: DirListing, name: str, stamp: bytes, reserve: int) -> TreeEntry:
         """A path's entry. Unless it is wanted, a file is copied only if that leaves a `reserve` of room."""
         self._store.check()
-        path, status, contents = joined(folder.path, name), status_in(stamp), self._store.contents
+        path, status, contents = joined(folder.path, name), TreeEntry(stamp, b"").status, self._store.contents
         most = min(contents.max_file_bytes, contents.room - reserve)
         most = status.size + self._store.cap if path in self._wanted or not reserve else most
         entry = TreeEntry(stamp, contents.save(folder.descriptor, name, status, most))
-        self.left_uncopied |= entry.content.startswith(NOT_COPIED)
+        self.left_uncopied |= entry.content.startswith(versions.NOT_COPIED)
         with suppress(OSError):
             contents.keep_owner(path, now := os.lstat(name, dir_fd=folder.descriptor))
             self.saw_hard_link |= now.st_nlink > 1 and entry.version.is_file

@@ -4,7 +4,7 @@ import glob
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -16,7 +16,7 @@ from treadle.base.config.settings import Settings
 from treadle.base.shell.hazards import destructive
 from treadle.base.shell.parser import Command, Script, Unexpanded, has_option
 from treadle.checkpoints.changelog import ChangeLog, Coverage, IrreversibleEffect, TreeSnapshot
-from treadle.checkpoints.database import FILE, MB, Contents, Database, is_held
+from treadle.checkpoints.database import EMPTY, FILE, MB, Contents, Database, is_held
 from treadle.checkpoints.git import Git, GitIndex
 from treadle.checkpoints.reflog import GitLog
 from treadle.checkpoints.versions import CHUNKED, COPY, ID_SIZE, IN_GIT, LINKED, pieces
@@ -85,13 +85,11 @@ def _expanded(command: Command, words: Sequence[str], cwd: Path) -> Iterator[Pat
     for word in words:
         if len(word) > 4096 or "\0" in word:
             continue
-        if isinstance(word, Unexpanded) and not word.startswith(("/", "~", "$")):
-            here = command.path(".", cwd)
-            yield from (command.path(match, cwd) for match in glob.iglob(word, root_dir=here))
-        elif isinstance(word, Unexpanded):
-            yield from map(Path, glob.iglob(str(command.path(word, cwd))))
-        else:
-            yield command.path(word, cwd)
+        matches: Iterable[str] = [word]
+        if isinstance(word, Unexpanded):
+            pattern = str(command.path(word, cwd)) if word.startswith(("/", "~", "$")) else word
+            matches = glob.iglob(pattern, root_dir=command.path(".", cwd))
+        yield from (command.path(match, cwd) for match in matches)
 
 
 class CheckpointStore:
@@ -113,6 +111,10 @@ class CheckpointStore:
         self.index = GitIndex(self.git, self.contents.max_file_bytes, check)
         self.coverage = Coverage(workspace, folders, self.snapshot, self.index.tracks)
 
+    def copy_blobs(self, ids: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Copy git's blobs into the store. Returns the content id of each that it could."""
+        return {id: self.contents.put(data) for id, data in self.git.blobs(ids, self.cap)}
+
     def measure_room(self) -> int:
         """Tell `contents` how many more bytes fit under the cap, and return that."""
         self.contents.room = self.cap - self.database.size
@@ -126,25 +128,19 @@ def folder_of(folders: Folders, workspace: Path) -> Path:
 def staged_only(store: CheckpointStore) -> list[IrreversibleEffect]:
     """Copies of what is in git's index and in neither the last commit nor the working file."""
     staged = store.git.staged()
-    working = store.snapshot.lookup(staged)
-    blobs = store.git.blobs(list(staged.values()), store.contents.max_file_bytes)
-    effects = []
-    for (path, blob), data in zip(staged.items(), blobs, strict=True):
-        now = working[path].content if path in working else b""
-        # An empty blob holds no work, and is all that `git add --intent-to-add` stages.
-        if data and not now.startswith(IN_GIT + blob) and (content := store.contents.put(data)) != now:
-            effects.append(IrreversibleEffect(blob.hex(), path, content))
-    return effects
+    working = {path: entry.content for path, entry in store.snapshot.lookup(staged).items()}
+    staged = {path: id for path, id in staged.items() if not working.get(path, b"").startswith(IN_GIT + id)}
+    copies = store.copy_blobs(staged.values())
+    # An empty blob holds no work, and is all that `git add --intent-to-add` stages.
+    effects = (IrreversibleEffect(id.hex(), path, copies.get(id, EMPTY)) for path, id in staged.items())
+    return [effect for effect in effects if effect.content not in (EMPTY, working.get(effect.path))]
 
 
-def prune_if_grown(store: CheckpointStore) -> None:
-    if store.database.size - (store.database.note("size when pruned") or 0) > store.cap // 50:
-        prune(store)
-
-
-def prune(store: CheckpointStore) -> None:
+def prune(store: CheckpointStore, *, if_grown: bool = False) -> None:
     """Drop what is oldest in all stores, down to three quarters of the cap. Each keeps its latest turn."""
     database, limit = store.database, store.cap * 3 // 4
+    if if_grown and database.size - (database.note("size when pruned") or 0) <= store.cap // 50:
+        return
     others = sorted(_other_stores(database.folder)) if database.folder else []
     elsewhere = sum(size for _, size, _ in others)
     if database.size + elsewhere > limit:

@@ -69,12 +69,8 @@ class Undo(Struct, frozen=True):
     def describe(self) -> str:
         """Every path and its fate, one a line."""
         verbs, merged = {"added": "restore", "modified": "revert", "deleted": "remove"}, set(self.merged)
-        rows = [
-            ("merge", f"{change.path}: later edits are kept")
-            if change.path in merged
-            else (verbs[change.kind], change.path)
-            for change in self.changes
-        ]
+        fates = ((change.path, "merge" if change.path in merged else verbs[change.kind]) for change in self.changes)
+        rows = [(word, f"{path}: later edits are kept" if word == "merge" else path) for path, word in fates]
         rows += [("move", f"{source}/ to {target}/") for source, target in self.moved]
         rows += [("keep", path) for path in self.kept]
         for word, caveats in (("uncertain", self.uncertain), ("conflict", self.conflicts), ("lost", self.lost)):

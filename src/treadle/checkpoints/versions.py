@@ -4,7 +4,7 @@ import os
 import stat
 import struct
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import starmap
 from operator import attrgetter
 from pathlib import Path
@@ -16,11 +16,12 @@ from treadle.kernel.events import Change
 
 DRAFT = ".treadle-undo-draft"
 """The name under which a file is written before it takes its place."""
-OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+MAX_OPEN_FOLDERS = 16
+_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _STAMP = struct.Struct("<qqQQI")
 _fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
-STAMP_SIZE = _STAMP.size
+STAMP_SIZE, _CTIME = _STAMP.size, 8
 _LATEST = (1 << 63) - 1
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
@@ -41,23 +42,33 @@ ID_SIZE = 33
 FOLDER = bytes(ID_SIZE)
 UNSEEN_FOLDER = UNSAVED.ljust(ID_SIZE, b"\0")
 
-_CTIME = 8
 
+class OpenFolders:
+    """Descriptors of the folders below `root`, of which it keeps the latest open. It must be closed."""
 
-@contextmanager
-def inside(root: Path, folder: str, *, create: bool = False) -> Iterator[int]:
-    """The descriptor of a folder below `root`, opened one name at a time."""
-    descriptor = os.open(root, OPEN_FOLDER)
-    try:
-        for name in filter(None, folder.split("/")):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._open: dict[str, int] = {}
+
+    def enter(self, path: str, *, create: bool = False) -> int:
+        """A folder's descriptor. It is opened a name at a time from the nearest that is open, whatever its depth."""
+        missing = []
+        while path not in self._open and path:
+            missing.append(path)
+            path = path.rpartition("/")[0]
+        self._open[path] = at = self._open.pop(path, None) or os.open(self._root, _OPEN_FOLDER)
+        for path in reversed(missing):
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=descriptor)
-            parent, descriptor = descriptor, os.open(name, OPEN_FOLDER, dir_fd=descriptor)
-            os.close(parent)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+                    os.mkdir(os.path.basename(path), dir_fd=at)
+            self._open[path] = at = os.open(path.rpartition("/")[2], _OPEN_FOLDER, dir_fd=at)
+            if len(self._open) > MAX_OPEN_FOLDERS:
+                os.close(self._open.pop(next(iter(self._open))))
+        return at
+
+    def close(self) -> None:
+        while self._open:
+            os.close(self._open.popitem()[1])
 
 
 def folders_above(path: str) -> Iterator[str]:
@@ -120,10 +131,6 @@ def stamps(statuses: Collection[os.stat_result]) -> list[bytes]:
         return [_STAMP.pack(ctime, max(-_LATEST, min(mtime, _LATEST)), *rest) for ctime, mtime, *rest in fields]
 
 
-def status_in(stamp: bytes) -> FileStatus:
-    return FileStatus(*_STAMP.unpack(stamp))
-
-
 def surely_before(ctime_ns: int, moment_ns: int) -> bool:
     """Whether a change came before a moment. File times lag by up to a tick: two seconds if they have no fraction."""
     return ctime_ns + (20_000_000 if ctime_ns % 1_000_000_000 else 2_000_000_000) < moment_ns
@@ -151,21 +158,6 @@ class Version(Struct, frozen=True):
     def copied(self) -> bool:
         return self.content == FOLDER or self.content.startswith((COPY, CHUNKED))
 
-    @property
-    def why_lost(self) -> str:
-        return "checkpoints leave this folder out" if self.is_folder else "it could not be copied"
-
-
-FORGOTTEN = Version(stat.S_IFREG, UNSAVED.ljust(ID_SIZE, b"\0"))
-
-
-def packed(version: Version | None) -> bytes | None:
-    return version.mode.to_bytes(4) + version.content if version else None
-
-
-def unpacked(data: bytes | None) -> Version | None:
-    return Version(int.from_bytes(data[:4]), data[4:]) if data else None
-
 
 def is_folder(version: Version | None) -> bool:
     return version is not None and version.is_folder
@@ -182,18 +174,13 @@ class TreeEntry(Struct, frozen=True, gc=False):
         return Version(int.from_bytes(self.stamp[-4:], "little"), self.content)
 
     @property
-    def inode(self) -> int:
-        return status_in(self.stamp).inode
+    def status(self) -> FileStatus:
+        return FileStatus(*_STAMP.unpack(self.stamp))
 
     @property
     def identity(self) -> bytes:
         """The stamp without its change time, which also moves with a rename, and when a link comes or goes."""
         return self.stamp[_CTIME:]
-
-    @property
-    def as_moved(self) -> Version:
-        """The version that stands for a folder that is left out and has moved."""
-        return Version(self.version.mode, MOVED + self.inode.to_bytes(ID_SIZE - 1))
 
     def unsure(self) -> Self:
         """This entry with a stamp that will not match, so that the next scan reads the file again."""
@@ -230,13 +217,6 @@ class Edit(Struct, frozen=True):
     def only_folders(self) -> bool:
         return all(version.is_folder for version in (self.before, self.after) if version)
 
-    @property
-    def change(self) -> Change:
-        path = shown(f"{self.path}/" if self.only_folders else self.path)
-        if not self.before:
-            return Change(path, "added")
-        return Change(path, "modified" if self.after else "deleted")
-
 
 def folder_moves(edits: Collection[Edit]) -> list[tuple[Edit, Edit]]:
     """Each edit in which a folder that is left out goes, with the one in which it arrives."""
@@ -260,8 +240,9 @@ def net_changes(edits: Iterable[Edit]) -> tuple[Change, ...]:
     """One change for each file. A folder is listed only if nothing in it is."""
     net = [Edit(path, run[0].before, run[-1].after) for path, run in runs_by_path(edits).items() if run]
     implied = folders_of(edit.path for edit in net)
-    net = [edit for edit in net if not edit.is_folder_move]
-    return tuple(e.change for e in net if (e.before or e.after) and not (e.only_folders and e.path in implied))
+    net = [e for e in net if (e.before or e.after) and not (e.is_folder_move or (e.only_folders and e.path in implied))]
+    paths = ((shown(f"{edit.path}/" if edit.only_folders else edit.path), edit) for edit in net)
+    return tuple(Change(path, ("modified" if e.after else "deleted") if e.before else "added") for path, e in paths)
 
 
 def shown(path: str) -> str:

@@ -1,7 +1,7 @@
 """What a thread did to the files: its points, their diffs, and the files that it started with."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial, reduce
 from itertools import islice, takewhile
 from pathlib import Path
@@ -14,7 +14,7 @@ from treadle.base.config.settings import Settings
 from treadle.base.diff import CUT, unified
 from treadle.base.secrets import is_secret_path
 from treadle.checkpoints.database import FILE
-from treadle.checkpoints.recorder import Recorder, explained
+from treadle.checkpoints.recorder import Recorder, Worker
 from treadle.checkpoints.revert import Restorer
 from treadle.checkpoints.store import CheckpointStore, collect, folder_of, replace_links
 from treadle.checkpoints.values import ORIGIN, Caveat, Point, Where, name_of
@@ -22,6 +22,7 @@ from treadle.checkpoints.versions import Edit, Version, folders_above, net_chang
 from treadle.journal.conversation import locate, title_of
 from treadle.journal.file import read_records, read_state
 from treadle.kernel.errors import ConfigError, TreadleError
+from treadle.kernel.events import Change
 from treadle.kernel.messages import Diff, Message
 from treadle.kernel.state import Added, Record, Slot, Snapshot, State, TurnBegan, apply
 
@@ -51,8 +52,7 @@ class Timeline:
     """A thread's turns and steps, each marked with whether an undo took it back."""
 
     def __init__(self, records: Callable[[], Iterator[Record]], now: State) -> None:
-        self._records = records
-        self._now = now
+        self._records, self._now = records, now
         self.marks = _marks(records())
         stretches = REWOUND.get(now)
         for mark in self.marks:
@@ -64,7 +64,8 @@ class Timeline:
             return found
         raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
 
-    def rewound_to(self, mark: Mark) -> State:
+    def rewound_to(self, where: Where) -> State:
+        mark = self.find(where)
         state = reduce(apply, islice(self._records(), mark.record), State())
         stretches = [*REWOUND.get(state), (*mark.position, self._now.turns)]
         if state.turn_id:
@@ -80,18 +81,8 @@ class Timeline:
 
     def _keeping_the_lasting(self, state: State) -> State:
         """The state with what a rewind leaves alone: what was spent stays spent, and no turn's number recurs."""
-        now = self._now
-        slots = state.slots | {key: now.slots[key] for key in now.lasting}
-        return replace(
-            state,
-            queued=now.queued,
-            turns=now.turns,
-            steps=now.steps,
-            requests=now.requests,
-            usage=now.usage,
-            slots=slots,
-            lasting=now.lasting,
-        )
+        kept = {name: getattr(self._now, name) for name in ("queued", "turns", "steps", "requests", "usage", "lasting")}
+        return replace(state, slots=state.slots | {key: self._now.slots[key] for key in self._now.lasting}, **kept)
 
 
 def _is_snapshot(record: Record, undo_id: str) -> bool:
@@ -159,11 +150,10 @@ class FileHistory:
             )
 
     def points(self) -> list[Point]:
-        marks = [mark for mark in self.timeline.marks if mark.live]
-        return [
-            replace(mark.point, changes=net_changes(self._store.changelog.edits(self.windows([mark]))))
-            for mark in marks
-        ]
+        return [replace(mark.point, changes=self.changes(mark)) for mark in self.timeline.marks if mark.live]
+
+    def changes(self, mark: Mark) -> tuple[Change, ...]:
+        return net_changes(self._store.changelog.edits(self.windows([mark])))
 
     def diffs(self, of: Where | None) -> list[Diff]:
         marks = self.timeline.marks if of is None else [self.timeline.find(of)]
@@ -182,7 +172,7 @@ class FileHistory:
         if origin and (origin.store != store.database.id or origin.first_turn or pruned > origin.edit):
             raise TreadleError("The files that this thread started with are no longer in the checkpoint store.")
         self._recorder.scan(thorough=True)
-        tree: dict[str, Version | None] = dict(store.snapshot.below(""))
+        tree: dict[str, Version | None] = {path: entry.version for path, entry in store.snapshot.below("")}
         for edit in reversed(store.changelog.edits_after(origin.edit) if origin else []):
             tree[edit.path] = edit.before
         copies = self._recorder.fetched(tree.values())
@@ -223,38 +213,28 @@ def command_changes(store: CheckpointStore, window: int, redact: Callable[[str],
 
 
 def _modes(old: Version | None, new: Version | None) -> str:
-    if old and new:
-        return f"old mode {_mode(old)}\nnew mode {_mode(new)}\n" if old.mode != new.mode else ""
-    return f"new file mode {_mode(new)}\n" if new else f"deleted file mode {_mode(old)}\n" if old else ""
-
-
-def _mode(version: Version) -> str:
-    return f"{version.mode:o}" if version.is_file else "120000"
+    was, now = (version and (f"{version.mode:o}" if version.is_file else "120000") for version in (old, new))
+    if was and now:
+        return f"old mode {was}\nnew mode {now}\n" if was != now else ""
+    return f"new file mode {now}\n" if now else f"deleted file mode {was}\n" if was else ""
 
 
 def diffs(journal: Path, of: Where | None, workspace: Path, folders: Folders, settings: Settings) -> list[Diff]:
-    with _opened(workspace, folders, settings) as recorder:
-        return FileHistory(partial(read_records, journal), read_state(journal), recorder).diffs(of)
+    history = partial(FileHistory, partial(read_records, journal), read_state(journal))
+    with closing(Worker(workspace, folders, settings, None, saved=True)) as worker:
+        return worker.run(lambda recorder: history(recorder).diffs(of))
 
 
 def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:
-    """The contents that only those turns needed go too."""
+    """Drop a thread's records, and the contents that only those turns needed."""
+
+    def erase(store: CheckpointStore) -> None:
+        store.database.run("PRAGMA secure_delete = ON")
+        store.changelog.forget(thread, turns)
+        replace_links(store)
+        collect(store.database)
+        store.database.commit("PRAGMA wal_checkpoint(TRUNCATE);")  # SQLite's log holds the old pages too
+
     if (folder_of(folders, workspace) / FILE).exists():
-        with _opened(workspace, folders, Settings()) as recorder:
-            store = recorder.store
-            store.database.run("PRAGMA secure_delete = ON")
-            store.changelog.forget(thread, turns)
-            replace_links(store)
-            collect(store.database)
-            store.database.commit(durable=True)  # empties SQLite's log, which holds the old pages too
-
-
-@contextmanager
-def _opened(workspace: Path, folders: Folders, settings: Settings) -> Iterator[Recorder]:
-    with explained(folders):
-        recorder = Recorder(CheckpointStore(workspace, folders, settings, lambda: None, ephemeral=False))
-        try:
-            with closing(recorder.store.database), recorder.transaction():
-                yield recorder
-        finally:
-            recorder.watcher.close()
+        with closing(Worker(workspace, folders, Settings(), None, saved=True)) as worker:
+            worker.run(lambda recorder: erase(recorder.store))

@@ -1,27 +1,19 @@
 """Undo and redo. Each saves the present and its own plan before it writes, so that the next can finish it."""
 
 import os
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing, suppress
 
 from msgspec.structs import replace
 
 from treadle.base.config.folders import write_private
+from treadle.checkpoints import versions
 from treadle.checkpoints.changelog import IrreversibleEffect, Rewind, by_folder
 from treadle.checkpoints.checkouts import Checkouts
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
-from treadle.checkpoints.versions import (
-    Edit,
-    Version,
-    folder_moves,
-    folders_above,
-    inside,
-    is_folder,
-    net_changes,
-    shown,
-)
+from treadle.checkpoints.versions import Edit, OpenFolders, Version, folders_above, is_folder, net_changes, shown
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Change
 from treadle.kernel.messages import new_id, note
@@ -69,33 +61,27 @@ class Rewinder:
         remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains()]
         rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
         report = _report(rewind, plan, remains)
+        settled = {edit.id: edit for edit in edits if options.files and plan.settles(edit)}
         if options.conversation:
-            staying = net_changes(edit for edit in edits if not (options.files and plan.settles(edit)))
+            staying = net_changes(edit for edit in edits if edit.id not in settled)
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
             told = _sentence("The user undid your changes to these files", report.changes)
-        if options.preview:
-            return report
-        self._changelog.mark_undone([edit for edit in edits if options.files and plan.settles(edit)], rewind.id)
-        return self._carry_out(replace(rewind, note=told), plan, report)
+        return self._carry_out(replace(rewind, note=told), plan, report, settled.values())
 
     def redo(self) -> Undo:
         if not (undo := self._changelog.latest(self._thread.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
-        self._recorder.save(move.path for move in self._changelog.moves(undo.id))
-        plan = RevertPlan(
-            self._store, self._changelog.moves(undo.id), self._chooser(self._options.keep), lambda _: True
-        )
-        turns = self._engine.state.turns
+        moves, turns = self._changelog.moves(undo.id), self._engine.state.turns
+        self._recorder.save(move.path for move in moves)
+        plan = RevertPlan(self._store, moves, self._chooser(self._options.keep), lambda _: True)
         # Once a new turn has begun, bringing the old conversation back would lose that one.
-        rewind = Rewind(
-            new_id(), undo.point, conversation=undo.conversation and undo.turns == turns, turns=turns, reverses=undo.id
-        )
+        rewind = Rewind(new_id(), undo.point, undo.conversation and undo.turns == turns, turns, reverses=undo.id)
         report = _report(rewind, plan, ())
         if not rewind.conversation:
             told = _sentence("The user brought back your earlier changes to these files", report.changes)
             rewind = replace(rewind, note=told)
-        return report if self._options.preview else self._carry_out(rewind, plan, report)
+        return self._carry_out(rewind, plan, report, ())
 
     def resume(self, rewind: Rewind) -> Undo | None:
         """Finish one that was killed. If the thread has gone on since, it stays as far as it got."""
@@ -107,8 +93,8 @@ class Rewinder:
         report = Undo(rewind.point, rewind.conversation, net_changes(moves))
         if not self._options.preview:
             for folder in by_folder(move.path for move in moves):
-                with suppress(OSError), inside(self._store.workspace, folder) as descriptor:
-                    remove_draft(descriptor)
+                with suppress(OSError), closing(OpenFolders(self._store.workspace)) as folders:
+                    remove_draft(folders.enter(folder))
             ready = {move.path: rest for move in waiting if is_current and (rest := _rest_of(move, now.get(move.path)))}
             blocked = {move.path: "it was changed afterwards" for move in waiting if move.path not in ready}
             report = self._complete(rewind, list(ready.values()), report, blocked)
@@ -121,17 +107,15 @@ class Rewinder:
                 raise TreadleError(f"{mark.point.name} is already undone. `treadle undo --list` shows what is left.")
             return mark
         for mark in turns:
-            if mark.live if options.conversation else net_changes(self._changelog.edits(self._history.windows([mark]))):
+            if mark.live if options.conversation else self._history.changes(mark):
                 return mark
         raise TreadleError("There is nothing to undo.")
 
     def _chooser(self, choice: bool | Collection[str]) -> PathFilter:
-        if isinstance(choice, bool):
-            return lambda _: choice
-        workspace = self._store.workspace
-        names = {
-            os.path.relpath(workspace / name, workspace) for name in ([choice] if isinstance(choice, str) else choice)
-        }
+        if isinstance(choice, bool) or not choice:
+            return lambda _: bool(choice)
+        top = self._store.workspace
+        names = {os.path.relpath(top / name, top) for name in ([choice] if isinstance(choice, str) else choice)}
         return lambda path: not names.isdisjoint((".", shown(path), path, *folders_above(path)))
 
     def _remaining(self, effects: Sequence[IrreversibleEffect]) -> list[str]:
@@ -146,9 +130,12 @@ class Rewinder:
                 texts.append(shown(f"{effect.path} is no longer staged. What was staged is in {file}"))
         return list(dict.fromkeys(texts))
 
-    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo) -> Undo:
+    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo, undone: Iterable[Edit]) -> Undo:
+        if self._options.preview:
+            return report
+        self._changelog.mark_undone(undone, rewind.id)
         self._changelog.begin(self._thread.header.id, rewind, plan.moves.values())
-        self._store.database.commit(durable=True)
+        self._store.database.sync()
         return self._complete(rewind, list(plan.moves.values()), report, {})
 
     def _complete(self, rewind: Rewind, moves: Sequence[Edit], report: Undo, blocked: dict[str, str]) -> Undo:
@@ -162,11 +149,9 @@ class Rewinder:
         if moves:
             self._recorder.scan(paths, blame=False)
         missed = set(map(shown, failed))
-        return replace(
-            report,
-            changes=tuple(change for change in report.changes if change.path.rstrip("/") not in missed),
-            conflicts=(*report.conflicts, *(Caveat(shown(path), reason) for path, reason in failed.items() if reason)),
-        )
+        changes = tuple(change for change in report.changes if change.path.rstrip("/") not in missed)
+        conflicts = (Caveat(shown(path), reason) for path, reason in failed.items() if reason)
+        return replace(report, changes=changes, conflicts=(*report.conflicts, *conflicts))
 
     def _move_conversation(self, rewind: Rewind) -> None:
         timeline, told = self._timeline, (note(rewind.note),) if rewind.note else ()
@@ -174,10 +159,7 @@ class Rewinder:
             for message in told:
                 self._engine.record(Added(message=message), durable=True)
         elif not timeline.has_snapshot(rewind.id):
-            if rewind.reverses:
-                state = timeline.before_snapshot(rewind.reverses)
-            else:
-                state = timeline.rewound_to(timeline.find(rewind.point))
+            state = timeline.before_snapshot(rewind.reverses) if rewind.reverses else timeline.rewound_to(rewind.point)
             state, before = replace(state, messages=state.messages + told), self._engine.state
             reason = "redo" if rewind.reverses else "undo"
             self._engine.record(Snapshot(reason=reason, state=state, undo=rewind.id), durable=True)
@@ -199,7 +181,7 @@ def _report(rewind: Rewind, plan: RevertPlan, remains: Sequence[str]) -> Undo:
         rewind.conversation,
         changes=net_changes(plan.moves.values()),
         merged=tuple(map(shown, sorted(plan.merged))),
-        moved=tuple((shown(going.path), shown(coming.path)) for going, coming in folder_moves(plan.moves.values())),
+        moved=tuple((shown(old.path), shown(new.path)) for old, new in versions.folder_moves(plan.moves.values())),
         kept=tuple(plan.kept),
         uncertain=tuple(plan.uncertain),
         conflicts=tuple(sorted(plan.conflicts)),

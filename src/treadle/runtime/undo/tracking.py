@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from treadle.checkpoints.changelog import REBUILDABLE, IrreversibleEffect, WriteWindow, by_folder
 from treadle.checkpoints.recorder import Recorder, Worker, smallest
-from treadle.checkpoints.store import Intent, intent_of, prune_if_grown, relative, staged_only
+from treadle.checkpoints.store import Intent, intent_of, prune, relative, staged_only
 from treadle.checkpoints.values import ORIGIN, CheckpointOrigin, listed
-from treadle.checkpoints.versions import joined, net_changes, shown, status_in
+from treadle.checkpoints.versions import joined, net_changes, shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -60,8 +60,9 @@ class Tracker:
     def __init__(self, thread: ThreadContext) -> None:
         self._thread = thread
         self.observers = Observers(str(thread.workspace), {*REBUILDABLE, ".git"}, self._before_change, self._after_lull)
-        ephemeral = not thread.journal_path
-        self.worker = Worker(thread.workspace, thread.folders, thread.settings, self.observers, ephemeral=ephemeral)
+        self.worker = Worker(
+            thread.workspace, thread.folders, thread.settings, self.observers, bool(thread.journal_path)
+        )
         self._turn_written = ""
         self._may_have_missed = False
         self._warned_of: set[str] = set()
@@ -171,45 +172,43 @@ class Tracker:
             self._drop(recorder, tracked)
             if watched and tracked.call:
                 tracked.call.details |= command_changes(store, tracked.id, self._thread.redact)
-            prune_if_grown(store)
+            prune(store, if_grown=True)
             self._follow_jobs(recorder, tracked)
             if tracked.saved_bytes or store.changelog.last_edit() != last_edit:
-                with suppress(TreadleError):
-                    self.worker.submit(lambda recorder: recorder.store.database.sync())
+                self.worker.submit(lambda recorder: recorder.store.database.sync())
 
-        def failed(error: BaseException) -> None:
-            self.worker.submit(lambda recorder: self._drop(recorder, tracked, abandon=True))
-            self._thread.warn(f"This step's changes are not recorded yet. {error}")
+        def report(error: BaseException | None) -> None:
+            if error:
+                self.worker.submit(lambda recorder: self._drop(recorder, tracked, abandon=True))
+                self._thread.warn(f"This step's changes are not recorded yet. {error}")
 
         if tracked.call and tracked.call.resources.processes:
             self._with_jobs.append(tracked)
         try:
             if self.observers.end_call() > MAX_CLAIMS_AT_ONCE and not watched:
-                self.worker.submit(end, failed)
+                self.worker.submit(end).add_done_callback(lambda done: report(done.exception()))
             else:
                 self.worker.run_here(end)
         except TreadleError as error:
-            failed(error)
+            report(error)
 
     def changes(self, turn: Turn) -> tuple[Change, ...]:
         """What a turn changed. This is its last scan."""
         if self._turn_written != turn.id and not turn.inherited:
             return ()
-        changes: list[Change] = []
 
-        def conclude(recorder: Recorder) -> None:
+        def conclude(recorder: Recorder) -> tuple[Change, ...]:
             changelog = recorder.store.changelog
             if not turn.cancel.cancelled:  # A write through a mapping that is still open raises no event.
                 recorder.scan(thorough=self._may_have_missed)
             self._may_have_missed = False
-            changes.extend(net_changes(changelog.edits([window for window, _ in changelog.windows_of(turn.id)])))
+            return net_changes(changelog.edits([window for window, _ in changelog.windows_of(turn.id)]))
 
-        task = self.worker.submit(conclude)
-        try:
-            task.done.wait(AFTER_CANCEL) if turn.cancel.cancelled else task.result(turn.cancel)
-        except Cancelled:
-            return ()
-        return tuple(changes)
+        with suppress(Cancelled, TimeoutError):
+            if turn.cancel.cancelled:
+                return self.worker.submit(conclude).result(AFTER_CANCEL)
+            return self.worker.run(conclude, turn.cancel)
+        return ()
 
     def stop(self) -> None:
         """Record what the jobs did last, and close the store."""
@@ -239,8 +238,7 @@ class Tracker:
         return held
 
     def _after_lull(self) -> None:
-        with suppress(TreadleError):
-            self.worker.submit(Recorder.scan) if self._open else self.observers.reset()
+        self.worker.submit(Recorder.scan) if self._open else self.observers.reset()
 
     def _drop(self, recorder: Recorder, tracked: TrackedCall, *, abandon: bool = False) -> None:
         self._open = [each for each in self._open if each is not tracked]
@@ -272,7 +270,7 @@ class Tracker:
 def _save_ahead(recorder: Recorder, tracked: TrackedCall, intent: Intent) -> list[str]:
     """Save what a call names, if no observer will have it saved. Returns what it would destroy for good."""
     store, window = recorder.store, tracked.window
-    doomed = [*intent.destroys, *(path for top in intent.destroys for path, _ in store.snapshot.entries_below(top))]
+    doomed = [*intent.destroys, *(path for top in intent.destroys for path, _ in store.snapshot.below(top))]
     repositories = [path for path in doomed if os.path.basename(path) == ".git" and (store.workspace / path).is_dir()]
     unsaved: list[str] = []
     if paths := window.paths if window.observed else window.paths + doomed:
@@ -293,13 +291,13 @@ def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) 
         return held, []
     beside = {joined(top, name): e for top in by_folder(asked) for name, e in store.snapshot.entries(top).items()}
     # One change foretells more in its folder. So that those need not each wait, save as much again as so far.
-    sizes = {path: 0 if entry.version.copied else status_in(entry.stamp).size for path, entry in beside.items()}
+    sizes = {path: 0 if entry.version.copied else entry.status.size for path, entry in beside.items()}
     ahead = smallest(sizes, tracked.saved_bytes if tracked.saved_bytes < store.cap // 8 else 0)
     spent, lost = recorder.save(asked | ahead, tracked.saved_bytes)
     tracked.saved_bytes += spent
     store.database.sync()
     now = store.snapshot.lookup(beside)
-    held |= {path: status_in(entry.stamp).ctime_ns for path, entry in now.items() if entry.version.copied}
+    held |= {path: entry.status.ctime_ns for path, entry in now.items() if entry.version.copied}
     return held, [path for path in lost if path in asked]
 
 
