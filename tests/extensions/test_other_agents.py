@@ -94,6 +94,7 @@ def test_what_grants_or_runs_waits_for_trust_which_covers_its_scripts(project):
     script = put(project.root, "tools/guard.sh", "echo ran >> hooks.log")
     hooks = {"UserPromptSubmit": hook("""sh -c 'sh "$CLAUDE_PROJECT_DIR"/tools/guard.sh' >> hooks.log""")}
     put(project.root, SETTINGS, {"permissions": {"allow": ["Bash(git commit:*)"]}, "env": {"A": 1}, "hooks": hooks})
+    assert ": UserPromptSubmit hooks, allow" in run(project)[1]
     assert "treadle trust" in run(project)[1] and "hooks.log" not in project.files()
     assert (project.agent().settings.allow, project.agent().settings.env) == ((), {})
 
@@ -133,6 +134,20 @@ def test_the_agent_cannot_change_the_settings_but_can_write_a_skill(project, bac
 def test_a_guard_that_cannot_be_honoured_is_named(project, home, name, content, named):
     put(home, name, content)
     assert named in run(project)[1]
+
+
+def test_git_can_check_out_a_branch_with_other_settings(project):
+    project.git("init")
+    project.git("commit", "--allow-empty", "-m", "none")
+    for branch in ("first", "second"):
+        project.git("checkout", "-b", branch)
+        put(project.root, SETTINGS, {"model": branch})
+        project.git("add", ".")
+        project.git("commit", "-m", branch)
+    thread = project.agent(allow=["git checkout"]).thread()
+    for branch in ("first", "main", "second"):
+        result = project.call(shell(f"git checkout {branch}"), thread=thread)
+        assert project.files() == ({} if branch == "main" else {SETTINGS: json.dumps({"model": branch})}), result.output
 
 
 def test_doctor_lists_what_is_used_and_why_the_rest_is_not(project):

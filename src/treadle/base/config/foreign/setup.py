@@ -92,8 +92,8 @@ class Setup(msgspec.Struct):
     def warnings(self) -> Iterator[str]:
         """The guards that do not hold, and what waits for trust."""
         for (file, reason), things in self.findings.items():
-            if lost := [*filter(things.get, things)]:
-                yield f"Not used from {file}: {', '.join(lost[:5])}{' and more' if lost[5:] else ''}, because {reason}."
+            if lost := sorted(filter(things.get, things), key=lambda what: "hooks" not in what):
+                yield f"Not used from {file}: {', '.join(lost[:8])}{' and more' if lost[8:] else ''}, because {reason}."
 
     def _use(self, file: Path, what: str, layer: Layer, *, restricts: bool = False) -> None:
         """Take settings. Of a project, those that do more than restrict need trust."""
