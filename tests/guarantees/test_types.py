@@ -132,7 +132,7 @@ def test_the_typed_keywords_are_those_that_exist():
 
     assert options.AgentOptions.__optional_keys__ == settings
     assert options.ThreadOptions.__optional_keys__ == settings - {"providers", "other_agents"}
-    assert options.StepOptions.__optional_keys__ == settings - {"providers", *FIXED_AT_OPENING}
+    assert options.StepOptions.__optional_keys__ == settings - {"providers", "other_agents", *FIXED_AT_OPENING}
     assert TraitOptions.__optional_keys__ == set(Traits.__struct_fields__)
 
 
