@@ -17,7 +17,7 @@ from pathlib import Path
 from harness import agents, projects, report
 from harness.agents import TREADLE
 from harness.measure import median_ms, timed
-from harness.screen import PROBES, Pty
+from harness.screen import Pty
 from harness.stage import staged
 from harness.wire import Reply, call
 from threads import build
@@ -115,7 +115,7 @@ def working(stage, rounds, steps, baseline):
             app.wait_for(ANSWER)
             assert b"ran %d." % steps in stage.model.latest.body
             app.rest(0.3)
-            return stage.model.steps[1:], [app.echo_seconds(len(PROBES))]
+            return stage.model.steps[1:], [app.echo_seconds(min(steps, 12))]
 
     def in_exec():
         stage.model.play(calls)

@@ -67,11 +67,12 @@ def survivors(patience):
     deadline, found = time.monotonic() + patience, []
     while children := [int(pid) for file in Path("/proc/self/task").glob("*/children") for pid in _words(file)]:
         for pid in children:
-            with open(syscall(PIDFD_OPEN, pid, 0), "rb") as ending:
+            # `subprocess` may reap a child of its own meanwhile.
+            with suppress(ProcessLookupError, ChildProcessError), open(syscall(PIDFD_OPEN, pid, 0), "rb") as ending:
                 if not select.select([ending], [], [], max(0, deadline - time.monotonic()))[0]:
                     found.append(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")[:200])
                     os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+                os.waitpid(pid, 0)
     return found
 
 
