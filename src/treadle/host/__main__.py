@@ -4,6 +4,7 @@ Its standard input is a connection from the client that started it. No signal is
 the journal as it is, and the sandbox's runner then ends every process of the thread.
 """
 
+import gc
 import os
 import socket
 import threading
@@ -15,13 +16,18 @@ from treadle.api.serving.listener import Listener
 from treadle.api.serving.protocol import Connection
 from treadle.api.serving.server import Server
 from treadle.api.thread import Thread
+from treadle.base.config.layers import FROM_ENVIRONMENT
 from treadle.journal import presence
 
 
 def main() -> None:
     if os.fork():  # the launcher may live long, and must not be left with a child to reap
         os._exit(0)
+    gc.freeze()
+    gc.enable()
     os.setsid()
+    for key in FROM_ENVIRONMENT:  # these travel with the thread, so that whoever answers it cannot change them unawares
+        os.environ.pop(f"TREADLE_{key.upper()}", None)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # such as a lock or a pipe of the script that started it
     launcher, nothing = Connection(socket.socket(fileno=os.dup(0))), os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
@@ -62,7 +68,3 @@ def _stay(server: Server, launcher: Connection, journal: Path) -> None:
         with presence.handover(journal):
             if server.release():
                 return
-
-
-if __name__ == "__main__":
-    main()

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, Unpack, get_args
 from treadle.api.serving.protocol import GONE, Connection
 from treadle.base.config.folders import Folders, real_path
 from treadle.base.config.layers import Layer, environment_layer, thread_layer
-from treadle.host.process import HostProcess
+from treadle.host.process import HostProcess, fork_host
+from treadle.host.spawn import spawn_host
 from treadle.journal import presence
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, read_header, read_state
@@ -50,7 +51,7 @@ class Background:
     ) -> None:
         """With `fork`, a host starts sooner, as a copy of this process. That must be small, and have no workers."""
         self._fork = fork
-        self.spare: HostProcess | None = None
+        self.spare: tuple[int, int] | None = None
         """A host that was started ahead, for the next thread that needs one."""
         self.cwd, self._home = real_path(cwd), home and real_path(home)
         self._threads = Threads(Folders.find(home), self.cwd, lambda *_: None)
@@ -230,7 +231,7 @@ class Background:
 
     def _launch(self, held: ExitStack, **thread: Any) -> str:
         """Start a host, and return its thread's id."""
-        host, self.spare = self.spare or HostProcess(fork=self._fork), None
+        host, self.spare = HostProcess(*(self.spare or (fork_host if self._fork else spawn_host)())), None
         return held.enter_context(host).open(home=self._home, **thread)
 
 

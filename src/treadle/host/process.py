@@ -1,26 +1,19 @@
-"""Starts a host. It loads the agent by itself, and then waits to be told its thread."""
+"""A new host. It loads the agent by itself, and then waits to be told its thread."""
 
 import os
 import socket
-import sys
 from contextlib import suppress
 from typing import Any
 
 from treadle.api.serving.protocol import Connection
-from treadle.base.config.layers import FROM_ENVIRONMENT
 
 
 class HostProcess(Connection):
     """The launcher's connection to a new host, which stays for as long as this is open."""
 
-    def __init__(self, *, fork: bool = False) -> None:
-        near, far = socket.socketpair()
-        super().__init__(near)
-        # Settings from variables travel with the thread, so that whoever answers it cannot change them unawares.
-        settings = {f"TREADLE_{key.upper()}" for key in FROM_ENVIRONMENT}
-        environment = {name: value for name, value in os.environ.items() if name not in settings}
-        with far:
-            self._child = (_fork_host if fork else _spawn_host)(far.fileno(), environment)
+    def __init__(self, connection: int, child: int) -> None:
+        super().__init__(socket.socket(fileno=connection))
+        self._child = child
 
     def open(self, **thread: Any) -> str:
         """Have it open a thread, and return that thread's id."""
@@ -30,19 +23,14 @@ class HostProcess(Connection):
         return str(self.result())
 
 
-def _spawn_host(connection: int, environment: dict[str, str]) -> int:
-    # Without -P, a module in the workspace could stand in for one of Treadle's, outside the sandbox.
-    command, actions = [sys.executable, "-P", "-m", "treadle.host"], [(os.POSIX_SPAWN_DUP2, connection, 0)]
-    return os.posix_spawn(sys.executable, command, environment, file_actions=actions)
-
-
-def _fork_host(connection: int, environment: dict[str, str]) -> int:
+def fork_host() -> tuple[int, int]:
+    """`spawn_host`, with a copy of this process."""
+    near, far = socket.socketpair()
     if child := os.fork():
-        return child
+        far.close()
+        return near.detach(), child
     try:
-        os.dup2(connection, 0)
-        for name in os.environ.keys() - environment:
-            del os.environ[name]
+        os.dup2(far.fileno(), 0)
         from treadle.host.__main__ import main
 
         main()

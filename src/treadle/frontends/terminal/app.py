@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import signal
 import time
@@ -166,6 +167,9 @@ class App:
             if self.session:
                 raise
             self.loop.post(partial(self._fail, error))  # with no thread there is no app
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def _fail(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled):

@@ -4,6 +4,7 @@ Whatever this module imports delays the first prompt, so that must be next to no
 """
 
 import argparse
+import gc
 import os
 import re
 import threading
@@ -14,9 +15,11 @@ from treadle import __version__
 from treadle.frontends.terminal.layout import bold, dim, one_line
 from treadle.frontends.terminal.loop import Loop
 from treadle.frontends.terminal.screen import ASK_BACKGROUND, INVITATION, Panel, Screen, Tty, field, message_box, stack
+from treadle.host.spawn import spawn_host
 
 
 def launch(options: argparse.Namespace) -> int:
+    gc.disable()  # until the thread has opened, since imports leave no garbage
     (tty := Tty()).take()
     try:
         screen, loop = Screen(tty), Loop(tty.input)
@@ -38,7 +41,7 @@ def _take_typing_while_loading(screen: Screen, loop: Loop, options: argparse.Nam
     def load() -> None:
         try:
             if not options.ephemeral:  # the host loads the agent meanwhile, on another core
-                options.host = import_module("treadle.host.process").HostProcess()
+                options.host = spawn_host()
             import_module("treadle.frontends.terminal.app")
         finally:
             loaded.set()
