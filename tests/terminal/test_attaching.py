@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from treadle import Background
-from treadle.testing import shell
+from treadle.testing import call, shell
 
-from support.terminal import DOWN, ENTER, HASTY, TAB, ctrl
+from support.terminal import DOWN, ENTER, HASTY, TAB, ctrl, treadle_after
 
 
 @pytest.fixture
@@ -235,3 +235,21 @@ def test_a_copy_is_resolved_landed_and_undone_in_the_app(window, server, project
     app.sees("What should go back?")
     app.type(ENTER)
     app.until(lambda: project.files() == {"a.txt": "mine\n"})
+
+
+def test_detaching_from_a_waiting_thread_does_not_say_that_its_process_ended(launch, server, threads):
+    server.replies(call("ask_user", question="Which one?"))
+    threads.wait(id := threads.start("go"))
+    # The watcher hears of the detach before the app has signed off.
+    late = "from treadle.frontends.terminal.session import Session as S; leave = S.leave; import threading\n"
+    late += (
+        "S.leave = lambda s, **k: [leave(s, **k), *(t.join() for t in threading.enumerate() if t.name == 'watcher'),"
+    )
+    late += " s._loop.post(lambda: [*s.read()])][0]"
+    app = launch("attach", command=treadle_after(late))
+    app.sees("Which one?")
+
+    app.send("/detach")
+
+    assert app.exit_code() == 0
+    assert f"treadle attach {id}" in app.text and "has ended" not in app.text

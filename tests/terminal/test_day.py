@@ -189,3 +189,29 @@ def test_plain_mode_prints_each_thing_once_in_words_and_moves_nothing(window, se
     assert "Done: shell echo hello\n  hello" in app.text and "Failed: shell exit 3" in app.text
     assert not re.search(rb"\x1b\[(\d*A|[1-9][\d;]*m|\?1049h)", app.raw)
     assert not re.search("[●✗›│└▌⠋⠙]", app.raw.decode())
+
+
+def test_the_jobs_view_follows_output_that_comes_while_it_is_open(app, server, project):
+    os.mkfifo(project.root / "gate")
+    server.replies(shell("echo early; cat gate; seq 100 160"), "left it")
+    app.send("go")
+    app.sees("└ early")
+    app.type(ctrl("b"))
+    app.sees("left it")
+    app.send("/jobs")
+    app.sees("x stop the job")
+
+    (project.root / "gate").write_text("open\n")
+
+    app.sees("▌ 160")
+
+
+def test_plain_mode_reads_a_prompt_once_and_a_running_call_as_running(launch, server):
+    server.replies(call("ask_user", question="Which one?", options=["Red", "Blue"]))
+    app = launch("--plain", "go")
+    app.sees("Selected: 1. Red")
+    assert app.text.count("2. Blue") == 1 and "  …" not in app.lines
+
+    app.type(ctrl("o"))
+
+    app.sees("Running: ask_user")

@@ -151,3 +151,20 @@ def test_code_keeps_its_blank_lines_and_indentation(app, server):
     app.send("go")
 
     app.sees(f"› go\n\n```python\n{code}\n```\n")
+
+
+def test_a_large_change_hides_no_other_file_of_its_command_and_a_revert_has_a_short_name(app, server):
+    server.replies(shell("seq 300 > a.txt; echo small > b.txt"), "done")
+    app.send("go")
+    app.sees("a.txt +300 -0", "b.txt +1 -0", "1 + small", "Changed 2 files")
+    app.send("/diff")
+    app.sees("Changes 1 of 2")
+    app.type("f")
+    app.sees("Changes 1 of 1")
+    app.type("q")
+    app.at_rest()
+
+    app.send("/undo")
+
+    app.sees("What should go back?")
+    assert "Going back to before: The user reverted a change to a.txt." in app.lines

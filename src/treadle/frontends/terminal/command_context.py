@@ -8,7 +8,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, TypeVar
 
-from treadle import CancelToken, Image
+from treadle import CancelToken, Image, TreadleError
 from treadle.errors import Cancelled
 from treadle.events import PendingAnswer
 from treadle.frontends.commands import CommandContext, Option, UndoScope
@@ -96,10 +96,24 @@ class TerminalContext(CommandContext):
         answers = SimpleQueue[T | None]()
         dialog = Dialog(question, options(), answers.put)
         self.later(lambda: setattr(self.app, "dialog", dialog))
+        return self._refreshing(answers, lambda: self.later(partial(dialog.update, options())))
+
+    def watch(
+        self, title: str, sections: Sequence[Section], actions: dict[str, str], refresh: Callable[[], object]
+    ) -> tuple[str, int] | None:
+        """`browse`, from the last of some sections that `refresh` keeps up to date."""
+        answers = SimpleQueue[tuple[str, int] | None]()
+        pager = Pager(title, sections, actions, answers.put, len(sections) - 1, "")
+        self.later(lambda: setattr(self.app, "dialog", pager))
+        return self._refreshing(answers, refresh)
+
+    def _refreshing(self, answers: SimpleQueue[T], refresh: Callable[[], object]) -> T:
         while not self.cancel.cancelled:
             with suppress(Empty):
                 return answers.get(timeout=REFRESH_SECONDS)
-            self.later(partial(dialog.update, options()))
+            with suppress(TreadleError, OSError):  # the view stays as it was until the user closes it
+                refresh()
+            self.app.loop.wake()
         raise Cancelled
 
     def ask(self, question: str, *, secret: bool = False) -> str:

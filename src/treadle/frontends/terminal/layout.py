@@ -32,11 +32,13 @@ BAND, ADDED, REMOVED = "48;5;236;38;5;254", "48;5;22;38;5;194", "48;5;52;38;5;22
 ON_LIGHT = {BAND: "48;5;254;38;5;235", ADDED: "48;5;194;38;5;22", REMOVED: "48;5;224;38;5;52"}
 SOFTER = {ADDED: "48;2;24;58;36;38;5;194", REMOVED: "48;2;72;30;34;38;5;224"}
 """Shades in true colour, since among 256 colours there is no quiet red or green."""
+RUNNING = dim("○ ")
+"""The mark of a running call. Its own space tells it from that of a step still to do."""
 IN_WORDS = {
     green("●"): "Done:", red("✗"): "Failed:", yellow("⊘"): "Denied:", yellow("■"): "Cancelled:", f"{cyan('●')} ": "",
     green("✓"): "Done:", cyan("▸"): "Now:", dim("○"): "To do:", cyan("▌ "): "> ", "\x1b[36m› ": "Selected: ",
     "\x1b[36m›": ">", "\x1b[2m  │ ": "  ", "\x1b[2m  └ ": "  ", "\x1b[2m  ↳ ": "", "\x1b[31m✗": "Error:",
-    "\x1b[33m■ ": "",
+    "\x1b[33m■ ": "", RUNNING: "Running: ",
 }  # fmt: skip
 """What the plain theme has in place of each mark, which a screen reader would skip or spell out."""
 

@@ -43,7 +43,7 @@ class Session:
         """The id of the running turn, and when it began."""
         self.calling = self.sending = 0
         """How many of `call`'s calls have not returned, and how many of those carry a message."""
-        self.ended = self._chatting = False
+        self.ended = self._left = self._chatting = False
         self.answer = ""
         """What the last turn ended in, until the app has taken note of it."""
         self.before_planning: str | None = None
@@ -96,7 +96,7 @@ class Session:
                 case ThreadSnapshot():
                     yield from map(self._follow, self._catch_up(update))
                     self.status.view, self.began = update.view, update.began
-                case None if self.ended:  # at the user's own command
+                case None if self.ended or self._left:  # at the user's own command
                     pass
                 case None:
                     yield Remark(GONE.format(" during the turn" if self.turn else ""), ends_calls=True)
@@ -107,6 +107,7 @@ class Session:
     def leave(self, *, stop: bool) -> tuple[list[str], list[events.Message]]:
         """Detach, or `stop` the turn and the jobs first. Returns what to say, and the messages that are dropped."""
         self._caller.shutdown()
+        self._left = True
         said, dropped = list[str](), list[events.Message]()
         with suppress(TreadleError, OSError), self.client as client:
             jobs = [f"job {job.id}: {shortened(job.command, 60)}" for job in client.jobs() if job.running]

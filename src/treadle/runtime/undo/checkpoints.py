@@ -89,7 +89,7 @@ class Checkpoints(TurnHooks):
         if self._thread.engine.current:
             raise ThreadBusy("A turn is running. Wait for it, or cancel it first.")
         reverse(part.unified, self._thread.workspace, check=True)
-        with self.recording(f"The user reverted a change to {part.path}:\n{part.unified[:MAX_TOLD_CHARS]}"):
+        with self.recording(f"The user reverted a change to {part.path}.\n\n{part.unified[:MAX_TOLD_CHARS]}"):
             reverse(part.unified, self._thread.workspace)
 
     @staticmethod

@@ -111,7 +111,7 @@ def _marks(records: Iterable[Record]) -> list[Mark]:
 
 
 def _add_label(mark: Mark, message: Message) -> None:
-    parts = (mark.point.label, *([*map(title_of, message.calls)] or [message.text]))
+    parts = (mark.point.label, *([*map(title_of, message.calls)] or [message.text.partition("\n\n")[0]]))
     mark.point = replace(mark.point, label="; ".join(filter(None, parts))[:MAX_LABEL_CHARS])
 
 

@@ -87,15 +87,21 @@ def _comment(context: TerminalContext, hunk: Diff) -> str:
 
 
 def jobs(context: TerminalContext, _: str) -> None:
-    if not (found := context.thread.jobs()):
+    def refresh() -> None:
+        found.update({job.id: job for job in thread.jobs()})
+
+    thread, found = context.thread, dict[int, "JobInfo"]()
+    refresh()
+    if not (ids := [*found]):
         return context.say("There are no background jobs.")
-    sections = [partial(_job_lines, job) for job in found]
-    if chosen := context.browse("Jobs", sections, {"x": "stop the job"}, len(found) - 1):
-        context.thread.kill_job(found[chosen[1]].id)
+    sections = [Changing(_job_lines, found, id) for id in ids]
+    if chosen := context.watch("Jobs", sections, {"x": "stop the job"}, refresh):
+        thread.kill_job(ids[chosen[1]])
     return None
 
 
-def _job_lines(job: JobInfo, _: int) -> list[str]:
+def _job_lines(found: dict[int, JobInfo], id: int, _: int) -> list[str]:
+    job = found[id]
     heading = f"{bold(f'Job {job.id}')} {one_line(job.status)} {dim(one_line(job.command))}"
     return [heading, *(output_lines(job.tail) or [dim("No output.")]), ""]
 

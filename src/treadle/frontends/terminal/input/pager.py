@@ -21,7 +21,7 @@ Section = Callable[[int], Sequence[str]]
 
 
 class Changing(partial[Sequence[str]]):
-    """A last section whose lines are asked for again at each frame."""
+    """A section whose lines are asked for again at each frame."""
 
 
 class Pager:
@@ -44,6 +44,10 @@ class Pager:
         self._rendered: dict[int, list[str]] = {}
         self._typing: Editor | None = None
         self._query, self._found = "", self._top
+
+    @property
+    def _end(self) -> Place:
+        return (last := len(self._sections) - 1), len(self._rows(last)) - 1
 
     def _mark(self, index: int) -> None:
         """Mark a section, and bring it into sight."""
@@ -73,8 +77,7 @@ class Pager:
         elif name in ("home", "g"):
             self._marked, self._top = 0, (0, 0)
         elif name in ("end", "G"):
-            self._marked = last = len(self._sections) - 1
-            self._top = (last, len(self._rows(last)) - 1)
+            self._marked, self._top = len(self._sections) - 1, self._end
             self._scroll(0)
         elif name == "/":
             self._typing = Editor()
@@ -88,8 +91,10 @@ class Pager:
         footer = field(self._typing.panel(columns - 3, 1), "Search") if self._typing else Panel(keys)
         if columns != self._columns:
             self._columns, self._rendered = columns, {}
-        if isinstance(self._sections[-1], Changing):
-            self._rendered.pop(len(self._sections) - 1, None)
+        following = self._rendered and isinstance(self._sections[-1], Changing) and self._end in self._visible()
+        self._rendered = {at: it for at, it in self._rendered.items() if not isinstance(self._sections[at], Changing)}
+        if following:
+            self._top = self._end
         self._height = max(1, height - len(footer.rows) - 1)
         self._scroll(0)
         rows = [(cyan("▌ ") if at[0] == self._marked else "  ") + self._shown(at) for at in self._visible()]

@@ -10,13 +10,13 @@ from treadle import Event, events
 from treadle.events import CallDetails, Diff, ToolFinished, ToolStarted
 from treadle.frontends.phrases import counted
 from treadle.frontends.terminal import layout
-from treadle.frontends.terminal.layout import bold, cyan, dim, fit, green, one_line, red, safe_lines, yellow
+from treadle.frontends.terminal.layout import RUNNING, bold, cyan, dim, fit, green, one_line, red, safe_lines, yellow
 
 SHADES = {"+": layout.ADDED, "-": layout.REMOVED}
 PREVIEWED = {"old_text": "-", "new_text": "+", "content": "+", "patch": ""}
 """The arguments that hold an edit's text, and the sign that their lines get."""
 
-TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, NESTED_ROWS = 4, 8, 40, 12
+TAIL_ROWS, DRAFT_ROWS, DIFF_ROWS, MIN_FILE_ROWS, NESTED_ROWS = 4, 8, 40, 10, 12
 MAX_WHOLE_BYTES = 4 << 20
 MAX_TAIL_CHARS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
@@ -93,7 +93,7 @@ class RunningCall:
 
     def live(self, rows: int) -> list[str]:
         below = [*self.nested, *self.children.live(0)] or [dim(line) for line in output_lines(self.tail)[-rows:]]
-        return [_heading(dim("○"), self.started.name, self.title), *_under(below[-rows:] if rows else [])]
+        return [_heading(RUNNING, self.started.name, self.title), *_under(below[-rows:] if rows else [])]
 
     def summary(self, result: ToolFinished, columns: int) -> str:
         details, lines = result.details or CallDetails(), 0
@@ -106,7 +106,7 @@ class RunningCall:
             duration(details.seconds) if details.seconds else "",
         ]
         suffix = "".join(f" · {fact}" for fact in facts if fact)
-        heading = _heading(MARKS[result.status], self.started.name, self.title)
+        heading = _heading(f"{MARKS[result.status]} ", self.started.name, self.title)
         if result.diffs:
             return f"{fit(heading, max(columns - 14, 10))} {tally(result.diffs)}"
         return fit(heading, max(columns - len(suffix), 10)) + dim(suffix)
@@ -123,10 +123,14 @@ class RunningCall:
         elif self.started.kind == "execute" and result.status == "success" and (details.lines or not details.changed):
             lines += _gist(result, columns, lead=0)
         shown_already = not whole and self.asked and result.diffs == self.asked.diffs
-        diffs = diff_lines(() if shown_already else result.diffs, columns, named=len(result.diffs) > 1)
-        diffs += diff_lines(details.changes, columns)
-        if len(diffs) > DIFF_ROWS and not whole:
-            diffs[DIFF_ROWS:] = [dim(f"    … {counted(len(diffs) - DIFF_ROWS, 'more row')} (ctrl+o)")]
+        files = [diff_lines([diff], columns, named=len(result.diffs) > 1) for diff in result.diffs if not shown_already]
+        files += (diff_lines([diff], columns) for diff in details.changes)
+        diffs: list[str] = []
+        for rows in files:  # each gets its share, or at least its name, so that a large one hides no other
+            room = max(DIFF_ROWS // len(files), MIN_FILE_ROWS) if len(diffs) < DIFF_ROWS else 1
+            if len(rows) > room + 1 and not whole:
+                rows[room:] = [dim(f"    … {counted(len(rows) - room, 'more row')} (ctrl+o)")]
+            diffs += rows
         if more := details.changed - len(details.changes):
             diffs.append(dim(f"    … {counted(more, 'more file')} (/diff)"))
         return lines + diffs
@@ -179,7 +183,7 @@ class Calls:
     def live(self, tail_rows: int) -> list[str]:
         rows = [row for call in self._running.values() for row in call.live(tail_rows)]
         if (draft := self._draft) and tail_rows:
-            rows.append(_heading(dim("○"), draft.name, str(draft.arguments.get("path", ""))))
+            rows.append(_heading(RUNNING, draft.name, str(draft.arguments.get("path", ""))))
             rows += draft_rows(draft.arguments, max(tail_rows, DRAFT_ROWS))
         return rows
 
@@ -204,7 +208,7 @@ def _in_brief(arguments: Mapping[str, object]) -> str:
 
 
 def _heading(mark: str, name: str, title: str) -> str:
-    return f"{mark} {bold(one_line(name))} {one_line(title)}".rstrip()
+    return f"{mark}{bold(one_line(name))} {one_line(title)}".rstrip()
 
 
 def _under(lines: list[str]) -> list[str]:

@@ -38,9 +38,9 @@ class Painter:
     def _read_out(self, panel: Panel) -> Panel:
         """The caret's row alone. Each other row is printed once, when it appears, for a screen reader to speak."""
         row, column = panel.caret or (-1, 0)
-        others = [text for at, text in enumerate(panel.rows) if at != row and unstyled(text).strip()]
-        self._app.screen.write(text for text in others if text not in self._announced)
-        self._announced = set(others)
+        others = [text for at, text in enumerate(panel.rows) if at != row and unstyled(text).strip(" …")]
+        self._app.screen.write(text for text in others if unstyled(text) not in self._announced)
+        self._announced = set(map(unstyled, others))
         return Panel([panel.rows[row]], (0, column)) if panel.caret else Panel()
 
 
@@ -51,7 +51,7 @@ def _still_area(app: App) -> Panel:
         return app.dialog.panel(columns)
     doing = _doing(app, columns) if app.prompts.current else ["Working. Esc cancels."] if app.working else []
     footer = _footer(app, columns) if app.composer.completion.menu.options or not (app.busy or doing) else []
-    calls = [row.replace(dim("○"), "Running:") for row in app.scrollback.calls.live(0)]
+    calls = [] if app.prompts.current else app.scrollback.calls.live(0)
     return stack(doing, calls, _waiting(app), footer, app.composer.panel(columns, 1, ""))
 
 
