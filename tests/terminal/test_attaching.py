@@ -253,3 +253,13 @@ def test_detaching_from_a_waiting_thread_does_not_say_that_its_process_ended(lau
 
     assert app.exit_code() == 0
     assert f"treadle attach {id}" in app.text and "has ended" not in app.text
+
+
+def test_each_thread_with_a_copy_says_so_as_it_opens(launch, server):
+    app = launch("--worktree")
+    app.sees("works in a copy")
+    app.at_rest()
+
+    app.send("/new")
+
+    app.until(lambda: "works in a copy" in app.text.partition("New thread")[2])

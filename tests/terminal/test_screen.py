@@ -15,7 +15,7 @@ LISTS_MODULES = """
 import sys, threading
 
 def note(frame, event, argument):
-    for name in {frame.f_code.co_name, frame.f_code.co_qualname} & {"App.run", "wait_until_sent"}:
+    for name in {frame.f_code.co_name, frame.f_code.co_qualname} & {"spawn_host", "App.run", "wait_until_sent"}:
         if event == "call":
             with open(name, "a") as file:
                 print(*list(sys.modules), file=file)
@@ -149,6 +149,12 @@ def test_the_editor_waits_for_no_agent_and_the_first_request_for_no_heavy_module
     assert "msgspec" in at_editor and "treadle.runtime.thread" not in at_editor
     assert "pycurl" in at_request
     assert at_request & {"asyncio", "wcwidth", "markdown_it"} == set()
+
+
+def test_the_first_frame_and_the_host_do_not_wait_for_msgspec(launch, server, project):
+    launch(command=treadle_after(LISTS_MODULES)).at_rest()
+
+    assert "msgspec" not in project.read("spawn_host").split()
 
 
 def test_a_long_turn_rings_unless_the_window_has_the_focus(launch, server):

@@ -6,16 +6,13 @@ import sys
 from functools import partial
 from typing import Any, BinaryIO, NoReturn
 
-import msgspec
-
 import treadle  # its names load when used, so a front end can parse its options and draw before the agent is imported
-from treadle.base.config.settings import Settings
 from treadle.base.display import plain_text
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from difflib import get_close_matches  # noqa: PLC0415
+        from difflib import get_close_matches
 
         unknown = message.partition("unrecognized arguments: ")[2].replace("=", " ").split()
         flags = (word for word in unknown if word.startswith("-"))
@@ -68,6 +65,8 @@ def add_thread_options(parser: argparse.ArgumentParser) -> None:
 
 
 def given_settings(options: argparse.Namespace) -> dict[str, Any]:
+    from treadle.base.config.settings import Settings
+
     given = {key: value for key, value in vars(options).items() if key in Settings.__struct_fields__}
     if roots := given.get("writable_roots"):
         given["writable_roots"] = [_existing(root, options.cwd) for root in roots]
@@ -104,6 +103,8 @@ def note(text: str) -> None:
 
 
 def print_json(value: object, stream: BinaryIO | None = None) -> None:
+    import msgspec
+
     stream = stream or sys.stdout.buffer
     stream.write(msgspec.json.encode(value) + b"\n")
     stream.flush()

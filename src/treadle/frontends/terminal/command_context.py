@@ -19,6 +19,7 @@ from treadle.frontends.terminal.input.prompts import Prompt
 from treadle.frontends.terminal.layout import dim, one_line, padded, width, wrapped
 from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
 from treadle.frontends.terminal.session import Session
+from treadle.journal.copies import copy_of
 
 if TYPE_CHECKING:
     from treadle import Agent, Undo
@@ -178,6 +179,8 @@ class TerminalContext(CommandContext):
         done.wait(CancelToken())
         if old and (said := old.leave(stop=(stop_jobs and not old.running) or not old.view.journal_path)[0]):
             self.say("\n  ".join([f"In the thread that you left ({old.view.title}):", *said]))
+        if not shown and self.view.journal_path and (copy := copy_of(self.view.journal_path)):
+            self.say(f"This thread works in a copy, until /land or /discard: {copy.root}")
 
 
 def _undo_scopes(plan: Undo, keep: tuple[str, ...]) -> list[Option[UndoScope | str]]:

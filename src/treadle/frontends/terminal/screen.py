@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from treadle.frontends.terminal.layout import BAND, Theme, cyan, dim, shaded, width
 
 ESCAPE_WAIT = 0.025
@@ -62,7 +60,7 @@ ERASE_DOWN = "\r\x1b[K\x1b[C\x1b[J\r"
 INVITATION = "Describe a task · / commands · @ files · ! shell"
 
 
-class Key(Struct, frozen=True):
+class Key(NamedTuple):
     """A key such as `enter`, `c-a` or `m-b`. A `text`, a `paste`, and reports of `focus` or `background` hold text."""
 
     name: str

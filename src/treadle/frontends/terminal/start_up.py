@@ -12,7 +12,6 @@ from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.frontends.terminal.layout import wrapped, yellow
 from treadle.frontends.terminal.opener import ThreadOpener
 from treadle.frontends.terminal.surroundings import Surroundings
-from treadle.journal.copies import copy_of
 from treadle.policy.trust import decline, is_declined, is_trusted, needs_trust, trust
 
 
@@ -34,8 +33,6 @@ def start_up(context: TerminalContext, options: argparse.Namespace) -> None:
         context.switch(*opener.resume(options.resume, lift=options.lift))
     else:
         context.switch(opener.new(), None)
-    if context.view.journal_path and (copy := copy_of(context.view.journal_path)):
-        context.say(f"This thread works in a copy, until /land or /discard: {copy.root}")
     context.ensure_model()
 
 
