@@ -11,8 +11,8 @@ from treadle import Background
 class Site:
     """A running `treadle web`."""
 
-    def __init__(self, project, port=0):
-        self.process = project.start("web", "--port", port, "--no-open")
+    def __init__(self, project, port, options):
+        self.process = project.start("web", "--port", port, *options)
         self.address = self.process.stdout.readline().strip()
         assert self.address, self.process.stderr.read()
         self.port, self.secret = urlsplit(self.address).port, self.address.partition("=")[2]
@@ -25,7 +25,7 @@ class Site:
 
 @pytest.fixture
 def serve(project, server):
-    return lambda port=0: Site(project, port)
+    return lambda port=0, options=("--no-open",): Site(project, port, options)
 
 
 @pytest.fixture

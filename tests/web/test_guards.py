@@ -1,4 +1,5 @@
 import http.client
+import signal
 import socket
 import subprocess
 import sys
@@ -6,6 +7,8 @@ from http.cookies import SimpleCookie
 
 import pytest
 
+from treadle.base.config.folders import Folders
+from treadle.base.web_ports import is_reserved
 from treadle.testing import call, shell
 
 
@@ -52,6 +55,18 @@ def test_only_the_owner_gets_in_and_only_from_the_page_until_the_secret_is_revok
     assert (ask(site, root, **own).status, ask(site, f"/?secret={site.secret}").status) == (401, 401)
 
 
+def test_the_browser_that_is_opened_gets_a_ticket_that_works_once_and_ctrl_c_ends_the_server(serve, monkeypatch):
+    monkeypatch.setenv("BROWSER", "echo")
+    site = serve(options=())
+
+    opened = site.process.stdout.readline().strip().removeprefix(site.origin)
+
+    assert site.secret not in opened
+    assert (ask(site, opened).status, ask(site, opened).status) == (303, 401)
+    site.process.send_signal(signal.SIGINT)
+    assert (site.process.wait(), "Traceback" in site.process.stderr.read()) == (130, False)
+
+
 def test_a_public_address_is_served_and_printed_as_a_qr_code(serve, server, project):
     server.configure('web_address = "https://Box.example/"')
     site = serve()
@@ -59,6 +74,7 @@ def test_a_public_address_is_served_and_printed_as_a_qr_code(serve, server, proj
     assert site.process.stdout.readline() == f"https://box.example/?secret={site.secret}\n"
     root, cookie = sign_in(site, Host="box.example")
     assert cookie["secure"]
+    assert is_reserved(Folders.find(), "box.example", 443)
     proxied = {"Host": "box.example", "Origin": "https://box.example", "Cookie": f"treadle={cookie.value}"}
     assert ask(site, root, **proxied).status == 200
     site.kill()
@@ -88,6 +104,9 @@ def test_a_thread_reaches_neither_the_port_nor_the_secret_though_localhost_is_gr
     assert file.read_text() == site.secret
     for reading in (shell(f"rev {file}"), call("read", path=str(file))):
         assert project.call(reading, thread=thread).status != "success"
+
+    site.kill()
+    assert not is_reserved(agent.folders, "localhost", site.port)
 
 
 def test_no_other_command_loads_the_server():

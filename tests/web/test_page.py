@@ -13,6 +13,8 @@ from treadle import ReplyEnd
 from treadle.events import Usage
 from treadle.testing import call, shell
 
+from support.server import Status
+
 AXE = Path(sys.prefix, "node/node_modules/axe-core/axe.min.js")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "<img src=/x onerror=alert(1)><script>alert(1)</script> ![a](/picture) [b](/link)"
@@ -110,7 +112,7 @@ def test_a_task_is_started_watched_steered_answered_and_stopped(page, server, pr
 
 
 def test_the_board_is_live_and_notifies_and_a_restart_loses_nothing(page, site, serve, server, threads):
-    server.replies("Done.", call("ask_user", question="Which colour?"), "Blue it is.")
+    server.replies("Done.", call("ask_user", question="Which colour?"), Status(404), "Blue it is.")
     page.wait_for_event("response", lambda response: response.url.endswith("/attention"))
     threads.wait(threads.start("First"))
     threads.start("Second")
@@ -133,6 +135,7 @@ def test_the_board_is_live_and_notifies_and_a_restart_loses_nothing(page, site, 
     page.reload()
     expect(page.get_by_label("Message")).to_have_value("Half a thou")
     press(page, "Answer")
+    press(page, "Carry on")
     shows(page, "Blue it is.")
     assert "Blue" in server.results[-1]
 
@@ -188,6 +191,20 @@ def test_changes_are_reviewed_commented_on_undone_and_redone(page, server, proje
         assert "<b>.txt" in project.files()
 
 
+def test_an_approval_shows_the_whole_diff(page, server, project, threads):
+    server.configure('approval = "always"')
+    server.replies(call("write", path="long.txt", content="".join(f"line {n}\n" for n in range(300))), "Done.")
+    threads.wait(id := threads.start("Write it"))
+
+    page.goto(f"{page.root}threads/{id}")
+
+    expect(page.locator(".prompt .added").last).to_be_visible()
+    assert page.locator(".prompt .added").count() == 300
+    press(page, "No")
+    shows(page, "Done.")
+    assert not project.files()
+
+
 def test_a_copy_is_checked_and_landed_or_discarded(page, server, project, threads):
     project.write("a.txt", "a\n")
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
@@ -220,7 +237,7 @@ def test_long_lists_load_as_they_come_into_view_and_costs_add_up(page, project, 
         thread.run("Go")
 
     page.goto(f"{page.root}threads/{thread.id}")
-    expect(page.get_by_text("Done.")).to_be_in_viewport()
+    expect(page.get_by_text("Done.", exact=True)).to_be_in_viewport()
     assert page.locator(".entry.model").count() < 61
     while page.locator("#earlier").count():
         page.evaluate("scrollTo(0, 0); new Promise(requestAnimationFrame)")

@@ -1,11 +1,11 @@
 """The addresses at which `treadle web` is served. Whoever reaches one could answer prompts, so no thread may.
 
-Each is a file that the server keeps locked, so that one which is killed leaves no address closed.
+Each has a file that the server keeps locked, so that one which is killed leaves no address closed.
 """
 
 import fcntl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from treadle.base import hosts
@@ -18,20 +18,24 @@ def web_folder(folders: Folders) -> Path:
 
 
 @contextmanager
-def reserved(folders: Folders, host: str, port: int) -> Iterator[None]:
-    with (private_folder(web_folder(folders)) / _name(host, port)).open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
+def reserved(folders: Folders, addresses: Iterable[tuple[str, int]], own_port: int) -> Iterator[None]:
+    """Close the addresses to threads. Several servers can have one public address, so each has a file of its own."""
+    with ExitStack() as held:
+        for folder in {_folder(folders, *address) for address in addresses}:
+            fcntl.flock(held.enter_context((private_folder(folder) / str(own_port)).open("ab")), fcntl.LOCK_EX)
         yield
 
 
 def is_reserved(folders: Folders, host: str, port: int) -> bool:
-    with suppress(OSError), (web_folder(folders) / _name(host, port)).open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+    with suppress(OSError):
+        for path in _folder(folders, host, port).iterdir():
+            with path.open("rb") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return True
     return False
 
 
-def _name(host: str, port: int) -> str:
-    return hosts.join(hosts.canonical(host.removeprefix("::ffff:")), port)
+def _folder(folders: Folders, host: str, port: int) -> Path:
+    return web_folder(folders) / hosts.join(hosts.canonical(host.removeprefix("::ffff:")), port)

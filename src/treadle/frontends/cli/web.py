@@ -40,8 +40,8 @@ def main(argv: list[str]) -> int:
         public = _public_origin(agent.settings.web_address)
         port = (listener := held.enter_context(_listen(options.port))).getsockname()[1]
         origins = [f"http://{LOOPBACK}:{port}", f"http://localhost:{port}", *filter(None, [public])]
-        for address in map(urlsplit, origins):
-            held.enter_context(reserved(agent.folders, address.hostname or "", address.port or 443))
+        addresses = [(url.hostname or "", url.port or 443) for url in map(urlsplit, origins)]
+        held.enter_context(reserved(agent.folders, addresses, port))
         guard = Guard(secret, origins)
         print(f"{origins[0]}/?secret={secret.read()}", flush=True)
         if public:

@@ -66,8 +66,8 @@ class Guard:
             return PlainTextResponse("Treadle is not served under this name. For a proxy, set `web_address`.", 403)
         if origin not in self._origins and (origin or request.method != "GET"):
             return PlainTextResponse("This request did not come from Treadle's own page.", 403)
-        root, cookie, path = f"/{self._secret.derived('path')[:16]}", self._secret.derived("cookie"), request.url.path
-        if path.startswith("/static/"):
+        root, cookie = f"/{self._secret.derived('path')[:16]}", self._secret.derived("cookie")
+        if (path := request.scope["path"]).startswith("/static/"):
             return None
         if path.startswith(f"{root}/") and _same(request.cookies.get(COOKIE, ""), cookie):
             request.scope["root_path"] = root

@@ -1,7 +1,7 @@
 """What the page shows. Each screen is a template, and the values for it.
 
-Reading a thread starts no host: the conversation comes from the journal, and only what is still streaming from its
-process. The page asks again every moment and holds no connection, so a sleep or a restart has nothing to lose.
+Reading a thread starts no host: all comes from its journal and checkpoints, but for what is still streaming. The page
+asks again every moment and holds no connection, so a sleep or a restart has nothing to lose.
 """
 
 import os
@@ -9,14 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
-from treadle import Agent, ConfigError, SubAgentEvent, TextDelta, Transcript, TreadleError
+from treadle import Agent, Checkpoints, ConfigError, SubAgentEvent, TextDelta, Transcript, TreadleError
 from treadle.automation import Spending, Tally
-from treadle.errors import HostGone
-from treadle.events import Diff, Event, MessageAdded, MessageRemoved, Retrying, ToolStarted, ToolUpdated
-from treadle.features import Point
+from treadle.events import Event, MessageAdded, MessageRemoved, Retrying, ToolStarted, ToolUpdated
 from treadle.host import Background
 from treadle.journal import tail
 from treadle.journal.conversation import prompts
@@ -57,7 +54,6 @@ def projects(agent: Agent) -> list[str]:
 class Screens:
     def __init__(self, agent: Agent, background: Background) -> None:
         self._agent, self._background = agent, background
-        self._changes = lru_cache(4)(self._read_changes)
 
     def board(self, ended: int = THREADS) -> Values:
         active, found = self._background.active(everywhere=True), self._background.ended(ended + 1, everywhere=True)
@@ -72,7 +68,7 @@ class Screens:
     def thread(self, id: str) -> Values:
         status, progress = self._background.status(id), Progress()
         if status.state == "working":
-            with suppress(HostGone), self._background.attach(status.id) as client:
+            with suppress(TreadleError), self._background.attach(status.id) as client:  # it may have just ended
                 progress = Progress(client.step())
         journal = self._agent.threads.path(status.id)
         children = descendants(status.id, journal.parent.glob("agents/*.jsonl"))
@@ -85,14 +81,17 @@ class Screens:
         return {"transcript": Transcript(journal, start, before), "start": start}
 
     def changes(self, id: str, of: str = "", first: int = 0) -> Values:
-        status = self._background.status(id)
-        return self.files(status.id, status.updated, of, first) | {"status": status}
+        points = Checkpoints.read_saved(self._agent, id, lambda history: history.points())
+        try:
+            files = self.files(id, of, first) | {"problem": ""}
+        except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
+            files = {"of": of, "paths": [], "diffs": [], "end": 0, "problem": str(error)}
+        return files | {"status": self._background.status(id), "points": points}
 
-    def files(self, id: str, version: float, of: str = "", first: int = 0) -> Values:
-        """Some of the files of one `version` of the changes, which is computed once however far the user scrolls."""
-        points, diffs, problem = self._changes(id, of, version)
-        chosen = {"id": id, "of": of, "version": version, "first": first, "end": first + FILES}
-        return chosen | {"points": points, "diffs": diffs, "problem": problem}
+    def files(self, id: str, of: str = "", first: int = 0) -> Values:
+        where, part = of or None, slice(first, first + FILES)
+        paths, diffs = Checkpoints.read_saved(self._agent, id, lambda it: (it.paths(where), it.diffs(where, part)))
+        return {"id": id, "of": of, "first": first, "end": first + FILES, "paths": paths, "diffs": diffs}
 
     def undo(self, id: str, to: str = "") -> Values:
         """The preview of an undo, or with no point of a redo."""
@@ -113,11 +112,3 @@ class Screens:
         ranked = sorted(spending.threads.items(), key=lambda row: (-(row[1].usage.cost or 0), -row[1].requests))
         by_day = {day: spending.days.get(day, Tally()) for day in dates}
         return {"days": by_day, "total": spending.total, "ranked": ranked, "threads": threads}
-
-    def _read_changes(self, id: str, of: str, version: float) -> tuple[list[Point], list[Diff], str]:
-        with self._background.attach(id) as client:
-            points = client.points()
-            try:
-                return points, client.diff(of or None), ""
-            except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
-                return points, [], str(error)

@@ -28,6 +28,7 @@ from treadle.runtime.thread import AgentContext, ThreadContext
 from treadle.runtime.tool import Call, Effects, Proceed
 
 if TYPE_CHECKING:
+    from treadle.runtime.undo.history import FileHistory, T
     from treadle.runtime.undo.tracking import Tracker
     from treadle.sandbox.observation import Observers
 
@@ -95,11 +96,16 @@ class Checkpoints(TurnHooks):
     @staticmethod
     def saved_diff(agent: AgentContext, thread_id: str | None = None, of: Where | None = None) -> list[Diff]:
         """The `diff` of a saved thread, by default the latest. It may be open elsewhere, and even running."""
-        from treadle.runtime.undo.history import diffs
+        return Checkpoints.read_saved(agent, thread_id, lambda history: history.diffs(of))
+
+    @staticmethod
+    def read_saved(agent: AgentContext, thread_id: str | None, read: Callable[[FileHistory], T]) -> T:
+        """What `read` makes of a saved thread's points and diffs, all as of one moment."""
+        from treadle.runtime.undo.history import read_saved
 
         copy = copy_of(journal := agent.threads.path((thread := agent.threads.get(thread_id)).id))
         workspace = workspace_of(Path(copy.cwd if copy else thread.cwd or agent.cwd))
-        return diffs(journal, of, workspace, agent.folders, agent.settings)
+        return read_saved(journal, read, workspace, agent.folders, agent.settings)
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         """Fill an empty folder with the workspace's files as the thread found them. Returns what it could not."""

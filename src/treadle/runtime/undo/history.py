@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial, reduce
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +26,8 @@ from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Change
 from treadle.kernel.messages import Diff, Message
 from treadle.kernel.state import Added, Record, Slot, Snapshot, State, TurnBegan, apply
+
+T = TypeVar("T")
 
 REWOUND = Slot[list[tuple[int, int, int]]]("rewound", list[tuple[int, int, int]], [])
 """Each stretch that was undone, as its first turn, the step in that, and its last turn."""
@@ -155,13 +158,20 @@ class FileHistory:
     def changes(self, mark: Mark) -> tuple[Change, ...]:
         return net_changes(self._store.changelog.edits(self.windows([mark])))
 
-    def diffs(self, of: Where | None) -> list[Diff]:
+    def diffs(self, of: Where | None, part: slice = slice(None)) -> list[Diff]:
+        return [_diff(self._store, edit) for edit in self._edits(of)[part]]
+
+    def paths(self, of: Where | None) -> list[str]:
+        """The path of each of the diffs, which takes no file to be read."""
+        return [shown(edit.path) for edit in self._edits(of)]
+
+    def _edits(self, of: Where | None) -> list[Edit]:
         marks = self.timeline.marks if of is None else [self.timeline.find(of)]
         if not marks:
             return []
         self.check_held(marks[0].point.turn, windows := self.windows(marks))
         runs = runs_by_path(self._store.changelog.edits(windows, undone_too=of is not None))
-        return [_diff(self._store, edit) for run in runs.values() for edit in run if not edit.only_folders]
+        return [edit for run in runs.values() for edit in run if not edit.only_folders]
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         store, origin = self._store, self._origin
@@ -219,10 +229,12 @@ def _modes(old: Version | None, new: Version | None) -> str:
     return f"new file mode {now}\n" if now else f"deleted file mode {was}\n" if was else ""
 
 
-def diffs(journal: Path, of: Where | None, workspace: Path, folders: Folders, settings: Settings) -> list[Diff]:
+def read_saved(
+    journal: Path, read: Callable[[FileHistory], T], workspace: Path, folders: Folders, settings: Settings
+) -> T:
     history = partial(FileHistory, partial(read_records, journal), read_state(journal))
     with closing(Worker(workspace, folders, settings, None, saved=True)) as worker:
-        return worker.run(lambda recorder: history(recorder).diffs(of))
+        return worker.run(lambda recorder: read(history(recorder)))
 
 
 def forget(thread: str, turns: Collection[str], workspace: Path, folders: Folders) -> None:

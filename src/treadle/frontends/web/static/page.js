@@ -68,13 +68,14 @@ function update(region, fresh) {
     wanted.splice(0, wanted.indexOf(first));
     last = old.get(first.id).previousElementSibling;
   }
+  const ids = new Set(wanted.map((child) => child.id));
   const next = () => (last ? last.nextElementSibling : region.firstElementChild);
   for (let child of wanted) {
+    while (next() && !ids.has(next().id)) next().remove();
     const before = old.get(child.id);
     drawn.set(child, child.outerHTML);
     if (before && drawn.get(before) === drawn.get(child)) child = before;
     else if (before) replace(before, child);
-    while (before && child.isConnected && next() !== child && child.compareDocumentPosition(next()) & Node.DOCUMENT_POSITION_PRECEDING) next().remove();
     if (next() !== child) region.insertBefore(child, next());
     if (child !== before) prepare(child);
     last = child;
@@ -136,11 +137,12 @@ async function notify(id, title, body) {
 function repeat(task, seconds) {
   let timer;
   async function run() {
+    const began = performance.now();
     const problem = await task().then(() => "", (error) => error.message);
     if (problem || run.failed) Object.assign(byId("offline"), { textContent: problem, hidden: !problem });
     run.failed = problem;
     clearTimeout(timer);
-    timer = setTimeout(run, 1000 * seconds());
+    timer = setTimeout(run, Math.max(1000 * seconds(), Math.min(5000, 4 * (performance.now() - began)))); // a slow server gets rest
   }
   document.addEventListener("visibilitychange", run);
   timer = setTimeout(run, 300);
@@ -212,6 +214,7 @@ addEventListener("submit", async (event) => {
       return location.assign(root + screen);
     }
     toast(notice);
+    form.closest("#asks")?.focus({ preventScroll: true }); // since the form is about to go
     await refresh();
     if (byId("log")) toEnd();
   } catch (error) {
@@ -221,7 +224,9 @@ addEventListener("submit", async (event) => {
   }
 });
 
-addEventListener("click", async ({ target }) => {
+addEventListener("click", async (event) => {
+  const { target } = event;
+  if (event.detail > 1 && target.matches(".prompt button")) event.preventDefault(); // a double click must not answer the next prompt
   if (target.closest("summary")) target.closest("details").dataset.chosen = "";
   if (target.matches("button[data-line]")) openComment(target).focus();
   if (target.matches("[data-more]")) more(target);
