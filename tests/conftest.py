@@ -1,9 +1,11 @@
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
 
+from treadle import Background
 from treadle.base.config import managed
 from treadle.models.endpoint import PRESETS, url_override
 from treadle.testing import ScriptedModel
@@ -62,3 +64,13 @@ def project(tmp_path, model):
     project = Project(tmp_path / "project", model)
     yield project
     project.close()
+
+
+@pytest.fixture
+def threads(project, server):
+    """The project's threads in the background. No host outlives the test."""
+    yield (background := Background(project.root))
+    for status in background.active(everywhere=True):
+        if status.pid not in (None, os.getpid()):
+            with suppress(ProcessLookupError):
+                os.kill(status.pid, signal.SIGKILL)

@@ -1,21 +1,8 @@
 import os
 import select
 import signal
-from contextlib import suppress
 
 import pytest
-
-from treadle import Background
-
-
-@pytest.fixture
-def threads(project, server):
-    """The project's threads in the background. No host outlives the test."""
-    yield (background := Background(project.root))
-    for status in background.active(everywhere=True):
-        if status.pid not in (None, os.getpid()):
-            with suppress(ProcessLookupError):
-                os.kill(status.pid, signal.SIGKILL)
 
 
 @pytest.fixture

@@ -1,11 +1,6 @@
-import os
-import signal
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
-
-from treadle import Background
 
 
 class Site:
@@ -26,13 +21,3 @@ class Site:
 @pytest.fixture
 def serve(project, server):
     return lambda port=0, options=("--no-open",): Site(project, port, options)
-
-
-@pytest.fixture
-def threads(project, server):
-    """The project's threads in the background. No host outlives the test."""
-    yield (background := Background(project.root))
-    for status in background.active(everywhere=True):
-        if status.pid not in (None, os.getpid()):
-            with suppress(ProcessLookupError):
-                os.kill(status.pid, signal.SIGKILL)

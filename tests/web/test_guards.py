@@ -1,4 +1,5 @@
 import http.client
+import os
 import signal
 import socket
 import subprocess
@@ -107,6 +108,12 @@ def test_a_thread_reaches_neither_the_port_nor_the_secret_though_localhost_is_gr
 
     site.kill()
     assert not is_reserved(agent.folders, "localhost", site.port)
+    listen = f"import socket; s = socket.create_server(('127.0.0.1', {site.port})); open('up', 'w'); s.accept()"
+    os.mkfifo(project.root / "up")
+    project.call(shell(f'{sys.executable} -c "{listen}"', background=True), thread=thread)
+    project.read("up")
+    with pytest.raises(ConnectionRefusedError):  # an open tab would have sent it the cookie
+        ask(site, "/")
 
 
 def test_no_other_command_loads_the_server():

@@ -37,5 +37,10 @@ def is_reserved(folders: Folders, host: str, port: int) -> bool:
     return False
 
 
+def has_served(folders: Folders, port: int) -> bool:
+    """Whether the page was ever on this port. A tab that is still open would send its cookie to whoever takes it."""
+    return _folder(folders, hosts.LOCALHOST, port).exists()
+
+
 def _folder(folders: Folders, host: str, port: int) -> Path:
     return web_folder(folders) / hosts.join(hosts.canonical(host.removeprefix("::ffff:")), port)

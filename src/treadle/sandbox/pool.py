@@ -65,10 +65,10 @@ class RunnerPool:
         self.watcher = Watcher()
         self.scratch = SandboxScratch(self.watcher.queue.fd, scratch)
         self.backend: Backend | None = None
-        self.router = ConnectionRouter(isolated=False)
+        self.router = ConnectionRouter(isolated=False, folders=folders)
         self.passed_over: dict[str, str] = {}
         """Each backend that was tried and failed, with the reason."""
-        self._wanted, self._ephemeral = terms.settings.sandbox_backend, ephemeral
+        self._wanted, self._ephemeral, self._folders = terms.settings.sandbox_backend, ephemeral, folders
         self._private = sorted({os.path.realpath(path) for path in (folders.config, folders.data, folders.cache)})
         # An overlay's upper layer must not lie inside `~/.cache`, which is its lower one. Many builds fail on a space
         # in a cache's path, and the data folder of macOS has one.
@@ -214,7 +214,7 @@ class RunnerPool:
             except SandboxUnavailable as failure:
                 self.passed_over[name] = str(failure)
             else:
-                self.backend, self.router = backend, ConnectionRouter(backend.isolated)
+                self.backend, self.router = backend, ConnectionRouter(backend.isolated, self._folders)
                 return runner
         raise SandboxUnavailable(_remedy(self.passed_over))
 

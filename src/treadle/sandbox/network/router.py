@@ -12,6 +12,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from treadle.base import hosts
 from treadle.base.access import Access
+from treadle.base.config.folders import Folders
+from treadle.base.web_ports import has_served
 from treadle.kernel.errors import ToolError
 from treadle.sandbox.network.command_network import CommandNetwork, Refused, connect_to_any
 from treadle.sandbox.runner import listeners
@@ -106,8 +108,8 @@ def _reply(client: socket.socket, status: str, text: str) -> None:
 class ConnectionRouter:
     """Decides whether a command's connection goes direct, to the proxy, through a relay or nowhere."""
 
-    def __init__(self, isolated: bool) -> None:
-        self._isolated = isolated
+    def __init__(self, isolated: bool, folders: Folders) -> None:
+        self._isolated, self._folders = isolated, folders
         self._own: set[str] = set()
         """The sockets on which the sandbox listens."""
         self._substitutes: dict[int, int] = {}
@@ -147,7 +149,8 @@ class ConnectionRouter:
 
     def _substitute(self, network: CommandNetwork, port: int) -> int | None:
         """The port to bind in place of one that is taken. It stays the same, so that a restarted server keeps it."""
-        if not self._own.issuperset(listeners.on_port(self._substitutes.get(port, port))):
+        tried = self._substitutes.get(port, port)
+        if has_served(self._folders, tried) or not self._own.issuperset(listeners.on_port(tried)):
             with socket.create_server(("127.0.0.1", 0)) as spare:
                 self._substitutes[port] = spare.getsockname()[1]
         if substitute := self._substitutes.get(port):
@@ -186,7 +189,7 @@ class ConnectionRouter:
         outside = port
         if self._isolated:
             try:
-                listener = socket.create_server(("127.0.0.1", port))
+                listener = socket.create_server(("127.0.0.1", 0 if has_served(self._folders, port) else port))
             except OSError:
                 listener = socket.create_server(("127.0.0.1", 0))
             outside = listener.getsockname()[1]
