@@ -294,21 +294,21 @@ def test_an_installs_approval_covers_two_hosts_and_no_third(project, asking, use
     assert result.output == "[True, True, True, False]"
 
 
-def test_a_remembered_install_holds_only_for_the_command_and_the_hosts_that_were_shown(project, asking, user):
+def test_a_remembered_install_holds_only_for_the_command_and_its_two_hosts(project, asking, user, caplog):
     thread = asking(features=[Connections])
-    user.says("project", "project")
+    user.says("project")
     lines = ["pip install x", "pip install y", "pip install z", "pip install third", "curl z"]
 
     outputs = [project.call(shell(line), thread=thread).output for line in lines]
 
     assert [prompt.rules for prompt in user.prompts] == [
         ("network(pip install @ index.example)",),
-        ("network(pip install @ files.example)",),
         ("network(pip install @ third.example)",),
         ("host(index.example)",),
         ("host(files.example)",),
     ]
-    assert ["next public host" in prompt.reason for prompt in user.prompts] == [True, False, False, False, False]
+    assert ["next public host" in prompt.reason for prompt in user.prompts] == [True, False, False, False]
+    assert "went on to files.example" in caplog.text
     assert outputs == [*["[True, True, True]"] * 3, "[True, True, True, False]", "[False, False, False]"]
 
 

@@ -287,13 +287,10 @@ def test_one_rule_covers_everyday_git_and_no_answer_is_remembered_for_a_push(jud
     assert not all(reason.rules for reason in judge("git push").reasons)
 
 
-@pytest.mark.parametrize(
-    ("index", "named"), [("pypi.org", ["pypi.org", "files.pythonhosted.org"]), ("a.example", ["a.example"])]
-)
-def test_the_flag_for_an_install_names_its_hosts_and_admits_no_other(judge, index, named):
-    allow = flagged(judge("pip install x", host=f"{index}:443"))
+def test_the_flag_for_an_install_names_its_host_and_admits_no_other(judge):
+    allow = flagged(judge("pip install x", host="a.example:443"))
 
-    assert allow == [f"network(pip install @ {host})" for host in named]
+    assert allow == ["network(pip install @ a.example)"]
     assert effect(judge("pip install x", allow=allow, host="other.example:443")) == "ask"
 
 

@@ -149,8 +149,8 @@ class ApprovalReason(Struct, frozen=True):
     """What would allow it where nobody can be asked."""
     personal: bool = False
     """Whether the user wants to be asked, so a reviewer model may not answer."""
-    next_hosts: tuple[str, ...] = ()
-    """Patterns, for each of which its answer also stands for one public host that the call goes on to."""
+    and_next: bool = False
+    """The answer also stands for the next public host of the call, as one for an install's index does."""
 
     @classmethod
     def for_rules(cls, text: str, rules: Sequence[str], *, remember: bool = True) -> Self:

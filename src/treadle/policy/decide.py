@@ -20,15 +20,7 @@ from treadle.policy import git
 from treadle.policy.action import Action, ApprovalReason, Need, Policy
 from treadle.policy.rules import AT, END, Rule, exact, forms, is_install, narrow, prepares_install
 
-AND_NEXT = "It installs packages, so this time that also admits the next public host, from which they may come."
-_PACKAGE_HOSTS = {
-    "pypi.org": ("files.pythonhosted.org",),
-    "registry.npmjs.org": (),
-    "registry.yarnpkg.com": (),
-    "index.crates.io": ("static.crates.io",),
-    "proxy.golang.org": ("sum.golang.org",),
-}
-"""Where the public indexes keep their packages, so that a prompt can name every host that it admits."""
+AND_NEXT = "It installs packages, so your answer also covers the next public host, from which they may come."
 _CHANGING = ("writable", "git", "push", "unsandboxed")
 _UNJUDGED = "The rules cannot tell what it runs, and there is no sandbox."
 
@@ -84,15 +76,11 @@ def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool)
         return None
     if not any(map(is_install, parts)):
         return reason
-    index = _host_pattern(need)
-    hosts = (index, *_PACKAGE_HOSTS.get(index, ()))
-    text = f"It wants to reach {' and '.join(hosts)}." if index in _PACKAGE_HOSTS else reason.text
-    saved = [f"network({narrow(command)} {AT} {shlex.quote(host)})" for command in uncovered for host in hosts]
-    asked = replace(ApprovalReason.for_rules(text, saved), next_hosts=hosts[1:])
+    host = shlex.quote(_host_pattern(need))
+    asked = ApprovalReason.for_rules(reason.text, [f"network({narrow(command)} {AT} {host})" for command in uncovered])
     if not all(map(is_install, uncovered)):
-        asked = replace(asked, rules=tuple(f"host({host})" for host in hosts))
-    unknown = first and index not in _PACKAGE_HOSTS
-    return replace(asked, text=f"{text} {AND_NEXT}", next_hosts=("*",)) if unknown else asked
+        asked = replace(asked, rules=reason.rules)
+    return replace(asked, text=f"{reason.text} {AND_NEXT}", and_next=True) if first else asked
 
 
 def _unmet_escape(text: str, action: Action, policy: Policy) -> ApprovalReason | None:

@@ -49,8 +49,8 @@ class CallApprovals:
         self.approved: set[ApprovalReason] = set()
         self.hosts: dict[Need, bool] = {}
         self.first_host: Need | None = None
-        self.next_hosts: dict[str, bool] = {}
-        """The answer for an install's index, by the pattern of each further host that it stands for."""
+        self.next_host: Choice | None = None
+        """The answer for an install's index, until it has been used for the host of its packages."""
         self.refusals: list[str] = []
         self.advice = ""
         self.asking = threading.Lock()
@@ -136,9 +136,11 @@ class Permissions(TurnHooks):
             if asked in approvals.hosts:
                 return approvals.hosts[asked]
             (reason,) = verdict.reasons
-            pattern = next((each for each in approvals.next_hosts if hosts.matches(each, name, port)), "")
-            if pattern and not (need.local or reason.personal):
-                approvals.hosts[asked] = approvals.next_hosts.pop(pattern)
+            if (choice := approvals.next_host) and not (need.local or reason.personal):
+                approvals.next_host, approvals.hosts[asked] = None, choice != "deny"
+                if choice not in ONE_OFF and reason.rules:
+                    self._remember(reason.rules, choice)
+                    self._thread.warn(f"The install went on to {name}, so that is remembered too.")
             else:
                 refusal = self._ask(call, subject, verdict.reasons, cancel or call.cancel)
                 approvals.refusals += filter(None, [refusal])
@@ -190,8 +192,9 @@ class Permissions(TurnHooks):
         else:
             resumable = call.repeatable and not call.under_way
             answer, judge = thread.approve(request, cancel, resumable=resumable), "the user"
-        further = (pattern for reason in reasons for pattern in reason.next_hosts)
-        self.approvals(call).next_hosts |= dict.fromkeys(further, bool(answer and answer.allowed))
+        if any(reason.and_next for reason in reasons):
+            given = answer.choice if answer and answer.choice in request.choices else "once"
+            self.approvals(call).next_host = given if answer and answer.allowed else "deny"
         if answer and answer.choice in request.choices:
             self._remember(rules, answer.choice)
         if answer and answer.allowed:
