@@ -38,9 +38,11 @@ class DiffLine(NamedTuple):
 
 
 def highlighted(code: str, lexer: Lexer | None) -> Markup:
-    if not lexer or len(code) > MAX_HIGHLIGHTED_CHARS:
+    """The code with colours, unless the lexer would drop or change any of it, as some do."""
+    tokens = [*lexer.get_tokens(code)] if lexer and len(code) <= MAX_HIGHLIGHTED_CHARS else []
+    if "".join(text for _, text in tokens) != code:
         return escape(code)
-    return Markup(pygments.highlight(code, lexer, HtmlFormatter(nowrap=True)))
+    return Markup(pygments.format(tokens, HtmlFormatter(nowrap=True)))
 
 
 @lru_cache(256)
