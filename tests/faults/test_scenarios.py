@@ -104,12 +104,13 @@ def test_among_50000_files_and_one_of_5_gb_the_store_keeps_its_cap_and_undo_dele
         for number in range(1, 500):
             os.link(first, first.with_name(str(number)))  # far quicker than writing each
     huge = sparse(project, "huge", 5_000_000_000)
-    session = Session(project, checkpoint_store_mb=20)
+    asked = []
+    session = Session(project, checkpoint_store_mb=20, on_approval=lambda request: not asked.append(request.reason))
 
     session.turn("touch made")
     session.undo()
 
     assert store_size(project) < 20_000_000
-    assert any("huge" in warning for warning in session.warnings)
+    assert len(asked) == 1 and "huge" in asked[0]
     assert (sorted(os.listdir(project.root)), huge.stat().st_size) == (["bulk", "huge"], 5_000_000_000)
     assert sum(len(files) for _, _, files in os.walk(project.root / "bulk")) == 50_000

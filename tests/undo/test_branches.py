@@ -267,3 +267,20 @@ def test_a_checkout_in_the_sandbox_stays(project, move):
     session.turn(shell(f"{move} && echo more | tee -a new/added same"))
 
     assert session.undo().complete and project.git("status", "--porcelain") == ""
+
+
+def test_a_checkout_in_a_nested_repository_stays_and_undo_says_how_to_go_back(project, monkeypatch):
+    git = "git -C lib -c user.name=T -c user.email=t@example.com"
+    project.write("lib/version", "1")
+    with monkeypatch.context() as earlier:
+        earlier.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00")
+        setup = f"{git} init; {git} add .; {git} commit -m1; {git} tag one; printf 2 > lib/version; {git} commit -am2"
+        subprocess.run(setup, shell=True, cwd=project.root, check=True, capture_output=True)
+    session = Session(project)
+    session.turn(f"{git} checkout -q one; echo new > lib/own")
+
+    result = session.undo()
+
+    assert (project.read("lib/version"), paths(result.changes)) == ("1", ["lib/own"])
+    subprocess.run(result.uncertain[0].reason.partition(": ")[2], shell=True, cwd=project.root, check=True)
+    assert project.read("lib/version") == "2"

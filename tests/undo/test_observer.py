@@ -174,6 +174,55 @@ def test_a_database_that_the_users_app_has_open_is_theirs_unless_the_agent_write
         assert len(database.execute("SELECT x FROM t").fetchall()) == 2
 
 
+@pytest.mark.parametrize("app", ["runs", "crashed"])
+def test_a_database_is_not_reverted_under_the_log_of_the_users_later_writes(project, start, app):
+    insert = "import os, sqlite3; c = sqlite3.connect('db', isolation_level=None); c.executescript('{}'); {}".format
+    run = partial(subprocess.run, cwd=project.root, check=True)
+    run([sys.executable, "-c", insert("PRAGMA journal_mode = WAL; CREATE TABLE t (x)", "c.close()")])
+    session = start()
+    session.turn(shell(python(insert("INSERT INTO t VALUES (zeroblob(30000))", "c.close()"))))
+    code = insert("INSERT INTO t VALUES (1)", "print(flush=True); input(); os._exit(0)")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=project.root, **pipes) as process:
+        process.stdout.readline()
+        if app == "crashed":
+            process.communicate(b"\n")
+
+        result = session.undo(uncertain=True)
+
+        assert paths(result.conflicts) == ["db"]
+        with closing(sqlite3.connect(project.root / "db")) as database:
+            assert database.execute("SELECT length(x) FROM t").fetchall() == [(30000,), (1,)]
+            assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_undo_does_not_take_a_file_from_under_the_users_program_and_does_from_under_a_job(project, start):
+    log, session = project.write("log", "old\n"), start()
+    job = shell("exec 3> job.log; echo job >&3; touch began; sleep 600", background=True)
+    session.turn(job, shell("echo agent >> log; until [ -e began ]; do sleep 0.01; done"))
+
+    with log.open("a") as stream:
+        result = session.undo()
+        stream.write("user\n")
+
+    assert paths(result.uncertain) == ["log"]
+    assert files(project) == {"log": "old\nagent\nuser\n"}
+
+
+def test_undo_keeps_holes_and_extended_attributes(project, start):
+    holes, tagged, session = sparse(project, "holes", 20_000_000), project.write("tagged", "old"), start()
+    try:
+        os.setxattr(tagged, "user.tag", b"mine")
+    except OSError as error:
+        pytest.skip(str(error))
+    session.turn(shell("rm holes; echo new > tagged"))
+
+    assert session.undo().complete
+
+    assert holes.read_bytes() == b"start".ljust(20_000_000, b"\0") and holes.stat().st_blocks * 512 < 2_000_000
+    assert (tagged.read_text(), os.getxattr(tagged, "user.tag")) == ("old", b"mine")
+
+
 def test_a_background_jobs_changes_are_undone_and_the_users_beside_them_are_not(project, start):
     project.write("a", "old")
     for name in ("go", "done"):

@@ -23,12 +23,13 @@ HUGE = 5_000_000_000
 slow = pytest.mark.skipif(not os.environ.get("TREADLE_SLOW_TESTS"), reason="slow: set TREADLE_SLOW_TESTS=1")
 
 
-def test_a_large_file_is_copied_before_a_call_that_no_observer_sees_and_a_huge_one_is_named(project):
+def test_a_large_file_is_copied_before_a_call_that_no_observer_sees_and_a_huge_one_asks_once(project):
     large, huge = project.write("large", os.urandom(300_000)), sparse(project, "huge", HUGE)
-    old, session = large.read_bytes(), Session(project, checkpoint_file_mb=0.1)
+    old, asked = large.read_bytes(), []
+    session = Session(project, checkpoint_file_mb=0.1, on_approval=lambda request: not asked.append(request.reason))
     session.turn("mv large moved", "echo >> moved", "rm moved")
 
-    assert ["huge" in warning and "large" not in warning for warning in session.warnings] == [True]
+    assert ["huge" in reason and "large" not in reason for reason in asked] == [True]
     assert store_size(project) < 2_000_000 and huge.stat().st_nlink == 1
     session.undo("1.2")
     assert session.undo().complete
@@ -46,21 +47,23 @@ def test_a_huge_file_among_many_small_ones_neither_delays_the_turn_nor_fills_the
     (store := project.home / "checkpoints" / folder_key(project.root)).mkdir(parents=True)
     with (store / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # the baseline cannot even begin, and the model is asked all the same
-        session = Session(project, checkpoint_store_mb=cap / 1e6)
+        asked = []
+        session = Session(project, checkpoint_store_mb=cap / 1e6, on_approval=lambda r: not asked.append(r.reason))
         session.turn()
 
     session.turn(f"echo new > 0/0; truncate -s {HUGE} made")
     result = session.undo()
     session.close()
 
-    assert re.search(r"no copy of .* and [\d,]+ more", session.warnings[0])
+    assert re.search(r"could not bring back .* and [\d,]+ more", asked[0])
     assert (paths(result.changes), paths(result.lost)) == (["0/0"], ["made"])
     assert huge.stat().st_size == (project.root / "made").stat().st_size == HUGE
     assert sum(len(files) for _, _, files in os.walk(project.root)) == count + 2
     assert store_size(project) < cap
 
 
-def test_undo_lists_a_huge_file_that_it_cannot_restore_and_never_deletes_one(project, session):
+def test_undo_lists_a_huge_file_that_it_cannot_restore_and_never_deletes_one(project):
+    session = Session(project, on_approval=lambda _: True)
     spoiled = sparse(project, "spoiled", HUGE)
     session.turn(f"truncate -s {HUGE} made; truncate -s {HUGE - 1} spoiled")
 
@@ -89,13 +92,25 @@ def test_a_command_that_would_plainly_destroy_something_for_good_asks_first(proj
     for name in ("small", "vendor/lib/.git/HEAD", "node_modules/x", "env/pyvenv.cfg"):
         project.write(name, "x")
     asked = []
-    session = Session(project, sandbox="off", on_approval=lambda request: asked.append(request.reason))
+    session = Session(project, sandbox="off", on_approval=lambda r: asked.append(r.reason) or len(asked) == 1)
+    project.call(shell("touch first"), thread=session.thread)  # The user agrees to work beside the huge file.
 
     result = project.call(shell(command), thread=session.thread)
 
-    assert asked == ([f"Undo could not bring back {doomed}."] if doomed else [])
+    assert [reason.split(". ")[0] for reason in asked[1:]] == [f"Undo could not bring back {doomed}"] * bool(doomed)
     assert result.status == ("denied" if doomed else "success")
     assert not doomed or (huge.stat().st_size == HUGE and (project.root / "vendor").exists())
+
+
+def test_an_unobserved_call_does_not_run_unasked_beside_data_that_has_no_copy(project):
+    huge, session = sparse(project, "data/huge", HUGE), Session(project)
+    wipe = call("script", text="find data -type f -exec rm {} +")
+
+    refused = project.call(wipe, thread=session.thread)
+
+    assert refused.status == "denied" and huge.stat().st_size == HUGE
+    huge.unlink()
+    assert project.call(wipe, thread=session.thread).status == "success"
 
 
 def test_a_change_made_while_only_an_unconfined_job_runs_is_uncertain(project):
@@ -170,11 +185,11 @@ def test_a_workspace_larger_than_the_store_leaves_room_for_history(project, monk
     for number in range(20):
         project.write(f"data/{number:02}", os.urandom(300_000))
     project.write("main.py", "old")
-    session = Session(project, checkpoint_store_mb=3)
+    session = Session(project, checkpoint_store_mb=3, allow=["confirmed(*)"])
     session.turn("echo new > main.py; rm data/19")
 
     assert paths(session.undo().lost) == ["data/19"]
-    assert project.read("main.py") == "old" and any("data/0" in warning for warning in session.warnings)
+    assert project.read("main.py") == "old"
     session.close()
     assert store_size(project) < 3_000_000
 
@@ -264,7 +279,8 @@ def test_in_a_home_folder_only_the_folders_that_calls_name_are_copied(model, hom
     project.write("Videos/film", os.urandom(3_000_000))
     for name in ("notes", "Documents/tax/form", "Documents/letter", "code/main.py"):
         project.write(name, name)
-    session = Session(project, sandbox="off")
+    asked = []
+    session = Session(project, sandbox="off", on_approval=lambda request: not asked.append(request.reason))
     session.turn(
         shell("rm -r notes Documents/tax; mkdir new Documents/new; touch new/a Documents/new/a"),
         shell("cd code && bash -c 'echo $RANDOM > $(echo main.py)'"),

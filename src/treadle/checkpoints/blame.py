@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -16,16 +17,19 @@ UNCONFIRMED = "it changed during a call that has not said whose change it was"
 MIXED = "something outside the sandbox may have changed it at the same time"
 OVERLAP = "another thread was working here at the same time"
 BACKGROUND = "it changed while only a background job ran"
-UNDECLARED = "it changed during a command that does not name it, and no sandbox saw who wrote it"
+UNDECLARED = "it changed during a call that does not name it, and no sandbox saw who wrote it"
 DATABASE = "it is a database that was open"
 OLDER = "it is older than the call, which may only have moved it here"
 _SIDECARS = ("-wal", "-shm", "-journal")
 
 
 def blamed(
-    store: CheckpointStore, found: Sequence[FoundEdit], windows: Sequence[OpenWindow], claims: Claims
+    store: CheckpointStore, found: Sequence[FoundEdit], windows: Sequence[OpenWindow], claims: Claims, known: set[str]
 ) -> Iterator[tuple[int | None, Edit]]:
-    """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several."""
+    """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several.
+
+    This thread's unobserved calls are `known` to have changed some files and folders, besides those that they declare.
+    """
     ours = next((each for each in windows if each.own and each.window.observed), None)
     moved = {item.edit.before.content for item in found if item.edit.before}
     claimed = {item.inode: item.edit.path for item in found if item.inode and item.edit.path in claims.paths}
@@ -42,8 +46,8 @@ def blamed(
         if not (suspects := _suspects(store, edit.path, windows, claims)):
             yield None, edit
         for suspect in suspects:
-            doubt = _doubt(item, suspect, moved, alone=len(suspects) == 1)
-            if not doubt and _is_open_database(f"{store.workspace}/{edit.path}"):
+            doubt = _doubt(item, suspect, moved, known if suspect.own else set(), alone=len(suspects) == 1)
+            if not doubt and any(map(os.path.lexists, database_files(f"{store.workspace}/{edit.path}")[1:])):
                 doubt = DATABASE
             yield suspect.id, replace(edit, doubt=doubt)
 
@@ -66,7 +70,7 @@ def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], 
     return list({each.window.thread: each for each in reversed(exact or (commands or unseen) + unasked)}.values())
 
 
-def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], *, alone: bool) -> str:
+def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], known: set[str], *, alone: bool) -> str:
     window, edit = suspect.window, item.edit
     if not suspect.alive:
         return KILLED
@@ -76,14 +80,15 @@ def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], *, alone: bo
         return OVERLAP
     if window.background:
         return BACKGROUND
-    is_declared = not window.declared.isdisjoint(map(os.fsencode, (edit.path, *folders_above(edit.path), "")))
+    around = chain(("", edit.path), folders_above(edit.path))
+    is_declared = any(path in known or os.fsencode(path) in window.declared for path in around)
     if not (is_declared or (edit.only_folders and not edit.before)):  # A new folder goes only if it is empty.
         return UNDECLARED
     appeared = edit.after and not edit.before and edit.after.content not in moved
     return OLDER if appeared and not window.exact and surely_before(item.ctime_ns, window.began_ns) else ""
 
 
-def _is_open_database(path: str) -> bool:
-    """Whether the path belongs to an open SQLite database, going by the files that it keeps beside one."""
+def database_files(path: str) -> list[str]:
+    """The SQLite database that a path would belong to, and then the files that SQLite keeps beside one."""
     database = path.rpartition("-")[0] if path.endswith(_SIDECARS) else path
-    return any(os.path.lexists(database + suffix) for suffix in _SIDECARS)
+    return [database + suffix for suffix in ("", *_SIDECARS)]

@@ -16,7 +16,7 @@ from treadle.base.config.folders import Folders
 from treadle.checkpoints import versions
 from treadle.checkpoints.database import Database
 from treadle.checkpoints.values import Point
-from treadle.checkpoints.versions import ID_SIZE, STAMP_SIZE, Edit, TreeEntry, Version, joined, pieces
+from treadle.checkpoints.versions import ID_SIZE, NOT_COPIED, STAMP_SIZE, Edit, TreeEntry, Version, joined, pieces
 
 REBUILDABLE = frozenset((
     "node_modules", "bower_components", "site-packages", "__pypackages__", "Pods", "DerivedData", "htmlcov", ".build",
@@ -232,19 +232,25 @@ class ChangeLog:
     def amend(self, id: int, window: WriteWindow) -> None:
         self._run("UPDATE acts SET details = ? WHERE id = ?", (msgspec.msgpack.encode(window), id))
 
+    def abandon(self, window: int) -> None:
+        """Disown a window whose end could not be recorded, so that the next scan treats it as after a kill."""
+        self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (window,))
+
     def close(self, window: int) -> None:
         self._run("UPDATE acts SET owner = NULL, details = NULL WHERE id = ?", (window,))
         unused = """NOT pruned AND NOT EXISTS (SELECT 1 FROM edits WHERE act = acts.id)
             AND NOT EXISTS (SELECT 1 FROM remarks WHERE act = acts.id)"""
         self._run(f"DELETE FROM acts WHERE id = ? AND {unused}", (window,))
 
-    def abandon(self, window: int) -> None:
-        """Disown a window whose end could not be recorded, so that the next scan treats it as after a kill."""
-        self._run("UPDATE acts SET owner = 'nobody' WHERE id = ? AND owner IS NOT NULL", (window,))
-
     def windows_of(self, turn: str) -> list[tuple[int, str]]:
         """The id of each of a turn's windows, with its step."""
         return self._run("SELECT id, step FROM acts WHERE turn = ?", (turn,)).fetchall()
+
+    def any_pruned(self, windows: Sequence[int]) -> bool:
+        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
+
+    def edits_of(self, turn: str) -> list[Edit]:
+        return self.edits([window for window, _ in self.windows_of(turn)])
 
     def forget(self, thread: str, turns: Iterable[str]) -> None:
         """Drop a thread's records. Each path's first edit keeps its old version, for an older thread's start."""
@@ -286,9 +292,7 @@ class ChangeLog:
     def replace_contents(self, copies: dict[bytes, bytes]) -> None:
         """Point the records of contents that had no copy to the copies that have now been made."""
         for table, side in product(("edits", "moves"), ("old", "new")):
-            rows = self._run(
-                f"SELECT rowid, {side} FROM {table} WHERE substr({side}, 5, 1) IN (?, ?)", versions.NOT_COPIED
-            )
+            rows = self._run(f"SELECT rowid, {side} FROM {table} WHERE substr({side}, 5, 1) IN (?, ?)", NOT_COPIED)
             known = [(version[:4] + copies[version[4:]], row) for row, version in rows if version[4:] in copies]
             self._run_many(f"UPDATE {table} SET {side} = ? WHERE rowid = ?", known)
 
@@ -298,9 +302,6 @@ class ChangeLog:
 
     def last_edit(self) -> int:
         return self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'edits'") or 0
-
-    def any_pruned(self, windows: Sequence[int]) -> bool:
-        return any(self._database.value("SELECT pruned FROM acts WHERE id = ?", window) for window in windows)
 
     def add_effects(self, window: int, effects: Iterable[IrreversibleEffect]) -> None:
         rows = ((window, effect.text, os.fsencode(effect.path), effect.content) for effect in effects)
@@ -313,10 +314,11 @@ class ChangeLog:
 
     # Rewinds
 
-    def begin(self, thread: str, rewind: Rewind, moves: Iterable[Edit]) -> None:
+    def begin(self, thread: str, rewind: Rewind, moves: Iterable[Edit], undone: Iterable[int]) -> None:
         row = (rewind.id, time.time(), thread, msgspec.msgpack.encode(rewind))
         self._run("INSERT INTO rewinds VALUES (?, ?, ?, 'begun', ?)", row)
         self._run_many("INSERT INTO moves VALUES (?, ?, ?, ?)", ((rewind.id, *_columns(move)) for move in moves))
+        self._run_many("UPDATE edits SET undone = ? WHERE id = ?", ((rewind.id, edit) for edit in undone))
 
     def latest(self, thread: str, status: Literal["begun", "done"]) -> Rewind | None:
         query = "SELECT details FROM rewinds WHERE thread = ? AND status = ? ORDER BY rowid DESC"
@@ -325,9 +327,6 @@ class ChangeLog:
 
     def moves(self, rewind: str) -> list[Edit]:
         return [_edit(*row) for row in self._run("SELECT path, old, new FROM moves WHERE rewind = ?", (rewind,))]
-
-    def mark_undone(self, edits: Iterable[Edit], rewind: str) -> None:
-        self._run_many("UPDATE edits SET undone = ? WHERE id = ?", ((rewind, edit.id) for edit in edits))
 
     def withdraw(self, rewind: str, paths: Iterable[str]) -> None:
         """Drop the moves of these paths, which were never made."""

@@ -1,15 +1,17 @@
 """Keeps an undo in step with git. Undo never moves HEAD, so what a checkout, pull or reset wrote has to stay."""
 
+import os
+import re
 import shlex
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import groupby
 
 from msgspec.structs import replace
 
-from treadle.checkpoints.git import Blob
+from treadle.checkpoints.git import Blob, Git
 from treadle.checkpoints.reflog import GitStep
 from treadle.checkpoints.revert import RevertPlan, merged
 from treadle.checkpoints.store import CheckpointStore
@@ -40,8 +42,10 @@ class Checkouts:
             if not edit.makes_repository:
                 self._edits.setdefault(edit.path, []).append(edit)
 
-    def own_edits(self) -> list[Edit]:
-        """The edits, without the part that the agent's checkouts made."""
+    def own_edits(self, since: float) -> list[Edit]:
+        """The edits, which began at that time, without the part that the agent's checkouts made."""
+        for path, doubt in self._nested_checkouts(int(since)):
+            self._edits[path] = [replace(edit, doubt=doubt) for edit in self._edits[path]]
         checkouts = self._checkouts()
         folders = folders_of(checkouts) - checkouts.keys()
         differing = self._git.changes(self._start, self._now.commit) if checkouts else {}
@@ -70,6 +74,18 @@ class Checkouts:
         made = (path for path in self._repositories if (self._store.workspace / path).exists())
         later = [f"{step.describe()}, which is not part of this" for step, own in self._moves if not own]
         return [*(f"the repository that the agent made: {shown(p)}" for p in made), *later[-5:], *self._way_back()]
+
+    def _nested_checkouts(self, since: int) -> Iterator[tuple[str, str]]:
+        """Each edited file that a move of HEAD changed in a submodule or other nested repository, with its doubt."""
+        for top in folders_of(self._edits):
+            is_old = (mark := f"{top}/.git") not in self._edits and mark not in self._repositories
+            if is_old and os.path.lexists(self._store.workspace / mark):
+                git = Git(self._store.workspace / top)
+                moves = git.run("log", "-g", "--no-show-signature", "--format=%gs", f"--max-age={since}") or b""
+                if re.search(b"^(?!commit|$)", moves, re.MULTILINE) and (old := git.commit(f"HEAD@{{{since - 1}}}")):
+                    doubt = f"git checked it out. To go back: git -C {shlex.quote(shown(top))} checkout {old[:12]}"
+                    changed = {f"{top}/{path}" for path in git.changes(old, "HEAD")}
+                    yield from ((path, doubt) for path in changed & self._edits.keys())
 
     def _way_back(self) -> list[str]:
         """The command that takes back the agent's moves of HEAD. There is none if it would drop someone else's too."""

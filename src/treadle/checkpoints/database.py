@@ -69,9 +69,8 @@ class Database:
                     opened.callback(lock_file.unlink, missing_ok=True)
                     with suppress(FileExistsError):
                         os.close(os.open(folder / FILE, os.O_CREAT | os.O_EXCL, 0o600))
-                self._sqlite = sqlite3.connect(
-                    folder / FILE if folder else "", isolation_level=None, timeout=30, check_same_thread=False
-                )
+                file = folder / FILE if folder else ""
+                self._sqlite = sqlite3.connect(file, isolation_level=None, timeout=30, check_same_thread=False)
                 opened.callback(self._sqlite.close)
                 self._prepare()
             self._opened = opened.pop_all()

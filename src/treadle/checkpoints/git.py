@@ -129,7 +129,7 @@ class GitIndex:
             return os.fsencode(f"{folder}/") in self._file[0]
         return self._git.run("ls-files", "--", f":(literal){folder}") != b""
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Forget what was read, which is large and goes stale."""
         for name in ("blobs", "_file", "_shows_paths"):
             self.__dict__.pop(name, None)

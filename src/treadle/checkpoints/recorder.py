@@ -5,9 +5,9 @@ import sqlite3
 import stat
 import threading
 from bisect import bisect
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -24,7 +24,7 @@ from treadle.checkpoints.changelog import OpenWindow, by_folder
 from treadle.checkpoints.git import as_checked_out, git_id
 from treadle.checkpoints.scan import ChangeWatcher, FoundEdit, Scan
 from treadle.checkpoints.store import CheckpointStore, prune, replace_links
-from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version, joined
+from treadle.checkpoints.versions import IN_GIT, NOT_COPIED, UNSAVED, Version
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import TreadleError
 
@@ -35,30 +35,22 @@ CLOSING = 2.0
 class Observer(Protocol):
     """What sees the sandbox's changes. A scan reads the paths that are `claimed`, and then takes the claims."""
 
+    declared: set[str]
+
     def claimed(self) -> set[str]: ...
     def settle(self) -> Claims: ...
+    def in_use(self, paths: Iterable[str]) -> set[str]: ...
 
 
 class Recorder:
-    """Scans the workspace and records what changed. One worker uses it at a time, within `transaction`."""
+    """Scans the workspace and records what changed. One worker uses it at a time, within a transaction."""
 
     def __init__(self, store: CheckpointStore, observer: Observer | None) -> None:
-        self.store, self._observer = store, observer
+        self.store, self.observer = store, observer
         self.watcher = ChangeWatcher(store.workspace)
         self._past_limit: set[str] = set()
         self._walked = 0
         self._secured: tuple[bytes, ...] = ()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        try:
-            with self.store.database.transaction():
-                yield
-        except BaseException:
-            self.watcher.in_step = False
-            raise
-        finally:
-            self.store.index.release()
 
     def refresh(self) -> None:
         """Before a turn, take the baseline, or find what changed since, also in ways that raise no event."""
@@ -85,7 +77,7 @@ class Recorder:
         """Record what changed. `named` paths and `trees` are read even if left out. `thorough` trusts no watcher."""
         store = self.store
         windows = store.changelog.open_windows() if blame else []
-        observer = self._observer if any(each.own and each.window.observed for each in windows) else None
+        observer = self.observer if any(each.own for each in windows) else None
         if not self._walked:
             replace_links(store)
         claimed = observer.claimed() if observer else set()
@@ -103,7 +95,10 @@ class Recorder:
         if scan.copies:
             store.changelog.replace_contents(scan.copies)
         found = scan.edits.changes(included)
-        self._record(found, windows, observer.settle() if observer and (claimed or found) else Claims())
+        settles = (claimed or found) and any(each.own and each.window.observed for each in windows)
+        claims = observer.settle() if observer and settles else Claims()
+        # A program's own tool may use the sandbox too.
+        self._record(found, windows, claims, claimed | observer.declared if observer else set())
 
     def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
         """Copy these files as they are now, smallest first, until they and `spent` bytes reach the store's cap.
@@ -126,16 +121,17 @@ class Recorder:
         return sum(map(sizes.__getitem__, held)), sorted(lost)
 
     def secure(self, *, from_git: bool) -> set[str]:
-        """Before a call that no observer sees, copy what the baseline passed over. Returns what does not fit."""
+        """Before a call that no observer sees, copy what the baseline passed over. Returns what it could not."""
         store, tags = self.store, (*NOT_COPIED, IN_GIT) if from_git else NOT_COPIED
         if len(self._secured) < len(tags) and store.snapshot.has_any(tags):
             entries = dict(store.snapshot.below(""))
             fitting = smallest({path: entry.status.size for path, entry in entries.items()}, store.cap // 2)
             missing = {path for path, entry in entries.items() if entry.content.startswith(tags)}
             self.scan(wanted=missing & fitting)
-            self._past_limit |= missing - fitting
+            self._past_limit |= {path for path, e in store.snapshot.lookup(missing).items() if not e.version.copied}
             store.database.sync()
         self._secured = max(self._secured, tags, key=len)
+        self._past_limit = {path for path in self._past_limit if os.path.lexists(f"{store.workspace}/{path}")}
         return self._past_limit
 
     def fetched(self, versions: Collection[Version | None]) -> dict[Version | None, Version]:
@@ -148,20 +144,19 @@ class Recorder:
             copies[version] = Version(version.mode, contents.put(data) if data else UNSAVED + version.content[1:])
         return copies
 
-    def _beyond_baseline(self, paths: Collection[str]) -> Iterator[str]:
+    def _beyond_baseline(self, paths: Collection[str]) -> set[str]:
         """Those in folders that no walk covers and that cannot be rebuilt, as in a home folder."""
-        left_out = self.store.coverage.left_out(paths)
-        for folder, names in by_folder(paths).items():
-            if not (folder in left_out or self.store.snapshot.covers(folder)):
-                yield from (joined(folder, name) for name in names)
+        folders = by_folder(paths).keys() - self.store.coverage.left_out(paths).keys()
+        uncovered = {folder for folder in folders if not self.store.snapshot.covers(folder)}
+        return {path for path in paths if path.rpartition("/")[0] in uncovered}
 
-    def _record(self, found: list[FoundEdit], windows: list[OpenWindow], claims: Claims) -> None:
+    def _record(self, found: list[FoundEdit], windows: list[OpenWindow], claims: Claims, known: set[str]) -> None:
         changelog = self.store.changelog
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
         if any(not (each.own and each.window.observed) for each in windows):
             copies = self.fetched([item.edit.before for item in found])
             found = [replace(f, edit=replace(f.edit, before=copies.get(f.edit.before, f.edit.before))) for f in found]
-        changelog.add(row for row in blamed(self.store, found, windows, claims) if row[1].before != row[1].after)
+        changelog.add(row for row in blamed(self.store, found, windows, claims, known) if row[1].before != row[1].after)
         verdicts = dict.fromkeys(claims.paths, "") | dict.fromkeys(claims.mixed, MIXED)
         for each in windows:
             if not each.alive:
@@ -180,7 +175,7 @@ class Worker:
     """The worker of one workspace's store. Each task is one transaction."""
 
     def __init__(self, workspace: Path, folders: Folders, settings: Settings, observer: Observer | None, saved: bool):
-        self._folders, self._observer = folders, observer
+        self._folder, self._observer = folders.data / "checkpoints", observer
         self._open = partial(CheckpointStore, workspace, folders, settings, ephemeral=not saved)
         self._tasks: SimpleQueue[tuple[Callable[[Recorder], Any], Future[Any]] | None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -237,11 +232,15 @@ class Worker:
         self._closed.set()
 
     def _perform(self, work: Callable[[Recorder], T]) -> T:
-        try:
-            with self._working:
-                self._stop.check()
+        with self._working:
+            self._stop.check()
+            try:
                 self._recorder = self._recorder or Recorder(self._open(self._stop.check), self._observer)
-                with self._recorder.transaction():
+                with closing(self._recorder.store.index), self._recorder.store.database.transaction():
                     return work(self._recorder)
-        except (sqlite3.Error, OSError) as error:
-            raise TreadleError(f"The checkpoints in {self._folders.data / 'checkpoints'} failed: {error}.") from error
+            except BaseException as error:
+                if self._recorder:  # What its scans found was not kept.
+                    self._recorder.watcher.in_step = False
+                if isinstance(error, sqlite3.Error | OSError):
+                    raise TreadleError(f"The checkpoints in {self._folder} failed: {error}.") from error
+                raise

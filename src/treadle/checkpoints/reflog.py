@@ -40,9 +40,8 @@ class GitStep(Struct, frozen=True):
         return self.how.partition(":")[0] in ("commit", "commit (amend)", "commit (initial)")
 
     def describe(self) -> str:
-        if self.kind == "head":
-            return f"git {self.how} ({self.old[:7] or 'nothing'} to {self.new[:7] or 'nothing'})"
-        return f"git {self.how}"
+        commits = f" ({self.old[:7] or 'nothing'} to {self.new[:7] or 'nothing'})" if self.kind == "head" else ""
+        return f"git {self.how}{commits}"
 
 
 class Position(Struct):

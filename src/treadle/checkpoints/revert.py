@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -12,10 +13,11 @@ from pathlib import Path
 from merge3 import Merge3
 
 from treadle.base.diff import gaps, split_lines
+from treadle.base.git import run_git
 from treadle.checkpoints import versions
-from treadle.checkpoints.blame import MIXED
+from treadle.checkpoints.blame import MIXED, database_files
 from treadle.checkpoints.database import EMPTY, Contents
-from treadle.checkpoints.store import CheckpointStore
+from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.values import Caveat
 from treadle.checkpoints.versions import DRAFT, FOLDER, Edit, TreeEntry, Version, folders_of, is_folder, shown
 from treadle.kernel.errors import TreadleError
@@ -27,8 +29,8 @@ _LEFT_OUT = "checkpoints leave this folder out"
 class RevertPlan:
     """The moves that take edits back. A path is reverted only if the store holds it."""
 
-    def __init__(self, store: CheckpointStore, edits: Sequence[Edit], keeps: PathFilter, accepts_doubt: PathFilter):
-        self._store, self._keeps = store, keeps
+    def __init__(self, recorder: Recorder, edits: Sequence[Edit], keeps: PathFilter, accepts_doubt: PathFilter):
+        self._store, self._keeps = (store := recorder.store), keeps
         self.moves: dict[str, Edit] = {}
         self.merged: set[str] = set()
         self.kept: list[str] = []
@@ -45,16 +47,20 @@ class RevertPlan:
         edits = [edit for edit in edits if self.settles(edit)]
         self._doubts = {edit.path: edit.doubt for edit in edits if edit.doubt and not accepts_doubt(edit.path)}
         runs = versions.runs_by_path(edits)
-        wanted = {*runs, *folders_of(runs)}
-        self._now = {path: entry.version for path, entry in store.snapshot.lookup(wanted).items()}
+        self._now = {path: entry.version for path, entry in store.snapshot.lookup({*runs, *folders_of(runs)}).items()}
 
         self._move_folders_back(runs)
         for path, run in runs.items():
             if path not in self.moves and any(edit.before != self._now.get(path) for edit in run):
                 self._decide(path, run)
+        # Its writer would go on writing to the file that was replaced, and all of that would be lost.
+        in_use = recorder.observer.in_use(self.moves) if recorder.observer else set()
         for path, move in tuple(self.moves.items()):
             if move.before and not (move.before.copied or move.before.moved):
                 self._leave(path, self.lost, "it is too large to copy, so undo does not remove it")
+            elif path in in_use and not accepts_doubt(path):
+                self._leave(path, self.uncertain, "a program of yours has it open for writing")
+        self._spare_databases()
         self._fit_together()
         while self._left and self._spare_renamed(edits):
             self._fit_together()
@@ -105,6 +111,15 @@ class RevertPlan:
         if target != now:
             self.moves[path] = Edit(path, now, target)
         return None
+
+    def _spare_databases(self) -> None:
+        """Revert a database and its logs together or not at all. With a later state's log, it would be corrupt."""
+        families = {path: database_files(path) for path in self.moves}
+        found = self._store.snapshot.lookup(file for files in families.values() for file in files[1:])
+        staying = self._left | {path for path in found.keys() - self.moves.keys() if found[path].status.size}
+        for path, files in families.items():
+            if other := next((file for file in files if file in staying), None):
+                self._leave(path, self.conflicts, f"it is one database with {shown(other)}, which stays as it is")
 
     def _spare_renamed(self, edits: Sequence[Edit]) -> bool:
         """Leave a renamed file under its new name if its old name is left alone. Returns whether a move was dropped.
@@ -247,7 +262,10 @@ class Restorer:
         try:
             if move.after.is_file:
                 with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as stream:
-                    stream.writelines(self._contents.chunks(move.after.content))
+                    for chunk in self._contents.chunks(move.after.content):  # A sparse file stays sparse.
+                        stream.seek(len(chunk), os.SEEK_CUR) if chunk == bytes(len(chunk)) else stream.write(chunk)
+                    stream.truncate()
+                    _copy_attributes(f"/proc/self/fd/{folder}/{name}", stream.fileno())
             else:
                 os.symlink(self._contents.read(move.after.content), DRAFT, dir_fd=folder)
             self._set_owner(folder, DRAFT, move)
@@ -272,6 +290,14 @@ class Restorer:
             raise OSError("it changed while the undo ran")
 
 
+def _copy_attributes(source: str, target: int) -> None:
+    """Give a file the extended attributes, such as an ACL, of the one that it replaces. Python reads them on Linux."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            for name in set(os.listxattr(source, follow_symlinks=False)) - {"security.capability"}:
+                os.setxattr(target, name, os.getxattr(source, name, follow_symlinks=False))
+
+
 def _unlock(folder: int, name: str, move: Edit) -> None:
     if move.before and move.before.mode & stat.S_IRWXU != stat.S_IRWXU:
         os.chmod(name, stat.S_IMODE(move.before.mode) | stat.S_IRWXU, dir_fd=folder, follow_symlinks=False)
@@ -280,6 +306,14 @@ def _unlock(folder: int, name: str, move: Edit) -> None:
 def _set_mode(folder: int, name: str, move: Edit) -> None:
     if move.after:
         os.chmod(name, stat.S_IMODE(move.after.mode), dir_fd=folder, follow_symlinks=False)
+
+
+def reverse(patch: str, workspace: Path, *, check: bool = False) -> None:
+    """Apply a patch backwards, wholly or not at all. Git is kept from the repository, whose filters could run."""
+    words = ("--git-dir=/dev/null", "apply", "--reverse", "--whitespace=nowarn", "--check" if check else "--apply")
+    if (git := run_git(*words, cwd=workspace, writable=[workspace], input=patch.encode())).returncode:
+        cause = git.stderr.decode(errors="replace").strip().removeprefix("error: ").partition("\n")[0]
+        raise TreadleError(f"Nothing was reverted: the file has changed there since, or is not text ({cause}).")
 
 
 def remove_draft(folder: int) -> None:

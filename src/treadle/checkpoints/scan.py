@@ -126,9 +126,7 @@ class EditCollector:
     def changes(self, named: Collection[str]) -> list[FoundEdit]:
         """The edits, without new folders that are left out, such as caches, unless moved here or `named`."""
         new = (item.edit.path for item in self.found if not item.edit.before and is_folder(item.edit.after))
-        left_out = {path for path in new if not self._snapshot.covers(path)}.difference(
-            named, versions.folders_of(named)
-        )
+        left_out = {path for path in new if not self._snapshot.covers(path)} - {*named, *versions.folders_of(named)}
         moved = {edit.path: edit for edit in self._moves(left_out)} if self._vanished else {}
         return [
             replace(found, edit=moved.get(found.edit.path, found.edit))
@@ -166,9 +164,7 @@ class Scan:
     `trees` are covered on demand, and the files that are `wanted` are copied whatever their size.
     """
 
-    def __init__(
-        self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str], wanted: Collection[str]
-    ) -> None:
+    def __init__(self, store: CheckpointStore, watcher: ChangeWatcher, trees: Collection[str], wanted: Collection[str]):
         self._store, self._snapshot, self._watcher = store, store.snapshot, watcher
         self._trees, self._wanted = trees, wanted
         self._began = time.time_ns()
@@ -216,68 +212,62 @@ class Scan:
                 self._room_at_commit = store.measure_room()
 
     def _visit(self, visit: Visit) -> list[Visit]:
-        self._store.check()
         old = self._snapshot.listing(visit.folder)
-        if ((old and old.whole) or self._admits(visit)) and (folder := self._list(visit.folder)):
+        if (not visit.folder or (old and old.whole) or self._admits(visit)) and (folder := self._list(visit.folder)):
             return self._compare(visit, folder, old)
         return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
 
     def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
-        self._store.check()
-        if not (folder := self._list(path, names)):
-            return []
-        entries = old.entries()
-        self._seen += len(folder.stamps)
-        inner = _inner_visits(folder, entries, knew_all=True, may_cover=old.whole)
-        self._drop(path, entries, (entries.keys() & names) - folder.stamps.keys())
-        for name, stamp in folder.stamps.items():
-            entries[name] = self._reread(folder, name, stamp, entries.get(name))
-        self._snapshot.keep(path, StoredListing.of(entries, whole=old.whole))
-        return inner
+        return self._update(folder, old, names, new=False) if (folder := self._list(path, names)) else []
 
     def _admits(self, visit: Visit) -> bool:
         coverage, folder = self._store.coverage, visit.folder
-        if not folder:
-            return True
         wanted = visit.may_cover and (visit.new or "/" in folder or not coverage.on_demand)
-        try:
+        with suppress(OSError):  # Listing it will meet the same.
             if not (wanted or folder in self._trees) or coverage.leaves_out(folder, self._folders.enter(folder)):
                 return False
-        except OSError:  # Listing it will meet the same.
-            pass
         if self._seen >= MAX_COVERED_PATHS:
             self.past_limit.append(f"{folder}/")
         return self._seen < MAX_COVERED_PATHS
 
     def _list(self, path: str, names: Collection[str] | None = None) -> DirListing | None:
         """Watch and list a folder, or some names in it. None if it is gone or barred."""
+        self._store.check()
         try:
             self._watcher.watch(path, descriptor := self._folders.enter(path))
-            return DirListing.read(path, descriptor, os.listdir(descriptor) if names is None else names)
+            folder = DirListing.read(path, descriptor, os.listdir(descriptor) if names is None else names)
+            self._seen += len(folder.stamps)
+            return folder
         except OSError as error:
             if error.errno not in _OUT_OF_REACH:
                 raise
             return None
 
     def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
-        path, now = folder.path, folder.stamps
-        self._seen += len(now)
-        self._visited[path] = visit.new
+        self._visited[path := folder.path] = visit.new
         is_first, old = not (old or visit.new), old or StoredListing()
         if is_first:
             self._snapshot.keep(path, self._first_listing(folder))
-        if is_first or old.is_of(now):
+        if is_first or old.is_of(folder.stamps):
             return [Visit(joined(path, name)) for name in folder.folders]
-        entries, knew_all = old.entries(), old.whole or visit.new
-        inner = _inner_visits(folder, entries, knew_all=knew_all, may_cover=True)
-        self._drop(path, entries, entries.keys() - now.keys())
-        for name, stamp in now.items():
+        return self._update(folder, old, None, visit.new)
+
+    def _update(self, folder: DirListing, old: StoredListing, names: Collection[str] | None, new: bool) -> list[Visit]:
+        """Bring a folder's entries up to date: the `names` whatever their stamps say, or else all that differ.
+
+        What they lack is new, unless the folder is old and is only now listed whole.
+        """
+        entries, whole, knew_all = old.entries(), old.whole or names is None, old.whole or new or names is not None
+        inner = {name: not entries[name].version.is_folder if name in entries else knew_all for name in folder.folders}
+        for name in (entries.keys() if names is None else entries.keys() & names) - folder.stamps.keys():
+            self.edits.note(joined(folder.path, name), entries.pop(name).version, None, self._began)
+        for name, stamp in folder.stamps.items():
             if not ((known := entries.get(name)) or knew_all):
                 entries[name] = self._adopt(folder, name, stamp)
-            elif not known or known.stamp != stamp:
+            elif names or not known or known.stamp != stamp:
                 entries[name] = self._reread(folder, name, stamp, known)
-        self._snapshot.keep(path, StoredListing.of(entries, whole=True))
-        return inner
+        self._snapshot.keep(folder.path, StoredListing.of(entries, whole=whole))
+        return [Visit(joined(folder.path, name), is_new, whole) for name, is_new in inner.items()]
 
     def _first_listing(self, folder: DirListing) -> StoredListing:
         """The listing of a folder that was never scanned. Files that git vouches for are taken in bulk."""
@@ -290,10 +280,6 @@ class Scan:
         return StoredListing(True, encoded(names), b"".join(stamps), b"".join(contents))
 
     # Paths
-
-    def _drop(self, folder: str, entries: dict[str, TreeEntry], gone: Iterable[str]) -> None:
-        for name in gone:
-            self.edits.note(joined(folder, name), entries.pop(name).version, None, self._began)
 
     def _adopt(self, folder: DirListing, name: str, stamp: bytes) -> TreeEntry:
         """Take in a path that was there all along."""
@@ -330,11 +316,6 @@ class Scan:
         with suppress(OSError):
             contents.keep_owner(path, now := os.lstat(name, dir_fd=folder.descriptor))
             self.saw_hard_link |= now.st_nlink > 1 and entry.version.is_file
-        # A second change within the same tick of the clock would leave the same stamp.
-        return entry if surely_before(status.ctime_ns, self._began) else entry.unsure()
-
-
-def _inner_visits(folder: DirListing, old: dict[str, TreeEntry], *, knew_all: bool, may_cover: bool) -> list[Visit]:
-    """The visits to subfolders. One is new if it took a file's place, or is missing from a listing that `knew_all`."""
-    is_new = {name: not old[name].version.is_folder if name in old else knew_all for name in folder.folders}
-    return [Visit(joined(folder.path, name), new, may_cover) for name, new in is_new.items()]
+        # A second change within the same tick of the clock would leave the same stamp. One with no time never matches.
+        unsure = entry.identity.rjust(len(stamp), b"\0")
+        return entry if surely_before(status.ctime_ns, self._began) else TreeEntry(unsure, entry.content)

@@ -82,9 +82,7 @@ def relative(path: Path, workspace: Path, *, follow: bool) -> str | None:
 
 
 def _expanded(command: Command, words: Sequence[str], cwd: Path) -> Iterator[Path]:
-    for word in words:
-        if len(word) > 4096 or "\0" in word:
-            continue
+    for word in (word for word in words if len(word) <= 4096 and "\0" not in word):
         matches: Iterable[str] = [word]
         if isinstance(word, Unexpanded):
             pattern = str(command.path(word, cwd)) if word.startswith(("/", "~", "$")) else word

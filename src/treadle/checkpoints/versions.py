@@ -182,10 +182,6 @@ class TreeEntry(Struct, frozen=True, gc=False):
         """The stamp without its change time, which also moves with a rename, and when a link comes or goes."""
         return self.stamp[_CTIME:]
 
-    def unsure(self) -> Self:
-        """This entry with a stamp that will not match, so that the next scan reads the file again."""
-        return type(self)(bytes(_CTIME) + self.stamp[_CTIME:], self.content)
-
     def describes(self, status: os.stat_result) -> bool:
         return stamps([status])[0][_CTIME:] == self.identity
 

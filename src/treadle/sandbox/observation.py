@@ -3,8 +3,9 @@
 import errno
 import os
 import re
+import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 
 from treadle.base.access import NOTHING, Access, Claims
@@ -12,6 +13,7 @@ from treadle.base.config.folders import Stamp, stamp_of
 from treadle.base.secret_files import SECRET_FILE
 from treadle.sandbox.backends import candidates
 from treadle.sandbox.file_policy import SandboxTerms
+from treadle.sandbox.runner.claims import is_open_for_writing
 from treadle.sandbox.runner.wire import Wire
 from treadle.sandbox.runner_client import Runner, in_background, ready
 
@@ -40,6 +42,8 @@ class Observers:
         lull: Callable[[], None],
     ) -> None:
         self._root, self._left_out, self._save, self._lull = os.path.join(workspace, ""), left_out, save, lull
+        self.declared: set[str] = set()
+        """The files and folders that the unobserved calls now running are known to change. Empty text is all."""
         self._lock = threading.RLock()
         self._wires: list[Wire] = []
         self._unsettled = Claims()
@@ -54,6 +58,10 @@ class Observers:
             self._ask(runner.claims, "observe", self._root, *self._left_out, fds=[far])
         runner.before_close.callback(self._detach, runner.claims)
         in_background(self._answer, questions)
+
+    def declare(self, path: str) -> None:
+        """Add a real, absolute path to `declared`. `/` stands for the whole workspace."""
+        self.declared.update([""] if path == "/" else self._relative([path]))
 
     def end_call(self) -> int:
         """Say that a call has ended. Returns how many paths are claimed, quickly however many there are."""
@@ -70,6 +78,13 @@ class Observers:
             self._note(self._ask_all("settle"))
             claims, self._unsettled = self._unsettled, Claims()
             return claims
+
+    def in_use(self, paths: Iterable[str]) -> set[str]:
+        """Those that a program outside the sandbox has open for writing. Only Linux tells."""
+        held = {path for path in paths if sys.platform == "linux" and is_open_for_writing(self._root + path)}
+        words = self._ask_all("marks", *(self._root + path for path in held)) if held else []
+        ours = [path for marks, path in zip(words[::2], words[1::2], strict=False) if "open" in marks]
+        return held.difference(self._relative(ours))
 
     def refused(self, since: float) -> list[str]:
         """The absolute paths that commands have tried to change, against the rules, the latest first."""

@@ -15,13 +15,13 @@ from treadle.base import hosts
 from treadle.base.access import NOTHING, Access, Blocked, CallResources, SandboxUnavailable, grantable
 from treadle.base.secret_files import Secret
 from treadle.kernel.cancel import CancelToken
-from treadle.sandbox import denial
+from treadle.sandbox import audit, denial
 from treadle.sandbox.backends.bubblewrap import shown_from_tmp
 from treadle.sandbox.file_policy import PolicySpec, SandboxTerms
 from treadle.sandbox.git.commands import SandboxGit
 from treadle.sandbox.network.command_network import AskHost, CommandNetwork, OnPort
 from treadle.sandbox.network.router import PROXY, serve_proxy
-from treadle.sandbox.observation import Observers
+from treadle.sandbox.observation import Observers, is_observed
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
 from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbed, shell
 from treadle.sandbox.protected_paths import metadata_of
@@ -109,7 +109,7 @@ class Sandbox:
         command's ports open to the user, as do those of one that outlives the call whose `resources` it uses.
         """
         folder, resources = os.path.join(self._terms.cwd, cwd or ""), resources or CallResources()
-        instance, runner = self._running(access, resources)
+        instance, runner = self._acting(access, resources)
         whole = self._environment(instance, access, {"PWD": os.path.normpath(folder), **(env or {})})
         process = Process(runner, self._clock)
         process.access = access
@@ -149,7 +149,7 @@ class Sandbox:
         folders = {grantable(path if os.path.isdir(path) else os.path.dirname(path)) for path in access.write}
         reach = replace(access, dotenv=False) | Access(write=frozenset(folders))
         return SandboxFiles(
-            lambda: self._running(reach, resources)[1],
+            lambda: self._acting(reach, resources)[1],
             self._terms.cwd,
             lambda path: bool(self.check(path, write=True, access=reach)),
         )
@@ -201,7 +201,16 @@ class Sandbox:
     def _instance(self, access: Access) -> PolicyInstance:
         return self.pool.instance(self._spec(access), self._cwd)
 
-    def _running(self, access: Access, resources: CallResources | None = None) -> tuple[PolicyInstance | None, Runner]:
+    def _acting(self, access: Access, resources: CallResources | None) -> tuple[PolicyInstance | None, Runner]:
+        """`_running`, for a command or a file operation."""
+        instance, runner = self._running(access)
+        if instance and resources:
+            resources.confined = True
+        if not is_observed(self._terms, access):
+            audit.note_unobserved()
+        return instance, runner
+
+    def _running(self, access: Access) -> tuple[PolicyInstance | None, Runner]:
         mode = self._terms.sandbox_mode
         if not self._confines(access):
             if not access.unsandboxed:
@@ -213,8 +222,6 @@ class Sandbox:
             self._announce(mode, "none")
             raise
         self._announce(mode, backend.name if (backend := self.pool.backend) else "none")
-        if resources:
-            resources.confined = True
         return instance, runner
 
     def _environment(self, instance: PolicyInstance | None, access: Access, added: Env) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, get_args
 
@@ -64,6 +64,7 @@ class HookResult(Struct, frozen=True):
 
 Hook = Callable[[HookInput], HookResult | None]
 Callbacks = Mapping[HookEvent, Sequence[Hook]]
+_Block = Callable[[], AbstractContextManager[None]]
 
 
 class Hooks(Feature):
@@ -181,8 +182,8 @@ class Hooks(Feature):
     def _consult(self, event: HookEvent, cancel: CancelToken, call: Call | None = None, **details: Any) -> HookResult:
         """What the event's hooks say together. Each sees the changes of those before it, and a block is final."""
         given, total = HookInput(event, self.thread.header.id, str(self.thread.cwd), **details), HookResult()
-        for hook, recorded in self._hooks(given, cancel, call):
-            with self._checkpoints.recording("A hook") if recorded else nullcontext():
+        for hook, block in self._hooks(given, cancel, call):
+            with block():
                 said = _answer(hook, given)
             if said.warning:
                 self.thread.warn(said.warning)
@@ -199,15 +200,17 @@ class Hooks(Feature):
                 break
         return total
 
-    def _hooks(self, given: HookInput, cancel: CancelToken, call: Call | None = None) -> Iterator[tuple[Hook, bool]]:
-        """Each hook, and whether what it changes is undone with the agent's work, as a formatter's must be."""
-        yield from ((callback, True) for callback in self._callbacks.get(given.event, ()))
+    def _hooks(self, given: HookInput, cancel: CancelToken, call: Call | None = None) -> Iterator[tuple[Hook, _Block]]:
+        """Each hook, and the block in which it runs. What a formatter changes is undone with the agent's work."""
+        recording = partial(self._checkpoints.recording, "A hook")
+        yield from ((callback, recording) for callback in self._callbacks.get(given.event, ()))
         tidies = given.event in ("after_tool", "stop", "agent_stop") and not self.thread.read_only
         for command in self.thread.settings.hooks.get(given.event, ()):
             from treadle.integrations.hooks.command import runs_of
 
             if not (call and command.when) or self._permissions.matches(call, command.when):
-                yield from ((run, tidies) for run in runs_of(command, self.thread, cancel, given))
+                block: _Block = partial(recording, command=command.command) if tidies else nullcontext
+            yield from ((run, block) for run in runs_of(command, self.thread, cancel, given))
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:

@@ -85,7 +85,7 @@ class Checkpoints(TurnHooks):
 
     def revert(self, part: Diff) -> None:
         """Take back one of the diffs of `diff`, or some of its hunks. The model is told, and undo reverses this."""
-        from treadle.runtime.undo.patches import reverse
+        from treadle.checkpoints.revert import reverse
 
         if self._thread.engine.current:
             raise ThreadBusy("A turn is running. Wait for it, or cancel it first.")
@@ -112,10 +112,11 @@ class Checkpoints(TurnHooks):
         return self._open().consult(lambda history: history.restore_start(folder))
 
     @contextmanager
-    def recording(self, label: str, *, sandboxed: bool = False) -> Iterator[None]:
+    def recording(self, label: str, *, sandboxed: bool = False, command: str = "") -> Iterator[None]:
         """Make what the block changes undoable: with the running step, or else as a turn of its own.
 
-        If it is `sandboxed`, it writes only through the thread's sandbox.
+        If it is `sandboxed`, it writes only through the thread's sandbox. A hook's `command` is taken to change only
+        the files that it names and those that the turn has changed.
         """
         engine = self._thread.root.engine
         with ExitStack() as stack:
@@ -126,7 +127,7 @@ class Checkpoints(TurnHooks):
                     engine.record(TurnBegan(turn_id=new_id()))
                     stack.callback(engine.record, TurnEnded(stop="end_turn"), durable=True)
                     engine.add(note(label))
-                stack.enter_context(tracker.recording(sandboxed=sandboxed))
+                stack.enter_context(tracker.recording(sandboxed=sandboxed, command=command))
             yield
 
     def around(self, call: Call, effects: Effects) -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial, reduce
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -62,10 +62,9 @@ class Timeline:
             mark.live = not any((turn, step) <= mark.position < (last + 1, 0) for turn, step, last in stretches)
 
     def find(self, where: Where) -> Mark:
-        name = name_of(where)
-        if found := next((mark for mark in self.marks if mark.point.name == name), None):
+        if found := next((mark for mark in self.marks if mark.point.name == name_of(where)), None):
             return found
-        raise ConfigError(f"This thread has no turn or step `{name}`. `treadle undo --list` shows them.")
+        raise ConfigError(f"This thread has no turn or step `{name_of(where)}`. `treadle undo --list` shows them.")
 
     def rewound_to(self, where: Where) -> State:
         mark = self.find(where)
@@ -76,20 +75,16 @@ class Timeline:
         return self._keeping_the_lasting(replace(state, slots=state.slots | {REWOUND.key: [*map(list, stretches)]}))
 
     def before_snapshot(self, undo_id: str) -> State:
-        earlier = takewhile(lambda record: not _is_snapshot(record, undo_id), self._records())
-        return self._keeping_the_lasting(reduce(apply, earlier, State()))
+        return self._keeping_the_lasting(reduce(apply, islice(self._records(), self.snapshot_of(undo_id)), State()))
 
-    def has_snapshot(self, undo_id: str) -> bool:
-        return any(_is_snapshot(record, undo_id) for record in self._records())
+    def snapshot_of(self, undo_id: str) -> int | None:
+        """Where in the journal an undo moved the conversation, if it has."""
+        return next((n for n, r in enumerate(self._records()) if isinstance(r, Snapshot) and r.undo == undo_id), None)
 
     def _keeping_the_lasting(self, state: State) -> State:
         """The state with what a rewind leaves alone: what was spent stays spent, and no turn's number recurs."""
         kept = {name: getattr(self._now, name) for name in ("queued", "turns", "steps", "requests", "usage", "lasting")}
         return replace(state, slots=state.slots | {key: self._now.slots[key] for key in self._now.lasting}, **kept)
-
-
-def _is_snapshot(record: Record, undo_id: str) -> bool:
-    return isinstance(record, Snapshot) and record.undo == undo_id
 
 
 def _marks(records: Iterable[Record]) -> list[Mark]:

@@ -55,26 +55,26 @@ class Rewinder:
         edits = self._changelog.edits(windows)
         with_files = windows if options.files else []
         checkouts = Checkouts(self._store, with_files, edits if options.files else ())
-        own = checkouts.own_edits()
-        plan = RevertPlan(self._store, own, self._chooser(options.keep), self._chooser(options.uncertain))
+        own = checkouts.own_edits(mark.point.at)
+        plan = RevertPlan(self._recorder, own, self._chooser(options.keep), self._chooser(options.uncertain))
         checkouts.check(own, plan)
         remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains()]
         rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
         report = _report(rewind, plan, remains)
-        settled = {edit.id: edit for edit in edits if options.files and plan.settles(edit)}
+        settled = {edit.id for edit in edits if options.files and plan.settles(edit)}
         if options.conversation:
             staying = net_changes(edit for edit in edits if edit.id not in settled)
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
             told = _sentence("The user undid your changes to these files", report.changes)
-        return self._carry_out(replace(rewind, note=told), plan, report, settled.values())
+        return self._carry_out(replace(rewind, note=told), plan, report, settled)
 
     def redo(self) -> Undo:
         if not (undo := self._changelog.latest(self._thread.header.id, "done")):
             raise TreadleError("There is nothing to redo.")
         moves, turns = self._changelog.moves(undo.id), self._engine.state.turns
         self._recorder.save(move.path for move in moves)
-        plan = RevertPlan(self._store, moves, self._chooser(self._options.keep), lambda _: True)
+        plan = RevertPlan(self._recorder, moves, self._chooser(self._options.keep), lambda _: True)
         # Once a new turn has begun, bringing the old conversation back would lose that one.
         rewind = Rewind(new_id(), undo.point, undo.conversation and undo.turns == turns, turns, reverses=undo.id)
         report = _report(rewind, plan, ())
@@ -130,11 +130,10 @@ class Rewinder:
                 texts.append(shown(f"{effect.path} is no longer staged. What was staged is in {file}"))
         return list(dict.fromkeys(texts))
 
-    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo, undone: Iterable[Edit]) -> Undo:
+    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo, undone: Iterable[int]) -> Undo:
         if self._options.preview:
             return report
-        self._changelog.mark_undone(undone, rewind.id)
-        self._changelog.begin(self._thread.header.id, rewind, plan.moves.values())
+        self._changelog.begin(self._thread.header.id, rewind, plan.moves.values(), undone)
         self._store.database.sync()
         return self._complete(rewind, list(plan.moves.values()), report, {})
 
@@ -158,7 +157,7 @@ class Rewinder:
         if not rewind.conversation:
             for message in told:
                 self._engine.record(Added(message=message), durable=True)
-        elif not timeline.has_snapshot(rewind.id):
+        elif timeline.snapshot_of(rewind.id) is None:
             state = timeline.before_snapshot(rewind.reverses) if rewind.reverses else timeline.rewound_to(rewind.point)
             state, before = replace(state, messages=state.messages + told), self._engine.state
             reason = "redo" if rewind.reverses else "undo"

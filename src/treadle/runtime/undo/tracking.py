@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from treadle.base.shell.parser import parse
 from treadle.checkpoints.changelog import REBUILDABLE, IrreversibleEffect, WriteWindow, by_folder
 from treadle.checkpoints.recorder import Recorder, Worker, smallest
 from treadle.checkpoints.store import Intent, intent_of, prune, relative, staged_only
@@ -23,6 +24,7 @@ from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects
 from treadle.runtime.undo.history import FileHistory, command_changes
+from treadle.sandbox.audit import auditing
 from treadle.sandbox.observation import Observers, is_observed
 
 T = TypeVar("T")
@@ -30,16 +32,17 @@ AFTER_CANCEL = 0.05
 """Seconds that a cancelled turn waits for its list of changes. They are recorded either way."""
 MAX_CLAIMS_AT_ONCE = 100
 """A call that changed more paths has them recorded while the model thinks."""
+_REST_OF_HOME = "the folders in a home folder that no command names"
 
 
 class TrackedCall(Struct):
     window: WriteWindow
     call: Call | None = None
     permissions: Permissions | None = None
+    intent: Intent = field(default_factory=Intent)
     trees: Collection[str] = ()
     """The folders that are covered on demand for it."""
     id: int = 0
-    reaches_git: bool = False
     saved_bytes: int = 0
     confirmed: bool | None = None
     """Whether the user has agreed that it may destroy what cannot be saved, once they have been asked."""
@@ -47,6 +50,8 @@ class TrackedCall(Struct):
     def confirm(self, lost: Sequence[str]) -> None:
         """Ask whether these may be lost, or raise `ToolError`."""
         reason = f"Undo could not bring back {shown(listed(lost))}."
+        if not (self.window.observed or self.window.exact):
+            reason += " No sandbox sees what this call changes, and `checkpoint_store_mb` limits what is copied first."
         if not (self.call and self.permissions and self.confirmed is None):
             raise ToolError(reason)
         self.confirmed = False
@@ -60,12 +65,12 @@ class Tracker:
     def __init__(self, thread: ThreadContext) -> None:
         self._thread = thread
         self.observers = Observers(str(thread.workspace), {*REBUILDABLE, ".git"}, self._before_change, self._after_lull)
-        self.worker = Worker(
-            thread.workspace, thread.folders, thread.settings, self.observers, bool(thread.journal_path)
-        )
+        saved = bool(thread.journal_path)
+        self.worker = Worker(thread.workspace, thread.folders, thread.settings, self.observers, saved)
         self._turn_written = ""
         self._may_have_missed = False
-        self._warned_of: set[str] = set()
+        self._accepted: set[str] = set()
+        """What has no copy, and the user has agreed to let unobserved calls run beside."""
         self._open: list[TrackedCall] = []
         """Those whose windows are open, oldest first. Only the store's worker changes it."""
         self._with_jobs: list[TrackedCall] = []
@@ -86,19 +91,23 @@ class Tracker:
         intent.reaches_git = reach == "anywhere" or bool(script and unconfined)
         found = (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))
         named = tuple(map(os.fsencode, set(filter(None, found))))
-        tracked = TrackedCall(self.window(observed, named=named, exact=reach == "paths"), call, permissions)
-        if script and not observed:
-            tracked.window = replace(tracked.window, declared=frozenset(map(os.fsencode, intent.touches)))
+        window = self.window(observed, named=named, exact=reach == "paths")
+        if not (window.exact or (script and observed)):
+            declared = intent.touches if script else [*window.paths, *_files_in(call.arguments, cwd, workspace)]
+            window = replace(window, declared=frozenset(map(os.fsencode, declared)))
+        tracked = TrackedCall(window, call, permissions, intent)
         try:
-            if lost := self.open(tracked, intent):
+            if lost := self.open(tracked):
                 tracked.confirm(lost)
-                self.open(tracked, intent)
+                self._accepted.update(lost)
+                self.open(tracked)
         except ToolError:
             raise
         except TreadleError as error:
             raise ToolError(f"Not run, because it could not have been undone. {error} Tell the user.") from error
         try:
-            yield
+            with nullcontext() if script or reach == "paths" else auditing(self.observers.declare):
+                yield
         finally:
             self._may_have_missed |= reach == "anywhere"
             if not (call.resources.confined or effects.held is not None):  # a program's tool that acts for itself
@@ -107,12 +116,16 @@ class Tracker:
             self.close(tracked, _beyond_undo(call, paths) if call.began else (), watched=watched)
 
     @contextmanager
-    def recording(self, *, sandboxed: bool) -> Iterator[None]:
-        """Record what the block changes."""
-        window = self.window(sandboxed and is_observed(self._thread))
-        self.open(tracked := TrackedCall(replace(window, declared=frozenset()) if sandboxed else window), Intent())
+    def recording(self, *, sandboxed: bool, command: str) -> Iterator[None]:
+        """Record what the block changes. See `Checkpoints.recording`."""
+        thread, window = self._thread, self.window(sandboxed and is_observed(self._thread))
+        edits = self.worker.run(lambda recorder: recorder.store.changelog.edits_of(window.turn)) if command else []
+        declared = intent_of(parse(command), thread.workspace, thread.workspace).touches if command else []
+        declared += (edit.path for edit in edits if not edit.only_folders)
+        self.open(tracked := TrackedCall(replace(window, declared=frozenset(map(os.fsencode, declared)))))
         try:
-            yield
+            with nullcontext() if sandboxed or command else auditing(self.observers.declare):
+                yield
         finally:
             self.close(tracked)
 
@@ -122,29 +135,29 @@ class Tracker:
         step = next((message.id for message in reversed(state.messages) if message.role == "assistant"), "")
         return WriteWindow(state.turn_id or self._turn_written, step, thread, named, exact, observed=observed)
 
-    def open(self, tracked: TrackedCall, intent: Intent) -> list[str]:
+    def open(self, tracked: TrackedCall) -> list[str]:
         """Scan, save and open the window. If it takes the user's word, return what would be lost instead."""
         tracked.window = window = replace(tracked.window, began_ns=time.time_ns())
         cancel = tracked.call.cancel if tracked.call else CancelToken()
 
         def begin(recorder: Recorder) -> list[str]:
             cancel.check()
-            store = recorder.store
+            store, intent = recorder.store, tracked.intent
             if not self._open:
                 self.observers.reset()
+            if all(each.window.background for each in self._open):
+                self.observers.declared.clear()
             if store.coverage.on_demand and not window.observed:
                 tracked.trees = set(filter(None, intent.touches + intent.works_in))
-                self._warn_of({"the folders in a home folder that no command names"})
             thorough = recorder.watcher.misses_other_machines and not window.observed
             recorder.scan(window.paths, tracked.trees, thorough=thorough)
-            if not (window.observed or window.exact):
-                self._warn_of(recorder.secure(from_git=intent.reaches_git))
-            lost = _save_ahead(recorder, tracked, intent)
+            exposed = [] if window.observed or window.exact else self._exposed(recorder, tracked)
+            lost = list(dict.fromkeys(_save_ahead(recorder, tracked) + exposed))
             self._announce(recorder)
             if lost and not tracked.confirmed:
                 return lost
             store.git_log.catch_up()
-            tracked.id, tracked.reaches_git = store.changelog.open(window), intent.reaches_git
+            tracked.id = store.changelog.open(window)
             store.changelog.add_effects(tracked.id, staged_only(store) if intent.discards_in_git else ())
             if tracked.call and (window.exact or not window.observed):
                 store.database.sync()
@@ -164,7 +177,7 @@ class Tracker:
 
         def end(recorder: Recorder) -> None:
             store, last_edit = recorder.store, recorder.store.changelog.last_edit()
-            steps = store.git_log.catch_up(tracked.id if tracked.reaches_git else None)
+            steps = store.git_log.catch_up(tracked.id if tracked.intent.reaches_git else None)
             store.changelog.add_effects(tracked.id, map(IrreversibleEffect, (*effects, *steps)))
             if not tracked.window.observed:
                 store.changelog.amend(tracked.id, tracked.window)
@@ -198,11 +211,10 @@ class Tracker:
             return ()
 
         def conclude(recorder: Recorder) -> tuple[Change, ...]:
-            changelog = recorder.store.changelog
             if not turn.cancel.cancelled:  # A write through a mapping that is still open raises no event.
                 recorder.scan(thorough=self._may_have_missed)
             self._may_have_missed = False
-            return net_changes(changelog.edits([window for window, _ in changelog.windows_of(turn.id)]))
+            return net_changes(recorder.store.changelog.edits_of(turn.id))
 
         with suppress(Cancelled, TimeoutError):
             if turn.cancel.cancelled:
@@ -212,10 +224,9 @@ class Tracker:
 
     def stop(self) -> None:
         """Record what the jobs did last, and close the store."""
-        if self._open:
-            with suppress(TreadleError):
+        with closing(self.worker), suppress(TreadleError):
+            if self._open:
                 self.worker.run(Recorder.scan)
-        self.worker.close()
 
     def _before_change(self, paths: list[str]) -> dict[str, int] | None:
         """Save the files that the sandbox is about to change, or ask the user. See `Observers`."""
@@ -260,16 +271,27 @@ class Tracker:
             first_turn = thread.state.turns if origin else 0
             thread.set(ORIGIN, CheckpointOrigin(store.database.id, store.changelog.last_edit(), first_turn))
 
-    def _warn_of(self, uncopied: set[str]) -> None:
-        if news := sorted(uncopied - self._warned_of):
-            names = shown(listed(news))
-            self._thread.warn(f"Checkpoints hold no copy of {names}. Undo cannot cover what this call does to that.")
-            self._warned_of.update(news)
+    def _exposed(self, recorder: Recorder, tracked: TrackedCall) -> list[str]:
+        """Copy everything before a call that nothing can hold up. Returns what has no copy, and takes a question."""
+        home = {_REST_OF_HOME} if recorder.store.coverage.on_demand else set()
+        exposed = sorted((recorder.secure(from_git=tracked.intent.reaches_git) | home) - self._accepted)
+        if exposed and not tracked.call:  # The user's own hook has no call to ask about.
+            self._thread.warn_once(f"Checkpoints hold no copy of {shown(listed(exposed))}, should a hook change that.")
+        return exposed if tracked.call else []
 
 
-def _save_ahead(recorder: Recorder, tracked: TrackedCall, intent: Intent) -> list[str]:
+def _files_in(value: object, cwd: Path, workspace: Path) -> Iterator[str]:
+    """The files that a call's arguments could name. A folder says too little about what changes in it."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _files_in(item, cwd, workspace)
+    elif isinstance(value, str) and len(value) < 4096 and value.isprintable() and not os.path.isdir(cwd / value):
+        yield from filter(None, (relative(cwd / value, workspace, follow=follow) for follow in (True, False)))
+
+
+def _save_ahead(recorder: Recorder, tracked: TrackedCall) -> list[str]:
     """Save what a call names, if no observer will have it saved. Returns what it would destroy for good."""
-    store, window = recorder.store, tracked.window
+    store, window, intent = recorder.store, tracked.window, tracked.intent
     doomed = [*intent.destroys, *(path for top in intent.destroys for path, _ in store.snapshot.below(top))]
     repositories = [path for path in doomed if os.path.basename(path) == ".git" and (store.workspace / path).is_dir()]
     unsaved: list[str] = []

@@ -22,7 +22,7 @@ MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x
 _OVERFLOW, _IS_FOLDER = 0x4000, 0x40000000
 _WANTED = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE | 0x4000000  # IN_EXCL_UNLINK
 _EVENT = Struct("iIII")
-_QUIET_SECONDS = 0.1
+_QUIET_SECONDS, _SIGURG = 0.1, 23
 _IN_TRANSIT = "in transit"
 
 Change = tuple[str, os.stat_result | None, int]
@@ -39,7 +39,7 @@ class Claim:
 
     @property
     def marks(self) -> str:
-        return "new " * self.new + "mixed" * self.mixed
+        return "new " * self.new + "open " * bool(self.writers) + "mixed" * self.mixed
 
 
 class Claims:
@@ -168,7 +168,7 @@ class Claims:
             if not status:
                 claim.expected.append(CREATE)
             else:
-                claim.mixed |= not claim.writers and _is_open_for_writing(path)
+                claim.mixed |= not claim.writers and is_open_for_writing(path)
                 self._watch(path, CLOSE_WRITE)  # Its events fall between the folder's, which then cannot be merged.
             claim.writers += 1
         elif event:
@@ -183,7 +183,7 @@ class Claims:
         reply: list[object] = []
         is_moving = any(MOVED_FROM in claim.expected for claim in self._claims.values())  # which may be a whole folder
         for path, claim in list(self._claims.items()):
-            if not claim.writers and _is_open_for_writing(path):
+            if not claim.writers and is_open_for_writing(path):
                 claim.mixed = claim.fresh = True
             reply += (claim.marks, path)
             claim.new &= claim.fresh
@@ -266,12 +266,13 @@ class Claims:
             self._moving, claim.writers = 0, self._moving
 
 
-def _is_open_for_writing(path: str) -> bool:
+def is_open_for_writing(path: str) -> bool:
     """Whether any process has a file open for writing, which is when the kernel refuses a lease on it."""
     file = -1
     try:
         if stat.S_ISREG(os.lstat(path).st_mode):
             file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            fcntl.fcntl(file, fcntl.F_SETSIG, _SIGURG)  # The usual signal of a broken lease is fatal.
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError as error:
         return isinstance(error, BlockingIOError) and file >= 0
