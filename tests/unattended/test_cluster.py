@@ -110,6 +110,17 @@ def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, se
     assert process.wait(60) == 130
 
 
+def test_a_workers_result_comes_back_as_a_branch(repository, server, second_node):
+    repository.git("config", "user.name", "Local")
+    repository.git("config", "user.email", "local@example.com")
+    server.script = obey
+    tasks = write_tasks(repository, {"prompt": "cp made value.txt", "setup": "echo right > made", "check": CHECK})
+
+    done = repository.treadle("batch", tasks, "--ray", ADDRESS, "--then", 'git show "$TASK_BRANCH:value.txt"')
+
+    assert (done.returncode, outcomes(done)["t1"]["then_output"]) == (0, "right"), done.stderr
+
+
 def test_a_rate_limit_on_one_worker_holds_back_the_others(repository, server, second_node):
     assert wait_after_anothers_rate_limit(repository, server, "--ray", ADDRESS) >= 3
 

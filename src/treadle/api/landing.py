@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from treadle.api.agent import Agent
 from treadle.api.thread import Thread
-from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import shown
 from treadle.kernel.errors import ConfigError, ThreadBusy
 from treadle.kernel.events import Change
@@ -45,8 +44,8 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
         if branch:
             if copy.has_branch(name):
                 raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
-            changes, ignored = copy.changes(), listed([*map(shown, copy.commit(name, thread.title))])
-            notices.append(ignored and f"Git ignores {ignored}, so the branch lacks that.")
+            changes = copy.changes()
+            notices.append(copy.commit(name, thread.title))
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:
             copy.require_no_conflict()

@@ -16,7 +16,7 @@ from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import LandConflict
 from treadle.workspace.finder import is_regular
-from treadle.workspace.worktree import MARKER, Origin, Worktree, WorktreeError
+from treadle.workspace.worktree import MARKER, Origin, Worktree
 
 ORIGIN = "origin.v1.json"
 
@@ -73,26 +73,6 @@ class LastingWorktree(Worktree):
         origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
         self._save_origin()
         return origin.conflicts
-
-    def commit(self, branch: str, message: str) -> list[str]:
-        """Put the copy's commits on a new `branch` of the original, then its other changes as one more commit.
-
-        Returns the changed files that git ignores, which are not on it.
-        """
-        if self._origin.commit is None:
-            raise WorktreeError(f"{self.source} is no git repository, so it can have no branch.")
-        self._git(self.source, "check-ref-format", "--branch", branch)
-        ignored, tips = self._sort()[1], self._fetch()
-        head = tips.get("HEAD", self._origin.commit)
-        tree = self._record(head or "--empty", self.changed_files().keys() - ignored, self.root)
-        if not head or self._entries(head, tree):
-            wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
-            pack = self._in_baseline("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
-            self._git(self.source, "unpack-objects", "-q", input=pack)
-            parent = ("-p", head) if head else ()
-            head = self._git(self.source, "commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
-        self._name(branch, tips | {"HEAD": head})
-        return sorted(ignored)
 
     def has_branch(self, name: str) -> bool:
         return self._origin.commit is not None and bool(self._git(self.source, "for-each-ref", f"refs/heads/{name}"))

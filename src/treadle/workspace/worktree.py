@@ -155,6 +155,26 @@ class Worktree(Scratch):
         """Put the copy's commits on new branches in the original: `name` for its HEAD's. Returns the branches."""
         return self._name(name, self._fetch())
 
+    def commit(self, branch: str, message: str) -> str:
+        """Put the copy's commits on a new `branch` of the original, then its other changes as one more commit.
+
+        Returns a warning if git ignores any changed files, which are then not on it.
+        """
+        if self._origin.commit is None:
+            raise WorktreeError(f"{self.source} is no git repository, so it can have no branch.")
+        self._git(self.source, "check-ref-format", "--branch", branch)
+        ignored, tips = self._sort()[1], self._fetch()
+        head = tips.get("HEAD", self._origin.commit)
+        tree = self._record(head or "--empty", self.changed_files().keys() - ignored, self.root)
+        if not head or self._entries(head, tree):
+            wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
+            pack = self._in_baseline("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
+            self._git(self.source, "unpack-objects", "-q", input=pack)
+            parent = ("-p", head) if head else ()
+            head = self._git(self.source, "commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
+        self._name(branch, tips | {"HEAD": head})
+        return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
+
     @contextmanager
     def filling(self) -> Iterator[None]:
         """A block that prepares the copy, which is deleted if that fails."""

@@ -80,6 +80,9 @@ class Cluster(Executor):
             for item in map(ray.get, items):
                 if isinstance(item, Usage):
                     ledger.spent += Claim.of(item, 0)
+                elif branch := item.outcome.branch:
+                    _git(workspace, "unpack-objects", "-q", input=item.files.pop("branch.pack"))
+                    _git(workspace, "branch", branch, item.files.pop("branch.id").decode().strip())
                 yield item
 
 
@@ -106,10 +109,22 @@ def _perform_remotely(spec: TaskSpec, archive: bytes, ledger: Ledger, cooldown: 
         with tarfile.open(fileobj=io.BytesIO(archive)) as packed:
             packed.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
             packed.extractall(scratch.readable)
-        cwd = scratch.readable / Path(spec.task.repository).relative_to(Path(spec.workspace).parent)
+        cwd = scratch.readable / spec.options["cwd"].relative_to(Path(spec.workspace).parent)
         cwd.mkdir(parents=True, exist_ok=True)
         spec = replace(spec, options=spec.options | {"cwd": cwd, "personal": False, "home": None})
-        yield from Executor(_SharedCooldown(cooldown)).perform(spec, ledger, CancelToken())
+        for item in Executor(_SharedCooldown(cooldown)).perform(spec, ledger, CancelToken()):
+            if isinstance(item, TaskResult) and (branch := item.outcome.branch):  # it was made in the worker's copy
+                base = _git(cwd, "rev-list", "--ignore-missing", "-1", "HEAD", "--")
+                tip = item.files["branch.id"] = _git(cwd, "rev-parse", branch)
+                wanted = tip + (base and b"^" + base)
+                item.files["branch.pack"] = _git(cwd, "pack-objects", "--revs", "--stdout", input=wanted)
+            yield item
+
+
+def _git(repository: Path, *words: str, input: bytes = b"") -> bytes:
+    if (done := run_git(*words, cwd=repository, writable=[repository], input=input)).returncode:
+        raise TreadleError(f"git: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout
 
 
 def _packed(workspace: Path, cancel: CancelToken) -> bytes:

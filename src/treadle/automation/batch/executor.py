@@ -1,5 +1,6 @@
 """Performs one task, from a fresh copy to its patch. The same code runs here and on a cluster's workers."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,15 +15,19 @@ from treadle.automation.batch.tasks import Task
 from treadle.base.config.folders import Folders
 from treadle.base.scratch import Scratch
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change, Denial, TurnFinished, UsageUpdated, Warned, unwrapped
+from treadle.kernel.hooks import Failure
 from treadle.kernel.messages import Usage
-from treadle.limits.until import Until, changed_tests, tests_warning
+from treadle.limits.until import ENVIRONMENT, TIMEOUT, Until, changed_tests, tests_warning
 from treadle.models.registry import Cooldown
 from treadle.policy.trust import trust_warning
 from treadle.runtime.budget import Ledger
+from treadle.runtime.feature import Feature
+from treadle.runtime.sandbox import ThreadSandbox
 
-Status = Literal["passed", "done", "failed", "denied", "limit", "error", "stopped"]
-"""How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, or for lack of budget."""
+Status = Literal["passed", "done", "unchanged", "failed", "denied", "limit", "error", "stopped"]
+"""How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, a bad key or the budget."""
 
 
 class TaskOutcome(Struct, frozen=True):
@@ -41,6 +46,10 @@ class TaskOutcome(Struct, frozen=True):
     commits: tuple[str, ...] = ()
     """Their messages."""
     version: int = 1
+    branch: str = ""
+    then: Literal["", "started", "succeeded", "failed"] = ""
+    """How far the user's command for this task has come."""
+    then_output: str = ""
 
     @property
     def succeeded(self) -> bool:
@@ -56,6 +65,7 @@ class TaskResult(Struct, frozen=True):
 
     outcome: TaskOutcome
     files: dict[str, bytes] = {}
+    key_refused: bool = False
 
 
 class TaskSpec(Struct, frozen=True):
@@ -66,6 +76,18 @@ class TaskSpec(Struct, frozen=True):
     workspace: str
     trust_warning: str
     """What to say of the repository's untrusted settings. A cluster's worker cannot know what the user trusts."""
+    branch: bool = False
+
+
+class KeyWatch(Feature):
+    """Notes that the provider refused the key, which is no fault of the task."""
+
+    refused = False
+
+    def recover(self, failure: Failure) -> bool:
+        if failure.request.purpose != "title":
+            self.refused = failure.error.fault == "auth"
+        return False
 
 
 class Executor:
@@ -81,7 +103,8 @@ class Executor:
     def perform(self, spec: TaskSpec, ledger: Ledger, cancel: CancelToken) -> Iterator[Usage | TaskResult]:
         """Yield what each request used, and last the result."""
         began, warnings = time.monotonic(), [spec.trust_warning]
-        options = {"cwd": spec.task.repository, "face": "batch", "cooldown": self._cooldown, **spec.options}
+        options = {"face": "batch", "cooldown": self._cooldown, **spec.options}
+        options["features"] = [*options.get("features", ()), KeyWatch]
         with (
             Scratch(Folders.find(spec.options.get("home"))) as scratch,
             # The journal goes to the batch's folder, and not among the user's own threads.
@@ -89,6 +112,7 @@ class Executor:
             closing(Attempt(agent, cancel, ledger)) as attempt,
         ):
             trust_here = trust_warning(agent.folders, agent.workspace)
+            prepared = _set_up(attempt, spec.task.setup, agent, cancel) if spec.task.setup else b""
             for event in map(unwrapped, attempt.stream(lambda thread: thread.send(spec.task.prompt))):
                 if isinstance(event, UsageUpdated):
                     yield event.usage
@@ -101,17 +125,40 @@ class Executor:
             files |= {"changes.patch": attempt.copy.patch(), "journal.jsonl": journal.read_bytes()}
             if commits := tuple(attempt.copy.commits()):
                 files["commits.bundle"] = attempt.copy.bundle()
-            status = _status(event, attempt, ledger)
+            refused = event.stop == "error" and attempt.thread.feature(KeyWatch).refused
+            changed, branch = bool(commits) or files["changes.patch"] != prepared, ""
+            status = "stopped" if refused else _status(event, attempt, ledger, changed=changed)
+            if spec.branch and changed and status != "stopped":
+                # With the thread's id, it is new here and on any remote, even if the task is done again.
+                branch = "-".join(["treadle", *re.findall(r"\w+", spec.task.id[:40]), attempt.thread.id])
+                try:
+                    warnings.append(attempt.copy.commit(branch, spec.task.title))
+                except TreadleError as error:  # the patch is still worth keeping
+                    status, branch, event = "error", "", replace(event, error=f"It has no branch. {error}")
         tests = tuple(changed_tests(event.changes, agent.settings.until))
         seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
         outcome = TaskOutcome(spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests)
-        yield TaskResult(replace(outcome, denied=event.denied, warnings=said, commits=commits), files)
+        outcome = replace(outcome, denied=event.denied, warnings=said, commits=commits, branch=branch)
+        yield TaskResult(outcome, files, refused)
 
 
-def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger) -> Status:
+def _set_up(attempt: Attempt, command: str, agent: Agent, cancel: CancelToken) -> bytes:
+    """Run a set-up command as a check is run. Returns the patch of what it did to the project's own files."""
+    with attempt.copy.checking():
+        done = attempt.thread.feature(ThreadSandbox).open().run(command, cancel, TIMEOUT, env=ENVIRONMENT)
+    cancel.check()
+    if done.code != 0:
+        ending = "timed out" if done.code is None else f"failed with exit code {done.code}"
+        raise TreadleError(f"The set-up command {ending}.\n{agent.redact(done.text).strip()[-2000:]}")
+    return attempt.copy.patch()
+
+
+def _status(result: TurnFinished, attempt: Attempt, ledger: Ledger, *, changed: bool) -> Status:
     checked = bool(attempt.thread.settings.until)
     if result.stop == "end_turn":
-        return "passed" if checked else "denied" if result.denied else "done"
+        if checked:
+            return "passed" if changed else "unchanged"
+        return "denied" if result.denied else "done"
     if result.stop == "error":
         return "error"
     if checked and attempt.thread.feature(Until).exhausted:

@@ -18,8 +18,10 @@ from treadle.kernel.errors import ConfigError
 MAX_FILE_CHARS = 100 << 20
 MAX_TASKS = 100_000
 MAX_PROBLEMS = 20
-FIELDS = ("id", "prompt", "repository", "check", "model")
-SYNONYMS = {"repo": "repository", "until": "check"}
+FIELDS = ("id", "prompt", "repository", "check", "model", "setup")
+SYNONYMS = {"repo": "repository", "until": "check", "set-up": "setup", "set up": "setup", "set_up": "setup"}
+GIT_URL = r"(?i)(https?|ssh|git|file)://\S|\w[\w.-]*@[\w.-]+:"
+SUMMARY = "index.html"  # it lies among the tasks' folders
 DELIMITERS = ",;\t|"
 Row = tuple[int, list[tuple[str, object]] | str]
 """A line's number, and either its names and values or what is wrong with it."""
@@ -31,10 +33,20 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     prompt: str
     repository: str
-    """An absolute path: of a repository, a folder inside one, or a plain folder."""
+    """A git URL, or an absolute path: of a repository, a folder inside one, or a plain folder."""
     check: str = ""
     model: str = ""
     line: int = 0
+    setup: str = ""
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(re.match(GIT_URL, self.repository))
+
+    @property
+    def title(self) -> str:
+        """The start of the prompt, as a commit's subject."""
+        return self.prompt.strip().partition("\n")[0][:72].strip()
 
 
 def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
@@ -148,15 +160,17 @@ def _task(line: int, row: list[tuple[str, object]] | str, base: Path, repeats: C
     values = _values(row)
     if lacking := next((field for field in ("prompt", "repository") if not values.get(field)), None):
         raise ValueError(f"it has no `{lacking}`.")
-    if not os.path.isdir(folder := os.path.realpath(base / os.path.expanduser(given := values["repository"]))):
-        advice = "Clone it, and give the path." if re.search("://|^git@", given) else f"It means {folder}."
-        raise ValueError(f"the repository `{given}` is not a folder. {advice}")
+    if re.match(GIT_URL, place := (given := values["repository"])):
+        if re.match(r"\w+://[^/@]*:[^/]*@", given):
+            raise ValueError("its URL has a password, which the results would show. Use a git credential helper.")
+    elif not os.path.isdir(place := os.path.realpath(base / os.path.expanduser(given))):
+        raise ValueError(f"the repository `{given}` is not a folder or a git URL. It means {place}.")
     prompt, check, model = values["prompt"], values.get("check", ""), values.get("model", "")
     if not (id := values.get("id")):  # made from its contents, so that adding or moving rows renames no task
         digest = sha256(ascii((prompt, given, check, model)).encode()).hexdigest()[:8]
-        name = re.sub(r"\W+", "-", Path(folder).name[:40]).strip("-")
+        name = re.sub(r"\W+", "-", Path(place).name[:40]).strip("-")
         repeats[id := f"{name or 'task'}-{digest}"] += 1
         id += f"-{repeats[id]}" if repeats[id] > 1 else ""
-    if not re.fullmatch(r"\w[\w .+@#-]*", id) or len(id.encode()) > 200:
+    if not re.fullmatch(r"\w[\w .+@#-]*", id) or len(id.encode()) > 200 or id.lower() == SUMMARY:
         raise ValueError(f"the id `{id[:80]}` cannot name a folder. Use up to 200 letters, digits, `.`, `_` and `-`.")
-    return Task(id, prompt, folder, check, model, line)
+    return Task(id, prompt, place, check, model, line, values.get("setup", ""))

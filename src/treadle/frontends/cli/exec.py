@@ -57,6 +57,7 @@ def parser() -> argparse.ArgumentParser:
     add("--models", metavar="A,B", help="the models that the attempts take in turn")
     add("--json", action="store_true", help="print every event to stdout, one JSON object a line")
     add("--verbose", action="store_true", help="trace every event on stderr, with its time and source")
+    shared.add_other_settings(made)
     return made
 
 

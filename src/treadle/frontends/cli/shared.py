@@ -52,6 +52,29 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--until", metavar="COMMAND", help="keep working until this command passes")
 
 
+def add_other_settings(parser: argparse.ArgumentParser) -> None:
+    """Add an option for each setting that has none yet. One sentence of the help stands for them all."""
+    from msgspec.structs import asdict
+
+    from treadle.base.config.settings import Settings
+
+    parser.epilog = "Any other setting is an option too: --until-rounds 3, --checkpoints false, --env '{CI = \"1\"}'."
+    for name, default in asdict(Settings()).items():
+        if (flag := f"--{name.replace('_', '-')}") not in parser._option_string_actions:
+            action = "append" if isinstance(default, tuple) else "store"
+            kind = _table if isinstance(default, dict) or name == "web_search" else str
+            parser.add_argument(flag, action=action, type=kind, help=argparse.SUPPRESS)
+
+
+def _table(given: str) -> Any:
+    import tomli
+
+    try:
+        return dict(**tomli.loads(f"table = {given}")["table"])
+    except (ValueError, TypeError, RecursionError):
+        raise argparse.ArgumentTypeError("give a TOML table, such as '{key = \"text\"}'") from None
+
+
 def add_thread_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that choose a thread, set it up, and go with its first message."""
     add = parser.add_mutually_exclusive_group().add_argument
