@@ -12,14 +12,19 @@ def author(home, server):
     server.script = obey
 
 
-def test_a_url_is_cloned_set_up_fixed_and_pushed_and_text_stays_text(repository, server, tmp_path):
+def test_a_url_is_cloned_set_up_fixed_and_pushed_and_text_stays_text(repository, server, tmp_path, home):
     answer = "<script>x</script> $(touch hacked) `touch hacked`"
     server.script = lambda request: answer if request.results else obey(request)
-    row = {"prompt": "cp made value.txt", "repository": repository.root.as_uri(), "Set-up": "echo right > made"}
+    row = {
+        "prompt": "cp made value.txt",
+        "repository": repository.root.as_uri(),
+        "Set-up": "git show && echo right > made",
+    }
     rows = [row | {"id": "a b#", "check": CHECK}, row | {"id": "lost", "repository": (tmp_path / "none").as_uri()}]
     (tasks := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    push = 'git push -q origin "$TASK_BRANCH" && echo "$TASK_ANSWER"'
 
-    done = repository.treadle("batch", tasks, "--then", 'git push -q origin "$TASK_BRANCH" && echo "$TASK_ANSWER"')
+    done = repository.treadle("batch", tasks, "--out", home / "results", "--then", push)
 
     assert statuses(done) == {"a b#": "passed", "lost": "error"}, done.stderr
     result = outcomes(done)["a b#"]
@@ -27,7 +32,7 @@ def test_a_url_is_cloned_set_up_fixed_and_pushed_and_text_stays_text(repository,
     log = repository.git("log", "--format=%an: %s", "--name-only", f"HEAD..{result['branch']}")
     assert log.split("\n")[:3] == ["Local: cp made value.txt", "", "value.txt"]
     assert "cannot be cloned" in outcomes(done)["lost"]["error"]
-    page = (tmp_path / "tasks-results/index.html").read_text()
+    page = (home / "results/index.html").read_text()
     assert "<script" not in page and "&lt;script" in page and result["branch"] in page
     assert 'href="./a%20b%23/changes.patch"' in page
 
@@ -52,6 +57,16 @@ def test_only_a_change_that_passed_is_followed_up_and_a_failed_command_is_retrie
     assert (repository.treadle(*command).returncode, repository.read("ran")) == (1, "t1\n")
     assert (repository.treadle(*command, "--retry").returncode, repository.read("ran")) == (0, "t1\nt1\n")
     assert repository.read("value.txt") == "wrong\n"
+
+
+def test_a_warning_names_the_uncommitted_work_that_a_branch_takes_along(repository):
+    repository.write("value.txt", "draft\n")
+    repository.write("notes.txt", "private\n")
+
+    result = outcomes(repository.treadle("batch", write_tasks(repository, "echo a | tee -a value.txt b"), "--branch"))
+
+    assert result["t1"]["warnings"] == ["The branch also has your uncommitted work in value.txt."]
+    assert repository.git("diff", "--name-only", "HEAD", result["t1"]["branch"]).split() == ["b", "value.txt"]
 
 
 def test_a_command_that_a_kill_interrupted_is_not_run_again(repository):

@@ -175,6 +175,11 @@ class Worktree(Scratch):
         self._name(branch, tips | {"HEAD": head})
         return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
 
+    def mixed_files(self) -> str:
+        """A list of the changed files that began with uncommitted work, which a commit of them takes along."""
+        uncommitted = self._entries(self._origin.commit, self._origin.tree) if self._origin.commit else {}
+        return listed([change.path for name, change in self.changed_files().items() if name in uncommitted])
+
     @contextmanager
     def filling(self) -> Iterator[None]:
         """A block that prepares the copy, which is deleted if that fails."""

@@ -26,6 +26,7 @@ from treadle.runtime.budget import Ledger
 from treadle.runtime.feature import Feature
 from treadle.runtime.sandbox import ThreadSandbox
 
+UNCOMMITTED = "The branch also has your uncommitted work in {}."
 Status = Literal["passed", "done", "unchanged", "failed", "denied", "limit", "error", "stopped"]
 """How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, a bad key or the budget."""
 
@@ -133,6 +134,7 @@ class Executor:
                 branch = "-".join(["treadle", *re.findall(r"\w+", spec.task.id[:40]), attempt.thread.id])
                 try:
                     warnings.append(attempt.copy.commit(branch, spec.task.title))
+                    warnings.append((mixed := attempt.copy.mixed_files()) and UNCOMMITTED.format(mixed))
                 except TreadleError as error:  # the patch is still worth keeping
                     status, branch, event = "error", "", replace(event, error=f"It has no branch. {error}")
         tests = tuple(changed_tests(event.changes, agent.settings.until))

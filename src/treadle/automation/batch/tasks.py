@@ -45,8 +45,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def title(self) -> str:
-        """The start of the prompt, as a commit's subject."""
-        return self.prompt.strip().partition("\n")[0][:72].strip()
+        return self.prompt.replace("\0", "").strip().partition("\n")[0][:72].strip()
 
 
 def read_tasks(file: str | os.PathLike[str]) -> list[Task]:
