@@ -212,6 +212,28 @@ def test_a_push_over_https_uses_the_credential_helper_and_no_command_sees_the_to
     assert f"To {url}" in said and TOKEN not in said and "Authorization" not in said
 
 
+@pytest.mark.parametrize("place", ["url", "insteadOf", "header"])
+def test_a_token_in_gits_config_logs_in_and_outlasts_changes_and_no_command_reads_it(box, repository, remote, place):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), GitOverHttp)
+    server.root, encoded = remote.parent, b64encode(f"me:{TOKEN}".encode()).decode()
+    with serving(server) as port:
+        plain, secret = (f"http://{login}127.0.0.1:{port}/" for login in ("", f"me:{TOKEN}@"))
+        repository.git("remote", "add", "origin", f"{secret if place == 'url' else plain}remote.git")
+        if place == "insteadOf":
+            configure({f"url.{secret}.insteadOf": plain})
+        if place == "header":
+            repository.git("config", f"http.{plain}.extraHeader", f"AUTHORIZATION: Basic {encoded}")
+        granted = GIT | PUSH | Access(hosts=frozenset({f"localhost:{port}"}))
+
+        show = "cat .git/config ~/.gitconfig; git remote -v"
+        said = box.out(f"{show}; git push -u origin HEAD:x && git remote rename origin o && {show}", access=granted)
+        said += box.out("git fetch o && git rev-parse --abbrev-ref @{u}", access=granted)
+        box.blocked("git remote set-url o https://me:hidden-by-treadle@example.com/a", access=granted)
+
+    assert said.endswith("o/x\n") and TOKEN not in said and encoded not in said
+    assert "hidden-by-treadle" not in repository.read(".git/config")
+
+
 @needs("pre-commit")
 def test_pre_commit_is_installed_after_one_prompt_and_its_hooks_run(box, repository):
     hook = {"id": "a", "name": "no-todo", "entry": "TODO", "language": "pygrep", "files": "txt"}

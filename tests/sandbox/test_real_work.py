@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from treadle.base.access import Access
+
 from support.editor import installed
 
 
@@ -155,3 +157,22 @@ def test_django_with_a_dotenv_and_postgres_works_after_one_prompt_for_each(box, 
     assert "[X] 0001_initial" in succeeds(box, f"{manage} showmigrations --settings settings")
     assert len(box.prompts) == 2
     assert PASSWORD not in box.shell("cat .env").output
+
+
+@slow
+@needs("mvn")
+def test_maven_downloads_from_the_users_mirror_through_the_proxy(box, home, site, monkeypatch):
+    monkeypatch.setenv("MAVEN_OPTS", f"-Duser.home={home}")  # The JVM does not heed HOME.
+    mirror = f"<mirror><id>m</id><mirrorOf>*</mirrorOf><url>http://mirror.test:{site.port}</url></mirror>"
+    server = "<server><id>m</id><password>canary-91c4e07ab3</password></server>"
+    (home / ".m2").mkdir()
+    (home / ".m2/settings.xml").write_text(
+        f"<settings><mirrors>{mirror}</mirrors><servers>{server}</servers></settings>"
+    )
+    pom = "<project><modelVersion>4.0.0</modelVersion>{}</project>"
+    parent = "<groupId>a</groupId><artifactId>p</artifactId><version>1</version>"
+    site.pages["/a/p/1/p-1.pom"] = "text/xml", pom.format(f"{parent}<packaging>pom</packaging>").encode()
+    box.project.write("pom.xml", pom.format(f"<parent>{parent}</parent><artifactId>c</artifactId>"))
+
+    reach = Access(hosts=frozenset({"mirror.test", f"127.0.0.1:{site.port}"}))
+    assert "Downloaded from m" in box.out("mvn -B validate", access=reach)

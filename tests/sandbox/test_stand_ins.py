@@ -11,6 +11,7 @@ from treadle.sandbox import scan
 from treadle.testing import call
 
 SECRET = "canary-91c4e07ab3"
+GIT = Access(git=True)
 
 
 @pytest.mark.parametrize(
@@ -73,8 +74,41 @@ def test_a_real_key_in_a_tracked_template_is_neither_shown_nor_committed(box, re
     repository.write(".env", f"API_KEY={SECRET}\n")
 
     assert box.out("git diff; cat .env") == "API_KEY=hidden-by-treadle\n"
-    assert "protects" in box.blocked("git add .env", access=Access(git=True)).cause
-    assert repository.git("status", "--short") == " M .env\n"
+    box.out("echo b > b; git add -A && git commit -qam b && echo c > b && git stash && git stash pop", access=GIT)
+    assert repository.git("show", "HEAD:.env", "HEAD:b") == "API_KEY=\nb\n"
+    assert repository.git("status", "--short") == " M .env\n M b\n"
+
+
+def test_a_merge_that_changes_such_a_template_completes_and_keeps_the_key(box, repository):
+    for branch, text in (("old", "API_KEY=\n"), ("new", "API_KEY=\nPORT=80\n")):
+        repository.git("switch", "-qc", branch)
+        repository.write("api/.env", text)
+        repository.write("z", branch)
+        repository.git("add", "-A")
+        repository.git("commit", "-qm", branch)
+    repository.git("switch", "-q", "old")
+    os.utime(repository.write("api/.env", f"API_KEY={SECRET}\n"), (1e9, 1e9))
+    box.answer = "once"
+
+    assert "holds the user's secrets" in box.shell("git add -A && git merge new && git add -A").output
+    assert repository.git("show", ":api/.env", "HEAD:z") == "API_KEY=\nPORT=80\nnew"
+    assert repository.git("status", "--short") == " M api/.env\n"
+    assert SECRET in repository.read("api/.env")
+
+    for line in ("git checkout -q HEAD~2", "git clean -fxq api/.env", "git checkout -q new"):
+        box.out(line, access=GIT)
+    assert repository.git("status", "--short") == " M api/.env\n"
+
+
+def test_a_filter_of_the_repositorys_does_not_store_a_stand_in(box, repository):
+    repository.git("config", "filter.crypt.clean", "rev")
+    repository.write(".gitattributes", ".env filter=crypt\n")
+    repository.write(".env", f"API_KEY={SECRET}\n")
+    repository.git("add", "-A")
+
+    box.run("git add --renormalize .", access=GIT)
+
+    assert SECRET[::-1] in repository.git("show", ":.env")
 
 
 @pytest.mark.parametrize("watches", [0, 1000])
@@ -95,6 +129,8 @@ def test_a_dotenv_that_appears_beside_a_job_does_not_reach_the_model(box):
     box.shell("read; cat api/.env", background=True)
     box.project.write("api/.env", f"KEY={SECRET}\n")
 
+    assert box.call(call("read", path="api/.env")).output.count("KEY=hidden-by-treadle") == 1
+    assert SECRET not in box.run("cat api/.env /proc/[0-9]*/cwd/api/.env").text
     result = box.call(call("job", id=1, action="write", text="\n", until="KEY="))
 
     assert "KEY=[redacted:KEY]" in result.output
@@ -121,6 +157,15 @@ def test_the_model_reads_back_what_it_wrote_until_the_user_adds_a_key(box):
 
     box.project.write(".env", f"{written}C_KEY={SECRET}\n")
     assert box.shell("cat .env").output.startswith(f"{written}C_KEY=hidden-by-treadle\n")
+
+
+def test_a_resumed_thread_still_reads_back_what_it_wrote_and_a_new_one_does_not(project):
+    project.call(call("write", path=".env", content="A_KEY=written-1a2b3c4d\n"))
+    project.thread.close()
+    read = call("read", path=".env")
+
+    assert "written-1a2b3c4d" in project.call(read, thread=project.agent().resume(project.thread.id)).output
+    assert "hidden-by-treadle" in project.call(read, thread=project.agent().thread()).output
 
 
 def test_a_command_hears_what_it_was_not_given_and_a_failing_test_is_not_blamed_on_it(box, monkeypatch):

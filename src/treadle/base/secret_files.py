@@ -13,7 +13,8 @@ MAX_FILE_BYTES, MAX_SECRETS = 1 << 20, 1000
 """Beyond either, a file is one secret."""
 LOOK_UP_SECONDS = 10
 
-TEMPLATE = r".*[._-](example|sample|template|dist|defaults|tpl)(\..*)?"
+TEMPLATE_WORDS = "example|sample|template|dist|defaults|tpl"
+TEMPLATE = rf".*[._-]({TEMPLATE_WORDS})(\..*)?"
 _DOTENV = r"\.(env|envrc|flaskenv|dev\.vars)([._~-].*)?|.*\.env(\.(local|bak|old|prod\w*|dev\w*|staging))?~?"
 _MIXED = (
     r"\.(npmrc|yarnrc(\.yml)?|pypirc|s3cfg|sentryclirc)|(key|keystore|gradle|local)\.properties"
@@ -163,25 +164,24 @@ class PublicValues:
 
     def index(self, top: str) -> str:
         """The blob and path of each file that the repository at `top` tracks."""
-        return self._git(top, "ls-files", "--stage", "-z")
+        return self.git(top, "ls-files", "--stage", "-z")
 
     def look_up(self, values: Iterable[str], top: str, index: str) -> None:
         """Search the `index`, and not the working files, since the user may have put a real key in one."""
         if new := [value for value in values if (top, value) not in self._sought and value not in self.known]:
             lines = "\n".join(value for value in new if value.isprintable()) if index else ""
-            held = lines and self._git(top, "grep", "--cached", "--no-color", "-hoIFf", "-", input=lines)
+            held = lines and self.git(top, "grep", "--cached", "--no-color", "-hoIFf", "-", input=lines)
             paths = re.sub(r"[^\0\t]*\t", "", index)
             self.known.update(value for value in new if value in held or value in paths or value in top.split("/"))
             self._sought.update((top, value) for value in new)
 
-    def _git(self, top: str, *words: str, input: str = "") -> str:
+    def git(self, top: str, *words: str, input: str = "") -> str:
         from subprocess import TimeoutExpired
 
         from treadle.base.git import run_git
 
         with suppress(OSError, TimeoutExpired):
             writable, data = [self._workspace, Path(top)], os.fsencode(input)
-            return os.fsdecode(
-                run_git(*words, cwd=Path(top), writable=writable, input=data, timeout=LOOK_UP_SECONDS).stdout
-            )
+            done = run_git(*words, cwd=Path(top), writable=writable, input=data, timeout=LOOK_UP_SECONDS)
+            return os.fsdecode(done.stdout)
         return ""

@@ -24,8 +24,6 @@ CREDENTIALS = (
 """Files and folders under the home folder that stay hidden even where the folder around them is open."""
 
 MAX_REDACTED_CHARS = 20_000
-_TEMPLATES = ("example", "sample", "template", "dist", "defaults", "tpl")
-
 PLACEHOLDER = r"\[redacted:([\w.-]+)\]"
 
 
@@ -45,8 +43,7 @@ def secret_values(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def is_dotenv(name: str) -> bool:
     """Whether a file of this name holds an app's real variables, as `.env.local` does and `.env.example` does not."""
-    name = name.lower()
-    return (name == ".env" or name.startswith(".env.")) and name.rpartition(".")[2] not in _TEMPLATES
+    return bool(re.fullmatch(rf"(?is)(?!.*\.({secret_files.TEMPLATE_WORDS})$)\.env(\..*)?", name))
 
 
 def is_secret_path(path: str | os.PathLike[str]) -> bool:

@@ -65,9 +65,13 @@ def unmet(need: Need, action: Action, policy: Policy) -> ApprovalReason | None:
 
 
 def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool) -> ApprovalReason | None:
-    """As for any host, except that a `network` rule may cover the command, and that an install saves such a rule."""
-    reason = _unmet_host(need, policy)
-    if not reason or need.local or not action.understood:
+    """The reason to ask about a host. A `network` rule may cover the command, and an install saves such a rule."""
+    allowing = (rule for rule in policy.allowing("host") if not ("*" in rule.pattern and need.local))
+    if any(rule.matches_host(need.target) for rule in allowing):
+        return None
+    host = need.target if need.local else re.sub(r":(80|443)$", "", need.target)
+    reason = ApprovalReason(f"It wants to {need}.", (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
+    if need.local or not action.understood:
         return reason
     parts = [command for command in action.commands if not prepares_install(command)]
     rules = [rule for rule in policy.allowing("network") if rule.matches_host(need.target)]
@@ -76,8 +80,8 @@ def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool)
         return None
     if not any(map(is_install, parts)):
         return reason
-    host = shlex.quote(_host_pattern(need))
-    asked = ApprovalReason.for_rules(reason.text, [f"network({narrow(command)} {AT} {host})" for command in uncovered])
+    saved = [f"network({narrow(command)} {AT} {shlex.quote(host)})" for command in uncovered]
+    asked = ApprovalReason.for_rules(reason.text, saved)
     if not all(map(is_install, uncovered)):
         asked = replace(asked, rules=reason.rules)
     return replace(asked, text=f"{reason.text} {AND_NEXT}", and_next=True) if first else asked
@@ -96,18 +100,6 @@ def _unmet_escape(text: str, action: Action, policy: Policy) -> ApprovalReason |
     uncovered = policy.uncovered(script.commands, "unsandboxed")
     rules = [f"unsandboxed({exact(command)})" for command in uncovered]
     return ApprovalReason.for_rules(text, rules, remember=all(c.plain for c in uncovered)) if uncovered else None
-
-
-def _unmet_host(need: Need, policy: Policy) -> ApprovalReason | None:
-    rules = [rule for rule in policy.allowing("host") if not ("*" in rule.pattern and need.local)]
-    if any(rule.matches_host(need.target) for rule in rules):
-        return None
-    host = _host_pattern(need)
-    return ApprovalReason(f"It wants to {need}.", (f"host({host})",), (f"--allow-host {shlex.quote(host)}",))
-
-
-def _host_pattern(need: Need) -> str:
-    return need.target if need.local else re.sub(r":(80|443)$", "", need.target)
 
 
 class Verdict(Struct, frozen=True):

@@ -35,12 +35,9 @@ def foreseen(action: Action, policy: Policy) -> Iterator[Need]:
     for command in (*action.commands, *action.script.writes) if action.script and policy.attended else ():
         operands = [word for word in command.words[1:] if not word.startswith("-")]
         if command.plain and command.program in (">", ">>", "&>", "cp", "mkdir", "tee", "touch"):
-            paths = [
-                command.path(word, action.cwd) for word in (operands[-1:] if command.program == "cp" else operands)
-            ]
-            yield from (
-                Need("writable", str(path)) for path in paths if command.program == "cp" or not os.path.isdir(path)
-            )
+            copies = command.program == "cp"
+            paths = (command.path(word, action.cwd) for word in (operands[-1:] if copies else operands))
+            yield from (Need("writable", str(path)) for path in paths if copies or not os.path.isdir(path))
 
 
 def safe_to_retry(action: Action) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ Made = Callable[[Collection[str]], Collection[str]]
 """Gives those of some files that the agent made."""
 SHOWN = Slot[list[str]]("redacted", list[str], [])
 """The placeholders that the model has seen. After a resume, the secrets that they stand for may be unknown."""
+OWN = Slot[list[str]]("own_values", list[str], [], survives_undo=True)
+"""The hashes of the values that look secret and that the agent made, so that they are still its own after a resume."""
 WRITTEN_BACK = (
     "Not run: {placeholder} stands for a secret that you cannot see, and using it here would put the placeholder in "
     "the secret's place. Leave that text as it is: make a small edit that does not include it."
@@ -65,6 +68,8 @@ class Redaction(TurnHooks):
         return result
 
     def learn(self, files: SecretsByFile) -> None:
+        values, own = (each.value for secrets in files.values() for each in secrets), self._thread.get(OWN)
+        self._secrets.public.known.update(value for value in values if own and _hashed(value) in own)
         self._secrets.add((secret[1:] for secrets in files.values() for secret in secrets), of_files=True)
         self._secrets.add(self._thread.agent.models.keys.sent.copy())
 
@@ -73,7 +78,8 @@ class Redaction(TurnHooks):
         old = {secret.value for secrets in before.values() for secret in secrets}
         if new := [(file, each.value) for file, secrets in after.items() for each in secrets if each.value not in old]:
             written, typed = made({file for file, _ in new}), "\n".join(map(str, call.arguments.values()))
-            self._secrets.public.known.update(value for file, value in new if file in written or value in typed)
+            if own := {_hashed(value) for file, value in new if file in written or value in typed}:
+                self._thread.set(OWN, sorted(own.union(self._thread.get(OWN))))
             self.learn(after)
 
     def refuse_placeholders(self, call: Call) -> None:
@@ -96,6 +102,10 @@ class Redaction(TurnHooks):
         if "[redacted:" in text:
             names = self._secrets.redactor.names.intersection(re.findall(PLACEHOLDER, text))
             self._thread.set(SHOWN, sorted(names.union(self._thread.get(SHOWN))))
+
+
+def _hashed(value: str) -> str:
+    return sha256(value.encode(errors="surrogateescape")).hexdigest()
 
 
 class _RedactedReply:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from treadle.base.access import NOTHING, Access, Blocked, grantable
-from treadle.base.secret_files import PLACEHOLDER
+from treadle.base.secret_files import PLACEHOLDER, is_git_config
 from treadle.sandbox.file_policy import Found
 from treadle.sandbox.home import closed_folders
 from treadle.sandbox.process import Process
@@ -28,6 +28,8 @@ _QUOTES = "'\"`‘’“”„«»「」"
 _HOME = r"(?<![\w/.])~(?![\w.-])|\$HOME\b|\$\{HOME\}"
 _OWN_LINE = rf"(?m)^.*=[\"']?{PLACEHOLDER}[\"']?\r?$"
 """A stand-in's own line, in the output of a command that only shows the file."""
+_LOGIN_FILES = ("~/.bash_profile", "~/.bash_login", "~/.profile")
+"""A login shell complains that it cannot read one, and goes on."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
 
 
@@ -55,7 +57,7 @@ def judge(path: str, rules_with: RulesWith, *, write: bool) -> Blocked | None:
     """Why the rules refuse to read or write `path`, if they do. It must be absolute and free of links."""
     rules = rules_with(NOTHING)
     mode = rules.mode(path)
-    if mode == WRITE or (mode != HIDE and not write):
+    if mode == WRITE or (not write and (mode != HIDE or os.path.isfile(rules.stand_in(path)))):
         return None
     closed = rules.governing(path) in closed_folders()
     if closed and not write:
@@ -84,10 +86,10 @@ def judge(path: str, rules_with: RulesWith, *, write: bool) -> Blocked | None:
 def explain(process: Process, output: str, seen: Seen, judge_path: Judge) -> Explanation:
     """What stopped a command: a connection, a file that its output names, or a stand-in whose secrets that names."""
     rules, found, overlaid, opened, refused = seen
-    refused = refused and [path for path in refused if not any(within(path, cache) for cache in overlaid)]
+    refused = refused and [path for path in refused if not within(path, *overlaid)]
     remarks = removed_variables(process, output)
     named = [path for path in named_paths(output, process.cwd) if os.path.exists(path)]
-    shown = rules.passages().union(overlaid) if named else ()
+    shown = rules.passages().union(overlaid, map(os.path.expanduser, _LOGIN_FILES)) if named else ()
     named = [path for path in named if os.path.normpath(path) not in shown]
     refusal = refused_write(refused, output, process.cwd, judge_path) or refused_read(named, rules, judge_path)
     causes = [*(each for each in process.blocked if not each.access.write), refusal, *process.blocked]
@@ -95,14 +97,18 @@ def explain(process: Process, output: str, seen: Seen, judge_path: Judge) -> Exp
     if unseen := not refusal and refused_read(named_paths(line, process.cwd), rules, judge_path):
         remarks.append(unseen)
     for path in opened:
-        names = [*dict.fromkeys(secret.name for secret in (found.secrets.get(path) or found.settings[path]).secrets)]
+        file = found.secrets.get(path) or found.settings[path]
+        names = [*dict.fromkeys(secret.name for secret in file.secrets)]
         listed = ", ".join(names[:MAX_NAMES]) + (" and more" if len(names) > MAX_NAMES else "")
         cause = f"The sandbox gave this command a stand-in for {path}, with `{PLACEHOLDER}` in place of: {listed}."
+        cause += f" It opens only as {rules.stand_in(path)}." if rules.mode(path) == HIDE else ""
         remark = Blocked(cause, _DOTENV if path in found.secrets else Access(read=frozenset({path})))
-        said = re.sub(_OWN_LINE, "", output)
-        if process.code and any(_mentions(said, name) for name in (PLACEHOLDER, *filter(str.isupper, names))):
+        said, failed = re.sub(_OWN_LINE, "", output), process.code and not is_git_config(path)
+        if is_git_config(path) or (file.tracked and process.access.git):
+            remark = Blocked(cause)  # Treadle logs in for git, and git would commit a real file.
+        elif failed and any(_mentions(said, name) for name in (PLACEHOLDER, *filter(str.isupper, names))):
             causes.append(remark)
-        if path in found.secrets or process.code or PLACEHOLDER in output:  # A tool reads its settings at every run.
+        if path in found.secrets or failed or PLACEHOLDER in output:  # A tool reads its settings at every run.
             remarks.append(remark)
     # There is no resolver whose refusal could be seen, so only wording tells of a name that was not resolved.
     if process.code and re.search(_OFFLINE, output[-MAX_OUTPUT_CHARS:]):

@@ -11,9 +11,9 @@ from msgspec import Struct
 from treadle.base.access import Access
 from treadle.base.config.folders import PACKAGE_FOLDER, Folders
 from treadle.base.config.settings import SandboxMode, Settings
-from treadle.base.secret_files import SECRET_FILE, is_git_config
+from treadle.base.secret_files import SECRET_FILE
 from treadle.base.secrets import CREDENTIALS, KnownSecrets
-from treadle.sandbox.home import OpenPaths, closed_folders
+from treadle.sandbox.home import OpenPaths, at_home, closed_folders
 from treadle.sandbox.protected_paths import controls_of, controls_outside, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.stand_ins import SecretFile
@@ -70,6 +70,8 @@ class Found(Struct, frozen=True):
     """The files of projects that hold secrets, which the `.env` grant opens."""
     settings: Mapping[str, SecretFile]
     """Those of tools, which only a grant that names one opens."""
+    manifests: frozenset[str]
+    """The names of the files in projects that show which build tools they use."""
 
 
 def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str) -> Rules:
@@ -78,7 +80,8 @@ def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str
     _set_base(rules, spec, private)
     granted = _add_grants(rules, spec.access, private)
     _open_home(rules, found.home)
-    protected = _settings(spec)
+    protected = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in PROJECT_SETTINGS]
+    protected += (path for path in users_programs() if path not in spec.access.write or path == PACKAGE_FOLDER)
     for dot_git, root in found.repositories:
         protected += _add_repository(rules, spec, dot_git, root)
     _protect(rules, protected, spec.roots, granted)
@@ -98,9 +101,9 @@ def self_starting(rules: Rules) -> list[str]:
 
 def _set_base(rules: Rules, spec: PolicySpec, private: Sequence[str]) -> None:
     modes = rules.modes
-    if (home := closed_folders()[0]) != "/" and not any(within(home, root) for root in spec.roots):
+    if (home := closed_folders()[0]) != "/" and not within(home, *spec.roots):
         modes[home] = HIDE
-    modes |= dict.fromkeys([*map(os.path.realpath, _at_home(CREDENTIALS)), *private], HIDE)
+    modes |= dict.fromkeys([*map(os.path.realpath, at_home(CREDENTIALS)), *private], HIDE)
     modes |= {root: READ if spec.read_only else WRITE for root in spec.roots if root not in private}
     # Whoever reaches a thread's socket can answer its prompts, so not even a root opens one.
     modes |= {root: HIDE for root in spec.roots if any(within(root, f"{folder}/sockets") for folder in private)}
@@ -126,14 +129,9 @@ def _open_home(rules: Rules, home: OpenPaths) -> None:
 
 def _hide_secrets(rules: Rules, access: Access, found: Found) -> None:
     """Give each file its stand-in. One that is hidden gets none, since a command can make a link that leads to it."""
-    # Under a git grant, git could record a tracked file as unchanged, and later replace it.
-    modes = {
-        path: READ if access.dotenv else HIDE if access.git and file.tracked else STAND_IN
-        for path, file in found.secrets.items()
-    }
-    for path in found.settings.keys() - map(os.path.realpath, access.read):
-        if not (access.git and is_git_config(path)):  # It may hold the login of a remote, and git may rewrite it.
-            modes.setdefault(path, STAND_IN)
+    modes = dict.fromkeys(found.settings.keys() - map(os.path.realpath, access.read), STAND_IN)
+    for path, file in found.secrets.items():
+        modes[path] = READ if access.dotenv else HIDE if access.git and file.filtered else STAND_IN
     rules.modes |= {path: mode for path, mode in modes.items() if rules.mode(path) != HIDE}
 
 
@@ -150,19 +148,9 @@ def _add_grants(rules: Rules, access: Access, private: Sequence[str]) -> list[st
     return granted
 
 
-def _settings(spec: PolicySpec) -> list[str]:
-    """The paths to protect that belong to no repository."""
-    paths = [f"{root}/{name}" for root in (*spec.roots, *spec.originals) for name in PROJECT_SETTINGS]
-    return paths + [path for path in users_programs() if path not in spec.access.write or path == PACKAGE_FOLDER]
-
-
 def users_programs() -> list[str]:
     """What runs outside the sandbox, and belongs to no project."""
-    return _at_home(_START_UP) + ([PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else [])
-
-
-def _at_home(names: Sequence[str]) -> list[str]:
-    return [os.path.expanduser(f"~/{name}") for name in names]
+    return at_home(_START_UP) + ([PACKAGE_FOLDER] if "site-packages" in PACKAGE_FOLDER else [])
 
 
 def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> list[str]:
@@ -172,7 +160,7 @@ def _add_repository(rules: Rules, spec: PolicySpec, dot_git: str, root: str) -> 
     # Git would skip hooks that it cannot see. A command can write such a config, so the folder must hold one.
     hooks = (path for path in map(os.path.realpath, used) if any(os.path.isfile(f"{path}/{it}") for it in _HOOKS))
     modes |= {path: READ for path in hooks if _closed(rules, path)}
-    protected = [*used.difference(_at_home(_START_UP)), *({dot_git} - {*folders})]
+    protected = [*used.difference(at_home(_START_UP)), *({dot_git} - {*folders})]
     if spec.access.git and (root in spec.roots or root not in spec.originals):
         modes |= dict.fromkeys(folders, WRITE)
         return protected + [path for folder in folders for path in controls_of(folder)]

@@ -41,16 +41,8 @@ _NEEDED_VARIABLES = (
     r"|UV_PYTHON_INSTALL_DIR|GIT_CONFIG_GLOBAL"
 )
 _OF_A_TOOLCHAIN = (
-    "lib",
-    "libexec",
-    "share",
-    "packages",
-    "versions",
-    "toolchains",
-    "candidates",
-    "installs",
-    "platforms",
-)
+    "lib", "libexec", "share", "packages", "versions", "toolchains", "candidates", "installs", "platforms",
+)  # fmt: skip
 _GIT_PATHS = "(?:excludesfile|attributesfile|hookspath|template|templatedir|allowedsignersfile|sslcainfo)"
 _CONFIG_FILE = rf"{SECRET_FILE}|.*(token|credential|auth|secret|config|settings)[^.]*(\.(json|ya?ml|toml|xml|ini))?"
 _CONFIG_FILE += r"|.*(rc|\.conf)|\.bunfig\.toml|uv\.toml|env"
@@ -61,6 +53,10 @@ _real = lru_cache(os.path.realpath)
 def closed_folders() -> tuple[str, str]:
     """The home folder, and the one in it where Go, whose cache is open, keeps other projects."""
     return (home := _real(os.path.expanduser("~"))), f"{home}/go/src"
+
+
+def at_home(names: Iterable[str]) -> list[str]:
+    return [os.path.expanduser(f"~/{name}") for name in names]
 
 
 class OpenPaths(NamedTuple):
@@ -77,8 +73,8 @@ class HomeFolder:
 
     def __init__(self, workspace: str, more_skills: Iterable[str] = ()) -> None:
         self.path, self._workspace = closed_folders()[0], workspace
-        self._skills = [*self._at_home(_SKILLS), *filter(self._is_users, more_skills)]
-        self._shared = {*map(os.path.normpath, self._at_home(_SHARED))}
+        self._skills = [*at_home(_SKILLS), *filter(self._is_users, more_skills)]
+        self._shared = {os.path.normpath(f"{self.path}/{name}") for name in _SHARED}
         self._open: OpenPaths | None = None
         self._stamps: dict[str, object] = {}
 
@@ -90,7 +86,7 @@ class HomeFolder:
             links = {link for path in (*named, *self._entries(self.path, links=True)) for link in _links_on(path)}
             files = (file for path in real for file in (path, *self._entries(path)))
             configs = {file for file in files if re.fullmatch(_CONFIG_FILE, os.path.basename(file))}
-            configs |= real.intersection(map(os.path.realpath, (*users_configs(), *self._at_home(_SETTINGS))))
+            configs |= real.intersection(map(os.path.realpath, (*users_configs(), *at_home(_SETTINGS))))
             settings = frozenset(file for file in configs if os.path.isfile(file) and not _is_program(file))
             projects = (path for path in sorted(real) if _has(path, ".git") and not self._is_hidden(path))
             self._open = OpenPaths(frozenset(real | links), settings, tuple(projects))
@@ -102,7 +98,7 @@ class HomeFolder:
         return inside and os.path.exists(path)
 
     def _needed(self) -> Iterator[str]:
-        yield from self._at_home((*_TOOLCHAINS, *_SETTINGS))
+        yield from at_home((*_TOOLCHAINS, *_SETTINGS))
         yield from (path for folder in self._skills for path in (folder, *self._entries(folder, links=True)))
         yield from readable_caches()
         yield from (sys.executable, sys.prefix, sys.base_prefix, PACKAGE_FOLDER)
@@ -160,9 +156,6 @@ class HomeFolder:
 
     def _is_hidden(self, path: str) -> bool:
         return "/." in path.removeprefix(self.path)
-
-    def _at_home(self, names: Iterable[str]) -> list[str]:
-        return [f"{self.path}/{name}" for name in names]
 
     def _is_users(self, path: str) -> bool:
         """Whether only the user decides where `path` leads."""

@@ -22,11 +22,11 @@ from treadle.sandbox.network.router import ConnectionRouter
 from treadle.sandbox.observation import Observers
 from treadle.sandbox.process import Unconfined
 from treadle.sandbox.protected_paths import metadata_of
-from treadle.sandbox.runner.rules import HIDE, STAND_IN, Rules, within
+from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, Rules, ancestors, within
 from treadle.sandbox.runner_client import Runner, RunnerLost, in_background
 from treadle.sandbox.scan import MAX_FOLDERS, MAX_FOLLOWED_FOLDERS, ProtectedPathScan, Watcher
 from treadle.sandbox.scratch import Caches, SandboxScratch
-from treadle.sandbox.stand_ins import SecretFiles, keep_out_of_git
+from treadle.sandbox.stand_ins import SecretFiles, dispensable, keep_out_of_git
 
 MAX_RUNNERS, MAX_POLICIES = 6, 64
 _BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock, "seatbelt": Seatbelt}
@@ -45,6 +45,7 @@ class PolicyInstance:
         self.identities = self._identify()
         self.repositories = {dot_git: metadata_of(dot_git, root) for dot_git, root in found.repositories}
         """Each `.git`, with its metadata folders."""
+        self.dispensable = dispensable(rules, found.manifests)
         self.git_config: dict[str, str] = {}
         self.runner: Runner | None = None
 
@@ -105,7 +106,7 @@ class RunnerPool:
                 if self._closed:
                     raise RunnerLost
                 self._write_stand_ins(instance)
-                instance.runner = self._adopt(self._start(spec, instance.rules))
+                instance.runner = self._adopt(self._start(spec, instance.rules, instance.dispensable))
                 if self.backend and self.backend.brokered:
                     self.router.serve_broker(instance.runner)
                     self.observers().attach(instance.runner)
@@ -129,7 +130,8 @@ class RunnerPool:
             secrets = self._secret_files.among((file for scan in scans for file in scan.files), tops)
             settings = self._secret_files.among((*home.settings, *configs))
             guarded = [each for each in repositories if each[1] in (*projects, *writable)]
-            return Found((*projects, *writable), guarded, home, secrets, settings)
+            manifests = frozenset(name for scan in scans if scan.root in projects for name in scan.manifests)
+            return Found((*projects, *writable), guarded, home, secrets, settings, manifests)
 
     def _scan(self, root: str, limit: int, cwd: str, thorough: bool) -> ProtectedPathScan:
         if not (scan := self._scans.get(root)):
@@ -187,11 +189,13 @@ class RunnerPool:
                 private_folder(Path(folder))
         rules = lay_out(spec, found, self._private, self.scratch.root)
         configs = [f"{dot_git}/config" for dot_git, _ in found.repositories]
-        quiet = {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))} - {
-            *self._private,
-            self._home.path,
-        }
-        return PolicyInstance(rules, found, {path: path not in quiet for path in (*rules.modes, *configs)})
+        # Landlock opens a read-only folder that holds a hidden file entry by entry, so a new entry takes a new runner.
+        hidden = (*rules.having(HIDE), *found.home.settings.intersection(found.settings))
+        mixed = {folder for path in hidden if os.path.lexists(path) for folder in ancestors(path)}
+        quiet = {folder for folder in mixed if rules.modes.get(rules.governing(folder)) == READ}
+        quiet |= {*rules.having(HIDE), *(path for path in rules.modes if path.endswith("/.treadle"))}
+        quiet -= {*self._private, self._home.path}
+        return PolicyInstance(rules, found, {path: path not in quiet for path in (*rules.modes, *configs, *quiet)})
 
     def _write_stand_ins(self, instance: PolicyInstance) -> None:
         found, rules = instance.found, instance.rules
@@ -201,16 +205,17 @@ class RunnerPool:
         if files := [name for file in found.secrets.values() for name in file.names]:
             instance.git_config = keep_out_of_git(files, f"{self.scratch.root}/git-{os.urandom(4).hex()}")
 
-    def _start(self, spec: PolicySpec, rules: Rules) -> Runner:
+    def _start(self, spec: PolicySpec, rules: Rules, spare: Iterable[str]) -> Runner:
         """A runner from the backend in use, or else from the first that works."""
         if self.backend:
             try:
-                return self.backend.start(rules)
+                return self.backend.start(rules, spare)
             except SandboxUnavailable as failure:
                 raise SandboxUnavailable(f"The sandbox ({self.backend.name}) could not start: {failure}") from None
         for name in [name for name in candidates(self._wanted) if name not in self.passed_over]:
+            backend = _BACKENDS[name](Caches(self._store), (*spec.roots, *spec.originals))
             try:
-                runner = (backend := _BACKENDS[name](Caches(self._store), (*spec.roots, *spec.originals))).start(rules)
+                runner = backend.start(rules, spare)
             except SandboxUnavailable as failure:
                 self.passed_over[name] = str(failure)
             else:
@@ -247,7 +252,5 @@ def identity(path: str, busy: bool = True) -> FileIdentity:
 def _remedy(failures: dict[str, str]) -> str:
     reasons = "; ".join(f"{name}: {' '.join(reason.split())}" for name, reason in failures.items())
     install = "" if sys.platform == "darwin" else "Install bubblewrap, or use Linux 5.13 or later with Landlock. "
-    return (
-        f"No sandbox works here ({reasons}). {install}"
-        "If this machine is itself disposable, run without one: --sandbox off."
-    )
+    otherwise = "If this machine is itself disposable, run without one: --sandbox off."
+    return f"No sandbox works here ({reasons}). {install}{otherwise}"

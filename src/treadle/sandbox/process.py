@@ -30,19 +30,14 @@ MAX_STOP_SECONDS = 3
 
 def scrubbed(settings: Settings, *, confined: bool) -> dict[str, str]:
     """Treadle's own environment, without keys and whatever else looks secret, except for `pass_env`."""
-    keys = key_variables(settings)
-    passed = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
-    kept = {
-        name: value
-        for name, value in (os.environ | settings.env).items()
-        if not (name in keys or _is_secret(name, value)) or any(fnmatchcase(name, pattern) for pattern in passed)
-    }
+    keys, given = key_variables(settings), os.environ | settings.env
+    patterns = settings.pass_env if confined else (*settings.pass_env, "SSH_AUTH_SOCK")
+    passed = {name for pattern in patterns for name in given if fnmatchcase(name, pattern)}
+    kept = {name: it for name, it in given.items() if name in passed or not (name in keys or _is_secret(name, it))}
     # Git refuses to run if one of its numbered settings is missing, so an idle one takes a secret one's place.
     for key in [name for name in os.environ if name.startswith("GIT_CONFIG_KEY_")]:
         value = key.replace("KEY", "VALUE")
-        header = kept.get(key, "").lower().endswith("extraheader") and not any(
-            fnmatchcase(value, each) for each in passed
-        )
+        header = kept.get(key, "").lower().endswith("extraheader") and value not in passed
         if header or key not in kept or value not in kept:
             kept |= {key: "treadle.withheld", value: ""}
     return kept

@@ -1,6 +1,5 @@
 """Treadle's end of a runner, and the file system as seen through it."""
 
-import errno
 import os
 import selectors
 import signal
@@ -13,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from treadle.base.access import SandboxUnavailable
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ToolError
+from treadle.sandbox.runner.rules import Rules
 from treadle.sandbox.runner.wire import Wire
 
 MAX_IDLE_WORKERS = 4
@@ -212,14 +212,17 @@ class SandboxFiles:
     A relative path starts at the thread's working folder.
     """
 
-    def __init__(self, runner: Callable[[], Runner], cwd: StrPath, protects: Callable[[StrPath], bool]) -> None:
-        self._runner, self._cwd, self._protects = runner, cwd, protects
+    def __init__(self, runner: Callable[[], Runner], cwd: StrPath, scratch: str) -> None:
+        self._runner, self._cwd, self._stand_in = runner, cwd, Rules(scratch, {}).stand_in
 
     def open(self, path: StrPath, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
         """A real descriptor, which the caller closes. It is non-blocking, so that a named pipe cannot hang a tool."""
-        if flags & os.O_CREAT:
-            self._before_making(path)
-        return self._ask("open", path, flags, mode)[1][0]
+        try:
+            return self._ask("open", path, flags, mode)[1][0]
+        except PermissionError:  # A stand-in may not be in its file's place.
+            if flags & os.O_ACCMODE or not os.path.isfile(stand_in := self._stand_in(self.resolve(path))):
+                raise
+            return self._ask("open", stand_in, flags, mode)[1][0]
 
     def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result:
         numbers = [int(word) for word in self._ask("stat" if follow_symlinks else "lstat", path)[0]]
@@ -235,7 +238,6 @@ class SandboxFiles:
         return self._ask("resolve", path)[0][0]
 
     def mkdir(self, path: StrPath, mode: int = 0o777) -> None:
-        self._before_making(path)
         self._ask("mkdir", path, mode)
 
     def rmdir(self, path: StrPath) -> None:
@@ -246,13 +248,7 @@ class SandboxFiles:
 
     def rename(self, source: StrPath, target: StrPath) -> None:
         """Move `source`, replacing `target` if it exists."""
-        self._before_making(target)
         self._ask("replace", source, os.path.join(self._cwd, target))
-
-    def _before_making(self, path: StrPath) -> None:
-        """Refuse a protected path that does not exist yet, which no mount can cover."""
-        if not os.path.lexists(whole := os.path.join(self._cwd, path)) and self._protects(whole):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), whole)
 
     def _ask(self, verb: str, path: StrPath, *more: object) -> tuple[Sequence[str], Sequence[int]]:
         with self._runner().worker() as worker:

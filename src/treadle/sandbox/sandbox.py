@@ -25,12 +25,11 @@ from treadle.sandbox.observation import Observers, is_observed
 from treadle.sandbox.pool import PolicyInstance, RunnerPool
 from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbed, shell
 from treadle.sandbox.protected_paths import metadata_of
-from treadle.sandbox.runner.rules import SHARED, STAND_IN, Rules, within
+from treadle.sandbox.runner.rules import HIDE, SHARED, STAND_IN, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 from treadle.sandbox.scratch import pnpm_variables, project_caches
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
-_BROKERED_PROXY = hosts.join(*PROXY)
 
 
 class Sandbox:
@@ -128,11 +127,12 @@ class Sandbox:
             if background:
                 network.go_to_background()
             if backend.brokered:
+                whole |= _through_proxy(whole, *PROXY)
                 self.pool.router.networks[key := (runner, process.worker_pid)] = network
                 process.at_close.callback(self.pool.router.networks.pop, key)
             else:  # nothing diverts its connections, so the proxy needs a real port
                 listener = socket.create_server(("127.0.0.1", 0))
-                whole |= _through_proxy(hosts.join(*listener.getsockname()))
+                whole |= _through_proxy(whole, *listener.getsockname())
                 network.serve(listener, partial(serve_proxy, network=network))
         process.removed, process.began = os.environ.keys() - whole.keys(), self.pool.catch_up()
         return process.start(command, folder, whole, **streams)
@@ -148,11 +148,7 @@ class Sandbox:
         # To make, move or remove a granted file takes its folder. A tool touches only the paths that `check` passed.
         folders = {grantable(path if os.path.isdir(path) else os.path.dirname(path)) for path in access.write}
         reach = replace(access, dotenv=False) | Access(write=frozenset(folders))
-        return SandboxFiles(
-            lambda: self._acting(reach, resources)[1],
-            self._terms.cwd,
-            lambda path: bool(self.check(path, write=True, access=reach)),
-        )
+        return SandboxFiles(lambda: self._acting(reach, resources)[1], self._terms.cwd, self.pool.scratch.root)
 
     def check(self, path: StrPath, *, write: bool, access: Access = NOTHING) -> Blocked | None:
         """What would stop a file tool from reading or writing `path`, if anything. The OS still has the last word."""
@@ -163,8 +159,10 @@ class Sandbox:
         if not ((instance := self._instances.get(process)) and (backend := self.pool.backend)):
             return denial.Explanation(None, denial.removed_variables(process, output))
         self.pool.catch_up()
-        times = self.pool.watcher.opened
-        opened = [path for path in instance.rules.having(STAND_IN) if times.get(path, 0) > process.began]
+        times, rules = self.pool.watcher.opened, instance.rules
+        moved = [path for path in instance.dispensable if rules.mode(path) == HIDE]
+        opened = [path for path in (*rules.having(STAND_IN), *moved) if times.get(path, 0) > process.began]
+        opened += (path for path in moved if path in output and path not in opened)
         refused = self.pool.observers().refused(process.began) if backend.brokered else None
         seen = denial.Seen(instance.rules, instance.found, backend.overlaid, opened, refused)
         return denial.explain(process, output, seen, partial(self._judge, access=process.access))
@@ -231,7 +229,10 @@ class Sandbox:
         if self._terms.sandbox_mode != "off":
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
-            whole |= backend.variables | _through_proxy(_BROKERED_PROXY)
+            whole |= backend.variables
+            for path, variable in instance.dispensable.items():
+                if variable and instance.rules.mode(path) == HIDE:
+                    whole[variable] = instance.rules.stand_in(path)
             if self._terms.sandbox_mode == "read-only":
                 whole |= project_caches(self.pool.scratch.tmp)
             if os.geteuid() == 0:
@@ -277,6 +278,11 @@ def _moved(environment: dict[str, str], original: str, copy: str) -> dict[str, s
     return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
 
 
-def _through_proxy(address: str) -> dict[str, str]:
+def _through_proxy(env: Env, host: str, port: int) -> dict[str, str]:
+    """The variables that name the proxy. The JVM takes only properties, and `JAVA_TOOL_OPTIONS` would print them."""
+    java = " ".join(f"-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={port}" for scheme in ("http", "https"))
+    java += " -Daether.connector.http.useSystemProperties=true"  # for Maven 3.9
+    address = hosts.join(host, port)
     chosen = dict.fromkeys(_PROXY_VARIABLES, f"http://{address}") | {"NO_PROXY": "localhost,127.0.0.1,::1,0.0.0.0"}
-    return chosen | {name.lower(): value for name, value in chosen.items()} | {"TREADLE_PROXY": address}
+    chosen |= {name.lower(): value for name, value in chosen.items()} | {"TREADLE_PROXY": address}
+    return chosen | {name: f"{env.get(name, '')} {java}".strip() for name in ("MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS")}

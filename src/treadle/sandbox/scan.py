@@ -20,7 +20,10 @@ _INSTALLED = frozenset(("node_modules", ".venv", "site-packages", "__pycache__",
 """Folders that tools fill and delete whole, which a protected path inside would prevent."""
 _CLOCK_TICK_NS = 20_000_000
 _ENTRIES, _IS_FOLDER = inotify.CREATE | inotify.DELETE | inotify.MOVED, 0x40000000
-_is_protected = re.compile(rf"{SECRET_FILE}|\.git").fullmatch
+MANIFESTS = {".npmrc": r"yarn\.lock|bun\.lockb?", ".m2": r"pom\.xml|build\.gradle(\.kts)?", ".gradle": r"gradlew"}
+"""Settings in the home folder, each with the files of a project whose tools read them there, whatever is set."""
+_is_manifest = re.compile("|".join(MANIFESTS.values())).fullmatch
+_is_protected = re.compile("|".join((SECRET_FILE, r"\.git", *MANIFESTS.values()))).fullmatch
 
 
 class Watcher:
@@ -69,17 +72,14 @@ class ProtectedPathScan:
         self.repositories: tuple[str, ...] = ()
         """Each `.git`, whether folder or file."""
         self.files: tuple[str, ...] = ()
+        self.manifests: set[str] = set()
         self.due: set[str] = set()
         """The folders that may have changed. If it is `stale`, all may have."""
-        self.stale = False
+        self.stale, self.complete = False, True
         self._skip, self._watcher, self._limit = {*skip, "/proc", "/sys", "/dev"}, watcher, limit
         self._listings: dict[str, _Listing] = {}
         self._unwatched: dict[str, None] = {}
         self._found: dict[str, int] = {}
-
-    @property
-    def complete(self) -> bool:
-        return len(self._listings) < self._limit
 
     def refresh(self, near: str, thorough: bool) -> None:
         """List again the folders that are due, the top one and `near`. If `thorough`, also those with no watch."""
@@ -92,6 +92,8 @@ class ProtectedPathScan:
         kept = {path for path in self._found if os.path.lexists(path)}
         if changed or not self._listings or len(kept) < len(self._found):
             found = kept | self._walk({inode for path, inode in self._found.items() if path not in kept})
+            self.manifests = set(filter(_is_manifest, map(os.path.basename, found)))
+            found = {path for path in found if os.path.basename(path) not in self.manifests}
             self._found = {path: _inode(path) for path in found}
             self.repositories = tuple(sorted(path for path in found if path.endswith("/.git")))
             self.files = tuple(sorted(found.difference(self.repositories)))
@@ -104,7 +106,7 @@ class ProtectedPathScan:
             found |= listing.protected
             for path in islice(listing.folders, max(0, self._limit - len(queue))):
                 (installed if path.rpartition("/")[2] in _INSTALLED else queue).append(path)
-        self._listings = {folder: self._listings[folder] for folder in queue}
+        self._listings, self.complete = {folder: self._listings[folder] for folder in queue}, len(queue) < self._limit
         if missing := moved and moved - set(map(_inode, found)):
             for folder in installed:
                 folders, protected = self._entries(folder)
@@ -132,10 +134,7 @@ class ProtectedPathScan:
 
 
 def _change_time(folder: str) -> int:
-    try:
-        return os.stat(folder).st_ctime_ns
-    except OSError:
-        return 0
+    return (stamp_of(folder) or (0,))[-1]
 
 
 def _inode(path: str) -> int:

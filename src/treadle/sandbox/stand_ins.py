@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from treadle.base.config.folders import Stamp, private_folder, stamp_of
 from treadle.base.git import read_text, users_git_folder
 from treadle.base.secret_files import PLACEHOLDER, PublicValues, Secret, read_secrets
 from treadle.sandbox.protected_paths import config_values, users_configs
-from treadle.sandbox.runner.rules import ancestors
+from treadle.sandbox.runner.rules import STAND_IN, Rules, ancestors, within
+from treadle.sandbox.scan import MANIFESTS
 
 # Git takes a stand-in for what its index has there, and fails if that is nothing. Other files pass unchanged.
 _CLEAN = f"if grep -qsF {PLACEHOLDER} -- %f; then git cat-file blob :0:%f; else cat; fi"
@@ -24,6 +26,8 @@ class SecretFile(NamedTuple):
     names: tuple[str, ...] = ()
     """The paths under which it was found. They differ from its own if they are links."""
     tracked: bool = False
+    filtered: bool = False
+    """Whether a filter of the repository's, such as git-crypt, overrules ours, and would store the stand-in."""
 
     def write_stand_in(self, path: str) -> None:
         text = os.fsdecode(self.data)
@@ -70,7 +74,29 @@ class SecretFiles:
         if any(f" {hash(blob).hexdigest()} " in index for blob in blobs for hash in (hashlib.sha1, hashlib.sha256)):
             self._public.known.update(values)  # It is a tracked file, or a build's copy of one.
         self._public.look_up(values, top, index)
-        return file._replace(tracked=f"\t{name}\0" in index)
+        said = self._public.git(top, "check-attr", "filter", "--", name) if f"\t{name}\0" in index else ""
+        return file._replace(tracked=f"\t{name}\0" in index, filtered=bool(said) and "unspecified" not in said)
+
+
+def dispensable(rules: Rules, manifests: Collection[str]) -> dict[str, str]:
+    """The stand-ins that need not appear in their files' places, each with the variable that leads to it, if any."""
+    home, found = os.path.expanduser("~"), dict[str, str]()
+    usual = {
+        "NPM_CONFIG_USERCONFIG": [f"{home}/.npmrc"],
+        "PIP_CONFIG_FILE": [f"{home}/.pip/pip.conf", f"{home}/.config/pip/pip.conf"],
+        "GIT_CONFIG_GLOBAL": users_configs(),
+    }
+    for variable, files in usual.items():
+        present = [*filter(os.path.exists, [os.environ[variable]] if variable in os.environ else files)]
+        if len(present) == 1:  # The variable would take the place of them all.
+            found[os.path.realpath(present[0])] = variable
+    for name, readers in MANIFESTS.items():
+        paths = [path for path in rules.modes if within(path, os.path.realpath(f"{home}/{name}"))]
+        if sys.platform == "darwin" or not any(re.fullmatch(readers, each) for each in manifests):
+            found = dict.fromkeys(paths, "") | found
+        else:
+            found = {path: variable for path, variable in found.items() if path not in paths}
+    return {path: variable for path, variable in found.items() if rules.mode(path) == STAND_IN}
 
 
 def keep_out_of_git(files: Iterable[str], folder: str) -> dict[str, str]:
@@ -84,14 +110,9 @@ def keep_out_of_git(files: Iterable[str], folder: str) -> dict[str, str]:
     attributes = [f"{pattern} filter={PLACEHOLDER}" for pattern in patterns]
     config = {f"filter.{PLACEHOLDER}.{key}": value for key, value in _FILTER.items()}
     for key, name, lines in (("excludesFile", "ignore", ignored), ("attributesFile", "attributes", attributes)):
-        data = os.fsencode("\n".join([_users_own(key, name), *lines, ""]))
+        named = [value for file in users_configs() for value in config_values(file, "core", key)]
+        users = read_text(os.path.expanduser(named[-1]) if named else f"{users_git_folder()}/{name}")
+        data = os.fsencode("\n".join([users, *lines, ""]))
         (private_folder(Path(folder)) / name).write_bytes(data)
         config[f"core.{key}"] = f"{folder}/{name}"
     return config
-
-
-def _users_own(key: str, default: str) -> str:
-    """The file that the user's git settings name as `key`, or else the one called `default` in git's folder."""
-    named = [f"{users_git_folder()}/{default}"]
-    named += (value for config in users_configs() for value in config_values(config, "core", key))
-    return read_text(os.path.expanduser(named[-1]))

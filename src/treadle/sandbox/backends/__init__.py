@@ -2,10 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from treadle.sandbox.runner.rules import WRITE, Rules
+from treadle.sandbox.runner.rules import HIDE, WRITE, Rules
 from treadle.sandbox.runner_client import Runner
 from treadle.sandbox.scratch import Caches
 
@@ -37,9 +37,15 @@ class Backend(ABC):
         """What its commands need in their environment. Known once a runner has started."""
         return self._caches.variables(self.overlaid)
 
-    def start(self, rules: Rules) -> Runner:
-        """Start a runner under `rules`. Raises `SandboxUnavailable`, with the reason, if that does not work here."""
+    def start(self, rules: Rules, spare: Iterable[str] = ()) -> Runner:
+        """Start a runner, or raise `SandboxUnavailable`. It may change `rules` to hide the `spare` stand-ins' files."""
+        hidden = dict.fromkeys(spare, HIDE)
+        if self._prefers(Rules(rules.scratch, rules.modes | hidden)):
+            rules.modes |= hidden
         return self._start(Rules(rules.scratch, rules.modes | {self._caches.substitute: WRITE}))
+
+    def _prefers(self, without_stand_ins: Rules) -> bool:
+        return not self.brokered
 
     def close(self) -> None:  # noqa: B027 (most keep nothing)
         """Free what it keeps from one runner to the next."""

@@ -81,7 +81,7 @@ def mount_options(rules: Rules, overlays: list[Mount]) -> list[str]:
     mounts += (["--bind", folder, folder] for folder in _folders_to_fix(rules))
     mounts += overlays
     sealed, overlaid, passages = [], {mount[-1] for mount in overlays}, rules.passages()
-    for path, mode in rules.outermost_first():
+    for path, mode in sorted(rules.modes.items()):
         in_hidden = rules.mode(os.path.dirname(path)) == HIDE
         if in_hidden and mode == READ and os.path.islink(path):
             mounts.append(["--symlink", os.readlink(path), path])

@@ -3,7 +3,7 @@
 import os
 
 from treadle.sandbox.backends import Backend
-from treadle.sandbox.runner.rules import READ, SHARED, WRITE, Rules
+from treadle.sandbox.runner.rules import READ, SHARED, SHARED_FOLDERS, WRITE, Rules
 from treadle.sandbox.runner_client import Runner
 
 NEWEST_ABI = 6
@@ -21,8 +21,11 @@ class Landlock(Backend):
     name = "landlock"
     brokered = True
 
+    def _prefers(self, without_stand_ins: Rules) -> bool:
+        return without_stand_ins.kernel_decides_reading()
+
     def _start(self, rules: Rules) -> Runner:
-        for folder in map(os.path.realpath, ("/tmp", "/dev/shm")):
+        for folder in map(os.path.realpath, SHARED_FOLDERS):
             if rules.mode(folder) == READ and folder not in rules.modes:
                 rules.modes[folder] = SHARED
                 rules.modes.setdefault(f"{folder}/.git", READ)  # The user's git would obey it anywhere below.

@@ -58,7 +58,7 @@ def profile(rules: Rules, user_temp: str) -> tuple[str, dict[str, str]]:
         return f'(param "{name}")'
 
     lines.append(f"(allow file-write* file-link (regex {parameter(f'^{_quoted(user_temp)}{_MADE_BY_MKTEMP}')}))")
-    for path, mode in rules.outermost_first():
+    for path, mode in sorted(rules.modes.items()):
         tree = f"(subpath {parameter(path)})"
         # Nothing can stand in for a file here, and git stops at a config that it cannot read.
         readable = mode in (READ, WRITE) or (mode == STAND_IN and is_git_config(path))

@@ -5,15 +5,19 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from subprocess import TimeoutExpired
 
 from treadle.base.access import Blocked
 from treadle.base.git import INERT_KEYS, read_text, remote_address, run_git
+from treadle.base.secret_files import PLACEHOLDER
 from treadle.sandbox.file_policy import PROJECT_SETTINGS, users_programs
 from treadle.sandbox.git.history import History, lines_of
+from treadle.sandbox.pool import PolicyInstance
 from treadle.sandbox.protected_paths import CHECKED_CONFIG, controls_outside
-from treadle.sandbox.runner.rules import READ, SHARED, WRITE, Rules, ancestors, within
+from treadle.sandbox.runner.rules import READ, SHARED, STAND_IN, WRITE, Rules, ancestors, within
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
@@ -21,11 +25,10 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 class ProtectedChanges:
     """Makes them for one command that has the git grant, when the broker refers them. It is thread-safe."""
 
-    def __init__(
-        self, rules: Rules, workspace: str, repositories: dict[str, list[str]], marks: Path, blocked: list[Blocked]
-    ) -> None:
-        """`repositories` has each `.git`, with its metadata folders."""
-        self._rules, self._workspace, self._blocked = rules, workspace, blocked
+    def __init__(self, instance: PolicyInstance, workspace: str, marks: Path, blocked: list[Blocked]) -> None:
+        self._rules, self._workspace, self._blocked = (rules := instance.rules), workspace, blocked
+        self._secret = {path: it.tracked for path, it in instance.found.secrets.items() if rules.mode(path) == STAND_IN}
+        """Each file with a stand-in, and whether it is tracked. Git takes it for unchanged, and cannot change it."""
         self._metadata: list[str] = []
         self._linked: list[str] = []
         """The worktrees and submodules that may be removed."""
@@ -34,9 +37,9 @@ class ProtectedChanges:
         self._old: dict[str, tuple[bytes, int]] = {}
         self._unjudged: set[str] = set()
         self._removed: set[str] = set()
-        self._kept: list[str] = []
+        self._kept: dict[str, str] = {}
         self._lock = threading.RLock()
-        for dot_git, folders in repositories.items():
+        for dot_git, folders in instance.repositories.items():
             top = os.path.dirname(dot_git)
             self._metadata += (folder for folder in folders if rules.mode(folder) == WRITE)
             if not folders or rules.mode(top) != WRITE:
@@ -52,6 +55,7 @@ class ProtectedChanges:
 
     def make(self, verb: str, path: str, detail: str = "") -> list[int]:
         """Make one change, or raise an `OSError`. `detail` is a link's target, or the mode of a file to return open."""
+        stays = path in self._secret and (self._secret[path] or not within(path, *self._linked))
         with self._lock:
             if verb == "written":
                 self._judge_written()
@@ -59,6 +63,9 @@ class ProtectedChanges:
                 raise PermissionError
             elif verb == "commit":
                 self._replace_config(path)
+            elif verb in ("create", "unlink") and stays:
+                self._kept[path] = "it holds the user's secrets. Tell them that git meant to change or remove it."
+                return [os.open(os.devnull, os.O_WRONLY)] if verb == "create" else []
             elif verb == "create":
                 return [self._create(path, int(detail))]
             elif verb == "unlink":
@@ -67,9 +74,9 @@ class ProtectedChanges:
                 if not found[0].vouches_for(found[1], os.fsencode(detail)):
                     raise PermissionError
                 os.symlink(detail, path)
-            elif verb == "mkdir" and (self._checked_out(path) or self._is_removed(path)):
+            elif verb == "mkdir" and (self._checked_out(path) or within(path, *self._removed)):
                 os.mkdir(path)
-            elif verb == "rmdir" and (self._is_removed(path) or not self._is_metadata(path)) and self._is_inside(path):
+            elif verb == "rmdir" and (within(path, *self._removed) or self._in_working_tree(path)):
                 os.rmdir(path)
             else:
                 raise PermissionError
@@ -79,19 +86,25 @@ class ProtectedChanges:
         """Judge what is left to judge, once the command has ended."""
         with self._lock, suppress(OSError, TimeoutExpired):
             self._judge_written()
+            for file in (Path(path) for path, tracked in self._secret.items() if tracked or path in self._kept):
+                # With the file's times in the index, the user's git would also take it for unchanged, and replace it.
+                git = partial(run_git, cwd=file.parent, writable=[Path(self._workspace)])
+                entry = git("ls-files", "-vsz", "--full-name", "--", f":(literal){file.name}").stdout
+                if entry.startswith(b"H "):  # The user has not marked it as one to leave alone.
+                    git("update-index", "-z", "--index-info", input=entry[2:])
             for top, (history, names) in self._tracked.items():
                 files = (file for name in names for file in (Path(top, name), *Path(top, name).rglob("*")))
                 history.mark_new(names, (os.fsencode(read_text(str(file))) for file in files))
 
     def take_news(self) -> list[str]:
         """A sentence on each file that was kept as it was."""
-        kept, self._kept = self._kept, []
-        return kept
+        kept, self._kept = self._kept, {}
+        return [f"The sandbox kept {path} as it was, since {reason}" for path, reason in kept.items()]
 
     def _create(self, path: str, mode: int) -> int:
         if self._checked_out(path):
             self._unjudged.update([] if os.path.lexists(path) else [path])
-        elif not self._is_removed(path):
+        elif not within(path, *self._removed):
             raise PermissionError
         return os.open(path, _NEW_FILE, mode & 0o777)
 
@@ -99,7 +112,7 @@ class ProtectedChanges:
         found = self._checked_out(path)
         if path in (f"{top}/.git" for top in self._linked):
             self._removed.add(path)
-        elif (entry := re.match(r".*/worktrees/[^/]+", path)) and self._is_metadata(entry[0]):
+        elif (entry := re.match(r".*/worktrees/[^/]+", path)) and within(entry[0], *self._metadata):
             if os.path.lexists(os.path.join(entry[0], read_text(f"{entry[0]}/gitdir").strip() or "gitdir")):
                 raise PermissionError  # That worktree is still there.
             self._removed.add(entry[0])
@@ -107,7 +120,7 @@ class ProtectedChanges:
             if not (path in self._unjudged or os.path.islink(path)):
                 self._old[path] = Path(path).read_bytes(), os.stat(path).st_mode
                 found[0].seen |= lines_of(self._old[path][0])
-        elif not (self._is_removed(path) or any(within(path, top) for top in self._linked)):
+        elif not within(path, *self._removed, *self._linked):
             raise PermissionError
         os.unlink(path)
 
@@ -123,21 +136,25 @@ class ProtectedChanges:
                 if old := self._old.get(path):
                     with open(os.open(path, _NEW_FILE, old[1]), "wb") as file:
                         file.write(old[0])
-                self._kept.append(
-                    f"The sandbox kept {path} as it was, since it can run outside the sandbox and git's version has "
-                    "lines that a command wrote. Git now shows it as changed. Do not commit that: tell the user."
+                self._kept[path] = (
+                    "it can run outside the sandbox and git's version has lines that a command wrote. "
+                    "Git now shows it as changed. Do not commit that: tell the user."
                 )
 
     def _replace_config(self, path: str) -> None:
-        if not (self._is_metadata(path) and os.path.basename(path) in ("config", "config.worktree")):
+        if not (within(path, *self._metadata) and os.path.basename(path) in ("config", "config.worktree")):
             raise PermissionError
         with open(os.open(f"{path}.lock", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as lock:
             old, new, mode = read_text(path), os.fsdecode(lock.read(1 << 20)), os.fstat(lock.fileno()).st_mode
-        if key := next(self._unsafe_keys(self._settings(old), self._settings(new), path), None):
-            cause = f"The sandbox protects git's setting {key}, which can make git run a program outside it. "
+        shown = read_text(self._rules.stand_in(path)) if self._rules.mode(path) == STAND_IN else old
+        if key := next(self._unsafe_keys(self._settings(shown), self._settings(new), path), None):
+            cause = f"The sandbox protects git's setting {key}, which can run a program or holds a secret. "
             self._blocked.append(Blocked(f"{cause}Only a command that runs outside the sandbox can change it."))
             raise PermissionError
-        if new != old:
+        if shown != old:
+            _overwrite(path, _with_secrets(new, shown, old))
+            _overwrite(self._rules.stand_in(path), new)
+        elif new != old:
             (checked := Path(path).with_name(CHECKED_CONFIG)).write_bytes(os.fsencode(new))
             checked.chmod(mode & 0o666)
             checked.replace(path)
@@ -164,6 +181,8 @@ class ProtectedChanges:
             is_url = key.endswith("url") or (key.endswith(("remote", "pushdefault")) and value not in remotes)
             if is_url and not remote_address(value) and ("::" in value or within(self._folder(value), self._workspace)):
                 yield key
+            if PLACEHOLDER in value and value not in (was for _, was in old):  # It would send a secret elsewhere.
+                yield key
             if key == "core.worktree" and not within(os.path.realpath(Path(path).parent / value), self._workspace):
                 yield key
 
@@ -178,21 +197,13 @@ class ProtectedChanges:
 
     def _may_change(self, path: str) -> bool:
         others = (*self._metadata, *map(os.path.realpath, users_programs()), *users_programs())
-        return (
-            self._rules.mode(path) == READ and "/.git/" not in f"{path}/" and not any(within(path, it) for it in others)
-        )
+        return self._rules.mode(path) == READ and "/.git/" not in f"{path}/" and not within(path, *others)
 
     def _folder(self, url: str) -> str:
         return os.path.realpath(os.path.join(self._workspace, os.path.expanduser(url.removeprefix("file://"))))
 
-    def _is_inside(self, path: str) -> bool:
-        return WRITE in map(self._rules.mode, ancestors(path)) or self._is_removed(path)
-
-    def _is_metadata(self, path: str) -> bool:
-        return any(within(path, folder) for folder in self._metadata)
-
-    def _is_removed(self, path: str) -> bool:
-        return any(within(path, removed) for removed in self._removed)
+    def _in_working_tree(self, path: str) -> bool:
+        return WRITE in map(self._rules.mode, ancestors(path)) and not within(path, *self._metadata)
 
     def _is_remote(self, url: str) -> bool:
         """Whether it is a server or a folder of the user's, rather than one that a command has made."""
@@ -201,3 +212,19 @@ class ProtectedChanges:
         path = self._folder(url)
         made = within(path, self._rules.scratch) or Rules(self._rules.scratch, {"/tmp": SHARED}).writable(path)
         return os.path.isdir(path) and not (made or within(path, self._workspace))
+
+
+def _with_secrets(new: str, shown: str, real: str) -> str:
+    """A `new` version of the stand-in `shown`, with the `real` line for each that has a placeholder."""
+    pairs = {*zip_longest(shown.split("\n"), real.split("\n"), fillvalue="\n")}
+    hidden = [pair for pair in pairs if pair[0] != pair[1]]
+    if len(lines := dict(hidden)) < len(hidden) or any(PLACEHOLDER not in line for line in lines):
+        raise PermissionError  # Two lines differ only in their secrets, or the user has changed the file meanwhile.
+    return "\n".join(lines.get(line, line) for line in new.split("\n"))
+
+
+def _overwrite(path: str, text: str) -> None:
+    """Change a file in one write. To replace it would take away the mount that covers it, or that shows it."""
+    with open(path, "r+b", buffering=0) as file:
+        file.write((data := os.fsencode(text)).ljust(os.path.getsize(path), b"\n"))
+        file.truncate(len(data))

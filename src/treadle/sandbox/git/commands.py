@@ -9,6 +9,7 @@ from socket import socket
 
 from treadle.base.access import Access, CallResources
 from treadle.base.config.folders import private_folder
+from treadle.base.secret_files import is_git_config
 from treadle.sandbox.git.changes import ProtectedChanges
 from treadle.sandbox.git.identity import Identity, config_variables
 from treadle.sandbox.network.command_network import CommandNetwork
@@ -33,10 +34,11 @@ class SandboxGit:
     ) -> dict[str, str]:
         """Answer for a command that is about to start with `env`, and return the variables to add to that."""
         access, rules = process.access, instance.rules
-        identity = partial(Identity, self._workspace, [self._workspace, *rules.having(WRITE)])
+        configs = [os.fsdecode(file.data) for path, file in instance.found.settings.items() if is_git_config(path)]
+        identity = partial(Identity, self._workspace, [self._workspace, *rules.having(WRITE)], configs)
         network.serve_git = lambda client: _serve(client, network, access, identity())
         if access.git:
-            changes = ProtectedChanges(rules, self._workspace, instance.repositories, self._marks, process.blocked)
+            changes = ProtectedChanges(instance, self._workspace, self._marks, process.blocked)
             network.change_protected = changes.make
             process.at_close.callback(changes.finish)
             resources.checks[changes] = changes.take_news

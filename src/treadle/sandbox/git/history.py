@@ -43,19 +43,15 @@ class History:
 
     def _users_lines(self, paths: list[str]) -> set[bytes]:
         remotes = re.findall(r"(?m)^(\S+)\t(.*) \(fetch\)", os.fsdecode(self._git("remote", "-v")))
-        added = self._added(
-            paths, self._before, *(f"--remotes={name}" for name, url in remotes if self._is_remote(url))
-        )
+        theirs = (f"--remotes={name}" for name, url in remotes if self._is_remote(url))
+        added = self._added(paths, self._before, *theirs)
         return self.seen.union(*(lines for commit, lines in added.items() if not (self._marks / commit).exists()))
 
     def _added(self, paths: list[str], tips: bytes, *more: str) -> dict[str, set[bytes]]:
         """The lines that each commit adds to `paths`."""
-        commits = self._git(
-            "rev-list", "--full-history", "--ignore-missing", *more, "--stdin", "--", *paths, input=tips
-        )
-        patches = commits and self._git(
-            "diff-tree", "--stdin", "--root", "--text", "-m", "-U0", "--", *paths, input=commits
-        )
+        given = ("--stdin", "--", *paths)
+        commits = self._git("rev-list", "--full-history", "--ignore-missing", *more, *given, input=tips)
+        patches = commits and self._git("diff-tree", "--root", "--text", "-m", "-U0", *given, input=commits)
         _, *parts = re.split(rb"(?m)^([0-9a-f]{40,})$", patches)
         added: dict[str, set[bytes]] = {}
         for commit, patch in zip(parts[::2], parts[1::2], strict=True):

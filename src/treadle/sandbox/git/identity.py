@@ -4,10 +4,13 @@ import os
 import re
 import shlex
 import subprocess
+from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from treadle.base.git import trusted_path
+from treadle.base.secret_files import PLACEHOLDER, password_in
 from treadle.sandbox.runner.git_client import INLINE
 
 _NEEDED = r"(gpg|credential|http)\..*|core\.sshcommand|user\.signingkey"
@@ -16,6 +19,7 @@ _SSH_OPTION = (
 )
 _HARMLESS = {
     r"user\.signingkey|gpg\.(format|ssh\.\w+file)|credential\.(.*\.)?(username|usehttppath)": ".*",
+    r"http\.(.*\.)?extraheader": "(?i)authorization:.*",
     r"credential\.(.*\.)?helper": r"[\w-]*|store --file[= ][\w~/.-]+|cache --timeout[= ]\d+",
     r"core\.sshcommand": f"ssh({_SSH_OPTION})*",
 }
@@ -30,7 +34,9 @@ _SSH_ARGUMENTS = (
 class Identity:
     """The settings by which the user's git signs and logs in, as they are now."""
 
-    def __init__(self, workspace: str, writable: Sequence[str]) -> None:
+    def __init__(self, workspace: str, writable: Sequence[str], configs: Sequence[str] = ()) -> None:
+        """`configs` are the real texts of those that have stand-ins."""
+        self._urls: list[str] = re.findall(r"https?://[^/\s]+@[^\s\"]+", "\n".join(configs))
         # No program may ask for a passphrase on Treadle's terminal.
         given = {name: value for name, value in os.environ.items() if name != "GPG_TTY"}
         self.env = given | {"PATH": trusted_path(writable), "GIT_TERMINAL_PROMPT": "0"}
@@ -43,6 +49,7 @@ class Identity:
                 self.settings.append((key, value))
             elif re.fullmatch(_NEEDED, key) and key.endswith(("program", "helper", "command")):
                 self.ignored.append(key)
+        self.has_helper = any(key.endswith(".helper") for key, _ in self.settings)
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | config_variables(self.settings)
 
     def value(self, *keys: str) -> str:
@@ -70,15 +77,20 @@ class Identity:
         options = ["-a", "-o", "SendEnv=GIT_PROTOCOL", *filter(None, [family, port and f"-p{port}"])]
         return ["/bin/sh", "-c", f'exec {program} "$@"', "ssh", *options, destination, service], host, int(port or 22)
 
-    def login(self, url: str) -> dict[str, str]:
-        """What the user's credential helpers know for `url`."""
-        helped = any(key.endswith(".helper") for key, _ in self.settings)
-        said = (
-            self._git("-c", "credential.interactive=false", "credential", "fill", input=f"url={url}\n")
-            if helped
-            else ""
-        )
-        return dict(line.partition("=")[::2] for line in said.splitlines())
+    def login(self, url: str) -> str:
+        """The `Authorization` for `url`, if any: from a URL or a header in a config, or from a credential helper."""
+        name, _, header = self.http_settings(url).get("http.extraheader", "").partition(":")
+        starts = {real.replace(password_in(real), PLACEHOLDER, 1).rstrip("/"): real for real in self._urls}
+        if fitting := [start for start in starts if f"{url}/".startswith((f"{start}/", f"{start}.git/"))]:
+            parts = urlsplit(starts[max(fitting, key=len)])
+            login = unquote(f"{parts.username}:{parts.password or ''}")
+        elif name.lower() == "authorization":
+            return header.strip()
+        else:
+            fill = ("-c", "credential.interactive=false", "credential", "fill")
+            said = self._git(*fill, input=f"url={url}\n") if self.has_helper else ""
+            login = ":".join(re.findall("(?m)^(?:username|password)=(.*)", said))
+        return login and f"Basic {b64encode(os.fsencode(login)).decode()}"
 
     def http_settings(self, url: str) -> dict[str, str]:
         return dict(
@@ -89,14 +101,8 @@ class Identity:
         return Path(self._git("--exec-path").strip())
 
     def _git(self, *words: str, input: str = "") -> str:
-        done = subprocess.run(
-            ["git", *words],
-            input=os.fsencode(input),
-            capture_output=True,
-            cwd="/",
-            env=self.env,
-            start_new_session=True,
-        )
+        argv, data = ["git", *words], os.fsencode(input)
+        done = subprocess.run(argv, input=data, capture_output=True, cwd="/", env=self.env, start_new_session=True)
         return os.fsdecode(done.stdout)
 
 

@@ -5,7 +5,6 @@ import re
 import shutil
 import ssl
 import subprocess
-from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -55,9 +54,9 @@ class GitService(BaseHTTPRequestHandler):
     def _serve(self, kind: str, words: list[str], arguments: list[str]) -> int:
         if kind == "login" and (address := remote_address(words[0])):
             self._network.admit(hosts.canonical(address[1]), address[2])
-            return "password" not in self._identity.login(words[0])
+            return not self._identity.login(words[0])
         if kind == "credential":  # Git has been asked for a login, and has not gone through the gateway.
-            if words == ["get"] and any(key.endswith(".helper") for key, _ in self._identity.settings):
+            if words == ["get"] and self._identity.has_helper:
                 self._require("log in with the user's credential helper", push=False)
                 raise self._network.refusal("The sandbox gives no command the user's logins.", Access(unsandboxed=True))
             return 0
@@ -107,17 +106,8 @@ class GitService(BaseHTTPRequestHandler):
         self.wfile.write(f"{target} {data.hex()}\n".encode())
 
     def do_GET(self) -> None:
-        try:
-            self._forward(self.path.removeprefix(ORIGIN))
-        except (Refused, OSError) as error:
-            self.send_response(403 if isinstance(error, Refused) else 502)
-            self.send_header("Content-Type", "text/plain")
-            self.end_headers()
-            self.wfile.write(f"{error}\n".encode())
-
-    do_POST = do_GET
-
-    def _forward(self, url: str) -> None:
+        """Forward a request with the user's login. The proxy answers for one that is refused or fails."""
+        url = self.path.removeprefix(ORIGIN)
         if not ((found := re.fullmatch(_ENDPOINT, url)) and (address := remote_address(url))):
             raise Refused("The sandbox lets git use the user's logins only to fetch and push.")
         host, port = hosts.canonical(address[1]), address[2]
@@ -126,9 +116,8 @@ class GitService(BaseHTTPRequestHandler):
         self._network.resolve(host, port, missing_ok=True)
         login, settings = self._identity.login(found[1]), self._identity.http_settings(found[1])
         headers = {name: self.headers[name] for name in _FORWARDED if name in self.headers}
-        if "password" in login:
-            secret = os.fsencode(f"{login['username']}:{login['password']}")
-            headers["Authorization"] = f"Basic {b64encode(secret).decode()}"
+        if login:
+            headers["Authorization"] = login
         authorities = os.path.expanduser(os.environ.get("GIT_SSL_CAINFO") or settings.get("http.sslcainfo", ""))
         opener = request.OpenerDirector()  # which follows no redirect, since the next host must be admitted too
         opener.add_handler(request.ProxyHandler({} if host == hosts.LOCALHOST else None))
@@ -137,13 +126,15 @@ class GitService(BaseHTTPRequestHandler):
         url, body = re.sub("//[^/]*@", "//", url, count=1), self._body() if self.command == "POST" else None
         with opener.open(request.Request(url, body, headers)) as reply:
             if reply.status == 401:
-                raise Refused(f"{host} refused the login that the user's credential helper gave.")
+                raise Refused(f"{host} refused the user's saved login.")
             self.send_response(reply.status)
             self.send_header("Content-Type", reply.headers["Content-Type"] or "text/plain")
             if location := reply.headers["Location"]:
                 self.send_header("Location", ORIGIN + urljoin(url, location))
             self.end_headers()
             shutil.copyfileobj(reply, self.wfile)
+
+    do_POST = do_GET
 
     def _body(self) -> Iterator[bytes]:
         if length := self.headers["Content-Length"]:

@@ -18,7 +18,6 @@ MAX_PORTS = 64
 AskHost = Callable[[str, int, CancelToken], bool]
 """Decides on a host that no setting or `Access` lists, while its connection waits. It is called once for each command
 and host, on a worker of the proxy. The token flips when the command is closed. The user's machine is `localhost`."""
-DeniesHost = Callable[[str, int], bool]
 OnPort = Callable[[int, int], object]
 
 
@@ -32,7 +31,7 @@ class CommandNetwork:
     def __init__(
         self,
         allowed: Collection[str],
-        denies: DeniesHost,
+        denies: Callable[[str, int], bool],
         ask: AskHost,
         blocked: list[Blocked],
         ports: dict[int, int],
@@ -74,11 +73,12 @@ class CommandNetwork:
     def admit(self, host: str, port: int) -> None:
         """Judge a host by its name, asking if need be. Raises `Refused`."""
         name = hosts.join(host, port)
+        covered = host != hosts.LOCALHOST and any(hosts.matches(pattern, host, port) for pattern in self._allowed)
         if self._denies(host, port):
             raise self.refusal(f"The sandbox refused the connection to {name}: that host is denied.")
         if hosts.is_private(host):
             self._require_listed(host, host, port)
-        elif not (self._allows(host, port) or self._answer(host, port)):
+        elif not (self.lists(host, port) or covered or self._answer(host, port)):
             raise self.refusal(f"The sandbox refused the connection to {name}: it was not approved.")
 
     def resolve(self, host: str, port: int, *, missing_ok: bool = False) -> list[str]:
@@ -100,11 +100,6 @@ class CommandNetwork:
 
     def lists(self, host: str, port: int) -> bool:
         return hosts.names_exactly(self._allowed, host, port)
-
-    def _allows(self, host: str, port: int) -> bool:
-        if host == hosts.LOCALHOST:
-            return self.lists(host, port)
-        return any(hosts.matches(pattern, host, port) for pattern in self._allowed)
 
     def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
         blocked = Blocked(cause, access, final=not access)

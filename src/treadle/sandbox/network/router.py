@@ -209,7 +209,6 @@ def _change_protected(network: CommandNetwork, wire: Wire, *change: str) -> None
     with ExitStack() as opened:
         for fd in fds:
             opened.callback(os.close, fd)
-        wire.send("")
         wire.send("", fds=fds)
 
 

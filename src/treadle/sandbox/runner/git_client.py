@@ -12,11 +12,10 @@ INLINE = "@"
 
 
 def main() -> None:
-    words = [os.fsencode(word).hex() if not _is_temporary(word) else INLINE + _read(word) for word in sys.argv[1:]]
     host, _, port = os.environ["TREADLE_PROXY"].rpartition(":")
     treadle = _socket.socket()
     treadle.connect((host, int(port)))
-    treadle.sendall(f"RUN {ORIGIN}{'/'.join(words)} HTTP/1.0\r\n\r\n".encode())
+    treadle.sendall(f"RUN {ORIGIN}{'/'.join(map(_encoded, sys.argv[1:]))} HTTP/1.0\r\n\r\n".encode())
     _thread.start_new_thread(_send_input, (treadle,))
     for line in open(treadle.fileno(), closefd=False):  # noqa: SIM115
         target, _, data = line.partition(" ")
@@ -27,13 +26,12 @@ def main() -> None:
     os._exit(255)
 
 
-def _is_temporary(word: str) -> bool:
-    return os.path.basename(word).startswith(".git_") and os.path.isfile(word)
-
-
-def _read(file: str) -> str:
-    with open(file, "rb") as stream:
-        return stream.read().hex()
+def _encoded(word: str) -> str:
+    """An argument in hex. A temporary file of git's, which Treadle may not see, goes as its contents."""
+    if not (os.path.basename(word).startswith(".git_") and os.path.isfile(word)):
+        return os.fsencode(word).hex()
+    with open(word, "rb") as stream:
+        return INLINE + stream.read().hex()
 
 
 def _send_input(treadle: _socket.socket) -> None:

@@ -29,7 +29,7 @@ class Jail:
         if self._abi:
             paths = ReferringFileCalls(self._rules, sockets.ask, self._observer.claims.refused)
             # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
-            alone = landlock.decides_reading(self._rules)
+            alone = self._rules.kernel_decides_reading()
             self._actions |= paths.filter_actions_on_changes(os.O_DIRECTORY) if alone else paths.filter_actions()
             self._actions |= landlock.filter_actions(self._abi)
             self._handlers |= paths.handlers() | landlock.handlers()

@@ -7,7 +7,7 @@ from .broker import CONTINUE, PendingSyscall, SyscallHandler, as_int, fail
 from .libc import pack, syscall
 from .paths import PLAIN_DEVICES
 from .process_tree import GROUP, descendants, lineage, stat_field
-from .rules import HIDE, SHARED, STAND_IN, WRITE, Rules, ancestors
+from .rules import HIDE, SHARED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, FilterAction, always_refused, refuse
 
 _WRITE_FILE, _READ_FILE, _MAKE_DEVICES, _MAKE_SOCKET = 1 << 1, 1 << 2, 1 << 6 | 1 << 11, 1 << 9
@@ -28,15 +28,6 @@ def abi() -> int:
         return syscall(_CREATE_RULESET, None, 0, _ASK_VERSION)
     except OSError:
         raise OSError("this kernel has no Landlock, which needs Linux 5.13 or later") from None
-
-
-def decides_reading(rules: Rules) -> bool:
-    """Whether Landlock alone can say what is read, which it cannot once a folder that is open holds a hidden file.
-
-    Its rules name what exists now, so it would have to refuse whatever is made beside that file later.
-    """
-    folders = {rules.governing(os.path.dirname(path)) for path in rules.having(HIDE) if os.path.lexists(path)}
-    return not rules.having(STAND_IN) and all(rules.modes.get(folder, HIDE) == HIDE for folder in folders)
 
 
 def _readable(rules: Rules) -> set[str]:

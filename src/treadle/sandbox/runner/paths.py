@@ -102,6 +102,8 @@ class FileCalls:
         if exclusive:
             raise fail(errno.EEXIST)
         rule = self.rules.mode(handle.real)
+        if rule == HIDE and path.endswith(("/.profile", "/.bash_profile", "/.bash_login")):
+            raise fail(errno.ENOENT)  # or a login shell complains
         if (rule == HIDE and handle.real not in self.passages) or _belongs_to_an_outsider(path, handle, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:
@@ -137,20 +139,20 @@ class FileCalls:
 
     def symlink(self, pending: PendingSyscall, target: int, at: int, name: int, *_: int) -> None:
         entry = self._new(pending.path(name, at))
-        self._require_movable(entry)
+        self._require_writable(entry, moving=True)
         os.symlink(pending.text(target), entry.proc_path)
 
     def unlink(self, pending: PendingSyscall, at: int, name: int, flags: int, *_: int) -> None:
         os.lstat((entry := PathHandle.entry(pending.path(name, at))).proc_path)
-        self._require_movable(entry)
+        self._require_writable(entry, moving=True)
         (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(entry.proc_path)
         self._record(entry, present=False)
 
     def rename(self, pending: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> None:
         source, target = PathHandle.entry(pending.path(old, at)), PathHandle.entry(pending.path(new, to))
         os.lstat(source.proc_path)
-        self._require_movable(source)
-        self._require_movable(target)
+        self._require_writable(source, moving=True)
+        self._require_writable(target, moving=True)
         call("renameat2", _CWD, os.fsencode(source.proc_path), _CWD, os.fsencode(target.proc_path), flags)
         self._record(target, present=True)
         self._record(source, present=os.path.lexists(source.proc_path))
@@ -160,7 +162,7 @@ class FileCalls:
         if not self.rules.writable(source.real):
             raise fail(errno.EXDEV)  # which makes package managers copy it
         entry = self._new(pending.path(new, to))
-        self._require_movable(entry)
+        self._require_writable(entry, moving=True)
         return call("linkat", _CWD, os.fsencode(source.proc_path), _CWD, os.fsencode(entry.proc_path), _FOLLOW)
 
     def chmod(self, pending: PendingSyscall, at: int, name: int, mode: int, flags: int, *_: int) -> None:
@@ -188,12 +190,8 @@ class FileCalls:
         self._record(entry, present=True)
         return entry
 
-    def _require_writable(self, handle: PathHandle) -> None:
-        if not self.rules.writable(handle.real):
-            raise fail(errno.EACCES)
-
-    def _require_movable(self, entry: PathHandle) -> None:
-        if not self.rules.writable(entry.real) or entry.real in self.unmovable:
+    def _require_writable(self, handle: PathHandle, *, moving: bool = False) -> None:
+        if not self.rules.writable(handle.real) or (moving and handle.real in self.unmovable):
             raise fail(errno.EACCES)
 
     def _record(self, entry: PathHandle, present: bool) -> None:
@@ -248,7 +246,7 @@ class Devices:
     def open(self, device: PathHandle, flags: int, caller: int) -> int:
         if device.real == "/dev/tty":
             device = self._controlling(caller)
-        elif not (device.real in (*PLAIN_DEVICES, *_MASTERS) or self.is_own_terminal(device) or self._has(device)):
+        elif not (within(device.real, *PLAIN_DEVICES, *_MASTERS, *self._granted) or self.is_own_terminal(device)):
             raise fail(errno.EACCES)
         fd = os.open(device.proc_path, flags | os.O_NOCTTY)
         if device.real in _MASTERS:
@@ -260,10 +258,6 @@ class Devices:
     def is_own_terminal(self, device: PathHandle) -> bool:
         """Whether a command made it. A closed terminal's number is used again, but its inode then has no name."""
         return device.real in self._terminals and os.fstat(self._terminals[device.real].fd).st_nlink > 0
-
-    def _has(self, device: PathHandle) -> bool:
-        """Whether it was granted, as a GPU's devices can be."""
-        return any(within(device.real, path) for path in self._granted)
 
     def _controlling(self, caller: int) -> PathHandle:
         number = process_tree.stat_field(caller, process_tree.TERMINAL)

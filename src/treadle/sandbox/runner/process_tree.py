@@ -3,7 +3,6 @@
 import _signal as signal  # type: ignore[import-not-found]
 import os
 import sys
-from _collections_abc import Callable
 
 from .libc import PR_SET_CHILD_SUBREAPER, children_on_macos, prctl
 
@@ -41,10 +40,12 @@ def lineage(pid: int) -> list[int]:
 
 def descendants(of: int = 0, spare: int = 0) -> list[int]:
     """The processes below `of`, or else below this one, parents first. `spare` and those below it are left out."""
-    children = _children_lookup()
-    found = [of or os.getpid()]
+    found, table = [of or os.getpid()], dict[int, list[int]]()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ())):
+        table.setdefault(stat_field(pid, PARENT), []).append(pid)
     for pid in found:
-        found += (child for child in children(pid) if child != spare)
+        children = table.pop(pid, []) if sys.platform == "linux" else children_on_macos(pid)
+        found += (child for child in children if child != spare)
     return found[1:]
 
 
@@ -63,12 +64,3 @@ def stat_field(pid: int, field: int) -> int:
             return int(stat.read(512).rpartition(b")")[2].split()[field])
     except (OSError, IndexError):
         return 0
-
-
-def _children_lookup() -> Callable[[int], list[int]]:
-    if sys.platform == "darwin":
-        return children_on_macos
-    table: dict[int, list[int]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        table.setdefault(stat_field(pid, PARENT), []).append(pid)
-    return lambda pid: table.pop(pid, [])

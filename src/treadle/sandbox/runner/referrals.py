@@ -7,9 +7,9 @@ from _collections_abc import Callable
 from .broker import PathHandle, PendingSyscall, SyscallResult, fail
 from .paths import FileCalls
 from .rules import Rules
-from .wire import Wire
 
 _REFUSALS = (errno.EACCES, errno.EROFS, errno.EBUSY)
+_Answer = tuple[str, list[int]]
 
 
 def runs_git(pending: PendingSyscall) -> bool:
@@ -17,7 +17,7 @@ def runs_git(pending: PendingSyscall) -> bool:
 
 
 class ReferringFileCalls(FileCalls):
-    def __init__(self, rules: Rules, ask: Callable[..., tuple[str, Wire]], refused: dict[str, float]) -> None:
+    def __init__(self, rules: Rules, ask: Callable[..., _Answer], refused: dict[str, float]) -> None:
         super().__init__(rules)
         self._ask, self._refused = ask, refused
         self._writers: set[int] = set()
@@ -54,7 +54,7 @@ class ReferringFileCalls(FileCalls):
     def rename(self, pending: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> None:
         if pending.pid in self._writers:  # Git ends a checkout by renaming the index, so its files are whole.
             self._writers.remove(pending.pid)
-            self._ask(pending, "git", "written", "")[1].close()
+            self._ask(pending, "git", "written", "")
         try:
             super().rename(pending, at, old, to, new, flags)
         except OSError as error:
@@ -65,13 +65,11 @@ class ReferringFileCalls(FileCalls):
             self._refer(error, pending, "commit", pending.path(new, to))
 
     def _refer(self, error: OSError, pending: PendingSyscall, verb: str, path: str, *more: object) -> list[int]:
-        if error.errno not in _REFUSALS or not runs_git(pending):
+        is_there = verb == "create" and error.errno == errno.EEXIST  # It may be a file that Treadle has kept.
+        if not (error.errno in _REFUSALS or is_there) or not runs_git(pending):
             raise error
-        answer, wire = self._ask(pending, "git", verb, path := PathHandle.entry(path).real, *more)
-        try:
-            if answer:
-                raise error if int(answer) == errno.EACCES else fail(int(answer))
-            self._refused.pop(path, None)
-            return wire.receive()[1]
-        finally:
-            wire.close()
+        answer, fds = self._ask(pending, "git", verb, path := PathHandle.entry(path).real, *more)
+        if answer:
+            raise error if int(answer) == errno.EACCES else fail(int(answer))
+        self._refused.pop(path, None)
+        return fds

@@ -7,6 +7,7 @@ STAND_IN = "stand-in"
 """A file that holds secrets: reading it gives its stand-in."""
 SHARED = "shared"
 """The user's own `/tmp`, where there is no private one. Commands may add entries, and change only those."""
+SHARED_FOLDERS = ("/tmp", "/dev/shm")
 GUARDED = "guarded"
 """Read-only, and kept so by the broker too, since a mount cannot cover a link or a path that does not exist."""
 
@@ -37,9 +38,6 @@ class Rules:
     def having(self, *modes: str) -> list[str]:
         return [path for path, mode in self.modes.items() if mode in modes]
 
-    def outermost_first(self) -> list[tuple[str, str]]:
-        return sorted(self.modes.items())
-
     def protected(self) -> list[str]:
         """The paths that commands may not change, though they may change the folder above."""
         return [path for path in self.having(READ, HIDE, STAND_IN) if self.mode(os.path.dirname(path)) == WRITE]
@@ -51,6 +49,11 @@ class Rules:
     def passages(self) -> set[str]:
         """The hidden folders above an open path. They can be listed, since many tools search the folders above them."""
         return {folder for path in self.having(READ, WRITE) for folder in ancestors(path) if self.mode(folder) == HIDE}
+
+    def kernel_decides_reading(self) -> bool:
+        """Whether Landlock alone can say what is read. It cannot hide a file in a tree where commands make others."""
+        folders = {folder for path in self.having(HIDE) if os.path.lexists(path) for folder in ancestors(path)}
+        return not self.having(STAND_IN) and folders.isdisjoint((*self.having(WRITE, SHARED), *SHARED_FOLDERS))
 
     def stand_in(self, path: str) -> str:
         return f"{self.scratch}/stand-ins{path}"
@@ -77,5 +80,6 @@ def ancestors(path: str) -> list[str]:
     return found
 
 
-def within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+def within(path: str, *folders: str) -> bool:
+    """Whether `path` is one of the `folders`, or lies below one."""
+    return f"{path}/".startswith(tuple(folder.rstrip("/") + "/" for folder in folders))

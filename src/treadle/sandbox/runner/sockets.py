@@ -74,9 +74,7 @@ class SocketCalls:
         port = int.from_bytes(address[2:4])
 
         def bind_for_caller() -> int:
-            answer, wire = self.ask(pending, "bind", "", port)
-            wire.close()
-            if answer == "direct":
+            if (answer := self.ask(pending, "bind", "", port)[0]) == "direct":
                 return CONTINUE
             caller = _borrow(pending, fd) or _replace(pending, fd)
             try:
@@ -97,7 +95,7 @@ class SocketCalls:
             borrowed.close()
 
         def announce() -> int:
-            self.ask(pending, "listen", host, port, inode)[1].close()
+            self.ask(pending, "listen", host, port, inode)
             return CONTINUE
 
         return announce
@@ -132,9 +130,7 @@ class SocketCalls:
             return
         name = os.fsencode(os.path.basename(path)) if handle else address[2:].replace(b"\0", b"@")
         inodes = listeners.named(name) if not handle or self.rules.writable(path) else []
-        answer, wire = self.ask(pending, "unix", path, 0, *inodes)
-        wire.close()
-        if answer != "direct":
+        if (answer := self.ask(pending, "unix", path, 0, *inodes)[0]) != "direct":
             raise fail(int(answer))
 
     def _is_temporary(self, handle: PathHandle) -> bool:
@@ -145,9 +141,9 @@ class SocketCalls:
     def _connect_tcp(self, pending: PendingSyscall, caller: _socket.socket, domain: int, address: bytes) -> int:
         host = _socket.inet_ntop(domain, address[4:8] if domain == AF_INET else address[8:24])
         port = int.from_bytes(address[2:4])
-        answer, wire = self.ask(pending, "connect", host, port, *listeners.on_port(port))
+        wire = self._question(pending, "connect", host, port, *listeners.on_port(port))
         try:
-            if answer == "direct":
+            if (answer := wire.receive()[0][0]) == "direct":
                 return call("connect", caller.fileno(), address, len(address))
             if answer != "relay":
                 raise fail(int(answer))
@@ -155,8 +151,14 @@ class SocketCalls:
         finally:
             wire.close()
 
-    def ask(self, pending: PendingSyscall, *question: object) -> tuple[str, Wire]:
-        """Treadle's answer, and the wire that it came on. The question begins with the caller's command worker."""
+    def ask(self, pending: PendingSyscall, *question: object) -> tuple[str, list[int]]:
+        """Treadle's answer, and the descriptors that came with it."""
+        words, fds = (wire := self._question(pending, *question)).receive()
+        wire.close()
+        return words[0], fds
+
+    def _question(self, pending: PendingSyscall, *question: object) -> Wire:
+        """Send it, after the caller's command worker, and return the wire on which the answer comes."""
         lineage = process_tree.lineage(pending.pid)  # which ends with the command worker and the fork server
         worker = lineage[-2] if len(lineage) > 1 else 0
         wire, far = Wire.pair()
@@ -165,7 +167,7 @@ class SocketCalls:
                 self._treadle.send(worker, *question, fds=[far])
         finally:
             os.close(far)
-        return wire.receive()[0][0], wire
+        return wire
 
 
 def _make(domain: int, kind: int) -> int:
@@ -183,9 +185,7 @@ def _make(domain: int, kind: int) -> int:
 
 def _borrow(pending: PendingSyscall, fd: int) -> _socket.socket | None:
     """The caller's own socket. None where that is forbidden, as it is by Docker's default filter."""
-    process = syscall(
-        _PIDFD_OPEN, int(pending.proc_field("Tgid")), 0
-    )  # Portable builds of Python lack `os.pidfd_open`.
+    process = syscall(_PIDFD_OPEN, int(pending.proc_field("Tgid")), 0)  # Portable Pythons lack `os.pidfd_open`.
     try:
         copy = syscall(_PIDFD_GETFD, process, as_int(fd), 0)
     except PermissionError:

@@ -39,8 +39,10 @@ class CommandWorker:
                 try:
                     if verb == "spawn":
                         self._run_command(words, *fds)
-                    elif verb in ("open", "socket"):
-                        self._hand_over(_open(verb, words))
+                    elif verb == "open":  # A named pipe must not hold the worker up.
+                        self._hand_over(os.open(words[0], int(words[1]) | os.O_NONBLOCK | os.O_NOCTTY, int(words[2])))
+                    elif verb == "socket":
+                        self._hand_over(_socket.socket(int(words[0])).detach())
                     elif verb != "stop":
                         self.wire.send("", *_operate(verb, *words))
                 except OSError as error:
@@ -125,9 +127,8 @@ class CommandWorker:
                 asked = True
                 process_tree.signal_all(pids, signal.SIGTERM)
                 process_tree.signal_all(pids, signal.SIGCONT)
-            if select.select(
-                [self.signals], [], [], _POLL_SECONDS if _ADOPTS_NOTHING else max(grace - waited, _POLL_SECONDS)
-            )[0]:
+            pause = _POLL_SECONDS if _ADOPTS_NOTHING else max(grace - waited, _POLL_SECONDS)
+            if select.select([self.signals], [], [], pause)[0]:
                 os.read(self.signals, 4096)
 
 
@@ -167,14 +168,6 @@ def _spawn_on_terminal(program: str, argv: list[str], env: dict[str, str]) -> tu
             os._exit(127)
     os.close(inside)
     return pid, terminal
-
-
-def _open(verb: str, words: list[str]) -> int:
-    if verb == "socket":
-        return _socket.socket(int(words[0])).detach()
-    path, flags, mode = words
-    # A named pipe must not hold the worker up.
-    return os.open(path, int(flags) | os.O_NONBLOCK | os.O_NOCTTY, int(mode))
 
 
 def _operate(verb: str, path: str, *more: str) -> list[str] | list[int]:
