@@ -229,6 +229,17 @@ def test_a_change_through_another_hard_link_is_seen(project, either):
     assert paths(either.turn("echo new > twin").changes) == ["d/file", "twin"]
 
 
+def test_undo_says_that_a_hard_link_outside_the_workspace_keeps_the_change(project, session, tmp_path):
+    os.link(project.write("linked", "old"), tmp_path / "outside")
+    project.write("plain", "old")
+    session.turn("echo new | tee linked plain")
+
+    named = [text for text in session.undo().remains if "hard link" in text]
+
+    assert len(named) == 1 and "to linked " in named[0]
+    assert (project.read("linked"), (tmp_path / "outside").read_text()) == ("old", "new\n")
+
+
 def test_more_events_than_the_watcher_can_queue_lose_nothing(project):
     fill(project, 70)
 

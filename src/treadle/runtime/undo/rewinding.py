@@ -59,6 +59,9 @@ class Rewinder:
         plan = RevertPlan(self._recorder, own, self._chooser(options.keep), self._chooser(options.uncertain))
         checkouts.check(own, plan)
         remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains()]
+        replaced = (path for path, move in plan.moves.items() if move.after and move.before and move.before.is_file)
+        linked = (shown(path) for path in replaced if os.lstat(self._store.workspace / path).st_nlink > 1)
+        remains += (f"the change under any hard link to {path} elsewhere. It becomes its own file" for path in linked)
         rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
         report = _report(rewind, plan, remains)
         settled = {edit.id for edit in edits if options.files and plan.settles(edit)}
