@@ -148,13 +148,11 @@ class Database:
 def is_held(lock_file: Path) -> bool:
     """Whether the process that made an owner's lock file still lives. If not, the file is removed."""
     try:
-        with lock_file.open("rb") as stream:
+        with suppress(FileNotFoundError), lock_file.open("rb") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
             lock_file.unlink()
     except BlockingIOError:
         return True
-    except FileNotFoundError:
-        pass
     return False
 
 

@@ -144,7 +144,9 @@ class GitIndex:
             return {}
         if len(blobs) <= FEW_FILES and sum(map(_size, blobs.values())) <= FEW_BYTES:
             return {}
-        return self._unconverted(blobs, data) if _is_intact(data) else {}
+        # With a bad checksum, an entry may name a blob that does not exist. `index.skipHash` leaves zeros.
+        is_intact = data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())
+        return self._unconverted(blobs, data) if is_intact else {}
 
     @cached_property
     def _file(self) -> tuple[bytes, int]:
@@ -226,8 +228,3 @@ def _size(content: bytes) -> int:
 
 def _version(data: bytes) -> int:
     return int.from_bytes(data[4:8]) if data.startswith(b"DIRC") else 0
-
-
-def _is_intact(data: bytes) -> bool:
-    """Whether the checksum holds, lest an entry name a blob that does not exist. `index.skipHash` leaves zeros."""
-    return data[-20:] in (bytes(20), sha1(memoryview(data)[:-20], usedforsecurity=False).digest())

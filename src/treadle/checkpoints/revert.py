@@ -282,12 +282,10 @@ class Restorer:
                 os.chown(name, *self._contents.owner(move.path), dir_fd=folder, follow_symlinks=False)
 
     def _check(self, folder: int, name: str, seen: TreeEntry | None) -> None:
-        try:
+        with suppress(FileNotFoundError):
             status = os.lstat(name, dir_fd=folder)
-        except FileNotFoundError:
-            return
-        if not (seen and seen.describes(status)):
-            raise OSError("it changed while the undo ran")
+            if not (seen and seen.describes(status)):
+                raise OSError("it changed while the undo ran")
 
 
 def _copy_attributes(source: str, target: int) -> None:

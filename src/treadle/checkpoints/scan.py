@@ -212,10 +212,15 @@ class Scan:
                 self._room_at_commit = store.measure_room()
 
     def _visit(self, visit: Visit) -> list[Visit]:
-        old = self._snapshot.listing(visit.folder)
-        if (not visit.folder or (old and old.whole) or self._admits(visit)) and (folder := self._list(visit.folder)):
-            return self._compare(visit, folder, old)
-        return self._visit_some(visit.folder, old, old.entries().keys()) if old else []
+        old = self._snapshot.listing(path := visit.folder)
+        if not ((not path or (old and old.whole) or self._admits(visit)) and (folder := self._list(path))):
+            return self._visit_some(path, old, old.entries().keys()) if old else []
+        self._visited[path] = visit.new
+        if not (old or visit.new):
+            self._snapshot.keep(path, self._first_listing(folder))
+        elif not (old and old.is_of(folder.stamps)):
+            return self._update(folder, old or StoredListing(), None, visit.new)
+        return [Visit(joined(path, name)) for name in folder.folders]
 
     def _visit_some(self, path: str, old: StoredListing, names: Collection[str]) -> list[Visit]:
         return self._update(folder, old, names, new=False) if (folder := self._list(path, names)) else []
@@ -242,15 +247,6 @@ class Scan:
             if error.errno not in _OUT_OF_REACH:
                 raise
             return None
-
-    def _compare(self, visit: Visit, folder: DirListing, old: StoredListing | None) -> list[Visit]:
-        self._visited[path := folder.path] = visit.new
-        is_first, old = not (old or visit.new), old or StoredListing()
-        if is_first:
-            self._snapshot.keep(path, self._first_listing(folder))
-        if is_first or old.is_of(folder.stamps):
-            return [Visit(joined(path, name)) for name in folder.folders]
-        return self._update(folder, old, None, visit.new)
 
     def _update(self, folder: DirListing, old: StoredListing, names: Collection[str] | None, new: bool) -> list[Visit]:
         """Bring a folder's entries up to date: the `names` whatever their stamps say, or else all that differ.

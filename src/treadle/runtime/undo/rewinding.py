@@ -15,7 +15,6 @@ from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
 from treadle.checkpoints.versions import Edit, OpenFolders, Version, folders_above, is_folder, net_changes, shown
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.events import Change
 from treadle.kernel.messages import new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
@@ -62,15 +61,14 @@ class Rewinder:
         replaced = (path for path, move in plan.moves.items() if move.after and move.before and move.before.is_file)
         linked = (shown(path) for path in replaced if os.lstat(self._store.workspace / path).st_nlink > 1)
         remains += (f"the change under any hard link to {path} elsewhere. It becomes its own file" for path in linked)
-        rewind = Rewind(new_id(), mark.point, conversation=options.conversation, turns=self._engine.state.turns)
-        report = _report(rewind, plan, remains)
         settled = {edit.id for edit in edits if options.files and plan.settles(edit)}
         if options.conversation:
-            staying = net_changes(edit for edit in edits if edit.id not in settled)
+            staying = (edit for edit in edits if edit.id not in settled)
             told = _sentence("The user took back part of the conversation. These files keep changes from it", staying)
         else:
-            told = _sentence("The user undid your changes to these files", report.changes)
-        return self._carry_out(replace(rewind, note=told), plan, report, settled)
+            told = _sentence("The user undid your changes to these files", plan.moves.values())
+        rewind = Rewind(new_id(), mark.point, options.conversation, self._engine.state.turns, note=told)
+        return self._carry_out(rewind, plan, remains, settled)
 
     def redo(self) -> Undo:
         if not (undo := self._changelog.latest(self._thread.header.id, "done")):
@@ -79,12 +77,9 @@ class Rewinder:
         self._recorder.save(move.path for move in moves)
         plan = RevertPlan(self._recorder, moves, self._chooser(self._options.keep), lambda _: True)
         # Once a new turn has begun, bringing the old conversation back would lose that one.
-        rewind = Rewind(new_id(), undo.point, undo.conversation and undo.turns == turns, turns, reverses=undo.id)
-        report = _report(rewind, plan, ())
-        if not rewind.conversation:
-            told = _sentence("The user brought back your earlier changes to these files", report.changes)
-            rewind = replace(rewind, note=told)
-        return self._carry_out(rewind, plan, report, ())
+        conversation, words = undo.conversation and undo.turns == turns, "The user brought back your earlier changes"
+        told = "" if conversation else _sentence(f"{words} to these files", plan.moves.values())
+        return self._carry_out(Rewind(new_id(), undo.point, conversation, turns, undo.id, told), plan, (), ())
 
     def resume(self, rewind: Rewind) -> Undo | None:
         """Finish one that was killed. If the thread has gone on since, it stays as far as it got."""
@@ -133,12 +128,25 @@ class Rewinder:
                 texts.append(shown(f"{effect.path} is no longer staged. What was staged is in {file}"))
         return list(dict.fromkeys(texts))
 
-    def _carry_out(self, rewind: Rewind, plan: RevertPlan, report: Undo, undone: Iterable[int]) -> Undo:
+    def _carry_out(self, rewind: Rewind, plan: RevertPlan, remains: Sequence[str], undone: Iterable[int]) -> Undo:
+        moves = list(plan.moves.values())
+        report = Undo(
+            rewind.point,
+            rewind.conversation,
+            changes=net_changes(moves),
+            merged=tuple(map(shown, sorted(plan.merged))),
+            moved=tuple((shown(old.path), shown(new.path)) for old, new in versions.folder_moves(moves)),
+            kept=tuple(plan.kept),
+            uncertain=tuple(plan.uncertain),
+            conflicts=tuple(sorted(plan.conflicts)),
+            lost=tuple(sorted(plan.lost)),
+            remains=(*remains, *(f"{shown(path)}/ is gone, and can be rebuilt" for path in plan.rebuildable)),
+        )
         if self._options.preview:
             return report
-        self._changelog.begin(self._thread.header.id, rewind, plan.moves.values(), undone)
+        self._changelog.begin(self._thread.header.id, rewind, moves, undone)
         self._store.database.sync()
-        return self._complete(rewind, list(plan.moves.values()), report, {})
+        return self._complete(rewind, moves, report, {})
 
     def _complete(self, rewind: Rewind, moves: Sequence[Edit], report: Undo, blocked: dict[str, str]) -> Undo:
         store, paths = self._store, [move.path for move in moves]
@@ -177,20 +185,6 @@ def _rest_of(move: Edit, now: Version | None) -> Edit | None:
     return Edit(move.path, now, move.after) if now == move.before or is_halfway else None
 
 
-def _report(rewind: Rewind, plan: RevertPlan, remains: Sequence[str]) -> Undo:
-    return Undo(
-        rewind.point,
-        rewind.conversation,
-        changes=net_changes(plan.moves.values()),
-        merged=tuple(map(shown, sorted(plan.merged))),
-        moved=tuple((shown(old.path), shown(new.path)) for old, new in versions.folder_moves(plan.moves.values())),
-        kept=tuple(plan.kept),
-        uncertain=tuple(plan.uncertain),
-        conflicts=tuple(sorted(plan.conflicts)),
-        lost=tuple(sorted(plan.lost)),
-        remains=(*remains, *(f"{shown(path)}/ is gone, and can be rebuilt" for path in plan.rebuildable)),
-    )
-
-
-def _sentence(words: str, changes: Sequence[Change]) -> str:
-    return f"{words}: {listed([change.path for change in changes], most=50)}." if changes else ""
+def _sentence(words: str, edits: Iterable[Edit]) -> str:
+    paths = [change.path for change in net_changes(edits)]
+    return f"{words}: {listed(paths, most=50)}." if paths else ""
