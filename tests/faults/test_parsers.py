@@ -11,6 +11,7 @@ from wcwidth import strip_sequences
 
 from treadle import ConfigError
 from treadle.automation.batch.tasks import read_tasks
+from treadle.base.config.foreign.setup import Place
 from treadle.base.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Peer
 from treadle.checkpoints.git import Git, GitIndex
 from treadle.checkpoints.versions import stamps
@@ -74,7 +75,7 @@ def test_any_front_matter_gives_a_skill_that_can_be_named(dice):
         '---\ndependencies:\n  tools:\n    - type: "mcp"\n      value: !!str "e\\u00e9\\U0001F600"\n? [a]: b\n---\n',
     ]
     for text in jumbles(dice, samples, 1000):
-        skill = parse_skill(Path("folder/SKILL.md"), text)
+        skill = parse_skill(Path("folder/SKILL.md"), text, Place("skills", Path()))
 
         assert re.fullmatch(r"[\w.:-]{1,64}", skill.name), text
         assert len(skill.description) <= MAX_DESCRIPTION_CHARACTERS and "\n" not in skill.description

@@ -108,7 +108,8 @@ class HomeFolder:
             self._stamps[config] = stamp_of(config)
             yield config
             yield from (os.path.expanduser(path) for path in config_values(config, "", _GIT_PATHS))
-        for name, value in os.environ.items():
+        for name in os.environ:
+            value = os.environ.get(name, "")  # the program may remove a variable while this runs in the background
             if re.fullmatch(_NEEDED_VARIABLES, name):
                 yield from filter(self._is_users, value.split(os.pathsep))
             elif re.fullmatch(r"(?!XDG_).*(HOME|ROOT|_DIR|PREFIX|_ENV|SDK)", name) and self._is_users(value):
