@@ -43,6 +43,7 @@ def ticket(number: int) -> str:
 
 @tool(name="ship", needs_approval=True)
 async def deploy(call: Call, stage: str = "test") -> bool:
+    assert_type(call.context(Bug), Bug)
     return True
 
 
@@ -75,6 +76,9 @@ USE = """
     {agent}(on_approval=lambda _: "once")  # wrong
     {async_}with {agent}(model="a/b", sandbox="read-only") as agent:
         {await_}agent.thread(sandbx="off")  # wrong
+        {await_}agent.thread(keys="key")  # wrong
+        {await_}agent.thread(tools=["ticket"])  # wrong
+        {await_}agent.resume(tools=[ticket], keys={{"a": "key"}}, context=Bug(1), env={{"A": "b"}})
         {await_}agent.resume("id", lfit=["deny"])  # wrong
         {await_}agent.resume("id", lift=["deny"], max_steps=3)
         thread = {await_}agent.thread(cwd="src", profile="plan")

@@ -49,7 +49,7 @@ def test_the_examples_of_the_library_page_run(project, server):
     done = run(project, "\n".join(examples(ROOT / "docs/library.md", "python")))
 
     assert done.stdout.startswith("Fixed. end_turn") and done.stderr == ""
-    assert (server.requests[5].results, len(server.requests), project.files()) == (["Deployed."], 8, {})
+    assert (server.requests[5].results, len(server.requests), project.files()) == (["Deployed."], 9, {})
 
 
 # What the other pages' examples take for granted: a thread that has changed a file and started a job.

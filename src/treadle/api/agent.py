@@ -37,19 +37,21 @@ from treadle.policy.trust import is_trusted
 from treadle.runtime import terms
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import Function, as_tools
-from treadle.runtime.thread import Project, Service, ThreadContext
+from treadle.runtime.thread import Own, Project, Service, ThreadContext
 from treadle.runtime.tool import Tool
 from treadle.runtime.undo.checkpoints import saved_threads
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from treadle.api.options import AgentOptions, ThreadOptions
+    from treadle.api.options import AgentOptions, OwnOptions
 
 StrPath = str | os.PathLike[str]
 
 IMPERSONAL = ("providers", "model")
 """All that a program takes from the user's `config.toml`, unless it asks for their personal settings."""
+MAX_IDLE = 8
+"""The idle threads that keep their processes and descriptors. Those that were used longer ago go dormant."""
 
 
 class Agent:
@@ -118,7 +120,7 @@ class Agent:
         cwd: StrPath | None = None,
         is_copy: bool = False,
         worktree: bool = False,
-        **settings: Unpack[ThreadOptions],
+        **options: Unpack[OwnOptions],
     ) -> Thread:
         """Start a thread. An ephemeral one leaves no journal. With `worktree`, it works in a copy until it is landed.
 
@@ -126,8 +128,9 @@ class Agent:
         """
         if ephemeral and worktree:
             raise ConfigError("An ephemeral thread leaves nothing on the disk, so it can have no copy to land.")
-        folder, given = _existing_folder(cwd) if cwd else self.cwd, thread_layer(settings)
-        return self._served(self._start(folder, given, None, ephemeral=ephemeral, is_copy=is_copy, worktree=worktree))
+        folder, (own, given) = _existing_folder(cwd) if cwd else self.cwd, self._split(dict(options))
+        context = self._start(folder, given, None, own, ephemeral=ephemeral, is_copy=is_copy, worktree=worktree)
+        return self._served(context)
 
     def resume(
         self,
@@ -136,14 +139,15 @@ class Agent:
         cwd: StrPath | None = None,
         lift: Collection[str] = (),
         worktree: bool = False,
-        **settings: Unpack[ThreadOptions],
+        **options: Unpack[OwnOptions],
     ) -> Thread:
         """Open a saved thread: by default, this folder's latest. It goes on in `cwd`, or in its copy if it has one.
 
         Its restrictions still hold, except for those that are given anew, or whose settings are named in `lift`.
         """
         lifted = [lift] if isinstance(lift, str) else lift
-        return self._served(self._resume(thread_id, cwd, thread_layer(settings), None, lifted, worktree))
+        own, given = self._split(dict(options))
+        return self._served(self._resume(thread_id, cwd, given, None, own, lifted, worktree))
 
     def redact(self, text: str) -> str:
         """The text without the secrets that a thread here would know."""
@@ -189,8 +193,15 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _split(self, options: dict[str, Any]) -> tuple[Own, Layer]:
+        """A thread's keywords, as what is its own and its settings. A rate limit on its key holds no other back."""
+        tools, keys, context = (options.pop(name, None) for name in ("tools", "keys", "context"))
+        models, cooldown = (self.models.with_keys(keys), Cooldown()) if keys else (self.models, self.cooldown)
+        return Own(models, cooldown, as_tools(tools or ()), context), thread_layer(options)
+
     def _served(self, context: ThreadContext) -> Thread:
         context.feature(Listener).listen(thread := Thread(self, context))
+        self._release_idle()
         return thread
 
     def _start(
@@ -198,6 +209,7 @@ class Agent:
         cwd: Path,
         given: Layer,
         parent: ThreadContext | None,
+        own: Own,
         *,
         ephemeral: bool,
         is_copy: bool = False,
@@ -217,7 +229,7 @@ class Agent:
             journal = FileJournal(path, header)
         kept, given = (parent.get(terms.RESTRICTIONS), given) if parent else ({}, merged(self._given, given))
         kept = terms.restrictions_after(kept, given, settings)
-        thread = ThreadContext(self, project, header, journal, State(), settings, parent, copy)
+        thread = ThreadContext(self, project, header, journal, State(), settings, parent, own, copy)
         return self._assemble(thread, journal, kept, given)
 
     def _resume(
@@ -226,6 +238,7 @@ class Agent:
         cwd: StrPath | None,
         given: Layer,
         parent: ThreadContext | None,
+        own: Own,
         lift: Collection[str],
         worktree: bool = False,
     ) -> ThreadContext:
@@ -249,7 +262,7 @@ class Agent:
             if worktree and state.suspended and not copy_of(path):
                 raise ConfigError(f"Thread {path.stem} waits for an answer, so it cannot move to a copy now.")
             copy = None if cwd and not worktree else self._copy(path, header, settings, make=worktree)
-            thread = ThreadContext(self, project, header, journal, state, settings, parent, copy)
+            thread = ThreadContext(self, project, header, journal, state, settings, parent, own, copy)
             thread.set(terms.CHOICES, {key: getattr(settings, key) for key in choices})
         except BaseException:
             journal.close()
@@ -279,25 +292,31 @@ class Agent:
 
     def _spawn(self, parent: ThreadContext, id: str | None, cwd: Path, given: Layer) -> ThreadContext:
         if id:
-            return self._resume(id, cwd, thread_layer(given), parent, ())
-        return self._start(cwd, thread_layer(given), parent, ephemeral=not parent.journal_path)
+            return self._resume(id, cwd, thread_layer(given), parent, parent.own, ())
+        return self._start(cwd, thread_layer(given), parent, parent.own, ephemeral=not parent.journal_path)
 
     def _assemble(self, thread: ThreadContext, journal: Journal, restrictions: Layer, given: Layer) -> ThreadContext:
         try:
             with self._lock:
                 self._require_open()
-                pipeline = wire(thread, self.tools, self._features, self._callbacks, self._spawn)
+                pipeline = wire(thread, self.tools | thread.own.tools, self._features, self._callbacks, self._spawn)
                 if not thread.state.suspended:  # such a turn can still be carried on
                     thread.engine.recover()
                 if self.hosted and not thread.parent:
                     thread.set(terms.GIVEN, given)
                 thread.set(terms.RESTRICTIONS, restrictions)
-                thread.engine.start(pipeline)
+                thread.engine.start(pipeline, self._release_idle)
                 self._open = [*(other for other in self._open if other.engine.status != "closed"), thread]
         except BaseException:
             journal.close()
             raise
         return thread
+
+    def _release_idle(self) -> None:
+        awake = (thread.engine for thread in self._open if not (thread.parent or thread.engine.dormant))
+        idle = (engine for engine in awake if not (engine.in_use or engine.lasting_workers()))
+        for engine in sorted(idle, key=lambda engine: engine.last_used)[:-MAX_IDLE]:
+            engine.release()
 
     def _inherited(self, cwd: Path, parent: ThreadContext | None) -> tuple[Project, Settings]:
         """The project and the settings that a thread starts from."""

@@ -4,17 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
-from treadle.base.config.settings import (
-    Effort,
-    HookCommand,
-    HookEvent,
-    LanguageServer,
-    McpServer,
-    Profile,
-    ProviderSettings,
-    SandboxMode,
-    WebSearch,
-)
+from treadle.base.config import settings
+from treadle.runtime.function import Function
+from treadle.runtime.tool import Tool
 
 Table = Mapping[str, Any]
 
@@ -25,7 +17,7 @@ class StepOptions(TypedDict, total=False):
     model: str | None
     fallback_model: str | None
     summary_model: str | None
-    effort: Effort | None
+    effort: settings.Effort | None
     service_tier: str | None
     max_retries: int
     max_pause_hours: float
@@ -35,14 +27,15 @@ class StepOptions(TypedDict, total=False):
     max_tokens: int | None
     max_steps: int | None
     profile: str | None
-    profiles: Mapping[str, Profile | Table]
+    profiles: Mapping[str, settings.Profile | Table]
+    system_prompt: str
     personality: str
     instructions_budget: int
     working_window: int | None
     keep_warm_seconds: float
     compact_at: float
     parallel_tools: bool
-    sandbox: SandboxMode
+    sandbox: settings.SandboxMode
     writable_roots: Sequence[str | PathLike[str]]
     allow_hosts: Sequence[str]
     deny_hosts: Sequence[str]
@@ -57,9 +50,9 @@ class StepOptions(TypedDict, total=False):
     checkpoints: bool
     checkpoint_file_mb: float
     checkpoint_store_mb: float
-    language_servers: Mapping[str, LanguageServer | Table]
-    web_search: WebSearch | Table | None
-    hooks: Mapping[HookEvent, Sequence[HookCommand | Table]]
+    language_servers: Mapping[str, settings.LanguageServer | Table]
+    web_search: settings.WebSearch | Table | None
+    hooks: Mapping[settings.HookEvent, Sequence[settings.HookCommand | Table]]
     max_agent_depth: int
     max_agents_at_once: int
     max_agents: int
@@ -71,11 +64,19 @@ class StepOptions(TypedDict, total=False):
 
 
 class ThreadOptions(StepOptions, total=False):
-    """What `Agent.thread` and `Agent.resume` take."""
+    """The settings that a thread takes when it opens."""
 
     sandbox_backend: Literal["auto", "bubblewrap", "landlock", "seatbelt"]
-    mcp_servers: Mapping[str, McpServer | Table]
+    mcp_servers: Mapping[str, settings.McpServer | Table]
     telemetry: Literal["off", "spans", "content"]
+
+
+class OwnOptions(ThreadOptions, total=False):
+    """What `Agent.thread` and `Agent.resume` take. These three are the thread's own, and are never saved."""
+
+    tools: Sequence[Tool | Function]
+    keys: Mapping[str, str]
+    context: object
 
 
 class HostOptions(ThreadOptions, total=False):
@@ -88,7 +89,7 @@ class HostOptions(ThreadOptions, total=False):
 class AgentOptions(ThreadOptions, total=False):
     """The settings that `Agent` takes."""
 
-    providers: Mapping[str, ProviderSettings | Table]
+    providers: Mapping[str, settings.ProviderSettings | Table]
     other_agents: bool
 
 

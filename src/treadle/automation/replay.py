@@ -222,7 +222,7 @@ class _AsRecorded(Feature):
     """Keeps every request from a real model, and does not run now what did not run then."""
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        return replace(request, model=self.thread.agent.models.resolve(MODEL))
+        return replace(request, model=self.thread.models.resolve(MODEL))
 
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         recording = self.thread.agent.custom_providers["replay"]

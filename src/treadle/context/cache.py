@@ -85,7 +85,7 @@ class PromptCache(Feature):
             self._worker.join(1)
 
     def _rate(self, size: int) -> Rate | None:
-        return rate_for(self.thread.agent.models.rates(self.thread.model.id), size, self.thread.settings.service_tier)
+        return rate_for(self.thread.models.rates(self.thread.model.id), size, self.thread.settings.service_tier)
 
     def _read_prices(self, used_at: float) -> None:
         model, bound = self.thread.model, self.thread.settings.keep_warm_seconds

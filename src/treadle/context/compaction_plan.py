@@ -63,7 +63,7 @@ class Summary(NamedTuple):
 
 def summary_model(thread: ThreadContext) -> Model:
     chosen = thread.settings.summary_model
-    return thread.agent.models.resolve(chosen) if chosen else thread.model
+    return thread.models.resolve(chosen) if chosen else thread.model
 
 
 def summarise(thread: ThreadContext, messages: Sequence[Message], focus: str, length: int, cancel: CancelToken) -> str:

@@ -50,8 +50,9 @@ class EnvironmentPrompt(PromptSection):
 
     def instructions(self) -> str:
         profile, today = self.thread.profile, time.strftime(TODAY)
+        opening = self.thread.settings.system_prompt or (BRIEF if profile.brief else FULL)
         # A small model would spell the folder out in every path.
-        parts = (BRIEF, profile.prompt, today) if profile.brief else (FULL, today, super().instructions())
+        parts = (opening, profile.prompt, today) if profile.brief else (opening, today, super().instructions())
         return "\n\n".join(filter(None, parts))
 
     def sections(self) -> dict[str, str]:

@@ -88,6 +88,18 @@ class FileJournal:
     def records(self) -> Iterator[Record]:
         return read_records(self.path)
 
+    def reopen(self) -> None:
+        try:
+            self._file = os.open(self.path, os.O_RDWR | os.O_APPEND)
+        except OSError as error:
+            raise _failure(self.path, error) from None
+        with suppress(ThreadBusy):
+            self._lock()
+            if os.fstat(self._file).st_size == self._size:
+                return
+        self.close()
+        raise JournalError(f"Thread {self.path.stem} was opened elsewhere while it was idle here. Resume it again.")
+
     def close(self) -> None:
         file, self._file = self._file, -1
         if file >= 0:
@@ -172,6 +184,8 @@ class MemoryJournal:
 
     def close(self) -> None:
         pass
+
+    reopen = close
 
 
 def read_header(path: Path) -> Header | None:

@@ -1,6 +1,7 @@
 """One thread's worker. Commands come in as method calls from any worker, and events go out on the bus."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -10,6 +11,7 @@ from typing import TypeVar
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from treadle.kernel import events
 from treadle.kernel.bus import Bus, Subscription
 from treadle.kernel.cancel import CancelToken, WorkClock
 from treadle.kernel.errors import (
@@ -20,18 +22,6 @@ from treadle.kernel.errors import (
     ThreadBusy,
     TreadleError,
     TurnStopped,
-)
-from treadle.kernel.events import (
-    Activity,
-    Event,
-    MessageAdded,
-    Preparing,
-    QueueChanged,
-    StatusChanged,
-    TextDelta,
-    TurnFinished,
-    TurnStarted,
-    Warned,
 )
 from treadle.kernel.history import unanswered
 from treadle.kernel.hooks import Failure, ThreadConfig
@@ -81,7 +71,7 @@ class Engine:
         self.prompts = Prompts(self)
         self.change_waits = threading.Event()
         """Set while a change waits for the next step."""
-        self._activity: Activity = "idle"
+        self._activity: events.Activity = "idle"
         self._journal = journal
         self._journal_lock = threading.RLock()
         self._call_ids = _call_ids(state)
@@ -93,11 +83,15 @@ class Engine:
         self._unrecorded: Turn | None = None
         """The last turn in which a record could not be written."""
         self._closed = self._warm = self._suspended = False
-        self._worker = threading.Thread(target=self._serve, name=f"thread {id}", daemon=True)
+        self.dormant = self._journal_released = False
+        """Whether it has given back its worker and descriptors, or is about to. Any use wakes it."""
+        self.last_used, self._users = 0.0, 0
+        self._worker: threading.Thread | None = None
 
-    def start(self, config: ThreadConfig) -> None:
-        self.config = config
-        self._worker.start()
+    def start(self, config: ThreadConfig, on_use: Callable[[], object]) -> None:
+        """`on_use` is called when it wakes, and when a turn has ended."""
+        self.config, self._on_use, self.dormant = config, on_use, True
+        self.wake()
 
     # Commands
 
@@ -109,13 +103,14 @@ class Engine:
                 raise ThreadBusy(f"{MAX_QUEUED_MESSAGES} messages are already waiting on this thread.")
             self._queue.append(turn)
             self._commands.notify()
+        self.wake()
         return turn
 
     def subscribe_to(self, turn: Turn, wake: Callable[[], object] | None) -> Subscription:
         """The events of one turn alone, from before it is queued."""
 
-        def is_its(event: Event) -> bool:
-            return event.turn_id == turn.id if isinstance(event, TurnFinished) else self.turn in (None, turn)
+        def is_its(event: events.Event) -> bool:
+            return event.turn_id == turn.id if isinstance(event, events.TurnFinished) else self.turn in (None, turn)
 
         return self.bus.subscribe(is_its, wake)
 
@@ -126,7 +121,7 @@ class Engine:
                 self._queue.remove(turn)
         if turn:
             self.unqueue(turn.id)
-            turn.result.send(TurnFinished(turn.id, "cancelled"))
+            turn.result.send(events.TurnFinished(turn.id, "cancelled"))
         return bool(turn)
 
     @contextmanager
@@ -199,6 +194,7 @@ class Engine:
                 raise ThreadBusy("An undo or another change to the files is under way. Wait for it.")
             self._resting = True
         try:
+            self._hold_journal()
             yield
         finally:
             with self._commands:
@@ -209,11 +205,55 @@ class Engine:
     def shutdown(self) -> None:
         """Returns once all is closed, unless it is called on the thread's own worker, as by a listener."""
         with self._commands:
-            self._closed = True
+            first, self._closed = not self._closed, True
             self._commands.notify()
         self.cancel()
-        if threading.current_thread() is not self._worker:
+        if first and not self._worker:  # none can be started while the interpreter exits
+            self._serve()
+        elif self._worker and self._worker is not threading.current_thread():
             self._worker.join()
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.current or self._resting or self._users or self._closed)
+
+    def lasting_workers(self) -> list[threading.Thread]:
+        return [worker for hooks in self.config.hooks for worker in hooks.lasting_workers() if worker.is_alive()]
+
+    def release(self) -> None:
+        """Go dormant, unless it is in use. Its own worker does that, so that no turn can begin halfway."""
+        with self._commands:
+            self.dormant |= not self.in_use
+            self._commands.notify()
+
+    def wake(self) -> None:
+        with self._commands:
+            if self._closed or not self.dormant:
+                return
+            if not self._worker:
+                (worker := threading.Thread(target=self._serve, name=f"thread {self.id}", daemon=True)).start()
+                self._worker = worker
+            self.dormant, self.last_used = False, time.monotonic()
+        self._on_use()
+
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """Keep the thread from going dormant during the block, which is work outside any turn."""
+        with self._changing:
+            self._users += 1
+        try:
+            self.wake()
+            yield
+        finally:
+            with self._changing:
+                self._users -= 1
+
+    def _hold_journal(self) -> None:
+        self.wake()
+        with self._journal_lock:
+            if self._journal_released:
+                self._journal.reopen()
+                self._journal_released = False
 
     def _require_open(self) -> None:
         if self._closed:
@@ -233,13 +273,13 @@ class Engine:
             return self.turn or next(iter(self._queue), None)
 
     @property
-    def status(self) -> Activity:
+    def status(self) -> events.Activity:
         return "waiting_for_user" if self.clock.open_prompts and self.turn else self._activity
 
-    def show(self, activity: Activity) -> None:
+    def show(self, activity: events.Activity) -> None:
         if activity != self._activity:
             self._activity = activity
-            self.emit(StatusChanged(self.status))
+            self.emit(events.StatusChanged(self.status))
 
     def record(self, record: Record, *, durable: bool = False) -> State:
         """The only way in which the state changes. What could not be written has not happened."""
@@ -247,13 +287,14 @@ class Engine:
             if self._suspended:
                 raise JournalError("This thread is closed.")
             try:
+                self._hold_journal()
                 self._journal.append(record, durable=durable)
             except JournalError:
                 self._unrecorded = self.turn
                 raise
             queued, self.state = self.state.queued, apply(self.state, record)
             if self.state.queued != queued:  # under the lock, so that the last one heard is the latest
-                self.emit(QueueChanged(self.state.queued))
+                self.emit(events.QueueChanged(self.state.queued))
             if isinstance(record, UsageRecorded) and self.turn:
                 self.turn.usage += record.usage
             elif isinstance(record, Snapshot):
@@ -263,7 +304,7 @@ class Engine:
     def add(self, message: Message, *, redacted: bool = False) -> None:
         """Put a whole message in the history, and announce it."""
         self.record(Added(message=(clean := message if redacted else map_strings(message, self.redact))))
-        self.emit(MessageAdded(clean))
+        self.emit(events.MessageAdded(clean))
 
     def set_state(self, slot: Slot[T], value: T) -> None:
         """Keep a value with the thread. It must be one that JSON can carry."""
@@ -276,7 +317,7 @@ class Engine:
         message = self.redact(encodable(message))
         with suppress(JournalError):
             self.record(WarningRecorded(message=message))
-        self.emit(Warned(message))
+        self.emit(events.Warned(message))
 
     def rewrite(self, messages: Sequence[Message], reason: str) -> None:
         """Replace the history. The next request begins a new epoch."""
@@ -296,7 +337,7 @@ class Engine:
         with closing(self.config.send_request(request, cancel)) as chunks:
             for chunk in chunks:
                 self.warm_up()
-                if isinstance(chunk, Preparing):
+                if isinstance(chunk, events.Preparing):
                     self.emit(chunk)
                 cancel.check()
                 yield chunk
@@ -306,7 +347,7 @@ class Engine:
         attempts = count(1)
         while True:
             try:
-                return "".join(c.text for c in self.send_request(request, cancel) if isinstance(c, TextDelta))
+                return "".join(c.text for c in self.send_request(request, cancel) if isinstance(c, events.TextDelta))
             except ProviderError as error:
                 self.retry(Failure(request, error, next(attempts), cancel))
 
@@ -349,27 +390,48 @@ class Engine:
     # The worker
 
     def _serve(self) -> None:
-        while turn := self._next_turn():
-            self.emit(TurnStarted(turn.id, turn.kind))
+        while (turn := self._next_turn()) or not self._closed or self._queue:
+            if not turn:
+                if self._went_dormant():
+                    return
+                continue
+            self.emit(events.TurnStarted(turn.id, turn.kind))
             result = self._conclude(turn, *self._attempt(turn))
             turn.workers.dismiss()
-            self.turn = None
+            self.turn, self.last_used = None, time.monotonic()
             with self._warning_of_failure():
                 self._apply_if_idle()
             self.show("idle")
             self.emit(result)
             turn.result.send(result)
+            self._on_use()
         for hooks in reversed(self.config.hooks):
             with self._warning_of_failure():
                 hooks.close()
         with self._warning_of_failure(), self._journal_lock:  # a call that was left behind may be writing
+            self._journal_released = False
             self._journal.close()
         self.show("closed")
         self.bus.close()
 
+    def _went_dormant(self) -> bool:
+        """Give everything back, and say whether the worker may go too: the thread may have been woken meanwhile."""
+        with self._changing:
+            if self.dormant and not self.in_use:
+                for hooks in reversed(self.config.hooks):
+                    with self._warning_of_failure():
+                        hooks.release()
+                with self._journal_lock:
+                    self._journal.close()
+                    self._journal_released, self._warm = True, False
+        with self._commands:
+            if self.dormant and not (self._closed or self._queue):
+                self._worker = None
+            return not self._worker
+
     def _next_turn(self) -> Turn | None:
         with self._commands:
-            self._commands.wait_for(lambda: (self._queue or self._closed) and not self._resting)
+            self._commands.wait_for(lambda: (self._queue or self._closed or self.dormant) and not self._resting)
             # It becomes the running turn before it leaves the queue, so that a cancel always finds it.
             self.turn = next(iter(self._queue), None)
             return self.turn and self._queue.popleft()
@@ -393,9 +455,9 @@ class Engine:
         except BaseException as error:  # even a hook's `sys.exit` must not leave the caller waiting
             return "error", _describe(error)
 
-    def _conclude(self, turn: Turn, stop: Stop, error: str) -> TurnFinished:
+    def _conclude(self, turn: Turn, stop: Stop, error: str) -> events.TurnFinished:
         if self._suspended:
-            return TurnFinished(turn.id, "cancelled", turn.text, turn.usage)
+            return events.TurnFinished(turn.id, "cancelled", turn.text, turn.usage)
         began = self.state.turn_id == turn.id
         # Input that came too late for a step stays in the history, so that the next turn sees it.
         while began and not turn.close_input():
@@ -404,7 +466,7 @@ class Engine:
         with self._warning_of_failure():
             if turn is not self._unrecorded:  # a message that did not fit on the disk waits for the next turn
                 self.unqueue(turn.id, *turn.taken)
-        result = TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
+        result = events.TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
         if not began:
             return map_strings(result, self.redact)
         if stop == "end_turn":

@@ -50,7 +50,7 @@ class TurnHooks:
     """
 
     def warm_up(self) -> None:
-        """Prepare for the first call. It runs once, on a background worker, while the first request is in flight."""
+        """Prepare for the first call. It runs in the background, during the first request, and after a `release`."""
 
     def before_turn(self, turn: Turn) -> None:
         """The turn has begun, and its prompt is not yet in the history."""
@@ -83,6 +83,9 @@ class TurnHooks:
     def lasting_workers(self) -> Iterable[threading.Thread]:
         """The workers that go on outside any turn, as a job's does. A host stays until they have ended."""
         return ()
+
+    def release(self) -> None:
+        """The thread is going dormant: give back processes and descriptors, to be opened again when next needed."""
 
     def close(self) -> None:
         """The thread is closing. Hooks close in reverse order."""

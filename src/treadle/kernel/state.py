@@ -225,6 +225,9 @@ class Journal(Protocol):
     def records(self) -> Iterator[Record]:
         """Every record so far, oldest first."""
 
+    def reopen(self) -> None:
+        """Be its writer again after a `close`, or raise `JournalError` if it has had another."""
+
     def close(self) -> None: ...
 
 

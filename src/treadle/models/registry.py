@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
+from copy import copy
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,7 +24,7 @@ from treadle.kernel.provider import Chunk, Model, Provider, ReplyEnd, Request
 from treadle.models import catalogue, local
 from treadle.models.accounts import clouds
 from treadle.models.accounts.account import Account
-from treadle.models.accounts.keys import Keys
+from treadle.models.accounts.keys import Keys, is_key
 from treadle.models.catalogue import FREE, CatalogueLookup, Rate, combined, rate_for
 from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint
 from treadle.models.local.source import sources_of
@@ -138,6 +139,18 @@ class Models:
         self._accounts: dict[str, Account] = {}
         self._listings: dict[str, Callable[[str], catalogue.Listing | None]] = {}
         self._lock = threading.RLock()
+        self._shared: Models | None = None
+
+    def with_keys(self, keys: Mapping[str, str]) -> Models:
+        """These models for a thread that has keys of its own. Those of other providers are still shared."""
+        own = copy(self)
+        own._shared, own.transport, own.keys = self, self.transport, copy(self.keys)
+        own._known, own._accounts, own._listings, own.keys.given = {}, {}, {}, {}
+        for provider, key in keys.items():
+            if self.browser_account(provider) or not (isinstance(key, str) and is_key(key.strip())):
+                raise ConfigError(f"{provider} cannot take that key. A key is one word, for a provider that uses one.")
+            own.keys.given[self.endpoint(provider).name] = key.strip()
+        return own
 
     @cached_property
     def transport(self) -> Transport:
@@ -247,6 +260,8 @@ class Models:
 
     def _connect(self, id: str) -> _ResolvedModel:
         provider, _, model = id.partition("/")
+        if self._shared and provider not in self.keys.given:
+            return self._shared._find(id)
         if not self._managed.permits("providers", provider):
             raise ConfigError(self._managed.refusal("providers", provider))
         own = self._section(provider).models.get(model, ModelSettings())

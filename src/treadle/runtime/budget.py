@@ -242,7 +242,7 @@ class Budget(TurnHooks):
     def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
         if all(ledger.max_cost is None for ledger in self.ledgers):
             return FREE
-        if rate := rate_for(self._thread.agent.models.rates(model.id), size, service_tier):
+        if rate := rate_for(self._thread.models.rates(model.id), size, service_tier):
             return rate
         table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
         raise ConfigError(
@@ -322,7 +322,7 @@ class Meter:
     def record_interrupted(self, prompt_tokens: int) -> None:
         """A reply that broke off is billed, though its provider never says for what."""
         request, estimate = self.request, Usage(prompt_tokens, self.size // BYTES_A_TOKEN)
-        rate = rate_for(self._thread.agent.models.rates(request.model.id), prompt_tokens, request.service_tier)
+        rate = rate_for(self._thread.models.rates(request.model.id), prompt_tokens, request.service_tier)
         with suppress(JournalError):
             self._record("interrupted", ReplyEnd(usage=replace(estimate, cost=rate and rate.cost(estimate))))
 

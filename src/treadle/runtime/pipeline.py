@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from zlib import crc32
 
 from msgspec.structs import replace
 
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
+from treadle.kernel.errors import TreadleError
 from treadle.kernel.hooks import StepConfig, TurnHooks
 from treadle.kernel.messages import Arguments, ToolResult
 from treadle.kernel.provider import Request
@@ -118,9 +120,10 @@ class Pipeline:
         thread, settings = self._thread, self._thread.settings
         thread.refresh()
         self._middleware = [feature for feature in self._features if feature.wraps_calls]
+        variant = f"{thread.profile_name if thread.profile.brief else 'default'} {settings.personality}".strip()
         return StepConfig(
             thread.model,
-            f"{thread.profile_name if thread.profile.brief else 'default'} {settings.personality}".strip(),
+            f"{variant} {crc32(ascii(settings.system_prompt).encode())}" if settings.system_prompt else variant,
             lambda: thread.redact("\n\n".join(filter(None, (feature.instructions() for feature in self._features)))),
             self._toolbox.listed(),
             settings.parallel_tools,
@@ -144,11 +147,25 @@ def _outcome(call: Call) -> Outcome:
 
     def run() -> ToolResult:
         nonlocal blocked
-        given = call.tool.run(call)
+        try:
+            given = call.tool.run(call)
+        except Exception as error:
+            if call.thread.agent.face == "library" and not isinstance(error, TreadleError):
+                _log_failure(call)
+            raise
         result, blocked = given if isinstance(given, Outcome) else Outcome(given)
         return result
 
     return Outcome(call.result_of(run), blocked)
+
+
+def _log_failure(call: Call) -> None:
+    """Log the traceback as text, since a handler would print an `exc_info` unredacted."""
+    import logging  # noqa: PLC0415
+    import traceback  # noqa: PLC0415
+
+    thread, trace = call.thread.header.id, call.thread.redact(traceback.format_exc().rstrip())
+    logging.getLogger("treadle").error("The tool %s failed in thread %s.\n%s", call.tool.name, thread, trace)
 
 
 def _through(features: Sequence[Feature], innermost: Proceed, call: Call) -> ToolResult:

@@ -46,7 +46,7 @@ class Recovery(Feature):
     def warm_up(self) -> None:
         """An outage, with nobody watching, is too late to learn that the fallback cannot be used."""
         if not self.thread.parent and (name := self._fallback()):
-            self.thread.agent.models.reconsider(name)  # its server may be down now, and up when it is needed
+            self.thread.models.reconsider(name)  # its server may be down now, and up when it is needed
 
     def before_turn(self, turn: Turn) -> None:
         self._broken_replies = 0
@@ -56,9 +56,9 @@ class Recovery(Feature):
         if request.purpose == "step":
             self._size = self.thread.tokens.read(self.thread.engine.state)
         elif request.model.id == self._down:  # a request on the side keeps the model that it was made with
-            model = self.thread.agent.models.resolve(settings.fallback_model)
+            model = self.thread.models.resolve(settings.fallback_model)
             request = replace(request, model=model, messages=prepare(request.messages, model.id, images=model.images))
-        if request.purpose != "title" and (seconds := self.thread.agent.cooldown.left(request.model.id)):
+        if request.purpose != "title" and (seconds := self.thread.own.cooldown.left(request.model.id)):
             seconds *= _jitter(1, 1.25)
             self.thread.emit(Retrying(1, round(seconds, 2), f"Waiting for the rate limit of {request.model.id}."))
             cancel.sleep(seconds)
@@ -114,7 +114,7 @@ class Recovery(Feature):
         retries = min(self.thread.settings.max_retries, RETRIES_BEFORE_FALLBACK if can_fall_back else math.inf)
         if isinstance(error, Unreachable) and model not in self._reached:  # more a mistake than an outage
             retries = min(retries, RETRIES_IF_NEVER_REACHED)
-            self.thread.agent.models.reconsider(model)
+            self.thread.models.reconsider(model)
         if error.fault == "transient" and attempt <= retries and asked <= MAX_WAIT_SECONDS:
             self._back_off(failure, attempt)
             return True
@@ -132,13 +132,13 @@ class Recovery(Feature):
         seconds = backoff if asked is None else asked + min(asked, backoff) / 4
         self.thread.emit(Retrying(attempt, round(seconds, 2), str(error)))
         if asked or isinstance(error, RateLimited):
-            self.thread.agent.cooldown.hold(failure.request.model.id, seconds)
+            self.thread.own.cooldown.hold(failure.request.model.id, seconds)
         failure.cancel.sleep(seconds)
 
     def _fallback(self) -> str | None:
         name = self.thread.settings.fallback_model
         try:
-            return self.thread.agent.models.resolve(name).id if name else None
+            return self.thread.models.resolve(name).id if name else None
         except ConfigError as error:
             self.thread.warn(f"The fallback model cannot be used. {error}")
             return None

@@ -71,7 +71,7 @@ class Redaction(TurnHooks):
         values, own = (each.value for secrets in files.values() for each in secrets), self._thread.get(OWN)
         self._secrets.public.known.update(value for value in values if own and _hashed(value) in own)
         self._secrets.add((secret[1:] for secrets in files.values() for secret in secrets), of_files=True)
-        self._secrets.add(self._thread.agent.models.keys.sent.copy())
+        self._secrets.add(self._thread.models.keys.sent.copy())
 
     def learn_after(self, call: Call, before: SecretsByFile, after: SecretsByFile, made: Made) -> None:
         """Take in the secrets that appeared during a call, unless the call spelt them out or made their file."""

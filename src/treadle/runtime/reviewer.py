@@ -36,7 +36,7 @@ def review(thread: ThreadContext, model: str, request: ApprovalRequested, call: 
     }
     try:
         question = note(msgspec.json.encode(facts, enc_hook=str).decode())
-        asking = Request(thread.agent.models.resolve(model), INSTRUCTIONS, [question], purpose="approval")
+        asking = Request(thread.models.resolve(model), INSTRUCTIONS, [question], purpose="approval")
         with thread.engine.clock.paused():
             verdict, _, reasons = thread.engine.side_request(asking, cancel).strip().partition("\n")
     except TreadleError as error:

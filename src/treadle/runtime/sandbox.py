@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -44,6 +45,9 @@ class ThreadSandbox(TurnHooks):
         self._left = thread.get(SCRATCH) if thread.state.suspended else ""
         thread.engine.bus.listen(self._spare_scratch)
         self._temporary: set[str] = set()
+        self._earlier: Sandbox | None = None
+        self._kept: Path | None = None
+        """While the thread is dormant, the link by which the agent's janitor knows of its scratch folder."""
 
     def open(self) -> Sandbox:
         """The sandbox. A sub-agent's shares the runners of the top thread."""
@@ -51,6 +55,7 @@ class ThreadSandbox(TurnHooks):
             return sandbox
         from treadle.sandbox.sandbox import Sandbox  # before the lock is taken, so that `close` does not wait for it
 
+        self._thread.engine.wake()
         thread, parent = self._thread, self._parent.open() if self._parent else None
         with self._lock:
             if self._closed:
@@ -64,7 +69,11 @@ class ThreadSandbox(TurnHooks):
                 thread.engine.clock.now,
                 ephemeral=not thread.journal_path,
                 scratch=self._left,
+                earlier=self._earlier,
             )
+            if link := self._kept:
+                self._kept = None
+                link.unlink(missing_ok=True)
             self._opened.pool.scratch.spare(bool(thread.root.state.suspended))
             return self._opened
 
@@ -112,7 +121,19 @@ class ThreadSandbox(TurnHooks):
                 self._thread.set(SCRATCH, scratch.root if waits else "")
             scratch.spare(waits)
 
+    def release(self) -> None:
+        """Close the sandbox, and keep its `/tmp` and saved outputs for the next one."""
+        with self._lock:
+            if not (sandbox := self._opened):
+                return
+            with closing(sandbox):
+                self._opened, self._earlier, self._left = None, sandbox, (scratch := sandbox.pool.scratch).root
+                if not self._thread.state.suspended:  # else it is spared already, for any process
+                    self._kept = scratch.leave_to(self._thread.agent.service(type(scratch), None))
+
     def close(self) -> None:
+        if self._kept:
+            self.open()  # whose janitor removes the folder
         with self._lock:
             self._closed = True
         if self._opened:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.config.foreign.setup import Setup
@@ -18,24 +18,19 @@ from treadle.base.secrets import KnownSecrets, secrets_in
 from treadle.base.tokens import TokenCounter
 from treadle.journal.file import Header
 from treadle.journal.threads import Threads
+from treadle.kernel import events
 from treadle.kernel.cancel import CancelToken, WorkClock
 from treadle.kernel.engine import Engine
 from treadle.kernel.errors import ConfigError
-from treadle.kernel.events import (
-    Answer,
-    ApprovalRequested,
-    Event,
-    QuestionAsked,
-    SettingsChanged,
-    ThreadStarted,
-    Warned,
-)
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import map_strings
 from treadle.kernel.provider import Model, Provider
 from treadle.kernel.state import Journal, Slot, State
 from treadle.models.registry import Cooldown, Models
 from treadle.runtime.terms import CHOICES, CHOSEN, GIVEN, RESTRICTIONS, restrictions_after
+
+if TYPE_CHECKING:
+    from treadle.runtime.tool import Tool
 
 T = TypeVar("T")
 Part = TypeVar("Part", bound=TurnHooks)
@@ -56,10 +51,8 @@ class AgentContext(Protocol):
     personal: bool
     hosted: bool
     face: str
-    models: Models
     custom_providers: dict[str, Provider]
     threads: Threads
-    cooldown: Cooldown
     settings: Settings
     managed: ManagedSettings
     can_approve: bool
@@ -79,6 +72,16 @@ class Project(NamedTuple):
     setup: Setup
 
 
+class Own(NamedTuple):
+    """What a program gives one thread, and with it its sub-agents. None of it is saved."""
+
+    models: Models
+    """The agent's, with the thread's own keys."""
+    cooldown: Cooldown
+    tools: dict[str, Tool]
+    context: object = None
+
+
 class ThreadContext:
     """One thread's engine, settings and place, and its ways to reach the user."""
 
@@ -91,16 +94,18 @@ class ThreadContext:
         state: State,
         settings: Settings,
         parent: ThreadContext | None,
+        own: Own,
         copy: Path | None = None,
     ) -> None:
         """`copy` is the folder in the thread's own copy of the workspace that stands for the header's."""
         self.agent, self.project, self.header, self.parent = agent, project, header, parent
+        self.own, self.models = own, own.models
         self.root: ThreadContext = parent.root if parent else self
         self.records = journal.records
         self.journal_path = Path(journal.path) if journal.path else None
         """None for an ephemeral thread, which must leave nothing on the disk."""
         self._warned: set[str] = set()
-        self._unheard: list[Event] | None = [ThreadStarted(header.id)]
+        self._unheard: list[events.Event] | None = [events.ThreadStarted(header.id)]
         self.settings = agent.managed.enforced(settings, self.warn_once)
         """A frozen snapshot. It is replaced only between steps."""
         self.folders = agent.folders
@@ -150,7 +155,7 @@ class ThreadContext:
         name, profile = self.settings.model, self.settings.profile
         if profile and self.get(CHOICES).get("model") is None:
             name = profile_named(profile, self.settings).model or name
-        return self.agent.models.resolve(self._fallback or name)
+        return self.models.resolve(self._fallback or name)
 
     @cached_property
     def profile_name(self) -> str:
@@ -184,7 +189,7 @@ class ThreadContext:
         """Change settings: at once if the thread is idle, and otherwise for its next step."""
         layer = thread_layer(changes, opened=True)
         if name := layer.get("model"):
-            self.agent.models.resolve(name)
+            self.models.resolve(name)
         if name := layer.get("profile"):
             profile_named(name, layered(self.settings, layer))
 
@@ -198,7 +203,7 @@ class ThreadContext:
             if "model" in layer:
                 self._fallback = None
             self.refresh()
-            self.emit(SettingsChanged(tuple(layer)))
+            self.emit(events.SettingsChanged(tuple(layer)))
 
         self.engine.change(change)
 
@@ -207,20 +212,20 @@ class ThreadContext:
         if model != self._fallback:
             self._fallback = model
             self.refresh()
-            self.emit(SettingsChanged(("model",)))
+            self.emit(events.SettingsChanged(("model",)))
 
     # Reaching the user. All of it is redacted on the way.
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: events.Event) -> None:
         if (unheard := self._unheard) is not None:
             unheard.append(event)
-        elif isinstance(event, Warned):
+        elif isinstance(event, events.Warned):
             self.engine.warn(event.message)
         else:
             self.engine.emit(map_strings(event, self.redact))
 
     def warn(self, message: str) -> None:
-        self.emit(Warned(message))
+        self.emit(events.Warned(message))
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -233,17 +238,19 @@ class ThreadContext:
         for event in unheard or ():
             self.emit(event)
 
-    def approve(self, request: ApprovalRequested, cancel: CancelToken, *, resumable: bool = False) -> Answer | None:
+    def approve(
+        self, request: events.ApprovalRequested, cancel: CancelToken, *, resumable: bool = False
+    ) -> events.Answer | None:
         """The user's answer, got through the top thread. None if nobody can give one."""
         if not self.agent.can_approve:
             return None
         answer = self.root.engine.prompts.ask(map_strings(request, self.redact), cancel, resumable=resumable)
-        if isinstance(answer, Answer) and (answer.allowed or answer.choice in ("deny", "never")):
+        if isinstance(answer, events.Answer) and (answer.allowed or answer.choice in ("deny", "never")):
             return answer
         self.warn(f"The call is denied, because {answer!r} is no answer. Choose from: {', '.join(request.choices)}.")
-        return Answer("deny")
+        return events.Answer("deny")
 
-    def question(self, question: QuestionAsked, cancel: CancelToken, *, resumable: bool = False) -> str | None:
+    def question(self, question: events.QuestionAsked, cancel: CancelToken, *, resumable: bool = False) -> str | None:
         """The user's answer, got through the top thread. None if nobody can give one, or they decline."""
         if not self.agent.can_answer:
             return None
@@ -252,5 +259,6 @@ class ThreadContext:
 
     def _configured_secrets(self) -> Iterator[tuple[str, str]]:
         yield from secrets_in(self.settings)
+        yield from self.models.keys.given.items()
         with suppress(ConfigError):  # whoever needs a key reports that their file is damaged
-            yield from self.agent.models.keys.stored().items()
+            yield from self.models.keys.stored().items()

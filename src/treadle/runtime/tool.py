@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from treadle.base.access import NOTHING, Access, Blocked, CallResources
 from treadle.base.secrets import RedactedStream
 from treadle.base.shell.parser import Script, path_of
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import ToolKind, ToolStarted, ToolUpdated
 from treadle.kernel.messages import Arguments, CallDetails, Diff, ToolResult, map_strings, subject_of
 from treadle.kernel.provider import ToolSpec
@@ -20,6 +21,7 @@ from treadle.kernel.step import ScheduledCall
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 
+T = TypeVar("T")
 Reach = Literal["thread", "paths", "sandbox", "anywhere"]
 """Where a tool acts: only on Treadle's own state; on the paths that it names, through the sandbox; wherever the sandbox
 lets it; or outside the sandbox."""
@@ -152,6 +154,12 @@ class Call(ScheduledCall):
     def repeatable(self) -> bool:
         """Whether another process could make this call from the journal. That has no secrets, and no running parent."""
         return not (self.thread.parent or self.finished or "[redacted:" in repr(self._given))
+
+    def context(self, kind: type[T]) -> T:
+        """The `context` that the program gave this thread, or the one above it. It must be a `kind`."""
+        if not isinstance(given := self.thread.own.context, kind):
+            raise ConfigError(f"The thread needs a context of the type {kind.__name__}, not {type(given).__name__}.")
+        return given
 
     def places(self, effects: Effects) -> tuple[Path, tuple[Path, ...]]:
         """The absolute forms of the folder in which it works, and of the files that it names."""

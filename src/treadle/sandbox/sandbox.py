@@ -49,13 +49,15 @@ class Sandbox:
         *,
         ephemeral: bool,
         scratch: str = "",
+        earlier: "Sandbox | None" = None,
     ) -> None:
         """It shares the runners of its `parent`. `announce` is told the mode and the backend when they change."""
         self._terms, self._parent, self._denies_host, self._clock = terms, parent, denies_host, clock
         self.pool: RunnerPool = parent.pool if parent else RunnerPool(terms, observers, ephemeral, scratch)
         self._cwd, self._workspace = os.path.realpath(terms.cwd), os.path.realpath(terms.workspace)
-        self._root = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
-        """Resolved once, so that a command cannot widen a root by making it a link."""
+        resolve = cache(lambda root: os.path.realpath(os.path.join(self._workspace, os.path.expanduser(root))))
+        self._root: Callable[[str], str] = earlier._root if earlier else resolve
+        """Resolved once for a thread, so that a command cannot widen a root by making it a link."""
         self._processes: set[Process] = set()
         self._instances = WeakKeyDictionary[Process, PolicyInstance]()
         self._announce = lru_cache(maxsize=1)(announce)

@@ -38,7 +38,7 @@ _LEASED_HERE: set[str] = set()
 """The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
 
 # It waits for its input to close. The links in `claims` name what the sandbox made in the user's own `/tmp`.
-# It spares the folder if the file `$2` is there.
+# It spares the folder if the file `$2` is there. The links in `kept` name other such folders, which go with this one.
 # It is a grandchild, since a process manager such as Ray kills the children of a process that it ends.
 _JANITOR = """
 PATH=$PATH:/bin:/usr/bin
@@ -46,7 +46,9 @@ exec 4<&0
 (
 read -r _ <&4
 rm -- "$2" 2>/dev/null && exit
-for claim in "$1"/claims/*; do [ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"; done
+for claim in "$1"/claims/* "$1"/kept/*/claims/* "$1"/kept/*; do
+[ -L "$claim" ] && made=$(readlink "$claim"; echo .) && rm -rf -- "${made%?.}"
+done
 for _ in 1 2; do rm -rf -- "$1" && exit; chmod -R u+rwx "$1"; sleep 1; done
 ) &
 """
@@ -159,7 +161,14 @@ class SandboxScratch:
         with suppress(OSError):
             self._spare.touch() if wanted else self._spare.unlink()
 
-    def close(self, *, wait: bool) -> None:
+    def leave_to(self, keeper: "SandboxScratch") -> Path:
+        """Have the `keeper`'s janitor stand in for its own, for as long as the link that this returns is there."""
+        link = private_folder(Path(keeper.root, "kept")) / os.path.basename(self.root)
+        link.symlink_to(self.root)
+        self.spare(True)
+        return link
+
+    def close(self, *, wait: bool = True) -> None:
         """Have the folder removed. Even with `wait`, a large one is still being removed when this returns."""
         assert self._janitor.stdin and self._janitor.stdout
         self._janitor.stdin.close()

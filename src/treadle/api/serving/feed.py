@@ -7,25 +7,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from treadle.kernel import events
 from treadle.kernel.bus import merged
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.engine import Engine
-from treadle.kernel.events import (
-    ApprovalRequested,
-    Event,
-    Prompt,
-    PromptClosed,
-    QuestionAsked,
-    QueueChanged,
-    ReasoningDelta,
-    TextDelta,
-    ToolDrafted,
-    ToolFinished,
-    ToolUpdated,
-    TurnFinished,
-    TurnStarted,
-    unwrapped,
-)
 from treadle.kernel.hooks import TurnHooks
 from treadle.kernel.messages import Message
 from treadle.kernel.state import State
@@ -40,12 +25,12 @@ class Moment(NamedTuple):
     """The thread as of one event."""
 
     number: int
-    turn: TurnStarted | None
+    turn: events.TurnStarted | None
     messages: tuple[Message, ...]
     """The history as the running step found it."""
-    step: tuple[Event, ...]
+    step: tuple[events.Event, ...]
     """What has happened since."""
-    prompts: tuple[Prompt, ...]
+    prompts: tuple[events.Prompt, ...]
 
 
 class Feed(TurnHooks):
@@ -55,8 +40,8 @@ class Feed(TurnHooks):
         self.changed = threading.Condition(lock := threading.RLock())
         """Notified at each event between turns or while a prompt is open. Otherwise nobody's wait can be over."""
         self._more, self._read = threading.Condition(lock), threading.Condition(lock)
-        self.turn: TurnStarted | None = None
-        self.prompts: dict[str, Prompt] = {}
+        self.turn: events.TurnStarted | None = None
+        self.prompts: dict[str, events.Prompt] = {}
         self.closed = False
         self.began = 0.0
         """When the latest turn did."""
@@ -64,13 +49,13 @@ class Feed(TurnHooks):
         self._number = 0
         self._places: dict[CancelToken, int | None] = {}
         """The last event that each client has been sent."""
-        self._recent = deque[Event](maxlen=MAX_LAG)
+        self._recent = deque[events.Event](maxlen=MAX_LAG)
         self._messages: tuple[Message, ...] = ()
-        self._step: list[Event] = []
-        self._outputs: dict[str, Event] = {}
+        self._step: list[events.Event] = []
+        self._outputs: dict[str, events.Event] = {}
         engine.bus.listen(self._take)
 
-    def follow(self, cancel: CancelToken) -> Iterator[Moment | list[tuple[int, Event]]]:
+    def follow(self, cancel: CancelToken) -> Iterator[Moment | list[tuple[int, events.Event]]]:
         """The present moment, then the events after it in batches, until the thread closes."""
         place = None
         try:
@@ -95,7 +80,7 @@ class Feed(TurnHooks):
             last = self._number
             self._read.wait_for(lambda: all((at or 0) >= last for at in self._places.values()), LAST_EVENTS_SECONDS)
 
-    def step(self) -> tuple[Event, ...]:
+    def step(self) -> tuple[events.Event, ...]:
         """What has happened in the running step."""
         with self.changed:
             return (*self._step, *self._outputs.values()) if self.turn else ()
@@ -112,13 +97,13 @@ class Feed(TurnHooks):
             self._recent.clear()
             self._more.notify_all()
 
-    def _since(self, place: int | None) -> Moment | list[tuple[int, Event]]:
+    def _since(self, place: int | None) -> Moment | list[tuple[int, events.Event]]:
         if place is not None and (skipped := len(self._recent) - (self._number - place)) >= 0:
             return list(enumerate(islice(self._recent, skipped, None), place + 1))
         messages = self._messages if self.turn else self._engine.state.messages
         return Moment(self._number, self.turn, messages, self.step(), tuple(self.prompts.values()))
 
-    def _take(self, event: Event) -> None:
+    def _take(self, event: events.Event) -> None:
         with self.changed:
             self._number += 1
             if self._places:
@@ -129,27 +114,27 @@ class Feed(TurnHooks):
             if self.prompts or not self.turn:
                 self.changed.notify_all()
 
-    def _keep(self, event: Event) -> None:
+    def _keep(self, event: events.Event) -> None:
         match event:
-            case TurnStarted():
+            case events.TurnStarted():
                 self.turn, self._messages, self._step, self.began = event, self._engine.state.messages, [], time.time()
-            case TurnFinished():
+            case events.TurnFinished():
                 self.turn, self._messages, self._step, self._outputs = None, (), [], {}
-            case ApprovalRequested() | QuestionAsked():
+            case events.ApprovalRequested() | events.QuestionAsked():
                 self.prompts[event.prompt_id] = event
-            case PromptClosed():
+            case events.PromptClosed():
                 self.prompts.pop(event.prompt_id, None)
-            case ToolUpdated(id=id):
+            case events.ToolUpdated(id=id):
                 self._outputs[id] = merged(self._outputs.get(id), event) or event
-            case TextDelta() | ReasoningDelta() if self._step and (both := merged(self._step[-1], event)):
+            case events.TextDelta() | events.ReasoningDelta() if self._step and (both := merged(self._step[-1], event)):
                 self._step[-1] = both
-            case TextDelta() | ReasoningDelta():
+            case events.TextDelta() | events.ReasoningDelta():
                 self._step.append(event)
-            case ToolFinished():
+            case events.ToolFinished():
                 self._outputs.pop(event.id, None)
                 self._step.append(event)
-            case _ if self.turn and not isinstance(unwrapped(event), _FLEETING):
+            case _ if self.turn and not isinstance(events.unwrapped(event), _FLEETING):
                 self._step.append(event)
 
 
-_FLEETING = (TextDelta, ReasoningDelta, ToolDrafted, ToolUpdated, QueueChanged)
+_FLEETING = (events.TextDelta, events.ReasoningDelta, events.ToolDrafted, events.ToolUpdated, events.QueueChanged)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from treadle.journal import presence
 from treadle.kernel.hooks import TurnHooks
+from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Listener(TurnHooks):
         self._socket: _socket.socket | None = None
         self._server: Server | None = None
         self._lock = threading.Lock()
+        self._released = False
 
     def listen(self, thread: Thread) -> None:
         """Take clients for `thread`, if it is saved. Only a host cannot do without."""
@@ -44,6 +46,15 @@ class Listener(TurnHooks):
             self._server = self._server or Server(self._thread, self._context)
             return self._server
 
+    def before_turn(self, turn: Turn) -> None:
+        if self._released:
+            self._released = False
+            self.listen(self._thread)
+
+    def release(self) -> None:
+        self._released |= bool(self._socket)
+        self.close()
+
     def close(self) -> None:
         state, journal = self._context.state, self._context.journal_path
         listening, self._socket = self._socket, None
@@ -54,10 +65,10 @@ class Listener(TurnHooks):
             presence.leave(journal, needs_person=bool(state.turn_id or state.queued or failed))
 
     def _accept(self, listening: _socket.socket) -> None:
-        while self._socket:
+        while self._socket is listening:
             try:
                 descriptor, _ = listening._accept()  # type: ignore[attr-defined]
-                if self._socket:
+                if self._socket is listening:
                     self.server.serve(descriptor)
                 else:
                     os.close(descriptor)

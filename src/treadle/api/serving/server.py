@@ -51,13 +51,13 @@ class Server:
         """Block until no client is attached, nothing runs, and any turn only waits for a person."""
         while True:
             self._wait_for(lambda: not self._clients and (self._idle or (self._asking and self._engine.only_waits)))
-            if not (workers := self._lasting_workers()):
+            if not (workers := self._engine.lasting_workers()):
                 return
             workers[0].join()
 
     def release(self) -> bool:
         """Close the thread if it is still unneeded, and leave its prompts open."""
-        if self._clients or self._lasting_workers() or not (self._idle or self._engine.suspend()):
+        if self._clients or self._engine.lasting_workers() or not (self._idle or self._engine.suspend()):
             return False
         self._thread.close()
         return True
@@ -121,7 +121,7 @@ class Server:
         """Block until the thread is idle or needs a person, and say whether it is idle. Or until its host leaves."""
 
         def settled() -> bool:
-            stays = self._clients or self._lasting_workers() or not self._context.agent.hosted
+            stays = self._clients or self._engine.lasting_workers() or not self._context.agent.hosted
             busy = self._asking and not self._engine.state.rests_on_prompts
             return bool(busy or (stays and (self._asking or (self._idle and not self._context.get(AWAITED)))))
 
@@ -138,9 +138,6 @@ class Server:
         prompts = self._engine.prompts.open()
         return bool(prompts) and all(prompt.prompt_id in self._feed.prompts for prompt in prompts)
 
-    def _lasting_workers(self) -> list[threading.Thread]:
-        return [worker for part in self._engine.config.hooks for worker in part.lasting_workers() if worker.is_alive()]
-
     def _wait_for(self, condition: Callable[[], object], cancel: CancelToken | None = None) -> None:
         cancel = cancel or CancelToken()
         with cancel.holding(self._feed.changed):
@@ -156,7 +153,8 @@ class Server:
     def _counted(self) -> Iterator[None]:
         self._count(1)
         try:
-            yield
+            with self._engine.awake():
+                yield
         finally:
             self._count(-1)
 

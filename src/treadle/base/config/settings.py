@@ -149,6 +149,7 @@ class Settings(Section, frozen=True):
     profile: str | None = None
     """If unset, the model's window decides."""
     profiles: dict[str, Profile] = {}
+    system_prompt: str = ""
     personality: str = ""
     instructions_budget: Count = 32_768
     working_window: Count | None = None

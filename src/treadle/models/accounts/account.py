@@ -26,6 +26,7 @@ class Account:
 
     def __init__(self, endpoint: Endpoint, keys: Keys) -> None:
         self.endpoint, self._keys = endpoint, keys
+        self._given = keys.given.get(endpoint.name, "")
         self._lock = threading.Lock()
         self._latest: Headers = {}
         self._stale = False
@@ -34,8 +35,8 @@ class Account:
     def key(self) -> str:
         """The key or token that is to be had without running anything."""
         preset = self.endpoint.preset
-        given = (os.environ.get(variable, "").strip() for variable in (preset.token, *preset.keys))
-        return next(filter(None, given), "") or self._keys.stored().get(self.endpoint.name, "")
+        variables = (os.environ.get(variable, "").strip() for variable in (preset.token, *preset.keys))
+        return self._given or next(filter(None, variables), "") or self._keys.stored().get(self.endpoint.name, "")
 
     @property
     def set_up(self) -> bool:
@@ -56,6 +57,8 @@ class Account:
             own = {name.lower(): filled(value, os.environ) for name, value in endpoint.section.headers.items()}
         except ConfigError as error:
             raise ProviderError(f"{endpoint.name} cannot be used. {error}", "auth") from None
+        if self._given:
+            return {name: own[name] for name in own if name not in _CREDENTIALS} | self._as_key(self._given)
         headers = (self._fetched(url, body, cancel) if self._renewable else self._as_key(self.key)) | own
         secrets = ((name, value.rpartition(" ")[2]) for name, value in secret_values(headers))
         self._keys.sent.update(pair for pair in secrets if not pair[1].startswith("Signature="))  # AWS's, used once
@@ -69,7 +72,7 @@ class Account:
     @property
     def _renewable(self) -> bool:
         signs_in = self.endpoint.preset.account and self.endpoint.signs_in and not self.key
-        return bool(signs_in or self.endpoint.section.api_key_command)
+        return bool(signs_in or self.endpoint.section.api_key_command) and not self._given
 
     def _as_key(self, key: str) -> Headers:
         preset = self.endpoint.preset

@@ -25,6 +25,8 @@ class Keys:
         self.file = folders.config / "keys.json"
         self.sent: set[tuple[str, str]] = set()
         """Every credential that has been sent, with its header's name, so that threads can redact it."""
+        self.given: dict[str, str] = {}
+        """One thread's own keys, by provider. They come before any other credential."""
 
     def stored(self) -> dict[str, str]:
         """The keys by provider. They are read afresh, so that a login in another terminal mends a running thread."""

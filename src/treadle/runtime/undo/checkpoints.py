@@ -54,7 +54,7 @@ class Checkpoints(TurnHooks):
 
     def points(self) -> list[Point]:
         """Every turn of the conversation, oldest first, each followed by its steps."""
-        return self._open().consult(lambda history: history.points())
+        return self._consult(lambda history: history.points())
 
     def undo(
         self,
@@ -81,7 +81,7 @@ class Checkpoints(TurnHooks):
 
     def diff(self, of: Where | None = None) -> list[Diff]:
         """What one turn or step changed, or by default the whole thread. Secret files are named, and not shown."""
-        return self._open().consult(lambda history: history.diffs(of))
+        return self._consult(lambda history: history.diffs(of))
 
     def revert(self, part: Diff) -> None:
         """Take back one of the diffs of `diff`, or some of its hunks. The model is told, and undo reverses this."""
@@ -109,7 +109,7 @@ class Checkpoints(TurnHooks):
 
     def restore_start(self, folder: Path) -> list[Caveat]:
         """Fill an empty folder with the workspace's files as the thread found them. Returns what it could not."""
-        return self._open().consult(lambda history: history.restore_start(folder))
+        return self._consult(lambda history: history.restore_start(folder))
 
     @contextmanager
     def recording(self, label: str, *, sandboxed: bool = False, command: str = "") -> Iterator[None]:
@@ -196,17 +196,27 @@ class Checkpoints(TurnHooks):
         self._remember_place()  # the warm-up may not have come so far
         return replace(result, changes=self._opened.changes(turn)) if self._opened else result
 
+    def release(self) -> None:
+        if self._thread.journal_path and (tracker := self._opened):  # an ephemeral store is lost once it is closed
+            self._opened = None
+            tracker.stop()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
         if self._opened:
             self._opened.stop()
 
+    def _consult(self, question: Callable[[FileHistory], T]) -> T:
+        with self._thread.engine.awake():
+            return self._open().consult(question)
+
     def _open(self) -> Tracker:
         if tracker := self._opened:
             return tracker
         from treadle.runtime.undo.tracking import Tracker
 
+        self._thread.engine.wake()
         with self._lock:
             if self._closed:
                 raise TreadleError("This thread is closed.")

@@ -239,7 +239,8 @@ class Jobs(Feature):
     def run_for_user(self, command: str, cancel: CancelToken, show: Show = lambda _: None) -> str:
         """Run the user's own command, outside the sandbox and the rules. The model sees it at its next step."""
         output = self._new_output()
-        with self._sandbox.open().spawn(command, access=Access(unsandboxed=True), env=UNATTENDED) as process:
+        outside = Access(unsandboxed=True)
+        with self.thread.engine.awake(), self._sandbox.open().spawn(command, access=outside, env=UNATTENDED) as process:
             code = self._watch(process, output, show, cancel, MAX_TIMEOUT_SECONDS, cancel)
         text = output.take()
         if code != 0:

@@ -63,6 +63,10 @@ class LanguageServers(Feature):
     def around_call(self, call: Call, proceed: Proceed) -> ToolResult:
         return self._queries(call).checked(proceed)
 
+    def release(self) -> None:
+        self.close()
+        self._pools.clear()
+
     def close(self) -> None:
         if self._pools:
             self._pools[0].close()

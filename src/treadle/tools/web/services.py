@@ -50,7 +50,7 @@ def search(thread: ThreadContext, query: str, cancel: CancelToken) -> str:
     url, headers, body = _request(settings, query)
     headers["Accept"] = "application/json"
     try:
-        with thread.agent.models.transport.open(url, cancel, headers=headers, body=body) as response:
+        with thread.models.transport.open(url, cancel, headers=headers, body=body) as response:
             status, data = response.status(), response.read(MAX_ANSWER_BYTES)
         if status != 200:
             raise ToolError(f"{settings.service} answered HTTP {status}: {data[:300].decode(errors='replace')}")
