@@ -18,7 +18,7 @@ TERMINAL = """import os
 pid, fd = os.forkpty()
 if not pid:
     open(os.ttyname(0), 'w').write('o'); open('/dev/tty', 'w').write('k'); os._exit(0)
-os.waitpid(pid, 0); print(os.read(fd, 9).decode())"""
+os.waitpid(pid, 0); print((os.read(fd, 1) + os.read(fd, 1)).decode())"""
 PROJECT = """printf '[project]\\nname="p"\\nversion="1"\\n' > pyproject.toml"""
 WORK = {
     "multiprocessing": ("sh", python(POOL)),

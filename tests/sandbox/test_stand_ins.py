@@ -67,6 +67,13 @@ def test_credential_files_of_the_usual_names_are_hidden_and_a_builds_copy_of_a_t
     assert text.endswith("(push)\nA  test/tls.key\n?? target/\n")
 
 
+def test_a_token_of_a_submodule_that_is_not_checked_out_is_hidden(box, repository):
+    repository.write(".git/modules/lib/HEAD", "ref: refs/heads/main\n")
+    repository.write(".git/modules/lib/config", f'[remote "origin"]\nurl = https://me:{SECRET}@example.com/a\n')
+
+    assert "me:hidden-by-treadle@" in box.out("cat .git/modules/lib/config", access=GIT)
+
+
 def test_a_real_key_in_a_tracked_template_is_neither_shown_nor_committed(box, repository):
     repository.write(".env", "API_KEY=\n")
     repository.git("add", ".env")

@@ -21,7 +21,7 @@ from treadle.sandbox.home import HomeFolder
 from treadle.sandbox.network.router import ConnectionRouter
 from treadle.sandbox.observation import Observers
 from treadle.sandbox.process import Unconfined
-from treadle.sandbox.protected_paths import metadata_of
+from treadle.sandbox.protected_paths import controls_of, metadata_of
 from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, Rules, ancestors, within
 from treadle.sandbox.runner_client import Runner, RunnerLost, in_background
 from treadle.sandbox.scan import MAX_FOLDERS, MAX_FOLLOWED_FOLDERS, ProtectedPathScan, Watcher
@@ -31,7 +31,6 @@ from treadle.sandbox.stand_ins import SecretFiles, dispensable, keep_out_of_git
 MAX_RUNNERS, MAX_POLICIES = 6, 64
 _BACKENDS: dict[str, type[Backend]] = {"bubblewrap": Bubblewrap, "landlock": Landlock, "seatbelt": Seatbelt}
 FileIdentity = tuple[int, int] | None
-_metadata_of = lru_cache(maxsize=1024)(metadata_of)
 
 
 class PolicyInstance:
@@ -118,7 +117,8 @@ class RunnerPool:
             self.catch_up()
             # To name a folder of credentials is to ask for them.
             read = {*spec.access.read} - {f"{self._home.path}/{name}" for name in CREDENTIALS}
-            writable, readable = (_folders_outside(spec.workspace, paths) for paths in (spec.access.write, read))
+            granted = ([*filter(os.path.isdir, map(os.path.realpath, paths))] for paths in (spec.access.write, read))
+            writable, readable = (sorted(it for it in folders if not within(it, spec.workspace)) for folders in granted)
             home, projects = self._home.open_paths(thorough), (*spec.roots, *spec.originals)
             scans = [
                 self._scan(root, MAX_FOLDERS if root in projects else MAX_FOLLOWED_FOLDERS, cwd, thorough)
@@ -126,7 +126,7 @@ class RunnerPool:
             ]
             repositories = [(dot_git, scan.root) for scan in scans for dot_git in scan.repositories]
             tops = {dot_git for dot_git, _ in repositories}
-            configs = [f"{folder}/config" for dot_git, root in repositories for folder in _metadata_of(dot_git, root)]
+            configs = [file for each in repositories for file in _configs_of(*each, identity(f"{each[0]}/config"))]
             secrets = self._secret_files.among((file for scan in scans for file in scan.files), tops)
             settings = self._secret_files.among((*home.settings, *configs))
             guarded = [each for each in repositories if each[1] in (*projects, *writable)]
@@ -236,8 +236,10 @@ class RunnerPool:
             instance.runner.retire()
 
 
-def _folders_outside(workspace: str, paths: Iterable[str]) -> list[str]:
-    return sorted(path for path in map(os.path.realpath, paths) if os.path.isdir(path) and not within(path, workspace))
+@lru_cache(maxsize=1024)
+def _configs_of(dot_git: str, root: str, _version: FileIdentity) -> list[str]:
+    """A repository's config files, with those of submodules that are no longer checked out."""
+    return [path for folder in metadata_of(dot_git, root) for path in controls_of(folder) if path.endswith("/config")]
 
 
 def identity(path: str, busy: bool = True) -> FileIdentity:

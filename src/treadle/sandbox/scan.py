@@ -22,7 +22,7 @@ _CLOCK_TICK_NS = 20_000_000
 _ENTRIES, _IS_FOLDER = inotify.CREATE | inotify.DELETE | inotify.MOVED, 0x40000000
 MANIFESTS = {".npmrc": r"yarn\.lock|bun\.lockb?", ".m2": r"pom\.xml|build\.gradle(\.kts)?", ".gradle": r"gradlew"}
 """Settings in the home folder, each with the files of a project whose tools read them there, whatever is set."""
-_is_manifest = re.compile("|".join(MANIFESTS.values())).fullmatch
+_is_manifest = re.compile("|".join(MANIFESTS.values()), re.IGNORECASE).fullmatch
 _is_protected = re.compile("|".join((SECRET_FILE, r"\.git", *MANIFESTS.values()))).fullmatch
 
 
