@@ -151,6 +151,16 @@ def test_a_dormant_thread_that_went_on_elsewhere_changes_nothing(project, agent)
     assert (thread.journal_path.read_bytes(), project.files()) == (journal, {"made": ""})
 
 
+def test_closing_a_dormant_thread_spares_the_copy_in_which_it_went_on_elsewhere(project, agent):
+    project.write("a", "mine")
+    thread = agent.thread(worktree=True)
+    displace(thread)
+
+    with project.agent().resume(thread.id) as elsewhere:
+        thread.close()
+        assert (elsewhere.cwd / "a").read_text() == "mine"
+
+
 MANY = """
 import os, resource, signal, sys
 import treadle.api.agent

@@ -194,7 +194,7 @@ class Engine:
                 raise ThreadBusy("An undo or another change to the files is under way. Wait for it.")
             self._resting = True
         try:
-            self._hold_journal()
+            self.hold_journal()
             yield
         finally:
             with self._commands:
@@ -248,7 +248,8 @@ class Engine:
             with self._changing:
                 self._users -= 1
 
-    def _hold_journal(self) -> None:
+    def hold_journal(self) -> None:
+        """Wake, as the journal's writer. Raises `JournalError` if it had another while the thread was dormant."""
         self.wake()
         with self._journal_lock:
             if self._journal_released:
@@ -287,7 +288,7 @@ class Engine:
             if self._suspended:
                 raise JournalError("This thread is closed.")
             try:
-                self._hold_journal()
+                self.hold_journal()
                 self._journal.append(record, durable=durable)
             except JournalError:
                 self._unrecorded = self.turn

@@ -54,6 +54,7 @@ class ThreadCopy(TurnHooks):
         if self._works_there and state.suspended:
             self.open().count_changes()
         elif self._works_there and not (state.turns or state.queued or self.open().changes()):
+            self._thread.engine.hold_journal()  # while it was dormant, another process may have begun to work there
             self.delete()
 
     def _found(self) -> tuple[Path, SavedCopy]:
