@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -105,6 +104,8 @@ class Redaction(TurnHooks):
 
 
 def _hashed(value: str) -> str:
+    from hashlib import sha256  # noqa: PLC0415
+
     return sha256(value.encode(errors="surrogateescape")).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """`treadle exec`: one turn, with nobody to ask."""
 
 import argparse
+import gc
 import os
 import select
 import signal
@@ -64,6 +65,8 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> int:
     options = parser().parse_intermixed_args(argv)
     with shared.open_agent(options, "exec") as agent:
+        gc.freeze()
+        gc.enable()
         prompt, images, schema = turn_input(options)  # while a signal ends it
         show = _print_json if options.json else None
         if options.worktree or options.attempts is not None or options.models:

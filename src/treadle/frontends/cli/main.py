@@ -1,5 +1,6 @@
 """Picks the sub-command, and imports only that."""
 
+import gc
 import io
 import os
 import signal
@@ -92,6 +93,7 @@ def _dispatch(argv: list[str]) -> int:
     try:
         if name == "exec":  # until its turn is about to begin, it has nothing to finish or to stop
             handle_endings(lambda: os._exit(130))
+            gc.disable()  # until it has its agent, since imports leave no garbage
         return int(subcommand(name, "main")(arguments))
     except KeyboardInterrupt:
         return 130
