@@ -22,6 +22,7 @@ BENCHMARKS = {
     "undo": ("Undo", "tree"),
     "threads": ("Saved threads",),
     "background": ("Threads in the background", "baseline"),
+    "services": ("A service's idle threads",),
     "acp": ("Editors",),
     "terminal": ("Terminal", "codex", "pi"),
     "web": ("The page",),

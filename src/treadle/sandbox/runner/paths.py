@@ -98,7 +98,8 @@ class FileCalls:
             if not flags & os.O_CREAT:
                 raise
             entry = self._new(path)
-            return pending.hand_over(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
+            give = pending.hand_over if mode & 0o111 else pending.answer_with  # a `chmod` waits for the broker
+            return give(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
         if exclusive:
             raise fail(errno.EEXIST)
         rule = self.rules.mode(handle.real)
