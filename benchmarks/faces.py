@@ -18,7 +18,7 @@ from harness.wire import PROTOCOLS, call
 ANSWER = "FINISHED"
 ONE_THREAD = """
 from treadle import Agent
-with Agent() as agent:
+with Agent(personal=True) as agent:
     result = agent.thread().run("go")
     assert result.stop == "end_turn", result
 """

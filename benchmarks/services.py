@@ -5,6 +5,7 @@ import resource
 import threading
 import time
 
+from harness import report
 from harness.stage import staged
 
 from treadle import Agent
@@ -40,5 +41,6 @@ def measure(stage):
 
 
 if __name__ == "__main__":
+    report.parser(__doc__).parse_args()
     with staged() as stage:
         measure(stage)

@@ -97,7 +97,7 @@ class PendingSyscall:
     def answer_with(self, fd: int, flags: int) -> int:
         """`hand_over` as the call's result. From Linux 5.14 that takes the caller one waking, and not two.
 
-        The caller goes on before `fd` is closed here, so it is not for a program that is written: that could not be run.
+        The caller goes on before `fd` is closed here, so a program that is written could not be run at once.
         """
         place = pack((_AND_SEND, 4), (fd, 4), (0, 4), (flags & os.O_CLOEXEC, 4))
         try:
