@@ -52,7 +52,12 @@ def test_a_client_that_does_not_read_holds_nothing_back_and_catches_up(project, 
 
     assert project.thread.send("go").wait().stop == "end_turn"
 
-    assert len(until(updates, "snapshot").history[-1].message.text) == 3000 * MAX_LAG
+    last = until(updates, "snapshot").history[-1].message
+    while last.role != "assistant":  # it caught up while the reply was still coming
+        update = next(updates)[1]
+        added = update.history[-1] if hasattr(update, "history") else update
+        last = added.message if added.type == "message_added" else last
+    assert len(last.text) == 3000 * MAX_LAG
 
 
 def test_every_client_hears_who_answered_and_the_reply_of_a_prompt_works(project, model):

@@ -210,7 +210,7 @@ class Hooks(Feature):
 
             if not (call and command.when) or self._permissions.matches(call, command.when):
                 block: _Block = partial(recording, command=command.command) if tidies else nullcontext
-            yield from ((run, block) for run in runs_of(command, self.thread, cancel, given))
+                yield from ((run, block) for run in runs_of(command, self.thread, cancel, given))
 
 
 def _answer(hook: Callable[[HookInput], object], given: HookInput) -> HookResult:
