@@ -90,6 +90,10 @@ class Acp(Face):
     name = "acp"
     session = None
 
+    def __init__(self, run):
+        super().__init__(run)
+        self.run = run
+
     def drive(self, prompt, started):
         editor = self.editor = _Editor(self.project)
         editor.answers["session/request_permission"] = lambda asked: selected(asked["options"][0]["optionId"])
@@ -112,6 +116,10 @@ class Acp(Face):
         self.process.wait(PATIENCE)
         editor.wait_for(lambda frame: frame.get("id") is Gone)
         self.output = repr(editor.frames)
+        if self.thread and (owner := Owner(self.run)).status.pid:  # it was waiting, so the editor was a host's client
+            owner.see_through()
+            if '"last_job"' in self.run.journal.read_text():
+                owner.threads.stop(self.thread)
 
     def _held(self):
         """Closing a thread does not wait for its warm-up, which may have a file open for a moment longer."""

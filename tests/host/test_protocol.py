@@ -1,6 +1,7 @@
 """A client's view of a thread, in this process and over the socket."""
 
 import json
+import resource
 import socket
 import threading
 from typing import get_type_hints
@@ -11,7 +12,7 @@ import pytest
 from treadle import Answer, Background, CancelToken, SteerRefused, TextDelta, TreadleError
 from treadle.api.serving.commands import TABLE
 from treadle.api.serving.feed import MAX_LAG
-from treadle.errors import Cancelled, HostGone
+from treadle.errors import Cancelled, HostGone, JournalError
 from treadle.host import ThreadClient, ThreadSnapshot
 from treadle.journal import presence
 from treadle.testing import shell
@@ -152,3 +153,22 @@ def test_every_command_has_types_that_can_cross_the_wire():
         for name, kind in get_type_hints(method).items():
             if name not in ("cancel", "show"):
                 msgspec.json.Decoder(kind, dec_hook=lambda _, value: value)
+
+
+def test_an_answer_that_cannot_be_saved_is_refused_and_the_prompt_stays_open(project, model):
+    model.replies(shell("touch a"), "done")
+    thread = project.agent(interactive=True, approval="always").thread()
+    with thread.events() as events:
+        turn = thread.send("go")
+        prompt = next(event for event in events if event.type == "approval_requested")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (thread.journal_path.stat().st_size, limits[1]))
+    try:
+        with pytest.raises(JournalError):
+            thread.answer(prompt.prompt_id, Answer("deny"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    thread.answer(prompt.prompt_id, Answer("once"))
+
+    assert (turn.wait().stop, project.files()) == ("end_turn", {"a": ""})

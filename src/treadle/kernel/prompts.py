@@ -32,6 +32,7 @@ class Prompts:
         self._engine = engine
         self._open = {opened.prompt_id: _event(opened) for opened in engine.state.waiting}
         self._given: list[tuple[PromptOpened, PromptAnswered]] = []
+        self._recorded: set[str] = set()
         self._lock = threading.Lock()
 
     def open(self) -> tuple[Prompt, ...]:
@@ -54,8 +55,12 @@ class Prompts:
     def answer(self, prompt_id: str, answer: Answer | str | None) -> None:
         """Give a prompt its answer, which is in the journal when this returns."""
         prompt: Any = self._open.get(prompt_id)
-        if not (prompt and prompt.reply.send(answer)):
-            raise PromptClosedError(f"Prompt {prompt_id} is not open: it has been answered or cancelled already.")
+        with self._lock:
+            if prompt and prompt.reply.open:  # On a full disk this raises, and the prompt stays open.
+                self._engine.record(self._answered(prompt, answer))
+                self._recorded.add(prompt_id)
+            if not (prompt and prompt.reply.send(answer)):
+                raise PromptClosedError(f"Prompt {prompt_id} is not open: it has been answered or cancelled already.")
         self._close(prompt)
 
     def await_inherited(self, cancel: CancelToken) -> None:
@@ -98,17 +103,21 @@ class Prompts:
             engine.emit(StatusChanged(engine.status))
 
     def _close(self, prompt: Prompt) -> None:
-        answer = prompt.reply.close()
-        choice, text = (answer.choice, answer.message) if isinstance(answer, Answer) else ("", answer or "")
-        closed = PromptClosed(prompt.prompt_id, str(choice), self._engine.redact(encodable(str(text))))
         with self._lock, suppress(JournalError):  # the call's own next record reports it
+            given = self._answered(prompt, prompt.reply.close())
             if prompt.prompt_id not in self._open:
                 return
             try:
-                self._engine.record(PromptAnswered(prompt_id=closed.prompt_id, choice=closed.choice, text=closed.text))
+                if prompt.prompt_id not in self._recorded:
+                    self._engine.record(given)
             finally:
                 del self._open[prompt.prompt_id]
-        self._engine.emit(closed)
+        self._engine.emit(PromptClosed(given.prompt_id, given.choice, given.text))
+
+    def _answered(self, prompt: Prompt, answer: object) -> PromptAnswered:
+        choice, text = (answer.choice, answer.message) if isinstance(answer, Answer) else ("", answer or "")
+        words = self._engine.redact(encodable(str(text)))
+        return PromptAnswered(prompt_id=prompt.prompt_id, choice=str(choice), text=words)
 
 
 def _record(prompt: Prompt) -> PromptOpened:
