@@ -232,4 +232,5 @@ class App(Hosted):
 
     def _at_rest(self, prompt):
         busy = any("esc to cancel" in row for row in self.terminal.rows)
-        return self.process.poll() is not None or (prompt in self.terminal.text and not busy)
+        shown = prompt in self.terminal.text or "process has ended" in self.terminal.text  # it is then still queued
+        return self.process.poll() is not None or (shown and not busy)
