@@ -4,7 +4,8 @@ import subprocess
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from treadle.base.shell.parser import MAX_LINE_CHARS, Unexpanded, parse
+from treadle.base.shell.parser import MAX_LINE_CHARS, parse
+from treadle.base.shell.script import Unexpanded
 
 
 def commands(line):

@@ -1,7 +1,6 @@
 """The one way in which Treadle runs git outside the sandbox, and where git keeps its files."""
 
 import os
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,15 +14,6 @@ _SETTINGS = (
     "hook.reference-transaction.enabled=false",
 )
 _MAX_TEXT_BYTES = 1 << 20
-INERT_KEYS = (
-    r"(?is)branch\..+\.(remote|pushremote|merge|rebase|description)|submodule\.(.+\.)?(url|active|branch)"
-    r"|remote\.(pushdefault|.+\.(url|pushurl|fetch|tagopt|prune|promisor|partialclonefilter))|user\.(name|email)"
-    r"|core\.(repositoryformatversion|filemode|logallrefupdates|ignorecase|autocrlf|eol|quotepath|sparsecheckout(cone)?)"
-    r"|lfs\.(repositoryformatversion|.+\.(access|locksverify))|pull\.(rebase|ff)|push\.(default|autosetupremote)"
-    r"|(advice|color|rerere)\.\w+|fetch\.prune|init\.defaultbranch|merge\.(conflictstyle|ff)|rebase\.auto\w+"
-    r"|extensions\.worktreeconfig|index\.sparse"
-)
-"""The settings that can make git run no program, which a command may therefore change."""
 
 
 def trusted_path(writable: Iterable[str | Path]) -> str:
@@ -69,14 +59,6 @@ def git_folder(top: str | Path) -> str | None:
         return dot_git
     text = read_text(dot_git)
     return os.path.join(top, text.removeprefix("gitdir:").strip()) if text.startswith("gitdir:") else None
-
-
-def remote_address(url: str) -> tuple[str, str, int] | None:
-    """The scheme, host and port of a remote. None if it is a path, or is not understood."""
-    host = r"(?:[^/]*@)?(\w[\w.-]*|\[[\da-fA-F:.]+\])"
-    if found := re.match(rf"(?:git\+)?(ssh|https?)://{host}(?::(\d{{1,5}}))?(/|$)", url):
-        return found[1], found[2], int(found[3] or {"ssh": 22, "http": 80, "https": 443}[found[1]])
-    return ("ssh", found[1], 22) if (found := re.match(rf"{host}:(?!//|:)", url)) else None
 
 
 def users_git_folder() -> str:

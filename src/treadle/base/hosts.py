@@ -1,5 +1,6 @@
 """Patterns for hosts: `example.com`, `*.example.com` or `*`, each with an optional `:port`."""
 
+import re
 from collections.abc import Iterable
 
 LOCALHOST = "localhost"
@@ -22,6 +23,14 @@ def split(pattern: str) -> tuple[str, int | None]:
 
 def join(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def remote_address(url: str) -> tuple[str, str, int] | None:
+    """The scheme, host and port of a remote. None if it is a path, or is not understood."""
+    host = r"(?:[^/]*@)?(\w[\w.-]*|\[[\da-fA-F:.]+\])"
+    if found := re.match(rf"(?:git\+)?(ssh|https?)://{host}(?::(\d{{1,5}}))?(/|$)", url):
+        return found[1], found[2], int(found[3] or {"ssh": 22, "http": 80, "https": 443}[found[1]])
+    return ("ssh", found[1], 22) if (found := re.match(rf"{host}:(?!//|:)", url)) else None
 
 
 def matches(pattern: str, host: str, port: int) -> bool:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from treadle.base.config.folders import Folders, folder_key
 from treadle.base.config.settings import Settings
 from treadle.base.shell.hazards import destructive
-from treadle.base.shell.parser import Command, Script, Unexpanded, has_option
+from treadle.base.shell.script import Command, Script, Unexpanded, has_option
 from treadle.checkpoints.changelog import ChangeLog, Coverage, IrreversibleEffect, TreeSnapshot
 from treadle.checkpoints.database import EMPTY, FILE, MB, Contents, Database, is_held
 from treadle.checkpoints.git import Git, GitIndex

@@ -12,7 +12,7 @@ from msgspec import Struct
 from treadle.base import hosts
 from treadle.base.access import Access, grantable
 from treadle.base.config.settings import SandboxMode
-from treadle.base.shell.parser import Command, Script, path_of
+from treadle.base.shell.script import Command, Script, path_of
 from treadle.kernel.errors import ToolError
 from treadle.policy.rules import Rule, exact, narrow
 

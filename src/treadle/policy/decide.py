@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command
+from treadle.base.shell.script import Command
 from treadle.policy import git
 from treadle.policy.action import Action, ApprovalReason, Need, Policy
 from treadle.policy.rules import AT, END, Rule, exact, forms, is_install, narrow, prepares_install

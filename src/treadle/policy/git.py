@@ -5,7 +5,7 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command, is_standard
+from treadle.base.shell.script import Command, is_standard
 from treadle.policy.action import Action, ApprovalReason, Policy
 from treadle.policy.rules import HARMLESS, LOCAL_GIT, narrow, rule_of
 

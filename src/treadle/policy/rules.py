@@ -14,7 +14,7 @@ from msgspec import Struct
 from treadle.base import hosts
 from treadle.base.config.folders import ignores_case
 from treadle.base.shell import hazards
-from treadle.base.shell.parser import Command, Script, Unexpanded, has_option, is_standard
+from treadle.base.shell.script import Command, Script, Unexpanded, has_option, is_standard
 from treadle.kernel.errors import ConfigError
 
 KINDS = (

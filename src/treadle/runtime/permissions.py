@@ -25,6 +25,7 @@ from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.policy.action import Action, ApprovalReason, Need, Policy, access_of, escalation, needs_of
 from treadle.policy.decide import decide, decide_host
+from treadle.policy.foresight import foreseen, safe_to_retry
 from treadle.policy.grants import Grant, Grants
 from treadle.policy.rules import rule_of
 from treadle.policy.trust import trust_warning
@@ -293,8 +294,6 @@ class CallAuthorizer(TurnHooks):
         needs = tuple(need for need in wanted if need not in needs_of(call.access))
         if not needs or call.cancel.cancelled or self._thread.read_only:
             return False
-        from treadle.policy.foresight import safe_to_retry
-
         if (again := safe_to_retry(action)) or not self._permissions.policy().attended:
             why = f"{blocked.cause} Approving runs the command again."
             try:
@@ -319,9 +318,7 @@ class CallAuthorizer(TurnHooks):
 
     def _foreseen(self, action: Action) -> Iterator[Need]:
         """What a line will need, and the sandbox does not give by itself."""
-        from treadle.policy.foresight import foreseen
-
-        for need in foreseen(action, self._permissions.policy()):
+        for need in foreseen(action, self._permissions.policy(), self._sandbox.open().git.remote_url):
             if need.kind != "writable":
                 yield need
             elif (blocked := self._sandbox.open().check(need.target, write=True)) and blocked.access.write:

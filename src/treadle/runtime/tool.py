@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.base.access import NOTHING, Access, Blocked, CallResources
 from treadle.base.secrets import RedactedStream
-from treadle.base.shell.parser import Script, path_of
+from treadle.base.shell.script import Script, path_of
 from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import ToolKind, ToolStarted, ToolUpdated
 from treadle.kernel.messages import Arguments, CallDetails, Diff, ToolResult, map_strings, subject_of

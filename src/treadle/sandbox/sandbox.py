@@ -61,7 +61,7 @@ class Sandbox:
         self._processes: set[Process] = set()
         self._instances = WeakKeyDictionary[Process, PolicyInstance]()
         self._announce = lru_cache(maxsize=1)(announce)
-        self._git = SandboxGit(self.pool.scratch.root, self._workspace, terms.folders.data / "unvouched-commits")
+        self.git = SandboxGit(self.pool.scratch.root, self._workspace, terms.folders.data / "unvouched-commits")
 
     @property
     def backend(self) -> str:
@@ -125,7 +125,7 @@ class Sandbox:
             network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports, on_port)
             process.at_close.callback(network.ended.cancel)
             resources.checks[network] = network.go_to_background
-            whole |= self._git.serve(process, network, instance, resources, whole)
+            whole |= self.git.serve(process, network, instance, resources, whole)
             if background:
                 network.go_to_background()
             if backend.brokered:

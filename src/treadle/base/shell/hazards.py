@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from treadle.base.shell.parser import Command, Unexpanded, after_options, has_option, path_of, without_values
+from treadle.base.shell.script import Command, Unexpanded, after_options, has_option, path_of, without_values
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/usr", "/var", "/Applications", "/Library", "/System")
 _DISKS = ("/dev/sd", "/dev/hd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/disk", "/dev/rdisk")
@@ -57,6 +57,15 @@ _GIT_VALUED_IN = {
     "switch": ("-c", "-C"),
     "worktree": ("-b", "-B"),
 }
+INERT_KEYS = (
+    r"(?is)branch\..+\.(remote|pushremote|merge|rebase|description)|submodule\.(.+\.)?(url|active|branch)"
+    r"|remote\.(pushdefault|.+\.(url|pushurl|fetch|tagopt|prune|promisor|partialclonefilter))|user\.(name|email)"
+    r"|core\.(repositoryformatversion|filemode|logallrefupdates|ignorecase|autocrlf|eol|quotepath|sparsecheckout(cone)?)"
+    r"|lfs\.(repositoryformatversion|.+\.(access|locksverify))|pull\.(rebase|ff)|push\.(default|autosetupremote)"
+    r"|(advice|color|rerere)\.\w+|fetch\.prune|init\.defaultbranch|merge\.(conflictstyle|ff)|rebase\.auto\w+"
+    r"|extensions\.worktreeconfig|index\.sparse"
+)
+"""The settings that can make git run no program, which a command may therefore change."""
 
 
 def forbidden(command: Command, cwd: Path, home: Path) -> str:

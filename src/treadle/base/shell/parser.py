@@ -6,14 +6,14 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import takewhile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+from treadle.base.shell.script import Command, Script, Unexpanded, after_options, is_standard
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -53,49 +53,6 @@ _MASKS = {blank: 0x10FF00 + blank for blank in b" \t\r\v\f"}
 _HIDDEN_BACKTICKS = r"(?s)\\.|`((?:\\.|[^\\`])*)`"
 
 
-class Unexpanded(str):
-    """A word with a variable, a substitution or a pattern, kept as written. Only the shell knows its value."""
-
-    __slots__ = ()
-
-
-def after_options(arguments: Sequence[str], valued: Sequence[str]) -> Sequence[str]:
-    """What follows the leading options, of which those in `valued` take a value."""
-    index = 0
-    while index < len(arguments) and (word := arguments[index]).startswith("-"):
-        if word == "--":
-            return arguments[index + 1 :]
-        long = word.startswith("--") and any(option.startswith(word) for option in valued)
-        index += 2 if long or word in valued or _value_starts(word, valued) == len(word) else 1
-    return arguments[index:]
-
-
-def without_values(arguments: Sequence[str], valued: Sequence[str]) -> tuple[str, ...]:
-    """The arguments without joined values, whose letters would pass for options: `-fenode` becomes `-fe`."""
-    return tuple(word[: _value_starts(word, valued)] for word in arguments)
-
-
-def has_option(arguments: Sequence[str], *options: str) -> bool:
-    """Whether any of `options` is given. `-rf` is found in `-f -r`, and `--force` in `--force=yes` and `--for`."""
-    words = arguments[: (*arguments, "--").index("--") + 1]
-    given = [word for word in words if word.startswith("-") and word != "--"]
-    names = [word.partition("=")[0] for word in given if word.startswith("--")]
-    letters = {letter for word in given if not word.startswith("--") for letter in word[1:]}
-    return any(
-        option in words
-        or any(fnmatchcase(word.partition("=")[0], option) or fnmatchcase(word, option) for word in given)
-        or ("=" not in option and any(map(option.startswith, names)))
-        or (option[1:].isalpha() and set(option[1:]) <= letters)
-        for option in options
-    )
-
-
-def _value_starts(word: str, valued: Sequence[str]) -> int | None:
-    """Where the value starts among joined short options: after the first that takes one."""
-    letters = word[1:] if word.startswith("-") and not word.startswith("--") else ""
-    return next((end for end, letter in enumerate(letters, 2) if f"-{letter}" in valued), None)
-
-
 class Wrapped(Struct, frozen=True):
     """What a command starts."""
 
@@ -126,11 +83,6 @@ def unwrap(words: Sequence[str]) -> Wrapped | None:
     else:
         found = _prefix(program, arguments) if program in _PREFIXES else None
     return replace(found, transparent=False) if found and not is_standard(words[0]) else found
-
-
-def is_standard(program: str) -> bool:
-    """Whether the word names the program that everyone means by it, rather than a file such as `./git`."""
-    return os.path.dirname(program) in ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 
 
 def _shell(arguments: Sequence[str]) -> Wrapped | None:
@@ -180,62 +132,11 @@ def joined(words: Sequence[str], separator: str = "") -> str:
     return Unexpanded(text) if Unexpanded in map(type, words) else text
 
 
-class Command(Struct, frozen=True):
-    """One simple command, with its quotes removed. A word that the shell will still expand is `Unexpanded`."""
-
-    words: tuple[str, ...]
-    folder: str = "."
-    """Where it runs if each earlier `cd` succeeds, from where the line starts."""
-    wrapper: bool = False
-    """Whether it only starts other commands of the script, as `env` and `sh -c` do."""
-
-    @property
-    def program(self) -> str:
-        return self.words[0].rpartition("/")[2]
-
-    @property
-    def plain(self) -> bool:
-        return Unexpanded not in map(type, self.words)
-
-    def __str__(self) -> str:
-        return " ".join(self.words)[:100]
-
-    def path(self, word: str, cwd: Path) -> Path:
-        """What one of its words names as a path, when the line starts in `cwd`."""
-        return path_of(word, path_of(self.folder, cwd))
-
-
-class Script(Struct):
-    """What a line does. `parse` shares one among its callers, so none may change it."""
-
-    commands: list[Command] = []
-    writes: list[Command] = []
-    """Each redirection into a file, as the operator and the file: `(">>", "log")`."""
-    reads: list[Command] = []
-    assigned: list[str] = []
-    """The variables that it sets."""
-    understood: bool = True
-    """False if it may run something that `commands` lacks."""
-    loops: bool = False
-    """Whether a command of it may run more than once."""
-    literal: bool = True
-    """Whether it is only chains and pipes of plain words. Anything richer can run text, such as arithmetic."""
-
-
 @lru_cache(maxsize=16)
 def parse(line: str) -> Script:
     """The line's commands, seen through chains, pipes, substitutions, here-documents, `sh -c`, `env` and the like."""
     _Reader(script := Script()).read(line, depth=0)
     return script
-
-
-def path_of(word: str, folder: Path) -> Path:
-    """What a word names as a path, with `~`, `$HOME` and `$PWD` expanded."""
-    if word in ("", "."):
-        return folder
-    word = re.sub(r"^\$(PWD\b|\{PWD\})", ".", word.replace("\0", ""))
-    word = re.sub(r"^\$(HOME\b|\{HOME(:?[-?=][^}]*)?\})", "~", word)
-    return Path(os.path.normpath(os.path.join(folder, os.path.expanduser(word))))
 
 
 class _Reader:

@@ -11,8 +11,10 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 from treadle.base.access import Blocked
-from treadle.base.git import INERT_KEYS, read_text, remote_address, run_git
+from treadle.base.git import read_text, run_git
+from treadle.base.hosts import remote_address
 from treadle.base.secret_files import PLACEHOLDER
+from treadle.base.shell.hazards import INERT_KEYS
 from treadle.sandbox.file_policy import PROJECT_SETTINGS, users_programs
 from treadle.sandbox.git.history import History, lines_of
 from treadle.sandbox.pool import PolicyInstance

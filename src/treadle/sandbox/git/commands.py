@@ -3,12 +3,16 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from socket import socket
+from subprocess import TimeoutExpired
 
 from treadle.base.access import Access, CallResources
 from treadle.base.config.folders import private_folder
+from treadle.base.git import run_git
 from treadle.base.secret_files import is_git_config
 from treadle.sandbox.git.changes import ProtectedChanges
 from treadle.sandbox.git.identity import Identity, config_variables
@@ -48,6 +52,14 @@ class SandboxGit:
         added |= {"GIT_SSH_COMMAND": f"{self._client} shell", "GIT_SSH_VARIANT": "ssh"}
         # An install would have husky write hooks, and fail. Its hooks heed the variable too, so a commit lacks it.
         return added | (self._gateway if access.git else {"HUSKY": "0"})
+
+    def remote_url(self, folder: Path, remote: Sequence[str], push: bool) -> str:
+        """The URL that git would use in `folder`, for the `remote` or else the default one. Empty if it cannot say."""
+        asks = ("remote", "get-url", "--push") if push and remote else ("ls-remote", "--get-url")
+        with suppress(OSError, ValueError, TimeoutExpired):
+            said = run_git(*asks, "--", *remote, cwd=folder, writable=[Path(self._workspace)], timeout=5).stdout
+            return os.fsdecode(said).strip() or "".join(remote)
+        return ""
 
     def _settings(self, metadata: list[str], granted: bool) -> list[tuple[str, str]]:
         settings = [("credential.helper", f"!{self._client} credential")]

@@ -16,7 +16,6 @@ from urllib.parse import urljoin
 
 from treadle.base import hosts
 from treadle.base.access import Access
-from treadle.base.git import remote_address
 from treadle.sandbox.git.identity import Identity
 from treadle.sandbox.network.command_network import CommandNetwork, Refused
 from treadle.sandbox.runner.git_client import INLINE, ORIGIN
@@ -52,7 +51,7 @@ class GitService(BaseHTTPRequestHandler):
         self.wfile.write(b"exit %d\n" % code)
 
     def _serve(self, kind: str, words: list[str], arguments: list[str]) -> int:
-        if kind == "login" and (address := remote_address(words[0])):
+        if kind == "login" and (address := hosts.remote_address(words[0])):
             self._network.admit(hosts.canonical(address[1]), address[2])
             return not self._identity.login(words[0])
         if kind == "credential":  # Git has been asked for a login, and has not gone through the gateway.
@@ -108,7 +107,7 @@ class GitService(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         """Forward a request with the user's login. The proxy answers for one that is refused or fails."""
         url = self.path.removeprefix(ORIGIN)
-        if not ((found := re.fullmatch(_ENDPOINT, url)) and (address := remote_address(url))):
+        if not ((found := re.fullmatch(_ENDPOINT, url)) and (address := hosts.remote_address(url))):
             raise Refused("The sandbox lets git use the user's logins only to fetch and push.")
         host, port = hosts.canonical(address[1]), address[2]
         self._require("log in as the user", push=found[2] == "receive")
