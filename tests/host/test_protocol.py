@@ -61,6 +61,19 @@ def test_a_client_that_does_not_read_holds_nothing_back_and_catches_up(project, 
     assert len(last.text) == 3000 * MAX_LAG
 
 
+def test_a_slow_client_hears_a_turn_end_before_its_undo(project, client, model):
+    model.replies(["x" * 4000] * (MAX_LAG // 2))  # more than a socket holds
+    next(updates := client.watch())
+    project.thread.run("go")
+    project.thread.undo()
+    model.replies("again")
+    project.thread.run("once more")
+
+    assert until(updates, "turn_finished").text.startswith("x")
+    assert until(updates, "snapshot").history == ()
+    assert until(updates, "turn_finished").text == "again"
+
+
 def test_every_client_hears_who_answered_and_the_reply_of_a_prompt_works(project, model):
     model.replies(shell("touch a"), "done")
     thread = project.agent(interactive=True, approval="always").thread()

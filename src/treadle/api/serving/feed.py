@@ -4,8 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 from treadle.kernel import events
 from treadle.kernel.bus import merged
@@ -49,7 +49,7 @@ class Feed(TurnHooks):
         self._number = 0
         self._places: dict[CancelToken, int | None] = {}
         """The last event that each client has been sent."""
-        self._recent = deque[events.Event](maxlen=MAX_LAG)
+        self._recent = deque[events.Event | Moment](maxlen=MAX_LAG)
         self._messages: tuple[Message, ...] = ()
         self._step: list[events.Event] = []
         self._outputs: dict[str, events.Event] = {}
@@ -67,7 +67,8 @@ class Feed(TurnHooks):
                         self._more.wait()
                     if place == self._number:
                         return
-                    update, place = self._since(place), self._number
+                    update = self._since(place)
+                place = update.number if isinstance(update, Moment) else update[-1][0]
                 yield update
         finally:
             with self._read:
@@ -91,15 +92,21 @@ class Feed(TurnHooks):
             self._messages, self._step = self._engine.state.messages, []
 
     def after_undo(self, before: State) -> None:
-        """Have every client fall behind, since no event can take back what it has shown."""
+        """Give every client a new moment, since no event can take back what it has shown."""
         with self.changed:
             self._number += 1
-            self._recent.clear()
+            self._recent.append(self._now())
             self._more.notify_all()
 
     def _since(self, place: int | None) -> Moment | list[tuple[int, events.Event]]:
-        if place is not None and (skipped := len(self._recent) - (self._number - place)) >= 0:
-            return list(enumerate(islice(self._recent, skipped, None), place + 1))
+        if place is None or (skipped := len(self._recent) - (self._number - place)) < 0:
+            return self._now()
+        if isinstance(first := self._recent[skipped], Moment):
+            return first
+        batch: Iterator[Any] = takewhile(lambda each: not isinstance(each, Moment), islice(self._recent, skipped, None))
+        return list(enumerate(batch, place + 1))
+
+    def _now(self) -> Moment:
         messages = self._messages if self.turn else self._engine.state.messages
         return Moment(self._number, self.turn, messages, self.step(), tuple(self.prompts.values()))
 

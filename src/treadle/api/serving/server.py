@@ -102,7 +102,7 @@ class Server:
                 self._context.announce()
             else:
                 connection.send("item", *update)
-                if len(update) < FLOOD and update and isinstance(update[-1][1], TextDelta | ReasoningDelta):
+                if len(update) < FLOOD and isinstance(update[-1][1], TextDelta | ReasoningDelta):
                     cancel.sleep(GATHER_SECONDS)
         connection.send("result", None)
 
