@@ -11,6 +11,7 @@ from treadle.policy.action import Action, Need, Policy
 from treadle.policy.decide import decide, decide_host
 from treadle.policy.foresight import foreseen
 from treadle.policy.rules import rule_of
+from treadle.sandbox.git.commands import SandboxGit
 
 ESCAPE = [Need("unsandboxed")]
 
@@ -410,5 +411,6 @@ def test_several_hosts_in_one_entry_are_refused_since_it_would_match_none(projec
 def test_what_a_git_command_will_need_is_foreseen(workspace, home, line, expected):
     policy = Policy(workspace, home, (rule_of("unsandboxed(git clone *allowed)"),))
     action = Action("shell", line, workspace, parse(line), starts_command=True)
+    git = SandboxGit(str(home), str(workspace), home)
 
-    assert [need.request for need in foreseen(action, policy)] == expected
+    assert [need.request for need in foreseen(action, policy, git.remote_url)] == expected
