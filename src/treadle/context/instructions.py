@@ -8,7 +8,7 @@ from pathlib import Path
 
 from treadle.base.tokens import byte_length, fair_share, first_bytes
 from treadle.context.section import PromptSection, read_source, with_imports
-from treadle.context.skill_file import front_matter, listed
+from treadle.context.skill_file import front_matter, listed, value_of
 from treadle.kernel.state import Slot
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
@@ -91,7 +91,8 @@ class Instructions(PromptSection):
         for place in (place for place in reversed(self.thread.project.setup.places) if place.kind == "rules"):
             for file in place.files(warn):
                 fields, body = front_matter(read_source(file, warn, place.project))
-                if (patterns := listed(fields.get("paths"))) and {*patterns}.isdisjoint(self.thread.get(MATCHED)):
+                patterns = listed(value_of(fields.get("paths", "")))
+                if patterns and {*patterns}.isdisjoint(self.thread.get(MATCHED)):
                     self._awaited.update(patterns)
                     continue
                 where = f", for {', '.join(patterns)}" if patterns else ""

@@ -21,6 +21,7 @@ USED_KEYS = {*OWN_KEYS, *SKILL_KEYS, *SERVER_KEYS}
 INLINE = r"(?<!\S)!`(?P<line>[^`\n]+)`|```![ \t]*\n(?P<block>(?s:.*?))\n[ \t]*```"
 PLACEHOLDER = r"(?P<escape>\\)?\$(?P<name>ARGUMENTS\[\d+\]|\{\w+\}|\w+|\$)"
 PROSE = r"""["](?P<quoted>[^"\\]*)"|(?:[|>][+-]?\s*\n|(?!["'|>]))(?P<plain>.*)"""
+KEY = r"""(?m)^["']?([A-Za-z][\w-]*)["']?[ \t]*:(?!//)"""
 WORD = r"""(?:"[^"]*"|'[^']*'|\S)+"""
 NO = ("", "false", "no", "off", "0", "null", "none", "~")
 
@@ -38,7 +39,7 @@ class Skill(Struct, frozen=True):
     user_only: bool = False
     """It loads only when the user mentions it."""
     place: Place = Place("skills", Path())
-    front_matter: dict[str, Any] = {}
+    front_matter: dict[str, str] = {}
 
     def filled(self, arguments: str, variables: dict[str, object], run: Callable[[str], str], *, called: bool) -> str:
         """The body, filled in one pass, so that neither an argument nor an output is taken for an inline command.
@@ -46,7 +47,7 @@ class Skill(Struct, frozen=True):
         Only if it was `called` do its arguments have places. After a mention they are just the rest of a sentence.
         """
         given = [re.sub(r"""(["'])(.*?)\1""", r"\2", it) for it in re.findall(WORD, arguments) if called]
-        names = listed(self.front_matter.get("arguments"))
+        names = listed(value_of(self.front_matter.get("arguments", "")))
         values = {f"{{CLAUDE_{name}}}": str(value) for name, value in variables.items()} | dict.fromkeys(names, "")
         if self.place.kind == "prompts":  # Codex counts from 1
             values |= {"$": "$"} | dict.fromkeys("123456789", "") | {str(at): it for at, it in enumerate(given, 1)}
@@ -63,10 +64,37 @@ class Skill(Struct, frozen=True):
         return re.sub(f"{INLINE}|{PLACEHOLDER}", fill, self.body)
 
 
-def front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """A Markdown file's fields, by their keys in lower case without dashes, and its body."""
-    front = re.match(r"-{3,}[ \t]*\n(.*?)^(?:-{3,}|\.{3})[ \t]*$", text, re.DOTALL | re.MULTILINE)
-    return (_fields(front[1]), text[front.end() :].strip()) if front else ({}, text)
+def front_matter(text: str) -> tuple[dict[str, str], str]:
+    """The text of a Markdown file's fields, by their keys in lower case without dashes, and its body.
+
+    Each is for `value_of` alone, because real front matter is often not valid YAML, and one slip must not cost it all.
+    """
+    from textwrap import dedent  # noqa: PLC0415
+
+    if not (front := re.match(r"-{3,}[ \t]*\n((?:.*\n)*?)(?:-{3,}|\.{3})[ \t]*$", text, re.MULTILINE)):
+        return {}, text
+    parts = re.split(KEY, dedent(front[1].expandtabs(2)))
+    fields = {
+        letters_of(key): field[:MAX_FIELD_CHARACTERS] for key, field in zip(parts[1::2], parts[2::2], strict=True)
+    }
+    return fields, text[front.end() :].strip()
+
+
+def value_of(field: str, key: str = "") -> Any:
+    """What a field's text means. YAML is slow to load and to run, so it gets only what needs it."""
+    text = re.sub(r"(?m)^#.*", "", field)
+    text = text.strip().partition("\n")[0] if key == "name" else text
+    # Prose stays as it was typed: to YAML, `Use when: x` is an error and `issue #12` ends at the hash.
+    if key == "description" and (prose := re.fullmatch(PROSE, text.strip(), re.DOTALL)):
+        return prose["quoted"] or prose["plain"] or ""
+    if "\n" not in text.rstrip() and not text.lstrip().startswith(("'", '"', "|", ">", "[", "{")):
+        return text.partition(" #")[0]
+    import yaml  # noqa: PLC0415
+
+    try:
+        return yaml.load(f"value: {text}", getattr(yaml, "CBaseLoader", yaml.BaseLoader))["value"]
+    except (yaml.YAMLError, RecursionError):
+        return text.strip().lstrip("|>-").strip("'\"")
 
 
 def listed(value: Any) -> list[str]:
@@ -76,14 +104,15 @@ def listed(value: Any) -> list[str]:
     return [entry.strip("'\"") for entry in re.findall(r"(?:[^\s,({]|\([^)]*\)|\{[^}]*\})+", words(value))]
 
 
-def is_guard(key: str, value: Any) -> bool:
-    return key == "disallowedtools" or (key == "hooks" and "PreToolUse" in str(value))
+def is_guard(key: str, field: str) -> bool:
+    return key == "disallowedtools" or (key == "hooks" and "PreToolUse" in field)
 
 
 def parse_skill(path: Path, text: str, place: Place) -> Skill:
     """A skill, or a command, which its path names. What the front matter lacks comes from the folder and the body."""
     written, body = front_matter(text)
-    fields = _normal(written.get("metadata")) | written
+    fields = {key: value_of(text, key) for key, text in written.items() if key in USED_KEYS}
+    fields = _normal(fields.get("metadata")) | fields
     by_path = ":".join(path.with_suffix("").parts[len(place.path.parts) :]) or path.stem
     name = (skill_name(words(fields.get("name"))) or path.parent.name) if place.kind == "skills" else by_path
     first_line = next((line for line in body.splitlines() if line.strip() and not line.startswith(("#", "---"))), "")
@@ -106,32 +135,6 @@ def parse_skill(path: Path, text: str, place: Place) -> Skill:
 def skill_name(text: str) -> str:
     """In the form in which it can be typed after `/` or `$`."""
     return re.sub(r"[^\w.:]+", "-", text.lower()).strip("-.:")[:64]
-
-
-def _fields(front: str) -> dict[str, Any]:
-    """Each key is read alone, because real front matter is often not valid YAML, and one slip must not cost it all."""
-    from textwrap import dedent  # noqa: PLC0415
-
-    parts = re.split(r"""^["']?([A-Za-z][\w-]*)["']?[ \t]*:(?!//)""", dedent(front.expandtabs(2)), flags=re.MULTILINE)
-    return {letters_of(key): _value(letters_of(key), text) for key, text in zip(parts[1::2], parts[2::2], strict=True)}
-
-
-def _value(key: str, text: str) -> Any:
-    if key not in USED_KEYS and key not in ("tools", "disallowedtools", "permissionmode", "paths"):
-        return text  # YAML is slow, and a large set-up has thousands of keys
-    text = re.sub(r"(?m)^#.*", "", text[:MAX_FIELD_CHARACTERS])
-    text = text.strip().partition("\n")[0] if key == "name" else text
-    # Prose stays as it was typed: to YAML, `Use when: x` is an error and `issue #12` ends at the hash.
-    if key == "description" and (prose := re.fullmatch(PROSE, text.strip(), re.DOTALL)):
-        return prose["quoted"] or prose["plain"] or ""
-    if "\n" not in text.rstrip() and not text.lstrip().startswith(("'", '"', "|", ">", "[", "{")):
-        return text.partition(" #")[0]
-    import yaml  # noqa: PLC0415
-
-    try:
-        return yaml.load(f"value: {text}", yaml.BaseLoader)["value"]
-    except (yaml.YAMLError, RecursionError):
-        return text.strip().lstrip("|>-").strip("'\"")
 
 
 def _needs(value: Any, kind: str, depth: int = 0) -> Iterator[tuple[str, str]]:
