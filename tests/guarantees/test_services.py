@@ -107,10 +107,10 @@ def displace(thread):
             worker.join(0.05)
 
 
-@pytest.mark.parametrize("ephemeral", [False, True])
-def test_a_dormant_thread_goes_on_with_its_undo_outputs_and_tmp(project, agent, ephemeral):
+@pytest.mark.parametrize(("ephemeral", "backend"), [(False, "auto"), (True, "auto"), (False, "landlock")])
+def test_a_dormant_thread_goes_on_with_its_undo_outputs_and_tmp(project, agent, ephemeral, backend):
     project.write("a", "mine")
-    thread = agent.thread(ephemeral=ephemeral)
+    thread = agent.thread(ephemeral=ephemeral, sandbox_backend=backend)
     long = project.call(shell("echo new > a; echo kept > $TMPDIR/note; seq 50000"), thread=thread)
     saved = next(word for word in long.output.split() if "/output-" in word).rstrip(".]")
 
