@@ -46,7 +46,7 @@ def home(tmp_path, monkeypatch, bare_server):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("TREADLE_HOME", str(home / "treadle"))
     monkeypatch.setenv("LANG", "C.UTF-8")
-    monkeypatch.setattr(managed, "FILE", tmp_path / "etc/config.toml")
+    monkeypatch.setattr(managed, "FILE", tmp_path / "etc/treadle/config.toml")
     for name in PRESETS:
         monkeypatch.setenv(url_override(name), f"{bare_server.root}/{name}/v1")
     monkeypatch.setenv("TREADLE_CHATGPT_ISSUER", f"{bare_server.root}/issuer")

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -221,7 +222,7 @@ def test_mcp_json_counts_only_in_a_trusted_project_and_while_its_scripts_are_unc
 
 
 @pytest.mark.parametrize("worktree", [False, True])
-def test_a_sub_agent_shares_a_server_that_was_trusted_after_the_thread_began(project, model, tmp_path, worktree):
+def test_a_sub_agent_shares_a_server_trusted_meanwhile_unless_it_works_in_a_copy(project, model, tmp_path, worktree):
     thread = thread_with(project)
     project.write(".mcp.json", json.dumps({"mcpServers": {"s": raw_server(tmp_path, "echo")}}))
     trust(Folders.find(), project.root)
@@ -231,7 +232,9 @@ def test_a_sub_agent_shares_a_server_that_was_trusted_after_the_thread_began(pro
 
     thread.run("go")
 
-    assert json.loads(model.requests[-2].messages[-1].results[0].output)["pid"] == pid
+    echoed = json.loads(model.requests[-2].messages[-1].results[0].output)
+    assert (echoed["pid"] == pid, echoed["cwd"] == str(project.root)) == (not worktree, not worktree)
+    assert Path(f"/proc/{echoed['pid']}").exists() != worktree or sys.platform != "linux"
 
 
 def test_a_copy_is_no_way_to_run_an_edited_server_script(project, tmp_path):

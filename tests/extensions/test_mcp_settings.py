@@ -27,7 +27,7 @@ COMMENTED = '# Mine.\nmodel = "a/b"  # the usual\n\n[mcp_servers.old]\ncommand =
 )
 def test_mcp_json_reads_the_same_however_it_was_saved(project, text):
     expected = McpServer("run", ("http://x/*y*/", "80"), {"DEBUG": "true"})
-    assert read_mcp_json(project.write(".mcp.json", text)) == {"a": expected}
+    assert read_mcp_json(project.write(".mcp.json", text)) == ({"a": expected}, {})
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from treadle import Mcp
 from treadle.automation import examine_setup
 from treadle.base.config import managed
 from treadle.base.config.folders import Folders
+from treadle.base.config.foreign.setup import machine_folder
 from treadle.base.shell.parser import parse
 from treadle.context.compaction import Compaction
 from treadle.events import Warned
@@ -128,6 +129,8 @@ def test_the_agent_cannot_change_the_settings_but_can_write_a_skill(project, bac
         (SETTINGS, {"hooks": {"PreToolUse": "guard.sh"}}, "PreToolUse"),
         (SETTINGS, '{"permissions": {"deny": [', "not valid JSON"),
         (".codex/rules/a.rules", 'for x in ["a"]:\n  prefix_rule(pattern=[x], decision="forbidden")', "line 1"),
+        (".codex/config.toml", '[mcp_servers.s]\ncommand = "true"\nscopes = ["read"]', "`scopes` of server s"),
+        (".claude.json", {"mcpServers": {"s": {"command": "true", "oauth": {"scopes": "r"}}}}, "`oauth.scopes` of"),
         (".codex/config.toml", 'sandbox_mode = "read-only"', "sandbox_mode"),
     ],
 )
@@ -158,6 +161,24 @@ def test_doctor_lists_what_is_used_and_why_the_rest_is_not(project):
     assert found[file, ""] == ["deny Read(x)"] and found[file.with_name("commands"), ""] == ["/ship"]
     unused = {what for (_, reason), whats in found.items() if reason for what in whats}
     assert unused == {"statusLine", "the key `model`", "output-styles"}
+
+
+def test_the_unused_keys_of_a_server_are_listed_and_those_that_matter_warned_of(project):
+    entry = {"command": "true", "type": "ws", "envFile": ".env", "timeout": 5, "disabledTools": ["drop"]}
+    file = put(project.root, ".mcp.json", {"mcpServers": {"s": entry}})
+    trust(Folders.find(), project.root)
+    listed = [what for (path, _), whats in examine_setup(project.agent()).items() if path == file for what in whats]
+    assert listed == [f"`{key}` of server s" for key in ("type", "envFile", "timeout")]
+    assert f"{file}: `type` of server s, `envFile` of server s, because" in run(project, restricted=True)[1]
+    assert project.thread.feature(Mcp).configured["s"].tools == ("*", "!drop")
+
+
+def test_an_organisations_settings_for_claude_code_hold_and_no_user_disables_their_hooks(project, home):
+    settings = {"permissions": {"deny": ["Read(x)"]}, "hooks": {"Stop": hook("true")}, "allowedMcpServers": ["a"]}
+    put(machine_folder(), "managed-settings.json", settings)
+    assert verdict(project, "read", "x") == "deny" and "allowedMcpServers" in run(project)[1]
+    put(home, SETTINGS, {"disableAllHooks": True, "hooks": {"Stop": hook("false")}})
+    assert [hook.command for hook in project.agent(personal=True).settings.hooks["stop"]] == ["true"]
 
 
 def test_a_secret_in_env_reaches_neither_a_command_nor_the_model(project, home):

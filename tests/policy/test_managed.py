@@ -14,7 +14,7 @@ from support.project import TREADLE
 
 
 def manage(toml):
-    managed.FILE.parent.mkdir(exist_ok=True)
+    managed.FILE.parent.mkdir(parents=True, exist_ok=True)
     managed.FILE.write_text(toml)
 
 

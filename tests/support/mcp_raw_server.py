@@ -24,6 +24,7 @@ def answer(method, params, tools):
     if params["name"] == "picture":
         return {"content": [{"type": "image", "mimeType": "image/png", "data": "PGh0bWw+"}]}
     said = {"name": params["name"], "arguments": params.get("arguments"), "pid": os.getpid(), "env": dict(os.environ)}
+    said["cwd"] = os.getcwd()
     return {"content": [{"type": "text", "text": json.dumps(said)}], "isError": params["name"] == "fail"}
 
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 from treadle.api.agent import Agent
 from treadle.base.access import SandboxUnavailable
 from treadle.context.skills import Skills
+from treadle.integrations.mcp.feature import Mcp
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.backends import candidates
 from treadle.sandbox.runner_client import ready
@@ -54,6 +55,7 @@ def examine_setup(agent: Agent) -> dict[tuple[Path, str], list[str]]:
     with agent.thread(ephemeral=True) as thread:
         (skills := thread.feature(Skills)).note_findings()
         setup = skills.thread.project.setup
+        setup.note_unused(agent.workspace / ".mcp.json", thread.feature(Mcp).unused)
     rules = {(it.path, ""): [file.name for file in it.files()] for it in setup.places if it.kind == "rules"}
     return {key: [*things] for key, things in sorted({**setup.findings, **rules}.items()) if things}
 

@@ -30,7 +30,7 @@ def needs_trust(workspace: Path) -> list[Path]:
     scripts, running = {*(workspace / SCRIPTS).rglob("*")} if settings else set(), [*setup.granted.values()]
     for file in settings:
         with suppress(ConfigError):  # nothing runs from it, and whoever loads it reports what is wrong
-            running.append(file_layer(file) if file.suffix == ".toml" else {"mcp_servers": read_mcp_json(file)})
+            running.append(file_layer(file) if file.suffix == ".toml" else {"mcp_servers": read_mcp_json(file)[0]})
     for word in (word for layer in running for word in _command_words(layered(Settings(), layer))):
         # A leading variable, as in `$PROJECT_DIR/check.sh`, stands for the project.
         path = Path(os.path.normpath(workspace / (word.partition("/")[2] if word[:1] == "$" else word)))

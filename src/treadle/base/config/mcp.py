@@ -1,4 +1,4 @@
-"""Reads a project's `.mcp.json`, and fills in the variables that a server's settings mention."""
+"""Reads MCP servers as other clients write them, and fills in the variables that a server's settings mention."""
 
 import os
 import re
@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from treadle.base.config.layers import checked, letters_of, parsed_file
+from treadle.base.config.layers import Layer, checked, letters_of, parsed_file
 from treadle.base.config.settings import McpServer
 from treadle.base.config.variables import filled
 from treadle.base.secrets import secret_values
@@ -24,21 +24,38 @@ TABLES = ("mcpservers", "servers")
 STRING = r'("(?:[^"\\]|\\.)*+"?)'
 COMMENT = STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)"
 LAST_COMMA = STRING + r"|,(?=\s*[}\]])"
-TRANSPORTS = {"sse": "sse", "http": "http", "streamablehttp": "http"}
-KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "transport", "enabled", "disabled")}
-"""The keys that are read. Other clients' own are not, nor `timeout`, which is seconds to some and ms to others."""
-KEYS |= {"serverurl": "url", "httpurl": "url", "type": "transport"}
+TRANSPORTS = {"stdio": None, "sse": "sse", "http": "http", "streamablehttp": "http"}
+KEYS = {key: key for key in ("command", "args", "env", "cwd", "url", "headers", "transport", "enabled", "disabled")} | {
+    "serverurl": "url", "httpurl": "url", "type": "transport", "tooltimeoutsec": "timeout",
+    "enabledtools": "tools", "includetools": "tools", "disabledtools": "without", "excludetools": "without",
+    "oauthclientid": "client_id", "oauthclientsecret": "client_secret",
+    "oauthcallbackurl": "redirect_uri", "oauthcallbackport": "port",
+}  # fmt: skip
+"""The keys that are read, by their letters. `timeout` is not, since it is seconds to some clients and ms to others."""
+HARMLESS = ("description", "alwaysallow", "autoapprove", "alwaysload", "timeout", "startuptimeoutsec")
+"""The keys without which a server works as well, and no less safely."""
 
 
-def read_mcp_json(file: Path) -> dict[str, McpServer]:
-    """The servers in a file as Claude Code, Cursor or VS Code write it."""
+class ServerEntry(NamedTuple):
+    """Another client's table for a server."""
+
+    settings: Layer
+    """What it says, under Treadle's keys."""
+    unused: dict[str, bool]
+    """Each key that has no effect, and whether the user must hear of it."""
+
+
+def read_mcp_json(file: Path) -> tuple[dict[str, McpServer], dict[str, bool]]:
+    """The servers in a file as Claude Code, Cursor or VS Code write it, and the `unused` keys of them all."""
     table = parsed_file(file, parse_json, "JSON")
     if isinstance(table, dict):
         table = next((value for key, value in table.items() if letters_of(key) in TABLES), table)
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
         raise ConfigError(f"{file}: it must look like {EXAMPLE}")
-    layer = checked({"mcp_servers": {name: server_entry(entry) for name, entry in table.items()}}, str(file))
-    return msgspec.convert(layer["mcp_servers"], dict[str, McpServer], strict=False)
+    entries = {name: server_entry(name, entry) for name, entry in table.items()}
+    layer = checked({"mcp_servers": {name: entry.settings for name, entry in entries.items()}}, str(file))
+    unused = {key: matters for entry in entries.values() for key, matters in entry.unused.items()}
+    return msgspec.convert(layer["mcp_servers"], dict[str, McpServer], strict=False), unused
 
 
 def expanded(server: McpServer, workspace: Path, env: Mapping[str, str] | None = None) -> McpServer:
@@ -89,26 +106,39 @@ def parse_json(text: str) -> Any:
     return json.loads(text if text.strip() else "{}")
 
 
-def server_entry(entry: dict[str, Any]) -> dict[str, Any]:
-    """Another client's table for a server, under Treadle's keys."""
-    known = {name: value for key, value in entry.items() if (name := KEYS.get(letters_of(key))) and value is not None}
+def server_entry(name: str, table: Layer) -> ServerEntry:
+    if isinstance(oauth := table.get("oauth"), dict):
+        table = table | {"oauth": None} | {f"oauth.{key}": value for key, value in oauth.items()}
+    known, unknown = Layer(), []
+    for key, value in table.items():
+        own = KEYS.get(letters_of(key))
+        if own == "transport" and letters_of(str(value)) in TRANSPORTS:
+            known[own] = TRANSPORTS[letters_of(str(value))]
+        elif own and own != "transport" and value is not None:
+            known[own] = value
+        elif value not in (None, "", [], {}):
+            unknown.append(key)
     if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
         known["enabled"] = False
-    if transport := TRANSPORTS.get(letters_of(str(known.pop("transport", "")))):
-        known["transport"] = transport
-    if isinstance(entry.get("oauth"), dict):
-        oauth = {letters_of(key): value for key, value in entry["oauth"].items()}
-        port = oauth.get("callbackport")
-        callback = oauth.get("callbackurl") or (port and f"http://localhost:{port}/callback")
-        known.update(client_id=oauth.get("clientid"), client_secret=oauth.get("clientsecret"), redirect_uri=callback)
+    if port := known.pop("port", None):
+        known.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+    if without := known.pop("without", None):
+        known["tools"] = [*_as_list(known.get("tools", "*")), *(f"!{tool}" for tool in _as_list(without))]
     # A port or a flag is often written without quotes.
     if isinstance(arguments := known.get("args"), list):
         known["args"] = list(map(as_text, arguments))
     for key in ("env", "headers"):
-        if isinstance(table := known.get(key), dict):
-            known[key] = {name: as_text(value) for name, value in table.items()}
-    return known
+        if isinstance(values := known.get(key), dict):
+            known[key] = {name: as_text(value) for name, value in values.items()}
+    runs = known.get("enabled") is not False
+    return ServerEntry(
+        known, {f"`{key}` of server {name}": runs and letters_of(key) not in HARMLESS for key in unknown}
+    )
 
 
 def as_text(value: Any) -> Any:
     return msgspec.json.encode(value).decode() if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from treadle.base.config.foreign.setup import UNKNOWN
 from treadle.base.config.mcp import read_mcp_json, secrets_of
 from treadle.base.config.settings import McpServer
 from treadle.integrations.mcp.tools import Caller, McpPrompt, ServerStatus
@@ -21,7 +23,7 @@ from treadle.runtime.tool import Tool
 from treadle.runtime.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from treadle.integrations.mcp.server import Server
+    from treadle.integrations.mcp.server import Server, Servers
 
 MAX_NAMED_SERVERS = 20
 
@@ -35,6 +37,10 @@ class Mcp(Feature):
         self._wanted = False
         """Whether anything has asked for the servers. Until then, even their modules stay unloaded."""
         self._of_project: dict[str, McpServer] = {}
+        self.unused: dict[str, bool] = {}
+        """The keys of `.mcp.json` that have no effect, and whether the user must hear of each."""
+        self._in_copy: Servers | None = None
+        self._lock = threading.Lock()
         self._read_project()
 
     @property
@@ -81,7 +87,7 @@ class Mcp(Feature):
         return f"find_tools also searches these MCP servers: {', '.join(names)}." if names and self._in_use() else ""
 
     def warm_up(self) -> None:
-        if self.configured and self._in_use():
+        if self.configured and self._in_use() and not self._parent:
             self.status()
 
     def late_tools(self, name: str = "") -> Iterator[Tool]:
@@ -95,13 +101,17 @@ class Mcp(Feature):
         self._declare_secrets()
 
     def before_step(self, turn: Turn) -> None:
-        if self._wanted and not self._parent:
+        if self._wanted and (self._in_copy or not self._parent):
             for warning in (warning for server in self._servers() for warning in server.warnings()):
                 self.thread.warn_once(warning)
 
     def after_turn(self, turn: Turn, result: TurnFinished) -> TurnFinished:
         self.before_step(turn)
         return result
+
+    def close(self) -> None:
+        if self._in_copy:
+            self._in_copy.close()
 
     def _declare_secrets(self) -> None:
         for server in self.configured.values():
@@ -113,11 +123,21 @@ class Mcp(Feature):
     def _servers(self) -> list[Server]:
         if not (configured := self.configured) or self.thread.root.settings.restricted:
             return []
+        self._wanted, own = True, self.thread.root.settings.mcp_servers
+        pool = self._pool()
+        return [pool.get(name, config, self.thread, name not in own) for name, config in configured.items()]
+
+    def _pool(self) -> Servers:
+        """The agent's servers. A sub-agent in a copy has its own, since those would work on its parent's files."""
         from treadle.integrations.mcp.server import Servers
 
-        root, self._wanted = self.thread.root, True
-        shared, own = root.agent.service(Servers, root.agent), root.settings.mcp_servers
-        return [shared.get(name, config, root, name not in own) for name, config in configured.items()]
+        if not self._parent:
+            return self.thread.agent.service(Servers, self.thread.agent)
+        if self._parent.thread.workspace == self.thread.workspace:
+            return self._parent._pool()
+        with self._lock:
+            self._in_copy = self._in_copy or Servers(self.thread.agent)
+            return self._in_copy
 
     def _named(self, name: str) -> Server:
         if not (server := next((server for server in self._servers() if server.name == name), None)):
@@ -130,9 +150,12 @@ class Mcp(Feature):
         if thread.parent or self._of_project or not (file := workspace / ".mcp.json").is_file():
             return
         try:
-            self._of_project = read_mcp_json(file) if is_trusted(thread.folders, workspace) else {}
+            if is_trusted(thread.folders, workspace):
+                self._of_project, self.unused = read_mcp_json(file)
         except ConfigError as error:
             self.thread.warn_once(f"{error} Its servers are not used.")
+        if lost := ", ".join(filter(self.unused.get, self.unused)):
+            thread.warn_once(f"Not used from {file}: {lost}, because {UNKNOWN}.")
         for name in [name for name in self._of_project if not thread.agent.managed.permits("mcp_servers", name)]:
             del self._of_project[name]
             thread.warn_once(thread.agent.managed.refusal("mcp_servers", name))

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, Struct, convert, json
 
 from treadle.base.config.foreign.guards import read_hooks, rules_for
-from treadle.base.config.foreign.setup import UNKNOWN, Place, Setup, home_of
+from treadle.base.config.foreign.setup import UNKNOWN, Place, Setup, home_of, machine_folder
 from treadle.base.config.layers import Layer, letters_of
 from treadle.base.config.mcp import as_text, parse_json, server_entry
 from treadle.kernel.messages import map_strings
@@ -30,6 +30,10 @@ class _Servers(Struct, rename="camel"):
 
 def read(setup: Setup) -> None:
     plugins: dict[str, Any] = {}
+    machine = machine_folder()
+    for file in (machine / "managed-settings.json", *sorted(machine.glob("managed-settings.d/*.json"))):
+        _read_settings(setup, file, setup.workspace, plugins)
+    managed_hooks = setup.layer.get("hooks", {})
     for folder, project in reversed(setup.folders("claude").items()):
         for name in SETTINGS:
             _read_settings(setup, folder / name, folder.parent if project else folder, plugins)
@@ -41,7 +45,7 @@ def read(setup: Setup) -> None:
         for name in filter(plugins.get, plugins):
             _read_plugin(setup, name)
     if any("disableAllHooks" in things for (_, reason), things in setup.findings.items() if not reason):
-        setup.layer.pop("hooks", None)
+        setup.layer["hooks"] = managed_hooks
 
 
 def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]) -> None:
@@ -66,7 +70,7 @@ def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]
             case "disabledmcpjsonservers", list():
                 _use_servers(setup, file, dict.fromkeys(map(str, value), OFF))
             case name, _:
-                restricts = name == "permissions" or re.search("den(y|ied)", f"{name}{value}")
+                restricts = name == "permissions" or re.search("den(y|ied)|^allow(ed|managed)", f"{name}{value}")
                 setup.note(file, key, guard=bool(value and restricts))
 
 
@@ -95,7 +99,9 @@ def _read_servers(setup: Setup, file: Path) -> None:
 def _use_servers(setup: Setup, file: Path, servers: Any, prefix: str = "") -> None:
     for name, entry in convert(servers, dict[str, Layer]).items():
         with setup.reading(file, f"server {name}", guard=True) as use:
-            use({"mcp_servers": {prefix + name: server_entry(entry)}}, restricts=entry == OFF)
+            settings, unused = server_entry(name, entry)
+            use({"mcp_servers": {prefix + name: settings}}, restricts=entry == OFF)
+            setup.note_unused(file, unused)
 
 
 def _read_plugin(setup: Setup, full_name: str) -> None:

@@ -18,14 +18,13 @@ from treadle.base.config.mcp import parse_json, server_entry
 
 
 class _Server(Struct):
+    """The keys with which Codex passes on variables and headers."""
+
     env: dict[str, Any] = {}
     env_vars: list[str] = []
     bearer_token_env_var: str = ""
     http_headers: dict[str, str] = {}
     env_http_headers: dict[str, str] = {}
-    tool_timeout_sec: float = 300
-    enabled_tools: tuple[str, ...] = ("*",)
-    disabled_tools: tuple[str, ...] = ()
 
 
 class _PrefixRule(Struct):
@@ -44,20 +43,21 @@ def read(setup: Setup) -> None:
                 continue
             for name, entry in value.items():
                 with setup.reading(file, f"server {name}", guard=True) as use:
-                    use({"mcp_servers": {name: _server(entry)}})
+                    settings, unused = server_entry(name, _in_common_terms(entry))
+                    use({"mcp_servers": {name: settings}})
+                    setup.note_unused(file, unused)
         read_hooks(setup, file := folder / "hooks.json", setup.load(file, parse_json, "JSON").get("hooks", {}))
         for file in sorted(filter(Path.is_file, folder.glob("rules/*.rules"))):
             with setup.reading(file, "everything", guard=True):
                 _read_rules(setup, file)
 
 
-def _server(entry: Any) -> Any:
+def _in_common_terms(entry: Any) -> Any:
     own = convert(entry, _Server, strict=False)
     headers = {header: f"${{{name}}}" for header, name in own.env_http_headers.items() if os.getenv(name)}
     headers |= {"Authorization": f"Bearer ${{{own.bearer_token_env_var}}}"} if own.bearer_token_env_var else {}
     env = {name: f"${{{name}}}" for name in own.env_vars if name in os.environ} | own.env
-    more = {"timeout": own.tool_timeout_sec, "tools": [*own.enabled_tools, *(f"!{it}" for it in own.disabled_tools)]}
-    return server_entry(entry | {"env": env, "headers": own.http_headers | headers}) | more
+    return entry | dict.fromkeys(_Server.__struct_fields__) | {"env": env, "headers": own.http_headers | headers}
 
 
 def _read_rules(setup: Setup, file: Path) -> None:

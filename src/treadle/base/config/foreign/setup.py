@@ -1,6 +1,7 @@
 """`Setup`: where other agents keep their files, what came of reading them, and what was left unused."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from treadle.base.config import managed
 from treadle.base.config.folders import real_path
 from treadle.base.config.layers import Layer, checked, merged, parsed_file
 from treadle.base.config.settings import BUILT_IN, RULES
@@ -21,6 +23,11 @@ UNKNOWN, SHADOWED = "Treadle has nothing like it", "another of that name comes f
 
 def home_of(agent: str) -> Path:
     return real_path(os.getenv("CLAUDE_CONFIG_DIR" if agent == "claude" else "CODEX_HOME") or f"~/.{agent}")
+
+
+def machine_folder() -> Path:
+    """The folder of an organisation's settings for Claude Code, which lies beside that of those for Treadle."""
+    return managed.FILE.parents[1] / ("ClaudeCode" if sys.platform == "darwin" else "claude-code")
 
 
 class Place(NamedTuple):
@@ -88,6 +95,11 @@ class Setup(msgspec.Struct):
 
     def note(self, file: Path, what: str, reason: str = UNKNOWN, *, guard: bool = False) -> None:
         self.findings.setdefault((file, reason.rstrip(".")), {})[what] = guard
+
+    def note_unused(self, file: Path, unused: dict[str, bool]) -> None:
+        """Note the unused keys of a server's entry."""
+        for what, guard in unused.items():
+            self.note(file, what, guard=guard)
 
     def warnings(self) -> Iterator[str]:
         """The guards that do not hold, and what waits for trust."""
