@@ -1,4 +1,4 @@
-"""The examples in the README and the manual are run, or at least loaded."""
+"""The examples in the README, the manual and each release's manual are run, or at least loaded."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from treadle.testing import call, shell
 from support.undo import commit
 
 ROOT = Path(__file__).parents[2]
-PAGES = (ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+PAGES = [page for pattern in ("*.md", "docs/*.md", "tests/release/*.md") for page in sorted(ROOT.glob(pattern))]
 
 
 def examples(page, language):
