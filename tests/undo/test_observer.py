@@ -100,6 +100,18 @@ def test_every_kind_of_change_by_a_command_is_undone_without_a_question(project,
     assert tree(project.root) == after
 
 
+def test_files_that_were_written_just_now_are_the_agents_alone_to_change(project, start, monkeypatch):
+    """On a quick machine, a whole step fits in the tick in which a file's change time says nothing."""
+    monkeypatch.setattr("treadle.checkpoints.scan.surely_before", lambda *_: False)
+    for name in ("a", "b", "c"):
+        project.write(name, LINES)
+    before, session = tree(project.root), start()
+    session.turn(shell("sed -i s/line/LINE/ a; mv b c"))
+
+    assert (result := session.undo()).complete, result.describe()
+    assert tree(project.root) == before
+
+
 def test_what_the_user_does_during_a_command_is_kept(project, start, user):
     for name in ("saved", "deleted", "then-changed", "then-made-again"):
         project.write(name, LINES)
@@ -381,7 +393,7 @@ def test_a_second_process_that_writes_during_commands_never_has_a_byte_lost_or_r
     for name in (*shared[:-1], *private[:-1]):
         project.write(name, LINES + name + "\n")
     fill(project, 150 * (seed % 2))
-    written, doubted, session = {}, [], start()
+    written, session = {}, start()
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([sys.executable, "-c", WRITER, str(seed)], cwd=project.root, **options) as writer:
 
@@ -410,8 +422,6 @@ def test_a_second_process_that_writes_during_commands_never_has_a_byte_lost_or_r
             named = set(paths((*result.uncertain, *result.conflicts)))
             assert standing <= words, steps
             assert all(word in words or name in named for word, name in written.items()), steps
-            # A known fault: on a busy machine, the agent's own `sed -i` is now and then called uncertain.
-            doubted += (doubts := named.difference(shared))
-            assert len(doubted) <= 1 and not result.lost, steps
-            assert all(after.get(name) == before.get(name) for name in {*private} - doubts), steps
-            assert written or doubts or (result.complete and after.items() >= before.items()), steps
+            assert named <= set(shared) and not result.lost, steps
+            assert [after.get(name) for name in private] == [before.get(name) for name in private], steps
+            assert written or (result.complete and after.items() >= before.items()), steps

@@ -1,6 +1,7 @@
 """Puts each call that may write between two scans of the workspace, and saves what it is about to overwrite."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -73,6 +74,8 @@ class Tracker:
         """What has no copy, and the user has agreed to let unobserved calls run beside."""
         self._open: list[TrackedCall] = []
         """Those whose windows are open, oldest first. Only the store's worker changes it."""
+        self._opening = threading.Lock()
+        """So that no call begins while the claims are being dropped."""
         self._with_jobs: list[TrackedCall] = []
         """The calls that have left something running."""
 
@@ -161,7 +164,8 @@ class Tracker:
             store.changelog.add_effects(tracked.id, staged_only(store) if intent.discards_in_git else ())
             if tracked.call and (window.exact or not window.observed):
                 store.database.sync()
-            self._open.append(tracked)
+            with self._opening:
+                self._open.append(tracked)
             return []
 
         try:
@@ -249,7 +253,11 @@ class Tracker:
         return held
 
     def _after_lull(self) -> None:
-        self.worker.submit(Recorder.scan) if self._open else self.observers.reset()
+        with self._opening:
+            if self._open:
+                self.worker.submit(Recorder.scan)
+            else:
+                self.observers.reset()
 
     def _drop(self, recorder: Recorder, tracked: TrackedCall, *, abandon: bool = False) -> None:
         self._open = [each for each in self._open if each is not tracked]
@@ -318,8 +326,9 @@ def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) 
     spent, lost = recorder.save(asked | ahead, tracked.saved_bytes)
     tracked.saved_bytes += spent
     store.database.sync()
+    # An entry that was read in the tick of its change has no time, and must not displace what the observer knows.
     now = store.snapshot.lookup(beside)
-    held |= {path: entry.status.ctime_ns for path, entry in now.items() if entry.version.copied}
+    held |= {path: e.status.ctime_ns for path, e in now.items() if e.version.copied and e.status.ctime_ns}
     return held, [path for path in lost if path in asked]
 
 

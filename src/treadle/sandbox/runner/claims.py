@@ -22,7 +22,7 @@ MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x
 _OVERFLOW, _IS_FOLDER = 0x4000, 0x40000000
 _WANTED = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE | 0x4000000  # IN_EXCL_UNLINK
 _EVENT = Struct("iIII")
-_QUIET_SECONDS, _SIGURG = 0.1, 23
+_QUIET_SECONDS, _CLOSING_SECONDS, _SIGURG = 0.1, 1.0, 23
 _IN_TRANSIT = "in transit"
 
 Change = tuple[str, os.stat_result | None, int]
@@ -33,7 +33,7 @@ class Claim:
     """One path that the sandbox has changed since Treadle last recorded it."""
 
     def __init__(self, *, new: bool) -> None:
-        self.new, self.mixed, self.fresh = new, False, True
+        self.new, self.mixed, self.fresh, self.was_closed = new, False, True, False
         self.writers = 0
         self.expected: list[int] = []
 
@@ -168,7 +168,7 @@ class Claims:
             if not status:
                 claim.expected.append(CREATE)
             else:
-                claim.mixed |= not claim.writers and is_open_for_writing(path)
+                self._look_for_other_writer(path, claim)
                 self._watch(path, CLOSE_WRITE)  # Its events fall between the folder's, which then cannot be merged.
             claim.writers += 1
         elif event:
@@ -180,11 +180,12 @@ class Claims:
     def _settle(self) -> list[object]:
         """Each claim's marks and path. Those that the scan has seen the end of are dropped."""
         self._drain()
+        for path, claim in self._claims.items():
+            self._look_for_other_writer(path, claim)
+        self._drain()
         reply: list[object] = []
         is_moving = any(MOVED_FROM in claim.expected for claim in self._claims.values())  # which may be a whole folder
         for path, claim in list(self._claims.items()):
-            if not claim.writers and is_open_for_writing(path):
-                claim.mixed = claim.fresh = True
             reply += (claim.marks, path)
             claim.new &= claim.fresh
             if claim.fresh or claim.writers:
@@ -192,6 +193,14 @@ class Claims:
             elif not (claim.expected or is_moving):
                 del self._claims[path]
         return reply
+
+    def _look_for_other_writer(self, path: str, claim: Claim) -> None:
+        """The kernel reports a close before it counts that writer out, so after one of ours a refusal has to last."""
+        deadline = time.monotonic() + (_CLOSING_SECONDS if claim.was_closed else 0)
+        while not (claim.writers or claim.mixed) and is_open_for_writing(path):
+            if time.monotonic() >= deadline:
+                claim.mixed = claim.fresh = True
+            time.sleep(0.001)
 
     # Events
 
@@ -256,9 +265,9 @@ class Claims:
         claim.fresh = True
         if expected := next((event for event in claim.expected if event & mask), 0):
             claim.expected.remove(expected)
-        elif claim.writers and mask & (MODIFY | CLOSE_WRITE):
-            claim.writers -= bool(mask & CLOSE_WRITE)
-        elif not mask & (ATTRIB | _IS_FOLDER):
+        elif claim.writers and mask & CLOSE_WRITE:
+            claim.writers, claim.was_closed = claim.writers - 1, True
+        elif not (mask & (ATTRIB | _IS_FOLDER) or (claim.writers and mask & MODIFY)):
             claim.mixed = True
         if mask & (MOVED_FROM | DELETE):  # An open file raises its events under its new name, or raises no more.
             self._moving, claim.writers = claim.writers if mask & MOVED_FROM else 0, 0
