@@ -81,7 +81,7 @@ class Bench:
     def _confined(self, command: str | list[str]):
         """A model's code runs in the sandbox, whoever asked for it."""
         with self.agent.thread(ephemeral=True) as thread:
-            return thread.feature(ThreadSandbox).open().run(command, timeout=COMMAND_SECONDS, limit=4000)
+            return thread.feature(ThreadSandbox).open().spawn(command).finish(timeout=COMMAND_SECONDS, limit=4000)
 
 
 def settings(options: argparse.Namespace) -> dict:
