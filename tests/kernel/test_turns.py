@@ -322,7 +322,7 @@ def test_a_listener_that_fails_does_not_stop_the_thread(project, model, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_the_calls_of_a_turn_share_workers_that_end_with_it(project, model):
+def test_the_workers_of_a_turns_calls_end_with_it(project, model):
     workers = []
 
     @tool
@@ -336,5 +336,4 @@ def test_the_calls_of_a_turn_share_workers_that_end_with_it(project, model):
 
     for worker in workers:
         worker.join(30)
-    assert len(set(workers)) < len(workers) == 20
-    assert not any(worker.is_alive() for worker in workers)
+    assert len(workers) == 20 and not any(worker.is_alive() for worker in workers)

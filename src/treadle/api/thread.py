@@ -15,25 +15,11 @@ from treadle.checkpoints.values import Undo, Where
 from treadle.context.plan import Plan
 from treadle.context.titles import Titles
 from treadle.journal.conversation import arguments_of
+from treadle.kernel import events
 from treadle.kernel.bus import Subscription
 from treadle.kernel.cancel import CancelToken, PendingAnswer
 from treadle.kernel.errors import Cancelled, ConfigError, ToolError
-from treadle.kernel.events import (
-    Activity,
-    Answer,
-    ApprovalRequested,
-    Event,
-    MessageAdded,
-    PlanStep,
-    Prompt,
-    QuestionAsked,
-    ReasoningDelta,
-    TextDelta,
-    ToolFinished,
-    ToolStarted,
-    TurnFinished,
-    Warned,
-)
+from treadle.kernel.events import Answer, ApprovalRequested, Event, Prompt, QuestionAsked, ToolStarted, TurnFinished
 from treadle.kernel.messages import Content, Diff, Image, Message, Reasoning, Text, ToolCall, encodable, new_id, note
 from treadle.kernel.provider import Model
 from treadle.kernel.state import State
@@ -76,7 +62,7 @@ class BaseThread:
         return self._engine.state
 
     @property
-    def status(self) -> Activity:
+    def status(self) -> events.Activity:
         return self._engine.status
 
     @property
@@ -102,7 +88,7 @@ class BaseThread:
         return self.feature(Titles).title
 
     @property
-    def plan(self) -> tuple[PlanStep, ...]:
+    def plan(self) -> tuple[events.PlanStep, ...]:
         return self.feature(Plan).steps
 
     @property
@@ -120,12 +106,12 @@ class BaseThread:
             for item in message.items:
                 match item:
                     case Text() if item.text and message.role == "assistant":
-                        yield TextDelta(item.text)
+                        yield events.TextDelta(item.text)
                     case Reasoning() if item.text:
-                        yield ReasoningDelta(item.text)
+                        yield events.ReasoningDelta(item.text)
             yield from map(self.describe, message.calls)
-            yield from map(ToolFinished.of, message.results)
-            yield MessageAdded(message)
+            yield from map(events.ToolFinished.of, message.results)
+            yield events.MessageAdded(message)
 
     def describe(self, call: ToolCall) -> ToolStarted:
         """The event that announces a call of the history."""
@@ -172,20 +158,20 @@ class Thread(BaseThread):
 
     def run(self, prompt: str = "", *, images: Images = (), output: Any = None) -> TurnFinished:
         """Run a turn to its end. With no prompt, go on with the turn that was interrupted."""
-        with closing(self.stream(prompt, images=images, output=output)) as events:
-            for event in events:
+        with closing(self.stream(prompt, images=images, output=output)) as stream:
+            for event in stream:
                 log_warning(event)
         assert isinstance(event, TurnFinished)
         return event
 
     def stream(self, prompt: str = "", *, images: Images = (), output: Any = None) -> Generator[Event, None, None]:
         """Run a turn, and yield its events. Leaving early cancels it."""
-        events = self._follow(turn := self._turn(prompt, images, output))
+        stream = self._follow(turn := self._turn(prompt, images, output))
         finished = False
         try:
-            with events:
+            with stream:
                 while not finished:
-                    finished = isinstance(event := next(events), TurnFinished)
+                    finished = isinstance(event := next(stream), TurnFinished)
                     yield event
         finally:
             if not finished:
@@ -234,13 +220,13 @@ class Thread(BaseThread):
 
     def _follow(self, turn: Turn, wake: Callable[[], object] | None = None) -> Subscription:
         """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
-        events = self._engine.subscribe_to(turn, wake)
+        stream = self._engine.subscribe_to(turn, wake)
         try:
             self._submit(turn)
         except BaseException:
-            events.close()
+            stream.close()
             raise
-        return events
+        return stream
 
     def configure(self, *, tools: Sequence[Tool | Function] | None = None, **settings: Unpack[StepOptions]) -> None:
         """Change settings, or replace the program's tools, from the next step on."""
@@ -352,7 +338,7 @@ def _as_answer(answer: Answer | bool) -> Answer:
 
 def log_warning(event: Event) -> None:
     """Pass a warning to `logging`, for a caller that reads no events."""
-    if isinstance(event, Warned):
+    if isinstance(event, events.Warned):
         import logging  # noqa: PLC0415
 
         logging.getLogger("treadle").warning("%s", event.message)

@@ -21,11 +21,10 @@ from treadle.kernel.errors import (
     SteerRefused,
     ThreadBusy,
     TreadleError,
-    TurnStopped,
+    described,
 )
-from treadle.kernel.history import unanswered
 from treadle.kernel.hooks import Failure, ThreadConfig
-from treadle.kernel.messages import Message, Stop, encodable, map_strings, new_id
+from treadle.kernel.messages import Message, encodable, map_strings, new_id
 from treadle.kernel.prompts import Prompts
 from treadle.kernel.provider import Chunk, Request
 from treadle.kernel.state import (
@@ -34,13 +33,10 @@ from treadle.kernel.state import (
     Queued,
     Record,
     Removed,
-    Resumed,
     Slot,
     Snapshot,
     State,
     StateSet,
-    TurnBegan,
-    TurnEnded,
     UsageRecorded,
     WarningRecorded,
     apply,
@@ -80,9 +76,7 @@ class Engine:
         self._commands = threading.Condition()
         self._changing = threading.RLock()
         self._resting = False
-        self._unrecorded: Turn | None = None
-        """The last turn in which a record could not be written."""
-        self._closed = self._warm = self._suspended = False
+        self._closed = self._warm = self.suspended = False
         self.dormant = self._journal_released = False
         """Whether it has given back its worker and descriptors, or is about to. Any use wakes it."""
         self.last_used, self._users = 0.0, 0
@@ -152,8 +146,8 @@ class Engine:
     def suspend(self, *, regardless: bool = False) -> bool:
         """If the turn `only_waits`, or `regardless`, write nothing more, so that closing leaves its prompts open."""
         with self._journal_lock:
-            self._suspended = self._suspended or regardless or self.only_waits
-            return self._suspended
+            self.suspended = self.suspended or regardless or self.only_waits
+            return self.suspended
 
     def steer(self, message: Message, turn_id: str | None = None) -> None:
         """Add input to the running turn, for its next step."""
@@ -285,13 +279,14 @@ class Engine:
     def record(self, record: Record, *, durable: bool = False) -> State:
         """The only way in which the state changes. What could not be written has not happened."""
         with self._journal_lock:
-            if self._suspended:
+            if self.suspended:
                 raise JournalError("This thread is closed.")
             try:
                 self.hold_journal()
                 self._journal.append(record, durable=durable)
             except JournalError:
-                self._unrecorded = self.turn
+                if turn := self.turn:
+                    turn.unrecorded = True
                 raise
             queued, self.state = self.state.queued, apply(self.state, record)
             if self.state.queued != queued:  # under the lock, so that the last one heard is the latest
@@ -397,19 +392,18 @@ class Engine:
                     return
                 continue
             self.emit(events.TurnStarted(turn.id, turn.kind))
-            result = self._conclude(turn, *self._attempt(turn))
-            turn.workers.dismiss()
+            result = turn.run()
             self.turn, self.last_used = None, time.monotonic()
-            with self._warning_of_failure():
+            with self.warning_of_failure():
                 self._apply_if_idle()
             self.show("idle")
             self.emit(result)
             turn.result.send(result)
             self._on_use()
         for hooks in reversed(self.config.hooks):
-            with self._warning_of_failure():
+            with self.warning_of_failure():
                 hooks.close()
-        with self._warning_of_failure(), self._journal_lock:  # a call that was left behind may be writing
+        with self.warning_of_failure(), self._journal_lock:  # a call that was left behind may be writing
             self._journal_released = False
             self._journal.close()
         self.show("closed")
@@ -420,7 +414,7 @@ class Engine:
         with self._changing:
             if self.dormant and not self.in_use:
                 for hooks in reversed(self.config.hooks):
-                    with self._warning_of_failure():
+                    with self.warning_of_failure():
                         hooks.release()
                 with self._journal_lock:
                     self._journal.close()
@@ -437,73 +431,16 @@ class Engine:
             self.turn = next(iter(self._queue), None)
             return self.turn and self._queue.popleft()
 
-    def _attempt(self, turn: Turn) -> tuple[Stop, str]:
-        try:
-            self.apply_changes()
-            if turn.inherited:
-                self.record(Resumed())
-            else:
-                turn.cancel.check()
-                self.recover()
-                self.record(TurnBegan(turn_id=turn.id, kind=turn.kind))
-            for hooks in self.config.hooks:
-                hooks.before_turn(turn)
-            return turn.work(turn), ""
-        except Cancelled:
-            return "cancelled", ""
-        except TurnStopped as error:
-            return error.stop, str(error)
-        except BaseException as error:  # even a hook's `sys.exit` must not leave the caller waiting
-            return "error", _describe(error)
-
-    def _conclude(self, turn: Turn, stop: Stop, error: str) -> events.TurnFinished:
-        if self._suspended:
-            return events.TurnFinished(turn.id, "cancelled", turn.text, turn.usage)
-        began = self.state.turn_id == turn.id
-        # Input that came too late for a step stays in the history, so that the next turn sees it.
-        while began and not turn.close_input():
-            with self._warning_of_failure():
-                turn.take_input()
-        with self._warning_of_failure():
-            if turn is not self._unrecorded:  # a message that did not fit on the disk waits for the next turn
-                self.unqueue(turn.id, *turn.taken)
-        result = events.TurnFinished(turn.id, stop, turn.text, turn.usage, tuple(turn.denied), error=error)
-        if not began:
-            return map_strings(result, self.redact)
-        if stop == "end_turn":
-            result = replace(result, value=turn.value)
-        for hooks in self.config.hooks:
-            with self._warning_of_failure():
-                result = hooks.after_turn(turn, result)
-        result = map_strings(result, self.redact)
-        try:
-            # If a result could not be written, recovery will supply it and end the turn.
-            if not (self.state.running or (stop == "error" and any(unanswered(self.state.messages)))):
-                value = to_builtins(result.value, enc_hook=lambda _: None)
-                ended = TurnEnded(stop=result.stop, error=result.error, denied=result.denied, value=value)
-                self.record(replace(ended, changed=len(result.changes)), durable=True)
-        except TreadleError as failure:
-            return replace(result, stop="error", error=str(failure))
-        return result
-
     @contextmanager
-    def _warning_of_failure(self) -> Iterator[None]:
+    def warning_of_failure(self) -> Iterator[None]:
         """For clean-up, which must go on whatever fails."""
         try:
             yield
         except Cancelled:
             pass
         except BaseException as error:
-            self.warn(_describe(error))
+            self.warn(described(error))
 
 
 def _call_ids(state: State) -> set[str]:
     return {call.id for message in state.messages for call in message.calls}
-
-
-def _describe(error: BaseException) -> str:
-    if isinstance(error, TreadleError | OSError):
-        return str(error)
-    import traceback  # noqa: PLC0415
-
-    return "Treadle failed unexpectedly. Please report this:\n" + "".join(traceback.format_exception(error))

@@ -91,3 +91,12 @@ class TurnStopped(TreadleError):
 
 class Cancelled(BaseException):
     """The work was cancelled. As with `KeyboardInterrupt`, a tool's `except Exception` does not swallow it."""
+
+
+def described(error: BaseException) -> str:
+    """An expected failure's message, or any other's traceback."""
+    if isinstance(error, TreadleError | OSError):
+        return str(error)
+    import traceback  # noqa: PLC0415
+
+    return "Treadle failed unexpectedly. Please report this:\n" + "".join(traceback.format_exception(error))

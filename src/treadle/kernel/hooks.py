@@ -16,7 +16,8 @@ from treadle.kernel.provider import Chunk, Model, Request, ToolSpec
 from treadle.kernel.state import State
 
 if TYPE_CHECKING:
-    from treadle.kernel.step import ScheduledCall, Step
+    from treadle.kernel.scheduler import ScheduledCall
+    from treadle.kernel.step import Step
     from treadle.kernel.turn import Turn
 
 

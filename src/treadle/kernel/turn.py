@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.kernel.cancel import CancelToken, PendingAnswer
-from treadle.kernel.errors import ProviderError, TreadleError
+from treadle.kernel.errors import Cancelled, ProviderError, TreadleError, TurnStopped, described
 from treadle.kernel.events import Denial, Output, TurnFinished
-from treadle.kernel.history import Preparer
+from treadle.kernel.history import Preparer, unanswered
 from treadle.kernel.hooks import Failure, StepConfig
 from treadle.kernel.messages import Message, Stop, Usage, map_strings, new_id, note
 from treadle.kernel.provider import Request
-from treadle.kernel.state import Epoch, TurnKind
-from treadle.kernel.step import Step, WorkerPool, finish_inherited_step
+from treadle.kernel.scheduler import finish_inherited_step
+from treadle.kernel.state import Epoch, Resumed, TurnBegan, TurnEnded, TurnKind
+from treadle.kernel.step import Step
 
 if TYPE_CHECKING:
     from treadle.kernel.engine import Engine
@@ -46,7 +48,6 @@ class Turn(Generic[Output]):
         self.kind = kind
         self.work = work or Turn.loop
         self.cancel = CancelToken()
-        self.workers = WorkerPool()
         self.text = ""
         """The answer so far."""
         self.usage = Usage()
@@ -62,12 +63,14 @@ class Turn(Generic[Output]):
         self._input: list[Message] | None = list(prompt)
         self._input_lock = threading.Lock()
         self._preparer = Preparer()
-        self.taken: list[str] = []
+        self._taken: list[str] = []
         """The ids of its input so far, whether or not a hook let that in."""
         self.news = threading.Event()
         """Set by each `offer`, to wake a hook that holds the turn open."""
         self.inherited = False
         """Whether it began in another process."""
+        self.unrecorded = False
+        """Whether one of its records could not be written."""
 
     @classmethod
     def left_waiting(cls, engine: Engine, output: Any) -> Turn:
@@ -78,6 +81,57 @@ class Turn(Generic[Output]):
             if prompt.so_far:
                 turn.usage, turn.denied = prompt.so_far[0], list(prompt.so_far[1])
         return turn
+
+    def run(self) -> TurnFinished[Output]:
+        """Begin, work and end, on the thread's own worker. This never raises."""
+        engine = self.engine
+        try:
+            engine.apply_changes()
+            if self.inherited:
+                engine.record(Resumed())
+            else:
+                self.cancel.check()
+                engine.recover()
+                engine.record(TurnBegan(turn_id=self.id, kind=self.kind))
+            for hooks in engine.config.hooks:
+                hooks.before_turn(self)
+            stop, error = self.work(self), ""
+        except Cancelled:
+            stop, error = "cancelled", ""
+        except TurnStopped as stopped:
+            stop, error = stopped.stop, str(stopped)
+        except BaseException as failure:  # even a hook's `sys.exit` must not leave the caller waiting
+            stop, error = "error", described(failure)
+        return TurnFinished(self.id, "cancelled", self.text, self.usage) if engine.suspended else self._end(stop, error)
+
+    def _end(self, stop: Stop, error: str) -> TurnFinished[Output]:
+        engine = self.engine
+        began = engine.state.turn_id == self.id
+        # Input that came too late for a step stays in the history, so that the next turn sees it.
+        while began and not self.close_input():
+            with engine.warning_of_failure():
+                self.take_input()
+        with engine.warning_of_failure():
+            if not self.unrecorded:  # a message that did not fit on the disk waits for the next turn
+                engine.unqueue(self.id, *self._taken)
+        result = TurnFinished[Any](self.id, stop, self.text, self.usage, tuple(self.denied), error=error)
+        if not began:
+            return map_strings(result, engine.redact)
+        if stop == "end_turn":
+            result = replace(result, value=self.value)
+        for hooks in engine.config.hooks:
+            with engine.warning_of_failure():
+                result = hooks.after_turn(self, result)
+        result = map_strings(result, engine.redact)
+        try:
+            # If a result could not be written, recovery will supply it and end the turn.
+            if not (engine.state.running or (stop == "error" and unanswered(engine.state.messages))):
+                value = to_builtins(result.value, enc_hook=lambda _: None)
+                ended = TurnEnded(stop=result.stop, error=result.error, denied=result.denied, value=value)
+                engine.record(replace(ended, changed=len(result.changes)), durable=True)
+        except TreadleError as failure:
+            return replace(result, stop="error", error=str(failure))
+        return result
 
     def _carry_on(self) -> Stop:
         self.engine.warm_up()
@@ -162,7 +216,7 @@ class Turn(Generic[Output]):
 
     def take_input(self) -> None:
         while self._input:
-            self.taken.append(self._input[0].id)
+            self._taken.append(self._input[0].id)
             self._admit(self._input.pop(0))
 
     def close_input(self) -> bool:

@@ -17,7 +17,7 @@ from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import ToolKind, ToolStarted, ToolUpdated
 from treadle.kernel.messages import Arguments, CallDetails, Diff, ToolResult, map_strings, subject_of
 from treadle.kernel.provider import ToolSpec
-from treadle.kernel.step import ScheduledCall
+from treadle.kernel.scheduler import ScheduledCall
 from treadle.kernel.turn import Turn
 from treadle.runtime.thread import ThreadContext
 
