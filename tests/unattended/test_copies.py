@@ -1,7 +1,9 @@
 """What comes back from a copy: the agent's ignored files and commits, and not what the check made."""
 
+import os
 import shlex
 import subprocess
+import venv
 
 import pytest
 
@@ -51,6 +53,21 @@ def test_the_agents_ignored_files_come_back_and_the_checks_do_not(repository, wa
     del before["gone.local"]
     new = dict.fromkeys(("gen/out", "gen/stale", "edited.local"), "new\n") | {"made": "new\nchecked\n"}
     assert repository.files() == before | new
+
+
+def test_a_check_imports_the_copy_though_the_project_is_installed_in_an_environment_outside(repository, monkeypatch):
+    venv.create(outside := repository.root.parent / "environment", symlinks=True)
+    packages = next(outside.glob("lib/python*/site-packages"))
+    (packages / "one.pth").write_text(f"{repository.root}/src\n")
+    (packages / "__editable___two_finder.py").write_text(f"MAPPING = {{'two': '{repository.root}/lib/two'}}\n")
+    monkeypatch.setenv("PATH", f"{outside}/bin:{os.environ['PATH']}")
+    for name in ("src/one.py", "lib/two.py"):
+        repository.write(name, "fixed = False\n")
+    check = "python -c 'import one, two; assert one.fixed and two.fixed'"
+
+    done = run(repository, "--worktree", "echo fixed = True | tee src/one.py lib/two.py", check, "--until-rounds", "1")
+
+    assert done.returncode == 0, done.stderr
 
 
 def test_undo_takes_an_attempts_ignored_files_back(repository):

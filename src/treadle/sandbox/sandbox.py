@@ -28,6 +28,7 @@ from treadle.sandbox.protected_paths import metadata_of
 from treadle.sandbox.runner.rules import HIDE, SHARED, STAND_IN, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
 from treadle.sandbox.scratch import pnpm_variables, project_caches
+from treadle.sandbox.search_paths import in_copy
 
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 
@@ -227,7 +228,7 @@ class Sandbox:
     def _environment(self, instance: PolicyInstance | None, access: Access, added: Env) -> dict[str, str]:
         whole = scrubbed(self._terms.settings, confined=bool(instance))
         for original in self._terms.originals:
-            whole |= _moved(whole, str(original), self._workspace)
+            whole |= in_copy(whole, str(original), self._workspace)
         if self._terms.sandbox_mode != "off":
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
@@ -267,17 +268,6 @@ class Sandbox:
         if backend.isolated:
             return top not in shown_from_tmp(rules)
         return write and Rules(rules.scratch, {"/tmp": SHARED}).writable(top)
-
-
-def _moved(environment: dict[str, str], original: str, copy: str) -> dict[str, str]:
-    """The search paths, pointing into a copy. An active virtual environment would otherwise test the original."""
-
-    def twin(path: str) -> str:
-        there = copy + path.removeprefix(original)
-        return there if f"{path}/".startswith(f"{original}/") and os.path.exists(there) else path
-
-    names = environment.keys() & {"PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}
-    return {name: os.pathsep.join(map(twin, environment[name].split(os.pathsep))) for name in names}
 
 
 def _through_proxy(env: Env, host: str, port: int) -> dict[str, str]:
