@@ -43,6 +43,11 @@ def test_a_mention_anywhere_loads_the_body_once(project, told, prompt, loaded):
     assert bodies(told(prompt).notes) == ["ship"] * loaded
 
 
+def test_long_arguments_arrive_whole(project, told):
+    project.write("skills/say/SKILL.md", "<$ARGUMENTS>")
+    assert f"<{'word ' * 999}end>" in told(f"/say {'word ' * 999}end").notes
+
+
 def test_the_model_loads_a_skill_unless_it_is_for_the_user_alone(project):
     write_skill(project, "ship")
     write_skill(project, "nuke", "disable-model-invocation: true")

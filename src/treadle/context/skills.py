@@ -89,8 +89,8 @@ class Skills(PromptSection):
             for mention in re.finditer(MENTION, text):
                 word = mention["name"] or ""
                 variable = mention[0].startswith("$") and word.isupper()
-                if (name := word.rstrip(".:-").lower()) in known and not variable:
-                    wanted.setdefault(name, text[mention.end() : mention.end() + 2_000].strip())
+                if (name := word.rstrip(".:-").lower()) in known and name not in wanted and not variable:
+                    wanted[name] = text[mention.end() :].strip()
             if wanted:
                 rendered = self._render(wanted, known, turn.cancel, text.split()[0].removeprefix("/").lower())
                 turn.offer(note(f"The user mentioned a skill. Follow it.\n{rendered}"))
