@@ -112,11 +112,8 @@ class PromptCache(Feature):
         counts_hits = usage.cached_tokens or usage.cache_write_tokens or before.usage.cached_tokens
         if not (old and new and counts_hits) or missed < max(MIN_MISSED_TOKENS, usage.input_tokens // 20):
             return None
-        lifetime = (
-            (last and last.long_cache and last.model.long_cache_seconds)
-            or request.model.cache_seconds
-            or USUAL_LIFETIME
-        )
+        long_lifetime = last and last.long_cache and last.model.long_cache_seconds
+        lifetime = long_lifetime or request.model.cache_seconds or USUAL_LIFETIME
         causes = {
             "model changed": old.model != new.model,
             rewritten: rewritten,
@@ -161,10 +158,7 @@ class PromptCache(Feature):
                 chunks = [] if summarised else [*engine.send_request(again, self._closing)]
                 paused.check()  # a step that has begun meanwhile is the later use
                 policy.refreshed(now, summarised=summarised)
-                spent = engine.state.usage  # if a server that counts hits counted none, refreshes only add to the bill
-                if (
-                    chunks
-                    and isinstance(end := chunks[-1], ReplyEnd)
-                    and (spent.cached_tokens or spent.cache_write_tokens)
-                ):
+                end, spent = chunks[-1] if chunks else None, engine.state.usage
+                # If a server that counts hits counted none, refreshes only add to the bill.
+                if isinstance(end, ReplyEnd) and (spent.cached_tokens or spent.cache_write_tokens):
                     self._warmable = end.usage.cached_tokens >= end.usage.input_tokens / 2

@@ -104,10 +104,8 @@ class Compaction(PromptSection):
         if not (policy.compacts(time.time(), size, limit, self._cache.reusable) if policy else size >= limit):
             return
         # When little could be dropped, trying again at every step would only cost requests and disk.
-        if (
-            model.id == self._last_attempt[0]
-            and size < self._last_attempt[1] + limit / self.thread.settings.compact_at / 10
-        ):
+        last_model, last_size = self._last_attempt
+        if model.id == last_model and size < last_size + limit / self.thread.settings.compact_at / 10:
             return
         try:
             compacted = self._compact(turn, "auto" if size >= limit else "cold")

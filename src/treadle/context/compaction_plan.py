@@ -170,10 +170,9 @@ class CompactionPlan:
         messages = prepare(self._state.messages, model.id, images=model.images)
         messages.append(note(f"Pause the task, and call no tool. {INSTRUCTION}\n{_order(focus, self._length)}"))
         options = purpose, thread.engine.id, settings.effort, settings.service_tier
+        request = Request(model, epoch.system, messages, epoch.tools, *options)
         with suppress(ProviderError):
-            chunks = [
-                *thread.engine.send_request(Request(model, epoch.system, messages, epoch.tools, *options), cancel)
-            ]
+            chunks = [*thread.engine.send_request(request, cancel)]
             finished = any(isinstance(chunk, ReplyEnd) and chunk.stop == "end_turn" for chunk in chunks)
             if finished and not any(isinstance(chunk, ToolCall) for chunk in chunks):
                 text = "".join(chunk.text for chunk in chunks if isinstance(chunk, TextDelta)).strip()

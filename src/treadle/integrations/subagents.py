@@ -107,7 +107,7 @@ Calls in one reply run at once."""
         if model:
             _check_model(model, self.thread)
         choices = {key: value for key, value in (("profile", profile), ("model", model)) if value}
-        work = partial(self._delegate, call, task, choices, resume=resume, worktree=worktree)
+        work = partial(self._delegate, call, task, choices, resume=resume or "", worktree=worktree)
         return self._background.start(call.turn, call.id, work) if background else work(call.cancel)
 
     @tool(kind="search", reach="thread", parallel=True, safe=True, adapt=_adapted)
@@ -118,14 +118,9 @@ It sees only `task`."""
         return self._delegate(call, task, {"profile": "explore", "profiles": profiles}, call.cancel)
 
     def _delegate(
-        self,
-        call: Call,
-        task: str,
-        choices: Layer,
-        cancel: CancelToken,
-        resume: str | None = None,
-        worktree: bool = False,
+        self, call: Call, task: str, choices: Layer, cancel: CancelToken, resume: str = "", worktree: bool = False
     ) -> str:
+        from treadle.runtime.undo.copies import keep_commits
         from treadle.workspace.worktree import Worktree
 
         parent = self.thread
@@ -137,7 +132,7 @@ It sees only `task`."""
                 if worktree and parent.sandbox_mode != "read-only":
                     copy = stack.enter_context(Worktree(parent.cwd, parent.folders, cancel))
                     copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
-                child = stack.enter_context(self.open(resume, copy.cwd if copy else parent.cwd))
+                child = stack.enter_context(self.open(resume or None, copy.cwd if copy else parent.cwd))
                 if choices:
                     child.configure(choices)
             except TreadleError as error:
@@ -150,7 +145,10 @@ It sees only `task`."""
                 report.append(f"The sub-agent stopped early ({result.stop}). {result.error}".strip())
             if copy:
                 succeeded, outcome = _hand_over(copy, parent, child, apply=succeeded)
-                report += [outcome, *_notices(copy, parent, child)]
+                report.append(outcome)
+                for notice in filter(None, (copy.warning(), keep_commits(copy, child.header.id))):
+                    parent.warn(notice)
+                    report.append(notice)
             if child.journal_path:
                 report.append(f'To give it more work, call agent with resume="{child.header.id}".')
         cancel.check()
@@ -219,15 +217,6 @@ def _check_model(name: str, parent: ThreadContext) -> None:
     chosen = {model.partition("/")[0] for model in (parent.model.id, *named) if model}
     if name.partition("/")[0] not in (chosen := chosen.union(settings.providers, parent.agent.custom_providers)):
         raise ToolError(f"The user has not chosen `{name}`. Give PROVIDER/MODEL of: {', '.join(sorted(chosen))}.")
-
-
-def _notices(copy: Worktree, parent: ThreadContext, child: ThreadContext) -> list[str]:
-    """Keep a sub-agent's commits, and tell of those and of what stays in its copy."""
-    from treadle.runtime.undo.copies import keep_commits
-
-    for notice in (notices := [*filter(None, (copy.warning(), keep_commits(copy, child.header.id)))]):
-        parent.warn(notice)
-    return notices
 
 
 def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, apply: bool) -> tuple[bool, str]:
