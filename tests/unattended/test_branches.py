@@ -59,14 +59,17 @@ def test_only_a_change_that_passed_is_followed_up_and_a_failed_command_is_retrie
     assert repository.read("value.txt") == "wrong\n"
 
 
-def test_a_warning_names_the_uncommitted_work_that_a_branch_takes_along(repository):
+def test_a_branch_that_takes_uncommitted_work_along_says_so_and_is_not_published(repository):
     repository.write("value.txt", "draft\n")
     repository.write("notes.txt", "private\n")
+    tasks = write_tasks(repository, "echo a | tee -a value.txt b", "touch c; git add c notes.txt; git commit -qm All")
 
-    result = outcomes(repository.treadle("batch", write_tasks(repository, "echo a | tee -a value.txt b"), "--branch"))
+    done = repository.treadle("batch", tasks, "--then", "touch published", "--allow", "git")
 
-    assert result["t1"]["warnings"] == ["The branch also has your uncommitted work in value.txt."]
+    for task, name in zip(sorted(result := outcomes(done)), ("value.txt", "notes.txt"), strict=True):
+        assert result[task]["warnings"] == [f"The branch also has your uncommitted work in {name}."]
     assert repository.git("diff", "--name-only", "HEAD", result["t1"]["branch"]).split() == ["b", "value.txt"]
+    assert done.returncode == 1 and "published" not in repository.files() and "could publish" in done.stderr
 
 
 def test_a_command_that_a_kill_interrupted_is_not_run_again(repository):

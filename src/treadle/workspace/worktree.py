@@ -175,10 +175,13 @@ class Worktree(Scratch):
         self._name(branch, tips | {"HEAD": head})
         return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
 
-    def mixed_files(self) -> str:
-        """A list of the changed files that began with uncommitted work, which a commit of them takes along."""
-        uncommitted = self._entries(self._origin.commit, self._origin.tree) if self._origin.commit else {}
-        return listed([change.path for name, change in self.changed_files().items() if name in uncommitted])
+    def mixed_files(self, branch: str) -> str:
+        """A list of the files that began with uncommitted work, which the commits on `branch` have taken along."""
+        if not (base := self._origin.commit):
+            return ""
+        form = "--no-show-signature", "--no-renames", "--name-only", "--format=", "-z"
+        touched = _names(self._git(self.source, "log", *form, f"{base}..{branch}", "--"))
+        return listed([*map(shown, sorted(self._entries(base, self._origin.tree).keys() & touched))])
 
     @contextmanager
     def filling(self) -> Iterator[None]:

@@ -26,7 +26,6 @@ from treadle.runtime.budget import Ledger
 from treadle.runtime.feature import Feature
 from treadle.runtime.sandbox import ThreadSandbox
 
-UNCOMMITTED = "The branch also has your uncommitted work in {}."
 Status = Literal["passed", "done", "unchanged", "failed", "denied", "limit", "error", "stopped"]
 """How a task ended. `done` had no check. `stopped` is unfinished: by a cancel, a bad key or the budget."""
 
@@ -48,9 +47,11 @@ class TaskOutcome(Struct, frozen=True):
     """Their messages."""
     version: int = 1
     branch: str = ""
-    then: Literal["", "started", "succeeded", "failed"] = ""
+    then: Literal["", "started", "succeeded", "failed", "withheld"] = ""
     """How far the user's command for this task has come."""
     then_output: str = ""
+    uncommitted: str = ""
+    """A list of the files in which the branch has the user's uncommitted work."""
 
     @property
     def succeeded(self) -> bool:
@@ -127,21 +128,27 @@ class Executor:
             if commits := tuple(attempt.copy.commits()):
                 files["commits.bundle"] = attempt.copy.bundle()
             refused = event.stop == "error" and attempt.thread.feature(KeyWatch).refused
-            changed, branch = bool(commits) or files["changes.patch"] != prepared, ""
+            changed = bool(commits) or files["changes.patch"] != prepared
             status = "stopped" if refused else _status(event, attempt, ledger, changed=changed)
+            outcome = TaskOutcome(spec.task, status, event.text, event.error, event.usage, changes=event.changes)
+            outcome = replace(outcome, denied=event.denied, warnings=tuple(warnings), commits=commits)
             if spec.branch and changed and status != "stopped":
-                # With the thread's id, it is new here and on any remote, even if the task is done again.
-                branch = "-".join(["treadle", *re.findall(r"\w+", spec.task.id[:40]), attempt.thread.id])
-                try:
-                    warnings.append(attempt.copy.commit(branch, spec.task.title))
-                    warnings.append((mixed := attempt.copy.mixed_files()) and UNCOMMITTED.format(mixed))
-                except TreadleError as error:  # the patch is still worth keeping
-                    status, branch, event = "error", "", replace(event, error=f"It has no branch. {error}")
+                outcome = _on_branch(outcome, attempt)
         tests = tuple(changed_tests(event.changes, agent.settings.until))
-        seconds, said = round(time.monotonic() - began, 3), tuple(dict.fromkeys(filter(None, warnings)))
-        outcome = TaskOutcome(spec.task, status, event.text, event.error, event.usage, seconds, event.changes, tests)
-        outcome = replace(outcome, denied=event.denied, warnings=said, commits=commits, branch=branch)
+        said = tuple(dict.fromkeys(filter(None, outcome.warnings)))
+        outcome = replace(outcome, seconds=round(time.monotonic() - began, 3), changed_tests=tests, warnings=said)
         yield TaskResult(outcome, files, refused)
+
+
+def _on_branch(outcome: TaskOutcome, attempt: Attempt) -> TaskOutcome:
+    # With the thread's id, it is new here and on any remote, even if the task is done again.
+    branch = "-".join(["treadle", *re.findall(r"\w+", outcome.task.id[:40]), attempt.thread.id])
+    try:
+        lacking, mixed = attempt.copy.commit(branch, outcome.task.title), attempt.copy.mixed_files(branch)
+    except TreadleError as error:  # the patch is still worth keeping
+        return replace(outcome, status="error", error=f"It has no branch. {error}")
+    warnings = *outcome.warnings, lacking, mixed and f"The branch also has your uncommitted work in {mixed}."
+    return replace(outcome, branch=branch, uncommitted=mixed, warnings=warnings)
 
 
 def _set_up(attempt: Attempt, command: str, agent: Agent, cancel: CancelToken) -> bytes:

@@ -33,6 +33,7 @@ from treadle.runtime.budget import Claim, Ledger
 MAX_JOBS = 500
 FILES_PER_JOB = 64
 NOT_STARTED = "It has not started."
+UNPUBLISHED = "It could publish your uncommitted work. Look the branch over, and then run it yourself."
 SPENT = ".spent.v1"
 """The log of requests, each written at once, so that the budget also counts the tasks that a kill cut short."""
 
@@ -82,6 +83,8 @@ class ResultsFolder:
 
     def follow_up(self, outcome: TaskOutcome, command: str, cancel: CancelToken) -> TaskOutcome:
         """Run the user's command. Its start is saved first, so that no kill can make it run twice."""
+        if outcome.uncommitted:
+            return self.save(replace(outcome, then="withheld", then_output=UNPUBLISHED))
         place = self.place(outcome.task, cancel)
         self.save(replace(outcome, then="started", then_output=""))
         code, output = follow_up(command, outcome, place, self.folder / outcome.task.id, cancel)
