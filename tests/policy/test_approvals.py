@@ -276,7 +276,7 @@ class Connections(Feature):
         return call.result(str([admit(call, *host) for host in hosts]))
 
 
-@pytest.mark.parametrize("command", ["pip install x", "npm install", "v/bin/python -m pip install x && pytest"])
+@pytest.mark.parametrize("command", ["pip install x", "npm install", "cd a && v/bin/python -m pip install x"])
 def test_an_install_needs_one_approval_which_ends_with_its_call(project, asking, user, command):
     thread = asking(features=[Connections])
     user.says("once", "deny")
@@ -284,6 +284,14 @@ def test_an_install_needs_one_approval_which_ends_with_its_call(project, asking,
     results = [project.call(shell(command), thread=thread).output for _ in range(2)]
 
     assert (results, len(user.prompts)) == (["[True, True, True]", "[False, False, False]"], 2)
+
+
+def test_another_command_in_an_installs_line_gets_no_host_unasked(project, asking, user):
+    user.says("project", "deny")
+
+    result = project.call(shell("pip install x && pytest"), thread=asking(features=[Connections]))
+
+    assert (result.output, len(user.prompts)) == ("[True, False, True]", 2)
 
 
 def test_an_installs_approval_covers_two_hosts_and_no_third(project, asking, user):

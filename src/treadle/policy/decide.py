@@ -84,7 +84,9 @@ def unmet_connection(need: Need, action: Action, policy: Policy, *, first: bool)
     asked = ApprovalReason.for_rules(reason.text, saved)
     if not all(map(is_install, uncovered)):
         asked = replace(asked, rules=reason.rules)
-    return replace(asked, text=f"{reason.text} {AND_NEXT}", and_next=True) if first else asked
+    # Any command of the line may be the one that connects next, so all must be installs.
+    and_next = first and all(map(is_install, parts))
+    return replace(asked, text=f"{reason.text} {AND_NEXT}", and_next=True) if and_next else asked
 
 
 def _unmet_escape(text: str, action: Action, policy: Policy) -> ApprovalReason | None:
