@@ -6,7 +6,7 @@ import pytest
 
 from treadle.base import hosts
 from treadle.base.access import Access
-from treadle.testing import shell
+from treadle.testing import call, shell
 
 from support.sandbox import Site, first_line, python, was_reached
 
@@ -36,7 +36,7 @@ def allow(box, site, *names):
 
 def test_the_sandboxs_own_loopback_and_sockets_work(any_kernel):
     script = """
-import asyncio, multiprocessing, os, socket, threading
+import asyncio, select, multiprocessing, os, socket, threading
 names = ["here.sock", os.environ["TMPDIR"] + "/s", f"\\0{os.urandom(6).hex()}"]
 for family, address in [(2, ("127.0.0.1", 0)), *((1, name) for name in names)]:
     server = socket.create_server(address, family=family)
@@ -48,6 +48,8 @@ for family, address in [(2, ("127.0.0.1", 0)), *((1, name) for name in names)]:
 near, far = socket.socketpair(type=socket.SOCK_DGRAM)
 near.send(b"y")
 assert far.recv(1) == b"y"
+(quiet := socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", 0))
+assert not select.select([quiet], [], [], 0)[0]  # Gradle waits on one
 multiprocessing.Lock()
 async def woken():
     loop, event = asyncio.get_running_loop(), asyncio.Event()
@@ -157,9 +159,12 @@ def test_an_unlisted_host_is_asked_about_once_and_the_approval_ends_with_the_cal
     assert box.shell(f"{fetch} & {fetch} & wait; {fetch}").output.count("hello") == 3
     assert len(box.prompts) == 1
 
+    box.shell(f"read; {fetch}; read", background=True)
+    assert "hello" in box.call(call("job", id=1, action="write", text="\n", until="hello")).output
+
     box.answer = "deny"
-    assert box.shell(fetch).status == "denied"
-    assert (len(box.prompts), len(site.requests)) == (2, 3)
+    assert box.shell(fetch).status == "denied"  # beside a job that may reach the host
+    assert (len(box.prompts), len(site.requests)) == (3, 4)
 
 
 def test_a_port_of_the_users_is_relayed_once_it_is_listed_or_approved(box, site):

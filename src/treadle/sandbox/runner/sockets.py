@@ -177,7 +177,7 @@ def _make(domain: int, kind: int) -> int:
         made.setsockopt(SOL_SOCKET, _socket.SO_BINDTODEVICE, b"lo")
     if kind & _KIND == SOCK_DGRAM:
         try:  # noqa: SIM105
-            made.shutdown(_socket.SHUT_RDWR)
+            made.shutdown(_socket.SHUT_WR)  # It must still be able to wait for one, or Gradle stops.
         except OSError:  # It says "not connected", and takes effect.
             pass
     return made.detach()
