@@ -20,6 +20,7 @@ LIVED_IN = {
     ".cargo/credentials.toml": f'token = "{TOKEN}"\n',
     ".cargo/env": "mine\n",
     ".m2/settings.xml": f"<settings><password>{TOKEN}</password></settings>\n",
+    ".gradle/gradle.properties": f"mirror=example.com\nmirrorPassword={TOKEN}\n",
     ".profile": f"export TOKEN={TOKEN}\n",
 }
 
@@ -67,15 +68,23 @@ def test_tools_keep_their_settings_and_no_token_is_read(box, home):
     assert box.out("cat ~/.cargo/later") == "new"
 
 
-@pytest.mark.parametrize(("manifest", "file"), [("api/pom.xml", ".m2/settings.xml"), ("web/yarn.lock", ".npmrc")])
+@pytest.mark.parametrize(
+    ("manifest", "file"),
+    [
+        ("api/pom.xml", "~/.m2/settings.xml"),
+        ("web/yarn.lock", "~/.npmrc"),
+        ("settings.gradle.kts", "$GRADLE_USER_HOME/gradle.properties"),
+    ],
+)
 def test_a_project_whose_tool_heeds_no_variable_gets_the_stand_in_in_place(box, manifest, file):
     box.project.write(manifest, "")
 
-    assert "hidden-by-treadle" in box.out(f"cat ~/{file}")
+    assert "hidden-by-treadle" in box.out(f"cat {file}")
 
 
-def test_a_login_shells_failure_is_not_blamed_on_its_profile(box):
-    assert not box.blocked("bash -lc false")
+def test_a_login_shell_does_without_its_profile_and_does_not_complain(box):
+    assert box.out("bash --login -c 'echo $TOKEN'") == "\n"
+    assert not box.blocked("exec -l bash -c false")
 
 
 def test_what_is_made_later_can_be_read_and_the_root_can_be_listed(box):

@@ -1,6 +1,7 @@
 """A file that mixes settings with secrets keeps its settings, and whoever loads it hears what it lacks."""
 
 import os
+import sys
 import threading
 
 import pytest
@@ -131,16 +132,34 @@ def test_a_dotenv_that_appears_deep_down_in_mid_turn_is_hidden(box, monkeypatch,
         assert box.out(f"cat {folder}/.env") == "KEY=hidden-by-treadle\n"
 
 
-def test_a_dotenv_that_appears_beside_a_job_does_not_reach_the_model(box):
+def test_a_job_cannot_be_used_to_read_a_dotenv_that_appears_beside_it(box, caplog):
     box.project.write("api/file", "")
-    box.shell("read; cat api/.env", background=True)
+    box.shell("read; rev api/.env", background=True)
     box.project.write("api/.env", f"KEY={SECRET}\n")
 
     assert box.call(call("read", path="api/.env")).output.count("KEY=hidden-by-treadle") == 1
     assert SECRET not in box.run("cat api/.env /proc/[0-9]*/cwd/api/.env").text
-    result = box.call(call("job", id=1, action="write", text="\n", until="KEY="))
+    said = box.call(call("job", id=1, action="write", text="\n", until="=YEK")).output
 
-    assert "KEY=[redacted:KEY]" in result.output
+    assert "api/.env appeared" in caplog.text
+    if box.backend == "bubblewrap":
+        assert "KEY=hidden-by-treadle"[::-1] in said
+    else:
+        assert "takes no input" in said
+        assert "It was stopped" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_job_outlives_a_save_of_the_dotenv_and_keeps_a_key_of_its_own(box):
+    box.project.write(".env", "KEY=the-old-1a2b3c4d\n")
+    box.shell("read; echo own-$$-key > dev.key; echo made; read; rev .env dev.key; echo done", background=True)
+    box.call(call("job", id=1, action="write", text="\n", until="made"))
+    box.project.write("saving", f"KEY={SECRET}\n").replace(box.project.root / ".env")
+
+    said = box.call(call("job", id=1, action="write", text="\n", until="done")).output
+
+    assert "KEY=hidden-by-treadle"[::-1] in said
+    assert "-nwo" in said
 
 
 def test_a_value_that_the_repository_holds_is_no_secret(box, repository, monkeypatch):

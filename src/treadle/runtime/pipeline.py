@@ -68,6 +68,7 @@ class Pipeline:
             return self._authorizer.with_refusals(call, outcome.result)
 
         def attempt(call: Call, effects: Effects) -> Outcome:
+            self._sandbox.prepare(call)
             with self._checkpoints.around(call, effects):
                 call.begin()
                 outcome = self._sandbox.checked(call, _outcome(call))

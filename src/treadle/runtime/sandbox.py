@@ -77,6 +77,12 @@ class ThreadSandbox(TurnHooks):
             self._opened.pool.scratch.spare(bool(thread.root.state.suspended))
             return self._opened
 
+    def prepare(self, call: Call) -> None:
+        """See that the call cannot get at a new secret file by way of a job."""
+        for news in self.open().hide_new_secrets():
+            self._thread.warn(news)
+            call.turn.note(news)
+
     def checked(self, call: Call, outcome: Outcome) -> Outcome:
         """The outcome, once what the call did to protected paths is put right, where the backend could not stop it."""
         for root in self.open().pool.unfinished():

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from treadle.base.access import NOTHING, Access, Blocked, grantable
 from treadle.base.secret_files import PLACEHOLDER, is_git_config
 from treadle.sandbox.file_policy import Found
-from treadle.sandbox.home import closed_folders
+from treadle.sandbox.home import at_home, closed_folders
 from treadle.sandbox.process import Process
-from treadle.sandbox.runner.rules import HIDE, STAND_IN, WRITE, Rules, ancestors, within
+from treadle.sandbox.runner.rules import HIDE, LOGIN_FILES, STAND_IN, WRITE, Rules, ancestors, within
 
 RulesWith = Callable[[Access], Rules]
 """The rules that would hold with this much more access."""
@@ -28,8 +28,6 @@ _QUOTES = "'\"`‘’“”„«»「」"
 _HOME = r"(?<![\w/.])~(?![\w.-])|\$HOME\b|\$\{HOME\}"
 _OWN_LINE = rf"(?m)^.*=[\"']?{PLACEHOLDER}[\"']?\r?$"
 """A stand-in's own line, in the output of a command that only shows the file."""
-_LOGIN_FILES = ("~/.bash_profile", "~/.bash_login", "~/.profile")
-"""A login shell complains that it cannot read one, and goes on."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
 
 
@@ -89,7 +87,7 @@ def explain(process: Process, output: str, seen: Seen, judge_path: Judge) -> Exp
     refused = refused and [path for path in refused if not within(path, *overlaid)]
     remarks = removed_variables(process, output)
     named = [path for path in named_paths(output, process.cwd) if os.path.exists(path)]
-    shown = rules.passages().union(overlaid, map(os.path.expanduser, _LOGIN_FILES)) if named else ()
+    shown = rules.passages().union(overlaid, at_home(LOGIN_FILES)) if named else ()
     named = [path for path in named if os.path.normpath(path) not in shown]
     refusal = refused_write(refused, output, process.cwd, judge_path) or refused_read(named, rules, judge_path)
     causes = [*(each for each in process.blocked if not each.access.write), refusal, *process.blocked]

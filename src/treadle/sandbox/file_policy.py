@@ -15,7 +15,7 @@ from treadle.base.secret_files import SECRET_FILE
 from treadle.base.secrets import CREDENTIALS, KnownSecrets
 from treadle.sandbox.home import OpenPaths, at_home, closed_folders
 from treadle.sandbox.protected_paths import controls_of, controls_outside, metadata_of
-from treadle.sandbox.runner.rules import HIDE, READ, STAND_IN, WRITE, Rules, within
+from treadle.sandbox.runner.rules import HIDE, LOGIN_FILES, READ, STAND_IN, WRITE, Rules, within
 from treadle.sandbox.stand_ins import SecretFile
 
 PROJECT_SETTINGS = (
@@ -56,6 +56,8 @@ class PolicySpec(Struct, frozen=True):
     access: Access
     originals: tuple[str, ...] = ()
     """Those of which the workspace is a copy or worktree. Their secrets stay hidden, and no git grant opens them."""
+    login: bool = False
+    """Whether a login shell runs under Landlock. It complains of a closed profile, unless the broker hides that."""
 
 
 class Found(Struct, frozen=True):
@@ -86,6 +88,8 @@ def lay_out(spec: PolicySpec, found: Found, private: Sequence[str], scratch: str
         protected += _add_repository(rules, spec, dot_git, root)
     _protect(rules, protected, spec.roots, granted)
     _hide_secrets(rules, spec.access, found)
+    if spec.login:
+        rules.modes |= {path: HIDE for path in at_home(LOGIN_FILES) if os.path.exists(path) and _closed(rules, path)}
     if rules.mode(scratch) != READ:
         rules.modes[scratch] = READ
     rules.modes[f"{scratch}/tmp"] = WRITE

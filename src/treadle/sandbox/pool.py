@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from stat import S_ISDIR
@@ -110,6 +111,22 @@ class RunnerPool:
                     self.router.serve_broker(instance.runner)
                     self.observers().attach(instance.runner)
             return instance, instance.runner
+
+    def cover(self, runner: Runner, old: PolicyInstance, new: PolicyInstance) -> dict[str, bool]:
+        """The secret files that an `old` runner has come to show, each with whether it could be covered there.
+
+        A command keeps what it has made itself, such as a server's own key.
+        """
+        files = {**new.found.settings, **new.found.secrets}
+        hidden = files.keys() & new.rules.having(STAND_IN, HIDE)
+        changed = {path for path in hidden if new.identities[path] != old.identities.get(path)}
+        changed -= self.observers().made(changed) if changed else set()
+        shown = [path for path in sorted(changed) if _shows(runner, path, files[path].data)]
+        for path in shown:
+            if self.backend and new.rules.mode(path) == STAND_IN:
+                files[path].write_stand_in(stand_in := new.rules.stand_in(path))
+                self.backend.cover(runner, path, stand_in)
+        return {path: not _shows(runner, path, files[path].data) for path in shown}
 
     def survey(self, spec: PolicySpec, cwd: str, *, thorough: bool = False) -> Found:
         """What is on the disk now. Only if `thorough` does it look at what no watch covers."""
@@ -234,6 +251,12 @@ class RunnerPool:
     def _drop(self, instance: PolicyInstance | None) -> None:
         if instance and instance.runner:
             instance.runner.retire()
+
+
+def _shows(runner: Runner, path: str, data: bytes) -> bool:
+    with suppress(OSError, RunnerLost), runner.open(path) as file:
+        return file.read(len(data)) == data
+    return False
 
 
 @lru_cache(maxsize=1024)

@@ -79,7 +79,7 @@ class Process(AbstractContextManager["Process"]):
         self.ports: dict[int, int] = {}
         """Its listening ports that are open on the user's loopback."""
         self.at_close = ExitStack()
-        self._runner, self._worker, self._clock = runner, runner.borrow(), clock
+        self.runner, self._worker, self._clock = runner, runner.borrow(), clock
         self.worker_pid = self._worker.pid
         self._code: int | None = None
         self._tty = self._closed = False
@@ -143,7 +143,7 @@ class Process(AbstractContextManager["Process"]):
 
     def write(self, data: bytes, cancel: CancelToken | None = None, timeout: float | None = None) -> None:
         """Send it input. Raises `BrokenPipeError` if it takes none, and `TimeoutError` if it stalls that long."""
-        if (fd := self.stdin) is None:
+        if (fd := self.stdin) is None or not self.alive:  # Its owner may be closing the descriptor.
             raise BrokenPipeError
         os.set_blocking(fd, False)
         left = memoryview(data)
@@ -168,7 +168,7 @@ class Process(AbstractContextManager["Process"]):
                 with suppress(OSError):
                     self._worker.wire.send("stop")
                 if not ready([self._gone], MAX_STOP_SECONDS):
-                    self._runner.close()
+                    self.runner.close()
             self.wait()
 
     def abandon(self) -> None:
@@ -253,7 +253,7 @@ class Process(AbstractContextManager["Process"]):
             if fd is not None and fd >= 0:
                 os.close(fd)
         self.stdin = None
-        self._runner.give_back(self._worker)
+        self.runner.give_back(self._worker)
 
 
 def _read(fd: int) -> bytes | None:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
 
 from treadle.base.access import SandboxUnavailable
 from treadle.kernel.cancel import CancelToken
@@ -124,6 +125,11 @@ class Runner:
             yield worker
         finally:
             self.give_back(worker)
+
+    def open(self, path: str) -> BinaryIO:
+        """A file as its commands read it."""
+        with self.worker() as worker:
+            return open(worker.ask("open", path, os.O_RDONLY, 0)[1][0], "rb")
 
     @property
     def alive(self) -> bool:

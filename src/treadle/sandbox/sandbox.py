@@ -1,8 +1,9 @@
 """The sandbox of one working folder: it runs commands and file operations under a policy, and explains a denial."""
 
 import os
+import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
@@ -27,9 +28,10 @@ from treadle.sandbox.process import CommandLine, Env, Finished, Process, scrubbe
 from treadle.sandbox.protected_paths import metadata_of
 from treadle.sandbox.runner.rules import HIDE, SHARED, STAND_IN, Rules, within
 from treadle.sandbox.runner_client import Runner, SandboxFiles, StrPath
-from treadle.sandbox.scratch import pnpm_variables, project_caches
+from treadle.sandbox.scratch import project_caches
 from treadle.sandbox.search_paths import in_copy
 
+_LOGIN_SHELL = r"\b(ba|da)?sh( -\S+){0,4} (-[a-z]*l[a-z]*|--login)\b"
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "npm_config_proxy", "npm_config_https_proxy")
 
 
@@ -111,8 +113,9 @@ class Sandbox:
         command's ports open to the user, as do those of one that outlives the call whose `resources` it uses.
         """
         folder, resources = os.path.join(self._terms.cwd, cwd or ""), resources or CallResources()
-        instance, runner = self._acting(access, resources)
-        whole = self._environment(instance, access, {"PWD": os.path.normpath(folder), **(env or {})})
+        login = bool(re.search(_LOGIN_SHELL, str(command))) and self._confines(access) and self.backend == "landlock"
+        instance, runner = self._acting(access, resources, login)
+        whole = self._environment(instance, command, {"PWD": os.path.normpath(folder), **(env or {})})
         process = Process(runner, self._clock)
         process.access = access
         for owned in (self._processes, resources.processes):
@@ -120,8 +123,6 @@ class Sandbox:
             process.at_close.callback(owned.discard, process)
         if instance and (backend := self.pool.backend):
             self._instances[process] = instance
-            if "pnpm" in str(command) or os.path.exists(f"{self._workspace}/pnpm-lock.yaml"):
-                whole = pnpm_variables(whole) | whole
             allowed = (*self._terms.settings.allow_hosts, *access.hosts)
             network = CommandNetwork(allowed, self._denies_host, ask_host, process.blocked, process.ports, on_port)
             process.at_close.callback(network.ended.cancel)
@@ -167,8 +168,22 @@ class Sandbox:
         opened = [path for path in (*rules.having(STAND_IN), *moved) if times.get(path, 0) > process.began]
         opened += (path for path in moved if path in output and path not in opened)
         refused = self.pool.observers().refused(process.began) if backend.brokered else None
-        seen = denial.Seen(instance.rules, instance.found, backend.overlaid, opened, refused)
+        seen = denial.Seen(instance.rules, instance.found, backend.caches.overlaid, opened, refused)
         return denial.explain(process, output, seen, partial(self._judge, access=process.access))
+
+    def hide_new_secrets(self) -> Iterator[str]:
+        """Hide from each running command line the secret files that came after it, or else stop it, and say which."""
+        for process in self._processes.copy():
+            if not ((old := self._instances.get(process)) and isinstance(process.command, str) and process.alive):
+                continue
+            new = self._instances[process] = self._instance(process.access)
+            if covered := self.pool.cover(process.runner, old, new):
+                news = f"`{process.command[:100]}` was running when {', '.join(covered)} appeared or was replaced"
+                if all(covered.values()):
+                    yield f"{news}, and could read the secrets there. From now on it gets a stand-in."
+                else:
+                    process.stop()
+                    yield f"{news}, and could read the secrets there. It was stopped: start it again if it is needed."
 
     def temporary(self, text: str) -> list[str]:
         """The files that `text` names which the sandbox has made in `/tmp`, and which will go when it does."""
@@ -194,45 +209,47 @@ class Sandbox:
         common = metadata_of(f"{self._workspace}/.git", self._workspace)[1:]
         return *map(str, self._terms.originals), *(os.path.dirname(each) for each in common if each.endswith("/.git"))
 
-    def _spec(self, access: Access) -> PolicySpec:
+    def _spec(self, access: Access, login: bool = False) -> PolicySpec:
         roots = (self._workspace, *map(self._root, self._terms.settings.writable_roots))
         read_only, access = self._terms.sandbox_mode == "read-only", replace(access, hosts=frozenset(), push=False)
-        return PolicySpec(self._workspace, roots, read_only, access, self._originals)
+        return PolicySpec(self._workspace, roots, read_only, access, self._originals, login)
 
     def _instance(self, access: Access) -> PolicyInstance:
         return self.pool.instance(self._spec(access), self._cwd)
 
-    def _acting(self, access: Access, resources: CallResources | None) -> tuple[PolicyInstance | None, Runner]:
+    def _acting(
+        self, access: Access, resources: CallResources | None, login: bool = False
+    ) -> tuple[PolicyInstance | None, Runner]:
         """`_running`, for a command or a file operation."""
-        instance, runner = self._running(access)
+        instance, runner = self._running(access, login)
         if instance and resources:
             resources.confined = True
         if not is_observed(self._terms, access):
             audit.note_unobserved()
         return instance, runner
 
-    def _running(self, access: Access) -> tuple[PolicyInstance | None, Runner]:
+    def _running(self, access: Access, login: bool = False) -> tuple[PolicyInstance | None, Runner]:
         mode = self._terms.sandbox_mode
         if not self._confines(access):
             if not access.unsandboxed:
                 self._announce(mode, "off")
             return None, self.pool.unconfined.runner()
         try:
-            instance, runner = self.pool.running(self._spec(access), self._cwd)
+            instance, runner = self.pool.running(self._spec(access, login), self._cwd)
         except SandboxUnavailable:
             self._announce(mode, "none")
             raise
         self._announce(mode, backend.name if (backend := self.pool.backend) else "none")
         return instance, runner
 
-    def _environment(self, instance: PolicyInstance | None, access: Access, added: Env) -> dict[str, str]:
+    def _environment(self, instance: PolicyInstance | None, command: CommandLine, added: Env) -> dict[str, str]:
         whole = scrubbed(self._terms.settings, confined=bool(instance))
         for original in self._terms.originals:
             whole |= in_copy(whole, str(original), self._workspace)
         if self._terms.sandbox_mode != "off":
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
-            whole |= backend.variables
+            whole |= backend.variables | backend.caches.variables(str(command), self._workspace)
             for path, variable in instance.dispensable.items():
                 if variable and instance.rules.mode(path) == HIDE:
                     whole[variable] = instance.rules.stand_in(path)

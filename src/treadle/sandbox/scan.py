@@ -20,7 +20,8 @@ _INSTALLED = frozenset(("node_modules", ".venv", "site-packages", "__pycache__",
 """Folders that tools fill and delete whole, which a protected path inside would prevent."""
 _CLOCK_TICK_NS = 20_000_000
 _ENTRIES, _IS_FOLDER = inotify.CREATE | inotify.DELETE | inotify.MOVED, 0x40000000
-MANIFESTS = {".npmrc": r"yarn\.lock|bun\.lockb?", ".m2": r"pom\.xml|build\.gradle(\.kts)?", ".gradle": r"gradlew"}
+_GRADLE = r"gradlew|(build|settings)\.gradle(\.kts)?"
+MANIFESTS = {".npmrc": r"yarn\.lock|bun\.lockb?", ".m2": rf"pom\.xml|{_GRADLE}", ".gradle": _GRADLE}
 """Settings in the home folder, each with the files of a project whose tools read them there, whatever is set."""
 _is_manifest = re.compile("|".join(MANIFESTS.values()), re.IGNORECASE).fullmatch
 _is_protected = re.compile("|".join((SECRET_FILE, r"\.git", *MANIFESTS.values()))).fullmatch

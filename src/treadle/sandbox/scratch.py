@@ -5,7 +5,9 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from subprocess import PIPE
@@ -34,6 +36,11 @@ _IN_DOT_CACHE = (
 )  # fmt: skip
 """What is open of `~/.cache`, which also holds tokens, thumbnails and the pages that browsers have shown."""
 _USUALLY_IN_DOT_CACHE = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "GOCACHE", "POETRY_CACHE_DIR", "CCACHE_DIR")
+_SETTINGS_IN_CACHES = {
+    "CARGO_HOME": ("config.toml", "config"),
+    "GRADLE_USER_HOME": ("gradle.properties", "init.gradle", "init.gradle.kts", "init.d"),
+}
+"""What a tool would lose with its cache, since one variable moves both."""
 _LEASED_HERE: set[str] = set()
 """The layers that this process holds, so that its hundredth thread need not try the locks of the 99 before."""
 
@@ -74,6 +81,8 @@ class Caches:
     def __init__(self, store: Path) -> None:
         self._store = store
         self._places = {name: os.path.realpath(place) for name, place in _places().items()}
+        self.overlaid: list[str] = []
+        """The user's caches over which the backend lays a writable overlay. Known once a runner has started."""
 
     @property
     def substitute(self) -> str:
@@ -101,19 +110,27 @@ class Caches:
                 lease.enter_context(attempt.pop_all())
                 return Path(folder)
 
-    def variables(self, overlaid: list[str]) -> dict[str, str]:
+    def variables(self, command: str, workspace: str) -> dict[str, str]:
+        """What a command needs in its environment to use these caches."""
+        if "pnpm" not in command and not os.path.exists(f"{workspace}/pnpm-lock.yaml"):
+            return self._moved
+        # Unless its store is named, pnpm makes one in the project. These are for it alone, since npm warns of them.
+        names = ("npm_config_store_dir", "pnpm_config_store_dir")
+        store = dict.fromkeys(names, self._moved.get(names[1]) or self._places[names[1]])
+        return self._moved | store | {"npm_config_confirm_modules_purge": "false"}
+
+    @cached_property
+    def _moved(self) -> dict[str, str]:
         """Point each tool whose cache has no overlay at the substitute."""
-        bare = [name for name, place in self._places.items() if not any(within(place, top) for top in overlaid)]
+        bare = [name for name, place in self._places.items() if not within(place, *self.overlaid)]
         if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
             bare += _USUALLY_IN_DOT_CACHE
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
         if "XDG_CACHE_HOME" in moved:
             with suppress(FileExistsError):
                 os.mkdir(moved["XDG_CACHE_HOME"])
-        if "CARGO_HOME" in moved and os.path.exists(config := f"{self._places['CARGO_HOME']}/config.toml"):
-            with suppress(OSError):
-                os.mkdir(moved["CARGO_HOME"])  # If it exists, a command may have made it a link.
-                os.symlink(config, f"{moved['CARGO_HOME']}/config.toml")
+        for name in moved.keys() & _SETTINGS_IN_CACHES:
+            _link_settings(self._places[name], moved[name], _SETTINGS_IN_CACHES[name])
         if "XDG_CACHE_HOME" in moved and os.path.isdir(browsers := f"{self._places['XDG_CACHE_HOME']}/ms-playwright"):
             moved["PLAYWRIGHT_BROWSERS_PATH"] = os.environ.get("PLAYWRIGHT_BROWSERS_PATH", browsers)
         if ".m2" in bare:  # Maven 3.9 takes from the tail what the user has already.
@@ -122,10 +139,14 @@ class Caches:
         return moved
 
 
-def pnpm_variables(variables: dict[str, str]) -> dict[str, str]:
-    """pnpm's store by name, or it would make one in the project. They are for pnpm alone, since npm warns of them."""
-    store = variables.get("pnpm_config_store_dir") or os.path.expanduser("~/.local/share/pnpm/store")
-    return {"npm_config_store_dir": store, "pnpm_config_store_dir": store, "npm_config_confirm_modules_purge": "false"}
+def _link_settings(real: str, moved: str, names: Iterable[str]) -> None:
+    """Make a link in `moved` to each of these entries of `real`, where commands meet its stand-in if it has one."""
+    for name in (name for name in names if os.path.exists(f"{real}/{name}")):
+        with suppress(OSError), ExitStack() as opened:
+            os.makedirs(moved, exist_ok=True)
+            # A command may have made the folder a link.
+            opened.callback(os.close, folder := os.open(moved, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
+            os.symlink(f"{real}/{name}", name, dir_fd=folder)
 
 
 def project_caches(tmp: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 from treadle.sandbox.runner.rules import HIDE, WRITE, Rules
 from treadle.sandbox.runner_client import Runner
@@ -28,24 +27,22 @@ class Backend(ABC):
 
     def __init__(self, caches: Caches, roots: Sequence[str]) -> None:
         """No program is taken from the `roots`. Even a read-only workspace was writable before."""
-        self._caches, self._roots = caches, roots
-        self.overlaid: list[str] = []
-        """The user's caches over which it lays a writable overlay."""
-
-    @cached_property
-    def variables(self) -> dict[str, str]:
+        self.caches, self._roots = caches, roots
+        self.variables: dict[str, str] = {}
         """What its commands need in their environment. Known once a runner has started."""
-        return self._caches.variables(self.overlaid)
 
     def start(self, rules: Rules, spare: Iterable[str] = ()) -> Runner:
         """Start a runner, or raise `SandboxUnavailable`. It may change `rules` to hide the `spare` stand-ins' files."""
         hidden = dict.fromkeys(spare, HIDE)
         if self._prefers(Rules(rules.scratch, rules.modes | hidden)):
             rules.modes |= hidden
-        return self._start(Rules(rules.scratch, rules.modes | {self._caches.substitute: WRITE}))
+        return self._start(Rules(rules.scratch, rules.modes | {self.caches.substitute: WRITE}))
 
     def _prefers(self, without_stand_ins: Rules) -> bool:
         return not self.brokered
+
+    def cover(self, runner: Runner, path: str, stand_in: str) -> None:  # noqa: B027 (most rules are fixed at the start)
+        """Put a stand-in in a file's place for the commands that are running, if that can be done."""
 
     def close(self) -> None:  # noqa: B027 (most keep nothing)
         """Free what it keeps from one runner to the next."""

@@ -15,7 +15,7 @@ from treadle.sandbox.backends.landlock import capabilities
 from treadle.sandbox.file_policy import self_starting
 from treadle.sandbox.home import closed_folders
 from treadle.sandbox.runner.rules import GUARDED, HIDE, READ, STAND_IN, WRITE, Rules, ancestors, within
-from treadle.sandbox.runner_client import Runner, runner_command
+from treadle.sandbox.runner_client import Runner, runner_command, start_detached
 
 Mount = list[str]
 """The options that make a mount. The last is the mount point."""
@@ -33,15 +33,19 @@ class Bubblewrap(Backend):
         if not self._program:
             raise SandboxUnavailable("it is not installed")
         if self._network is None:
-            self.overlaid = self._caches.real()
+            self.caches.overlaid = self.caches.real()
             try:
                 return self._run(self._program, rules)
             except SandboxUnavailable as failure:
                 # Overlays need bubblewrap 0.11 and a file system that can hold them.
                 if "overlay" not in str(failure):
                     raise
-                self.overlaid = []
+                self.caches.overlaid = []
         return self._run(self._program, rules)
+
+    def cover(self, runner: Runner, path: str, stand_in: str) -> None:
+        with runner.open("/proc/self/ns/mnt") as namespace:
+            start_detached([*runner_command("cover"), stand_in, path], None, namespace.fileno(), None).wait()
 
     def close(self) -> None:
         if self._network is not None:
@@ -58,12 +62,12 @@ class Bubblewrap(Backend):
             argv += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
         argv = [*argv, "--unshare-net"] if self._network is None else [*runner_command("join"), *argv]
         with ExitStack() as lease:
-            layers = self._caches.lease_layers(lease) if self.overlaid else Path()
-            overlays = [mount for cache in self.overlaid for mount in _over_cache(cache, rules, layers)]
+            layers = self.caches.lease_layers(lease) if self.caches.overlaid else Path()
+            overlays = [mount for cache in self.caches.overlaid for mount in _over_cache(cache, rules, layers)]
             argv += mount_options(rules, overlays)
             runner = Runner([*argv, "--"], [self.name, str(kept), "0", *rules.words()], self._network)
             runner.at_close.enter_context(lease.pop_all())
-        if self.overlaid:
+        if self.caches.overlaid:
             for inner in layers.glob("*/work/work"):
                 with suppress(OSError):  # The kernel makes it unreadable, which stops a backup of Treadle's data.
                     inner.chmod(0o700)

@@ -106,7 +106,7 @@ class Seatbelt(Backend):
     def _start(self, rules: Rules) -> Runner:
         if not os.path.exists(PROGRAM):
             raise SandboxUnavailable("it is part of macOS")
-        self.variables |= own_folders(f"{rules.scratch}/tmp", self._caches.substitute)
+        self.variables = own_folders(f"{rules.scratch}/tmp", self.caches.substitute)
         text, parameters = profile(rules, os.path.realpath(os.confstr(_USER_TEMP) or "/tmp"))
         definitions = [f"-D{name}={path}" for name, path in parameters.items()]
         return Runner([PROGRAM, "-p", text, *definitions, "--"])

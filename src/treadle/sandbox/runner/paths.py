@@ -14,7 +14,7 @@ import sys
 from . import process_tree
 from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .libc import call
-from .rules import HIDE, SHARED, STAND_IN, WRITE, Rules, within
+from .rules import HIDE, LOGIN_FILES, SHARED, STAND_IN, WRITE, Rules, within
 from .seccomp import ALLOW, ASK, HAS_BITS, FilterAction, refuse
 
 _NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
@@ -103,8 +103,8 @@ class FileCalls:
         if exclusive:
             raise fail(errno.EEXIST)
         rule = self.rules.mode(handle.real)
-        if rule == HIDE and path.endswith(("/.profile", "/.bash_profile", "/.bash_login")):
-            raise fail(errno.ENOENT)  # or a login shell complains
+        if rule == HIDE and os.path.basename(path) in LOGIN_FILES:
+            raise fail(errno.ENOENT)
         if (rule == HIDE and handle.real not in self.passages) or _belongs_to_an_outsider(path, handle, found.st_mode):
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & _CHANGES:

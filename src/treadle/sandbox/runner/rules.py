@@ -8,6 +8,8 @@ STAND_IN = "stand-in"
 SHARED = "shared"
 """The user's own `/tmp`, where there is no private one. Commands may add entries, and change only those."""
 SHARED_FOLDERS = ("/tmp", "/dev/shm")
+LOGIN_FILES = (".bash_profile", ".bash_login", ".profile")
+"""A login shell complains of one that it may not read, so the broker says that a hidden one is missing."""
 GUARDED = "guarded"
 """Read-only, and kept so by the broker too, since a mount cannot cover a link or a path that does not exist."""
 
@@ -53,7 +55,9 @@ class Rules:
     def kernel_decides_reading(self) -> bool:
         """Whether Landlock alone can say what is read. It cannot hide a file in a tree where commands make others."""
         folders = {folder for path in self.having(HIDE) if os.path.lexists(path) for folder in ancestors(path)}
-        return not self.having(STAND_IN) and folders.isdisjoint((*self.having(WRITE, SHARED), *SHARED_FOLDERS))
+        if self.having(STAND_IN) or any(os.path.basename(path) in LOGIN_FILES for path in self.having(HIDE)):
+            return False
+        return folders.isdisjoint((*self.having(WRITE, SHARED), *SHARED_FOLDERS))
 
     def stand_in(self, path: str) -> str:
         return f"{self.scratch}/stand-ins{path}"
