@@ -43,15 +43,31 @@ def sent(project, server, name, reply="ok", **fields):
 
 
 @pytest.mark.parametrize(
-    "name", [*MODELS[:3], "anthropic/claude-haiku-4-5", "google/gemini-2.5-flash", "xai/grok-4.7", "test/m"]
+    "name", [*MODELS, "anthropic/claude-haiku-4-5", "google/gemini-2.5-flash", "xai", "openrouter", "groq/m", "test/m"]
 )
 def test_a_request_fits_the_vendors_types(project, server, keys, name):
-    tier = "auto" if "claude" in name else "priority"
+    tier = "priority" if "gemini" in name or name == "xai" else "auto"
     request = sent(project, server, name, effort="high", service_tier=tier, max_output=9000, output_schema=SCHEMA)
 
-    assert_valid(request.path, request.body)
+    assert_valid(request.path, request.body, name.partition("/")[0])
     assert request.text.count("iVBORw==") == 3
     assert all(word in request.text for word in (tier, "9000", "Be brief."))
+
+
+def test_deepseek_gets_openais_types_and_its_reasoning(project, server, keys):
+    request = sent(project, server, "deepseek", effort="high", max_output=9000, output_schema=SCHEMA)
+
+    assert request.body["messages"][2].pop("reasoning_content") == ""
+    assert_valid(request.path, request.body)
+
+
+def test_ollama_gets_its_clients_types_and_what_only_its_server_knows(project, server):
+    request = sent(project, server, "ollama/qwen3", effort="high", max_output=9000, output_schema=SCHEMA)
+    _, _, reply, *results, _ = request.body["messages"]
+
+    assert (request.body.pop("truncate"), request.body.pop("shift")) == (False, False)
+    assert [each.pop("id") for each in reply["tool_calls"]] == [each.pop("tool_call_id") for each in results]
+    assert_valid(request.path, request.body, "ollama")
 
 
 @pytest.mark.parametrize(
