@@ -34,9 +34,7 @@ def histories(dice):
 
 
 @pytest.mark.parametrize("protocol", [anthropic, chat, gemini, ollama, responses])
-def test_a_growing_history_is_sent_as_if_it_were_new(protocol, monkeypatch):
-    monkeypatch.setattr("treadle.models.protocols.writer.BLOCK", 300)
-
+def test_a_growing_history_is_sent_as_if_it_were_new(protocol):
     def writer():
         return protocol.Writer(Endpoint.named("mine", ProviderSettings(base_url="http://x")), "m", ModelSettings())
 
@@ -48,7 +46,7 @@ def test_a_growing_history_is_sent_as_if_it_were_new(protocol, monkeypatch):
             request = Request(model, "system", prepared, purpose="step", cache_key="thread")
 
             assert list(prepared) == prepare(messages, name, images=images)
-            assert b"".join(growing.write(request)) == b"".join(writer().write(request))
+            assert growing.write(request) == writer().write(request)
 
 
 def test_a_start_that_had_to_be_reordered_is_not_prepared_again(monkeypatch):

@@ -111,7 +111,7 @@ def test_a_header_cannot_smuggle_another(server):
 
 
 def test_a_cancel_ends_an_upload_that_the_server_does_not_read():
-    cancel, body = CancelToken(), [bytes(1 << 20)] * 100
+    cancel, body = CancelToken(), bytes(100 << 20)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         threading.Thread(target=lambda: (select.select([deaf], [], [], 30), cancel.cancel())).start()
@@ -127,7 +127,7 @@ def test_a_refusal_is_heard_before_the_upload_has_ended():
             connection.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
             heard.wait(30)
 
-    heard, body = threading.Event(), [bytes(1 << 20)] * 100
+    heard, body = threading.Event(), bytes(100 << 20)
     with socket.create_server(("127.0.0.1", 0)) as deaf, closing(Transport()) as transport:
         threading.Thread(target=refuse).start()
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from select import POLLIN, POLLOUT, poll
 
@@ -38,7 +38,7 @@ class Transport:
         url: str,
         cancel: CancelToken,
         *,
-        body: Sequence[bytes] = (),
+        body: bytes = b"",
         headers: Mapping[str, str] | None = None,
         timeout: float = 30,
         options: Mapping[int, object] | None = None,
@@ -47,13 +47,12 @@ class Transport:
 
         `timeout` is the first `Response.allow`. `options` are libcurl's, and override Treadle's.
         """
-        upload = _Upload(body)
-        curl = _handle(url, headers or {}, {**upload.options, **(options or {})})
+        curl = _handle(url, body, headers or {}, options or {})
         try:
             cache = self._idle.pop()
         except IndexError:
             cache = _ConnectionCache()
-        response = Response(cache, curl, cancel, upload.size)
+        response = Response(cache, curl, cancel, len(body))
         response.allow(timeout)
         cache.multi.add_handle(curl)
         try:
@@ -148,30 +147,6 @@ class Response:
             self.headers[name.lower()] = value.strip()
 
 
-class _Upload:
-    """Gives libcurl a body block by block: to join those of a long thread would take longer than to send them."""
-
-    def __init__(self, blocks: Sequence[bytes]) -> None:
-        self.size = sum(map(len, blocks))
-        self._blocks, self._position = blocks, 0
-        post = {pycurl.POST: 1, pycurl.POSTFIELDSIZE_LARGE: self.size}
-        self.options = {**post, pycurl.READFUNCTION: self._read, pycurl.SEEKFUNCTION: self._seek} if blocks else {}
-
-    def _read(self, most: int) -> memoryview | bytes:
-        start = self._position
-        for block in self._blocks:
-            if start < len(block):
-                self._position += len(data := memoryview(block)[start : start + most])
-                return data
-            start -= len(block)
-        return b""
-
-    def _seek(self, position: int, _: int) -> int:
-        """Rewind the body: libcurl starts again if a connection that it kept turns out to be closed."""
-        self._position = position
-        return pycurl.SEEKFUNC_OK
-
-
 class _ConnectionCache:
     """A libcurl connection cache and the sockets it waits on. It serves one transfer at a time."""
 
@@ -206,7 +181,7 @@ class _ConnectionCache:
                 self._poll.unregister(socket)
 
 
-def _handle(url: str, headers: Mapping[str, str], options: Mapping[int, object]) -> pycurl.Curl:
+def _handle(url: str, body: bytes, headers: Mapping[str, str], options: Mapping[int, object]) -> pycurl.Curl:
     lines = [f"{name}: {value}" for name, value in headers.items()]
     if not all(map(str.isprintable, (url, *lines))):
         raise TransferFailed(pycurl.E_URL_MALFORMAT, "The URL or a header holds a control character")
@@ -221,6 +196,7 @@ def _handle(url: str, headers: Mapping[str, str], options: Mapping[int, object])
         pycurl.CONNECTTIMEOUT: CONNECT_TIMEOUT,
         pycurl.BUFFERSIZE: 1 << 18,
         pycurl.UPLOAD_BUFFERSIZE: 1 << 19,
+        **({pycurl.POSTFIELDS: body} if body else {}),
         **_from_environment(url),
         **options,
     }

@@ -1,1 +1,1 @@
-"""What a turn must stay within: its budget, no endless loops, the shape of its answer."""
+"""What keeps a turn on course: its goal, no endless loops, the shape of its answer, pauses, help for small models."""

@@ -1,9 +1,9 @@
 """What is known of a model: its traits by its family's name, its window, and what a request to it costs."""
 
+import dataclasses
 import math
 import os
 import re
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -139,48 +139,29 @@ class CatalogueEntry(msgspec.Struct, frozen=True):
     expires: float | None = None
 
 
-class CatalogueLookup:
-    """Finds one model's entry, and keeps it on disk, since importing genai-prices takes longer than a launch.
+def look_up(
+    provider: str, model: str, ask: Callable[[str], Listing | None] | None, cache: Path, *, keep: bool
+) -> CatalogueEntry:
+    """One model's entry. It is kept on disk, since importing genai-prices takes longer than a launch.
 
-    `entry` is there at once if it was cached, and otherwise once `wait` has returned. What `ask` gets from the
-    provider comes before the catalogue, and is kept for a day.
+    What `ask` gets from the provider comes before the catalogue, and is kept for a day.
     """
-
-    def __init__(self, cache: Path, provider: str, model: str, ask: Callable[[str], Listing | None] | None) -> None:
-        self._provider, self._model, self._ask = provider, model, ask
-        self._file = cache / "models" / f"{provider}-{zlib.crc32(model.encode()):08x}.json"
-        package = find_spec("genai_prices")
-        self._source = f"{VERSION} {model} {package and package.origin and os.stat(package.origin).st_mtime_ns}"
-        self._lock = threading.Lock()
-        self._started = False
-        self.entry: CatalogueEntry | None = None
-        with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            cached = msgspec.json.decode(self._file.read_bytes(), type=CatalogueEntry)
-            self.entry = (
-                cached if cached.source == self._source and time.time() < (cached.expires or math.inf) else None
-            )
-
-    def start(self) -> None:
-        """Look it up in the background, while the model is thinking."""
-        if not (self.entry or self._started):
-            self._started = True
-            threading.Thread(target=self.wait, name="catalogue", daemon=True).start()
-
-    def wait(self, *, keep: bool = True) -> CatalogueEntry:
-        with self._lock:
-            if not self.entry:
-                listed = (self._ask and self._ask(self._model)) or Listing()
-                info = _find(self._provider, self._model, listed.names)
-                window, rates = (
-                    listed.window or (info and info.context_window),
-                    listed.rates or tuple(_rates(info) if info else ()),
-                )
-                entry = CatalogueEntry(self._source, window, rates, time.time() + DAY if self._ask else None)
-                if keep:
-                    with suppress(OSError):
-                        write_private(self._file, msgspec.json.encode(entry))
-                self.entry = entry
-            return self.entry
+    file = cache / "models" / f"{provider}-{zlib.crc32(model.encode()):08x}.json"
+    package = find_spec("genai_prices")
+    source = f"{VERSION} {model} {package and package.origin and os.stat(package.origin).st_mtime_ns}"
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+        cached = msgspec.json.decode(file.read_bytes(), type=CatalogueEntry)
+        if cached.source == source and time.time() < (cached.expires or math.inf):
+            return cached
+    listed = (ask and ask(model)) or Listing()
+    info = _find(provider, model, listed.names)
+    window = listed.window or (info and info.context_window)
+    rates = listed.rates or tuple(_rates(info) if info else ())
+    entry = CatalogueEntry(source, window, rates, time.time() + DAY if ask else None)
+    if keep:
+        with suppress(OSError):
+            write_private(file, msgspec.json.encode(entry))
+    return entry
 
 
 def current_models(provider: str) -> list[str]:
@@ -216,8 +197,6 @@ def _providers() -> dict[str, Any]:
 
 def _rates(info: Any) -> Iterator[Rate]:
     """A model's rates, general before particular, as `rate_for` expects."""
-    import dataclasses  # noqa: PLC0415
-
     now = datetime.now(UTC)
     for period in info.prices if isinstance(info.prices, list) else [info]:
         when: dict[str, Any] = {}

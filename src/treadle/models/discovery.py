@@ -78,9 +78,9 @@ class ModelServer:
         return ModelSettings(window, images="vision" in abilities, reasoning="thinking" in abilities)
 
     def _ask(self, path: str, question: object = None) -> Any:
-        url, body = self._endpoint.url_of(path, ""), [msgspec.json.encode(question)] if question else []
+        url, body = self._endpoint.url_of(path, ""), msgspec.json.encode(question) if question else b""
         try:
-            headers, route = self._account.headers(url, (), cancel := CancelToken()), route_to(self._endpoint)
+            headers, route = self._account.headers(url, b"", cancel := CancelToken()), route_to(self._endpoint)
             with self._transport.open(
                 url, cancel, body=body, headers=headers, timeout=DISCOVERY_SECONDS, options=route
             ) as response:

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -163,8 +164,6 @@ def _seconds_until(when: str) -> float | None:
     if re.fullmatch(r"\d{1,15}(\.\d+)?", when):
         number = float(when)
         return number if number < 1e9 else max(0, (number if number < 1e12 else number / 1000) - time.time())
-    from datetime import datetime  # noqa: PLC0415
-
     with suppress(ValueError):
         return max(0, datetime.fromisoformat(when).timestamp() - time.time())
     return None

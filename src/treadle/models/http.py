@@ -19,7 +19,7 @@ from treadle.models.accounts.clouds import AwsEventStream
 from treadle.models.endpoint import Endpoint
 from treadle.models.faults import broken, classify
 from treadle.models.protocols.reader import ErrorBody, Json, Reader
-from treadle.models.protocols.writer import Body, Writer
+from treadle.models.protocols.writer import Writer
 from treadle.models.text_calls import TextCallExtractor
 
 MAX_ERROR_BYTES = 1 << 16
@@ -71,7 +71,7 @@ class HttpProvider:
                 renewed = True
 
     def _exchange(
-        self, request: Request, body: Body, own: Headers, cancel: CancelToken
+        self, request: Request, body: bytes, own: Headers, cancel: CancelToken
     ) -> Generator[Chunk, None, tuple[ReplyEnd, Json]]:
         endpoint = self._endpoint
         headers = {"content-type": "application/json", **self._writer.headers(request), **own}
@@ -98,7 +98,7 @@ class HttpProvider:
                     yield from extract(chunks)
         except ErrorBody as error:
             said = _without_keys(error.args[0], list(own.values()))
-            failure = classify(endpoint, status, said, response.headers, sum(map(len, body)))
+            failure = classify(endpoint, status, said, response.headers, len(body))
             failure.billed = status == 200 and failure.fault == "transient" and not isinstance(failure, RateLimited)
             raise failure from None
         except TransferFailed as error:

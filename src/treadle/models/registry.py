@@ -25,7 +25,7 @@ from treadle.models import catalogue, local
 from treadle.models.accounts import clouds
 from treadle.models.accounts.account import Account
 from treadle.models.accounts.keys import Keys, is_key
-from treadle.models.catalogue import FREE, CatalogueLookup, Rate, combined, rate_for
+from treadle.models.catalogue import FREE, CatalogueEntry, Rate, combined, rate_for
 from treadle.models.endpoint import ALIASES, PRESETS, UNKNOWN_WINDOW, Endpoint
 from treadle.models.local.source import sources_of
 
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
     from treadle.base.http import Transport
     from treadle.models.accounts.chatgpt import ChatGpt
     from treadle.models.discovery import ModelServer
-
-LARGE_OUTPUT = 32_000
 
 
 class Cooldown:
@@ -80,41 +78,29 @@ class ModelCard(Struct, frozen=True):
 
 
 class _ResolvedModel:
-    """A model, and what is known of it. The catalogue's part may arrive after the first request has left."""
+    """A model with its facts and prices. If it has prices, this stands in for its provider, to add them up."""
 
-    def __init__(self, base: Model, facts: ModelSettings, lookup: CatalogueLookup | None = None) -> None:
-        self.facts, self._lookup, self._provider = facts, lookup, base.provider
-        self._looked_up = False
-        self.large = (facts.max_output or 0) >= LARGE_OUTPUT
-        """Whether its family's window is so large that a first request cannot come near it."""
-        self.needs_window = not facts.context_window
-        """Whether no setting or server gives its window, and it has yet to be resolved."""
-        if lookup or self.rates():
-            base = replace(base, provider=self)
-        window, images, patches = facts.context_window or base.window, facts.images is not False, bool(facts.patches)
-        self._model = replace(base, window=window, max_output=facts.max_output, images=images, patches=patches)
+    def __init__(self, base: Model, facts: ModelSettings, entry: CatalogueEntry | None = None) -> None:
+        self.facts, self._provider = facts, base.provider
+        self.rates = catalogue.overridden(entry.rates if entry else (), facts)
+        self.model = replace(
+            base,
+            provider=self if self.rates else base.provider,
+            window=facts.context_window or (entry and entry.window) or base.window,
+            max_output=facts.max_output,
+            images=facts.images is not False,
+            patches=bool(facts.patches),
+            price_step=min((rate.above for rate in self.rates if rate.above), default=None),
+        )
         if facts.cache_seconds:
-            self._model = replace(self._model, cache_seconds=facts.cache_seconds, long_cache_seconds=None)
-
-    @property
-    def model(self) -> Model:
-        if (entry := self._lookup and self._lookup.entry) and not self._looked_up:
-            step = min((rate.above for rate in entry.rates if rate.above), default=None)
-            window = self.facts.context_window or entry.window or self._model.window
-            self._model, self._looked_up = replace(self._model, window=window, price_step=step), True
-        return self._model
-
-    def rates(self, *, keep: bool = True) -> list[Rate]:
-        return catalogue.overridden(self._lookup.wait(keep=keep).rates if self._lookup else (), self.facts)
+            self.model = replace(self.model, cache_seconds=facts.cache_seconds, long_cache_seconds=None)
 
     def stream(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         """The provider's reply, with the cost added to its usage, unless it reports its own, or counts nothing."""
         with closing(self._provider.stream(request, cancel)) as chunks:
             for chunk in chunks:
-                if self._lookup:
-                    self._lookup.start()
                 if isinstance(chunk, ReplyEnd) and (usage := chunk.usage).cost is None and usage.total_tokens:
-                    rate = rate_for(self.rates(), usage.input_tokens, chunk.service_tier or request.service_tier)
+                    rate = rate_for(self.rates, usage.input_tokens, chunk.service_tier or request.service_tier)
                     cost = rate and rate.with_cache(long=request.long_cache).cost(usage, chunk.searches)
                     chunk = replace(chunk, usage=replace(usage, cost=cost))
                 yield chunk
@@ -160,22 +146,15 @@ class Models:
 
     def resolve(self, name: str | None) -> Model:
         """The model for `PROVIDER/MODEL`, for a provider's name (its default), or for None (the only usable one)."""
-        launching = not self._known
-        known = self._find(name)
-        # The window chooses the profile and when to compact. Only a launch with a large model can do without it.
-        if known.needs_window and not (launching and known.large):
-            known.rates()  # waits for the catalogue
-        known.needs_window = False
-        return known.model
+        return self._find(name).model
 
     def rates(self, name: str) -> list[Rate]:
         """The model's rates, or none if its price is unknown."""
-        return self._find(name).rates()
+        return self._find(name).rates
 
     def describe(self, name: str) -> ModelCard:
-        known = self._find(name)
-        rate = rate_for(known.rates(keep=False))  # a listing may describe a thousand models
-        model = known.model
+        known = self._find(name, keep=False)  # a listing may describe a thousand models
+        model, rate = known.model, rate_for(known.rates)
         prices = (rate.input, rate.output) if rate else (None, None)
         return ModelCard(model.id, model.window, model.images, known.facts.reasoning, *prices)
 
@@ -236,12 +215,13 @@ class Models:
         if "transport" in vars(self):
             self.transport.close()
 
-    def _find(self, name: str | None) -> _ResolvedModel:
+    def _find(self, name: str | None, *, keep: bool = True) -> _ResolvedModel:
+        """The model, from now on. `keep` says whether to save what the catalogue has on it for the next launch."""
         if known := self._known.get(name):
             return known
         with self._lock:
             id = self._full_name(name)
-            self._known[name] = self._known[id] = known = self._known.get(id) or self._connect(id)
+            self._known[name] = self._known[id] = known = self._known.get(id) or self._connect(id, keep=keep)
             return known
 
     def _full_name(self, name: str | None) -> str:
@@ -258,10 +238,10 @@ class Models:
             raise NoModel(choices)
         return choices[0]
 
-    def _connect(self, id: str) -> _ResolvedModel:
+    def _connect(self, id: str, *, keep: bool) -> _ResolvedModel:
         provider, _, model = id.partition("/")
         if self._shared and provider not in self.keys.given:
-            return self._shared._find(id)
+            return self._shared._find(id, keep=keep)
         if not self._managed.permits("providers", provider):
             raise ConfigError(self._managed.refusal("providers", provider))
         own = self._section(provider).models.get(model, ModelSettings())
@@ -269,7 +249,7 @@ class Models:
             return _ResolvedModel(Model(id, custom, UNKNOWN_WINDOW), own)
         if self.is_built_in(provider):
             return self._local(model, own)
-        return self._served(self.endpoint(provider), model, own)
+        return self._served(self.endpoint(provider), model, own, keep=keep)
 
     def _local(self, model: str, own: ModelSettings) -> _ResolvedModel:
         from treadle.models.local.link import EngineOptions
@@ -281,30 +261,32 @@ class Models:
         facts = ModelSettings(window, window // 4 or 1, images=False, input_price=FREE.input, output_price=FREE.output)
         return _ResolvedModel(Model(f"{local.NAME}/{model}", LocalProvider(start, self._spawn)), combined(facts, own))
 
-    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings) -> _ResolvedModel:
+    def _served(self, endpoint: Endpoint, model: str, own: ModelSettings, *, keep: bool) -> _ResolvedModel:
         from treadle.models.http import HttpProvider
 
-        preset, lookup = endpoint.preset, None
+        preset = endpoint.preset
         facts = catalogue.family_of(model)
         if limits := [limit for part, limit in preset.dialect.outputs.items() if part in model]:
             facts = replace(facts, max_output=limits[0])
         if preset.local or preset.dialect.plan:
             facts = replace(facts, input_price=0, output_price=0, cached_price=0, cache_write_price=0)
-        if preset.catalogue:
-            if preset.dialect.lists_models and endpoint.name not in self._listings:
-                self._listings[endpoint.name] = self._server(endpoint).listing
-            lookup = CatalogueLookup(self._cache, preset.catalogue, model, self._listings.get(endpoint.name))
-        elif preset.api == "ollama" or (not own.context_window and (preset.local or endpoint.on_this_machine)):
+        local_window = not own.context_window and (preset.local or endpoint.on_this_machine)
+        if not preset.catalogue and (preset.api == "ollama" or local_window):
             facts = combined(facts, self._server(endpoint).facts(model))
         if facts.max_output and (window := own.context_window or facts.context_window):
             # Some servers reject a request whose prompt and output limit together pass the window.
             facts = replace(facts, max_output=min(facts.max_output, window // 4 or 1))
         facts = combined(facts, own)
         provider = HttpProvider(self._account(endpoint), model, facts, self.transport)
-        base = Model(f"{endpoint.name}/{model}", provider, preset.window, protocol=provider.api)
-        base = replace(base, searches=preset.dialect.vendor_tools and provider.api not in ("chat", "ollama"))
         usual, long = catalogue.cache_lifetimes(provider.api, model, preset.dialect)
-        return _ResolvedModel(replace(base, cache_seconds=usual, long_cache_seconds=long), facts, lookup)
+        base = Model(f"{endpoint.name}/{model}", provider, preset.window, cache_seconds=usual, long_cache_seconds=long)
+        searches = preset.dialect.vendor_tools and provider.api not in ("chat", "ollama")
+        base = replace(base, protocol=provider.api, searches=searches)
+        if not preset.catalogue:
+            return _ResolvedModel(base, facts)
+        listing = self._listings.setdefault(endpoint.name, self._server(endpoint).listing)
+        ask = listing if preset.dialect.lists_models else None
+        return _ResolvedModel(base, facts, catalogue.look_up(preset.catalogue, model, ask, self._cache, keep=keep))
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         # A download of gigabytes is never chosen for the user.

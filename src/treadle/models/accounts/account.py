@@ -50,7 +50,7 @@ class Account:
             raise ConfigError(f"There is no key for {self.endpoint.name}. {self.endpoint.key_advice}")
         return self.endpoint
 
-    def headers(self, url: str, body: tuple[bytes, ...], cancel: CancelToken) -> Headers:
+    def headers(self, url: str, body: bytes, cancel: CancelToken) -> Headers:
         """The credentials for a request, and the user's own headers."""
         endpoint = self.endpoint
         try:
@@ -80,11 +80,11 @@ class Account:
         name = None if is_token else _KEY_HEADERS.get(preset.api)
         return ({name: key} if name else bearer(key)) if key else {}
 
-    def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
+    def _sign_in(self, url: str, body: bytes, *, renew: bool) -> Headers:
         """The headers from the account's own sign-in. It may block, and raise anything."""
         raise NotImplementedError
 
-    def _fetched(self, url: str, body: tuple[bytes, ...], cancel: CancelToken) -> Headers:
+    def _fetched(self, url: str, body: bytes, cancel: CancelToken) -> Headers:
         """Fetch on a worker of its own. A cancel then neither waits for it, nor cuts a token's renewal in half."""
         outcome = PendingAnswer[Headers | Exception]()
 

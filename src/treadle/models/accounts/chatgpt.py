@@ -98,7 +98,7 @@ class ChatGpt(Account):
                 f"The tokens are deleted, but not revoked: do that in ChatGPT's settings. {error}"
             ) from None
 
-    def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
+    def _sign_in(self, url: str, body: bytes, *, renew: bool) -> Headers:
         with self._locked() as stored:
             rejected = renew and bearer(stored.access_token) == self._latest
             if rejected or time.time() > stored.expires - RENEW_EARLY_SECONDS:
@@ -143,7 +143,7 @@ def _with_tokens(stored: _Stored, tokens: Json) -> _Stored:
 
 
 def _ask(url: str, form: dict[str, str] | None = None) -> Json:
-    body = [urlencode(form).encode()] if form else []
+    body = urlencode(form or {}).encode()
     try:
         with closing(Transport()) as transport, transport.open(url, CancelToken(), body=body) as response:
             status, data = response.status(), response.read(1 << 20)

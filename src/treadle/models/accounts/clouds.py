@@ -52,10 +52,10 @@ class Bedrock(_Cloud):
         api: Api = "responses" if "gpt-" in model and "gpt-oss" not in model else "chat"
         return self.endpoint.at(api, f"{url}/openai/v1")
 
-    def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
+    def _sign_in(self, url: str, body: bytes, *, renew: bool) -> Headers:
         if renew or not self._credentials:
             self._credentials = _library("botocore.session").Session().get_credentials()
-        request = _library("botocore.awsrequest").AWSRequest("POST", url, data=b"".join(body))
+        request = _library("botocore.awsrequest").AWSRequest("POST", url, data=body)
         frozen = self._credentials and self._credentials.get_frozen_credentials()
         _library("botocore.auth").SigV4Auth(frozen, "bedrock", self._region).add_auth(request)
         return {name.lower(): value for name, value in request.headers.items()}
@@ -95,7 +95,7 @@ class Vertex(_Cloud):
         url = f"{base}/projects/{project}/locations/{region}/publishers/{'anthropic' if claude else 'google'}"
         return self.endpoint.at("anthropic" if claude else "gemini", url)
 
-    def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
+    def _sign_in(self, url: str, body: bytes, *, renew: bool) -> Headers:
         if renew or not self._credentials:
             self._credentials, _ = _library("google.auth").default(["https://www.googleapis.com/auth/cloud-platform"])
         headers: Headers = {}
@@ -116,7 +116,7 @@ class Azure(_Cloud):
         route = "/anthropic" if claude else "/openai/v1"
         return self.endpoint.at(preset.api, url.removesuffix("/openai") + route if only_host else url)
 
-    def _sign_in(self, url: str, body: tuple[bytes, ...], *, renew: bool) -> Headers:
+    def _sign_in(self, url: str, body: bytes, *, renew: bool) -> Headers:
         if renew or not self._credentials:
             identity, host = _library("azure.identity"), "ai" if "/anthropic" in url else "cognitiveservices"
             scope = f"https://{host}.azure.com/.default"

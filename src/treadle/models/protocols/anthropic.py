@@ -15,7 +15,7 @@ from treadle.kernel.provider import Request
 from treadle.models.endpoint import Dialect, Endpoint
 from treadle.models.protocols import reader, writer
 from treadle.models.protocols.reader import LONG_PATIENCE, at, count, entries
-from treadle.models.protocols.writer import Body, Json, Round, base64, declared, output_of, present, tool_name
+from treadle.models.protocols.writer import Json, Round, base64, declared, output_of, present, tool_name
 
 MIN_THINKING_TOKENS = 1024
 _CACHE = {"type": "ephemeral"}
@@ -65,13 +65,14 @@ class Writer(writer.Writer):
         betas = ",".join(filter(None, (beta, updates, "inline-tools-2026-09-15" if self._adds_tools else None)))
         return present({"anthropic-version": "2023-06-01", "anthropic-beta": betas or None})
 
-    def _history(self, request: Request) -> Body:
+    def _history(self, request: Request) -> writer.History:
         """On a cloud, which has no mark that moves by itself, the last block is marked for the cache."""
         history = super()._history(request)
         if not (self._cloud and history and request.cache_key):
             return history
         mark = msgspec.json.encode(self._mark(request))
-        return *history[:-1], history[-1].removesuffix(b"}]}"), b',"cache_control":%s}]}' % mark
+        last = bytes(history[-1]).removesuffix(b"}]}") + b',"cache_control":%s}]}' % mark
+        return *history[:-1], msgspec.Raw(last)
 
     def _mark(self, request: Request) -> Json:
         return _CACHE | self._extra("ttl", request.long_cache and "1h")
@@ -80,7 +81,7 @@ class Writer(writer.Writer):
         update = {"role": "system", "content": [], "output_config": {"effort": level}}
         return update if self._updates_effort and not self._cloud else None
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: writer.History) -> Json:
         limit = self._limit(request) or min(writer.MODEST_OUTPUT, request.model.window // 2)
         thinking, effort = self._thinking(request, limit)
         answer = request.output_schema and {"type": "json_schema", "schema": request.output_schema}
@@ -213,10 +214,8 @@ class Reader(reader.Reader[_Event]):
             yield {"type": "content_block_start", "index": index, "content_block": block}
             yield {"type": "content_block_stop", "index": index}
         if "content" in reply:
-            yield from (
-                {"type": "message_delta", "delta": reply, "usage": reply.get("usage")},
-                {"type": "message_stop"},
-            )
+            yield {"type": "message_delta", "delta": reply, "usage": reply.get("usage")}
+            yield {"type": "message_stop"}
 
     def _start(self, index: int, block: _Block) -> None:
         self.patience = 1 if block.type == "text" else LONG_PATIENCE

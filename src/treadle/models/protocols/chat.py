@@ -24,7 +24,7 @@ class Writer(writer.Writer):
     _route = "/chat/completions"
     _images_in_results = False
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: writer.History) -> Json:
         dialect, effort = self._dialect, self._effort(request)
         marked = dialect.cache_marks and "claude" in self._model
         system = [{"type": "text", "text": request.system, **_CACHE}] if marked else request.system

@@ -39,7 +39,7 @@ class Writer(writer.Writer):
         version = "" if re.search(r"/v\d\w*(/|$)", self._endpoint.preset.url) else "/v1beta"
         return self._endpoint.url_of(f"{version}/models/{quote(self._model)}:streamGenerateContent?alt=sse")
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: writer.History) -> Json:
         tools = [declared(tool, "parametersJsonSchema") for tool in request.tools]
         functions = [{"functionDeclarations": tools}] if tools else None
         generation = {

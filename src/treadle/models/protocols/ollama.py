@@ -22,7 +22,7 @@ class Writer(writer.Writer):
     def url(self) -> str:
         return self._endpoint.url_of("/chat", "/api")
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: writer.History) -> Json:
         effort = self._effort(request)
         graded = "gpt-oss" in self._model and effort != "none"
         limit = self._limit(request)

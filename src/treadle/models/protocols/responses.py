@@ -35,7 +35,7 @@ class Writer(writer.Writer):
             return {"type": "custom", "name": tool.name, "description": tool.description, "format": form}
         return {"type": "function", **declared(tool, "parameters"), "strict": False}
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: writer.History) -> Json:
         effort = self._effort(request)
         tools = list(map(self._tool, request.tools))
         if tools and self._dialect.plan:

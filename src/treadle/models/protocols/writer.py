@@ -20,12 +20,9 @@ from treadle.models.protocols.reader import Json as Json
 Round = Sequence[Message]
 """A reply and all that follows it before the next. The first round has no reply."""
 
-Body = tuple[bytes, ...]
-"""A request's bytes, in blocks. All but the first and the last few are those of the request before it."""
+History = Sequence[msgspec.Raw]
+"""A request's messages, each already in JSON."""
 
-BLOCK = 1 << 18
-HISTORY = b"\0"
-"""The mark for the history's place in an encoded body. JSON never holds it."""
 MAX_CACHED_THREADS = 64
 MODEST_OUTPUT = 16_384
 """The output limit for a server that allows less than the model's maker does."""
@@ -53,7 +50,7 @@ class _Sent(NamedTuple):
     """A thread's last step."""
 
     messages: tuple[Message, ...] = ()
-    history: Body = ()
+    history: History = ()
     effort: str | None = None
     first_effort: str | None = None
     """The request's own effort, which is a part of the cached prefix."""
@@ -90,39 +87,33 @@ class Writer:
     def headers(self, request: Request) -> dict[str, str]:
         return {}
 
-    def write(self, request: Request, **more: object) -> Body:
+    def write(self, request: Request, **more: object) -> bytes:
         history = self._history(request)
         if (sent := self._sent(request)).updated:
             request = replace(request, effort=sent.first_effort)
-        outline = present(self._body(request, [msgspec.Raw(HISTORY)] if history else []) | more)
-        before, _, after = msgspec.json.encode(outline).partition(HISTORY)
-        return _in_blocks(before, *history, after)
+        return msgspec.json.encode(present(self._body(request, history) | more))
 
     def tier(self, request: Request) -> str | None:
         """The provider's name for a common tier, or None if it has no such tier. Any other name is passed on."""
         tier = None if "tier" in self._rejected else request.service_tier
         return self._tiers.get(tier) if self._tiers is not None and tier in TIERS else tier
 
-    def drop_rejected_fields(self, request: Request, sent: Body, complaint: str) -> bool:
+    def drop_rejected_fields(self, request: Request, sent: bytes, complaint: str) -> bool:
         """Do without what a server complains of, from now on. True if `request` now differs from what was `sent`.
 
         What is accepted varies by model, account and gateway, and no table of that stays true.
         """
-
-        def differs() -> bool:
-            return b"".join(self.write(request)) != b"".join(sent)
-
         with self._lock:
             if self._sent(request).updated:  # whatever the complaint, since only some accounts take those items
                 self._rejected.add("effort update")
                 del self._encoded[request.cache_key]
-            if not differs():  # else another thread has met the same complaint first
+            if self.write(request) == sent:  # else another thread has met the same complaint first
                 self._rejected |= {name for name, words in EXTRAS.items() if re.search(words, complaint)}
                 if (effort := self._effort(request)) and re.search(ABOUT_EFFORT.format(effort), complaint):
                     self._rejected.add(effort)
                 if re.search(EXTRAS["added tools"], complaint):  # they are in the histories
                     self._encoded.clear()
-            return differs()
+            return self.write(request) != sent
 
     def restore_dropped_fields(self) -> None:
         with self._lock:
@@ -130,14 +121,14 @@ class Writer:
                 self._encoded.clear()
             self._rejected = set()
 
-    def _body(self, request: Request, history: list[msgspec.Raw]) -> Json:
+    def _body(self, request: Request, history: History) -> Json:
         """The request's fields. What may change between steps comes after the history, and None is left out."""
         raise NotImplementedError
 
     def _encode(self, messages: Round) -> Iterable[Json]:
         raise NotImplementedError
 
-    def _history(self, request: Request) -> Body:
+    def _history(self, request: Request) -> History:
         """The encoded messages. A thread's next request mostly adds one round to its last, so only that is encoded."""
         messages = tuple(request.messages)
         sent, update = self._sent(request), None
@@ -152,10 +143,11 @@ class Writer:
         if not extends:
             added, sent = messages, _Sent(first_effort=request.effort)
         starts = [index for index, message in enumerate(added) if not index or message.role == "assistant"]
-        parts = [part for a, b in pairwise([*starts, len(added)]) for part in self._encoded_round(added[a:b])]
+        rounds = (self._fitted(added[start:end]) for start, end in pairwise([*starts, len(added)]))
+        parts = [part for each in rounds for part in self._encode(each)]
         if update:
-            parts.insert(-1, msgspec.json.encode(update))
-        history = _in_blocks(*sent.history, b"," if sent.history else b"", b",".join(parts)) if parts else sent.history
+            parts.insert(-1, update)
+        history = [*sent.history, *(msgspec.Raw(msgspec.json.encode(part)) for part in parts)]
         if request.purpose == "step":
             with self._lock:
                 self._encoded.pop(request.cache_key, None)
@@ -172,11 +164,9 @@ class Writer:
         """The item that changes the effort in mid-history, and so keeps the cache, if the model takes one."""
         return None
 
-    def _encoded_round(self, messages: Round) -> Iterator[bytes]:
+    def _fitted(self, messages: Round) -> Round:
         fitted = messages if self._images_in_results else _with_images_apart(messages)
-        if self._dialect.alternate:
-            fitted = list(self._taking_turns(fitted))
-        return map(msgspec.json.encode, self._encode(fitted))
+        return list(self._taking_turns(fitted)) if self._dialect.alternate else fitted
 
     def _taking_turns(self, messages: Round) -> Iterator[Message]:
         """The round with no two user's messages in a row, for chat templates that demand it.
@@ -229,17 +219,6 @@ class Writer:
         # A little reasoning is nearer to a lot than to none.
         levels = [level for level in self._efforts if level not in self._rejected and (level != "none" or not wanted)]
         return min(reversed(levels), key=lambda level: abs(EFFORTS.index(level) - wanted), default=None)
-
-
-def _in_blocks(*pieces: bytes) -> Body:
-    """The pieces as blocks. Small ones are joined, so that each is worth a packet, and large ones are not copied."""
-    blocks = [b""]
-    for piece in pieces:
-        if not blocks[-1] or len(blocks[-1]) + len(piece) <= BLOCK:
-            blocks[-1] += piece
-        else:
-            blocks.append(piece)
-    return tuple(blocks)
 
 
 def present(fields: Json) -> Json:

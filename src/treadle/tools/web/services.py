@@ -62,19 +62,19 @@ def search(thread: ThreadContext, query: str, cancel: CancelToken) -> str:
     return "\n\n".join(entries) or "No results. Try other words."
 
 
-def _request(settings: WebSearch, query: str) -> tuple[str, dict[str, str], list[bytes]]:
+def _request(settings: WebSearch, query: str) -> tuple[str, dict[str, str], bytes]:
     if not (url := settings.url or URLS.get(settings.service)):
         raise ToolError("The user must set web_search.url to the address of their SearXNG server.")
     if settings.service == "searxng":
         base = url.rstrip("/").removesuffix("/search")
-        return f"{base}/search?{urlencode({'q': query, 'format': 'json'})}", {}, []
+        return f"{base}/search?{urlencode({'q': query, 'format': 'json'})}", {}, b""
     variable = settings.api_key_env or f"{settings.service.upper()}_API_KEY"
     if not (key := os.environ.get(variable, "").strip()):
         raise ToolError(f"The user must set {variable} to their {settings.service} key.")
     if settings.service == "brave":
-        return f"{url}?{urlencode({'q': query, 'count': MAX_RESULTS})}", {"X-Subscription-Token": key}, []
+        return f"{url}?{urlencode({'q': query, 'count': MAX_RESULTS})}", {"X-Subscription-Token": key}, b""
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-    return url, headers, [msgspec.json.encode({"query": query, "max_results": MAX_RESULTS})]
+    return url, headers, msgspec.json.encode({"query": query, "max_results": MAX_RESULTS})
 
 
 def _plain(text: str | None) -> str:
