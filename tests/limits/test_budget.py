@@ -94,10 +94,10 @@ def test_the_cap_holds_for_text_of_a_token_a_byte(project, server, source, cap):
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-def test_the_cap_holds_after_a_reply_that_nobody_counted(project, server, resumed):
-    bills = token_a_byte(server, [call("mark", label="qzxj " * 3000)], [call("mark", label="b"), HANG_UP])
-    hosted, ledger = Hosted(project, max_steps=2), Ledger(max_tokens=10**6)
-    hosted.thread.feature(Budget).join(ledger)
+def test_the_cap_holds_after_replies_that_nobody_counted(project, server, resumed):
+    broken = ([call("mark", label=label), HANG_UP] for label in "bc")
+    bills = token_a_byte(server, [call("mark", label="qzxj " * 3000)], *broken)
+    hosted = Hosted(project, max_steps=3)
     hosted.run("go")
     if resumed:
         hosted.resume()
@@ -105,7 +105,7 @@ def test_the_cap_holds_after_a_reply_that_nobody_counted(project, server, resume
 
     hosted.run()
 
-    assert sum(bills[2:]) <= 30_000
+    assert sum(bills[3:]) <= 30_000
 
 
 def test_what_a_provider_has_counted_is_not_taken_at_its_worst(project, server):

@@ -132,6 +132,19 @@ def test_gemini_is_asked_for_the_rest_of_a_reply(project, server):
     assert_valid(second.path, second.body)
 
 
+@pytest.mark.parametrize(("cap", "continued"), [(20_000, False), (60_000, True)])
+def test_a_reply_is_continued_only_while_its_next_part_fits_the_cap(project, server, cap, continued):
+    server.configure(api="gemini")
+    server.script = lambda _: part("On. ", "CONTINUATION", 8000, continuationToken="dG9rZW4=")
+
+    result = Hosted(project, max_tokens=cap).run("go")
+
+    parts = len(server.requests)
+    assert (result.stop, result.text, parts > 1) == ("limit", "On. " * parts, continued)
+    assert result.usage.total_tokens == 8050 * parts <= cap
+    assert f"--max-tokens {cap}" in result.error
+
+
 @pytest.mark.parametrize(("served", "price"), [("priority", 4), ("default", 2)])
 def test_a_request_is_priced_at_the_tier_that_served_it(project, server, served, price):
     said = {"type": "response.output_text.delta", "delta": "ok"}

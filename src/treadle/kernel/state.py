@@ -87,6 +87,8 @@ class State(Value, frozen=True):
     usage: Usage = Usage()
     context_tokens: int = 0
     """The size of the last step's request and reply as the provider counted it, or 0 if it has not in this epoch."""
+    uncounted_replies: int = 0
+    """How many replies have entered the history since that count."""
     cached_at: float = 0
     """When the last request began that put its prompt in the provider's cache."""
     open_prompts: tuple[PromptOpened, ...] = ()
@@ -241,7 +243,10 @@ def apply(state: State, record: Record) -> State:
             if state.suspended or state.answers:
                 answers = tuple(pair for pair in state.answers if pair[0].call_id not in done)
                 state = replace(state, suspended=state.suspended - done, answers=answers)
-            return replace(state, messages=_extended(state.messages, message), running=state.running - done)
+            messages, uncounted = _extended(state.messages, message), state.uncounted_replies
+            if message.role == "assistant" and len(messages) > len(state.messages):
+                uncounted += 1
+            return replace(state, messages=messages, running=state.running - done, uncounted_replies=uncounted)
         case Queued():
             return replace(state, queued=(*state.queued, record.message))
         case CallBegan(call_id=id):
@@ -252,8 +257,9 @@ def apply(state: State, record: Record) -> State:
                 state = replace(state, cached_at=record.at - record.seconds)
             if record.purpose != "step":
                 return state
-            context = usage.total_tokens if usage.input_tokens else state.context_tokens
-            return replace(state, steps=state.steps + 1, context_tokens=context)
+            if usage.input_tokens:
+                state = replace(state, context_tokens=usage.total_tokens, uncounted_replies=0)
+            return replace(state, steps=state.steps + 1)
         case TurnBegan():
             return replace(state, turn_id=record.turn_id, turn_kind=record.kind, turns=state.turns + 1)
         case TurnEnded():

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.base.tokens import BYTES_A_TOKEN, text_tokens, tokens
+from treadle.base.tokens import BYTES_A_TOKEN, byte_length, text_tokens, tokens
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, JournalError, ProviderError, TurnStopped
 from treadle.kernel.events import ReasoningDelta, TextDelta, UsageUpdated
@@ -35,9 +36,8 @@ FRAMING = 64
 class TokenUpperBound:
     """The bound for one thread. What its provider has counted stands at that count, the rest at its size in bytes."""
 
-    def __init__(self) -> None:
-        self._uncounted_replies = 1
-        """Since the last count. The last reply of a resumed thread may have broken off."""
+    def __init__(self, uncounted_replies: int) -> None:
+        self._uncounted_replies = uncounted_replies
         self._counted_tools: Sequence[ToolSpec] | None = None
 
     def of(self, request: Request, counted: int) -> int:
@@ -143,7 +143,7 @@ class Budget(TurnHooks):
 
     def __init__(self, thread: ThreadContext, parent: Budget | None) -> None:
         self._thread = thread
-        self._upper_bound = TokenUpperBound()
+        self._upper_bound = TokenUpperBound(thread.state.uncounted_replies)
         self.ledger = Ledger()
         self._outer: list[Ledger] = parent.ledgers if parent else []
         self._clamped_by: tuple[Ledger, str] | None = None
@@ -192,7 +192,7 @@ class Budget(TurnHooks):
         likely, most = self._prompt_size(request)
         rate = self._rate(request.model, most, request.service_tier).with_cache(long=request.long_cache)
         request, held = self._reserve(request, likely, most, rate, cancel)
-        meter, billed, answered = Meter(self._thread, request), True, True
+        meter, billed, answered = Meter(self._thread, request, partial(self._book_part, rate)), True, True
         try:
             yield meter
         except ProviderError as error:
@@ -200,18 +200,28 @@ class Budget(TurnHooks):
             raise
         finally:
             usage = meter.end.usage if meter.end else Usage()
-            if answered and request.purpose == "step" and self._capped:
+            if answered and request.purpose == "step":
                 self._upper_bound.replied(request, counted=bool(usage.input_tokens))
             if billed and not usage.total_tokens:  # it broke off, or the server does not count
                 usage = Usage(most, min(meter.size, held.tokens - most), cost=usage.cost)
-            parts = (
-                replace(part, cost=rate.cost(part)) if part.cost is None else part for part in (*meter.parts, usage)
-            )
-            self._settle(held, Claim.of(sum(parts, Usage()), held.steps if answered else 0))
+            self._settle(held, Claim.of(_priced(usage, rate), held.steps if answered else 0))
             if (meter.size or (billed and not answered)) and not meter.end:
                 meter.record_interrupted(likely)
             if meter.end and meter.end.usage.total_tokens:
                 self._report_passed_caps()
+
+    def _book_part(self, rate: Rate, usage: Usage) -> bool:
+        """Book a part of a reply, if that leaves what is held for the next, which is billed the prompt again."""
+        part = Claim.of(_priced(usage, rate), 0)
+        with Ledger.changed:
+            for ledger in self.ledgers:
+                left, cap = ledger.output_left(part, rate.output / 1e6)
+                if left < 0:
+                    self._clamped_by = ledger, cap
+                    return False
+            for ledger in self.ledgers:
+                ledger.spent += part
+        return True
 
     def _report_passed_caps(self) -> None:
         for ledger in self.ledgers:
@@ -288,15 +298,17 @@ class Budget(TurnHooks):
             Ledger.changed.notify_all()
 
 
+def _priced(usage: Usage, rate: Rate) -> Usage:
+    return replace(usage, cost=rate.cost(usage)) if usage.cost is None else usage
+
+
 class Meter:
     """One request as the budget lets it go, and how much of its reply has come, for when the provider never says."""
 
-    def __init__(self, thread: ThreadContext, request: Request) -> None:
+    def __init__(self, thread: ThreadContext, request: Request, book_part: Callable[[Usage], bool]) -> None:
         self.request = request
-        self._thread, self._began = thread, time.monotonic()
+        self._thread, self._book_part, self._began = thread, book_part, time.monotonic()
         self.end: ReplyEnd | None = None
-        self.parts: list[Usage] = []
-        """What the earlier parts used, of a reply that takes several requests."""
         self._written = self._drafted = 0
 
     @property
@@ -304,19 +316,27 @@ class Meter:
         """The bytes of the reply so far."""
         return self._written + self._drafted
 
-    def count(self, chunk: Chunk) -> Chunk:
-        if isinstance(chunk, TextDelta | ReasoningDelta):
-            self._written += len(chunk.text.encode(errors="replace"))
-        elif isinstance(chunk, ArgumentsDelta):
-            self._drafted += len(chunk.text.encode(errors="replace"))
-        elif isinstance(chunk, ToolCall):
-            self._written, self._drafted = self._written + len(chunk.arguments.encode(errors="replace")), 0
-        elif isinstance(chunk, ReplyEnd) and chunk.continues:
-            self.parts.append(chunk.usage)
-            self._record("continued", chunk)
-        elif isinstance(chunk, ReplyEnd):
-            self.end = chunk
-            self._record(self.request.purpose, chunk)
+    def counted(self, reply: Iterator[Chunk]) -> Iterator[Chunk]:
+        """The reply. One in several parts ends with the last that the caps allow."""
+        for chunk in reply:
+            if isinstance(chunk, ReplyEnd) and chunk.continues and not self._book_part(chunk.usage):
+                yield self._count(replace(chunk, continues=False))
+                return
+            yield self._count(chunk)
+
+    def _count(self, chunk: Chunk) -> Chunk:
+        match chunk:
+            case TextDelta() | ReasoningDelta():
+                self._written += byte_length(chunk.text)
+            case ArgumentsDelta():
+                self._drafted += byte_length(chunk.text)
+            case ToolCall():
+                self._written, self._drafted = self._written + byte_length(chunk.arguments), 0
+            case ReplyEnd(continues=True):
+                self._record("continued", chunk)
+            case ReplyEnd():
+                self.end = chunk
+                self._record(self.request.purpose, chunk)
         return chunk
 
     def record_interrupted(self, prompt_tokens: int) -> None:

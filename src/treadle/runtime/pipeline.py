@@ -115,7 +115,7 @@ class Pipeline:
             for feature in self._features:
                 if (filtered := feature.on_reply(meter.request, reply)) is not reply:
                     reply = stack.enter_context(closing(filtered))
-            yield from self._redaction.reply(request, map(meter.count, reply))
+            yield from self._redaction.reply(request, meter.counted(reply))
 
     def step_config(self) -> StepConfig:
         thread, settings = self._thread, self._thread.settings
