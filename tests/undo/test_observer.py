@@ -14,6 +14,7 @@ from itertools import count
 import pytest
 
 from treadle.base.access import SandboxUnavailable
+from treadle.errors import TreadleError
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call, shell
 
@@ -219,6 +220,32 @@ def test_undo_does_not_take_a_file_from_under_the_users_program_and_does_from_un
 
     assert paths(result.uncertain) == ["log"]
     assert files(project) == {"log": "old\nagent\nuser\n"}
+
+
+def test_redo_does_not_take_a_file_from_under_the_users_program(project, session):
+    log = project.write("log", "old")
+    session.turn("echo new | tee log other")
+    session.undo()
+
+    with log.open("a"), pytest.raises(TreadleError, match="is writing to log"):
+        session.redo()
+
+    assert files(project) == {"log": "old"}
+    assert session.redo().complete and files(project) == {"log": "new\n", "other": "new\n"}
+
+
+def test_a_write_through_a_hard_link_is_undone_wherever_that_lies(project, start):
+    for name in ("small", "large", "later"):
+        project.write(f"lib/{name}", name * (1 if name == "small" else 50_000))
+    project.write("node_modules/lib/own", "own")
+    for name in ("small", "large"):
+        (project.root / "node_modules/lib" / name).hardlink_to(project.root / "lib" / name)
+    before, session = tree(project.root / "lib"), start(checkpoint_file_mb=0.1)
+    session.turn(shell("echo | tee node_modules/lib/{own,small,large}; ln lib/later new; echo > new"))
+
+    assert (result := session.undo()).complete, result.describe()
+    assert tree(project.root / "lib") == before
+    assert project.read("node_modules/lib/small") == "small"
 
 
 def test_undo_keeps_holes_and_extended_attributes(project, start):

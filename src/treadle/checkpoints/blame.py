@@ -1,6 +1,8 @@
 """Decides whose change each edit is: by the observer's claims where there are any, and else by who could write."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -18,13 +20,16 @@ MIXED = "something outside the sandbox may have changed it at the same time"
 OVERLAP = "another thread was working here at the same time"
 BACKGROUND = "it changed while only a background job ran"
 UNDECLARED = "it changed during a call that does not name it, and no sandbox saw who wrote it"
+UNEXPLAINED = "it gained text that the call was not given, and no sandbox saw who wrote it"
 DATABASE = "it is a database that was open"
 OLDER = "it is older than the call, which may only have moved it here"
+_WORD = re.compile(rb"""\w+|[^\s"'(),;\\]""")
+"""A word or a sign, other than those that formatters add."""
 _SIDECARS = ("-wal", "-shm", "-journal")
 
 
 def blamed(
-    store: CheckpointStore, found: Sequence[FoundEdit], windows: Sequence[OpenWindow], claims: Claims, known: set[str]
+    store: CheckpointStore, found: Sequence[FoundEdit], windows: Sequence[OpenWindow], claims: Claims, known: Claims
 ) -> Iterator[tuple[int | None, Edit]]:
     """Each edit with the window that made it, or with None if the user did. An edit in doubt may have several.
 
@@ -32,9 +37,12 @@ def blamed(
     """
     ours = next((each for each in windows if each.own and each.window.observed), None)
     moved = {item.edit.before.content for item in found if item.edit.before}
-    claimed = {item.inode: item.edit.path for item in found if item.inode and item.edit.path in claims.paths}
+    claimed = {item.inode: item.edit for item in found if item.inode and item.edit.path in claims.paths}
     for item in found:
-        edit, path = item.edit, claimed.get(item.inode, item.edit.path)  # a write shows under every hard link
+        edit, path = item.edit, item.edit.path
+        if path not in claims.paths and (twin := claimed.get(item.inode)):  # a write shows under every hard link
+            path, is_saved = twin.path, not edit.before or edit.before.copied
+            edit = edit if is_saved else replace(edit, before=twin.before or edit.before)
         if ours and path in claims.paths:
             if edit.before and edit.after and edit.path in claims.new:  # the user had deleted it
                 yield None, replace(edit, after=None)
@@ -46,7 +54,7 @@ def blamed(
         if not (suspects := _suspects(store, edit.path, windows, claims)):
             yield None, edit
         for suspect in suspects:
-            doubt = _doubt(item, suspect, moved, known if suspect.own else set(), alone=len(suspects) == 1)
+            doubt = _doubt(store, item, suspect, moved, known if suspect.own else Claims(), alone=len(suspects) == 1)
             if not doubt and any(map(os.path.lexists, database_files(f"{store.workspace}/{edit.path}")[1:])):
                 doubt = DATABASE
             yield suspect.id, replace(edit, doubt=doubt)
@@ -70,7 +78,9 @@ def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], 
     return list({each.window.thread: each for each in reversed(exact or (commands or unseen) + unasked)}.values())
 
 
-def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], known: set[str], *, alone: bool) -> str:
+def _doubt(
+    store: CheckpointStore, item: FoundEdit, suspect: OpenWindow, moved: set[bytes], known: Claims, *, alone: bool
+) -> str:
     window, edit = suspect.window, item.edit
     if not suspect.alive:
         return KILLED
@@ -80,12 +90,27 @@ def _doubt(item: FoundEdit, suspect: OpenWindow, moved: set[bytes], known: set[s
         return OVERLAP
     if window.background:
         return BACKGROUND
+    if edit.path in known.mixed:
+        return MIXED
     around = chain(("", edit.path), folders_above(edit.path))
-    is_declared = any(path in known or os.fsencode(path) in window.declared for path in around)
+    is_declared = any(path in known.paths or os.fsencode(path) in window.declared for path in around)
     if not (is_declared or (edit.only_folders and not edit.before)):  # A new folder goes only if it is empty.
-        return UNDECLARED
+        if os.fsencode(edit.path) not in window.mentioned:
+            return UNDECLARED
+        # Contents that a file had before are no new text, whether they moved or only its mode changed.
+        if edit.before and edit.after and edit.after.content not in moved and _adds_words(store, edit, window.given):
+            return UNEXPLAINED
     appeared = edit.after and not edit.before and edit.after.content not in moved
     return OLDER if appeared and not window.exact and surely_before(item.ctime_ns, window.began_ns) else ""
+
+
+def _adds_words(store: CheckpointStore, edit: Edit, given: bytes) -> bool:
+    """Whether a file gained anything but layout and the words that a call was `given`, as when the user types."""
+    old, new = (version and store.contents.text(version) for version in (edit.before, edit.after))
+    if old is None or new is None:
+        return True
+    had, has, allowed = (Counter(_WORD.findall(text.lower())) for text in (old, new, given))
+    return not (has - had).keys() <= allowed.keys()
 
 
 def database_files(path: str) -> list[str]:

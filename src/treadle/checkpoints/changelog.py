@@ -175,6 +175,9 @@ class WriteWindow(Struct, frozen=True):
     """Whether it writes only from the sandbox, where an observer claims each change."""
     declared: frozenset[bytes] = frozenset({b""})
     """The files and folders in which a change is plainly its own."""
+    mentioned: frozenset[bytes] = frozenset()
+    """The paths that it may well change, or not. A change there is its own if the text that it was `given` fits."""
+    given: bytes = b""
 
     @property
     def paths(self) -> list[str]:

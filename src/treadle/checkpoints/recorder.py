@@ -35,10 +35,9 @@ CLOSING = 2.0
 class Observer(Protocol):
     """What sees the sandbox's changes. A scan reads the paths that are `claimed`, and then takes the claims."""
 
-    declared: set[str]
-
     def claimed(self) -> set[str]: ...
     def settle(self) -> Claims: ...
+    def audited(self) -> Claims: ...
     def in_use(self, paths: Iterable[str]) -> set[str]: ...
 
 
@@ -97,8 +96,9 @@ class Recorder:
         found = scan.edits.changes(included)
         settles = (claimed or found) and any(each.own and each.window.observed for each in windows)
         claims = observer.settle() if observer and settles else Claims()
-        # A program's own tool may use the sandbox too.
-        self._record(found, windows, claims, claimed | observer.declared if observer else set())
+        known = self.observer.audited() if self.observer else Claims()
+        known.paths |= claimed  # a program's own tool may use the sandbox too
+        self._record(found, windows, claims, known)
 
     def save(self, paths: Iterable[str], spent: int = 0) -> tuple[int, list[str]]:
         """Copy these files as they are now, smallest first, until they and `spent` bytes reach the store's cap.
@@ -150,7 +150,7 @@ class Recorder:
         uncovered = {folder for folder in folders if not self.store.snapshot.covers(folder)}
         return {path for path in paths if path.rpartition("/")[0] in uncovered}
 
-    def _record(self, found: list[FoundEdit], windows: list[OpenWindow], claims: Claims, known: set[str]) -> None:
+    def _record(self, found: list[FoundEdit], windows: list[OpenWindow], claims: Claims, known: Claims) -> None:
         changelog = self.store.changelog
         # Copies come first: a moved file is known by its content, which has another id while only git holds it.
         if any(not (each.own and each.window.observed) for each in windows):

@@ -1,13 +1,19 @@
 """Sees what a program's own Python code writes, such as its tools and hooks, which no sandbox confines."""
 
 import os
+import stat
 import sys
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from traceback import walk_stack
 from typing import Any
+
+from treadle.base import inotify
+from treadle.base.access import Claims
 
 _CHANGES = {
     "open": (0,), "os.truncate": (0,), "os.chmod": (0,), "os.remove": (0,), "os.rmdir": (0,), "shutil.rmtree": (0,),
@@ -18,22 +24,62 @@ _STARTS = frozenset(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spaw
 _EVENTS = _STARTS | _CHANGES.keys()
 _HARMLESS = ("treadle.sandbox.", "treadle.checkpoints.git")
 """The processes that these start for themselves do not write to the workspace."""
+_WRITES = inotify.CLOSE_WRITE | inotify.MOVED | inotify.MODIFY  # The last keeps the others from being merged.
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
-@contextmanager
-def auditing(listener: Callable[[str], None]) -> Iterator[None]:
-    """Tell `listener` each real path that the block is about to change, or `/` once it starts a process.
+class Audit:
+    """The record of what Python code changes in the workspace. It must be closed.
 
-    That covers the tasks that inherit its context. It does not cover other workers, or what C code does by itself.
+    An audit event comes before one write, so any further write that inotify reports is somebody else's.
     """
-    _install()
-    outer = _listener.get()
-    _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.set(outer)  # not by a token, since a generator may be closed in another context
+
+    def __init__(self, workspace: str) -> None:
+        self._root, self._scanned_ns = os.path.join(workspace, ""), 0
+        self._queue: inotify.Inotify | None = None
+        self._folders: dict[int, str] = {}
+        self._foreseen, self._written = Counter[str](), Counter[str]()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Hear the block, and the tasks that inherit its context. Not other workers, or what C code does by itself."""
+        _install()
+        outer = _listener.get()
+        _listener.set(self._foresee)
+        try:
+            yield
+        finally:
+            _listener.set(outer)  # not by a token, since a generator may be closed in another context
+
+    def settle(self) -> Claims:
+        """The claims, after a scan. Once the code has started a process, empty text stands for the whole workspace."""
+        self._scanned_ns = time.time_ns()
+        for watch, mask, name in self._queue.events() if self._queue else ():
+            path = os.path.join(self._folders.get(watch, ""), os.fsdecode(name))
+            if path in self._foreseen and not mask & inotify.MODIFY:
+                self._written[path] += 1
+        if "" in (foreseen := self._foreseen.copy()):
+            return Claims({""})
+        return Claims({*foreseen}, mixed={*self._written - foreseen})
+
+    def reset(self) -> None:
+        self._foreseen, self._written = Counter(), Counter()
+
+    def close(self) -> None:
+        if self._queue:
+            self._queue.close()
+
+    def _foresee(self, real: str) -> None:
+        if real == "/":
+            self._foreseen[""] += 1
+        elif real.startswith(self._root):
+            if (path := real.removeprefix(self._root)) not in self._foreseen:
+                self._queue = self._queue or inotify.Inotify()
+                self._folders[self._queue.add_watch(os.path.dirname(real), _WRITES)] = os.path.dirname(path)
+                with suppress(OSError):  # someone was there first
+                    if not stat.S_ISDIR((status := os.lstat(real)).st_mode):
+                        self._written[path] += min(status.st_mtime_ns, status.st_ctime_ns) > self._scanned_ns
+            self._foreseen[path] += 1
 
 
 def note_unobserved() -> None:

@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from treadle.base.access import NOTHING, Access, Claims
 from treadle.base.config.folders import Stamp, stamp_of
 from treadle.base.secret_files import SECRET_FILE
+from treadle.sandbox.audit import Audit
 from treadle.sandbox.backends import candidates
 from treadle.sandbox.file_policy import SandboxTerms
 from treadle.sandbox.runner.claims import is_open_for_writing
@@ -42,8 +43,7 @@ class Observers:
         lull: Callable[[], None],
     ) -> None:
         self._root, self._left_out, self._save, self._lull = os.path.join(workspace, ""), left_out, save, lull
-        self.declared: set[str] = set()
-        """The files and folders that the unobserved calls now running are known to change. Empty text is all."""
+        self.audit = Audit(workspace)
         self._lock = threading.RLock()
         self._wires: list[Wire] = []
         self._unsettled = Claims()
@@ -58,10 +58,6 @@ class Observers:
             self._ask(runner.claims, "observe", self._root, *self._left_out, fds=[far])
         runner.before_close.callback(self._detach, runner.claims)
         in_background(self._answer, questions)
-
-    def declare(self, path: str) -> None:
-        """Add a real, absolute path to `declared`. `/` stands for the whole workspace."""
-        self.declared.update([""] if path == "/" else self._relative([path]))
 
     def end_call(self) -> int:
         """Say that a call has ended. Returns how many paths are claimed, quickly however many there are."""
@@ -78,6 +74,9 @@ class Observers:
             self._note(self._ask_all("settle"))
             claims, self._unsettled = self._unsettled, Claims()
             return claims
+
+    def audited(self) -> Claims:
+        return self.audit.settle()
 
     def in_use(self, paths: Iterable[str]) -> set[str]:
         """Those that a program outside the sandbox has open for writing. Only Linux tells."""

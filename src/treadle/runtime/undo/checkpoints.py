@@ -116,7 +116,7 @@ class Checkpoints(TurnHooks):
         """Make what the block changes undoable: with the running step, or else as a turn of its own.
 
         If it is `sandboxed`, it writes only through the thread's sandbox. A hook's `command` is taken to change only
-        the files that it names and those that the turn has changed.
+        the files that it names, and the layout of those that the turn has changed.
         """
         engine = self._thread.root.engine
         with ExitStack() as stack:

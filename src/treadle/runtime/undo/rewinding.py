@@ -75,7 +75,9 @@ class Rewinder:
             raise TreadleError("There is nothing to redo.")
         moves, turns = self._changelog.moves(undo.id), self._engine.state.turns
         self._recorder.save(move.path for move in moves)
-        plan = RevertPlan(self._recorder, moves, self._chooser(self._options.keep), lambda _: True)
+        plan = RevertPlan(self._recorder, moves, self._chooser(self._options.keep), lambda _: False)
+        if in_use := listed([caveat.path for caveat in plan.uncertain]):  # No later redo would take these up.
+            raise TreadleError(f"Nothing was redone. A program of yours is writing to {in_use}. End it, or use --keep.")
         # Once a new turn has begun, bringing the old conversation back would lose that one.
         conversation, words = undo.conversation and undo.turns == turns, "The user brought back your earlier changes"
         told = "" if conversation else _sentence(f"{words} to these files", plan.moves.values())

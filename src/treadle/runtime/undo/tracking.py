@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +16,7 @@ from treadle.checkpoints.changelog import REBUILDABLE, IrreversibleEffect, Write
 from treadle.checkpoints.recorder import Recorder, Worker, smallest
 from treadle.checkpoints.store import Intent, intent_of, prune, relative, staged_only
 from treadle.checkpoints.values import ORIGIN, CheckpointOrigin, listed
-from treadle.checkpoints.versions import joined, net_changes, shown
+from treadle.checkpoints.versions import folders_above, joined, net_changes, shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError, TreadleError
 from treadle.kernel.events import Change
@@ -25,7 +25,6 @@ from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects
 from treadle.runtime.undo.history import FileHistory, command_changes
-from treadle.sandbox.audit import auditing
 from treadle.sandbox.observation import Observers, is_observed
 
 T = TypeVar("T")
@@ -47,6 +46,13 @@ class TrackedCall(Struct):
     saved_bytes: int = 0
     confirmed: bool | None = None
     """Whether the user has agreed that it may destroy what cannot be saved, once they have been asked."""
+
+    @property
+    def asks_about_everything(self) -> bool:
+        """False for the user's own code with nobody there to ask. Only a file that it is pointed at then stops it."""
+        if not (self.call and self.permissions):
+            return False
+        return self.call.tool.traits.reach != "anywhere" or self.permissions.policy().attended
 
     def confirm(self, lost: Sequence[str]) -> None:
         """Ask whether these may be lost, or raise `ToolError`."""
@@ -95,9 +101,11 @@ class Tracker:
         found = (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))
         named = tuple(map(os.fsencode, set(filter(None, found))))
         window = self.window(observed, named=named, exact=reach == "paths")
-        if not (window.exact or (script and observed)):
-            declared = intent.touches if script else [*window.paths, *_files_in(call.arguments, cwd, workspace)]
-            window = replace(window, declared=frozenset(map(os.fsencode, declared)))
+        if not (window.exact or script):
+            texts = list(_texts_in(call.arguments))
+            window = _expecting(window, (), [*window.paths, *_paths_among(texts, cwd, workspace)], "\n".join(texts))
+        elif not (window.exact or observed):
+            window = _expecting(window, intent.touches)
         tracked = TrackedCall(window, call, permissions, intent)
         try:
             if lost := self.open(tracked):
@@ -109,7 +117,7 @@ class Tracker:
         except TreadleError as error:
             raise ToolError(f"Not run, because it could not have been undone. {error} Tell the user.") from error
         try:
-            with nullcontext() if script or reach == "paths" else auditing(self.observers.declare):
+            with nullcontext() if script or reach == "paths" else self.observers.audit.listening():
                 yield
         finally:
             self._may_have_missed |= reach == "anywhere"
@@ -124,10 +132,9 @@ class Tracker:
         thread, window = self._thread, self.window(sandboxed and is_observed(self._thread))
         edits = self.worker.run(lambda recorder: recorder.store.changelog.edits_of(window.turn)) if command else []
         declared = intent_of(parse(command), thread.workspace, thread.workspace).touches if command else []
-        declared += (edit.path for edit in edits if not edit.only_folders)
-        self.open(tracked := TrackedCall(replace(window, declared=frozenset(map(os.fsencode, declared)))))
+        self.open(tracked := TrackedCall(_expecting(window, declared, (edit.path for edit in edits), command)))
         try:
-            with nullcontext() if sandboxed or command else auditing(self.observers.declare):
+            with nullcontext() if sandboxed or command else self.observers.audit.listening():
                 yield
         finally:
             self.close(tracked)
@@ -149,7 +156,7 @@ class Tracker:
             if not self._open:
                 self.observers.reset()
             if all(each.window.background for each in self._open):
-                self.observers.declared.clear()
+                self.observers.audit.reset()
             if store.coverage.on_demand and not window.observed:
                 tracked.trees = set(filter(None, intent.touches + intent.works_in))
             thorough = recorder.watcher.misses_other_machines and not window.observed
@@ -228,7 +235,7 @@ class Tracker:
 
     def stop(self) -> None:
         """Record what the jobs did last, and close the store."""
-        with closing(self.worker), suppress(TreadleError):
+        with closing(self.observers.audit), closing(self.worker), suppress(TreadleError):
             if self._open:
                 self.worker.run(Recorder.scan)
 
@@ -283,18 +290,35 @@ class Tracker:
         """Copy everything before a call that nothing can hold up. Returns what has no copy, and takes a question."""
         home = {_REST_OF_HOME} if recorder.store.coverage.on_demand else set()
         exposed = sorted((recorder.secure(from_git=tracked.intent.reaches_git) | home) - self._accepted)
-        if exposed and not tracked.call:  # The user's own hook has no call to ask about.
-            self._thread.warn_once(f"Checkpoints hold no copy of {shown(listed(exposed))}, should a hook change that.")
-        return exposed if tracked.call else []
+        if not exposed or tracked.asks_about_everything:
+            return exposed
+        mentioned = {os.fsdecode(path) for path in tracked.window.mentioned} if tracked.call else set()
+        if at_stake := [path for path in exposed if not mentioned.isdisjoint((path, *folders_above(path)))]:
+            return at_stake
+        names = shown(listed(exposed))
+        self._thread.warn_once(f"Checkpoints hold no copy of {names}, should a hook or a tool of yours change that.")
+        return []
 
 
-def _files_in(value: object, cwd: Path, workspace: Path) -> Iterator[str]:
-    """The files that a call's arguments could name. A folder says too little about what changes in it."""
+def _expecting(
+    window: WriteWindow, declared: Iterable[str], mentioned: Iterable[str] = (), given: str = ""
+) -> WriteWindow:
+    surely, perhaps = (frozenset(map(os.fsencode, paths)) for paths in (declared, mentioned))
+    return replace(window, declared=surely, mentioned=perhaps, given=given.encode(errors="replace"))
+
+
+def _texts_in(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _files_in(item, cwd, workspace)
-    elif isinstance(value, str) and len(value) < 4096 and value.isprintable() and not os.path.isdir(cwd / value):
-        yield from filter(None, (relative(cwd / value, workspace, follow=follow) for follow in (True, False)))
+            yield from _texts_in(item)
+    else:
+        yield str(value)
+
+
+def _paths_among(texts: Iterable[str], cwd: Path, workspace: Path) -> Iterator[str]:
+    for text in texts:
+        if len(text) < 4096 and text.isprintable():
+            yield from filter(None, (relative(cwd / text, workspace, follow=follow) for follow in (True, False)))
 
 
 def _save_ahead(recorder: Recorder, tracked: TrackedCall) -> list[str]:
@@ -317,7 +341,8 @@ def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) 
         names = {"__pycache__/" if top.endswith("/__pycache__/") else top for top in held if "/.git/" not in f"/{top}"}
         effects = (f"whatever commands changed in {shown(name)}, which can be rebuilt" for name in sorted(names))
         store.changelog.add_effects(tracked.id, map(IrreversibleEffect, effects))
-    if not (asked := {path for path in paths if os.path.dirname(path) not in left_out}):
+    asked = {path for path in paths if os.path.dirname(path) not in left_out or _is_linked(store.workspace / path)}
+    if not asked:
         return held, []
     beside = {joined(top, name): e for top in by_folder(asked) for name, e in store.snapshot.entries(top).items()}
     # One change foretells more in its folder. So that those need not each wait, save as much again as so far.
@@ -330,6 +355,12 @@ def _save_on_demand(recorder: Recorder, tracked: TrackedCall, paths: list[str]) 
     now = store.snapshot.lookup(beside)
     held |= {path: e.status.ctime_ns for path, e in now.items() if e.version.copied and e.status.ctime_ns}
     return held, [path for path in lost if path in asked]
+
+
+def _is_linked(file: Path) -> bool:
+    with suppress(OSError):
+        return file.is_file() and file.lstat().st_nlink > 1
+    return False
 
 
 def _beyond_undo(call: Call, paths: Sequence[Path]) -> list[str]:

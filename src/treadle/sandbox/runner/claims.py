@@ -70,10 +70,13 @@ class Claims:
         with self._lock:
             covered, unsaved = [], []
             for change in changes:
-                path, status, _ = change
-                if (known := self._enter(path.rpartition("/")[0])) != "left out":
+                path, status, event = change
+                known = self._enter(folder := path.rpartition("/")[0])
+                if known == "left out" and _writes_through_link(status, event):  # Its other name may be covered.
+                    known = self._watch_folder(folder)
+                if known != "left out":
                     covered.append((change, known))
-                    if self._must_ask(path, status, known):
+                    if self._must_ask(path, status, event, known):
                         unsaved.append(change)
             if unsaved and not insist:
                 return unsaved
@@ -139,23 +142,23 @@ class Claims:
     def _enter(self, folder: str, now_at: str = "") -> str:
         self._is_idle = False
         if folder not in self.folders:
-            if not self._is_covered(folder):
-                self.folders[folder] = "left out"
-            elif (watch := self._watch(now_at or folder, _WANTED)) < 0:
-                self.folders[folder] = "unwatched"
-            else:
-                self._watches[watch] = folder
-                is_plain = self._names.isdisjoint(folder[len(self.root) :].split("/"))
-                self.folders[folder] = "watched" if is_plain else "perhaps left out"
+            self.folders[folder] = self._watch_folder(folder, now_at) if self._is_covered(folder) else "left out"
         return self.folders[folder]
+
+    def _watch_folder(self, folder: str, now_at: str = "") -> str:
+        if (watch := self._watch(now_at or folder, _WANTED)) < 0:
+            return "unwatched"
+        self._watches[watch] = folder
+        return "watched" if self._names.isdisjoint(folder[len(self.root) :].split("/")) else "perhaps left out"
 
     def _is_covered(self, folder: str) -> bool:
         return (inside := f"{folder}/").startswith(self.root) and not inside.startswith(self._left_out)
 
-    def _must_ask(self, path: str, status: os.stat_result | None, folder_is: str) -> bool:
+    def _must_ask(self, path: str, status: os.stat_result | None, event: int, folder_is: str) -> bool:
         if status or path in self._claims:
             self._drain()
-        if (claim := self._claims.get(path)) and not claim.mixed:
+        claim = self._claims.get(path)
+        if claim and not (claim.mixed or (claim.new and _writes_through_link(status, event))):  # to old bytes
             return False
         if not status or stat.S_ISDIR(status.st_mode):
             return folder_is == "perhaps left out" and path not in self._saved
@@ -198,9 +201,10 @@ class Claims:
         """The kernel reports a close before it counts that writer out, so after one of ours a refusal has to last."""
         deadline = time.monotonic() + (_CLOSING_SECONDS if claim.was_closed else 0)
         while not (claim.writers or claim.mixed) and is_open_for_writing(path):
-            if time.monotonic() >= deadline:
+            if time.monotonic() < deadline:
+                time.sleep(0.001)
+            else:
                 claim.mixed = claim.fresh = True
-            time.sleep(0.001)
 
     # Events
 
@@ -273,6 +277,10 @@ class Claims:
             self._moving, claim.writers = claim.writers if mask & MOVED_FROM else 0, 0
         elif mask & MOVED_TO:
             self._moving, claim.writers = 0, self._moving
+
+
+def _writes_through_link(status: os.stat_result | None, event: int) -> bool:
+    return event in (CLOSE_WRITE, MODIFY) and status is not None and status.st_nlink > 1
 
 
 def is_open_for_writing(path: str) -> bool:
