@@ -106,7 +106,7 @@ def _doubt(
 
 def _adds_words(store: CheckpointStore, edit: Edit, given: bytes) -> bool:
     """Whether a file gained anything but layout and the words that a call was `given`, as when the user types."""
-    old, new = (version and store.contents.text(version) for version in (edit.before, edit.after))
+    old, new = (store.contents.text(version) if version else b"" for version in (edit.before, edit.after))
     if old is None or new is None:
         return True
     had, has, allowed = (Counter(_WORD.findall(text.lower())) for text in (old, new, given))

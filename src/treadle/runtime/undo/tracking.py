@@ -292,7 +292,8 @@ class Tracker:
         exposed = sorted((recorder.secure(from_git=tracked.intent.reaches_git) | home) - self._accepted)
         if not exposed or tracked.asks_about_everything:
             return exposed
-        mentioned = {os.fsdecode(path) for path in tracked.window.mentioned} if tracked.call else set()
+        words = (*tracked.window.mentioned, *tracked.window.given.split()) if tracked.call else ()
+        mentioned = {os.path.normpath(os.fsdecode(word)) for word in words}
         if at_stake := [path for path in exposed if not mentioned.isdisjoint((path, *folders_above(path)))]:
             return at_stake
         names = shown(listed(exposed))
