@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from treadle.base.access import SandboxUnavailable
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call
 
@@ -19,8 +20,10 @@ def ask(request, project, home):
     project.write("a", "plain\n")
     (project.root / "link").symlink_to(home / ".ssh/id_rsa")
     thread = project.agent(sandbox_backend=request.param).thread()
-    if thread.feature(ThreadSandbox).open().backend != request.param:
-        pytest.skip(f"{request.param} does not work here")
+    try:
+        thread.feature(ThreadSandbox).open().require()
+    except SandboxUnavailable as error:
+        pytest.skip(str(error))
     return lambda name, **arguments: project.call(call(name, **arguments), thread=thread)
 
 

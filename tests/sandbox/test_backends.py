@@ -59,7 +59,7 @@ def test_a_broken_bubblewrap_is_tried_once_and_landlock_takes_over(project, home
     box.run("echo x > f; echo x > ~/f")
     box.run("true", access=Access(git=True))
 
-    assert (box.sandbox.backend, broken_bwrap.read_text()) == ("landlock", "try\n")
+    assert (box.sandbox.require(), broken_bwrap.read_text()) == ("landlock", "try\n")
     assert (project.read("f"), (home / "f").exists()) == ("x\n", False)
 
 

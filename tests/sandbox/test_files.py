@@ -127,7 +127,7 @@ def test_the_mode_can_change_between_steps(box, repository, home):
 
     box.thread.configure(sandbox="off")
     box.out("echo x > ~/f")
-    assert box.sandbox.backend == "off"
+    assert box.sandbox.require() == "off"
 
 
 def test_one_tmp_is_shared_by_grants_and_file_tools(box):

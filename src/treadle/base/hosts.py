@@ -1,7 +1,6 @@
 """Patterns for hosts: `example.com`, `*.example.com` or `*`, each with an optional `:port`."""
 
 import re
-from collections.abc import Iterable
 
 LOCALHOST = "localhost"
 _LOOPBACK_NAMES = (LOCALHOST, "127.0.0.1", "::1", "0.0.0.0", "::")
@@ -39,11 +38,6 @@ def matches(pattern: str, host: str, port: int) -> bool:
     host = canonical(host)
     named = wanted in (host, "*") or (wanted.startswith("*.") and host.endswith(wanted[1:]))
     return named and wanted_port in (None, port)
-
-
-def names_exactly(patterns: Iterable[str], host: str, port: int) -> bool:
-    """Whether a private address is listed. No wildcard lists one."""
-    return any("*" not in pattern and matches(pattern, host, port) for pattern in patterns)
 
 
 def is_private(host: str) -> bool:

@@ -243,8 +243,8 @@ class SandboxFiles:
         """The absolute path, with every link followed. It need not exist."""
         return self._ask("resolve", path)[0][0]
 
-    def mkdir(self, path: StrPath, mode: int = 0o777) -> None:
-        self._ask("mkdir", path, mode)
+    def mkdir(self, path: StrPath) -> None:
+        self._ask("mkdir", path)
 
     def rmdir(self, path: StrPath) -> None:
         self._ask("rmdir", path)

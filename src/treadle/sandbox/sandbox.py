@@ -67,15 +67,6 @@ class Sandbox:
         self.git = SandboxGit(self.pool.scratch.root, self._workspace, terms.folders.data / "unvouched-commits")
 
     @property
-    def backend(self) -> str:
-        """`bubblewrap`, `landlock` or `seatbelt`; `off` if the mode is; `none` if none works. It may start one."""
-        try:
-            self.require()
-        except SandboxUnavailable:
-            return "none"
-        return self.pool.backend.name if self.pool.backend and self._confines(NOTHING) else "off"
-
-    @property
     def spool(self) -> Path:
         """A private folder that Treadle writes, and that commands and file tools read. It ends with the sandbox."""
         return Path(self.pool.scratch.spool)
@@ -85,10 +76,11 @@ class Sandbox:
         found = self.pool.survey(self._spec(access), self._cwd, thorough=True)
         return {path: file.secrets for path, file in (*found.secrets.items(), *found.settings.items())}
 
-    def require(self) -> None:
-        """Raise `SandboxUnavailable`, which names the remedy, if the mode needs a backend and none works."""
+    def require(self) -> str:
+        """The name of the backend, or `off`. Raises `SandboxUnavailable` if the mode needs one and none works."""
         if self._confines(NOTHING) and not self.pool.backend:
             self._running(NOTHING)
+        return self.pool.backend.name if self.pool.backend and self._confines(NOTHING) else "off"
 
     def warm_up(self) -> None:
         with self._running(NOTHING)[1].worker():
@@ -113,7 +105,7 @@ class Sandbox:
         command's ports open to the user, as do those of one that outlives the call whose `resources` it uses.
         """
         folder, resources = os.path.join(self._terms.cwd, cwd or ""), resources or CallResources()
-        login = bool(re.search(_LOGIN_SHELL, str(command))) and self._confines(access) and self.backend == "landlock"
+        login = bool(re.search(_LOGIN_SHELL, str(command))) and self._confines(access) and self.require() == "landlock"
         instance, runner = self._acting(access, resources, login)
         whole = self._environment(instance, command, {"PWD": os.path.normpath(folder), **(env or {})})
         process = Process(runner, self._clock)

@@ -89,7 +89,7 @@ class SandboxGit:
     def _gateway(self) -> dict[str, str]:
         """Git's own programs, of which those for HTTP go through Treadle to a host for which the user has a login."""
         try:
-            real = Identity(self._workspace, [self._workspace]).exec_path()
+            real = Path(Identity(self._workspace, [self._workspace]).git("--exec-path").strip())
         except FileNotFoundError:  # there is no git
             return {}
         folder = private_folder(self._folder / os.urandom(4).hex())

@@ -6,7 +6,6 @@ import shlex
 import subprocess
 from base64 import b64encode
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from treadle.base.git import trusted_path
@@ -42,7 +41,7 @@ class Identity:
         self.env = given | {"PATH": trusted_path(writable), "GIT_TERMINAL_PROMPT": "0"}
         self.settings: list[tuple[str, str]] = []
         self.ignored: list[str] = []
-        said = self._git("-C", workspace, "config", "-z", "--list", "--show-scope").split("\0")
+        said = self.git("-C", workspace, "config", "-z", "--list", "--show-scope").split("\0")
         for scope, (key, _, value) in zip(said[::2], (entry.partition("\n") for entry in said[1::2]), strict=False):
             harmless = any(re.fullmatch(k, key) and re.fullmatch(v, value) for k, v in _HARMLESS.items())
             if re.fullmatch(_NEEDED, key) and (harmless or scope not in ("local", "worktree")):
@@ -88,19 +87,16 @@ class Identity:
             return header.strip()
         else:
             fill = ("-c", "credential.interactive=false", "credential", "fill")
-            said = self._git(*fill, input=f"url={url}\n") if self.has_helper else ""
+            said = self.git(*fill, input=f"url={url}\n") if self.has_helper else ""
             login = ":".join(re.findall("(?m)^(?:username|password)=(.*)", said))
         return login and f"Basic {b64encode(os.fsencode(login)).decode()}"
 
     def http_settings(self, url: str) -> dict[str, str]:
         return dict(
-            each.partition("\n")[::2] for each in self._git("config", "-z", "--get-urlmatch", "http", url).split("\0")
+            each.partition("\n")[::2] for each in self.git("config", "-z", "--get-urlmatch", "http", url).split("\0")
         )
 
-    def exec_path(self) -> Path:
-        return Path(self._git("--exec-path").strip())
-
-    def _git(self, *words: str, input: str = "") -> str:
+    def git(self, *words: str, input: str = "") -> str:
         argv, data = ["git", *words], os.fsencode(input)
         done = subprocess.run(argv, input=data, capture_output=True, cwd="/", env=self.env, start_new_session=True)
         return os.fsdecode(done.stdout)

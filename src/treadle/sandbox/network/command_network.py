@@ -99,7 +99,8 @@ class CommandNetwork:
         return addresses
 
     def lists(self, host: str, port: int) -> bool:
-        return hosts.names_exactly(self._allowed, host, port)
+        """Whether it is allowed by name, as a private address has to be."""
+        return any("*" not in pattern and hosts.matches(pattern, host, port) for pattern in self._allowed)
 
     def refusal(self, cause: str, access: Access = NOTHING) -> Refused:
         blocked = Blocked(cause, access, final=not access)

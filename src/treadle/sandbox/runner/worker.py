@@ -180,8 +180,6 @@ def _operate(verb: str, path: str, *more: str) -> list[str] | list[int]:
                 return [entry.name + "/" if entry.is_dir(follow_symlinks=False) else entry.name for entry in entries]
         case "resolve":
             return [os.path.realpath(path)]
-        case "mkdir":
-            os.mkdir(path, int(more[0]))
-        case "unlink" | "rmdir" | "replace":
+        case "mkdir" | "unlink" | "rmdir" | "replace":
             getattr(os, verb)(path, *more)
     return []
