@@ -17,7 +17,7 @@ from functools import partial
 import treadle
 
 from faults.machine import UNSHARE, can_mount
-from faults.run import FACES, attempt
+from faults.run import FACES, SCENARIOS, attempt
 
 
 def main():
@@ -28,6 +28,7 @@ def main():
     parser.add_argument("--repeat", type=int, default=1, help="how often to run each seed")
     parser.add_argument("--disk", choices=("tmpfs", "limit"), help="by default a tmpfs, if one can be mounted")
     parser.add_argument("--face", choices=[face.name for face in FACES], help="deal the faults through this one alone")
+    parser.add_argument("--with", dest="forced", action="append", default=[], choices=SCENARIOS, help="in every run")
     parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.in_namespace and (options.disk == "tmpfs" or (not options.disk and can_mount())):
@@ -35,7 +36,8 @@ def main():
 
     compileall.compile_dir(treadle.__path__[0], quiet=1)  # so that no run has bytecode of its own to write
     seeds = [*range(options.seed, options.seed + options.runs)] * options.repeat
-    run = partial(attempt, backends=usable_backends(), tmpfs=options.in_namespace, face=options.face)
+    backends = usable_backends()
+    run = partial(attempt, backends=backends, tmpfs=options.in_namespace, face=options.face, forced=options.forced)
     tally, failed = Counter(), []
     with ProcessPoolExecutor(options.workers) as pool:
         for seed, (happened, failure) in zip(seeds, pool.map(run, seeds), strict=True):

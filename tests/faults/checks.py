@@ -65,7 +65,7 @@ def resumed(run, face, earlier):
     require(face.process.returncode == 0, "no resume", face.output[-600:] + run.outputs[-1])
     journals = "".join(path.read_text() for path in run.journals)
     sent = "".join(request.text for request in earlier)
-    prompts = set(re.findall(r"prompt-\d+", sent))
+    prompts = {*re.findall(r"prompt-\d+", sent), *run.imported}
     lost = [mark for mark in {*prompts, *re.findall(r"call-\d+", sent + run.tally.read_text())} if mark not in journals]
     require(not lost, "lost record", f"no journal has {lost}")
     require(all(map(is_object, run.journal.read_text().splitlines())), "lost record", "the journal has a damaged line")
@@ -99,12 +99,6 @@ def answers(run):
         require(took_effect or excused, "lost answer", (mark, word))
     losers = set(re.findall(r"answer-\d+", heard)) & run.losers
     require(not losers, "two answers won", losers)
-
-
-def undone(run, undo):
-    files = run.project.files()
-    differing = [name for name in {*files, *run.files} if files.get(name) != run.files.get(name)]
-    require(not differing, "lost file", f"undo left {differing}: {undo.stdout}{(run.folder / 'stderr').read_text()}")
 
 
 def no_secret(run):

@@ -40,13 +40,15 @@ class Plot:
         dice = self.dice
         parts = [ReasoningDelta("Let me think.")] * dice.randint(0, 1) + ["Working ", "on it."][: dice.randint(0, 2)]
         parts += [self._call() for _ in range(dice.randint(1, 3))]
-        if face.name == "start" and dice.random() < 0.5:
+        if face.name in ("start", "page") and dice.random() < 0.5:
             parts.insert(dice.randint(0, len(parts)), self._prompting_call())
         kinds = {self._stream_fault: 5, self._interruption: 2, self._held_command: 1, self._fill: 1, self._watcher: 2}
-        kinds[self._dropped_client] = 3 if face.name == "terminal" else 0
+        kinds[self._dropped_client] = {"terminal": 3, "page": 6}.get(face.name, 0)
         kinds[self._steer] = 0 if face.name == "exec" else 6
         for fault in dice.choices([*kinds], [*kinds.values()], k=dice.choice((0, 1, 1, 1, 2))):
             parts.insert(dice.randint(0, len(parts)), fault(face))
+        for _ in range(dice.randint(1, 3) if self.run.second_writer else 0):
+            parts.insert(dice.randint(0, len(parts)), self._users_save())
         return parts
 
     def _call(self):
@@ -54,6 +56,8 @@ class Plot:
         if self.run.mcp and dice.random() < 0.5:
             return call(f"mcp__flaky__{dice.choice(('crash', 'crash', 'echo'))}", mark=mark, tally=str(self.run.tally))
         match dice.choices(("shell", "job", "write", "edit", "read", "agent"), (10, 1, 4, 3, 2, 1))[0]:
+            case "shell" if self.run.second_writer and dice.random() < 0.5:  # slow enough for a save to land in it
+                return shell(f"{self._counted(mark)}; sleep 0.05; {dice.choice(self._commands(mark)[:3])}; sleep 0.05")
             case "shell":
                 return shell(f"{self._counted(mark)}; {dice.choice(self._commands(mark))}")
             case "job":
@@ -133,6 +137,11 @@ class Plot:
     def _steer(self, face):
         text = self.mark("prompt")
         return lambda _: self.run.steer(face, text)
+
+    def _users_save(self):
+        how, mark = self.dice.choice(("new", "in place", "by renaming", "shared", "shared")), self.mark("user")
+        delay = self.dice.choice(MOMENTS) + self.dice.uniform(0, 0.1)
+        return lambda _: self.run.save(how, mark, delay)
 
     def _fill(self, face):
         spare = self.dice.choice(SPARE)

@@ -15,10 +15,12 @@ from pathlib import Path
 from treadle import Background, TreadleError
 from treadle.models.endpoint import PRESETS, url_override
 
-from faults import checks
+from faults import checks, undoing
 from faults.faces import Acp, App, Exec, Start
 from faults.hosts import Watcher
+from faults.imports import begin_with_an_import
 from faults.machine import Disk, adopt_orphans, survivors
+from faults.page import Page
 from faults.plot import ASKED, DOTENV_SECRET, KEY, Plot
 from support.editor import PATIENCE
 from support.mcp import raw_server
@@ -26,10 +28,13 @@ from support.project import Project
 from support.server import Server
 
 APIS = ("chat", "responses", "anthropic", "gemini", "ollama")
-FACES = {Exec: 13, Start: 5, Acp: 4, App: 3}
+FACES = {Exec: 13, Start: 4, Acp: 4, App: 3, Page: 1}
+SCENARIOS = {"import": 0.04, "second-writer": 0.12, "undo": 0.25}
+"""The share of runs that each is part of."""
 FILES = {
     ".env": f"DB_PASSWORD={DOTENV_SECRET}\n",
     "untouched.txt": "mine\n",
+    "notes.txt": "mine too\n",
     "edited.txt": "start\nEND\n",
     **{f"{name}.txt": f"{name}\n" * 500 for name in ("rewritten", "appended", "removed", "moved")},
 }
@@ -39,14 +44,14 @@ UPSETS = {"kill", "terminate", "cancel", "full", "file"}
 SCRATCH = tempfile.gettempdir()
 
 
-def attempt(seed, backends, tmpfs, face):
+def attempt(seed, backends, tmpfs, face, forced):
     """What happened, and what went wrong if anything did. A failed run's files are kept."""
     adopt_orphans()
     folder = Path(tempfile.mkdtemp(prefix=f"treadle-faults-{seed}-", dir=SCRATCH))
     disk, failure = Disk(folder / "disk", tmpfs), None
     with disk.mounted(), Server() as server, closing(Run(seed, backends, folder, disk, server)) as run:
         try:
-            run.play({kind: weight for kind, weight in FACES.items() if face in (None, kind.name)})
+            run.play({kind: weight for kind, weight in FACES.items() if face in (None, kind.name)}, forced)
         except Exception as error:
             reason = error if isinstance(error, checks.Broken) else traceback.format_exc(-3)
             failure = f"{str(reason)[:1500]}\n  after: {', '.join(run.story)}\n  files: {folder}"
@@ -82,8 +87,11 @@ class Run:
         """By prompt, the mark of its call, the answer that won, and the story's length by then."""
         self.losers = set()
         """The answers that came second."""
+        self.imported = []
+        """The prompts of the conversation that the thread began with."""
+        self.second_writer = False
         self.striking = threading.Lock()
-        self._watchers, self._replies, self._failures = [], [], []
+        self._watchers, self._replies, self._failures, self._saves = [], [], [], []
         self._began = 0
         self._over = threading.Event()
         self._face = None
@@ -101,8 +109,12 @@ class Run:
             self.project.write(name, text)
         self.plot = Plot(self)
 
-    def play(self, faces):
+    def play(self, faces, forced):
         dice = self.dice
+        scenarios = {name for name, share in SCENARIOS.items() if dice.random() < share or name in forced}
+        self.second_writer = "second-writer" in scenarios
+        if "import" in scenarios:
+            begin_with_an_import(self)
         for _ in range(dice.choice((1, 1, 1, 2))):
             face = dice.choices([*faces], [*faces.values()])[0](self)
             early = (self.plot.strike(), dice.uniform(0, 0.25)) if dice.random() < 0.1 else None
@@ -117,11 +129,8 @@ class Run:
         checks.files_and_calls(self)
         checks.answers(self)
         self.story += ["shell or MCP call run"] * self.tally.read_text().count("call-")
-        if dice.random() < 0.3:
-            self.count("undo")
-            undone = self.project.treadle("undo", "1", "--uncertain", "--keep", "later.txt", "--thread", self.thread)
-            self.outputs.append(undone.stdout)
-            checks.undone(self, undone)
+        if scenarios & {"undo", "second-writer"} or ("face: page" in self.story and dice.random() < 0.5):
+            undoing.undo_everything(self)
         checks.no_secret(self)
 
     @property
@@ -183,12 +192,28 @@ class Run:
             except (TreadleError, OSError) as error:
                 checks.require(self.upset(), "refused", repr(error))
 
+    def save(self, how, mark, delay):
+        self.count(f"user saved: {how}")
+        (saving := threading.Timer(delay, undoing.save, (self.project.root, how, mark))).start()
+        self._saves.append(saving)
+
+    @contextmanager
+    def fuse(self, changes):
+        """A process that starts in the block dies a moment after so many changes to files, unless that is 0."""
+        seconds = self.dice.choice((1e-6, 1e-4, 3e-4, 0.001, 0.003))
+        if changes:
+            (self.folder / "fuse").write_text(f"{changes} {seconds}")
+        yield
+        (self.folder / "fuse").unlink(missing_ok=True)
+
     def calm_down(self):
         """Deal no more faults in this turn, and detach the watchers."""
         with self.striking:
             self._face = None
             self._replies.clear()
         self._over.set()
+        while self._saves:
+            self._saves.pop().join()
         self.disk.free()
         while self._watchers:
             self._watchers.pop().close()

@@ -1,14 +1,35 @@
-"""Loaded by each process of a run. A host has no standard error, so its workers' crashes would go unseen."""
+"""Loaded by each process of a run. It reports crashes, since a host has no standard error, and lights the fuse."""
 
 import os
+import sys
 import threading
+from itertools import count
+
+RUN = os.path.join(os.environ["TMPDIR"], "..")
+CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.chmod", "os.link", "os.symlink"}
 
 
 def _report(crash):
     import traceback
 
-    with open(os.path.join(os.environ["TMPDIR"], "../stderr"), "a") as stderr:
+    with open(f"{RUN}/stderr", "a") as stderr:
         traceback.print_exception(crash.exc_value, file=stderr)
 
 
+def _die_after(changes, seconds):
+    """So long after so many changes to files, an alarm that nothing handles ends this process, as a kill would."""
+    import signal
+
+    made = count(1)
+
+    def notice(event, arguments):
+        if (event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT)) and next(made) == changes:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    sys.addaudithook(notice)
+
+
 threading.excepthook = _report
+if os.path.exists(f"{RUN}/fuse"):
+    with open(f"{RUN}/fuse") as fuse:
+        _die_after(*map(float, fuse.read().split()))
