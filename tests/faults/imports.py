@@ -18,7 +18,7 @@ def begin_with_an_import(run):
         fault = "no room for an import"
     else:
         fault = "import killed"
-    with run.fuse(dice.randint(1, 3) if fault == "import killed" else 0):
+    with run.fuse(dice.randint(1, 2) if fault == "import killed" else 0, "/threads/"):
         first = run.project.treadle("threads", "import", file)
     run.disk.free()
     if first.returncode:

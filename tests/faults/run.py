@@ -198,11 +198,11 @@ class Run:
         self._saves.append(saving)
 
     @contextmanager
-    def fuse(self, changes):
-        """A process that starts in the block dies a moment after so many changes to files, unless that is 0."""
+    def fuse(self, changes, paths):
+        """A process that starts in the block dies a moment after so many changes to such paths, unless that is 0."""
         seconds = self.dice.choice((1e-6, 1e-4, 3e-4, 0.001, 0.003))
         if changes:
-            (self.folder / "fuse").write_text(f"{changes} {seconds}")
+            (self.folder / "fuse").write_text(f"{changes} {seconds} {paths}")
         yield
         (self.folder / "fuse").unlink(missing_ok=True)
 

@@ -12,6 +12,8 @@ from faults.page import Site, undo_form
 
 SHARED = "appended.txt"
 """The agent adds lines at its end, and the user overwrites others."""
+IN_WORKSPACE = r"^[^/\d]"
+"""Undo names a path from its open folder."""
 USERS = ("later.txt", "notes.txt", "mine")
 
 
@@ -36,7 +38,7 @@ def save(root, how, mark):
 def undo_everything(run):
     """Go back to before the first turn. What the user saved stays, and whatever else stays is named."""
     dice, point = run.dice, len(run.imported) + 1
-    through_page, fuse = "face: page" in run.story, dice.choice((0, 0, dice.randint(1, 8)))
+    through_page, fuse = "face: page" in run.story, dice.choice((0, dice.randint(1, 4)))
     saves_meanwhile, redoes = dice.random() < 0.5, dice.random() < 0.15
     careful = "user" in run.verbs  # after a second writer, an uncertain change may really be the user's
     before = run.project.files()
@@ -65,7 +67,7 @@ def undo_everything(run):
 
 def _by_command(run, command, fuse):
     """What it printed, and whether it was killed."""
-    with run.fuse(fuse):
+    with run.fuse(fuse, IN_WORKSPACE):
         done = run.project.treadle(*command)
     run.outputs.append(done.stdout)
     return done.stdout, done.returncode == -signal.SIGALRM
@@ -75,7 +77,7 @@ def _through_page(run, point, fuse, careful):
     with closing(Site(run)) as site:
         shown, offered = undo_form(site, point)
         agreed = [] if careful else [path for path in offered if path != "later.txt"]
-        with run.fuse(fuse and fuse + 2):  # which the host lights, and that begins with its own files
+        with run.fuse(fuse, IN_WORKSPACE):  # which the host lights
             try:
                 return site.post(
                     f"threads/{run.thread}/undo", shown=shown, to=point, talk=True, uncertain=agreed

@@ -9,6 +9,7 @@ from msgspec import Struct
 from treadle.api.agent import Agent
 from treadle.api.thread import Thread
 from treadle.checkpoints.versions import shown
+from treadle.journal.copies import LANDED
 from treadle.kernel.errors import ConfigError, ThreadBusy
 from treadle.kernel.events import Change
 from treadle.kernel.messages import note
@@ -46,6 +47,7 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
                 raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
             changes = copy.changes()
             notices.append(copy.commit(name, thread.title))
+            thread._context.set(LANDED, [name, copy.base])
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:
             copy.require_no_conflict()

@@ -6,8 +6,11 @@ import msgspec
 
 from treadle.base.config.folders import write_private
 from treadle.kernel.errors import ConfigError, JournalError
+from treadle.kernel.state import Slot
 
 SUFFIX, RECORD = ".copy", "copy.v1.json"
+LANDED = Slot[list[str]]("landed", list[str], [], survives_undo=True)
+"""The branch that a copy was landed on, and the commit that it began with, which is empty if there was none."""
 
 
 class SavedCopy(msgspec.Struct, frozen=True):

@@ -48,6 +48,11 @@ class LastingWorktree(Worktree):
             copy._follow(saved)
         return copy
 
+    @property
+    def base(self) -> str:
+        """The commit that the copy began with, if any."""
+        return self._origin.commit or ""
+
     def count_changes(self) -> None:
         SavedCopy(str(self.root), str(self.cwd), str(self.source), len(self.changed_files())).save(self.private)
 

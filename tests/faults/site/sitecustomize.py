@@ -16,15 +16,17 @@ def _report(crash):
         traceback.print_exception(crash.exc_value, file=stderr)
 
 
-def _die_after(changes, seconds):
-    """So long after so many changes to files, an alarm that nothing handles ends this process, as a kill would."""
+def _die_after(changes, seconds, paths):
+    """So long after so many changes to such paths, an alarm that nothing handles ends this process, as a kill would."""
+    import re
     import signal
 
     made = count(1)
 
     def notice(event, arguments):
-        if (event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT)) and next(made) == changes:
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+        is_change = event in CHANGES or (event == "open" and arguments[2] & os.O_CREAT)
+        if is_change and re.search(paths, str(arguments[0])) and next(made) == int(changes):
+            signal.setitimer(signal.ITIMER_REAL, float(seconds))
 
     sys.addaudithook(notice)
 
@@ -32,4 +34,4 @@ def _die_after(changes, seconds):
 threading.excepthook = _report
 if os.path.exists(f"{RUN}/fuse"):
     with open(f"{RUN}/fuse") as fuse:
-        _die_after(*map(float, fuse.read().split()))
+        _die_after(*fuse.read().split())

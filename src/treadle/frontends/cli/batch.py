@@ -57,10 +57,9 @@ def main(argv: list[str]) -> int:
         outcomes = batch.run(folder, jobs=options.jobs, retry=options.retry, site=executor, cancel=cancel, show=show)
     counts = Counter[str](outcome.status for outcome in outcomes)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    from treadle.frontends.web.rendering import STATIC, TEMPLATES
+    from treadle.frontends.web.rendering import document
 
-    style = (STATIC / "thread.css").read_text()
-    page = TEMPLATES.get_template("batch.html").render(title=file.name, outcomes=outcomes, batch=batch, style=style)
+    page = document("batch.html", title=file.name, outcomes=outcomes, batch=batch)
     write_private(folder / SUMMARY, page.encode(errors="replace"))
     shared.note(f"{tally}. In all: {_price(batch.spent)}. See {folder / SUMMARY}")
     if batch.refusal:

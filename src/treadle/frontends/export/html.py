@@ -7,7 +7,6 @@ from treadle.events import Diff
 
 
 def render(transcript: Transcript, changes: Sequence[Diff]) -> str:
-    from treadle.frontends.web.rendering import STATIC, TEMPLATES
+    from treadle.frontends.web.rendering import document
 
-    style = (STATIC / "thread.css").read_text()
-    return TEMPLATES.get_template("export.html").render(transcript=transcript, changes=changes, style=style)
+    return document("export.html", title=transcript.title, transcript=transcript, changes=changes)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from treadle import Agent, ConfigError, TreadleError
+from treadle.errors import LandConflict
 from treadle.frontends.phrases import counted
 from treadle.frontends.web.screens import projects
 from treadle.host import Background
@@ -65,7 +66,11 @@ class Actions:
         return Outcome(f"{said} Left alone: {left}" if left else said, f"/threads/{id}/changes")
 
     def land(self, id: str, branch: bool = False) -> Outcome:
-        landed = self._background.land(id, branch=branch)
+        try:
+            landed = self._background.land(id, branch=branch)
+        except LandConflict as conflict:
+            ways = "“Update the copy” has the agent resolve that, and “Land on a branch” leaves the merge to you."
+            raise TreadleError(f"{conflict} {ways}") from None
         where = f"on the branch {landed.branch}" if landed.branch else "in the project"
         said = f"Landed {counted(len(landed.changes), 'file')} {where}."
         return Outcome(" ".join([said, *landed.notices]), f"/threads/{id}")

@@ -79,7 +79,11 @@ def markdown(text: str) -> Markup:
 @lru_cache(256)
 def diff_lines(diff: Diff) -> list[DiffLine]:
     head, *hunks = re.split(r"(?m)^(?=@@ -\d)", plain_text(diff.unified))
-    notes = (line for line in head.splitlines() if not line.startswith(("diff ", "--- ", "+++ ", "new file mode 1006")))
+    notes = (
+        line
+        for line in head.splitlines()
+        if not line.startswith(("diff ", "index ", "--- ", "+++ ", "new file mode 1006"))
+    )
     lexer = _lexer(Path(diff.path).name, of_file=True) if len(diff.unified) <= MAX_HIGHLIGHTED_CHARS else None
     lines = [DiffLine("hunk", 0, "", escape(note)) for note in notes]
     return lines + [line for hunk in hunks for line in _hunk_lines(hunk, lexer)]
@@ -99,6 +103,11 @@ def _hunk_lines(hunk: str, lexer: Lexer | None) -> Iterator[DiffLine]:
             yield DiffLine(kind, number, line[0], Markup(html))
         else:
             yield DiffLine("hunk", 0, "", escape(line))
+
+
+def document(template: str, **values: object) -> str:
+    """A page that stands alone, with its styles in it."""
+    return TEMPLATES.get_template(template).render(values, style=(STATIC / "thread.css").read_text())
 
 
 def ago(moment: float) -> str:

@@ -9,14 +9,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from treadle import Agent, Checkpoints, ConfigError, SubAgentEvent, TextDelta, Transcript, TreadleError
 from treadle.automation import Spending, Tally
+from treadle.base.config.folders import workspace_of
 from treadle.events import Event, MessageAdded, MessageRemoved, Retrying, ToolStarted, ToolUpdated
+from treadle.frontends.web.branch import branch_changes
 from treadle.host import Background
 from treadle.journal import tail
 from treadle.journal.conversation import prompts
+from treadle.journal.copies import LANDED
 from treadle.journal.file import read_records
 from treadle.journal.threads import descendants
 
@@ -81,17 +85,29 @@ class Screens:
         return {"transcript": Transcript(journal, start, before), "start": start}
 
     def changes(self, id: str, of: str = "", first: int = 0) -> Values:
+        """`of` is a turn, a step, or `branch`, which is the default if the thread has changed nothing else."""
         points = Checkpoints.read_saved(self._agent, id, lambda history: history.points())
+        branch, _ = self._landed(id)
+        if branch and not of and not any(point.changes for point in points):
+            of = "branch"
         try:
             files = self.files(id, of, first) | {"problem": ""}
         except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
             files = {"of": of, "paths": [], "diffs": [], "end": 0, "problem": str(error)}
-        return files | {"status": self._background.status(id), "points": points}
+        return files | {"status": self._background.status(id), "points": points, "branch": branch}
 
     def files(self, id: str, of: str = "", first: int = 0) -> Values:
         where, part = of or None, slice(first, first + FILES)
-        paths, diffs = Checkpoints.read_saved(self._agent, id, lambda it: (it.paths(where), it.diffs(where, part)))
+        if of == "branch":
+            workspace = workspace_of(Path(self._agent.threads.get(id).cwd))
+            paths, diffs = branch_changes(workspace, *self._landed(id), part)
+        else:
+            paths, diffs = Checkpoints.read_saved(self._agent, id, lambda it: (it.paths(where), it.diffs(where, part)))
         return {"id": id, "of": of, "first": first, "end": first + FILES, "paths": paths, "diffs": diffs}
+
+    def _landed(self, id: str) -> tuple[str, str]:
+        branch, base = tail.latest_value(self._agent.threads.path(id), LANDED.key) or ("", "")
+        return branch, base
 
     def undo(self, id: str, to: str = "") -> Values:
         """The preview of an undo, or with no point of a redo."""
