@@ -1,12 +1,13 @@
 import pytest
 
 from treadle.base.config.settings import Settings
-from treadle.frontends.cli.exec import parser
+from treadle.frontends.cli.main import subcommand
 
 
 def test_every_setting_has_a_flag_and_the_help_lists_only_the_common_ones():
-    assert vars(parser().parse_args([])).keys() >= set(Settings.__struct_fields__)
-    assert "--idle-timeout" not in parser().format_help()
+    parser, _ = subcommand("exec")
+    assert vars(parser.parse_args([])).keys() >= set(Settings.__struct_fields__)
+    assert "--idle-timeout" not in parser.format_help()
 
 
 def test_a_number_a_switch_and_a_table_take_effect(project, server):

@@ -134,16 +134,11 @@ def test_each_command_line_parses(page):
         assert name != "terminal" or not words[0].isalpha(), f"there is no command {words[0]}"
         if arguments in ([], ["--version"]):  # it only names a command
             continue
-        parser = subcommand(name, "parser")()
+        parser, _ = subcommand(name)
         if len(arguments) == 1 and arguments[0].startswith("--"):  # it may only name an option
             assert re.search(rf"{arguments[0]}\b", parser.format_help()), words
-        elif name == "mcp":  # a server's own command is left over
-            _, rest = parser.parse_known_args(arguments[: (*arguments, "--").index("--")])
-            assert not any(word.startswith("-") for word in rest), words
-        elif name in ("exec", "start", "threads", "terminal"):
-            parser.parse_intermixed_args(arguments)
-        else:
-            parser.parse_args(arguments)
+        else:  # a server's own command is left over by `mcp`
+            assert not any(word.startswith("-") for word in getattr(parser.parse(arguments), "unknown", ())), words
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -64,7 +64,7 @@ def test_a_public_address_is_served_on_the_loopback_and_printed_as_a_qr_code(ser
 def test_no_other_command_loads_the_server():
     code = (
         "import sys; from treadle.frontends.cli import main\n"
-        "for name in main.COMMANDS: main.subcommand(name, 'parser')()\n"
+        "for name in main.COMMANDS: main.subcommand(name)\n"
         "print({'jinja2', 'starlette', 'uvicorn', 'segno'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -13,21 +13,17 @@ from treadle.frontends.acp.rpc import CLOSING_SECONDS, ClientPeer, Dispatcher
 from treadle.frontends.acp.server import AcpServer
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import cancel_on_signals
-from treadle.frontends.cli.models import login_main
+from treadle.frontends.cli.models import login_command
+from treadle.frontends.cli.options import flag, settings
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("acp", "Serve an editor over the Agent Client Protocol, on stdin and stdout.")
-    shared.add_settings(made)
-    made.add_argument("--login", action="store_true", help="store a provider's key and exit; editors pass this")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    """Serve until the client goes away, or a signal comes."""
-    options = parser().parse_args(argv)
+@settings
+@flag("--login", help="store a provider's key and exit; editors pass this")
+def acp_command(options: argparse.Namespace) -> None:
+    """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
     if options.login:
-        return login_main(["--cwd", options.cwd])
+        login_command(argparse.Namespace(cwd=options.cwd, provider=None, remove=False))
+        return
     make_agent = partial(Agent, interactive=True, personal=True, face="acp", **shared.given_settings(options))
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), shared.take_stdout()
     with open(os.devnull, "rb") as nothing:  # whatever else reads stdin must not take the protocol's bytes
@@ -49,4 +45,3 @@ def main(argv: list[str]) -> int:
         endings.get()
         server.detach()
     peer.drain(CLOSING_SECONDS)
-    return 0

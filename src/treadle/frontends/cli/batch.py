@@ -15,31 +15,26 @@ from treadle.base.config.folders import write_private
 from treadle.events import Usage
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import cancel_on_signals
+from treadle.frontends.cli.options import flag, option, other_settings, settings
 
 EXIT_CODES = {"error": 1, "unchanged": 3, "failed": 3, "limit": 3, "stopped": 3, "denied": 4}
 THEN = {"failed": "failed, and --retry runs it again", "started": "was interrupted, so check what it did"}
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("batch", "Run many tasks, each in its own copy of a repository. Run it again to resume.")
-    add = made.add_argument
-    add("tasks", type=Path, metavar="TASKS", help="JSON Lines or CSV, with prompt, repository and check")
-    add("--out", "-o", type=Path, metavar="DIR", help="where the results go; by default beside TASKS")
-    add("--jobs", "-j", type=int, default=4, metavar="N", help="how many tasks run at a time (4)")
-    add("--retry", action="store_true", help="also redo the tasks that finished without success")
-    add("--dry-run", action="store_true", help="check the tasks, print them as they were read, and run none")
-    add("--branch", action="store_true", help="leave each task's changes as a commit on a new branch")
-    add("--then", metavar="COMMAND", help="--branch, and run this for each task that succeeded, with $TASK_BRANCH set")
-    add("--ray", metavar="ADDRESS", help="run the tasks on this Ray cluster")
-    add("--task-cost", type=float, metavar="USD", help="the cap for one task; --max-cost is for all together")
-    add("--task-tokens", type=int, metavar="N", help="the cap for one task; --max-tokens is for all together")
-    shared.add_settings(made)
-    shared.add_other_settings(made)
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@option("tasks", type=Path, metavar="TASKS", help="JSON Lines or CSV, with prompt, repository and check")
+@option("--out", "-o", type=Path, metavar="DIR", help="where the results go; by default beside TASKS")
+@option("--jobs", "-j", type=int, default=4, metavar="N", help="how many tasks run at a time (4)")
+@flag("--retry", help="also redo the tasks that finished without success")
+@flag("--dry-run", help="check the tasks, print them as they were read, and run none")
+@flag("--branch", help="leave each task's changes as a commit on a new branch")
+@option("--then", metavar="COMMAND", help="--branch, and run this for each task that succeeded, with $TASK_BRANCH set")
+@option("--ray", metavar="ADDRESS", help="run the tasks on this Ray cluster")
+@option("--task-cost", type=float, metavar="USD", help="the cap for one task; --max-cost is for all together")
+@option("--task-tokens", type=int, metavar="N", help="the cap for one task; --max-tokens is for all together")
+@settings
+@other_settings
+def batch_command(options: argparse.Namespace) -> int:
+    """Run many tasks, each in its own copy of a repository. Run it again to resume."""
     tasks = read_tasks(file := Path(options.cwd, options.tasks))
     own = {name: getattr(options, name) for name in ("task_cost", "task_tokens", "branch", "then")}
     batch = Batch(tasks, cwd=options.cwd, personal=True, **own, **shared.given_settings(options))

@@ -7,26 +7,20 @@ import shtab
 
 from treadle.features import Settings
 from treadle.frontends.cli.main import COMMANDS, subcommand
+from treadle.frontends.cli.options import option
 
 
-def parser() -> argparse.ArgumentParser:
-    description = 'Print completions. Load them with: eval "$(treadle completions bash)"'
-    made = argparse.ArgumentParser("treadle completions", description=description)
-    made.add_argument("shell", choices=("bash", "zsh", "fish"))
-    return made
-
-
-def main(argv: list[str]) -> int:
-    shell = parser().parse_args(argv).shell
-    root = subcommand("terminal", "parser")()
+@option("shell", choices=("bash", "zsh", "fish"))
+def completions_command(options: argparse.Namespace) -> None:
+    """Print completions. Load them with: eval "$(treadle completions bash)", or the same for zsh or fish."""
+    root = subcommand("terminal")[0]
     root._actions[:] = [action for action in root._actions if action.option_strings]  # a prompt is not completed
     commands = root.add_subparsers()
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, add_help=False, parents=[subcommand(name, "parser")()])
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False, parents=[subcommand(name)[0]])
     _add_values(root)
     # In zsh, shtab registers its function only under `eval`. A script that is sourced should do so too.
-    print(shtab.complete(root, shell).replace("$zsh_eval_context[-1] == eval", "$funcstack[1] != _treadle"))
-    return 0
+    print(shtab.complete(root, options.shell).replace("$zsh_eval_context[-1] == eval", "$funcstack[1] != _treadle"))
 
 
 def _add_values(parser: argparse.ArgumentParser) -> None:

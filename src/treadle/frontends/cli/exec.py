@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any, cast
 import msgspec
 
 from treadle import CancelToken, ConfigError, Event, Image, TurnFinished
-from treadle.base.display import plain_text
 from treadle.base.images import load_image
 from treadle.events import Denial, TurnStarted
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.main import handle_endings
+from treadle.frontends.cli.options import flag, option, other_settings, thread_options, together, usage
 from treadle.frontends.cli.progress import Progress, trace
 
 if TYPE_CHECKING:  # `start` uses this module, and leaves loading the agent to its host
@@ -33,15 +33,12 @@ SILENT_STDIN = 1.0
 STUCK_OUTPUT = 1.5
 
 
-def turn_parser(command: str, description: str) -> argparse.ArgumentParser:
-    """The options that `exec` and `start` share."""
-    made = shared.parser(command, description)
-    made.usage = "%(prog)s [OPTIONS] [PROMPT]"
-    add = made.add_argument
-    add("prompt", nargs="*", metavar="PROMPT", help="piped input is added to it; omit it to finish an interrupted turn")
-    shared.add_thread_options(made)
-    add("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema")
-    return made
+turn_options = together(
+    usage("[OPTIONS] [PROMPT]"),
+    option("prompt", nargs="*", metavar="PROMPT", help="piped input joins it; omit it to finish an interrupted turn"),
+    thread_options,
+    option("--output-schema", type=Path, metavar="FILE", help="answer with JSON that fits this JSON Schema"),
+)
 
 
 def turn_input(options: argparse.Namespace) -> tuple[str, list[Image], dict[str, Any] | None]:
@@ -50,20 +47,15 @@ def turn_input(options: argparse.Namespace) -> tuple[str, list[Image], dict[str,
     return _prompt(options), [load_image(Path(image).expanduser()) for image in options.image], schema
 
 
-def parser() -> argparse.ArgumentParser:
-    made = turn_parser("exec", "Run one turn. The answer goes to stdout, and progress to stderr.")
-    add = made.add_argument
-    add("--worktree", action="store_true", help="work in a copy of the workspace, and save the changes as a patch")
-    add("--attempts", type=int, metavar="N", help="race N copies, and apply the first that passes --until")
-    add("--models", metavar="A,B", help="the models that the attempts take in turn")
-    add("--json", action="store_true", help="print every event to stdout, one JSON object a line")
-    add("--verbose", action="store_true", help="trace every event on stderr, with its time and source")
-    shared.add_other_settings(made)
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_intermixed_args(argv)
+@turn_options
+@flag("--worktree", help="work in a copy of the workspace, and save the changes as a patch")
+@option("--attempts", type=int, metavar="N", help="race N copies, and apply the first that passes --until")
+@option("--models", metavar="A,B", help="the models that the attempts take in turn")
+@flag("--json", help="print every event to stdout, one JSON object a line")
+@flag("--verbose", help="trace every event on stderr, with its time and source")
+@other_settings
+def exec_command(options: argparse.Namespace) -> int:
+    """Run one turn. The answer goes to stdout, and progress to stderr."""
     with shared.open_agent(options, "exec") as agent:
         gc.freeze()
         gc.enable()
@@ -93,9 +85,8 @@ def main(argv: list[str]) -> int:
             else:  # most events print nothing, so waking this worker for each would only slow the step
                 thread.listen(Progress(None if options.ephemeral else thread.cwd).show)
                 result = thread.send(prompt, images=images, output=schema).wait()
-        answer = result.text if result.value is None else msgspec.json.encode(result.value).decode()
-        if answer and not options.json:
-            print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
+        if not options.json:
+            shared.print_answer(result.text, result.value)
     return exit_code(result.stop, result.denied)
 
 

@@ -13,24 +13,28 @@ from treadle import Agent, Checkpoints, ConfigError, Transcript, TreadleError, r
 from treadle.automation import Spending, Tally
 from treadle.events import Diff
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import confinement, flag, one_of, option, repeated
 from treadle.frontends.cli.progress import Progress
 from treadle.frontends.export import FORMATS, export, format_of
 from treadle.frontends.phrases import as_columns
 
 HEADINGS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "COST")
 MAX_TITLE_CHARS = 36
+which_journal = one_of(
+    option("source", nargs="?", metavar="THREAD", help="an id or a journal's path; by default this folder's latest"),
+    option("--thread", metavar="ID", help="the same, as an option"),
+)
 
 
-def parser() -> argparse.ArgumentParser:
-    made = _journal_parser("export", "Write a thread as one HTML page, as Markdown or as an ATIF trajectory.")
-    add = made.add_argument
-    add("--format", type=_format, choices=[*FORMATS], help="by default the one that FILE's name implies, else markdown")
-    add("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
-    return made
+def _format(name: str) -> str:
+    return "markdown" if name.lower() == "md" else name.lower()
 
 
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@which_journal
+@option("--format", type=_format, choices=[*FORMATS], help="by default the one that FILE's name implies, else markdown")
+@option("--output", "-o", type=Path, metavar="FILE", help="write here, and not to stdout")
+def export_command(options: argparse.Namespace) -> None:
+    """Write a thread as one HTML page, as Markdown or as an ATIF trajectory."""
     output: Path | None = options.output
     format = options.format or (format_of(output) if output else "markdown")
     with shared.open_agent(options, "export") as agent:
@@ -44,24 +48,11 @@ def main(argv: list[str]) -> int:
             stream.write(document)
     else:
         sys.stdout.buffer.write(document)
-    return 0
-
-
-def _journal_parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = shared.parser(command, description)
-    add = made.add_mutually_exclusive_group().add_argument
-    add("source", nargs="?", metavar="THREAD", help="an id or a journal's path; by default this folder's latest thread")
-    add("--thread", metavar="ID", help="the same, as an option")
-    return made
 
 
 def _chosen_journal(agent: Agent, options: argparse.Namespace) -> Path:
     name: str | None = options.source or options.thread
     return Path(name) if name and (not name.isalnum() or os.path.exists(name)) else agent.threads.path(name)
-
-
-def _format(name: str) -> str:
-    return "markdown" if name.lower() == "md" else name.lower()
 
 
 def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
@@ -72,21 +63,13 @@ def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
     return ()
 
 
-def replay_parser() -> argparse.ArgumentParser:
-    description = "Run a thread's replies again in a scratch copy, and show the results that differ."
-    made = _journal_parser("replay", description)
-    add = made.add_argument
-    add("--files", type=Path, metavar="DIR", help="start from a copy of this folder, and not of the thread's own files")
-    add("--ignore", action="append", default=[], metavar="REGEX", help="let text that matches differ")
-    add("--save", type=Path, metavar="DIR", help="keep the thread and its starting files here, and run nothing")
-    add("--sandbox", metavar="MODE", help="read-only, workspace-write (the default) or off")
-    add("--allow", action="append", metavar="RULE", help="allow what was approved the first time")
-    add("--allow-host", action="append", dest="allow_hosts", metavar="HOST", help="let commands reach this host")
-    return made
-
-
-def replay_main(argv: list[str]) -> int:
-    options = replay_parser().parse_args(argv)
+@which_journal
+@option("--files", type=Path, metavar="DIR", help="start from a copy of this folder, and not of the thread's own files")
+@repeated("--ignore", metavar="REGEX", help="let text that matches differ")
+@option("--save", type=Path, metavar="DIR", help="keep the thread and its starting files here, and run nothing")
+@confinement
+def replay_command(options: argparse.Namespace) -> int:
+    """Run a thread's replies again in a scratch copy, and show the results that differ."""
     with Agent(options.cwd) as agent:
         journal = _chosen_journal(agent, options)
     if options.save:
@@ -99,17 +82,12 @@ def replay_main(argv: list[str]) -> int:
     return 1 if report.differences else 0
 
 
-def usage_parser() -> argparse.ArgumentParser:
-    made = shared.parser("usage", "Show tokens, cache hits and cost by thread, model and tool, for this folder.")
-    made.add_argument("--thread", metavar="ID", help="only this thread")
-    made.add_argument("--all", "-a", action="store_true", help="the threads of every folder")
-    made.add_argument("--days", type=float, metavar="N", help="only the last N days")
-    made.add_argument("--json", action="store_true", help="print one JSON object")
-    return made
-
-
-def usage_main(argv: list[str]) -> int:
-    options = usage_parser().parse_args(argv)
+@option("--thread", metavar="ID", help="only this thread")
+@flag("--all", "-a", help="the threads of every folder")
+@option("--days", type=float, metavar="N", help="only the last N days")
+@flag("--json", help="print one JSON object")
+def usage_command(options: argparse.Namespace) -> None:
+    """Show tokens, cache hits and cost by thread, model and tool, for this folder."""
     if options.days is not None and not options.days > 0:
         raise ConfigError("--days must be a number above 0.")
     with shared.open_agent(options, "exec") as agent:
@@ -135,7 +113,6 @@ def usage_main(argv: list[str]) -> int:
                 cost = "unknown" if miss.cost is None else f"${miss.cost:.4f}"
                 misses.append((when, miss.thread, miss.cause, f"{miss.tokens:,}", cost))
             shared.say(f"\n{as_columns(misses)}")
-    return 0
 
 
 def _row(name: str, tally: Tally) -> tuple[str, ...]:

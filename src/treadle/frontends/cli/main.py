@@ -13,51 +13,46 @@ from treadle.base.display import plain_text
 TYPE_CHECKING = False  # every import here comes before the signal handlers
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+
+    from treadle.frontends.cli.options import Command, Parser
 
 COMMANDS = {
-    "exec": "Run one turn: the answer on stdout, progress on stderr",
-    "start": "Run a turn in the background",
-    "ps": "List the threads that are active or need you",
-    "attach": "Open a thread in the terminal app, even one that is running",
-    "send": "Steer a thread, or start its next turn",
-    "answer": "Answer a thread's approval or question",
-    "wait": "Wait for a thread, and print its answer",
-    "stop": "Cancel a thread, and end its processes",
-    "land": "Bring the changes of a thread's copy into the workspace",
-    "discard": "Delete a thread's copy, with its changes",
-    "web": "Serve a private page to watch, answer, review and undo from a browser",
-    "undo": "Revert the last turn's changes, or go back further",
-    "redo": "Reverse the last undo",
-    "diff": "Show what a step, a turn or the thread changed",
-    "threads": "List, search, rename, fork or delete threads",
-    "review": "Review uncommitted work, a commit or a branch",
-    "batch": "Run many tasks, across repositories",
-    "export": "Write a thread as HTML, Markdown or ATIF",
-    "replay": "Run a saved thread again without a model",
-    "models": "List the models that you can use",
-    "login": "Store a provider's key",
-    "usage": "Show tokens, cache hits and cost",
-    "mcp": "Add, list or remove MCP servers",
-    "trust": "Let this project's own settings take effect",
-    "doctor": "Test what the sandbox really enforces",
-    "acp": "Serve an editor over the Agent Client Protocol",
-    "completions": "Print completions for your shell",
+    "exec": ("exec", "Run one turn: the answer on stdout, progress on stderr"),
+    "start": ("start", "Run a turn in the background"),
+    "ps": ("start", "List the threads that are active or need you"),
+    "attach": ("terminal", "Open a thread in the terminal app, even one that is running"),
+    "send": ("start", "Steer a thread, or start its next turn"),
+    "answer": ("start", "Answer a thread's approval or question"),
+    "wait": ("start", "Wait for a thread, and print its answer"),
+    "stop": ("start", "Cancel a thread, and end its processes"),
+    "land": ("start", "Bring the changes of a thread's copy into the workspace"),
+    "discard": ("start", "Delete a thread's copy, with its changes"),
+    "web": ("web", "Serve a private page to watch, answer, review and undo from a browser"),
+    "undo": ("undo", "Revert the last turn's changes, or go back further"),
+    "redo": ("undo", "Reverse the last undo"),
+    "diff": ("undo", "Show what a step, a turn or the thread changed"),
+    "threads": ("threads", "List, search, rename, fork or delete threads"),
+    "review": ("review", "Review uncommitted work, a commit or a branch"),
+    "batch": ("batch", "Run many tasks, across repositories"),
+    "export": ("export", "Write a thread as HTML, Markdown or ATIF"),
+    "replay": ("export", "Run a saved thread again without a model"),
+    "models": ("models", "List the models that you can use"),
+    "login": ("models", "Store a provider's key"),
+    "usage": ("export", "Show tokens, cache hits and cost"),
+    "mcp": ("mcp", "Add, list or remove MCP servers"),
+    "trust": ("trust", "Let this project's own settings take effect"),
+    "doctor": ("trust", "Test what the sandbox really enforces"),
+    "acp": ("acp", "Serve an editor over the Agent Client Protocol"),
+    "completions": ("completions", "Print completions for your shell"),
 }
-SHARED_MODULES = {
-    "terminal": ("attach",),
-    "start": ("ps", "send", "answer", "wait", "stop", "land", "discard"),
-    "undo": ("redo", "diff"),
-    "export": ("replay", "usage"),
-    "models": ("login",),
-    "trust": ("doctor",),
-}
+"""Each sub-command's module, in which its function is `NAME_command`, and its summary."""
 
 
-def subcommand(name: str, part: str) -> "Any":
-    """A sub-command's function `parser` or `main`. In another's module, its name leads theirs, as in `redo_main`."""
-    home = next((module for module, others in SHARED_MODULES.items() if name in others), name)
-    return getattr(import_module(f"treadle.frontends.cli.{home}"), part if home == name else f"{name}_{part}")
+def subcommand(name: str) -> "tuple[Parser, Command]":
+    """The parser and the function of a sub-command, or of the app, which is `terminal`."""
+    module = import_module(f"treadle.frontends.cli.{COMMANDS[name][0] if name in COMMANDS else name}")
+    command = getattr(module, f"{name}_command")
+    return import_module("treadle.frontends.cli.options").parser_of(name, command), command
 
 
 def main() -> None:
@@ -94,7 +89,8 @@ def _dispatch(argv: list[str]) -> int:
         if name == "exec":  # until its turn is about to begin, it has nothing to finish or to stop
             handle_endings(lambda: os._exit(130))
             gc.disable()  # until it has its agent, since imports leave no garbage
-        return int(subcommand(name, "main")(arguments))
+        parser, command = subcommand(name)
+        return command(parser.parse(arguments)) or 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

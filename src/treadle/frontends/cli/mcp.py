@@ -11,12 +11,13 @@ from treadle.base.config.settings import McpServer
 from treadle.events import Warned
 from treadle.features import is_trusted, needs_trust, trust
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import Options, Parser
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("mcp", "Add, list or remove MCP servers.")
-    made.set_defaults(action="list", json=False, wait=30.0, project=False)
-    command = made.add_subparsers(dest="action", metavar="ACTION").add_parser
+@Options
+def actions(parser: Parser) -> None:
+    parser.set_defaults(action="list", json=False, wait=30.0, project=False)
+    command = parser.add_subparsers(dest="action", metavar="ACTION").add_parser
     listing = command("list", help="start each server, and show its status (the default)")
     listing.add_argument("--json", action="store_true", help="print the status as JSON")
     listing.add_argument("--wait", type=float, default=30.0, metavar="SECONDS", help="how long a server may take")
@@ -34,15 +35,14 @@ def parser() -> argparse.ArgumentParser:
     adding.add_argument("--header", "-H", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL")
     adding.add_argument("--url", help=argparse.SUPPRESS)  # as servers' own instructions spell it for Codex
     adding.add_argument("--transport", "-t", choices=("stdio", "http", "sse"), help="needed only for sse")
-    return made
 
 
-def main(argv: list[str]) -> int:
-    split = argv.index("--") if "--" in argv else len(argv)
-    options, words = parser().parse_known_args(argv[:split])
-    if options.action == "add" and words[1:]:  # an option among them could be the command's, or this one's
+@actions
+def mcp_command(options: argparse.Namespace) -> int:
+    """Add, list or remove MCP servers."""
+    if options.action == "add" and options.unknown[1:]:  # an option among them could be the command's, or this one's
         raise ConfigError("Put -- before a command that has arguments, as in: treadle mcp add docs -- npx -y docs")
-    words += argv[split + 1 :]
+    words = options.unknown + options.passed
     if words and (options.action != "add" or words[0].startswith("-")):
         raise ConfigError(f"`{words[0]}` is not understood here. See: treadle mcp --help")
     with Agent(options.cwd, personal=True, face="mcp") as agent:

@@ -11,22 +11,18 @@ from treadle.automation import ModelCheck
 from treadle.base.version import __version__
 from treadle.features import ModelCard, NoModel
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import flag, option
 from treadle.frontends.phrases import as_columns
 
 HEADINGS = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "IMAGES", "REASONS")
 MAX_KEY_BYTES = 1 << 16
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("models", "List configured models, those of local servers, and those you have keys for.")
-    made.add_argument("word", nargs="?", default="", help="list only the models whose name holds this")
-    made.add_argument("--json", action="store_true", help="print each model as a line of JSON")
-    made.add_argument("--check", action="store_true", help="try the model, or the one named, for a few cents")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@option("word", nargs="?", default="", help="list only the models whose name holds this")
+@flag("--json", help="print each model as a line of JSON")
+@flag("--check", help="try the model, or the one named, for a few cents")
+def models_command(options: argparse.Namespace) -> int:
+    """List configured models, those of local servers, and those you have keys for."""
     with shared.open_agent(options, "exec") as agent:
         if options.check:
             return _check(agent, options)
@@ -46,9 +42,8 @@ def _check(agent: Agent, options: argparse.Namespace) -> int:
     """Print a report for a bug ticket. It holds no key and nothing of the user's project."""
     model = agent.models.resolve(options.word or agent.settings.model)
     card, check = agent.models.describe(model.id), ModelCheck(model, agent.settings.effort)
-    about = (
-        f"treadle {__version__}, Python {sys.version.split()[0]}, {sys.platform}, protocol {model.protocol or 'none'}"
-    )
+    python, protocol = sys.version.split()[0], model.protocol or "none"
+    about = f"treadle {__version__}, Python {python}, {sys.platform}, protocol {protocol}"
     findings, used = list(check.run()), check.usage
     if options.json:
         shared.print_json({"about": about, "model": card, "checks": [f._asdict() for f in findings], "usage": used})
@@ -65,31 +60,25 @@ def _row(card: ModelCard) -> tuple[str, ...]:
     return card.id, f"{card.window:,}", *prices, *abilities
 
 
-def login_parser() -> argparse.ArgumentParser:
-    made = shared.parser("login", "Store a provider's key, which is typed unseen or piped in, or sign in to `chatgpt`.")
-    made.add_argument("provider", nargs="?", help="such as anthropic, openai, google, or one from config.toml")
-    made.add_argument("--remove", action="store_true", help="delete the stored key")
-    return made
-
-
-def login_main(argv: list[str]) -> int:
-    options = login_parser().parse_args(argv)
+@option("provider", nargs="?", help="such as anthropic, openai, google, or one from config.toml")
+@flag("--remove", help="delete the stored key")
+def login_command(options: argparse.Namespace) -> None:
+    """Store a provider's key, which is typed unseen or piped in, or sign in to `chatgpt`."""
     with shared.open_agent(options, "exec") as agent:
         models = agent.models
         name = options.provider or _ask_provider(models.providers())
         if options.remove:
             models.logout(name)
             print(f"Removed the key for {name}.")
-            return 0
+            return
         if account := models.browser_account(name):
             shared.say(f"Signed in as {account.log_in(_open, CancelToken())}. Use it with --model {name}.")
-            return 0
+            return
         endpoint = models.endpoint(name)
         models.login(name, _ask_key(endpoint.name))
         print(f"Stored the key for {endpoint.name} in {models.keys.file}.")
         if variable := next(filter(os.environ.get, (endpoint.preset.token, *endpoint.preset.keys)), None):
             print(f"{variable} is set, and is used instead until you unset it.")
-    return 0
 
 
 def _open(url: str) -> None:

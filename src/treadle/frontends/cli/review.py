@@ -2,45 +2,35 @@
 
 import argparse
 
-from treadle import TextDelta, TurnFinished, review
+from treadle import TextDelta, review
 from treadle.automation import Finding
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.exec import exit_code, ready_to_run
+from treadle.frontends.cli.options import flag, one_of, option, settings
 from treadle.frontends.cli.progress import Progress
 
 FOUND = 5
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("review", "Review changes. The findings go to stdout, and progress to stderr.")
-    choose = made.add_mutually_exclusive_group().add_argument
-    choose("target", nargs="?", default="", help="a commit, a range A..B or a branch; by default, uncommitted work")
-    choose("--commit", metavar="REVISION", help="review this one commit")
-    choose("--base", metavar="BRANCH", help="review what the current branch adds to this one")
-    add = made.add_argument
-    add("--focus", default="", metavar="TEXT", help="what to look at most closely")
-    add("--json", action="store_true", help="print the findings as one JSON object")
-    add("--fail-on", type=str.lower, choices=Finding.SEVERITIES, help=f"exit {FOUND} if a finding is this bad or worse")
-    add("--ephemeral", action="store_true", help="save nothing of this review")
-    shared.add_settings(made)
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@one_of(
+    option("target", nargs="?", default="", help="a commit, a range A..B or a branch; by default, uncommitted work"),
+    option("--commit", metavar="REVISION", help="review this one commit"),
+    option("--base", metavar="BRANCH", help="review what the current branch adds to this one"),
+)
+@option("--focus", default="", metavar="TEXT", help="what to look at most closely")
+@flag("--json", help="print the findings as one JSON object")
+@option("--fail-on", type=str.lower, choices=Finding.SEVERITIES, help=f"exit {FOUND} at a finding this bad or worse")
+@flag("--ephemeral", help="save nothing of this review")
+@settings
+def review_command(options: argparse.Namespace) -> int:
+    """Review changes. The findings go to stdout, and progress to stderr."""
     target = f"{options.commit}^0" if options.commit else f"{options.base}...HEAD" if options.base else options.target
     with shared.open_agent(options, "review") as agent:
         thread = agent.thread(ephemeral=options.ephemeral)
         ready_to_run(thread)
         progress = Progress(None if options.ephemeral else agent.cwd)
-        with thread.events() as events:
-            turn = review(thread, target, options.focus)
-            for event in events:
-                if not isinstance(event, TextDelta):
-                    progress.show(event)
-                if isinstance(event, TurnFinished):
-                    break
-        result = turn.wait()
+        thread.listen(lambda event: None if isinstance(event, TextDelta) else progress.show(event))
+        result = review(thread, target, options.focus).wait()
         thread.rename(f"Review of {target or 'uncommitted work'}")
     if not result.value:
         return exit_code(result.stop, result.denied)
@@ -49,8 +39,5 @@ def main(argv: list[str]) -> int:
     else:
         shared.say(result.text)
     severe = Finding.SEVERITIES[: Finding.SEVERITIES.index(options.fail_on) + 1] if options.fail_on else ()
-    return (
-        FOUND
-        if any(finding.severity in severe for finding in result.value.findings)
-        else exit_code(result.stop, result.denied)
-    )
+    is_found = any(finding.severity in severe for finding in result.value.findings)
+    return FOUND if is_found else exit_code(result.stop, result.denied)

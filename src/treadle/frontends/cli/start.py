@@ -1,18 +1,15 @@
 """`treadle start`, and the commands for threads in the background: `ps`, `send`, `answer`, `wait` and `stop`."""
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from treadle import ConfigError
-from treadle.base.display import plain_text
 from treadle.base.images import load_image
 from treadle.errors import LandConflict
 from treadle.frontends import phrases
 from treadle.frontends.cli import exec as foreground, shared
+from treadle.frontends.cli.options import flag, image, one_of, option
 from treadle.frontends.cli.progress import denials
 from treadle.host import Background, OpenPrompt, ThreadStatus
 
@@ -26,63 +23,53 @@ ONLY_FOR_EXEC = {
     "attempts": RACE,
     "models": RACE,
 }
+thread_id = option("id", metavar="ID", help="the thread; the start of its id is enough")
 
 
-def parser() -> argparse.ArgumentParser:
-    made = foreground.turn_parser("start", "Begin or continue a turn in the background, and print the thread's id.")
-    made.add_argument("--worktree", action="store_true", help="work in a copy of the workspace, until `treadle land`")
-    made.add_argument("--json", action="store_true", help="print the thread as `treadle ps --json` does")
-    made.add_argument("--verbose", action="store_const", const=True, help=argparse.SUPPRESS)
-    for option in ("--attempts", "--models"):
-        made.add_argument(option, help=argparse.SUPPRESS)
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_intermixed_args(argv)
-    for option, reason in ONLY_FOR_EXEC.items():
-        if getattr(options, option):
-            raise ConfigError(f"--{option} is only for `treadle exec`. {reason}")
+@foreground.turn_options
+@flag("--worktree", help="work in a copy of the workspace, until `treadle land`")
+@flag("--json", help="print the thread as `treadle ps --json` does")
+@flag("--verbose", help=argparse.SUPPRESS)
+@option("--attempts", help=argparse.SUPPRESS)
+@option("--models", help=argparse.SUPPRESS)
+def start_command(options: argparse.Namespace) -> None:
+    """Begin or continue a turn in the background, and print the thread's id."""
+    for name, reason in ONLY_FOR_EXEC.items():
+        if getattr(options, name):
+            raise ConfigError(f"--{name} is only for `treadle exec`. {reason}")
     threads, (prompt, images, schema) = Background(options.cwd, fork=True), foreground.turn_input(options)
     resume = threads.status().id if options.latest else options.resume
     settings = shared.given_settings(options) | {"lift": options.lift, "worktree": options.worktree}
     started = threads.start(prompt, resume=resume, images=images, output=schema, **settings)
     _print_json(threads.status(started)) if options.json else print(started)
-    return 0
 
 
-def ps_parser() -> argparse.ArgumentParser:
-    made = shared.parser("ps", "List this folder's threads that are active or need you, the most pressing first.")
-    made.add_argument("--all", "-a", action="store_true", help="those of every folder, and those that have ended")
-    made.add_argument("--json", action="store_true", help="print each thread as a line of JSON")
-    return made
-
-
-def ps_main(argv: list[str]) -> int:
-    options = ps_parser().parse_args(argv)
+@flag("--all", "-a", help="those of every folder, and those that have ended")
+@flag("--json", help="print each thread as a line of JSON")
+def ps_command(options: argparse.Namespace) -> None:
+    """List this folder's threads that are active or need you, the most pressing first."""
     threads = Background(options.cwd)
     found = [*threads.active(everywhere=options.all)]
     ended = threads.ended(None if options.json else SHOWN_ENDED + 1, everywhere=True) if options.all else []
     if options.json:
         for status in (*found, *ended):
             _print_json(status)
-        return 0
+        return
     for status in (*found, *ended[:SHOWN_ENDED]):
-        shared.say("\n    ".join(_described(status, with_folder=options.all)))
+        shared.say(_described(status, with_folder=options.all))
     if len(ended) > SHOWN_ENDED:
         shared.note("More have ended: `treadle threads --all` lists them.")
     elif not options.all and (elsewhere := len(threads.active(everywhere=True)) - len(found)) > 0:
         shared.note(f"Other folders have {phrases.counted(elsewhere, 'active thread')}. --all shows them.")
     elif not (found or options.all):
         shared.note("No thread here is active or needs you. --all shows those that have ended, and other folders.")
-    return 0
 
 
 def _print_json(status: ThreadStatus) -> None:
     shared.print_json({name: getattr(status, name) for name in IN_JSON})
 
 
-def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
+def _described(status: ThreadStatus, *, with_folder: bool = False) -> str:
     cost = "" if status.cost is None else f"${status.cost:.2f}"
     changed = phrases.counted(status.changed, "file") if status.changed else ""
     lines = [f"{status.id}  {status.state:11} {cost:>7} {changed:>9}  {status.title}"]
@@ -95,14 +82,14 @@ def _described(status: ThreadStatus, *, with_folder: bool) -> list[str]:
         lines.append(_landing_hint(status))
     elif status.pid and status.state in ("done", "stopped"):
         lines.append(f"Still open in process {status.pid}, for a job, a hook, a window or a program.")
-    return lines + _asked(status.id, status.prompts)
+    return "\n    ".join(lines + _asked(status.id, status.prompts))
 
 
 def _landing_hint(status: ThreadStatus) -> str:
     return f"treadle land {status.id}   # or: treadle diff --thread {status.id}, treadle discard {status.id}"
 
 
-def _asked(thread_id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
+def _asked(id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
     """Each prompt with its whole subject. Its lines are marked, so that none can pose as ours."""
     lines = []
     for prompt in prompts:
@@ -114,65 +101,43 @@ def _asked(thread_id: str, prompts: Sequence[OpenPrompt]) -> list[str]:
         if len(diff) > MAX_DIFF_LINES:
             lines.append(f"The diff has {len(diff):,} lines. `treadle ps --json` prints them all.")
         choices = ", ".join(phrases.shortened(choice, 200) for choice in (*prompt.choices, "your own words"))
-        lines.append(f"treadle answer {thread_id}{which} ANSWER   # {choices}")
+        lines.append(f"treadle answer {id}{which} ANSWER   # {choices}")
     return lines
 
 
-def _thread_parser(command: str, description: str, words: str = "") -> argparse.ArgumentParser:
-    made = shared.parser(command, description)
-    made.add_argument("id", metavar="ID", help="the thread; the start of its id is enough")
-    if words:
-        made.add_argument("words", nargs="+", metavar=words)
-    return made
-
-
-def send_parser() -> argparse.ArgumentParser:
-    made = _thread_parser("send", "Steer a thread's turn, or start its next in the background.", "TEXT")
-    made.add_argument("--image", action="append", default=[], metavar="FILE", help="show the model this image")
-    return made
-
-
-def send_main(argv: list[str]) -> int:
-    options = send_parser().parse_intermixed_args(argv)
-    images = [load_image(Path(image).expanduser()) for image in options.image]
+@thread_id
+@option("words", nargs="+", metavar="TEXT")
+@image
+def send_command(options: argparse.Namespace) -> None:
+    """Steer a thread's turn, or start its next in the background."""
+    images = [load_image(Path(file).expanduser()) for file in options.image]
     steered = (threads := Background(options.cwd, fork=True)).send(options.id, " ".join(options.words), images=images)
     shared.note("The running turn gets it at its next step." if steered else "It starts the next turn.")
     if (status := threads.status(options.id)).state in ("waiting", "paused"):  # that step will not come soon
-        shared.note("\n    ".join(_described(status, with_folder=False)))
-    return 0
+        shared.note(_described(status))
 
 
-def answer_parser() -> argparse.ArgumentParser:
-    about = "Answer a thread's oldest open prompt: once, thread, project, always, deny, never, or in your own words."
-    made = _thread_parser("answer", about, "ANSWER")
-    made.add_argument("--prompt", metavar="ID", help="answer this prompt and no other")
-    return made
-
-
-def answer_main(argv: list[str]) -> int:
-    options = answer_parser().parse_intermixed_args(argv)
+@thread_id
+@option("words", nargs="+", metavar="ANSWER")
+@option("--prompt", metavar="ID", help="answer this prompt and no other")
+def answer_command(options: argparse.Namespace) -> None:
+    """Answer a thread's oldest open prompt: once, thread, project, always, deny, never, or in your own words."""
     meant = Background(options.cwd, fork=True).answer(options.id, " ".join(options.words), prompt_id=options.prompt)
     if not isinstance(meant, str) and meant.message:
         shared.note("That is none of the choices, so the call is denied, and the model gets your words.")
-    return 0
 
 
-def wait_parser() -> argparse.ArgumentParser:
-    made = _thread_parser("wait", f"Print a thread's answer, or exit with {NEEDS_PERSON} as soon as it needs a person.")
-    made.add_argument("--timeout", type=float, metavar="SECONDS", help=f"give up with {TIMED_OUT}; the thread goes on")
-    return made
-
-
-def wait_main(argv: list[str]) -> int:
-    options = (usage := wait_parser()).parse_args(argv)
+@thread_id
+@option("--timeout", type=float, metavar="SECONDS", help=f"give up with {TIMED_OUT}; the thread goes on")
+def wait_command(options: argparse.Namespace) -> int:
+    """Print a thread's answer, or exit with 6 as soon as it needs a person."""
     if options.timeout is not None and not 0 <= options.timeout < 1e9:
-        usage.error("--timeout takes a number of seconds, from 0")
+        options.parser.error("--timeout takes a number of seconds, from 0")
     status = Background(options.cwd).wait(options.id, options.timeout)
     if not status.stop:
-        shared.note("\n    ".join(_described(status, with_folder=False)))
+        shared.note(_described(status))
         return {"waiting": NEEDS_PERSON, "interrupted": 1}.get(status.state, TIMED_OUT)
-    if answer := status.text if status.value is None else msgspec.json.encode(status.value).decode():
-        print(plain_text(answer) if sys.stdout.isatty() else answer, flush=True)
+    shared.print_answer(status.text, status.value)
     problem = status.doing or {**phrases.STOPS, "cancelled": "The thread was stopped."}.get(status.stop)
     for line in (*denials(status.denied), *([f"treadle: {problem}"] if problem else [])):
         shared.note(line)
@@ -181,26 +146,19 @@ def wait_main(argv: list[str]) -> int:
     return foreground.exit_code(status.stop, status.denied)
 
 
-def stop_parser() -> argparse.ArgumentParser:
-    return _thread_parser("stop", "Cancel a thread's turn, queue and prompts, and end all its processes.")
-
-
-def stop_main(argv: list[str]) -> int:
-    options = stop_parser().parse_args(argv)
+@thread_id
+def stop_command(options: argparse.Namespace) -> None:
+    """Cancel a thread's turn, queue and prompts, and end all its processes."""
     Background(options.cwd).stop(options.id)
-    return 0
 
 
-def land_parser() -> argparse.ArgumentParser:
-    made = _thread_parser("land", "Merge the changes of a thread's copy into the workspace, as one undoable change.")
-    add = made.add_mutually_exclusive_group().add_argument
-    add("--branch", nargs="?", const=True, default=False, metavar="NAME", help="commit them to a new branch instead")
-    add("--resolve", action="store_true", help="land nothing yet: merge yours into the copy, for the thread to resolve")
-    return made
-
-
-def land_main(argv: list[str]) -> int:
-    options = land_parser().parse_args(argv)
+@thread_id
+@one_of(
+    option("--branch", nargs="?", const=True, default=False, metavar="NAME", help="commit them to a new branch"),
+    flag("--resolve", help="land nothing yet: merge yours into the copy, for the thread to resolve"),
+)
+def land_command(options: argparse.Namespace) -> int:
+    """Merge the changes of a thread's copy into the workspace, as one undoable change."""
     id = (threads := Background(options.cwd)).status(options.id).id
     if options.resolve:
         then = f"The thread is resolving the conflicts.\ntreadle wait {id} && " if threads.resolve(id) else "\n"
@@ -216,12 +174,8 @@ def land_main(argv: list[str]) -> int:
     return 0
 
 
-def discard_parser() -> argparse.ArgumentParser:
-    return _thread_parser("discard", "Stop a thread, and delete its copy for good. The conversation stays.")
-
-
-def discard_main(argv: list[str]) -> int:
-    options = discard_parser().parse_args(argv)
+@thread_id
+def discard_command(options: argparse.Namespace) -> None:
+    """Stop a thread, and delete its copy for good. The conversation stays."""
     Background(options.cwd).discard(options.id)
     shared.say(phrases.COPY_GONE)
-    return 0

@@ -5,48 +5,40 @@ import sys
 from functools import partial
 
 import treadle
-from treadle.frontends.cli import shared
 from treadle.frontends.cli.main import COMMANDS
+from treadle.frontends.cli.options import Options, Parser, flag, option, parser_of, thread_options
 from treadle.frontends.terminal.launch import launch
 
-
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("", "A coding agent that you can leave alone. With no command, it opens the terminal app.")
-    made.usage = "treadle [OPTIONS] [PROMPT]\n       treadle COMMAND [--help]"
-    made.epilog = "commands:\n" + "\n".join(f"  {name:22}{summary}" for name, summary in COMMANDS.items())
-    made.formatter_class = partial(argparse.RawDescriptionHelpFormatter, width=80)
-    made.add_argument("prompt", nargs="*", metavar="PROMPT", help="the first message")
-    shared.add_thread_options(made)
-    made.add_argument("--worktree", action="store_true", help="work in a copy of the workspace, until /land")
-    _add_plain(made)
-    made.set_defaults(attach=None, host=None)
-    made.add_argument("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
-    return made
+plain = option("--plain", action="store_const", const="plain", dest="theme", help="plain lines, for screen readers")
 
 
-def main(argv: list[str]) -> int:
-    options = parser().parse_intermixed_args(argv)
-    if "--" not in argv:
-        _refuse_a_command(options.prompt, argv)
+@Options
+def as_the_program(parser: Parser) -> None:
+    parser.prog, parser.usage = "treadle", "treadle [OPTIONS] [PROMPT]\n       treadle COMMAND [--help]"
+    parser.epilog = "commands:\n" + "\n".join(f"  {name:22}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser.formatter_class = partial(argparse.RawDescriptionHelpFormatter, width=80)
+    parser.set_defaults(attach=None, host=None)
+
+
+@as_the_program
+@option("prompt", nargs="*", metavar="PROMPT", help="the first message")
+@thread_options
+@flag("--worktree", help="work in a copy of the workspace, until /land")
+@plain
+@option("--version", "-V", action="version", version=f"treadle {treadle.__version__}")
+def terminal_command(options: argparse.Namespace) -> int:
+    """A coding agent that you can leave alone. With no command, it opens the terminal app."""
+    if "--" not in options.argv:
+        _refuse_a_command(options.prompt, options.argv)
     return _launch(options)
 
 
-def attach_parser() -> argparse.ArgumentParser:
-    made = shared.parser("attach", "Open a thread in the terminal app. Other windows can have it open too.")
-    made.add_argument("id", nargs="?", metavar="ID", help="by default the one that most needs you, or else the latest")
-    _add_plain(made)
-    return made
-
-
-def attach_main(argv: list[str]) -> int:
-    options = attach_parser().parse_args(argv, parser().parse_args([]))
+@option("id", nargs="?", metavar="ID", help="by default the one that most needs you, or else the latest")
+@plain
+def attach_command(options: argparse.Namespace) -> int:
+    """Open a thread in the terminal app. Other windows can have it open too."""
     options.attach = options.id or ""
-    return _launch(options)
-
-
-def _add_plain(made: argparse.ArgumentParser) -> None:
-    about = "for screen readers: lines of words, with no colour or motion"
-    made.add_argument("--plain", action="store_const", const="plain", dest="theme", help=about)
+    return _launch(parser_of("terminal", terminal_command).parse_args([], options))  # which adds the app's defaults
 
 
 def _launch(options: argparse.Namespace) -> int:

@@ -12,33 +12,25 @@ from treadle.automation import import_conversation
 from treadle.base.config.folders import Folders
 from treadle.features import ThreadInfo, saved_threads
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import flag, option, usage
 from treadle.host import Background
 
 SHOWN = 20
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("threads", "List, search, rename, fork, import or delete threads. An id's start is enough.")
-    made.usage = (
-        "%(prog)s [list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | import [ID] | delete ID...]"
-    )
-    add = made.add_argument
-    add("action", nargs="?", default="list", choices=("list", "search", "turns", "rename", "fork", "import", "delete"))
-    add("words", nargs="*", metavar="ARGUMENT", help="words to search for, ids, or an id and a title")
-    add("--all", "-a", action="store_true", help="list or search the threads of every folder")
-    add("--limit", "-n", type=int, default=SHOWN, metavar="N", help=f"show N threads, not {SHOWN}; 0 shows all")
-    add("--json", action="store_true", help="print each thread as a line of JSON")
-    add("--turn", type=int, metavar="N", help="fork at the end of this turn; `turns` shows their numbers")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    usage = parser()
-    options = usage.parse_intermixed_args(argv)
+@usage("[list | search WORDS | turns [ID] | rename ID TITLE | fork [ID] | import [ID] | delete ID...]")
+@option("action", nargs="?", default="list", choices=("list", "search", "turns", "rename", "fork", "import", "delete"))
+@option("words", nargs="*", metavar="ARGUMENT", help="words to search for, ids, or an id and a title")
+@flag("--all", "-a", help="list or search the threads of every folder")
+@option("--limit", "-n", type=int, default=SHOWN, metavar="N", help=f"show N threads, not {SHOWN}; 0 shows all")
+@flag("--json", help="print each thread as a line of JSON")
+@option("--turn", type=int, metavar="N", help="fork at the end of this turn; `turns` shows their numbers")
+def threads_command(options: argparse.Namespace) -> None:
+    """List, search, rename, fork, import or delete threads. An id's start is enough."""
     if not (cwd := Path(options.cwd)).is_dir():
-        usage.error(f"{cwd} is not a folder")
+        options.parser.error(f"{cwd} is not a folder")
     if options.limit < 0:
-        usage.error("--limit cannot be negative")
+        options.parser.error("--limit cannot be negative")
     threads = saved_threads(Folders.find(), cwd)
     limit = min(options.limit, sys.maxsize - 1) or None
     one_more = limit and limit + 1
@@ -65,8 +57,7 @@ def main(argv: list[str]) -> int:
                 threads.delete(thread.id)
                 shared.say(f"Deleted {thread.id}  {thread.title}")
         case _:
-            usage.error(f"wrong arguments for `{options.action}`")
-    return 0
+            options.parser.error(f"wrong arguments for `{options.action}`")
 
 
 def _show(found: Sequence[ThreadInfo], limit: int | None, options: argparse.Namespace) -> None:

@@ -8,18 +8,15 @@ from treadle.automation import examine_sandbox, examine_setup
 from treadle.base.config.folders import Folders, windows_drive_warning, workspace_of
 from treadle.features import distrust, is_trusted, needs_trust, trust
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import flag, one_of
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("trust", "Let this project's settings, hooks and MCP servers take effect, as they are now.")
-    add = made.add_mutually_exclusive_group().add_argument
-    add("--check", action="store_true", help="only list the files; exit with 1 if they are not trusted")
-    add("--revoke", action="store_true", help="withdraw your trust")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@one_of(
+    flag("--check", help="only list the files; exit with 1 if they are not trusted"),
+    flag("--revoke", help="withdraw your trust"),
+)
+def trust_command(options: argparse.Namespace) -> int:
+    """Let this project's settings, hooks and MCP servers take effect, as they are now."""
     if not (cwd := Path(options.cwd)).is_dir():
         raise ConfigError(f"{cwd} is not a folder.")
     folders, workspace = Folders.find(), workspace_of(cwd)
@@ -36,13 +33,9 @@ def main(argv: list[str]) -> int:
     return 1 if options.check and not trusted else 0
 
 
-def doctor_parser() -> argparse.ArgumentParser:
-    return shared.parser("doctor", "List what is used of other agents' files, and test what the sandbox enforces.")
-
-
-def doctor_main(argv: list[str]) -> int:
-    """Print each backend's checks. The code is 0 only if commands will run confined, and every check holds."""
-    with Agent(doctor_parser().parse_args(argv).cwd, personal=True, face="doctor") as agent:
+def doctor_command(options: argparse.Namespace) -> int:
+    """List what is used of other agents' files, and test the sandbox. The exit code is 0 only if all of it holds."""
+    with Agent(options.cwd, personal=True, face="doctor") as agent:
         settings, workspace, setup = agent.settings, agent.workspace, examine_setup(agent)
     shared.say(f"Workspace: {workspace}\nMode: {settings.sandbox}")
     for (file, reason), whats in setup.items():

@@ -12,27 +12,30 @@ from treadle import Agent, Checkpoints, ConfigError, Undo, host
 from treadle.base.display import plain_text
 from treadle.errors import ThreadBusy
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import flag, one_of, option, repeated, together
 from treadle.frontends.phrases import shortened
 from treadle.journal.copies import copy_of
 
 WIDTH = 100
 LOOK_BACK = 20
+which_thread = option("--thread", metavar="ID", help="by default, this folder's latest")
+rewind_options = together(
+    which_thread,
+    repeated("--keep", metavar="PATH", help="leave this file or folder as it is"),
+    flag("--dry-run", "-n", help="say what would happen, and change nothing"),
+)
 
 
-def parser() -> argparse.ArgumentParser:
-    made = _rewind_parser("undo", "Go back to just before the last turn, or before an earlier turn or step.")
-    add = made.add_argument
-    add("point", nargs="?", metavar="TURN[.STEP]", help="such as 3 or 3.2; --list shows them")
-    add("--list", action="store_true", help="show the turns and steps, and change nothing")
-    only = made.add_mutually_exclusive_group().add_argument
-    only("--files", action="store_true", help="revert the files, and keep the conversation")
-    only("--conversation", action="store_true", help="rewind the conversation, and keep the files")
-    add("--uncertain", action="store_true", help="also revert changes that the agent may not have made, without asking")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@rewind_options
+@option("point", nargs="?", metavar="TURN[.STEP]", help="such as 3 or 3.2; --list shows them")
+@flag("--list", help="show the turns and steps, and change nothing")
+@one_of(
+    flag("--files", help="revert the files, and keep the conversation"),
+    flag("--conversation", help="rewind the conversation, and keep the files"),
+)
+@flag("--uncertain", help="also revert changes that the agent may not have made, without asking")
+def undo_command(options: argparse.Namespace) -> int:
+    """Go back to just before the last turn, or before an earlier turn or step."""
     with _checkpoints(options, changing=not (options.list or options.dry_run)) as checkpoints:
         if options.list:
             for point in checkpoints.points():
@@ -49,19 +52,6 @@ def main(argv: list[str]) -> int:
         thread = f" --thread {options.thread}" if options.thread else ""
         print(f"To revert the uncertain changes too: treadle undo {result.point.name} --files --uncertain{thread}")
     return code
-
-
-def _thread_parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = shared.parser(command, description)
-    made.add_argument("--thread", metavar="ID", help="by default, this folder's latest")
-    return made
-
-
-def _rewind_parser(command: str, description: str) -> argparse.ArgumentParser:
-    made = _thread_parser(command, description)
-    made.add_argument("--keep", action="append", default=[], metavar="PATH", help="leave this file or folder as it is")
-    made.add_argument("--dry-run", "-n", action="store_true", help="say what would happen, and change nothing")
-    return made
 
 
 @contextmanager
@@ -127,29 +117,21 @@ def _asked(preview: Undo) -> list[str]:
     return chosen
 
 
-def redo_parser() -> argparse.ArgumentParser:
-    return _rewind_parser("redo", "Reverse the last undo.")
-
-
-def redo_main(argv: list[str]) -> int:
-    options = redo_parser().parse_args(argv)
+@rewind_options
+def redo_command(options: argparse.Namespace) -> int:
+    """Reverse the last undo."""
     with _checkpoints(options, changing=not options.dry_run) as checkpoints:
         result = checkpoints.redo(keep=_kept(options, checkpoints.redo), preview=options.dry_run)
     return _report(result, "Would redo from" if options.dry_run else "Redid from")
 
 
-def diff_parser() -> argparse.ArgumentParser:
-    made = _thread_parser("diff", "Show what the thread changed, or one of its turns or steps.")
-    made.add_argument("point", nargs="?", metavar="TURN[.STEP]", help="`treadle undo --list` shows them")
-    return made
-
-
-def diff_main(argv: list[str]) -> int:
-    options = diff_parser().parse_args(argv)
+@which_thread
+@option("point", nargs="?", metavar="TURN[.STEP]", help="`treadle undo --list` shows them")
+def diff_command(options: argparse.Namespace) -> None:
+    """Show what the thread changed, or one of its turns or steps."""
     with shared.open_agent(options, "exec") as agent:
         diffs = Checkpoints.saved_diff(agent, _chosen_thread(agent, options), options.point)
     for diff in diffs:
         sys.stdout.write(plain_text(diff.unified) if sys.stdout.isatty() else diff.unified)
     if not diffs:
         shared.note("No file changes.")
-    return 0

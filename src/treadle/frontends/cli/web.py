@@ -12,20 +12,16 @@ from urllib.parse import urlsplit
 from treadle import ConfigError
 from treadle.base.web_ports import reserved, web_folder
 from treadle.frontends.cli import shared
+from treadle.frontends.cli.options import flag, option
 
 LOOPBACK, PORT = "127.0.0.1", 7433
 
 
-def parser() -> argparse.ArgumentParser:
-    made = shared.parser("web", "Serve a private page to watch, answer, review and undo threads from a browser.")
-    made.add_argument("--port", type=int, default=PORT, metavar="N", help=f"{PORT} by default; 0 picks a free one")
-    made.add_argument("--no-open", action="store_true", help="do not open a browser")
-    made.add_argument("--revoke", action="store_true", help="sign every browser out, void the address, and exit")
-    return made
-
-
-def main(argv: list[str]) -> int:
-    options = parser().parse_args(argv)
+@option("--port", type=int, default=PORT, metavar="N", help=f"{PORT} by default; 0 picks a free one")
+@flag("--no-open", help="do not open a browser")
+@flag("--revoke", help="sign every browser out, void the address, and exit")
+def web_command(options: argparse.Namespace) -> None:
+    """Serve a private page to watch, answer, review and undo threads from a browser."""
     import segno
 
     from treadle.frontends.web.guard import Guard, Secret
@@ -36,7 +32,7 @@ def main(argv: list[str]) -> int:
         if options.revoke:
             secret.renew()
             shared.note("Every browser is signed out. Start `treadle web` again for the new address.")
-            return 0
+            return
         public = _public_origin(agent.settings.web_address)
         port = (listener := held.enter_context(_listen(options.port))).getsockname()[1]
         origins = [f"http://{LOOPBACK}:{port}", f"http://localhost:{port}", *filter(None, [public])]
@@ -51,7 +47,6 @@ def main(argv: list[str]) -> int:
         if not options.no_open:
             threading.Thread(target=webbrowser.open, args=[f"{origins[0]}/?secret={guard.ticket}"], daemon=True).start()
         serve(agent, guard, listener)
-    return 0
 
 
 def _listen(port: int) -> socket.socket:
