@@ -204,10 +204,15 @@ def test_changes_are_reviewed_commented_on_undone_and_redone(page, server, proje
         assert "<b>.txt" in project.files()
 
 
-def test_a_copy_is_landed_after_a_conflict_or_on_a_branch_or_discarded(page, server, project, threads):
+@pytest.fixture
+def repository(project):
     project.write("a.txt", "a\n")
     for words in ("init -q", "config user.name Test", "config user.email t@example.com", "add .", "commit -qm Start"):
         project.git(*words.split())
+
+
+@pytest.mark.usefixtures("repository")
+def test_a_copy_is_checked_and_landed_once_the_agent_has_resolved_a_conflict(page, server, project):
     server.replies("Nothing to do.", shell("echo theirs > a.txt"), "Done.", shell("echo both > a.txt"), "Resolved.")
     press(page, "New task", "link")
     page.get_by_role("textbox", name="Task").fill("Change a")
@@ -226,7 +231,11 @@ def test_a_copy_is_landed_after_a_conflict_or_on_a_branch_or_discarded(page, ser
     assert project.files() == {"a.txt": "mine\n"}
     press(page, "Land")
     shows(page, "Landed 1 file in the project.")
+    assert project.files() == {"a.txt": "both\n"}
 
+
+@pytest.mark.usefixtures("repository")
+def test_a_copy_is_landed_on_a_branch_or_discarded(page, server, project, threads):
     def finished_in_a_copy(*calls):
         server.replies(calls, "Done.")
         threads.wait(id := threads.start("Add more", worktree=True))
@@ -247,7 +256,7 @@ def test_a_copy_is_landed_after_a_conflict_or_on_a_branch_or_discarded(page, ser
     page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Discard")
     shows(page, "Discarded the copy.")
-    assert (project.files(), threads.status(id).copy) == ({"a.txt": "both\n"}, "")
+    assert (project.files(), threads.status(id).copy) == ({"a.txt": "a\n"}, "")
 
 
 def test_long_lists_load_as_they_come_into_view_and_costs_add_up(page, project, model):

@@ -76,6 +76,11 @@ def markdown(text: str) -> Markup:
     return Markup(plain_text(_MARKDOWN.render(text)))  # afterwards, since an entity can name a control character
 
 
+def sentence(text: str) -> Markup:
+    """One of Treadle's own messages, which puts names in backticks."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(plain_text(text))))
+
+
 @lru_cache(256)
 def diff_lines(diff: Diff) -> list[DiffLine]:
     head, *hunks = re.split(r"(?m)^(?=@@ -\d)", plain_text(diff.unified))
@@ -128,6 +133,7 @@ TEMPLATES = Environment(
 TEMPLATES.globals |= {"phrases": phrases, "wording": wording, "plots": plots}
 TEMPLATES.filters |= {
     "markdown": markdown,
+    "sentence": sentence,
     "diff_lines": diff_lines,
     "ago": ago,
     "counted": phrases.counted,

@@ -3,8 +3,8 @@ const root = document.body.dataset.root;
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
-const UNREACHABLE = "Treadle cannot be reached. Check that `treadle web` is running. What you have written is kept.";
-const SIGNED_OUT = "This browser is signed out. Open the address that `treadle web` prints.";
+const UNREACHABLE = "Treadle cannot be reached. Check that “treadle web” is running. What you have written is kept.";
+const SIGNED_OUT = "This browser is signed out. Open the address that “treadle web” prints.";
 
 function toast(text, failed = false) {
   byId("toast").textContent = text;
