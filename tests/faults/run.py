@@ -28,8 +28,8 @@ from support.project import Project
 from support.server import Server
 
 APIS = ("chat", "responses", "anthropic", "gemini", "ollama")
-FACES = {Exec: 13, Start: 4, Acp: 4, App: 3, Page: 1}
-SCENARIOS = {"import": 0.04, "second-writer": 0.12, "undo": 0.25}
+FACES = {Exec: 19, Start: 6, Acp: 5, App: 4, Page: 1}
+SCENARIOS = {"import": 0.04, "second-writer": 0.1, "undo": 0.17}
 """The share of runs that each is part of."""
 FILES = {
     ".env": f"DB_PASSWORD={DOTENV_SECRET}\n",

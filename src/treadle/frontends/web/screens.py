@@ -94,7 +94,8 @@ class Screens:
             files = self.files(id, of, first) | {"problem": ""}
         except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
             files = {"of": of, "paths": [], "diffs": [], "end": 0, "problem": str(error)}
-        return files | {"status": self._background.status(id), "points": points, "branch": branch}
+        undone = tail.has_rewind(self._agent.threads.path(id), 0)
+        return files | {"status": self._background.status(id), "points": points, "branch": branch, "undone": undone}
 
     def files(self, id: str, of: str = "", first: int = 0) -> Values:
         where, part = of or None, slice(first, first + FILES)
