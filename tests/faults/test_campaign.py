@@ -7,7 +7,13 @@ import pytest
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the campaign finds stray processes through /proc")
 @pytest.mark.parametrize(
-    "words", ["--runs 6 --seed 10", "--runs 3 --seed 100 --face start", "--runs 2 --seed 37 --disk limit"]
+    "words",
+    [
+        "--runs 5 --seed 10",
+        "--runs 2 --seed 100 --face start",
+        "--runs 1 --seed 37 --disk limit",
+        "--runs 1 --seed 3 --face page --with import --with second-writer",
+    ],
 )
 def test_a_slice_of_the_campaign_breaks_no_promise(words, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "tests")

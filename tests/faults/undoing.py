@@ -54,7 +54,8 @@ def undo_everything(run):
         if saves_meanwhile:
             save(run.project.root, "in place", "saved after the kill")
             before["notes.txt"] = "saved after the kill"
-        said += _by_command(run, command, 0)[0]
+        # If it died with only its report left to print, there is no undo to finish.
+        said = _by_command(run, command, 0)[0] or _by_command(run, [*command, "--files", "--dry-run"], 0)[0]
     _check(run, before, said, careful)
     if redoes:
         run.count("redo")

@@ -38,18 +38,20 @@ def test_an_undo_killed_at_any_moment_is_finished_by_the_next(project, killer):
     with closing(Session(project)) as session:
         session.turn(prompt="one")
         session.turn(
-            "sed -i 's/slot 1/agent/' edited merged; rm -r gone swapped; mkdir swapped; touch swapped/x new",
+            "sed -i 's/slot 1/agent/' edited merged; rm -r gone swapped; mkdir swapped; touch swapped/x new both",
             "mv app web",
         )
     project.write("merged", project.read("merged") + "mine")
+    project.write("both", "mine\n")
     after = tree(project.root)
+    before["both"] = after["both"]
     before["merged"] = (after["merged"][0], before["merged"][1] + b"mine")
 
     for at in count(12, 3):
         killed = killer.run(at, "undo")
         with resumed(project) as session:
             if killed and session.prompts != ["one"]:
-                assert session.undo().complete
+                assert paths(session.undo().conflicts) == ["both"]
             assert (tree(project.root), session.prompts) == (before, ["one"])
             session.redo()
             assert (tree(project.root), session.prompts) == (after, ["one", "go"])

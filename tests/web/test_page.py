@@ -192,10 +192,12 @@ def test_changes_are_reviewed_commented_on_undone_and_redone(page, server, proje
         press(page, "Conversation", "link")
         expect(page.locator(".undone").last).to_contain_text("Noted.")
 
-        page.goto(f"{page.root}threads/{id}/undo")
+        press(page, "Changes", "link")
+        press(page, "Redo…", "link")
         press(page, "Redo")
         shows(page, "Redid the changes to 1 file")
         assert project.read("<b>.txt") == MARKUP
+        expect(page.get_by_role("link", name="Redo…")).to_be_hidden()
 
         press(page, "Undo all…", "link")
         project.write("a.py", "mine\n")

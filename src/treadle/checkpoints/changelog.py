@@ -15,7 +15,7 @@ from msgspec import Struct
 from treadle.base.config.folders import Folders
 from treadle.checkpoints import versions
 from treadle.checkpoints.database import Database
-from treadle.checkpoints.values import Point
+from treadle.checkpoints.values import Point, Undo
 from treadle.checkpoints.versions import ID_SIZE, NOT_COPIED, STAMP_SIZE, Edit, TreeEntry, Version, joined, pieces
 
 REBUILDABLE = frozenset((
@@ -210,6 +210,8 @@ class Rewind(Struct, frozen=True):
     reverses: str = ""
     note: str = ""
     """What the model is told."""
+    report: Undo | None = None
+    """What the user is told, also by the undo that finishes this one after a kill."""
 
 
 class ChangeLog:

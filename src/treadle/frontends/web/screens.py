@@ -86,7 +86,8 @@ class Screens:
 
     def changes(self, id: str, of: str = "", first: int = 0) -> Values:
         """`of` is a turn, a step, or `branch`, which is the default if the thread has changed nothing else."""
-        points = Checkpoints.read_saved(self._agent, id, lambda history: history.points())
+        status = self._background.status(id)
+        points, undone = Checkpoints.read_saved(self._agent, id, lambda it: (it.points(), it.can_redo(status.id)))
         branch, _ = self._landed(id)
         if branch and not of and not any(point.changes for point in points):
             of = "branch"
@@ -94,8 +95,7 @@ class Screens:
             files = self.files(id, of, first) | {"problem": ""}
         except TreadleError as error:  # such as pruned checkpoints, which leave later turns to be seen
             files = {"of": of, "paths": [], "diffs": [], "end": 0, "problem": str(error)}
-        undone = tail.has_rewind(self._agent.threads.path(id), 0)
-        return files | {"status": self._background.status(id), "points": points, "branch": branch, "undone": undone}
+        return files | {"status": status, "points": points, "branch": branch, "undone": undone}
 
     def files(self, id: str, of: str = "", first: int = 0) -> Values:
         where, part = of or None, slice(first, first + FILES)

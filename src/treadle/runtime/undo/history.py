@@ -150,6 +150,9 @@ class FileHistory:
     def points(self) -> list[Point]:
         return [replace(mark.point, changes=self.changes(mark)) for mark in self.timeline.marks if mark.live]
 
+    def can_redo(self, thread: str) -> bool:
+        return bool(self._store.changelog.latest(thread, "done"))
+
     def changes(self, mark: Mark) -> tuple[Change, ...]:
         return net_changes(self._store.changelog.edits(self.windows([mark])))
 

@@ -15,7 +15,7 @@ from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
 from treadle.checkpoints.versions import Edit, OpenFolders, Version, folders_above, is_folder, net_changes, shown
 from treadle.kernel.errors import ConfigError, TreadleError
-from treadle.kernel.messages import new_id, note
+from treadle.kernel.messages import encodable, map_strings, new_id, note
 from treadle.kernel.state import Added, Snapshot
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.undo.history import FileHistory, Mark
@@ -90,7 +90,7 @@ class Rewinder:
         now = {path: entry.version for path, entry in self._store.snapshot.lookup(m.path for m in moves).items()}
         waiting = [move for move in moves if now.get(move.path) != move.after]
         is_current = rewind.turns == self._engine.state.turns
-        report = Undo(rewind.point, rewind.conversation, net_changes(moves))
+        report = rewind.report or Undo(rewind.point, rewind.conversation, net_changes(moves))
         if not self._options.preview:
             for folder in by_folder(move.path for move in moves):
                 with suppress(OSError), closing(OpenFolders(self._store.workspace)) as folders:
@@ -146,6 +146,7 @@ class Rewinder:
         )
         if self._options.preview:
             return report
+        rewind = replace(rewind, report=map_strings(report, encodable))
         self._changelog.begin(self._thread.header.id, rewind, moves, undone)
         self._store.database.sync()
         return self._complete(rewind, moves, report, {})
