@@ -142,6 +142,31 @@ def test_git_works_in_the_copy_and_leaves_the_original_alone(project):
     assert sorted((project.root / ".git").rglob("*")) == before
 
 
+@pytest.mark.parametrize("hooks", [".git/hooks", ".husky/_"])
+def test_the_copy_has_the_branches_hooks_and_settings_of_the_original(project, hooks):
+    project.git("init")
+    project.write(".husky/pre-commit", "")
+    project.write(".git/info/exclude", ".husky/_\n*.log\n")
+    commit(project)
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.git("commit", "--allow-empty", "-m", "not pushed")
+    project.git("switch", "-qc", "feature")
+    project.write(f"{hooks}/commit-msg", '#!/bin/sh\necho "checked for $(git config user.signingKey)" > "$1"\n')
+    (project.root / hooks / "commit-msg").chmod(0o755)
+    project.git("config", "user.signingKey", "work")
+    if hooks != ".git/hooks":
+        project.git("config", "core.hooksPath", hooks)
+
+    with copy_of(project.root) as copy:
+        copy.add_dependencies(sandboxed=True)
+        (copy.root / "run.log").touch()
+        project.git("-C", copy.root, "commit", "--allow-empty", "-m", "second")
+
+        assert project.git("-C", copy.root, "status", "--short") == ""
+        assert project.git("-C", copy.root, "log", "--format=%s", "origin/main..main") == "not pushed\n"
+        assert (copy.commits(), copy.branch("kept")) == (["checked for work"], ["kept"])
+
+
 def test_a_linked_worktree_with_a_nested_repository_and_a_tracked_ignored_file_is_copied_whole(project, tmp_path):
     project.write("kept.log", "tracked\n")
     project.git("init")

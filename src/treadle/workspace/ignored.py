@@ -10,7 +10,7 @@ from pathlib import Path
 from treadle.base.secrets import is_secret_path
 from treadle.workspace.finder import is_leaf, is_regular, names_in, walk_all
 
-FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle")
+FOLDERS = ("node_modules", "bower_components", ".yarn", "vendor", ".bundle", "Pods", "deps", ".treadle", ".husky/_")
 MAX_COPIED_BYTES = 16 << 20
 # The files in which a virtual environment spells out its own place, or the project's.
 LOCATED = ("bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/*.egg-link", "lib/*/site-packages/*editable*.py")
@@ -50,7 +50,7 @@ def bring(entry: Path, source: Path, root: Path, copied: Collection[str], *, san
 
 
 def _holds_packages(folder: Path) -> bool:
-    return folder.name in FOLDERS or folder.suffix == ".egg-info" or is_environment(folder)
+    return any(map(folder.match, FOLDERS)) or folder.suffix == ".egg-info" or is_environment(folder)
 
 
 def _copy(file: Path, twin: Path, source: Path, root: Path, *, link: bool) -> None:

@@ -7,6 +7,7 @@ confuse that one by committing nor make it run a program, and a plain folder nee
 
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections import defaultdict
@@ -34,6 +35,10 @@ MAX_BYTES = 10 << 30
 KINDS: dict[str, Any] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
 BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
 APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
+REMOTE = "workspace"
+"""Where the copy keeps the original's branches as they began, by which its own commits are told from those."""
+COMMIT_SETTINGS = r"user\.\w+|(commit|tag)\.gpgsign|gpg\.(format|ssh\.\w+file)|core\.(autocrlf|eol|hookspath)"
+"""The original may have its own, or get them from a config that is included for its folder alone."""
 MARKER = "the thread's copy"
 REGULAR, ABSENT = ("100644", "100755"), "000000"
 
@@ -85,10 +90,15 @@ class Worktree(Scratch):
             self._fill()
 
     def add_dependencies(self, *, sandboxed: bool) -> None:
-        """Add what the project needs to run, such as `node_modules`, `.venv` and `.env`."""
+        """Add what the project needs to run, such as `node_modules`, `.venv`, `.env` and git's hooks."""
         self._origin.sandboxed = sandboxed
         with self.filling():
             self._bring(ignored.entries_beside(self.source, self._origin.copied))
+            if self._origin.commit is not None:
+                common = os.fsdecode(self._git(self.source, "rev-parse", "--git-common-dir")).removesuffix("\n")
+                for name in ("hooks", "info"):  # the second has what this checkout alone ignores
+                    with suppress(FileNotFoundError):
+                        shutil.copytree(self.source / common / name, self.root / ".git" / name, symlinks=True)
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -232,14 +242,19 @@ class Worktree(Scratch):
         return {name for name in sizes if name in known or not is_dotenv(os.path.basename(name))}
 
     def _clone(self) -> None:
-        """Give the copy the original's history, branch and author."""
-        self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", ".", str(self.root))
-        self._git(self.root, "config", "--remove-section", "remote.origin")
+        """Give the copy the original's history and branches, and the settings by which it commits."""
+        self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", "-o", REMOTE, ".", str(self.root))
+        self._git(self.root, "config", "--remove-section", f"remote.{REMOTE}")
+        form = "--format=update %(refname) %(objectname)"
+        refs = self._git(self.source, "for-each-ref", form, "refs/heads", "refs/remotes")
+        self._git(self.root, "update-ref", "--no-deref", "--stdin", input=refs)
         self._git(self.root, "reset", "--quiet", "--no-refresh")
         self._origin.commit = self._in_clone("rev-list", "--ignore-missing", "-1", "HEAD", "--").decode().strip()
-        for key in ("user.name", "user.email"):  # the original may have its own
-            if value := os.fsdecode(self._git(self.source, "config", "--default=", key)).strip():
-                self._in_clone("config", key, value)
+        listing = _names(self._git(self.source, "config", "-z", "--list", "--show-scope"))
+        for scope, entry in zip(listing[::2], listing[1::2], strict=True):
+            key, has_value, value = entry.partition("\n")
+            if scope != "command" and re.fullmatch(COMMIT_SETTINGS, key):
+                self._in_clone("config", "--", key, value if has_value else "true")
         with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
             shutil.copy(self.root / ".git/objects/info/alternates", self._baseline / "objects/info")
 
