@@ -86,6 +86,13 @@ def test_uncommitted_work_that_a_reset_overwrote_comes_back_whole(project, user_
     assert (project.git("status", "--porcelain"), project.read("shared")) == (" M shared\n", "all mine\n")
 
 
+def test_no_way_back_is_offered_when_head_is_where_it_was(project):
+    session = Session(project)
+    session.turn("git rm -q same", "git commit -qm gone", "git reset --soft HEAD~1")
+
+    assert [text.partition(":")[0] for text in session.undo().remains if "git" in text] == ["git commit", "git reset"]
+
+
 def test_a_soft_reset_checks_nothing_out(project):
     project.git("switch", "other")
     before, session = tree(project.root), Session(project)

@@ -96,7 +96,7 @@ class Checkouts:
             command = f"git reset {start}"
         elif self._start not in (branch, self._git.commit(branch)):
             command = f"git checkout --merge {'' if branch == 'HEAD' else f'-B {shlex.quote(branch)} '}{start}"
-        elif not self._is_back():
+        elif branch != self._branch:
             command = f"git checkout --merge {shlex.quote(branch)}"
         else:
             return []

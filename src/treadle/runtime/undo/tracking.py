@@ -377,4 +377,4 @@ def _beyond_undo(call: Call, paths: Sequence[Path]) -> list[str]:
     if access.unsandboxed:
         return [f"whatever `{call.title[:200]}` did outside the sandbox"]
     reach = sorted({*access.hosts, *access.write, *settings.allow_hosts, *settings.writable_roots})
-    return [f"whatever commands did at {listed(reach)}"] if reach else []
+    return [f"whatever commands may have done at {listed(reach)}"] if reach else []
