@@ -242,7 +242,7 @@ def test_a_saved_rule_is_narrow(judge, home):
         ("cd . && echo x > f && git add -A && git commit -m \"$(cat <<'EOF'\nIt's done\nEOF\n)\"", "allow"),
         ("git add .gitignore .github && git commit -m 'Leave .git alone'", "allow"),
         ("git commit -m x && git tag v1", "ask"),
-        ("git commit -m x && git log -1 | cat && git status; ls .git", "allow"),
+        ("git commit -m x && git log -1 | cat && git verify-commit HEAD && git show-ref; ls .git", "allow"),
         ("make && git commit -m x", "allow"),
         ("cd /tmp; cd -; git commit -m x", "allow"),
         ("git commit -m x; python tidy.py", "split"),

@@ -17,8 +17,9 @@ _GIT_WRITING = frozenset((
 ))  # fmt: skip
 _GIT_UNUSUAL = ("filter-branch", "read-tree", "update-index", "update-ref")
 _GIT_READING = frozenset((
-    "blame", "cat-file", "check-ignore", "describe", "diff", "grep", "log", "ls-files", "ls-tree", "merge-base",
-    "rev-list", "rev-parse", "shortlog", "show", "status",
+    "blame", "cat-file", "check-attr", "check-ignore", "cherry", "count-objects", "describe", "diff", "diff-tree",
+    "for-each-ref", "grep", "log", "ls-files", "ls-tree", "merge-base", "range-diff", "rev-list", "rev-parse",
+    "shortlog", "show", "show-ref", "status", "verify-commit", "verify-tag",
 ))  # fmt: skip
 _GIT_LISTING = frozenset((
     "list", "show", "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged", "--points-at", "--sort",
