@@ -57,6 +57,15 @@ def test_it_works_beside_a_dotenv(box, name, monkeypatch):
     assert not box.prompts
 
 
+def test_a_backup_or_a_worktree_in_tmp_needs_no_leave(box, repository):
+    repository.write(name := f"backup-{os.urandom(8).hex()}", "kept\n")
+    box.settings["allow"] = ["git(local)"]
+
+    assert box.shell(f"cp {name} /tmp/ && cat /tmp/{name} && rm /tmp/{name}").output == "kept\n"
+    assert box.shell(f"git worktree add -q /tmp/{name}.d && git worktree remove /tmp/{name}.d").status == "success"
+    assert not box.prompts
+
+
 def test_an_interpreter_behind_a_shim_in_the_home_folder_runs(box, home, monkeypatch):
     (shims := home / ".pyenv/shims").mkdir(parents=True)
     (shims / "python9").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')

@@ -178,6 +178,14 @@ def test_a_cache_can_be_written_and_the_real_one_is_untouched(box, home):
     assert [path for path in (home / "treadle").rglob("*") if path.is_dir() and not path.stat().st_mode & 0o400] == []
 
 
+def test_a_tool_that_a_command_installs_runs_by_its_name(box):
+    places = '"$UV_TOOL_BIN_DIR/by-uv" "$GOPATH/bin/by-go" "$CARGO_HOME/bin/by-cargo"'
+    box.out(f'for tool in {places}; do mkdir -p "${{tool%/*}}" && ln -s /bin/sh "$tool"; done')
+
+    assert box.shell("by-uv -c 'echo ok' && by-go -c : && by-cargo -c :").output == "ok\n"
+    assert box.shell('echo "$GOPATH/bin"').output.endswith("/bin\n"), "no note says that the folder is hidden"
+
+
 def test_with_the_platforms_folders_treadles_own_are_hidden_and_caches_work(box, home, monkeypatch):
     monkeypatch.delenv("TREADLE_HOME")
     folders = Folders.find()

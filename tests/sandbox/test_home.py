@@ -114,6 +114,7 @@ def test_one_remembered_grant_opens_a_folder_but_not_its_secrets(box, home):
     put(home, "library/api/.env")
     box.answer = "thread"
 
+    assert box.shell("cat > run.sh <<'EOF'\ncd ~/library\nEOF\necho made").output == "made\n"
     assert box.shell("ls ~/library").output.endswith("\napi\n")
     assert "plain" in box.call(call("read", path="~/library/api/notes")).output
     assert "API_TOKEN=hidden" in box.shell("cat ~/library/api/.env").output

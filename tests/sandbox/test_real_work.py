@@ -70,7 +70,8 @@ def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box,
     version = manifest | {"dist": {"tarball": f"http://registry.test:{site.port}/greet.tgz"}}
     index = {"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
     site.pages = {"/greet": ("application/json", json.dumps(index).encode()), "/greet.tgz": ("x/y", tarball.getvalue())}
-    box.project.write("package.json", '{"scripts": {"test": "node test.js"}}')
+    box.project.write("package.json", '{"scripts": {"test": "node test.js"}, "dependencies": {"greet": "1"}}')
+    box.project.write("node_modules/.modules.yaml", "layoutVersion: 5\nstoreDir: /the/users/own/store\n")
     box.project.write(".npmrc", f"registry=http://registry.test:{site.port}\nupdate-notifier=false\naudit=false\n")
     box.project.write(
         "test.js",
@@ -82,7 +83,7 @@ def test_npm_installs_after_one_approval_and_tests_a_local_server_with_none(box,
     )
     box.settings["allow_hosts"], box.answer = [f"localhost:{site.port}"], "once"
 
-    succeeds(box, f"{program} install greet")
+    succeeds(box, f"{program} install")
     assert "got hi" in succeeds(box, f"{program} test")
     assert not (box.project.root / ".pnpm-store").exists()
     assert len(box.prompts) == 1

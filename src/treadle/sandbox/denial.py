@@ -25,7 +25,8 @@ MAX_PATHS, MAX_NAMES = 200, 12
 _REFUSED = r"(?i)read-only file system|permission denied|operation not permitted|resource busy|\b(EROFS|EACCES|EPERM)\b"
 _OFFLINE = r"(?i)could not resolve (host|proxy)|failure in name resolution|network is unreachable|EAI_AGAIN|ENETUNREACH"
 _QUOTES = "'\"`‘’“”„«»「」"
-_HOME = r"(?<![\w/.])~(?![\w.-])|\$HOME\b|\$\{HOME\}"
+_HOME = r"""(?s)(?P<literal><<-? ?['"](\w+)['"].*?\n\t*\2\b)|(?<![\w/.])~(?![\w.-])|\$HOME\b|\$\{HOME\}"""
+"""What the shell takes for the home folder, which is nothing in a here-document with a quoted name."""
 _OWN_LINE = rf"(?m)^.*=[\"']?{PLACEHOLDER}[\"']?\r?$"
 """A stand-in's own line, in the output of a command that only shows the file."""
 _GIT, _DOTENV = Access(git=True), Access(dotenv=True)
@@ -91,7 +92,7 @@ def explain(process: Process, output: str, seen: Seen, judge_path: Judge) -> Exp
     named = [path for path in named if os.path.normpath(path) not in shown]
     refusal = refused_write(refused, output, process.cwd, judge_path) or refused_read(named, rules, judge_path)
     causes = [*(each for each in process.blocked if not each.access.write), refusal, *process.blocked]
-    line = re.sub(_HOME, lambda _: os.path.expanduser("~"), str(process.command))
+    line = re.sub(_HOME, lambda found: found["literal"] or os.path.expanduser("~"), str(process.command))
     if unseen := not refusal and refused_read(named_paths(line, process.cwd), rules, judge_path):
         remarks.append(unseen)
     for path in opened:

@@ -180,7 +180,7 @@ class Sandbox:
     def temporary(self, text: str) -> list[str]:
         """The files that `text` names which the sandbox has made in `/tmp`, and which will go when it does."""
         scratch, shared = self.pool.scratch.root, Rules(self.pool.scratch.root, {"/tmp": SHARED})
-        named = (path for path in denial.named_paths(text, self._cwd) if path.startswith("/tmp/"))
+        named = (path for path in denial.named_paths(text, self._cwd) if os.path.normpath(path).startswith("/tmp/"))
         own = (path for path in named if self._confines(NOTHING) and self._in_own_tmp(path, NOTHING, write=True))
         return [path for path in own if os.path.exists(scratch + path) or os.path.exists(shared.claim(path))]
 
@@ -242,11 +242,14 @@ class Sandbox:
             whole["TMPDIR"] = self.pool.scratch.tmp
         if instance and (backend := self.pool.backend):
             whole |= backend.variables | backend.caches.variables(str(command), self._workspace)
+            whole["PATH"] = os.pathsep.join([*os.get_exec_path(whole), *backend.caches.programs()])
             for path, variable in instance.dispensable.items():
                 if variable and instance.rules.mode(path) == HIDE:
                     whole[variable] = instance.rules.stand_in(path)
             if self._terms.sandbox_mode == "read-only":
                 whole |= project_caches(self.pool.scratch.tmp)
+            if backend.caches.overlaid:
+                whole.setdefault("UV_LINK_MODE", "copy")  # No link leads out of an overlay, and uv would warn of that.
             if os.geteuid() == 0:
                 whole.setdefault("TAR_OPTIONS", "--no-same-owner")  # Root has given up the right to `chown`.
         whole.setdefault("SHELL", shell())  # or bash looks the user up, which costs two brokered connections
@@ -260,13 +263,13 @@ class Sandbox:
             unseen = not write and os.path.exists(real) and not os.path.lexists(self.pool.scratch.root + real)
             cause = f"The sandbox has a /tmp of its own, so it does not show the user's {real}."
             return Blocked(cause, Access(read=frozenset({real}))) if unseen else None
-        if within(real, "/dev") or within(real, "/proc"):
+        if within(real, "/dev", "/proc") or (self.pool.backend and within(real, self.pool.backend.caches.substitute)):
             return None
         return denial.judge(real, lambda more: self._instance(access | more).rules, write=write)
 
     def _in_own_tmp(self, path: str, access: Access, write: bool) -> bool:
         """Whether commands mean by `path` something in a `/tmp` that is theirs."""
-        if not path.startswith("/tmp/") or (rules := self._instance(access).rules).governing(path) != "/":
+        if not within(path, "/tmp") or (rules := self._instance(access).rules).governing(path) != "/":
             return False
         with suppress(SandboxUnavailable):
             self._running(access)
@@ -276,7 +279,7 @@ class Sandbox:
         top = "/".join(path.split("/")[:3])
         if backend.isolated:
             return top not in shown_from_tmp(rules)
-        return write and Rules(rules.scratch, {"/tmp": SHARED}).writable(top)
+        return write and (top == "/tmp" or Rules(rules.scratch, {"/tmp": SHARED}).writable(top))
 
 
 def _through_proxy(env: Env, host: str, port: int) -> dict[str, str]:

@@ -115,9 +115,16 @@ class Caches:
         if "pnpm" not in command and not os.path.exists(f"{workspace}/pnpm-lock.yaml"):
             return self._moved
         # Unless its store is named, pnpm makes one in the project. These are for it alone, since npm warns of them.
-        names = ("npm_config_store_dir", "pnpm_config_store_dir")
-        store = dict.fromkeys(names, self._moved.get(names[1]) or self._places[names[1]])
-        return self._moved | store | {"npm_config_confirm_modules_purge": "false"}
+        settings = {"store_dir": self._places["pnpm_config_store_dir"]}
+        if moved := self._moved.get("pnpm_config_store_dir"):
+            # Only as `ci` does it move `node_modules` to another store unasked, and that alone would freeze the lock.
+            settings = {"store_dir": moved, "ci": "true", "frozen_lockfile": "false"}
+        return self._moved | {f"{tool}_config_{name}": settings[name] for tool in ("npm", "pnpm") for name in settings}
+
+    def programs(self) -> list[str]:
+        """The folders for the end of `PATH`, into which installers now put programs."""
+        homes = (f"{self._moved[name]}/bin" for name in ("GOPATH", "CARGO_HOME") if name in self._moved)
+        return [self._moved["UV_TOOL_BIN_DIR"], *homes]
 
     @cached_property
     def _moved(self) -> dict[str, str]:
@@ -126,6 +133,7 @@ class Caches:
         if sys.platform == "darwin":  # where they ignore XDG_CACHE_HOME
             bare += _USUALLY_IN_DOT_CACHE
         moved = {name: f"{self.substitute}/{name.lower()}" for name in bare if not name.startswith(".")}
+        moved["UV_TOOL_BIN_DIR"] = f"{self.substitute}/bin"  # In the user's, a link to a private cache would dangle.
         if "XDG_CACHE_HOME" in moved:
             with suppress(FileExistsError):
                 os.mkdir(moved["XDG_CACHE_HOME"])
