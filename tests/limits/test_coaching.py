@@ -103,6 +103,18 @@ def test_a_file_is_not_overwritten_unread(project, model, thread):
     assert project.read("a.txt") == "new"
 
 
+def test_a_rewritten_file_keeps_its_last_newline(project, model, thread):
+    for name, data in {"lf": b"old\n", "crlf": b"old\r\n", "emptied": b"old\n"}.items():
+        (project.root / name).write_bytes(data)
+    contents = {"lf": "new", "crlf": "new", "emptied": ""}
+    writes = [call("write", path=name, content=content) for name, content in contents.items()]
+    model.replies([call("read", path=name) for name in contents], writes, "done")
+
+    thread.run("go")
+
+    assert [(project.root / name).read_bytes() for name in contents] == [b"new\n", b"new\r\n", b""]
+
+
 @pytest.mark.parametrize(
     ("name", "before", "refused"),
     [("a.py", "x = (1)\n", True), ("a.json", "[1]", True), ("a.json", "[1] // a dialect", False), ("a.md", "1", False)],

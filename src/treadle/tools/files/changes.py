@@ -57,6 +57,8 @@ class Changes:
             return f"Created {path}"
         self._require_fresh(path, real)
         document = self.files.document(real, before, encoding)
+        if self.files.thread.profile.brief and document.text.endswith("\n") and content[-1:] not in ("", "\n"):
+            content += "\n"  # `read` does not show the last newline, so a small model leaves it out
         self._write(real, before, document.rewritten(content))
         unseen = before and real in self.found and not self.files.has_stamp(real)
         return f"Wrote {path}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
