@@ -73,15 +73,17 @@ def test_of_calls_written_as_bare_json_only_the_first_runs(project, server):
     assert list(project.files()) == ["a"]
 
 
-def test_a_small_model_is_offered_edit_once_it_has_read_a_long_file(project, server):
+@pytest.mark.parametrize("text", ["a line\n" * 300, '"""A docstring."""\n'], ids=["long", "docstring"])
+def test_a_small_model_is_offered_edit_once_it_has_read_what_it_could_not_write_again(project, server, text):
     server.configure(window=8192)
-    project.write("long.txt", "a line\n" * 300)
-    server.replies(call("read", path="long.txt"), "done")
+    project.write("easy.py", "x = 1\n")
+    project.write("hard.py", text)
+    server.replies(call("read", path="easy.py"), call("read", path="hard.py"), "done")
 
     project.agent(model="test/m").thread().run("go")
 
     offered = [[tool["function"]["name"] for tool in request.body["tools"]] for request in server.requests]
-    assert offered == [["shell", "read", "write"], ["shell", "read", "write", "edit"]]
+    assert offered == [["shell", "read", "write"]] * 2 + [["shell", "read", "write", "edit"]]
 
 
 def test_stopping_on_a_failure_gets_a_few_nudges_and_is_then_accepted(model, thread):

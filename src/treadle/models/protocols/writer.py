@@ -4,7 +4,6 @@ import re
 import threading
 from binascii import b2a_base64
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
@@ -229,7 +228,6 @@ def declared(tool: ToolSpec, schema_field: str) -> Json:
     return {"name": tool.name, "description": tool.description, schema_field: tool.schema}
 
 
-@lru_cache
 def tool_name(name: str) -> str:
     """The name in a form that every provider takes back, whatever the model called the tool."""
     return re.sub("[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)[:64]

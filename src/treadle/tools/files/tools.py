@@ -63,6 +63,11 @@ def _preview_patch(call: Call) -> None:
         check_beginning(patch)
 
 
+def _hard_to_write_again(text: str) -> bool:
+    """Whether a small model would change the text. It drops a docstring sooner than escape its quotes for JSON."""
+    return len(text) >= LONG_TEXT or '"""' in text
+
+
 class FileTools(Feature):
     def __init__(self, thread: ThreadContext, files: Files) -> None:
         super().__init__(thread)
@@ -178,10 +183,10 @@ class FileTools(Feature):
             yield self.edit if self.thread.model.patches else self.apply_patch
 
     def before_request(self, request: Request, cancel: CancelToken) -> Request:
-        """Hold `edit` back from a small model, which garbles most, until it meets a text too long to write again."""
+        """Hold `edit` back from a small model, which garbles most, until it meets a text that it cannot write again."""
         small = self.thread.profile.brief and request.model.window <= SMALL_WINDOW and self.write.spec in request.tools
         outputs = (result.output for message in request.messages for result in message.results)
-        if not small or any(len(output) >= LONG_TEXT for output in outputs):
+        if not small or any(map(_hard_to_write_again, outputs)):
             return request
         return replace(request, tools=tuple(spec for spec in request.tools if spec != self.edit.spec))
 
