@@ -30,6 +30,12 @@ def test_mcp_json_reads_the_same_however_it_was_saved(project, text):
     assert read_mcp_json(project.write(".mcp.json", text)) == ({"a": expected}, {})
 
 
+@pytest.mark.parametrize("port", ["8123", "8123.0", '"8123"'])
+def test_a_callback_port_is_a_whole_number(project, port):
+    servers, _ = read_mcp_json(project.write(".mcp.json", f'{{"a": {{"oauth": {{"callbackPort": {port}}}}}}}'))
+    assert servers["a"].redirect_uri == "http://localhost:8123/callback"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

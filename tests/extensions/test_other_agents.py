@@ -153,14 +153,17 @@ def test_git_can_check_out_a_branch_with_other_settings(project):
         assert project.files() == ({} if branch == "main" else {SETTINGS: json.dumps({"model": branch})}), result.output
 
 
-def test_doctor_lists_what_is_used_and_why_the_rest_is_not(project):
+def test_doctor_lists_what_is_used_and_why_the_rest_is_not(project, home):
+    put(home, SETTINGS, {"hooks": {"Stop": hook("true", once=True)}, "enabledPlugins": {"kit": True}})
+    put(home, ".claude/plugins/installed_plugins.json", {"plugins": {"kit": [{"installPath": str(home / "kit")}]}})
+    put(home, "kit/.claude-plugin/plugin.json", {"name": "kit", "lspServers": "lsp.json"})
     file = put(project.root, SETTINGS, {"permissions": {"deny": ["Read(x)"]}, "statusLine": {}})
     put(project.root, ".claude/commands/ship.md", "---\nmodel: opus\n---\nShip")
     put(project.root, ".claude/output-styles/terse.md", "Terse")
-    found = examine_setup(project.agent())
+    found = examine_setup(project.agent(personal=True))
     assert found[file, ""] == ["deny Read(x)"] and found[file.with_name("commands"), ""] == ["/ship"]
     unused = {what for (_, reason), whats in found.items() if reason for what in whats}
-    assert unused == {"statusLine", "the key `model`", "output-styles"}
+    assert unused == {"statusLine", "the key `model`", "output-styles", "`once` of a hook", "lspServers"}
 
 
 def test_the_unused_keys_of_a_server_are_listed_and_those_that_matter_warned_of(project):

@@ -121,7 +121,7 @@ def server_entry(name: str, table: Layer) -> ServerEntry:
     if str(known.pop("disabled", "")).casefold() in ("true", "1", "yes"):
         known["enabled"] = False
     if port := known.pop("port", None):
-        known.setdefault("redirect_uri", f"http://localhost:{port}/callback")
+        known.setdefault("redirect_uri", f"http://localhost:{str(port).removesuffix('.0')}/callback")
     if without := known.pop("without", None):
         known["tools"] = [*_as_list(known.get("tools", "*")), *(f"!{tool}" for tool in _as_list(without))]
     # A port or a flag is often written without quotes.

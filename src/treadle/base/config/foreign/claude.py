@@ -113,6 +113,8 @@ def _read_plugin(setup: Setup, full_name: str) -> None:
             raise ValueError("it is not installed for this project")
         use({})
         manifest = setup.load(file := root / ".claude-plugin/plugin.json", parse_json, "JSON")
+        for key in sorted(manifest.keys() - {"name", *PLUGIN_PARTS}):
+            setup.note(file, key)
         for key, usual in PLUGIN_PARTS.items():  # the manifest adds to the usual place, by paths or in full
             for part in [usual, *(more if isinstance(more := manifest.get(key, []), list) else [more])]:
                 if key in KINDS:

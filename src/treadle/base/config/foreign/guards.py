@@ -76,6 +76,8 @@ def read_hooks(setup: Setup, file: Path, events: Any, plugin: Path | None = None
                     with setup.reading(file, f"{event} hooks", guard=letters_of(event) in BLOCKING) as use:
                         hook = convert(entry, _Hook, strict=False)
                         use({"hooks": _hook_layer(setup, event, str(group.get("matcher") or ""), hook, plugin)})
+                        for key in sorted(entry.keys() - _Hook.__struct_encode_fields__):
+                            setup.note(file, f"`{key}` of a hook")
 
 
 def _hook_layer(setup: Setup, written: str, matcher: str, hook: _Hook, plugin: Path | None) -> dict[str, Any]:
