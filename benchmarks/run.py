@@ -16,6 +16,7 @@ BENCHMARKS = {
     "faces": ("Faces", "tree"),
     "protocols": ("Protocols",),
     "files": ("File tools", "tree"),
+    "limits": ("The largest files",),
     "shell": ("Command output",),
     "sandbox": ("Sandbox",),
     "workloads": ("Real work",),

@@ -1,9 +1,10 @@
 """Compares two lists of lines in about linear time. `difflib` alone takes minutes on a large, repetitive file."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import AnyStr
 
 Lines = Sequence[str]
@@ -14,6 +15,8 @@ CONTEXT = 3
 MAX_EXACT_LINE_PAIRS = 2_500
 """The size up to which a gap is compared line against every line."""
 MAX_DIFF_CHARS = 200_000
+MAX_COMPARED_LINES = 300_000
+"""How far a diff goes from the first change. A line takes hundreds of bytes to compare, however short it is."""
 CUT = "\\ The rest of this diff is too long to show\n"
 
 
@@ -34,7 +37,8 @@ def gaps(old: Lines, new: Lines) -> Iterator[Gap]:
 
 def unified(old_name: str, new_name: str, before: str, after: str) -> str:
     head, tail = _outside_context(before, after)
-    old, new = (split_lines(text[head : len(text) - tail]) for text in (before, after))
+    old, new = (_first_lines(text, head, len(text) - tail) for text in (before, after))
+    whole = max(len(old), len(new)) < MAX_COMPARED_LINES
     skipped = before.count("\n", 0, head)
     hunks: list[list[Gap]] = []
     for gap in gaps(old, new):
@@ -42,27 +46,37 @@ def unified(old_name: str, new_name: str, before: str, after: str) -> str:
             hunks[-1].append(gap)
         else:
             hunks.append([gap])
+    if not whole and hunks[1:] and (hunks[-1][-1][1] == len(old) or hunks[-1][-1][3] == len(new)):
+        hunks.pop()  # it may show only that the two were cut at different lines
     text = f"--- {old_name}\n+++ {new_name}\n"
     for line in (line for hunk in hunks for line in _hunk(old, new, hunk, skipped)):
         if len(text) + len(line) > MAX_DIFF_CHARS:
             return text + CUT
         text += line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
-    return text
+    return text if whole else text + CUT
 
 
-def common_length(one: AnyStr, other: AnyStr) -> int:
-    """How far the two are the same from their start."""
-    low, high = 0, min(len(one), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-    return low
+def common_length(one: AnyStr, other: AnyStr, *, from_end: bool = False) -> int:
+    """How far the two are the same. They are compared in blocks, so that neither is copied."""
+    same, step = 0, 1 << 20
+    while step:
+        block = slice(-same - step, -same or None) if from_end else slice(same, same + step)
+        if same + step <= min(len(one), len(other)) and one[block] == other[block]:
+            same += step
+        else:
+            step //= 2
+    return same
+
+
+def _first_lines(text: str, start: int, end: int) -> list[str]:
+    return [line[0] for line in islice(re.compile(".*\n|.+").finditer(text, start, end), MAX_COMPARED_LINES)]
 
 
 def _outside_context(before: str, after: str) -> tuple[int, int]:
     """How many characters at the start, and at the end, are whole lines too far from any change to be its context."""
     same = before.rfind("\n", 0, common_length(before, after)) + 1
-    start, end = same, len(before) - common_length(before[same:][::-1], after[same:][::-1])
+    same_at_end = min(common_length(before, after, from_end=True), len(before) - same, len(after) - same)
+    start, end = same, len(before) - same_at_end
     for _ in range(CONTEXT):
         start = before.rfind("\n", 0, max(0, start - 1)) + 1
     for _ in range(1 + CONTEXT):  # the first only finishes the changed line
@@ -76,7 +90,7 @@ def _hunk(old: Lines, new: Lines, changes: list[Gap], skipped: int) -> Iterator[
     yield f"@@ -{_span(at, end, skipped)} +{_span(changes[0][2] - lead, changes[-1][3] + trail, skipped)} @@\n"
     for a, b, c, d in [*changes, (end, end, 0, 0)]:
         for mark, lines in ((" ", old[at:a]), ("-", old[a:b]), ("+", new[c:d])):
-            yield from (mark + line for line in lines)
+            yield from (mark + line[:MAX_DIFF_CHARS] for line in lines)
         at = b
 
 

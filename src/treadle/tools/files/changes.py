@@ -59,7 +59,9 @@ class Changes:
         document = self.files.document(real, before, encoding)
         if self.files.thread.profile.brief and document.text.endswith("\n") and content[-1:] not in ("", "\n"):
             content += "\n"  # `read` does not show the last newline, so a small model leaves it out
-        self._write(real, before, document.rewritten(content))
+        after = document.rewritten(content)
+        del document  # the diff needs its memory
+        self._write(real, before, after)
         unseen = before and real in self.found and not self.files.has_stamp(real)
         return f"Wrote {path}" + (f", in place of {len(before):,} bytes that you had not read" if unseen else "")
 
@@ -88,8 +90,10 @@ class Changes:
         found = notebook.in_cells(document.text, find) if name.endswith(notebook.SUFFIX) else find(document.text)
         if len(before) + sum(len(new) - (end - start) for start, end, new in found) > MAX_FILE_BYTES:
             raise ToolError(f"{name} would grow beyond {MAX_FILE_BYTES >> 20} MB. Change it in the shell.")
-        self._write(path, before, document.replaced(found))
-        return len(found)
+        after, count = document.replaced(found), len(found)
+        del document, found  # the diff needs their memory
+        self._write(path, before, after)
+        return count
 
     def _section(self, section: FilePatch) -> str:
         name = section.path

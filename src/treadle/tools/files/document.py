@@ -2,10 +2,13 @@
 
 import codecs
 import re
+from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from io import BytesIO
+from itertools import chain
+from typing import NamedTuple, overload
 
 from treadle.base.diff import gaps, split_lines
 from treadle.kernel.errors import ToolError
@@ -22,6 +25,7 @@ UNDECODED = "[\ud800-\udfff]"
 """What a byte that is not valid in the file's encoding is held as. The model sees U+FFFD in its place."""
 FOREIGN_WORD = "[^\0-\x7f][^\0-?]*"
 """Text beyond ASCII, with the letters after it: in Shift JIS, GBK and Big5, those can be half of a character."""
+BLOCK_CHARS = 1 << 20
 UNKNOWN_ENCODING = (
     "The file is not valid UTF-8, and its encoding is unknown, so this would corrupt it. Nothing was changed. Give "
     "`encoding` to read or edit, or change only ASCII text that stands apart from the rest."
@@ -39,6 +43,34 @@ class Replacement(NamedTuple):
 Finder = Callable[[str], Sequence[Replacement]]
 
 
+class Lines(Sequence[str]):
+    """A text's lines, without their newlines. Only their offsets are kept: a list would be many times the text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @cached_property
+    def offsets(self) -> Sequence[int]:
+        """Where each line starts, and where one more would."""
+        offsets = array("I", [0])
+        offsets.extend(map(re.Match.end, re.finditer("\n", self._text)))
+        if offsets[-1] < len(self._text):
+            offsets.append(len(self._text) + 1)
+        return offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @overload
+    def __getitem__(self, at: int) -> str: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[str]: ...
+    def __getitem__(self, at: int | slice) -> str | list[str]:
+        if isinstance(at, slice):
+            return [self[number] for number in range(len(self))[at]]
+        return self._text[self.offsets[at] : self.offsets[at + 1] - 1]
+
+
 class Document:
     """A file's contents. `text` has no byte order mark, and its lines end in LF whatever the file's do.
 
@@ -51,65 +83,80 @@ class Document:
         if encoding and not self._mark:
             _require_fit(data, encoding)
         self._errors = "surrogateescape" if MARKS[self._mark] == "utf-8" else "surrogatepass"
-        try:
-            self.raw = data[len(self._mark) :].decode(self._encoding, self._errors)
-        except UnicodeDecodeError:
-            self.raw = "\0"
-        self.binary = "\0" in self.raw[:8000]
-        self._bare_returns = "\r" in self.raw and "\n" not in self.raw
-        self.text = self.raw.replace("\r", "\n") if self._bare_returns else with_newlines(self.raw)
+        self._data, utf8 = data, self._encoding == "utf-8"
+        # One emoji makes a text take four bytes a character, so where it is safe the bytes are changed instead.
+        text = self._decoded(data.replace(b"\r\n", b"\n")) if utf8 else with_newlines(self._decoded(data))
+        self.binary = "\0" in text[:8000]
+        self._bare_returns = "\r" in text and "\n" not in text
+        self.text = text.replace("\r", "\n") if self._bare_returns else text
+
+    @cached_property
+    def raw(self) -> str:
+        """The text with the file's own endings."""
+        return self._decoded(self._data) if b"\r" in self._data else self.text
 
     def replaced(self, replacements: Sequence[Replacement]) -> bytes:
         """The file's bytes after `replacements`, which are in order and do not overlap."""
         if self.undecoded:
             self._require_whole_words(replacements)
-        pieces: list[str] = []
-        done, returns = 0, self._returns
-        for start, end, new in replacements:
-            start, end = start + bisect_left(returns, start), end + bisect_left(returns, end)
-            pieces += self.raw[done:start], self._with_endings(new, start, end)
-            done = end
-        return self._encoded("".join(pieces) + self.raw[done:])
+        return self._encoded(self._pieces(replacements))
 
     def rewritten(self, content: str) -> bytes:
         """The bytes for whole new contents, in the file's encoding and, unless they bring their own, its endings."""
         if self.binary:
-            return content.encode() if self._mark else self._encoded(content)
+            return content.encode() if self._mark else self._encoded([content])
         if self._mark:
             content = content.removeprefix("\ufeff")
         if not content.isascii() and self.undecoded:
             raise ToolError(UNKNOWN_ENCODING)
-        return self._encoded(content if "\r\n" in content else self._with_endings(content, 0, len(self.raw)))
+        return self._encoded([content if "\r\n" in content else self._with_endings(content, 0, len(self.raw))])
 
     def reads_as(self, text: str) -> bool:
         """Whether an editor may show the file as `text`. It may decode a file that is not UTF-8 in any way."""
         alike = self.undecoded and re.split(FOREIGN_WORD, text) == re.split(FOREIGN_WORD, self.text)
         return alike or text == self.text
 
-    def _encoded(self, raw: str) -> bytes:
+    def _pieces(self, replacements: Sequence[Replacement]) -> Iterator[str]:
+        done, returns = 0, self._returns
+        for start, end, new in replacements:
+            start, end = start + bisect_left(returns, start), end + bisect_left(returns, end)
+            yield from blocks(self.raw, done, start)
+            yield self._with_endings(new, start, end)
+            done = end
+        yield from blocks(self.raw, done, len(self.raw))
+
+    def _decoded(self, data: bytes) -> str:
         try:
-            return self._mark + raw.encode(self._encoding, self._errors)
+            return str(memoryview(data)[len(self._mark) :], self._encoding, self._errors)
+        except UnicodeDecodeError:
+            return "\0"
+
+    def _encoded(self, pieces: Iterable[str]) -> bytes:
+        (data := BytesIO()).write(self._mark)
+        try:
+            data.writelines(codecs.iterencode(pieces, self._encoding, self._errors))
         except UnicodeEncodeError as error:
-            advice = "Write it as an escape, or convert the file with iconv first."
-            raise ToolError(f"The file's encoding, {self._encoding}, has no `{raw[error.start]}`. {advice}") from None
+            problem = f"The file's encoding, {self._encoding}, has no `{error.object[error.start]}`."
+            raise ToolError(f"{problem} Write it as an escape, or convert the file with iconv first.") from None
+        return data.getvalue()
 
     def _require_whole_words(self, replacements: Sequence[Replacement]) -> None:
         """Raise unless each foreign word is kept or removed whole, since where its characters begin is unknown."""
-        words = [found.span() for found in re.finditer(FOREIGN_WORD, self.text)]
+        edges = array("I", chain.from_iterable(map(re.Match.span, re.finditer(FOREIGN_WORD, self.text))))
         for start, end, new in replacements:
-            cuts = any(edge < words[after - 1][1] for edge in (start, end) if (after := bisect_left(words, (edge,))))
+            cuts = any((after := bisect_left(edges, cut)) % 2 and cut < edges[after] for cut in (start, end))
             if cuts or not set(re.findall(FOREIGN_WORD, new)) <= set(re.findall(FOREIGN_WORD, self.text[start:end])):
                 raise ToolError(UNKNOWN_ENCODING)
 
     @cached_property
     def undecoded(self) -> bool:
         """Whether some of its bytes are not valid in its encoding."""
-        return not self.raw.isascii() and bool(re.search(UNDECODED, self.raw))
+        return not self.text.isascii() and bool(re.search(UNDECODED, self.text))
 
     @cached_property
-    def _returns(self) -> list[int]:
+    def _returns(self) -> Sequence[int]:
         """The offsets in `text` of the newlines that are CRLF in the file."""
-        return [found.start() - count for count, found in enumerate(re.finditer("\r\n", self.raw))]
+        return array("I", (found.start() - count for count, found in enumerate(re.finditer("\r\n", self.raw))))
 
     @cached_property
     def _only_ending(self) -> str | None:
@@ -160,6 +207,11 @@ def invisibles(text: str, subject: str) -> str:
         place = f"line {len(lines) + 1}, column {len(start) + 1}" if "\n" in text else f"column {len(start) + 1}"
         named.append(f"U+{ord(sign):04X} {unicodedata.name(sign, 'CONTROL')} at {place}")
     return f"\n{subject} has characters that cannot be seen: {', '.join(named)}." if found else ""
+
+
+def blocks(text: str, start: int, end: int) -> Iterator[str]:
+    """A span of a text in parts, for work that would otherwise copy it whole."""
+    return (text[at : min(at + BLOCK_CHARS, end)] for at in range(start, end, BLOCK_CHARS))
 
 
 def with_newlines(text: str) -> str:

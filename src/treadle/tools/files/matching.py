@@ -6,12 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from heapq import nlargest
-from itertools import accumulate, compress, count, islice, pairwise, repeat
-from operator import add
+from io import BytesIO
+from itertools import compress, count, islice, pairwise, repeat
 
 from treadle.base.diff import gaps
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.document import UNDECODED, Replacement, clipped, invisibles, readable, with_newlines
+from treadle.tools.files.document import (
+    UNDECODED,
+    Lines,
+    Replacement,
+    blocks,
+    clipped,
+    invisibles,
+    readable,
+    with_newlines,
+)
 
 PLAIN = {
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032", "'"),
@@ -40,12 +49,12 @@ def plain(text: str) -> str:
     return readable(text)
 
 
-def squeezed(text: str) -> str:
+def squeezed(text: str) -> bytes:
     """`plain` text with no spaces. Lines that match by any tolerance are the same when squeezed."""
     text = plain(text)
     for space in SPACES:
         text = text.replace(space, "")
-    return text
+    return text.encode()
 
 
 def _but_for_spacing(line: str) -> str:
@@ -60,35 +69,25 @@ class LineIndex:
     """A text's lines. Only the few that may match are handled one by one, so a large text is cheap to search."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._places: dict[str, list[int]] = {}
+        self.text, self.lines = text, Lines(text)
+        self._places: dict[bytes, list[int]] = {}
         """For each squeezed line that has been sought, the lines that squeeze to the same."""
         self._headings: dict[str, list[int]] = {}
-
-    @cached_property
-    def lines(self) -> list[str]:
-        lines = self.text.split("\n")
-        return lines if lines[-1] else lines[:-1]
-
-    @cached_property
-    def offsets(self) -> list[int]:
-        """Where each line starts, and where one more would."""
-        return list(map(add, accumulate(map(len, self.lines), initial=0), count()))
 
     def line_at(self, offset: int) -> int:
         return self.text.count("\n", 0, offset)
 
     def may_hold(self, part: str) -> bool:
         """False if `part` is nowhere in the text, however loosely it is matched."""
-        return squeezed(part).strip("\n") in self._squeezed
+        return squeezed(part).strip(b"\n") in self._squeezed
 
     def look_up(self, lines: Iterable[str]) -> list[list[int]]:
         """Where each of `lines` may be. Those not sought before take one pass over the text, however many they are."""
-        keys = list(map(squeezed, lines))
+        keys = [squeezed(line) + b"\n" for line in lines]
         if new := {key for key in keys if key not in self._places}:
             self._places.update((key, []) for key in new)
-            for at in compress(range(len(self.lines)), map(new.__contains__, self._keys)):
-                self._places[self._keys[at]].append(at)
+            for at, key in compress(enumerate(self._keys()), map(new.__contains__, self._keys())):
+                self._places[key].append(at)
         return [self._places[key] for key in keys]
 
     def find(self, wanted: Sequence[str], tolerance: Tolerance, start: int = 0) -> Iterator[int]:
@@ -118,7 +117,7 @@ class LineIndex:
                 votes[place - at] += len(line) / len(places[line])
         if sought and not places[longest := max(sought, key=len)]:
             for line in self._most_alike(longest[:MAX_SHOWN_CHARS]):
-                votes[self.lines.index(line) - sought[longest]] += len(longest) / 2
+                votes[next(self.find([line], str)) - sought[longest]] += len(longest) / 2
         if not votes:
             return "Nothing in the file is like it. Read the file, and copy the text from it."
         first = max(0, max(votes, key=votes.__getitem__))
@@ -144,17 +143,17 @@ class LineIndex:
         return only_tabs and any(line.startswith("\t") for line in self.lines[start : end + 1])
 
     @cached_property
-    def _squeezed(self) -> str:
-        return squeezed(self.text)
+    def _squeezed(self) -> bytes:
+        ending = b"\n" if self.text and not self.text.endswith("\n") else b""
+        return b"".join([*map(squeezed, blocks(self.text, 0, len(self.text))), ending])
 
-    @cached_property
-    def _keys(self) -> list[str]:
-        return self._squeezed.split("\n")
+    def _keys(self) -> Iterator[bytes]:
+        return BytesIO(self._squeezed)
 
     def _beginning_with(self, heading: str) -> list[int]:
         words = _but_for_spacing(heading)
         begins = re.compile(re.escape(words) + r"(?!(?<=\w)\w)").match
-        candidates = compress(range(len(self.lines)), map(str.startswith, self._keys, repeat(squeezed(heading))))
+        candidates = compress(count(), map(bytes.startswith, self._keys(), repeat(squeezed(heading))))
         return [at for at in candidates if begins(_but_for_spacing(self.lines[at]))]
 
     def _most_alike(self, line: str) -> list[str]:
@@ -311,10 +310,10 @@ def _whole_lines(index: LineIndex, old: str, new: str, every: bool) -> list[Repl
             raise _ambiguous(firsts)
         result = []
         for first in firsts:
-            end = first + len(old_lines)
+            end, offsets = first + len(old_lines), index.lines.offsets
             lines = Reindenter(index, first, old_lines, index.lines[first:end]).lines(new_lines)
-            stop = index.offsets[end] - 1 if lines else min(index.offsets[end], len(index.text))
-            result.append(Replacement(index.offsets[first], stop, "\n".join(lines)))
+            stop = offsets[end] - 1 if lines else min(offsets[end], len(index.text))
+            result.append(Replacement(offsets[first], stop, "\n".join(lines)))
         return result
     return []
 
@@ -331,7 +330,8 @@ def _parts_of_lines(index: LineIndex, old: str, new: str, every: bool) -> list[R
     if not found:
         return []
     start, end = found[0].span()
-    before, after = readable(text[text.rfind("\n", 0, start) + 1 : start]), readable(text[end:].partition("\n")[0])
+    before = readable(text[text.rfind("\n", 0, start) + 1 : start])
+    after = readable(text[end : index.lines.offsets[index.line_at(end) + 1] - 1])
     return _whole_lines(index, before + old + after, before + new + after, every=False)
 
 

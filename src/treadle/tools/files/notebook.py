@@ -2,6 +2,7 @@
 
 import json
 import re
+from io import BytesIO
 from typing import Any
 
 from treadle.kernel.errors import ToolError
@@ -55,4 +56,7 @@ def in_cells(text: str, find: Finder) -> list[Replacement]:
         if after != before:
             cell["source"] = after.splitlines(keepends=True)
     indent = re.match(r"\{\n([ \t]*)", text)
-    return [Replacement(0, len(text.rstrip()), json.dumps(notebook, indent=indent and indent[1], ensure_ascii=False))]
+    pieces = json.JSONEncoder(indent=indent and indent[1], ensure_ascii=False).iterencode(notebook)
+    (data := BytesIO()).writelines(piece.encode(errors="surrogatepass") for piece in pieces)
+    del notebook, cells  # both they and the new text are several times the file's size
+    return [Replacement(0, text.rindex("}") + 1, data.getvalue().decode(errors="surrogatepass"))]

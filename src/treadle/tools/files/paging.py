@@ -4,8 +4,10 @@ import os
 import re
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from typing import Any
 
 from treadle.base.images import SUFFIXES, image_from_bytes
 from treadle.kernel.errors import ConfigError, ToolError
@@ -13,7 +15,7 @@ from treadle.kernel.messages import Image
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call
 from treadle.tools.files import notebook
-from treadle.tools.files.document import clipped, readable
+from treadle.tools.files.document import Lines, clipped, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.matching import indent
 from treadle.tools.files.transaction import contents, missing, status
@@ -39,6 +41,9 @@ MAX_OUTLINE_LINE_CHARS = 120
 MAX_LINES = 2000
 MAX_LINE_CHARACTERS = 2000
 MAX_PAGES = 50
+MAX_DRAWN_BYTES = 8 << 20
+"""The most that a PDF's page may have of drawing instructions. Parsing those takes fifty times their size."""
+TOO_INTRICATE = f"[It has over {MAX_DRAWN_BYTES >> 20} MB of drawings, so it was not read. Try pdftotext in the shell.]"
 NOT_UTF8 = "[The file is not UTF-8: \ufffd stands for other bytes. To see or change those, give its `encoding`.]"
 NOTES = 300
 """Characters kept free for what is said about a page."""
@@ -99,7 +104,10 @@ def _pdf(call: Call, name: str, data: bytes, first: int, count: int) -> str:
         total = len(pages := PdfReader(BytesIO(data)).pages)
         for number in range(first, min(first + count, total + 1)):
             call.cancel.check()
-            text = readable(pages[number - 1].extract_text().strip()) or "[It has no text. It may be a scan.]"
+            if _drawn_bytes(page := pages[number - 1], page.get_contents()) > MAX_DRAWN_BYTES:
+                shown.append(f"[Page {number} of {total}]\n{TOO_INTRICATE}\n")
+                break  # the reader keeps what it has unpacked
+            text = readable(page.extract_text().strip()) or "[It has no text. It may be a scan.]"
             if shown and sum(map(len, shown)) + len(text) > call.thread.output_limit - NOTES:
                 break
             shown.append(f"[Page {number} of {total}]\n{text}\n")
@@ -108,6 +116,17 @@ def _pdf(call: Call, name: str, data: bytes, first: int, count: int) -> str:
     if not shown:
         raise ToolError(f"There are only {total} pages. Use a smaller offset.")
     return "".join(shown) + (f"[For more, use offset={first + len(shown)}.]" if first + len(shown) <= total else "")
+
+
+def _drawn_bytes(owner: Any, stream: Any, depth: int = 4) -> int:
+    """The size of the instructions that draw a page or a figure, with those of the figures that they name."""
+    size = 0
+    with suppress(Exception):  # the parser may yet make sense of what is missing or damaged
+        size = len(data := stream.get_data())
+        for name in (figures := owner["/Resources"]["/XObject"]):
+            if depth and name.encode() in data and figures[name].get("/Subtype") == "/Form":
+                size += _drawn_bytes(figures[name], figures[name], depth - 1)
+    return size
 
 
 def _image(thread: ThreadContext, name: str, data: bytes) -> Image:
@@ -125,7 +144,7 @@ def _image(thread: ThreadContext, name: str, data: bytes) -> Image:
 def _text(thread: ThreadContext, name: str, text: str, offset: int | None, limit: int | None, room: int) -> str:
     if not text:
         return "The file is empty."
-    lines = text.removesuffix("\n").split("\n")
+    lines = Lines(text)
     page = partial(_page, thread, lines, numbered=not thread.profile.brief)  # small models copy numbers into edits
     fits = len(lines) <= MAX_LINES and len(text) <= room
     if offset or limit or fits or not (definitions := outline(name, lines, room * 2 // 3)):

@@ -240,7 +240,7 @@ def _anchored(index: LineIndex, hunk: Hunk, start: int) -> int | None:
 
 def _replacements(index: LineIndex, hunk: Hunk, first: int) -> Iterator[Replacement]:
     """One replacement for each run of changed lines, in a hunk that begins at line `first`."""
-    old, end = hunk.old, first
+    old, end, offsets = hunk.old, first, index.lines.offsets
     reindenter = Reindenter(index, first, old, index.lines[first : first + len(old)])
     for kept, group in groupby(hunk.lines, lambda line: line[0] == " "):
         lines = list(group)
@@ -250,7 +250,7 @@ def _replacements(index: LineIndex, hunk: Hunk, first: int) -> Iterator[Replacem
             new = reindenter.changed(start - first, end - first, added)
             if index.spaces_among_tabs(start, end, old, new):
                 raise index.misindented(first, len(old) + 1)
-            yield Replacement(index.offsets[start], index.offsets[end], "".join(line + "\n" for line in new))
+            yield Replacement(offsets[start], offsets[end], "".join(line + "\n" for line in new))
 
 
 def _within(text: str, result: list[Replacement]) -> list[Replacement]:

@@ -5,7 +5,7 @@ import re
 import stat
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from itertools import groupby, islice, zip_longest
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from treadle.kernel.errors import ToolError
 from treadle.runtime.tool import Call
-from treadle.tools.files.document import Document, readable
+from treadle.tools.files.document import Document, Lines, readable
 from treadle.tools.files.files import Files
 from treadle.tools.files.transaction import contents, missing, status
 from treadle.workspace import finder
@@ -150,11 +150,11 @@ class Search:
                         return pattern, ""
         return "/".join([*parts[:at], ""]), "/".join(parts[at:])
 
-    def _lines_of(self, path: str) -> list[str]:
+    def _lines_of(self, path: str) -> Sequence[str]:
         """A file's lines as the search saw them, or none if it is too large."""
         with suppress(ToolError, OSError):
             data = contents(self._files.sandbox.open().files(self._access), path) or b""
-            return Document(data).raw.removesuffix("\n").split("\n")
+            return Lines(Document(data).raw)
         return []
 
     def _root(self, name: str) -> str:

@@ -8,8 +8,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from msgspec import Struct
 
 from treadle.kernel.errors import ToolError
-from treadle.tools.files.document import Replacement, with_newlines
-from treadle.tools.files.matching import LineIndex
+from treadle.tools.files.document import Lines, Replacement, with_newlines
 
 LANGUAGES = {
     "py": "python", "pyi": "python", "js": "javascript", "mjs": "javascript", "cjs": "javascript",
@@ -24,11 +23,11 @@ class Position(Struct, frozen=True, order=True):
     line: int
     character: int
 
-    def offset(self, index: LineIndex) -> int:
-        if self.line >= len(index.lines):
-            return len(index.text)
-        prefix = index.lines[self.line].encode("utf-16-le", "surrogatepass")[: 2 * self.character]
-        return index.offsets[self.line] + len(prefix.decode("utf-16-le", "surrogatepass"))
+    def offset(self, text: str, lines: Lines) -> int:
+        if self.line >= len(lines):
+            return len(text)
+        prefix = lines[self.line].encode("utf-16-le", "surrogatepass")[: 2 * self.character]
+        return lines.offsets[self.line] + len(prefix.decode("utf-16-le", "surrogatepass"))
 
 
 class Range(Struct, frozen=True):
@@ -94,8 +93,8 @@ class WorkspaceEdit(Struct, frozen=True, rename="camel"):
 
 
 def as_replacements(text: str, edits: Sequence[TextEdit]) -> list[Replacement]:
-    index, ordered = LineIndex(text), sorted(edits, key=lambda edit: (edit.range.start, edit.range.end))
-    spans = ((edit.range.start.offset(index), edit.range.end.offset(index), edit.new_text) for edit in ordered)
+    lines, ordered = Lines(text), sorted(edits, key=lambda edit: (edit.range.start, edit.range.end))
+    spans = ((it.range.start.offset(text, lines), it.range.end.offset(text, lines), it.new_text) for it in ordered)
     return [Replacement(start, end, with_newlines(new)) for start, end, new in spans]
 
 
