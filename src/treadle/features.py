@@ -17,7 +17,8 @@ from treadle.policy.trust import distrust, is_trusted, needs_trust, trust
 from treadle.runtime.budget import Budget, Ledger
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.undo.checkpoints import Checkpoints, saved_threads
-from treadle.tools.commands.jobs import Job, Jobs
+from treadle.tools.commands.job import Job
+from treadle.tools.commands.jobs import Jobs
 from treadle.tools.files.files import Files
 
 __all__ = [

@@ -1,15 +1,21 @@
 """The arguments that models learnt from other agents' tools. Taking them saves a failed step."""
 
+import os
 import re
+import shlex
 from contextlib import suppress
-from shlex import join
+from functools import partial
 
+from treadle.kernel.errors import ToolError
 from treadle.kernel.messages import Arguments
+from treadle.tools.files.patch import rooted
 
 PATH = dict.fromkeys(("file_path", "filePath", "filename", "file", "target_file", "absolute_path", "dir_path"), "path")
 REMARKS = ("description", "explanation", "justification", "instruction")
 """Words for the user, which change nothing about a call."""
 SEARCH = PATH | {"query": "pattern", "regex": "pattern", "glob_pattern": "pattern", "directory": "path"}
+TEXTS = {f"{age}{end}": f"{age}_text" for age in ("old", "new") for end in ("_string", "_str", "String", "Text")}
+PATCHING = r"""\s*(?:cd +(?P<folder>[\w./-]+|'[^']*'|"[^"$`]*") *&& *)?apply_?patch\s+(?=<<|['"]\*\*\*)"""
 
 
 def renamed(arguments: Arguments, names: dict[str, str], *unused: str) -> Arguments:
@@ -21,6 +27,12 @@ def renamed(arguments: Arguments, names: dict[str, str], *unused: str) -> Argume
     return given
 
 
+for_write = partial(renamed, names=PATH | dict.fromkeys(("contents", "file_text", "text"), "content"))
+for_edit = partial(renamed, names=PATH | TEXTS | {"replaceAll": "replace_all"})
+for_patch = partial(renamed, names=dict.fromkeys(("input", "patchText", "patch_text"), "patch"))
+for_glob = partial(renamed, names=SEARCH)
+
+
 def for_read(arguments: Arguments) -> Arguments:
     given = renamed(arguments, PATH | {"start_line": "offset"})
     with suppress(KeyError, TypeError, ValueError):
@@ -30,24 +42,6 @@ def for_read(arguments: Arguments) -> Arguments:
         del given["pages"]
         given |= {"offset": int(pages[1]), "limit": int(pages[2] or pages[1]) - int(pages[1]) + 1}
     return given
-
-
-def for_write(arguments: Arguments) -> Arguments:
-    return renamed(arguments, PATH | dict.fromkeys(("contents", "file_text", "text"), "content"))
-
-
-def for_edit(arguments: Arguments) -> Arguments:
-    ends = ("_string", "_str", "String", "Text")
-    texts = {f"{age}{end}": f"{age}_text" for age in ("old", "new") for end in ends}
-    return renamed(arguments, PATH | texts | {"replaceAll": "replace_all"})
-
-
-def for_patch(arguments: Arguments) -> Arguments:
-    return renamed(arguments, dict.fromkeys(("input", "patchText", "patch_text"), "patch"))
-
-
-def for_glob(arguments: Arguments) -> Arguments:
-    return renamed(arguments, SEARCH)
 
 
 def for_grep(arguments: Arguments) -> Arguments:
@@ -69,7 +63,20 @@ def for_shell(arguments: Arguments) -> Arguments:
         case ["bash" | "sh", "-c" | "-lc", str(script)]:
             given["command"] = script
         case list(words):
-            given["command"] = join(map(str, words))
+            given["command"] = shlex.join(map(str, words))
     if isinstance(given.get("timeout_ms"), int | float):
         given["timeout"] = given.pop("timeout_ms") / 1000
     return given
+
+
+def shell_as_patch(given: Arguments) -> tuple[str, Arguments] | None:
+    """The call that is meant by a shell command that only runs `apply_patch`."""
+    if not (call := re.match(PATCHING, command := given["command"])):
+        return None
+    folder, text = os.path.join(given["workdir"], (call["folder"] or "").strip("'\"")), command[call.end() :].strip()
+    try:
+        document = re.fullmatch(r"""(?s)<<-? *['"]?(\w+)['"]? *\r?\n(.*)\n\s*\1""", text)
+        (patch,) = [document[2]] if document else shlex.split(text)
+    except ValueError:
+        raise ToolError("apply_patch is a tool, not a program. Send the patch alone, and the rest after it.") from None
+    return ("apply_patch", {"patch": rooted(patch, folder)}) if patch else None

@@ -1,4 +1,4 @@
-"""The `shell` and `job` tools, the jobs that commands leave running, and the user's own commands."""
+"""The `shell` and `job` tools, and the user's own commands."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import errno
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
@@ -19,8 +19,8 @@ from treadle.base.shell.parser import parse
 from treadle.base.tokens import with_footer
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ToolError
-from treadle.kernel.events import JobChanged, TurnFinished
-from treadle.kernel.messages import Arguments, ToolResult
+from treadle.kernel.events import TurnFinished
+from treadle.kernel.messages import ToolResult
 from treadle.kernel.state import Slot
 from treadle.kernel.turn import Turn
 from treadle.policy.action import needs_of
@@ -31,14 +31,12 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
 from treadle.runtime.tool import Call, Effects, Outcome
 from treadle.runtime.truncation import Output, Show, Truncation
-from treadle.tools.aliases import for_shell
-from treadle.tools.commands.watcher import JobWatcher, take_news
-from treadle.tools.files.patch import patch_in
+from treadle.tools import aliases
+from treadle.tools.commands.job import Job, JobWatcher, describe_exit
 
 if TYPE_CHECKING:
     from treadle.sandbox.process import Process
 
-WRITE_TIMEOUT = 5
 MAX_RUNNING_JOBS = 32
 MAX_FINISHED_JOBS = 32
 DEFAULT_TIMEOUT = 300
@@ -68,129 +66,9 @@ Escalation = Annotated[
 ]
 
 
-class Job:
-    """A command that outlives its call. A worker of its own reads its output, so that it never stalls."""
-
-    def __init__(self, id: int, command: str, process: Process, output: Output, call: Call, ended: Callable[[], None]):
-        """`ended` is called when the command has, and again when all that it left behind has."""
-        self.id, self.command, self.access, self._thread = id, command, call.access, call.thread
-        self.code: int | None = None
-        """The command's exit code, once it has one and its output has been read."""
-        self.running = True
-        """Whether the command, or anything that it left behind, still runs."""
-        self.reported = False
-        """Whether the model knows how it ended."""
-        self.awaited = False
-        """Whether its end is to wake the model."""
-        self.process, self._output, self._ended = process, output, ended
-        self._killed = False
-        self._waiters: set[threading.Event] = set()
-        self.reader = threading.Thread(target=self._read, name=f"job {id}", daemon=True)
-        self._announce()
-        self.reader.start()
-
-    @property
-    def status(self) -> str:
-        if self.running and self.code is None:
-            ports = ", ".join(
-                f"{port}{'' if port == outside else f' (for the user, localhost:{outside})'}"
-                for port, outside in self.process.ports.copy().items()
-            )
-            return f"running, on port {ports}" if ports else "running"
-        if self._killed:
-            return "killed"
-        return describe_exit(self.code or 0).lower() + (", but what it started still runs" if self.running else "")
-
-    @property
-    def tail(self) -> str:
-        """The end of its output, whether or not the model has read that."""
-        return self._output.last
-
-    def report(self, call: Call) -> str:
-        """New output, and the status."""
-        ended, status = self.code is not None, self.status
-        self.reported = ended
-        usage = "" if ended else f'. Use the job tool: job(id={self.id}, action="wait"|"read"|"write"|"kill", text?)'
-        return with_footer(self._output.take(call.details), f"Job {self.id}: {status}{usage}")
-
-    def wait(self, call: Call, seconds: float, until: str = "", quiet: float | None = None) -> None:
-        """Block until it ends, prints `until`, or has printed something and then nothing for `quiet` seconds."""
-        clock, changed = call.turn.engine.clock, threading.Event()
-        deadline = clock.now() + seconds
-        outlived = self.reported and self.code is not None  # then the wait is for what it left behind
-        self._waiters.add(changed)
-        try:
-            with self._output.shown(call.update):
-                while self.running and (self.code is None or outlived) and (left := deadline - clock.now()) > 0:
-                    unread = self._output.peek() if until or quiet else ""
-                    if until and until in unread:
-                        return
-                    if not clock.wait(changed, min(left, quiet) if quiet and unread else left, call.cancel):
-                        return
-                    changed.clear()
-        finally:
-            self._waiters.discard(changed)
-
-    def write(self, text: str, cancel: CancelToken) -> None:
-        """Without a terminal, a final Ctrl-D closes the input all the same."""
-        data = text.encode(errors="replace")
-        try:
-            if self.process.stdin is not None and not os.isatty(self.process.stdin) and data.endswith(b"\x04"):
-                self.process.write(data[:-1], cancel, WRITE_TIMEOUT)
-                self.process.close_input()
-            else:
-                self.process.write(data, cancel, WRITE_TIMEOUT)
-        except TimeoutError:
-            raise ToolError(f"Job {self.id} is not reading its input. It may have got part of the text.") from None
-        except OSError:
-            raise ToolError(f"Job {self.id} takes no input ({self.status}).") from None
-
-    def kill(self) -> None:
-        """Returns once it and its descendants are gone."""
-        self._killed, self.awaited = self._killed or self.running, False
-        self.process.stop()
-        self.reader.join()
-
-    def _read(self) -> None:
-        with self.process as process:
-            self._take(process.output())
-            if process.alive:
-                self.code = process.code
-                self._wake()
-                self._ended()
-                self._take(process.leftovers())
-            self._take(process.output())
-            self._output.end()
-            code = process.code
-        self.code, self.running = code, False
-        self._ended()
-        self._announce()
-        self._wake()
-
-    def _announce(self) -> None:
-        self._thread.emit(JobChanged(self.id, self.command, self.status, self.running))
-
-    def _take(self, stream: Iterable[bytes]) -> None:
-        for data in stream:
-            self._output.feed(data)
-            self._wake()
-
-    def _wake(self) -> None:
-        for waiter in tuple(self._waiters):
-            waiter.set()
-
-
-def describe_exit(code: int) -> str:
-    return f"Exit code {code}" if code >= 0 else f"Ended by signal {-code}"
-
-
 def _shell_effects(call: Call) -> Effects:
     line, given = call.arguments["command"], call.arguments
     return Effects(title=line, script=parse(line), workdir=given["workdir"], escalation=given["escalate"])
-
-
-def _as_patch(given: Arguments) -> tuple[str, Arguments] | None:
-    return ("apply_patch", {"patch": patch}) if (patch := patch_in(given["command"], given["workdir"])) else None
 
 
 def _job_effects(call: Call) -> Effects:
@@ -253,8 +131,8 @@ class Jobs(Feature):
         reach="sandbox",
         effects=_shell_effects,
         advanced=("timeout", "background", "tty", "workdir", "escalate"),
-        adapt=for_shell,
-        redirect=_as_patch,
+        adapt=aliases.for_shell,
+        redirect=aliases.shell_as_patch,
     )
     def shell(
         self,
@@ -331,7 +209,7 @@ class Jobs(Feature):
         while self._user_commands:
             turn.note(self._user_commands.popleft())
         for job in self.list():
-            if news := take_news(job):
+            if news := job.take_news():
                 turn.note(news)
 
     def lasting_workers(self) -> Iterable[threading.Thread]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, takewhile
 from typing import Literal
@@ -18,7 +17,6 @@ BEGIN, END, END_OF_FILE = "*** Begin Patch", "*** End Patch", "*** End of File"
 EXAMPLE = f"{BEGIN}\n*** Update File: path\n@@\n unchanged line\n-old line\n+new line\n{END}"
 WRAPPING = r"\s*(```\w*|(apply_patch\s*)?<<\s*['\"]?\w+['\"]?|EOF|PATCH)?\s*"
 """What models put around a patch: a code fence, or a shell's here-document."""
-COMMAND = r"""\s*(?:cd +(?P<folder>[\w./-]+|'[^']*'|"[^"$`]*") *&& *)?apply_?patch\s+(?=<<|['"]\*\*\*)"""
 
 Line = tuple[int, str]
 """A line of the patch, after its number."""
@@ -77,19 +75,9 @@ def check_beginning(patch: str) -> None:
         parse(f"{patch[: starts[-1]]}\n{END}")
 
 
-def patch_in(command: str, workdir: str) -> str | None:
-    """The patch of a shell command that only calls `apply_patch`, as some models do, with its paths from `workdir`."""
-    if not (call := re.match(COMMAND, command)):
-        return None
-    folder, text = os.path.join(workdir, (call["folder"] or "").strip("'\"")), command[call.end() :].strip()
-    try:
-        if document := re.fullmatch(r"""(?s)<<-? *['"]?(\w+)['"]? *\r?\n(.*)\n\s*\1""", text):
-            text = document[2]
-        else:
-            (text,) = shlex.split(text)
-    except ValueError:
-        raise ToolError("apply_patch is a tool, not a program. Send the patch alone, and the rest after it.") from None
-    headers = ((line, re.fullmatch(HEADER, line.rstrip())) for line in _lines(text))
+def rooted(patch: str, folder: str) -> str:
+    """The patch, with its paths taken from `folder`."""
+    headers = ((line, re.fullmatch(HEADER, line.rstrip())) for line in _lines(patch))
     return "\n".join(f"*** {it[1]}: {os.path.join(folder, it[2])}" if it else line for line, it in headers)
 
 
