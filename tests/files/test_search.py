@@ -30,8 +30,10 @@ def test_grep_skips_what_git_ignores_and_binary_files(search):
     assert search("grep", "--absent") == ["No matches found."]
 
 
-def test_grep_takes_a_file_a_folder_or_a_glob(search):
+def test_grep_takes_a_file_a_folder_or_a_glob(search, project):
+    project.write("windows/log.txt", "one\r\n".encode("utf-16"))
     wanted = {"a.py": "a.py", "build": "build/e.py", "src/*.py": "src/b.py", "src/[id]": "src/[id]/f.js"}
+    wanted["windows"] = "windows/log.txt"
 
     for path, name in wanted.items():
         assert search("grep", "one", path=path) == [f"{name}:1:one"]

@@ -8,14 +8,16 @@ it finds links to files too, and with `--links` before `--files` it lists only t
 import os
 import re
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import TextIOWrapper
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 MAX_LINE_CHARS = 2000
-BLOCK_BYTES = 1 << 20
+BLOCK_CHARS = 1 << 20
 
 
 def in_repository(root: str) -> bool:
@@ -87,12 +89,13 @@ def _is_utf8(name: str) -> bool:
 
 
 def matches(path: str, pattern: re.Pattern[str], *, binary: bool) -> Iterator[tuple[int, re.Match[str]]]:
-    with suppress(OSError), open(path, "rb") as file:
-        number = 1
-        while block := file.read(BLOCK_BYTES):
-            if b"\0" in block and not binary:
+    with suppress(OSError), open(path, "rb") as data:
+        encoding = "utf-16" if data.peek(2).startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+        file, number = TextIOWrapper(data, encoding, "replace", newline="\n"), 1
+        while block := file.read(BLOCK_CHARS):
+            if "\0" in block and not binary:
                 return
-            text = (block + file.readline(BLOCK_BYTES)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            text = (block + file.readline(BLOCK_CHARS)).replace("\r\n", "\n")
             if pattern.search(text):
                 lines = text.removesuffix("\n").split("\n")
                 yield from ((at, found) for at, line in enumerate(lines, number) if (found := pattern.search(line)))
