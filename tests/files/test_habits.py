@@ -136,6 +136,14 @@ def test_a_pdf_is_read_by_pages(project):
     assert project.call(call("read", path="a.pdf", pages="2")).output == "[Page 2 of 3]\ntwo\n[For more, use offset=3.]"
 
 
+def test_a_page_of_endless_drawing_is_named_and_not_parsed(project):
+    project.write("a.pdf", pdf("one", "two) Tj " + " " * (8 << 20) + "(", "three"))
+
+    shown = project.call(call("read", path="a.pdf")).output
+
+    assert "one\n[Page 2 of 3]\n[It has over 8 MB of drawings" in shown and shown.endswith("use offset=3.]")
+
+
 def test_a_damaged_pdf_is_an_error_and_no_log_reaches_the_user(project, server):
     project.write("a.pdf", pdf("one")[:200])
     server.replies(call("read", path="a.pdf"), "done")

@@ -1,12 +1,13 @@
 import re
 import sys
+import tracemalloc
 from contextlib import suppress
 from difflib import unified_diff
 
 import pytest
 from hypothesis import assume, given, settings, strategies as st
 
-from treadle.base.diff import gaps, unified
+from treadle.base.diff import CUT, gaps, unified
 from treadle.kernel.errors import ToolError
 from treadle.tools.files.document import Document
 from treadle.tools.files.matching import replacements, require_match
@@ -118,6 +119,28 @@ def test_a_small_change_runs_no_python_for_each_line_of_a_large_file(job):
     lines_run(lambda: job(small))  # the first run also compiles patterns
 
     assert lines_run(lambda: job(large)) < 2 * lines_run(lambda: job(small))
+
+
+@pytest.mark.parametrize("old", ["🙂 = 1", "🙂  =  1"], ids=["exact", "loose"])
+def test_an_edit_holds_no_list_of_a_files_lines_and_few_copies_of_its_text(old, monkeypatch):
+    monkeypatch.setattr("treadle.tools.files.document.BLOCK_CHARS", 1000)
+    data = b"1234567\r\n" * 20_000 + "🙂 = 1\r\n".encode()
+
+    tracemalloc.start()
+    document = Document(data)
+    after = document.replaced(replacements(document.text, old, "x"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert after == b"1234567\r\n" * 20_000 + b"x\r\n"
+    assert peak < 12 * len(data)
+
+
+def test_a_diff_that_is_not_compared_to_its_end_says_so_and_invents_no_change(monkeypatch):
+    monkeypatch.setattr("treadle.base.diff.MAX_COMPARED_LINES", 50)
+    text = "".join(f"{number}\n" for number in range(100))
+
+    assert unified("a", "b", text, f"new\n{text}end\n") == f"--- a\n+++ b\n@@ -1,3 +1,4 @@\n+new\n 0\n 1\n 2\n{CUT}"
 
 
 @given(lines, lines)

@@ -118,6 +118,18 @@ def test_a_png_with_a_damaged_optional_chunk_is_sent_without_it():
     assert image_from_bytes(PNG[:after_header] + b"\0\0\0\1iCCPx0000" + PNG[after_header:]).data == PNG
 
 
+def test_a_large_image_is_shrunk_with_each_part_in_its_place_and_upright():
+    picture, turned = PIL.Image.new("P", (6001, 30)), PIL.Image.Exif()
+    picture.putpalette([255, 0, 0, 0, 0, 255])
+    picture.paste(1, (4500, 0, 6001, 30))
+    turned[0x0112] = 6
+
+    shrunk = PIL.Image.open(BytesIO(image_from_bytes(encoded(picture, "PNG", exif=turned, transparency=0)).data))
+
+    assert shrunk.size == (10, 2000)
+    assert [shrunk.getpixel((5, y))[2:] for y in (0, 1490, 1510, 1999)] == [(0, 0), (0, 0), (255, 255), (255, 255)]
+
+
 def test_what_a_provider_would_reject_is_converted_or_shrunk():
     noise = PIL.Image.frombytes("RGB", (1200, 1200), random.Random(1).randbytes(1200 * 1200 * 3))
     turned = PIL.Image.Exif()

@@ -11,6 +11,7 @@ Lines = Sequence[str]
 Gap = tuple[int, int, int, int]
 """`old[a:b]` became `new[c:d]`."""
 
+LINE = r".*\n|.+"
 CONTEXT = 3
 MAX_EXACT_LINE_PAIRS = 2_500
 """The size up to which a gap is compared line against every line."""
@@ -22,8 +23,12 @@ CUT = "\\ The rest of this diff is too long to show\n"
 
 def split_lines(text: str) -> list[str]:
     """Lines with their endings. Unlike `splitlines`, a form feed or U+2028 ends none."""
-    *whole, last = text.split("\n")
-    return [line + "\n" for line in whole] + ([last] if last else [])
+    return re.findall(LINE, text)
+
+
+def first_lines(text: str, start: int, end: int) -> list[str]:
+    """The lines of a span, as far as they are worth comparing."""
+    return [line[0] for line in islice(re.compile(LINE).finditer(text, start, end), MAX_COMPARED_LINES)]
 
 
 def gaps(old: Lines, new: Lines) -> Iterator[Gap]:
@@ -37,7 +42,7 @@ def gaps(old: Lines, new: Lines) -> Iterator[Gap]:
 
 def unified(old_name: str, new_name: str, before: str, after: str) -> str:
     head, tail = _outside_context(before, after)
-    old, new = (_first_lines(text, head, len(text) - tail) for text in (before, after))
+    old, new = (first_lines(text, head, len(text) - tail) for text in (before, after))
     whole = max(len(old), len(new)) < MAX_COMPARED_LINES
     skipped = before.count("\n", 0, head)
     hunks: list[list[Gap]] = []
@@ -66,10 +71,6 @@ def common_length(one: AnyStr, other: AnyStr, *, from_end: bool = False) -> int:
         else:
             step //= 2
     return same
-
-
-def _first_lines(text: str, start: int, end: int) -> list[str]:
-    return [line[0] for line in islice(re.compile(".*\n|.+").finditer(text, start, end), MAX_COMPARED_LINES)]
 
 
 def _outside_context(before: str, after: str) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from io import BytesIO
 from itertools import chain
 from typing import NamedTuple, overload
 
-from treadle.base.diff import gaps, split_lines
+from treadle.base.diff import first_lines, gaps, split_lines
 from treadle.kernel.errors import ToolError
 
 MARKS = {
@@ -168,7 +168,7 @@ class Document:
         """`new` with the file's endings. If they are mixed, a kept line has its own, and a new one its place's."""
         if self._only_ending or "\n" not in new:
             return new.replace("\n", self._only_ending or "\n")
-        old, lines = split_lines(self.raw[start:end]), split_lines(new)
+        old, lines = first_lines(self.raw, start, end), split_lines(new)
         following = self.raw.find("\n", end) + 1 or self.raw.rfind("\n") + 1
         nearby = self.raw[max(0, following - 2) : following]
         ended = [line if line.endswith("\n") else nearby for line in old] or [nearby]

@@ -1,6 +1,5 @@
 """What `read` shows of a file or a folder."""
 
-import os
 import re
 import stat
 from collections.abc import Sequence
@@ -78,11 +77,11 @@ def view(
             return _page(thread, entries, offset, limit, room, numbered=False) if entries else "The folder is empty."
         if (data := contents(disk, path)) is None:
             raise missing(disk, name, path)
-    document = files.document(path, edited := files.as_edited(path, data), encoding)
+    edited = files.as_edited(path, data)
     shown: str | Image
     if data.startswith(b"%PDF-"):
         shown = _pdf(call, name, data, max(offset or 1, 1), limit if limit and limit > 0 else MAX_PAGES)
-    elif os.path.splitext(name)[1].lower() in SUFFIXES or document.binary:
+    elif name.lower().endswith(SUFFIXES) or (document := files.document(path, edited, encoding)).binary:
         shown = _image(thread, name, data)
     else:
         text = notebook.shown(document.text) if name.endswith(notebook.SUFFIX) else document.text
