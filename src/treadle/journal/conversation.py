@@ -15,7 +15,6 @@ from treadle.kernel.messages import Image, Item, Message, Text, ToolCall, ToolRe
 from treadle.kernel.state import Added, Record, Removed, Snapshot, TurnBegan, UsageRecorded
 
 MAX_QUERY_CHARS = 1_000
-
 MAX_CALL_TITLE_CHARS = 120
 
 
@@ -93,11 +92,6 @@ def is_reply_usage(record: Record) -> bool:
     return isinstance(record, UsageRecorded) and record.purpose in ("step", "interrupted")
 
 
-def is_rewind(snapshot: Snapshot) -> bool:
-    """Whether an undo or a redo wrote it."""
-    return bool(snapshot.undo)
-
-
 def all_messages(records: Iterable[Record]) -> Iterator[Message]:
     """Every message that the thread ever held, undone ones too."""
     return (record.message for record in records if isinstance(record, Added))
@@ -139,7 +133,7 @@ def undone_ids(records: Iterable[Record]) -> set[str]:
         match record:
             case Added():
                 messages = [record.message]
-            case Snapshot() if is_rewind(record):
+            case Snapshot() if record.undo:
                 held = {message.id for message in record.state.messages}
                 last = next((id for id in reversed(before) if id in held), None)
             case Snapshot():

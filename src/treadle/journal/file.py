@@ -156,7 +156,8 @@ class FileJournal:
         deadline = time.monotonic() + LOCK_OUTLIVES_OWNER
         while not _locked(self._file):
             owner = _owner(self._file)
-            if not (owner and _has_ended(owner) and time.monotonic() < deadline):
+            # Only on Linux is there an owner to ask about.
+            if not owner or os.path.exists(f"/proc/{owner}") or time.monotonic() >= deadline:
                 raise ThreadBusy(
                     f"Thread {self.path.stem} is open in {f'process {owner}' if owner else 'another process'}. "
                     f"`treadle attach {self.path.stem}` joins it, `treadle stop` ends its work, "
@@ -220,10 +221,12 @@ def read_records(
 
 def read_state(path: Path, report: Report = lambda _: None) -> State:
     """Fold from the last sound snapshot, so that time and memory follow the live context, not the file."""
-    for start in _snapshots(path):
-        records = read_records(path, report, start)
-        if isinstance(first := next(records, None), Snapshot):
-            return reduce(apply, records, first.state)
+    with mapped(path) as data:
+        at = len(data)
+        while (at := data.rfind(SNAPSHOT_LINE, 0, at)) >= 0:
+            records = read_records(path, report, at + 1)
+            if isinstance(first := next(records, None), Snapshot):
+                return reduce(apply, records, first.state)
     return reduce(apply, read_records(path, report), State())
 
 
@@ -240,14 +243,6 @@ def _from_format_1(record: Record) -> Record:
             if result.output.startswith(MALFORMED_IN_FORMAT_1):
                 return replace(record, message=replace(record.message, items=(replace(result, malformed=True),)))
     return record
-
-
-def _snapshots(path: Path) -> Iterator[int]:
-    """Where each snapshot starts, latest first."""
-    with mapped(path) as data:
-        end = len(data)
-        while (end := data.rfind(SNAPSHOT_LINE, 0, end)) >= 0:
-            yield end + 1
 
 
 @contextmanager
@@ -278,10 +273,6 @@ def _owner(file: int) -> int | None:
         return int(os.getxattr(file, "user.treadle.owner"))
     except (OSError, AttributeError, ValueError):
         return None
-
-
-def _has_ended(process: int) -> bool:
-    return not os.path.exists(f"/proc/{process}")  # only on Linux is there an owner to ask about
 
 
 def _failure(path: Path, error: OSError) -> JournalError:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,9 +62,10 @@ class Spending(Struct):
         journals = {path.stem: path for path in saved.paths()}
         for thread in chosen:
             header = read_header(path := journals.get(thread.id) or saved.path(thread.id))
-            for spent, tool in _requests(path):
-                if spent.at >= max(since, header.created if header else 0):
-                    spending._add(thread.id, spent, tool)
+            for spent, _, _, call in locate(read_records(path)):
+                if isinstance(spent, UsageRecorded) and spent.at >= max(since, header.created if header else 0):
+                    purpose = PURPOSES.get(spent.purpose, f"({spent.purpose})")
+                    spending._add(thread.id, spent, call.name if call and is_reply_usage(spent) else purpose)
         for log in batches:
             for line in log.read_bytes().splitlines():
                 with suppress(msgspec.DecodeError):  # a kill tore it
@@ -78,14 +79,3 @@ class Spending(Struct):
             tally.add(spent.usage)
         if miss := spent.miss:
             self.misses.append(Miss(miss.cause, miss.tokens, miss.cost, thread, spent.at))
-
-
-def _requests(journal: Path) -> Iterator[tuple[UsageRecorded, str]]:
-    """Each request, and the tool or purpose that it counts for."""
-    for record, _, _, call in locate(read_records(journal)):
-        if not isinstance(record, UsageRecorded):
-            continue
-        if call and is_reply_usage(record):
-            yield record, call.name
-        else:
-            yield record, PURPOSES.get(record.purpose, f"({record.purpose})")

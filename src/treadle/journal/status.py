@@ -1,6 +1,7 @@
 """What a thread is doing, read from the end of its journal, so that no process has to be started or asked."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from treadle.journal.threads import as_title, describe
 from treadle.kernel.events import Denial
 from treadle.kernel.history import unanswered
 from treadle.kernel.messages import Diff, Stop, Usage, subject_of
-from treadle.kernel.state import Added, PromptOpened, Resumed, Slot, State, TurnBegan, TurnEnded, UsageRecorded, apply
+from treadle.kernel.state import Added, Resumed, Slot, State, TurnBegan, TurnEnded, UsageRecorded, apply
 
 ThreadState = Literal["waiting", "interrupted", "failed", "paused", "working", "stopped", "done"]
 """In the order in which they need a person."""
@@ -75,7 +76,10 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
     """The status, given the process that has the thread open, and whether that is known to run no turn."""
     turn, info = _LatestTurn(journal), describe(journal)
     state, ended = turn.state, turn.ended
-    prompts = state.open_prompts if pid else state.waiting
+    prompts = tuple(
+        OpenPrompt(it.prompt_id, it.subject, it.choices, it.tool, it.reason, it.diffs, it.rules)
+        for it in (state.open_prompts if pid else state.waiting)
+    )
     name: ThreadState
     if prompts:
         name, doing = "waiting", ""
@@ -96,7 +100,7 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
         changed = copy.changed if ended else max(copy.changed, changed)
     return ThreadStatus(
         journal.stem, info.title if info else "Untitled", info.cwd if info else "", name, pid, _cost(journal),
-        tuple(map(_open_prompt, prompts)), doing, changed, info.updated if info else 0, ended.stop if ended else None,
+        prompts, doing, changed, info.updated if info else 0, ended.stop if ended else None,
         turn.text, ended and ended.value, ended.denied if ended else (), copy.root if copy else "",
         dict(PORTS.get(state)) if pid else {},
     )  # fmt: skip
@@ -132,17 +136,11 @@ def _state_after(stop: Stop, *, crashed: bool) -> ThreadState:
     return "done" if stop == "end_turn" else "failed"
 
 
-def _open_prompt(it: PromptOpened) -> OpenPrompt:
-    return OpenPrompt(it.prompt_id, it.subject, it.choices, it.tool, it.reason, it.diffs, it.rules)
-
-
 def _cost(journal: Path) -> float | None:
     total = Usage()
     with mapped(journal) as data:
         lines = re.findall(rb'\n(\{"type":"spent".*)(?=\n)', data)
     for line in lines:
-        try:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # whoever opens the thread reports the damage
             total += msgspec.json.decode(line, type=UsageRecorded).usage
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            continue  # whoever opens the thread reports the damage
     return total.cost

@@ -141,21 +141,20 @@ class Threads:
 
     def marked(self, suffix: str, *, everywhere: bool = False) -> Iterator[Path]:
         """The journals that have a file with this suffix beside them."""
-        for folder in self._root.glob("*") if everywhere else [self._here]:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                names = [name for name in os.listdir(folder) if name.endswith(suffix)]
-                yield from (folder.joinpath(name).with_suffix(".jsonl") for name in names)
+        return (Path(entry.path).with_suffix(".jsonl") for entry in self._files(suffix, everywhere))
 
     def journals(self, everywhere: bool) -> Iterator[Path]:
         """The journals, latest first. There may be thousands, so a `Path` is made only for those that are wanted."""
         times = {}
+        for entry in self._files(".jsonl", everywhere):
+            with suppress(FileNotFoundError):  # another process has deleted it
+                times[entry.path] = entry.stat().st_mtime_ns
+        return map(Path, sorted(times, key=times.__getitem__, reverse=True))
+
+    def _files(self, suffix: str, everywhere: bool) -> Iterator[os.DirEntry[str]]:
         for folder in self._root.glob("*") if everywhere else [self._here]:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.name.endswith(".jsonl"):
-                        with suppress(FileNotFoundError):  # another process has deleted it
-                            times[entry.path] = entry.stat().st_mtime_ns
-        return map(Path, sorted(times, key=times.__getitem__, reverse=True))
+                yield from [entry for entry in entries if entry.name.endswith(suffix)]
 
 
 def _write_whole(folder: Path, header: Header, records: Iterable[Record], last: Record) -> None:
@@ -175,7 +174,8 @@ def describe(journal: Path) -> ThreadInfo | None:
     """A thread's row in a list, read from the head of its journal. None if it is empty or gone."""
     try:
         updated = journal.stat().st_mtime
-        if not (first := next(records := dropwhile(_precedes_turns, read_records(journal)), None)):
+        records = dropwhile(lambda record: isinstance(record, StateSet | WarningRecorded), read_records(journal))
+        if not (first := next(records, None)):
             return None
         texts = [first.message.text] if isinstance(first, Queued) else (t for _, t in prompts(chain([first], records)))
         title = saved_title(journal) or next(map(as_title, texts), "")
@@ -191,10 +191,6 @@ def describe(journal: Path) -> ThreadInfo | None:
 def _require_no_copy(journal: Path) -> None:
     if copy_of(journal):
         raise ConfigError(f"Thread {journal.stem} works in a copy of the workspace. Land or discard that first.")
-
-
-def _precedes_turns(record: Record) -> bool:
-    return isinstance(record, StateSet | WarningRecorded)
 
 
 def saved_title(journal: Path) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from treadle.journal.conversation import arguments_of, is_rewind, locate, title_of, undone_ids
+from treadle.journal.conversation import arguments_of, locate, title_of, undone_ids
 from treadle.journal.file import read_header, read_records
 from treadle.journal.tail import has_rewind
 from treadle.journal.threads import descendants, describe
@@ -161,7 +161,7 @@ class Transcript:
         return TranscriptEntry("model", at, model=message.origin, usage=usage)
 
     def _describe(self, snapshot: Snapshot) -> str:
-        if is_rewind(snapshot):
+        if snapshot.undo:
             return f"The user ran {snapshot.reason}."
         before = {message.id for message in self.state.messages}
         summaries = [m.text for m in snapshot.state.messages if m.kind == "summary" and m.id not in before]
