@@ -234,7 +234,8 @@ def test_a_copy_is_resolved_landed_and_undone_in_the_app(window, server, project
     app.type("/undo" + ENTER)
     app.sees("What should go back?")
     app.type(ENTER)
-    app.until(lambda: project.files() == {"a.txt": "mine\n"})
+    app.sees("Went back")
+    assert project.files() == {"a.txt": "mine\n"}
 
 
 def test_detaching_from_a_waiting_thread_does_not_say_that_its_process_ended(launch, server, threads):

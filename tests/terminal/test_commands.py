@@ -93,7 +93,7 @@ def test_undo_can_keep_a_file_and_asks_about_one_that_a_job_may_have_written(lau
     job = shell("cat gate; echo late > late.txt; sleep 600", background=True)
     turn(app, server, "build", job, shell("touch a.txt b.txt"), "built")
     gate.write_text("")
-    app.until((project.root / "late.txt").exists)
+    app.until(lambda: project.files().get("late.txt") == "late\n")
 
     app.send("/undo")
     choose(app, "What should go back?", "keep")
@@ -278,7 +278,8 @@ def test_an_mcp_prompt_is_a_command_that_asks_for_its_arguments(launch, server, 
 
 
 def test_a_sign_in_shows_its_address_and_can_be_cancelled_or_finished(launch, server, project):
-    browser = project.write("browser", '#!/bin/sh\n[ -e away ] || curl -sL -o /dev/null "$1"\n')
+    away = project.write("away", "")
+    browser = project.write("browser", f'#!/bin/sh\nrm {away} 2>/dev/null || curl -sL -o /dev/null "$1"\n')
     browser.chmod(0o755)
     guarded = launch(command=(SDK_SERVER["command"], *SDK_SERVER["args"], "oauth"), env={"PYTHONWARNINGS": "ignore"})
     guarded.until(lambda: guarded.rows[0].endswith("/mcp"))
@@ -286,12 +287,11 @@ def test_a_sign_in_shows_its_address_and_can_be_cancelled_or_finished(launch, se
     server.replies(call("mcp__py__add", a=1, b=2), "three")
     app = launch("--allow", "mcp__py__add", env={"BROWSER": str(browser)})
 
-    project.write("away", "")
     app.send("/mcp login py")
     app.sees("Sign in at this address:\nhttp://")
+    app.until(lambda: not away.exists())
     app.type(ESC)
     app.sees("Press esc again")
-    (project.root / "away").unlink()
     app.send("/mcp login py")
     app.sees("`py` is ready")
     app.send("add them")
@@ -316,10 +316,9 @@ def test_the_first_run_takes_a_key_unseen_and_remembers_the_model(launch, bare_s
 
 def test_a_message_with_no_model_to_take_it_asks_for_one_and_is_not_lost(launch):
     app = launch(command=HASTY)
-    app.sees("Which model should")
+    app.sees("Which model should", "no model")
     app.type(ESC)
-    app.at_rest()
-    app.sees("no model")
+    app.sees("Press esc again")
 
     app.send("a long request")
     app.sees("Which model should", "queued: a long request")

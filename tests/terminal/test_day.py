@@ -150,6 +150,7 @@ def test_add_dir_opens_a_folder_and_status_lists_it(window, server, tmp_path):
     server.replies(shell("true"), "Ready.", shell(f"touch {other}/made"), "Done.")
     app = window("first")
     app.sees("Ready.")
+    app.at_rest()
 
     app.send("/add-dir ../missing")
     app.sees("There is no folder")
@@ -186,7 +187,7 @@ def test_plain_mode_prints_each_thing_once_in_words_and_moves_nothing(window, se
     app.type(ctrl("o"))
     app.sees("Transcript")
 
-    assert "Done: shell echo hello\n  hello" in app.text and "Failed: shell exit 3" in app.text
+    assert re.search(r"Done: shell echo hello( · \d+s)?\n  hello", app.text) and "Failed: shell exit 3" in app.text
     assert not re.search(rb"\x1b\[(\d*A|[1-9][\d;]*m|\?1049h)", app.raw)
     assert not re.search("[●✗›│└▌⠋⠙]", app.raw.decode())
 

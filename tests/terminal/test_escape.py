@@ -8,7 +8,7 @@ from treadle.testing import call, shell
 
 from support.lifeline import Lifeline
 from support.server import Status
-from support.terminal import ESC
+from support.terminal import ESC, treadle_after
 
 
 @pytest.mark.parametrize("during", ["a retry wait", "compaction", "a sub-agent"])
@@ -36,6 +36,19 @@ def test_esc_closes_the_stream_and_no_request_follows(app, server, project, duri
     app.sees("Cancelled")
     assert during == "a retry wait" or server.requests[-1].abandoned.wait(30)
     assert (len(server.requests), project.files()) == (expected, {})
+
+
+def test_esc_reaches_the_turn_of_a_command_that_has_not_returned_yet(launch, server):
+    lingers = "from treadle.frontends.terminal.commands import table; run = table.run\n"
+    lingers += "table.run = lambda context, *a, **k: (run(context, *a, **k), context.cancel.sleep(600))"
+    server.replies(["so far", threading.Event()])
+    app = launch(command=treadle_after(lingers))
+    app.send("/init")
+    app.sees("so far")
+
+    app.type(ESC)
+
+    app.sees("Cancelled")
 
 
 def test_esc_ends_a_command_and_the_call_behind_it_never_runs(app, server, project):

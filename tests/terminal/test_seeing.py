@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 
 from treadle.events import ReasoningDelta
 from treadle.testing import call, shell
@@ -32,15 +33,17 @@ def test_a_command_shows_its_last_lines_its_true_count_and_the_files_that_it_cha
     assert "two" not in server.results[1]
 
 
-def test_a_duration_is_the_commands_own_and_not_the_wait_for_its_turn(window, server):
-    server.replies([shell("sleep 1"), shell("echo quick")], "End.")
-
+def test_a_duration_is_the_commands_own_and_not_the_wait_for_its_turn(window, server, project):
+    os.mkfifo(gate := project.root / "gate")
+    server.replies([shell("sleep 1; cat gate"), shell("echo quick")], "End.")
     app = window("go")
 
+    with gate.open("w"):
+        released = time.monotonic()
+
     app.sees("End.")
-    assert re.search(r"shell sleep 1 · \d+s\n", app.text)
-    before, after = (int((re.search(rf"{name} · (\d+)s", app.text) or "00")[1]) for name in ("sleep 1", "echo quick"))
-    assert after < before
+    assert re.search(r"shell sleep 1; cat gate · \d+s\n", app.text)
+    assert int((re.search(r"echo quick · (\d+)s", app.text) or "00")[1]) <= time.monotonic() - released
 
 
 def test_the_transcript_has_everything_can_be_searched_and_undoes_from_a_step(window, server, project):
@@ -111,7 +114,7 @@ def test_diff_reverts_a_hunk_or_a_file_and_takes_a_comment(window, server, proje
     app.send("why this?")
     app.sees("The comment is in your message")
     app.type(RIGHT + "f")
-    app.sees("Reverted b c")
+    app.sees("Changes 1 of 1", "Reverted b c")
     app.type("q")
 
     assert project.files() == {"a.txt": NUMBERED.replace("line 38", "late")}
@@ -127,6 +130,7 @@ def test_a_revert_can_be_undone_and_leaves_a_later_edit_and_a_binary_file_alone(
     project.write("a.txt", "first\r\nend")
     app.send("go")
     app.sees("End.")
+    app.at_rest()
     app.send("/diff")
     app.sees("Changes 1 of 2")
     app.type("r")

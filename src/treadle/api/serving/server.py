@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -17,13 +17,14 @@ from treadle.journal.status import AWAITED
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled, ConfigError, JournalError
 from treadle.kernel.events import ReasoningDelta, TextDelta, ToolStarted
-from treadle.kernel.state import Slot
+from treadle.kernel.state import Slot, State
 from treadle.runtime.thread import ThreadContext
 
 SNAPSHOT_MESSAGES = 100
 GATHER_SECONDS, FLOOD = 0.025, 64
 """Streamed text is gathered for a moment, since waking a client for each word costs more than all else. A flood of
 this many events at once is not, or the client would fall behind."""
+DELTAS = TextDelta, ReasoningDelta
 SEEN = Slot[tuple[int, float]]("seen", tuple[int, float], (0, 0), survives_undo=True)
 
 
@@ -78,8 +79,7 @@ class Server:
                     case "wait":
                         self._reply(connection, self._wait(_cancelled_by(connection)))
                     case "watch":
-                        with self._counted(), ExitStack() as leaving:
-                            leaving.callback(self._mark_seen)
+                        with self._counted():
                             self._watch(connection)
                     case _:
                         with self._counted():
@@ -96,14 +96,20 @@ class Server:
         connection.send("result", result)
 
     def _watch(self, connection: Connection) -> None:
-        for update in self._feed.follow(cancel := _cancelled_by(connection)):
-            if isinstance(update, Moment):
-                connection.send("item", (update.number, self._snapshot(update)))
-                self._context.announce()
-            else:
-                connection.send("item", *update)
-                if len(update) < FLOOD and isinstance(update[-1][1], TextDelta | ReasoningDelta):
+        seen = None
+        try:
+            for update in self._feed.follow(cancel := _cancelled_by(connection)):
+                state = self._thread.state
+                if isinstance(update, Moment):
+                    connection.send("item", (update.number, self._snapshot(update)))
+                    self._context.announce()
+                else:
+                    connection.send("item", *update)
+                seen = state  # only what reached the client, since its leaving may be noticed a step later
+                if not isinstance(update, Moment) and len(update) < FLOOD and isinstance(update[-1][1], DELTAS):
                     cancel.sleep(GATHER_SECONDS)
+        finally:
+            self._mark_seen(seen)
         connection.send("result", None)
 
     def _snapshot(self, moment: Moment) -> ThreadSnapshot:
@@ -144,8 +150,8 @@ class Server:
             self._feed.changed.wait_for(lambda: self._feed.closed or cancel.cancelled or condition())
         cancel.check()
 
-    def _mark_seen(self) -> None:
-        if (state := self._thread.state).steps and self._context.agent.hosted and not self._feed.closed:
+    def _mark_seen(self, state: State | None) -> None:
+        if state and state.steps and self._context.agent.hosted and not self._feed.closed:
             with suppress(JournalError):
                 self._context.set(SEEN, (state.steps, state.usage.cost or 0))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.input.pager import Pager
 from treadle.frontends.terminal.input.prompts import PLAN, Prompts, prompt_for
 from treadle.frontends.terminal.loop import Loop, StderrCapture
-from treadle.frontends.terminal.outbox import CommandRunner, Outbox
+from treadle.frontends.terminal.outbox import STARTS_A_TURN, CommandRunner, Outbox
 from treadle.frontends.terminal.render.live import Painter
 from treadle.frontends.terminal.render.scrollback import Remark, Scrollback
 from treadle.frontends.terminal.render.status import TICK, ActivityLine
@@ -65,6 +66,8 @@ class App:
         self._quitting: Dialog | None = None
         self._keyboard, self._painter = Keyboard(), Painter(self)
         self._stopping, self._shortcut = False, ""
+        self._starts_turn = self._cancels_turn = False
+        """Whether the running command queues a turn, and whether that is to be cancelled once it surely has."""
         self._painted = self._typed = 0.0
 
     @property
@@ -107,6 +110,7 @@ class App:
 
     def run_command(self, line: str, *, echo: bool = True) -> None:
         self.start(lambda context: _commands("table").run(context, line, echo=echo), "Running")
+        self._starts_turn = bool(re.match(STARTS_A_TURN, line))
 
     def shortcut(self, line: str) -> None:
         """Run the command that a key stands for, as soon as no other runs."""
@@ -133,6 +137,7 @@ class App:
             self.outbox.hold()
         if self.commands.busy and (self.session or self.prompts.current):
             self.commands.cancel()
+            self._cancels_turn = self._starts_turn
         elif not self.busy and self.prompts.current:
             self.prompts.dismiss()
         elif self.session and not self.session.ended:  # a turn runs before its first event is read
@@ -181,6 +186,9 @@ class App:
             self.outbox.hold()
         if problem:
             self.scrollback.complain(problem)
+        if self._cancels_turn:
+            self.interrupt()
+        self._starts_turn = self._cancels_turn = False
         if self.session:
             self._read(self.session)
             self.surroundings.look()
@@ -243,7 +251,7 @@ class App:
                 self.surroundings.look()
                 if event.stop not in ("end_turn", "cancelled"):
                     self.outbox.hold()
-                if self.activity.seconds >= LONG_TURN and event.stop != "cancelled" and not session.running:
+                if self.activity.seconds >= LONG_TURN and event.stop != "cancelled" and not session.queued:
                     self.controls.call_user("has finished")
 
     def _answer(self, session: Session, asked: events.ApprovalRequested | events.QuestionAsked, answer: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from treadle import CancelToken, Image, TreadleError
 from treadle.errors import Cancelled
@@ -17,7 +17,6 @@ from treadle.frontends.terminal.input.dialogs import Dialog
 from treadle.frontends.terminal.input.pager import Pager, Section
 from treadle.frontends.terminal.input.prompts import Prompt
 from treadle.frontends.terminal.layout import dim, one_line, padded, width, wrapped
-from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
 from treadle.frontends.terminal.session import Session
 from treadle.journal.copies import copy_of
 
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from treadle.host import ThreadClient, ThreadStatus, ThreadView
 
 T = TypeVar("T")
+Refresh = Callable[[], object] | None
 REFRESH_SECONDS = 1
 
 
@@ -35,6 +35,7 @@ class TerminalContext(CommandContext):
         self.app, self.cancel = app, cancel
         self.later = app.loop.post
         """The way to change the app, which only the screen's worker may."""
+        self._answers = SimpleQueue[Any]()
 
     @property
     def session(self) -> Session:
@@ -67,9 +68,6 @@ class TerminalContext(CommandContext):
     def say(self, text: str) -> None:
         self.show(wrapped(text, self.columns))
 
-    def echo(self, line: str) -> None:
-        self.later(lambda: self.app.scrollback.echo(line))
-
     def table(self, rows: Sequence[tuple[str, str]]) -> None:
         """Show names and what they mean, side by side, or one under the other in a narrow window."""
         indent = max((width(one_line(name)) for name, _ in rows), default=0) + 4
@@ -81,52 +79,42 @@ class TerminalContext(CommandContext):
             beside = lines.pop(0).lstrip() if lines and not stacked else ""
             self.show([padded(label, indent) + beside if beside else label, *lines])
 
-    def progress(self, output: str) -> None:
-        self.app.commands.tail = (self.app.commands.tail + output)[-MAX_TAIL_CHARS:]
-
     def pick(self, question: str, options: Sequence[Option[T]] | None, *, secret: bool = False) -> T:
         """The option that the user picks in a dialog. Closing that cancels the command."""
-        reply = PendingAnswer[T | None]()
-        self.later(lambda: setattr(self.app, "dialog", Dialog(question, options, reply.send, secret)))
-        if (answer := reply.wait(self.cancel)) is None:
+        if (answer := self._answer_to(Dialog(question, options, self._answers.put, secret))) is None:
             raise Cancelled
-        return answer
+        return cast(T, answer)
 
     def pick_live(self, question: str, options: Callable[[], Sequence[Option[T]]]) -> T | None:
         """`pick`, among options that are listed again for as long as the dialog is open."""
-        answers = SimpleQueue[T | None]()
-        dialog = Dialog(question, options(), answers.put)
-        self.later(lambda: setattr(self.app, "dialog", dialog))
-        return self._refreshing(answers, lambda: self.later(partial(dialog.update, options())))
-
-    def watch(
-        self, title: str, sections: Sequence[Section], actions: dict[str, str], refresh: Callable[[], object]
-    ) -> tuple[str, int] | None:
-        """`browse`, from the last of some sections that `refresh` keeps up to date."""
-        answers = SimpleQueue[tuple[str, int] | None]()
-        pager = Pager(title, sections, actions, answers.put, len(sections) - 1, "")
-        self.later(lambda: setattr(self.app, "dialog", pager))
-        return self._refreshing(answers, refresh)
-
-    def _refreshing(self, answers: SimpleQueue[T], refresh: Callable[[], object]) -> T:
-        while not self.cancel.cancelled:
-            with suppress(Empty):
-                return answers.get(timeout=REFRESH_SECONDS)
-            with suppress(TreadleError, OSError):  # the view stays as it was until the user closes it
-                refresh()
-            self.app.loop.wake()
-        raise Cancelled
+        dialog = Dialog(question, options(), self._answers.put)
+        return self._answer_to(dialog, lambda: self.later(partial(dialog.update, options())))
 
     def ask(self, question: str, *, secret: bool = False) -> str:
         return self.pick(question, None, secret=secret)
 
     def browse(
-        self, title: str, sections: Sequence[Section], actions: dict[str, str], start: int, notice: str = ""
+        self,
+        title: str,
+        sections: Sequence[Section],
+        actions: dict[str, str],
+        start: int,
+        notice: str = "",
+        refresh: Refresh = None,
     ) -> tuple[str, int] | None:
         """The key of the action that the user chose in a pager, and the index of its section."""
-        reply = PendingAnswer[tuple[str, int] | None]()
-        self.later(lambda: setattr(self.app, "dialog", Pager(title, sections, actions, reply.send, start, notice)))
-        return reply.wait(self.cancel)
+        return self._answer_to(Pager(title, sections, actions, self._answers.put, start, notice), refresh)
+
+    def _answer_to(self, dialog: Dialog | Pager, refresh: Refresh = None) -> Any | None:
+        self.later(lambda: setattr(self.app, "dialog", dialog))
+        while not self.cancel.cancelled:
+            with suppress(Empty):
+                return self._answers.get(timeout=REFRESH_SECONDS if refresh else None)
+            with suppress(TreadleError, OSError):  # the view stays as it was until the user closes it
+                if refresh:
+                    refresh()
+            self.app.loop.wake()
+        raise Cancelled
 
     def prompt(self, title: str, options: Sequence[Option[T]], *notes: str) -> T:
         """Ask what the user did not expect to be asked, without taking their keys."""

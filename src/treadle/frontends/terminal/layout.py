@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from treadle.base.display import plain_text
 
@@ -15,6 +15,7 @@ ONE_CELL = frozenset([*map(chr, range(32, 127)), *"·…›↑↓↳⠋⠙⠹⠸
 SGR = r"(\x1b\[[\d;]*m)"
 CODE = r"\x1b\[36m[^\x1b]*\x1b\[39m"
 """Code within a sentence, which is cyan. It counts as one word, so that a command copies whole."""
+WORD = rf" *(?:{CODE}|[^ ])+ *| +"
 UNSPACED = "[\u3000-\u30ff\u3400-\u9fff\uff01-\uff60]"
 """Chinese and Japanese, which have no spaces between words."""
 
@@ -126,7 +127,7 @@ def wrap(line: str, columns: int) -> list[str]:
     if width(line := line.replace("\t", "    ")) <= columns:
         return [line]
     rows, room = [""], columns
-    for word in _words(line):
+    for word in chain.from_iterable(map(_pieces, re.findall(WORD, line))):
         cells, spaces = width(word), len(word) - len(word.rstrip(" "))
         if cells - spaces > room and rows[-1]:
             rows.append("")
@@ -194,20 +195,17 @@ def fold(line: str, columns: int) -> list[str]:
     return self_contained(rows)
 
 
-def _words(line: str) -> Iterator[str]:
-    """The pieces between which a row may end, each with the spaces after it."""
-    for word in re.findall(rf" *(?:{CODE}|[^ ])+ *| +", line):
-        yield from [word] if word.isascii() else _unspaced_words(word)
-
-
-def _unspaced_words(word: str) -> Iterator[str]:
+def _pieces(word: str) -> list[str]:
+    """The word, or if it is Chinese or Japanese, the pieces between which a row may end."""
+    if word.isascii():
+        return [word]
     from wcwidth import iter_line_breaks  # noqa: PLC0415
 
     # Unicode's rules know nothing of styles. To them, code must look like letters, and other styles like accents.
     masked = re.sub(f"{CODE}|{SGR}", lambda found: ("\u0301" if found[1] else "x") * len(found[0]), word)
     allowed = (chance.index for chance in iter_line_breaks(masked.rstrip(" ")))
     cuts = [at for at in allowed if masked[at : at + 1].strip() and re.search(UNSPACED, masked[at - 1 : at + 1])]
-    return (word[start:end] for start, end in pairwise([0, *cuts, len(word)]))
+    return [word[start:end] for start, end in pairwise([0, *cuts, len(word)])]
 
 
 def self_contained(rows: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ from treadle.errors import Cancelled
 from treadle.events import Message
 from treadle.frontends.terminal.input.composer import is_command
 from treadle.frontends.terminal.loop import Loop
+from treadle.frontends.terminal.render.calls import MAX_TAIL_CHARS
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.app import App
@@ -146,6 +147,9 @@ class CommandRunner:
     def start(self, work: Work) -> None:
         self._running = CancelToken()
         threading.Thread(target=self._run, args=(work, self._running), name="command", daemon=True).start()
+
+    def add_output(self, text: str) -> None:
+        self.tail = (self.tail + text)[-MAX_TAIL_CHARS:]
 
     def cancel(self) -> None:
         if self._running:

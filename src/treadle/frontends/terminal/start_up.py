@@ -42,10 +42,7 @@ def _settle_trust(context: TerminalContext, folders: Folders, workspace: Path) -
     warning = "This project has settings of its own, which can run programs outside the sandbox."
     context.show([yellow(row) for row in wrapped(warning, context.columns, "? ")])
     context.say("\n".join(f"  {file.relative_to(workspace)}" for file in files))
-    choices = [
-        Option(False, "No", "go on without them"),
-        Option(True, "Yes", "use them"),
-    ]
+    choices = [Option(False, "No", "go on without them"), Option(True, "Yes", "use them")]
     if context.prompt("Trust these files?", choices, "Either answer holds until one of them changes."):
         trust(folders, workspace)
     else:

@@ -21,8 +21,8 @@ def board(context: TerminalContext, _: str) -> None:
     while (id := context.pick_live("Threads", partial(_options, context))) and id != context.view.id:
         with suppress(Cancelled):  # back to the board
             if not (status := threads.status(id)).prompts or _answer(context, status):
-                return _open(context, id)
-    return None
+                _open(context, id)
+                return
 
 
 def _options(context: TerminalContext) -> list[Option[str]]:

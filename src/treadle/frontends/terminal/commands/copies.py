@@ -20,12 +20,12 @@ def land(context: TerminalContext, words: str) -> None:
     except LandConflict as conflict:
         context.say(str(conflict))
         options = [Option(True, "Let the thread resolve it, in its copy"), Option(False, "Put its work on a branch")]
-        if not context.pick("What now?", options):
-            return _land(context, True)
-        with _reopening(context) as threads:
-            threads.resolve(context.view.id)
-        context.say("Your changes are merged into the copy. When the thread has finished, /land again.")
-    return None
+        if context.pick("What now?", options):
+            with _reopening(context) as threads:
+                threads.resolve(context.view.id)
+            context.say("Your changes are merged into the copy. When the thread has finished, /land again.")
+        else:
+            _land(context, True)
 
 
 def discard(context: TerminalContext, _: str) -> None:

@@ -73,7 +73,7 @@ def _hunks(diff: Diff) -> list[Diff]:
 
 def _hunk_lines(file: Diff, hunk: Diff, columns: int) -> list[str]:
     place = f"{hunks.index(hunk) + 1}/{len(hunks)}" if len(hunks := _hunks(file)) > 1 else ""
-    return [f"{bold(one_line(file.path))} {tally([file])} {dim(place)}", *diff_lines([hunk], columns, named=False), ""]
+    return [f"{bold(one_line(file.path))} {tally([file])} {dim(place)}", *diff_lines(hunk, columns, named=False), ""]
 
 
 def _comment(context: TerminalContext, hunk: Diff) -> str:
@@ -95,7 +95,7 @@ def jobs(context: TerminalContext, _: str) -> None:
     if not (ids := [*found]):
         return context.say("There are no background jobs.")
     sections = [Changing(_job_lines, found, id) for id in ids]
-    if chosen := context.watch("Jobs", sections, {"x": "stop the job"}, refresh):
+    if chosen := context.browse("Jobs", sections, {"x": "stop the job"}, len(ids) - 1, refresh=refresh):
         thread.kill_job(ids[chosen[1]])
     return None
 

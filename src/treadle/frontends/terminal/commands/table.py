@@ -44,7 +44,7 @@ def mcp(context: TerminalContext, words: str) -> None:
 def run_shell(context: TerminalContext, command: str) -> None:
     if not command:
         raise ConfigError("Write a command after the !, as in: !git status")
-    output = context.thread.run_shell(command, cancel=context.cancel, show=context.progress)
+    output = context.thread.run_shell(command, cancel=context.cancel, show=context.app.commands.add_output)
     context.show(output_lines(output) or [dim("No output.")])
 
 
@@ -104,12 +104,12 @@ KEYS = (
 
 def run(context: TerminalContext, line: str, *, echo: bool) -> None:
     name, words = split_command(line)
+    command = COMMANDS.get(ALIASES.get(name.lower(), name.lower()))
     if line.startswith("!"):
-        context.echo(line)
-        run_shell(context, line[1:].strip())
-    elif command := COMMANDS.get(ALIASES.get(name.lower(), name.lower())):
+        command, words = SlashCommand("", "", run_shell), line[1:].strip()
+    if command:
         if echo and command.run is not init:  # that one is echoed as a message
-            context.echo(line)
+            context.later(lambda: context.app.scrollback.echo(line))
         command.run(context, words)
     elif message := message_for(context, line):
         context.send(*message)

@@ -33,10 +33,9 @@ def new(context: TerminalContext, _: str) -> None:
 
 def resume(context: TerminalContext, words: str) -> None:
     changed, saved = changed_settings(context, OF_THE_RUN), context.agent.threads
-    try:
+    thread_id = ""
+    with suppress(ConfigError):
         thread_id = saved.get(words).id if len(words) >= MIN_ID_CHARS else ""
-    except ConfigError:
-        thread_id = ""
     if not thread_id:
         found = saved.search(words, MAX_LISTED_THREADS) if words else saved.list(MAX_LISTED_THREADS)
         options = [Option(t.id, t.title, f"{_ago(t.updated)} · {t.id}") for t in found if t.id != context.view.id]

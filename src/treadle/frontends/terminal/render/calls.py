@@ -22,13 +22,9 @@ MAX_TAIL_CHARS = 8_000
 MARKS = {"success": green("●"), "error": red("✗"), "denied": yellow("⊘"), "cancelled": yellow("■")}
 
 
-def diff_lines(diffs: Sequence[Diff], columns: int, *, named: bool = True) -> list[str]:
-    lines = []
-    for diff in diffs:
-        if named:
-            lines.append(f"  {bold(one_line(diff.path))} {tally([diff])}")
-        lines += _numbered(diff, columns)
-    return lines
+def diff_lines(diff: Diff, columns: int, *, named: bool = True) -> list[str]:
+    rows = _numbered(diff, columns)
+    return [f"  {bold(one_line(diff.path))} {tally([diff])}", *rows] if named else rows
 
 
 def tally(diffs: Sequence[Diff]) -> str:
@@ -123,8 +119,8 @@ class RunningCall:
         elif self.started.kind == "execute" and result.status == "success" and (details.lines or not details.changed):
             lines += _gist(result, columns, lead=0)
         shown_already = not whole and self.asked and result.diffs == self.asked.diffs
-        files = [diff_lines([diff], columns, named=len(result.diffs) > 1) for diff in result.diffs if not shown_already]
-        files += (diff_lines([diff], columns) for diff in details.changes)
+        files = [diff_lines(diff, columns, named=len(result.diffs) > 1) for diff in result.diffs if not shown_already]
+        files += (diff_lines(diff, columns) for diff in details.changes)
         diffs: list[str] = []
         for rows in files:  # each gets its share, or at least its name, so that a large one hides no other
             room = max(DIFF_ROWS // len(files), MIN_FILE_ROWS) if len(diffs) < DIFF_ROWS else 1

@@ -20,7 +20,8 @@ PLACES = {"steer": "at the next step", "said": "queued"}
 class Painter:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._announced: set[str] = set()
+        self._announced: set[tuple[object, str]] = set()
+        """The rows of the last frame, each with the prompt that was open, since two prompts can read the same."""
 
     def paint(self) -> None:
         app, screen = self._app, self._app.screen
@@ -39,8 +40,9 @@ class Painter:
         """The caret's row alone. Each other row is printed once, when it appears, for a screen reader to speak."""
         row, column = panel.caret or (-1, 0)
         others = [text for at, text in enumerate(panel.rows) if at != row and unstyled(text).strip(" …")]
-        self._app.screen.write(text for text in others if unstyled(text) not in self._announced)
-        self._announced = set(map(unstyled, others))
+        prompt = self._app.prompts.current
+        self._app.screen.write(text for text in others if (prompt, unstyled(text)) not in self._announced)
+        self._announced = {(prompt, unstyled(text)) for text in others}
         return Panel([panel.rows[row]], (0, column)) if panel.caret else Panel()
 
 

@@ -178,7 +178,8 @@ def _approval(request: events.ApprovalRequested, columns: int) -> list[str]:
     heading = yellow(f"? {bold(one_line(request.tool))} needs approval")
     is_path = any(request.subject == diff.path for diff in request.diffs)
     subject = [] if is_path else [f"  {bold(line)}" for line in safe_lines(request.subject)]
-    return [heading, *subject, *diff_lines(request.diffs, columns), *wrapped(request.reason, columns, "  ")]
+    diffs = [row for diff in request.diffs for row in diff_lines(diff, columns)]
+    return [heading, *subject, *diffs, *wrapped(request.reason, columns, "  ")]
 
 
 def _plan(steps: Sequence[events.PlanStep], columns: int) -> list[str]:
