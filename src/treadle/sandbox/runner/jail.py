@@ -28,17 +28,17 @@ class Jail:
         self._observer, self._claims = Observer(self._rules), claims
         if self._abi:
             paths = ReferringFileCalls(self._rules, sockets.ask, self._observer.claims.refused)
-            # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
-            alone = self._rules.kernel_decides_reading()
-            self._actions |= paths.filter_actions_on_changes(os.O_DIRECTORY) if alone else paths.filter_actions()
-            self._actions |= landlock.filter_actions(self._abi)
+            self._actions |= paths.filter_actions() | landlock.filter_actions(self._abi)
+            if self._rules.kernel_decides_reading():
+                # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
+                self._actions |= broker.asking_opens(broker.CHANGES | os.O_DIRECTORY)
             self._handlers |= paths.handlers() | landlock.handlers()
             landlock.confine_broker(self._rules, self._abi)
         elif guarded := self._rules.having(GUARDED):
             # The broker is inside the same mounts, which hold the other rules for it.
             modes = dict.fromkeys(["/", *self._rules.having(WRITE)], WRITE) | dict.fromkeys(guarded, READ)
             paths = ReferringFileCalls(Rules(self._rules.scratch, modes), sockets.ask, self._observer.claims.refused)
-            self._actions |= paths.filter_actions_on_changes()
+            self._actions |= paths.filter_actions() | broker.asking_opens(broker.CHANGES)
             self._handlers |= paths.handlers()
         self._actions = self._observer.filter_actions() | self._actions
         self._handlers |= self._observer.around(self._handlers)

@@ -12,17 +12,16 @@ import sys
 import time
 from _collections_abc import Callable, Mapping
 
-from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
+from . import broker
+from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
 from .referrals import runs_git
 from .rules import GUARDED, WRITE, Rules, ancestors
-from .seccomp import ALLOW, ASK, EQUALS, HAS_BITS, FilterAction
+from .seccomp import ALLOW, ASK, EQUALS, FilterAction
 from .tracing import same_command
 
-_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-_CWD = AT_FDCWD
-_NO_FOLLOW, _NO_REPLACE, _EXCHANGE = 0x100, 1, 2
-_MAX_LINKS, _MAX_ASKS, _MAX_REFUSED = 40, 4, 1000
+_NO_REPLACE, _EXCHANGE = 1, 2
+_MAX_ASKS, _MAX_REFUSED = 4, 1000
 Decoder = Callable[..., list[Change]]
 
 
@@ -41,47 +40,30 @@ class Observer:
         self._one_at_a_time = _thread.allocate_lock()
         self._decoders: dict[str, Decoder] = {
             "openat": self._open,
-            "open": lambda c, path, flags, *_: self._open(c, _CWD, path, flags),
-            "creat": lambda c, path, *_: self._open(c, _CWD, path, os.O_CREAT | os.O_WRONLY),
-            "openat2": lambda c, at, path, how, *_: self._open(
-                c, at, path, int.from_bytes(c.read(how, 8), sys.byteorder)
-            ),
-            "truncate": lambda c, path, *_: self._alter(c, _CWD, path, 0, MODIFY),
-            **dict.fromkeys(("mkdirat", "mknodat"), self._make),
-            **dict.fromkeys(("mkdir", "mknod"), lambda c, path, *_: self._make(c, _CWD, path)),
-            **dict.fromkeys(("link", "symlink"), lambda c, _, path, *__: self._make(c, _CWD, path)),
+            "openat2": self._open_with_struct,
+            "truncate": lambda c, path, *_: self._alter(c, CWD, path, 0, MODIFY),
+            "mkdirat": self._make,
+            "mknodat": self._make,
             "symlinkat": lambda c, _, at, path, *__: self._make(c, at, path),
             "linkat": lambda c, _, __, at, path, *___: self._make(c, at, path),
-            "unlinkat": lambda c, at, path, *_: self._alter(c, at, path, _NO_FOLLOW, DELETE),
-            **dict.fromkeys(("unlink", "rmdir"), lambda c, path, *_: self._alter(c, _CWD, path, _NO_FOLLOW, DELETE)),
+            "unlinkat": lambda c, at, path, *_: self._alter(c, at, path, NO_FOLLOW, DELETE),
             "renameat2": self._rename,
-            "renameat": lambda c, at, old, to, new, *_: self._rename(c, at, old, to, new, 0),
-            "rename": lambda c, old, new, *_: self._rename(c, _CWD, old, _CWD, new, 0),
             "fchmodat2": lambda c, at, path, _, flags, *__: self._alter(c, at, path, flags, ATTRIB),
-            "fchmodat": lambda c, at, path, *_: self._alter(c, at, path, 0, ATTRIB),
-            "fchmod": lambda c, fd, *_: self._alter(c, fd, 0, 0, ATTRIB),
-            "chmod": lambda c, path, *_: self._alter(c, _CWD, path, 0, ATTRIB),
             # Times are not restored, but setting one looks like a write.
             "utimensat": lambda c, at, path, _, flags, *__: self._alter(c, at, path, flags, ATTRIB | MODIFY),
         }
 
     def filter_actions(self) -> dict[str, FilterAction]:
-        opens_to_change = HAS_BITS, _CHANGES, ASK, ALLOW
-        return {
-            **dict.fromkeys(self._decoders, ASK),
-            "open": (1, *opens_to_change),
-            "openat": (2, *opens_to_change),
-            "utimensat": (2, EQUALS, 0, ALLOW, ASK),
-        }
+        return broker.asking(self._decoders) | broker.asking_opens(CHANGES) | {"utimensat": (2, EQUALS, 0, ALLOW, ASK)}
 
     def around(self, handlers: Mapping[str, SyscallHandler]) -> dict[str, SyscallHandler]:
         """The handlers that observe a call, and then pass it to its own handler or else to the kernel."""
         return {name: self._handler(decode, handlers.get(name)) for name, decode in self._decoders.items()}
 
     def _handler(self, decode: Decoder, inner: SyscallHandler | None) -> SyscallHandler:
-        def unsaved(pending: PendingSyscall, insist: bool = False) -> list[Change]:
+        def handle(pending: PendingSyscall, *arguments: int, asked: int = 0) -> SyscallResult:
             try:
-                changes = decode(pending, *pending.arguments)
+                changes = decode(pending, *arguments)
             except _Protected as protected:
                 if not (inner and protected.args):
                     raise fail(errno.EACCES) from None
@@ -90,29 +72,26 @@ class Observer:
                 changes = [*protected.args] if checks_out else []
             except OSError as error:  # The call will fail too, unless only the path's full name is too long.
                 self.claims.complete &= error.errno != errno.ENAMETOOLONG
-                return []
-            return changes and self.claims.take(changes, insist=insist)
+                changes = []
 
-        def proceed(pending: PendingSyscall) -> SyscallResult:
+            def once_saved() -> SyscallResult:
+                self.claims.ask(unsaved)
+                return handle(pending, *arguments, asked=asked + 1)  # Someone may have changed the file meanwhile.
+
+            if changes and (unsaved := self.claims.take(changes, insist=asked == _MAX_ASKS)):
+                return once_saved
             if not inner:
                 return CONTINUE
             with self._one_at_a_time:
-                return inner(pending, *pending.arguments)
-
-        def once_saved(pending: PendingSyscall, changes: list[Change]) -> SyscallResult:
-            for asked in range(1, _MAX_ASKS + 1):  # Someone else may change the file while it is being saved.
-                self.claims.ask(changes)
-                if not (changes := unsaved(pending, insist=asked == _MAX_ASKS)):
-                    break
-            return proceed(pending)
-
-        def handle(pending: PendingSyscall, *_: int) -> SyscallResult:
-            return (lambda: once_saved(pending, changes)) if (changes := unsaved(pending)) else proceed(pending)
+                return inner(pending, *arguments)
 
         return handle
 
+    def _open_with_struct(self, pending: PendingSyscall, at: int, name: int, how: int, *_: int) -> list[Change]:
+        return self._open(pending, at, name, int.from_bytes(pending.read(how, 8), sys.byteorder))
+
     def _open(self, pending: PendingSyscall, at: int, name: int, flags: int, *_: int) -> list[Change]:
-        if not flags & _CHANGES or flags & os.O_PATH:
+        if not flags & CHANGES or flags & os.O_PATH:
             return []
         path, status = self._resolve(pending, at, name, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
         self._note_if_refused(path)
@@ -136,7 +115,7 @@ class Observer:
         return self._allowed(path, None, CREATE)
 
     def _alter(self, pending: PendingSyscall, at: int, name: int, flags: int, event: int) -> list[Change]:
-        path, status = self._resolve(pending, at, name, follow=not flags & _NO_FOLLOW)
+        path, status = self._resolve(pending, at, name, follow=not flags & NO_FOLLOW)
         self._note_if_refused(path)
         return self._allowed(path, status, event) if status else []
 
@@ -197,7 +176,7 @@ class Observer:
         if not path.startswith("/"):
             base = os.readlink(pending.descriptor(at))
             path = f"{base}/{path}" if path else base
-        for _ in range(_MAX_LINKS):
+        for _ in range(broker.MAX_LINKS):
             if path.rpartition("/")[0] not in self.claims.folders or path.endswith("."):
                 try:
                     path = PathHandle.entry(pending.locate(path)).real

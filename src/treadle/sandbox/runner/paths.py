@@ -11,16 +11,13 @@ import os
 import stat
 import sys
 
-from . import process_tree
-from .broker import AT_FDCWD, CONTINUE, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
+from . import broker, process_tree
+from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .libc import call
 from .rules import HIDE, LOGIN_FILES, SHARED, STAND_IN, WRITE, Rules, within
-from .seccomp import ALLOW, ASK, HAS_BITS, FilterAction, refuse
+from .seccomp import FilterAction, refuse
 
-_NO_FOLLOW, _REMOVE_FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
-_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-_CWD = AT_FDCWD
-_MAX_LINKS = 40
+_FOLLOW, _EMPTY_PATH = 0x400, 0x1000
 PLAIN_DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom"))
 _MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 _NUMBER_OF_TERMINAL = 0x80045430  # TIOCGPTN
@@ -36,34 +33,17 @@ class FileCalls:
         self.passages = rules.passages()
 
     def handlers(self) -> dict[str, SyscallHandler]:
-        """The handler of each call. An older call is put in terms of its newest form."""
         return {
             "openat": self.open,
-            "open": lambda c, path, flags, mode, *_: self.open(c, _CWD, path, flags, mode),
-            "creat": lambda c, path, mode, *_: self.open(c, _CWD, path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, mode),
             "truncate": self.truncate,
             "mkdirat": self.mkdir,
-            "mkdir": lambda c, path, mode, *_: self.mkdir(c, _CWD, path, mode),
             "mknodat": self.mknod,
-            "mknod": lambda c, path, mode, *_: self.mknod(c, _CWD, path, mode),
             "unlinkat": self.unlink,
-            "unlink": lambda c, path, *_: self.unlink(c, _CWD, path, 0),
-            "rmdir": lambda c, path, *_: self.unlink(c, _CWD, path, _REMOVE_FOLDER),
             "renameat2": self.rename,
-            "renameat": lambda c, at, old, to, new, *_: self.rename(c, at, old, to, new, 0),
-            "rename": lambda c, old, new, *_: self.rename(c, _CWD, old, _CWD, new, 0),
             "linkat": self.link,
-            "link": lambda c, old, new, *_: self.link(c, _CWD, old, _CWD, new, 0),
             "symlinkat": self.symlink,
-            "symlink": lambda c, target, path, *_: self.symlink(c, target, _CWD, path),
             "fchmodat2": self.chmod,
-            "fchmodat": lambda c, at, path, mode, *_: self.chmod(c, at, path, mode, 0),
-            "fchmod": lambda c, fd, mode, *_: self.chmod(c, fd, 0, mode, 0),
-            "chmod": lambda c, path, mode, *_: self.chmod(c, _CWD, path, mode, 0),
             "fchownat": self.chown,
-            "fchown": lambda c, fd, user, group, *_: self.chown(c, fd, 0, user, group, 0),
-            "chown": lambda c, path, user, group, *_: self.chown(c, _CWD, path, user, group, 0),
-            "lchown": lambda c, path, user, group, *_: self.chown(c, _CWD, path, user, group, _NO_FOLLOW),
             "utimensat": self.touch,
         }
 
@@ -73,59 +53,50 @@ class FileCalls:
         # In a namespace of its own, a command could mount a folder again, under a name that no rule covers.
         mounting = ("mount", "pivot_root", "open_tree", "open_tree_attr", "move_mount", "fsopen")
         return {
-            **dict.fromkeys(self.handlers(), ASK),
+            **broker.asking(self.handlers()),
             **dict.fromkeys(mounting, refuse(errno.EPERM)),
             **dict.fromkeys(attributes, refuse(errno.EOPNOTSUPP)),
             **dict.fromkeys(superseded, refuse(errno.ENOSYS)),
         }
 
-    def filter_actions_on_changes(self, more_flags: int = 0) -> dict[str, FilterAction]:
-        """The filter for where the kernel decides what is read. A caller cannot swap flags, which are in a register."""
-        opens_to_change = HAS_BITS, _CHANGES | more_flags, ASK, ALLOW
-        return self.filter_actions() | {"open": (1, *opens_to_change), "openat": (2, *opens_to_change)}
-
     def open(self, pending: PendingSyscall, at: int, name: int, flags: int, mode: int, *_: int) -> SyscallResult:
         if flags & os.O_PATH:
             return CONTINUE  # Such a descriptor can neither read nor write, and the flags are not in memory.
         path, flags = pending.path(name, at), flags & 0x7FFFFFFF
-        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-        follow = not (exclusive or flags & os.O_NOFOLLOW)
+        if flags & os.O_CREAT and flags & os.O_EXCL:
+            return self._create(pending, path, flags, mode)
         try:
             found = os.fstat((handle := PathHandle(path, follow=False)).fd)
-            if follow and stat.S_ISLNK(found.st_mode):
+            if stat.S_ISLNK(found.st_mode) and not flags & os.O_NOFOLLOW:
                 found = os.fstat((handle := PathHandle(path := _past_links(pending, path))).fd)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
-            entry = self._new(path)
-            give = pending.hand_over if mode & 0o111 else pending.answer_with  # a `chmod` waits for the broker
-            return give(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
-        if exclusive:
-            raise fail(errno.EEXIST)
+            return self._create(pending, path, flags, mode)
         rule = self.rules.mode(handle.real)
         if rule == HIDE and os.path.basename(path) in LOGIN_FILES:
             raise fail(errno.ENOENT)
         if (rule == HIDE and handle.real not in self.passages) or _belongs_to_an_outsider(path, handle, found.st_mode):
             raise fail(errno.EACCES)
-        if rule == STAND_IN and not flags & _CHANGES:
+        if rule == STAND_IN and not flags & CHANGES:
             handle = PathHandle(self.rules.stand_in(handle.real))
         kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
             return pending.hand_over(self.devices.open(handle, again, pending.pid), flags)
         # In a shared folder itself, O_TMPFILE makes a file that is nobody else's.
-        if flags & _CHANGES and not handle.unnamed and self.rules.modes.get(handle.real) != SHARED:
+        if flags & CHANGES and not handle.unnamed and self.rules.modes.get(handle.real) != SHARED:
             self._require_writable(handle)
-        mode = _masked(pending, mode) if kind == stat.S_IFDIR and flags & _CHANGES else 0
+        mode = _masked(pending, mode) if kind == stat.S_IFDIR and flags & CHANGES else 0
 
         def reopen() -> int:
-            plain_reading = not flags & _CHANGES and kind != stat.S_IFIFO
+            plain_reading = not flags & CHANGES and kind != stat.S_IFIFO
             give = pending.answer_with if plain_reading else pending.hand_over
             return give(os.open(handle.proc_path, again, mode), flags)
 
         return reopen if kind == stat.S_IFIFO else reopen()
 
     def truncate(self, pending: PendingSyscall, name: int, length: int, *_: int) -> None:
-        handle = self._existing(pending, _CWD, name, 0)
+        handle = self._existing(pending, CWD, name, 0)
         os.truncate(handle.proc_path, length)
 
     def mkdir(self, pending: PendingSyscall, at: int, name: int, mode: int, *_: int) -> None:
@@ -146,7 +117,7 @@ class FileCalls:
     def unlink(self, pending: PendingSyscall, at: int, name: int, flags: int, *_: int) -> None:
         os.lstat((entry := PathHandle.entry(pending.path(name, at))).proc_path)
         self._require_writable(entry, moving=True)
-        (os.rmdir if flags & _REMOVE_FOLDER else os.unlink)(entry.proc_path)
+        (os.rmdir if flags & broker.REMOVE_FOLDER else os.unlink)(entry.proc_path)
         self._record(entry, present=False)
 
     def rename(self, pending: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> None:
@@ -154,17 +125,17 @@ class FileCalls:
         os.lstat(source.proc_path)
         self._require_writable(source, moving=True)
         self._require_writable(target, moving=True)
-        call("renameat2", _CWD, os.fsencode(source.proc_path), _CWD, os.fsencode(target.proc_path), flags)
+        call("renameat2", CWD, os.fsencode(source.proc_path), CWD, os.fsencode(target.proc_path), flags)
         self._record(target, present=True)
         self._record(source, present=os.path.lexists(source.proc_path))
 
     def link(self, pending: PendingSyscall, at: int, old: int, to: int, new: int, flags: int, *_: int) -> int:
-        source = _resolve(pending, at, old, flags if flags & _FOLLOW else flags | _NO_FOLLOW)
+        source = _resolve(pending, at, old, flags if flags & _FOLLOW else flags | NO_FOLLOW)
         if not self.rules.writable(source.real):
             raise fail(errno.EXDEV)  # which makes package managers copy it
         entry = self._new(pending.path(new, to))
         self._require_writable(entry, moving=True)
-        return call("linkat", _CWD, os.fsencode(source.proc_path), _CWD, os.fsencode(entry.proc_path), _FOLLOW)
+        return call("linkat", CWD, os.fsencode(source.proc_path), CWD, os.fsencode(entry.proc_path), _FOLLOW)
 
     def chmod(self, pending: PendingSyscall, at: int, name: int, mode: int, flags: int, *_: int) -> None:
         handle = self._existing(pending, at, name, flags)
@@ -176,7 +147,12 @@ class FileCalls:
 
     def touch(self, pending: PendingSyscall, at: int, name: int, times: int, flags: int, *_: int) -> int:
         handle = self._existing(pending, at, name, flags)
-        return call("utimensat", _CWD, os.fsencode(handle.proc_path), pending.read(times, 32) if times else None, 0)
+        return call("utimensat", CWD, os.fsencode(handle.proc_path), pending.read(times, 32) if times else None, 0)
+
+    def _create(self, pending: PendingSyscall, path: str, flags: int, mode: int) -> int:
+        entry = self._new(path)
+        give = pending.hand_over if mode & 0o111 else pending.answer_with  # a `chmod` waits for the broker
+        return give(os.open(entry.proc_path, flags | os.O_NOFOLLOW, _masked(pending, mode)), flags)
 
     def _existing(self, pending: PendingSyscall, at: int, name: int, flags: int) -> PathHandle:
         handle = _resolve(pending, at, name, flags)
@@ -208,12 +184,12 @@ def _resolve(pending: PendingSyscall, at: int, name: int, flags: int) -> PathHan
     path = pending.text(name) if name else ""
     if not path and (not name or flags & _EMPTY_PATH):
         return PathHandle(pending.descriptor(at))
-    return PathHandle(pending.locate(path, at), follow=not flags & _NO_FOLLOW)
+    return PathHandle(pending.locate(path, at), follow=not flags & NO_FOLLOW)
 
 
 def _past_links(pending: PendingSyscall, path: str) -> str:
     """Follow the links at the end of `path` as the caller would: one to `/dev/stdout` means its own."""
-    for _ in range(_MAX_LINKS):
+    for _ in range(broker.MAX_LINKS):
         if not os.path.islink(path) or (link := PathHandle.entry(path)).real.startswith("/proc/"):
             return path
         path = pending.locate(os.path.join(os.path.dirname(link.real), os.readlink(link.proc_path)))
