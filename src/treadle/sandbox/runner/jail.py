@@ -29,7 +29,7 @@ class Jail:
         if self._abi:
             paths = ReferringFileCalls(self._rules, sockets.ask, self._observer.claims.refused)
             self._actions |= paths.filter_actions() | landlock.filter_actions(self._abi)
-            if self._rules.kernel_decides_reading():
+            if paths.kernel_decides_reading:
                 # Landlock cannot let a folder be listed without those below it, so the broker opens every folder.
                 self._actions |= broker.asking_opens(broker.CHANGES | os.O_DIRECTORY)
             self._handlers |= paths.handlers() | landlock.handlers()

@@ -94,14 +94,14 @@ class Observer:
         if not flags & CHANGES or flags & os.O_PATH:
             return []
         path, status = self._resolve(pending, at, name, follow=not flags & (os.O_NOFOLLOW | os.O_EXCL))
+        writes = flags & os.O_ACCMODE
+        if not status and flags & os.O_CREAT:
+            return self._allowed(path, None, CLOSE_WRITE if writes else CREATE)
         self._note_if_refused(path)
         is_memory = status and path.startswith("/proc/") and path.endswith("/mem")
         if is_memory and not same_command(pending.pid, int(path.split("/")[2])):
             raise _Protected
-        writes = bool(flags & os.O_ACCMODE)
-        if not status:
-            return self._allowed(path, None, CLOSE_WRITE if writes else CREATE) if flags & os.O_CREAT else []
-        if not stat.S_ISREG(status.st_mode) or (flags & os.O_CREAT and flags & os.O_EXCL):
+        if not (status and stat.S_ISREG(status.st_mode)) or (flags & os.O_CREAT and flags & os.O_EXCL):
             return []
         if not (writes or flags & os.O_TRUNC) or not os.access(path, os.W_OK, effective_ids=True):
             return []
@@ -109,10 +109,7 @@ class Observer:
 
     def _make(self, pending: PendingSyscall, at: int, name: int, *_: int) -> list[Change]:
         path, status = self._resolve(pending, at, name, follow=False)
-        if status:
-            return []
-        self._note_if_refused(path)
-        return self._allowed(path, None, CREATE)
+        return [] if status else self._allowed(path, None, CREATE)
 
     def _alter(self, pending: PendingSyscall, at: int, name: int, flags: int, event: int) -> list[Change]:
         path, status = self._resolve(pending, at, name, follow=not flags & NO_FOLLOW)
@@ -147,9 +144,12 @@ class Observer:
         return changes
 
     def _allowed(self, path: str, status: os.stat_result | None, event: int) -> list[Change]:
-        if not (writable := self._is_writable(path)) and self._rules.governing(path) in self._protected:
+        if self._is_writable(path):
+            return [(path, status, event)] if path.startswith(self.claims.root) else []
+        self._note_if_refused(path)
+        if self._rules.governing(path) in self._protected:
             raise _Protected((path, status, event))
-        return [(path, status, event)] if writable and path.startswith(self.claims.root) else []
+        return []
 
     def _is_writable(self, path: str) -> bool:
         """`Rules.writable`, at once in or just below the last writable folder, where a build's next file mostly is."""

@@ -30,7 +30,7 @@ class FileCalls:
         self.rules = rules
         self.unmovable = rules.protected_ancestors() | rules.modes.keys()
         self.devices = Devices(rules)
-        self.passages = rules.passages()
+        self.passages, self.kernel_decides_reading = rules.passages(), rules.kernel_decides_reading()
 
     def handlers(self) -> dict[str, SyscallHandler]:
         return {
@@ -74,6 +74,8 @@ class FileCalls:
                 raise
             return self._create(pending, path, flags, mode)
         rule = self.rules.mode(handle.real)
+        if rule == WRITE and self.kernel_decides_reading and not flags & CHANGES:
+            return CONTINUE  # which spares both sides a sleep
         if rule == HIDE and os.path.basename(path) in LOGIN_FILES:
             raise fail(errno.ENOENT)
         if (rule == HIDE and handle.real not in self.passages) or _belongs_to_an_outsider(path, handle, found.st_mode):
