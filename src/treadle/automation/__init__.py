@@ -12,7 +12,8 @@ from treadle.automation.replay import save_replay
 from treadle.integrations.mcp.editing import add_mcp_server, remove_mcp_server
 from treadle.journal.spending import Spending, Tally
 from treadle.journal.transcript import ToolUse, Transcript, TranscriptEntry
-from treadle.workspace.worktree import Worktree, WorktreeError
+from treadle.workspace.baseline import WorktreeError
+from treadle.workspace.worktree import Worktree
 
 __all__ = [
     "Batch", "Finding", "ModelCheck", "Review", "Spending", "Tally", "Task", "TaskOutcome", "ToolUse", "Transcript",

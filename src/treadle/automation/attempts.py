@@ -22,7 +22,8 @@ from treadle.kernel.turn import Turn
 from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.runtime.budget import Budget, Ledger
 from treadle.runtime.undo.copies import apply_copy, keep_commits
-from treadle.workspace.worktree import Worktree, WorktreeError
+from treadle.workspace.baseline import WorktreeError
+from treadle.workspace.worktree import Worktree
 
 MAX_ATTEMPTS = 16
 APPLIED = "Applied the work of thread {id} for: {prompt}\n\nIts answer was: {answer}"

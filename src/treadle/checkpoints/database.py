@@ -14,7 +14,7 @@ from tempfile import TemporaryFile, mkdtemp
 from typing import Any, BinaryIO
 
 from treadle.base.config.folders import private_folder
-from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, UNSAVED, FileStatus, Version, pieces
+from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, UNSAVED, Version, pieces
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import new_id
 
@@ -164,25 +164,24 @@ class Contents:
     """What files held, each stored once under a hash of it. `check` raises once the work is no longer wanted."""
 
     def __init__(self, database: Database, max_file_bytes: int, check: Callable[[], None]) -> None:
-        self._database = database
-        self._check = check
+        self._database, self._check, self._own_ids = database, check, (os.geteuid(), os.getegid())
         self.max_file_bytes = max_file_bytes
         self.room = 0
         """How many more bytes of files may be copied."""
 
-    def save(self, folder: int, name: str, status: FileStatus, max_bytes: int) -> bytes:
+    def save(self, folder: int, name: str, status: os.stat_result, max_bytes: int) -> bytes:
         """Keep a link, a folder, or a file of up to `max_bytes`. Returns its id."""
-        if stat.S_ISDIR(status.mode):
+        if stat.S_ISDIR(status.st_mode):
             return FOLDER
         with suppress(OSError):
-            if stat.S_ISLNK(status.mode):
+            if stat.S_ISLNK(status.st_mode):
                 return self.put(os.readlink(os.fsencode(name), dir_fd=folder))
-            if status.size <= max_bytes:
+            if status.st_size <= max_bytes:
                 # It may have become a link or a pipe since it was listed, and may be growing.
                 with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb", 0) as stream:
                     if content := self.copy(stream, max_bytes):
                         return content
-        return UNSAVED + sha256(b"%d %d %d" % (status.inode, status.size, status.mtime_ns)).digest()
+        return UNSAVED + sha256(b"%d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns)).digest()
 
     def copy(self, stream: BinaryIO, max_bytes: int) -> bytes | None:
         parts = []
@@ -214,7 +213,7 @@ class Contents:
 
     def keep_owner(self, path: str, status: os.stat_result) -> None:
         """Note whose a path is, unless it is ours. A file that the agent has replaced then gets its owner back."""
-        if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        if (status.st_uid, status.st_gid) != self._own_ids:
             self._database.set_note(b"owner " + os.fsencode(path), f"{status.st_uid} {status.st_gid}")
 
     def owner(self, path: str) -> tuple[int, int]:

@@ -259,9 +259,9 @@ class Scan:
             self.edits.note(joined(folder.path, name), entries.pop(name).version, None, self._began)
         for name, stamp in folder.stamps.items():
             if not ((known := entries.get(name)) or knew_all):
-                entries[name] = self._adopt(folder, name, stamp)
+                entries[name] = self._adopt(folder, name)
             elif names or not known or known.stamp != stamp:
-                entries[name] = self._reread(folder, name, stamp, known)
+                entries[name] = self._reread(folder, name, known)
         self._snapshot.keep(folder.path, StoredListing.of(entries, whole=whole))
         return [Visit(joined(folder.path, name), is_new, whole) for name, is_new in inner.items()]
 
@@ -271,47 +271,48 @@ class Scan:
         contents = self._store.index.blobs_of(stamps)
         for place, content in enumerate(contents):
             if not content:
-                entry = self._adopt(folder, names[place], stamps[place])
+                entry = self._adopt(folder, names[place])
                 stamps[place], contents[place] = entry.stamp, entry.content
         return StoredListing(True, encoded(names), b"".join(stamps), b"".join(contents))
 
     # Paths
 
-    def _adopt(self, folder: DirListing, name: str, stamp: bytes) -> TreeEntry:
+    def _adopt(self, folder: DirListing, name: str) -> TreeEntry:
         """Take in a path that was there all along."""
-        if blob := self._store.index.blobs_of([stamp])[0]:
+        if blob := self._store.index.blobs_of([stamp := folder.stamps[name]])[0]:
             return TreeEntry(stamp, blob)
-        return self._read(folder, name, stamp, reserve=self._store.cap * 7 // 8)
+        return self._read(folder, name, reserve=self._store.cap * 7 // 8)
 
-    def _reread(self, folder: DirListing, name: str, stamp: bytes, known: TreeEntry | None) -> TreeEntry:
+    def _reread(self, folder: DirListing, name: str, known: TreeEntry | None) -> TreeEntry:
         """Take in a path that is new or may have changed."""
-        path, store, now = joined(folder.path, name), self._store, TreeEntry(stamp, b"")
-        status, reserve, looks_same = now.status, store.cap // 4, known and known.identity == now.identity
+        store, stamp, status = self._store, folder.stamps[name], folder.statuses[name]
+        reserve, looks_same = store.cap // 4, known and known.describes(status)
         if known and looks_same and known.version.copied:
-            if known.stamp == stamp and status.size > store.contents.max_file_bytes:
+            if known.stamp == stamp and status.st_size > store.contents.max_file_bytes:
                 return known
             reserve = 0  # so that a copy is not taken for a change by being replaced with none
-        entry = self._read(folder, name, stamp, reserve)
+        entry = self._read(folder, name, reserve)
         if known and looks_same and known.content.startswith(versions.NOT_COPIED):
             if entry.content != known.content:
                 self.copies[known.content] = entry.content
         elif known and known.stamp == stamp and known.content.startswith(versions.IN_GIT):
             return entry if entry.version.copied else known
         else:
-            self.edits.note(path, known.version if known else None, entry.version, status.ctime_ns, status.inode)
+            before = known.version if known else None
+            self.edits.note(joined(folder.path, name), before, entry.version, status.st_ctime_ns, status.st_ino)
         return entry
 
-    def _read(self, folder: DirListing, name: str, stamp: bytes, reserve: int) -> TreeEntry:
+    def _read(self, folder: DirListing, name: str, reserve: int) -> TreeEntry:
         """A path's entry. Unless it is wanted, a file is copied only if that leaves a `reserve` of room."""
         self._store.check()
-        path, status, contents = joined(folder.path, name), TreeEntry(stamp, b"").status, self._store.contents
+        path, status, contents = joined(folder.path, name), folder.statuses[name], self._store.contents
         most = min(contents.max_file_bytes, contents.room - reserve)
-        most = status.size + self._store.cap if path in self._wanted or not reserve else most
-        entry = TreeEntry(stamp, contents.save(folder.descriptor, name, status, most))
+        most = status.st_size + self._store.cap if path in self._wanted or not reserve else most
+        entry = TreeEntry(folder.stamps[name], contents.save(folder.descriptor, name, status, most))
+        contents.keep_owner(path, status)
         self.left_uncopied |= entry.content.startswith(versions.NOT_COPIED)
-        with suppress(OSError):
-            contents.keep_owner(path, now := os.lstat(name, dir_fd=folder.descriptor))
-            self.saw_hard_link |= now.st_nlink > 1 and entry.version.is_file
+        self.saw_hard_link |= status.st_nlink > 1 and entry.version.is_file
+        if surely_before(status.st_ctime_ns, self._began):
+            return entry
         # A second change within the same tick of the clock would leave the same stamp. One with no time never matches.
-        unsure = entry.identity.rjust(len(stamp), b"\0")
-        return entry if surely_before(status.ctime_ns, self._began) else TreeEntry(unsure, entry.content)
+        return TreeEntry(entry.identity.rjust(versions.STAMP_SIZE, b"\0"), entry.content)

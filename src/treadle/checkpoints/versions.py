@@ -103,6 +103,7 @@ class DirListing(NamedTuple):
 
     path: str
     descriptor: int
+    statuses: dict[str, os.stat_result]
     stamps: dict[str, bytes]
     folders: list[str]
 
@@ -119,7 +120,7 @@ class DirListing(NamedTuple):
             if stat.S_IFMT(status.st_mode) in _KINDS and name != DRAFT:
                 found[name] = status
         folders = [name for name, status in found.items() if stat.S_ISDIR(status.st_mode)]
-        return cls(path, descriptor, dict(zip(found, stamps(found.values()), strict=True)), folders)
+        return cls(path, descriptor, found, dict(zip(found, stamps(found.values()), strict=True)), folders)
 
 
 def stamps(statuses: Collection[os.stat_result]) -> list[bytes]:

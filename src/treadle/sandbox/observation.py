@@ -82,8 +82,7 @@ class Observers:
         """Those that a program outside the sandbox has open for writing. Only Linux tells."""
         held = {path for path in paths if sys.platform == "linux" and is_open_for_writing(self._root + path)}
         words = self._ask_all("marks", *(self._root + path for path in held)) if held else []
-        ours = [path for marks, path in zip(words[::2], words[1::2], strict=False) if "open" in marks]
-        return held.difference(self._relative(ours))
+        return held.difference(self._marked("open", words))
 
     def refused(self, since: float) -> list[str]:
         """The absolute paths that commands have tried to change, against the rules, the latest first."""
@@ -117,13 +116,13 @@ class Observers:
     def _note(self, words: list[str]) -> None:
         self._note_made(words)
         claims = self._unsettled
-        for marks, word in zip(words[::2], words[1::2], strict=False):
-            for path in self._relative([word]):
-                claims.paths.add(path)
-                if "new" in marks:
-                    claims.new.add(path)
-                if "mixed" in marks:
-                    claims.mixed.add(path)
+        claims.paths.update(self._relative(words[1::2]))
+        claims.new.update(self._marked("new", words))
+        claims.mixed.update(self._marked("mixed", words))
+
+    def _marked(self, mark: str, words: list[str]) -> Iterator[str]:
+        """The paths that have a mark, in a reply that gives the marks and then the path of each claim."""
+        return self._relative([path for marks, path in zip(words[::2], words[1::2], strict=False) if mark in marks])
 
     def _relative(self, words: list[str]) -> Iterator[str]:
         """Those that lie in the workspace. A runner's words are not trusted."""

@@ -15,8 +15,9 @@ from treadle.journal import moves
 from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import LandConflict
+from treadle.workspace.baseline import MARKER
 from treadle.workspace.finder import is_regular
-from treadle.workspace.worktree import MARKER, Origin, Worktree
+from treadle.workspace.worktree import Origin, Worktree
 
 ORIGIN = "origin.v1.json"
 
@@ -72,19 +73,20 @@ class LastingWorktree(Worktree):
         Text gets conflict markers, and any other such file stays as the copy has it.
         """
         origin, conflicts, merge = self._origin, self.conflicts(), self._merge(whole=True)
-        self._patch(self.root, merge.copy, merge.result)
+        self._baseline.apply(self.root, merge.copy, merge.result)
         origin.copied, origin.conflicts = self._originals(), sorted({*conflicts, *merge.conflicts})
-        origin.tree = self._record(merge.original, self._files_of(merge.original) - origin.copied, None)
+        origin.tree = self._baseline.record(merge.original, self._baseline.files(merge.original) - origin.copied, None)
         origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
         self._save_origin()
         return origin.conflicts
 
     def has_branch(self, name: str) -> bool:
-        return self._origin.commit is not None and bool(self._git(self.source, "for-each-ref", f"refs/heads/{name}"))
+        return self._origin.commit is not None and bool(self._in_original("for-each-ref", f"refs/heads/{name}"))
 
     def _follow(self, saved: SavedCopy) -> None:
         """Borrow git's objects from where the workspace has moved to."""
-        for file in (repository / "objects/info/alternates" for repository in (self._baseline, self.root / ".git")):
+        for repository in (self._baseline.folder, self.root / ".git"):
+            file = repository / "objects/info/alternates"
             if is_regular(file) and file.resolve() == file:
                 write_private(file, file.read_bytes().replace(os.fsencode(saved.source), os.fsencode(self.source)))
         msgspec.structs.replace(saved, source=str(self.source)).save(self.private)

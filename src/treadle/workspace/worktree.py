@@ -1,8 +1,7 @@
 """An isolated copy of a workspace, whose changes come back as one patch, and whose commits as a branch.
 
 The copy of a git repository is a repository of its own that borrows the original's objects, so nothing is registered
-in the user's `.git`. Changes are measured by a second, private repository, the baseline. Work in the copy can neither
-confuse that one by committing nor make it run a program, and a plain folder needs no other treatment.
+in the user's `.git`. Changes are measured by a second repository, the `Baseline`.
 """
 
 import fcntl
@@ -13,41 +12,28 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from treadle.base.config.folders import Folders, private_folder, workspace_of
-from treadle.base.git import run_git
+from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.scratch import Scratch, delete_tree
 from treadle.base.secrets import is_dotenv
 from treadle.checkpoints.values import listed
-from treadle.checkpoints.versions import folders_above, shown
+from treadle.checkpoints.versions import folders_above, folders_of, shown
 from treadle.kernel.cancel import CancelToken
-from treadle.kernel.errors import TreadleError
 from treadle.kernel.events import Change
 from treadle.workspace import ignored
-from treadle.workspace.finder import is_leaf, is_regular, walk
+from treadle.workspace.baseline import ABSENT, Baseline, Merge, WorktreeError, is_file, names_of
+from treadle.workspace.finder import is_leaf, walk
 
 MAX_FILES = 500_000
 MAX_BYTES = 10 << 30
-KINDS: dict[str, Any] = {"A": "added", "D": "deleted", "M": "modified", "T": "modified"}
-BYTE_FOR_BYTE = "* -text -filter -ident -working-tree-encoding !diff\n"
-APPLY = ("apply", "--whitespace=nowarn", "--no-ignore-whitespace")
 REMOTE = "workspace"
 """Where the copy keeps the original's branches as they began, by which its own commits are told from those."""
 COMMIT_SETTINGS = r"user\.\w+|(commit|tag)\.gpgsign|gpg\.(format|ssh\.\w+file)|core\.(autocrlf|eol|hookspath)"
 """The original may have its own, or get them from a config that is included for its folder alone."""
-MARKER = "the thread's copy"
-REGULAR, ABSENT = ("100644", "100755"), "000000"
-
-Entry = tuple[str, str]
-"""A file's mode and blob in a tree."""
-
-
-class WorktreeError(TreadleError):
-    """A copy could not be made, or its changes no longer fit the workspace."""
 
 
 class Origin(Struct):
@@ -64,15 +50,6 @@ class Origin(Struct):
     """The other files that are not the agent's work: dependencies, and what checks made."""
     conflicts: list[str] = []
     """The files that the latest update could not merge."""
-
-
-class Merge(NamedTuple):
-    """The trees of the two sides and of their merge, which has markers in the text files among its `conflicts`."""
-
-    original: str
-    copy: str
-    result: str
-    conflicts: list[str]
 
 
 class Worktree(Scratch):
@@ -95,7 +72,7 @@ class Worktree(Scratch):
         with self.filling():
             self._bring(ignored.entries_beside(self.source, self._origin.copied))
             if self._origin.commit is not None:
-                common = os.fsdecode(self._git(self.source, "rev-parse", "--git-common-dir")).removesuffix("\n")
+                common = os.fsdecode(self._in_original("rev-parse", "--git-common-dir")).removesuffix("\n")
                 for name in ("hooks", "info"):  # the second has what this checkout alone ignores
                     with suppress(FileNotFoundError):
                         shutil.copytree(self.source / common / name, self.root / ".git" / name, symlinks=True)
@@ -131,12 +108,14 @@ class Worktree(Scratch):
 
     def changed_files(self) -> dict[str, Change]:
         """Each change, by the file's real name."""
-        fields = iter(_names(self._difference("--name-status", "-z")))
-        return {name: Change(shown(name), KINDS[letter]) for letter, name in zip(fields, fields, strict=True)}
+        return {
+            name: Change(shown(name), "added" if old == ABSENT else "deleted" if new == ABSENT else "modified")
+            for name, ((old, _), (new, _)) in self._baseline.entries(*self._trees()).items()
+        }
 
     def patch(self) -> bytes:
         """The changes, in the form that `git apply` takes. Empty if there are none."""
-        return self._difference("--patch", "--binary")
+        return self._baseline.patch(*self._trees())
 
     def apply(self) -> tuple[Change, ...]:
         """Merge the changes with those made in the original meanwhile. It does all or nothing."""
@@ -145,7 +124,7 @@ class Worktree(Scratch):
             fcntl.flock(folder, fcntl.LOCK_EX)  # another copy may be coming back
             if (merge := self._merge()).conflicts:
                 raise WorktreeError(self._conflict(merge.conflicts))
-            self._patch(self.source, merge.original, merge.result)
+            self._baseline.apply(self.source, merge.original, merge.result)
         finally:
             os.close(folder)
         return changes
@@ -172,16 +151,16 @@ class Worktree(Scratch):
         """
         if self._origin.commit is None:
             raise WorktreeError(f"{self.source} is no git repository, so it can have no branch.")
-        self._git(self.source, "check-ref-format", "--branch", branch)
+        self._in_original("check-ref-format", "--branch", branch)
         ignored, tips = self._sort()[1], self._fetch()
         head = tips.get("HEAD", self._origin.commit)
-        tree = self._record(head or "--empty", self.changed_files().keys() - ignored, self.root)
-        if not head or self._entries(head, tree):
+        tree = self._baseline.record(head or "--empty", self.changed_files().keys() - ignored, self.root)
+        if not head or self._baseline.entries(head, tree):
             wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
-            pack = self._in_baseline("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
-            self._git(self.source, "unpack-objects", "-q", input=pack)
+            pack = self._baseline.run("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
+            self._in_original("unpack-objects", "-q", input=pack)
             parent = ("-p", head) if head else ()
-            head = self._git(self.source, "commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
+            head = self._in_original("commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
         self._name(branch, tips | {"HEAD": head})
         return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
 
@@ -190,8 +169,8 @@ class Worktree(Scratch):
         if not (base := self._origin.commit):
             return ""
         form = "--no-show-signature", "--no-renames", "--name-only", "--format=", "-z"
-        touched = _names(self._git(self.source, "log", *form, f"{base}..{branch}", "--"))
-        return listed([*map(shown, sorted(self._entries(base, self._origin.tree).keys() & touched))])
+        touched = names_of(self._in_original("log", *form, f"{base}..{branch}", "--"))
+        return listed([*map(shown, sorted(self._baseline.entries(base, self._origin.tree).keys() & touched))])
 
     @contextmanager
     def filling(self) -> Iterator[None]:
@@ -209,19 +188,18 @@ class Worktree(Scratch):
         if not self.commits():
             return {}
         (file := self.private / "commits.bundle").write_bytes(self.bundle())
-        words = os.fsdecode(self._git(self.source, "bundle", "unbundle", str(file))).split()
+        words = os.fsdecode(self._in_original("bundle", "unbundle", str(file))).split()
         tips = dict(zip(words[1::2], words[::2], strict=True))
         return {ref: id for ref, id in tips.items() if ref == "HEAD" or id != tips.get("HEAD")}
 
     def _name(self, name: str, tips: dict[str, str]) -> list[str]:
         branches = {name if ref == "HEAD" else f"{name}-{ref.removeprefix('refs/heads/')}": tips[ref] for ref in tips}
         for branch, id in branches.items():
-            self._git(self.source, "branch", "--force", branch, id)
+            self._in_original("branch", "--force", branch, id)
         return sorted(branches)
 
     def _fill(self) -> None:
-        self._git(self.root.parent, "init", "--bare", "--template=", str(self._baseline))
-        (private_folder(self._baseline / "info") / "attributes").write_text(BYTE_FOR_BYTE)
+        self._baseline.create()
         if (self.source / ".git").exists():
             self._clone()
         self.cwd.mkdir(parents=True, exist_ok=True)
@@ -231,11 +209,11 @@ class Worktree(Scratch):
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 shutil.copy2(self.source / name, self.root / name, follow_symlinks=False)
-        self._origin.tree = self._add(_files(self.root, copied), self.root)
+        self._origin.tree = self._baseline.add(_files(self.root, copied), self.root)
 
     def _originals(self) -> set[str]:
         """The original's files as they are now, less the untracked secrets, even if git does not ignore those."""
-        tracked = [] if self._origin.commit is None else _names(self._git(self.source, "ls-files", "-z"))
+        tracked = [] if self._origin.commit is None else names_of(self._in_original("ls-files", "-z"))
         sizes = _files(self.source, known := self._origin.copied.union(tracked))
         if sum(sizes.values()) > MAX_BYTES:
             raise WorktreeError(f"{self.source} holds over 10 GiB that git does not ignore: too much to copy.")
@@ -243,24 +221,24 @@ class Worktree(Scratch):
 
     def _clone(self) -> None:
         """Give the copy the original's history and branches, and the settings by which it commits."""
-        self._git(self.source, "clone", "--shared", "--no-checkout", "--template=", "-o", REMOTE, ".", str(self.root))
-        self._git(self.root, "config", "--remove-section", f"remote.{REMOTE}")
+        self._in_original("clone", "--shared", "--no-checkout", "--template=", "-o", REMOTE, ".", str(self.root))
+        self._in_clone("config", "--remove-section", f"remote.{REMOTE}")
         form = "--format=update %(refname) %(objectname)"
-        refs = self._git(self.source, "for-each-ref", form, "refs/heads", "refs/remotes")
-        self._git(self.root, "update-ref", "--no-deref", "--stdin", input=refs)
-        self._git(self.root, "reset", "--quiet", "--no-refresh")
+        refs = self._in_original("for-each-ref", form, "refs/heads", "refs/remotes")
+        self._in_clone("update-ref", "--no-deref", "--stdin", input=refs)
+        self._in_clone("reset", "--quiet", "--no-refresh")
         self._origin.commit = self._in_clone("rev-list", "--ignore-missing", "-1", "HEAD", "--").decode().strip()
-        listing = _names(self._git(self.source, "config", "-z", "--list", "--show-scope"))
+        listing = names_of(self._in_original("config", "-z", "--list", "--show-scope"))
         for scope, entry in zip(listing[::2], listing[1::2], strict=True):
             key, has_value, value = entry.partition("\n")
             if scope != "command" and re.fullmatch(COMMIT_SETTINGS, key):
                 self._in_clone("config", "--", key, value if has_value else "true")
         with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
-            shutil.copy(self.root / ".git/objects/info/alternates", self._baseline / "objects/info")
+            shutil.copy(self.root / ".git/objects/info/alternates", self._baseline.folder / "objects/info")
 
-    @property
-    def _baseline(self) -> Path:
-        return self.private / "baseline"
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return Baseline(self.private, self.source, self.root)
 
     @property
     def _new_commits(self) -> list[str]:
@@ -288,104 +266,37 @@ class Worktree(Scratch):
         changed = {name for name, _ in extras.items() ^ origin.extras.items()}
         new = {name for name in changed & files if not (name in origin.extras and os.path.lexists(self.source / name))}
         project = (files & origin.copied) | new
-        folders, by_entry = {folder for name in project for folder in folders_above(name)}, defaultdict(set)
+        folders, by_entry = folders_of(project), defaultdict(set)
         for name in changed - new:
             by_entry[min({name, *folders_above(name)} - folders, key=len, default=name)].add(name)
         places = self.source, self.root, origin.time_ns
         left = [entry for entry, names in by_entry.items() if not ignored.can_return(entry, names, *places)]
         return project, set().union(*(by_entry[entry] for entry in by_entry.keys() - left)), sorted(left)
 
-    def _difference(self, *form: str) -> bytes:
-        return self._in_baseline("diff-tree", "-r", *form, *self._trees())
-
     def _trees(self) -> tuple[str, str]:
         """What the copy began with, and what it holds now."""
         project, returning, _ = self._sort()
-        start = self._record(self._origin.tree, returning, self.source)
-        return start, self._record(start, project | returning | self._files_of(start), self.root)
+        start = self._baseline.record(self._origin.tree, returning, self.source)
+        return start, self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
 
     def _merge(self, *, whole: bool = False) -> Merge:
         """The three-way merge of the files that the copy changed, or of the `whole` original."""
-        start, copy = self._trees()
-        theirs = self._entries(start, copy)
-        made = {name for name, (_, (mode, _)) in theirs.items() if mode != ABSENT}
-        folders = {folder for name in made for folder in folders_above(name)}
-        names = self._originals()
+        baseline, (start, copy) = self._baseline, self._trees()
+        changed = baseline.entries(start, copy)
+        made = {name for name, (_, (mode, _)) in changed.items() if mode != ABSENT}
+        folders, names = folders_of(made), self._originals()
         in_the_way = {name for name in names if name in folders or not made.isdisjoint(folders_above(name))}
-        names = (names | self._origin.copied if whole else in_the_way).union(theirs)
-        original, conflicts, index = self._record(start, names, self.source), [], []
-        for name, (base, ours) in self._entries(start, original).items():
-            entry, clean = (None, False) if name in in_the_way else (ours, True)
-            if entry and name in theirs:
-                entry, clean = self._merge_file(theirs[name][1], base, ours)
-            index += [f"{entry[0]} {entry[1]}\t{name}"] if entry else []
-            conflicts += [] if clean else [name]
-        self._in_baseline("read-tree", "--reset", copy)
-        self._in_baseline("update-index", "-z", "--index-info", input=_joined(index))
-        return Merge(original, copy, self._add((), self.root), conflicts)
-
-    def _merge_file(self, theirs: Entry, base: Entry, ours: Entry) -> tuple[Entry, bool]:
-        """What the copy's and the original's changes to one file come to, and whether they agree."""
-        mode = ours[0] if theirs[0] == base[0] else theirs[0]
-        if theirs == ours or not (theirs[0] in REGULAR and ours[0] in REGULAR):
-            return theirs, theirs == ours
-        if len({theirs[1], base[1], ours[1]}) < 3:
-            return (mode, ours[1] if theirs[1] == base[1] else theirs[1]), True
-        for side, (kind, blob) in {"copy": theirs, "base": base, "original": ours}.items():
-            (self.private / side).write_bytes(b"" if kind == ABSENT else self._in_baseline("cat-file", "blob", blob))
-        labels = "-L", MARKER, "-L", "before", "-L", "the workspace"
-        done = run_git("merge-file", *labels, "copy", "base", "original", cwd=self.private, writable=self._writable)
-        stored = self._in_baseline("hash-object", "-w", "--stdin", input=(self.private / "copy").read_bytes())
-        return (mode, stored.decode().strip()), not done.returncode
+        names = (names | self._origin.copied if whole else in_the_way).union(changed)
+        return baseline.merge(start, baseline.record(start, names, self.source), copy, in_the_way)
 
     def _conflict(self, names: list[str]) -> str:
         return f"The changes conflict with newer ones in {self.source}, in {listed([*map(shown, names)])}."
 
-    def _patch(self, folder: Path, before: str, after: str) -> None:
-        """Take the files in `folder` from one tree to another, or change none."""
-        if patch := self._in_baseline("diff-tree", "-r", "--patch", "--binary", before, after):
-            with _keeping_modes([folder / name for name in self._entries(before, after)]):
-                self._in_baseline(*APPLY, tree=folder, input=patch)
+    def _in_clone(self, *words: str, input: bytes = b"") -> bytes:
+        return self._baseline.git(self.root, "--git-dir=.git", *words, input=input)
 
-    def _entries(self, before: str, after: str) -> dict[str, tuple[Entry, Entry]]:
-        """Each file that differs between two trees, as it is in both."""
-        fields = iter(_names(self._in_baseline("diff-tree", "-r", "-z", before, after)))
-        rows = ((line[1:].split(), name) for line, name in zip(fields, fields, strict=True))
-        return {name: ((row[0], row[2]), (row[1], row[3])) for row, name in rows}
-
-    def _files_of(self, tree: str) -> set[str]:
-        return set(_names(self._in_baseline("ls-tree", "-r", "-z", "--name-only", tree)))
-
-    def _record(self, tree: str, names: Collection[str], folder: Path | None) -> str:
-        """A tree like `tree`, with these files as they are in `folder`, or without them."""
-        present = {name for name in names if folder and _is_file(folder / name)}
-        self._in_baseline("read-tree", "--reset", tree)
-        self._in_baseline("update-index", "--force-remove", "-z", "--stdin", input=_joined(set(names) - present))
-        return self._add(present, folder or self.root)
-
-    def _add(self, names: Collection[str], tree: Path) -> str:
-        """Add files of the copy or the original to the baseline's index, and return the tree that it then holds."""
-        self._in_baseline("update-index", "--add", "--replace", "-z", "--stdin", tree=tree, input=_joined(names))
-        return self._in_baseline("write-tree").decode().strip()
-
-    @property
-    def _writable(self) -> tuple[Path, Path]:
-        return self.source, self.root
-
-    def _in_clone(self, *words: str) -> bytes:
-        return self._git(self.root, "--git-dir=.git", *words)
-
-    def _in_baseline(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
-        return self._git(tree or self.root, f"--git-dir={self._baseline}", "--work-tree=.", *words, input=input)
-
-    def _git(self, cwd: Path, *words: str, input: bytes = b"") -> bytes:
-        try:
-            done = run_git(*words, cwd=cwd, writable=self._writable, input=input)
-        except FileNotFoundError:
-            raise WorktreeError("An isolated copy needs git. Install it.") from None
-        if done.returncode:
-            raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
-        return done.stdout
+    def _in_original(self, *words: str, input: bytes = b"") -> bytes:
+        return self._baseline.git(self.source, *words, input=input)
 
 
 def _files(root: Path, also: Collection[str]) -> dict[str, int]:
@@ -398,37 +309,12 @@ def _files(root: Path, also: Collection[str]) -> dict[str, int]:
         if len(sizes) > MAX_FILES:
             raise WorktreeError(f"{root} holds over {MAX_FILES:,} files that git does not ignore: too many to copy.")
     for name in set(also) - sizes.keys():
-        if _is_file(path := root / name):
+        if is_file(path := root / name):
             sizes[name] = path.lstat().st_size
     return sizes
-
-
-def _is_file(path: Path) -> bool:
-    """Whether it is a file or a link, and lies behind no link."""
-    return is_leaf(path) and path.parent.resolve() == path.parent
 
 
 def _is_foreign(path: Path) -> bool:
     """Whether it is no part of the work, even if git does not ignore it. Only root reads a container's data."""
     closed = not os.access(path, os.R_OK | os.X_OK) and os.path.isdir(path) and not path.is_symlink()
     return closed or path.name in (".git", "node_modules") or ignored.is_environment(path)
-
-
-@contextmanager
-def _keeping_modes(paths: list[Path]) -> Iterator[None]:
-    """Restore the files' modes afterwards. Git would make a private file readable to all."""
-    modes = {path: path.stat().st_mode for path in paths if is_regular(path)}
-    yield
-    for path, mode in modes.items():
-        if is_regular(path):
-            if (executable := path.stat().st_mode & 0o100) != mode & 0o100:
-                mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
-            path.chmod(mode & 0o777)
-
-
-def _joined(names: Collection[str]) -> bytes:
-    return b"".join(os.fsencode(name) + b"\0" for name in names)
-
-
-def _names(output: bytes) -> list[str]:
-    return [os.fsdecode(name) for name in output.split(b"\0") if name]

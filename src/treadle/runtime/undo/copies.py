@@ -8,7 +8,8 @@ from treadle.runtime.permissions import Permissions
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import Part
 from treadle.runtime.undo.checkpoints import Checkpoints
-from treadle.workspace.worktree import Worktree, WorktreeError
+from treadle.workspace.baseline import WorktreeError
+from treadle.workspace.worktree import Worktree
 
 
 class HasFeatures(Protocol):

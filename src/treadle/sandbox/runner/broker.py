@@ -172,7 +172,7 @@ def serve(listener: int, handlers: Mapping[str, SyscallHandler]) -> None:
         except (FileNotFoundError, InterruptedError):
             continue
         pending = PendingSyscall(listener, notice)
-        name, arguments = names[pending.number], pending.arguments
+        name, arguments = names[pending.number], tuple(pending.arguments)
         if name in _OLDER_FORMS:
             name, convert = _OLDER_FORMS[name]
             arguments = convert(*arguments)
