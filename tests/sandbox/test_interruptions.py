@@ -28,7 +28,7 @@ def until(condition):
 @contextmanager
 def interrupting(process, pid, call):
     """Hold the broker until the block has made `pid` wait for it in `call`, and a SIGCHLD has woken `pid`."""
-    supervisor, facts = process._runner._child.pid, Path(f"/proc/{pid}")
+    supervisor, facts = process.runner._child.pid, Path(f"/proc/{pid}")
     os.kill(supervisor, signal.SIGSTOP)
     try:
         os.waitid(os.P_PID, supervisor, os.WSTOPPED)
