@@ -86,6 +86,18 @@ def test_uncommitted_work_that_a_reset_overwrote_comes_back_whole(project, user_
     assert (project.git("status", "--porcelain"), project.read("shared")) == (" M shared\n", "all mine\n")
 
 
+@pytest.mark.parametrize("drop", ["reset --hard HEAD~2", "reset --hard HEAD~1", "reset --hard other", "revert HEAD~1"])
+def test_uncommitted_work_that_the_agent_committed_and_then_dropped_comes_back(project, drop):
+    project.write("shared", MINE)
+    project.write("draft", "mine")
+    session = Session(project)
+    session.turn(f"{FIX}; git add -A; git commit -m wip", "echo more >> same; git commit -am more", f"git {drop}")
+
+    assert session.undo().complete
+    assert project.read("shared") == (MINE.replace("line 20\n", "theirs\n") if "other" in drop else MINE)
+    assert (project.read("draft"), project.read("same")) == ("mine", "same\n")
+
+
 def test_no_way_back_is_offered_when_head_is_where_it_was(project):
     session = Session(project)
     session.turn("git rm -q same", "git commit -qm gone", "git reset --soft HEAD~1")

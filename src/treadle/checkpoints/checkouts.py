@@ -46,7 +46,9 @@ class Checkouts:
         """The edits, which began at that time, without the part that the agent's checkouts made."""
         for path, doubt in self._nested_checkouts(int(since)):
             self._edits[path] = [replace(edit, doubt=doubt) for edit in self._edits[path]]
-        checkouts = self._checkouts()
+        # Where the agent's own moves ended as they began, as with a commit and its revert, nothing has to stay.
+        moved = self._git.changes(self._start, self._own[-1].new) if self._own else {}
+        checkouts = {path: each for path, each in self._checkouts().items() if path in moved}
         folders = folders_of(checkouts) - checkouts.keys()
         differing = self._git.changes(self._start, self._now.commit) if checkouts else {}
         edits = self._edits | {path: self._carried(path, checkouts[path], path not in differing) for path in checkouts}
@@ -122,10 +124,10 @@ class Checkouts:
             step, own = move
             if not own or (step.is_plain_commit and step not in behind):
                 return ""
-            return "reset" if step.how.startswith("reset:") else "checkout"
+            return "reset" if step.is_reset else "checkout"
 
         found = defaultdict(list)
-        for name, group in groupby(self._moves, kind):
+        for name, group in groupby(_without_dropped_commits(self._moves), kind):
             steps = [step for step, _ in group]
             changes = self._git.changes(steps[0].old, steps[-1].new) if name else {}
             edited = {path: blobs for path, blobs in changes.items() if path in self._edits}
@@ -169,6 +171,16 @@ class Checkouts:
                 content = next((copy for line, copy in hashes.items() if line in pointer), None)
         alike = sorted((v for v in seen if not (v.mode ^ blob.mode) & 0o170100), key=lambda v: v.content != content)
         return Version(alike[0].mode if alike else blob.mode, content) if content else _UNKNOWN
+
+
+def _without_dropped_commits(moves: Iterable[tuple[GitStep, bool]]) -> list[tuple[GitStep, bool]]:
+    """The moves, as if the agent had not made the commits that it then reset away. They may hold the user's work."""
+    kept: list[tuple[GitStep, bool]] = []
+    for step, own in moves:
+        while own and step.is_reset and step.old != step.new and kept and kept[-1][1] and kept[-1][0].is_plain_commit:
+            step = replace(step, old=kept.pop()[0].old)
+        kept.append((step, own))
+    return kept
 
 
 def _departure(steps: Iterable[GitStep]) -> GitStep | None:
