@@ -45,6 +45,8 @@ def test_export_writes_the_latest_thread_with_what_its_commands_changed(reposito
         assert all(part in text for part in ("fix the value", "echo right > value.txt", "Fixed it.", "-wrong\n+right"))
     assert (page.tags.count("svg"), page.tags.count("rect") >= 2, page.tags.count("circle")) == (4, True, 6)
     assert "Outcomedone" in page.text
+    (journal,) = repository.home.rglob("*.jsonl")  # alone, as on another machine
+    assert "-wrong\n+right" in export(journal, "markdown")
 
 
 @pytest.mark.parametrize("format", ["html", "markdown"])

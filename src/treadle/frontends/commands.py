@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from treadle import CancelToken, ConfigError, Image
 from treadle.events import MessageAdded, Text
-from treadle.frontends.phrases import counted, dollars, shortened
+from treadle.frontends.phrases import counted, dollars, hit_rate, shortened
 
 if TYPE_CHECKING:
     from treadle import Undo
@@ -152,9 +152,9 @@ def _usage(context: CommandContext, _: str) -> None:
     used = state.usage
     rows = [
         ("turns", f"{state.turns:,}, in {state.steps:,} steps"),
-        ("input", f"{used.input_tokens:,} tokens, {used.cached_tokens / (used.input_tokens or 1):.0%} cached"),
+        ("input", f"{used.input_tokens:,} tokens, {hit_rate(used):.0%} cached"),
         ("output", f"{used.output_tokens:,} tokens, {used.reasoning_tokens:,} of them reasoning"),
-        ("cost", "unknown" if used.cost is None else dollars(used.cost)),
+        ("cost", dollars(used.cost)),
     ]
     context.table(rows)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from treadle import ApprovalRequested
-from treadle.events import Change, Compacted
+from treadle.events import Change, Compacted, Usage
 
 if TYPE_CHECKING:
     from treadle import Landing
@@ -58,8 +58,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def dollars(cost: float) -> str:
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+def dollars(cost: float | None) -> str:
+    return exact_dollars(cost) if cost is None or 0 < cost < 0.01 else f"${cost:,.2f}"
+
+
+def exact_dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"
+
+
+def hit_rate(usage: Usage) -> float:
+    return usage.cached_tokens / (usage.input_tokens or 1)
 
 
 def shortened(text: str, length: int) -> str:

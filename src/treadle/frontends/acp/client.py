@@ -58,7 +58,7 @@ class Client:
     def __init__(self, peer: ClientPeer, offers: Capabilities, session_id: str, *, joined: bool = False) -> None:
         """In a `joined` thread a prompt outlasts the editor, so there only a clear choice answers it."""
         self.offers, self.joined = offers, joined
-        self.wait_for_room = peer.wait_for_room
+        self.drain = peer.drain
         self._peer, self._session_id = peer, session_id
         self._asked: dict[int, PendingAnswer[Any]] = {}
 

@@ -4,6 +4,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
+from queue import Queue
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
@@ -13,8 +14,6 @@ from treadle.base import jsonrpc
 from treadle.base.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 from treadle.errors import Cancelled
 
-MAX_UNSENT_BYTES = 1 << 20
-"""The unsent bytes at which sessions stop relaying their events."""
 T = TypeVar("T")
 AUTH_REQUIRED, NOT_FOUND, REQUEST_CANCELLED = -32000, -32002, -32800
 MAX_MESSAGE_BYTES = 100 << 20
@@ -27,40 +26,23 @@ class ClientPeer(jsonrpc.Peer):
     """The JSON-RPC peer. Sending never waits, so a client that has stopped reading cannot hold up a cancel."""
 
     def __init__(self, stream: BinaryIO, on_broken: Callable[[], object]) -> None:
-        super().__init__(self._queue, lambda id: self.notify("$/cancel_request", {"requestId": id}))
-        self._stream, self._on_broken = stream, on_broken
-        self._unsent = bytearray()
-        self._broken = False
-        self._changed = threading.Condition()
-        threading.Thread(target=self._write, name="acp writer", daemon=True).start()
+        self._unsent = Queue[bytes]()
+        super().__init__(self._unsent.put, lambda id: self.notify("$/cancel_request", {"requestId": id}))
+        threading.Thread(target=self._write, args=(stream, on_broken), name="acp writer", daemon=True).start()
 
-    def wait_for_room(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: len(self._unsent) < MAX_UNSENT_BYTES or self._broken)
+    def drain(self) -> None:
+        """Wait until every message so far has been written."""
+        self._unsent.join()
 
-    def drain(self, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._unsent or self._broken, seconds)
-
-    def _queue(self, message: bytes) -> None:
-        with self._changed:
-            self._unsent += message + b"\n"
-            self._changed.notify_all()
-
-    def _write(self) -> None:
-        while not self._broken:
-            with self._changed:
-                self._changed.wait_for(lambda: self._unsent)
-                data = self._unsent[:MAX_UNSENT_BYTES]
+    def _write(self, stream: BinaryIO, on_broken: Callable[[], object]) -> None:
+        while message := self._unsent.get():
             try:
-                self._stream.write(data)
-                self._stream.flush()
+                stream.write(message + b"\n")
+                if self._unsent.empty():
+                    stream.flush()
             except OSError:
-                self._broken = True
-            with self._changed:
-                del self._unsent[: len(data)]
-                self._changed.notify_all()
-        self._on_broken()
+                on_broken()
+            self._unsent.task_done()
 
 
 class RpcRequest:
@@ -166,7 +148,7 @@ class Dispatcher:
 
     def _outcome(self, request: RpcRequest) -> object:
         try:
-            return self._methods[request.method](request)
+            return self._methods[request.method](request) or {}
         except RpcError as error:
             return error
         except Cancelled:

@@ -28,7 +28,6 @@ CAPABILITIES = {
     "sessionCapabilities": {key: {} for key in ("list", "resume", "close", "delete", "title", "additionalDirectories")},
 }
 PAGE = 100
-DONE = schema.AcpObject()
 LOGIN = "login", "Store a provider's key", "Anthropic, OpenAI, Google and others. It is typed in a terminal."
 FOUND = schema.AuthMethod(
     "found",
@@ -74,14 +73,13 @@ class AcpServer:
         about = {"protocolVersion": VERSION, "agentInfo": INFO, "agentCapabilities": CAPABILITIES}
         return {**about, "authMethods": auth_methods(self._offers)}
 
-    def _authenticate(self, request: RpcRequest) -> object:
+    def _authenticate(self, request: RpcRequest) -> None:
         """Look for a model again, whatever the method: a key is typed in a terminal, and never passes the editor."""
         if (chosen := request.param("methodId", str)) not in (m.id for m in auth_methods(self._offers)):
             raise ConfigError(f"There is no auth method `{chosen}`.")
         with self._make_agent(self._folder) as agent:
             if not agent.models.usable():
                 raise no_model(agent)
-        return DONE
 
     def _new(self, request: RpcRequest) -> schema.SessionOptions:
         session = self._open(request)
@@ -145,7 +143,7 @@ class AcpServer:
             page.append({"sessionId": each.id, "cwd": cwd or each.cwd, "title": each.title, "updatedAt": updated})
         return {"sessions": page, "nextCursor": str(end)} if len(found) > end else {"sessions": page}
 
-    def _close(self, request: RpcRequest) -> object:
+    def _close(self, request: RpcRequest) -> None:
         session = self._session(request)
         request.end_earlier()
         del self._sessions[session.id]
@@ -153,14 +151,12 @@ class AcpServer:
             session.close()
         finally:
             self._agents.leave(session.shared_agent)
-        return DONE
 
-    def _delete(self, request: RpcRequest) -> object:
+    def _delete(self, request: RpcRequest) -> None:
         if request.param("sessionId", str) in self._sessions:
             self._close(request)
         with suppress(RpcError):  # what is not there is as good as deleted
             _threads().delete(_saved(request).id)
-        return DONE
 
     def _set_title(self, request: RpcRequest) -> object:
         saved, title = _saved(request), request.param("title", str)
@@ -170,9 +166,8 @@ class AcpServer:
             _threads().rename(saved.id, title)
         return {"title": _threads().get(saved.id).title}
 
-    def _set_mode(self, request: RpcRequest) -> object:
+    def _set_mode(self, request: RpcRequest) -> None:
         self._session(request).config.set("profile", request.param("modeId", str))
-        return DONE
 
     def _set_option(self, request: RpcRequest) -> schema.SessionOptions:
         config = self._session(request).config

@@ -220,7 +220,7 @@ class Session:
                     self._tell(event)
                 except Exception:  # one event that cannot be shown must not silence the session
                     traceback.print_exc()
-            self.client.wait_for_room()
+            self.client.drain()
             self._hurry.wait(PAUSE)
         self._silent.cancel()
 

@@ -44,4 +44,5 @@ def acp_command(options: argparse.Namespace) -> None:
         threading.Thread(target=listen, name="acp reader", daemon=True).start()
         endings.get()
         server.detach()
-    peer.drain(CLOSING_SECONDS)
+    (draining := threading.Thread(target=peer.drain, daemon=True)).start()
+    draining.join(CLOSING_SECONDS)  # the client may have stopped reading

@@ -16,7 +16,7 @@ from treadle.frontends.cli import shared
 from treadle.frontends.cli.options import confinement, flag, one_of, option, repeated
 from treadle.frontends.cli.progress import Progress
 from treadle.frontends.export import FORMATS, export, format_of
-from treadle.frontends.phrases import as_columns
+from treadle.frontends.phrases import as_columns, exact_dollars, hit_rate
 
 HEADINGS = ("REQUESTS", "INPUT", "OUTPUT", "CACHE HITS", "COST")
 MAX_TITLE_CHARS = 36
@@ -110,13 +110,12 @@ def usage_command(options: argparse.Namespace) -> None:
             misses = [("CACHE MISS", "THREAD", "CAUSE", "TOKENS", "EXTRA COST")]
             for miss in sorted(spending.misses, key=lambda miss: miss.at):
                 when = time.strftime("%Y-%m-%d %H:%M", time.localtime(miss.at))
-                cost = "unknown" if miss.cost is None else f"${miss.cost:.4f}"
-                misses.append((when, miss.thread, miss.cause, f"{miss.tokens:,}", cost))
+                misses.append((when, miss.thread, miss.cause, f"{miss.tokens:,}", exact_dollars(miss.cost)))
             shared.say(f"\n{as_columns(misses)}")
 
 
 def _row(name: str, tally: Tally) -> tuple[str, ...]:
     usage = tally.usage
-    cost = "unknown" if usage.cost is None else f"{'at least ' if tally.unpriced else ''}${usage.cost:.4f}"
-    hits = f"{usage.cached_tokens / (usage.input_tokens or 1):.0%}"
-    return name, f"{tally.requests:,}", f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", hits, cost
+    counts = (f"{count:,}" for count in (tally.requests, usage.input_tokens, usage.output_tokens))
+    bound = "at least " if tally.unpriced and usage.cost is not None else ""
+    return name, *counts, f"{hit_rate(usage):.0%}", bound + exact_dollars(usage.cost)

@@ -33,7 +33,7 @@ def _entry(entry: TranscriptEntry) -> Iterator[str]:
         yield _fenced(wording.arguments(use))
         if use.result:
             yield _fenced(use.result.output)
-            yield from (_fenced(diff.unified, "diff") for diff in use.result.diffs)
+            yield from (_fenced(diff.unified, "diff") for diff in wording.diffs(use))
 
 
 def _prose(text: str) -> str:

@@ -6,6 +6,8 @@ import msgspec
 
 from treadle import Transcript
 from treadle.automation import ToolUse, TranscriptEntry
+from treadle.events import Diff
+from treadle.frontends.phrases import exact_dollars
 
 OUTCOMES = {"end_turn": "done", "cancelled": "stopped"}
 
@@ -21,7 +23,7 @@ def facts(transcript: Transcript) -> dict[str, str]:
         "Steps": f"{sum(entry.speaker == 'model' for entry in transcript.entries):,}",
         "Tool calls": f"{len(transcript.uses):,}",
         "Tokens": f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out",
-        "Cost": "unknown" if usage.cost is None else f"${usage.cost:.4f}",
+        "Cost": exact_dollars(usage.cost),
     }
 
 
@@ -32,6 +34,13 @@ def speaker(entry: TranscriptEntry) -> str:
 def arguments(use: ToolUse) -> str:
     texts = {name: v if isinstance(v, str) else msgspec.json.encode(v).decode() for name, v in use.arguments.items()}
     return "\n".join(f"{name}:\n{text}" if "\n" in text else f"{name}: {text}" for name, text in texts.items())
+
+
+def diffs(use: ToolUse) -> tuple[Diff, ...]:
+    """What a file tool says that it changed, or else what the sandbox saw a command change."""
+    if not (result := use.result):
+        return ()
+    return result.diffs or (result.details.changes if result.details else ())
 
 
 def duration(seconds: float) -> str:

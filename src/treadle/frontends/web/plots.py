@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from treadle import Transcript
 from treadle.automation import Tally
-from treadle.events import Usage
+from treadle.frontends.phrases import dollars, hit_rate
 
 MAX_POINTS = 200
 MAX_PAUSE_SECONDS = 2.0
@@ -27,16 +27,8 @@ class Span(NamedTuple):
     title: str
 
 
-def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:,.2f}" if cost >= 0.01 or not cost else f"${cost:.4f}"
-
-
 def tokens(count: float) -> str:
     return f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.1f}k" if count >= 1e3 else f"{count:.0f}"
-
-
-def hit_rate(usage: Usage) -> float:
-    return usage.cached_tokens / (usage.input_tokens or 1)
 
 
 percent = "{:.0%}".format
