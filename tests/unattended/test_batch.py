@@ -21,7 +21,8 @@ def test_each_task_yields_a_patch_a_status_its_cost_and_its_journal(repository, 
     assert "[4/4]" in done.stderr
     result = json.loads(repository.read("results/t1/result.json"))
     assert (result["usage"]["cost"] > 0, result["changes"]) == (True, [{"path": "value.txt", "kind": "modified"}])
-    assert FIX in repository.treadle("export", "results/t1/journal.jsonl").stdout
+    exported = repository.treadle("export", "results/t1/journal.jsonl")
+    assert FIX in exported.stdout and "may lack what its commands changed" in exported.stderr
     assert repository.git("status", "--porcelain") == ""
     assert not [*temporary.glob("*/project"), *repository.home.rglob("*.jsonl")]
     repository.git("apply", "results/t1/changes.patch")

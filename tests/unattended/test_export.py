@@ -33,9 +33,9 @@ def exported(project, format):
     return export(project.thread.journal_path, format)
 
 
-def test_export_writes_the_latest_thread_with_what_its_commands_changed(repository, server):
+def test_export_writes_the_latest_thread_with_what_its_commands_changed(repository, server, threads):
     server.replies(shell("echo right > value.txt"), "Fixed it.")
-    repository.treadle("exec", "fix the value")
+    threads.wait(threads.start("fix the value"))
 
     markdown = repository.treadle("export").stdout
     repository.treadle("export", "-o", "../page.html")

@@ -60,6 +60,7 @@ def _changes(agent: Agent, transcript: Transcript) -> Sequence[Diff]:
     with suppress(TreadleError):
         if transcript.cwd.is_dir() and agent.threads.path(transcript.id).samefile(transcript.journal):
             return Checkpoints.saved_diff(agent, transcript.id)
+    shared.note("Its checkpoints are not here, so the export may lack what its commands changed.")
     return ()
 
 
