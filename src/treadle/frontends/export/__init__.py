@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from treadle.automation import ToolUse
 from treadle.base.secrets import is_secret_path
 from treadle.events import Diff
 from treadle.frontends.export import atif, markdown
-from treadle.kernel.messages import map_strings
 
 WITHHELD = "[Left out, because it involves a secret file.]"
 
@@ -40,7 +40,7 @@ def export(journal: Path, format: str, changes: Sequence[Diff] = (), redact: Cal
         raise ConfigError(f"`{format}` is not a format. Use {', '.join(FORMATS)}.")
     transcript = Transcript(journal)
     _withhold_secrets(transcript, redact)
-    return FORMATS[format](transcript, map_strings([*changes], redact))
+    return FORMATS[format](transcript, [replace(diff, unified=redact(diff.unified)) for diff in changes])
 
 
 def _withhold_secrets(transcript: Transcript, redact: Callable[[str], str]) -> None:
@@ -53,8 +53,8 @@ def _withhold_secrets(transcript: Transcript, redact: Callable[[str], str]) -> N
             arguments = {"path": secret}
             use.result = use.result and replace(use.result, output=WITHHELD, images=(), diffs=(), details=None)
         else:
-            arguments, result = map_strings((use.arguments, use.result), redact)
-            use.result = result and replace(result, output=_without_secret_matches(result.output))
+            arguments = _redacted(use.arguments, redact)
+            use.result = use.result and replace(use.result, output=_without_secret_matches(redact(use.result.output)))
         use.call = replace(use.call, arguments=msgspec.json.encode(arguments).decode())
 
 
@@ -78,3 +78,11 @@ def _without_secret_matches(output: str) -> str:
         lambda line: f"{line[1]}: {WITHHELD}" if is_secret_path(line[1]) else line[0],
         output,
     )
+
+
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _redacted(inner, redact) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_redacted(inner, redact) for inner in value]
+    return redact(value) if isinstance(value, str) else value
