@@ -86,7 +86,9 @@ def test_uncommitted_work_that_a_reset_overwrote_comes_back_whole(project, user_
     assert (project.git("status", "--porcelain"), project.read("shared")) == (" M shared\n", "all mine\n")
 
 
-@pytest.mark.parametrize("drop", ["reset --hard HEAD~2", "reset --hard HEAD~1", "reset --hard other", "revert HEAD~1"])
+@pytest.mark.parametrize(
+    "drop", ["reset --hard HEAD~2", "reset --hard HEAD~1", "switch -c new; git reset --hard other", "revert HEAD~1"]
+)
 def test_uncommitted_work_that_the_agent_committed_and_then_dropped_comes_back(project, drop):
     project.write("shared", MINE)
     project.write("draft", "mine")

@@ -102,7 +102,7 @@ class Checkouts:
             command = f"git checkout --merge {shlex.quote(branch)}"
         else:
             return []
-        return [f"HEAD, on {self._branch}. To take that back too: {command}"]
+        return [f"HEAD, on {'no branch' if self._branch == 'HEAD' else self._branch}. To take that back too: {command}"]
 
     @property
     def _branch(self) -> str:
@@ -179,7 +179,8 @@ def _without_dropped_commits(moves: Iterable[tuple[GitStep, bool]]) -> list[tupl
     for step, own in moves:
         while own and step.is_reset and step.old != step.new and kept and kept[-1][1] and kept[-1][0].is_plain_commit:
             step = replace(step, old=kept.pop()[0].old)
-        kept.append((step, own))
+        if step.old != step.new:
+            kept.append((step, own))
     return kept
 
 
