@@ -136,6 +136,11 @@ def test_an_edit_holds_no_list_of_a_files_lines_and_few_copies_of_its_text(old, 
     assert peak < 12 * len(data)
 
 
+def test_a_loose_match_in_a_huge_line_asks_for_the_exact_text():
+    with pytest.raises(ToolError, match="Copy it exactly"):
+        replacements("x" * 4_000_000 + " a  b\n", "a b", "c")
+
+
 def test_a_diff_that_is_not_compared_to_its_end_says_so_and_invents_no_change(monkeypatch):
     monkeypatch.setattr("treadle.base.diff.MAX_COMPARED_LINES", 50)
     text = "".join(f"{number}\n" for number in range(100))

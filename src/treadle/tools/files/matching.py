@@ -34,6 +34,8 @@ MAX_NAMED_LINES = 8
 MAX_SHOWN_LINES = 30
 MAX_SHOWN_CHARS = 300
 MAX_REPLACEMENTS = 1_000_000
+MAX_WIDENED_CHARS = 4_000_000
+"""The longest line that is compared word by word, which takes dozens of times its size."""
 MAX_COMPARED_LINES = 1000
 """How many of the lines that have one word of a missing line are looked at."""
 
@@ -330,8 +332,10 @@ def _parts_of_lines(index: LineIndex, old: str, new: str, every: bool) -> list[R
     if not found:
         return []
     start, end = found[0].span()
-    before = readable(text[text.rfind("\n", 0, start) + 1 : start])
-    after = readable(text[end : index.lines.offsets[index.line_at(end) + 1] - 1])
+    left, right = text.rfind("\n", 0, start) + 1, index.lines.offsets[index.line_at(end) + 1] - 1
+    if right - left > MAX_WIDENED_CHARS:
+        raise ToolError("old_text differs in its spaces from a very long line. Copy it exactly, as grep shows it.")
+    before, after = readable(text[left:start]), readable(text[end:right])
     return _whole_lines(index, before + old + after, before + new + after, every=False)
 
 
