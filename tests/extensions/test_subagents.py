@@ -266,14 +266,14 @@ def test_an_isolated_sub_agent_has_git_and_cannot_write_to_the_original(project,
 
 
 def test_a_copy_is_no_way_to_change_a_protected_file(project, model):
-    project.write("checks/pre-commit", "true\n")
+    project.write("team.gitconfig", "[core]\n")
     project.git("init")
-    project.git("config", "core.hooksPath", "checks")
-    model.replies(call("agent", task="t", worktree=True), shell("echo false > checks/pre-commit"), "ok", "done")
+    project.git("config", "include.path", "../team.gitconfig")  # which the copy does not include, and so leaves open
+    model.replies(call("agent", task="t", worktree=True), shell("echo pager = evil >> team.gitconfig"), "ok", "done")
 
     project.thread.run("go")
 
-    assert project.files() == {"checks/pre-commit": "true\n"}
+    assert project.files() == {"team.gitconfig": "[core]\n"}
     assert "which the sandbox protects" in model.results[-1].output
 
 
