@@ -2,9 +2,11 @@ import base64
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -210,6 +212,21 @@ def test_undo_covers_a_sub_agents_changes(project, model, worktree):
 
     project.thread.undo()
     assert project.files() == {"a": "old\n"}
+
+
+def test_a_kill_leaves_a_sub_agents_copy_and_the_next_turn_says_where(project, server):
+    server.replies(call("agent", task="t", worktree=True), shell("echo work > a"), threading.Event())
+    process = project.start("exec", "go")
+    server.wait_for(3)
+    process.kill()
+    process.wait()
+    server.replies(call("agent", task="t", worktree=True), "ok", "done", "again")
+
+    (copy,) = re.findall(r"was not applied, and is in (\S+)", project.treadle("exec", "--continue").stderr)
+
+    assert (Path(copy) / "a").read_text() == "work\n" and copy in server.requests[3].text
+    assert "not applied" not in project.treadle("exec", "--continue", "more").stderr
+    shutil.rmtree(Path(copy).parent)
 
 
 def test_isolated_sub_agents_do_not_see_each_other_and_a_conflict_loses_nothing(project, model):

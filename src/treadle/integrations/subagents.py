@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +19,7 @@ from treadle.kernel import events
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import JournalError, ToolError, TreadleError
 from treadle.kernel.messages import Arguments, Message, Text, new_id
-from treadle.kernel.state import UsageRecorded
+from treadle.kernel.state import Slot, UsageRecorded
 from treadle.kernel.turn import Turn
 from treadle.runtime.feature import Feature
 from treadle.runtime.function import tool
@@ -36,6 +37,9 @@ EXPLORER = Profile(
     read_only=True,
     prompt="You only search, and can change nothing. Send many searches at once. Report paths, lines and key excerpts.",
 )
+
+COPIES = Slot[list[str]]("agent_copies", list[str], [], survives_undo=True)
+"""The copies in which sub-agents are at work, so that the next process can say where a kill left them."""
 
 Spawn = Callable[[ThreadContext, str | None, Path, Layer], ThreadContext]
 """Opens a sub-agent of a thread: a new one or the one with an id, in a folder, with settings of its own."""
@@ -84,6 +88,8 @@ class SubAgents(Feature):
         self._spawn, self._background = spawn, background
         self._limiter: SubAgentLimiter = parent._limiter if parent else SubAgentLimiter()
         self._depth: int = parent._depth + 1 if parent else 0
+        self._left, self._copies = thread.get(COPIES), set[str]()
+        self._lock = threading.Lock()
 
     def instructions(self) -> str:
         """The user's own profiles. Descriptions share about 6,000 characters."""
@@ -132,6 +138,8 @@ It sees only `task`."""
                 if worktree and parent.sandbox_mode != "read-only":
                     copy = stack.enter_context(Worktree(parent.cwd, parent.folders, cancel))
                     copy.add_dependencies(sandboxed=parent.sandbox_mode != "off")
+                    if parent.journal_path:
+                        stack.enter_context(parent.root.feature(SubAgents)._keeping(copy))
                 child = stack.enter_context(self.open(resume or None, copy.cwd if copy else parent.cwd))
                 if choices:
                     child.configure(choices)
@@ -208,6 +216,27 @@ It sees only `task`."""
     def before_turn(self, turn: Turn) -> None:
         if not self.thread.parent:
             self._limiter.started = 0
+        if left := ", ".join(filter(os.path.isdir, self._left)):
+            self.thread.warn(news := f"A sub-agent was interrupted. Its work was not applied, and is in {left}")
+            turn.note(news)
+        self._left = []
+        self._save_copies()
+
+    @contextmanager
+    def _keeping(self, copy: Worktree) -> Iterator[None]:
+        """Have a copy outlast a kill during the block."""
+        self._copies.add(str(copy.root))
+        try:
+            self._save_copies()
+            copy.spare()
+            yield
+        finally:
+            self._copies.remove(str(copy.root))
+            self._save_copies()
+
+    def _save_copies(self) -> None:
+        with self._lock:
+            self.thread.set(COPIES, sorted(self._copies))
 
 
 def _check_model(name: str, parent: ThreadContext) -> None:
