@@ -118,11 +118,10 @@ def test_with_nobody_to_ask_a_programs_tool_runs_beside_what_has_no_copy_unless_
     assert session.undo().complete and project.read("a") == "a"
 
 
-@pytest.mark.parametrize("also", [".", "mine"])
-def test_an_mcp_tool_is_blamed_for_the_text_that_it_was_given_in_the_files_that_it_names(project, also):
+def test_an_mcp_tool_is_blamed_for_the_text_that_it_was_given_in_the_files_that_it_names(project):
     servers = {"s": {"command": sys.executable, "args": ["-c", SERVER]}}
     session = Session(project, mcp_servers=servers, allow=["mcp__s"])
-    session.turn(call("mcp__s__save", files=["a", str(project.root / "new")], text="given", see=also))
+    session.turn(call("mcp__s__save", files=["a", str(project.root / "new")], text="given", see=[".", "mine"]))
 
     assert_only_the_save_stays(project, session)
 

@@ -98,12 +98,11 @@ class Tracker:
         observed = reach != "anywhere" and is_observed(call.thread, access)
         unconfined = access.git or access.unsandboxed or call.thread.sandbox_mode == "off"
         intent.reaches_git = reach == "anywhere" or bool(script and unconfined)
-        found = (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))
-        named = tuple(map(os.fsencode, set(filter(None, found))))
-        window = self.window(observed, named=named, exact=reach == "paths")
+        window = self.window(observed, named=tuple(map(os.fsencode, _inside(workspace, paths))), exact=reach == "paths")
         if not (window.exact or script):
             texts = list(_texts_in(call.arguments))
-            window = _expecting(window, (), [*window.paths, *_paths_among(texts, cwd, workspace)], "\n".join(texts))
+            perhaps = (cwd / text for text in texts if len(text) < 4096 and text.isprintable())
+            window = _expecting(window, (), _inside(workspace, (*paths, *perhaps)), "\n".join(texts))
         elif not (window.exact or observed):
             window = _expecting(window, intent.touches)
         tracked = TrackedCall(window, call, permissions, intent)
@@ -316,10 +315,9 @@ def _texts_in(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _paths_among(texts: Iterable[str], cwd: Path, workspace: Path) -> Iterator[str]:
-    for text in texts:
-        if len(text) < 4096 and text.isprintable():
-            yield from filter(None, (relative(cwd / text, workspace, follow=follow) for follow in (True, False)))
+def _inside(workspace: Path, paths: Iterable[Path]) -> set[str]:
+    """Those of the paths, and of what they link to, that lie in the workspace."""
+    return set(filter(None, (relative(path, workspace, follow=follow) for path in paths for follow in (True, False))))
 
 
 def _save_ahead(recorder: Recorder, tracked: TrackedCall) -> list[str]:

@@ -175,7 +175,7 @@ class Observer:
         path = (pending.text(name) if name else "").rstrip("/")
         if not path.startswith("/"):
             base = os.readlink(pending.descriptor(at))
-            path = f"{base}/{path}" if path else base
+            path = f"{base}/{path.removeprefix('./')}" if path else base
         for _ in range(broker.MAX_LINKS):
             if path.rpartition("/")[0] not in self.claims.folders or path.endswith("."):
                 try:
