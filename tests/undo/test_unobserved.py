@@ -42,6 +42,7 @@ def work(project):
     with ThreadPoolExecutor() as user:
         user.submit(project.write, "mine", "saved").result()
     (root / "mine").read_text()
+    (root / "a").touch()
     (root / "a").write_text("new")
     os.replace(root / "b", project.write("deep/er/b", ""))
     (root / "link").symlink_to("mine")

@@ -17,7 +17,7 @@ from treadle.base.access import Claims
 
 _CHANGES = {
     "open": (0,), "os.truncate": (0,), "os.chmod": (0,), "os.remove": (0,), "os.rmdir": (0,), "shutil.rmtree": (0,),
-    "os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,),
+    "os.rename": (0, 1), "os.link": (1,), "os.symlink": (1,), "os.utime": (0,),
 }  # fmt: skip
 """Each audit event that changes paths, and which of its arguments those are."""
 _STARTS = frozenset(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty"))
@@ -103,5 +103,5 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         for place in _CHANGES[event]:
             with suppress(TypeError, ValueError, OSError):  # It is a descriptor, or the call will fail.
                 folder, name = os.path.split(path := os.fsdecode(arguments[place]).rstrip("/"))
-                follows = event in ("open", "os.truncate", "os.chmod")
+                follows = event in ("open", "os.truncate", "os.chmod", "os.utime")
                 listener(os.path.realpath(path) if follows else os.path.join(os.path.realpath(folder), name))
