@@ -42,7 +42,7 @@ def test_the_summary_points_out_changed_tests(repository, server):
     done = repository.treadle("exec", "--until", CHECK, "fix it")
 
     assert done.returncode == 0
-    assert "The check passed." in done.stderr
+    assert "The check passed." in done.stderr and "done" not in done.stderr.split("\n")
     assert "The agent changed tests, so review them: tests/test_a.py\n" in done.stderr
 
 

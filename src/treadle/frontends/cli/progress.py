@@ -42,6 +42,8 @@ class Progress:
                     self._flush_text()
                 case events.TurnFinished():
                     self._print(summary(event, self._folder), after_text=self._live)
+                case events.ToolStarted() | events.ToolFinished(status="success") if event.id.startswith("until_"):
+                    self._print(lines_for(event), after_text=self._live)  # unless the check fails, that is the answer
                 case _:
                     self._print(lines_for(event), after_text=True)
 
