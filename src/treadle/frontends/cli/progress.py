@@ -44,6 +44,8 @@ class Progress:
                     self._print(summary(event, self._folder), after_text=self._live)
                 case events.ToolStarted() | events.ToolFinished(status="success") if event.id.startswith("until_"):
                     self._print(lines_for(event), after_text=self._live)  # unless the check fails, that is the answer
+                case events.Warned():
+                    self._print(lines_for(event), after_text=self._live)
                 case _:
                     self._print(lines_for(event), after_text=True)
 
