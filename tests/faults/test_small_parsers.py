@@ -72,7 +72,7 @@ def test_any_mcp_json_gives_servers_or_is_explained(tmp_path, dice):
 
     def read(text):
         (file := tmp_path / ".mcp.json").write_text(text)
-        for server in read_mcp_json(file).values():
+        for server in read_mcp_json(file)[0].values():
             expanded(server, tmp_path)
 
     assert accepted(jumbles(dice, samples), read, ConfigError) > 200
