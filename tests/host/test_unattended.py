@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from treadle.errors import ProviderError
+from treadle.errors import ConfigError, ProviderError
+from treadle.host import background
 from treadle.kernel.errors import Unreachable
 from treadle.limits import pauses
 from treadle.testing import shell
@@ -85,6 +86,27 @@ def test_another_model_ends_a_pause_and_the_rest_of_it_is_not_counted(project, s
 
     assert threads.wait(client.id).text == "done"
     assert [request.body["model"] for request in server.requests] == ["m", "second", "third"]
+
+
+def test_going_on_succeeds_when_the_other_model_is_quicker_than_the_client(server, threads, monkeypatch):
+    server.replies(ProviderError("Limit reached.", "quota", 5 * 3600), "done")
+    call = background._call
+
+    def slowly(journal, command, **arguments):
+        result = call(journal, command, **arguments)
+        if command == "configure":
+            next(event for _, event in updates if event.type == "turn_finished")
+        return result
+
+    with threads.open() as client:
+        next(updates := client.watch())
+        client.send("go")
+        next(event for _, event in updates if event.type == "retrying")
+        monkeypatch.setattr(background, "_call", slowly)
+
+        assert threads.start(resume=client.id, model="test/second") == client.id
+        with pytest.raises(ConfigError, match="no interrupted turn"):
+            threads.start(resume=client.id)
 
 
 def test_a_hosted_thread_goes_on_after_a_limit_and_a_lost_network(project, model, monkeypatch):

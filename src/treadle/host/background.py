@@ -66,8 +66,14 @@ class Background:
         **options: Unpack[HostOptions],
     ) -> str:
         """Begin a turn, in a new thread or that of `resume`. Returns the thread's id once the turn is on the disk."""
+        goes_on = resume and not (prompt.strip() or images) and self.status(resume).state != "done"
         with self._held(resume, "start", _given(options)) as journal:
-            _call(journal, "send", text=prompt, images=images, output=output)
+            try:
+                _call(journal, "send", text=prompt, images=images, output=output)
+            except ConfigError:
+                # A new host, or another model, takes the turn up by itself, and may have finished it by now.
+                if not (goes_on and self.status(journal.stem).state == "done"):
+                    raise
         return journal.stem
 
     def open(self, *, face: str = "start", **options: Unpack[HostOptions]) -> ThreadClient:
