@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from treadle.limits.small_models import MAX_NUDGES, ONLY_ANNOUNCED, ONLY_TOLD, STILL_FAILING
+from treadle.limits.small_models import MAX_NUDGES, ONLY_ANNOUNCED, ONLY_QUOTED, ONLY_TOLD, STILL_FAILING
 from treadle.testing import call, shell
 
 TOLD = "Change it to:\n```python\nx = 2\n```"
@@ -44,6 +44,16 @@ def test_code_that_is_only_shown_gets_a_nudge_to_apply_it(project, model, thread
 
     assert notes(thread) == [ONLY_TOLD]
     assert project.read("a.py") == "x = 2\n"
+
+
+def test_a_call_in_a_code_block_does_not_run_and_gets_a_nudge(project, server):
+    written = json.dumps({"name": "shell", "arguments": {"command": "echo x >> ran"}})
+    server.replies(f"I will run this:\n```\n{written}\n```", written, "done")
+
+    (thread := project.agent(model="test/m", profile="minimal").thread()).run("go")
+
+    assert notes(thread) == [ONLY_QUOTED]
+    assert project.read("ran") == "x\n"
 
 
 def test_a_step_that_is_only_announced_gets_a_nudge(model, thread):
@@ -103,6 +113,18 @@ def test_a_file_is_not_overwritten_unread(project, model, thread):
     assert [result.status for result in model.results] == ["error", "success", "success"]
     assert model.results[1].output == "Contents of a.txt:\n```\nmine\n```"
     assert project.read("a.txt") == "new"
+
+
+@pytest.mark.parametrize(("task", "first"), [("add odd", "error"), ("rename even to odd", "success")])
+def test_a_write_that_loses_a_function_unasked_is_refused_once(project, model, thread, task, first):
+    project.write("a.py", "def even(n): ...\n")
+    write = call("write", path="a.py", content="def odd(n): ...\n")
+    model.replies(call("read", path="a.py"), write, write, "done")
+
+    thread.run(task)
+
+    assert [result.status for result in model.results[1:]] == [first, "success"]
+    assert ("would delete even from a.py" in model.results[1].output) == (first == "error")
 
 
 def test_a_rewritten_file_keeps_its_last_newline(project, model, thread):

@@ -17,7 +17,12 @@ from treadle.runtime.toolbox import Toolbox
 
 MAX_NAMES = 30
 MAX_NUDGES = 2
-ONLY_TOLD = "Nothing has been changed yet. If the task needs a change, make it yourself now, with a tool call."
+ONLY_TOLD = (
+    "Code in a reply is not saved, so no file has changed. To save it, reply with only this call:\n"
+    '{"name": "write", "arguments": {"path": "...", "content": "..."}}'
+)
+QUOTED_CALL = r'\{\s*"name"\s*:\s*"\w+"\s*,\s*"arguments"'
+ONLY_QUOTED = "That call was only text, so it did not run. Reply with just its JSON: no other words, and no code fence."
 ANNOUNCEMENT = r"\b(I will|I'll|I need to|[Ll]et me(?! know)|[Ll]et's)\b"
 ONLY_ANNOUNCED = "Do that now, with a tool call."
 STILL_FAILING = "Your last call failed, so the task is not done. Correct that with a tool call."
@@ -49,10 +54,15 @@ class SmallModelSupport(Feature):
     def before_stop(self, turn: Turn, step: Step) -> str | None:
         if not self.thread.profile.brief or self.thread.read_only or step.end.stop == "refusal":
             return None
-        nudge = ONLY_TOLD if "```" in step.reply.text and not self._changed else None
-        nudge = ONLY_ANNOUNCED if re.search(ANNOUNCEMENT, step.reply.text) else STILL_FAILING if self._failed else nudge
-        self._nudges += bool(nudge)
+        self._nudges += bool(nudge := self._nudge(step.reply.text))
         return nudge if self._nudges <= MAX_NUDGES else None
+
+    def _nudge(self, answer: str) -> str | None:
+        if re.search(QUOTED_CALL, answer):
+            return ONLY_QUOTED
+        if "```" in answer and not self._changed:
+            return ONLY_TOLD
+        return ONLY_ANNOUNCED if re.search(ANNOUNCEMENT, answer) else STILL_FAILING if self._failed else None
 
     def _names(self) -> str:
         with os.scandir(self.thread.cwd) as entries:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import errno
 import json
 import os
+import re
 import stat
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from treadle.base.access import SandboxUnavailable
 from treadle.base.diff import unified
 from treadle.kernel.errors import ToolError
-from treadle.kernel.messages import Diff, ToolResult
+from treadle.kernel.messages import Diff, Message, ToolResult
 from treadle.runtime.tool import Call
 from treadle.tools.files import notebook
 from treadle.tools.files.document import Finder, readable
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 Planner = Callable[["Changes"], str]
 """Adds a call's changes, and describes them for the model."""
 
+_DEFINITION = rb"(?m)^[ \t]*(?:async def|def|class) (\w+)"
 MAX_CHECKED_BYTES = 1 << 18
 
 
@@ -248,11 +250,23 @@ def checked(plan: Planner, name: str, changes: Changes, *, whole: bool) -> str:
         before = changes.found.get(path, b"")
         if whole and before and not changes.files.has_stamp(path):
             raise ToolError(f"Not written: {name} exists already. Read it first.")
+        if whole and name.endswith(".py"):
+            _keep_definitions(name, before, after or b"", changes.files.thread.state.messages)
         # A file that did not parse before may be in a dialect that is unknown here.
         if (error := _syntax_error(name, after or b"")) and not _syntax_error(name, before):
             advice = "Call write with the complete, corrected file."
             raise ToolError(f"Not written: that would break {name} ({error}). {advice}")
     return summary
+
+
+def _keep_definitions(name: str, before: bytes, after: bytes, messages: Sequence[Message]) -> None:
+    """Refuse, once, to lose functions and classes that the user has not spoken of."""
+    old, new = ({each.decode() for each in re.findall(_DEFINITION, data)} for data in (before, after))
+    said = set(re.findall(r"\w+", " ".join(message.text for message in messages if message.role == "user")))
+    if lost := ", ".join(sorted(old - new - said)):
+        refusal = f"Not written: that would delete {lost} from {name}. Call write with the complete file: old and new."
+        if not any(refusal in result.output for message in messages for result in message.results):
+            raise ToolError(refusal)
 
 
 def _syntax_error(name: str, data: bytes) -> str | None:
