@@ -67,8 +67,15 @@ def accessible(page, scheme="light", width=1440):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name, exact=True):
+    """Follow a link, and wait until the next screen's script has run."""
+    (link := page.get_by_role("link", name=name, exact=exact)).wait_for()
+    with page.expect_navigation():
+        link.click()
 
 
 def shows(page, text):
@@ -87,7 +94,7 @@ def test_a_task_is_started_watched_steered_answered_and_stopped(page, server, pr
         shell("echo still going; sleep 600"),
     )
     shows(page, "No threads yet")
-    press(page, "New task", "link")
+    follow(page, "New task")
     page.get_by_role("textbox", name="Task").fill("Tidy up")
     page.get_by_label("Budget").fill("2")
     page.get_by_label("Model").fill("nowhere/m")
@@ -96,7 +103,8 @@ def test_a_task_is_started_watched_steered_answered_and_stopped(page, server, pr
     expect(page.locator("#models option")).to_have_count(1)
     page.get_by_label("Model").fill("test/other")
     accessible(page)
-    press(page, "Start")
+    with page.expect_navigation():
+        press(page, "Start")
 
     expect(page.locator("#draft strong")).to_have_text("look")
     page.get_by_label("Message").fill("Mind the docs")
@@ -121,7 +129,7 @@ def test_a_task_is_started_watched_steered_answered_and_stopped(page, server, pr
     press(page, "Stop")
     expect(page.locator("#state .badge")).to_have_text("stopped")
     expect(page.locator("#log .entry.user")).to_have_text([re.compile("Tidy up"), re.compile("Mind the docs")])
-    press(page, "Find the tests", "link")
+    follow(page, "Find the tests")
     shows(page, "They are in tests/.")
 
 
@@ -138,7 +146,7 @@ def test_the_board_is_live_and_notifies_and_a_restart_loses_nothing(page, site, 
         page.wait_for_event("response")
     accessible(page, "dark")
 
-    page.get_by_role("link", name="Which colour?").click()
+    follow(page, "Which colour?", exact=False)
     page.get_by_label("Message").fill("Half a thou")
     page.get_by_label("Answer in your own words").fill("Blue")
     site.kill()
@@ -166,7 +174,7 @@ def test_changes_are_reviewed_commented_on_undone_and_redone(page, server, proje
 
     with threads.attach(id):  # which spares each request the start of a host
         page.goto(f"{page.root}threads/{id}")
-        press(page, "Review 2 changed files", "link")
+        follow(page, "Review 2 changed files")
         expect(page.locator(".added .k")).to_have_text("return")
         shows(page, MARKUP)
         page.locator("[data-path='a.py'] button").first.focus()
@@ -179,27 +187,27 @@ def test_changes_are_reviewed_commented_on_undone_and_redone(page, server, proje
         assert r"About a.py:2:\n>     return 2\n\nWhy" in server.wait_for(4).text
         threads.wait(id)
 
-        page.get_by_role("link", name="Change it").click()
-        page.get_by_role("link", name="1.2").click()
+        follow(page, "Change it", exact=False)
+        follow(page, "1.2", exact=False)
         expect(page.locator(".file summary code")).to_have_text(["<b>.txt"])
-        press(page, "Undo from here…", "link")
+        follow(page, "Undo from here…")
         expect(page.locator(".fates li")).to_have_text(["remove <b>.txt"])
         accessible(page, width=390)
         assert "<b>.txt" in project.files()
         press(page, "Undo")
         shows(page, "Undid the changes to 1 file")
         assert project.files() == {"a.py": "def f():\n    return 2\n"}
-        press(page, "Conversation", "link")
+        follow(page, "Conversation")
         expect(page.locator(".undone").last).to_contain_text("Noted.")
 
-        press(page, "Changes", "link")
-        press(page, "Redo…", "link")
+        follow(page, "Changes")
+        follow(page, "Redo…")
         press(page, "Redo")
         shows(page, "Redid the changes to 1 file")
         assert project.read("<b>.txt") == MARKUP
         expect(page.get_by_role("link", name="Redo…")).to_be_hidden()
 
-        press(page, "Undo all…", "link")
+        follow(page, "Undo all…")
         project.write("a.py", "mine\n")
         press(page, "Undo")
         shows(page, "changed since this preview")
@@ -216,20 +224,20 @@ def repository(project):
 @pytest.mark.usefixtures("repository")
 def test_a_copy_is_checked_and_landed_once_the_agent_has_resolved_a_conflict(page, server, project):
     server.replies("Nothing to do.", shell("echo theirs > a.txt"), "Done.", shell("echo both > a.txt"), "Resolved.")
-    press(page, "New task", "link")
+    follow(page, "New task")
     page.get_by_role("textbox", name="Task").fill("Change a")
     page.get_by_role("textbox", name="Check").fill("grep -v '^a' a.txt")
     page.get_by_label("Work in a copy").check()
     press(page, "Start")
 
-    press(page, "Review 1 changed file", "link")
+    follow(page, "Review 1 changed file")
     assert project.files() == {"a.txt": "a\n"}
     project.write("a.txt", "mine\n")
     press(page, "Land")
     expect(page.get_by_role("status")).to_contain_text(re.compile("conflict.*a.txt.*Update the copy"))
     press(page, "Update the copy")
     shows(page, "Resolved.")
-    press(page, "Review 1 changed file", "link")
+    follow(page, "Review 1 changed file")
     assert project.files() == {"a.txt": "mine\n"}
     press(page, "Land")
     shows(page, "Landed 1 file in the project.")
@@ -247,7 +255,7 @@ def test_a_copy_is_landed_on_a_branch_or_discarded(page, server, project, thread
     id = finished_in_a_copy(shell("echo b > '*.txt'; echo c > c.txt; echo private > site.pem"))
     press(page, "Land on a branch")
     shows(page, f"Landed 3 files on the branch treadle-{id}.")
-    press(page, "Changes", "link")
+    follow(page, "Changes")
     expect(page.locator(".file summary code")).to_have_text(["*.txt", "c.txt", "site.pem"])
     expect(page.locator(".added code")).to_have_text(["+b", "+c"])
     project.git("branch", "-qD", f"treadle-{id}")
@@ -275,7 +283,7 @@ def test_long_lists_load_as_they_come_into_view_and_costs_add_up(page, project, 
         page.evaluate("scrollTo(0, 0); new Promise(requestAnimationFrame)")
     expect(page.locator(".prose")).to_have_text([*(f"Step {number}." for number in range(59)), "Done."])
 
-    press(page, "Changes", "link")
+    follow(page, "Changes")
     shows(page, "40 files")
     assert page.locator(".file").count() < 40
     while page.locator("[data-more]").count():
@@ -286,7 +294,7 @@ def test_long_lists_load_as_they_come_into_view_and_costs_add_up(page, project, 
     expect(page.locator("dd")).to_have_text(["$15.25", "61", "61.6k", "50%"])
     expect(page.get_by_role("img", name="Spending: at most $15.25")).to_be_visible()
     accessible(page, width=390)
-    press(page, "Go", "link")
+    follow(page, "Go")
     expect(page.get_by_role("img", name="Cost so far: at most $15.25")).to_be_visible()
     accessible(page, "dark")
 
@@ -316,6 +324,7 @@ def test_whatever_a_thread_holds_stays_text_and_loads_nothing(page, site, server
     expect(page.locator(".prompt .prose")).to_contain_text(f"!a ({server.root}/picture) b (/link)")
     is_text()
     press(page, "<img src=x>")
+    server.wait_for(4)
     threads.wait(id)
     for screen in (f"{here}/changes", f"{here}/undo?to=1", f"{page.root}cost", page.root):
         page.goto(screen)
