@@ -51,6 +51,16 @@ def test_a_silent_server_blocks_nothing_and_is_named(project, tmp_path, monkeypa
     assert "The MCP server `mute` is still starting." in warnings
 
 
+def test_a_silent_server_is_named_though_another_has_used_up_the_wait(project, tmp_path):
+    thread = thread_with(project, **{name: Lifeline(tmp_path, name).silent_server for name in "ab"})
+    warnings = warnings_of(thread)
+
+    thread.feature(Mcp).status(wait=0.01)
+    project.call(call("glob", pattern="*"), thread=thread)
+
+    assert "The MCP server `b` is still starting." in warnings
+
+
 def test_two_hundred_tools_add_little_to_a_request_and_any_can_be_found(project, model, tmp_path):
     schema = {"type": "object", "properties": {"id": {"type": "integer", "description": "Lorem ipsum. " * 100}}}
     tools = [
@@ -103,7 +113,8 @@ def test_a_crash_is_explained_and_the_next_call_starts_the_server_again(project,
     assert project.call(call("mcp__s__echo"), thread=thread).status == "success"
 
 
-def test_errors_broken_images_unknown_tools_and_slow_calls_become_results(project, tmp_path):
+def test_errors_broken_images_unknown_tools_and_slow_calls_become_results(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(Mcp, "warm_up", lambda _: None)  # so that the first call finds the server not yet ready
     thread = thread_with(project, s=raw_server(tmp_path, "fail", "picture", "hang"))
     assert "no such tool" in project.call(call("mcp__s__other"), thread=thread).output
     assert project.call(call("mcp__s__fail"), thread=thread).status == "error"
@@ -222,7 +233,10 @@ def test_mcp_json_counts_only_in_a_trusted_project_and_while_its_scripts_are_unc
 
 
 @pytest.mark.parametrize("worktree", [False, True])
-def test_a_sub_agent_shares_a_server_trusted_meanwhile_unless_it_works_in_a_copy(project, model, tmp_path, worktree):
+def test_a_sub_agent_shares_a_server_trusted_meanwhile_unless_it_works_in_a_copy(
+    project, model, tmp_path, monkeypatch, worktree
+):
+    monkeypatch.setattr("treadle.integrations.mcp.server.GOODBYE_SECONDS", 30)
     thread = thread_with(project)
     project.write(".mcp.json", json.dumps({"mcpServers": {"s": raw_server(tmp_path, "echo")}}))
     trust(Folders.find(), project.root)

@@ -59,7 +59,7 @@ class Mcp(Feature):
         servers, deadline = self._servers(), time.monotonic() + wait
         for server in servers:
             server.start()
-        return [server.wait(cancel or CancelToken(), deadline - time.monotonic()) for server in servers]
+        return [server.wait(cancel or CancelToken(), wait and deadline - time.monotonic()) for server in servers]
 
     def prompts(self) -> list[McpPrompt]:
         """The prompts of the servers that are ready."""
@@ -92,10 +92,11 @@ class Mcp(Feature):
 
     def late_tools(self, name: str = "") -> Iterator[Tool]:
         servers = self._servers() if not name or name.startswith("mcp__") else []
+        # Stand-ins are taken first, or a server that became ready in between would give neither.
+        stand_ins = [tool for server in servers if (tool := server.expected(name))]
         for server in servers:
             yield from server.tools.values()
-        if name:
-            yield from filter(None, (server.expected(name) for server in servers))
+        yield from stand_ins
 
     def before_turn(self, turn: Turn) -> None:
         self._declare_secrets()

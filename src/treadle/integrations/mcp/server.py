@@ -90,10 +90,10 @@ class Server:
                 threading.Thread(target=self._work, name=f"mcp {self.name}", daemon=True).start()
 
     def wait(self, cancel: CancelToken, seconds: float) -> ServerStatus:
-        """Its status, once it is past starting or the time is up."""
+        """Its status, once it is past starting or the time is up. Below 0, it was up already; 0 only looks."""
         with cancel.holding(self._changed):
             settled = self._changed.wait_for(lambda: self.status.state != "starting" or cancel.cancelled, seconds)
-            self._kept_waiting |= seconds > 0 and not settled
+            self._kept_waiting |= seconds != 0 and not settled
         cancel.check()
         return self.status
 
@@ -138,7 +138,7 @@ class Server:
 
     def publish(self, status: ServerStatus, tools: dict[str, McpTool] | None = None) -> None:
         with self._changed:
-            self.status, self.tools = status, self.tools if tools is None else tools
+            self.tools, self.status = self.tools if tools is None else tools, status
             self._changed.notify_all()
 
     def _run_expected(self, connection: Connection, call: Call) -> ToolResult:
