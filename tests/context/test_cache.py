@@ -102,9 +102,10 @@ def test_between_turns_warming_ends_with_its_worth_its_bound_a_miss_or_the_budge
 
 
 def test_warming_can_be_turned_off(project, model, clock):
+    earlier = threading.enumerate()
     model.replies(said("done", 50_000))
     open_thread(project, keep_warm_seconds=0).run("go")
-    assert "cache" not in [worker.name for worker in threading.enumerate()]
+    assert "cache" not in [worker.name for worker in threading.enumerate() if worker not in earlier]
 
 
 def grown(project, model, words, **options):

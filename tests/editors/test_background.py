@@ -53,10 +53,10 @@ def test_an_approval_outlasts_an_editor_that_does_not_choose(threads, open_edito
 
     (editor := open_editor()).load(id)
     editor.answer(editor.asked.get(timeout=PATIENCE), selected("once"))
+    editor.wait_for_update("agent_message_chunk", "done")
 
     assert threads.wait(id).text == "done"
     assert project.files() == {"a": "once\n"}
-    editor.wait_for_update("agent_message_chunk", "done")
     assert [each["status"] for each in editor.calls()] == ["completed"]
     assert editor.prompt(id, "/undo") == "end_turn" and project.files() == {}
     assert editor.prompt(id, "more") == "end_turn" and editor.text().endswith("again")

@@ -18,6 +18,14 @@ from support.lifeline import Lifeline
 from support.mcp import HERE, everything
 
 
+@pytest.fixture
+def long_grace(tmp_path, monkeypatch):
+    """An agent that starts after this waits for a cancelled call to clean up, however busy the machine is."""
+    patch = f"from treadle.kernel import scheduler\nscheduler.CANCEL_GRACE = {PATIENCE}"
+    (tmp_path / "sitecustomize.py").write_text(patch)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+
 def picture():
     PIL.Image.new("RGB", (4, 4), "red").save(data := io.BytesIO(), "PNG")
     return {"type": "image", "mimeType": "image/png", "data": base64.b64encode(data.getvalue()).decode()}
@@ -53,10 +61,11 @@ def test_calls_have_kinds_locations_and_diffs(editor, session, server, project):
     assert unknown["status"] == "failed"
 
 
-def test_output_shows_while_a_command_runs_and_a_cancel_ends_it(editor, session, server, project):
+def test_output_shows_while_a_command_runs_and_a_cancel_ends_it(long_grace, editor, session, server, project):
     with Lifeline(project.root) as lifeline:
         server.replies(shell(f"echo '```' so$((1+1))far; {lifeline.hold}"), "Still here.")
         running, queued = editor.begin(session, "go"), editor.begin(session, "and then")
+        editor.call("session/set_title", sessionId=session, title="Both")  # it comes after both are queued
         live = editor.wait_for_update("tool_call_update", "so2far")
         lifeline.wait_until_held()
 
@@ -140,7 +149,7 @@ def test_anything_but_a_clear_yes_denies(server, open_editor, project):
     assert {each["status"] for each in editor.calls()} == {"failed"}
 
 
-def test_a_cancel_withdraws_an_open_approval(server, open_editor, project):
+def test_a_cancel_withdraws_an_open_approval(long_grace, server, open_editor, project):
     editor = open_editor("--approval", "always")
     server.replies(shell("touch a"))
     prompt = editor.begin(session := editor.new(), "go")

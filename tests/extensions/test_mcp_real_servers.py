@@ -4,7 +4,7 @@ import socket
 import stat
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.request import urlopen
 
@@ -145,12 +145,10 @@ def test_a_pre_registered_client_signs_in_and_renews_its_token(project, guarded_
     (home / ".codex").mkdir()
     (home / ".codex/config.toml").write_text(f'[mcp_servers.py]\nurl = "{guarded_url}"\n{oauth}')
     monkeypatch.setenv("BROWSER", "true")
-    landed = []
+    mcp, visits = project.agent(personal=True).thread().feature(Mcp), []
 
-    def browse(address):
-        threading.Thread(target=lambda: landed.append(urlopen(address).url)).start()
+    with ThreadPoolExecutor() as browser:
+        status = mcp.login("py", show=lambda address: visits.append(browser.submit(urlopen, address)))
 
-    status = project.agent(personal=True).thread().feature(Mcp).login("py", show=browse)
-
-    assert "mcp__py__add" in status.tools and "/back?" in landed[0]
+    assert "mcp__py__add" in status.tools and "/back?" in visits[0].result().url
     assert any(b"ours" in file.read_bytes() for file in (project.home / "mcp").iterdir())

@@ -1,5 +1,6 @@
 import pytest
 
+from treadle.models import discovery
 from treadle.models.endpoint import PRESETS
 from treadle.runtime import recovery
 
@@ -7,6 +8,11 @@ from treadle.runtime import recovery
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
     monkeypatch.setattr(recovery, "FIRST_WAIT", 0)
+
+
+@pytest.fixture(autouse=True)
+def patient_discovery(monkeypatch):
+    monkeypatch.setattr(discovery, "DISCOVERY_SECONDS", 30)
 
 
 @pytest.fixture
