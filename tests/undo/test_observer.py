@@ -16,6 +16,7 @@ import pytest
 from treadle.base.access import SandboxUnavailable
 from treadle.errors import TreadleError
 from treadle.runtime.sandbox import ThreadSandbox
+from treadle.runtime.undo.tracking import Tracker
 from treadle.testing import call, shell
 
 from support.project import Project
@@ -160,6 +161,7 @@ def test_what_the_agent_wiped_out_of_a_file_that_both_were_writing_comes_back(pr
 
 
 def test_a_turn_opens_each_folder_a_few_times_however_deep_it_lies(project, start, monkeypatch):
+    monkeypatch.setattr(Tracker, "_after_lull", lambda _: None)  # Each stall of the command would add a scan.
     session, opened, depth = start(), [], 150
     real = os.open
     monkeypatch.setattr(os, "open", lambda path, *rest, **more: opened.append(path) or real(path, *rest, **more))
@@ -211,7 +213,7 @@ def test_a_database_is_not_reverted_under_the_log_of_the_users_later_writes(proj
 
 def test_undo_does_not_take_a_file_from_under_the_users_program_and_does_from_under_a_job(project, start):
     log, session = project.write("log", "old\n"), start()
-    job = shell("exec 3> job.log; echo job >&3; touch began; sleep 600", background=True)
+    job = shell("exec 3> job.log; echo job >&3; mkdir began; sleep 600", background=True)
     session.turn(job, shell("echo agent >> log; until [ -e began ]; do sleep 0.01; done"))
 
     with log.open("a") as stream:
@@ -220,6 +222,16 @@ def test_undo_does_not_take_a_file_from_under_the_users_program_and_does_from_un
 
     assert paths(result.uncertain) == ["log"]
     assert files(project) == {"log": "old\nagent\nuser\n"}
+
+
+def test_a_jobs_open_file_stays_its_own_if_a_lull_comes_just_as_its_call_ends(project, start, monkeypatch):
+    follow = Tracker._follow_jobs
+    monkeypatch.setattr(Tracker, "_follow_jobs", lambda self, *rest: (self._after_lull(), follow(self, *rest)))
+    session = start()
+    session.turn(shell("exec 3> job.log; sleep 600 &"))
+
+    assert session.undo().complete
+    assert files(project) == {}
 
 
 def test_redo_does_not_take_a_file_from_under_the_users_program(project, session):

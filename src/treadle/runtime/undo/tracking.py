@@ -260,7 +260,7 @@ class Tracker:
 
     def _after_lull(self) -> None:
         with self._opening:
-            if self._open:
+            if self._open or self._with_jobs:  # No window is open between a call's and that of its job.
                 self.worker.submit(Recorder.scan)
             else:
                 self.observers.reset()
