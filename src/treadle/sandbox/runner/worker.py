@@ -18,8 +18,8 @@ from .wire import Wire
 GRACE_SECONDS = 0.4
 """The time between asking processes to end and killing them."""
 _POLL_SECONDS = 0.02
-_MAX_STOP_SECONDS = 2.0
-"""How long a stop may take. A process that even SIGKILL has not ended, such as one under `sudo`, is given up."""
+_MAX_KILL_SECONDS = 1.6
+"""How long a kill may take. A process that even SIGKILL has not ended, such as one under `sudo`, is given up."""
 
 
 class CommandWorker:
@@ -117,19 +117,27 @@ class CommandWorker:
         return bool(self.command)
 
     def _stop(self, grace: float) -> None:
-        began, asked = time.monotonic(), False
-        while self._reap() and (waited := time.monotonic() - began) < _MAX_STOP_SECONDS:
-            pids = process_tree.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
-            if waited >= grace:
-                process_tree.signal_all(pids, signal.SIGKILL)
-            elif not asked:
-                # Only once: what a process starts in order to clean up after itself gets its time too.
-                asked = True
-                process_tree.signal_all(pids, signal.SIGTERM)
-                process_tree.signal_all(pids, signal.SIGCONT)
-            pause = _POLL_SECONDS if _ADOPTS_NOTHING else max(grace - waited, _POLL_SECONDS)
-            if select.select([self.signals], [], [], pause)[0]:
-                os.read(self.signals, 4096)
+        """Each signal's time counts from when it was sent, so that a busy machine skips neither."""
+        # Only once: what a process starts in order to clean up after itself gets its time too.
+        if self._reap():
+            self._signal(signal.SIGTERM, signal.SIGCONT)
+        deadline = time.monotonic() + grace
+        while self._reap() and (left := deadline - time.monotonic()) > 0:
+            self._await_child(_POLL_SECONDS if _ADOPTS_NOTHING else left)
+        deadline = float("inf")
+        while self._reap() and time.monotonic() < deadline:
+            self._signal(signal.SIGKILL)
+            deadline = min(deadline, time.monotonic() + _MAX_KILL_SECONDS)
+            self._await_child(_POLL_SECONDS)
+
+    def _signal(self, *numbers: int) -> None:
+        pids = process_tree.descendants() + ([-self.command] if _ADOPTS_NOTHING and self.command else [])
+        for number in numbers:
+            process_tree.signal_all(pids, number)
+
+    def _await_child(self, seconds: float) -> None:
+        if select.select([self.signals], [], [], seconds)[0]:
+            os.read(self.signals, 4096)
 
 
 _ADOPTS_NOTHING = os.uname().sysname != "Linux"
