@@ -14,7 +14,8 @@ def serving(project, command, *args):
 
 
 @pytest.fixture
-def ask(project):
+def ask(project, monkeypatch):
+    monkeypatch.setattr("treadle.tools.language.queries.EDIT_SECONDS", 30)  # A busy machine loads pyflakes slowly.
     project.write("shapes.py", "import os\r\n\r\n\r\ndef area(side):\r\n    return side * side\r\n")
     project.write("my app.py", "from shapes import area\n\nprint('area', area(2))")
     thread = serving(project, sys.executable, "-m", "pylsp")

@@ -24,8 +24,8 @@ WORK = {
     "multiprocessing": ("sh", python(POOL)),
     "sqlite": ("sh", python(SQLITE)),
     "terminals": ("sh", python(TERMINAL)),
-    "own streams": ("bash", "ln -s /dev/stdout log; cat <(echo ok) | cat /dev/stdin | tee /dev/null >log"),
-    "named pipes": ("mkfifo", "mkfifo f; echo ok >f & cat f"),
+    "own streams": ("bash", "ln -s /dev/stdout log; (cat <(echo ok); wait) | cat /dev/stdin | tee /dev/null >log"),
+    "named pipes": ("mkfifo", "mkfifo f; echo ok >f & cat f; wait"),
     "proc": ("ps", "cat /proc/mounts /proc/net/tcp /proc/self/environ >/dev/null && ps ax >/dev/null && echo ok"),
     "dangling link": ("ln", "mkdir d; ln -s made d/link; echo ok >d/link; cat d/made"),
     "archives": (

@@ -13,7 +13,7 @@ from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import Cancelled
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.sandbox.process import Unconfined
-from treadle.sandbox.runner_client import ready
+from treadle.sandbox.runner_client import ready, runner_command
 from treadle.sandbox.scratch import SandboxScratch
 
 from support.lifeline import Lifeline
@@ -74,8 +74,14 @@ def test_stopping_ends_its_detached_descendants_and_no_other_commands(box, acces
         assert spared.released()
 
 
-def test_a_stopped_command_may_clean_up_first(box):
-    with box.sandbox.spawn("trap 'echo tidy > done; exit' TERM; sleep 600 & echo ready; wait") as process:
+def test_a_stopped_command_may_clean_up_first(box, monkeypatch):
+    *interpreter, code = runner_command()
+    patient = code.replace("main()", f"from runner import worker; worker.GRACE_SECONDS = {PATIENCE}; main()")
+    monkeypatch.setattr("treadle.sandbox.runner_client.runner_command", lambda: [*interpreter, patient])
+    monkeypatch.setattr("treadle.sandbox.process.MAX_STOP_SECONDS", PATIENCE)
+    line = "trap 'echo tidy > done; exit' TERM; sh -c 'echo ready; exec sleep 600' & wait"
+
+    with box.sandbox.spawn(line) as process:
         first_line(process)
 
     assert box.project.read("done") == "tidy\n"

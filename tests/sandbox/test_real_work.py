@@ -123,12 +123,12 @@ def postgres():
         Path(folder, "password").write_text(PASSWORD)
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-        probe.close()
 
         def run(program, *words):
             subprocess.run([found[-1] / program, "-D", "data", *words], cwd=folder, check=True, **user)
 
         run("initdb", "-N", "-U", "app", "-A", "scram-sha-256", "--pwfile", "password")
+        probe.close()  # only now, or another test could be given the port
         run("pg_ctl", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder}", "start")
         yield port
         run("pg_ctl", "-m", "immediate", "stop")

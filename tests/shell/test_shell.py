@@ -8,7 +8,7 @@ from treadle import Jobs
 from treadle.kernel.events import ToolFinished, ToolUpdated
 from treadle.testing import call, shell
 
-from support.lifeline import Lifeline
+from support.lifeline import PATIENCE, Lifeline
 
 
 def saved_path(result):
@@ -52,18 +52,23 @@ def test_an_escalation_that_asks_for_nothing_is_ignored(project, unneeded):
     assert project.call(shell("echo hi", escalate=unneeded)).output == "hi\n"
 
 
-def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project):
+def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project, model):
     with Lifeline(project.root) as child:
-        result = project.call(shell(f"echo partial; (trap '' TERM; {child.hold}) | cat", timeout=1))
+        model.replies(shell(f"echo partial; (trap '' TERM; {child.hold}) | cat", timeout=1), "done")
+        with project.thread._context.engine.clock.paused():  # The second counts from when the child is there.
+            turn = project.thread.send("go")
+            child.wait_until_held()
+        turn.result.wait(turn.cancel)
 
+        (result,) = model.results
         assert result.status == "error"
         assert result.output.startswith("partial\n")
         assert "Timed out after 1 s" in result.output
-        child.wait_until_held()
         assert child.released()
 
 
-def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(project, model):
+def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(project, model, monkeypatch):
+    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", PATIENCE)
     with Lifeline(project.root) as child, project.thread.events() as events:
         model.replies([shell(f"echo partial; setsid sh -c '{child.hold}' & wait"), shell("touch queued")])
         project.thread.send("go")

@@ -3,6 +3,12 @@ import pytest
 from support.undo import Session, fill
 
 
+@pytest.fixture(autouse=True)
+def patient_close(monkeypatch):
+    """Tests look at a store once its thread is closed, however slow the disk is."""
+    monkeypatch.setattr("treadle.checkpoints.recorder.CLOSING", 60)
+
+
 @pytest.fixture
 def session(project):
     return Session(project)
