@@ -3,7 +3,7 @@ import signal
 from contextlib import suppress
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from treadle import Background
 from treadle.base.config import managed
@@ -14,7 +14,9 @@ from support.project import Project
 from support.server import Server
 
 pytest.register_assert_rewrite("support.sdk")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("seeded")
 
 # Under `nohup` or in the background these are ignored, and the programs that tests start would inherit that.

@@ -250,7 +250,7 @@ PLANS = st.lists(
 )
 
 
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(plan=PLANS)
 def test_a_thread_stays_valid_when_the_provider_changes_at_any_step(project, server, keys, plan):
     @tool

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from treadle.runtime.undo import (
     rewinding,  # noqa: F401
     tracking,  # noqa: F401
 )
+from treadle.sandbox.runner.process_tree import adopt_orphans
 from treadle.testing import ScriptedModel, call
 
 from support.undo import script_tool
@@ -62,8 +64,13 @@ def _act(root, at, action, argument):
 
 
 if __name__ == "__main__":
+    adopt_orphans()
     for line in sys.stdin:
         if not (child := os.fork()):
             _act(*json.loads(line))
             os._exit(0)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        status = os.waitpid(child, 0)[1]
+        with suppress(ChildProcessError):
+            while True:  # The tool's script may outlive the kill, and still write.
+                os.wait()
+        print(os.waitstatus_to_exitcode(status), flush=True)
