@@ -172,7 +172,7 @@ class Terminal:
     def _read(self):
         """As a terminal with synchronised output does, hold a frame back until it is whole."""
         self.raw += os.read(self.master, 65_536)
-        opened = self.raw.rfind(b"\x1b[?2026h", self._fed)
-        end = opened if opened > self.raw.rfind(FRAME_END, self._fed) else len(self.raw)
+        opened = self.raw.rfind(b"\x1b[?2026h")  # a read may have ended within it
+        end = max(opened, self._fed) if opened > self.raw.rfind(FRAME_END) else len(self.raw)
         self._stream.feed(self.raw[self._fed : end])
         self._fed = end

@@ -7,6 +7,8 @@ import threading
 import pytest
 
 from treadle import Background
+from treadle.api.serving.server import SEEN
+from treadle.journal.file import read_state
 from treadle.testing import call, shell
 
 from support.terminal import DOWN, ENTER, HASTY, TAB, ctrl, treadle_after
@@ -19,6 +21,12 @@ def threads(project):
 
 def titled(app, title):
     app.until(lambda: app.screen.title == title)
+
+
+def left_after(app, project, steps):
+    """Wait for the host to note how far the window had watched, which it does once that has gone."""
+    [journal] = project.home.glob("threads/*/*.jsonl")
+    app.until(lambda: SEEN.get(read_state(journal))[0] == steps)
 
 
 def test_a_closed_window_leaves_the_turn_and_its_queue_running_and_attach_says_what_happened(window, server, threads):
@@ -42,7 +50,7 @@ def test_a_closed_window_leaves_the_turn_and_its_queue_running_and_attach_says_w
     titled(back, "tidy up · Treadle")
 
 
-def test_quitting_during_a_turn_asks_and_detach_does_not(window, server, threads):
+def test_quitting_during_a_turn_asks_and_detach_does_not(window, server, project, threads):
     gate = threading.Event()
     server.replies(shell("true"), ["so far", gate, shell("echo later")], ["and on", threading.Event()])
     app = window("go")
@@ -52,6 +60,7 @@ def test_quitting_during_a_turn_asks_and_detach_does_not(window, server, threads
     app.type(ENTER)
     assert app.exit_code() == 0
     app.sees(f"treadle attach {threads.status().id}")
+    left_after(app, project, 1)
 
     gate.set()
     server.wait_for(3)
@@ -59,6 +68,7 @@ def test_quitting_during_a_turn_asks_and_detach_does_not(window, server, threads
     app.sees("└ later", "and on", "Since you left: 1 step. It is still working.")
     app.send("/detach")
     assert app.exit_code() == 0 and threads.status().state == "working"
+    left_after(app, project, 2)
 
     app = window("attach")
     app.sees("and on")
@@ -114,6 +124,8 @@ def test_a_running_exec_can_be_watched_and_then_carried_on(launch, server, proje
 
     app.send("also this")
     app.sees("at the next step: also this")
+    app.send("/usage")  # a command waits until the turn has the message, which is shown once it is on the disk
+    app.sees("tokens,")
     gate.set()
 
     assert running.communicate()[0] == "steered\n"

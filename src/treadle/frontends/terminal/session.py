@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from threading import Thread as Worker
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -35,10 +35,12 @@ class Session:
 
     def __init__(self, client: ThreadClient, loop: Loop, shown: set[str], found: ThreadStatus | None) -> None:
         self.client, self.shown, self._loop, self._found = client, shown, loop, found
-        self.status = StatusLine(client.view())
+        updates = (update for _, update in client.watch())
+        snapshot = cast(ThreadSnapshot, next(updates))  # before anything is sent, or its first events could be missed
+        self.status = StatusLine(snapshot.view)
         self.jobs = {job.id: job.command for job in client.jobs() if job.running}
         self.queued: Sequence[events.Message] = ()
-        self.unread: deque[Update] = deque()
+        self.unread: deque[Update] = deque([snapshot])
         self.turn, self.began = "", 0.0
         """The id of the running turn, and when it began."""
         self.calling = self.sending = 0
@@ -52,7 +54,7 @@ class Session:
         self._streamed = Counter[type]()
         """How many characters of the unfinished reply have been shown, by the kind of delta."""
         self._caller = ThreadPoolExecutor(1, "caller")
-        Worker(target=self._watch, name="watcher", daemon=True).start()
+        Worker(target=self._watch, args=(updates,), name="watcher", daemon=True).start()
 
     @property
     def view(self) -> ThreadView:
@@ -72,10 +74,13 @@ class Session:
 
         def run() -> None:
             try:
-                self._loop.post(partial(done, work()))
+                self._loop.post(partial(end, partial(done, work())))
             except Exception as error:
-                self._loop.post(partial(failed, problem_of(error)))
-            self._loop.post(lambda: setattr(self, "calling", self.calling - 1))
+                self._loop.post(partial(end, partial(failed, problem_of(error))))
+
+        def end(report: Callable[[], object]) -> None:
+            self.calling -= 1
+            report()
 
         self.calling += 1
         self._caller.submit(run)
@@ -118,9 +123,9 @@ class Session:
                 said = [f"Still running: {part}" for part in ("the turn" * self.running, *jobs) if part]
         return said, dropped
 
-    def _watch(self) -> None:
+    def _watch(self, updates: Iterator[Update]) -> None:
         with suppress(TreadleError, OSError):
-            for _, update in self.client.watch():
+            for update in updates:
                 if isinstance(update, CHANGE_THE_VIEW) or (_begins_a_turn(update) and not self.view.turns):
                     self.refresh()
                 self._put(update)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 TICK = 0.1
 VERBS = {"thinking": "Thinking", "running_tools": "Working", "compaction": "Compacting", "review": "Reviewing"}
+OF_A_REPLY = events.TextDelta, events.ReasoningDelta, events.ToolDrafted, events.ToolStarted, events.UsageUpdated
 
 
 class ActivityLine:
@@ -36,8 +37,11 @@ class ActivityLine:
         return max(0, time.time() - self.began)
 
     def follow(self, event: object) -> None:
-        self._progress = one_line(event.message) if isinstance(event, events.Preparing) else ""
+        if isinstance(event, (*OF_A_REPLY, events.Retrying, events.StatusChanged)):
+            self._progress = ""
         match event:
+            case events.Preparing():
+                self._progress = one_line(event.message)
             case events.TurnStarted():
                 self.start("Thinking")
                 self._task = VERBS.get(event.kind, "")
