@@ -205,18 +205,19 @@ class Thread(BaseThread):
         self._engine.prompts.answer(prompt_id, answer)
         return turn
 
-    def go_on(self) -> None:
-        """Take up what the last process left for this one: a turn that waits at a prompt, and queued messages."""
+    def go_on(self) -> Turn | None:
+        """Take up what the last process left: a turn that waits at a prompt, and queued messages. Returns the first."""
         with self._going_on:
-            state = self.state
-            if self._engine.current or not (state.suspended or state.queued):
-                return
+            # In this order, or a turn that ends in between would seem to have been left.
+            if self._engine.current or not ((state := self.state).suspended or state.queued):
+                return None
             self.check()  # a turn that failed for want of a key would take its prompts with it
+            turns: list[Turn] = [Turn(self._engine, [message]) for message in state.queued if message.kind == "said"]
             if state.suspended or (state.messages and state.last_stop == "cancelled"):
-                self._submit(self._turn("", (), None, carry_on=True))
-            for message in state.queued:
-                if message.kind == "said":
-                    self._submit(Turn(self._engine, [message]))
+                turns.insert(0, self._turn("", (), None, carry_on=True))
+            for turn in turns:
+                self._submit(turn)
+            return next(iter(turns), None)
 
     def _follow(self, turn: Turn, wake: Callable[[], object] | None = None) -> Subscription:
         """Queue a turn, and subscribe to its events alone. `wake` is called when there is more to read."""
@@ -262,9 +263,7 @@ class Thread(BaseThread):
         def is_new(event: Event) -> bool:
             return not isinstance(event, Prompt) or seen.setdefault(event.prompt_id, now := object()) is now
 
-        subscription = self._engine.bus.subscribe(is_new, wake)
-        for prompt in filter(is_new, self.prompts if self.turn else ()):
-            subscription.put(prompt)
+        subscription = self._engine.bus.subscribe(is_new, wake, first=lambda: self.prompts if self.turn else ())
         self._context.announce()
         return subscription
 

@@ -132,7 +132,8 @@ class Background:
             try:
                 idle = _call(journal, "wait", deadline)
             except HostGone:
-                idle = False
+                with presence.handover(journal):  # a host that is leaving gives up its socket before its journal
+                    idle = False
             except TimeoutError:
                 return self.status(journal.stem)
             if (status := status_of(journal, presence.pid_of(journal), idle=idle)).state not in ("working", "paused"):

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from msgspec.structs import replace
@@ -41,15 +41,23 @@ class Bus:
         return lambda: self._listeners.pop(key, None)
 
     def subscribe(
-        self, wanted: Callable[[Event], bool] = lambda _: True, wake: Callable[[], object] | None = None
+        self,
+        wanted: Callable[[Event], bool] = lambda _: True,
+        wake: Callable[[], object] | None = None,
+        first: Callable[[], Iterable[Event]] = tuple,
     ) -> "Subscription":
+        """The `wanted` events: those that `first` gives, and then all that are emitted from now on."""
+
         def leave() -> None:
             self._subscriptions.discard(subscription)
             stop_listening()
 
         subscription = Subscription(leave, wake)
         self._subscriptions.add(subscription)
-        stop_listening = self.listen(lambda event: subscription.put(event) if wanted(event) else None)
+        with subscription._changed:
+            stop_listening = self.listen(lambda event: subscription.put(event) if wanted(event) else None)
+            for event in filter(wanted, first()):
+                subscription.put(event)
         if self._closed:
             subscription.close()
         return subscription

@@ -47,15 +47,16 @@ class Prompts:
         if resumable and (given := self._take_given(opened)):
             return Answer(given.choice, given.text) if opened.tool else given.text  # type: ignore[arg-type]
         so_far = (engine.turn.usage, tuple(engine.turn.denied)) if engine.turn and resumable else None
-        engine.record(replace(opened, so_far=so_far), durable=resumable)
-        self._open[prompt.prompt_id] = prompt
+        with self._lock:  # whoever reads it in the journal may answer at once
+            engine.record(replace(opened, so_far=so_far), durable=resumable)
+            self._open[prompt.prompt_id] = prompt
         with self._shown(prompt):
             return prompt.reply.wait(cancel)
 
     def answer(self, prompt_id: str, answer: Answer | str | None) -> None:
         """Give a prompt its answer, which is in the journal when this returns."""
-        prompt: Any = self._open.get(prompt_id)
         with self._lock:
+            prompt: Any = self._open.get(prompt_id)
             if prompt and prompt.reply.open:  # On a full disk this raises, and the prompt stays open.
                 self._engine.record(self._answered(prompt, answer))
                 self._recorded.add(prompt_id)

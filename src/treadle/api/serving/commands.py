@@ -152,9 +152,9 @@ class Commands:
         """Queue a turn, and return its id once that is on the disk. With no text, go on with the interrupted one."""
         self._require_owner()
         with self._sending:
-            if self._thread.agent.hosted:
-                self._thread.go_on()  # with any message that a full disk kept from its turn
-            if not (running := self._context.engine.current):
+            # A host goes on with any message that a full disk kept from its turn.
+            taken_up = self._thread.go_on() if self._thread.agent.hosted else None
+            if not (running := taken_up or self._context.engine.current):
                 self._thread.check()
             elif not (text.strip() or images):
                 return running.id

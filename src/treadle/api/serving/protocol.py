@@ -87,6 +87,14 @@ class Connection:
         if closed:
             closed.cancel()
 
+    @property
+    def hung_up(self) -> bool:
+        """Whether the other end has closed, though no worker may have noticed yet."""
+        try:
+            return not self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
     def hang_up(self) -> None:
         """End the connection from any worker, and wake whoever reads it."""
         with suppress(OSError):

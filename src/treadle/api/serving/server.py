@@ -35,7 +35,7 @@ class Server:
         self._thread, self._context, self._engine = thread, context, context.engine
         self._feed = thread.feature(Feed)
         self._commands = {owner: Commands(thread, owner=owner or context.agent.hosted) for owner in (False, True)}
-        self._clients = 0
+        self._clients: set[Connection] = set()
 
     def serve(self, descriptor: int, *, owner: bool = False) -> None:
         """Serve a connection, and return at once. The `owner` is the process that opened the thread."""
@@ -44,7 +44,7 @@ class Server:
 
     def attach(self, connection: Connection) -> None:
         """Say the thread's id, and keep its host for as long as the connection lasts."""
-        with self._counted(), suppress(OSError):
+        with self._counted(connection), suppress(OSError):
             connection.send("result", self._thread.id)
             connection.wait_until_closed()
 
@@ -79,10 +79,10 @@ class Server:
                     case "wait":
                         self._reply(connection, self._wait(_cancelled_by(connection)))
                     case "watch":
-                        with self._counted():
+                        with self._counted(connection):
                             self._watch(connection)
                     case _:
-                        with self._counted():
+                        with self._counted(connection):
                             self._reply(connection, _run(commands, request, connection))
             except Cancelled:
                 pass
@@ -127,7 +127,8 @@ class Server:
         """Block until the thread is idle or needs a person, and say whether it is idle. Or until its host leaves."""
 
         def settled() -> bool:
-            stays = self._clients or self._engine.lasting_workers() or not self._context.agent.hosted
+            attached = any(not client.hung_up for client in self._clients)
+            stays = attached or self._engine.lasting_workers() or not self._context.agent.hosted
             busy = self._asking and not self._engine.state.rests_on_prompts
             return bool(busy or (stays and (self._asking or (self._idle and not self._context.get(AWAITED)))))
 
@@ -156,17 +157,17 @@ class Server:
                 self._context.set(SEEN, (state.steps, state.usage.cost or 0))
 
     @contextmanager
-    def _counted(self) -> Iterator[None]:
-        self._count(1)
+    def _counted(self, client: Connection) -> Iterator[None]:
+        self._count(self._clients.add, client)
         try:
             with self._engine.awake():
                 yield
         finally:
-            self._count(-1)
+            self._count(self._clients.remove, client)
 
-    def _count(self, more: int) -> None:
+    def _count(self, change: Callable[[Connection], None], client: Connection) -> None:
         with self._feed.changed:
-            self._clients += more
+            change(client)
             self._feed.changed.notify_all()
 
 
