@@ -165,7 +165,7 @@ def test_a_lift_that_cannot_work_is_an_error_of_usage(project, server, flags):
     assert "lift" in done.stderr
 
 
-def test_the_terminal_app_keeps_restrictions_through_a_fork_until_they_are_lifted(project, server, launch):
+def test_the_terminal_app_keeps_restrictions_through_a_fork_until_they_are_lifted(project, server, threads, launch):
     server.replies("done", shell("touch made"), "It was refused.", shell("touch made"), "It worked.")
     project.treadle("exec", "one", "--deny", "touch")
 
@@ -176,8 +176,11 @@ def test_the_terminal_app_keeps_restrictions_through_a_fork_until_they_are_lifte
     app.sees("You are now in a copy")
     app.send("two")
     app.sees("It was refused.")
+    app.at_rest()
     app.send("/quit")
     assert (app.exit_code(), project.files()) == (0, {})
+    for status in threads.active():  # an open thread can get no --lift
+        threads.wait(status.id)
 
     app = launch("--continue", "--lift", "deny")
     app.at_rest()

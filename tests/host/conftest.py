@@ -15,6 +15,7 @@ def kill(threads):
             os.kill(pid, signal.SIGKILL)
             select.select([process], [], [])
             os.close(process)
+        threads.wait(thread_id)  # a child that it was just starting still has its socket and its journal
 
     if not hasattr(os, "pidfd_open"):
         pytest.skip("This system cannot wait for another's child")

@@ -45,8 +45,11 @@ def answer_all(thread, *answers):
 def test_after_a_kill_an_answer_runs_that_very_call_once_and_the_queue_follows(project, server, threads, kill):
     server.replies([shell("echo a >> log"), shell("echo asked >> log"), shell("echo c >> log")], "First.", "Second.")
     with threads.open(ask=["echo asked"]) as client:
+        next(updates := client.watch())
         client.send("go")
         client.send("then this")
+        # The prompt may open before the last call has arrived.
+        next(event for _, event in updates if event.type == "message_added" and event.message.calls)
         assert threads.wait(client.id).state == "waiting"
         client.steer("by the way")
         kill(client.id)

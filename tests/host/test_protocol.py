@@ -53,12 +53,14 @@ def test_a_client_that_does_not_read_holds_nothing_back_and_catches_up(project, 
 
     assert project.thread.send("go").wait().stop == "end_turn"
 
-    last = until(updates, "snapshot").history[-1].message
-    while last.role != "assistant":  # it caught up while the reply was still coming
-        update = next(updates)[1]
-        added = update.history[-1] if hasattr(update, "history") else update
-        last = added.message if added.type == "message_added" else last
-    assert len(last.text) == 3000 * MAX_LAG
+    def messages(update):  # it may have caught up during the reply, between that and the turn's end, or later
+        while True:
+            events = (*update.history, *update.step) if isinstance(update, ThreadSnapshot) else [update]
+            yield from (event.message for event in events if event.type == "message_added")
+            update = next(updates)[1]
+
+    reply = next(message for message in messages(until(updates, "snapshot")) if message.role == "assistant")
+    assert len(reply.text) == 3000 * MAX_LAG
 
 
 def test_a_slow_client_hears_a_turn_end_before_its_undo(project, client, model):
@@ -170,10 +172,12 @@ def test_every_command_has_types_that_can_cross_the_wire():
 
 def test_an_answer_that_cannot_be_saved_is_refused_and_the_prompt_stays_open(project, model):
     model.replies(shell("touch a"), "done")
-    thread = project.agent(interactive=True, approval="always").thread()
-    with thread.events() as events:
+    # The limit holds for the whole process, so nothing else may be writing: neither the store, nor the reply's end.
+    thread = project.agent(interactive=True, approval="always", sandbox="off", checkpoints=False).thread()
+    with thread.events() as events, thread.events() as replies:
         turn = thread.send("go")
         prompt = next(event for event in events if event.type == "approval_requested")
+        next(event for event in replies if event.type == "message_added" and event.message.calls)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     resource.setrlimit(resource.RLIMIT_FSIZE, (thread.journal_path.stat().st_size, limits[1]))

@@ -173,7 +173,8 @@ def test_an_answer_travels_inside_its_event(project, model):
     assert model.results[0].output == "thread"
 
 
-def test_a_cancel_resolves_an_open_prompt(project):
+def test_a_cancel_resolves_an_open_prompt(project, monkeypatch):
+    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", 60)  # or a slow call is left behind
     thread = project.agent(tools=asking_tool(project), interactive=True).thread()
 
     for event in thread.stream("go"):

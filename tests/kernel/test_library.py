@@ -162,7 +162,9 @@ def test_an_agent_that_is_never_closed_is_closed_when_the_program_ends(project, 
     monkeypatch.setenv("TMPDIR", str(temporary))
     program = """
 from treadle import Agent, Feature
+from treadle.sandbox import scratch
 from treadle.testing import ScriptedModel, shell
+scratch._TIDY_SECONDS = 60
 class Witness(Feature):
     def close(self): print("closed")
 model = ScriptedModel(shell("sleep 600", background=True), "done")
