@@ -77,8 +77,8 @@ class Project:
         return self._processes[-1]
 
     def treadle(self, *words, input="", **options):
-        process = self.start(*words, stdin=subprocess.PIPE, **options)
-        stdout, stderr = process.communicate(input)
+        process = self.start(*words, stdin=subprocess.PIPE if input else subprocess.DEVNULL, **options)
+        stdout, stderr = process.communicate(input or None)
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def close(self):

@@ -125,13 +125,18 @@ class Session:
 
     def _watch(self, updates: Iterator[Update]) -> None:
         with suppress(TreadleError, OSError):
+            self._count_context(self.view)
             for update in updates:
                 if isinstance(update, CHANGE_THE_VIEW) or (_begins_a_turn(update) and not self.view.turns):
                     self.refresh()
                 self._put(update)
-                if isinstance(update, ThreadSnapshot) and update.view.steps and not update.view.context_tokens:
-                    self.refresh()
+                if isinstance(update, ThreadSnapshot):
+                    self._count_context(update.view)
         self._put(None)
+
+    def _count_context(self, view: ThreadView) -> None:
+        if view.steps and not view.context_tokens:
+            self.refresh()
 
     def _put(self, update: Update) -> None:
         self.unread.append(update)
