@@ -262,8 +262,8 @@ def checked(plan: Planner, name: str, changes: Changes, *, whole: bool) -> str:
 def _keep_definitions(name: str, before: bytes, after: bytes, messages: Sequence[Message]) -> None:
     """Refuse, once, to lose functions and classes that the user has not spoken of."""
     old, new = ({each.decode() for each in re.findall(_DEFINITION, data)} for data in (before, after))
-    said = set(re.findall(r"\w+", " ".join(message.text for message in messages if message.role == "user")))
-    if lost := ", ".join(sorted(old - new - said)):
+    said = (word for message in messages if message.role == "user" for word in re.findall(r"\w+", message.text))
+    if old - new and (lost := ", ".join(sorted(old.difference(new, said)))):
         refusal = f"Not written: that would delete {lost} from {name}. Call write with the complete file: old and new."
         if not any(refusal in result.output for message in messages for result in message.results):
             raise ToolError(refusal)
