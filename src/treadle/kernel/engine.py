@@ -3,53 +3,27 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
-from typing import TypeVar
-
-from msgspec import to_builtins
-from msgspec.structs import replace
 
 from treadle.kernel import events
-from treadle.kernel.bus import Bus, Subscription
+from treadle.kernel.bus import Subscription
 from treadle.kernel.cancel import CancelToken, WorkClock
-from treadle.kernel.errors import (
-    Cancelled,
-    JournalError,
-    ProviderError,
-    SteerRefused,
-    ThreadBusy,
-    TreadleError,
-    described,
-)
+from treadle.kernel.errors import Cancelled, ProviderError, SteerRefused, ThreadBusy, TreadleError
 from treadle.kernel.hooks import Failure, ThreadConfig
-from treadle.kernel.messages import Message, encodable, map_strings, new_id
+from treadle.kernel.messages import Message
 from treadle.kernel.prompts import Prompts
 from treadle.kernel.provider import Chunk, Request
-from treadle.kernel.state import (
-    Added,
-    Journal,
-    Queued,
-    Record,
-    Removed,
-    Slot,
-    Snapshot,
-    State,
-    StateSet,
-    UsageRecorded,
-    WarningRecorded,
-    apply,
-    recovery_records,
-)
+from treadle.kernel.recording import RecordedState
+from treadle.kernel.state import Journal, State, recovery_records
 from treadle.kernel.turn import Turn
 
-T = TypeVar("T")
 MAX_QUEUED_MESSAGES = 100
 
 
-class Engine:
-    """One thread's worker, state and events. It does nothing until it is started.
+class Engine(RecordedState):
+    """One thread's worker, and its queue of turns. It does nothing until it is started.
 
     `_commands` guards only the queue. Nothing is emitted or written under it, so a listener may give any command.
     """
@@ -57,27 +31,20 @@ class Engine:
     config: ThreadConfig
 
     def __init__(self, id: str, journal: Journal, state: State, redact: Callable[[str], str], clock: WorkClock) -> None:
+        super().__init__(journal, state, redact)
         self.id = id
-        self.state = state
-        self.redact = redact
         self.clock = clock
-        self.bus = Bus()
-        self.emit = self.bus.emit
-        self.turn: Turn | None = None
         self.prompts = Prompts(self)
         self.change_waits = threading.Event()
         """Set while a change waits for the next step."""
         self._activity: events.Activity = "idle"
-        self._journal = journal
-        self._journal_lock = threading.RLock()
-        self._call_ids = _call_ids(state)
         self._queue: deque[Turn] = deque()
         self._changes: deque[Callable[[], None]] = deque()
         self._commands = threading.Condition()
         self._changing = threading.RLock()
         self._resting = False
-        self._closed = self._warm = self.suspended = False
-        self.dormant = self._journal_released = False
+        self._closed = self._warm = False
+        self.dormant = False
         """Whether it has given back its worker and descriptors, or is about to. Any use wakes it."""
         self.last_used, self._users = 0.0, 0
         self._worker: threading.Thread | None = None
@@ -117,20 +84,6 @@ class Engine:
             self.unqueue(turn.id)
             turn.result.send(events.TurnFinished(turn.id, "cancelled"))
         return bool(turn)
-
-    @contextmanager
-    def keeping(self, message: Message) -> Iterator[None]:
-        """Put a message on the disk before the block queues it, so that it outlives the process."""
-        self.record(Queued(message=map_strings(message, self.redact)), durable=True)
-        try:
-            yield
-        except BaseException:
-            self.unqueue(message.id)
-            raise
-
-    def unqueue(self, *ids: str) -> None:
-        if found := tuple(message.id for message in self.state.queued if message.id in ids):
-            self.record(Removed(message_ids=found))
 
     @property
     def only_waits(self) -> bool:
@@ -242,14 +195,6 @@ class Engine:
             with self._changing:
                 self._users -= 1
 
-    def hold_journal(self) -> None:
-        """Wake, as the journal's writer. Raises `JournalError` if it had another while the thread was dormant."""
-        self.wake()
-        with self._journal_lock:
-            if self._journal_released:
-                self._journal.reopen()
-                self._journal_released = False
-
     def _require_open(self) -> None:
         if self._closed:
             raise TreadleError("This thread is closed.")
@@ -275,58 +220,6 @@ class Engine:
         if activity != self._activity:
             self._activity = activity
             self.emit(events.StatusChanged(self.status))
-
-    def record(self, record: Record, *, durable: bool = False) -> State:
-        """The only way in which the state changes. What could not be written has not happened."""
-        with self._journal_lock:
-            if self.suspended:
-                raise JournalError("This thread is closed.")
-            try:
-                self.hold_journal()
-                self._journal.append(record, durable=durable)
-            except JournalError:
-                if turn := self.turn:
-                    turn.unrecorded = True
-                raise
-            queued, self.state = self.state.queued, apply(self.state, record)
-            if self.state.queued != queued:  # under the lock, so that the last one heard is the latest
-                self.emit(events.QueueChanged(self.state.queued))
-            if isinstance(record, UsageRecorded) and self.turn:
-                self.turn.usage += record.usage
-            elif isinstance(record, Snapshot):
-                self._call_ids |= _call_ids(self.state)
-            return self.state
-
-    def add(self, message: Message, *, redacted: bool = False) -> None:
-        """Put a whole message in the history, and announce it."""
-        self.record(Added(message=(clean := message if redacted else map_strings(message, self.redact))))
-        self.emit(events.MessageAdded(clean))
-
-    def set_state(self, slot: Slot[T], value: T) -> None:
-        """Keep a value with the thread. It must be one that JSON can carry."""
-        plain = map_strings(to_builtins(value), self.redact)
-        if plain != to_builtins(slot.get(self.state)):
-            self.record(StateSet(key=slot.key, value=plain, lasting=slot.survives_undo))
-
-    def warn(self, message: str) -> None:
-        """Journal a warning, if the journal can be written, and announce it."""
-        message = self.redact(encodable(message))
-        with suppress(JournalError):
-            self.record(WarningRecorded(message=message))
-        self.emit(events.Warned(message))
-
-    def rewrite(self, messages: Sequence[Message], reason: str) -> None:
-        """Replace the history. The next request begins a new epoch."""
-        with self._journal_lock:
-            clean = self.redact_new(messages, self.state.messages)
-            self.record(
-                Snapshot(reason=reason, state=replace(self.state, messages=clean, epoch=None, context_tokens=0))
-            )
-
-    def redact_new(self, messages: Sequence[Message], known: Sequence[Message]) -> tuple[Message, ...]:
-        """The messages, redacted unless they are among those that are `known` to be."""
-        clean = set(map(id, known))
-        return tuple(message if id(message) in clean else map_strings(message, self.redact) for message in messages)
 
     def send_request(self, request: Request, cancel: CancelToken) -> Generator[Chunk, None, None]:
         """The reply to a request, a step's or one on the side."""
@@ -359,12 +252,6 @@ class Engine:
                 self.warn(f"The thread was waiting for an answer, and goes on without one: {prompt.subject}")
         for record in recovery_records(self.state):
             self.record(record)
-
-    def claim_call_id(self, wanted: str) -> str:
-        """An id that is unique in the thread. Some servers leave ids out, or repeat them."""
-        call_id = wanted if wanted and wanted not in self._call_ids else f"call_{new_id()}"
-        self._call_ids.add(call_id)
-        return call_id
 
     def apply_changes(self) -> None:
         with self._changing:
@@ -430,17 +317,3 @@ class Engine:
             # It becomes the running turn before it leaves the queue, so that a cancel always finds it.
             self.turn = next(iter(self._queue), None)
             return self.turn and self._queue.popleft()
-
-    @contextmanager
-    def warning_of_failure(self) -> Iterator[None]:
-        """For clean-up, which must go on whatever fails."""
-        try:
-            yield
-        except Cancelled:
-            pass
-        except BaseException as error:
-            self.warn(described(error))
-
-
-def _call_ids(state: State) -> set[str]:
-    return {call.id for message in state.messages for call in message.calls}
