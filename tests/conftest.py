@@ -1,6 +1,7 @@
 import os
 import signal
 from contextlib import suppress
+from textwrap import dedent
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,7 @@ from treadle.base.config import managed
 from treadle.models.endpoint import PRESETS, url_override
 from treadle.testing import ScriptedModel
 
+from support.lifeline import PATIENCE
 from support.project import Project
 from support.server import Server
 
@@ -54,6 +56,26 @@ def home(tmp_path, monkeypatch, bare_server):
     monkeypatch.setenv("TREADLE_CHATGPT_ISSUER", f"{bare_server.root}/issuer")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     return home
+
+
+@pytest.fixture
+def at_startup(tmp_path, monkeypatch, home):
+    """Takes code that each Python process which starts from then on runs first."""
+
+    def add(code):
+        (folder := tmp_path / "startup").mkdir(exist_ok=True)
+        with (folder / "sitecustomize.py").open("a") as file:
+            print(dedent(code), file=file)
+        monkeypatch.setenv("PYTHONPATH", str(folder))
+
+    return add
+
+
+@pytest.fixture
+def long_grace(at_startup, monkeypatch):
+    """Treadle waits for a cancelled call however busy the machine is: here, and in processes that start after this."""
+    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", PATIENCE)
+    at_startup(f"from treadle.kernel import scheduler; scheduler.CANCEL_GRACE = {PATIENCE}")
 
 
 @pytest.fixture

@@ -324,10 +324,9 @@ def test_an_unanswered_request_holds_up_neither_other_sessions_nor_a_cancel(serv
     assert project.read("a.txt") == "saved"
 
 
-def test_what_prints_does_not_reach_the_client(server, open_editor, tmp_path, monkeypatch, capfd):
+def test_what_prints_does_not_reach_the_client(server, open_editor, at_startup, monkeypatch, capfd):
     noisy = "import os, sys\nsys.addaudithook(lambda event, _: event == 'os.mkdir' and (print('a'), os.write(1, b'b')))"
-    (tmp_path / "sitecustomize.py").write_text(noisy)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    at_startup(noisy)
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     editor = open_editor()
 

@@ -18,14 +18,6 @@ from support.lifeline import Lifeline
 from support.mcp import HERE, everything
 
 
-@pytest.fixture
-def long_grace(tmp_path, monkeypatch):
-    """An agent that starts after this waits for a cancelled call to clean up, however busy the machine is."""
-    patch = f"from treadle.kernel import scheduler\nscheduler.CANCEL_GRACE = {PATIENCE}"
-    (tmp_path / "sitecustomize.py").write_text(patch)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-
-
 def picture():
     PIL.Image.new("RGB", (4, 4), "red").save(data := io.BytesIO(), "PNG")
     return {"type": "image", "mimeType": "image/png", "data": base64.b64encode(data.getvalue()).decode()}

@@ -173,8 +173,7 @@ def test_an_answer_travels_inside_its_event(project, model):
     assert model.results[0].output == "thread"
 
 
-def test_a_cancel_resolves_an_open_prompt(project, monkeypatch):
-    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", 60)  # or a slow call is left behind
+def test_a_cancel_resolves_an_open_prompt(long_grace, project):
     thread = project.agent(tools=asking_tool(project), interactive=True).thread()
 
     for event in thread.stream("go"):

@@ -31,8 +31,7 @@ def finishes(action):
 
 @pytest.mark.parametrize("event_type", ["tool_finished", "status_changed", "settings_changed", "turn_finished"])
 @pytest.mark.parametrize("command", ["cancel", "send"])
-def test_a_busy_listener_holds_up_no_command(project, model, monkeypatch, event_type, command):
-    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", 60)  # or a slow call is left behind
+def test_a_busy_listener_holds_up_no_command(long_grace, project, model, event_type, command):
     thread, outcomes = project.agent(tools=[quick]).thread(), []
     give = {"cancel": thread.cancel, "send": lambda: thread.send("more").cancel.cancel()}[command]
 

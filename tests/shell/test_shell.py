@@ -8,7 +8,7 @@ from treadle import Jobs
 from treadle.kernel.events import ToolFinished, ToolUpdated
 from treadle.testing import call, shell
 
-from support.lifeline import PATIENCE, Lifeline
+from support.lifeline import Lifeline
 
 
 def saved_path(result):
@@ -67,8 +67,7 @@ def test_a_timeout_stops_a_child_that_ignores_the_polite_signal(project, model):
         assert child.released()
 
 
-def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(project, model, monkeypatch):
-    monkeypatch.setattr("treadle.kernel.scheduler.CANCEL_GRACE", PATIENCE)
+def test_a_cancel_stops_a_detached_child_and_keeps_the_output_so_far(long_grace, project, model):
     with Lifeline(project.root) as child, project.thread.events() as events:
         model.replies([shell(f"echo partial; setsid sh -c '{child.hold}' & wait"), shell("touch queued")])
         project.thread.send("go")

@@ -51,9 +51,8 @@ def test_esc_reaches_the_turn_of_a_command_that_has_not_returned_yet(launch, ser
     app.sees("Cancelled")
 
 
-def test_esc_ends_a_command_and_the_call_behind_it_never_runs(launch, server, project):
-    patient = "from treadle.kernel import scheduler; scheduler.CANCEL_GRACE = 600"
-    app = launch("--ephemeral", command=treadle_after(patient))
+def test_esc_ends_a_command_and_the_call_behind_it_never_runs(long_grace, launch, server, project):
+    app = launch("--ephemeral")
     app.at_rest()
     with Lifeline(project.root) as lifeline:
         server.replies([shell(lifeline.hold), shell("touch queued")])
