@@ -5,7 +5,7 @@ import threading
 from treadle import ReplyEnd
 from treadle.errors import ProviderError
 
-from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
+from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, write_tasks
 
 
 def test_each_task_yields_a_patch_a_status_its_cost_and_its_journal(repository, server, temporary):
@@ -90,8 +90,8 @@ def test_one_tasks_own_cap_stops_no_other(repository, server):
     assert statuses(done) == {"t1": "limit", "t2": "done"}
 
 
-def test_a_rate_limit_on_one_task_holds_back_the_others(repository, server):
-    assert wait_after_anothers_rate_limit(repository, server) >= 3
+def test_a_rate_limit_on_one_task_holds_back_the_others(wait_after_anothers_rate_limit):
+    assert wait_after_anothers_rate_limit() >= 3
 
 
 def test_bad_rows_are_named_before_anything_starts(repository, server):

@@ -19,7 +19,7 @@ import pytest
 from treadle.base.config.folders import Folders
 from treadle.policy.trust import trust
 
-from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, wait_after_anothers_rate_limit, write_tasks
+from support.batch import CHECK, FIX, obey, outcomes, prompt_of, statuses, write_tasks
 from support.server import Status
 
 RAY = Path(sys.executable).with_name("ray")
@@ -121,8 +121,8 @@ def test_a_workers_result_comes_back_as_a_branch(repository, server, second_node
     assert (done.returncode, outcomes(done)["t1"]["then_output"]) == (0, "right"), done.stderr
 
 
-def test_a_rate_limit_on_one_worker_holds_back_the_others(repository, server, second_node):
-    assert wait_after_anothers_rate_limit(repository, server, "--ray", ADDRESS) >= 3
+def test_a_rate_limit_on_one_worker_holds_back_the_others(wait_after_anothers_rate_limit, second_node):
+    assert wait_after_anothers_rate_limit("--ray", ADDRESS) >= 3
 
 
 def test_a_workers_warnings_come_back_and_follow_what_the_user_trusts(repository, server, second_node):
