@@ -1,11 +1,13 @@
-"""Care of file descriptors: the limit on how many are open, durable writes, and a pipe that must be drained."""
+"""Care of file descriptors: the limit on how many are open, durable writes, locks, and a pipe that must be drained."""
 
 import fcntl
 import os
 import resource
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 OPEN_FILES = 10_240
 """The most that macOS allows, whose default of 256 is too few for a build."""
@@ -20,6 +22,18 @@ def sync(fd: int) -> None:
             os.fsync(fd)
     else:
         os.fdatasync(fd)
+
+
+@contextmanager
+def locked(path: Path, flags: int = 0) -> Iterator[None]:
+    """Hold the lock of a file or a folder for the block, against other workers and processes. `flags` are `open`'s."""
+    fd = os.open(path, os.O_RDONLY | flags, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(fd, fcntl.LOCK_UN)  # a child that another worker is starting shares the open file
+        os.close(fd)
 
 
 def allow_open_files(wanted: int = OPEN_FILES) -> None:

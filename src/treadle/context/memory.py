@@ -1,13 +1,12 @@
 """Notes that last from one thread to the next: a Markdown file for each project, which the user may edit."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from treadle.base.config.folders import folder_key, private_folder, write_private
+from treadle.base.descriptors import locked
 from treadle.base.tokens import byte_length, first_bytes
 from treadle.context.section import PromptSection, read_source
 from treadle.kernel.errors import ConfigError, ToolError
@@ -78,10 +77,6 @@ class Memory(PromptSection):
         """The file's lines, to change under a lock. They stay bytes, so that what the user wrote is kept as it is."""
         if not self.thread.agent.personal or not self.thread.journal_path:
             raise ConfigError("Memory is not kept here: the thread is ephemeral, or runs without personal settings.")
-        lock = os.open(private_folder(self.path.parent), os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(private_folder(self.path.parent)):
             yield (lines := self.path.read_bytes().splitlines() if self.path.exists() else [])
             write_private(self.path.resolve(), b"".join(line + b"\n" for line in lines))
-        finally:
-            os.close(lock)

@@ -4,14 +4,14 @@ A connection is the proof of life, since neither file is removed by a process th
 """
 
 import _socket  # `socket` takes too long to load for something that comes before the first request
-import fcntl
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from treadle.base.config.folders import private_folder
+from treadle.base.descriptors import locked
 from treadle.journal import copies
 
 PID_SUFFIX = ".pid"
@@ -66,15 +66,9 @@ def pid_of(journal: Path) -> int | None:
     return None
 
 
-@contextmanager
-def handover(journal: Path) -> Iterator[None]:
+def handover(journal: Path) -> AbstractContextManager[None]:
     """Held to find or start the thread's host, and by a host as it leaves, so that no client meets one halfway."""
-    with open(os.open(journal.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o600), "rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # a child that another worker is starting shares the open file
+    return locked(journal.with_suffix(".lock"), os.O_CREAT)
 
 
 def _socket_of(journal: Path) -> Path:

@@ -4,7 +4,6 @@ The copy of a git repository is a repository of its own that borrows the origina
 in the user's `.git`. Changes are measured by a second repository, the `Baseline`.
 """
 
-import fcntl
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.base.config.folders import Folders, workspace_of
+from treadle.base.descriptors import locked
 from treadle.base.scratch import Scratch, delete_tree
 from treadle.base.secrets import is_dotenv
 from treadle.checkpoints.values import listed
@@ -119,14 +119,11 @@ class Worktree(Scratch):
 
     def apply(self) -> tuple[Change, ...]:
         """Merge the changes with those made in the original meanwhile. It does all or nothing."""
-        changes, folder = self.changes(), os.open(self.source, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)  # another copy may be coming back
+        changes = self.changes()
+        with locked(self.source):  # another copy may be coming back
             if (merge := self._merge()).conflicts:
                 raise WorktreeError(self._conflict(merge.conflicts))
             self._baseline.apply(self.source, merge.original, merge.result)
-        finally:
-            os.close(folder)
         return changes
 
     def commits(self) -> list[str]:
