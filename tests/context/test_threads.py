@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import threading
 
 import pytest
@@ -128,6 +129,18 @@ def test_a_fork_at_a_turn_that_does_not_exist_leaves_nothing(project, turn):
     with pytest.raises(ConfigError, match="the thread has 1"):
         threads.fork(thread_id, turn)
     assert set((project.home / "threads").rglob("*")) == before
+
+
+@pytest.mark.parametrize("afterwards", ["fork", "delete"])
+def test_what_a_killed_fork_left_goes_with_the_next_fork_or_deletion(project, at_startup, afterwards):
+    thread_id = converse(project, "one")
+    at_startup("import os, pathlib; pathlib.Path.rename = lambda *_: os.kill(os.getpid(), 9)")
+    assert project.treadle("threads", "fork", thread_id).returncode == -signal.SIGKILL
+    (draft,) = project.home.rglob("*.draft")
+
+    getattr(project.agent().threads, afterwards)(thread_id)
+
+    assert not draft.exists()
 
 
 def test_delete_refuses_an_open_thread_and_then_removes_it_with_its_sub_agents(project):

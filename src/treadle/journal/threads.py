@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.base.config.folders import Folders, folder_key, workspace_of, write_private
+from treadle.base.config.folders import Folders, folder_key, private_folder, workspace_of, write_private
+from treadle.base.descriptors import locked
 from treadle.journal.conversation import Query, all_messages, as_text, locate, prompts
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, read_header, read_records, read_state
@@ -87,7 +88,7 @@ class Threads:
         state = read_state(source)
         lasting = (StateSet(key=key, value=state.slots[key], lasting=True) for key in sorted(state.lasting))
         folder, records = source.parent.parent if original.parent else source.parent, map(_without_usage, past)
-        _write_whole(folder, header, chain(records, lasting), StateSet(key="forked_from", value=original.id))
+        self._write_whole(folder, header, chain(records, lasting), StateSet(key="forked_from", value=original.id))
         self.rename(header.id, f"Fork of {self.get(source.stem).title.removeprefix('Fork of ')}")
         return header.id
 
@@ -98,7 +99,7 @@ class Threads:
             if not records or (message.role, message.kind) == ("user", "said"):
                 records += TurnEnded(stop="end_turn"), TurnBegan(turn_id=(turn := new_id()))
             records.append(Added(message=replace(message, id=f"{turn}-{message.id}")))
-        _write_whole(self._here, header, records[1:], TurnEnded(stop="end_turn"))
+        self._write_whole(self._here, header, records[1:], TurnEnded(stop="end_turn"))
         return header.id
 
     def delete(self, thread_id: str) -> None:
@@ -116,6 +117,8 @@ class Threads:
                         shutil.rmtree(path)
                     else:
                         path.unlink()
+        with locked(self._root):
+            self._remove_drafts()  # one may hold a copy of this thread
 
     def new_path(self, thread_id: str, *, sub_agent: bool = False, cwd: Path | None = None) -> Path:
         """Where a new journal goes: among this folder's, or those of another `cwd`."""
@@ -156,18 +159,24 @@ class Threads:
             with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
                 yield from [entry for entry in entries if entry.name.endswith(suffix)]
 
+    def _write_whole(self, folder: Path, header: Header, records: Iterable[Record], last: Record) -> None:
+        """Write a journal through a draft, so that it appears whole or not at all."""
+        draft = folder / f"{header.id}.draft"
+        with locked(private_folder(self._root)):
+            try:
+                with closing(FileJournal(draft, header)) as journal:
+                    for record in records:
+                        journal.append(record)
+                    journal.append(last, durable=True)
+                draft.rename(draft.with_suffix(".jsonl"))
+            finally:
+                self._remove_drafts()
 
-def _write_whole(folder: Path, header: Header, records: Iterable[Record], last: Record) -> None:
-    """Write a journal through a draft, so that it appears whole or not at all."""
-    draft = folder / f"{header.id}.draft"
-    try:
-        with closing(FileJournal(draft, header)) as journal:
-            for record in records:
-                journal.append(record)
-            journal.append(last, durable=True)
-        draft.rename(draft.with_suffix(".jsonl"))
-    finally:
-        draft.unlink(missing_ok=True)
+    def _remove_drafts(self) -> None:
+        """Remove every draft, such as a kill leaves. Hold the root's lock, so that none is still being written."""
+        for draft in self._root.glob("*/*.draft"):
+            with suppress(OSError):
+                draft.unlink()
 
 
 def describe(journal: Path) -> ThreadInfo | None:
