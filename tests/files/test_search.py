@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -79,6 +80,25 @@ def test_a_binary_file_that_is_named_is_searched(search, project):
     project.write("log", b"start\0\nNeedle\n")
 
     assert search("grep", "Needle", path="log") == ["log:2:Needle"]
+
+
+def test_names_with_a_newline_are_searched(search, project):
+    for name in (names := ("a\nb", "c\n\n/d")):
+        project.write(name, "Thimble")
+
+    assert "\n".join(search("grep", "Thimble")) == "\n".join(f"{name}:1:Thimble" for name in names)
+
+
+def test_a_notice_of_a_binary_file_is_not_taken_for_part_of_the_next_name(search, project):
+    for number in range(4):
+        project.write(f"late/{number}", "Thimble\n" + "filler\n" * 20_000 + "\0")
+        project.write(f"late/{number}.txt", "Thimble")
+        (project.root / f"late/{number}.link").symlink_to(project.write(f"build/{number}", "Thimble\n\0"))
+
+    found = search("grep", "Thimble", path="late")
+
+    assert all(re.fullmatch(r"late/[\w.]+:1:Thimble", line) for line in found)
+    assert sum(".txt" in line for line in found) == 4
 
 
 def test_a_newline_in_a_name_does_not_get_a_file_past_a_rule(search, project):

@@ -26,7 +26,9 @@ MAX_WILDCARDS = 8
 
 WALK = ("--no-config", "--no-messages", "--no-ignore-messages", "--hidden", "--glob=!.git", "--null")
 MATCH = ("--column", "--with-filename", "--no-heading", "--crlf", "--max-columns=2000", "--max-columns-preview")
-RECORD = r"([^\0]*)\0(\d+):(\d+):(.*)"
+NAME = re.compile(rb"([^\0]*)\0")
+HIT = re.compile(rb"(?:[^\0]* byte around offset \d+\)\n)?([^\0]*)\0(\d+):(\d+):(.*)\n")
+"""A path may hold newlines, so only its NUL ends it. Before it may come ripgrep's notices of binary files."""
 FINDER = (sys.executable, "-I", "-W", "ignore", finder.__file__)
 MAX_LINKS = 500
 """With more linked files than a command line surely holds, the slower finder does the search."""
@@ -92,7 +94,7 @@ class Search:
         root = self._root(os.path.join(path, os.path.expanduser(folder)))
         wanted = self._below(root, matcher(rest or "**", anchored=bool(folder)))
         with closing(self._search(root, "--files")) as records:
-            found = sorted(islice(filter(wanted, records), MAX_FOUND))
+            found = sorted(islice((name for (name,) in records if wanted(name)), MAX_FOUND))
         return self._report(map(self._files.shown, found), len(found), "files")
 
     def hits(self, pattern: str, path: str, glob: str, ignore_case: bool, *, first_only: bool) -> list[Hit]:
@@ -108,8 +110,7 @@ class Search:
         wanted = cache(self._below(root, chosen))
         options = [option for option, on in (("--ignore-case", ignore_case), ("--max-count=1", first_only)) if on]
         with closing(self._search(root, *MATCH, *options, "--regexp", _checked(pattern))) as records:
-            parts = filter(None, map(re.compile(RECORD, re.DOTALL).fullmatch, records))
-            hits = (Hit(it[1], int(it[2]), int(it[3]), it[4]) for it in parts if wanted(it[1]))
+            hits = (Hit(name, int(number), int(column), line) for name, number, column, line in records if wanted(name))
             return sorted(islice(hits, MAX_FOUND))
 
     def lines(self, hits: list[Hit], context: int) -> str:
@@ -169,11 +170,10 @@ class Search:
 
     def _below(self, root: str, test: Callable[[str], object]) -> Callable[[str], object]:
         start, allowed = len(os.path.join(root, "")), self._files.allowed(self._call)
-        # A match in a file whose name has a newline arrives with only the end of that name, which no rule can judge.
         return lambda path: path.startswith(root) and test(path[start:] or os.path.basename(path)) and allowed(path)
 
-    def _search(self, root: str, *options: str) -> Generator[str, None, None]:
-        """Each file's path or, given a pattern, a `RECORD` for each match."""
+    def _search(self, root: str, *options: str) -> Generator[list[str], None, None]:
+        """The fields of each file's `NAME` or, given a pattern, of each `HIT`."""
         from shutil import which  # noqa: PLC0415
 
         walk = list(WALK)
@@ -185,17 +185,20 @@ class Search:
             return self._records([*FINDER, *walk, *options, root])
         # ripgrep can follow every link or none, and one to a folder may lead to a whole disk.
         if (links := [] if is_file else self._links.get(root)) is None:
-            links = self._links[root] = list(self._records([*FINDER, "--links", "--files", root]))
+            links = self._links[root] = [name for (name,) in self._records([*FINDER, "--links", "--files", root])]
         if len(links) > MAX_LINKS:
             return self._records([*FINDER, *walk, *options, root])
         return self._records([ripgrep, *walk, *options, root, *links])
 
-    def _records(self, command: list[str]) -> Generator[str, None, None]:
-        separator, pending = b"\n" if "--regexp" in command else b"\0", b""
+    def _records(self, command: list[str]) -> Generator[list[str], None, None]:
+        record, pending = HIT if "--regexp" in command else NAME, b""
         with self._files.sandbox.open().spawn(command, access=self._access, stderr=True) as process:
             for data in process.output(self._call.cancel, SECONDS):
-                whole, _, pending = (pending + data).rpartition(separator)
-                yield from filter(None, os.fsdecode(whole).split(separator.decode()))
+                pending, end = pending + data, 0
+                while found := record.match(pending, end):
+                    yield [*map(os.fsdecode, found.groups())]
+                    end = found.end()
+                pending = pending[end:]
             self._timed_out |= process.code is None
             # A file that could not be read gives an exit code too, but no message.
             if process.code and (problem := process.finish(limit=2000).errors.decode(errors="replace").strip()):
