@@ -16,6 +16,7 @@ from treadle.testing import call, shell
 from support.editor import PATIENCE, Failed, selected
 from support.lifeline import Lifeline
 from support.mcp import HERE, everything
+from support.server import Status
 
 
 def picture():
@@ -80,6 +81,35 @@ def test_a_cancel_sent_right_behind_a_prompt_finds_it(editor, session, server):
     prompt = editor.begin(session, "go")
     editor.send(method="$/cancel_request", params={"requestId": prompt})
     assert editor.result(prompt) == {"stopReason": "cancelled"}
+
+
+def test_a_cancel_finds_a_second_prompt_that_was_only_just_queued(server, open_editor, at_startup):
+    server.pages["/queued"] = lambda _: queued.set() or Status(200)
+    at_startup(f"""
+        from urllib.request import urlopen
+        from treadle import Thread
+
+        def submit_and_stall(self, turn, submit=Thread._submit, **options):
+            submit(self, turn, **options)
+            if turn.prompt[0].text == "and then":
+                urlopen("{server.root}/queued").close()
+                turn.wait()
+            return turn
+
+        Thread._submit = submit_and_stall
+    """)
+    editor, queued = open_editor(), threading.Event()
+    server.replies(threading.Event(), "Next.")
+    first = editor.begin(session := editor.new(), "go")
+    server.wait_for(1)
+    second = editor.begin(session, "and then")
+    assert queued.wait(PATIENCE)
+
+    editor.cancel(session)
+
+    assert editor.result(first) == editor.result(second) == {"stopReason": "cancelled"}
+    assert len(server.requests) == 1
+    assert editor.prompt(session, "hi") == "end_turn" and "and then" not in server.requests[-1].text
 
 
 def test_a_prompt_carries_images_links_and_embedded_files(editor, session, server, project):

@@ -140,6 +140,7 @@ def answer(session: Session, request: RpcRequest) -> str:
 
 def _run(session: Session, request: RpcRequest) -> str:
     content = PromptContent(request.param("prompt", list[schema.Block]), session.cwd)
+    session.queuing = request.cancel
     request.cancel.check()
     if not (turn := _begin(session, EditorContext(session, request.cancel), content)):
         session.show_usage()

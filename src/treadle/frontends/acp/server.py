@@ -129,7 +129,9 @@ class AcpServer:
         client = Client(self._peer, self._offers, thread.id)
         if self._offers.buffers:
             thread.feature(Files).attach_editor(Buffers(thread, client).text)
-        return Session(Commands(thread), thread.events(), thread.close, client, shared_agent)
+        session = Session(Commands(thread), thread.events(), thread.close, client, shared_agent)
+        thread.listen(session.catch_cancelled)
+        return session
 
     def _list(self, request: RpcRequest) -> object:
         cwd, cursor = request.param("cwd", str, ""), request.param("cursor", str, "") or "0"

@@ -160,6 +160,8 @@ class Session:
         self._introducer: threading.Thread | None = None
         self._events, self._release = feed, release
         self._outcomes: dict[str, PendingAnswer[TurnFinished]] = {}
+        self.queuing = CancelToken()
+        """The token of the latest prompt, whose turn may be in the queue before its id is known here."""
         self._translator = EventTranslator(client, self.cwd)
 
     def start(self, introduce: Callable[["Session"], None]) -> None:
@@ -178,8 +180,14 @@ class Session:
     def outcome(self, turn_id: str, cancel: CancelToken, waiting: Callable[[], object]) -> TurnFinished:
         """Wait for a turn's end. From the moment that `waiting` is called, a cancel reaches the turn."""
         with cancel.on_cancel(partial(self._cancel, turn_id)):
+            outcome = self._outcomes.setdefault(turn_id, PendingAnswer())
             waiting()
-            return self._outcomes.setdefault(turn_id, PendingAnswer()).wait(self._silent)
+            return outcome.wait(self._silent)
+
+    def catch_cancelled(self, event: Event) -> None:
+        """A listener that stops a turn as it starts, if its prompt was cancelled on the way to `outcome`."""
+        if isinstance(event, events.TurnStarted) and self.queuing.cancelled and event.turn_id not in self._outcomes:
+            self._cancel(event.turn_id)
 
     def _cancel(self, turn_id: str) -> None:
         self.thread.cancel_turn(turn_id)
