@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -88,14 +89,16 @@ def test_another_model_ends_a_pause_and_the_rest_of_it_is_not_counted(project, s
     assert [request.body["model"] for request in server.requests] == ["m", "second", "third"]
 
 
-def test_going_on_succeeds_when_the_other_model_is_quicker_than_the_client(server, threads, monkeypatch):
-    server.replies(ProviderError("Limit reached.", "quota", 5 * 3600), "done")
+@pytest.mark.parametrize(("reply", "state"), [("done", "done"), (ProviderError("Out of order."), "failed")])
+def test_a_turn_goes_on_once_when_the_other_model_is_quicker_than_the_client(
+    server, threads, monkeypatch, reply, state
+):
+    server.replies(ProviderError("Limit reached.", "quota", 5 * 3600), reply)
     call = background._call
 
-    def slowly(journal, command, **arguments):
-        result = call(journal, command, **arguments)
-        if command == "configure":
-            next(event for _, event in updates if event.type == "turn_finished")
+    def slowly(journal, command, *deadline, **arguments):
+        result = call(journal, command, *deadline, **arguments)
+        call(journal, "wait")
         return result
 
     with threads.open() as client:
@@ -105,8 +108,41 @@ def test_going_on_succeeds_when_the_other_model_is_quicker_than_the_client(serve
         monkeypatch.setattr(background, "_call", slowly)
 
         assert threads.start(resume=client.id, model="test/second") == client.id
+
+        assert (threads.status(client.id).state, len(server.requests)) == (state, 2)
+
+
+@pytest.mark.parametrize(("reply", "state"), [("done", "done"), (ProviderError("Out of order."), "failed")])
+def test_a_turn_goes_on_once_when_a_new_host_is_quicker_than_the_client(
+    server, threads, kill, monkeypatch, reply, state
+):
+    server.replies(threading.Event(), "first", reply)
+    with threads.open() as client:
+        client.send("go")
+        server.wait_for(1)
+        client.send("and then")
+        kill(client.id)
+    call = background._call
+
+    def late(journal, command, **arguments):
+        call(journal, "wait")
+        return call(journal, command, **arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(background, "_call", late)
+        threads.start(resume=client.id)
+
+    assert (threads.wait(client.id).state, len(server.requests)) == (state, 3)
+
+
+def test_a_finished_thread_has_no_turn_to_go_on_with(server, threads):
+    server.replies("done")
+    with threads.open() as client:
+        client.send("go")
+        threads.wait(client.id)
+
         with pytest.raises(ConfigError, match="no interrupted turn"):
-            threads.start(resume=client.id)
+            threads.start(resume=client.id, model="test/second")
 
 
 def test_a_hosted_thread_goes_on_after_a_limit_and_a_lost_network(project, model, monkeypatch):

@@ -48,13 +48,14 @@ def main() -> None:
     os._exit(0)
 
 
-def _open(cwd: str, home: str | None, face: str, id: str | None, options: dict[str, Any]) -> Thread:
+def _open(cwd: str, home: str | None, face: str, id: str | None, options: dict[str, Any], go_on: bool) -> Thread:
     agent = Agent(cwd, interactive=True, personal=True, hosted=True, home=home, face=face)
     if not id:
         return agent.thread(**options)
     thread = agent.resume(id, **options)
     try:
-        thread.go_on()
+        if go_on:
+            thread.go_on()
     except BaseException:
         agent.close()
         raise

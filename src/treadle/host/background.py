@@ -66,14 +66,9 @@ class Background:
         **options: Unpack[HostOptions],
     ) -> str:
         """Begin a turn, in a new thread or that of `resume`. Returns the thread's id once the turn is on the disk."""
-        goes_on = resume and not (prompt.strip() or images) and self.status(resume).state != "done"
-        with self._held(resume, "start", _given(options)) as journal:
-            try:
-                _call(journal, "send", text=prompt, images=images, output=output)
-            except ConfigError:
-                # A new host, or another model, takes the turn up by itself, and may have finished it by now.
-                if not (goes_on and self.status(journal.stem).state == "done"):
-                    raise
+        # Only `send` takes the turn up, or it could be over before the command came.
+        with self._held(resume, "start", _given(options), go_on=False) as (journal, settings):
+            _call(journal, "send", text=prompt, images=images, output=output, **settings)
         return journal.stem
 
     def open(self, *, face: str = "start", **options: Unpack[HostOptions]) -> ThreadClient:
@@ -101,7 +96,7 @@ class Background:
 
     def send(self, thread_id: str, text: str, *, images: Sequence[Image] = ()) -> bool:
         """Steer the thread's turn, or start its next. True if it steered."""
-        with self._held(thread_id, "start", {}) as journal:
+        with self._held(thread_id, "start", {}) as (journal, _):
             return bool(_call(journal, "tell", text=text, images=images))
 
     def answer(self, thread_id: str, answer: str, *, prompt_id: str | None = None) -> Answer | str:
@@ -121,7 +116,7 @@ class Background:
         if prompt.tool:
             word: Any = answer.strip().lower()
             meant = Answer(word) if word in get_args(Choice) else Answer("deny", answer)
-        with self._held(status.id, "start", {}) as journal:
+        with self._held(status.id, "start", {}) as (journal, _):
             _call(journal, "answer", prompt_id=prompt.id, answer=meant)
         return meant
 
@@ -208,19 +203,23 @@ class Background:
     def _client(self, id: str | None, face: str, options: Layer) -> ThreadClient:
         from treadle.host.client import ThreadClient
 
-        journal = (held := ExitStack()).enter_context(self._held(id, face, options))
-        return ThreadClient(journal.stem, partial(_connect, journal), held)
+        with ExitStack() as held:
+            journal, settings = held.enter_context(self._held(id, face, options))
+            if settings:
+                _call(journal, "configure", **settings)
+            return ThreadClient(journal.stem, partial(_connect, journal), held.pop_all())
 
     @contextmanager
-    def _held(self, id: str | None, face: str, options: Layer) -> Iterator[Path]:
-        """The journal of a new or saved thread, which has a process for the block."""
+    def _held(self, id: str | None, face: str, options: Layer, *, go_on: bool = True) -> Iterator[tuple[Path, Layer]]:
+        """The journal of a new or saved thread, which has a process for the block, and the settings that this lacks."""
         placing = {name: value for name in PLACING if (value := options.pop(name, None))}
         with ExitStack() as held:
-            launch = partial(self._launch, held, face=face, options=(settings := thread_layer(options)) | placing)
+            settings = thread_layer(options)
+            launch = partial(self._launch, held, face=face, options=settings | placing, go_on=go_on)
             if id is None:
                 if "lift" in placing:
                     raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")
-                yield self._threads.new_path(launch(cwd=self.cwd, id=None))
+                yield self._threads.new_path(launch(cwd=self.cwd, id=None)), {}
                 return
             if (header := read_header(journal := self._threads.path(id))) and header.parent:
                 raise ConfigError(f"{journal.stem} is a sub-agent. Use its parent, {header.parent}.")
@@ -232,9 +231,7 @@ class Background:
                     placing = settings = {}
             if "lift" in placing or (placing and not copy_of(journal)):
                 raise ThreadBusy(f"An open thread can get no --lift or --worktree. End it: treadle stop {journal.stem}")
-            if settings:
-                _call(journal, "configure", **settings)
-            yield journal
+            yield journal, settings
 
     def _launch(self, held: ExitStack, **thread: Any) -> str:
         """Start a host, and return its thread's id."""

@@ -148,13 +148,20 @@ class Commands:
         return {name: [*self._thread.recall(said)] for name, said in by_point(self._thread.records()).items()}
 
     @command
-    def send(self, text: str = "", *, images: Sequence[Image] = (), output: dict[str, Any] | None = None) -> str:
-        """Queue a turn, and return its id once that is on the disk. With no text, go on with the interrupted one."""
+    def send(
+        self, text: str = "", *, images: Sequence[Image] = (), output: dict[str, Any] | None = None, **settings: Any
+    ) -> str:
+        """Queue a turn, and return its id once that is on the disk. With no text, go on with the interrupted one.
+
+        Any `settings` are applied first.
+        """
         self._require_owner()
         with self._sending:
+            running = self._context.engine.current  # before the settings, which may end its pause and so the turn
+            self._thread.configure(**settings)
             # A host goes on with any message that a full disk kept from its turn.
             taken_up = self._thread.go_on() if self._thread.agent.hosted else None
-            if not (running := taken_up or self._context.engine.current):
+            if not (running := taken_up or running):
                 self._thread.check()
             elif not (text.strip() or images):
                 return running.id
