@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from treadle import ConfigError, discard, land, update_copy
+from treadle import ConfigError, TreadleError, discard, land, update_copy
 from treadle.errors import LandConflict, ThreadBusy
 from treadle.sandbox.backends import candidates
 from treadle.testing import shell
@@ -119,6 +120,43 @@ def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(r
     assert repository.git("ls-tree", "--name-only", landing.branch).split() == [".gitignore", "b", "c"]
     assert (repository.files(), repository.git("fsck", "--no-dangling")) == (before, "")
     assert "run.log" in landing.notices[0]
+
+
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
+def test_a_branch_is_signed_by_the_users_own_program_or_not_made(repository, home):
+    thread, key = worked(repository, "touch b"), home / "key"
+    for name, value in {"commit.gpgSign": "yes", "gpg.format": "ssh", "user.signingKey": key}.items():
+        repository.git("config", "--global", name, value)
+    repository.git("config", "gpg.ssh.program", "false")  # a command may have written the repository's config
+    with pytest.raises(TreadleError, match=str(key)):
+        land(repository.agent(), thread.id, branch="signed")
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", key], check=True)
+
+    land(repository.agent(), thread.id, branch="signed")
+
+    assert "BEGIN SSH SIGNATURE" in repository.git("cat-file", "commit", "signed")
+
+
+def test_uncommitted_work_outlasts_a_commit_that_took_it_along_and_was_dropped(repository):
+    repository.write("a.txt", mine := LINES.replace("line 1", "mine"))
+    repository.write("notes.txt", "mine")
+    repository.write("unwanted.txt", "mine")
+    (repository.root / ".gitignore").unlink()
+    sweep, edit = "rm unwanted.txt; touch b; git add -A; git commit -m All", "echo more >> a.txt; git commit -am More"
+    thread = worked(repository, f"set -e; {sweep}; {edit}; git rebase --onto @~2 @~", sandbox="off")
+
+    land(repository.agent(), thread.id)
+
+    assert repository.files() == {"a.txt": f"{mine}more\n", "notes.txt": "mine"}
+
+
+def test_a_change_to_uncommitted_work_lands_from_an_amended_commit(repository):
+    repository.write("a.txt", "mine\n")
+    command = "git commit -am Mine && echo more >> a.txt && git commit -a --amend -m More"
+
+    land(repository.agent(), worked(repository, command, sandbox="off").id)
+
+    assert repository.read("a.txt") == "mine\nmore\n"
 
 
 def test_a_copy_follows_a_project_that_moves_and_can_be_discarded_once_that_is_gone(repository, tmp_path):

@@ -111,6 +111,7 @@ def test_the_cluster_holds_the_budget_and_stops_on_ctrl_c(repository, server, se
 
 
 def test_a_workers_result_comes_back_as_a_branch(repository, server, second_node):
+    repository.git("config", "commit.gpgSign", "true")  # no node has the key
     repository.git("config", "user.name", "Local")
     repository.git("config", "user.email", "local@example.com")
     server.script = obey

@@ -34,6 +34,8 @@ REMOTE = "workspace"
 """Where the copy keeps the original's branches as they began, by which its own commits are told from those."""
 COMMIT_SETTINGS = r"user\.\w+|(commit|tag)\.gpgsign|gpg\.(format|ssh\.\w+file)|core\.(autocrlf|eol|hookspath)"
 """The original may have its own, or get them from a config that is included for its folder alone."""
+SIGNERS = ("gpg.program=gpg", "gpg.x509.program=gpgsm", "gpg.ssh.program=ssh-keygen", "gpg.ssh.defaultkeycommand=false")
+"""Each setting by which signing runs a program, with what it is unless the user's own config says otherwise."""
 
 
 class Origin(Struct):
@@ -156,8 +158,7 @@ class Worktree(Scratch):
             wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
             pack = self._baseline.run("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
             self._in_original("unpack-objects", "-q", input=pack)
-            parent = ("-p", head) if head else ()
-            head = self._in_original("commit-tree", tree, *parent, input=f"{message}\n".encode()).decode().strip()
+            head = self._commit_tree(tree, head, message)
         self._name(branch, tips | {"HEAD": head})
         return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
 
@@ -179,6 +180,23 @@ class Worktree(Scratch):
             if isinstance(error, OSError):
                 raise WorktreeError(f"{self.source} cannot be copied: {error}") from None
             raise
+
+    def _commit_tree(self, tree: str, parent: str, message: str) -> str:
+        """Make a commit in the original, signed if `git commit` would sign it."""
+        words = ["commit-tree", tree, *(("-p", parent) if parent else ())]
+        if self._in_original("config", "--type=bool", "--default=false", "commit.gpgsign").strip() == b"true":
+            # A command may have written the repository's config, so that cannot name the program.
+            users = (f"{key}={value}" for scope, key, value in self._settings() if scope in ("system", "global"))
+            signers = (*SIGNERS, *filter(re.compile(r"gpg\.(\w+\.)?(program|defaultkeycommand)=").match, users))
+            words = [*(word for signer in signers for word in ("-c", signer)), *words, "--gpg-sign"]
+        return self._in_original(*words, input=f"{message}\n".encode()).decode().strip()
+
+    def _settings(self) -> Iterator[tuple[str, str, str]]:
+        """The scope, key and value of each of the original's git settings."""
+        listing = names_of(self._in_original("config", "-z", "--list", "--show-scope"))
+        for scope, entry in zip(listing[::2], listing[1::2], strict=True):
+            key, has_value, value = entry.partition("\n")
+            yield scope, key, value if has_value else "true"
 
     def _fetch(self) -> dict[str, str]:
         """Give the original the copy's commits. Returns its HEAD's, and those of the branches that are elsewhere."""
@@ -225,11 +243,9 @@ class Worktree(Scratch):
         self._in_clone("update-ref", "--no-deref", "--stdin", input=refs)
         self._in_clone("reset", "--quiet", "--no-refresh")
         self._origin.commit = self._in_clone("rev-list", "--ignore-missing", "-1", "HEAD", "--").decode().strip()
-        listing = names_of(self._in_original("config", "-z", "--list", "--show-scope"))
-        for scope, entry in zip(listing[::2], listing[1::2], strict=True):
-            key, has_value, value = entry.partition("\n")
+        for scope, key, value in self._settings():
             if scope != "command" and re.fullmatch(COMMIT_SETTINGS, key):
-                self._in_clone("config", "--", key, value if has_value else "true")
+                self._in_clone("config", "--", key, value)
         with suppress(FileNotFoundError):  # so that the baseline stores only what the repository lacks
             shutil.copy(self.root / ".git/objects/info/alternates", self._baseline.folder / "objects/info")
 

@@ -133,6 +133,8 @@ def _packed(workspace: Path, cancel: CancelToken) -> bytes:
         if (borrowed := copy.root / ".git/objects/info/alternates").exists():
             run_git("--git-dir=.git", "repack", "-adnq", cwd=copy.root, writable=[workspace]).check_returncode()
             borrowed.unlink()
+            # The user's key stays here, so a node signs only if its own config says so.
+            run_git("--git-dir=.git", "config", "--unset", "commit.gpgsign", cwd=copy.root, writable=[workspace])
         if sum(path.lstat().st_size for path in copy.root.rglob("*")) > MAX_ARCHIVE_BYTES:
             raise TreadleError(f"{workspace} takes over 2 GiB with its history: too much to send to a worker.")
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as packed:
