@@ -150,6 +150,14 @@ def test_uncommitted_work_outlasts_a_commit_that_took_it_along_and_was_dropped(r
     assert repository.files() == {"a.txt": f"{mine}more\n", "notes.txt": "mine"}
 
 
+def test_uncommitted_work_outlasts_a_stash_that_stays_in_the_copy(repository):
+    repository.write("a.txt", "mine\n")
+
+    land(repository.agent(), worked(repository, "git stash && touch b", sandbox="off").id)
+
+    assert (repository.read("a.txt"), repository.read("b")) == ("mine\n", "")
+
+
 def test_a_change_to_uncommitted_work_lands_from_an_amended_commit(repository):
     repository.write("a.txt", "mine\n")
     command = "git commit -am Mine && echo more >> a.txt && git commit -a --amend -m More"

@@ -4,7 +4,7 @@ Work in the copy can neither confuse it by committing nor make it run a program,
 """
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +57,13 @@ class Baseline:
         self.run("update-index", "--force-remove", "-z", "--stdin", input=_joined(set(names) - present))
         return self.add(present, folder or self._root)
 
+    def replaced(self, tree: str, entries: Mapping[str, Entry]) -> str:
+        """A tree like `tree`, with these entries."""
+        self.run("read-tree", "--reset", tree)
+        index = [f"{mode} {blob}\t{name}" for name, (mode, blob) in entries.items()]
+        self.run("update-index", "-z", "--index-info", input=_joined(index))
+        return self.add((), self._root)
+
     def files(self, tree: str) -> set[str]:
         return set(names_of(self.run("ls-tree", "-r", "-z", "--name-only", tree)))
 
@@ -77,18 +84,15 @@ class Baseline:
 
     def merge(self, start: str, original: str, copy: str, in_the_way: Collection[str]) -> Merge:
         """The merge of two trees. The original's files that are `in_the_way` of the copy's are conflicts."""
-        theirs, conflicts, index = self.entries(start, copy), [], []
+        theirs, conflicts, merged = self.entries(start, copy), [], {}
         for name, (base, ours) in self.entries(start, original).items():
             if name in in_the_way:
                 conflicts.append(name)
                 continue
-            (mode, blob), clean = self._merge_file(theirs[name][1], base, ours) if name in theirs else (ours, True)
-            index.append(f"{mode} {blob}\t{name}")
+            merged[name], clean = self._merge_file(theirs[name][1], base, ours) if name in theirs else (ours, True)
             if not clean:
                 conflicts.append(name)
-        self.run("read-tree", "--reset", copy)
-        self.run("update-index", "-z", "--index-info", input=_joined(index))
-        return Merge(original, copy, self.add((), self._root), conflicts)
+        return Merge(original, copy, self.replaced(copy, merged), conflicts)
 
     def run(self, *words: str, tree: Path | None = None, input: bytes = b"") -> bytes:
         return self.git(tree or self._root, f"--git-dir={self.folder}", "--work-tree=.", *words, input=input)

@@ -36,6 +36,7 @@ COMMIT_SETTINGS = r"user\.\w+|(commit|tag)\.gpgsign|gpg\.(format|ssh\.\w+file)|c
 """The original may have its own, or get them from a config that is included for its folder alone."""
 SIGNERS = ("gpg.program=gpg", "gpg.x509.program=gpgsm", "gpg.ssh.program=ssh-keygen", "gpg.ssh.defaultkeycommand=false")
 """Each setting by which signing runs a program, with what it is unless the user's own config says otherwise."""
+LOG_NAMES = "log", "--no-show-signature", "--no-renames", "--name-only", "--format=", "-z"
 
 
 class Origin(Struct):
@@ -130,7 +131,7 @@ class Worktree(Scratch):
 
     def commits(self) -> list[str]:
         """The messages of the commits that were made in the copy, oldest first."""
-        if self._origin.commit is None or not (self.root / ".git/HEAD").exists():
+        if not self._is_clone:
             return []
         log = self._in_clone("log", "--no-show-signature", "--reverse", "--format=%B", "-z", *self._new_commits, "--")
         return [message.strip() for message in log.decode(errors="replace").split("\0")[:-1]]
@@ -166,8 +167,7 @@ class Worktree(Scratch):
         """A list of the files that began with uncommitted work, which the commits on `branch` have taken along."""
         if not (base := self._origin.commit):
             return ""
-        form = "--no-show-signature", "--no-renames", "--name-only", "--format=", "-z"
-        touched = names_of(self._in_original("log", *form, f"{base}..{branch}", "--"))
+        touched = names_of(self._in_original(*LOG_NAMES, f"{base}..{branch}", "--"))
         return listed([*map(shown, sorted(self._baseline.entries(base, self._origin.tree).keys() & touched))])
 
     @contextmanager
@@ -254,6 +254,10 @@ class Worktree(Scratch):
         return Baseline(self.private, self.source, self.root)
 
     @property
+    def _is_clone(self) -> bool:
+        return self._origin.commit is not None and (self.root / ".git/HEAD").exists()
+
+    @property
     def _new_commits(self) -> list[str]:
         return ["--ignore-missing", "HEAD", "--branches", "--not", "--remotes", *filter(None, [self._origin.commit])]
 
@@ -290,7 +294,21 @@ class Worktree(Scratch):
         """What the copy began with, and what it holds now."""
         project, returning, _ = self._sort()
         start = self._baseline.record(self._origin.tree, returning, self.source)
-        return start, self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
+        end = self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
+        return self._without_dropped_work(start, end), end
+
+    def _without_dropped_work(self, start: str, end: str) -> str:
+        """`start`, less the user's uncommitted work that went with a dropped commit: its loss is no change."""
+        if not ((base := self._origin.commit) and self._is_clone):
+            return start
+        dropped = "-m", "--ignore-missing", "--reflog", "--not", "HEAD", "--remotes", base, "--"  # a stash is a merge
+        if not (touched := set(names_of(self._in_clone(*LOG_NAMES, *dropped)))):
+            return start
+        baseline = self._baseline
+        merge = baseline.merge(base, start, end, ())  # it adds nothing where the work is still there, as after an amend
+        lost = touched.intersection(baseline.entries(end, merge.result)).difference(merge.conflicts)
+        committed = {name: old for name, (old, _) in baseline.entries(base, start).items() if name in lost}
+        return baseline.replaced(start, committed)
 
     def _merge(self, *, whole: bool = False) -> Merge:
         """The three-way merge of the files that the copy changed, or of the `whole` original."""
