@@ -82,6 +82,25 @@ def test_a_projects_deny_rule_holds_without_trust_and_means_what_it_does_there(p
     assert needs_trust(project.root) == []
 
 
+def test_the_sandboxs_deny_lists_hold_without_trust(project):
+    files = {"denyRead": ["private", "/srv/data", "//srv/more", "~/notes/**"], "denyWrite": ["./gen/"]}
+    put(project.root, SETTINGS, {"sandbox": {"filesystem": files, "network": {"deniedDomains": ["*.example.test"]}}})
+    project.write("private/x", "canary")
+
+    calls = call("read", path="private/x"), shell("cat private/x"), shell("echo > gen/x"), shell("cat gen/x; true")
+    assert [project.call(each).status for each in calls] == ["denied", "denied", "denied", "success"]
+    paths = "/srv/data/x", "/srv/more/x", "~/notes/x", "srv/data/x", "deep/private/x"
+    assert [verdict(project, "read", path) for path in paths] == ["deny"] * 3 + ["allow"] * 2
+    permissions = project.agent(allow_hosts=["*"]).thread().feature(Permissions)
+    assert [permissions.denies_host(host, 443) for host in ("a.example.test", "other.test")] == [True, False]
+
+
+@pytest.mark.parametrize("path", ["/", "//**", "..", "./**"])
+def test_a_sandbox_list_that_covers_the_project_leaves_it_open_and_says_so(project, path):
+    put(project.root, SETTINGS, {"sandbox": {"filesystem": {"denyRead": [path], "allowRead": ["."]}}})
+    assert verdict(project, "read", "a.py") == "allow" and "the whole project" in run(project)[1]
+
+
 def test_rules_of_the_user_the_project_and_local_settings_add_up(project, home):
     put(home, SETTINGS, {"permissions": {"deny": ["Read(/mine)", "Write"]}})
     put(project.root, ".claude/settings.local.json", '\ufeff{"Permissions": {"ask": ["Bash(make:*)",]}} // mine')
@@ -123,7 +142,10 @@ def test_the_agent_cannot_change_the_settings_but_can_write_a_skill(project, bac
         (SETTINGS, {"permissions": {"deny": ["Agent(Explore)"]}}, "Agent(Explore)"),
         (SETTINGS, {"permissions": {"deny": ["Bash(rm"]}}, "Bash(rm"),
         (SETTINGS, {"permissions": {"deny": ["NotebookEdit"]}}, "NotebookEdit"),
-        (SETTINGS, {"sandbox": {"filesystem": {"denyRead": ["x"]}}}, "sandbox"),
+        (SETTINGS, {"sandbox": {"filesystem": {"denyRead": ["x"]}}}, "denyRead for a file that a program opens"),
+        (SETTINGS, {"sandbox": {"network": {"deniedDomains": ["a, b"]}}}, "deniedDomains a, b"),
+        (SETTINGS, {"sandbox": {"credentials": {"files": [{"path": "x", "mode": "deny"}]}}}, "sandbox.credentials"),
+        (SETTINGS, {"deniedMcpServers": ["a"]}, "deniedMcpServers"),
         (SETTINGS, {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt"}]}]}}, "that are commands"),
         (SETTINGS, {"hooks": {"PreToolUse": hook("true", "(")}}, "PreToolUse"),
         (SETTINGS, {"hooks": {"PreToolUse": "guard.sh"}}, "PreToolUse"),
@@ -177,9 +199,9 @@ def test_the_unused_keys_of_a_server_are_listed_and_those_that_matter_warned_of(
 
 
 def test_an_organisations_settings_for_claude_code_hold_and_no_user_disables_their_hooks(project, home):
-    settings = {"permissions": {"deny": ["Read(x)"]}, "hooks": {"Stop": hook("true")}, "allowedMcpServers": ["a"]}
+    settings = {"permissions": {"deny": ["Read(x)"]}, "hooks": {"Stop": hook("true")}, "allowManagedHooksOnly": True}
     put(machine_folder(), "managed-settings.json", settings)
-    assert verdict(project, "read", "x") == "deny" and "allowedMcpServers" in run(project)[1]
+    assert verdict(project, "read", "x") == "deny" and "allowManagedHooksOnly" in run(project)[1]
     put(home, SETTINGS, {"disableAllHooks": True, "hooks": {"Stop": hook("false")}})
     assert [hook.command for hook in project.agent(personal=True).settings.hooks["stop"]] == ["true"]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, convert, json
 
-from treadle.base.config.foreign.guards import read_hooks, rules_for
+from treadle.base.config.foreign.guards import read_hooks, rules_for, sandbox_rules
 from treadle.base.config.foreign.setup import UNKNOWN, Place, Setup, home_of, machine_folder
 from treadle.base.config.layers import Layer, letters_of
 from treadle.base.config.mcp import as_text, parse_json, server_entry
@@ -55,6 +55,8 @@ def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]
                 for kind, entries in value.items():
                     for text in filter(None, entries if isinstance(entries, list) else [entries]):
                         _read_permission(setup, file, root, kind, str(text))
+            case "sandbox", dict():
+                _read_sandbox(setup, file, root, key, value)
             case "hooks", _:
                 read_hooks(setup, file, value or {})
             case "env", dict():
@@ -69,9 +71,31 @@ def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]
                     plugins |= {} if value is True else value
             case "disabledmcpjsonservers", list():
                 _use_servers(setup, file, dict.fromkeys(map(str, value), OFF))
-            case name, _:
-                restricts = name == "permissions" or re.search("den(y|ied)|^allow(ed|managed)", f"{name}{value}")
-                setup.note(file, key, guard=bool(value and restricts))
+            case _:
+                _note_unknown(setup, file, key, value)
+
+
+def _note_unknown(setup: Setup, file: Path, key: str, value: Any) -> None:
+    name = letters_of(key)
+    restricts = name == "permissions" or re.search("den(y|ied)|^allow(ed|managed)", f"{name}{value}")
+    setup.note(file, key, guard=bool(value and restricts))
+
+
+def _read_sandbox(setup: Setup, file: Path, root: Path, key: str, value: Any) -> None:
+    """Read the deny lists in the table `sandbox`. The rest of it would loosen Treadle's own sandbox, or has no use."""
+    kind = letters_of(key.rpartition(".")[2])
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _read_sandbox(setup, file, root, f"{key}.{name}", inner)
+    elif kind in ("denyread", "denywrite", "denieddomains") and isinstance(value, list):
+        for text in filter(None, value):
+            with setup.reading(file, f"{key} {text}", guard=True) as use:
+                use({"deny": sandbox_rules(kind, str(text), root, setup)}, restricts=True)
+                if kind != "denieddomains":
+                    what = f"{key} for a file that a program opens by itself"
+                    setup.note(file, what, "Treadle's rules see only the paths that a call names", guard=True)
+    else:
+        _note_unknown(setup, file, key, value)
 
 
 def _read_permission(setup: Setup, file: Path, root: Path, key: str, text: str) -> None:

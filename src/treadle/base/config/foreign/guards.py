@@ -42,6 +42,18 @@ def rules_for(text: str, kind: str, root: Path, setup: Setup) -> list[str]:
     raise ValueError("Treadle has no such tool, or its rules cannot match that tool's arguments")
 
 
+def sandbox_rules(kind: str, text: str, root: Path, setup: Setup) -> list[str]:
+    """The rules for an entry of one of the sandbox's deny lists, where one slash starts at the disk's root."""
+    if kind == "denieddomains":
+        return rules_for(f"WebFetch(domain:{text})", "deny", root, setup)
+    path = os.path.join(glob.escape(str(root)), os.path.expanduser(text))
+    path = "/" + os.path.normpath(path).removesuffix("/**").lstrip("/")
+    # There it binds only commands, and `allowRead` usually opens the project again.
+    if any(folder.match(path) for folder in (setup.workspace, *setup.workspace.parents)):
+        raise ValueError("a rule has no exceptions, and would close the whole project")
+    return _of_path(f"/{path}", "deny", kind == "denyread", root, setup)
+
+
 def _of_command(pattern: str, kind: str) -> list[str]:
     """`:*` or ` *` at the end makes a prefix of whole words. Any other star matches any text, and none is exact."""
     start = re.sub(r"(?<=.)[: ]\*$", "", pattern)
