@@ -331,6 +331,47 @@ def test_claude_codes_servers_load_and_an_organisations_list_binds_all(project, 
     assert configured() == {} and "mcp_servers" in run(project)[1]
 
 
+NAME, COMMAND, URL = "serverName", "serverCommand", "serverUrl"
+
+
+@pytest.mark.parametrize(
+    ("lists", "usable"),
+    [
+        ({"allowedMcpServers": []}, ""),
+        ({"allowedMcpServers": "broken"}, ""),
+        ({"allowedMcpServers": [{NAME: "a"}, {NAME: "c"}, "broken"]}, "ac"),
+        ({"allowedMcpServers": [{NAME: "a"}, {NAME: "c"}, {COMMAND: ["run", "b"]}]}, "bc"),
+        ({"allowedMcpServers": [{NAME: "d"}, {URL: "https://*.example.test/*"}]}, "c"),
+        ({"allowedMcpServers": [{NAME: "a"}], "deniedMcpServers": [{NAME: "a"}]}, ""),
+        ({"deniedMcpServers": [{COMMAND: ["run"]}, {COMMAND: ["run", "${B}"]}, {URL: "*://mcp.example.test"}]}, "ad"),
+    ],
+)
+def test_claude_codes_lists_of_servers_bind_those_from_every_source(project, home, monkeypatch, lists, usable):
+    monkeypatch.setenv("B", "b")
+    put(machine_folder(), "managed-settings.json", lists)
+    put(home, ".claude.json", {"mcpServers": {"a": {"command": "run", "args": ["a"]}}})
+    put(project.root, ".mcp.json", {"mcpServers": {"b": {"command": "run", "args": ["${B}"]}}})
+    trust(Folders.find(), project.root)
+    own = {"c": {"url": "https://me@MCP.example.test.:443/mcp"}, "d": {"url": "https://other.test/.example.test/"}}
+    assert "".join(sorted(project.agent(personal=True, mcp_servers=own).thread().feature(Mcp).configured)) == usable
+
+
+@pytest.mark.parametrize(("locked", "usable"), [(False, ["org", "user"]), (True, ["org"])])
+def test_a_user_may_extend_an_open_list_of_servers_and_a_project_may_not(project, home, locked, usable):
+    lists = {name: {"allowedMcpServers": [{NAME: name}]} for name in ("org", "user", "project")}
+    put(machine_folder(), "managed-settings.json", lists["org"] | {"allowManagedMcpServersOnly": locked})
+    put(home, SETTINGS, lists["user"])
+    put(project.root, SETTINGS, lists["project"])
+    servers = {name: {"command": "true"} for name in lists}
+    assert [*project.agent(personal=True, mcp_servers=servers).thread().feature(Mcp).configured] == usable
+
+
+def test_a_server_that_a_list_leaves_out_never_starts_and_is_named(project):
+    put(project.root, SETTINGS, {"allowedMcpServers": []})
+    warnings = run(project, mcp_servers={"s": {"command": "touch", "args": ["started"]}})[1]
+    assert "`s`" in warnings and SETTINGS in warnings and "started" not in project.files()
+
+
 def test_a_codex_server_runs_with_only_its_enabled_tools(project, home, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCS_TOKEN", "abc")
     server = raw_server(tmp_path, *({"name": name, "inputSchema": {"type": "object"}} for name in "abc"))

@@ -1,9 +1,10 @@
-"""Reads MCP servers as other clients write them, and fills in the variables that a server's settings mention."""
+"""MCP servers as other clients write and list them, and the variables that a server's settings mention."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -43,6 +44,54 @@ class ServerEntry(NamedTuple):
     """What it says, under Treadle's keys."""
     unused: dict[str, bool]
     """Each key that has no effect, and whether the user must hear of it."""
+
+
+class ListedServer(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """An entry of Claude Code's `allowedMcpServers` or `deniedMcpServers`."""
+
+    server_name: str = ""
+    server_command: tuple[str, ...] = ()
+    server_url: str = ""
+
+    def matches(self, name: str, server: McpServer) -> bool:
+        if self.server_url:
+            scheme, host, path = _url_parts(server.url or "")
+            parts = zip((scheme, host, path or "/"), _url_parts(self.server_url), strict=True)
+            # Part by part, so that a star in the host cannot match into the path.
+            return bool(server.url) and all(fnmatchcase(part, glob.replace("[", "[[]") or "*") for part, glob in parts)
+        if self.server_command:
+            return self.server_command == (server.command, *server.args)
+        return self.server_name == name
+
+
+class ServerLists(msgspec.Struct):
+    """Claude Code's lists of servers, each by its file. With no list of allowed ones, any is allowed."""
+
+    allowed: dict[Path, list[ListedServer]] = {}
+    denied: dict[Path, list[ListedServer]] = {}
+    managed_only: bool = False
+
+    def refusal(self, name: str, server: McpServer, workspace: Path, env: Mapping[str, str]) -> str:
+        """Why a server may not be used, if it may not."""
+        if not (server.enabled and (self.allowed or self.denied)):
+            return ""
+        with suppress(ConfigError):  # it then cannot start either
+            server = expanded(server, workspace, env)
+        for file, entries in self.denied.items():
+            if any(entry.matches(name, server) for entry in entries):
+                return f"The MCP server `{name}` is not used: it is in `deniedMcpServers` of {file}."
+        entries = [entry for listed in self.allowed.values() for entry in listed]
+        # Anyone can choose a name, so one counts only where no entry says what a server of this kind must be.
+        exact = [entry for entry in entries if (entry.server_url if server.url else entry.server_command)]
+        if not self.allowed or any(entry.matches(name, server) for entry in exact or entries):
+            return ""
+        return f"The MCP server `{name}` is not used: it is not in `allowedMcpServers` of {next(iter(self.allowed))}."
+
+
+def _url_parts(url: str) -> tuple[str, str, str]:
+    """The scheme, the host with any unusual port, and the path, of a URL or a pattern for one."""
+    scheme, host, path = re.findall(r"(?:([^:/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)", url.strip())[0]
+    return scheme.lower(), re.sub(r"\.(?=:|$)|:(80|443)$", "", host.lower()), path
 
 
 def read_mcp_json(file: Path) -> tuple[dict[str, McpServer], dict[str, bool]]:

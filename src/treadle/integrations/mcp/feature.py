@@ -42,11 +42,14 @@ class Mcp(Feature):
         self._in_copy: Servers | None = None
         self._lock = threading.Lock()
         self._read_project()
+        self._warn_of_refusals()
 
     @property
     def configured(self) -> dict[str, McpServer]:
-        """The servers of `.mcp.json`, and those of the settings, which win."""
-        return self._parent.configured if self._parent else self._of_project | self.thread.settings.mcp_servers
+        """The servers of `.mcp.json`, and those of the settings, which win, less any that a list forbids."""
+        if self._parent:
+            return self._parent.configured
+        return {name: server for name, server in self._written().items() if not self._refusal(name, server)}
 
     def enabled(self) -> list[str]:
         """The names of those that are not switched off."""
@@ -55,6 +58,7 @@ class Mcp(Feature):
     def status(self, cancel: CancelToken | None = None, *, wait: float = 0) -> list[ServerStatus]:
         """How each server is doing, after up to `wait` seconds for those that are starting. It starts them."""
         self._read_project()
+        self._warn_of_refusals()
         self._declare_secrets()
         servers, deadline = self._servers(), time.monotonic() + wait
         for server in servers:
@@ -114,8 +118,22 @@ class Mcp(Feature):
         if self._in_copy:
             self._in_copy.close()
 
+    def _written(self) -> dict[str, McpServer]:
+        return self._parent._written() if self._parent else self._of_project | self.thread.settings.mcp_servers
+
+    def _refusal(self, name: str, server: McpServer) -> str:
+        agent, project = self.thread.agent, self.thread.project
+        if not agent.managed.permits("mcp_servers", name):
+            return agent.managed.refusal("mcp_servers", name)
+        return project.setup.server_lists.refusal(name, server, project.workspace, agent.settings.env)
+
+    def _warn_of_refusals(self) -> None:
+        for name, server in self._written().items():
+            if not self._parent and (refusal := self._refusal(name, server)):
+                self.thread.warn_once(refusal)
+
     def _declare_secrets(self) -> None:
-        for server in self.configured.values():
+        for server in self._written().values():
             self.thread.secrets.add(secrets_of(server, self.thread.root.workspace))
 
     def _in_use(self) -> bool:
@@ -157,6 +175,3 @@ class Mcp(Feature):
             self.thread.warn_once(f"{error} Its servers are not used.")
         if lost := ", ".join(filter(self.unused.get, self.unused)):
             thread.warn_once(f"Not used from {file}: {lost}, because {UNKNOWN}.")
-        for name in [name for name in self._of_project if not thread.agent.managed.permits("mcp_servers", name)]:
-            del self._of_project[name]
-            thread.warn_once(thread.agent.managed.refusal("mcp_servers", name))

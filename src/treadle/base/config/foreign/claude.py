@@ -10,7 +10,8 @@ from msgspec import Raw, Struct, convert, json
 from treadle.base.config.foreign.guards import read_hooks, rules_for, sandbox_rules
 from treadle.base.config.foreign.setup import UNKNOWN, Place, Setup, home_of, machine_folder
 from treadle.base.config.layers import Layer, letters_of
-from treadle.base.config.mcp import as_text, parse_json, server_entry
+from treadle.base.config.mcp import ListedServer, as_text, parse_json, server_entry
+from treadle.base.config.variables import filled
 from treadle.kernel.messages import map_strings
 
 SETTINGS, KINDS = ("settings.json", "settings.local.json"), ("skills", "commands", "agents", "rules")
@@ -71,6 +72,11 @@ def _read_settings(setup: Setup, file: Path, root: Path, plugins: dict[str, Any]
                     plugins |= {} if value is True else value
             case "disabledmcpjsonservers", list():
                 _use_servers(setup, file, dict.fromkeys(map(str, value), OFF))
+            case "allowmanagedmcpserversonly", True if file.is_relative_to(machine_folder()):
+                setup.server_lists.managed_only = True
+                setup.note(file, key, "")
+            case "allowedmcpservers" | "deniedmcpservers", _ if value is not None:
+                _read_server_list(setup, file, key, value)
             case _:
                 _note_unknown(setup, file, key, value)
 
@@ -109,6 +115,21 @@ def _read_permission(setup: Setup, file: Path, root: Path, key: str, text: str) 
             use(MODES[letters_of(text)], restricts=True)
         else:
             raise ValueError(UNKNOWN)
+
+
+def _read_server_list(setup: Setup, file: Path, key: str, value: Any) -> None:
+    """An entry that cannot be read is left out, so a broken list of allowed servers allows none."""
+    lists, allows = setup.server_lists, letters_of(key) == "allowedmcpservers"
+    first = next(iter(lists.allowed), file)
+    locked = lists.managed_only and not file.is_relative_to(machine_folder())
+    if allows and (locked or (file.parent in setup.of_project and first.parent not in setup.of_project)):
+        setup.note(file, key, "it may not add to the list of the machine or the user")
+        return
+    listed = (lists.allowed if allows else lists.denied).setdefault(file, [])
+    setup.note(file, key, "")
+    for entry in value if isinstance(value, list) else [value]:
+        with setup.reading(file, f"an entry of {key}", guard=True):
+            listed.append(convert(map_strings(entry, lambda text: filled(text, os.environ)), ListedServer))
 
 
 def _read_servers(setup: Setup, file: Path) -> None:

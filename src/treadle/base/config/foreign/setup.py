@@ -13,6 +13,7 @@ import msgspec
 from treadle.base.config import managed
 from treadle.base.config.folders import real_path
 from treadle.base.config.layers import Layer, checked, merged, parsed_file
+from treadle.base.config.mcp import ServerLists
 from treadle.base.config.settings import BUILT_IN, RULES
 from treadle.kernel.errors import ConfigError
 
@@ -68,6 +69,7 @@ class Setup(msgspec.Struct):
     """The part of `layer` that needs trust, by the project's file that gives it."""
     of_project: set[Path] = set()
     places: list[Place] = []
+    server_lists: ServerLists = msgspec.field(default_factory=ServerLists)
     findings: dict[tuple[Path, str], dict[str, bool]] = {}
     """By its file and the reason why it is not used, if any: each thing, and whether the user must hear of it."""
 
