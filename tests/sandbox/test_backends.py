@@ -130,6 +130,7 @@ def test_the_filters_call_numbers_are_the_kernels(monkeypatch, machine, header):
     if not (file := Path("/usr/include", header)).exists():
         pytest.skip("needs the kernel's headers")
     defined = {name: int(n) for name, n in re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", file.read_text())}
+    defined.setdefault("newfstatat", defined.get("fstatat"))  # the generic header has only an alias of that name
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", machine)))
 
     old_enough = {name: number for name, number in seccomp.numbers().items() if number < max(defined.values())}

@@ -160,6 +160,12 @@ def test_django_with_a_dotenv_and_postgres_works_after_one_prompt_for_each(box, 
     assert PASSWORD not in box.shell("cat .env").output
 
 
+def test_a_project_with_a_secret_file_can_be_copied(box):
+    box.project.write(".env", "PORT=1\nAPI_KEY=canary-91c4e07ab3-and-longer-than-its-stand-in\n")
+    copies = 'cp -r . "$TMPDIR/r" && cp -a . "$TMPDIR/a" && install -D .env "$TMPDIR/i/.env"'
+    assert box.out(f'{copies} && cat "$TMPDIR"/[rai]/.env') == "PORT=1\nAPI_KEY=hidden-by-treadle\n" * 3
+
+
 @slow
 @needs("mvn")
 def test_maven_downloads_from_the_users_mirror_through_the_proxy(box, home, site, monkeypatch):

@@ -28,6 +28,7 @@ MAX_LINKS = 40
 _OLDER_FORMS: dict[str, tuple[str, Callable[..., tuple[int, ...]]]] = {
     "open": ("openat", lambda path, flags, mode, *_: (CWD, path, flags, mode)),
     "creat": ("openat", lambda path, mode, *_: (CWD, path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, mode)),
+    "fstat": ("newfstatat", lambda fd, status, *_: (fd, 0, status, 0)),
     "mkdir": ("mkdirat", lambda path, mode, *_: (CWD, path, mode)),
     "mknod": ("mknodat", lambda path, mode, *_: (CWD, path, mode)),
     "unlink": ("unlinkat", lambda path, *_: (CWD, path, 0)),
@@ -114,6 +115,9 @@ class PendingSyscall:
 
     def descriptor(self, fd: int) -> str:
         return f"/proc/{self.pid}/cwd" if (fd := as_int(fd)) == CWD else f"/proc/{self.pid}/fd/{fd}"
+
+    def runs(self, *programs: str) -> bool:
+        return os.path.basename(os.readlink(f"/proc/{self.pid}/exe")) in programs
 
     def proc_field(self, name: str, file: str = "status") -> str:
         return _proc_field(f"/proc/{self.pid}/{file}", name)

@@ -52,6 +52,12 @@ def read_memory(pid: int, address: int, size: int) -> bytes:
     return buffer.raw[:read]
 
 
+def raw_status(number: int, fd: int) -> bytes:
+    """The `struct stat` that system call `number` gives for `fd`, less the padding, which differs by machine."""
+    syscall(number, fd, status := ctypes.create_string_buffer(144))
+    return status.raw[:120]
+
+
 def keep_only_capabilities(mask: int) -> None:
     """Drop all other capabilities for good. Even as root, no program that is run afterwards can gain any."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)

@@ -13,14 +13,17 @@ import sys
 
 from . import broker, process_tree
 from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
-from .libc import call
+from .libc import call, pack, raw_status
 from .rules import HIDE, LOGIN_FILES, SHARED, STAND_IN, WRITE, Rules, within
-from .seccomp import FilterAction, refuse
+from .seccomp import ALLOW, ASK, EQUALS, FilterAction, numbers, refuse
 
 _FOLLOW, _EMPTY_PATH = 0x400, 0x1000
 PLAIN_DEVICES = tuple(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom"))
 _MASTERS = ("/dev/ptmx", "/dev/pts/ptmx")
 _NUMBER_OF_TERMINAL = 0x80045430  # TIOCGPTN
+_COPIERS, _COPIED_FD = ("cp", "install", "coreutils"), 253
+"""These skip a file whose inode differs once it is open. They get a stand-in under this number, the only one for which
+`fstat` is held up, so that no other work is slowed."""
 
 
 class FileCalls:
@@ -35,6 +38,7 @@ class FileCalls:
     def handlers(self) -> dict[str, SyscallHandler]:
         return {
             "openat": self.open,
+            "newfstatat": self.status,
             "truncate": self.truncate,
             "mkdirat": self.mkdir,
             "mknodat": self.mknod,
@@ -54,6 +58,7 @@ class FileCalls:
         mounting = ("mount", "pivot_root", "open_tree", "open_tree_attr", "move_mount", "fsopen")
         return {
             **broker.asking(self.handlers()),
+            **dict.fromkeys(("fstat", "newfstatat"), (0, EQUALS, _COPIED_FD, ASK, ALLOW)),
             **dict.fromkeys(mounting, refuse(errno.EPERM)),
             **dict.fromkeys(attributes, refuse(errno.EOPNOTSUPP)),
             **dict.fromkeys(superseded, refuse(errno.ENOSYS)),
@@ -82,6 +87,9 @@ class FileCalls:
             raise fail(errno.EACCES)
         if rule == STAND_IN and not flags & CHANGES:
             handle = PathHandle(self.rules.stand_in(handle.real))
+            if pending.runs(*_COPIERS) and not os.path.lexists(pending.descriptor(_COPIED_FD)):
+                with open(handle.proc_path, "rb") as file:
+                    return pending.give(file.fileno(), flags, replacing=_COPIED_FD)
         kind, again = stat.S_IFMT(found.st_mode), flags & ~(os.O_NOFOLLOW | os.O_CREAT)
         if kind in (stat.S_IFCHR, stat.S_IFBLK):
             return pending.hand_over(self.devices.open(handle, again, pending.pid), flags)
@@ -96,6 +104,17 @@ class FileCalls:
             return give(os.open(handle.proc_path, again, mode), flags)
 
         return reopen if kind == stat.S_IFIFO else reopen()
+
+    def status(self, pending: PendingSyscall, fd: int, name: int, address: int, *_: int) -> SyscallResult:
+        """Describe an open stand-in, with the device and inode of the file that it stands for."""
+        if not pending.runs(*_COPIERS) or (name and pending.text(name)):
+            return CONTINUE
+        opened = PathHandle(pending.descriptor(fd))
+        if self.rules.mode(real := opened.real.removeprefix(self.rules.stand_in(""))) != STAND_IN:
+            return CONTINUE
+        found, own = os.stat(real), raw_status(numbers()["fstat"], opened.fd)
+        pending.write(address, pack((found.st_dev, 8), (found.st_ino, 8)) + own[16:])
+        return None
 
     def truncate(self, pending: PendingSyscall, name: int, length: int, *_: int) -> None:
         handle = self._existing(pending, CWD, name, 0)

@@ -13,7 +13,7 @@ _Answer = tuple[str, list[int]]
 
 
 def runs_git(pending: PendingSyscall) -> bool:
-    return os.readlink(f"/proc/{pending.pid}/exe").endswith("/git")
+    return pending.runs("git")
 
 
 class ReferringFileCalls(FileCalls):

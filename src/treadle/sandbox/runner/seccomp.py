@@ -18,7 +18,7 @@ _TABLE = """
     ioctl 16 29  prctl 157 167  seccomp 317 277  io_uring_setup 425 425  add_key 248 217  request_key 249 218
     keyctl 250 219  mknod 133 -  mknodat 259 33  mount 165 40  pivot_root 155 41  open_tree 428 428
     open_tree_attr 467 467  move_mount 429 429  fsopen 430 430  ptrace 101 117  process_vm_writev 311 271
-    pidfd_getfd 438 438  bind 49 200
+    pidfd_getfd 438 438  bind 49 200  fstat 5 80  newfstatat 262 79
 """
 _MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 
