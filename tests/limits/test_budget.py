@@ -3,6 +3,7 @@ import re
 import threading
 from itertools import count
 
+import PIL.Image
 import pytest
 
 from treadle.context.compaction import Compaction
@@ -106,6 +107,18 @@ def test_the_cap_holds_after_replies_that_nobody_counted(project, server, resume
     hosted.run()
 
     assert sum(bills[3:]) <= 30_000
+
+
+@pytest.mark.parametrize(("name", "tokens"), [("m", 9764), ("gpt-4o-mini", 48_169)])
+@pytest.mark.parametrize(("spare", "stop"), [(0, "limit"), (20_000, "end_turn")])
+def test_the_cap_holds_for_the_dearest_images(project, server, name, tokens, spare, stop):
+    PIL.Image.new("1", (2000, 2000)).save(project.root / "a.png")
+    server.replies(["ok", ReplyEnd(usage=Usage(3 * tokens + 1000, 10))])
+    thread = project.agent(model=f"test/{name}", max_tokens=(cap := 3 * tokens + spare)).thread()
+
+    result = thread.run("look", images=["a.png"] * 3)
+
+    assert (result.stop, result.usage.total_tokens <= cap) == (stop, True)
 
 
 def test_what_a_provider_has_counted_is_not_taken_at_its_worst(project, server):

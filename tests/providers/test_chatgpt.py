@@ -12,6 +12,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from treadle import CancelToken, ConfigError
+from treadle.kernel.messages import Usage
+from treadle.kernel.provider import ReplyEnd
 from treadle.testing import call
 
 from support.hosted import Hosted
@@ -79,7 +81,7 @@ def test_a_user_signs_in_works_on_their_plan_and_signs_out(project, bare_server,
     assert file.stat().st_mode & 0o777 == 0o600
     bare_server.replies(call("mark", label="a"), "done")
 
-    result = Hosted(project, model=None, max_tokens=90_000).run("go")
+    result = Hosted(project, model=None, max_tokens=200_000).run("go")
 
     request = bare_server.requests[-1]
     assert (result.text, result.usage.cost, request.headers["authorization"]) == ("done", 0, "Bearer access-1")
@@ -92,6 +94,17 @@ def test_a_user_signs_in_works_on_their_plan_and_signs_out(project, bare_server,
 
     assert project.treadle("login", "chatgpt", "--remove").returncode == 0
     assert (issuer.revoked, json.loads(file.read_text())["refresh_token"]) == (["refresh-1"], "")
+
+
+@pytest.mark.parametrize(("cap", "requests"), [(90_000, 0), (200_000, 1), (400_000, 2)])
+def test_a_token_cap_holds_though_a_plan_takes_no_output_limit(project, bare_server, issuer, cap, requests):
+    log_in(project)
+    bare_server.replies(*([call("mark", label=label), ReplyEnd(usage=Usage(2000, 128_000))] for label in "abc"))
+
+    result = Hosted(project, model="chatgpt", max_tokens=cap).run("go")
+
+    assert (result.stop, result.usage.total_tokens) == ("limit", 130_000 * requests)
+    assert "reply 128,000" in result.error
 
 
 def test_a_second_sign_in_keeps_the_client_and_the_host(project, issuer):

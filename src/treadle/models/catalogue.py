@@ -110,6 +110,11 @@ def family_of(model: str) -> ModelSettings:
     return next((facts for start, facts in FAMILIES.items() if re.match(start, name)), ModelSettings())
 
 
+def most_image_tokens(model: str) -> int:
+    """The most that an image of 2,000 pixels a side is billed: 2.46 tokens for each square of 32, or 8 dear tiles."""
+    return 2833 + 8 * 5667 if "gpt-4o-mini" in model else 10_000
+
+
 def cache_lifetimes(protocol: str, model: str, dialect: Dialect) -> tuple[float | None, float | None]:
     """The seconds for which a vendor promises to cache a prompt: usually, and if asked for more."""
     if "claude" in model and (protocol == "anthropic" or dialect.cache_marks):

@@ -80,8 +80,10 @@ class ModelCard(Struct, frozen=True):
 class _ResolvedModel:
     """A model with its facts and prices. If it has prices, this stands in for its provider, to add them up."""
 
-    def __init__(self, base: Model, facts: ModelSettings, entry: CatalogueEntry | None = None) -> None:
-        self.facts, self._provider = facts, base.provider
+    def __init__(
+        self, base: Model, facts: ModelSettings, entry: CatalogueEntry | None = None, *, takes_limit: bool = True
+    ) -> None:
+        self.facts, self._provider, self.takes_limit = facts, base.provider, takes_limit
         self.rates = catalogue.overridden(entry.rates if entry else (), facts)
         self.model = replace(
             base,
@@ -151,6 +153,11 @@ class Models:
     def rates(self, name: str) -> list[Rate]:
         """The model's rates, or none if its price is unknown."""
         return self._find(name).rates
+
+    def fixed_output(self, name: str) -> int:
+        """The longest reply of a model whose server takes no output limit, or else 0."""
+        model = (known := self._find(name)).model
+        return 0 if known.takes_limit else catalogue.family_of(model.name).max_output or model.window
 
     def describe(self, name: str) -> ModelCard:
         known = self._find(name, keep=False)  # a listing may describe a thousand models
@@ -286,7 +293,8 @@ class Models:
             return _ResolvedModel(base, facts)
         listing = self._listings.setdefault(endpoint.name, self._server(endpoint).listing)
         ask = listing if preset.dialect.lists_models else None
-        return _ResolvedModel(base, facts, catalogue.look_up(preset.catalogue, model, ask, self._cache, keep=keep))
+        entry = catalogue.look_up(preset.catalogue, model, ask, self._cache, keep=keep)
+        return _ResolvedModel(base, facts, entry, takes_limit=not preset.dialect.plan)
 
     def _offered(self, provider: str, *, every: bool = False) -> list[str]:
         # A download of gigabytes is never chosen for the user.

@@ -23,10 +23,9 @@ from treadle.kernel.provider import ArgumentsDelta, Chunk, Model, ReplyEnd, Requ
 from treadle.kernel.state import Slot, UsageRecorded
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
-from treadle.models.catalogue import FREE, Rate, rate_for
+from treadle.models.catalogue import FREE, Rate, most_image_tokens, rate_for
 from treadle.runtime.thread import ThreadContext
 
-MAX_IMAGE_TOKENS = 5000
 SEARCH_TOKENS = 30_000
 """What is set aside for the pages that a provider's own search adds to a prompt."""
 FRAMING = 64
@@ -49,7 +48,7 @@ class TokenUpperBound:
         return (
             counted
             + (SEARCH_TOKENS if request.web_search else 0)
-            + sum(FRAMING + _most(part) for part in parts if part)
+            + sum(FRAMING + _most(part, request.model) for part in parts if part)
         )
 
     def replied(self, request: Request, *, counted: bool) -> None:
@@ -68,12 +67,12 @@ class TokenUpperBound:
         return messages
 
 
-def _most(part: object) -> int:
+def _most(part: object, model: Model) -> int:
     """Text is measured as JSON, since some templates show a model that, escapes and all."""
     if isinstance(part, Image):
-        return MAX_IMAGE_TOKENS
+        return most_image_tokens(model.name)
     if isinstance(part, ToolResult):
-        return _most((part.call_id, part.output, *part.tools)) + MAX_IMAGE_TOKENS * len(part.images)
+        return _most((part.call_id, part.output, *part.tools), model) + most_image_tokens(model.name) * len(part.images)
     return len(msgspec.json.encode(part))
 
 
@@ -268,20 +267,23 @@ class Budget(TurnHooks):
         prompt = Claim(size, size * max(rate.input, rate.writing) / 1e6, int(request.purpose in STEPS))
         # Some servers reject a request whose prompt, by their own count, and output limit together pass the window.
         room = max(MIN_OUTPUT, model.window // 8, model.window - likely * 5 // 4)
-        wanted = request.max_output or min(model.max_output or UNKNOWN_OUTPUT, room)
+        # Where a reply cannot be limited, only room for the longest keeps the cap.
+        fixed = self._thread.models.fixed_output(model.id) if self._capped else 0
+        wanted = fixed or request.max_output or min(model.max_output or UNKNOWN_OUTPUT, room)
         with cancel.holding(Ledger.changed):
             while True:
                 cancel.check()
                 ledger = min(self.ledgers, key=lambda each: each.output_left(prompt, price))
                 left, cap = ledger.output_left(prompt, price)
-                if left >= min(wanted, AMPLE_OUTPUT) or not ledger.held:
+                if left >= (fixed or min(wanted, AMPLE_OUTPUT)) or not ledger.held:
                     break
                 Ledger.changed.wait()
-            if left < min(wanted, MIN_OUTPUT):
+            if left < (fixed or min(wanted, MIN_OUTPUT)):
                 ledger.stopped |= request.purpose != "warming"
-                why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens."
+                reply = f", and its reply {fixed:,}, since this provider takes no limit" if fixed else ""
+                why = "" if cap.startswith("--max-steps") else f" Its prompt may take up to {size:,} tokens{reply}."
                 raise TurnStopped(f"Stopped before a request that could pass {cap}.{why} {ledger.spent}")
-            output = int(min(wanted, left, max(SHARED_OUTPUT, left / 4)))
+            output = fixed or int(min(wanted, left, max(SHARED_OUTPUT, left / 4)))
             held = prompt + Claim(output, output * price)
             for each in self.ledgers:
                 each.held.append(held)
