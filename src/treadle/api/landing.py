@@ -13,8 +13,8 @@ from treadle.journal.copies import LANDED
 from treadle.kernel.errors import ConfigError, ThreadBusy
 from treadle.kernel.events import Change
 from treadle.kernel.messages import note
-from treadle.runtime.undo.copies import apply_copy, keep_commits
-from treadle.runtime.undo.thread_copy import ThreadCopy
+from treadle.runtime.copies import apply_copy, keep_commits
+from treadle.runtime.thread_copy import ThreadCopy
 
 GONE = "The copy is gone, and you now work in the user's own workspace."
 RESOLVE = (

@@ -35,11 +35,11 @@ from treadle.runtime.redaction import Redaction
 from treadle.runtime.repair import HistoryRepair
 from treadle.runtime.sandbox import ThreadSandbox
 from treadle.runtime.thread import ThreadContext
+from treadle.runtime.thread_copy import ThreadCopy
 from treadle.runtime.tool import Tool
 from treadle.runtime.toolbox import Toolbox
 from treadle.runtime.truncation import Truncation
 from treadle.runtime.undo.checkpoints import Checkpoints
-from treadle.runtime.undo.thread_copy import ThreadCopy
 from treadle.tools.ask_user import Questions
 from treadle.tools.commands.jobs import Jobs
 from treadle.tools.files.files import Files

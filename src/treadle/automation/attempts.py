@@ -21,7 +21,7 @@ from treadle.kernel.messages import Usage, new_id
 from treadle.kernel.turn import Turn
 from treadle.limits.until import Until, changed_tests, tests_warning
 from treadle.runtime.budget import Budget, Ledger
-from treadle.runtime.undo.copies import apply_copy, keep_commits
+from treadle.runtime.copies import apply_copy, keep_commits
 from treadle.workspace.baseline import WorktreeError
 from treadle.workspace.worktree import Worktree
 

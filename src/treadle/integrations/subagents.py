@@ -126,7 +126,7 @@ It sees only `task`."""
     def _delegate(
         self, call: Call, task: str, choices: Layer, cancel: CancelToken, resume: str = "", worktree: bool = False
     ) -> str:
-        from treadle.runtime.undo.copies import keep_commits
+        from treadle.runtime.copies import keep_commits
         from treadle.workspace.worktree import Worktree
 
         parent = self.thread
@@ -250,7 +250,7 @@ def _check_model(name: str, parent: ThreadContext) -> None:
 
 def _hand_over(copy: Worktree, parent: ThreadContext, child: ThreadContext, *, apply: bool) -> tuple[bool, str]:
     """Apply a finished sub-agent's changes. Work that cannot be applied is saved as a patch, so it is never lost."""
-    from treadle.runtime.undo.copies import apply_copy
+    from treadle.runtime.copies import apply_copy
 
     if not (patch := copy.patch()):
         return apply, "It changed no file."
