@@ -86,9 +86,11 @@ def test_uncommitted_work_that_a_reset_overwrote_comes_back_whole(project, user_
     assert (project.git("status", "--porcelain"), project.read("shared")) == (" M shared\n", "all mine\n")
 
 
-@pytest.mark.parametrize(
-    "drop", ["reset --hard HEAD~2", "reset --hard HEAD~1", "switch -c new; git reset --hard other", "revert HEAD~1"]
-)
+DROPS = ["reset --hard HEAD~2", "reset --hard HEAD~1", "switch -c new; git reset --hard other", "revert HEAD~1"]
+DROPS += ["rebase --onto other HEAD~1", "rebase --onto other HEAD", "checkout -B main other"]
+
+
+@pytest.mark.parametrize("drop", DROPS)
 def test_uncommitted_work_that_the_agent_committed_and_then_dropped_comes_back(project, drop):
     project.write("shared", MINE)
     project.write("draft", "mine")
@@ -98,6 +100,24 @@ def test_uncommitted_work_that_the_agent_committed_and_then_dropped_comes_back(p
     assert session.undo().complete
     assert project.read("shared") == (MINE.replace("line 20\n", "theirs\n") if "other" in drop else MINE)
     assert (project.read("draft"), project.read("same")) == ("mine", "same\n")
+
+
+@pytest.mark.parametrize("drop", ["reset --hard other", "rebase --onto other HEAD", "checkout -B main other"])
+@pytest.mark.parametrize("name", ["shared", "old/gone"])
+def test_uncommitted_work_in_a_dropped_commit_is_not_lost_where_it_no_longer_fits(project, name, drop):
+    project.write(name, "all mine\n")
+    session = Session(project)
+    session.turn("git commit -am wip", f"git {drop}")
+
+    assert paths(session.undo(preview=True).uncertain) == ([] if "reset" in drop else [name])
+    assert session.undo(uncertain=True).complete and project.read(name) == "all mine\n"
+
+
+def test_a_dropped_commit_of_the_agents_leaves_what_was_checked_out(project):
+    session = Session(project)
+    session.turn("sed -i.old 's/^line 20$/ours/' shared; rm shared.old; git commit -am ours", "git reset --hard other")
+
+    assert session.undo().complete and project.git("status", "--porcelain") == ""
 
 
 def test_no_way_back_is_offered_when_head_is_where_it_was(project):

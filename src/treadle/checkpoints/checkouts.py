@@ -47,11 +47,13 @@ class Checkouts:
         for path, doubt in self._nested_checkouts(int(since)):
             self._edits[path] = [replace(edit, doubt=doubt) for edit in self._edits[path]]
         # Where the agent's own moves ended as they began, as with a commit and its revert, nothing has to stay.
-        moved = self._git.changes(self._start, self._own[-1].new) if self._own else {}
+        moved = self._git.changes(self._own[0].old, self._own[-1].new) if self._own else {}
         checkouts = {path: each for path, each in self._checkouts().items() if path in moved}
         folders = folders_of(checkouts) - checkouts.keys()
         differing = self._git.changes(self._start, self._now.commit) if checkouts else {}
-        edits = self._edits | {path: self._carried(path, checkouts[path], path not in differing) for path in checkouts}
+        edits = dict(self._edits)
+        for path, (committed, _) in self._versions({path: moved[path] for path in checkouts}).items():
+            edits[path] = self._carried(path, checkouts[path], committed, path not in differing)
         return [edit for path, own in edits.items() for edit in own if not (path in folders and edit.only_folders)]
 
     def check(self, edits: Sequence[Edit], plan: RevertPlan) -> None:
@@ -124,29 +126,28 @@ class Checkouts:
             step, own = move
             if not own or (step.is_plain_commit and step not in behind):
                 return ""
-            return "reset" if step.is_reset else "checkout"
+            return "reset" if step.how.startswith("reset:") else "checkout"
 
         found = defaultdict(list)
-        for name, group in groupby(_without_dropped_commits(self._moves), kind):
+        for name, group in groupby(self._moves, kind):
             steps = [step for step, _ in group]
             changes = self._git.changes(steps[0].old, steps[-1].new) if name else {}
-            edited = {path: blobs for path, blobs in changes.items() if path in self._edits}
-            stored = self._store.copy_blobs(blob.id for blobs in edited.values() for blob in blobs if blob)
-            versions = {path: [self._version(path, blob, stored) for blob in blobs] for path, blobs in edited.items()}
+            versions = self._versions({path: blobs for path, blobs in changes.items() if path in self._edits})
             written = [path for path, (_, new) in versions.items() if new in (e.after for e in self._edits[path])]
             # The reflog does not say whether a reset was hard. Only the files show that.
             for path in versions if name != "reset" or (written and len(versions) == len(changes)) else written:
                 found[path].append((versions[path][0], versions[path][1], name == "reset"))
         return dict(found)
 
-    def _carried(self, path: str, checkouts: list[_Checkout], is_as_at_start: bool) -> list[Edit]:
-        """A file's edits, starting from its uncommitted work on top of the version that git checked out."""
+    def _carried(self, path: str, checkouts: list[_Checkout], start: Version | None, is_back: bool) -> list[Edit]:
+        """A file's edits, starting from its work since the commit `start`, on top of what git checked out."""
         first, *rest = edits = self._edits[path]
-        if is_as_at_start and checkouts[0][0] != checkouts[-1][1]:  # the user has gone back
+        if is_back and checkouts[0][0] != checkouts[-1][1]:  # the user has gone back
             return [*edits, Edit(path, edits[-1].after, checkouts[0][0])]
-        before, doubt = None if is_folder(first.before) else first.before, first.doubt
+        before, doubt = (mine := None if is_folder(first.before) else first.before), first.doubt
         for old, new, is_reset in checkouts:
-            if _UNKNOWN in (old, new):
+            old, before = (start, mine) if is_reset else (old, before)  # It drops the agent's commits too.
+            if _UNKNOWN in (start, old, new):
                 return [replace(first, doubt=FILTERED), *rest]
             if before in (old, new):
                 before = new
@@ -154,7 +155,14 @@ class Checkouts:
                 before = combined
             elif not is_reset:  # after a reset, the uncommitted work is nowhere else, and so it comes back whole
                 doubt = DIVERGED
+        if mine not in (start, before):  # The user's work may have gone with a commit that the agent dropped.
+            combined = before and merged(self._store.contents, start, before, mine)
+            before, doubt = (combined, doubt) if combined else (mine, DIVERGED)
         return [replace(first, before=before, doubt=doubt), *rest]
+
+    def _versions(self, changes: dict[str, tuple[Blob | None, Blob | None]]) -> dict[str, list[Version | None]]:
+        stored = self._store.copy_blobs(blob.id for blobs in changes.values() for blob in blobs if blob)
+        return {path: [self._version(path, blob, stored) for blob in blobs] for path, blobs in changes.items()}
 
     def _version(self, path: str, blob: Blob | None, stored: dict[bytes, bytes]) -> Version | None:
         """The working file that a blob gives. Git knows only part of its mode, and a version that was seen the rest."""
@@ -171,17 +179,6 @@ class Checkouts:
                 content = next((copy for line, copy in hashes.items() if line in pointer), None)
         alike = sorted((v for v in seen if not (v.mode ^ blob.mode) & 0o170100), key=lambda v: v.content != content)
         return Version(alike[0].mode if alike else blob.mode, content) if content else _UNKNOWN
-
-
-def _without_dropped_commits(moves: Iterable[tuple[GitStep, bool]]) -> list[tuple[GitStep, bool]]:
-    """The moves, as if the agent had not made the commits that it then reset away. They may hold the user's work."""
-    kept: list[tuple[GitStep, bool]] = []
-    for step, own in moves:
-        while own and step.is_reset and step.old != step.new and kept and kept[-1][1] and kept[-1][0].is_plain_commit:
-            step = replace(step, old=kept.pop()[0].old)
-        if step.old != step.new:
-            kept.append((step, own))
-    return kept
 
 
 def _departure(steps: Iterable[GitStep]) -> GitStep | None:

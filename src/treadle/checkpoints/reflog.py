@@ -39,10 +39,6 @@ class GitStep(Struct, frozen=True):
         """Whether it only recorded the working files. The commit that ends a merge holds what git wrote, too."""
         return self.how.partition(":")[0] in ("commit", "commit (amend)", "commit (initial)")
 
-    @property
-    def is_reset(self) -> bool:
-        return self.how.startswith("reset:")
-
     def describe(self) -> str:
         commits = f" ({self.old[:7] or 'nothing'} to {self.new[:7] or 'nothing'})" if self.kind == "head" else ""
         return f"git {self.how}{commits}"
