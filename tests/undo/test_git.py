@@ -139,8 +139,9 @@ def test_undo_and_redo_in_one_folder_leave_its_sibling_alone(project):
     assert project.files() == {"web/page": "v3", "web/shared": "mine", "api/x": "v3"}
 
 
+@pytest.mark.parametrize("ephemeral", [False, True])
 @pytest.mark.parametrize("command", ["git reset --hard", "git checkout -- .", "git clean -fd"])
-def test_work_that_git_discarded_comes_back(project, command):
+def test_work_that_git_discarded_comes_back(project, command, ephemeral):
     for name in ("staged", "unstaged"):
         project.write(name, "committed")
     commit(project)
@@ -149,11 +150,12 @@ def test_work_that_git_discarded_comes_back(project, command):
     for name in ("staged", "unstaged", "new/untracked"):
         project.write(name, "hours of work")
     before, asked = tree(project.root), []
-    session = Session(project, on_approval=lambda request: asked.append(request) or True)
+    session = Session(project, ephemeral=ephemeral, on_approval=lambda request: asked.append(request) or True)
     session.turn(shell(command))
     assert len(asked) == 1 and tree(project.root) != before
 
     result = session.undo()
+    session.agent.close()
 
     assert tree(project.root) == before
     rescued = [Path(text.split(" is in ")[1]).read_text() for text in result.remains if "staged" in text]

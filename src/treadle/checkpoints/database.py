@@ -2,18 +2,18 @@
 
 import fcntl
 import os
-import shutil
 import sqlite3
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryFile, mkdtemp
 from typing import Any, BinaryIO
 
 from treadle.base.config.folders import private_folder
+from treadle.base.descriptors import locked
 from treadle.checkpoints.versions import CHUNKED, COPY, FOLDER, ID_SIZE, UNSAVED, Version, pieces
 from treadle.kernel.errors import TreadleError
 from treadle.kernel.messages import new_id
@@ -56,16 +56,16 @@ class Database:
         self.folder = folder
         self.owner = new_id()
         """The id of this user of the store. Others can tell whether it is still alive."""
-        self._places = folder
         self._synced = -1
         with ExitStack() as opened:
             _OWNERS_HERE.add(self.owner)
             opened.callback(_OWNERS_HERE.discard, self.owner)
-            self._lock = opened.enter_context(_open(folder and private_folder(folder) / "lock"))
+            # SQLite's own lock is waited for by polling, and ends at each commit.
+            self._exclusive = partial(locked, private_folder(folder) / "lock", os.O_CREAT) if folder else nullcontext
             with self._exclusive():
                 if folder:
                     lock_file = private_folder(folder / "owners") / self.owner
-                    fcntl.flock(opened.enter_context(_open(lock_file)), fcntl.LOCK_EX)
+                    opened.enter_context(locked(lock_file, os.O_CREAT))
                     opened.callback(lock_file.unlink, missing_ok=True)
                     with suppress(FileExistsError):
                         os.close(os.open(folder / FILE, os.O_CREAT | os.O_EXCL, 0o600))
@@ -93,13 +93,6 @@ class Database:
     def size(self) -> int:
         pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
         return int(pages * self._page_size)
-
-    def place(self, name: str) -> Path:
-        """A private folder for what cannot live in the database."""
-        if not self._places:
-            self._places = Path(mkdtemp(prefix="treadle-"))
-            self._opened.callback(shutil.rmtree, self._places, ignore_errors=True)
-        return private_folder(self._places / name)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -135,15 +128,6 @@ class Database:
             "CREATE TABLE IF NOT EXISTS git_steps (act INTEGER, own INTEGER, details BLOB);"
         )
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        """Hold the store's file lock. SQLite's own is waited for by polling, and ends at each commit."""
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-
 
 def is_held(lock_file: Path) -> bool:
     """Whether the process that made an owner's lock file still lives. If not, the file is removed."""
@@ -154,10 +138,6 @@ def is_held(lock_file: Path) -> bool:
     except BlockingIOError:
         return True
     return False
-
-
-def _open(file: Path | None) -> BinaryIO:
-    return open(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb", 0) if file else TemporaryFile()
 
 
 class Contents:

@@ -184,8 +184,8 @@ class Worker:
         self._stop = CancelToken()
         self._recorder: Recorder | None = None
         self._was_needed = False
-        self._closed = threading.Event()
-        threading.Thread(target=self._serve, name="checkpoints", daemon=True).start()
+        self._server = threading.Thread(target=self._serve, name="checkpoints", daemon=True)
+        self._server.start()
 
     def submit(self, work: Callable[[Recorder], T]) -> Future[T]:
         future = Future[T]()
@@ -215,7 +215,7 @@ class Worker:
             self._stop.cancel()
             self._tasks.put(None)
         if self._was_needed:
-            self._closed.wait(CLOSING)
+            self._server.join(CLOSING)
 
     def _serve(self) -> None:
         for work, future in iter(self._tasks.get, None):
@@ -229,7 +229,6 @@ class Worker:
                     threading.Thread(target=self._recorder.watcher.close, name="unwatch", daemon=True).start()
                 with suppress(Exception):
                     self._recorder.store.database.close()
-        self._closed.set()
 
     def _perform(self, work: Callable[[Recorder], T]) -> T:
         with self._working:

@@ -12,6 +12,7 @@ from treadle.checkpoints.changelog import IrreversibleEffect, Rewind, by_folder
 from treadle.checkpoints.checkouts import Checkouts
 from treadle.checkpoints.recorder import Recorder
 from treadle.checkpoints.revert import PathFilter, Restorer, RevertPlan, remove_draft
+from treadle.checkpoints.store import folder_of
 from treadle.checkpoints.values import Caveat, Undo, UndoOptions, listed, name_of
 from treadle.checkpoints.versions import Edit, OpenFolders, Version, folders_above, is_folder, net_changes, shown
 from treadle.kernel.errors import ConfigError, TreadleError
@@ -122,9 +123,10 @@ class Rewinder:
         """Git's index is never written, so what was staged and is now gone is put beside the store."""
         texts = [effect.text for effect in effects if not effect.content]
         staged = self._store.git.staged() if len(texts) < len(effects) else {}
+        folder = folder_of(self._thread.folders, self._store.workspace) / "staged"  # which outlasts an ephemeral thread
         for effect in effects:
             if effect.content and staged.get(effect.path, b"").hex() != effect.text:
-                file = self._store.database.place("staged") / effect.text[:12] / os.path.basename(effect.path)
+                file = folder / effect.text[:12] / os.path.basename(effect.path)
                 if not self._options.preview:
                     write_private(file, self._store.contents.read(effect.content))
                 texts.append(shown(f"{effect.path} is no longer staged. What was staged is in {file}"))
