@@ -29,7 +29,8 @@ class Stage(NamedTuple):
 @contextmanager
 def staged():
     """Inside, neither this process nor its children can meet the user's keys, settings or servers."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, Model() as model:
+    # Not in /tmp, which Landlock shares: to hide a home there, the broker would have to open every file.
+    with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as scratch, Model() as model:
         root = Path(scratch).resolve()
         stage = Stage(root / "project", root / "home", model)
         stage.project.mkdir()

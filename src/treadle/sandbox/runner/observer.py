@@ -15,7 +15,6 @@ from _collections_abc import Callable, Mapping
 from . import broker
 from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
-from .referrals import runs_git
 from .rules import GUARDED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, FilterAction
 from .tracing import same_command
@@ -68,7 +67,7 @@ class Observer:
                 if not (inner and protected.args):
                     raise fail(errno.EACCES) from None
                 # Treadle may make a checkout's change for it.
-                checks_out = "/.git/" not in protected.args[0][0] and runs_git(pending)
+                checks_out = "/.git/" not in protected.args[0][0] and pending.runs("git")
                 changes = [*protected.args] if checks_out else []
             except OSError as error:  # The call will fail too, unless only the path's full name is too long.
                 self.claims.complete &= error.errno != errno.ENAMETOOLONG

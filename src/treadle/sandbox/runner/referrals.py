@@ -12,10 +12,6 @@ _REFUSALS = (errno.EACCES, errno.EROFS, errno.EBUSY)
 _Answer = tuple[str, list[int]]
 
 
-def runs_git(pending: PendingSyscall) -> bool:
-    return pending.runs("git")
-
-
 class ReferringFileCalls(FileCalls):
     def __init__(self, rules: Rules, ask: Callable[..., _Answer], refused: dict[str, float]) -> None:
         super().__init__(rules)
@@ -66,7 +62,7 @@ class ReferringFileCalls(FileCalls):
 
     def _refer(self, error: OSError, pending: PendingSyscall, verb: str, path: str, *more: object) -> list[int]:
         is_there = verb == "create" and error.errno == errno.EEXIST  # It may be a file that Treadle has kept.
-        if not (error.errno in _REFUSALS or is_there) or not runs_git(pending):
+        if not (error.errno in _REFUSALS or is_there) or not pending.runs("git"):
             raise error
         answer, fds = self._ask(pending, "git", verb, path := PathHandle.entry(path).real, *more)
         if answer:
