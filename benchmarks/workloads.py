@@ -101,7 +101,8 @@ def measure(prepare, backend: str, size: int) -> float:
         if backend != "bare":
             return as_a_call(stage.project, backend, command)
         time.sleep(THINKING_SECONDS)
-        return milliseconds(lambda: stage.run("bash", "-c", command))
+        # The sandbox has a temporary folder of its own. In the user's, pytest would first clear out earlier runs.
+        return milliseconds(lambda: stage.run("env", f"TMPDIR={stage.home}", "bash", "-c", command))
 
 
 def main() -> None:
