@@ -33,6 +33,11 @@ def syscall(number: int, *arguments: object) -> int:
     return call("syscall", number, *arguments)
 
 
+def exists(path: str) -> bool:
+    """`os.path.lexists`, without the cost of a failed `stat`."""
+    return os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False)
+
+
 def pack(*fields: tuple[int, int]) -> bytes:
     """A C structure, from each field's value and size."""
     return b"".join(value.to_bytes(size, "little", signed=value < 0) for value, size in fields)

@@ -15,6 +15,7 @@ from _collections_abc import Callable, Mapping
 from . import broker
 from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
 from .claims import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO, Change, Claims
+from .libc import exists
 from .rules import GUARDED, WRITE, Rules, ancestors
 from .seccomp import ALLOW, ASK, EQUALS, FilterAction
 from .tracing import same_command
@@ -107,6 +108,8 @@ class Observer:
         return self._allowed(path, status, CLOSE_WRITE if writes else MODIFY)
 
     def _make(self, pending: PendingSyscall, at: int, name: int, *_: int) -> list[Change]:
+        if exists(pending.path(name, at)):  # half of all the calls of an install, which makes sure of each folder
+            return []
         path, status = self._resolve(pending, at, name, follow=False)
         return [] if status else self._allowed(path, None, CREATE)
 
@@ -182,7 +185,7 @@ class Observer:
                 except OSError:  # Its folder may be one that is hidden.
                     self._note_if_refused(os.path.normpath(path))
                     raise
-            if not os.access(path, os.F_OK, effective_ids=True, follow_symlinks=False):  # cheaper than a failed `stat`
+            if not exists(path):
                 return path, None
             if not (stat.S_ISLNK((status := os.lstat(path)).st_mode) and follow):
                 return path, status

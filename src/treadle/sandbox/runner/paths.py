@@ -13,7 +13,7 @@ import sys
 
 from . import broker, process_tree
 from .broker import CHANGES, CONTINUE, CWD, NO_FOLLOW, PathHandle, PendingSyscall, SyscallHandler, SyscallResult, fail
-from .libc import call, pack, raw_status
+from .libc import call, exists, pack, raw_status
 from .rules import HIDE, LOGIN_FILES, SHARED, STAND_IN, WRITE, Rules, within
 from .seccomp import ALLOW, ASK, EQUALS, FilterAction, numbers, refuse
 
@@ -121,7 +121,9 @@ class FileCalls:
         os.truncate(handle.proc_path, length)
 
     def mkdir(self, pending: PendingSyscall, at: int, name: int, mode: int, *_: int) -> None:
-        entry = self._new(pending.path(name, at))
+        if exists(path := pending.path(name, at)):
+            raise fail(errno.EEXIST)
+        entry = self._new(path)
         os.mkdir(entry.proc_path, _masked(pending, mode))
 
     def mknod(self, pending: PendingSyscall, at: int, name: int, mode: int, *_: int) -> None:
