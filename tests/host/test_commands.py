@@ -2,7 +2,11 @@
 
 import json
 import threading
+from contextlib import nullcontext
 
+import pytest
+
+from treadle import ConfigError, TreadleError
 from treadle.errors import ProviderError
 from treadle.testing import call, shell
 
@@ -96,6 +100,51 @@ def test_a_start_that_cannot_work_says_so_at_once(project, server, threads):
 
     assert (done.returncode, done.stdout, threads.active()) == (2, "", [])
     assert "nowhere" in done.stderr
+
+
+@pytest.mark.parametrize("has_host", [False, True])
+def test_a_refused_start_leaves_the_thread_as_it_was(project, server, threads, has_host):
+    server.replies("first", "second")
+    threads.wait(thread := threads.start("go", max_steps=5))
+    refused = [
+        ("nowhere", "hi", {"model": "nowhere/m"}),
+        ("needs the price", "hi", {"max_cost": 1}),
+        ("no interrupted turn", "", {"sandbox": "read-only"}),
+        ("schema is not valid", "hi", {"sandbox": "read-only", "output": {"type": 1}}),
+        ("nowhere|--lift", "hi", {"model": "nowhere/m", "lift": ["all"], "worktree": True}),
+    ]
+    (journal,) = project.home.rglob(f"{thread}.jsonl")
+
+    with threads.attach(thread) if has_host else nullcontext():
+        before = journal.read_bytes()
+        for reason, prompt, options in refused:
+            with pytest.raises(TreadleError, match=reason):
+                threads.start(prompt, resume=thread, **options)
+        with pytest.raises(ConfigError, match="nowhere"):
+            threads.attach(thread, model="nowhere/m")
+        assert journal.read_bytes() == before and not threads.status(thread).copy
+
+    threads.send(thread, "again")
+    assert threads.wait(thread).text == "second"
+
+
+def test_a_refused_start_makes_no_copy(project, server, threads):
+    project.write("canary.txt", "mine")
+
+    assert project.treadle("start", "--worktree", "--model", "nowhere/m", "go").returncode == 2
+    assert [*project.home.rglob("canary.txt")] == []
+
+
+def test_a_refused_exec_leaves_the_model_that_was_chosen(project, server, threads):
+    server.replies("first", "second")
+    with threads.open() as client:
+        client.configure(model="test/chosen")
+        client.send("go")
+    threads.wait(client.id)
+    threads.stop(client.id)
+
+    assert project.treadle("exec", "--resume", client.id, "--model", "nowhere/m", "hi").returncode == 2
+    assert project.treadle("exec", "--resume", client.id, "hi").stdout == "second\n"
 
 
 def test_a_module_in_the_workspace_is_not_loaded_by_the_host(project, server, threads, monkeypatch):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
+from treadle.api.preflight import TurnInput, check_input, check_settings
 from treadle.api.serving.listener import Listener
 from treadle.api.thread import Thread
 from treadle.api.wiring import wire
@@ -25,6 +26,7 @@ from treadle.context.agent_files import read_agents
 from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
+from treadle.journal.status import AWAITED
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Answer, ApprovalRequested, QuestionAsked
@@ -120,6 +122,7 @@ class Agent:
         cwd: StrPath | None = None,
         is_copy: bool = False,
         worktree: bool = False,
+        for_turn: TurnInput | None = None,
         **options: Unpack[OwnOptions],
     ) -> Thread:
         """Start a thread. An ephemeral one leaves no journal. With `worktree`, it works in a copy until it is landed.
@@ -129,6 +132,9 @@ class Agent:
         if ephemeral and worktree:
             raise ConfigError("An ephemeral thread leaves nothing on the disk, so it can have no copy to land.")
         folder, (own, given) = _existing_folder(cwd) if cwd else self.cwd, self._split(dict(options))
+        if for_turn:
+            base = self._inherited(self.cwd if is_copy else folder, None)[1]
+            self._check(own, State(), layered(base, given), for_turn)
         context = self._start(folder, given, None, own, ephemeral=ephemeral, is_copy=is_copy, worktree=worktree)
         return self._served(context)
 
@@ -139,15 +145,17 @@ class Agent:
         cwd: StrPath | None = None,
         lift: Collection[str] = (),
         worktree: bool = False,
+        for_turn: TurnInput | None = None,
         **options: Unpack[OwnOptions],
     ) -> Thread:
         """Open a saved thread: by default, this folder's latest. It goes on in `cwd`, or in its copy if it has one.
 
         Its restrictions still hold, except for those that are given anew, or whose settings are named in `lift`.
+        If the turn that `for_turn` describes would be refused, that is raised here, before anything is saved.
         """
         lifted = [lift] if isinstance(lift, str) else lift
         own, given = self._split(dict(options))
-        return self._served(self._resume(thread_id, cwd, given, None, own, lifted, worktree))
+        return self._served(self._resume(thread_id, cwd, given, None, own, lifted, worktree, for_turn))
 
     def redact(self, text: str) -> str:
         """The text without the secrets that a thread here would know."""
@@ -241,6 +249,7 @@ class Agent:
         own: Own,
         lift: Collection[str],
         worktree: bool = False,
+        for_turn: TurnInput | None = None,
     ) -> ThreadContext:
         path, warnings = self.threads.path(id), list[str]()
         header = self._header_of(path, cwd, warnings.append)
@@ -261,6 +270,9 @@ class Agent:
                 warnings.append(terms.notice(binding))
             if worktree and state.suspended and not copy_of(path):
                 raise ConfigError(f"Thread {path.stem} waits for an answer, so it cannot move to a copy now.")
+            # A host goes on by itself with what the last one left, and refuses a model as an open thread does.
+            if for_turn or (self.hosted and not parent and (state.suspended or state.queued or "model" in given)):
+                self._check(own, state, settings, for_turn)
             copy = None if cwd and not worktree else self._copy(path, header, settings, make=worktree)
             thread = ThreadContext(self, project, header, journal, state, settings, parent, own, copy)
             thread.set(terms.CHOICES, {key: getattr(settings, key) for key in choices})
@@ -270,6 +282,11 @@ class Agent:
         for warning in warnings:
             thread.warn_once(warning)
         return self._assemble(thread, journal, terms.restrictions_after(kept, given, settings), merged(earlier, given))
+
+    def _check(self, own: Own, state: State, settings: Settings, turn: TurnInput | None) -> None:
+        check_settings(own.models, state, self.managed.enforced(settings))
+        if turn:
+            check_input(state, turn, unfinished=bool(AWAITED.get(state)))  # a lost job interrupts its thread
 
     def _copy(self, journal: Path, header: Header, settings: Settings, *, make: bool) -> Path | None:
         """The working folder in the thread's copy, if it has one or is to get one."""

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
+from treadle.api.preflight import check_length, require_interrupted
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.base.images import load_image
 from treadle.checkpoints.values import Undo, Where
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Picture = Image | str | os.PathLike[str]
 Images = Picture | Sequence[Picture]
-MAX_PROMPT_CHARACTERS = 10_000_000
 
 
 class BaseThread:
@@ -131,10 +131,7 @@ class BaseThread:
         return self._engine.keeping(message)
 
     def _content(self, text: str, images: Images) -> tuple[Content, ...]:
-        if len(text) > MAX_PROMPT_CHARACTERS:
-            raise ConfigError(
-                f"A prompt may hold {MAX_PROMPT_CHARACTERS:,} characters. Put the text in a file, and name it."
-            )
+        check_length(text)
         words = (Text(encodable(text)),) if text.strip() else ()
         images = [images] if isinstance(images, Image | str | os.PathLike) else images
         loaded = (it if isinstance(it, Image) else load_image(self.cwd / os.path.expanduser(it)) for it in images)
@@ -299,10 +296,7 @@ class Thread(BaseThread):
             return self._engine.submit(turn)
 
     def _continuation(self) -> list[Message]:
-        state = self.state
-        finished = state.last_stop == "end_turn" and not (state.turn_id or state.queued)
-        if self._engine.current or not state.messages or finished:
-            raise ConfigError("The prompt is empty, and there is no interrupted turn to go on with.")
+        require_interrupted(state := self.state, running=bool(self._engine.current))
         last = state.messages[-1]
         return [note("Go on from where you stopped.")] if last.role == "assistant" and not last.calls else []
 

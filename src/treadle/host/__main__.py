@@ -9,14 +9,14 @@ import os
 import socket
 import threading
 from pathlib import Path
-from typing import Any
 
 from treadle.api.agent import Agent
+from treadle.api.preflight import TurnInput
 from treadle.api.serving.listener import Listener
 from treadle.api.serving.protocol import Connection
 from treadle.api.serving.server import Server
 from treadle.api.thread import Thread
-from treadle.base.config.layers import FROM_ENVIRONMENT
+from treadle.base.config.layers import FROM_ENVIRONMENT, Layer
 from treadle.journal import presence
 
 
@@ -48,13 +48,13 @@ def main() -> None:
     os._exit(0)
 
 
-def _open(cwd: str, home: str | None, face: str, id: str | None, options: dict[str, Any], go_on: bool) -> Thread:
+def _open(cwd: str, home: str | None, face: str, id: str | None, options: Layer, turn: TurnInput | None) -> Thread:
     agent = Agent(cwd, interactive=True, personal=True, hosted=True, home=home, face=face)
     if not id:
-        return agent.thread(**options)
-    thread = agent.resume(id, **options)
+        return agent.thread(for_turn=turn, **options)
+    thread = agent.resume(id, for_turn=turn, **options)
     try:
-        if go_on:
+        if not turn:  # only its `send` takes a turn up, or that could be over before the command came
             thread.go_on()
     except BaseException:
         agent.close()

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from treadle.api.agent import Agent
     from treadle.api.landing import Landing
     from treadle.api.options import HostOptions
+    from treadle.api.preflight import TurnInput
     from treadle.host.client import ThreadClient
 
 STOP_SECONDS = 20
@@ -66,8 +67,8 @@ class Background:
         **options: Unpack[HostOptions],
     ) -> str:
         """Begin a turn, in a new thread or that of `resume`. Returns the thread's id once the turn is on the disk."""
-        # Only `send` takes the turn up, or it could be over before the command came.
-        with self._held(resume, "start", _given(options), go_on=False) as (journal, settings):
+        turn: TurnInput = {"prompt": prompt, "has_images": bool(images), "output": output}
+        with self._held(resume, "start", _given(options), turn=turn) as (journal, settings):
             _call(journal, "send", text=prompt, images=images, output=output, **settings)
         return journal.stem
 
@@ -210,12 +211,14 @@ class Background:
             return ThreadClient(journal.stem, partial(_connect, journal), held.pop_all())
 
     @contextmanager
-    def _held(self, id: str | None, face: str, options: Layer, *, go_on: bool = True) -> Iterator[tuple[Path, Layer]]:
+    def _held(
+        self, id: str | None, face: str, options: Layer, *, turn: TurnInput | None = None
+    ) -> Iterator[tuple[Path, Layer]]:
         """The journal of a new or saved thread, which has a process for the block, and the settings that this lacks."""
         placing = {name: value for name in PLACING if (value := options.pop(name, None))}
         with ExitStack() as held:
             settings = thread_layer(options)
-            launch = partial(self._launch, held, face=face, options=settings | placing, go_on=go_on)
+            launch = partial(self._launch, held, face=face, options=settings | placing, turn=turn)
             if id is None:
                 if "lift" in placing:
                     raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")

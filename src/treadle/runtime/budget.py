@@ -24,6 +24,7 @@ from treadle.kernel.state import Slot, UsageRecorded
 from treadle.kernel.step import Step
 from treadle.kernel.turn import Turn
 from treadle.models.catalogue import FREE, Rate, most_image_tokens, rate_for
+from treadle.models.registry import Models
 from treadle.runtime.thread import ThreadContext
 
 SEARCH_TOKENS = 30_000
@@ -135,6 +136,16 @@ AMPLE_OUTPUT = 4096
 UNKNOWN_OUTPUT = 16_384
 SHARED_OUTPUT = 32_000
 """Beyond this, a request takes at most a quarter of what is left, so that others can run beside it."""
+
+
+def known_rate(models: Models, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
+    if rate := rate_for(models.rates(model.id), size, service_tier):
+        return rate
+    table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
+    raise ConfigError(
+        f"--max-cost needs the price of {model.id}, which is unknown. Use --max-tokens, or set input_price and "
+        f"output_price (USD for a million tokens) under {table}."
+    )
 
 
 class Budget(TurnHooks):
@@ -251,13 +262,7 @@ class Budget(TurnHooks):
     def _rate(self, model: Model, size: int = 0, service_tier: str | None = None) -> Rate:
         if all(ledger.max_cost is None for ledger in self.ledgers):
             return FREE
-        if rate := rate_for(self._thread.models.rates(model.id), size, service_tier):
-            return rate
-        table = f'[providers.{model.id.partition("/")[0]}.models."{model.name}"]'
-        raise ConfigError(
-            f"--max-cost needs the price of {model.id}, which is unknown. Use --max-tokens, or set input_price and "
-            f"output_price (USD for a million tokens) under {table}."
-        )
+        return known_rate(self._thread.models, model, size, service_tier)
 
     def _reserve(
         self, request: Request, likely: int, size: int, rate: Rate, cancel: CancelToken

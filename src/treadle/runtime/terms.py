@@ -22,6 +22,13 @@ GIVEN = Slot[Layer]("given", Layer, {}, survives_undo=True)
 RESTRICTING = ("sandbox", "profile", "approval", "restricted", *RULES, *CAPS)
 
 
+def model_name(settings: Settings, *, chosen: bool) -> str | None:
+    """The name of the model to use. A profile's beats the setting, unless that was `chosen` inside the thread."""
+    if settings.profile and not chosen:
+        return profile_named(settings.profile, settings).model or settings.model
+    return settings.model
+
+
 def restrictions_after(kept: Layer, given: Layer, settings: Settings) -> Layer:
     """The restrictions once `given` has led to `settings`. Rules add up, and any other value replaces the old one."""
     named = merged(kept, {key: value if key in RULES else getattr(settings, key) for key, value in given.items()})

@@ -27,7 +27,7 @@ from treadle.kernel.messages import map_strings
 from treadle.kernel.provider import Model, Provider
 from treadle.kernel.state import Journal, Slot, State
 from treadle.models.registry import Cooldown, Models
-from treadle.runtime.terms import CHOICES, CHOSEN, GIVEN, RESTRICTIONS, restrictions_after
+from treadle.runtime.terms import CHOICES, CHOSEN, GIVEN, RESTRICTIONS, model_name, restrictions_after
 
 if TYPE_CHECKING:
     from treadle.runtime.tool import Tool
@@ -152,10 +152,8 @@ class ThreadContext:
 
     @property
     def model(self) -> Model:
-        name, profile = self.settings.model, self.settings.profile
-        if profile and self.get(CHOICES).get("model") is None:
-            name = profile_named(profile, self.settings).model or name
-        return self.models.resolve(self._fallback or name)
+        chosen = bool(self.settings.profile and self.get(CHOICES).get("model"))
+        return self.models.resolve(self._fallback or model_name(self.settings, chosen=chosen))
 
     @cached_property
     def profile_name(self) -> str:

@@ -9,9 +9,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from msgspec import Struct
 
+from treadle.api.preflight import TurnInput, check_input, check_settings
 from treadle.api.review import review
 from treadle.api.serving.feed import Feed
 from treadle.api.thread import Thread
+from treadle.base.config.layers import layered, thread_layer
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.context.aside import Aside
 from treadle.context.compaction import Compaction, ContextUsage
@@ -153,11 +155,16 @@ class Commands:
     ) -> str:
         """Queue a turn, and return its id once that is on the disk. With no text, go on with the interrupted one.
 
-        Any `settings` are applied first.
+        Any `settings` are applied first, unless the turn is refused.
         """
         self._require_owner()
         with self._sending:
             running = self._context.engine.current  # before the settings, which may end its pause and so the turn
+            context, turn = self._context, TurnInput(prompt=text, has_images=bool(images), output=output)
+            if settings:
+                after = self._thread.agent.managed.enforced(layered(context.settings, thread_layer(settings)))
+                check_settings(context.models, context.state, after, chooses_model=bool(settings.get("model")))
+            check_input(context.state, turn, unfinished=bool(running))
             self._thread.configure(**settings)
             # A host goes on with any message that a full disk kept from its turn.
             taken_up = self._thread.go_on() if self._thread.agent.hosted else None
