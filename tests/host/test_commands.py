@@ -128,6 +128,17 @@ def test_a_refused_start_leaves_the_thread_as_it_was(project, server, threads, h
     assert threads.wait(thread).text == "second"
 
 
+def test_an_open_thread_takes_the_backend_that_it_has_and_no_other(project, server, threads, monkeypatch):
+    server.replies("done")
+    monkeypatch.setenv("TREADLE_SANDBOX_BACKEND", "landlock")
+    with threads.open(sandbox="off") as client:
+        start(project, "--resume", client.id, "go")
+        monkeypatch.setenv("TREADLE_SANDBOX_BACKEND", "bubblewrap")
+        changed = project.treadle("start", "--resume", client.id, "more")
+
+    assert changed.returncode == 2 and f"treadle stop {client.id}" in changed.stderr
+
+
 def test_a_refused_start_makes_no_copy(project, server, threads):
     project.write("canary.txt", "mine")
 

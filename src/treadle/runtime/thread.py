@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from treadle.base.config.folders import Folders, workspace_of
 from treadle.base.config.foreign.setup import Setup
-from treadle.base.config.layers import Layer, layered, merged, thread_layer
+from treadle.base.config.layers import FIXED_AT_OPENING, Layer, layered, merged, thread_layer
 from treadle.base.config.managed import ManagedSettings
 from treadle.base.config.settings import SMALL_WINDOW, Profile, SandboxMode, Settings, profile_named
 from treadle.base.secret_files import PublicValues
@@ -183,13 +183,21 @@ class ThreadContext:
         for name in ("profile_name", "read_only", "output_limit"):
             vars(self).pop(name, None)
 
+    def settings_after(self, layer: Layer) -> Settings:
+        return self.agent.managed.enforced(layered(self.settings, layer))
+
     def configure(self, changes: Layer) -> None:
         """Change settings: at once if the thread is idle, and otherwise for its next step."""
-        layer = thread_layer(changes, opened=True)
+        after = self.settings_after(layer := thread_layer(changes))
+        if fixed := [key for key in FIXED_AT_OPENING if getattr(after, key) != getattr(self.settings, key)]:
+            advice = "Give it to `agent.thread` or `agent.resume`."
+            if self.agent.hosted:
+                advice = f"Leave it as it was, or first run: treadle stop {self.header.id}"
+            raise ConfigError(f"`{fixed[0]}` is fixed when a thread opens. {advice}")
         if name := layer.get("model"):
             self.models.resolve(name)
         if name := layer.get("profile"):
-            profile_named(name, layered(self.settings, layer))
+            profile_named(name, after)
 
         def change() -> None:
             settings = self.agent.managed.enforced(layered(self.settings, layer), self.warn)

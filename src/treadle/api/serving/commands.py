@@ -13,7 +13,7 @@ from treadle.api.preflight import TurnInput, check_input, check_settings
 from treadle.api.review import review
 from treadle.api.serving.feed import Feed
 from treadle.api.thread import Thread
-from treadle.base.config.layers import layered, thread_layer
+from treadle.base.config.layers import thread_layer
 from treadle.base.config.settings import SandboxMode, Settings
 from treadle.context.aside import Aside
 from treadle.context.compaction import Compaction, ContextUsage
@@ -162,7 +162,7 @@ class Commands:
             running = self._context.engine.current  # before the settings, which may end its pause and so the turn
             context, turn = self._context, TurnInput(prompt=text, has_images=bool(images), output=output)
             if settings:
-                after = self._thread.agent.managed.enforced(layered(context.settings, thread_layer(settings)))
+                after = context.settings_after(thread_layer(settings))
                 check_settings(context.models, context.state, after, chooses_model=bool(settings.get("model")))
             check_input(context.state, turn, unfinished=bool(running))
             self._thread.configure(**settings)

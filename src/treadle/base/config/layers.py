@@ -114,13 +114,11 @@ def environment_layer() -> Layer:
     return merged(*(checked({key: os.environ[name]}, f"${name}") for key, name in names.items() if os.getenv(name)))
 
 
-def thread_layer(changes: Mapping[str, Any], *, opened: bool = False) -> Layer:
+def thread_layer(changes: Mapping[str, Any]) -> Layer:
     """Settings for one thread. One that could not take effect there is refused."""
     layer = checked(changes, "Options")
     if whole := sorted(layer.keys() & {"providers", "other_agents"}):
         raise ConfigError(f"`{whole[0]}` belongs to the whole agent. Give it to `Agent`.")
-    if opened and (key := next((key for key in FIXED_AT_OPENING if key in layer), None)):
-        raise ConfigError(f"`{key}` is fixed when a thread opens. Give it to `agent.thread` or `agent.resume`.")
     return layer
 
 
