@@ -145,7 +145,7 @@ def test_the_agent_cannot_change_the_settings_but_can_write_a_skill(project, bac
         (SETTINGS, {"sandbox": {"filesystem": {"denyRead": ["x"]}}}, "denyRead for a file that a program opens"),
         (SETTINGS, {"sandbox": {"network": {"deniedDomains": ["a, b"]}}}, "deniedDomains a, b"),
         (SETTINGS, {"sandbox": {"credentials": {"files": [{"path": "x", "mode": "deny"}]}}}, "sandbox.credentials"),
-        (SETTINGS, {"deniedMcpServers": ["a"]}, "deniedMcpServers"),
+        (SETTINGS, {"deniedMcpServers": [{"name": "a"}]}, "deniedMcpServers"),
         (SETTINGS, {"hooks": {"PreToolUse": [{"hooks": [{"type": "prompt"}]}]}}, "that are commands"),
         (SETTINGS, {"hooks": {"PreToolUse": hook("true", "(")}}, "PreToolUse"),
         (SETTINGS, {"hooks": {"PreToolUse": "guard.sh"}}, "PreToolUse"),
@@ -343,6 +343,7 @@ NAME, COMMAND, URL = "serverName", "serverCommand", "serverUrl"
         ({"allowedMcpServers": [{NAME: "a"}, {NAME: "c"}, {COMMAND: ["run", "b"]}]}, "bc"),
         ({"allowedMcpServers": [{NAME: "d"}, {URL: "https://*.example.test/*"}]}, "c"),
         ({"allowedMcpServers": [{NAME: "a"}], "deniedMcpServers": [{NAME: "a"}]}, ""),
+        ({"deniedMcpServers": ["a", {NAME: "c", "reason": "banned"}]}, "bd"),
         ({"deniedMcpServers": [{COMMAND: ["run"]}, {COMMAND: ["run", "${B}"]}, {URL: "*://mcp.example.test"}]}, "ad"),
     ],
 )
@@ -364,6 +365,11 @@ def test_a_user_may_extend_an_open_list_of_servers_and_a_project_may_not(project
     put(project.root, SETTINGS, lists["project"])
     servers = {name: {"command": "true"} for name in lists}
     assert [*project.agent(personal=True, mcp_servers=servers).thread().feature(Mcp).configured] == usable
+
+
+def test_mcp_list_names_an_entry_that_cannot_be_read(project, home):
+    put(home, SETTINGS, {"deniedMcpServers": [{COMMAND: "run"}]})
+    assert "an entry of deniedMcpServers" in project.treadle("mcp", "list").stderr
 
 
 def test_a_server_that_a_list_leaves_out_never_starts_and_is_named(project):

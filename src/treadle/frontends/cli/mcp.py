@@ -69,6 +69,8 @@ def _list(agent: Agent, thread: Thread, options: argparse.Namespace) -> int:
     if needs_trust(agent.workspace) and not is_trusted(agent.folders, agent.workspace):
         shared.note("This project's own servers are left out until you run: treadle trust")
     mcp = thread.feature(Mcp)
+    for warning in mcp.thread.project.setup.warnings():
+        shared.note(f"warning: {thread.redact(warning)}")
     statuses = mcp.status(wait=options.wait)
     if options.json:
         shared.print_json(statuses)

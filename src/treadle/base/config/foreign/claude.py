@@ -129,7 +129,15 @@ def _read_server_list(setup: Setup, file: Path, key: str, value: Any) -> None:
     setup.note(file, key, "")
     for entry in value if isinstance(value, list) else [value]:
         with setup.reading(file, f"an entry of {key}", guard=True):
-            listed.append(convert(map_strings(entry, lambda text: filled(text, os.environ)), ListedServer))
+            meant = entry if allows else _denied_server(entry)
+            listed.append(convert(map_strings(meant, lambda text: filled(text, os.environ)), ListedServer))
+
+
+def _denied_server(entry: Any) -> Any:
+    """An entry as it is meant. A bare name or an extra key does not void a denial, as it does a permission."""
+    if not isinstance(entry, dict):
+        return {"serverName": entry}
+    return {key: entry[key] for key in ListedServer.__struct_encode_fields__ if key in entry} or entry
 
 
 def _read_servers(setup: Setup, file: Path) -> None:
