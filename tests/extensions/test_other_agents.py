@@ -367,6 +367,17 @@ def test_a_user_may_extend_an_open_list_of_servers_and_a_project_may_not(project
     assert [*project.agent(personal=True, mcp_servers=servers).thread().feature(Mcp).configured] == usable
 
 
+@pytest.mark.parametrize(
+    ("key", "query", "usable"),
+    [("allowed", "?team=b", "b"), ("denied", "?team=b", "ac"), ("denied", "?team=*", "c"), ("denied", "", "")],
+)
+def test_a_listed_url_with_a_query_matches_only_that_query(project, home, key, query, usable):
+    url = "http://127.0.0.1/mcp"
+    put(home, SETTINGS, {f"{key}McpServers": [{URL: url + query}]})
+    servers = {"a": {"url": f"{url}?team=a"}, "b": {"url": f"{url}?team=b"}, "c": {"url": url}}
+    assert "".join(project.agent(personal=True, mcp_servers=servers).thread().feature(Mcp).configured) == usable
+
+
 def test_mcp_list_names_an_entry_that_cannot_be_read(project, home):
     put(home, SETTINGS, {"deniedMcpServers": [{COMMAND: "run"}]})
     assert "an entry of deniedMcpServers" in project.treadle("mcp", "list").stderr

@@ -55,8 +55,8 @@ class ListedServer(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_f
 
     def matches(self, name: str, server: McpServer) -> bool:
         if self.server_url:
-            scheme, host, path = _url_parts(server.url or "")
-            parts = zip((scheme, host, path or "/"), _url_parts(self.server_url), strict=True)
+            scheme, host, path, query = _url_parts(server.url or "")
+            parts = zip((scheme, host, path or "/", query), _url_parts(self.server_url), strict=True)
             # Part by part, so that a star in the host cannot match into the path.
             return bool(server.url) and all(fnmatchcase(part, glob.replace("[", "[[]") or "*") for part, glob in parts)
         if self.server_command:
@@ -88,10 +88,10 @@ class ServerLists(msgspec.Struct):
         return f"The MCP server `{name}` is not used: it is not in `allowedMcpServers` of {next(iter(self.allowed))}."
 
 
-def _url_parts(url: str) -> tuple[str, str, str]:
-    """The scheme, the host with any unusual port, and the path, of a URL or a pattern for one."""
-    scheme, host, path = re.findall(r"(?:([^:/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)", url.strip())[0]
-    return scheme.lower(), re.sub(r"\.(?=:|$)|:(80|443)$", "", host.lower()), path
+def _url_parts(url: str) -> tuple[str, str, str, str]:
+    """The scheme, the host with any unusual port, the path and the query, of a URL or a pattern for one."""
+    scheme, host, path, query = re.findall(r"(?:([^:/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^?#]*)\??([^#]*)", url.strip())[0]
+    return scheme.lower(), re.sub(r"\.(?=:|$)|:(80|443)$", "", host.lower()), path, query
 
 
 def read_mcp_json(file: Path) -> tuple[dict[str, McpServer], dict[str, bool]]:
