@@ -378,6 +378,15 @@ def test_a_listed_url_with_a_query_matches_only_that_query(project, home, key, q
     assert "".join(project.agent(personal=True, mcp_servers=servers).thread().feature(Mcp).configured) == usable
 
 
+def test_the_mcp_command_says_that_a_denied_server_is_not_used(project, home):
+    put(home, SETTINGS, {"deniedMcpServers": [{NAME: "s"}]})
+
+    added, listed = project.treadle("mcp", "add", "s", "--", "true"), project.treadle("mcp", "list")
+
+    assert "deniedMcpServers" in added.stdout and "tries it" not in added.stdout
+    assert "deniedMcpServers" in listed.stderr and listed.stdout == "None of the MCP servers may be used.\n"
+
+
 def test_mcp_list_names_an_entry_that_cannot_be_read(project, home):
     put(home, SETTINGS, {"deniedMcpServers": [{COMMAND: "run"}]})
     assert "an entry of deniedMcpServers" in project.treadle("mcp", "list").stderr

@@ -74,6 +74,8 @@ def _list(agent: Agent, thread: Thread, options: argparse.Namespace) -> int:
     statuses = mcp.status(wait=options.wait)
     if options.json:
         shared.print_json(statuses)
+    elif not statuses and mcp.written():
+        print("None of the MCP servers may be used.")
     elif not statuses:
         print("There are no MCP servers. Add one with: treadle mcp add NAME -- COMMAND")
     else:
@@ -91,8 +93,9 @@ def _edit(agent: Agent, options: argparse.Namespace, words: list[str]) -> int:
     # The user's own edit should not cost them their trust, nor extend it to what they have not seen.
     keep_trust = options.project and (not needs_trust(workspace) or is_trusted(agent.folders, workspace))
     if options.action == "add":
-        add_mcp_server(file, name, _server(options, words, agent.cwd))
-        shared.say(f"Added `{name}` to {file}. `treadle mcp list` tries it.")
+        add_mcp_server(file, name, server := _server(options, words, agent.cwd))
+        refusal = agent.thread(ephemeral=True).feature(Mcp).refusal(name, server)
+        shared.say(f"Added `{name}` to {file}. {refusal or '`treadle mcp list` tries it.'}")
     else:
         remove_mcp_server(file, name)
         shared.say(f"Removed `{name}` from {file}.")

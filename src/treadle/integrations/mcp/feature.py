@@ -49,7 +49,7 @@ class Mcp(Feature):
         """The servers of `.mcp.json`, and those of the settings, which win, less any that a list forbids."""
         if self._parent:
             return self._parent.configured
-        return {name: server for name, server in self._written().items() if not self._refusal(name, server)}
+        return {name: server for name, server in self.written().items() if not self.refusal(name, server)}
 
     def enabled(self) -> list[str]:
         """The names of those that are not switched off."""
@@ -118,22 +118,24 @@ class Mcp(Feature):
         if self._in_copy:
             self._in_copy.close()
 
-    def _written(self) -> dict[str, McpServer]:
-        return self._parent._written() if self._parent else self._of_project | self.thread.settings.mcp_servers
+    def written(self) -> dict[str, McpServer]:
+        """All the servers, with those that a list forbids."""
+        return self._parent.written() if self._parent else self._of_project | self.thread.settings.mcp_servers
 
-    def _refusal(self, name: str, server: McpServer) -> str:
+    def refusal(self, name: str, server: McpServer) -> str:
+        """Why a server may not be used, if it may not."""
         agent, project = self.thread.agent, self.thread.project
         if not agent.managed.permits("mcp_servers", name):
             return agent.managed.refusal("mcp_servers", name)
         return project.setup.server_lists.refusal(name, server, project.workspace, agent.settings.env)
 
     def _warn_of_refusals(self) -> None:
-        for name, server in self._written().items():
-            if not self._parent and (refusal := self._refusal(name, server)):
+        for name, server in self.written().items():
+            if not self._parent and (refusal := self.refusal(name, server)):
                 self.thread.warn_once(refusal)
 
     def _declare_secrets(self) -> None:
-        for server in self._written().values():
+        for server in self.written().values():
             self.thread.secrets.add(secrets_of(server, self.thread.root.workspace))
 
     def _in_use(self) -> bool:
