@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +26,7 @@ def state(project):
 
 
 def go_back(project, result):
-    sh(project, result.remains[-1].partition("To take that back too: ")[2] or "false")
+    sh(project, result.remains[-1].partition("To take that back too")[2].partition(": ")[2] or "false")
 
 
 @pytest.fixture
@@ -148,12 +149,45 @@ def test_the_agents_commit_stays_and_the_way_back_removes_it(project, commands):
     assert state(project) == before
 
 
+SWEEPS = ["git switch -c topic; {}", "git switch --detach; {}", "{}; git switch -c topic", "{}; git rebase other"]
+SWEEPS += ["{}; git merge -m m other", "git switch -m other; {}", "{}; git commit --allow-empty -m 2; git reset @~"]
+
+
+@pytest.mark.parametrize("moves", SWEEPS)
+@pytest.mark.parametrize(("name", "text"), [("draft", "mine"), ("shared", MINE)], ids=["untracked", "edited"])
+def test_the_way_back_keeps_uncommitted_work_that_the_agent_committed(project, moves, name, text):
+    project.write(name, text)
+    start, session = project.git("rev-parse", "HEAD"), Session(project)
+    session.turn(FIX, moves.format("git add -A; git commit -m wip"))
+    result, files = session.undo(), tree(project.root)
+
+    go_back(project, result)
+
+    assert tree(project.root) == files and "mine" in project.read(name)
+    assert project.git("rev-parse", "HEAD") + project.git("branch", "--show-current") == f"{start}main\n"
+
+
+@pytest.mark.parametrize("command", ["git add -A", "git commit -am wip", "git stash; git stash pop"])
+def test_what_was_only_staged_is_saved_whichever_command_replaces_it(project, command):
+    sh(project, "echo staged > same; git add same; echo working > same")
+    session = Session(project, on_approval=lambda _: True)
+    session.turn(shell(command))
+
+    saved = [text.partition("What was staged is in ")[2] for text in session.undo().remains]
+
+    assert [Path(file).read_text() for file in saved if file] == ["staged\n"]
+
+
 def test_an_edit_that_was_committed_before_a_pull_is_reverted_alone(project):
-    session = Session(project)
+    before, session = state(project), Session(project)
     session.turn(FIX, "git commit -am fix; git pull --rebase . other")
 
-    assert session.undo().complete
+    result = session.undo()
+
+    assert result.complete
     assert (project.read("shared"), project.git("status", "--porcelain")) == (THEIRS, " M shared\n")
+    go_back(project, result)
+    assert state(project) == before
 
 
 @pytest.mark.parametrize("who", ["agent", "user"])

@@ -47,8 +47,10 @@ def blamed(
             if edit.before and edit.after and edit.path in claims.new:  # the user had deleted it
                 yield None, replace(edit, after=None)
                 edit = replace(edit, before=None)
-            elif (was := edit.before) and was.is_folder and was.content == UNSEEN_FOLDER and _was_observed(store, path):
-                edit = replace(edit, before=Version(was.mode, FOLDER))
+            elif (was := edit.before) and was.is_folder and was.content == UNSEEN_FOLDER:
+                # Unless it is left out, all that was in it had to be saved before it could go.
+                is_left_out = store.coverage.leaves_out(path) or store.coverage.was_rebuildable(path)
+                edit = edit if is_left_out else replace(edit, before=Version(was.mode, FOLDER))
             yield ours.id, replace(edit, doubt=MIXED if path in claims.mixed else "")
             continue
         if not (suspects := _suspects(store, edit.path, windows, claims)):
@@ -58,11 +60,6 @@ def blamed(
             if not doubt and any(map(os.path.lexists, database_files(f"{store.workspace}/{edit.path}")[1:])):
                 doubt = DATABASE
             yield suspect.id, replace(edit, doubt=doubt)
-
-
-def _was_observed(store: CheckpointStore, folder: str) -> bool:
-    """Whether all that was in a folder had to be saved before it could go, though no walk covered it."""
-    return not (store.coverage.leaves_out(folder) or store.coverage.was_rebuildable(folder))
 
 
 def _suspects(store: CheckpointStore, path: str, windows: Sequence[OpenWindow], claims: Claims) -> list[OpenWindow]:

@@ -68,7 +68,8 @@ class Checkouts:
                     entry = f"stash@{{{self._now.stashes.index(step.new)}}}"
                     raise _refusal(f"The work on {listed(away)} is stashed", f"Run `git stash pop {entry}`, or drop it")
         left = _departure(step for step, own in self._moves if not own)
-        if left and git.commit(branch := left.branches[0]) and not (self._own and self._is_back()):
+        is_back = any(step.branches for step in self._own) and self._first_branch == self._branch
+        if left and git.commit(branch := left.branches[0]) and not is_back:
             differing = [*git.changes(self._start, left.old), *git.changes(self._start, self._now.commit)]
             if away := sorted(paths.intersection(map(shown, differing))):
                 cause = f"The work on {listed(away)} was done on {branch}, and {self._branch} is checked out now"
@@ -95,16 +96,24 @@ class Checkouts:
         """The command that takes back the agent's moves of HEAD. There is none if it would drop someone else's too."""
         if not (self._own and self._start) or len(self._own) < len(self._moves):
             return []
-        start, branch = self._start[:12], self._first_branch
-        if all(step.is_plain_commit for step in self._own):
-            command = f"git reset {start}"
+        start, branch, now, how = self._start[:12], self._first_branch, self._branch, ""
+        onto = "--detach" if branch == "HEAD" else f"-B {shlex.quote(branch)}"
+        if all(step.is_plain_commit for step in self._own) or self._has_committed_users_work():
+            command = f"git reset {start}" if branch == now else f"git checkout {onto} && git reset {start}"
+            how = ", and leave the files as they are"
         elif self._start not in (branch, self._git.commit(branch)):
-            command = f"git checkout --merge {'' if branch == 'HEAD' else f'-B {shlex.quote(branch)} '}{start}"
-        elif branch != self._branch:
+            command = f"git checkout --merge {onto} {start}"
+        elif branch != now:
             command = f"git checkout --merge {shlex.quote(branch)}"
         else:
             return []
-        return [f"HEAD, on {'no branch' if self._branch == 'HEAD' else self._branch}. To take that back too: {command}"]
+        return [f"HEAD, on {'no branch' if now == 'HEAD' else now}. To take that back too{how}: {command}"]
+
+    def _has_committed_users_work(self) -> bool:
+        """Whether HEAD may hold work that was uncommitted at the start, which a checkout would take from the files."""
+        commits = any(re.match(r"commit|[^:]*\(continue\)", step.how) for step in self._own)
+        edited = self._versions(moved := self._git.changes(self._start, self._now.commit) if commits else {})
+        return any(path not in edited or self._edits[path][0].before != edited[path][0] for path in moved)
 
     @property
     def _branch(self) -> str:
@@ -113,9 +122,6 @@ class Checkouts:
     @property
     def _first_branch(self) -> str:
         return next((step.branches[0] for step, _ in self._moves if step.branches), None) or self._branch
-
-    def _is_back(self) -> bool:
-        return any(step.branches for step in self._own) and self._first_branch == self._branch
 
     def _checkouts(self) -> dict[str, list[_Checkout]]:
         """What the agent's moves of HEAD did to each file. A commit counts only on a branch that it has left."""
@@ -131,8 +137,7 @@ class Checkouts:
         found = defaultdict(list)
         for name, group in groupby(self._moves, kind):
             steps = [step for step, _ in group]
-            changes = self._git.changes(steps[0].old, steps[-1].new) if name else {}
-            versions = self._versions({path: blobs for path, blobs in changes.items() if path in self._edits})
+            versions = self._versions(changes := self._git.changes(steps[0].old, steps[-1].new) if name else {})
             written = [path for path, (_, new) in versions.items() if new in (e.after for e in self._edits[path])]
             # The reflog does not say whether a reset was hard. Only the files show that.
             for path in versions if name != "reset" or (written and len(versions) == len(changes)) else written:
@@ -161,8 +166,9 @@ class Checkouts:
         return [replace(first, before=before, doubt=doubt), *rest]
 
     def _versions(self, changes: dict[str, tuple[Blob | None, Blob | None]]) -> dict[str, list[Version | None]]:
-        stored = self._store.copy_blobs(blob.id for blobs in changes.values() for blob in blobs if blob)
-        return {path: [self._version(path, blob, stored) for blob in blobs] for path, blobs in changes.items()}
+        edited = {path: blobs for path, blobs in changes.items() if path in self._edits}
+        stored = self._store.copy_blobs(blob.id for blobs in edited.values() for blob in blobs if blob)
+        return {path: [self._version(path, blob, stored) for blob in blobs] for path, blobs in edited.items()}
 
     def _version(self, path: str, blob: Blob | None, stored: dict[bytes, bytes]) -> Version | None:
         """The working file that a blob gives. Git knows only part of its mode, and a version that was seen the rest."""

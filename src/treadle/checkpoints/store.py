@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from treadle.base.config.folders import Folders, folder_key
 from treadle.base.config.settings import Settings
-from treadle.base.shell.hazards import destructive
+from treadle.base.shell.hazards import destructive, git_writes
 from treadle.base.shell.script import Command, Script, Unexpanded, has_option
 from treadle.checkpoints.changelog import ChangeLog, Coverage, IrreversibleEffect, TreeSnapshot
 from treadle.checkpoints.database import EMPTY, FILE, MB, Contents, Database, is_held
@@ -34,7 +34,7 @@ class Intent(Struct):
     touches: list[str] = []
     """Whatever its words say that it changes. A line of git commands names the whole workspace."""
     works_in: list[str] = []
-    discards_in_git: bool = False
+    writes_git: bool = False
     reaches_git: bool = False
     """Nothing keeps it from deleting `.git`, whatever its words say."""
     already_asked: bool = False
@@ -63,9 +63,8 @@ def intent_of(script: Script, cwd: Path, workspace: Path) -> Intent:
             intent.destroys += (path for path in paths(command, targets, follow=True) if (workspace / path).is_file())
         intent.touches += paths(command, operands if program in _CHANGE else ())
         intent.works_in += paths(command, ["."], follow=True)
-        if destructive(command, cwd, workspace):
-            intent.discards_in_git |= program == "git"
-            intent.already_asked |= program != "git"
+        intent.writes_git |= git_writes(command)
+        intent.already_asked |= program != "git" and bool(destructive(command, cwd, workspace))
     intent.touches += intent.destroys
     if {command.program for command in script.commands} - {"cd"} == {"git"}:
         intent.touches.append("")

@@ -167,7 +167,7 @@ class Tracker:
                 return lost
             store.git_log.catch_up()
             tracked.id = store.changelog.open(window)
-            store.changelog.add_effects(tracked.id, staged_only(store) if intent.discards_in_git else ())
+            store.changelog.add_effects(tracked.id, staged_only(store) if intent.writes_git else ())
             if tracked.call and (window.exact or not window.observed):
                 store.database.sync()
             with self._opening:
