@@ -153,9 +153,44 @@ def test_uncommitted_work_outlasts_a_commit_that_took_it_along_and_was_dropped(r
 def test_uncommitted_work_outlasts_a_stash_that_stays_in_the_copy(repository):
     repository.write("a.txt", "mine\n")
 
-    land(repository.agent(), worked(repository, "git stash && touch b", sandbox="off").id)
+    landing = land(repository.agent(), worked(repository, "git stash && touch b", sandbox="off").id)
 
     assert (repository.read("a.txt"), repository.read("b")) == ("mine\n", "")
+    assert [notice for notice in landing.notices if "uncommitted work in a.txt" in notice]
+
+
+@pytest.mark.parametrize("drop", ["git stash", "git commit -am Mine && git rebase --onto @~ @"])
+def test_an_edit_that_clashes_with_dropped_uncommitted_work_is_a_conflict(repository, drop):
+    repository.write("a.txt", mine := LINES.replace("line 1", "mine"))
+    thread = worked(repository, f"{drop} && sed -i s/'line 2'/two/ a.txt", sandbox="off")
+
+    with pytest.raises(LandConflict):
+        land(repository.agent(), thread.id)
+    assert repository.read("a.txt") == mine
+
+    assert "a.txt" in update_copy(repository.agent(), thread.id)
+    assert "mine" in (thread.cwd / "a.txt").read_text()
+    (thread.cwd / "a.txt").write_text(resolved := LINES.replace("line 2", "two"))
+    land(repository.agent(), thread.id)
+    assert repository.read("a.txt") == resolved
+
+
+def test_an_edit_beside_uncommitted_work_lands_from_a_commit_that_was_made_again(repository):
+    repository.write("a.txt", mine := LINES.replace("line 1", "mine"))
+    command = "git commit -am Mine && git reset --soft @~ && sed -i s/'line 2'/two/ a.txt && git commit -am Both"
+
+    land(repository.agent(), worked(repository, command, sandbox="off").id)
+
+    assert repository.read("a.txt") == mine.replace("line 2", "two")
+
+
+def test_a_file_that_an_amended_commit_removes_is_removed(repository):
+    repository.write("unwanted.txt", "mine")
+    command = "touch b && git add -A && git commit -m All && git rm unwanted.txt && git commit --amend -m All"
+
+    land(repository.agent(), worked(repository, command, sandbox="off").id)
+
+    assert repository.files().keys() == {".gitignore", "a.txt", "b"}
 
 
 def test_a_change_to_uncommitted_work_lands_from_an_amended_commit(repository):

@@ -74,7 +74,7 @@ class Until(Feature):
         if not command or step.end.stop == "refusal":
             return None
         failure, output = self._check(turn, command)
-        if not failure and self.copy and (warning := self.copy.warning()):
+        if not failure and self.copy and (warning := self.copy.left_behind_warning()):
             self.thread.warn(warning)
             self.copy.reset(self.copy.left_behind())
             if self._check(turn, command)[0]:

@@ -4,6 +4,7 @@ Work in the copy can neither confuse it by committing nor make it run a program,
 """
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,6 +73,11 @@ class Baseline:
         fields = iter(names_of(self.run("diff-tree", "-r", "-z", before, after)))
         rows = ((line[1:].split(), name) for line, name in zip(fields, fields, strict=True))
         return {name: ((row[0], row[2]), (row[1], row[3])) for row, name in rows}
+
+    def distances(self, before: str, after: str) -> Counter[str]:
+        """How many lines of each text file are added or removed between two trees."""
+        rows = (row.split("\t", 2) for row in names_of(self.run("diff-tree", "-r", "-z", "--numstat", before, after)))
+        return Counter({name: int(added) + int(removed) for added, removed, name in rows if added != "-"})
 
     def patch(self, before: str, after: str) -> bytes:
         return self.run("diff-tree", "-r", "--patch", "--binary", before, after)

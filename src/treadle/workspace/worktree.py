@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -25,7 +26,7 @@ from treadle.checkpoints.versions import folders_above, folders_of, shown
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.events import Change
 from treadle.workspace import ignored
-from treadle.workspace.baseline import ABSENT, Baseline, Merge, WorktreeError, is_file, names_of
+from treadle.workspace.baseline import ABSENT, Baseline, Entry, Merge, WorktreeError, is_file, names_of
 from treadle.workspace.finder import is_leaf, walk
 
 MAX_FILES = 500_000
@@ -95,9 +96,15 @@ class Worktree(Scratch):
         """The ignored files and folders in which the agent's changes cannot come back, such as `node_modules`."""
         return self._sort()[2]
 
-    def warning(self) -> str:
+    def left_behind_warning(self) -> str:
         left = listed([*map(shown, self.left_behind())])
         return left and f"The agent's changes to {left} cannot be brought back from the copy."
+
+    def warning(self) -> str:
+        """What differs in the copy, and is not among its changes."""
+        dropped = listed([*map(shown, sorted(self._dropped_work(*self._recorded())))])
+        kept = dropped and f"Your uncommitted work in {dropped} stays, though the copy stashed or dropped it."
+        return f"{self.left_behind_warning()} {kept}".strip()
 
     def reset(self, entries: Collection[str]) -> None:
         """Make these ignored files and folders as they were when the copy was made."""
@@ -290,25 +297,39 @@ class Worktree(Scratch):
         left = [entry for entry, names in by_entry.items() if not ignored.can_return(entry, names, *places)]
         return project, set().union(*(by_entry[entry] for entry in by_entry.keys() - left)), sorted(left)
 
-    def _trees(self) -> tuple[str, str]:
-        """What the copy began with, and what it holds now."""
+    def _recorded(self) -> tuple[str, str]:
+        """The trees of what the copy began with, and of what it holds now."""
         project, returning, _ = self._sort()
         start = self._baseline.record(self._origin.tree, returning, self.source)
-        end = self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
-        return self._without_dropped_work(start, end), end
+        return start, self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
 
-    def _without_dropped_work(self, start: str, end: str) -> str:
-        """`start`, less the user's uncommitted work that went with a dropped commit: its loss is no change."""
-        if not ((base := self._origin.commit) and self._is_clone):
-            return start
-        dropped = "-m", "--ignore-missing", "--reflog", "--not", "HEAD", "--remotes", base, "--"  # a stash is a merge
-        if not (touched := set(names_of(self._in_clone(*LOG_NAMES, *dropped)))):
-            return start
-        baseline = self._baseline
-        merge = baseline.merge(base, start, end, ())  # it adds nothing where the work is still there, as after an amend
+    def _trees(self) -> tuple[str, str]:
+        """The two sides of its changes. The loss of the user's dropped work is no change."""
+        start, end = self._recorded()
+        return self._baseline.replaced(start, dropped) if (dropped := self._dropped_work(start, end)) else start, end
+
+    def _dropped_work(self, start: str, end: str) -> dict[str, Entry]:
+        """The files whose uncommitted work went with a stash or a dropped commit, each as it was committed."""
+        baseline, base = self._baseline, self._origin.commit
+        if not (base and self._is_clone and (touched := self._in_dropped_commits(base))):
+            return {}
+        touched -= set(self._origin.conflicts)  # there the agent has since seen the work, and chosen
+        merge = baseline.merge(base, start, end, ())  # it adds nothing where the work is still there
         lost = touched.intersection(baseline.entries(end, merge.result)).difference(merge.conflicts)
-        committed = {name: old for name, (old, _) in baseline.entries(base, start).items() if name in lost}
-        return baseline.replaced(start, committed)
+        # Where the agent's edit touches the user's, it was made on the version that it is nearer to.
+        from_base, from_start = baseline.distances(base, end), baseline.distances(start, end)
+        lost |= {name for name in touched.intersection(merge.conflicts) if not 0 < from_start[name] <= from_base[name]}
+        return {name: old for name, (old, _) in baseline.entries(base, start).items() if name in lost}
+
+    def _in_dropped_commits(self, base: str) -> set[str]:
+        """The files of stashes, and of the commits that HEAD has left other than by an amend, which keeps the files."""
+        unreachable = "--ignore-missing", "--reflog", "--not", "HEAD", "--remotes", base, "--"
+        if not (commits := set(self._in_clone("rev-list", *unreachable).split())):
+            return set()
+        moves = self._in_clone("log", "-g", "--no-show-signature", "--ignore-missing", "--format=%gs %H", "HEAD", "--")
+        commits -= {old.split()[-1] for new, old in pairwise(moves.splitlines()) if new.startswith(b"commit (amend)")}
+        listing = b"".join(commit + b"\n" for commit in commits)  # a stash is a merge, and so needs `-m`
+        return set(names_of(listing and self._in_clone(*LOG_NAMES, "-m", "--no-walk", "--stdin", input=listing)))
 
     def _merge(self, *, whole: bool = False) -> Merge:
         """The three-way merge of the files that the copy changed, or of the `whole` original."""
