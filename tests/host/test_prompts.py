@@ -148,12 +148,12 @@ def test_a_preview_leaves_a_prompt_open_and_an_undo_in_the_library_drops_it(proj
     assert (project.files(), threads.status(thread).prompts, threads.active()) == ({}, (), [])
 
 
-@pytest.mark.parametrize("words", [("undo",), ("exec", "--continue"), ("exec", "--continue", "and this")])
+@pytest.mark.parametrize("words", ["undo", "exec --continue", "exec --continue --sandbox read-only this"])
 def test_no_command_drops_a_waiting_call_unasked(project, server, threads, words):
     server.replies(shell("touch made"), "done")
     threads.wait(thread := threads.start("go", approval="always"))
 
-    refused = project.treadle(*words)
+    refused = project.treadle(*words.split())
 
     assert refused.returncode == 2 and f"treadle answer {thread}" in refused.stderr
     threads.answer(thread, "once")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
-from treadle.api.preflight import TurnInput, check_input, check_settings
+from treadle.api.preflight import TurnInput, check_input, check_settings, require_no_prompt
 from treadle.api.serving.listener import Listener
 from treadle.api.thread import Thread
 from treadle.api.wiring import wire
@@ -270,6 +270,8 @@ class Agent:
                 warnings.append(terms.notice(binding))
             if worktree and state.suspended and not copy_of(path):
                 raise ConfigError(f"Thread {path.stem} waits for an answer, so it cannot move to a copy now.")
+            if for_turn and not (self.can_approve or self.can_answer):
+                require_no_prompt(path.stem, state)
             # A host goes on by itself with what the last one left, and refuses a model as an open thread does.
             if for_turn or (self.hosted and not parent and (state.suspended or state.queued or "model" in given)):
                 self._check(own, state, settings, for_turn)

@@ -71,7 +71,6 @@ def exec_command(options: argparse.Namespace) -> int:
             if options.latest or options.resume is not None:
                 turn: Any = {"prompt": prompt, "has_images": bool(images), "output": schema}
                 thread = agent.resume(options.resume, lift=options.lift, for_turn=turn)
-                shared.require_no_prompt(thread)
                 if thread.cwd != Path(agent.threads.get(thread.id).cwd or thread.cwd):
                     shared.note(f"Working in its copy. `treadle land {thread.id}` brings the changes here.")
             else:

@@ -31,13 +31,6 @@ def open_agent(options: argparse.Namespace, frontend: str, **more: Any) -> "trea
     return treadle.Agent(options.cwd, personal=True, face=frontend, **given_settings(options), **more)
 
 
-def require_no_prompt(thread: "treadle.Thread") -> None:
-    """Refuse what would drop a waiting call, and the rest of its turn."""
-    if thread.prompts:
-        ways = f"`treadle ps` shows the prompt, `treadle answer {thread.id} ANSWER` goes on"
-        raise treadle.ConfigError(f"Thread {thread.id} waits for you. {ways}, and `treadle stop {thread.id}` drops it.")
-
-
 def say(text: str) -> None:
     print(plain_text(text))
 

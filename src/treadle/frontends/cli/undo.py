@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from treadle import Agent, Checkpoints, ConfigError, Undo, host
+from treadle.api.preflight import require_no_prompt
 from treadle.base.display import plain_text
 from treadle.errors import ThreadBusy
 from treadle.frontends.cli import shared
@@ -69,7 +70,7 @@ def _checkpoints(options: argparse.Namespace, *, changing: bool) -> Iterator["Ch
                 yield client
         else:
             if changing:
-                shared.require_no_prompt(thread)
+                require_no_prompt(thread.id, thread.state)
             yield thread.feature(Checkpoints)
 
 
