@@ -45,13 +45,13 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
         if branch:
             if copy.has_branch(name):
                 raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
-            changes = copy.changes()
-            notices.append(copy.commit(name, thread.title))
+            changes = copy.committable_changes()
+            notices += copy.commit(name, thread.title), copy.set_aside(branch=True)
             thread._context.set(LANDED, [name, copy.base])
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:
             copy.require_no_conflict()
-            notices.append(keep_commits(copy, name.removeprefix("treadle-")))
+            notices += copy.set_aside(branch=False), keep_commits(copy, name.removeprefix("treadle-"))
             changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}")
             thread._engine.add(note(GONE))
         thread.feature(ThreadCopy).delete()

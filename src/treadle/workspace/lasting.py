@@ -1,7 +1,9 @@
 """A thread's own copy of the workspace, which outlasts every process until it is landed or discarded."""
 
 import json
+import math
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -15,8 +17,10 @@ from treadle.journal import moves
 from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import LandConflict
+from treadle.kernel.events import Change
+from treadle.workspace import ignored
 from treadle.workspace.baseline import MARKER
-from treadle.workspace.finder import is_regular
+from treadle.workspace.finder import is_leaf, is_regular, walk_all
 from treadle.workspace.worktree import Origin, Worktree
 
 ORIGIN = "origin.v1.json"
@@ -73,15 +77,39 @@ class LastingWorktree(Worktree):
         Text gets conflict markers, and any other such file stays as the copy has it.
         """
         origin, conflicts, merge = self._origin, self.conflicts(), self._merge(whole=True)
+        contested = self._contested(self._sort()[1])
         self._baseline.apply(self.root, merge.copy, merge.result)
         origin.copied, origin.conflicts = self._originals(), sorted({*conflicts, *merge.conflicts})
-        origin.tree = self._baseline.record(merge.original, self._baseline.files(merge.original) - origin.copied, None)
+        others = self._baseline.files(merge.original) - origin.copied - contested
+        origin.tree = self._baseline.record(merge.original, others, None)
         origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
         self._save_origin()
         return origin.conflicts
 
+    def committable_changes(self) -> tuple[Change, ...]:
+        """The changes to files that git does not ignore."""
+        returning = self._sort()[1]
+        return tuple(change for name, change in self.changed_files().items() if name not in returning)
+
+    def set_aside(self, *, branch: bool) -> str:
+        """Keep beside the journal the ignored work that will not land. Returns what to tell the user."""
+        _, returning, left = self._sort()
+        place, kept = self.private.with_suffix(".ignored") / self.root.parent.name, list[Path]()
+        for entry in map(self.root.joinpath, returning.union(left) if branch else left):
+            if ignored.may_be_handmade(entry, files := [*filter(is_leaf, walk_all(entry))]):
+                kept += files
+        for file in kept:
+            (twin := private_folder(place / file.parent.relative_to(self.root)) / file.name).unlink(missing_ok=True)
+            shutil.copy2(file, twin, follow_symlinks=False)
+        return f"Other than packages and large builds, the ignored work is kept in {place}" if kept else ""
+
     def has_branch(self, name: str) -> bool:
         return self._origin.commit is not None and bool(self._in_original("for-each-ref", f"refs/heads/{name}"))
+
+    def _can_return(self, entry: str, changed: set[str]) -> bool:
+        """A loose file that the user has changed too is a conflict to resolve. Such a folder is mostly a build."""
+        since_ns = math.inf if changed == {entry} else self._origin.time_ns
+        return ignored.can_return(entry, changed, self.source, self.root, since_ns)
 
     def _follow(self, saved: SavedCopy) -> None:
         """Borrow git's objects from where the workspace has moved to."""
