@@ -125,7 +125,7 @@ def test_no_way_back_is_offered_when_head_is_where_it_was(project):
     session = Session(project)
     session.turn("git rm -q same", "git commit -qm gone", "git reset --soft HEAD~1")
 
-    assert [text.partition(":")[0] for text in session.undo().remains if "git" in text] == ["git commit", "git reset"]
+    assert not [text for text in session.undo().remains if text.startswith("HEAD")]
 
 
 def test_a_soft_reset_checks_nothing_out(project):
@@ -188,6 +188,60 @@ def test_an_edit_that_was_committed_before_a_pull_is_reverted_alone(project):
     assert (project.read("shared"), project.git("status", "--porcelain")) == (THEIRS, " M shared\n")
     go_back(project, result)
     assert state(project) == before
+
+
+def test_the_way_back_keeps_a_later_edit_and_a_kept_file_that_the_agent_committed(project):
+    session = Session(project)
+    session.turn(f"{FIX}; echo kept > extra")
+    project.write("shared", project.read("shared").replace("line 0\n", "mine\n"))
+    session.turn("git add -A; git commit -m wip; git rebase other")
+
+    go_back(project, session.undo(1, keep=["extra"]))
+
+    assert (project.read("shared")[:5], project.read("extra")) == ("mine\n", "kept\n")
+
+
+@pytest.mark.parametrize("work", ["git switch -c topic; git commit -am fix", "git switch -m other"])
+def test_the_way_back_does_not_rewind_a_branch_that_the_user_has_moved(project, work):
+    session = Session(project)
+    session.turn(FIX, work)
+    sh(project, "git worktree add ../main main; cd ../main; touch hot; git add hot; git commit -m hot")
+    sh(project, "git worktree remove ../main")
+
+    go_back(project, session.undo())
+
+    assert (project.git("log", "-1", "--format=%s %D"), project.git("status", "-s")) == ("hot HEAD -> main\n", "")
+
+
+@pytest.mark.parametrize("merge", ["--ff-only", "--no-ff -m m"])
+def test_an_edit_that_the_agent_merged_back_from_its_own_branch_is_reverted(project, merge):
+    before, session = state(project), Session(project)
+    session.turn("git switch -c topic", FIX, "git commit -am fix", f"git switch main; git merge {merge} topic")
+
+    result = session.undo()
+
+    assert tree(project.root) == before[2]
+    go_back(project, result)
+    assert state(project) == before
+
+
+def test_undone_work_that_stays_staged_is_named_with_the_command_that_unstages_it_alone(project):
+    sh(project, "echo mine > same; git add same")
+    before, session = state(project), Session(project)
+    session.turn(f"{FIX}; echo more >> same; touch 'a b'; git add shared 'a b'; git rm -r old")
+
+    line = session.undo().remains[-1]
+
+    sh(project, line.partition("To unstage it: ")[2] or "false")
+    assert state(project) == before
+
+
+def test_a_stash_that_was_made_and_popped_is_not_named(project):
+    project.write("shared", MINE)
+    session = Session(project)
+    session.turn("git stash", "git stash pop")
+
+    assert not [line for line in session.undo().remains if "stash" in line]
 
 
 @pytest.mark.parametrize("who", ["agent", "user"])

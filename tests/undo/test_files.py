@@ -107,6 +107,18 @@ def test_a_merge_keeps_line_endings_and_encoding(project, session):
     assert file.read_bytes() == original.replace(b"four", b"\xff")
 
 
+@pytest.mark.parametrize("destroy", ["rm new", "echo again > new"])
+def test_a_conflict_still_brings_back_the_users_text_that_the_agent_destroyed(project, session, destroy):
+    session.turn("echo agent > new")
+    project.write("new", "agent\nmine\n")
+    session.turn(destroy)
+    after = tree(project.root)
+
+    assert paths(session.undo(1).conflicts) == ["new"]
+    assert project.read("new") == "agent\nmine\n"
+    assert session.redo().complete and tree(project.root) == after
+
+
 def test_a_conflict_changes_nothing_in_that_file_and_is_named(project, session):
     for name in ("same-line", "deleted", "plain"):
         project.write(name, LINES + name)

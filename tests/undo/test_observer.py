@@ -230,8 +230,10 @@ def test_a_jobs_open_file_stays_its_own_if_a_lull_comes_just_as_its_call_ends(pr
     session = start()
     session.turn(shell("exec 3> job.log; sleep 600 &"))
 
-    assert session.undo().complete
-    assert files(project) == {}
+    result = session.undo()
+
+    assert result.complete and files(project) == {}
+    assert result.remains == ("a job that still runs, and may change files again",)
 
 
 def test_redo_does_not_take_a_file_from_under_the_users_program(project, session):

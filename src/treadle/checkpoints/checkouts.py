@@ -30,7 +30,7 @@ class Checkouts:
     """What git has done since the first of the windows that an undo takes back."""
 
     def __init__(self, store: CheckpointStore, windows: Sequence[int], edits: Sequence[Edit]) -> None:
-        self._store, self._git = store, store.git
+        self._store, self._git, self._windows = store, store.git, windows
         self._steps = store.git_log.since(windows)
         self._moves = [(step, own) for step, own in self._steps if step.kind == "head"]
         self._own = [step for step, own in self._moves if own]
@@ -75,10 +75,13 @@ class Checkouts:
                 cause = f"The work on {listed(away)} was done on {branch}, and {self._branch} is checked out now"
                 raise _refusal(cause, f"Run `git checkout {shlex.quote(branch)}`")
 
-    def remains(self) -> list[str]:
-        made = (path for path in self._repositories if (self._store.workspace / path).exists())
+    def remains(self, plan: RevertPlan) -> list[str]:
+        found = (path for path in self._repositories if (self._store.workspace / path).exists())
+        made = (f"the repository that the agent made: {shown(path)}" for path in found)
+        stashes = {step.new or step.old: step for step, own in self._steps[::-1] if own and step.kind == "stash"}
+        lasting = (step.describe() for id, step in stashes.items() if bool(step.new) == (id in self._now.stashes))
         later = [f"{step.describe()}, which is not part of this" for step, own in self._moves if not own]
-        return [*(f"the repository that the agent made: {shown(p)}" for p in made), *later[-5:], *self._way_back()]
+        return [*made, *lasting, *later[-5:], *self._still_staged(plan), *self._way_back(plan)]
 
     def _nested_checkouts(self, since: int) -> Iterator[tuple[str, str]]:
         """Each edited file that a move of HEAD changed in a submodule or other nested repository, with its doubt."""
@@ -92,28 +95,40 @@ class Checkouts:
                     changed = {f"{top}/{path}" for path in git.changes(old, "HEAD")}
                     yield from ((path, doubt) for path in changed & self._edits.keys())
 
-    def _way_back(self) -> list[str]:
+    def _way_back(self, plan: RevertPlan) -> list[str]:
         """The command that takes back the agent's moves of HEAD. There is none if it would drop someone else's too."""
         if not (self._own and self._start) or len(self._own) < len(self._moves):
             return []
-        start, branch, now, how = self._start[:12], self._first_branch, self._branch, ""
-        onto = "--detach" if branch == "HEAD" else f"-B {shlex.quote(branch)}"
-        if all(step.is_plain_commit for step in self._own) or self._has_committed_users_work():
-            command = f"git reset {start}" if branch == now else f"git checkout {onto} && git reset {start}"
-            how = ", and leave the files as they are"
-        elif self._start not in (branch, self._git.commit(branch)):
-            command = f"git checkout --merge {onto} {start}"
-        elif branch != now:
-            command = f"git checkout --merge {shlex.quote(branch)}"
-        else:
+        start, branch, now = self._start[:12], self._first_branch, self._branch
+        if (branch, self._start) == (now, self._now.commit):
             return []
+        tip, target = self._git.commit(branch), start if branch == "HEAD" else shlex.quote(branch)
+        if branch != "HEAD" and tip != self._start and tip in ("", *(step.new for step in self._own)):
+            target = f"-B {target} {start}"  # it was the agent that moved or deleted the branch
+        command, how = f"git checkout --merge {target}", ""
+        if all(step.is_plain_commit for step in self._own) or self._may_hold_users_work(plan):
+            reset, how = f"git reset {start}", ", keeping what is in the files"
+            command = reset if branch == now else f"git checkout --detach && {reset} && {command}"
         return [f"HEAD, on {'no branch' if now == 'HEAD' else now}. To take that back too{how}: {command}"]
 
-    def _has_committed_users_work(self) -> bool:
-        """Whether HEAD may hold work that was uncommitted at the start, which a checkout would take from the files."""
-        commits = any(re.match(r"commit|[^:]*\(continue\)", step.how) for step in self._own)
-        edited = self._versions(moved := self._git.changes(self._start, self._now.commit) if commits else {})
+    def _may_hold_users_work(self, plan: RevertPlan) -> bool:
+        """Whether a commit of the agent's may have taken along work that a checkout would remove from the files."""
+        if not any(re.match(r"commit|[^:]*\(continue\)", step.how) for step in self._own):
+            return False
+        if plan.merged or plan.kept or plan.uncertain or plan.conflicts or plan.lost:
+            return True
+        edited = self._versions(moved := self._git.changes(self._start, self._now.commit))
         return any(path not in edited or self._edits[path][0].before != edited[path][0] for path in moved)
+
+    def _still_staged(self, plan: RevertPlan) -> list[str]:
+        """A notice of the reverted changes that git's index holds, which the user's next commit would take."""
+        staged = self._versions(self._git.changes(self._now.commit, None) if self._now.branch and plan.moves else {})
+        own = (path for path, (_, new) in staged.items() if new in (edit.after for edit in self._edits[path]))
+        undone = {path for path in own if path in plan.moves and staged[path][1] != plan.moves[path].after}
+        # The agent may only have checked out what the user had staged.
+        undone -= {effect.path for effect in self._store.changelog.effects(self._windows)}
+        paths = [f":/{shown(path)}" for path in sorted(undone)]
+        return [f"undone work in the index. To unstage it: git reset -q -- {shlex.join(paths)}"] if paths else []
 
     @property
     def _branch(self) -> str:
@@ -124,9 +139,10 @@ class Checkouts:
         return next((step.branches[0] for step, _ in self._moves if step.branches), None) or self._branch
 
     def _checkouts(self) -> dict[str, list[_Checkout]]:
-        """What the agent's moves of HEAD did to each file. A commit counts only on a branch that it has left."""
+        """What the agent's moves of HEAD did to each file. A commit counts only on a branch that it left unmerged."""
         left = _departure(self._own)
-        behind = self._own[: self._own.index(left)] if left else []
+        is_left = left and self._git.run("merge-base", "--is-ancestor", left.old, self._own[-1].new) is None
+        behind = self._own[: self._own.index(left)] if left and is_left else []
 
         def kind(move: tuple[GitStep, bool]) -> str:
             step, own = move

@@ -67,7 +67,7 @@ class GitLog:
         return msgspec.msgpack.decode(note, type=Position) if (note := self._database.note("git")) else Position()
 
     def catch_up(self, window: int | None = None) -> list[str]:
-        """Record the steps since the last call, as the agent's if they were made in a `window`. Describes those."""
+        """Record the steps since the last call, as the agent's if they were made in a `window`. Describes its moves."""
         folder, was = self._git.folder, self.position
         shared = f"{folder}/{read_text(f'{folder}/commondir').strip()}"
         own = (f"{folder}/{name}" for name in ("HEAD", "logs/HEAD", "index", "reftable/tables.list", *OPERATIONS))
@@ -82,7 +82,7 @@ class GitLog:
         latest = window or self._database.value("SELECT seq FROM sqlite_sequence WHERE name = 'acts'") or 0
         rows = [(latest, bool(window), msgspec.msgpack.encode(step)) for step in steps if was.stamps]
         self._database.run_many("INSERT INTO git_steps VALUES (?, ?, ?)", rows)
-        return [step.describe() for step in steps if window and step.kind != "unfinished"]
+        return [step.describe() for step in steps if window and step.kind == "head"]
 
     def since(self, windows: Sequence[int]) -> list[tuple[GitStep, bool]]:
         """Each step from the first of these windows on, and whether one of them made it."""

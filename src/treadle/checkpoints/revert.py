@@ -104,9 +104,11 @@ class RevertPlan:
             elif target and (combined := merged(self._store.contents, edit.after, target, edit.before)):
                 target = combined
                 self.merged.add(path)
-            elif not (target or edit.before):
-                continue
-            else:
+            elif target != now and (target or edit.before):  # The later edits go, as they may have destroyed work.
+                self._reverts_after[path] = edit.id
+                self.conflicts.append(Caveat(shown(path), "it goes back only as far as an edit of someone else's"))
+                break
+            elif target or edit.before:
                 return self._leave(path, self.conflicts, f"it was {'changed' if target else 'deleted'} afterwards")
         if target != now:
             self.moves[path] = Edit(path, now, target)

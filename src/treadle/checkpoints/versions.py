@@ -227,7 +227,7 @@ def runs_by_path(edits: Iterable[Edit]) -> dict[str, list[Edit]]:
     for edit in edits:
         run = runs.setdefault(edit.path, [])
         if run and run[-1].after == edit.before:
-            edit = Edit(edit.path, run.pop().before, edit.after)
+            edit = Edit(edit.path, run.pop().before, edit.after, id=edit.id)
         if edit.before != edit.after:
             run.append(edit)
     return dict(sorted(runs.items()))

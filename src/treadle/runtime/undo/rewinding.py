@@ -58,7 +58,9 @@ class Rewinder:
         own = checkouts.own_edits(mark.point.at)
         plan = RevertPlan(self._recorder, own, self._chooser(options.keep), self._chooser(options.uncertain))
         checkouts.check(own, plan)
-        remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains()]
+        remains = [*self._remaining(self._changelog.effects(with_files)), *checkouts.remains(plan)]
+        if any(each.alive and each.window.background for each in self._changelog.open_windows()):
+            remains.append("a job that still runs, and may change files again")
         replaced = (path for path, move in plan.moves.items() if move.after and move.before and move.before.is_file)
         linked = (shown(path) for path in replaced if os.lstat(self._store.workspace / path).st_nlink > 1)
         remains += (f"the change under any hard link to {path} elsewhere. It becomes its own file" for path in linked)
