@@ -137,6 +137,37 @@ def test_ignored_work_that_does_not_land_is_kept_unless_it_is_packages(repositor
     assert ([change.path for change in landing.changes], repository.read(name)) == (["b"], "mine\n")
 
 
+@pytest.mark.parametrize(("command", "mine"), [(r"printf '\0theirs' > a.txt", "\0mine"), ("mv a.txt b.txt", "mine")])
+def test_a_conflict_without_markers_waits_for_a_finished_turn_and_is_then_named(repository, model, command, mine):
+    thread = worked(repository, command)
+    repository.write("a.txt", mine)
+    update_copy(repository.agent(), thread.id)
+    with pytest.raises(LandConflict, match="not finished"):
+        land(repository.agent(), thread.id)
+
+    model.replies(shell("true"))
+    with repository.agent(max_steps=1).resume(thread.id) as resumed:
+        assert resumed.run("resolve").stop == "limit"
+    with pytest.raises(LandConflict, match="not finished"):
+        land(repository.agent(), thread.id)
+    assert "a.txt" in update_copy(repository.agent(), thread.id) and repository.read("a.txt") == mine
+
+    model.replies("I keep mine.")
+    with repository.agent(max_steps=9).resume(thread.id) as resumed:
+        resumed.run("resolve")
+    assert "replaces yours in a.txt" in land(repository.agent(), thread.id).notices[0]
+
+
+def test_a_conflict_without_markers_can_be_resolved_by_hand(repository):
+    thread = worked(repository, r"printf '\0theirs' > a.txt; touch b")
+    repository.write("a.txt", "\0mine")
+    update_copy(repository.agent(), thread.id)
+
+    (thread.cwd / "a.txt").write_text("\0mine")
+
+    assert land(repository.agent(), thread.id).notices == () and repository.read("a.txt") == "\0mine"
+
+
 def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(repository):
     repository.write("mine.txt", "not committed")
     command = "touch b; git add b; git commit -qm Second; rm a.txt; echo c > c; echo log > run.log"

@@ -41,7 +41,7 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
         copy = thread.feature(ThreadCopy).open()
         free = (f"treadle-{thread.id}{f'-{number}' if number > 1 else ''}" for number in count(1))
         name = branch if branch and isinstance(branch, str) else next(n for n in free if not copy.has_branch(n))
-        notices = [copy.warning()]
+        notices = [copy.warning(), copy.replacement_warning()]
         if branch:
             if copy.has_branch(name):
                 raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
@@ -50,7 +50,7 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
             thread._context.set(LANDED, [name, copy.base])
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:
-            copy.require_no_conflict()
+            copy.require_no_conflict(thread.state)
             notices += copy.set_aside(branch=False), keep_commits(copy, name.removeprefix("treadle-"))
             changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}")
             thread._engine.add(note(GONE))
@@ -61,7 +61,7 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
 def update_copy(agent: Agent, thread_id: str) -> str:
     """Merge the workspace's changes into a saved thread's copy. Returns the prompt that has it resolve any conflict."""
     with _in_workspace(agent, thread_id) as thread:
-        names = (copy := thread.feature(ThreadCopy).open()).update()
+        names = (copy := thread.feature(ThreadCopy).open()).update(thread.state)
         copy.count_changes()
     return RESOLVE.format(names=", ".join(map(shown, names)), source=copy.source) if names else ""
 

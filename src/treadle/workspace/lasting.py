@@ -12,12 +12,14 @@ import msgspec
 
 from treadle.base.config.folders import Folders, folder_key, private_folder, workspace_of, write_private
 from treadle.base.scratch import CLAIM, delete_tree
+from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import shown
 from treadle.journal import moves
 from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import LandConflict
 from treadle.kernel.events import Change
+from treadle.kernel.state import State
 from treadle.workspace import ignored
 from treadle.workspace.baseline import MARKER
 from treadle.workspace.finder import is_leaf, is_regular, walk_all
@@ -61,28 +63,34 @@ class LastingWorktree(Worktree):
     def count_changes(self) -> None:
         SavedCopy(str(self.root), str(self.cwd), str(self.source), len(self.changed_files())).save(self.private)
 
-    def conflicts(self) -> list[str]:
-        """The files that cannot be merged into the original, or that still hold an update's markers."""
-        marked = (name for name in self._origin.conflicts if is_regular(self.root / name))
-        unresolved = {name for name in marked if f"<<<<<<< {MARKER}".encode() in (self.root / name).read_bytes()}
-        return sorted(unresolved.union(self._merge().conflicts))
-
-    def require_no_conflict(self) -> None:
-        if names := self.conflicts():
+    def require_no_conflict(self, state: State | None = None) -> None:
+        if names := self._undecided(state):
+            why = f"The thread has not finished resolving {listed([*map(shown, names)])}, in {self.root}."
+            raise LandConflict(f"{why} Nothing was changed.", tuple(map(shown, names)))
+        if names := sorted({*self._marked(self._origin.conflicts), *self._merge().conflicts}):
             raise LandConflict(f"{self._conflict(names)} Nothing was changed.", tuple(map(shown, names)))
 
-    def update(self) -> list[str]:
+    def replacement_warning(self) -> str:
+        names = self._origin.unmarked and sorted(self._origin.unmarked.keys() & self.changed_files())
+        whole = ", ".join(map(shown, names))
+        return whole and f"The thread's version replaces yours in {whole}, where the two could not be merged."
+
+    def update(self, state: State) -> list[str]:
         """Merge into the copy all that has changed in the original, and return the files that conflict.
 
         Text gets conflict markers, and any other such file stays as the copy has it.
         """
-        origin, conflicts, merge = self._origin, self.conflicts(), self._merge(whole=True)
-        contested = self._contested(self._sort()[1])
+        origin, merge, contested = self._origin, self._merge(whole=True), self._contested(self._sort()[1])
+        conflicts = *self._marked(origin.conflicts), *self._undecided(state)
         self._baseline.apply(self.root, merge.copy, merge.result)
         origin.copied, origin.conflicts = self._originals(), sorted({*conflicts, *merge.conflicts})
         others = self._baseline.files(merge.original) - origin.copied - contested
         origin.tree = self._baseline.record(merge.original, others, None)
         origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
+        unmarked = set(merge.conflicts).difference(self._marked(merge.conflicts))
+        replacing = self._baseline.entries(merge.original, merge.result)
+        origin.unmarked |= {name: new for name, (_, new) in replacing.items() if name in unmarked}
+        origin.turns = state.turns
         self._save_origin()
         return origin.conflicts
 
@@ -105,6 +113,19 @@ class LastingWorktree(Worktree):
 
     def has_branch(self, name: str) -> bool:
         return self._origin.commit is not None and bool(self._in_original("for-each-ref", f"refs/heads/{name}"))
+
+    def _marked(self, names: list[str]) -> list[str]:
+        """Those of the files that hold an update's markers."""
+        files = (name for name in names if is_regular(self.root / name))
+        return [name for name in files if f"<<<<<<< {MARKER}".encode() in (self.root / name).read_bytes()]
+
+    def _undecided(self, state: State | None) -> list[str]:
+        """The conflicts without markers that nobody has touched, unless a turn has finished since the update."""
+        origin = self._origin
+        if not (origin.unmarked and state) or (state.turns > origin.turns and state.last_stop == "end_turn"):
+            return []
+        changed = self._baseline.entries(*self._trees())
+        return [name for name in origin.conflicts if name in changed and changed[name][1] == origin.unmarked.get(name)]
 
     def _can_return(self, entry: str, changed: set[str]) -> bool:
         """A loose file that the user has changed too is a conflict to resolve. Such a folder is mostly a build."""

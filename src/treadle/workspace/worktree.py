@@ -54,6 +54,10 @@ class Origin(Struct):
     """The other files that are not the agent's work: dependencies, and what checks made."""
     conflicts: list[str] = []
     """The files that the latest update could not merge."""
+    unmarked: dict[str, Entry] = {}
+    """The files that an update could neither merge nor mark, each as it left them in the copy."""
+    turns: int = 0
+    """How many turns the thread had begun at the latest update."""
 
 
 class Worktree(Scratch):
