@@ -97,14 +97,15 @@ def test_each_kind_of_conflict_leaves_both_sides_whole(repository, command, name
     assert (repository.files(), [*conflict.value.paths], (thread.cwd / "other").exists()) == (before, [name], True)
 
 
-def test_markers_that_the_thread_left_are_not_landed(repository):
+@pytest.mark.parametrize("branch", [False, True])
+def test_markers_that_the_thread_left_are_not_landed(repository, branch):
     thread = worked(repository, "echo theirs > a.txt")
     repository.write("a.txt", "mine\n")
 
     assert "a.txt" in update_copy(repository.agent(), thread.id)
 
-    with pytest.raises(LandConflict):
-        land(repository.agent(), thread.id)
+    with pytest.raises(LandConflict, match=r"markers are left in a\.txt"):
+        land(repository.agent(), thread.id, branch=branch)
 
 
 @pytest.mark.parametrize("existed", [True, False])

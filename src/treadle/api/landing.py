@@ -39,6 +39,7 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
     """
     with _in_workspace(agent, thread_id) as thread:
         copy = thread.feature(ThreadCopy).open()
+        copy.require_no_conflict(thread.state, branch=bool(branch))
         free = (f"treadle-{thread.id}{f'-{number}' if number > 1 else ''}" for number in count(1))
         name = branch if branch and isinstance(branch, str) else next(n for n in free if not copy.has_branch(n))
         notices = [copy.warning(), copy.replacement_warning()]
@@ -50,7 +51,6 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
             thread._context.set(LANDED, [name, copy.base])
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:
-            copy.require_no_conflict(thread.state)
             notices += copy.set_aside(branch=False), keep_commits(copy, name.removeprefix("treadle-"))
             changes = apply_copy(copy, thread, f"Landed the changes of: {thread.title}")
             thread._engine.add(note(GONE))

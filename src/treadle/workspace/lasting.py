@@ -63,12 +63,17 @@ class LastingWorktree(Worktree):
     def count_changes(self) -> None:
         SavedCopy(str(self.root), str(self.cwd), str(self.source), len(self.changed_files())).save(self.private)
 
-    def require_no_conflict(self, state: State | None = None) -> None:
-        if names := self._undecided(state):
+    def require_no_conflict(self, state: State | None = None, *, branch: bool = False) -> None:
+        """Raise if an update's conflicts are unresolved, or, unless for a `branch`, if there are new ones."""
+        if names := self._marked(self._origin.conflicts):
+            why = f"Conflict markers are left in {listed([*map(shown, names)])}, in {self.root}."
+        elif names := self._undecided(state):
             why = f"The thread has not finished resolving {listed([*map(shown, names)])}, in {self.root}."
-            raise LandConflict(f"{why} Nothing was changed.", tuple(map(shown, names)))
-        if names := sorted({*self._marked(self._origin.conflicts), *self._merge().conflicts}):
-            raise LandConflict(f"{self._conflict(names)} Nothing was changed.", tuple(map(shown, names)))
+        elif not branch and (names := self._merge().conflicts):
+            why = self._conflict(names)
+        else:
+            return
+        raise LandConflict(f"{why} Nothing was changed.", tuple(map(shown, names)))
 
     def replacement_warning(self) -> str:
         names = self._origin.unmarked and sorted(self._origin.unmarked.keys() & self.changed_files())
