@@ -169,6 +169,26 @@ def test_a_conflict_without_markers_can_be_resolved_by_hand(repository):
     assert land(repository.agent(), thread.id).notices == () and repository.read("a.txt") == "\0mine"
 
 
+@pytest.mark.parametrize("then", ["true", "git commit -qam Theirs"])
+def test_a_branch_after_a_resolution_holds_the_commit_that_was_merged_in(repository, then):
+    thread = worked(repository, f"sed -i s/'line 1'/theirs/ a.txt; {then}", sandbox="off")
+    repository.write("a.txt", committed := LINES.replace("line 1", "mine"))
+    repository.write("new.txt", "mine")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "Mine")
+    repository.write("a.txt", committed.replace("line 5", "five"))
+    update_copy(repository.agent(), thread.id)
+    (thread.cwd / "a.txt").write_text(resolved := LINES.replace("line 1", "both").replace("line 5", "five"))
+
+    landing = land(repository.agent(), thread.id, branch=True)
+
+    assert landing.notices == ("The branch also has your uncommitted work in a.txt.",)
+    repository.git("stash", "-q")
+    repository.git("merge", "--ff-only", landing.branch)
+    assert (repository.read("a.txt"), repository.read("new.txt")) == (resolved, "mine")
+    assert ("Theirs" in repository.git("log")) == ("Theirs" in then)
+
+
 def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(repository):
     repository.write("mine.txt", "not committed")
     command = "touch b; git add b; git commit -qm Second; rm a.txt; echo c > c; echo log > run.log"

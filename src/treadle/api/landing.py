@@ -48,6 +48,8 @@ def land(agent: Agent, thread_id: str, *, branch: str | bool = False) -> Landing
                 raise ConfigError(f"There is already a branch {name}, so nothing was changed. Name another.")
             changes = copy.committable_changes()
             notices += copy.commit(name, thread.title), copy.set_aside(branch=True)
+            if mixed := copy.mixed_files(name):
+                notices.append(f"The branch also has your uncommitted work in {mixed}.")
             thread._context.set(LANDED, [name, copy.base])
             thread._engine.add(note(f"The user put your changes on the branch {name}, and not in their files. {GONE}"))
         else:

@@ -55,11 +55,6 @@ class LastingWorktree(Worktree):
             copy._follow(saved)
         return copy
 
-    @property
-    def base(self) -> str:
-        """The commit that the copy began with, if any."""
-        return self._origin.commit or ""
-
     def count_changes(self) -> None:
         SavedCopy(str(self.root), str(self.cwd), str(self.source), len(self.changed_files())).save(self.private)
 
@@ -95,6 +90,9 @@ class LastingWorktree(Worktree):
         unmarked = set(merge.conflicts).difference(self._marked(merge.conflicts))
         replacing = self._baseline.entries(merge.original, merge.result)
         origin.unmarked |= {name: new for name, (_, new) in replacing.items() if name in unmarked}
+        if origin.commit is not None:
+            head = self._in_original("rev-list", "--ignore-missing", "-1", "HEAD", "--").decode().strip()
+            origin.merged = "" if head == origin.commit else head
         origin.turns = state.turns
         self._save_origin()
         return origin.conflicts

@@ -56,6 +56,8 @@ class Origin(Struct):
     """The files that the latest update could not merge."""
     unmarked: dict[str, Entry] = {}
     """The files that an update could neither merge nor mark, each as it left them in the copy."""
+    merged: str = ""
+    """The original's commit at the latest update, unless that is `commit`."""
     turns: int = 0
     """How many turns the thread had begun at the latest update."""
 
@@ -73,6 +75,11 @@ class Worktree(Scratch):
         self._origin = Origin(time.time_ns())
         with self.filling():
             self._fill()
+
+    @property
+    def base(self) -> str:
+        """The commit that the copy began with or was last updated to, if any."""
+        return self._origin.merged or self._origin.commit or ""
 
     def add_dependencies(self, *, sandboxed: bool) -> None:
         """Add what the project needs to run, such as `node_modules`, `.venv`, `.env` and git's hooks."""
@@ -164,21 +171,22 @@ class Worktree(Scratch):
             raise WorktreeError(f"{self.source} is no git repository, so it can have no branch.")
         self._in_original("check-ref-format", "--branch", branch)
         ignored, tips = self._sort()[1], self._fetch()
-        head = tips.get("HEAD", self._origin.commit)
-        tree = self._baseline.record(head or "--empty", self.changed_files().keys() - ignored, self.root)
-        if not head or self._baseline.entries(head, tree):
-            wanted = f"{tree}\n^{head}^{{tree}}\n" if head else f"{tree}\n"
+        head = tips.get("HEAD", self.base)
+        start = self._origin.merged or head  # what the changes are measured from
+        tree = self._baseline.record(start or "--empty", self.changed_files().keys() - ignored, self.root)
+        if not head or head != start or self._baseline.entries(head, tree):
+            wanted = f"{tree}\n^{start}^{{tree}}\n" if start else f"{tree}\n"
             pack = self._baseline.run("pack-objects", "--revs", "--stdout", "--local", input=wanted.encode())
             self._in_original("unpack-objects", "-q", input=pack)
-            head = self._commit_tree(tree, head, message)
+            head = self._commit_tree(tree, dict.fromkeys(filter(None, (head, start))), message)
         self._name(branch, tips | {"HEAD": head})
         return f"Git ignores {listed([*map(shown, sorted(ignored))])}, so the branch lacks that." if ignored else ""
 
     def mixed_files(self, branch: str) -> str:
         """A list of the files that began with uncommitted work, which the commits on `branch` have taken along."""
-        if not (base := self._origin.commit):
+        if not (base := self.base):
             return ""
-        touched = names_of(self._in_original(*LOG_NAMES, f"{base}..{branch}", "--"))
+        touched = names_of(self._in_original(*LOG_NAMES, "-c", f"{base}..refs/heads/{branch}", "--"))
         return listed([*map(shown, sorted(self._baseline.entries(base, self._origin.tree).keys() & touched))])
 
     @contextmanager
@@ -192,9 +200,9 @@ class Worktree(Scratch):
                 raise WorktreeError(f"{self.source} cannot be copied: {error}") from None
             raise
 
-    def _commit_tree(self, tree: str, parent: str, message: str) -> str:
+    def _commit_tree(self, tree: str, parents: Collection[str], message: str) -> str:
         """Make a commit in the original, signed if `git commit` would sign it."""
-        words = ["commit-tree", tree, *(("-p", parent) if parent else ())]
+        words = ["commit-tree", tree, *(word for parent in parents for word in ("-p", parent))]
         if self._in_original("config", "--type=bool", "--default=false", "commit.gpgsign").strip() == b"true":
             # A command may have written the repository's config, so that cannot name the program.
             users = (f"{key}={value}" for scope, key, value in self._settings() if scope in ("system", "global"))
