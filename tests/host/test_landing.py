@@ -189,6 +189,19 @@ def test_a_branch_after_a_resolution_holds_the_commit_that_was_merged_in(reposit
     assert ("Theirs" in repository.git("log")) == ("Theirs" in then)
 
 
+def test_a_base_commit_that_git_has_pruned_is_explained(repository):
+    thread = worked(repository, "touch b")
+    repository.write("a.txt", "amended")
+    repository.git("commit", "-qam", "again", "--amend")
+    repository.git("reflog", "expire", "--expire=now", "--all")
+    repository.git("gc", "-q", "--prune=now")
+
+    for way in (land, update_copy):
+        with pytest.raises(TreadleError, match=f"pruned.*{thread.cwd}"):
+            way(repository.agent(), thread.id)
+    assert (thread.cwd / "b").exists()
+
+
 def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(repository):
     repository.write("mine.txt", "not committed")
     command = "touch b; git add b; git commit -qm Second; rm a.txt; echo c > c; echo log > run.log"

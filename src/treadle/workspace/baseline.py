@@ -41,6 +41,8 @@ class Baseline:
 
     def __init__(self, private: Path, source: Path, root: Path) -> None:
         self.folder, self._private, self._root, self._writable = private / "baseline", private, root, (source, root)
+        self.borrowed: Collection[str] = ()
+        """The commits and trees that need the original's objects, which git may prune while a copy lasts."""
 
     def create(self) -> None:
         self.git(self._root.parent, "init", "--bare", "--template=", str(self.folder))
@@ -110,8 +112,17 @@ class Baseline:
         except FileNotFoundError:
             raise WorktreeError("An isolated copy needs git. Install it.") from None
         if done.returncode:
-            raise WorktreeError(f"git: {done.stderr.decode(errors='replace').strip()}")
+            raise WorktreeError(f"{self._pruning_note()}git: {done.stderr.decode(errors='replace').strip()}")
         return done.stdout
+
+    def _pruning_note(self) -> str:
+        words = f"--git-dir={self.folder}", "rev-list", "--objects", "--no-walk", "--quiet", *self.borrowed, "--"
+        if not (self.borrowed and run_git(*words, cwd=self._private, writable=self._writable).returncode):
+            return ""
+        return (
+            "Git has pruned from your repository what the copy began with, as it may after an amend or a rebase. "
+            f"The thread's files are still in {self._root}: take what you need, then discard the copy.\n"
+        )
 
     def _merge_file(self, theirs: Entry, base: Entry, ours: Entry) -> tuple[Entry, bool]:
         """What the copy's and the original's changes to one file come to, and whether they agree."""

@@ -51,6 +51,7 @@ class LastingWorktree(Worktree):
         copy.source, copy.root, copy.cwd = workspace_of(cwd), saved.existing_root(journal), Path(saved.cwd)
         copy.private, copy._cancel = journal.with_suffix(SUFFIX).resolve(), CancelToken()
         copy._origin = msgspec.convert(json.loads((copy.private / ORIGIN).read_bytes()), Origin)
+        copy._baseline.borrowed = [*filter(None, (copy._origin.tree, copy._origin.commit, copy._origin.merged))]
         if saved.source != str(copy.source) and not os.path.exists(f"{saved.source}/.git"):
             copy._follow(saved)
         return copy
