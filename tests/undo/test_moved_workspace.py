@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from treadle.context.memory import Memory
+from treadle.errors import ThreadBusy
+
 from support.project import Project
 from support.undo import Session, commit
 
@@ -59,13 +62,29 @@ def test_another_folder_does_not_take_the_threads(project, tmp_path, other):
     assert not project.agent(cwd=tmp_path / "other").threads.list()
 
 
-def test_the_move_waits_for_a_thread_that_is_still_open(project, tmp_path):
+def test_nothing_moves_or_starts_until_a_thread_that_is_still_open_has_closed(project, tmp_path):
     id = worked_in(project)
-    still_open = Session(project, resume=True)
+    still_open, elsewhere = project.agent().thread(), project.agent(cwd=tmp_path)
     project.root.rename(moved := tmp_path / "moved")
-    assert not project.agent(cwd=moved).threads.list()
+    for begin in (project.agent, elsewhere.thread):
+        with pytest.raises(ThreadBusy, match=f"moved from {project.root}.*treadle stop {still_open.id}"):
+            begin(cwd=moved)
+    assert elsewhere.threads.get(id).cwd == str(project.root)
     still_open.close()
 
-    thread = project.agent(cwd=moved).resume()
+    thread = project.agent(cwd=moved).resume(id)
 
-    assert thread.id == id and thread.undo().complete and (moved / "web/page").read_text() == "old"
+    assert thread.undo().complete and (moved / "web/page").read_text() == "old"
+
+
+def test_notes_join_those_that_the_new_path_already_has(project, tmp_path):
+    (moved := tmp_path / "moved").mkdir()
+    worked_in(project)
+    for folder in (project.root, moved):
+        with project.agent(cwd=folder, personal=True).thread() as thread:
+            thread.feature(Memory).add(f"Noted in {folder.name}.")
+    project.root.rename(moved)
+
+    notes = project.agent(cwd=moved, personal=True).thread().feature(Memory).text
+
+    assert f"Noted in {project.root.name}." in notes and "Noted in moved." in notes

@@ -24,6 +24,7 @@ from treadle.base.config.settings import Settings, profile_named
 from treadle.base.descriptors import allow_open_files
 from treadle.context.agent_files import read_agents
 from treadle.integrations.hooks.feature import Callbacks
+from treadle.journal import moves
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
 from treadle.journal.status import AWAITED
@@ -341,7 +342,7 @@ class Agent:
         """The project and the settings that a thread starts from."""
         if parent:
             return parent.project, parent.settings
-        workspace = workspace_of(cwd)
+        moves.follow(self.folders, workspace := workspace_of(cwd))
         if workspace == self.workspace or (cwd.is_relative_to(self.workspace) and not (workspace / ".git").exists()):
             return self._project, self._wanted
         return self._read_project(workspace, cwd)

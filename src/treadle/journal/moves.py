@@ -1,6 +1,7 @@
 """Follows a workspace that was renamed or moved, since what Treadle keeps of one is filed under its path."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
@@ -9,8 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.base.config.folders import Folders, folder_key, private_folder, write_private
+from treadle.base.descriptors import locked
 from treadle.journal.file import FileJournal, read_header
-from treadle.kernel.errors import TreadleError
+from treadle.kernel.errors import JournalError, ThreadBusy
 
 FILED_BY_WORKSPACE = ("checkpoints/{}", "memory/{}.md", "history/{}.v1")
 _AT_FDCWD, _STATX_BTIME, _BTIME = -100, 0x800, slice(80, 92)
@@ -32,17 +34,14 @@ def remember(folders: Folders, workspace: Path) -> None:
 
 
 def follow(folders: Folders, workspace: Path) -> None:
-    """If the workspace is new at this path and gone from another, bring its threads and checkpoints along."""
-    # Each step can be repeated, and the old place is forgotten last, so the next start finishes what is cut short.
+    """If the workspace is new at this path and gone from another, bring its threads and checkpoints along.
+
+    While one of them is open, this moves nothing and raises `ThreadBusy`: a turn here would begin a second store.
+    """
     if old := _earlier_place(folders, workspace):
-        with suppress(OSError, TreadleError):
-            _move_threads(folders.data / "threads", old, workspace)
-            for pattern in FILED_BY_WORKSPACE:
-                source, target = (folders.data / pattern.format(folder_key(path)) for path in (old, workspace))
-                if source.exists() and not target.exists():
-                    source.rename(target)
-            _file_of(folders, old).rename(_file_of(folders, workspace))
-            remember(folders, workspace)
+        with suppress(OSError, JournalError), locked(folders.data / "workspaces"):
+            if _earlier_place(folders, workspace):  # another process may have been first
+                _move(folders, old, workspace)
 
 
 def marks(folder: Path) -> list[str]:
@@ -82,14 +81,46 @@ def _file_of(folders: Folders, workspace: Path) -> Path:
     return folders.data / "workspaces" / f"{folder_key(workspace)}.json"
 
 
-def _move_threads(root: Path, old: Path, new: Path) -> None:
-    """Refile the threads of each folder in the workspace. Raises `ThreadBusy` at one that is still open."""
-    for folder in [*root.iterdir()]:
-        cwds = chain([old], (Path(header.cwd) for header in map(read_header, folder.glob("*.jsonl")) if header))
+def _move(folders: Folders, old: Path, new: Path) -> None:
+    """Each step can be repeated, and the old place is forgotten last, so the next start finishes what is cut short."""
+    journals = dict(_journals(folders.data / "threads", old, new))
+    for journal in reversed(journals):  # a parent before its sub-agents, since only it can be stopped
+        try:
+            with suppress(JournalError):
+                FileJournal(journal).close()
+        except ThreadBusy:
+            raise ThreadBusy(
+                f"{new} was moved from {old}, and its threads and undo cannot follow while thread {journal.stem} is "
+                f"open. Close that, or run: treadle stop {journal.stem}"
+            ) from None
+    for pattern in FILED_BY_WORKSPACE:
+        source, target = (folders.data / pattern.format(folder_key(path)) for path in (old, new))
+        if source.is_file() and target.exists():
+            write_private(target, b"".join(file.read_bytes().rstrip(b"\n") + b"\n" for file in (source, target)))
+            source.unlink()
+        elif source.exists() and not target.exists():
+            source.rename(target)
+    for journal, folder in journals.items():
+        _move_journal(journal, private_folder(folder), old, new)
+    _file_of(folders, old).rename(_file_of(folders, new))
+    remember(folders, new)
+
+
+def _journals(root: Path, old: Path, new: Path) -> Iterator[tuple[Path, Path]]:
+    """The journals of each folder in the workspace, each with where it is to be filed."""
+    for folder in root.glob("*/"):
+        cwds = chain([old], _cwds(folder))
         if (cwd := next((cwd for cwd in cwds if folder_key(cwd) == folder.name), None)) and cwd.is_relative_to(old):
             target = root / folder_key(new / cwd.relative_to(old))
             for journal in [*folder.glob("agents/*.jsonl"), *folder.glob("*.jsonl")]:
-                _move_journal(journal, private_folder(target / journal.parent.relative_to(folder)), old, new)
+                yield journal, target / journal.parent.relative_to(folder)
+
+
+def _cwds(folder: Path) -> Iterator[Path]:
+    for journal in folder.glob("*.jsonl"):
+        with suppress(JournalError):  # a newer Treadle's thread must not hold the others back
+            if header := read_header(journal):
+                yield Path(header.cwd)
 
 
 def _move_journal(journal: Path, folder: Path, old: Path, new: Path) -> None:
