@@ -304,6 +304,8 @@ class Agent:
         if not (header := read_header(path)):
             header = Header(path.stem, str(self.cwd), self.face)
             warn(f"The first line of {path} is damaged. The thread goes on in {self.cwd}.")
+        if not cwd:
+            moves.require_same(self.folders, Path(header.cwd), self.cwd)
         if not (cwd or os.path.isdir(header.cwd)):
             if copy := copy_of(path):
                 raise ConfigError(f"{header.cwd} is gone. The thread's work is in {copy.root}, until you discard it.")

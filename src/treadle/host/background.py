@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 from treadle.api.serving.protocol import GONE, Connection
-from treadle.base.config.folders import Folders, real_path
+from treadle.base.config.folders import Folders, real_path, workspace_of
 from treadle.base.config.layers import Layer, environment_layer, thread_layer
 from treadle.host.process import HostProcess, fork_host
 from treadle.host.spawn import spawn_host
-from treadle.journal import presence
+from treadle.journal import moves, presence
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, read_header, read_state
 from treadle.journal.presence import PID_SUFFIX
@@ -55,7 +55,10 @@ class Background:
         self.spare: tuple[int, int] | None = None
         """A host that was started ahead, for the next thread that needs one."""
         self.cwd, self._home = real_path(cwd), home and real_path(home)
-        self._threads = Threads(Folders.find(home), self.cwd, lambda *_: None)
+        self._folders = Folders.find(home)
+        self._threads = Threads(self._folders, self.cwd, lambda *_: None)
+        with suppress(ThreadBusy):  # the thread that holds the move up can still be watched and stopped
+            self._follow()
 
     def start(
         self,
@@ -187,9 +190,14 @@ class Background:
         with self._taken_over(status := self.status(thread_id)) as agent:
             discard(agent, status.id)
 
+    def _follow(self) -> None:
+        moves.follow(self._folders, workspace_of(self.cwd))
+
     def _at_rest(self, thread_id: str) -> ThreadStatus:
+        self._follow()
         if (status := self.status(thread_id)).state in ("working", "waiting", "paused"):
             raise ThreadBusy(f"Thread {status.id} is {status.state}. Let it finish, or run: treadle stop {status.id}")
+        moves.require_same(self._folders, Path(status.folder), self.cwd)
         return status
 
     def _taken_over(self, status: ThreadStatus) -> Agent:
@@ -199,7 +207,9 @@ class Background:
         if not status.copy:
             raise ConfigError(f"Thread {status.id} has no copy. `treadle start --worktree` gives one.")
         self.stop(status.id)
-        return Agent(status.folder if os.path.isdir(status.folder) else self.cwd, personal=True, home=self._home)
+        self._follow()
+        folder = self.status(status.id).folder
+        return Agent(folder if os.path.isdir(folder) else self.cwd, personal=True, home=self._home)
 
     def _client(self, id: str | None, face: str, options: Layer) -> ThreadClient:
         from treadle.host.client import ThreadClient
@@ -224,13 +234,16 @@ class Background:
                     raise ConfigError("A new thread has no restriction to lift. Name a thread to resume.")
                 yield self._threads.new_path(launch(cwd=self.cwd, id=None)), {}
                 return
+            if not presence.pid_of(self._threads.path(id)):
+                self._follow()
             if (header := read_header(journal := self._threads.path(id))) and header.parent:
                 raise ConfigError(f"{journal.stem} is a sub-agent. Use its parent, {header.parent}.")
             with presence.handover(journal):
                 try:
                     held.enter_context(_connect(journal)).call("attach")
                 except HostGone:
-                    launch(cwd=header.cwd if header else self.cwd, id=journal.stem)
+                    moves.require_same(self._folders, cwd := Path(header.cwd) if header else self.cwd, self.cwd)
+                    launch(cwd=cwd, id=journal.stem)
                     placing = settings = {}
             if "lift" in placing or (placing and not copy_of(journal)):
                 raise ThreadBusy(f"An open thread can get no --lift or --worktree. End it: treadle stop {journal.stem}")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.base.config.folders import Folders, folder_key, private_folder, write_private
 from treadle.base.descriptors import locked
 from treadle.journal.file import FileJournal, read_header
-from treadle.kernel.errors import JournalError, ThreadBusy
+from treadle.kernel.errors import ConfigError, JournalError, ThreadBusy
 
 FILED_BY_WORKSPACE = ("checkpoints/{}", "memory/{}.md", "history/{}.v1")
 _AT_FDCWD, _STATX_BTIME, _BTIME = -100, 0x800, slice(80, 92)
@@ -26,22 +26,43 @@ class Place(msgspec.Struct, frozen=True):
 
 
 def remember(folders: Folders, workspace: Path) -> None:
-    """Note where the workspace is, unless its threads have yet to follow it here."""
+    """Note where the workspace is, unless threads have yet to follow it here, or to follow another away."""
     file, place = _file_of(folders, workspace), Place(str(workspace), marks(workspace))
     with suppress(OSError):
-        if place.marks and not _earlier_place(folders, workspace) and _read(file) != place:
+        if place.marks and _read(file) != place and not _pending(folders, workspace):
             write_private(file, msgspec.json.encode(place))
 
 
 def follow(folders: Folders, workspace: Path) -> None:
     """If the workspace is new at this path and gone from another, bring its threads and checkpoints along.
 
-    While one of them is open, this moves nothing and raises `ThreadBusy`: a turn here would begin a second store.
+    If it has taken the name of a folder that is now beside it, that one's leave first. While one of the threads is
+    open, this moves nothing and raises `ThreadBusy`: a turn here would begin a second store.
     """
-    if old := _earlier_place(folders, workspace):
+    if _pending(folders, workspace):
         with suppress(OSError, JournalError), locked(folders.data / "workspaces"):
-            if _earlier_place(folders, workspace):  # another process may have been first
-                _move(folders, old, workspace)
+            while move := _pending(folders, workspace):  # asked again, since another process may have been first
+                _move(folders, *move)
+
+
+def require_same(folders: Folders, cwd: Path, here: Path) -> None:
+    """Raise if another folder has taken the path of a thread's `cwd`, unless the user is `here` in it."""
+    place = next(filter(None, (_read(_file_of(folders, folder)) for folder in (cwd, *cwd.parents))), None)
+    now = marks(Path(place.path)) if place and not here.is_relative_to(place.path) else None
+    if place and now and set(now).isdisjoint(place.marks):
+        raise ConfigError(
+            f"{place.path} is no longer the folder that the thread worked in. "
+            "Run this where that folder is now, or in the new one to go on there."
+        )
+
+
+def renamed(folder: Path, inode: str) -> Path | None:
+    """The folder beside this path that has the inode which the path has lost. Unlike `marks`, it is quick."""
+    with suppress(OSError):
+        if str(folder.stat().st_ino) != inode:
+            with os.scandir(folder.parent) as entries:
+                return next((Path(entry.path) for entry in entries if str(entry.inode()) == inode), None)
+    return None
 
 
 def marks(folder: Path) -> list[str]:
@@ -61,6 +82,13 @@ def marks(folder: Path) -> list[str]:
         if (made := (folder / ".git/description").stat().st_mtime_ns) % 1_000_000_000:  # archives have round times
             found.append(f"git {made}")
     return found
+
+
+def _pending(folders: Folders, workspace: Path) -> tuple[Path, Path] | None:
+    """The old and the new path of a move to or from this one, which its threads have yet to follow."""
+    place = _read(_file_of(folders, workspace))
+    new = (place and renamed(workspace, place.marks[0].split()[0])) or workspace
+    return (old, new) if (old := _earlier_place(folders, new)) else None
 
 
 def _earlier_place(folders: Folders, workspace: Path) -> Path | None:

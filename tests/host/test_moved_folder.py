@@ -1,0 +1,58 @@
+"""Threads in the background, when their folder is renamed and another may take its name."""
+
+import pytest
+
+from treadle.testing import call, shell
+
+from support.project import Project
+from support.undo import commit
+
+
+def waiting(project, server, threads):
+    """A thread whose host has left it at a question. Once answered, it makes a file."""
+    server.replies(call("ask_user", question="Which?"), shell("touch answered"), "Done.")
+    return threads.wait(threads.start("go")).id
+
+
+def replaced(project, place):
+    """Move the project to `place`, and put a clone of it where it was."""
+    place.parent.mkdir(exist_ok=True)
+    moved = Project(project.root.rename(place), project.model)
+    moved.git("clone", "-q", ".", project.root)
+    return moved
+
+
+@pytest.fixture(autouse=True)
+def in_git(project):
+    project.write("README", "")
+    commit(project)
+
+
+@pytest.mark.parametrize("clone_is_used_first", [False, True])
+def test_work_goes_to_the_renamed_folder_and_not_to_a_new_one_of_its_name(
+    project, server, threads, clone_is_used_first
+):
+    server.replies(shell("touch landed"), "Done.")
+    with_copy = threads.wait(threads.start("go", worktree=True)).id
+    asking = waiting(project, server, threads)
+    moved = replaced(project, project.root.with_name("renamed"))
+    if clone_is_used_first:
+        project.call(shell("true"))
+
+    assert moved.treadle("land", with_copy).returncode == 0
+    assert moved.treadle("answer", asking, "this").returncode == 0
+
+    assert threads.wait(asking).state == "done"
+    assert (moved.files().keys(), project.files().keys()) == ({"README", "landed", "answered"}, {"README"})
+
+
+def test_a_thread_goes_on_in_another_folder_of_the_same_name_only_if_asked_there(project, server, threads, tmp_path):
+    server.replies(shell("touch landed"), "Done.", "Again.")
+    thread = threads.wait(threads.start("go", worktree=True)).id
+    replaced(project, tmp_path / "far" / "away")
+
+    for words in (("land", thread), ("send", thread, "more"), ("exec", "--resume", thread, "more")):
+        refused = project.treadle(*words, cwd=tmp_path)
+        assert refused.returncode == 2 and f"{project.root} is no longer the folder" in refused.stderr
+
+    assert project.treadle("land", thread).returncode == 0 and "landed" in project.files()
