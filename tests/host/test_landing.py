@@ -202,6 +202,19 @@ def test_a_base_commit_that_git_has_pruned_is_explained(repository):
     assert (thread.cwd / "b").exists()
 
 
+@pytest.mark.parametrize("has_git", [True, False])
+def test_a_conflict_suggests_a_branch_only_where_that_would_work(project, request, has_git):
+    if has_git:
+        request.getfixturevalue("repository")
+    thread = worked(project, "echo theirs > a.txt")
+    project.write("a.txt", "mine\n")
+
+    assert ("--branch" in project.treadle("land", thread.id).stderr) == has_git
+
+    update_copy(project.agent(), thread.id)
+    assert "--resolve" in (said := project.treadle("land", thread.id).stderr) and "--branch" not in said
+
+
 def test_a_branch_gets_the_commits_and_then_the_rest_and_the_workspace_nothing(repository):
     repository.write("mine.txt", "not committed")
     command = "touch b; git add b; git commit -qm Second; rm a.txt; echo c > c; echo log > run.log"

@@ -22,6 +22,7 @@ from treadle.kernel.events import Change
 from treadle.kernel.state import State
 from treadle.workspace import ignored
 from treadle.workspace.baseline import MARKER
+from treadle.workspace.errors import BranchableConflict
 from treadle.workspace.finder import is_leaf, is_regular, walk_all
 from treadle.workspace.worktree import Origin, Worktree
 
@@ -61,15 +62,16 @@ class LastingWorktree(Worktree):
 
     def require_no_conflict(self, state: State | None = None, *, branch: bool = False) -> None:
         """Raise if an update's conflicts are unresolved, or, unless for a `branch`, if there are new ones."""
+        kind = LandConflict
         if names := self._marked(self._origin.conflicts):
             why = f"Conflict markers are left in {listed([*map(shown, names)])}, in {self.root}."
         elif names := self._undecided(state):
             why = f"The thread has not finished resolving {listed([*map(shown, names)])}, in {self.root}."
         elif not branch and (names := self._merge().conflicts):
-            why = self._conflict(names)
+            why, kind = self._conflict(names), LandConflict if self._origin.commit is None else BranchableConflict
         else:
             return
-        raise LandConflict(f"{why} Nothing was changed.", tuple(map(shown, names)))
+        raise kind(f"{why} Nothing was changed.", tuple(map(shown, names)))
 
     def replacement_warning(self) -> str:
         names = self._origin.unmarked and sorted(self._origin.unmarked.keys() & self.changed_files())

@@ -9,6 +9,7 @@ from treadle.frontends import phrases
 from treadle.frontends.commands import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.host import Background
+from treadle.workspace.errors import BranchableConflict
 
 
 def land(context: TerminalContext, words: str) -> None:
@@ -19,7 +20,9 @@ def land(context: TerminalContext, words: str) -> None:
         _land(context, name.strip() or bool(first))
     except LandConflict as conflict:
         context.say(str(conflict))
-        options = [Option(True, "Let the thread resolve it, in its copy"), Option(False, "Put its work on a branch")]
+        options = [Option(True, "Let the thread resolve it, in its copy")]
+        if isinstance(conflict, BranchableConflict):
+            options.append(Option(False, "Put its work on a branch"))
         if context.pick("What now?", options):
             with _reopening(context) as threads:
                 threads.resolve(context.view.id)
