@@ -340,6 +340,7 @@ def test_a_thread_that_waits_is_not_landed_and_an_unused_copy_is_not_kept(projec
     assert threads.wait(id).changed == 1
     with pytest.raises(ThreadBusy, match="waiting"):
         threads.land(id)
+    assert "once you have answered" in project.treadle("send", id, "hurry").stderr
     threads.discard(id)
 
     assert project.treadle("start", "--worktree", "--model", "no/such", "go").returncode == 2

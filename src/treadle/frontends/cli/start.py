@@ -18,6 +18,7 @@ NEEDS_PERSON, TIMED_OUT = 6, 124
 SHOWN_ENDED = MAX_DIFF_LINES = 20
 IN_JSON = ("id", "title", "folder", "state", "pid", "cost", "prompts", "doing", "changed", "updated", "copy", "ports")
 RACE = "A race is many threads. Start each with --worktree, and land the one that you like."
+HELD_UNTIL = {"waiting": "once you have answered", "paused": "when its pause ends"}
 ONLY_FOR_EXEC = {
     "ephemeral": "A thread in the background lives on the disk.",
     "verbose": "A thread in the background has no stderr. `treadle attach` shows it at work.",
@@ -113,8 +114,9 @@ def send_command(options: argparse.Namespace) -> None:
     """Steer a thread's turn, or start its next in the background."""
     images = [load_image(Path(file).expanduser()) for file in options.image]
     steered = (threads := Background(options.cwd, fork=True)).send(options.id, " ".join(options.words), images=images)
-    shared.note("The running turn gets it at its next step." if steered else "It starts the next turn.")
-    if (status := threads.status(options.id)).state in ("waiting", "paused"):  # that step will not come soon
+    when = HELD_UNTIL.get((status := threads.status(options.id)).state, "at its next step")
+    shared.note(f"The turn gets it {when}." if steered else "It starts the next turn.")
+    if status.state in HELD_UNTIL:
         shared.note(_described(status))
 
 

@@ -40,6 +40,8 @@ class Actions:
     def send(self, id: str, text: str, place: str = "", line: str = "") -> Outcome:
         """A message, or a comment on the `line` at a `place` in a diff."""
         steered = self._background.send(id, f"About {place}:\n> {line}\n\n{text}" if place else text)
+        if steered and self._background.status(id).state == "waiting":
+            return Outcome("The agent gets it once you have answered.")
         return Outcome("The agent gets it at its next step." if steered else "Sent to the agent." if place else "")
 
     def answer(self, id: str, prompt: str, choice: str = "", text: str = "", deny: bool = False) -> Outcome:
