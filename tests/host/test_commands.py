@@ -68,6 +68,23 @@ def test_stop_ends_the_turn_its_queue_and_every_process(project, server, threads
     assert (status.state, status.pid, len(server.requests), threads.active()) == ("stopped", None, 1, [])
 
 
+@pytest.mark.parametrize("face", ["start", "exec"])
+def test_stop_drops_a_steer_that_the_model_has_not_read(project, server, threads, face):
+    with Lifeline(project.root) as lifeline:
+        server.replies(shell(lifeline.hold), "Hello.")
+        process = project.start(face, "hold on")
+        lifeline.wait_until_held()
+        (status,) = threads.active()
+        assert threads.send(status.id, "drop the tables")
+
+        dropped = threads.stop(status.id)
+
+    process.wait()
+    threads.send(status.id, "just say hello")
+    assert threads.wait(status.id).text == "Hello." and "drop the tables" not in server.requests[-1].text
+    assert dropped == ["drop the tables"]
+
+
 def test_a_running_exec_can_be_seen_steered_and_stopped_but_given_no_turn(project, server, threads):
     server.replies([first := threading.Event(), shell("true")], threading.Event())
     process = project.start("exec", "look")

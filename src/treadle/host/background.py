@@ -138,9 +138,13 @@ class Background:
             if (status := status_of(journal, presence.pid_of(journal), idle=idle)).state not in ("working", "paused"):
                 return status
 
-    def stop(self, thread_id: str) -> None:
-        """Cancel the thread's turn, queue and prompts. When this returns, its host and all its processes are gone."""
-        if pid := presence.pid_of(journal := self._threads.path(thread_id)):
+    def stop(self, thread_id: str) -> list[str]:
+        """Cancel the thread's turn, queue and prompts, and return the text of the messages that the model never read.
+
+        When this returns, its host and all its processes are gone.
+        """
+        queued = read_state(journal := self._threads.path(thread_id)).queued
+        if pid := presence.pid_of(journal):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGCONT)  # it may be suspended
         with presence.handover(journal):
@@ -149,8 +153,10 @@ class Background:
                     _call(journal, "stop", time.monotonic() + STOP_SECONDS)
             except TimeoutError:
                 raise ThreadBusy(f"Process {pid} does not answer. End it with: kill -9 {pid}") from None
+            read = {message.id for message in read_state(journal).messages} if queued else ()
+            dropped = [message.text for message in queued if message.id not in read]
             if presence.pid_of(journal):  # it is a program's, and that goes on
-                return
+                return dropped
             with suppress(ThreadBusy), closing(FileJournal(journal)) as writer:
                 state = read_state(journal)
                 if state.queued:
@@ -163,6 +169,7 @@ class Background:
                     from treadle.sandbox.scratch import SandboxScratch
 
                     SandboxScratch(None, scratch).close(wait=True)
+        return dropped
 
     def land(self, thread_id: str, *, branch: str | bool = False) -> Landing:
         """`treadle.land`, for a thread that may have a host. That ends, with its jobs, unless there is a conflict."""

@@ -215,9 +215,19 @@ class Turn(Generic[Output]):
         return len(self._input or ())
 
     def take_input(self) -> None:
-        while self._input:
-            self._taken.append(self._input[0].id)
-            self._admit(self._input.pop(0))
+        while True:
+            with self._input_lock:
+                if not self._input:
+                    return
+                self._taken.append((message := self._input.pop(0)).id)
+            self._admit(message)
+
+    def _drop_steers(self) -> None:
+        """Forget the steers that no step has taken. They leave the journal's queue when the turn ends."""
+        with self._input_lock:
+            if self._input:
+                self._taken += (message.id for message in self._input if message.kind == "steer")
+                self._input = [message for message in self._input if message.kind != "steer"]
 
     def close_input(self) -> bool:
         """Take no more input. False if some is waiting, which must be taken first."""

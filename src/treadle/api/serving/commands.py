@@ -216,10 +216,12 @@ class Commands:
 
     @command
     def stop(self) -> None:
-        """Cancel what runs, and end the jobs. A host then exits."""
+        """Cancel what runs, drop its unread steers, and end the jobs. A host then exits."""
+        if (turn := self._context.engine.current) and not turn.cancel.cancelled:  # a cancel keeps them
+            turn._drop_steers()
         if self._thread.agent.hosted:
             return self._thread.close()
-        turn, jobs = self._context.engine.current, self.jobs()
+        jobs = self.jobs()
         self._thread.cancel()
         for job in jobs:
             self.kill_job(job.id)
