@@ -27,6 +27,7 @@ from treadle.kernel.events import Activity, Answer, Event, PlanStep, Prompt, Tur
 from treadle.kernel.messages import Image, Message, Usage, map_strings
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import Part
+from treadle.runtime.thread_copy import ThreadCopy
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.tools.commands.jobs import Jobs
 
@@ -212,6 +213,7 @@ class Commands:
     @command
     def answer(self, prompt_id: str, answer: Answer | str | None) -> None:
         """Answer an open prompt, or raise `PromptClosedError` if another client was first."""
+        self._thread.feature(ThreadCopy)._require_unmoved()  # an approved call is past its own check
         self._thread.answer(prompt_id, answer)
 
     @command
