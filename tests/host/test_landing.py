@@ -108,25 +108,7 @@ def test_markers_that_the_thread_left_are_not_landed(repository, branch):
         land(repository.agent(), thread.id, branch=branch)
 
 
-@pytest.mark.parametrize("existed", [True, False])
-def test_an_ignored_file_that_both_changed_is_a_conflict_that_can_be_resolved(repository, existed):
-    if existed:
-        repository.write("notes.log", "old\n")
-    thread = worked(repository, "echo theirs > notes.log")
-    repository.write("notes.log", "mine\n")
-
-    with pytest.raises(LandConflict, match=r"notes\.log"):
-        land(repository.agent(), thread.id)
-    assert "notes.log" in update_copy(repository.agent(), thread.id)
-    assert "theirs\n=======\nmine" in (thread.cwd / "notes.log").read_text()
-    assert repository.read("notes.log") == "mine\n"
-
-    (thread.cwd / "notes.log").write_text("both\n")
-    land(repository.agent(), thread.id)
-    assert repository.read("notes.log") == "both\n"
-
-
-@pytest.mark.parametrize(("branch", "name"), [(True, "notes.log"), (False, "out.log/notes")])
+@pytest.mark.parametrize(("branch", "name"), [(True, "notes.log"), (False, "notes.log"), (False, "out.log/notes")])
 def test_ignored_work_that_does_not_land_is_kept_unless_it_is_packages(repository, branch, name):
     thread = worked(repository, f"mkdir out.log node_modules; echo theirs | tee {name} node_modules/x b")
     repository.write(name, "mine\n")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import replace
 
-from treadle.api.preflight import TurnInput, check_input, check_settings, require_no_prompt
+from treadle.api.preflight import TurnInput, check_input, check_settings
 from treadle.api.serving.listener import Listener
 from treadle.api.thread import Thread
 from treadle.api.wiring import wire
@@ -27,7 +27,7 @@ from treadle.integrations.hooks.feature import Callbacks
 from treadle.journal import moves
 from treadle.journal.copies import copy_of
 from treadle.journal.file import FileJournal, Header, MemoryJournal, read_header, read_state
-from treadle.journal.status import AWAITED
+from treadle.journal.status import AWAITED, require_no_prompt
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import ConfigError, TreadleError
 from treadle.kernel.events import Answer, ApprovalRequested, QuestionAsked

@@ -46,10 +46,3 @@ def require_interrupted(state: State, *, running: bool = False) -> None:
     finished = state.last_stop == "end_turn" and not (state.turn_id or state.queued)
     if running or not state.messages or finished:
         raise ConfigError("The prompt is empty, and there is no interrupted turn to go on with.")
-
-
-def require_no_prompt(thread_id: str, state: State) -> None:
-    """Refuse what would drop a waiting call, and the rest of its turn."""
-    if state.waiting:
-        ways = f"`treadle ps` shows the prompt, `treadle answer {thread_id} ANSWER` goes on"
-        raise ConfigError(f"Thread {thread_id} waits for you. {ways}, and `treadle stop {thread_id}` drops it.")

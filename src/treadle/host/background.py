@@ -177,8 +177,8 @@ class Background:
         from treadle.workspace.lasting import LastingWorktree
 
         journal = self._threads.path((status := self._at_rest(thread_id)).id)
-        if status.pid and not branch and (saved := copy_of(journal)):
-            LastingWorktree.open(journal, saved, Path(status.folder)).require_no_conflict()
+        if status.pid and (saved := copy_of(journal)):
+            LastingWorktree.open(journal, saved, Path(status.folder)).require_no_conflict(branch=bool(branch))
         with self._taken_over(status) as agent:
             return land(agent, status.id, branch=branch)
 

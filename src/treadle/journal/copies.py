@@ -10,7 +10,7 @@ from treadle.kernel.state import Slot
 
 SUFFIX, RECORD = ".copy", "copy.v1.json"
 LANDED = Slot[list[str]]("landed", list[str], [], survives_undo=True)
-"""The branch that a copy was landed on, and the commit that it began with, which is empty if there was none."""
+"""The branch that a copy was landed on, and the commit that it began with or was last updated to, if any."""
 
 
 class SavedCopy(msgspec.Struct, frozen=True):

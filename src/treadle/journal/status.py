@@ -13,6 +13,7 @@ from treadle.journal.conversation import arguments_of
 from treadle.journal.copies import copy_of
 from treadle.journal.file import mapped, read_records
 from treadle.journal.threads import as_title, describe
+from treadle.kernel.errors import ConfigError
 from treadle.kernel.events import Denial
 from treadle.kernel.history import unanswered
 from treadle.kernel.messages import Diff, Stop, Usage, subject_of
@@ -104,6 +105,13 @@ def status_of(journal: Path, pid: int | None, *, idle: bool = False) -> ThreadSt
         turn.text, ended and ended.value, ended.denied if ended else (), copy.root if copy else "",
         dict(PORTS.get(state)) if pid else {},
     )  # fmt: skip
+
+
+def require_no_prompt(thread_id: str, state: State) -> None:
+    """Refuse what would drop a waiting call, and the rest of its turn."""
+    if state.waiting:
+        ways = f"`treadle ps` shows the prompt, `treadle answer {thread_id} ANSWER` goes on"
+        raise ConfigError(f"Thread {thread_id} waits for you. {ways}, and `treadle stop {thread_id}` drops it.")
 
 
 class _LatestTurn:

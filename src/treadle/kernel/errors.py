@@ -37,9 +37,9 @@ class HostGone(TreadleError):
 class LandConflict(TreadleError):
     """A copy's changes to `paths` conflict with those made in the workspace meanwhile. Nothing was changed."""
 
-    def __init__(self, message: str, paths: tuple[str, ...]) -> None:
+    def __init__(self, message: str, paths: tuple[str, ...], can_branch: bool = False) -> None:
         super().__init__(message)
-        self.paths = paths
+        self.paths, self.can_branch = paths, can_branch
 
 
 class SteerRefused(TreadleError):

@@ -93,18 +93,14 @@ def may_be_handmade(entry: Path, files: Collection[Path]) -> bool:
     return sum(file.lstat().st_size for file in files) <= MAX_RETURNED_BYTES
 
 
-def is_newer(file: Path, since_ns: float) -> bool:
-    return os.path.lexists(file) and file.lstat().st_ctime_ns > since_ns
-
-
-def can_return(entry: str, changed: Collection[str], source: Path, root: Path, since_ns: float) -> bool:
+def can_return(entry: str, changed: Collection[str], source: Path, root: Path, since_ns: int) -> bool:
     """Whether the files that `changed` in an ignored file or folder can take their places in the original."""
     files = [root / name for name in changed if os.path.lexists(root / name)]
     if not may_be_handmade(root / entry, files):
         return False
     # A patch holds the old contents too, and must not undo what the user has done meanwhile.
     for name in (name for name in changed if os.path.lexists(source / name)):
-        if is_secret_path(name) or not is_leaf(source / name) or is_newer(source / name, since_ns):
+        if is_secret_path(name) or not is_leaf(source / name) or (source / name).lstat().st_ctime_ns > since_ns:
             return False
     contents = (os.fsencode(file.readlink()) if file.is_symlink() else file.read_bytes() for file in files)
     return not any(os.fsencode(root) in data for data in contents)  # a build that is tied to the copy's path

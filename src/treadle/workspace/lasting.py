@@ -1,7 +1,6 @@
 """A thread's own copy of the workspace, which outlasts every process until it is landed or discarded."""
 
 import json
-import math
 import os
 import shutil
 from contextlib import suppress
@@ -22,7 +21,6 @@ from treadle.kernel.events import Change
 from treadle.kernel.state import State
 from treadle.workspace import ignored
 from treadle.workspace.baseline import MARKER
-from treadle.workspace.errors import BranchableConflict
 from treadle.workspace.finder import is_leaf, is_regular, walk_all
 from treadle.workspace.worktree import Origin, Worktree
 
@@ -62,16 +60,16 @@ class LastingWorktree(Worktree):
 
     def require_no_conflict(self, state: State | None = None, *, branch: bool = False) -> None:
         """Raise if an update's conflicts are unresolved, or, unless for a `branch`, if there are new ones."""
-        kind = LandConflict
+        can_branch = False
         if names := self._marked(self._origin.conflicts):
             why = f"Conflict markers are left in {listed([*map(shown, names)])}, in {self.root}."
         elif names := self._undecided(state):
             why = f"The thread has not finished resolving {listed([*map(shown, names)])}, in {self.root}."
         elif not branch and (names := self._merge().conflicts):
-            why, kind = self._conflict(names), LandConflict if self._origin.commit is None else BranchableConflict
+            why, can_branch = self._conflict(names), self._origin.commit is not None
         else:
             return
-        raise kind(f"{why} Nothing was changed.", tuple(map(shown, names)))
+        raise LandConflict(f"{why} Nothing was changed.", tuple(map(shown, names)), can_branch)
 
     def replacement_warning(self) -> str:
         names = self._origin.unmarked and sorted(self._origin.unmarked.keys() & self.changed_files())
@@ -83,11 +81,11 @@ class LastingWorktree(Worktree):
 
         Text gets conflict markers, and any other such file stays as the copy has it.
         """
-        origin, merge, contested = self._origin, self._merge(whole=True), self._contested(self._sort()[1])
+        origin, merge = self._origin, self._merge(whole=True)
         conflicts = *self._marked(origin.conflicts), *self._undecided(state)
         self._baseline.apply(self.root, merge.copy, merge.result)
         origin.copied, origin.conflicts = self._originals(), sorted({*conflicts, *merge.conflicts})
-        others = self._baseline.files(merge.original) - origin.copied - contested
+        others = self._baseline.files(merge.original) - origin.copied
         origin.tree = self._baseline.record(merge.original, others, None)
         origin.extras = {name: stamp for name, stamp in origin.extras.items() if name not in origin.copied}
         unmarked = set(merge.conflicts).difference(self._marked(merge.conflicts))
@@ -132,11 +130,6 @@ class LastingWorktree(Worktree):
             return []
         changed = self._baseline.entries(*self._trees())
         return [name for name in origin.conflicts if name in changed and changed[name][1] == origin.unmarked.get(name)]
-
-    def _can_return(self, entry: str, changed: set[str]) -> bool:
-        """A loose file that the user has changed too is a conflict to resolve. Such a folder is mostly a build."""
-        since_ns = math.inf if changed == {entry} else self._origin.time_ns
-        return ignored.can_return(entry, changed, self.source, self.root, since_ns)
 
     def _follow(self, saved: SavedCopy) -> None:
         """Borrow git's objects from where the workspace has moved to."""

@@ -305,20 +305,14 @@ class Worktree(Scratch):
         folders, by_entry = folders_of(project), defaultdict(set)
         for name in changed - new:
             by_entry[min({name, *folders_above(name)} - folders, key=len, default=name)].add(name)
-        left = [entry for entry, names in by_entry.items() if not self._can_return(entry, names)]
+        places = self.source, self.root, origin.time_ns
+        left = [entry for entry, names in by_entry.items() if not ignored.can_return(entry, names, *places)]
         return project, set().union(*(by_entry[entry] for entry in by_entry.keys() - left)), sorted(left)
-
-    def _can_return(self, entry: str, changed: set[str]) -> bool:
-        return ignored.can_return(entry, changed, self.source, self.root, self._origin.time_ns)
-
-    def _contested(self, returning: set[str]) -> set[str]:
-        """The ignored files that the user has changed too, so that theirs is not what the copy began with."""
-        return {name for name in returning if ignored.is_newer(self.source / name, self._origin.time_ns)}
 
     def _recorded(self) -> tuple[str, str]:
         """The trees of what the copy began with, and of what it holds now."""
         project, returning, _ = self._sort()
-        start = self._baseline.record(self._origin.tree, returning - self._contested(returning), self.source)
+        start = self._baseline.record(self._origin.tree, returning, self.source)
         return start, self._baseline.record(start, project | returning | self._baseline.files(start), self.root)
 
     def _trees(self) -> tuple[str, str]:

@@ -12,7 +12,6 @@ from treadle.frontends.cli import exec as foreground, shared
 from treadle.frontends.cli.options import flag, image, one_of, option
 from treadle.frontends.cli.progress import denials
 from treadle.host import Background, OpenPrompt, ThreadStatus
-from treadle.workspace.errors import BranchableConflict
 
 NEEDS_PERSON, TIMED_OUT = 6, 124
 SHOWN_ENDED = MAX_DIFF_LINES = 20
@@ -171,7 +170,7 @@ def land_command(options: argparse.Namespace) -> int:
         landing = threads.land(id, branch=options.branch)
     except LandConflict as conflict:
         shared.note(f"treadle: {conflict}\ntreadle land {id} --resolve   # lets the thread resolve it, in its copy")
-        if isinstance(conflict, BranchableConflict):
+        if conflict.can_branch:
             shared.note(f"treadle land {id} --branch    # leaves the merge to you")
         return 1
     shared.say("\n".join(phrases.landed(landing, f"`treadle undo --thread {id}`")))

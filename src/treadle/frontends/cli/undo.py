@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 
 from treadle import Agent, Checkpoints, ConfigError, Undo, host
-from treadle.api.preflight import require_no_prompt
 from treadle.base.display import plain_text
 from treadle.errors import ThreadBusy
 from treadle.frontends.cli import shared
 from treadle.frontends.cli.options import flag, one_of, option, repeated, together
 from treadle.frontends.phrases import shortened
 from treadle.journal.copies import copy_of
+from treadle.journal.status import require_no_prompt
 
 WIDTH = 100
 LOOK_BACK = 20

@@ -8,7 +8,6 @@ from treadle.errors import LandConflict
 from treadle.frontends.phrases import counted
 from treadle.frontends.web.screens import projects
 from treadle.host import Background
-from treadle.workspace.errors import BranchableConflict
 
 
 class Outcome(NamedTuple):
@@ -73,7 +72,7 @@ class Actions:
             landed = self._background.land(id, branch=branch)
         except LandConflict as conflict:
             ways = "“Update the copy” has the agent resolve that."
-            if isinstance(conflict, BranchableConflict):
+            if conflict.can_branch:
                 ways += " “Land on a branch” leaves the merge to you."
             raise TreadleError(f"{conflict} {ways}") from None
         where = f"on the branch {landed.branch}" if landed.branch else "in the project"

@@ -9,7 +9,6 @@ from treadle.frontends import phrases
 from treadle.frontends.commands import Option
 from treadle.frontends.terminal.command_context import TerminalContext
 from treadle.host import Background
-from treadle.workspace.errors import BranchableConflict
 
 
 def land(context: TerminalContext, words: str) -> None:
@@ -21,7 +20,7 @@ def land(context: TerminalContext, words: str) -> None:
     except LandConflict as conflict:
         context.say(str(conflict))
         options = [Option(True, "Let the thread resolve it, in its copy")]
-        if isinstance(conflict, BranchableConflict):
+        if conflict.can_branch:
             options.append(Option(False, "Put its work on a branch"))
         if context.pick("What now?", options):
             with _reopening(context) as threads:
