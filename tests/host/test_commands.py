@@ -77,12 +77,12 @@ def test_stop_drops_a_steer_that_the_model_has_not_read(project, server, threads
         (status,) = threads.active()
         assert threads.send(status.id, "drop the tables")
 
-        dropped = threads.stop(status.id)
+        stopped = project.treadle("stop", status.id)
 
     process.wait()
     threads.send(status.id, "just say hello")
     assert threads.wait(status.id).text == "Hello." and "drop the tables" not in server.requests[-1].text
-    assert dropped == ["drop the tables"]
+    assert stopped.stderr.endswith("had not read it: drop the tables\n")
 
 
 def test_a_running_exec_can_be_seen_steered_and_stopped_but_given_no_turn(project, server, threads):

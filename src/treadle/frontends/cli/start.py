@@ -151,7 +151,8 @@ def wait_command(options: argparse.Namespace) -> int:
 @thread_id
 def stop_command(options: argparse.Namespace) -> None:
     """Cancel a thread's turn, queue and prompts, and end all its processes."""
-    Background(options.cwd).stop(options.id)
+    for text in Background(options.cwd).stop(options.id):
+        shared.note(f"Dropped, since the model had not read it: {phrases.shortened(text, 160)}")
 
 
 @thread_id
