@@ -151,7 +151,9 @@ def test_a_check_and_a_hook_may_be_set_after_the_thread_has_opened(project, mode
     assert (project.thread.run("go").stop, model.results[0].status, project.files()) == ("limit", "denied", {})
 
 
-@pytest.mark.parametrize("change", [{"providers": {}}, {"mcp_servers": {}}, {"telemetry": "spans"}])
+@pytest.mark.parametrize(
+    "change", [{"providers": {}}, {"mcp_servers": {"a": {"command": "a"}}}, {"telemetry": "spans"}]
+)
 def test_a_change_that_could_not_take_effect_is_refused(project, change):
     with pytest.raises(ConfigError, match=f"`{next(iter(change))}`"):
         project.thread.configure(**change)

@@ -51,7 +51,7 @@ def test_a_workspace_that_is_swapped_for_a_copy_is_still_followed(project):
     fill(project, 150)
     session, name = Session(project), project.root.name
 
-    finished = session.turn(f"cd ..; mv {name} old; cp -a old {name}", "rm bulk/0/0.txt")
+    finished = session.turn(f"cd ..; mkdir old; mv {name} old; cp -a old/{name} .", "rm bulk/0/0.txt")
 
     assert paths(finished.changes) == ["bulk/0/0.txt"]
 

@@ -28,6 +28,7 @@ from treadle.limits.small_models import SmallModelSupport
 from treadle.limits.until import Until
 from treadle.runtime.budget import Budget
 from treadle.runtime.feature import Feature
+from treadle.runtime.move_check import MoveCheck
 from treadle.runtime.permissions import CallAuthorizer, Permissions
 from treadle.runtime.pipeline import Pipeline
 from treadle.runtime.recovery import Recovery
@@ -89,6 +90,7 @@ def wire(
         permissions,
         authorizer,
         checkpoints,  # after all that may write, and before all that reads a turn's changes
+        MoveCheck(thread),
         ThreadCopy(thread),
         sandbox,
         Jobs(thread, sandbox, permissions, truncation),

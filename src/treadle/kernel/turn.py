@@ -222,7 +222,7 @@ class Turn(Generic[Output]):
                 self._taken.append((message := self._input.pop(0)).id)
             self._admit(message)
 
-    def _drop_steers(self) -> None:
+    def drop_steers(self) -> None:
         """Forget the steers that no step has taken. They leave the journal's queue when the turn ends."""
         with self._input_lock:
             if self._input:

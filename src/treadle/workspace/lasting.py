@@ -15,6 +15,7 @@ from treadle.checkpoints.values import listed
 from treadle.checkpoints.versions import shown
 from treadle.journal import moves
 from treadle.journal.copies import RECORD, SUFFIX, SavedCopy
+from treadle.journal.file import read_header
 from treadle.kernel.cancel import CancelToken
 from treadle.kernel.errors import LandConflict
 from treadle.kernel.events import Change
@@ -51,7 +52,7 @@ class LastingWorktree(Worktree):
         copy.private, copy._cancel = journal.with_suffix(SUFFIX).resolve(), CancelToken()
         copy._origin = msgspec.convert(json.loads((copy.private / ORIGIN).read_bytes()), Origin)
         copy._baseline.borrowed = [*filter(None, (copy._origin.tree, copy._origin.commit, copy._origin.merged))]
-        if saved.source != str(copy.source) and not os.path.exists(f"{saved.source}/.git"):
+        if saved.source != str(copy.source) and (header := read_header(journal)) and Path(header.cwd) == cwd:
             copy._follow(saved)
         return copy
 

@@ -25,9 +25,9 @@ from treadle.journal.conversation import by_point
 from treadle.kernel.errors import ConfigError, SteerRefused, ThreadBusy
 from treadle.kernel.events import Activity, Answer, Event, PlanStep, Prompt, TurnStarted
 from treadle.kernel.messages import Image, Message, Usage, map_strings
+from treadle.runtime.move_check import MoveCheck
 from treadle.runtime.permissions import Permissions
 from treadle.runtime.thread import Part
-from treadle.runtime.thread_copy import ThreadCopy
 from treadle.runtime.undo.checkpoints import Checkpoints
 from treadle.tools.commands.jobs import Jobs
 
@@ -213,14 +213,14 @@ class Commands:
     @command
     def answer(self, prompt_id: str, answer: Answer | str | None) -> None:
         """Answer an open prompt, or raise `PromptClosedError` if another client was first."""
-        self._thread.feature(ThreadCopy)._require_unmoved()  # an approved call is past its own check
+        self._thread.feature(MoveCheck).require_unmoved()  # an approved call is past its own check
         self._thread.answer(prompt_id, answer)
 
     @command
     def stop(self) -> None:
         """Cancel what runs, drop its unread steers, and end the jobs. A host then exits."""
         if (turn := self._context.engine.current) and not turn.cancel.cancelled:  # a cancel keeps them
-            turn._drop_steers()
+            turn.drop_steers()
         if self._thread.agent.hosted:
             return self._thread.close()
         jobs = self.jobs()
