@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from treadle.sandbox.backends import candidates
 from treadle.testing import call, shell
 
 SERVE = f"{sys.executable} -m http.server -b 127.0.0.1"
@@ -23,7 +22,6 @@ def gate(project):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Seatbelt shares the user's ports")
-@pytest.mark.parametrize("backend", candidates("auto"))
 def test_two_threads_listen_on_one_port_and_each_reaches_its_own(project, server, threads, backend):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]

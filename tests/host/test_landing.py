@@ -9,7 +9,6 @@ import pytest
 
 from treadle import ConfigError, TreadleError, discard, land, update_copy
 from treadle.errors import LandConflict, ThreadBusy
-from treadle.sandbox.backends import candidates
 from treadle.testing import shell
 
 LINES = "".join(f"line {number}\n" for number in range(1, 6))
@@ -331,7 +330,6 @@ def test_a_thread_that_waits_is_not_landed_and_an_unused_copy_is_not_kept(projec
     assert threads.active() == []
 
 
-@pytest.mark.parametrize("backend", candidates("auto"))
 def test_a_copy_is_confined_as_its_project_is(repository, backend):
     repository.write(".env", "API_KEY=sk-made-up-0123456789abcdef\n")
     with repository.agent(sandbox_backend=backend).thread(worktree=True) as thread:

@@ -15,7 +15,6 @@ from treadle.events import Usage
 from treadle.host import ThreadClient
 from treadle.journal.file import FileJournal
 from treadle.kernel.state import Added
-from treadle.sandbox.backends import candidates
 from treadle.testing import call, shell
 
 from support.lifeline import Lifeline
@@ -106,7 +105,6 @@ def test_words_deny_a_call_and_the_denial_outlasts_the_host(project, server, thr
     assert "use b instead" in server.results[0] and project.files() == {"b": ""}
 
 
-@pytest.mark.parametrize("backend", candidates("auto"))
 def test_temporary_files_last_while_a_call_waits_and_no_longer(project, server, threads, backend):
     server.replies(shell("echo kept > /tmp/treadle-$$; echo /tmp/treadle-$$ > $TMPDIR/name"))
     server.replies(shell("cp $(cat $TMPDIR/name) copy"), shell("cp copy never"))
@@ -254,7 +252,6 @@ def test_a_late_subscriber_sees_the_open_prompt(project, model):
     assert (turn.wait().text, model.results[0].output) == ("done", "The user answered: this")
 
 
-@pytest.mark.parametrize("backend", candidates("auto"))
 def test_no_sandboxed_command_reaches_a_host_or_answers_a_prompt(project, model, server, threads, backend):
     server.replies(shell("touch a"))
     with threads.open(approval="always") as client:

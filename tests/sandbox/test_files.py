@@ -9,7 +9,7 @@ from treadle.runtime.sandbox import ThreadSandbox
 from treadle.testing import call
 
 from support.project import sub_agent
-from support.sandbox import PATIENCE, python
+from support.sandbox import PATIENCE, python, sandboxed
 
 WAYS_TO_HARM = """
     echo x > {0}; echo x >> {0}; truncate -s 0 {0}; chmod 777 {0}; touch -d 2001-01-01 {0}
@@ -199,7 +199,7 @@ def test_with_the_platforms_folders_treadles_own_are_hidden_and_caches_work(box,
 
 
 def test_what_a_thread_put_in_tmp_goes_when_it_closes(box, monkeypatch):
-    thread = box.project.agent(**box.settings).thread(ephemeral=True)
+    thread = sandboxed(box.project.agent(**box.settings).thread(ephemeral=True))
     sandbox, name = thread.feature(ThreadSandbox).open(), f"/tmp/treadle-test-{os.urandom(6).hex()} x"
     assert sandbox.run(f"mkdir '{name}' $TMPDIR/d; touch '{name}/f'").code == 0
     scratch = sandbox.spool.parent

@@ -22,6 +22,15 @@ def python(code):
     return shlex.join([sys.executable, "-I", "-S", "-c", code])
 
 
+def sandboxed(thread):
+    """The thread, with its sandbox running. The test is skipped where that sandbox does not work."""
+    try:
+        thread.feature(ThreadSandbox).open().require()
+    except SandboxUnavailable as error:
+        pytest.skip(str(error))
+    return thread
+
+
 class Box:
     """Set `settings` and `answer` before the first command."""
 
@@ -34,12 +43,7 @@ class Box:
 
     @cached_property
     def thread(self):
-        thread = self.project.agent(on_approval=self._asked, **self.settings).thread()
-        try:
-            thread.feature(ThreadSandbox).open().require()
-        except SandboxUnavailable as error:
-            pytest.skip(str(error))
-        return thread
+        return sandboxed(self.project.agent(on_approval=self._asked, **self.settings).thread())
 
     @property
     def sandbox(self):
