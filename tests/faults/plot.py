@@ -121,8 +121,9 @@ class Plot:
 
         def happen(_):
             delay = 10 * PATIENCE if face.hosted else 2  # a host that is struck too soon has a successor
-            self.run.strike(face, how, delay, sooner=lambda: mark in self.run.tally.read_text())
-            return [shell(f"{STUBBORN} {self._counted(mark)}; sleep 600")]
+            spared = self.run.tally.with_name(mark)  # a late steer can begin a turn in which no fault is dealt
+            self.run.strike(face, how, delay, lambda: mark in self.run.tally.read_text(), otherwise=spared.touch)
+            return [shell(f"{STUBBORN} {self._counted(mark)}; until [ -e {spared} ]; do sleep 0.1; done")]
 
         return happen
 

@@ -160,7 +160,7 @@ class Run:
         """Whether a fault of that kind has been dealt, by default in this turn."""
         return any(what.split()[0] in UPSETS for what in self.story[self._began if since is None else since :])
 
-    def strike(self, face, how, delay, sooner=None):
+    def strike(self, face, how, delay, sooner=None, otherwise=None):
         def wait_and_strike(over):
             deadline = time.monotonic() + delay
             while not over.wait(min(delay, 0.005)) and time.monotonic() < deadline and not (sooner and sooner()):
@@ -169,6 +169,8 @@ class Run:
                 if possible:
                     self.count(f"{how.replace('_', ' ')}{' during a command' if sooner and sooner() else ''}")
                     getattr(face, how)()
+                elif otherwise:
+                    otherwise()
 
         threading.Thread(target=wait_and_strike, args=(self._over,), daemon=True).start()
 
