@@ -9,10 +9,12 @@ from hypothesis import HealthCheck, settings
 from treadle import Background
 from treadle.base.config import managed
 from treadle.models.endpoint import PRESETS, url_override
+from treadle.sandbox.backends import candidates
 from treadle.testing import ScriptedModel
 
 from support.lifeline import PATIENCE
 from support.project import Project
+from support.sandbox import sandboxed
 from support.server import Server
 
 pytest.register_assert_rewrite("support.sdk")
@@ -88,6 +90,13 @@ def project(tmp_path, model):
     project = Project(tmp_path / "project", model)
     yield project
     project.close()
+
+
+@pytest.fixture(params=candidates("auto"))
+def backend(request, project):
+    """The name of each sandbox backend that works here."""
+    sandboxed(project.agent(sandbox_backend=request.param).thread(ephemeral=True)).close()
+    return request.param
 
 
 @pytest.fixture

@@ -4,17 +4,6 @@ import signal
 
 import pytest
 
-from treadle.sandbox.backends import candidates
-
-from support.sandbox import sandboxed
-
-
-@pytest.fixture(params=candidates("auto"))
-def backend(request, project):
-    """The name of each sandbox backend that works here."""
-    sandboxed(project.agent(sandbox_backend=request.param).thread(ephemeral=True)).close()
-    return request.param
-
 
 @pytest.fixture
 def kill(threads):

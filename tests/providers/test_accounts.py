@@ -219,6 +219,7 @@ def test_azure_uses_the_sign_in_of_its_command(
 def test_a_cloud_that_is_half_set_up_says_what_it_lacks_and_hides_no_other_model(project, server, env, monkeypatch):
     monkeypatch.delenv("TREADLE_AZURE_URL")
     monkeypatch.setitem(sys.modules, "botocore.session", None)
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)  # `./demo` installs it, and its model is then listed too
     env(AZURE_OPENAI_API_KEY="made-up-key", CLAUDE_CODE_USE_VERTEX=1)
     models = project.agent(custom_providers={}, model=None).models
 

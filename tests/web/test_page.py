@@ -377,39 +377,31 @@ def test_only_the_owner_gets_in_and_only_from_the_page_until_the_secret_is_revok
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Seatbelt leaves the loopback open")
-def test_a_thread_reaches_neither_the_port_nor_the_secret_though_localhost_is_granted(browser, serve, project, server):
+def test_a_thread_reaches_neither_the_port_nor_the_secret_though_localhost_is_granted(
+    browser, serve, project, server, backend
+):
     server.pages["/open"] = "the user's own server"
-    granted = {"allow_hosts": ["localhost"], "writable_roots": [project.home]}
-    sandboxed = []
-    for backend in ("bubblewrap", "landlock"):
-        thread = project.agent(sandbox_backend=backend, **granted).thread()
-        if "own server" in (output := project.call(shell(f"curl -sS {server.root}/open"), thread=thread).output):
-            sandboxed.append(thread)
-        else:
-            assert backend in output.lower()
-    if not sandboxed:
-        pytest.skip(output)
-    site, file = serve(), project.home / "sockets/web/secret"  # after the sandboxes have started
+    thread = project.agent(sandbox_backend=backend, allow_hosts=["localhost"], writable_roots=[project.home]).thread()
+    assert "own server" in project.call(shell(f"curl -sS {server.root}/open"), thread=thread).output
+    site, file = serve(), project.home / "sockets/web/secret"  # after the sandbox has started
     assert file.read_text() == site.secret
 
     with browser.new_context() as context:
         (page := context.new_page()).goto(site.address)
         root = page.url
-        for thread in sandboxed:
-            ways = (f"--noproxy '*' {site.origin}", f"--noproxy '' http://localhost:{site.port}")
-            tries = [shell(f"curl -sS {way}/static/page.js") for way in ways]
-            tries += call("fetch", url=f"{site.origin}/static/page.js"), shell(f"rev {file}")
-            project.call(*tries, call("read", path=str(file)), thread=thread)
-            page.goto(f"{root}threads/{thread.id}")
-            expect(page.locator(".call")).to_contain_text(["that host is denied"] * 2 + ["Treadle's own page"])
-            expect(page.locator(".call:is(.error, .denied) summary")).to_contain_text(["fetch", "rev", "read"])
+        ways = (f"--noproxy '*' {site.origin}", f"--noproxy '' http://localhost:{site.port}")
+        tries = [shell(f"curl -sS {way}/static/page.js") for way in ways]
+        tries += call("fetch", url=f"{site.origin}/static/page.js"), shell(f"rev {file}")
+        project.call(*tries, call("read", path=str(file)), thread=thread)
+        page.goto(f"{root}threads/{thread.id}")
+        expect(page.locator(".call")).to_contain_text(["that host is denied"] * 2 + ["Treadle's own page"])
+        expect(page.locator(".call:is(.error, .denied) summary")).to_contain_text(["fetch", "rev", "read"])
 
         site.kill()
         assert not is_reserved(thread.agent.folders, "localhost", site.port)
         listen = f"import socket; s = socket.create_server(('127.0.0.1', {site.port})); open('up', 'w'); s.accept()"
         os.mkfifo(project.root / "up")
-        for thread in sandboxed:
-            project.call(shell(f'{sys.executable} -c "{listen}"', background=True), thread=thread)
-            project.read("up")
-            with pytest.raises(Error, match="ERR_CONNECTION_REFUSED"):  # the tab would have sent it the cookie
-                context.new_page().goto(root)
+        project.call(shell(f'{sys.executable} -c "{listen}"', background=True), thread=thread)
+        project.read("up")
+        with pytest.raises(Error, match="ERR_CONNECTION_REFUSED"):  # the tab would have sent it the cookie
+            context.new_page().goto(root)
